@@ -1,0 +1,90 @@
+//! The worker that `run --local` provides.
+//!
+//! It is detached, so that a dropped connection stops nothing, and there is one per pool and host,
+//! so that two commands never hand out the same GPU.
+
+use crate::client::Client;
+use scavenge_common::files;
+use scavenge_common::pool::Pool;
+use scavenge_common::problem::Problem;
+use scavenge_common::process::{self, ProcessId, host_name};
+use scavenge_common::text::last_lines;
+use std::fs::{self, File};
+use std::path::PathBuf;
+use std::time::Duration;
+use tokio::process::Child;
+
+pub struct LocalWorker {
+    pool: Pool,
+    arguments: Vec<String>,
+    process: Option<ProcessId>,
+    child: Option<Child>,
+}
+
+impl LocalWorker {
+    pub fn new(pool: Pool, slots: Option<u32>, devices: Option<String>) -> Self {
+        // Longer than any retry's backoff, in case nobody is left to start it again.
+        let fixed = ["--local", "--idle-exit=90s"].map(String::from);
+        let given =
+            [slots.map(|it| format!("--slots={it}")), devices.map(|it| format!("--devices={it}"))];
+        let arguments = fixed.into_iter().chain(given.into_iter().flatten()).collect();
+        Self { pool, arguments, process: None, child: None }
+    }
+
+    fn record(&self) -> PathBuf {
+        self.pool.private().join(format!("local-worker.{}", host_name()))
+    }
+
+    fn is_alive(&self) -> bool {
+        self.process.as_ref().is_some_and(|process| process.is_alive() == Some(true))
+    }
+
+    /// Starts it, unless it runs.
+    pub fn provide(&mut self) -> anyhow::Result<()> {
+        if self.is_alive() {
+            return Ok(());
+        }
+        let log = self.pool.local_worker_log();
+        let exit = self.child.as_mut().and_then(|child| child.try_wait().ok()?);
+        if exit.and_then(|status| status.code()).is_some_and(|code| code != 0) {
+            let cause = format!("the local worker failed:\n{}", last_lines(&files::tail(&log), 4));
+            return Err(Problem::pool(cause, format!("its log is {}", log.display())).into());
+        }
+        let lock = File::options().create(true).append(true).open(self.record())?;
+        // Without locks, only two commands in the same millisecond can start two.
+        let _ = lock.lock();
+        let recorded = fs::read_to_string(self.record())?;
+        let (process, arguments) = recorded.split_once(' ').unwrap_or_default();
+        self.process = ProcessId::parse(process);
+        if !self.is_alive() {
+            let child = process::detached("worker", self.pool.root(), &log)?
+                .args(&self.arguments)
+                .spawn()?;
+            (self.process, self.child) = (child.id().and_then(ProcessId::of), Some(child));
+            let process = self.process.as_ref().map(ProcessId::to_string).unwrap_or_default();
+            let _ = fs::write(self.record(), format!("{process} {}", self.arguments.join(" ")));
+        } else if arguments != self.arguments.join(" ") {
+            crate::render::say(
+                "a local worker already runs here, and keeps its own --slots and --devices; \
+                 `scavenge stop` ends it",
+            );
+        }
+        Ok(())
+    }
+
+    /// Evicts what it runs, and waits until it has gone.
+    pub async fn end(&self) {
+        self.process.iter().for_each(ProcessId::terminate);
+        while self.is_alive() {
+            tokio::time::sleep(Duration::from_millis(10)).await;
+        }
+    }
+
+    /// Ends it, unless it is running another command's tasks.
+    pub async fn dismiss(&self, client: &mut Client) {
+        let workers = client.status().await.map(|status| status.worker_list).unwrap_or_default();
+        if !workers.iter().any(|worker| worker.local && worker.running > 0) {
+            self.end().await;
+        }
+    }
+}

@@ -1,0 +1,51 @@
+//! The `scavenge` command.
+
+mod client;
+mod exit;
+mod local;
+mod locate;
+mod options;
+mod program;
+mod render;
+mod sources;
+mod verbs;
+mod watch;
+
+use clap::Parser;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+/// Runs a list of GPU tasks on Slurm nodes that can be taken away at any moment, and loses nothing.
+#[derive(Parser)]
+#[command(version, max_term_width = 100, after_help = EXAMPLES)]
+struct Cli {
+    /// The pool's folder [default: the nearest scavenge-pool, here or above]
+    #[arg(long, global = true, env = "SCAVENGE_POOL", value_name = "DIR", hide_env_values = true)]
+    #[arg(help_heading = "Pool")]
+    pool: Option<PathBuf>,
+    #[command(subcommand)]
+    verb: verbs::Verb,
+}
+
+const EXAMPLES: &str = "Examples:
+  scavenge run --list datasets.txt --pilots 5 --partition scavenger -- python reconstruct.py {}
+  scavenge run --range 1-10 --local -- echo task {}
+  scavenge status";
+
+fn main() -> ExitCode {
+    // One thread: login nodes limit them, and all that blocks has threads of its own.
+    let runtime = match tokio::runtime::Builder::new_current_thread().enable_all().build() {
+        Ok(runtime) => runtime,
+        Err(error) => return exit::report(Err(error.into())),
+    };
+    let outcome =
+        if std::env::args_os().nth(1).is_some_and(|it| it == scavenge_worker::keeper::VERB) {
+            runtime.block_on(scavenge_worker::keeper::main()).map_err(Into::into)
+        } else {
+            let Cli { pool, verb } = Cli::parse();
+            runtime.block_on(verb.run(locate::Location::new(pool)))
+        };
+    // A thread stuck on a hung file system must not keep the process alive.
+    runtime.shutdown_background();
+    exit::report(outcome)
+}

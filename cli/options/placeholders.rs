@@ -1,0 +1,83 @@
+//! Mistakes with placeholders that are best caught before any task runs.
+
+use crate::program::{SHELLS, base_name, check_syntax};
+use scavenge_common::batch::BatchSpec;
+use scavenge_common::input::Input;
+use scavenge_common::problem::Problem;
+use scavenge_common::template::{OWN_NAMES, Values, braces};
+use scavenge_common::text::{Text, quoted};
+use std::path::Path;
+
+pub fn check(spec: &BatchSpec, inputs: &[Input]) -> Result<(), Problem> {
+    let Some(first) = inputs.first() else { return Ok(()) };
+    let (recipe, limits) = (&spec.recipe, &spec.limits);
+    if recipe.shell {
+        values(first)
+            .argv(recipe)
+            .last()
+            .map_or(Ok(()), |line| check_syntax("the command", line))?;
+    }
+    if let Some(until) = &limits.until {
+        values(first)
+            .shell_argv(until)
+            .last()
+            .map_or(Ok(()), |line| check_syntax("--until", line))?;
+    }
+    let command = if recipe.no_placeholders { &[][..] } else { &recipe.command };
+    let words = command.iter().chain(&limits.require).chain(&limits.until);
+    for (_, name) in words.flat_map(|word| braces(word.bytes())) {
+        check_name(&Text::from(name), first, limits.resumes())?;
+    }
+    match inline_script(command).filter(|_| !recipe.shell) {
+        Some(script) => inputs.iter().try_for_each(|input| check_inline(script, input)),
+        None => Ok(()),
+    }
+}
+
+fn values(input: &Input) -> Values<'_> {
+    Values { input, number: 1, round: 1, output: Path::new("out"), checkpoint: Path::new("saved") }
+}
+
+fn check_name(name: &Text, example: &Input, resumes: bool) -> Result<(), Problem> {
+    let columns: Vec<Text> = example.fields().map(|(column, _)| column.into()).collect();
+    let (is_own, is_column) = (OWN_NAMES.contains(&&*name.lossy()), columns.contains(name));
+    let is_near =
+        |column: &&Text| column.lossy().to_lowercase() == name.lossy().trim().to_lowercase();
+    if is_own && is_column {
+        let cause = format!("{{{name}}} is a placeholder of scavenge's own, and also a column");
+        return Err(Problem::usage(cause, "rename the column"));
+    }
+    if let Some(column) = columns.iter().find(is_near).filter(|_| !is_own && !is_column) {
+        return Err(Problem::usage(
+            format!("the table has no column {name}"),
+            format!("write {{{column}}}"),
+        ));
+    }
+    if name.bytes() == b"checkpoint" && !resumes {
+        let hint = "add --checkpoint, --rounds or --until";
+        return Err(Problem::usage("the command uses {checkpoint}, but its tasks have none", hint));
+    }
+    Ok(())
+}
+
+/// The code in `sh -c CODE`.
+fn inline_script(command: &[Text]) -> Option<&Text> {
+    let shell = command.iter().position(|word| SHELLS.contains(&base_name(word).as_str()))?;
+    let runs_code = |word: &Text| matches!(word.bytes(), [b'-', flags @ ..] if flags.contains(&b'c') && !flags.starts_with(b"-"));
+    let options = command[shell + 1..].iter().take_while(|word| word.path().extension().is_none());
+    command.get(shell + 2 + options.into_iter().position(runs_code)?)
+}
+
+fn check_inline(script: &Text, input: &Input) -> Result<(), Problem> {
+    let is_code = |value: &Text| {
+        let ascii: Vec<u8> = value.bytes().iter().copied().filter(u8::is_ascii).collect();
+        !ascii.is_empty() && quoted(&ascii) != ascii
+    };
+    match values(input).input_values(script).into_iter().find(is_code) {
+        None => Ok(()),
+        Some(value) => Err(Problem::usage(
+            format!("the shell behind -c would read this input as code: {value}"),
+            "drop the `sh -c` and add --shell, which quotes every value",
+        )),
+    }
+}

@@ -1,0 +1,176 @@
+//! Task options, and the batch that they describe.
+
+use super::{duration, placeholders};
+use crate::program::{Program, check_syntax};
+use clap::builder::{OsStringValueParser, TypedValueParser};
+use clap::{Args, value_parser};
+use nix::sys::signal::Signal;
+use scavenge_common::batch::{BatchSpec, Checkpoint, Limits, Recipe};
+use scavenge_common::environment::{Environment, belongs_to_attempt, belongs_to_node};
+use scavenge_common::ids::Name;
+use scavenge_common::input::Input;
+use scavenge_common::problem::Problem;
+use scavenge_common::protocol::client::{OnChange, Placement, Submission};
+use scavenge_common::seats::{MOST_DEVICES, Needs, WHOLE_GPU};
+use scavenge_common::text::Text;
+use scavenge_common::time::seconds;
+use std::ffi::OsString;
+use std::time::Duration;
+
+const GRACE: Duration = seconds(60);
+
+#[derive(Args)]
+#[command(next_help_heading = "Task options", group(clap::ArgGroup::new("saves").multiple(true)))]
+pub struct TaskOptions {
+    /// The batch's name [default: the script's]
+    #[arg(long, value_name = "BATCH")]
+    name: Option<Name>,
+    /// GPUs for each task; a fraction shares one [default: one where the worker has any]
+    #[arg(long, value_name = "N", value_parser = gpus)]
+    gpus: Option<u32>,
+    /// CPUs for each task [default: one for a task without GPUs]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=65536))]
+    cpus: Option<u32>,
+    /// How often a failed task runs again; evictions never count
+    #[arg(long, value_name = "N", default_value_t = 2)]
+    retries: u32,
+    /// Pause the batch at N failed tasks; 0 never does [default: at 5, if none has succeeded]
+    #[arg(long, value_name = "N")]
+    max_failures: Option<u32>,
+    /// Fail an attempt that runs longer than this
+    #[arg(long, value_name = "D", value_parser = duration)]
+    timeout: Option<Duration>,
+    /// How long an attempt takes, to keep it off pilots that end first [default: as measured]
+    #[arg(long, value_name = "D", value_parser = duration)]
+    estimate: Option<Duration>,
+    /// Batches with a higher priority start first
+    #[arg(long, value_name = "N", default_value_t = 0, allow_negative_numbers = true)]
+    priority: i32,
+    /// Set a variable for the tasks (repeatable)
+    #[arg(long, value_name = "K=V", value_parser = OsStringValueParser::new().try_map(variable))]
+    env: Vec<(Text, Text)>,
+    /// Run this in bash once per worker; the variables that it leaves are the tasks'
+    #[arg(long, value_name = "CMD")]
+    setup: Option<OsString>,
+    /// Fail a task that does not leave this file in its output folder (repeatable)
+    #[arg(long, value_name = "FILE")]
+    require: Vec<OsString>,
+    /// Run only on this fleet's pilots
+    #[arg(long, value_name = "NAME")]
+    pub fleet: Option<Name>,
+    /// The task saves into $SCAVENGE_CHECKPOINT, and gets SIGNAL before an eviction [default: TERM]
+    #[arg(long, value_name = "SIGNAL", value_parser = signal, group = "saves")]
+    #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "TERM")]
+    checkpoint: Option<Signal>,
+    /// How long a warned task has to save [default: 60s]
+    #[arg(long, value_name = "D", value_parser = duration, requires = "saves")]
+    grace: Option<Duration>,
+    /// Warn the task after this long, and let others take a turn; implies --checkpoint
+    #[arg(long, value_name = "D", value_parser = duration, group = "saves")]
+    slice: Option<Duration>,
+    /// Run the command N times for each task, handing its folders on; with --until, at most N
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..))]
+    rounds: Option<u32>,
+    /// Run another round until this line of bash succeeds
+    #[arg(long, value_name = "CMD")]
+    until: Option<OsString>,
+    /// Join the command's words and run them in bash, with every value quoted
+    #[arg(long)]
+    shell: bool,
+    /// Run the command as it is: replace no placeholder, and append no input
+    #[arg(long)]
+    no_placeholders: bool,
+    /// If the command has changed, keep the batch's results and run the rest the new way
+    #[arg(long, conflicts_with = "redo")]
+    keep_done: bool,
+    /// Delete these tasks' results and compute them again
+    #[arg(long)]
+    redo: bool,
+    /// Print the commands, and change nothing
+    #[arg(long)]
+    pub dry_run: bool,
+    /// The command, with {} for the input and {out} for its output folder
+    #[arg(last = true, required = true, value_name = "COMMAND", help_heading = "Command")]
+    command: Vec<OsString>,
+}
+
+impl TaskOptions {
+    /// Checks all that can be checked from here.
+    pub fn submission(&self, inputs: Vec<Input>) -> Result<Submission, Problem> {
+        let folder = std::env::current_dir().map_err(|error| {
+            Problem::usage(
+                format!("cannot tell the current folder: {error}"),
+                "cd to one that exists",
+            )
+        })?;
+        let mut recipe = Recipe {
+            command: self.command.iter().cloned().map(Text::from).collect(),
+            shell: self.shell,
+            no_placeholders: self.no_placeholders,
+            folder: folder.into(),
+            variables: self.env.iter().cloned().collect(),
+            setup: self.setup.clone().map(Text::from),
+            script_digest: None,
+        };
+        let program = Program::of(&recipe);
+        program.check()?;
+        let name = self.name.clone().unwrap_or_else(|| program.batch_name());
+        recipe.script_digest = program.digest();
+        recipe.setup.iter().try_for_each(|setup| check_syntax("--setup", setup))?;
+        let environment =
+            Environment::current(|it| !belongs_to_node(it) && !belongs_to_attempt(it));
+        let spec = BatchSpec { name, recipe, limits: self.limits(), environment };
+        placeholders::check(&spec, &inputs)?;
+        let on_change = match (self.keep_done, self.redo) {
+            (true, _) => OnChange::KeepDone,
+            (_, true) => OnChange::Redo,
+            _ => OnChange::Refuse,
+        };
+        let placement = self.fleet.clone().map_or(Placement::AsBefore, Placement::Fleet);
+        Ok(Submission { spec, inputs, on_change, placement })
+    }
+
+    fn limits(&self) -> Limits {
+        let signal = self.checkpoint.or(self.slice.map(|_| Signal::SIGTERM));
+        let (grace, slice) = (self.grace.unwrap_or(GRACE), self.slice);
+        Limits {
+            needs: Needs { gpus: self.gpus, cpus: self.cpus },
+            retries: self.retries,
+            max_failures: self.max_failures,
+            timeout: self.timeout,
+            estimate: self.estimate,
+            priority: self.priority,
+            require: self.require.iter().cloned().map(Text::from).collect(),
+            fleet: None,
+            checkpoint: signal.map(|signal| Checkpoint { signal: signal as i32, grace, slice }),
+            rounds: self.rounds,
+            until: self.until.clone().map(Text::from),
+        }
+    }
+}
+
+/// In thousandths, rounded down so that three tasks of 0.3333 share one GPU.
+fn gpus(text: &str) -> Result<u32, String> {
+    match text.parse::<f64>() {
+        Ok(count)
+            if (0.001..1.0).contains(&count)
+                || (count.fract() == 0.0 && (0.0..=MOST_DEVICES as f64).contains(&count)) =>
+        {
+            Ok((count * f64::from(WHOLE_GPU) + 1e-6) as u32)
+        }
+        _ => Err(format!(
+            "give a whole number up to {MOST_DEVICES}, or a fraction below 1, as in 0.25"
+        )),
+    }
+}
+
+fn variable(text: OsString) -> Result<(Text, Text), &'static str> {
+    Environment::split(text.as_encoded_bytes()).ok_or("write it as NAME=VALUE")
+}
+
+fn signal(text: &str) -> Result<Signal, &'static str> {
+    let by_name = || format!("SIG{}", text.to_uppercase().trim_start_matches("SIG")).parse().ok();
+    let signal = text.parse::<i32>().map_or_else(|_| by_name(), |number| number.try_into().ok());
+    let catchable = signal.filter(|signal| ![Signal::SIGKILL, Signal::SIGSTOP].contains(signal));
+    catchable.ok_or("name a signal that a program can catch, as in TERM, INT or USR1")
+}

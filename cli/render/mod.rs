@@ -1,0 +1,114 @@
+//! What people and scripts see. Data goes to stdout, all else to stderr, and users' text is made
+//! harmless on its way to a terminal.
+
+pub mod progress;
+
+use comfy_table::{Table, presets};
+use scavenge_common::pool::Pool;
+use scavenge_common::problem::Problem;
+use scavenge_common::protocol::view::{Counts, FleetView, TaskState, TaskView};
+use scavenge_common::text::{Text, harmless};
+use serde::Serialize;
+use serde_json::{Value, json};
+use std::fmt::Display;
+use std::io::{self, Write};
+use std::path::Path;
+
+/// A line on stderr. Unlike `eprintln!`, it does not panic when the terminal has gone.
+pub fn say(line: impl Display) {
+    let _ = io::stderr().write_all(format!("{line}\n").as_bytes());
+}
+
+/// A line on stdout.
+pub fn print(line: impl Display) -> io::Result<()> {
+    writeln!(io::stdout(), "{line}")
+}
+
+pub fn json(document: &impl Serialize) -> anyhow::Result<()> {
+    Ok(print(serde_json::to_string_pretty(document)?)?)
+}
+
+pub fn problem(level: &str, problem: &Problem) -> String {
+    let cause: Vec<String> = problem.cause.lines().map(harmless).collect();
+    match problem.hint.as_str() {
+        "" => format!("{level}: {}", cause.join("\n  ")),
+        hint => format!("{level}: {}\nhint: {}", cause.join("\n  "), harmless(hint)),
+    }
+}
+
+/// Relative to the current folder, if it is below it.
+pub fn shown_path(path: &Path) -> Text {
+    let here = std::env::current_dir().unwrap_or_default();
+    let below = path.strip_prefix(here).ok().filter(|rest| !rest.as_os_str().is_empty());
+    below.unwrap_or(path).into()
+}
+
+/// "12 of 900 done, 8 running, 880 waiting"
+pub fn counts(mut counts: Counts) -> String {
+    use TaskState::{Cancelled, Failed, Running, Waiting};
+    let mut parts = vec![format!("{} of {} done", counts.done, counts.total())];
+    for state in [Running, Waiting, Failed, Cancelled] {
+        let count = *counts.of(state);
+        parts.extend((count > 0).then(|| format!("{count} {}", state.word())));
+    }
+    parts.join(", ")
+}
+
+pub fn table(header: &[&str], rows: impl IntoIterator<Item = Vec<String>>) -> String {
+    let mut table = Table::new();
+    table.load_style(presets::NOTHING).set_header(header);
+    table.add_rows(
+        rows.into_iter().map(|row| row.iter().map(|cell| harmless(cell)).collect::<Vec<_>>()),
+    );
+    table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
+    table.trim_fmt()
+}
+
+pub fn fleets(fleets: &[FleetView]) -> String {
+    let row = |fleet: &FleetView| {
+        let mut tally = std::collections::BTreeMap::<String, usize>::new();
+        for pilot in &fleet.pilots {
+            let reason = pilot.reason.as_ref().map(|reason| format!(" ({reason})"));
+            *tally.entry(format!("{}{}", pilot.state, reason.unwrap_or_default())).or_default() +=
+                1;
+        }
+        let tally: Vec<String> =
+            tally.iter().map(|(state, count)| format!("{count} {state}")).collect();
+        let pilots = if tally.is_empty() { "none".to_owned() } else { tally.join(", ") };
+        vec![fleet.name.to_string(), fleet.size.to_string(), pilots, fleet.sbatch.join(" ")]
+    };
+    table(&["FLEET", "SIZE", "PILOTS", "OPTIONS"], fleets.iter().map(row))
+}
+
+pub fn task_id(task: &TaskView) -> String {
+    format!("{}/{}", task.batch, task.id.number)
+}
+
+/// A value, or a whole row.
+pub fn input(task: &TaskView) -> String {
+    let cell = |(column, cell)| format!("{}={}", Text::from(column), Text::from(cell));
+    let cells: Vec<String> = task.input.fields().map(cell).collect();
+    if cells.len() > 1 { cells.join(" ") } else { Text::from(task.input.value()).to_string() }
+}
+
+/// One entry of `tasks --json` and `results --json`.
+pub fn task_json(pool: &Pool, task: &TaskView) -> Value {
+    let output = task.has_output.then(|| Text::from(pool.result(&task.batch, task.id.number)));
+    json!({
+        "id": task_id(task),
+        "batch": task.batch,
+        "input": (!task.input.is_none()).then(|| Text::from(task.input.value())),
+        "fields": task.input.fields_json(),
+        "state": task.state,
+        "attempts": task.attempts,
+        "evictions": task.evictions,
+        "failures": task.failures,
+        "round": task.round,
+        "exit_code": task.exit_code,
+        "output": output,
+        "result": task.result.as_deref().and_then(|text| serde_json::from_str::<Value>(text).ok()),
+        "error": task.error,
+        "reason": task.reason,
+        "node": task.node,
+    })
+}

@@ -1,0 +1,175 @@
+//! Where a batch's inputs come from.
+
+mod list;
+mod range;
+mod table;
+
+use crate::render::say;
+use clap::Args;
+use encoding_rs::{Encoding, UTF_8};
+use scavenge_common::input::{BadInput, Input, MOST_TASKS};
+use scavenge_common::problem::Problem;
+use scavenge_common::text::{Text, counted};
+use std::collections::HashSet;
+use std::ffi::OsString;
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+
+const LARGEST_FILE: u64 = 1 << 30;
+
+#[derive(Args)]
+#[group(multiple = false)]
+#[command(next_help_heading = "Source (with none, there is a single task)")]
+pub struct Source {
+    /// A file with one input a line; - is standard input
+    #[arg(long, value_name = "FILE")]
+    list: Option<PathBuf>,
+    /// A CSV, TSV or JSON Lines file; a row is an input, and {COLUMN} its cell
+    #[arg(long, value_name = "FILE")]
+    table: Option<PathBuf>,
+    /// The paths that match, in order; quote the pattern
+    #[arg(long, value_name = "PATTERN")]
+    glob: Option<String>,
+    /// Numbers, as in 1-900 or 0,10-50:5
+    #[arg(long)]
+    range: Option<String>,
+    /// One input (repeatable)
+    #[arg(long, value_name = "VALUE", allow_hyphen_values = true)]
+    input: Vec<OsString>,
+}
+
+impl Source {
+    /// At least one input, and none twice.
+    pub fn read(&self) -> Result<Vec<Input>, Problem> {
+        let inputs = match self {
+            Self { list: Some(file), .. } => from_file(file, "list", list::parse)?,
+            Self { table: Some(file), .. } => from_file(file, "table", table::parse)?,
+            Self { glob: Some(pattern), .. } => from_glob(pattern)?,
+            Self { range: Some(range), .. } => range::parse(range)?,
+            Self { input, .. } if input.is_empty() => vec![Input::default()],
+            Self { input, .. } => {
+                let bad =
+                    |error| Problem::usage(format!("an --input {error}"), "give another value");
+                let values = input.iter().map(|value| Input::value_of(value.as_encoded_bytes()));
+                values.collect::<Result<_, _>>().map_err(bad)?
+            }
+        };
+        Ok(without_duplicates(inputs))
+    }
+}
+
+fn from_file(
+    file: &Path,
+    kind: &str,
+    parse: fn(&[u8]) -> Result<Vec<Input>, Problem>,
+) -> Result<Vec<Input>, Problem> {
+    let name = Text::from(file);
+    let bytes = read(file).map_err(|error| {
+        Problem::usage(
+            format!("cannot read the {kind} {name}: {error}"),
+            format!("check the path given to --{kind}"),
+        )
+    })?;
+    let in_file =
+        |problem: Problem| Problem::usage(format!("{name}: {}", problem.cause), problem.hint);
+    match decode(bytes).and_then(|text| parse(&text)).map_err(in_file)? {
+        inputs if inputs.is_empty() => {
+            Err(Problem::usage(format!("the {kind} {name} holds no inputs"), "check what wrote it"))
+        }
+        inputs => Ok(inputs),
+    }
+}
+
+fn read(file: &Path) -> io::Result<Vec<u8>> {
+    let too_large = || io::Error::other("it is larger than the limit of 1 GiB");
+    let reader: Box<dyn Read> = match file.to_str() {
+        Some("-") => Box::new(io::stdin()),
+        _ if file.metadata()?.len() > LARGEST_FILE => return Err(too_large()),
+        _ => Box::new(File::open(file)?),
+    };
+    let mut bytes = Vec::new();
+    reader.take(LARGEST_FILE + 1).read_to_end(&mut bytes)?;
+    if bytes.len() as u64 > LARGEST_FILE { Err(too_large()) } else { Ok(bytes) }
+}
+
+/// Drops a byte-order mark, and turns UTF-16 into UTF-8. Other bytes stay: they may be file names.
+fn decode(bytes: Vec<u8>) -> Result<Vec<u8>, Problem> {
+    if bytes.starts_with(b"PK\x03\x04")
+        || bytes.starts_with(b"\x1f\x8b")
+        || bytes.starts_with(b"\xd0\xcf\x11\xe0")
+    {
+        return Err(Problem::usage(
+            "it is a spreadsheet or an archive",
+            "save it as plain text or CSV",
+        ));
+    }
+    let is_nul_at = |first: usize| {
+        bytes.len() >= 8 && bytes[first..].iter().step_by(2).take(4).all(|&it| it == 0)
+    };
+    let unmarked = [(1, encoding_rs::UTF_16LE), (0, encoding_rs::UTF_16BE)]
+        .into_iter()
+        .find(|it| is_nul_at(it.0));
+    // `find -print0` with one-letter names looks like UTF-16, but has no newline.
+    let unmarked = unmarked.filter(|_| bytes.contains(&b'\n')).map(|(_, encoding)| (encoding, 0));
+    match Encoding::for_bom(&bytes).or(unmarked) {
+        None => Ok(bytes),
+        Some((encoding, mark)) if encoding == UTF_8 => Ok(bytes[mark..].to_vec()),
+        Some((encoding, mark)) => {
+            let text = encoding.decode_without_bom_handling_and_without_replacement(&bytes[mark..]);
+            let damaged = || Problem::usage("it is damaged UTF-16", "save it again as UTF-8");
+            Ok(text.ok_or_else(damaged)?.into_owned().into_bytes())
+        }
+    }
+}
+
+fn from_glob(pattern: &str) -> Result<Vec<Input>, Problem> {
+    let bad = |cause: &dyn std::fmt::Display| {
+        Problem::usage(
+            format!("--glob {pattern:?} {cause}"),
+            "check the pattern, and the folder that you are in",
+        )
+    };
+    let as_a_shell =
+        glob::MatchOptions { require_literal_leading_dot: true, ..glob::MatchOptions::new() };
+    let mut inputs = Vec::new();
+    for path in glob::glob_with(pattern, as_a_shell)
+        .map_err(|error| bad(&format!("is not valid: {error}")))?
+    {
+        let path = path.map_err(|error| bad(&format!("failed: {error}")))?;
+        push(&mut inputs, Input::value_of(path.as_os_str().as_encoded_bytes()), 0)?;
+    }
+    if inputs.is_empty() { Err(bad(&"matches nothing")) } else { Ok(inputs) }
+}
+
+/// Adds what was read at `line`, within the limits.
+fn push(
+    inputs: &mut Vec<Input>,
+    input: Result<Input, BadInput>,
+    line: usize,
+) -> Result<(), Problem> {
+    if inputs.len() == MOST_TASKS {
+        return Err(too_many());
+    }
+    let hint = "an input is a name or a value; keep bulk data in files, and list those";
+    inputs.push(input.map_err(|error| Problem::usage(format!("line {line} {error}"), hint))?);
+    Ok(())
+}
+
+fn too_many() -> Problem {
+    let cause = format!("there are more inputs than the limit of {MOST_TASKS}");
+    Problem::usage(cause, "split them into several batches, or give each task more to do")
+}
+
+fn without_duplicates(inputs: Vec<Input>) -> Vec<Input> {
+    let mut seen = HashSet::with_capacity(inputs.len());
+    let is_first: Vec<bool> = inputs.iter().map(|input| seen.insert(input.identity())).collect();
+    if let Some(repeat) = is_first.iter().position(|first| !first) {
+        let (count, example) = (inputs.len() - seen.len(), Text::from(inputs[repeat].value()));
+        say(format!("warning: left out {}, such as {example}", counted(count, "repeated input")));
+    }
+    inputs.into_iter().zip(is_first).filter_map(|(input, first)| first.then_some(input)).collect()
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,48 @@
+//! `--range`: numbers in the forms of sbatch's `--array`.
+
+use super::{push, too_many};
+use scavenge_common::input::{Input, MOST_TASKS};
+use scavenge_common::problem::Problem;
+
+struct Run {
+    first: u64,
+    last: u64,
+    step: usize,
+    /// Leading zeros are kept, as numbers often go into file names.
+    width: usize,
+}
+
+pub fn parse(text: &str) -> Result<Vec<Input>, Problem> {
+    let runs: Option<Vec<Run>> = text.split(',').map(|part| parse_run(part.trim())).collect();
+    let runs = runs.ok_or_else(|| {
+        let hint = match text.contains('%') {
+            true => "leave out the %; --pilots or --slots limits how many run at once",
+            false => "write it as in 1-900, 001-100 or 0,10-50:5, with the lower number first",
+        };
+        Problem::usage(format!("cannot read the range {text:?}"), hint)
+    })?;
+    let counts = runs.iter().map(|run| u128::from(run.last - run.first) / run.step as u128 + 1);
+    if counts.sum::<u128>() > MOST_TASKS as u128 {
+        return Err(too_many());
+    }
+    let mut inputs = Vec::new();
+    for Run { first, last, step, width } in runs {
+        for number in (first..=last).step_by(step) {
+            push(&mut inputs, Input::value_of(format!("{number:0width$}").as_bytes()), 1)?;
+        }
+    }
+    Ok(inputs)
+}
+
+fn parse_run(part: &str) -> Option<Run> {
+    let (span, step) = part.split_once(':').unwrap_or((part, "1"));
+    let (first, last) = span.split_once('-').unwrap_or((span, span));
+    let width = if first.starts_with('0') { first.len() } else { 0 };
+    let run = Run {
+        first: first.parse().ok()?,
+        last: last.parse().ok()?,
+        step: step.parse().ok()?,
+        width,
+    };
+    (run.first <= run.last && run.step > 0 && width <= 64).then_some(run)
+}

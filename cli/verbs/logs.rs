@@ -1,0 +1,130 @@
+use crate::client::Client;
+use crate::locate::Location;
+use crate::render::say;
+use crate::{options, render};
+use anyhow::Context;
+use clap::Args;
+use scavenge_common::files::if_present;
+use scavenge_common::pool::Stream;
+use scavenge_common::problem::Problem;
+use scavenge_common::protocol::client::Selection;
+use scavenge_common::protocol::view::{TaskState, TaskView};
+use scavenge_common::text::harmless;
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::{self, IsTerminal, Read, Seek, SeekFrom, Write};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+#[derive(Args)]
+pub struct Logs {
+    /// As in reconstruct/7
+    #[arg(value_parser = options::selection)]
+    task: Selection,
+    /// Keep printing until the task has ended
+    #[arg(short, long)]
+    follow: bool,
+    /// Only this attempt [default: all, in order]
+    #[arg(long, value_name = "N")]
+    attempt: Option<u32>,
+    /// Only its standard output
+    #[arg(long, conflicts_with = "stderr")]
+    stdout: bool,
+    /// Only its standard error
+    #[arg(long)]
+    stderr: bool,
+}
+
+impl Logs {
+    pub async fn run(self, location: Location) -> anyhow::Result<()> {
+        let mut client = Client::new(location.open()?)?;
+        let streams = [(Stream::Out, "stdout", self.stderr), (Stream::Err, "stderr", self.stdout)];
+        let (mut printed, mut first) = (BTreeMap::<PathBuf, u64>::new(), 1);
+        loop {
+            // Asked before the files are read, so that nothing is printed after our last look.
+            let task = self.look_up(&mut client).await?;
+            let attempts = (first..=task.last_attempt)
+                .filter(|it| self.attempt.is_none_or(|only| only == *it));
+            for attempt in attempts {
+                for &(stream, word, _) in streams.iter().filter(|(_, _, is_left_out)| !is_left_out)
+                {
+                    let path = client.pool.log(&task.batch, task.id.number, attempt, stream);
+                    let offset = printed.get(&path).copied().unwrap_or(0);
+                    let news = read_from(&path, offset)
+                        .with_context(|| format!("cannot read {}", path.display()))?;
+                    if news.is_empty() {
+                        continue;
+                    }
+                    if offset == 0 {
+                        say(format!("--- attempt {attempt}, {word} ---"));
+                    }
+                    show(&news)?;
+                    printed.insert(path, offset + news.len() as u64);
+                }
+            }
+            if !(self.follow && matches!(task.state, TaskState::Waiting | TaskState::Running)) {
+                if printed.is_empty() {
+                    say(format!(
+                        "{} has printed nothing ({})",
+                        render::task_id(&task),
+                        task.state.word()
+                    ));
+                }
+                return Ok(());
+            }
+            first = task.last_attempt.max(1);
+            tokio::time::sleep(Duration::from_millis(if client.is_connected() {
+                250
+            } else {
+                2000
+            }))
+            .await;
+        }
+    }
+
+    /// A batch of one task stands for that task.
+    async fn look_up(&self, client: &mut Client) -> anyhow::Result<TaskView> {
+        let mut found = Vec::new();
+        let first_page = |page| {
+            found = page;
+            Ok(false)
+        };
+        client.look_afresh();
+        client.tasks(&self.task, None, false, first_page).await?;
+        match <[TaskView; 1]>::try_from(found) {
+            Ok([task]) => Ok(task),
+            Err(all) => {
+                let example = all.first().map_or("BATCH/1".to_owned(), render::task_id);
+                Err(Problem::usage(
+                    "that is a whole batch",
+                    format!("name one task, as in {example}"),
+                )
+                .into())
+            }
+        }
+    }
+}
+
+/// Opened afresh each time: NFS shows another host's writes only then.
+fn read_from(path: &Path, offset: u64) -> io::Result<Vec<u8>> {
+    let mut news = Vec::new();
+    if let Some(mut file) = if_present(File::open(path))? {
+        file.seek(SeekFrom::Start(offset))?;
+        file.read_to_end(&mut news)?;
+    }
+    Ok(news)
+}
+
+/// A pipe gets the very bytes. A terminal gets nothing that it would act on but line breaks.
+fn show(bytes: &[u8]) -> io::Result<()> {
+    let mut out = io::stdout().lock();
+    if !out.is_terminal() {
+        return out.write_all(bytes).and_then(|()| out.flush());
+    }
+    let breaks = ['\n', '\r', '\t'];
+    for piece in String::from_utf8_lossy(bytes).split_inclusive(breaks) {
+        let text = piece.trim_end_matches(breaks);
+        write!(out, "{}{}", harmless(text), &piece[text.len()..])?;
+    }
+    out.flush()
+}

@@ -1,0 +1,88 @@
+//! The commands.
+
+mod coordinator;
+mod logs;
+mod pilots;
+mod results;
+mod run;
+mod status;
+mod steer;
+mod stop;
+mod submit;
+mod tasks;
+mod wait;
+mod worker;
+
+use crate::locate::Location;
+use clap::Subcommand;
+
+#[derive(Subcommand)]
+pub enum Verb {
+    /// Submit tasks, provide workers, and wait until they have ended
+    Run(Box<run::Run>),
+    /// Add tasks, and print the batch's name once they are on disk
+    Submit(Box<submit::Submit>),
+    /// Show how the pool is getting on
+    Status(status::Status),
+    /// List tasks
+    Tasks(tasks::Tasks),
+    /// Print the done tasks and their results, as CSV
+    Results(results::Results),
+    /// Print what a task has printed
+    Logs(logs::Logs),
+    /// Wait until tasks have ended
+    Wait(wait::Wait),
+    /// Requeue failed and cancelled tasks
+    Retry(steer::Retry),
+    /// End unfinished tasks, and keep the results so far
+    Cancel(steer::Cancel),
+    /// Delete a batch with its results and logs
+    Remove(steer::Remove),
+    /// Manage fleets of pilots
+    #[command(subcommand)]
+    Pilots(pilots::Pilots),
+    /// Manage nodes and GPUs that were set aside for failing tasks
+    #[command(subcommand)]
+    Quarantine(steer::Quarantine),
+    /// End the pilots, the workers and the coordinator, and keep the queue
+    Stop,
+    /// Undo a stop, and restart a dead coordinator
+    Resume,
+    /// Run the coordinator in the foreground
+    Coordinator(coordinator::Coordinator),
+    /// Run a worker in the foreground, in any job script or shell
+    Worker(worker::Worker),
+}
+
+impl Verb {
+    pub async fn run(self, pool: Location) -> anyhow::Result<()> {
+        match self {
+            Self::Run(verb) => verb.run(pool).await,
+            Self::Submit(verb) => verb.run(pool).await,
+            Self::Status(verb) => verb.run(pool).await,
+            Self::Tasks(verb) => verb.run(pool).await,
+            Self::Results(verb) => verb.run(pool).await,
+            Self::Logs(verb) => verb.run(pool).await,
+            Self::Wait(verb) => verb.run(pool).await,
+            Self::Retry(verb) => verb.run(pool).await,
+            Self::Cancel(verb) => verb.run(pool).await,
+            Self::Remove(verb) => verb.run(pool).await,
+            Self::Pilots(verb) => verb.run(pool).await,
+            Self::Quarantine(verb) => verb.run(pool).await,
+            Self::Stop => stop::stop(pool).await,
+            Self::Resume => stop::resume(pool).await,
+            Self::Coordinator(verb) => verb.run(pool).await,
+            Self::Worker(verb) => verb.run(pool).await,
+        }
+    }
+}
+
+/// Prepares a coordinator or a worker, which log to stderr.
+fn become_a_daemon(detached: bool) {
+    if detached {
+        scavenge_common::process::detach();
+    }
+    // Reporting that a log line could not be written would panic on a full disk.
+    let log = tracing_subscriber::fmt().with_writer(std::io::stderr).log_internal_errors(false);
+    log.with_target(false).with_max_level(tracing::Level::INFO).init();
+}

@@ -1,0 +1,74 @@
+use crate::client::{Client, answer_of};
+use crate::locate::Location;
+use crate::options::FleetOptions;
+use crate::render::{self, print, say};
+use clap::{Subcommand, value_parser};
+use scavenge_common::fleet::MOST_PILOTS;
+use scavenge_common::ids::Name;
+use scavenge_common::protocol::client::Request;
+use scavenge_common::seats::Needs;
+use scavenge_common::text::counted;
+
+#[derive(Subcommand)]
+pub enum Pilots {
+    /// Keep N pilots while there is work for them, and print the fleet's name
+    #[command(
+        after_help = "Example:\n  scavenge pilots add 4 --partition scavenger --gres gpu:2 --time 4:00:00"
+    )]
+    Add {
+        #[arg(value_name = "N", value_parser = value_parser!(u32).range(1..=i64::from(MOST_PILOTS)))]
+        size: u32,
+        /// The fleet's name [default: that of the fleet with these options, or the partition's]
+        #[arg(long, value_name = "NAME")]
+        fleet: Option<Name>,
+        #[command(flatten)]
+        options: Box<FleetOptions>,
+    },
+    /// List the fleets and their pilots
+    List {
+        /// Print one JSON document
+        #[arg(long)]
+        json: bool,
+    },
+    /// Change a fleet's size; surplus pilots finish their tasks first
+    Scale {
+        fleet: Name,
+        #[arg(value_name = "N", value_parser = value_parser!(u32).range(..=i64::from(MOST_PILOTS)))]
+        size: u32,
+    },
+    /// Cancel a fleet's pilots and forget it; their tasks are requeued
+    Remove { fleet: Name },
+}
+
+impl Pilots {
+    pub async fn run(self, location: Location) -> anyhow::Result<()> {
+        let client = || Client::new(location.open()?);
+        match self {
+            Self::Add { size, fleet, options } => {
+                let order = options.order(&location, fleet, size, Needs::default()).await?;
+                let mut client = Client::new(location.open_or_create()?)?;
+                let name = answer_of!(Fleet, client.request(Request::SetFleet(order)).await?);
+                say_size(&name, size);
+                super::stop::mention_if_stopped(&client.pool);
+                print(name)?;
+            }
+            Self::List { json } => match client()?.status().await?.fleets {
+                fleets if json => render::json(&fleets)?,
+                fleets => print(render::fleets(&fleets))?,
+            },
+            Self::Scale { fleet, size } => {
+                client()?.change(Request::ScaleFleet(fleet.clone(), size)).await?;
+                say_size(&fleet, size);
+            }
+            Self::Remove { fleet } => {
+                let count = client()?.change(Request::RemoveFleet(fleet.clone())).await?;
+                say(format!("removed fleet {fleet}; cancelling {}", counted(count, "pilot")));
+            }
+        }
+        Ok(())
+    }
+}
+
+fn say_size(fleet: &Name, size: u32) {
+    say(format!("fleet {fleet}: up to {} while there is work", counted(size, "pilot")));
+}

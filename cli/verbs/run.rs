@@ -1,0 +1,126 @@
+use super::{stop, submit};
+use crate::client::Client;
+use crate::local::LocalWorker;
+use crate::locate::Location;
+use crate::options::{FleetOptions, TaskOptions};
+use crate::render::say;
+use crate::sources::Source;
+use crate::watch::Watch;
+use clap::{Args, value_parser};
+use scavenge_common::fleet::MOST_PILOTS;
+use scavenge_common::problem::Problem;
+use scavenge_common::protocol::client::{Placement, Selection};
+use scavenge_common::seats::Needs;
+use scavenge_common::text::counted;
+use scavenge_deploy::commands;
+use scavenge_deploy::job::Job;
+
+#[derive(Args)]
+#[command(after_help = "Examples:
+  scavenge run --list datasets.txt --pilots 5 --partition scavenger -- python reconstruct.py {} {out}
+  scavenge run --table sweep.csv --local -- ./train --rate {rate} --seed {seed}")]
+pub struct Run {
+    /// Keep N pilots in Slurm while there is work for them
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=i64::from(MOST_PILOTS)))]
+    #[arg(conflicts_with_all = ["local", "slots", "devices"])]
+    pilots: Option<u32>,
+    /// Run the tasks on this machine
+    #[arg(long, conflicts_with = "fleet")]
+    local: bool,
+    /// How many tasks run here at once [default: one for each GPU, or else for each CPU]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..), conflicts_with = "fleet")]
+    slots: Option<u32>,
+    /// The GPUs to use here [default: all that are visible]
+    #[arg(long, value_name = "A,B", conflicts_with = "fleet")]
+    devices: Option<String>,
+    /// Print one JSON document at the end
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    source: Source,
+    #[command(flatten)]
+    options: TaskOptions,
+    #[command(flatten)]
+    fleet_options: FleetOptions,
+}
+
+impl Run {
+    pub async fn run(self, location: Location) -> anyhow::Result<()> {
+        if self.pilots.is_none() && self.fleet_options.are_given() {
+            let hint = "say how many to keep with --pilots N";
+            return Err(Problem::usage(
+                "fleet options describe pilots, but none are asked for",
+                hint,
+            )
+            .into());
+        }
+        let mut submission = self.options.submission(self.source.read()?)?;
+        if self.options.dry_run {
+            return submit::print_commands(&location, submission).await;
+        }
+        let (name, needs) = (submission.spec.name.clone(), submission.spec.limits.needs);
+        let is_local = self.pilots.is_none() && self.runs_locally(&location).await?;
+        if let Some(size) = self.pilots {
+            let order =
+                self.fleet_options.order(&location, self.options.fleet.clone(), size, needs);
+            submission.placement = Placement::Pilots(order.await?);
+        } else if is_local {
+            self.check_local_fit(needs)?;
+            submission.placement = Placement::Anywhere;
+        }
+
+        let mut client = Client::new(location.open_or_create()?)?;
+        let receipt = submit::send(&mut client, submission).await?;
+        stop::undo(&mut client).await?;
+        if let Some((size, fleet)) = self.pilots.zip(receipt.fleet) {
+            say(format!(
+                "fleet {fleet}: up to {}; the work goes on if you log out",
+                counted(size, "pilot")
+            ));
+        }
+        let local =
+            is_local.then(|| LocalWorker::new(client.pool.clone(), self.slots, self.devices));
+        let tasks = Selection::Tasks(name, receipt.numbers);
+        Watch { client, tasks, local, json: self.json }.until_the_end().await
+    }
+
+    /// With no word on where to run, the pool's own fleets and workers come first.
+    async fn runs_locally(&self, location: &Location) -> anyhow::Result<bool> {
+        if self.local || self.slots.is_some() || self.devices.is_some() {
+            return Ok(true);
+        }
+        let status = match location.existing() {
+            Ok(Some(pool)) => Client::new(pool)?.status().await?,
+            _ => Default::default(),
+        };
+        let fleets =
+            status.fleets.iter().filter(|fleet| fleet.size > 0).map(|fleet| Some(&fleet.name));
+        let workers = status.worker_list.iter().filter(|it| !it.local).map(|it| it.fleet.as_ref());
+        let mut providers = fleets.chain(workers);
+        match &self.options.fleet {
+            Some(fleet) if providers.any(|name| name == Some(fleet)) => Ok(false),
+            Some(fleet) => {
+                let cause = format!("there is no fleet {fleet} with pilots");
+                Err(Problem::usage(cause, "make it with --pilots N and its fleet options").into())
+            }
+            None if providers.next().is_some() => Ok(false),
+            None if commands::is_installed() && Job::current().is_none() => Err(Problem::usage(
+                "the pool has no workers, and this looks like a Slurm login node",
+                "add --pilots N --partition P to run on the cluster, or --local to run here",
+            )
+            .into()),
+            None => Ok(true),
+        }
+    }
+
+    fn check_local_fit(&self, needs: Needs) -> Result<(), Problem> {
+        let job = Job::current();
+        let devices = scavenge_worker::discover_devices(self.devices.as_deref(), job.as_ref())?;
+        let capacity = scavenge_worker::capacity(&devices, self.slots, job.as_ref());
+        if capacity.seats_for(needs) > 0 {
+            return Ok(());
+        }
+        let hint = "ask for less, name this machine's GPUs with --devices, or use --pilots";
+        Err(Problem::usage(format!("a task needs {needs}, but this machine has {capacity}"), hint))
+    }
+}

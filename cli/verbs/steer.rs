@@ -1,0 +1,86 @@
+//! The commands that are one request each.
+
+use crate::client::Client;
+use crate::locate::Location;
+use crate::options;
+use crate::render::say;
+use clap::{Args, Subcommand};
+use scavenge_common::ids::Name;
+use scavenge_common::protocol::client::{Request, Selection};
+use scavenge_common::text::counted;
+use std::time::{Duration, Instant};
+
+#[derive(Args)]
+pub struct Retry {
+    /// [default: the whole pool]
+    #[arg(value_name = "BATCH|TASK", value_parser = options::selection)]
+    tasks: Option<Selection>,
+    /// Also delete the results of done tasks, and compute everything again from nothing
+    #[arg(long)]
+    redo: bool,
+}
+
+#[derive(Args)]
+pub struct Cancel {
+    #[arg(value_name = "BATCH|TASK", value_parser = options::selection)]
+    tasks: Selection,
+}
+
+#[derive(Args)]
+pub struct Remove {
+    batch: Name,
+}
+
+#[derive(Subcommand)]
+pub enum Quarantine {
+    /// Let tasks and pilots use a node again
+    Lift {
+        /// [default: every node]
+        node: Option<String>,
+    },
+}
+
+impl Retry {
+    pub async fn run(self, location: Location) -> anyhow::Result<()> {
+        let (mut client, tasks) =
+            (Client::new(location.open()?)?, self.tasks.unwrap_or(Selection::Pool));
+        let count = client.change(Request::Retry { tasks: tasks.clone(), redo: self.redo }).await?;
+        say(format!("requeued {}", counted(count, "task")));
+        for notice in client.progress(&tasks).await?.notices {
+            say(crate::render::problem("note", &notice));
+        }
+        Ok(())
+    }
+}
+
+impl Cancel {
+    pub async fn run(self, location: Location) -> anyhow::Result<()> {
+        let count = Client::new(location.open()?)?.change(Request::Cancel(self.tasks)).await?;
+        say(format!("cancelled {}", counted(count, "task")));
+        Ok(())
+    }
+}
+
+impl Remove {
+    pub async fn run(self, location: Location) -> anyhow::Result<()> {
+        let mut client = Client::new(location.open()?)?;
+        let count = client.change(Request::Remove(self.batch.clone())).await?;
+        // The folders go just after the answer, and a script should find them gone.
+        let (folders, asked) =
+            ([client.pool.results(&self.batch), client.pool.logs(&self.batch)], Instant::now());
+        while folders.iter().any(|folder| folder.exists()) && asked.elapsed().as_secs() < 30 {
+            tokio::time::sleep(Duration::from_millis(10)).await;
+        }
+        say(format!("removed {}, with {}", self.batch, counted(count, "task")));
+        Ok(())
+    }
+}
+
+impl Quarantine {
+    pub async fn run(self, location: Location) -> anyhow::Result<()> {
+        let Self::Lift { node } = self;
+        let count = Client::new(location.open()?)?.change(Request::LiftQuarantine(node)).await?;
+        say(format!("lifted {}", counted(count, "quarantine")));
+        Ok(())
+    }
+}

@@ -1,0 +1,68 @@
+//! `stop` and `resume`.
+
+use crate::client::Client;
+use crate::locate::Location;
+use crate::render::{self, say};
+use scavenge_common::pool::{Pool, unwritable};
+use scavenge_common::problem::Problem;
+use scavenge_common::protocol::client::Request;
+use scavenge_common::time::seconds;
+use scavenge_deploy::answers::JobState;
+use scavenge_deploy::commands;
+use std::time::{Duration, Instant};
+use tokio::time::{sleep, timeout};
+
+pub async fn stop(location: Location) -> anyhow::Result<()> {
+    let mut client = Client::new(location.open()?)?;
+    let pool = client.pool.clone();
+    // First, so that nothing restarts the coordinator, and workers out of its reach leave too.
+    pool.set_stopped(true).map_err(|error| unwritable(pool.root(), &error))?;
+    if client.connect().await? {
+        client.change(Request::Stop).await?;
+        let mut leaving = std::pin::pin!(client.outlast_coordinator());
+        if timeout(seconds(3), &mut leaving).await.is_err() {
+            say("waiting for the workers to hand their tasks back");
+            leaving.await;
+        }
+        let closed = Instant::now();
+        while pool.contact_file().exists() && closed.elapsed() < seconds(5) {
+            sleep(Duration::from_millis(10)).await;
+        }
+    }
+    if pool.pilot_logs().exists()
+        && let Err(words) = cancel_pilots(&pool).await
+    {
+        let hint = "any that are left will exit as soon as they start";
+        say(render::problem(
+            "warning",
+            &Problem::pool(format!("cannot cancel the pilots:\n{words}"), hint),
+        ));
+    }
+    say("the pool is stopped, and its queue kept; `scavenge resume` starts it again");
+    Ok(())
+}
+
+async fn cancel_pilots(pool: &Pool) -> Result<(), String> {
+    let live =
+        commands::list(pool).await?.into_iter().filter(|it| !matches!(it.state, JobState::Over(_)));
+    let jobs: Vec<_> = live.map(|pilot| pilot.job).collect();
+    if jobs.is_empty() { Ok(()) } else { commands::cancel(&jobs).await }
+}
+
+pub async fn resume(location: Location) -> anyhow::Result<()> {
+    let mut client = Client::new(location.open()?)?;
+    undo(&mut client).await?;
+    say(format!("the pool is running: {}", render::counts(client.status().await?.tasks)));
+    Ok(())
+}
+
+pub async fn undo(client: &mut Client) -> anyhow::Result<()> {
+    client.pool.set_stopped(false).map_err(|error| unwritable(client.pool.root(), &error))?;
+    client.change(Request::Resume).await.map(drop)
+}
+
+pub fn mention_if_stopped(pool: &Pool) {
+    if pool.is_stopped() {
+        say("the pool is stopped; nothing runs until `scavenge resume`");
+    }
+}

@@ -1,0 +1,75 @@
+use crate::client::Client;
+use crate::locate::Location;
+use crate::{options, render};
+use clap::Args;
+use scavenge_common::protocol::client::Selection;
+use scavenge_common::protocol::view::{TaskState, TaskView};
+use std::io::{self, Write};
+
+#[derive(Args)]
+pub struct Tasks {
+    /// [default: the whole pool]
+    #[arg(value_name = "BATCH", value_parser = options::selection)]
+    tasks: Option<Selection>,
+    /// Only those that are waiting, running, done, failed or cancelled
+    #[arg(long, value_name = "S", value_parser = state)]
+    state: Option<TaskState>,
+    /// Print one JSON document
+    #[arg(long)]
+    json: bool,
+}
+
+impl Tasks {
+    pub async fn run(self, location: Location) -> anyhow::Result<()> {
+        let (mut client, tasks) =
+            (Client::new(location.open()?)?, self.tasks.unwrap_or(Selection::Pool));
+        if self.json {
+            return print_json(&mut client, &tasks, self.state).await;
+        }
+        let header = ["TASK", "STATE", "ATTEMPTS", "EVICTIONS", "FAILURES", "INPUT", "NOTE"];
+        let print_page = |page: Vec<TaskView>| {
+            render::print(render::table(&header, page.iter().map(row)))?;
+            Ok(true)
+        };
+        client.tasks(&tasks, self.state, false, print_page).await
+    }
+}
+
+/// One array, with a task a line.
+pub async fn print_json(
+    client: &mut Client,
+    tasks: &Selection,
+    state: Option<TaskState>,
+) -> anyhow::Result<()> {
+    let (pool, mut out, mut before) =
+        (client.pool.clone(), io::BufWriter::new(io::stdout()), "[\n");
+    let print_page = |page: Vec<TaskView>| {
+        for task in &page {
+            write!(out, "{before}{}", render::task_json(&pool, task))?;
+            before = ",\n";
+        }
+        Ok(true)
+    };
+    client.tasks(tasks, state, true, print_page).await?;
+    writeln!(out, "{}", if before == "[\n" { "[]" } else { "\n]" })?;
+    Ok(out.flush()?)
+}
+
+fn row(task: &TaskView) -> Vec<String> {
+    // Its cause, and the last line that the task printed.
+    let error = task.error.as_deref().map(|error| match error.lines().collect::<Vec<_>>()[..] {
+        [cause, .., last] => format!("{cause}: {last}"),
+        _ => error.to_owned(),
+    });
+    let place = task.node.as_ref().map(|node| format!("on {node}"));
+    let note = place.or(task.reason.clone()).or(error).unwrap_or_default();
+    let counts = [task.attempts, task.evictions, task.failures].map(|count| count.to_string());
+    let start = [render::task_id(task), task.state.word().to_owned()];
+    start.into_iter().chain(counts).chain([render::input(task), note]).collect()
+}
+
+fn state(word: &str) -> Result<TaskState, String> {
+    let known = TaskState::ALL.into_iter().find(|state| state.word() == word);
+    known
+        .ok_or_else(|| format!("the states are {}", TaskState::ALL.map(TaskState::word).join(", ")))
+}

@@ -1,0 +1,49 @@
+use crate::locate::Location;
+use crate::options;
+use clap::{Args, value_parser};
+use scavenge_common::ids::Name;
+use scavenge_worker::Settings;
+use std::time::Duration;
+
+// Queued pilots carry the hidden flags in their scripts, so a later release must keep them too.
+#[derive(Args)]
+pub struct Worker {
+    /// The GPUs to use [default: what Slurm granted, or else all that NVML finds]
+    #[arg(long, value_name = "A,B")]
+    devices: Option<String>,
+    /// How many tasks may run at once, whatever the number of CPUs
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..))]
+    slots: Option<u32>,
+    /// End after this long [default: with the Slurm job]
+    #[arg(long, value_name = "T", value_parser = options::duration)]
+    time: Option<Duration>,
+    /// End after this long with nothing to do [default: 5m in a Slurm job, otherwise never]
+    #[arg(long, value_name = "D", value_parser = options::duration)]
+    idle_exit: Option<Duration>,
+    /// Also run the batches that are tied to this fleet
+    #[arg(long, value_name = "NAME")]
+    fleet: Option<Name>,
+    /// Start a coordinator on this node if the pool's own dies
+    #[arg(long)]
+    heal: bool,
+    #[arg(long, hide = true)]
+    pilot: bool,
+    #[arg(long, hide = true)]
+    expect_gpus: bool,
+    #[arg(long, hide = true)]
+    local: bool,
+    #[arg(long, hide = true)]
+    detached: bool,
+}
+
+impl Worker {
+    pub async fn run(self, location: Location) -> anyhow::Result<()> {
+        super::become_a_daemon(self.detached);
+        let Self {
+            devices, slots, time, idle_exit, fleet, heal, pilot, expect_gpus, local, ..
+        } = self;
+        let settings =
+            Settings { devices, slots, time, idle_exit, fleet, pilot, local, expect_gpus, heal };
+        scavenge_worker::run(location.open()?, settings).await
+    }
+}

@@ -1,0 +1,139 @@
+//! Following tasks until they end, for `run` and `wait`.
+
+use crate::client::Client;
+use crate::exit::Interrupted;
+use crate::local::LocalWorker;
+use crate::render::progress::Meter;
+use crate::render::{self, say, shown_path};
+use scavenge_common::problem::Problem;
+use scavenge_common::protocol::client::Selection;
+use scavenge_common::protocol::view::{Progress, TaskState};
+use scavenge_common::text::counted;
+use scavenge_common::time::{brief, seconds};
+use std::time::{Duration, Instant};
+use tokio::signal::unix::{SignalKind, signal};
+
+/// A pool with no worker at all is normal for the moment that one takes to start.
+const NOTICE_DELAY: Duration = seconds(2);
+const FAILURES_SHOWN: usize = 3;
+
+pub struct Watch {
+    pub client: Client,
+    pub tasks: Selection,
+    pub local: Option<LocalWorker>,
+    pub json: bool,
+}
+
+impl Watch {
+    pub async fn until_the_end(mut self) -> anyhow::Result<()> {
+        self.client.waits = true;
+        let (mut interrupt, mut terminate) =
+            (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+        let started = Instant::now();
+        let followed = tokio::select! {
+            followed = self.follow(started) => Some(followed),
+            _ = interrupt.recv() => None,
+            _ = terminate.recv() => None,
+        };
+        self.client.waits = false;
+        let Some(followed) = followed else {
+            if let Some(local) = &self.local {
+                say("interrupted: running tasks go back to the queue; the same command resumes");
+                tokio::select! {
+                    () = local.end() => {}
+                    _ = interrupt.recv() => {}
+                }
+            } else {
+                say("stopped watching; the work goes on. `scavenge wait` watches again, and \
+                     `scavenge stop` stops it");
+            }
+            return Err(Interrupted.into());
+        };
+        if let Some(local) = &self.local {
+            local.dismiss(&mut self.client).await;
+        }
+        self.conclude(followed?, started.elapsed()).await
+    }
+
+    async fn follow(&mut self, started: Instant) -> anyhow::Result<Progress> {
+        let (mut meter, mut told) = (Meter::new(), Vec::new());
+        loop {
+            let mut progress = self.client.progress(&self.tasks).await?;
+            if progress.tasks.unfinished() > 0 && self.client.pool.is_stopped() {
+                let hint = "`scavenge resume` starts it again";
+                progress.dead_end = Some(Problem::pool("the pool is stopped", hint));
+            }
+            if progress.tasks.unfinished() == 0 || progress.dead_end.is_some() {
+                return Ok(progress);
+            }
+            if let Some(local) = self.local.as_mut().filter(|_| progress.tasks.waiting > 0) {
+                local.provide()?;
+            }
+            meter.show(&progress);
+            if started.elapsed() > NOTICE_DELAY {
+                for notice in progress.notices.iter().filter(|notice| !told.contains(*notice)) {
+                    meter.say(&render::problem("warning", notice));
+                }
+                told = progress.notices;
+            }
+            let pause = (started.elapsed() / 20)
+                .clamp(Duration::from_millis(20), Duration::from_millis(500));
+            tokio::time::sleep(pause).await;
+        }
+    }
+
+    async fn conclude(mut self, progress: Progress, took: Duration) -> anyhow::Result<()> {
+        let counts = progress.tasks;
+        let results = match &self.tasks {
+            Selection::Pool => self.client.pool.root().join("results"),
+            Selection::Batch(name) | Selection::Tasks(name, _) => self.client.pool.results(name),
+        };
+        let results = Some(results).filter(|folder| folder.exists());
+        if self.json {
+            let results = results.as_ref().map(|folder| folder.to_string_lossy());
+            render::json(&serde_json::json!({ "tasks": counts, "results": results }))?;
+        }
+        say(format!("{} after {}", render::counts(counts), brief(took)));
+        if let Some(results) = results {
+            say(format!("results are in {}", shown_path(&results)));
+        }
+        if progress.unreturned_results > 0 {
+            let tasks = counted(progress.unreturned_results, "task");
+            say(format!(
+                "warning: the result.json of {tasks} was not returned; `scavenge tasks` says why"
+            ));
+        }
+        if let Some(problem) = progress.dead_end {
+            return Err(problem.into());
+        }
+        if counts.failed > 0 {
+            return Err(self.failures(counts.failed).await?.into());
+        }
+        if counts.cancelled > 0 {
+            let cause = format!("{} cancelled", counted(counts.cancelled, "task"));
+            return Err(Problem::tasks(cause, "`scavenge retry` requeues them").into());
+        }
+        Ok(())
+    }
+
+    async fn failures(&mut self, count: u64) -> anyhow::Result<Problem> {
+        let mut examples = Vec::new();
+        let first_page = |rows| {
+            examples = rows;
+            Ok(false)
+        };
+        self.client.tasks(&self.tasks, Some(TaskState::Failed), false, first_page).await?;
+        let mut cause = format!("{} failed", counted(count, "task"));
+        for task in examples.iter().take(FAILURES_SHOWN) {
+            let error = task.error.as_deref().unwrap_or_default().replace('\n', "\n  ");
+            let input =
+                Some(render::input(task)).filter(|it| !it.is_empty()).map(|it| format!(" ({it})"));
+            cause += &format!("\n{}{}: {error}", render::task_id(task), input.unwrap_or_default());
+        }
+        let first = examples.first().map_or("TASK".to_owned(), render::task_id);
+        let hint = format!(
+            "`scavenge logs {first}` shows what it printed; `scavenge retry` or the same command tries again"
+        );
+        Ok(Problem::tasks(cause, hint))
+    }
+}

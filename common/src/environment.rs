@@ -1,0 +1,91 @@
+//! Variables, and which of them belong to a node and not to the submitter.
+
+use crate::text::Text;
+use serde::{Deserialize, Serialize};
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Environment(BTreeMap<Text, Text>);
+
+/// The lists through which GPU runtimes are told which devices to use.
+pub const DEVICE_LISTS: [&str; 5] = [
+    "CUDA_VISIBLE_DEVICES",
+    "ROCR_VISIBLE_DEVICES",
+    "HIP_VISIBLE_DEVICES",
+    "GPU_DEVICE_ORDINAL",
+    "ZE_AFFINITY_MASK",
+];
+
+/// Whether a task takes this variable from its worker.
+pub fn belongs_to_node(name: &str) -> bool {
+    ["SLURM_", "SLURMD_", "SRUN_", "PMI_", "PMIX_"].iter().any(|prefix| name.starts_with(prefix))
+        || ["TMPDIR", "HOSTNAME", "XDG_RUNTIME_DIR"].contains(&name)
+        || DEVICE_LISTS.contains(&name)
+}
+
+/// Whether this variable is set anew for each attempt, by Scavenge or by a shell.
+pub fn belongs_to_attempt(name: &str) -> bool {
+    const OURS: [&str; 10] = [
+        "POOL",
+        "TASK",
+        "INPUT",
+        "FIELDS",
+        "ATTEMPT",
+        "ROUND",
+        "OUTPUT",
+        "CHECKPOINT",
+        "SCRATCH",
+        "DEADLINE",
+    ];
+    name.strip_prefix("SCAVENGE_").is_some_and(|rest| OURS.contains(&rest))
+        || ["_", "PWD", "OLDPWD", "SHLVL"].contains(&name)
+}
+
+impl Environment {
+    /// The variables of this process whose names `keep` accepts.
+    pub fn current(keep: impl Fn(&str) -> bool) -> Self {
+        let variables = std::env::vars_os().filter(|(name, _)| keep(&name.to_string_lossy()));
+        variables.map(|(name, value)| (name.into(), value.into())).collect()
+    }
+
+    /// Splits `NAME=VALUE`.
+    pub fn split(assignment: &[u8]) -> Option<(Text, Text)> {
+        let at = assignment.iter().position(|&byte| byte == b'=').filter(|&at| at > 0)?;
+        Some((assignment[..at].into(), assignment[at + 1..].into()))
+    }
+
+    pub fn get(&self, name: &str) -> Option<&Text> {
+        self.0.get(&name.into())
+    }
+
+    pub fn set(&mut self, name: &str, value: impl Into<Text>) {
+        self.0.insert(name.into(), value.into());
+    }
+
+    pub fn extend(&mut self, other: &Self) {
+        self.0.extend(other.0.clone());
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (&Text, &Text)> {
+        self.0.iter()
+    }
+
+    pub(crate) fn differing<'a>(&'a self, other: &'a Self) -> BTreeSet<&'a Text> {
+        let names = self.0.keys().chain(other.0.keys());
+        names.filter(|name| self.0.get(name) != other.0.get(name)).collect()
+    }
+}
+
+impl FromIterator<(Text, Text)> for Environment {
+    fn from_iter<I: IntoIterator<Item = (Text, Text)>>(variables: I) -> Self {
+        Self(variables.into_iter().collect())
+    }
+}
+
+/// Values stay out of every log and panic message.
+impl fmt::Debug for Environment {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "<{} variables>", self.0.len())
+    }
+}

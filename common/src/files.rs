@@ -1,0 +1,109 @@
+//! File operations that survive a crash.
+
+use std::fs::{self, File, OpenOptions};
+use std::io::{self, ErrorKind, Read, Seek, SeekFrom, Write};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+
+/// A hidden name beside `path` that nobody else uses.
+pub fn sibling(path: &Path) -> PathBuf {
+    path.with_file_name(format!(".tmp-{:016x}", fastrand::u64(..)))
+}
+
+/// Puts `bytes` at `path` whole or not at all, synced, readable by the user alone.
+pub fn write_whole(path: &Path, bytes: &[u8]) -> io::Result<()> {
+    let draft = sibling(path);
+    let written = write_new(&draft, bytes).and_then(|()| fs::rename(&draft, path));
+    if written.is_err() {
+        let _ = fs::remove_file(&draft);
+    }
+    written.and_then(|()| path.parent().map_or(Ok(()), sync))
+}
+
+pub fn write_new(path: &Path, bytes: &[u8]) -> io::Result<()> {
+    let mut file = OpenOptions::new().write(true).create_new(true).mode(0o600).open(path)?;
+    file.write_all(bytes)?;
+    file.sync_all()
+}
+
+/// Syncs a file, or a folder's entries.
+pub fn sync(path: &Path) -> io::Result<()> {
+    match File::open(path)?.sync_all() {
+        // Some network file systems cannot sync a folder, and have no need to.
+        Err(error) if error.kind() == ErrorKind::InvalidInput => Ok(()),
+        other => other,
+    }
+}
+
+/// Turns "no such file" into `None`.
+pub fn if_present<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+    match result {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+        other => other.map(Some),
+    }
+}
+
+/// Removes a folder, if it is there, even if a task left parts of it read-only.
+pub fn remove_tree(path: &Path) -> io::Result<()> {
+    fn unlock(folder: &Path) -> io::Result<()> {
+        fs::set_permissions(folder, std::os::unix::fs::PermissionsExt::from_mode(0o700))?;
+        let entries = fs::read_dir(folder)?.flatten();
+        let mut folders = entries.filter(|entry| entry.file_type().is_ok_and(|it| it.is_dir()));
+        folders.try_for_each(|entry| unlock(&entry.path()))
+    }
+    let removed = match fs::remove_dir_all(path) {
+        Err(error) if error.kind() == ErrorKind::PermissionDenied => {
+            unlock(path).and_then(|()| fs::remove_dir_all(path))
+        }
+        Err(error) if error.kind() == ErrorKind::NotADirectory => fs::remove_file(path),
+        other => other,
+    };
+    if_present(removed).map(drop)
+}
+
+/// Whether the disk or the user's quota is used up.
+pub fn means_full(error: &io::Error) -> bool {
+    matches!(error.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded)
+}
+
+/// The last few kilobytes of a log; empty if it cannot be read.
+pub fn tail(path: &Path) -> String {
+    let mut bytes = Vec::new();
+    let _ = File::open(path).and_then(|mut file| {
+        let length = file.metadata()?.len();
+        file.seek(SeekFrom::Start(length.saturating_sub(4096)))?;
+        file.take(4096).read_to_end(&mut bytes)
+    });
+    String::from_utf8_lossy(&bytes).into_owned()
+}
+
+/// Copies a folder and syncs the copy, keeping links as links. Files that vanish meanwhile are
+/// left out. Fails with [`ErrorKind::Interrupted`] once `is_abandoned` says so.
+pub fn copy_tree(from: &Path, to: &Path, is_abandoned: &dyn Fn() -> bool) -> io::Result<()> {
+    let entries = fs::read_dir(from)?;
+    fs::create_dir(to)?;
+    for entry in entries {
+        if is_abandoned() {
+            return Err(ErrorKind::Interrupted.into());
+        }
+        let entry = entry?;
+        let (source, target) = (entry.path(), to.join(entry.file_name()));
+        let copied = entry.metadata().and_then(|about| {
+            if about.is_dir() {
+                copy_tree(&source, &target, is_abandoned)
+            } else if about.is_symlink() {
+                std::os::unix::fs::symlink(fs::read_link(&source)?, &target)
+            } else if about.is_file() {
+                fs::copy(&source, &target)?;
+                // Programs pick their newest checkpoint by its time.
+                let copy = File::open(&target)?;
+                copy.set_modified(about.modified()?)?;
+                copy.sync_all()
+            } else {
+                Ok(())
+            }
+        });
+        if_present(copied)?;
+    }
+    sync(to)
+}

@@ -1,0 +1,62 @@
+//! The pool's key: one self-signed certificate that both ends present and trust alone.
+
+use crate::pool::Pool;
+use crate::problem::Problem;
+use std::io;
+use std::sync::Arc;
+use tokio_rustls::rustls::pki_types::pem::PemObject;
+use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use tokio_rustls::rustls::server::WebPkiClientVerifier;
+use tokio_rustls::rustls::{ClientConfig, RootCertStore, ServerConfig, crypto};
+use tokio_rustls::{TlsAcceptor, TlsConnector};
+
+/// The name in the certificate. No host has it: trust comes from the key alone.
+pub(crate) const SERVER_NAME: &str = "scavenge.invalid";
+
+#[derive(Clone)]
+pub struct Key {
+    pub(crate) acceptor: TlsAcceptor,
+    pub(crate) connector: TlsConnector,
+}
+
+/// A new certificate and its private key, in PEM.
+pub(crate) fn generate() -> io::Result<String> {
+    let made =
+        rcgen::generate_simple_self_signed([SERVER_NAME.into()]).map_err(io::Error::other)?;
+    Ok(made.cert.pem() + &made.signing_key.serialize_pem())
+}
+
+impl Key {
+    pub fn of(pool: &Pool) -> Result<Self, Problem> {
+        let file = pool.key_file();
+        let problem = |cause: String| {
+            Problem::pool(
+                format!("cannot use the pool's key {}: {cause}", file.display()),
+                "only the user who made the pool can talk to it, with the key that was made then",
+            )
+        };
+        let pem = std::fs::read(&file).map_err(|error| problem(error.to_string()))?;
+        // The parser's own error can quote the key.
+        Self::parse(&pem).map_err(|_| problem("it is damaged".into()))
+    }
+
+    fn parse(pem: &[u8]) -> anyhow::Result<Self> {
+        let certificate = CertificateDer::from_pem_slice(pem)?;
+        let private = PrivateKeyDer::from_pem_slice(pem)?;
+        let mut roots = RootCertStore::empty();
+        roots.add(certificate.clone())?;
+        let roots = Arc::new(roots);
+        #[allow(deprecated, reason = "ring builds with a C compiler alone; aws-lc needs more")]
+        let ring = Arc::new(crypto::ring::default_provider());
+        let verifier = WebPkiClientVerifier::builder_with_provider(roots.clone(), ring.clone());
+        let server = ServerConfig::builder_with_provider(ring.clone())
+            .with_safe_default_protocol_versions()?
+            .with_client_cert_verifier(verifier.build()?)
+            .with_single_cert(vec![certificate.clone()], private.clone_key())?;
+        let client = ClientConfig::builder_with_provider(ring)
+            .with_safe_default_protocol_versions()?
+            .with_root_certificates(roots)
+            .with_client_auth_cert(vec![certificate], private)?;
+        Ok(Self { acceptor: Arc::new(server).into(), connector: Arc::new(client).into() })
+    }
+}

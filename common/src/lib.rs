@@ -1,0 +1,25 @@
+//! What the coordinator, the workers and the commands agree on.
+//!
+//! Types here cross the network or are stored in pools. Their fields are encoded by name, so a
+//! new field needs `#[serde(default)]`, and a rename needs a new protocol or format version.
+
+pub mod batch;
+pub mod environment;
+pub mod files;
+pub mod fleet;
+mod gate;
+pub mod ids;
+pub mod inbox;
+pub mod input;
+pub mod key;
+pub mod link;
+pub mod node_dir;
+pub mod pool;
+pub mod problem;
+pub mod process;
+pub mod protocol;
+pub mod seats;
+pub mod template;
+pub mod text;
+pub mod time;
+pub mod verdict;

@@ -1,0 +1,104 @@
+//! A worker's or a command's end of the link.
+
+use crate::gate;
+use crate::key::Key;
+use crate::node_dir::NodeDir;
+use crate::pool::Pool;
+use crate::protocol::{FromCoordinator, ToCoordinator, Undecodable, decode, encode};
+use crate::time::seconds;
+use anyhow::{Context, bail};
+use std::time::Duration;
+use tokio::net::UnixListener;
+use tokio::task::JoinSet;
+use tokio::time::{sleep, timeout};
+use zeromq::{DealerSocket, Socket, SocketRecv, SocketSend};
+
+const CONNECT_TIME: Duration = seconds(5);
+/// The head start of each address over the next.
+const STAGGER: Duration = Duration::from_millis(100);
+
+/// One connection. A DEALER never reconnects, so a broken link is replaced by a new one.
+pub struct Link {
+    socket: DealerSocket,
+    /// Holds the one task that carries the bytes; its end is the link's.
+    carrier: JoinSet<()>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Unreachable {
+    #[error("no coordinator has published an address")]
+    NoAddress,
+    #[error("no answer from the coordinator on {host} ({})", .tries.join("; "))]
+    NoAnswer { host: String, tries: Vec<String> },
+    #[error(transparent)]
+    OtherVersion(Undecodable),
+}
+
+impl Link {
+    /// Reads the published addresses afresh, and takes the first at which the coordinator answers.
+    pub async fn connect(pool: &Pool, key: &Key) -> Result<Self, Unreachable> {
+        let contact = pool.contact().ok_or(Unreachable::NoAddress)?;
+        let mut racing = JoinSet::new();
+        for (place, address) in (0..).zip(contact.addresses) {
+            let key = key.clone();
+            racing.spawn(async move {
+                if place > 0 {
+                    sleep(STAGGER * place).await;
+                }
+                let greeted = timeout(CONNECT_TIME, Self::greet(&address, &key)).await;
+                greeted.context("timed out").flatten().map_err(|error| (address, error))
+            });
+        }
+        let mut tries = Vec::new();
+        while let Some(Ok(outcome)) = racing.join_next().await {
+            match outcome {
+                Ok(link) => return Ok(link),
+                Err((address, error)) => match error.downcast_ref() {
+                    Some(&Undecodable::Version(theirs)) => {
+                        return Err(Unreachable::OtherVersion(Undecodable::Version(theirs)));
+                    }
+                    _ => tries.push(format!("{address}: {error}")),
+                },
+            }
+        }
+        Err(Unreachable::NoAnswer { host: contact.host, tries })
+    }
+
+    async fn greet(address: &str, key: &Key) -> anyhow::Result<Self> {
+        let outside = gate::enter(address, key).await?;
+        let folder = NodeDir::for_socket().context("cannot make a folder in /tmp")?;
+        let path = folder.path().join("link");
+        let listener = UnixListener::bind(&path)?;
+        let mut carrier = JoinSet::new();
+        carrier.spawn(async move {
+            if let Ok((inside, _)) = listener.accept().await {
+                gate::carry(outside, inside).await;
+            }
+        });
+        let mut link = Self { socket: DealerSocket::new(), carrier };
+        link.socket.connect(&super::endpoint(&path)).await?;
+        link.send(&ToCoordinator::Greeting).await?;
+        link.receive().await?;
+        Ok(link)
+    }
+
+    pub async fn send(&mut self, message: &ToCoordinator) -> anyhow::Result<()> {
+        Ok(timeout(CONNECT_TIME, self.socket.send(encode(message).into())).await??)
+    }
+
+    /// Safe to cancel.
+    pub async fn receive(&mut self) -> anyhow::Result<FromCoordinator> {
+        let message = tokio::select! {
+            biased;
+            message = self.socket.recv() => message?,
+            _ = self.carrier.join_next() => {
+                // The last words of a coordinator that is leaving may still be in the socket.
+                match timeout(Duration::from_millis(20), self.socket.recv()).await {
+                    Ok(message) => message?,
+                    Err(_) => bail!("the connection was closed"),
+                }
+            }
+        };
+        Ok(decode(message.get(0).context("empty message")?)?)
+    }
+}

@@ -1,0 +1,111 @@
+//! What commands ask of the coordinator. Asking twice does no harm.
+
+use super::view::{Progress, Status, TaskPage, TaskState};
+use crate::batch::BatchSpec;
+use crate::fleet::FleetSpec;
+use crate::ids::{Name, TaskId};
+use crate::input::Input;
+use crate::problem::Problem;
+use serde::{Deserialize, Serialize};
+use std::ops::RangeInclusive;
+
+/// Changes the pool, and is answered once the change is on disk.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Request {
+    Submit(Submission),
+    Retry {
+        tasks: Selection,
+        redo: bool,
+    },
+    Cancel(Selection),
+    Remove(Name),
+    SetFleet(FleetOrder),
+    ScaleFleet(Name, u32),
+    RemoveFleet(Name),
+    /// Of one node, or of all.
+    LiftQuarantine(Option<String>),
+    Stop,
+    Resume,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Submission {
+    pub spec: BatchSpec,
+    pub inputs: Vec<Input>,
+    pub on_change: OnChange,
+    pub placement: Placement,
+}
+
+/// What to do if the batch exists with another recipe.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum OnChange {
+    Refuse,
+    KeepDone,
+    Redo,
+}
+
+/// Which workers may run the batch.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Placement {
+    AsBefore,
+    Anywhere,
+    Fleet(Name),
+    /// This fleet, which is set up with the submission or not at all.
+    Pilots(FleetOrder),
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct FleetOrder {
+    /// Without one, the fleet with the same spec is meant, or a new one.
+    pub name: Option<Name>,
+    pub spec: FleetSpec,
+    pub size: u32,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Selection {
+    Pool,
+    Batch(Name),
+    Tasks(Name, Vec<RangeInclusive<u32>>),
+}
+
+/// Changes nothing, and can be answered without a coordinator.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Query {
+    Status,
+    Progress(Selection),
+    Tasks {
+        tasks: Selection,
+        state: Option<TaskState>,
+        results: bool,
+        after: Option<TaskId>,
+    },
+    /// The numbers that these inputs have or would get.
+    Numbers(Name, Vec<Input>),
+    FleetSpec(Name),
+}
+
+pub type Reply = Result<Answer, Problem>;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Answer {
+    Submitted(Receipt),
+    /// How many tasks, or other things, were changed.
+    Changed(u64),
+    Fleet(Name),
+    Status(Box<Status>),
+    Progress(Progress),
+    Tasks(TaskPage),
+    Numbers(Vec<u32>),
+    FleetSpec(Option<FleetSpec>),
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Receipt {
+    /// The tasks of the submitted inputs.
+    pub numbers: Vec<RangeInclusive<u32>>,
+    pub added: u64,
+    pub requeued: u64,
+    pub already_done: u64,
+    pub fleet: Option<Name>,
+}

@@ -1,0 +1,50 @@
+//! The messages between the coordinator and its peers.
+
+pub mod client;
+pub mod view;
+pub mod worker;
+
+use crate::ids::WorkerId;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+/// Opens every message, the greeting included, so that any two releases can tell that they differ.
+pub const VERSION: u16 = 1;
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum ToCoordinator {
+    Greeting,
+    Worker(WorkerId, worker::FromWorker),
+    Request(Box<client::Request>),
+    Query(client::Query),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum FromCoordinator {
+    Greeting,
+    Worker(worker::ToWorker),
+    Reply(client::Reply),
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Undecodable {
+    #[error("the other end speaks protocol version {0}, and this scavenge speaks {VERSION}")]
+    Version(u16),
+    #[error("malformed message")]
+    Malformed,
+}
+
+pub fn encode(message: &impl Serialize) -> Vec<u8> {
+    let mut bytes = VERSION.to_be_bytes().to_vec();
+    rmp_serde::encode::write_named(&mut bytes, message).expect("our messages encode into memory");
+    bytes
+}
+
+pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Undecodable> {
+    let (version, body) = bytes.split_first_chunk().ok_or(Undecodable::Malformed)?;
+    match u16::from_be_bytes(*version) {
+        // The decoder's own error can quote the message, which may hold secrets.
+        VERSION => rmp_serde::from_slice(body).map_err(|_| Undecodable::Malformed),
+        other => Err(Undecodable::Version(other)),
+    }
+}

@@ -1,0 +1,170 @@
+//! What the pool shows of itself. Field names reach `--json`, so scripts depend on them.
+
+use crate::ids::{JobId, Name, TaskId};
+use crate::input::Input;
+use crate::problem::Problem;
+use serde::{Deserialize, Serialize};
+use std::time::Duration;
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum TaskState {
+    Waiting,
+    Running,
+    Done,
+    Failed,
+    Cancelled,
+}
+
+impl TaskState {
+    pub const ALL: [Self; 5] =
+        [Self::Waiting, Self::Running, Self::Done, Self::Failed, Self::Cancelled];
+
+    pub fn word(self) -> &'static str {
+        match self {
+            Self::Waiting => "waiting",
+            Self::Running => "running",
+            Self::Done => "done",
+            Self::Failed => "failed",
+            Self::Cancelled => "cancelled",
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Counts {
+    pub waiting: u64,
+    pub running: u64,
+    pub done: u64,
+    pub failed: u64,
+    pub cancelled: u64,
+}
+
+impl Counts {
+    pub fn of(&mut self, state: TaskState) -> &mut u64 {
+        match state {
+            TaskState::Waiting => &mut self.waiting,
+            TaskState::Running => &mut self.running,
+            TaskState::Done => &mut self.done,
+            TaskState::Failed => &mut self.failed,
+            TaskState::Cancelled => &mut self.cancelled,
+        }
+    }
+
+    pub fn add(&mut self, mut other: Self) {
+        for state in TaskState::ALL {
+            *self.of(state) += *other.of(state);
+        }
+    }
+
+    pub fn unfinished(&self) -> u64 {
+        self.waiting + self.running
+    }
+
+    pub fn total(&self) -> u64 {
+        self.unfinished() + self.done + self.failed + self.cancelled
+    }
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Status {
+    pub tasks: Counts,
+    /// How many are connected.
+    pub workers: usize,
+    pub stopped: bool,
+    pub batches: Vec<BatchView>,
+    pub fleets: Vec<FleetView>,
+    pub worker_list: Vec<WorkerView>,
+    pub quarantined: Vec<QuarantineView>,
+    pub notices: Vec<Problem>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct BatchView {
+    pub name: Name,
+    pub tasks: Counts,
+    pub evictions: u64,
+    pub paused: bool,
+    pub priority: i32,
+    pub fleet: Option<Name>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct FleetView {
+    pub name: Name,
+    pub size: u32,
+    pub sbatch: Vec<String>,
+    pub pilots: Vec<PilotView>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct PilotView {
+    pub job: JobId,
+    pub state: String,
+    /// Slurm's word for why it is pending.
+    pub reason: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct WorkerView {
+    pub id: String,
+    pub node: String,
+    pub devices: Vec<String>,
+    pub fleet: Option<Name>,
+    pub job: Option<JobId>,
+    pub local: bool,
+    pub connected: bool,
+    pub running: usize,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct QuarantineView {
+    pub node: String,
+    pub device: Option<String>,
+    pub seconds_left: u64,
+}
+
+/// How some tasks are getting on.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Progress {
+    pub tasks: Counts,
+    pub workers: usize,
+    pub pending_pilots: usize,
+    /// How long a task of these usually takes.
+    pub typical: Option<Duration>,
+    /// Done tasks whose `result.json` could not be returned.
+    pub unreturned_results: u64,
+    pub notices: Vec<Problem>,
+    /// Set when nothing runs, and nothing will until somebody acts.
+    pub dead_end: Option<Problem>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct TaskPage {
+    pub rows: Vec<TaskView>,
+    /// Whether rows follow the last of these.
+    pub more: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct TaskView {
+    pub id: TaskId,
+    pub batch: Name,
+    pub input: Input,
+    pub state: TaskState,
+    pub attempts: u32,
+    /// Can exceed `attempts`, which leaves out those handed back unstarted.
+    pub last_attempt: u32,
+    pub evictions: u32,
+    pub failures: u32,
+    pub round: u32,
+    pub exit_code: Option<i32>,
+    pub has_output: bool,
+    /// JSON.
+    pub result: Option<String>,
+    /// Why it failed, or why its result is missing.
+    pub error: Option<String>,
+    /// Why it waits.
+    pub reason: Option<String>,
+    pub node: Option<String>,
+}

@@ -1,0 +1,146 @@
+//! What a task needs, what a worker has, and the part of it that an attempt holds.
+
+use serde::{Deserialize, Serialize};
+use std::fmt;
+
+/// GPUs are counted in thousandths, so that tasks can share one.
+pub const WHOLE_GPU: u32 = 1000;
+pub const MOST_DEVICES: usize = 64;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Needs {
+    /// In thousandths. `None` is one GPU where the worker has any.
+    pub gpus: Option<u32>,
+    pub cpus: Option<u32>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Capacity {
+    pub gpus: u32,
+    pub cpus: u32,
+    /// How many tasks may run at once, whatever `cpus` is.
+    pub slots: Option<u32>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Seat {
+    pub devices: DeviceSet,
+    /// Thousandths of each device.
+    pub share: u32,
+    pub cpus: u32,
+}
+
+/// Positions in a worker's list of devices.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct DeviceSet(u64);
+
+impl DeviceSet {
+    pub fn contains(self, index: usize) -> bool {
+        index < MOST_DEVICES && self.0 >> index & 1 == 1
+    }
+
+    /// The members of `list` that are in the set.
+    pub fn pick<T>(self, list: &[T]) -> impl Iterator<Item = &T> {
+        list.iter().enumerate().filter(move |(index, _)| self.contains(*index)).map(|(_, it)| it)
+    }
+}
+
+impl Capacity {
+    /// A seat for `needs` beside those `taken`, on devices that are `usable`.
+    pub fn find_seat(
+        &self,
+        needs: Needs,
+        taken: &[Seat],
+        usable: impl Fn(usize) -> bool,
+    ) -> Option<Seat> {
+        let gpus = needs.gpus.unwrap_or(WHOLE_GPU * self.gpus.min(1));
+        let share = gpus.min(WHOLE_GPU);
+        let cpus = needs.cpus.unwrap_or(u32::from(gpus == 0));
+        let mut seat = Seat { devices: DeviceSet(0), share, cpus };
+        for _ in 0..gpus.div_ceil(WHOLE_GPU) {
+            // The fullest device first, so that whole ones stay free.
+            let index = (0..self.device_count())
+                .filter(|&index| !seat.devices.contains(index))
+                .filter(|&index| load(taken, index) + share <= WHOLE_GPU && usable(index))
+                .min_by_key(|&index| WHOLE_GPU - load(taken, index))?;
+            seat.devices.0 |= 1 << index;
+        }
+        self.admits(seat, taken).then_some(seat)
+    }
+
+    /// Whether `seat` is free beside those `taken`.
+    pub fn admits(&self, seat: Seat, taken: &[Seat]) -> bool {
+        let cpus = taken.iter().fold(seat.cpus, |sum, other| sum.saturating_add(other.cpus));
+        let room = self.slots.map_or(cpus <= self.cpus, |slots| taken.len() < slots as usize);
+        room && (0..self.device_count())
+            .filter(|&index| seat.devices.contains(index))
+            .all(|index| load(taken, index) + seat.share <= WHOLE_GPU)
+    }
+
+    /// How many tasks with these needs run at once.
+    pub fn seats_for(&self, needs: Needs) -> u32 {
+        let Some(seat) = self.find_seat(needs, &[], |_| true) else { return 0 };
+        let by_gpus = match seat.devices.0.count_ones() {
+            0 => None,
+            each => Some(self.gpus / each * (WHOLE_GPU / seat.share)),
+        };
+        let by_cpus = self.slots.or(self.cpus.checked_div(seat.cpus));
+        by_gpus.into_iter().chain(by_cpus).min().unwrap_or(1)
+    }
+
+    fn device_count(&self) -> usize {
+        MOST_DEVICES.min(self.gpus as usize)
+    }
+}
+
+fn load(taken: &[Seat], index: usize) -> u32 {
+    taken.iter().filter(|seat| seat.devices.contains(index)).map(|seat| seat.share).sum()
+}
+
+impl fmt::Display for Needs {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let gpus = self.gpus.map(|gpus| format!("--gpus {}", f64::from(gpus) / 1000.0));
+        let cpus = self.cpus.map(|cpus| format!("--cpus {cpus}"));
+        f.write_str(&gpus.into_iter().chain(cpus).collect::<Vec<_>>().join(" "))
+    }
+}
+
+impl fmt::Display for Capacity {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        use crate::text::counted;
+        write!(f, "{} and {}", counted(self.gpus, "GPU"), counted(self.cpus, "CPU"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn seats_follow_the_contract() {
+        // (GPUs, CPUs, slots) of the worker; (GPUs, CPUs) of the task; tasks at once.
+        let cases = [
+            ((2, 1, None), (None, None), 2),
+            ((4, 4, None), (None, Some(2)), 2),
+            ((0, 3, None), (None, None), 3),
+            ((2, 3, None), (Some(0), None), 3),
+            ((0, 1, Some(6)), (None, Some(4)), 6),
+            ((2, 8, Some(6)), (None, None), 2),
+            ((4, 8, Some(1)), (None, None), 1),
+            ((5, 1, None), (Some(2000), None), 2),
+            ((2, 1, None), (Some(250), None), 8),
+            ((0, 8, Some(8)), (Some(1000), None), 0),
+            ((0, 2, None), (None, Some(3)), 0),
+        ];
+        for ((gpus, cpus, slots), task, expected) in cases {
+            let (capacity, needs) =
+                (Capacity { gpus, cpus, slots }, Needs { gpus: task.0, cpus: task.1 });
+            let mut taken = Vec::new();
+            while let Some(seat) = capacity.find_seat(needs, &taken, |_| true) {
+                taken.push(seat);
+            }
+            assert_eq!(taken.len(), expected, "{capacity:?} {needs:?}");
+            assert_eq!(capacity.seats_for(needs) as usize, expected, "{capacity:?} {needs:?}");
+        }
+    }
+}

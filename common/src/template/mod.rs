@@ -1,0 +1,157 @@
+//! Placeholders: from a batch's command and one input to an argument vector.
+
+mod shell;
+
+use crate::batch::Recipe;
+use crate::input::Input;
+use crate::text::{Text, command_line};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+/// What the placeholders of one attempt stand for.
+pub struct Values<'a> {
+    pub input: &'a Input,
+    pub number: u32,
+    pub round: u32,
+    pub output: &'a Path,
+    pub checkpoint: &'a Path,
+}
+
+/// The names that are not columns.
+pub const OWN_NAMES: [&str; 3] = ["out", "checkpoint", "round"];
+
+enum Piece<'a> {
+    Literal(&'a [u8]),
+    Value { bytes: Vec<u8>, from_input: bool },
+}
+
+impl Values<'_> {
+    /// The argument vector to run.
+    pub fn argv(&self, recipe: &Recipe) -> Vec<Text> {
+        let words = self.words(recipe);
+        if recipe.shell {
+            return bash(shell::script(&joined(words)));
+        }
+        words.iter().map(|word| plain(word)).collect()
+    }
+
+    /// The command as a person would type it.
+    pub fn shown(&self, recipe: &Recipe) -> Text {
+        if recipe.shell {
+            return shell::shown(&joined(self.words(recipe)));
+        }
+        command_line(&self.argv(recipe))
+    }
+
+    /// The argument vector that runs `line` in bash.
+    pub fn shell_argv(&self, line: &Text) -> Vec<Text> {
+        bash(shell::script(&self.pieces(line)))
+    }
+
+    pub fn expand(&self, word: &Text) -> Text {
+        plain(&self.pieces(word))
+    }
+
+    /// What the input puts into `word`.
+    pub fn input_values(&self, word: &Text) -> Vec<Text> {
+        let from_input = |piece| match piece {
+            Piece::Value { bytes, from_input: true } => Some(bytes.into()),
+            _ => None,
+        };
+        self.pieces(word).into_iter().filter_map(from_input).collect()
+    }
+
+    fn words<'a>(&self, recipe: &'a Recipe) -> Vec<Vec<Piece<'a>>> {
+        if recipe.no_placeholders {
+            return recipe.command.iter().map(|word| vec![Piece::Literal(word.bytes())]).collect();
+        }
+        let mut words: Vec<_> = recipe.command.iter().map(|word| self.pieces(word)).collect();
+        let uses_input = |piece: &Piece| matches!(piece, Piece::Value { from_input: true, .. });
+        if !self.input.is_none() && !words.iter().flatten().any(uses_input) {
+            let later_cells = self.input.fields().skip(1).map(|(_, cell)| cell);
+            let cells = std::iter::once(self.input.value()).chain(later_cells);
+            words.extend(cells.map(|it| vec![Piece::Value { bytes: it.into(), from_input: true }]));
+        }
+        words
+    }
+
+    fn pieces<'a>(&self, word: &'a Text) -> Vec<Piece<'a>> {
+        let (mut pieces, mut copied) = (Vec::new(), 0);
+        for (start, name) in braces(word.bytes()) {
+            if let Some(value) = self.look_up(name) {
+                pieces.extend([Piece::Literal(&word.bytes()[copied..start]), value]);
+                copied = start + name.len() + 2;
+            }
+        }
+        pieces.push(Piece::Literal(&word.bytes()[copied..]));
+        pieces
+    }
+
+    fn look_up(&self, name: &[u8]) -> Option<Piece<'static>> {
+        let own = |bytes: &[u8]| Some(Piece::Value { bytes: bytes.into(), from_input: false });
+        let value = self.input.value();
+        let part = match name {
+            b"#" => return own(self.number.to_string().as_bytes()),
+            b"round" => return own(self.round.to_string().as_bytes()),
+            b"out" => return own(self.output.as_os_str().as_bytes()),
+            b"checkpoint" => return own(self.checkpoint.as_os_str().as_bytes()),
+            b"" => value,
+            b"/" => split_path(value).1,
+            b"//" => split_path(value).0,
+            b"." => without_extension(value),
+            b"/." => without_extension(split_path(value).1),
+            _ => self.input.fields().find(|(column, _)| *column == name)?.1,
+        };
+        Some(Piece::Value { bytes: part.into(), from_input: true })
+    }
+}
+
+/// Each `{name}` in `word` that is not a shell's `${name}`, with its position.
+pub fn braces(word: &[u8]) -> impl Iterator<Item = (usize, &[u8])> {
+    let opens = |&at: &usize| word[at] == b'{' && (at == 0 || word[at - 1] != b'$');
+    (0..word.len()).filter(opens).filter_map(|at| {
+        let rest = &word[at + 1..];
+        let end = rest.iter().position(|byte| b"{}".contains(byte))?;
+        (rest[end] == b'}').then(|| (at, &rest[..end]))
+    })
+}
+
+fn plain(pieces: &[Piece]) -> Text {
+    let bytes = pieces.iter().flat_map(|piece| match piece {
+        Piece::Literal(bytes) => bytes,
+        Piece::Value { bytes, .. } => bytes.as_slice(),
+    });
+    bytes.copied().collect::<Vec<u8>>().into()
+}
+
+fn joined(words: Vec<Vec<Piece>>) -> Vec<Piece> {
+    let spaced = words.into_iter().flat_map(|word| [Piece::Literal(b" ")].into_iter().chain(word));
+    spaced.skip(1).collect()
+}
+
+fn bash(script: Text) -> Vec<Text> {
+    vec!["bash".into(), "-c".into(), script]
+}
+
+/// As `dirname` and `basename` would.
+fn split_path(path: &[u8]) -> (&[u8], &[u8]) {
+    fn trimmed(path: &[u8]) -> &[u8] {
+        let end = path.iter().rposition(|&byte| byte != b'/').map_or(1, |last| last + 1);
+        &path[..end.min(path.len())]
+    }
+    let path = trimmed(path);
+    match path.iter().rposition(|&byte| byte == b'/') {
+        Some(slash) => (trimmed(&path[..=slash]), &path[slash + 1..]),
+        None => (b".", path),
+    }
+}
+
+fn without_extension(path: &[u8]) -> &[u8] {
+    match path.iter().rposition(|byte| b"./".contains(byte)) {
+        Some(dot) if path[dot] == b'.' => &path[..dot],
+        _ => path,
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,87 @@
+use super::*;
+use std::process::Command;
+
+fn values(input: &Input) -> Values<'_> {
+    Values { input, number: 7, round: 2, output: Path::new("/o"), checkpoint: Path::new("/c") }
+}
+
+fn recipe(words: &[&str], shell: bool) -> Recipe {
+    Recipe { command: words.iter().map(|&word| word.into()).collect(), shell, ..Recipe::default() }
+}
+
+fn shown(words: &[&str], input: &Input) -> String {
+    values(input).shown(&recipe(words, false)).to_string()
+}
+
+#[test]
+fn path_placeholders() {
+    let cases = [
+        ("a/b.c/d.tar.gz", "d.tar.gz a/b.c a/b.c/d.tar d.tar"),
+        ("name", "name . name name"),
+        ("/top", "top / /top top"),
+        ("v1.0/scan", "scan v1.0 v1.0/scan scan"),
+        ("runs/scan/", "scan runs runs/scan/ scan"),
+    ];
+    for (path, expected) in cases {
+        let input = Input::value_of(path.as_bytes()).unwrap();
+        assert_eq!(shown(&["{/}", "{//}", "{.}", "{/.}"], &input), expected);
+    }
+}
+
+#[test]
+fn the_input_is_appended_unless_a_placeholder_stands_for_it() {
+    let input = Input::value_of(b"x").unwrap();
+    assert_eq!(shown(&["f", "{out}/{#}", "{round}{checkpoint}"], &input), "f /o/7 2/c x");
+    assert_eq!(shown(&["f", "--in={}"], &input), "f --in=x");
+    assert_eq!(shown(&["f"], &Input::default()), "f");
+    let row = Input::row([("file", "a.h5"), ("rate", "007")]).unwrap();
+    assert_eq!(shown(&["f"], &row), "f a.h5 007");
+    assert_eq!(shown(&["f", "{rate}", "{.}"], &row), "f 007 a");
+}
+
+#[test]
+fn other_braces_and_braces_in_values_are_left_alone() {
+    let input = Input::value_of(b"{out}").unwrap();
+    let argv = values(&input).argv(&recipe(&["${out}", "{a,b}", "{\"k\": {}}", "${}{"], false));
+    assert_eq!(argv, ["${out}", "{a,b}", "{\"k\": {out}}", "${}{"].map(Text::from));
+}
+
+#[test]
+fn bash_gets_any_value_unchanged_inside_any_quoting() {
+    let lines = [
+        "printf %s {}",
+        "printf %s \"{}\"",
+        "printf %s '{}'",
+        "printf %s $'{}'",
+        "printf %s \"$(printf %s {})\"",
+        "printf %s \"$(printf %s \"{}\")\"",
+        ": \\' \"'\" $((1 + (2))); (printf %s {})",
+    ];
+    let parts = [
+        "'",
+        "\"",
+        "$(echo ran)",
+        "`echo ran`",
+        "\\",
+        " ",
+        ";",
+        "*",
+        "\nx",
+        "$HOME",
+        "é",
+        "~",
+        ")",
+    ];
+    let mut random = fastrand::Rng::with_seed(1);
+    for _ in 0..25 {
+        let value: String = (0..6).map(|_| parts[random.usize(..parts.len())]).collect();
+        let input = Input::value_of(value.as_bytes()).unwrap();
+        for line in lines {
+            let (values, recipe) = (values(&input), recipe(&[line], true));
+            for script in [values.argv(&recipe)[2].clone(), values.shown(&recipe)] {
+                let output = Command::new("bash").arg("-c").arg(script.os()).output().unwrap();
+                assert_eq!(String::from_utf8_lossy(&output.stdout), value, "{script}");
+            }
+        }
+    }
+}

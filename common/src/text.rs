@@ -1,0 +1,158 @@
+//! Users' text: kept as the bytes that they gave, shown harmlessly.
+
+use serde::de::{Error, Visitor};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use std::borrow::Cow;
+use std::ffi::{OsStr, OsString};
+use std::fmt;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::path::{Path, PathBuf};
+
+/// An argument, a path or a variable, which on Unix need not be UTF-8.
+#[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Text(Box<[u8]>);
+
+impl Text {
+    pub fn bytes(&self) -> &[u8] {
+        &self.0
+    }
+
+    pub fn os(&self) -> &OsStr {
+        OsStr::from_bytes(&self.0)
+    }
+
+    pub fn path(&self) -> &Path {
+        Path::new(self.os())
+    }
+
+    pub fn lossy(&self) -> Cow<'_, str> {
+        String::from_utf8_lossy(&self.0)
+    }
+}
+
+/// `text` on one line, with everything that a terminal would act on spelt out.
+pub fn harmless(text: &str) -> String {
+    let mut shown = String::with_capacity(text.len());
+    for letter in text.chars() {
+        let reorders = matches!(letter, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+        if letter.is_control() || reorders {
+            shown.extend(letter.escape_default());
+        } else {
+            shown.push(letter);
+        }
+    }
+    shown
+}
+
+/// The last `count` lines that are not blank, each cut to a readable length.
+pub fn last_lines(text: &str, count: usize) -> String {
+    let lines = text.rsplit(['\n', '\r']).filter(|line| !line.trim().is_empty());
+    let mut lines: Vec<String> = lines.take(count).map(|l| l.chars().take(300).collect()).collect();
+    lines.reverse();
+    lines.join("\n")
+}
+
+/// "1 task", "2 tasks".
+pub fn counted(count: impl TryInto<u64>, noun: &str) -> String {
+    let count = count.try_into().unwrap_or(u64::MAX);
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+/// `word` as a shell would need it written.
+pub fn quoted(word: &[u8]) -> Vec<u8> {
+    let plain = |byte: &u8| byte.is_ascii_alphanumeric() || b"_./:=+,@%-".contains(byte);
+    if !word.is_empty() && word.iter().all(plain) {
+        return word.to_vec();
+    }
+    // Single quotes alone, unlike shlex's mixed style, are easy to check by eye.
+    let parts: Vec<&[u8]> = word.split(|&byte| byte == b'\'').collect();
+    [b"'", parts.join(&b"'\\''"[..]).as_slice(), b"'"].concat()
+}
+
+/// `words` as one line for a shell.
+pub fn command_line(words: &[Text]) -> Text {
+    words.iter().map(|word| quoted(word.bytes())).collect::<Vec<_>>().join(&b' ').into()
+}
+
+impl fmt::Display for Text {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        harmless(&self.lossy()).fmt(f)
+    }
+}
+
+impl fmt::Debug for Text {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.os().fmt(f)
+    }
+}
+
+macro_rules! text_from {
+    ($($source:ty => $bytes:expr),* $(,)?) => {$(
+        impl From<$source> for Text {
+            fn from(source: $source) -> Self {
+                let bytes: fn($source) -> Vec<u8> = $bytes;
+                Self(bytes(source).into())
+            }
+        }
+    )*};
+}
+
+text_from! {
+    Vec<u8> => |bytes| bytes,
+    &[u8] => <[u8]>::to_vec,
+    String => String::into_bytes,
+    &str => |text| text.into(),
+    OsString => OsString::into_vec,
+    PathBuf => |path| path.into_os_string().into_vec(),
+    &Path => |path| path.as_os_str().as_bytes().into(),
+}
+
+impl Serialize for Text {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        if serializer.is_human_readable() {
+            serializer.serialize_str(&self.lossy())
+        } else {
+            serializer.serialize_bytes(&self.0)
+        }
+    }
+}
+
+impl<'de> Deserialize<'de> for Text {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        struct Bytes;
+        impl Visitor<'_> for Bytes {
+            type Value = Text;
+
+            fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.write_str("bytes")
+            }
+
+            fn visit_bytes<E: Error>(self, bytes: &[u8]) -> Result<Text, E> {
+                Ok(bytes.into())
+            }
+        }
+        deserializer.deserialize_bytes(Bytes)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn terminal_escapes_are_spelt_out() {
+        assert_eq!(harmless("é\x1b[2J\n\u{202e}"), "é\\u{1b}[2J\\n\\u{202e}");
+    }
+
+    #[test]
+    fn bytes_that_are_not_utf8_survive_the_wire() {
+        let text = Text::from(&b"caf\xe9"[..]);
+        let wire = rmp_serde::to_vec_named(&text).unwrap();
+        assert_eq!(rmp_serde::from_slice::<Text>(&wire).unwrap(), text);
+    }
+
+    #[test]
+    fn a_progress_bar_counts_as_many_lines() {
+        assert_eq!(last_lines("a\n1%\r2%\r3%\n\nboom\n", 2), "3%\nboom");
+    }
+}

@@ -1,0 +1,82 @@
+//! The ways in which an attempt ends.
+
+use crate::time::brief;
+use serde::{Deserialize, Serialize};
+use std::fmt;
+use std::time::Duration;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Verdict {
+    Done,
+    /// This round is over and another follows.
+    NextRound,
+    /// Its slice ran out; the same round goes on later.
+    Sliced,
+    Evicted(Eviction),
+    Failed(Failure),
+    /// It failed while the pool's disk or quota was full, which is not its fault.
+    DiskFull,
+    /// Handed back before its command started.
+    Unstarted,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Eviction {
+    /// Slurm or a person ended the worker.
+    Preempted,
+    /// The worker reached its time limit.
+    TimeLimit,
+    /// The coordinator no longer wanted the attempt.
+    Recalled,
+    /// The worker or the keeper vanished, and nothing explains it.
+    Lost,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Failure {
+    Exit(i32),
+    Signal(i32),
+    TimedOut(Duration),
+    CannotStart(String),
+    Setup(String),
+    MissingOutput(String),
+    UnreadableOutput(String),
+    UntilCannotRun,
+    RoundsSpent(u32),
+    NoProgress(u32),
+    KillsWorkers(u32),
+}
+
+impl Failure {
+    /// Whether another attempt could end differently.
+    pub fn is_worth_retrying(&self) -> bool {
+        !matches!(self, Self::RoundsSpent(_) | Self::NoProgress(_) | Self::KillsWorkers(_))
+    }
+}
+
+impl fmt::Display for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Exit(code) => write!(f, "exit code {code}"),
+            Self::Signal(number) => match nix::sys::signal::Signal::try_from(*number) {
+                Ok(signal) => write!(f, "killed by {signal}"),
+                Err(_) => write!(f, "killed by signal {number}"),
+            },
+            Self::TimedOut(limit) => write!(f, "timed out after {}", brief(*limit)),
+            Self::CannotStart(cause) => write!(f, "could not start: {cause}"),
+            Self::Setup(cause) => write!(f, "--setup failed: {cause}"),
+            Self::MissingOutput(file) => write!(f, "the required output {file} is missing"),
+            Self::UnreadableOutput(cause) => write!(f, "its output could not be saved: {cause}"),
+            Self::UntilCannotRun => write!(f, "the --until command could not be run"),
+            Self::RoundsSpent(rounds) => {
+                write!(f, "still not finished after {rounds} rounds, the cap that --rounds sets")
+            }
+            Self::NoProgress(times) => {
+                write!(f, "came back {times} times in a row with an unchanged checkpoint")
+            }
+            Self::KillsWorkers(count) => {
+                write!(f, "took {count} workers down, with no preemption to explain it")
+            }
+        }
+    }
+}

@@ -1,0 +1,93 @@
+//! The one thread that writes to the store. It syncs whole groups of commits at once, and only
+//! then lets their effects happen.
+
+use crate::machine::records::Write;
+use crate::machine::{Effect, Event, Ticket};
+use crate::owner::Owner;
+use crate::serve::{Completion, Completions};
+use crate::store::Store;
+use scavenge_common::pool::{Contact, Pool};
+use scavenge_common::protocol::client::Request;
+use std::io;
+use std::sync::mpsc::{Receiver, RecvTimeoutError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Instant;
+
+#[derive(Default)]
+pub struct Commit {
+    pub writes: Vec<Write>,
+    pub then: Vec<Effect>,
+}
+
+#[derive(Clone)]
+pub struct SharedOwner(Arc<Mutex<Owner>>);
+
+impl SharedOwner {
+    pub fn new(owner: Owner) -> Self {
+        Self(Arc::new(Mutex::new(owner)))
+    }
+
+    pub fn lock(&self) -> MutexGuard<'_, Owner> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+pub struct Writer {
+    pub pool: Pool,
+    pub store: Store,
+    pub owner: SharedOwner,
+    pub contact: Contact,
+    pub completions: Completions,
+    pub was_stopped: bool,
+}
+
+impl Writer {
+    /// Returns when `commits` is closed, or at the first error: after one, sled can show a write
+    /// that is not on disk.
+    pub fn run(self, commits: Receiver<Commit>) {
+        if let Err(error) = self.write_all(&commits) {
+            let _ = self.completions.send(Completion::Fatal(error));
+        }
+    }
+
+    fn write_all(&self, commits: &Receiver<Commit>) -> io::Result<()> {
+        let (interval, mut checked) = (self.owner.lock().interval(), Instant::now());
+        let mut was_stopped = self.was_stopped;
+        loop {
+            let (mut group, mut count) = match commits.recv_timeout(interval / 2) {
+                Ok(first) => (first, 1),
+                Err(RecvTimeoutError::Timeout) => (Commit::default(), 0),
+                Err(RecvTimeoutError::Disconnected) => return Ok(()),
+            };
+            for next in commits.try_iter() {
+                group.writes.extend(next.writes);
+                group.then.extend(next.then);
+                count += 1;
+            }
+            if !self.owner.lock().is_fresh() {
+                self.owner.lock().renew()?;
+            }
+            if !group.writes.is_empty() {
+                self.store.commit(group.writes)?;
+                // Had we been deposed before this, the successor's copy could lack the writes.
+                self.owner.lock().renew()?;
+            }
+            if count > 0 {
+                let _ = self.completions.send(Completion::Committed { count, then: group.then });
+            }
+            if checked.elapsed() > interval * 5 {
+                checked = Instant::now();
+                // `stop` may have run on a host that cannot reach us.
+                let is_stopped = self.pool.is_stopped();
+                if !std::mem::replace(&mut was_stopped, is_stopped) && is_stopped {
+                    let stop = Event::Request(Ticket(0), Box::new(Request::Stop));
+                    let _ = self.completions.send(Completion::Event(stop));
+                }
+                // A deposed owner that froze just before publishing can overwrite our addresses.
+                if self.pool.contact().as_ref() != Some(&self.contact) {
+                    let _ = self.pool.publish(&self.contact);
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,15 @@
+//! The coordinator: it decides and remembers.
+
+mod addresses;
+mod commit;
+pub mod machine;
+mod owner;
+mod publish;
+mod query;
+mod serve;
+mod slurm;
+mod start;
+mod store;
+
+pub use query::Snapshot;
+pub use start::{Outcome, Settings, run};

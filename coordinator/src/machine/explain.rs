@@ -1,0 +1,219 @@
+//! Why work waits, and what to do about it.
+
+use super::Machine;
+use super::fleet::{Cause, Fleet};
+use super::queue::batch::Batch;
+use super::queue::task::{State, Task, Turn};
+use scavenge_common::fleet::PilotShape;
+use scavenge_common::problem::Problem;
+use scavenge_common::text::counted;
+use scavenge_common::time::brief;
+use scavenge_deploy::answers::{JobState, Refusal, never_clears};
+
+/// After this many tries, pilots that die before connecting are not bad luck.
+const STILLBIRTHS_THAT_END_HOPE: u32 = 3;
+const MOST_TASKS_LOOKED_AT: usize = 1000;
+
+#[derive(Clone)]
+pub(super) struct Obstacle {
+    pub problem: Problem,
+    /// Only the user can remove it.
+    pub is_final: bool,
+}
+
+fn passing(cause: impl Into<String>, hint: impl Into<String>) -> Obstacle {
+    Obstacle { problem: Problem::pool(cause, hint), is_final: false }
+}
+
+fn lasting(cause: impl Into<String>, hint: impl Into<String>) -> Obstacle {
+    Obstacle { is_final: true, ..passing(cause, hint) }
+}
+
+impl Machine {
+    /// All that the user should know of these batches and of the pool around them.
+    pub(super) fn notices<'a>(&self, batches: impl Iterator<Item = &'a Batch>) -> Vec<Problem> {
+        let mut notices = Vec::new();
+        let mut add = |problem: Problem| {
+            if !notices.contains(&problem) {
+                notices.push(problem);
+            }
+        };
+        if let Some(cause) = &self.queue.stuck_chore {
+            add(Problem::pool(cause, "mend that; the coordinator keeps trying, and loses nothing"));
+        }
+        for (place, _) in self.queue.quarantines() {
+            add(Problem::pool(
+                format!("{place} is quarantined: it failed tasks that succeeded elsewhere"),
+                format!(
+                    "this ends within an hour, or with `scavenge quarantine lift {}`",
+                    place.node
+                ),
+            ));
+        }
+        for batch in batches.filter(|batch| batch.counts.waiting > 0) {
+            let troubles = self.fleets_for(batch).filter_map(|fleet| self.trouble_of(fleet));
+            self.obstacle(batch).into_iter().chain(troubles).for_each(|it| add(it.problem));
+        }
+        notices
+    }
+
+    /// What keeps all of the batch's waiting tasks from starting, other than busy seats.
+    pub(super) fn obstacle(&self, batch: &Batch) -> Option<Obstacle> {
+        if self.queue.stopped {
+            return Some(lasting("the pool is stopped", "`scavenge resume` starts it again"));
+        }
+        if self.queue.disk_is_full() {
+            return Some(passing(
+                "the pool's disk or quota is full, so no task starts",
+                "free some space; the work then goes on by itself, with no retry spent",
+            ));
+        }
+        if batch.is_paused() {
+            return Some(Obstacle { problem: pause_of(batch), is_final: true });
+        }
+        let ready = batch.ready().take(MOST_TASKS_LOOKED_AT).map(|(_, _, task)| task);
+        let (ready, search) = (ready.collect::<Vec<_>>(), self.queue.search());
+        let first = ready.first()?;
+        if ready.iter().any(|task| search.has_home(batch, task)) {
+            return None;
+        }
+        let suits = |fleet: &&Fleet| ready.iter().any(|task| batch.fits(task, fleet.shape()));
+        let suitable: Vec<&Fleet> = self.fleets_for(batch).filter(suits).collect();
+        if suitable.is_empty() {
+            return Some(self.lack_of_workers(batch, first));
+        }
+        let troubles: Option<Vec<_>> = suitable.iter().map(|it| self.trouble_of(it)).collect();
+        troubles?.into_iter().min_by_key(|trouble| trouble.is_final)
+    }
+
+    fn fleets_for(&self, batch: &Batch) -> impl Iterator<Item = &Fleet> {
+        let fleets = self.fleets.fleets.values().filter(|fleet| fleet.record.size > 0);
+        fleets.filter(|fleet| batch.may_use(Some(&fleet.record.name)))
+    }
+
+    fn lack_of_workers(&self, batch: &Batch, task: &Task) -> Obstacle {
+        let name = batch.name();
+        if let Some(fleet) = self.fleets_for(batch).next() {
+            let pilots = format!("the pilots of fleet {}", fleet.record.name);
+            return Obstacle { is_final: true, ..misfit(batch, task, fleet.shape(), &pilots) };
+        }
+        let workers = self.queue.workers.values().filter(|worker| worker.takes_tasks());
+        let workers = workers.filter(|worker| batch.may_use(worker.info.fleet.as_ref()));
+        if let Some(worker) =
+            workers.max_by_key(|it| (it.info.capacity.gpus, it.info.capacity.cpus))
+        {
+            let shape =
+                PilotShape { capacity: worker.info.capacity, lifetime: worker.info.lifetime };
+            if !batch.fits(task, shape) {
+                return misfit(batch, task, shape, "the largest workers");
+            }
+            return passing(
+                format!("the workers that could run {name} are about to end, or are set aside"),
+                "start another worker, or look for a quarantine in `scavenge status`",
+            );
+        }
+        match &batch.limits().fleet {
+            Some(fleet) => passing(
+                format!("{name} runs only on fleet {fleet}, which has no pilots"),
+                format!("`scavenge pilots add N --fleet {fleet}` provides some"),
+            ),
+            None => passing(
+                format!("no worker is connected to run {name}"),
+                "`scavenge pilots add N --partition P` or `scavenge worker` provides some",
+            ),
+        }
+    }
+
+    /// What keeps the fleet from getting the pilots that it wants.
+    fn trouble_of(&self, fleet: &Fleet) -> Option<Obstacle> {
+        let name = &fleet.record.name;
+        let mend = "correct the fleet options, and run the same command again";
+        if let Some(error) = &self.fleets.listing_error {
+            let cause = format!("Slurm does not answer:\n{error}");
+            return Some(passing(cause, "running tasks go on, and pilots follow when it does"));
+        }
+        let hopeless = self.fleets.of(name).find_map(|(_, pilot)| match &pilot.state {
+            JobState::Pending { reason } if never_clears(reason) => Some(reason),
+            _ => None,
+        });
+        if let Some(reason) = hopeless {
+            let cause = format!("the pilots of fleet {name} will never start: Slurm says {reason}");
+            return Some(lasting(cause, mend));
+        }
+        let setback = fleet.setback.as_ref()?;
+        Some(match &setback.cause {
+            Cause::Refused(Refusal::Rejected(words)) => {
+                lasting(format!("Slurm rejects the pilots of fleet {name}:\n{words}"), mend)
+            }
+            Cause::Refused(Refusal::NotNow(words) | Refusal::Unanswered(words)) => passing(
+                format!("Slurm takes no more pilots for fleet {name} just now:\n{words}"),
+                "nothing is lost; they are submitted again after a pause",
+            ),
+            Cause::Stillborn { job, tail } => Obstacle {
+                is_final: setback.count >= STILLBIRTHS_THAT_END_HOPE,
+                problem: Problem::pool(
+                    format!(
+                        "pilot {job} of fleet {name} ended before it connected; {}",
+                        match tail.as_str() {
+                            "" => "it left no log, so its node may not see the pool".to_owned(),
+                            tail => format!("its log ends:\n{tail}"),
+                        }
+                    ),
+                    "pilots are tried again at growing intervals; after mending the cause, run \
+                     the same command again",
+                ),
+            },
+        })
+    }
+
+    /// The one reason for which a waiting task waits, given its batch's obstacle.
+    pub(super) fn reason(&self, task: &Task, obstacle: Option<&Obstacle>) -> Option<String> {
+        let State::Waiting(turn) = task.state else { return None };
+        Some(match (obstacle, turn) {
+            (Some(obstacle), _) => obstacle.problem.cause.lines().next()?.to_owned(),
+            (None, Turn::After(time)) => {
+                format!("retries in {}", brief(time.since(self.queue.now)))
+            }
+            (None, _) => "waits for a seat".to_owned(),
+        })
+    }
+}
+
+fn pause_of(batch: &Batch) -> Problem {
+    let mut failed = (1..).zip(batch.tasks()).filter(|(_, task)| task.state == State::Failed);
+    let example = failed.next().map(|(number, task): (u32, _)| {
+        let error = task.trouble().error.as_deref().unwrap_or_default();
+        format!("\n{}/{number}: {error}", batch.name())
+    });
+    let why = match batch.limits().max_failures {
+        Some(most) => format!("--max-failures is {most}"),
+        None => "none has succeeded".to_owned(),
+    };
+    Problem::tasks(
+        format!(
+            "batch {} is paused: {} failed and {why}{}",
+            batch.name(),
+            counted(batch.counts.failed, "task"),
+            example.unwrap_or_default()
+        ),
+        "mend the cause and run the same command again; --max-failures 0 never pauses",
+    )
+}
+
+fn misfit(batch: &Batch, task: &Task, shape: PilotShape, who: &str) -> Obstacle {
+    let (name, needs) = (batch.name(), batch.limits().needs);
+    match shape.lifetime.filter(|_| shape.capacity.seats_for(needs) > 0) {
+        Some(lifetime) => passing(
+            format!(
+                "tasks of {name} need {} or more and cannot checkpoint, but {who} live for {}",
+                brief(batch.time_needed(task, lifetime)),
+                brief(lifetime)
+            ),
+            "give a longer --time, or use --checkpoint; if they are shorter, say so with --estimate",
+        ),
+        None => passing(
+            format!("tasks of {name} need {needs}, but {who} have {}", shape.capacity),
+            "ask for less, or provide larger workers",
+        ),
+    }
+}

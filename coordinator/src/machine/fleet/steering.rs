@@ -1,0 +1,126 @@
+//! Choosing the next Slurm call.
+
+use super::{Cancel, Cause, Contact, Fate, Fleets, Pilot, STEADY_LISTING_PAUSE, SlurmCall};
+use crate::machine::Effect;
+use scavenge_common::fleet::PilotShape;
+use scavenge_common::ids::{JobId, Name};
+use scavenge_common::time::seconds;
+use scavenge_deploy::answers::JobState;
+use std::time::Duration;
+
+/// Demand flickers as tasks change seats, and a place in Slurm's queue is worth keeping that long.
+const SURPLUS_PATIENCE: Duration = seconds(2);
+/// A running pilot with no worker for this long, plus a few leases, is only holding GPUs.
+const UNATTENDED_PATIENCE: Duration = seconds(300);
+
+impl Fleets {
+    /// `demand` tells how many more pilots of a fleet and shape could be used, up to a limit.
+    pub fn steer(
+        &mut self,
+        stopped: bool,
+        demand: impl Fn(&Name, PilotShape, u32) -> u32,
+        exclude: impl Fn() -> Vec<String>,
+    ) {
+        self.cancel_the_useless(stopped);
+        let mut short = Vec::new();
+        for name in self.fleets.keys().cloned().collect::<Vec<_>>() {
+            let fleet = &self.fleets[&name];
+            let wanted = demand(&name, fleet.shape(), fleet.record.size) as usize;
+            if self.balance(&name, wanted) {
+                short.push(name);
+            }
+        }
+        if self.call.is_some() {
+            return;
+        }
+        let mut due = Vec::new();
+        for (job, pilot) in self.pilots.iter_mut().filter(|(_, it)| it.cancel == Cancel::Due) {
+            pilot.cancel = Cancel::Sent;
+            due.push(*job);
+        }
+        let neediest = short.into_iter().min_by_key(|name| self.of(name).count());
+        self.call = if !due.is_empty() {
+            Some(SlurmCall::Cancel(due))
+        } else if let Some((job, _)) = self.stillborn.first_key_value() {
+            Some(SlurmCall::ReadLog(*job))
+        } else if self.is_listing_due() {
+            Some(SlurmCall::List)
+        } else {
+            neediest.filter(|_| self.is_current).map(|fleet| {
+                let spec = self.fleets[&fleet].record.spec.clone();
+                SlurmCall::Submit { fleet, spec, exclude: exclude() }
+            })
+        };
+        self.effects.extend(self.call.clone().map(Effect::Slurm));
+    }
+
+    fn cancel_the_useless(&mut self, stopped: bool) {
+        let patience = UNATTENDED_PATIENCE + self.lease * 3;
+        for pilot in self.pilots.values_mut() {
+            if pilot.contact == Contact::Linked || pilot.state != JobState::Running {
+                pilot.attended = self.now;
+            }
+            // On a stop, a connected worker leaves by itself, after its tasks have saved.
+            let is_useless = (stopped && !matches!(pilot.contact, Contact::Linked | Contact::Left))
+                || !self.fleets.contains_key(&pilot.fleet)
+                || self.now.since(pilot.attended) > patience;
+            if is_useless && pilot.cancel == Cancel::No && pilot.state != JobState::Ending {
+                pilot.cancel = Cancel::Due;
+            }
+        }
+    }
+
+    /// Sheds the pilots that the fleet has too many of, and tells whether it may have another.
+    /// `wanted` is how many could be used beyond those that are working.
+    fn balance(&mut self, name: &Name, wanted: usize) -> bool {
+        let Some(fleet) = self.fleets.get_mut(name) else { return false };
+        let members =
+            self.pilots.iter_mut().rev().filter(|(_, it)| it.fleet == *name && !it.released);
+        let mut members: Vec<(&JobId, &mut Pilot)> = members.collect();
+        // One that is being cancelled may yet start, so it counts until a listing shows it gone.
+        let counted = members.len();
+        members.retain(|(_, pilot)| pilot.cancel == Cancel::No && pilot.contact != Contact::Left);
+        let starting = members.iter().filter(|(_, pilot)| pilot.contact == Contact::Never).count();
+        let size = fleet.record.size as usize;
+        fleet.wants_pilots = wanted > 0;
+
+        let has_surplus = starting > wanted;
+        fleet.surplus_since = has_surplus.then(|| fleet.surplus_since.unwrap_or(self.now));
+        let has_lasted = fleet.surplus_since.is_some_and(|it| self.now >= it + SURPLUS_PATIENCE);
+        let mut unneeded = if has_lasted { starting - wanted } else { 0 };
+        let mut over_size = members.len().saturating_sub(size);
+        members.sort_by_key(|(_, pilot)| (!pilot.is_pending(), pilot.contact != Contact::Never));
+        for (job, pilot) in members {
+            // A suspended worker cannot notice that it is idle.
+            let is_stranded = pilot.state == JobState::Suspended && pilot.contact == Contact::Lost;
+            if pilot.contact == Contact::Never && (unneeded > 0 || over_size > 0) {
+                pilot.cancel = Cancel::Due;
+                (unneeded, over_size) = (unneeded.saturating_sub(1), over_size.saturating_sub(1));
+            } else if over_size > 0 {
+                (pilot.released, over_size) = (true, over_size - 1);
+                self.fates.push((*job, Fate::Surplus));
+            } else if is_stranded && wanted == 0 {
+                pilot.cancel = Cancel::Due;
+            }
+        }
+
+        let may_submit = fleet.setback.as_ref().is_none_or(|setback| {
+            // While pilots die at birth, one at a time is enough to learn whether they still do.
+            let is_probing = matches!(setback.cause, Cause::Stillborn { .. }) && starting > 0;
+            self.now >= setback.until && !is_probing
+        });
+        may_submit && starting < wanted && counted < size
+    }
+
+    fn is_listing_due(&self) -> bool {
+        let is_in_doubt = |pilot: &Pilot| match pilot.contact {
+            Contact::Never | Contact::Silent | Contact::Lost => true,
+            Contact::Left => !pilot.released,
+            Contact::Linked => false,
+        };
+        let is_needed = !self.is_current && !self.fleets.is_empty();
+        let is_early = is_needed || self.pilots.values().any(is_in_doubt);
+        (is_early && self.now >= self.listed.max(self.stirred) + self.listing_pause)
+            || (!self.pilots.is_empty() && self.now >= self.listed + STEADY_LISTING_PAUSE)
+    }
+}

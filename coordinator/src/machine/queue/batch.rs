@@ -1,0 +1,164 @@
+//! One batch in memory: its inputs, its tasks, and what is derived from them.
+
+use super::task::{State, Task, Turn};
+use super::waiting::{Line, Rank};
+use scavenge_common::batch::{BatchSpec, Limits};
+use scavenge_common::ids::{BatchId, Name, TaskId};
+use scavenge_common::input::Input;
+use scavenge_common::protocol::view::Counts;
+use scavenge_common::time::Timestamp;
+use serde::{Deserialize, Serialize};
+use std::collections::{HashMap, VecDeque};
+use std::sync::Arc;
+use std::time::Duration;
+
+/// With this many failed and none done, the command itself is probably wrong.
+const FAILURES_THAT_PAUSE: u64 = 5;
+const DURATIONS_KEPT: usize = 32;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct BatchRecord {
+    pub id: BatchId,
+    pub spec: Arc<BatchSpec>,
+    pub revision: u32,
+    pub submitted: Timestamp,
+    /// Failures that the user has seen and asked to go on from.
+    pub forgiven: u64,
+    /// Tasks done by an earlier command, which say nothing of this one.
+    pub done_before: u64,
+}
+
+pub struct Batch {
+    pub record: BatchRecord,
+    pub inputs: Vec<Input>,
+    tasks: Vec<Task>,
+    pub counts: Counts,
+    pub evictions: u64,
+    /// Done tasks whose `result.json` could not be returned.
+    pub unreturned: u64,
+    pub(in crate::machine) line: Line,
+    durations: VecDeque<Duration>,
+}
+
+impl Batch {
+    pub fn new(record: BatchRecord) -> Self {
+        Self {
+            record,
+            inputs: Vec::new(),
+            tasks: Vec::new(),
+            counts: Counts::default(),
+            evictions: 0,
+            unreturned: 0,
+            line: Line::default(),
+            durations: VecDeque::new(),
+        }
+    }
+
+    pub fn name(&self) -> &Name {
+        &self.record.spec.name
+    }
+
+    pub fn limits(&self) -> &Limits {
+        &self.record.spec.limits
+    }
+
+    pub fn id_of(&self, number: u32) -> TaskId {
+        TaskId { batch: self.record.id, number }
+    }
+
+    pub fn task(&self, number: u32) -> Option<&Task> {
+        self.tasks.get(number.checked_sub(1)? as usize)
+    }
+
+    pub fn tasks(&self) -> &[Task] {
+        &self.tasks
+    }
+
+    pub fn last_number(&self) -> u32 {
+        self.tasks.len() as u32
+    }
+
+    pub fn add(&mut self, inputs: Vec<Input>) {
+        for input in inputs {
+            self.inputs.push(input);
+            self.tasks.push(Task::default());
+            self.line.join(self.last_number(), Turn::Fresh);
+            self.counts.waiting += 1;
+        }
+    }
+
+    pub fn change(&mut self, number: u32, edit: impl FnOnce(&mut Task)) -> Option<&Task> {
+        let index = number.checked_sub(1)? as usize;
+        let task = self.tasks.get_mut(index)?;
+        let unreturned = |task: &Task| task.state == State::Done && task.trouble().error.is_some();
+        *self.counts.of(task.shown_state()) -= 1;
+        self.evictions -= u64::from(task.evictions);
+        self.unreturned -= u64::from(unreturned(task));
+        if let State::Waiting(turn) = task.state {
+            self.line.leave(number, turn);
+        }
+        edit(task);
+        *self.counts.of(task.shown_state()) += 1;
+        self.evictions += u64::from(task.evictions);
+        self.unreturned += u64::from(unreturned(task));
+        if let State::Waiting(turn) = task.state {
+            self.line.join(number, turn);
+        }
+        self.line.skip_to_fresh(&self.tasks);
+        self.tasks.get(index)
+    }
+
+    /// The tasks that could start now, in order. The first fresh one stands for them all.
+    pub fn ready(&self) -> impl Iterator<Item = (Rank, u32, &Task)> {
+        let ready = self.line.ready(self.record.submitted);
+        ready.filter_map(|(rank, number)| Some((rank, number, self.task(number)?)))
+    }
+
+    pub fn is_paused(&self) -> bool {
+        let failed = self.counts.failed.saturating_sub(self.record.forgiven);
+        match self.limits().max_failures {
+            Some(0) => false,
+            Some(most) => failed >= u64::from(most),
+            None => failed >= FAILURES_THAT_PAUSE && self.counts.done <= self.record.done_before,
+        }
+    }
+
+    pub fn learn_duration(&mut self, took: Duration) {
+        if self.durations.len() == DURATIONS_KEPT {
+            self.durations.pop_front();
+        }
+        self.durations.push_back(took);
+    }
+
+    pub fn forget_durations(&mut self) {
+        self.durations.clear();
+    }
+
+    /// The duration that `percent` of the recent attempts stayed within.
+    pub fn duration_within(&self, percent: usize) -> Option<Duration> {
+        let mut sorted = Vec::from(self.durations.clone());
+        sorted.sort_unstable();
+        sorted.get((sorted.len() * percent).div_ceil(100).checked_sub(1)?).copied()
+    }
+
+    /// The time that a worker with this `lifetime` must have left for `task` to start on it.
+    pub fn time_needed(&self, task: &Task, lifetime: Duration) -> Duration {
+        if let Some(checkpoint) = self.limits().checkpoint {
+            // Any less, and it would be warned before it had done anything.
+            return checkpoint.lead(lifetime) * 3 / 2;
+        }
+        let estimate = self.limits().estimate.or_else(|| self.duration_within(80));
+        estimate.max(task.trouble().needs_time).unwrap_or_default()
+    }
+}
+
+/// The number of each of `inputs` in a batch that holds `known`. New ones follow in order.
+pub fn number_inputs(known: &[Input], inputs: &[Input]) -> Vec<u32> {
+    let mut numbers: HashMap<_, u32> = known.iter().map(Input::identity).zip(1..).collect();
+    numbers.reserve(inputs.len().saturating_sub(known.len()));
+    let number = |input| {
+        let next = numbers.len() as u32 + 1;
+        *numbers.entry(Input::identity(input)).or_insert(next)
+    };
+    inputs.iter().map(number).collect()
+}

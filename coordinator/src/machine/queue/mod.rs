@@ -1,0 +1,196 @@
+//! The queue: which task runs where, and what its ending means. It never sees Slurm.
+
+pub mod batch;
+pub mod chores;
+mod demand;
+mod disk;
+pub mod health;
+mod leases;
+pub(super) mod placement;
+mod steering;
+mod submit;
+pub mod task;
+mod verdicts;
+pub(super) mod waiting;
+
+use super::Effect;
+use super::fleet::PilotNews;
+use super::records::{Key, Record, Write};
+use batch::Batch;
+use chores::{Chore, ChoreId};
+use disk::Disk;
+use health::{Place, Suspicion};
+pub(super) use leases::Worker;
+use scavenge_common::ids::{BatchId, TaskId, WorkerId};
+use scavenge_common::process::ProcessId;
+use scavenge_common::protocol::worker::ToWorker;
+use scavenge_common::time::Timestamp;
+use std::collections::{BTreeMap, VecDeque};
+use std::time::Duration;
+use task::Task;
+
+pub struct Queue {
+    pub(super) now: Timestamp,
+    pub(super) lease: Duration,
+    pub(super) stopped: bool,
+    last_batch: BatchId,
+    pub(super) batches: BTreeMap<BatchId, Batch>,
+    pub(super) workers: BTreeMap<WorkerId, Worker>,
+    /// Those that said goodbye lately, so that a late heartbeat does not bring one back.
+    departed: VecDeque<WorkerId>,
+    inbox: leases::Inbox,
+    chores: BTreeMap<ChoreId, Chore>,
+    last_chore: ChoreId,
+    pub(super) stuck_chore: Option<String>,
+    pub(super) suspicions: BTreeMap<Place, Suspicion>,
+    disk: Disk,
+    /// Whether something has changed that could let a task start.
+    unplaced: bool,
+    effects: Vec<Effect>,
+    news: Vec<PilotNews>,
+}
+
+impl Queue {
+    pub(super) fn new(lease: Duration, stopped: bool, now: Timestamp) -> Self {
+        Self {
+            now,
+            lease,
+            stopped,
+            last_batch: BatchId(0),
+            batches: BTreeMap::new(),
+            workers: BTreeMap::new(),
+            departed: VecDeque::new(),
+            inbox: leases::Inbox::default(),
+            chores: BTreeMap::new(),
+            last_chore: ChoreId(0),
+            stuck_chore: None,
+            suspicions: BTreeMap::new(),
+            disk: Disk::default(),
+            unplaced: false,
+            effects: Vec::new(),
+            news: Vec::new(),
+        }
+    }
+
+    pub(super) fn restore(&mut self, record: Record) {
+        match record {
+            Record::LastBatch(id) => self.last_batch = id,
+            Record::Worker(id, info) => _ = self.workers.insert(id, Worker::new(info, self.now)),
+            Record::Batch(batch) => _ = self.batches.insert(batch.id, Batch::new(batch)),
+            Record::Inputs(first, inputs) => {
+                if let Some(batch) = self.batches.get_mut(&first.batch) {
+                    batch.add(inputs);
+                }
+            }
+            Record::Task(id, stored) => {
+                if let Some(batch) = self.batches.get_mut(&id.batch) {
+                    stored.took.into_iter().for_each(|took| batch.learn_duration(took));
+                }
+                self.change(id, |task| *task = stored);
+            }
+            Record::Chore(id, chore) => {
+                self.last_chore = id;
+                self.chores.insert(id, chore);
+            }
+            Record::Suspicion(place, suspicion) => _ = self.suspicions.insert(place, suspicion),
+            Record::Fleet(_) | Record::Result(..) | Record::History(..) => {}
+        }
+    }
+
+    pub(super) fn start(&mut self, now: Timestamp) {
+        self.now = now;
+        self.renew_all_leases();
+        let unfinished = self.chores.iter().map(|(id, chore)| Effect::Chore(*id, chore.clone()));
+        self.effects.extend(unfinished);
+    }
+
+    pub(super) fn advance(&mut self, now: Timestamp) {
+        // After a gap in our own ticks, the silence was ours and not the workers'.
+        if now.since(self.now) > (self.lease / 4).max(super::TICK * 2) {
+            self.now = now;
+            self.renew_all_leases();
+        }
+        self.now = now;
+    }
+
+    pub(super) fn tick(&mut self) {
+        self.check_leases();
+        self.end_backoffs();
+        self.expire_quarantines();
+        self.probe_disk();
+    }
+
+    pub fn task(&self, id: TaskId) -> Option<&Task> {
+        self.batches.get(&id.batch)?.task(id.number)
+    }
+
+    /// Changes a task and stores it. Every change goes through here, which keeps the counts, the
+    /// waiting line and the workers' seats in step with it.
+    fn edit(&mut self, id: TaskId, edit: impl FnOnce(&mut Task)) {
+        if let Some(task) = self.change(id, edit).cloned() {
+            self.put(Record::Task(id, task));
+        }
+    }
+
+    fn change(&mut self, id: TaskId, edit: impl FnOnce(&mut Task)) -> Option<&Task> {
+        let batch = self.batches.get_mut(&id.batch)?;
+        let holder = |task: &Task| task.lease().map(|lease| (*lease, id.attempt(task.attempts)));
+        let before = holder(batch.task(id.number)?);
+        let task = batch.change(id.number, edit)?;
+        let after = holder(task);
+        if before != after {
+            if let Some((lease, attempt)) = before {
+                self.workers.get_mut(&lease.worker).map(|it| it.attempts.remove(&attempt));
+            }
+            if let Some((lease, attempt)) = after {
+                let seat = Some(lease.seat);
+                self.workers.get_mut(&lease.worker).map(|it| it.attempts.insert(attempt, seat));
+            }
+        }
+        self.unplaced = true;
+        Some(task)
+    }
+
+    fn put(&mut self, record: Record) {
+        self.effects.push(Effect::Store(Write::Put(Box::new(record))));
+    }
+
+    fn delete(&mut self, key: Key) {
+        self.effects.push(Effect::Store(Write::Delete(key)));
+    }
+
+    fn send(&mut self, worker: WorkerId, message: ToWorker) {
+        self.effects.push(Effect::Send(worker, message));
+    }
+
+    fn log(&mut self, line: String) {
+        self.effects.push(Effect::Log(line));
+    }
+
+    /// `BATCH/NUMBER`
+    fn label(&self, id: TaskId) -> String {
+        let name = self.batches.get(&id.batch).map(|batch| batch.name().as_str());
+        format!("{}/{}", name.unwrap_or("?"), id.number)
+    }
+
+    pub(super) fn take_effects(&mut self) -> Vec<Effect> {
+        std::mem::take(&mut self.effects)
+    }
+
+    pub(super) fn take_news(&mut self) -> Vec<PilotNews> {
+        std::mem::take(&mut self.news)
+    }
+
+    pub(super) fn is_idle(&self) -> bool {
+        // Stopped workers that are out of touch see the pool's marker, and leave by themselves.
+        let awaited = |worker: &Worker| !self.stopped || worker.linked;
+        self.chores.is_empty() && !self.workers.values().any(awaited)
+    }
+
+    /// The processes of workers that are out of touch. Slurm answers for pilots, and also says why
+    /// one ended.
+    pub fn missing_processes(&self) -> impl Iterator<Item = (WorkerId, &ProcessId)> {
+        let missing = self.workers.iter().filter(|(_, it)| !it.linked && it.info.pilot.is_none());
+        missing.filter_map(|(id, worker)| Some((*id, worker.info.process.as_ref()?)))
+    }
+}

@@ -1,0 +1,135 @@
+//! Adding work, and knowing the same work again.
+
+use super::Queue;
+use super::batch::{Batch, BatchRecord, number_inputs};
+use super::task::State;
+use crate::machine::records::Record;
+use scavenge_common::batch::BatchSpec;
+use scavenge_common::ids::{BatchId, Name, TaskId};
+use scavenge_common::input::{Input, MOST_TASKS};
+use scavenge_common::problem::Problem;
+use scavenge_common::protocol::client::{OnChange, Receipt};
+use scavenge_common::text::counted;
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+
+const INPUTS_PER_RECORD: usize = 1024;
+
+impl Queue {
+    pub(in crate::machine) fn named(&self, name: &Name) -> Option<&Batch> {
+        self.batches.values().find(|batch| batch.name() == name)
+    }
+
+    pub(in crate::machine) fn fleet_of(&self, name: &Name) -> Option<Name> {
+        self.named(name)?.limits().fleet.clone()
+    }
+
+    /// All or nothing: every check comes before the first change.
+    pub(in crate::machine) fn submit(
+        &mut self,
+        spec: BatchSpec,
+        inputs: Vec<Input>,
+        on_change: OnChange,
+    ) -> Result<Receipt, Problem> {
+        let old = self.named(&spec.name);
+        let changed = old.filter(|old| old.record.spec.recipe != spec.recipe);
+        if let (Some(old), OnChange::Refuse) = (changed, on_change) {
+            refuse_other_work(old, &spec)?;
+        }
+        let (is_changed, known) = (changed.is_some(), old.map_or(0, Batch::last_number));
+        let mut numbers = number_inputs(old.map_or(&[], |old| &old.inputs), &inputs);
+        if numbers.iter().any(|&number| number as usize > MOST_TASKS) {
+            let cause = format!("a batch holds at most {MOST_TASKS} tasks");
+            return Err(Problem::usage(cause, "put the rest in another batch, with --name"));
+        }
+
+        let mut receipt = Receipt { fleet: spec.limits.fleet.clone(), ..Receipt::default() };
+        let id = self.define(spec);
+        let mut new = Vec::new();
+        for (input, &number) in inputs.into_iter().zip(&numbers) {
+            if number > known + new.len() as u32 {
+                new.push(input);
+            }
+        }
+        receipt.added = new.len() as u64;
+        numbers.sort_unstable();
+        numbers.dedup();
+        receipt.numbers = ranges(numbers.iter().copied());
+        numbers.retain(|&number| number <= known);
+
+        // With another command, results of inputs that are not listed are as stale as the rest.
+        let redo = on_change == OnChange::Redo;
+        let again = if redo && is_changed { (1..=known).collect() } else { numbers.clone() };
+        receipt.requeued = self.requeue(id, &again, redo);
+        let tasks = numbers.iter().filter_map(|&number| self.task(TaskId { batch: id, number }));
+        receipt.already_done = tasks.filter(|task| task.state == State::Done).count() as u64;
+        self.append(id, new);
+        if let Some(batch) = self.batches.get_mut(&id).filter(|_| is_changed) {
+            batch.record.done_before = batch.counts.done;
+        }
+        self.forgive(id);
+        Ok(receipt)
+    }
+
+    /// Makes the batch, or gives it the new spec. The caller stores its record.
+    fn define(&mut self, spec: BatchSpec) -> BatchId {
+        self.unplaced = true;
+        if let Some(batch) = self.batches.values_mut().find(|batch| *batch.name() == spec.name) {
+            if batch.record.spec.recipe != spec.recipe {
+                batch.forget_durations();
+            }
+            if *batch.record.spec != spec {
+                batch.record.spec = Arc::new(spec);
+                batch.record.revision += 1;
+            }
+            return batch.record.id;
+        }
+        self.last_batch.0 += 1;
+        let (id, spec) = (self.last_batch, Arc::new(spec));
+        self.put(Record::LastBatch(id));
+        let submitted = self.now;
+        let record = BatchRecord { id, spec, revision: 1, submitted, forgiven: 0, done_before: 0 };
+        self.batches.insert(id, Batch::new(record));
+        id
+    }
+
+    fn append(&mut self, id: BatchId, inputs: Vec<Input>) {
+        for chunk in inputs.chunks(INPUTS_PER_RECORD) {
+            let Some(batch) = self.batches.get_mut(&id) else { return };
+            let first = batch.id_of(batch.last_number() + 1);
+            batch.add(chunk.to_vec());
+            self.put(Record::Inputs(first, chunk.to_vec()));
+        }
+    }
+}
+
+fn refuse_other_work(old: &Batch, new: &BatchSpec) -> Result<(), Problem> {
+    let (done, live) = (old.counts.done, old.counts.unfinished());
+    // A paused batch with nothing running is waiting for just such a change.
+    if done == 0 && (live == 0 || (old.is_paused() && old.counts.running == 0)) {
+        return Ok(());
+    }
+    let differences = old.record.spec.recipe.differences(&new.recipe).join("\n");
+    Err(Problem::usage(
+        format!(
+            "batch {} has {} and {}, and this is not the same work:\n{differences}",
+            old.name(),
+            counted(done, "result"),
+            counted(live, "unfinished task"),
+        ),
+        "add --keep-done to keep its results and run the rest the new way, --redo to delete them \
+         and compute the whole batch again, or --name to start another batch",
+    ))
+}
+
+/// Ascending numbers, with each run of neighbours as one range.
+pub(super) fn ranges(numbers: impl Iterator<Item = u32>) -> Vec<RangeInclusive<u32>> {
+    let mut ranges: Vec<RangeInclusive<u32>> = Vec::new();
+    for number in numbers {
+        match ranges.last_mut() {
+            Some(last) if *last.end() + 1 == number => *last = *last.start()..=number,
+            _ => ranges.push(number..=number),
+        }
+    }
+    ranges
+}

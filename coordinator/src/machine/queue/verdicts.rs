@@ -1,0 +1,260 @@
+//! From an attempt's ending to the task's next state.
+
+use super::Queue;
+use super::chores::Chore;
+use super::health::Site;
+use super::task::{State, Task, Turn};
+use crate::machine::records::{History, Record};
+use scavenge_common::batch::Limits;
+use scavenge_common::ids::{AttemptId, WorkerId};
+use scavenge_common::protocol::worker::{Findings, Folders, Report, ToWorker};
+use scavenge_common::text::{harmless, last_lines};
+use scavenge_common::time::{Timestamp, doubled, seconds};
+use scavenge_common::verdict::{Eviction, Failure, Verdict};
+use std::time::Duration;
+
+const LOSSES_THAT_FAIL: u32 = 10;
+const UNCHANGED_THAT_FAIL: u32 = 10;
+/// Without a checkpoint folder we cannot see progress, so we are slower to deny it.
+const UNSEEN_THAT_FAIL: u32 = 100;
+
+impl Queue {
+    /// Late and repeated reports are ordinary input.
+    pub(super) fn settle(&mut self, from: WorkerId, report: Report) {
+        let AttemptId { task: id, number } = report.attempt;
+        let own_folders = Some(Folders::only(report.folder));
+        let Some(task) = self.task(id) else { return self.discard(id, own_folders) };
+        let is_news = task.unreported && task.attempts == number;
+        let keeps_its_round = task.can_readopt(number) && report.verdict == Verdict::NextRound;
+        let is_needed = task.folders.is_some_and(|it| it.generations().contains(&report.folder));
+        if report.verdict == Verdict::Done && task.accepts(number) {
+            self.accept(from, report);
+        } else if task.is_running(number) || keeps_its_round {
+            self.conclude(from, &report, true);
+        } else {
+            if is_news {
+                self.edit(id, |task| task.unreported = false);
+            }
+            self.discard(id, own_folders.filter(|_| !is_needed));
+        }
+    }
+
+    /// Ends an attempt whose worker will not report it.
+    pub(super) fn lose(&mut self, worker: WorkerId, attempt: AttemptId, verdict: Verdict) {
+        let Some(&lease) = self.task(attempt.task).and_then(Task::lease) else { return };
+        let report = Report {
+            attempt,
+            folder: attempt.number,
+            resumable: false,
+            seat: lease.seat,
+            verdict,
+            exit_code: None,
+            took: self.now.since(lease.since),
+            last_words: String::new(),
+            findings: Findings::default(),
+        };
+        self.conclude(worker, &report, report.verdict == Verdict::Unstarted);
+    }
+
+    fn accept(&mut self, from: WorkerId, report: Report) {
+        let AttemptId { task: id, number } = report.attempt;
+        let site = self.write_history(from, &report);
+        let Some(batch) = self.batches.get_mut(&id.batch) else { return };
+        batch.learn_duration(report.took);
+        let name = batch.name().clone();
+        let Some(task) = batch.task(id.number) else { return };
+        let rival = task.lease().filter(|_| task.attempts != number).map(|lease| lease.worker);
+        let (latest, folders) = (id.attempt(task.attempts), task.folders);
+        let Findings { has_output, result, .. } = report.findings;
+        self.edit(id, |task| {
+            task.state = if has_output { State::Publishing } else { State::Done };
+            task.close_attempts();
+            task.unreported &= task.attempts != number;
+            (task.folders, task.trouble) = (None, None);
+            (task.exit_code, task.took) = (report.exit_code, Some(report.took));
+            (task.has_output, task.has_result) = (has_output, matches!(result, Some(Ok(_))));
+            if let Some(Err(cause)) = &result {
+                task.trouble_mut().error = Some(cause.clone());
+            }
+        });
+        if let Some(Ok(json)) = result {
+            self.put(Record::Result(id, json));
+        }
+        if has_output {
+            self.add_chore(Chore::Publish { task: id, batch: name, folder: report.folder });
+        }
+        let leaves_more = report.resumable || folders != Some(Folders::only(report.folder));
+        self.discard(id, folders.filter(|_| leaves_more));
+        if let Some(rival) = rival {
+            self.send(rival, ToWorker::Kill(latest));
+        }
+        self.disk_took_a_result();
+        if let Some(site) = site {
+            self.clear_of_blame(id, &site);
+        }
+    }
+
+    /// Ends the latest attempt in any way but success. `reported` means that its processes are
+    /// known to be gone.
+    fn conclude(&mut self, from: WorkerId, report: &Report, reported: bool) {
+        let id = report.attempt.task;
+        let site = self.write_history(from, report);
+        if report.verdict == Verdict::DiskFull {
+            self.pause_for_disk();
+        }
+        let excused =
+            self.disk_is_full() || site.as_ref().is_some_and(|it| self.is_quarantined(it));
+        let lifetime = self.workers.get(&from).and_then(|worker| worker.info.lifetime);
+        let Some(batch) = self.batches.get_mut(&id.batch) else { return };
+        let spec = batch.record.spec.clone();
+        let ending = Ending { report, limits: &spec.limits, excused, lifetime, now: self.now };
+        if let Some(duration) = ending.teaches() {
+            batch.learn_duration(duration);
+        }
+        let mut failure = None;
+        self.edit(id, |task| {
+            task.unreported = !reported;
+            if reported && !report.resumable && task.folders == Some(Folders::only(task.attempts)) {
+                // The worker has removed them.
+                task.folders = None;
+            }
+            failure = ending.apply(task);
+        });
+        let Some(failure) = failure else { return };
+        let (label, cause) = (self.label(id), harmless(&failure.to_string()));
+        self.log(format!("attempt {} of {label} failed: {cause}", report.attempt.number));
+        if let Some(site) = site.filter(|_| failure.is_worth_retrying()) {
+            self.blame(id, site);
+        }
+    }
+
+    fn write_history(&mut self, from: WorkerId, report: &Report) -> Option<Site> {
+        let info = self.workers.get(&from).map(|worker| &worker.info);
+        let site = info.map(|info| Site::of(from, info, report.seat));
+        let task = self.task(report.attempt.task).filter(|it| it.attempts == report.attempt.number);
+        let started = task.and_then(Task::lease).map_or(self.now - report.took, |it| it.since);
+        let history = History {
+            site: site.clone(),
+            job: info.and_then(|info| info.pilot),
+            started,
+            ended: started + report.took,
+            verdict: report.verdict.clone(),
+            exit_code: report.exit_code,
+            last_words: report.last_words.clone(),
+        };
+        self.put(Record::History(report.attempt, history));
+        site
+    }
+}
+
+/// An ending other than success, with all that decides what follows from it.
+struct Ending<'a> {
+    report: &'a Report,
+    limits: &'a Limits,
+    /// A full disk or a quarantined device explains a failure.
+    excused: bool,
+    lifetime: Option<Duration>,
+    now: Timestamp,
+}
+
+impl Ending<'_> {
+    /// Sets the task's next state, and returns the failure if this counts as one.
+    fn apply(&self, task: &mut Task) -> Option<Failure> {
+        let failure = match self.next_turn(task) {
+            Ok(turn) => {
+                task.state = State::Waiting(turn);
+                return None;
+            }
+            Err(failure) => failure,
+        };
+        task.failures += 1;
+        task.exit_code = self.report.exit_code;
+        let words = last_lines(&self.report.last_words, 4);
+        let trouble = task.trouble_mut();
+        trouble.spent += 1;
+        trouble.error = Some(format!("{failure}\n{words}").trim_end().to_owned());
+        let backoff = doubled(seconds(1), trouble.spent, seconds(60));
+        task.state = match trouble.spent <= self.limits.retries && failure.is_worth_retrying() {
+            true => State::Waiting(Turn::After(self.now + backoff)),
+            false => State::Failed,
+        };
+        Some(failure)
+    }
+
+    fn next_turn(&self, task: &mut Task) -> Result<Turn, Failure> {
+        match &self.report.verdict {
+            Verdict::Failed(failure) if !self.excused => return Err(failure.clone()),
+            Verdict::Failed(_) | Verdict::DiskFull | Verdict::Done => {}
+            Verdict::Unstarted => task.unstarted += 1,
+            Verdict::Evicted(why) => self.count_eviction(task, *why)?,
+            Verdict::NextRound => {
+                task.rounds_done += 1;
+                match self.limits.rounds {
+                    Some(cap) if task.rounds_done >= cap => return Err(Failure::RoundsSpent(cap)),
+                    Some(_) => {}
+                    None => self.demand_progress(task)?,
+                }
+                return Ok(Turn::Back(self.now));
+            }
+            Verdict::Sliced => {
+                self.demand_progress(task)?;
+                return Ok(Turn::Back(self.now));
+            }
+        }
+        Ok(Turn::First)
+    }
+
+    fn count_eviction(&self, task: &mut Task, why: Eviction) -> Result<(), Failure> {
+        task.evictions += 1;
+        match why {
+            Eviction::Lost => {
+                task.trouble_mut().losses += 1;
+                if task.trouble().losses >= LOSSES_THAT_FAIL {
+                    return Err(Failure::KillsWorkers(LOSSES_THAT_FAIL));
+                }
+            }
+            Eviction::TimeLimit if self.limits.checkpoint.is_none() => {
+                task.trouble_mut().needs_time = self.time_needed();
+            }
+            Eviction::TimeLimit if self.report.resumable => self.demand_progress(task)?,
+            Eviction::TimeLimit | Eviction::Preempted | Eviction::Recalled => {}
+        }
+        Ok(())
+    }
+
+    fn demand_progress(&self, task: &mut Task) -> Result<(), Failure> {
+        let (trouble, checkpoint) = (task.trouble_mut(), self.report.findings.checkpoint);
+        if trouble.checkpoint != checkpoint {
+            // A task that gets on between the deaths of its workers is not their cause.
+            (trouble.checkpoint, trouble.unchanged, trouble.losses) = (checkpoint, 0, 0);
+            return Ok(());
+        }
+        trouble.unchanged += 1;
+        let most = if checkpoint.is_some() { UNCHANGED_THAT_FAIL } else { UNSEEN_THAT_FAIL };
+        if trouble.unchanged >= most { Err(Failure::NoProgress(most)) } else { Ok(()) }
+    }
+
+    /// What to ask for after a time limit cut the task off: more than it had, and more than the
+    /// whole worker if it had all of that.
+    fn time_needed(&self) -> Option<Duration> {
+        let (lifetime, took) = (self.lifetime?, self.report.took);
+        let unused = lifetime.saturating_sub(took);
+        let had_it_all = unused <= (lifetime / 20).max(seconds(2));
+        Some(if had_it_all {
+            lifetime + (lifetime / 20).max(seconds(2))
+        } else {
+            took + unused / 2
+        })
+    }
+
+    /// What this says of how long the batch's attempts take.
+    fn teaches(&self) -> Option<Duration> {
+        match self.report.verdict {
+            Verdict::NextRound => Some(self.report.took),
+            Verdict::Evicted(Eviction::TimeLimit) if self.limits.checkpoint.is_none() => {
+                self.time_needed().filter(|needed| Some(*needed) > self.lifetime)
+            }
+            _ => None,
+        }
+    }
+}

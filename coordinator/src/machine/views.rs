@@ -1,0 +1,186 @@
+//! Answering queries from the machine's state.
+
+use super::Machine;
+use super::fleet::{Contact, Fleet, Pilot};
+use super::queue::batch::{Batch, number_inputs};
+use scavenge_common::ids::TaskId;
+use scavenge_common::problem::Problem;
+use scavenge_common::protocol::client::{Answer, Query, Reply, Selection};
+use scavenge_common::protocol::view::{
+    BatchView, Counts, FleetView, PilotView, Progress, QuarantineView, Status, TaskPage, TaskState,
+    TaskView, WorkerView,
+};
+use scavenge_deploy::answers::JobState;
+
+const ROWS_PER_PAGE: usize = 2000;
+
+impl Machine {
+    /// Results are not in memory: a task that has one gets an empty `result`, to be filled in.
+    pub fn answer(&self, query: &Query) -> Reply {
+        Ok(match query {
+            Query::Status => Answer::Status(Box::new(self.status())),
+            Query::Progress(tasks) => Answer::Progress(self.progress(tasks)?),
+            Query::Tasks { tasks, state, results, after } => {
+                Answer::Tasks(self.page(tasks, *state, *results, *after)?)
+            }
+            Query::Numbers(name, inputs) => {
+                let known = self.queue.named(name).map_or(&[][..], |batch| &batch.inputs);
+                Answer::Numbers(number_inputs(known, inputs))
+            }
+            Query::FleetSpec(name) => {
+                Answer::FleetSpec(self.fleets.fleets.get(name).map(|it| it.record.spec.clone()))
+            }
+        })
+    }
+
+    fn connected_workers(&self) -> usize {
+        self.queue.workers.values().filter(|worker| worker.linked).count()
+    }
+
+    fn status(&self) -> Status {
+        let queue = &self.queue;
+        let mut tasks = Counts::default();
+        queue.batches.values().for_each(|batch| tasks.add(batch.counts));
+        let batches = queue.batches.values().map(|batch| BatchView {
+            name: batch.name().clone(),
+            tasks: batch.counts,
+            evictions: batch.evictions,
+            paused: batch.is_paused() && batch.counts.waiting > 0,
+            priority: batch.limits().priority,
+            fleet: batch.limits().fleet.clone(),
+        });
+        let workers = queue.workers.iter().map(|(id, worker)| WorkerView {
+            id: id.to_string(),
+            node: worker.info.node.clone(),
+            devices: worker.info.devices.clone(),
+            fleet: worker.info.fleet.clone(),
+            job: worker.info.pilot,
+            local: worker.info.local,
+            connected: worker.linked,
+            running: worker.attempts.len(),
+        });
+        let quarantined = queue.quarantines().map(|(place, until)| QuarantineView {
+            node: place.node.clone(),
+            device: place.device.clone(),
+            seconds_left: until.since(queue.now).as_secs(),
+        });
+        Status {
+            tasks,
+            workers: self.connected_workers(),
+            stopped: queue.stopped,
+            batches: batches.collect(),
+            fleets: self.fleets.fleets.values().map(|fleet| self.fleet_view(fleet)).collect(),
+            worker_list: workers.collect(),
+            quarantined: quarantined.collect(),
+            notices: self.notices(queue.batches.values()),
+        }
+    }
+
+    fn fleet_view(&self, Fleet { record, .. }: &Fleet) -> FleetView {
+        let pilots = self.fleets.of(&record.name).map(|(job, pilot)| {
+            let reason = match &pilot.state {
+                JobState::Pending { reason } if !["", "None"].contains(&reason.as_str()) => {
+                    Some(reason.clone())
+                }
+                _ => None,
+            };
+            PilotView { job, state: word_for(pilot).to_owned(), reason }
+        });
+        FleetView {
+            name: record.name.clone(),
+            size: record.size,
+            sbatch: record.spec.sbatch.clone(),
+            pilots: pilots.collect(),
+        }
+    }
+
+    fn progress(&self, tasks: &Selection) -> Result<Progress, Problem> {
+        let selected = self.queue.select(tasks)?;
+        let mut progress = Progress {
+            workers: self.connected_workers(),
+            pending_pilots: self.fleets.pilots.values().filter(|it| it.is_pending()).count(),
+            ..Progress::default()
+        };
+        let mut waiting: Vec<&Batch> = Vec::new();
+        for (batch, ranges) in selected {
+            let mut counts = batch.counts;
+            if ranges.first() != Some(&(1..=batch.last_number())) {
+                counts = Counts::default();
+                let own = ranges.into_iter().flatten().filter_map(|number| batch.task(number));
+                own.for_each(|task| *counts.of(task.shown_state()) += 1);
+            }
+            progress.tasks.add(counts);
+            progress.unreturned_results += batch.unreturned;
+            if counts.unfinished() > 0 {
+                progress.typical = progress.typical.max(batch.duration_within(50));
+            }
+            waiting.extend((counts.waiting > 0).then_some(batch));
+        }
+        progress.notices = self.notices(waiting.iter().copied());
+        if progress.tasks.running == 0 {
+            let is_final = |batch: &&Batch| self.obstacle(batch).filter(|it| it.is_final);
+            let obstacles: Option<Vec<_>> = waiting.iter().map(is_final).collect();
+            progress.dead_end = obstacles.and_then(|mut all| all.pop()).map(|it| it.problem);
+        }
+        Ok(progress)
+    }
+
+    fn page(
+        &self,
+        tasks: &Selection,
+        state: Option<TaskState>,
+        results: bool,
+        after: Option<TaskId>,
+    ) -> Result<TaskPage, Problem> {
+        let mut rows = Vec::new();
+        for (batch, ranges) in self.queue.select(tasks)? {
+            let first = match after {
+                Some(after) if after.batch > batch.record.id => continue,
+                Some(after) if after.batch == batch.record.id => after.number.saturating_add(1),
+                _ => 1,
+            };
+            let obstacle = self.obstacle(batch);
+            for number in ranges.into_iter().flat_map(|it| first.max(*it.start())..=*it.end()) {
+                let Some(task) = batch.task(number) else { continue };
+                if state.is_some_and(|state| state != task.shown_state()) {
+                    continue;
+                }
+                if rows.len() == ROWS_PER_PAGE {
+                    return Ok(TaskPage { rows, more: true });
+                }
+                let is_done = task.shown_state() == TaskState::Done;
+                let worker = task.lease().and_then(|lease| self.queue.workers.get(&lease.worker));
+                rows.push(TaskView {
+                    id: batch.id_of(number),
+                    batch: batch.name().clone(),
+                    input: batch.inputs[number as usize - 1].clone(),
+                    state: task.shown_state(),
+                    attempts: task.attempts - task.unstarted,
+                    last_attempt: task.attempts,
+                    evictions: task.evictions,
+                    failures: task.failures,
+                    round: task.rounds_done + 1,
+                    exit_code: task.exit_code,
+                    has_output: is_done && task.has_output,
+                    result: (results && is_done && task.has_result).then(String::new),
+                    error: task.trouble().error.clone(),
+                    reason: self.reason(task, obstacle.as_ref()),
+                    node: worker.map(|worker| worker.info.node.clone()),
+                });
+            }
+        }
+        Ok(TaskPage { rows, more: false })
+    }
+}
+
+fn word_for(pilot: &Pilot) -> &'static str {
+    match (&pilot.state, pilot.contact) {
+        (JobState::Suspended, _) => "suspended",
+        (JobState::Ending, _) | (_, Contact::Left) => "leaving",
+        _ if pilot.released => "leaving",
+        _ if pilot.is_pending() => "pending",
+        (_, Contact::Never) => "starting",
+        (_, Contact::Linked) => "running",
+        (_, Contact::Silent | Contact::Lost) => "silent",
+    }
+}

@@ -1,0 +1,126 @@
+//! The thread that does the queue's chores, strictly in order.
+
+use crate::commit::SharedOwner;
+use crate::machine::Event;
+use crate::machine::queue::chores::{Chore, ChoreId};
+use crate::serve::{Completion, Completions};
+use scavenge_common::files::{self, if_present};
+use scavenge_common::pool::Pool;
+use scavenge_common::time::seconds;
+use std::io::{self, ErrorKind};
+use std::path::Path;
+use std::sync::mpsc::Receiver;
+use std::{fs, thread};
+
+pub struct Publisher {
+    pub pool: Pool,
+    pub owner: SharedOwner,
+    pub completions: Completions,
+}
+
+impl Publisher {
+    pub fn run(self, chores: Receiver<(ChoreId, Chore)>) {
+        for (id, chore) in chores {
+            let event = loop {
+                match self.perform(&chore) {
+                    Ok(true) => break Event::ChoreDone(id),
+                    Ok(false) => break Event::OutputMissing(id),
+                    Err(error) => {
+                        let place = self.pool.root().display();
+                        let cause = format!("cannot update the results in {place}: {error}");
+                        if self
+                            .completions
+                            .send(Completion::Event(Event::ChoreStuck(cause)))
+                            .is_err()
+                        {
+                            return;
+                        }
+                        thread::sleep(seconds(1));
+                    }
+                }
+            };
+            let _ = self.completions.send(Completion::Event(event));
+        }
+    }
+
+    /// False if there was nothing to publish.
+    fn perform(&self, chore: &Chore) -> io::Result<bool> {
+        let pool = &self.pool;
+        match chore {
+            Chore::Publish { task, batch, folder } => {
+                return self
+                    .publish(&pool.output(*task, *folder), &pool.result(batch, task.number));
+            }
+            Chore::Discard { task, folders } => {
+                for generation in folders.generations() {
+                    if let Err(error) = pool.discard(*task, generation) {
+                        tracing::warn!(
+                            "cannot delete a folder in {}: {error}",
+                            pool.work().display()
+                        );
+                    }
+                }
+            }
+            Chore::Clear { batch, numbers } => {
+                for number in numbers.iter().cloned().flatten() {
+                    self.withdraw(&pool.result(batch, number))?;
+                }
+            }
+            Chore::Remove { id, batch } => {
+                self.withdraw(&pool.results(batch))?;
+                self.withdraw(&pool.logs(batch))?;
+                let prefix = format!("{}.", id.0);
+                let entries = fs::read_dir(pool.work()).into_iter().flatten().flatten();
+                let own =
+                    entries.filter(|it| it.file_name().to_string_lossy().starts_with(&prefix));
+                own.for_each(|entry| tidy(&entry.path()));
+            }
+        }
+        Ok(true)
+    }
+
+    fn publish(&self, output: &Path, result: &Path) -> io::Result<bool> {
+        let results = result.parent().unwrap_or(result);
+        match fs::rename(output, result) {
+            Ok(()) => {}
+            // An earlier coordinator may have moved it.
+            Err(_) if !output.try_exists()? => return result.try_exists(),
+            Err(error) if error.kind() == ErrorKind::NotFound => {
+                fs::create_dir_all(results)?;
+                results.ancestors().skip(1).take(2).try_for_each(files::sync)?;
+                fs::rename(output, result)?;
+            }
+            // Something that we did not publish is in the way.
+            Err(_) if result.try_exists()? => {
+                self.withdraw(result)?;
+                fs::rename(output, result)?;
+            }
+            Err(error) => return Err(error),
+        }
+        files::sync(results).map(|()| true)
+    }
+
+    /// Takes a folder away whole, then deletes it.
+    fn withdraw(&self, folder: &Path) -> io::Result<()> {
+        // A deposed owner that wakes must not delete its successor's results.
+        if !self.owner.lock().is_fresh() {
+            self.owner.lock().renew()?;
+        }
+        let trash = self.pool.private().join("trash");
+        tidy(&trash);
+        fs::create_dir_all(&trash)?;
+        let aside = files::sibling(&trash.join("it"));
+        if if_present(fs::rename(folder, aside))?.is_some() {
+            folder.parent().map_or(Ok(()), files::sync)?;
+        }
+        tidy(&trash);
+        Ok(())
+    }
+}
+
+/// A folder that cannot be deleted wastes space, and must not hold up the results behind it.
+fn tidy(folder: &Path) {
+    if let Err(error) = files::remove_tree(folder) {
+        tracing::warn!("cannot delete {}: {error}", folder.display());
+    }
+}

@@ -1,0 +1,76 @@
+//! Looking at a pool, the same way with a coordinator and without.
+
+use crate::machine::Machine;
+use crate::machine::records::{Key, Record};
+use crate::owner;
+use crate::store::{self, Store};
+use scavenge_common::node_dir::NodeDir;
+use scavenge_common::pool::Pool;
+use scavenge_common::problem::Problem;
+use scavenge_common::protocol::client::{Answer, Query, Reply};
+use scavenge_common::protocol::worker::DEFAULT_LEASE;
+use scavenge_common::time::Timestamp;
+use std::io;
+
+const RESULT_BYTES_PER_PAGE: usize = 8 << 20;
+
+/// A private copy of the pool's records. sled cannot open a store without writing to it, and a
+/// copy needs no ownership and no room in the pool.
+pub struct Snapshot {
+    machine: Machine,
+    store: Store,
+    _folder: NodeDir,
+}
+
+impl Snapshot {
+    pub fn of(pool: &Pool) -> io::Result<Self> {
+        let folder = NodeDir::new()?;
+        let copy = folder.path().join("store");
+        // A coordinator that is starting renames the store.
+        while let Some(newest) = owner::newest_store(pool)? {
+            match store::copy(&newest, &copy) {
+                Err(_) if owner::newest_store(pool)? != Some(newest) => {}
+                copied => {
+                    copied?;
+                    break;
+                }
+            }
+        }
+        let store = Store::open(&copy)?;
+        let mut machine = Machine::new(DEFAULT_LEASE, pool.is_stopped(), Timestamp::now());
+        store.load(|record| machine.restore(record))?;
+        Ok(Self { machine, store, _folder: folder })
+    }
+
+    pub fn answer(&self, query: &Query) -> Reply {
+        fill_in_results(&self.store, self.machine.answer(query))
+    }
+}
+
+pub(crate) fn lacks_results(reply: &Reply) -> bool {
+    matches!(reply, Ok(Answer::Tasks(page)) if page.rows.iter().any(|row| row.result.is_some()))
+}
+
+pub(crate) fn fill_in_results(store: &Store, reply: Reply) -> Reply {
+    let Ok(Answer::Tasks(mut page)) = reply else { return reply };
+    let (mut bytes, mut filled) = (0, 0);
+    for row in &mut page.rows {
+        if bytes > RESULT_BYTES_PER_PAGE {
+            page.more = true;
+            break;
+        }
+        if row.result.is_some() {
+            let stored = store.get(&Key::result(row.id)).map_err(|error| {
+                Problem::pool(format!("cannot read the pool's store: {error}"), "try again")
+            })?;
+            row.result = match stored {
+                Some(Record::Result(_, json)) => Some(json),
+                _ => None,
+            };
+        }
+        bytes += row.result.as_ref().map_or(0, String::len);
+        filled += 1;
+    }
+    page.rows.truncate(filled);
+    Ok(Answer::Tasks(page))
+}

@@ -1,0 +1,278 @@
+//! The loop around the machine: it turns what arrives into events, and performs effects.
+
+use crate::commit::Commit;
+use crate::machine::queue::chores::{Chore, ChoreId};
+use crate::machine::{Effect, Event, Machine, TICK, Ticket};
+use crate::store::Store;
+use crate::{query, slurm};
+use scavenge_common::ids::WorkerId;
+use scavenge_common::inbox::{self, Letter};
+use scavenge_common::link::{Arrival, Peer, Switchboard};
+use scavenge_common::pool::Pool;
+use scavenge_common::protocol::client::Reply;
+use scavenge_common::protocol::worker::ToWorker;
+use scavenge_common::protocol::{FromCoordinator, ToCoordinator};
+use scavenge_common::time::{Timestamp, seconds};
+use std::collections::HashMap;
+use std::io;
+use std::sync::mpsc::Sender;
+use std::time::{Duration, Instant};
+use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
+use tokio::task::spawn_blocking;
+use tokio::time::MissedTickBehavior;
+
+const IDLE_EXIT: Duration = seconds(300);
+/// Workers that people submit themselves may spend long in Slurm's queue.
+const IDLE_EXIT_WITH_TASKS: Duration = seconds(7 * 86400);
+
+/// What work done off the loop sends back to it.
+pub enum Completion {
+    Event(Event),
+    Committed { count: usize, then: Vec<Effect> },
+    Filled(Ticket, Reply),
+    Fatal(io::Error),
+}
+
+pub type Completions = UnboundedSender<Completion>;
+
+pub struct Server {
+    pool: Pool,
+    machine: Machine,
+    store: Store,
+    switchboard: Switchboard,
+    commits: Sender<Commit>,
+    uncommitted: usize,
+    chores: Sender<(ChoreId, Chore)>,
+    completions: Completions,
+    completed: UnboundedReceiver<Completion>,
+    peers: HashMap<WorkerId, Peer>,
+    workers: HashMap<Peer, WorkerId>,
+    askers: HashMap<Ticket, Peer>,
+    last_ticket: Ticket,
+    last_message: Instant,
+    last_request: Option<Instant>,
+    signals: [Signal; 2],
+    told_to_leave: Option<Instant>,
+}
+
+impl Server {
+    pub fn new(
+        pool: Pool,
+        machine: Machine,
+        store: Store,
+        switchboard: Switchboard,
+        commits: Sender<Commit>,
+        chores: Sender<(ChoreId, Chore)>,
+    ) -> io::Result<Self> {
+        let (completions, completed) = unbounded_channel();
+        Ok(Self {
+            pool,
+            machine,
+            store,
+            switchboard,
+            commits,
+            uncommitted: 0,
+            chores,
+            completions,
+            completed,
+            peers: HashMap::new(),
+            workers: HashMap::new(),
+            askers: HashMap::new(),
+            last_ticket: Ticket(0),
+            last_message: Instant::now(),
+            last_request: None,
+            signals: [signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?],
+            told_to_leave: None,
+        })
+    }
+
+    pub fn completions(&self) -> Completions {
+        self.completions.clone()
+    }
+
+    pub async fn serve(mut self, letters: Vec<Letter>, leaves_when_idle: bool) -> io::Result<()> {
+        let started = Instant::now();
+        let effects = self.machine.start(letters, Timestamp::now());
+        self.dispatch(effects);
+        let mut ticks = tokio::time::interval(TICK);
+        ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        loop {
+            let [terminate, interrupt] = &mut self.signals;
+            tokio::select! {
+                arrival = self.switchboard.receive() => self.arrive(arrival),
+                Some(completion) = self.completed.recv() => self.complete(completion)?,
+                _ = terminate.recv() => self.prepare_to_leave(),
+                _ = interrupt.recv() => self.prepare_to_leave(),
+                _ = ticks.tick() => {
+                    if let Some(why) = self.reason_to_leave(started, leaves_when_idle) {
+                        tracing::info!("leaving: {why}");
+                        return Ok(());
+                    }
+                    self.notice_deaths();
+                    self.apply(Event::Tick);
+                }
+            }
+        }
+    }
+
+    fn prepare_to_leave(&mut self) {
+        self.told_to_leave.get_or_insert_with(Instant::now);
+    }
+
+    fn reason_to_leave(&self, started: Instant, leaves_when_idle: bool) -> Option<&'static str> {
+        let machine = &self.machine;
+        if let Some(waited) = self.told_to_leave.map(|told| told.elapsed()) {
+            // The pilot that hosts us may be ending too, and its replacement should go in first.
+            let is_needed =
+                (machine.has_pilots() && waited < seconds(2)) || machine.is_calling_slurm();
+            return (!is_needed || waited > seconds(10)).then_some("it was sent a signal");
+        }
+        if !machine.is_idle() || self.uncommitted > 0 {
+            return None;
+        }
+        if machine.is_stopped() {
+            // In a stopped pool, a coordinator is started for one request.
+            let is_served = self.last_request.map(|last| last.elapsed() > TICK);
+            return is_served
+                .unwrap_or(started.elapsed() > seconds(5))
+                .then_some("the pool is stopped");
+        }
+        let patience =
+            if machine.has_unfinished_tasks() { IDLE_EXIT_WITH_TASKS } else { IDLE_EXIT };
+        (leaves_when_idle && self.last_message.elapsed() > patience)
+            .then_some("it has long been idle")
+    }
+
+    /// A worker on this host whose process is gone need not be waited for.
+    fn notice_deaths(&mut self) {
+        let missing = self.machine.queue().missing_processes();
+        let dead =
+            missing.filter(|(id, it)| !self.peers.contains_key(id) && it.is_alive() == Some(false));
+        for worker in dead.map(|(worker, _)| worker).collect::<Vec<_>>() {
+            self.apply(Event::WorkerDied(worker));
+        }
+    }
+
+    fn arrive(&mut self, arrival: Arrival) {
+        self.last_message = Instant::now();
+        match arrival {
+            Arrival::Message(_, ToCoordinator::Greeting) => {}
+            Arrival::Message(peer, ToCoordinator::Worker(worker, message)) => {
+                self.peers.insert(worker, peer.clone());
+                self.workers.insert(peer, worker);
+                self.apply(Event::Worker(worker, message));
+            }
+            Arrival::Message(peer, ToCoordinator::Request(request)) => {
+                self.last_request = Some(Instant::now());
+                let ticket = self.ticket_for(peer);
+                self.apply(Event::Request(ticket, request));
+            }
+            Arrival::Message(peer, ToCoordinator::Query(query)) => {
+                // It waits for the disk like any reply: what it shows must survive a crash.
+                let reply = Effect::Reply(self.ticket_for(peer), self.machine.answer(&query));
+                self.dispatch(vec![reply]);
+            }
+            Arrival::Closed(peer) => {
+                let worker = self.workers.remove(&peer);
+                if let Some(worker) = worker.filter(|it| self.peers.get(it) == Some(&peer)) {
+                    self.peers.remove(&worker);
+                    self.apply(Event::LinkLost(worker));
+                }
+            }
+        }
+    }
+
+    fn ticket_for(&mut self, peer: Peer) -> Ticket {
+        self.last_ticket.0 += 1;
+        self.askers.insert(self.last_ticket, peer);
+        self.last_ticket
+    }
+
+    fn complete(&mut self, completion: Completion) -> io::Result<()> {
+        match completion {
+            Completion::Event(event) => self.apply(event),
+            Completion::Committed { count, then } => {
+                self.uncommitted -= count;
+                then.into_iter().for_each(|effect| self.perform(effect));
+            }
+            Completion::Filled(ticket, reply) => self.reply(ticket, reply),
+            Completion::Fatal(error) => return Err(error),
+        }
+        Ok(())
+    }
+
+    fn apply(&mut self, event: Event) {
+        let effects = self.machine.apply(event, Timestamp::now());
+        self.dispatch(effects);
+    }
+
+    fn dispatch(&mut self, effects: Vec<Effect>) {
+        let mut commit = Commit::default();
+        for effect in effects {
+            match effect {
+                Effect::Store(write) => commit.writes.push(write),
+                Effect::Pulse(_) | Effect::Log(_) => self.perform(effect),
+                _ => commit.then.push(effect),
+            }
+        }
+        if !(commit.writes.is_empty() && commit.then.is_empty()) {
+            self.uncommitted += 1;
+            // If the writer has failed, its error is on its way here.
+            let _ = self.commits.send(commit);
+        }
+    }
+
+    fn perform(&mut self, effect: Effect) {
+        match effect {
+            Effect::Store(_) => unreachable!("writes go to the writer"),
+            Effect::Log(line) => tracing::info!("{line}"),
+            Effect::Pulse(worker) => self.tell(worker, self.machine.pulse()),
+            Effect::Send(worker, message) => self.tell(worker, message),
+            Effect::Reply(ticket, reply) if query::lacks_results(&reply) => {
+                let store = self.store.clone();
+                self.off_loop(move |_| {
+                    Completion::Filled(ticket, query::fill_in_results(&store, reply))
+                });
+            }
+            Effect::Reply(ticket, reply) => self.reply(ticket, reply),
+            Effect::Chore(id, chore) => _ = self.chores.send((id, chore)),
+            Effect::ReadInbox => self.off_loop(|pool| match inbox::read(pool) {
+                Ok(letters) => Completion::Event(Event::InboxRead(letters)),
+                Err(error) => Completion::Fatal(error),
+            }),
+            Effect::RemoveLetter(name) => {
+                let pool = self.pool.clone();
+                spawn_blocking(move || inbox::remove(&pool, &name));
+            }
+            Effect::ProbeDisk => {
+                self.off_loop(|pool| Completion::Event(Event::DiskProbed { full: pool.is_full() }));
+            }
+            Effect::Slurm(call) => {
+                let (pool, completions) = (self.pool.clone(), self.completions());
+                tokio::spawn(async move {
+                    if let Some(answer) = slurm::call(pool, call).await {
+                        let _ = completions.send(Completion::Event(Event::Slurm(answer)));
+                    }
+                });
+            }
+        }
+    }
+
+    fn off_loop(&self, work: impl FnOnce(&Pool) -> Completion + Send + 'static) {
+        let (pool, completions) = (self.pool.clone(), self.completions());
+        spawn_blocking(move || completions.send(work(&pool)).is_ok());
+    }
+
+    fn tell(&mut self, worker: WorkerId, message: ToWorker) {
+        if let Some(peer) = self.peers.get(&worker) {
+            self.switchboard.send(peer, &FromCoordinator::Worker(message));
+        }
+    }
+
+    fn reply(&mut self, ticket: Ticket, reply: Reply) {
+        if let Some(peer) = self.askers.remove(&ticket) {
+            self.switchboard.send(&peer, &FromCoordinator::Reply(reply));
+        }
+    }
+}

@@ -1,0 +1,7 @@
+//! All that Scavenge knows of Slurm.
+
+pub mod answers;
+pub mod commands;
+pub mod job;
+pub mod options;
+mod script;

@@ -1,0 +1,129 @@
+//! After an attempt: making what is kept durable, and deleting the rest.
+
+use crate::launch::{Node, Paths};
+use crate::machine::Job;
+use scavenge_common::files::{self, if_present};
+use scavenge_common::protocol::worker::Findings;
+use scavenge_common::verdict::{Eviction, Failure, Verdict};
+use sha2::{Digest, Sha256};
+use std::fs;
+use std::io::{self, Read};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+const LARGEST_RESULT: u64 = 1 << 20;
+/// Larger files count as changed when their size or time has.
+const LARGEST_COMPARED: u64 = 4 << 20;
+
+pub fn collect(node: &Node, job: &Job, mut verdict: Verdict) -> (Verdict, Findings) {
+    let paths = node.paths(job);
+    let _ = files::remove_tree(&paths.scratch);
+    if verdict == Verdict::Done {
+        match finish_output(node, job, &paths) {
+            Ok(findings) => return (verdict, findings),
+            Err(_) if node.pool.is_full() => verdict = Verdict::DiskFull,
+            Err(instead) => verdict = instead,
+        }
+    }
+    let mut findings = Findings::default();
+    if !job.spec.limits.resumes() {
+        let _ = files::remove_tree(&paths.output);
+    } else if verdict != Verdict::Unstarted {
+        let synced = sync_tree(&paths.checkpoint).and_then(|_| sync_tree(&paths.output));
+        if synced.is_err_and(|error| files::means_full(&error)) {
+            verdict = Verdict::DiskFull;
+        }
+        if let Verdict::NextRound | Verdict::Sliced | Verdict::Evicted(Eviction::TimeLimit) =
+            verdict
+        {
+            findings.checkpoint = Some(fingerprint(&paths));
+        }
+    }
+    (verdict, findings)
+}
+
+/// The error is the verdict to give instead.
+fn finish_output(node: &Node, job: &Job, paths: &Paths) -> Result<Findings, Verdict> {
+    for required in &job.spec.limits.require {
+        let file = paths.values(job).expand(required);
+        // A name that all tasks share proves nothing outside the output folder.
+        let is_beside =
+            file != *required && job.spec.recipe.folder.path().join(file.path()).exists();
+        if !paths.output.join(file.path()).exists() && !is_beside {
+            return Err(Verdict::Failed(Failure::MissingOutput(required.to_string())));
+        }
+    }
+    // This fails unless the folder is empty, and is the only file operation that a silent task needs.
+    if if_present(fs::remove_dir(&paths.output)).is_ok() {
+        return Ok(Findings::default());
+    }
+    let synced = sync_tree(&paths.output).and_then(|()| files::sync(&node.pool.work()));
+    synced.map_err(|error| match files::means_full(&error) {
+        true => Verdict::DiskFull,
+        false => Verdict::Failed(Failure::UnreadableOutput(error.to_string())),
+    })?;
+    // A script that ignores write errors exits 0 with its output cut short.
+    let space = nix::sys::statvfs::statvfs(&paths.output);
+    if space.is_ok_and(|space| space.blocks_available() == 0) && node.pool.is_full() {
+        return Err(Verdict::DiskFull);
+    }
+    let result = read_result(&paths.output.join("result.json"));
+    Ok(Findings { has_output: true, result, checkpoint: None })
+}
+
+/// A bad `result.json` does not undo an hour's work: the file is published like any other.
+fn read_result(path: &Path) -> Option<Result<String, String>> {
+    let about = fs::metadata(path).ok()?;
+    let read = || {
+        if !about.is_file() || about.len() > LARGEST_RESULT {
+            return Err("is not a file of at most 1 MiB".to_owned());
+        }
+        let text = fs::read_to_string(path).map_err(|error| format!("cannot be read: {error}"))?;
+        let json: serde_json::Value = serde_json::from_str(text.trim_start_matches('\u{feff}'))
+            .map_err(|error| format!("is not valid JSON: {error}"))?;
+        Ok(json.to_string())
+    };
+    Some(read().map_err(|cause| format!("result.json {cause}")))
+}
+
+/// Everything below `folder`, in a fixed order. Links are not followed.
+fn walk(folder: &Path) -> io::Result<Vec<(PathBuf, fs::Metadata)>> {
+    let (mut found, mut folders) = (Vec::new(), vec![folder.to_owned()]);
+    while let Some(folder) = folders.pop() {
+        for entry in fs::read_dir(folder)? {
+            let entry = entry?;
+            let about = entry.metadata()?;
+            folders.extend(about.is_dir().then(|| entry.path()));
+            found.push((entry.path(), about));
+        }
+    }
+    found.sort_by(|one, other| one.0.cmp(&other.0));
+    Ok(found)
+}
+
+fn sync_tree(folder: &Path) -> io::Result<()> {
+    let mut real = walk(folder)?.into_iter().filter(|(_, about)| about.is_file() || about.is_dir());
+    real.try_for_each(|(path, _)| files::sync(&path))?;
+    files::sync(folder)
+}
+
+/// Of the checkpoint or, for a task that keeps its state there, of the output.
+fn fingerprint(paths: &Paths) -> u64 {
+    let listed = [&paths.checkpoint, &paths.output].map(|it| (it, walk(it).unwrap_or_default()));
+    let mut digest = Sha256::new();
+    if let Some((folder, entries)) = listed.into_iter().find(|(_, entries)| !entries.is_empty()) {
+        for (path, about) in entries {
+            digest.update(path.strip_prefix(folder).unwrap_or(&path).as_os_str().as_bytes());
+            let mut content = Vec::new();
+            if about.is_file() && about.len() <= LARGEST_COMPARED {
+                let _ = fs::File::open(path).and_then(|mut file| file.read_to_end(&mut content));
+            } else if !about.is_dir() {
+                content =
+                    format!("{} {} {}", about.len(), about.mtime(), about.mtime_nsec()).into();
+            }
+            digest.update(content);
+        }
+    }
+    digest.finalize().iter().take(8).fold(0, |sum, &byte| sum << 8 | u64::from(byte))
+}

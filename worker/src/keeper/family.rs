@@ -1,0 +1,30 @@
+//! Finding and signalling every descendant of this process.
+
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+use scavenge_common::process::Stat;
+use std::collections::{BTreeSet, HashMap};
+
+/// Parents come before their children. The processes in `spared` and those below them are left out.
+pub fn descendants(spared: &BTreeSet<i32>) -> Vec<i32> {
+    let mut children: HashMap<i32, Vec<i32>> = HashMap::new();
+    for entry in std::fs::read_dir("/proc").into_iter().flatten().flatten() {
+        let Some(pid) = entry.file_name().to_str().and_then(|it| it.parse().ok()) else { continue };
+        if let (Ok(stat), false) = (Stat::of(pid), spared.contains(&pid)) {
+            children.entry(stat.parent).or_default().push(pid);
+        }
+    }
+    let mut found = children.remove(&Pid::this().as_raw()).unwrap_or_default();
+    let mut next = 0;
+    while let Some(&parent) = found.get(next) {
+        found.extend(children.remove(&parent).unwrap_or_default());
+        next += 1;
+    }
+    found
+}
+
+pub fn signal(pids: &[i32], signal: Signal) {
+    for &pid in pids {
+        let _ = kill(Pid::from_raw(pid), signal);
+    }
+}

@@ -1,0 +1,98 @@
+//! One stream of a command's output, on its way to a capped file.
+
+use scavenge_common::text::Text;
+use std::collections::VecDeque;
+use std::fs::{self, File, OpenOptions};
+use std::io::Write;
+
+/// Written as it comes, so that it survives a SIGKILL.
+const HEAD: usize = 8 << 20;
+/// Past the head, only this much of the end is kept, and written when the command is over.
+const TAIL: usize = 1 << 20;
+const LAST_WORDS: usize = 2048;
+
+pub struct Log {
+    path: Option<Text>,
+    /// Made at the first byte: shared file systems count files.
+    file: Option<File>,
+    length: usize,
+    tail: VecDeque<u8>,
+}
+
+impl Log {
+    pub fn new(path: Option<Text>) -> Self {
+        Self { path, file: None, length: 0, tail: VecDeque::new() }
+    }
+
+    pub fn append(&mut self, bytes: &[u8]) {
+        let room = HEAD.saturating_sub(self.length);
+        self.write(&bytes[..room.min(bytes.len())]);
+        self.length += bytes.len();
+        self.tail.extend(bytes);
+        let kept = self.overflow().clamp(LAST_WORDS, TAIL);
+        self.tail.drain(..self.tail.len().saturating_sub(kept));
+    }
+
+    /// Returns the last of what was printed.
+    pub fn finish(mut self) -> String {
+        let (tail, overflow) = (Vec::from(std::mem::take(&mut self.tail)), self.overflow());
+        if overflow > TAIL {
+            self.write(
+                format!("\n[scavenge left out {} bytes here]\n", overflow - TAIL).as_bytes(),
+            );
+        }
+        self.write(&tail[tail.len().saturating_sub(overflow)..]);
+        String::from_utf8_lossy(&tail[tail.len().saturating_sub(LAST_WORDS)..]).into_owned()
+    }
+
+    fn overflow(&self) -> usize {
+        self.length.saturating_sub(HEAD)
+    }
+
+    /// A log that cannot be written must not stop its task.
+    fn write(&mut self, bytes: &[u8]) {
+        let Some(path) = self.path.as_ref().filter(|_| !bytes.is_empty()) else { return };
+        if self.file.is_none() {
+            let open = || OpenOptions::new().create(true).append(true).open(path.path());
+            let folder = || path.path().parent().map_or(Ok(()), fs::create_dir_all);
+            self.file = open().or_else(|_| folder().and_then(|()| open())).ok();
+        }
+        if let Some(file) = &mut self.file {
+            let _ = file.write_all(bytes);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn logged(length: usize) -> (Vec<u8>, Option<Vec<u8>>, String) {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("batch/1.1.out");
+        let mut log = Log::new(Some(path.clone().into()));
+        let printed: Vec<u8> = (0..length).map(|at| b'a' + (at % 23) as u8).collect();
+        printed.chunks(60_000).for_each(|chunk| log.append(chunk));
+        let last_words = log.finish();
+        (printed, fs::read(path).ok(), last_words)
+    }
+
+    #[test]
+    fn silence_leaves_no_file() {
+        assert_eq!(logged(0).1, None);
+    }
+
+    #[test]
+    fn a_log_just_past_its_head_is_whole() {
+        let (printed, file, last_words) = logged(HEAD + 5);
+        assert!(file.unwrap() == printed);
+        assert_eq!(last_words.as_bytes(), &printed[printed.len() - LAST_WORDS..]);
+    }
+
+    #[test]
+    fn a_long_log_keeps_its_head_and_tail() {
+        let (printed, file, _) = logged(HEAD + TAIL + 77);
+        let gap = b"\n[scavenge left out 77 bytes here]\n";
+        assert!(file.unwrap() == [&printed[..HEAD], gap, &printed[HEAD + 77..]].concat());
+    }
+}

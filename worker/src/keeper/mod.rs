@@ -1,0 +1,50 @@
+//! Each seat's processes live under a keeper: a small process that adopts every orphan below it,
+//! and kills them all when the command ends or the worker goes, by SIGKILL included.
+
+mod family;
+mod handle;
+mod logs;
+mod process;
+
+pub(crate) use handle::{Keepers, Orders};
+pub use process::main;
+
+use scavenge_common::environment::Environment;
+use scavenge_common::text::Text;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+
+/// The argument by which `scavenge` becomes a keeper.
+pub const VERB: &str = "keeper";
+
+/// The keeper answers `Run` with one `Exit`, and the others not at all.
+#[derive(Serialize, Deserialize)]
+pub(crate) enum Order {
+    Run(Box<Command>),
+    Signal(i32),
+    Kill,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Command {
+    pub argv: Vec<Text>,
+    pub environment: Environment,
+    pub folder: Text,
+    /// For its standard output and its standard error.
+    pub logs: [Option<Text>; 2],
+    /// Whether what it leaves behind could be saving a checkpoint.
+    pub saves: bool,
+}
+
+async fn write_frame(to: &mut (impl AsyncWrite + Unpin), message: &impl Serialize) -> Option<()> {
+    let body = rmp_serde::to_vec(message).ok()?;
+    to.write_all(&[&(body.len() as u32).to_be_bytes()[..], &body].concat()).await.ok()
+}
+
+/// `None` when the other end has gone.
+async fn read_frame<T: DeserializeOwned>(from: &mut (impl AsyncRead + Unpin)) -> Option<T> {
+    let mut body = vec![0; from.read_u32().await.ok()? as usize];
+    from.read_exact(&mut body).await.ok()?;
+    rmp_serde::from_slice(&body).ok()
+}

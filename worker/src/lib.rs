@@ -1,0 +1,16 @@
+//! The worker: it runs things.
+
+mod collect;
+mod devices;
+mod heal;
+pub mod keeper;
+mod launch;
+pub mod machine;
+mod prepare;
+mod runner;
+mod serve;
+mod start;
+mod uplink;
+
+pub use devices::discover as discover_devices;
+pub use start::{Settings, capacity, run};

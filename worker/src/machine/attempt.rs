@@ -1,0 +1,307 @@
+//! One attempt on its way from an assignment to a verdict.
+
+use super::Effect;
+use scavenge_common::batch::{BatchSpec, Checkpoint};
+use scavenge_common::ids::AttemptId;
+use scavenge_common::protocol::worker::{Assignment, Findings, Report};
+use scavenge_common::seats::Seat;
+use scavenge_common::time::{Timestamp, seconds};
+use scavenge_common::verdict::{Eviction, Failure, Verdict};
+use serde::{Deserialize, Serialize};
+use std::sync::Arc;
+use std::time::Duration;
+
+/// `EX_TEMPFAIL`: the task asks for another round.
+const CONTINUE: i32 = 75;
+const SIGTERM: i32 = 15;
+/// What a task that cannot checkpoint gets between SIGTERM and SIGKILL when it times out.
+const TIMEOUT_GRACE: Duration = seconds(2);
+/// Slurm may signal a task just before its worker, so a verdict waits for a warning that would
+/// overturn it.
+const SETTLING: Duration = seconds(1);
+const SHORTEST_SETTLING: Duration = Duration::from_millis(100);
+
+/// An assignment with its batch's spec.
+#[derive(Debug)]
+pub struct Job {
+    pub assignment: Assignment,
+    pub spec: Arc<BatchSpec>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Step {
+    Command,
+    /// The `--until` check, after the command has succeeded.
+    Until,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Exit {
+    pub status: Status,
+    pub last_words: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Status {
+    Code(i32),
+    Signal(i32),
+    CannotStart(String),
+    /// It was told to stop before its command had started.
+    Withdrawn,
+    KeeperLost,
+    /// It failed, and the pool's disk was full at that moment.
+    DiskFull,
+}
+
+impl From<Status> for Exit {
+    fn from(status: Status) -> Self {
+        Self { status, last_words: String::new() }
+    }
+}
+
+pub(super) struct Attempt {
+    pub job: Arc<Job>,
+    pub phase: Phase,
+    started: Timestamp,
+    took: Duration,
+    exit_code: Option<i32>,
+    last_words: String,
+}
+
+pub(super) enum Phase {
+    /// For its prerequisites, or for the last processes in its seat to go.
+    Queued,
+    /// Once `stopped` is set, that is the verdict, however the processes exit.
+    Running {
+        step: Step,
+        stopped: Option<Verdict>,
+        kill_at: Option<Timestamp>,
+    },
+    Settling {
+        verdict: Verdict,
+        until: Timestamp,
+    },
+    Collecting {
+        holds_seat: bool,
+    },
+}
+
+impl Attempt {
+    pub fn new(job: Job, now: Timestamp) -> Self {
+        Self {
+            job: Arc::new(job),
+            phase: Phase::Queued,
+            started: now,
+            took: Duration::ZERO,
+            exit_code: None,
+            last_words: String::new(),
+        }
+    }
+
+    fn id(&self) -> AttemptId {
+        self.job.assignment.attempt
+    }
+
+    fn checkpoint(&self) -> Option<Checkpoint> {
+        self.job.spec.limits.checkpoint
+    }
+
+    /// A failure keeps its seat until it is reported: a bad device would otherwise fail hundreds
+    /// of tasks before the first was heard of.
+    pub fn claimed_seat(&self) -> Option<Seat> {
+        let holds_seat = match &self.phase {
+            Phase::Queued | Phase::Running { .. } => true,
+            Phase::Settling { verdict, .. } => !went_well(verdict),
+            Phase::Collecting { holds_seat } => *holds_seat,
+        };
+        holds_seat.then_some(self.job.assignment.seat)
+    }
+
+    pub fn start(&mut self, step: Step, now: Timestamp) {
+        if step == Step::Command {
+            self.started = now;
+        }
+        self.phase = Phase::Running { step, stopped: None, kill_at: None };
+    }
+
+    /// Ends it at once.
+    pub fn kill(&mut self, why: Eviction) -> Option<Effect> {
+        let Phase::Running { stopped, kill_at, .. } = &mut self.phase else {
+            self.hand_back_if_queued();
+            return None;
+        };
+        stopped.get_or_insert(Verdict::Evicted(why));
+        *kill_at = None;
+        Some(Effect::Kill(self.id()))
+    }
+
+    /// Passes on a warning of the worker's end. One that cannot save runs on unless `is_final`.
+    pub fn warn(&mut self, why: Eviction, is_final: bool, now: Timestamp) -> Option<Effect> {
+        match (self.checkpoint(), &mut self.phase) {
+            // No signal reaches a task at the worker's own time limit but through the worker.
+            (_, Phase::Settling { verdict, until }) if why == Eviction::Preempted => {
+                if *verdict != Verdict::Unstarted {
+                    (*verdict, *until) = (Verdict::Evicted(why), now);
+                }
+                None
+            }
+            (Some(checkpoint), Phase::Running { .. }) => {
+                self.stop(Verdict::Evicted(why), checkpoint.signal, now + checkpoint.grace)
+            }
+            (None, Phase::Running { .. }) if !is_final => None,
+            _ => self.kill(why),
+        }
+    }
+
+    pub fn hand_back_if_queued(&mut self) {
+        if matches!(self.phase, Phase::Queued) {
+            self.phase = Phase::Settling { verdict: Verdict::Unstarted, until: Timestamp(0) };
+        }
+    }
+
+    fn stop(&mut self, verdict: Verdict, signal: i32, deadline: Timestamp) -> Option<Effect> {
+        let Phase::Running { stopped: stopped @ None, kill_at, .. } = &mut self.phase else {
+            return None;
+        };
+        (*stopped, *kill_at) = (Some(verdict), Some(deadline));
+        Some(Effect::Signal(self.id(), signal))
+    }
+
+    /// The next time at which it is to be stopped, and with what verdict.
+    fn next_stop(&self, limit: Option<(Timestamp, Duration)>) -> Option<(Timestamp, Verdict)> {
+        let Phase::Running { step, stopped: None, .. } = self.phase else { return None };
+        let timeout = self.job.spec.limits.timeout;
+        let slice = self.checkpoint().and_then(|it| it.slice).filter(|_| step == Step::Command);
+        let stops = [
+            timeout.map(|limit| (self.started + limit, Verdict::Failed(Failure::TimedOut(limit)))),
+            slice.map(|slice| (self.started + slice, Verdict::Sliced)),
+            self.checkpoint().zip(limit).map(|(checkpoint, (end, lifetime))| {
+                (end - checkpoint.lead(lifetime), Verdict::Evicted(Eviction::TimeLimit))
+            }),
+        ];
+        stops.into_iter().flatten().min_by_key(|(time, _)| *time)
+    }
+
+    pub fn next_deadline(&self, limit: Option<(Timestamp, Duration)>) -> Option<Timestamp> {
+        match self.phase {
+            Phase::Running { kill_at, .. } => kill_at.or(self.next_stop(limit).map(|it| it.0)),
+            Phase::Settling { until, .. } => Some(until),
+            Phase::Queued | Phase::Collecting { .. } => None,
+        }
+    }
+
+    /// Does what is due.
+    pub fn advance(
+        &mut self,
+        limit: Option<(Timestamp, Duration)>,
+        now: Timestamp,
+    ) -> Option<Effect> {
+        self.next_deadline(limit).filter(|deadline| *deadline <= now)?;
+        if let Phase::Settling { verdict, .. } = &self.phase {
+            let collect = Effect::Collect(self.job.clone(), verdict.clone());
+            self.phase = Phase::Collecting { holds_seat: !went_well(verdict) };
+            return Some(collect);
+        }
+        let Some((_, verdict)) = self.next_stop(limit) else {
+            return self.kill(Eviction::Recalled);
+        };
+        let (signal, grace) =
+            self.checkpoint().map_or((SIGTERM, TIMEOUT_GRACE), |it| (it.signal, it.grace));
+        let end = limit.map_or(Timestamp(u64::MAX), |(end, _)| end);
+        self.stop(verdict, signal, end.min(now + grace))
+    }
+
+    pub fn is_out_of_time(&self) -> bool {
+        let out_of_time = Some(Verdict::Evicted(Eviction::TimeLimit));
+        matches!(&self.phase, Phase::Running { stopped, .. } if *stopped == out_of_time)
+    }
+
+    /// True if the `--until` check is to run next.
+    pub fn exited(&mut self, exit: Exit, is_warned: bool, now: Timestamp) -> bool {
+        let Phase::Running { step, stopped, .. } = &mut self.phase else { return false };
+        let (step, stopped) = (*step, stopped.take());
+        self.took = now.since(self.started);
+        self.last_words = exit.last_words;
+        if let (Step::Command, Status::Code(code)) = (step, &exit.status) {
+            self.exit_code = Some(*code);
+        }
+        let (verdict, settling) = match (stopped, exit.status) {
+            (_, Status::Withdrawn) if step == Step::Command => (Verdict::Unstarted, Duration::ZERO),
+            (Some(verdict), _) => (verdict, Duration::ZERO),
+            (None, status) => match self.judge(step, &status) {
+                None => return true,
+                // Slurm signals job steps as GraceTime starts, and the task may have run one.
+                Some(Verdict::Failed(_)) if is_warned => {
+                    (Verdict::Evicted(Eviction::Preempted), Duration::ZERO)
+                }
+                // The longer a task ran, the less a longer wait costs it.
+                Some(verdict) if status == Status::Code(0) => {
+                    (verdict, (self.took / 10).clamp(SHORTEST_SETTLING, SETTLING))
+                }
+                Some(verdict) => (verdict, SETTLING),
+            },
+        };
+        self.phase = Phase::Settling { verdict, until: now + settling };
+        false
+    }
+
+    /// `None` while the `--until` check has yet to say.
+    fn judge(&self, step: Step, status: &Status) -> Option<Verdict> {
+        let limits = &self.job.spec.limits;
+        let rounds_remain = limits.rounds.is_some_and(|rounds| self.job.assignment.round < rounds);
+        Some(match (step, status) {
+            (Step::Command, Status::Code(0)) if limits.until.is_some() => return None,
+            (Step::Command, Status::Code(0)) if rounds_remain => Verdict::NextRound,
+            (_, Status::Code(0)) => Verdict::Done,
+            (Step::Until, Status::Code(126 | 127)) => Verdict::Failed(Failure::UntilCannotRun),
+            (Step::Until, Status::Code(_)) | (_, Status::Code(CONTINUE)) => Verdict::NextRound,
+            (_, Status::Code(code)) => Verdict::Failed(Failure::Exit(*code)),
+            (_, Status::Signal(signal)) => Verdict::Failed(Failure::Signal(*signal)),
+            (_, Status::CannotStart(cause)) => Verdict::Failed(Failure::CannotStart(cause.clone())),
+            (_, Status::DiskFull) => Verdict::DiskFull,
+            (_, Status::KeeperLost | Status::Withdrawn) => Verdict::Evicted(Eviction::Lost),
+        })
+    }
+
+    pub fn fail_setup(&mut self, exit: &Exit, now: Timestamp) {
+        let cause = match &exit.status {
+            Status::Code(code) => Failure::Exit(*code).to_string(),
+            Status::Signal(signal) => Failure::Signal(*signal).to_string(),
+            Status::CannotStart(cause) => cause.clone(),
+            _ => "it was killed".to_owned(),
+        };
+        self.last_words = exit.last_words.clone();
+        let verdict = Verdict::Failed(Failure::Setup(cause));
+        self.phase = Phase::Settling { verdict, until: now + SETTLING };
+    }
+
+    pub fn postpone(&mut self, by: Duration) {
+        self.started = self.started + by;
+        if let Phase::Running { kill_at: Some(kill_at), .. } = &mut self.phase {
+            *kill_at = *kill_at + by;
+        }
+    }
+
+    pub fn into_report(self, verdict: Verdict, findings: Findings) -> Report {
+        let Job { assignment, spec } = &*self.job;
+        Report {
+            attempt: assignment.attempt,
+            folder: assignment.folders.current,
+            resumable: spec.limits.resumes(),
+            seat: assignment.seat,
+            exit_code: self.exit_code,
+            took: self.took,
+            last_words: if matches!(verdict, Verdict::Failed(_)) {
+                self.last_words
+            } else {
+                String::new()
+            },
+            verdict,
+            findings,
+        }
+    }
+}
+
+fn went_well(verdict: &Verdict) -> bool {
+    matches!(verdict, Verdict::Done | Verdict::NextRound)
+}

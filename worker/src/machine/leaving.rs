@@ -1,0 +1,98 @@
+//! When and how a worker ends.
+
+use super::{Effect, Machine};
+use scavenge_common::time::{Timestamp, seconds};
+use scavenge_common::verdict::Eviction;
+use scavenge_deploy::answers::WARNED;
+use std::time::Duration;
+
+/// How long a worker that must go tries to make its reports safe.
+const LAST_TRIES: Duration = seconds(5);
+/// Enough for a worker that has lost its coordinator to start another before it gives up.
+const HEALING_TIME: Duration = seconds(20);
+
+pub(super) struct Leaving {
+    /// There is still work for a pilot in its place.
+    pub wants_replacing: bool,
+    pub is_preempted: bool,
+    /// When it was told to end now, as opposed to soon.
+    terminated: Option<Timestamp>,
+}
+
+impl Machine {
+    pub(super) fn begin_leaving(&mut self, why: &str, wants_replacing: bool) {
+        if self.leaving.is_none() {
+            self.effects.push(Effect::Log(format!("leaving: {why}")));
+            self.leaving = Some(Leaving { wants_replacing, is_preempted: false, terminated: None });
+            self.attempts.values_mut().for_each(super::Attempt::hand_back_if_queued);
+            self.heartbeat();
+        }
+    }
+
+    pub(super) fn hear_grace(&mut self) {
+        self.warn(Eviction::Preempted, false);
+    }
+
+    pub(super) fn terminate(&mut self, why: Eviction) {
+        self.warn(why, true);
+        self.leaving.iter_mut().for_each(|leaving| _ = leaving.terminated.get_or_insert(self.now));
+    }
+
+    fn warn(&mut self, why: Eviction, is_final: bool) {
+        let is_preempted = why == Eviction::Preempted;
+        self.begin_leaving(if is_preempted { WARNED } else { "its time is up" }, true);
+        self.leaving.iter_mut().for_each(|leaving| leaving.is_preempted |= is_preempted);
+        let attempts = self.attempts.values_mut();
+        self.effects.extend(attempts.filter_map(|attempt| attempt.warn(why, is_final, self.now)));
+    }
+
+    pub(super) fn watch_the_clock(&mut self) {
+        if self.end().is_some_and(|end| end <= self.now) {
+            self.terminate(Eviction::TimeLimit);
+        }
+        if self.idle_deadline().is_some_and(|deadline| deadline <= self.now) {
+            // Whoever takes over a hosted coordinator must be in the queue before it goes.
+            let why = if self.is_linked() { "nothing to do" } else { "no coordinator answers" };
+            self.begin_leaving(why, self.is_hosting);
+        }
+    }
+
+    pub(super) fn leave_when_ready(&mut self) {
+        if self.leaving.is_some() && self.attempts.is_empty() {
+            let goodbye = self.outbox.is_safe();
+            if goodbye || self.last_moment().is_some_and(|moment| moment <= self.now) {
+                self.effects.push(Effect::Exit { goodbye });
+            }
+        }
+    }
+
+    pub(super) fn next_step_in_leaving(&self) -> Option<Timestamp> {
+        [self.end(), self.idle_deadline(), self.last_moment()].into_iter().flatten().min()
+    }
+
+    fn terminated(&self) -> Option<Timestamp> {
+        self.leaving.as_ref()?.terminated
+    }
+
+    /// The time limit, until it has been acted on.
+    fn end(&self) -> Option<Timestamp> {
+        self.config.ends.filter(|_| self.terminated().is_none())
+    }
+
+    fn last_moment(&self) -> Option<Timestamp> {
+        let terminated = self.terminated().filter(|_| self.attempts.is_empty())?;
+        Some(terminated.max(self.idle_since) + LAST_TRIES)
+    }
+
+    fn idle_deadline(&self) -> Option<Timestamp> {
+        // A hosted coordinator may first have to wait for its predecessor's lease to run out.
+        let is_healing = self.is_hosting && !self.is_linked();
+        let is_idle = self.attempts.is_empty() && self.outbox.is_safe();
+        if self.leaving.is_some() || is_healing || !is_idle {
+            return None;
+        }
+        let extra =
+            if self.config.heals && !self.is_linked() { HEALING_TIME } else { Duration::ZERO };
+        Some(self.idle_since + self.config.idle_exit? + extra)
+    }
+}

@@ -1,0 +1,264 @@
+//! The worker's decisions: events go in, effects come out. Nothing below here touches a file, a
+//! socket, a process or a clock.
+
+mod attempt;
+mod leaving;
+mod outbox;
+mod prerequisites;
+mod seating;
+
+use attempt::Attempt;
+pub use attempt::{Exit, Job, Status, Step};
+use leaving::Leaving;
+use outbox::Outbox;
+pub use prerequisites::Prerequisite;
+use prerequisites::Prerequisites;
+use scavenge_common::batch::BatchSpec;
+use scavenge_common::environment::Environment;
+use scavenge_common::ids::AttemptId;
+use scavenge_common::protocol::worker::{
+    Findings, FromWorker, Heartbeat, Report, ToWorker, WorkerInfo, heartbeat_interval,
+};
+use scavenge_common::time::{Timestamp, seconds};
+use scavenge_common::verdict::{Eviction, Verdict};
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+use std::time::Duration;
+
+#[derive(Debug)]
+pub enum Event {
+    /// The time that [`Machine::next_deadline`] named has come.
+    Timer,
+    Linked,
+    Unlinked,
+    Message(ToWorker),
+    /// Slurm's GraceTime has started.
+    Grace,
+    /// SIGTERM, or the pool was stopped.
+    Terminate,
+    Prepared(Prerequisite, Result<Arc<Environment>, Exit>),
+    /// Every process of the attempt's step is gone.
+    Exited(AttemptId, Exit),
+    /// The verdict differs from the one asked for if the output proved wanting.
+    Collected(AttemptId, Verdict, Findings),
+    Posted {
+        attempt: AttemptId,
+        is_safe: bool,
+    },
+    /// The coordinator that this worker started has exited.
+    HostedCoordinatorEnded,
+}
+
+#[derive(Debug)]
+pub enum Effect {
+    Send(FromWorker),
+    Reconnect,
+    Prepare(Prerequisite, Arc<BatchSpec>),
+    /// With the variables that its prerequisites left.
+    Start(Arc<Job>, Step, Option<Arc<Environment>>),
+    /// To every process of the attempt.
+    Signal(AttemptId, i32),
+    Kill(AttemptId),
+    /// Sync what is to be kept of its folders, and delete the rest.
+    Collect(Arc<Job>, Verdict),
+    /// Put it in the pool's inbox.
+    Post(Report),
+    HostCoordinator,
+    /// With `goodbye`, every report is safe.
+    Exit {
+        goodbye: bool,
+    },
+    Log(String),
+}
+
+pub struct Config {
+    pub info: WorkerInfo,
+    pub ends: Option<Timestamp>,
+    pub idle_exit: Option<Duration>,
+    /// Whether it starts a coordinator when the pool has none.
+    pub heals: bool,
+    pub lease: Duration,
+}
+
+pub struct Machine {
+    config: Config,
+    now: Timestamp,
+    link: Link,
+    next_heartbeat: Timestamp,
+    attempts: BTreeMap<AttemptId, Attempt>,
+    /// Those lately finished, so that a repeated assignment does not run again.
+    finished: VecDeque<AttemptId>,
+    prerequisites: Prerequisites,
+    outbox: Outbox,
+    leaving: Option<Leaving>,
+    idle_since: Timestamp,
+    is_hosting: bool,
+    effects: Vec<Effect>,
+}
+
+#[derive(Clone, Copy)]
+enum Link {
+    Up { heard: Timestamp },
+    Down { heal_at: Timestamp },
+}
+
+impl Machine {
+    pub fn new(config: Config, now: Timestamp) -> Self {
+        Self {
+            link: Link::Down { heal_at: now + heal_delay(config.lease) },
+            config,
+            now,
+            next_heartbeat: now,
+            attempts: BTreeMap::new(),
+            finished: VecDeque::new(),
+            prerequisites: Prerequisites::default(),
+            outbox: Outbox::default(),
+            leaving: None,
+            idle_since: now,
+            is_hosting: false,
+            effects: Vec::new(),
+        }
+    }
+
+    pub fn apply(&mut self, event: Event, now: Timestamp) -> Vec<Effect> {
+        self.discount_suspension(now);
+        self.now = now;
+        match event {
+            Event::Timer => {}
+            Event::Linked => {
+                (self.link, self.idle_since) = (Link::Up { heard: now }, now);
+                // Reports go first, so that the coordinator does not take their tasks for lost.
+                self.effects.extend(self.outbox.resend(now, Duration::ZERO));
+                self.heartbeat();
+            }
+            Event::Unlinked => self.unlink(),
+            Event::Message(message) => self.hear(message),
+            Event::Grace => self.hear_grace(),
+            Event::Terminate => self.terminate(Eviction::Preempted),
+            Event::Prepared(prerequisite, outcome) => self.prepared(prerequisite, outcome),
+            Event::Exited(attempt, exit) => self.exited(attempt, exit),
+            Event::Collected(attempt, verdict, findings) => {
+                self.collected(attempt, verdict, findings)
+            }
+            Event::Posted { attempt, is_safe } => self.outbox.posted(attempt, is_safe, now),
+            Event::HostedCoordinatorEnded => (self.is_hosting, self.idle_since) = (false, now),
+        }
+        self.watch_the_clock();
+        self.advance_attempts();
+        self.tend_link();
+        self.effects.extend(self.outbox.post_overdue(now, self.post_delay()));
+        self.leave_when_ready();
+        std::mem::take(&mut self.effects)
+    }
+
+    pub fn next_deadline(&self) -> Timestamp {
+        let link = match self.link {
+            Link::Up { .. } => Some(self.next_heartbeat),
+            Link::Down { heal_at } => self.may_heal().then_some(heal_at),
+        };
+        let attempts = self.attempts.values().filter_map(|it| it.next_deadline(self.time_limit()));
+        let others = [link, self.outbox.next_post(self.post_delay()), self.next_step_in_leaving()];
+        // Waking now and then is also what tells a suspension from a long wait.
+        others.into_iter().flatten().chain(attempts).fold(self.now + seconds(10), Timestamp::min)
+    }
+
+    /// Time spent suspended counts against no timeout, and Slurm adds it to the job's limit.
+    fn discount_suspension(&mut self, now: Timestamp) {
+        let overslept = now.since(self.next_deadline().max(self.now));
+        if overslept > seconds(2) {
+            self.attempts.values_mut().for_each(|attempt| attempt.postpone(overslept));
+            if self.config.info.pilot.is_some() {
+                self.config.ends = self.config.ends.map(|end| end + overslept);
+            }
+        }
+    }
+
+    fn hear(&mut self, message: ToWorker) {
+        if let Link::Up { heard } = &mut self.link {
+            *heard = self.now;
+        }
+        match message {
+            ToWorker::Pulse { lease, expects_work } => {
+                self.config.lease = lease;
+                self.next_heartbeat = self.next_heartbeat.min(self.now + heartbeat_interval(lease));
+                if expects_work && self.is_hosting {
+                    self.idle_since = self.now + heartbeat_interval(lease);
+                }
+            }
+            ToWorker::Assign(assignment) => self.take(*assignment),
+            ToWorker::Kill(id) => {
+                if let Some(attempt) = self.attempts.get_mut(&id) {
+                    self.effects.extend(attempt.kill(Eviction::Recalled));
+                }
+            }
+            ToWorker::Ack(attempt) => self.outbox.acknowledged(attempt),
+            ToWorker::Drain => self.begin_leaving("its fleet has shrunk", true),
+            ToWorker::Leave => self.terminate(Eviction::Preempted),
+        }
+    }
+
+    fn heartbeat(&mut self) {
+        self.next_heartbeat = self.now + heartbeat_interval(self.config.lease);
+        let seated = self.attempts.iter().map(|(id, attempt)| (*id, attempt.claimed_seat()));
+        let heartbeat = Heartbeat {
+            info: self.config.info.clone(),
+            held: seated.chain(self.outbox.attempts().map(|id| (id, None))).collect(),
+            time_left: self.config.ends.map(|end| end.since(self.now)),
+            warned: self.leaving.as_ref().is_some_and(|leaving| leaving.wants_replacing),
+        };
+        self.effects.push(Effect::Send(FromWorker::Heartbeat(Box::new(heartbeat))));
+    }
+
+    fn tend_link(&mut self) {
+        let beat = heartbeat_interval(self.config.lease);
+        match self.link {
+            Link::Up { heard } if self.now.since(heard) > (beat * 3).max(seconds(2)) => {
+                self.effects.push(Effect::Reconnect);
+                self.unlink();
+            }
+            Link::Up { .. } if self.now >= self.next_heartbeat => {
+                self.effects.extend(self.outbox.resend(self.now, beat));
+                self.heartbeat();
+            }
+            Link::Down { heal_at } if self.now >= heal_at && self.may_heal() => {
+                self.link = Link::Down { heal_at: self.now + self.config.lease + seconds(30) };
+                self.is_hosting = true;
+                self.effects.push(Effect::HostCoordinator);
+            }
+            _ => {}
+        }
+    }
+
+    fn unlink(&mut self) {
+        if self.is_linked() {
+            self.link = Link::Down { heal_at: self.now + heal_delay(self.config.lease) };
+        }
+    }
+
+    fn is_linked(&self) -> bool {
+        matches!(self.link, Link::Up { .. })
+    }
+
+    fn may_heal(&self) -> bool {
+        self.config.heals && !self.is_hosting && self.leaving.is_none()
+    }
+
+    /// How long a report waits for its acknowledgement before it goes to the inbox too.
+    fn post_delay(&self) -> Duration {
+        match (self.is_linked(), &self.leaving) {
+            (false, _) => Duration::ZERO,
+            (true, Some(_)) => Duration::from_millis(500),
+            (true, None) => seconds(2),
+        }
+    }
+
+    /// When the worker ends, and how long it lives in all.
+    fn time_limit(&self) -> Option<(Timestamp, Duration)> {
+        self.config.ends.zip(self.config.info.lifetime)
+    }
+}
+
+/// A command that is watching the pool gets this long to restart the coordinator first.
+fn heal_delay(lease: Duration) -> Duration {
+    (lease / 2).clamp(seconds(2), seconds(10))
+}

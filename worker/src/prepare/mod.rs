@@ -1,0 +1,4 @@
+//! What must exist before a command starts.
+
+pub mod folders;
+pub mod setup;

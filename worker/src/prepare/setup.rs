@@ -1,0 +1,53 @@
+//! Running `--setup`, and keeping the variables that it leaves.
+
+use crate::keeper::{Command, Keepers};
+use crate::launch::Node;
+use crate::machine::{Exit, Status};
+use scavenge_common::batch::BatchSpec;
+use scavenge_common::environment::Environment;
+use scavenge_common::files;
+use scavenge_common::text::quoted;
+use scavenge_common::time::{brief, seconds};
+use std::os::unix::ffi::OsStrExt;
+use std::time::Duration;
+use tokio::sync::mpsc::unbounded_channel;
+
+/// Long enough to build an environment; short enough that a hung setup is noticed.
+const LONGEST_SETUP: Duration = seconds(3600);
+
+pub async fn run(node: &Node, keepers: &Keepers, spec: &BatchSpec) -> Result<Environment, Exit> {
+    let dump = files::sibling(&node.scratch.join("variables"));
+    let setup = spec.recipe.setup.clone().unwrap_or_default();
+    // No positional parameters: `source activate` would take them for its own. The trap also
+    // serves a setup that ends with `exit`.
+    let save = [b"command -p env -0 >", &quoted(dump.as_os_str().as_bytes())[..]].concat();
+    let script = [
+        &b"trap "[..],
+        &quoted(&save),
+        b" EXIT; eval ",
+        &quoted(setup.bytes()),
+        b" || exit; ",
+        &save,
+    ];
+    let command = Command {
+        argv: vec!["bash".into(), "-c".into(), script.concat().into()],
+        environment: node.base_environment(spec),
+        folder: spec.recipe.folder.clone(),
+        logs: [None, None],
+        saves: false,
+    };
+    let (_sender, mut orders) = unbounded_channel();
+    // Dropping the keeper kills what it keeps.
+    let exit = tokio::time::timeout(LONGEST_SETUP, keepers.run(command, &mut orders)).await;
+    let too_long = || Status::CannotStart(format!("still running after {}", brief(LONGEST_SETUP)));
+    let exit = exit.unwrap_or_else(|_| too_long().into());
+    let dumped = std::fs::read(&dump);
+    let _ = std::fs::remove_file(&dump);
+    match dumped {
+        _ if exit.status != Status::Code(0) => Err(exit),
+        Ok(bytes) => Ok(bytes.split(|&byte| byte == 0).filter_map(Environment::split).collect()),
+        Err(_) => {
+            Err(Status::CannotStart("it replaced its shell, and left no variables".into()).into())
+        }
+    }
+}

@@ -1,0 +1,191 @@
+//! The loop around the machine: it turns what happens into events, and performs effects.
+
+use crate::keeper::{Keepers, Order};
+use crate::launch::Node;
+use crate::machine::{Config, Effect, Event, Machine};
+use crate::uplink::{Outgoing, Uplink};
+use crate::{collect, heal, prepare, runner};
+use scavenge_common::ids::{AttemptId, WorkerId};
+use scavenge_common::inbox;
+use scavenge_common::key::Key;
+use scavenge_common::process::ProcessId;
+use scavenge_common::protocol::worker::FromWorker;
+use scavenge_common::time::{Timestamp, seconds};
+use scavenge_deploy::job::GraceListener;
+use std::collections::BTreeMap;
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
+use tokio::task::{JoinHandle, spawn_blocking};
+use tokio::time::{sleep, timeout};
+
+/// The signals that end a worker.
+pub struct Signals {
+    streams: [Signal; 2],
+    /// Set inside the handler. Tokio hears of a signal a little later, and a verdict must not
+    /// settle in between.
+    raised: Arc<AtomicBool>,
+}
+
+impl Signals {
+    pub fn listen() -> io::Result<Self> {
+        use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+        use signal_hook::flag;
+        let (raised, interrupted) =
+            (Arc::new(AtomicBool::new(false)), Arc::new(AtomicBool::new(false)));
+        flag::register(SIGTERM, raised.clone())?;
+        flag::register(SIGINT, raised.clone())?;
+        // A second Ctrl-C does not wait for checkpoints; the keepers then kill what is left.
+        flag::register_conditional_shutdown(SIGINT, 130, interrupted.clone())?;
+        flag::register(SIGINT, interrupted)?;
+        // A dropped SSH connection stops nothing.
+        flag::register(SIGHUP, Arc::default())?;
+        Ok(Self {
+            streams: [signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?],
+            raised,
+        })
+    }
+
+    pub async fn next(&mut self) {
+        let [terminate, interrupt] = &mut self.streams;
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    }
+}
+
+struct Server {
+    id: WorkerId,
+    node: Arc<Node>,
+    keepers: Keepers,
+    events: UnboundedSender<Event>,
+    uplink: UnboundedSender<Outgoing>,
+    running: BTreeMap<AttemptId, UnboundedSender<Order>>,
+    hosted: Option<(Option<ProcessId>, JoinHandle<()>)>,
+}
+
+pub async fn serve(
+    config: Config,
+    node: Node,
+    key: Key,
+    keepers: Keepers,
+    mut signals: Signals,
+    grace: Option<GraceListener>,
+) -> anyhow::Result<()> {
+    let (id, (events, mut happened)) = (WorkerId::draw(), unbounded_channel());
+    let (uplink, outgoing) = unbounded_channel();
+    let linking =
+        tokio::spawn(Uplink::new(node.pool.clone(), key, id, events.clone()).run(outgoing));
+    let (node, running) = (Arc::new(node), BTreeMap::new());
+    let mut server = Server { id, node, keepers, events, uplink, running, hosted: None };
+    if let Some(grace) = grace {
+        server.keepers.spare(grace.pid());
+        server.later(async { if grace.heard().await { Event::Grace } else { Event::Timer } });
+    }
+
+    let (mut machine, mut is_evicted) = (Machine::new(config, Timestamp::now()), false);
+    let goodbye = loop {
+        let event = tokio::select! {
+            () = signals.next() => Event::Timer,
+            Some(event) = happened.recv() => event,
+            () = sleep(machine.next_deadline().since(Timestamp::now())) => Event::Timer,
+        };
+        let signalled = signals.raised.swap(false, Ordering::SeqCst).then_some(Event::Terminate);
+        is_evicted |= signalled.is_some() || matches!(event, Event::Grace);
+        let effects =
+            signalled.into_iter().chain([event]).flat_map(|it| machine.apply(it, Timestamp::now()));
+        if let Some(goodbye) = effects.filter_map(|effect| server.perform(effect)).last() {
+            break goodbye;
+        }
+    };
+
+    let Server { node, uplink, hosted, .. } = server;
+    drop(uplink);
+    let mut uplink = linking.await?;
+    if goodbye && uplink.failure.is_none() && !uplink.say_goodbye().await {
+        let _ = inbox::post(&node.pool, id, &FromWorker::Goodbye);
+    }
+    if let Some((Some(coordinator), ended)) = hosted {
+        // It submits this pilot's replacement and frees the pool, if the job lasts that long.
+        coordinator.terminate();
+        let _ = timeout(seconds(15), ended).await;
+    }
+    uplink.failure.filter(|_| !is_evicted).map_or(Ok(()), |failure| Err(failure.into()))
+}
+
+impl Server {
+    /// `Some` when the worker is to exit, with whether it may say goodbye.
+    fn perform(&mut self, effect: Effect) -> Option<bool> {
+        let (node, keepers, id) = (self.node.clone(), self.keepers.clone(), self.id);
+        match effect {
+            Effect::Send(message) => _ = self.uplink.send(Outgoing::Message(message)),
+            Effect::Reconnect => _ = self.uplink.send(Outgoing::Reconnect),
+            Effect::Prepare(key, spec) => {
+                _ = self.later(async move {
+                    Event::Prepared(
+                        key,
+                        prepare::setup::run(&node, &keepers, &spec).await.map(Arc::new),
+                    )
+                })
+            }
+            Effect::Start(job, step, variables) => {
+                let (attempt, (sender, orders)) = (job.assignment.attempt, unbounded_channel());
+                self.running.insert(attempt, sender);
+                let running = runner::run(node, keepers, job, step, variables, orders);
+                self.later(async move { Event::Exited(attempt, running.await) });
+            }
+            Effect::Signal(attempt, number) => self.order(attempt, Order::Signal(number)),
+            Effect::Kill(attempt) => self.order(attempt, Order::Kill),
+            Effect::Collect(job, verdict) => {
+                self.running.remove(&job.assignment.attempt);
+                self.off_loop(move || {
+                    let (verdict, findings) = collect::collect(&node, &job, verdict);
+                    Event::Collected(job.assignment.attempt, verdict, findings)
+                });
+            }
+            Effect::Post(report) => self.off_loop(move || {
+                let attempt = report.attempt;
+                let posted = inbox::post(&node.pool, id, &FromWorker::Report(Box::new(report)));
+                Event::Posted { attempt, is_safe: posted.is_ok() }
+            }),
+            Effect::HostCoordinator => self.host_coordinator(),
+            Effect::Log(line) => tracing::info!("{line}"),
+            Effect::Exit { goodbye } => return Some(goodbye),
+        }
+        None
+    }
+
+    fn order(&self, attempt: AttemptId, order: Order) {
+        if let Some(orders) = self.running.get(&attempt) {
+            let _ = orders.send(order);
+        }
+    }
+
+    fn host_coordinator(&mut self) {
+        tracing::info!("no coordinator answers; starting one on this node");
+        let child = heal::host_coordinator(&self.node.pool);
+        let pid = child.as_ref().ok().and_then(|child| child.id());
+        self.keepers.spare(pid);
+        let ended = self.later(async {
+            match child {
+                Ok(mut child) => drop(child.wait().await),
+                Err(error) => tracing::warn!("cannot start a coordinator: {error}"),
+            }
+            Event::HostedCoordinatorEnded
+        });
+        self.hosted = Some((pid.and_then(ProcessId::of), ended));
+    }
+
+    fn later(&self, work: impl Future<Output = Event> + Send + 'static) -> JoinHandle<()> {
+        let events = self.events.clone();
+        tokio::spawn(async move { drop(events.send(work.await)) })
+    }
+
+    fn off_loop(&self, work: impl FnOnce() -> Event + Send + 'static) {
+        let events = self.events.clone();
+        spawn_blocking(move || drop(events.send(work())));
+    }
+}

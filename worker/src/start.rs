@@ -1,0 +1,118 @@
+//! Finding out what a worker has, before it starts to serve.
+
+use crate::devices::{self, Device};
+use crate::keeper::Keepers;
+use crate::launch::Node;
+use crate::machine::Config;
+use crate::serve::{self, Signals};
+use scavenge_common::environment::{DEVICE_LISTS, Environment, belongs_to_node};
+use scavenge_common::ids::Name;
+use scavenge_common::key::Key;
+use scavenge_common::node_dir::NodeDir;
+use scavenge_common::pool::Pool;
+use scavenge_common::problem::Problem;
+use scavenge_common::process::{ProcessId, host_name};
+use scavenge_common::protocol::worker::{DEFAULT_LEASE, WorkerInfo};
+use scavenge_common::seats::Capacity;
+use scavenge_common::time::{Timestamp, seconds};
+use scavenge_deploy::answers::WARNED;
+use scavenge_deploy::job::{Job, claims_the_job};
+use std::path::Path;
+use std::time::Duration;
+
+/// For a worker in a job that the user submitted, unless `--idle-exit` says otherwise.
+const IDLE_EXIT_IN_A_JOB: Duration = seconds(300);
+
+pub struct Settings {
+    pub devices: Option<String>,
+    pub slots: Option<u32>,
+    pub time: Option<Duration>,
+    pub idle_exit: Option<Duration>,
+    pub fleet: Option<Name>,
+    pub pilot: bool,
+    pub local: bool,
+    pub expect_gpus: bool,
+    pub heal: bool,
+}
+
+pub async fn run(pool: Pool, settings: Settings) -> anyhow::Result<()> {
+    let mut signals = Signals::listen()?;
+    if pool.is_stopped() {
+        tracing::info!("leaving: the pool is stopped; `scavenge resume` undoes that");
+        return Ok(());
+    }
+    let key = Key::of(&pool)?;
+    let job = Job::current();
+    let node = job.as_ref().and_then(|job| job.node.clone()).unwrap_or_else(host_name);
+    let devices = devices::discover(settings.devices.as_deref(), job.as_ref())?;
+    let was_granted_gpus = job.as_ref().is_some_and(|job| !job.gpu_numbers.is_empty());
+    if devices.is_empty()
+        && (settings.expect_gpus || (was_granted_gpus && settings.devices.is_none()))
+    {
+        return Err(missing_gpus(&node).into());
+    }
+
+    let keepers = Keepers::new()?;
+    let grace = job.as_ref().and_then(Job::listen_for_grace);
+    let time_left = tokio::select! {
+        left = async { job.as_ref()?.time_left().await } => left,
+        () = signals.next() => {
+            tracing::info!("leaving: {WARNED}");
+            return Ok(());
+        }
+    };
+    let lifetime = time_left.into_iter().chain(settings.time).min();
+    let ends = lifetime.map(|lifetime| Timestamp::now() + lifetime);
+    let info = WorkerInfo {
+        node,
+        devices: devices.iter().map(|device| device.name.clone()).collect(),
+        capacity: capacity(&devices, settings.slots, job.as_ref()),
+        lifetime,
+        fleet: settings.fleet,
+        pilot: job.as_ref().filter(|_| settings.pilot).map(|job| job.id),
+        local: settings.local,
+        process: ProcessId::current(),
+    };
+    tracing::info!("worker on {} with {}", info.node, info.capacity);
+    let config = Config {
+        info,
+        ends,
+        idle_exit: settings.idle_exit.or(job.map(|_| IDLE_EXIT_IN_A_JOB)),
+        heals: settings.heal,
+        lease: pool.contact().map_or(DEFAULT_LEASE, |contact| contact.lease()),
+    };
+
+    let scratch = NodeDir::new()?;
+    scratch.sweep();
+    let is_passed_on = |name: &str| {
+        belongs_to_node(name) && !claims_the_job(name) && !DEVICE_LISTS.contains(&name)
+    };
+    let node = Node {
+        pool,
+        devices,
+        variables: Environment::current(is_passed_on),
+        scratch: scratch.path().to_owned(),
+        deadline: ends,
+        is_amd: Path::new("/dev/kfd").exists() && !Path::new("/dev/nvidiactl").exists(),
+    };
+    serve::serve(config, node, key, keepers, signals, grace).await
+}
+
+/// What a worker here would have.
+pub fn capacity(devices: &[Device], slots: Option<u32>, job: Option<&Job>) -> Capacity {
+    let visible = || std::thread::available_parallelism().map_or(1, |count| count.get() as u32);
+    let cpus = job.and_then(|job| job.cpus).unwrap_or_else(visible);
+    Capacity { gpus: devices.len() as u32, cpus, slots }
+}
+
+fn missing_gpus(node: &str) -> Problem {
+    let list = std::env::var("CUDA_VISIBLE_DEVICES").map_or("unset".into(), |it| format!("{it:?}"));
+    Problem::pool(
+        format!(
+            "this job should have GPUs, but sees none on {node} (CUDA_VISIBLE_DEVICES is {list})"
+        ),
+        format!(
+            "tell the cluster's administrators, and avoid the node with --sbatch=--exclude={node}"
+        ),
+    )
+}
