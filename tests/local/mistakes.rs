@@ -1,0 +1,92 @@
+//! Bad input gets a cause and a remedy, and changes nothing.
+
+use crate::support::{Lab, assert_says};
+
+#[test]
+fn mistakes_are_refused_before_slurm_or_the_pool_is_touched() {
+    let lab = Lab::new();
+    lab.script("sbatch", r#"[[ $1 == --test-only ]] || echo "submitted $*" >>record"#);
+    lab.write("empty", "\n# nothing\n");
+    lab.write("plain.sh", "true");
+    lab.write("long", &"x".repeat(70_000));
+    lab.write("mine/results/precious", "");
+    let cases = [
+        (2, "--list missing.txt -- true", "cannot read the list missing.txt: No such file"),
+        (2, "--list empty -- true", "holds no inputs"),
+        (2, "--list long -- true", "line 1 is longer than the limit of 64 KiB"),
+        (2, "--glob '*.h5' -- true", "matches nothing"),
+        (2, "--range 1-99999999999 -- true", "limit of 10000000"),
+        (2, "-- pythn fit.py", "cannot find the program pythn"),
+        (2, "--shell -- 'pythn fit.py'", "cannot find the program pythn"),
+        (2, "-- 'echo a | wc'", "add --shell"),
+        (2, "-- bash fti.sh", "there is no script fti.sh"),
+        (2, "-- ./plain.sh", "chmod +x"),
+        (2, "--shell -- 'echo \"open'", "not valid bash"),
+        (2, "-- echo {checkpoint}", "add --checkpoint"),
+        (2, "--gpus 4 --gres gpu:2 -- true", "a pilot would have 2 GPUs"),
+        (2, "--sbatch=--array=1-9 -- true", "cannot be given sbatch's --array"),
+        (2, "--pool mine -- true", "already holds results/"),
+        (3, "--pool /proc/nowhere/pool -- true", "cannot write to the pool /proc/nowhere/pool"),
+        (3, "--pool plain.sh -- true", "cannot write to the pool"),
+    ];
+    for (code, options, cause) in cases {
+        let said = lab.exits(code, &format!("scavenge run --pilots 2 {options}")).stderr;
+        assert_says(&said, &[cause, "hint: "]);
+    }
+    assert_says(&lab.exits(2, "scavenge run --timeout 10 -- true").stderr, &["needs a unit"]);
+    assert_says(&lab.exits(2, "scavenge run --partition p -- true").stderr, &["--pilots N"]);
+    assert_says(
+        &lab.exits(2, "scavenge run --local --gpus 1 -- true").stderr,
+        &["this machine has 0 GPUs"],
+    );
+    assert_says(&lab.exits(2, "scavenge run -- true").stderr, &["login node", "--local"]);
+    assert_says(&lab.exits(3, "scavenge status").stderr, &["there is no pool"]);
+    assert!(!lab.pool().exists() && !lab.path("record").exists());
+}
+
+#[test]
+fn away_from_slurm_a_bare_run_is_local() {
+    let lab = Lab::new();
+    lab.ok("PATH=$(dirname \"$(command -v scavenge)\") scavenge run -- /bin/true");
+    assert_eq!(lab.count("done"), 1);
+}
+
+#[test]
+fn unknown_names_are_answered_with_the_known_ones() {
+    let lab = Lab::new();
+    lab.ok("scavenge submit --range 1-3 -- true");
+    assert_says(
+        &lab.exits(2, "scavenge wait ture").stderr,
+        &["no batch named ture", "the pool has: true"],
+    );
+    assert_says(&lab.exits(2, "scavenge cancel true/4").stderr, &["numbered 1 to 3"]);
+    assert_says(&lab.exits(2, "scavenge logs true").stderr, &["as in true/1"]);
+    assert_says(&lab.exits(2, "scavenge pilots scale none 1").stderr, &["no fleet named none"]);
+}
+
+#[test]
+fn a_pool_of_a_newer_format_is_left_alone() {
+    let lab = Lab::new();
+    lab.write("pool/private/pool.json", r#"{"format": 999}"#);
+    assert_says(
+        &lab.exits(3, "scavenge submit -- true").stderr,
+        &["format 999", "upgrade scavenge"],
+    );
+    assert_eq!(lab.ok("find pool -type f"), "pool/private/pool.json\n");
+}
+
+#[test]
+fn a_coordinator_that_cannot_start_says_why() {
+    let lab = Lab::new();
+    let taken = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let line = format!("SCAVENGE_LISTEN={} scavenge submit -- true", taken.local_addr().unwrap());
+    assert_says(&lab.exits(3, &line).stderr, &["cannot listen on 127.0.0.1"]);
+    lab.ok("scavenge submit -- true");
+}
+
+#[test]
+fn a_closed_pipe_is_no_error() {
+    let lab = Lab::new();
+    let line = "set -o pipefail; scavenge run --dry-run --range 1-100000 -- echo | head -1";
+    assert_eq!(lab.exits(0, line).stderr, "");
+}

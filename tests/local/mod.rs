@@ -1,0 +1,13 @@
+//! Pools with workers on this machine.
+
+mod blame;
+mod checkpoints;
+mod crashes;
+mod evictions;
+mod failures;
+mod faults;
+mod gate;
+mod mistakes;
+mod same_work;
+mod steering;
+mod tasks;

@@ -1,0 +1,106 @@
+//! Priorities, and the commands that steer.
+
+use crate::support::{Lab, assert_says, is_alive, until};
+use nix::sys::signal::Signal;
+
+#[test]
+fn higher_priorities_start_first() {
+    let lab = Lab::new();
+    lab.ok("scavenge submit --name low --range 1-2 --priority -1 -- witness
+        scavenge submit --name usual --range 3-4 -- witness
+        scavenge submit --name high --range 5-6 --priority 9 -- witness
+        scavenge worker --slots 1 --idle-exit 1s");
+    assert_eq!(lab.recorded("start"), ["5 1", "6 1", "3 1", "4 1", "1 1", "2 1"]);
+}
+
+#[test]
+fn cancel_keeps_results_retry_brings_tasks_back_and_remove_deletes_all() {
+    let lab = Lab::new();
+    lab.write("hold.2", "");
+    assert_eq!(lab.ok("scavenge submit --range 1-3 -- witness"), "witness\n");
+    let _worker = lab.start("scavenge worker --slots 1");
+    until("one is done and one runs", || {
+        lab.count("done") == 1 && lab.recorded("start").len() == 2
+    });
+    lab.ok("scavenge cancel witness");
+    until("the running one is killed", || !is_alive(lab.recorded("pid")[1].parse().unwrap()));
+    assert_says(&lab.exits(1, "scavenge wait").stderr, &["2 tasks cancelled"]);
+    assert_eq!(lab.json("scavenge tasks --state done --json").as_array().unwrap().len(), 1);
+
+    lab.ok("rm hold.2; scavenge retry witness/3 && scavenge wait witness/3");
+    assert_eq!(lab.column("state"), ["done", "cancelled", "done"]);
+    lab.ok("scavenge retry && scavenge retry witness/1 --redo && scavenge wait");
+    assert_eq!(lab.inputs_that("finish"), [1, 1, 2, 3]);
+    assert_eq!(lab.read("pool/results/witness/1/ended"), "2\n");
+    lab.assert_whole_results(3);
+
+    lab.ok("scavenge remove witness && test ! -e pool/results/witness");
+    lab.kill_coordinator();
+    assert_eq!(lab.ok("scavenge tasks --json"), "[]\n");
+    lab.ok("scavenge submit --range 1 -- witness && scavenge wait");
+    lab.assert_whole_results(1);
+}
+
+#[test]
+fn stop_ends_every_process_and_resume_goes_on() {
+    let lab = Lab::new();
+    lab.write("hold", "");
+    let run = lab.start("scavenge run --range 1-3 --local --slots 2 -- witness");
+    lab.await_record("start", 2);
+    lab.ok("scavenge stop");
+    assert_says(&run.exits(3).stderr, &["the pool is stopped", "scavenge resume"]);
+    until("nothing runs", || lab.processes().is_empty());
+    assert_eq!((lab.count("waiting"), lab.total("failures")), (3, 0));
+
+    lab.ok("rm hold; scavenge submit --range 4 -- witness && scavenge worker");
+    lab.exits(3, "scavenge wait");
+    assert_eq!(lab.count("waiting"), 4);
+    let _worker = lab.start("scavenge resume && exec scavenge worker");
+    until("all are done", || lab.count("done") == 4);
+}
+
+#[test]
+fn looking_needs_no_coordinator_and_starts_none() {
+    let lab = Lab::new();
+    lab.ok("scavenge run --local --shell -- 'echo hello; echo 42 >{out}/result.json' && scavenge submit -- true");
+    lab.kill_coordinator();
+    let listing = "find pool -printf '%p %T@\n' | sort";
+    let before = lab.ok(listing);
+    assert_says(&lab.ok("scavenge status"), &["no coordinator", "1 of 2 done", "scavenge resume"]);
+    assert_eq!(lab.column("result")[0], 42);
+    assert_says(&lab.ok("scavenge results"), &[",42\n"]);
+    assert_eq!(lab.ok("scavenge logs echo/1"), "hello\n");
+    assert_eq!((lab.processes(), lab.ok(listing)), (vec![], before));
+}
+
+#[test]
+fn ctrl_c_evicts_local_tasks_and_a_hangup_does_not() {
+    let lab = Lab::new();
+    lab.write("hold", "");
+    let line = "scavenge run --range 1-2 --retries 0 --local --slots 2 -- witness";
+    let run = lab.start(line);
+    lab.await_record("start", 2);
+    run.signal(Signal::SIGINT);
+    assert_says(&run.exits(130).stderr, &["the same command resumes"]);
+    assert_eq!((lab.count("waiting"), lab.total("evictions")), (2, 2));
+
+    let run = lab.start(line);
+    lab.await_record("start", 4);
+    run.signal(Signal::SIGHUP);
+    run.exits(-1);
+    lab.ok("rm hold");
+    until("both are done", || lab.count("done") == 2);
+    assert_eq!(lab.column("attempts"), [2, 2]);
+}
+
+#[test]
+fn a_batch_tied_to_a_fleet_waits_for_it_and_says_so() {
+    let lab = Lab::new();
+    let _other = lab.start("scavenge submit --fleet big -- true && exec scavenge worker");
+    until("the worker has joined", || {
+        lab.pool().join("coordinator.json").exists() && lab.status()["workers"] == 1
+    });
+    assert_says(&lab.ok("scavenge status"), &["runs only on fleet big"]);
+    let _own = lab.start("scavenge worker --fleet big");
+    lab.ok("scavenge wait");
+}

@@ -1,0 +1,5 @@
+//! The whole product from outside: real processes, real signals and a real Slurm.
+
+mod local;
+mod slurm;
+mod support;

@@ -1,0 +1,248 @@
+//! A folder in which a test types commands, as a user would.
+
+mod process;
+
+pub use process::{Process, is_alive, signal};
+
+use nix::sys::signal::Signal;
+use serde_json::Value;
+use std::collections::BTreeMap;
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::{Duration, Instant};
+
+/// Only a failing test waits this long.
+const PATIENCE: Duration = Duration::from_secs(120);
+/// Every process that a lab starts inherits this, with the lab's folder as its value.
+const MARK: &str = "SCAVENGE_TEST_LAB";
+
+pub struct Lab {
+    folder: tempfile::TempDir,
+    variables: BTreeMap<String, String>,
+    started: AtomicUsize,
+}
+
+pub struct Ended {
+    pub stdout: String,
+    pub stderr: String,
+}
+
+#[track_caller]
+pub fn until(what: &str, condition: impl FnMut() -> bool) {
+    within(PATIENCE, what, condition);
+}
+
+#[track_caller]
+pub fn within(patience: Duration, what: &str, mut condition: impl FnMut() -> bool) {
+    let started = Instant::now();
+    while !condition() {
+        assert!(started.elapsed() < patience, "gave up waiting until {what}");
+        std::thread::sleep(
+            (started.elapsed() / 10).clamp(Duration::from_millis(10), Duration::from_millis(150)),
+        );
+    }
+}
+
+#[track_caller]
+pub fn assert_says(text: &str, phrases: &[&str]) {
+    for phrase in phrases {
+        assert!(text.contains(phrase), "{phrase:?} is not in:\n{text}");
+    }
+}
+
+/// A file of this repository.
+pub fn source(path: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
+}
+
+impl Lab {
+    /// With the programs of `tests/tasks` on its `PATH`. The lease is so long that a test which
+    /// depends on it by mistake fails.
+    pub fn new() -> Self {
+        let folder = tempfile::Builder::new().prefix("lab").tempdir_in("/tmp").unwrap();
+        let root = folder.path().display().to_string();
+        fs::create_dir(folder.path().join("tmp")).unwrap();
+        let built =
+            Path::new(env!("CARGO_BIN_EXE_scavenge")).parent().unwrap().display().to_string();
+        let (tasks, inherited) = (source("tests/tasks"), std::env::var("PATH").unwrap());
+        let variables = [
+            ("PATH", format!("{root}/bin:{built}:{}:{inherited}", tasks.display())),
+            ("HOME", std::env::var("HOME").unwrap_or(root.clone())),
+            ("TMPDIR", format!("{root}/tmp")),
+            ("SCAVENGE_POOL", format!("{root}/pool")),
+            ("SCAVENGE_LISTEN", "127.0.0.1:0".into()),
+            ("SCAVENGE_LEASE", "10m".into()),
+            ("CUDA_VISIBLE_DEVICES", String::new()),
+            (MARK, root),
+        ];
+        let variables =
+            variables.into_iter().map(|(name, value)| (name.to_owned(), value)).collect();
+        Self { folder, variables, started: AtomicUsize::new(0) }
+    }
+
+    pub fn with(mut self, name: &str, value: &str) -> Self {
+        self.variables.insert(name.into(), value.into());
+        self
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    pub fn pool(&self) -> PathBuf {
+        self.variables["SCAVENGE_POOL"].clone().into()
+    }
+
+    /// Empty if there is no such file.
+    pub fn read(&self, name: &str) -> String {
+        String::from_utf8_lossy(&fs::read(self.path(name)).unwrap_or_default()).into_owned()
+    }
+
+    pub fn write(&self, name: &str, text: &str) {
+        fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
+        fs::write(self.path(name), text).unwrap();
+    }
+
+    /// Puts a bash script on the lab's `PATH`.
+    pub fn script(&self, name: &str, body: &str) {
+        // Through a copy: a file that this process has open for writing cannot be run by a child
+        // that another test's thread has just forked.
+        self.write("bin/draft", &format!("#!/bin/bash\n{body}\n"));
+        fs::set_permissions(self.path("bin/draft"), fs::Permissions::from_mode(0o755)).unwrap();
+        self.ok(&format!("cp bin/draft bin/{name}"));
+    }
+
+    /// Starts a line of bash. A single command becomes the process itself.
+    pub fn start(&self, line: &str) -> Process {
+        let number = self.started.fetch_add(1, Ordering::Relaxed);
+        let logs = ["out", "err"].map(|stream| self.path(&format!("tmp/{number}.{stream}")));
+        let mut bash = Command::new("bash");
+        bash.args(["-c", line]).current_dir(self.folder.path()).env_clear().envs(&self.variables);
+        Process::start(bash.stdin(Stdio::null()), line, logs)
+    }
+
+    #[track_caller]
+    pub fn exits(&self, code: i32, line: &str) -> Ended {
+        self.start(line).exits(code)
+    }
+
+    /// Its standard output.
+    #[track_caller]
+    pub fn ok(&self, line: &str) -> String {
+        self.exits(0, line).stdout
+    }
+
+    #[track_caller]
+    pub fn json(&self, line: &str) -> Value {
+        serde_json::from_str(&self.ok(line)).unwrap()
+    }
+
+    pub fn status(&self) -> Value {
+        self.json("scavenge status --json")
+    }
+
+    pub fn count(&self, state: &str) -> u64 {
+        self.status()["tasks"][state].as_u64().unwrap()
+    }
+
+    /// One field of every task.
+    pub fn column(&self, field: &str) -> Vec<Value> {
+        let tasks = self.json("scavenge tasks --json");
+        tasks.as_array().unwrap().iter().map(|task| task[field].clone()).collect()
+    }
+
+    pub fn total(&self, field: &str) -> u64 {
+        self.column(field).iter().map(|value| value.as_u64().unwrap()).sum()
+    }
+
+    /// The tasks' own record: what follows `word` on each line that starts with it.
+    pub fn recorded(&self, word: &str) -> Vec<String> {
+        let record = self.read("record");
+        record
+            .lines()
+            .filter_map(|line| Some(line.strip_prefix(word)?.strip_prefix(' ')?.to_owned()))
+            .collect()
+    }
+
+    #[track_caller]
+    pub fn await_record(&self, word: &str, count: usize) {
+        until(&format!("{count} lines start with {word}"), || self.recorded(word).len() >= count);
+    }
+
+    /// The inputs that the record shows with `word`, in order of value, repeats included.
+    pub fn inputs_that(&self, word: &str) -> Vec<u32> {
+        let first = |line: &String| line.split(' ').next().unwrap().parse().unwrap();
+        let mut inputs: Vec<u32> = self.recorded(word).iter().map(first).collect();
+        inputs.sort_unstable();
+        inputs
+    }
+
+    /// Checks that each of the `witness` batch's results is from one attempt that really finished.
+    #[track_caller]
+    pub fn assert_whole_results(&self, count: u32) {
+        let (finished, results) = (self.recorded("finish"), self.pool().join("results/witness"));
+        assert_eq!(fs::read_dir(&results).unwrap().count(), count as usize);
+        for number in 1..=count {
+            let read = |file| fs::read_to_string(results.join(format!("{number}/{file}"))).unwrap();
+            assert_eq!(read("begun"), read("ended"));
+            assert!(finished.contains(&format!("{number} {}", read("ended").trim())));
+        }
+    }
+
+    #[track_caller]
+    pub fn await_no_work_folders(&self) {
+        until("work/ is empty", || fs::read_dir(self.pool().join("work")).unwrap().count() == 0);
+    }
+
+    pub fn contact(&self) -> Option<Value> {
+        serde_json::from_slice(&fs::read(self.pool().join("coordinator.json")).ok()?).ok()
+    }
+
+    pub fn coordinator(&self) -> u32 {
+        self.contact().unwrap()["pid"].as_u64().unwrap() as u32
+    }
+
+    pub fn kill_coordinator(&self) {
+        let pid = self.coordinator();
+        signal(pid, Signal::SIGKILL);
+        until("the coordinator is dead", || !is_alive(pid));
+    }
+
+    /// The live processes that descend from this lab's commands.
+    pub fn processes(&self) -> Vec<u32> {
+        let mark = format!("{MARK}={}", self.variables[MARK]);
+        let is_ours = |pid: &u32| {
+            let variables = fs::read(format!("/proc/{pid}/environ")).unwrap_or_default();
+            variables.split(|&byte| byte == 0).any(|it| it == mark.as_bytes())
+        };
+        let entries = fs::read_dir("/proc").unwrap().flatten();
+        entries.filter_map(|it| it.file_name().to_str()?.parse().ok()).filter(is_ours).collect()
+    }
+
+    /// Ends all that the lab has started.
+    pub fn clear(&self) {
+        // SIGTERM first lets a coordinator remove its socket's folder.
+        let started = Instant::now();
+        while let Some(pids) = Some(self.processes()).filter(|pids| !pids.is_empty()) {
+            let is_patient = started.elapsed() < Duration::from_millis(500);
+            for pid in pids {
+                signal(pid, if is_patient { Signal::SIGTERM } else { Signal::SIGKILL });
+            }
+            std::thread::sleep(Duration::from_millis(50));
+        }
+    }
+}
+
+impl Drop for Lab {
+    fn drop(&mut self) {
+        self.clear();
+        if std::thread::panicking() {
+            self.folder.disable_cleanup(true);
+            let log = scavenge_common::files::tail(&self.pool().join("coordinator.log"));
+            eprintln!("kept {}; its coordinator's log ends:\n{log}", self.folder.path().display());
+        }
+    }
+}
