@@ -51,7 +51,7 @@ impl Client {
 
     /// Returns once the change is on disk.
     pub async fn request(&mut self, request: Request) -> anyhow::Result<Answer> {
-        let message = ToCoordinator::Request(Box::new(request));
+        let message = ToCoordinator::Request(request);
         for _ in 0..MOST_TRIES {
             self.connect_or_start().await?;
             if let Some(reply) = self.exchange(&message, seconds(120)).await {

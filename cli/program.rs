@@ -120,7 +120,7 @@ impl<'a> Program<'a> {
     pub fn check(&self) -> Result<(), Problem> {
         let is_plain = |word: &&Text| {
             let is_code = |byte: &u8| b"=$`'\"()<>|&*?~\\#[{".contains(byte);
-            !self.varies(word) && !(self.recipe.shell && word.bytes().iter().any(is_code))
+            !(self.varies(word) || (self.recipe.shell && word.bytes().iter().any(is_code)))
         };
         if let Some(program) = self.words.first().filter(is_plain) {
             self.check_program(program)?;

@@ -46,7 +46,7 @@ impl Submit {
 /// Returns once the tasks are on disk, and says what has changed.
 pub async fn send(client: &mut Client, submission: Submission) -> anyhow::Result<Receipt> {
     let (name, count) = (submission.spec.name.clone(), submission.inputs.len() as u64);
-    let receipt = answer_of!(Submitted, client.request(Request::Submit(submission)).await?);
+    let receipt = answer_of!(Submitted, client.request(Request::Submit(submission.into())).await?);
     let under_way = count.saturating_sub(receipt.added + receipt.requeued + receipt.already_done);
     let others = [
         (receipt.requeued, "requeued"),

@@ -80,7 +80,7 @@ impl Writer {
                 // `stop` may have run on a host that cannot reach us.
                 let is_stopped = self.pool.is_stopped();
                 if !std::mem::replace(&mut was_stopped, is_stopped) && is_stopped {
-                    let stop = Event::Request(Ticket(0), Box::new(Request::Stop));
+                    let stop = Event::Request(Ticket(0), Request::Stop);
                     let _ = self.completions.send(Completion::Event(stop));
                 }
                 // A deposed owner that froze just before publishing can overwrite our addresses.

@@ -8,6 +8,8 @@ use scavenge_common::pool::Pool;
 use scavenge_common::process::{find_program, own_program};
 use scavenge_common::text::last_lines;
 use scavenge_common::time::seconds;
+use std::ffi::OsString;
+use std::os::unix::ffi::OsStringExt;
 use std::path::Path;
 use std::process::Stdio;
 use std::time::Duration;
@@ -40,7 +42,11 @@ pub async fn submit(
     let mut sbatch = command("sbatch");
     sbatch.args(options::excluding(&spec.sbatch, exclude));
     // A requeued job is held for two minutes; a new one is not.
-    sbatch.args(["--parsable", "--no-requeue", "--export=ALL", "--output=%j.log"]);
+    sbatch.args(["--parsable", "--no-requeue", "--export=ALL"]);
+    // Slurm expands % in the whole path, the working folder included.
+    let folder = pool.pilot_logs().into_os_string().into_vec();
+    let folder = folder.split(|&byte| byte == b'%').collect::<Vec<_>>().join(&b"%%"[..]);
+    sbatch.arg(OsString::from_vec([b"--output=", &folder[..], b"/%j.log"].concat()));
     sbatch.arg(format!("--job-name={}{fleet}", job_prefix(pool)));
     sbatch.current_dir(pool.pilot_logs());
     let printed = run(sbatch, &script::pilot(&program, pool, fleet, spec)).await;

@@ -7,11 +7,12 @@ use std::collections::BTreeSet;
 
 fn survives_a_storm(proctrack: &str, partition: &str) {
     let cluster = Cluster::start(Lab::new(), &format!("PROCTRACK={proctrack} GRACE_TIME=2"));
-    // Half of the tasks answer Slurm's SIGTERM with exit 0, and the last few outlast the storm.
-    cluster.script("mixed", "(($1 % 2)) && trap 'exit 0' TERM; . witness");
+    // Half of the tasks answer Slurm's SIGTERM with exit 0, a fifth outlast the grace, and the
+    // last few outlast the storm.
+    cluster.script("mixed", "(($1 % 2)) && trap 'exit 0' TERM; . witness $1 $(($1 % 5 ? 2 : 10))");
     cluster.ok("touch hold.{43..48}");
     let run = cluster.start(&format!(
-        "scavenge run --name witness --range 1-48 --retries 0 --pilots 3 --partition {partition} --gres gpu:2 -- mixed {{}} 3"
+        "scavenge run --name witness --range 1-48 --retries 0 --pilots 3 --partition {partition} --gres gpu:2 -- mixed"
     ));
     cluster.storm(3, |preemptions| preemptions >= 10);
     cluster.ok("rm hold.*");
@@ -84,7 +85,8 @@ fn nine_hundred_holograms_come_back_whole() {
 
 /// Runs 48 tasks of 25 steps through a storm, and returns how many steps each computed twice.
 fn repeated_steps(cluster: &Cluster, partition: &str, stepper: &str) -> Vec<u64> {
-    cluster.ok("touch hold.{43..48}");
+    // These outlast the storm, and so also the seconds between Slurm's SIGTERM and its SIGKILL.
+    cluster.ok("touch hold.{2,8,14}");
     let run = cluster.start(&format!(
         "scavenge run --range 1-48 --checkpoint --retries 0 --pilots 3 --partition {partition} --gres gpu:2 -- wrapped-stepper {{}} {stepper}"
     ));

@@ -12,7 +12,7 @@ use std::ops::RangeInclusive;
 /// Changes the pool, and is answered once the change is on disk.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Request {
-    Submit(Submission),
+    Submit(Box<Submission>),
     Retry {
         tasks: Selection,
         redo: bool,

@@ -15,7 +15,7 @@ pub const VERSION: u16 = 1;
 pub enum ToCoordinator {
     Greeting,
     Worker(WorkerId, worker::FromWorker),
-    Request(Box<client::Request>),
+    Request(client::Request),
     Query(client::Query),
 }
 

@@ -38,7 +38,7 @@ pub enum Event {
     /// Its process is known to be gone.
     WorkerDied(WorkerId),
     InboxRead(Vec<Letter>),
-    Request(Ticket, Box<Request>),
+    Request(Ticket, Request),
     ChoreDone(ChoreId),
     /// The output to publish is nowhere to be found.
     OutputMissing(ChoreId),
@@ -106,7 +106,7 @@ impl Machine {
             Event::WorkerDied(worker) => self.queue.worker_died(worker),
             Event::InboxRead(letters) => self.queue.read_inbox(letters),
             Event::Request(ticket, request) => {
-                reply = Some(Effect::Reply(ticket, self.grant(*request)));
+                reply = Some(Effect::Reply(ticket, self.grant(request)));
             }
             Event::ChoreDone(chore) => self.queue.finish_chore(chore, true),
             Event::OutputMissing(chore) => self.queue.finish_chore(chore, false),
@@ -133,7 +133,7 @@ impl Machine {
 
     fn grant(&mut self, request: Request) -> Reply {
         match request {
-            Request::Submit(submission) => self.submit(submission),
+            Request::Submit(submission) => self.submit(*submission),
             Request::Retry { tasks, redo } => self.queue.retry(&tasks, redo).map(Answer::Changed),
             Request::Cancel(tasks) => self.queue.cancel(&tasks).map(Answer::Changed),
             Request::Remove(batch) => self.queue.remove(&batch).map(Answer::Changed),

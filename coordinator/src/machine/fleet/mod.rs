@@ -113,7 +113,7 @@ pub(super) struct Pilot {
     cancel: Cancel,
     /// When this coordinator submitted it.
     submitted: Option<Timestamp>,
-    /// When it last had a worker, or was not running and so needed none.
+    /// When it last had a worker, or was pending and so needed none.
     attended: Timestamp,
     /// The last listing lacked it. One such listing may be wrong.
     missed: bool,

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 /// Demand flickers as tasks change seats, and a place in Slurm's queue is worth keeping that long.
 const SURPLUS_PATIENCE: Duration = seconds(2);
-/// A running pilot with no worker for this long, plus a few leases, is only holding GPUs.
+/// A pilot that is hung or suspended for this long, plus a few leases, makes way for another.
 const UNATTENDED_PATIENCE: Duration = seconds(300);
 
 impl Fleets {
@@ -57,7 +57,7 @@ impl Fleets {
     fn cancel_the_useless(&mut self, stopped: bool) {
         let patience = UNATTENDED_PATIENCE + self.lease * 3;
         for pilot in self.pilots.values_mut() {
-            if pilot.contact == Contact::Linked || pilot.state != JobState::Running {
+            if pilot.contact == Contact::Linked || pilot.is_pending() {
                 pilot.attended = self.now;
             }
             // On a stop, a connected worker leaves by itself, after its tasks have saved.
@@ -91,8 +91,11 @@ impl Fleets {
         let mut over_size = members.len().saturating_sub(size);
         members.sort_by_key(|(_, pilot)| (!pilot.is_pending(), pilot.contact != Contact::Never));
         for (job, pilot) in members {
-            // A suspended worker cannot notice that it is idle.
-            let is_stranded = pilot.state == JobState::Suspended && pilot.contact == Contact::Lost;
+            // A suspended worker cannot notice that it is idle. Its tasks take a moment to come
+            // back as demand.
+            let is_stranded = pilot.state == JobState::Suspended
+                && pilot.contact == Contact::Lost
+                && self.now >= pilot.attended + SURPLUS_PATIENCE;
             if pilot.contact == Contact::Never && (unneeded > 0 || over_size > 0) {
                 pilot.cancel = Cancel::Due;
                 (unneeded, over_size) = (unneeded.saturating_sub(1), over_size.saturating_sub(1));

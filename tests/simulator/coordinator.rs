@@ -1,0 +1,231 @@
+//! The coordinator's shell: commits, chores and messages, any of which a crash can cut short.
+
+use crate::world::{Happening, World};
+use crate::{slurm, user, workers};
+use scavenge_common::ids::WorkerId;
+use scavenge_common::protocol::client::Query;
+use scavenge_common::protocol::worker::ToWorker;
+use scavenge_common::time::Timestamp;
+use scavenge_coordinator::machine::queue::chores::{Chore, ChoreId};
+use scavenge_coordinator::machine::records::{Key, Write};
+use scavenge_coordinator::machine::{Effect, Event, Machine, TICK};
+use std::collections::VecDeque;
+
+pub struct Coordinator {
+    pub life: u32,
+    pub machine: Machine,
+    pub frozen_until: Timestamp,
+    /// The worker on whose node it runs.
+    pub host: Option<WorkerId>,
+    commits: VecDeque<(Vec<Write>, Vec<Effect>)>,
+    chores: VecDeque<(ChoreId, Chore)>,
+}
+
+#[derive(Debug)]
+pub enum Step {
+    Apply(Event),
+    Commit,
+    Chore,
+    ReadInbox,
+    Exit,
+}
+
+impl Coordinator {
+    pub fn is_at_rest(&self) -> bool {
+        self.commits.is_empty() && self.machine.is_idle() && !self.machine.has_unfinished_tasks()
+    }
+}
+
+impl World {
+    pub fn start_coordinator(&mut self, host: Option<WorkerId>) {
+        if self.coordinator.is_some() {
+            return host.into_iter().for_each(|host| self.tell_host(host));
+        }
+        self.note(if host.is_some() { "healed" } else { "start" });
+        self.coordinators_started += 1;
+        let mut machine = Machine::new(self.plan.lease, false, self.now);
+        self.disk
+            .store
+            .range(..Key::first_on_demand())
+            .for_each(|(_, it)| machine.restore(it.clone()));
+        self.check_restored(&machine);
+        let effects = machine.start(self.disk.inbox.values().cloned().collect(), self.now);
+        let (life, frozen_until) = (self.coordinators_started, self.now);
+        let (commits, chores) = Default::default();
+        self.coordinator = Some(Coordinator { life, machine, frozen_until, host, commits, chores });
+        self.dispatch(effects);
+        self.for_coordinator(0..1, Step::Apply(Event::Tick));
+    }
+
+    pub fn crash_coordinator(&mut self) {
+        let Some(dead) = self.coordinator.take() else { return };
+        self.note("crash");
+        dead.host.into_iter().for_each(|host| self.tell_host(host));
+        // If its host died with it, no connection is closed, and workers notice only the silence.
+        if self.random.u8(..4) > 0 {
+            for id in self.workers.keys().copied().collect::<Vec<_>>() {
+                self.soon(1..30, Happening::Worker(id, workers::Step::Closed(dead.life)));
+            }
+        }
+        let longest = [300, 3000, 40_000][self.random.usize(..3)];
+        self.soon(10..longest, Happening::Restart);
+    }
+
+    fn tell_host(&mut self, host: WorkerId) {
+        let ended = scavenge_worker::machine::Event::HostedCoordinatorEnded;
+        self.soon(1..50, Happening::Worker(host, workers::Step::Apply(ended)));
+    }
+
+    pub fn for_coordinator(&mut self, milliseconds: std::ops::Range<u64>, step: Step) {
+        if let Some(life) = self.coordinator.as_ref().map(|it| it.life) {
+            self.soon(milliseconds, Happening::Coordinator(life, step));
+        }
+    }
+
+    pub fn step_coordinator(&mut self, life: u32, step: Step) {
+        let Some(coordinator) = self.coordinator.as_mut().filter(|it| it.life == life) else {
+            return;
+        };
+        if coordinator.frozen_until > self.now {
+            let wakes = coordinator.frozen_until;
+            return self.at(wakes, Happening::Coordinator(life, step));
+        }
+        match step {
+            Step::Apply(event) => self.apply_to_coordinator(event),
+            Step::Exit => self.crash_coordinator(),
+            Step::ReadInbox => {
+                let letters = self.disk.inbox.values().cloned().collect();
+                self.for_coordinator(1..300, Step::Apply(Event::InboxRead(letters)));
+            }
+            Step::Chore => {
+                let Some((id, chore)) = coordinator.chores.pop_front() else { return };
+                let event = if self.do_chore(chore) {
+                    Event::ChoreDone(id)
+                } else {
+                    Event::OutputMissing(id)
+                };
+                if self.survives() {
+                    self.apply_to_coordinator(event);
+                }
+            }
+            Step::Commit => {
+                let Some((writes, effects)) = coordinator.commits.pop_front() else { return };
+                if self.survives() {
+                    writes.into_iter().for_each(|write| self.store(write));
+                }
+                for effect in effects {
+                    if self.survives() {
+                        self.perform(effect);
+                    }
+                }
+            }
+        }
+    }
+
+    fn survives(&mut self) -> bool {
+        if self.chance(self.plan.crashes_between_effects, 150) {
+            self.crash_coordinator();
+        }
+        self.coordinator.is_some()
+    }
+
+    fn apply_to_coordinator(&mut self, event: Event) {
+        match event {
+            Event::Tick => {
+                let tick = TICK.as_millis() as u64;
+                self.for_coordinator(tick..tick + 1, Step::Apply(Event::Tick));
+            }
+            _ => self.trace(&("coordinator hears", &event)),
+        }
+        let now = self.now;
+        let effects = self.coordinator.as_mut().map(|it| it.machine.apply(event, now));
+        self.dispatch(effects.unwrap_or_default());
+    }
+
+    fn dispatch(&mut self, effects: Vec<Effect>) {
+        let (mut writes, mut then) = (Vec::new(), Vec::new());
+        for effect in effects {
+            match effect {
+                Effect::Store(write) => writes.push(write),
+                Effect::Pulse(_) | Effect::Log(_) => self.perform(effect),
+                _ => then.push(effect),
+            }
+        }
+        if let Some(coordinator) =
+            self.coordinator.as_mut().filter(|_| writes.len() + then.len() > 0)
+        {
+            coordinator.commits.push_back((writes, then));
+            self.for_coordinator(1..40, Step::Commit);
+        }
+    }
+
+    fn store(&mut self, write: Write) {
+        self.trace(&write);
+        self.check_write(&write);
+        self.disk.write(write);
+    }
+
+    fn perform(&mut self, effect: Effect) {
+        self.trace(&("coordinator does", &effect));
+        let Some(coordinator) = self.coordinator.as_mut() else { return };
+        let life = coordinator.life;
+        match effect {
+            Effect::Store(_) => unreachable!("writes are committed"),
+            Effect::Log(line) => self.check_log(&line),
+            Effect::Pulse(worker) => {
+                let pulse = coordinator.machine.pulse();
+                self.send_to_worker(worker, life, pulse);
+            }
+            Effect::Send(worker, message) => {
+                if message == ToWorker::Drain {
+                    self.slurm.release(worker);
+                }
+                self.send_to_worker(worker, life, message);
+            }
+            Effect::Reply(ticket, reply) => {
+                self.soon(1..20, Happening::User(user::Step::Hear(ticket, Box::new(reply))))
+            }
+            Effect::Chore(id, chore) => {
+                coordinator.chores.push_back((id, chore));
+                self.for_coordinator(1..400, Step::Chore);
+            }
+            Effect::ReadInbox => self.for_coordinator(1..100, Step::ReadInbox),
+            Effect::RemoveLetter(name) => drop(self.disk.inbox.remove(&name)),
+            Effect::ProbeDisk => {
+                let full = self.disk.full_until > self.now;
+                self.for_coordinator(1..50, Step::Apply(Event::DiskProbed { full }));
+            }
+            Effect::Slurm(call) => self.step_slurm(slurm::Step::Call(Box::new(call))),
+        }
+    }
+
+    /// False if there was nothing to publish.
+    fn do_chore(&mut self, chore: Chore) -> bool {
+        match chore {
+            Chore::Publish { task, batch, folder } => {
+                let Some(output) = self.disk.work.remove(&(task, folder)) else {
+                    return self.disk.results.contains_key(&(batch, task.number));
+                };
+                self.check_publication(task, folder, &output);
+                let replaced = self.disk.results.insert((batch, task.number), output);
+                assert!(replaced.is_none(), "{task:?} has a second accepted result");
+            }
+            Chore::Discard { task, folders } => {
+                folders.generations().for_each(|it| _ = self.disk.work.remove(&(task, it)));
+            }
+            Chore::Clear { batch, numbers } => {
+                numbers
+                    .into_iter()
+                    .flatten()
+                    .for_each(|it| _ = self.disk.results.remove(&(batch.clone(), it)));
+            }
+            Chore::Remove { .. } => unreachable!("the simulated user removes nothing"),
+        }
+        true
+    }
+
+    /// What `status` would say.
+    pub fn explain(&self) -> String {
+        format!("{:#?}", self.coordinator.as_ref().map(|it| it.machine.answer(&Query::Status)))
+    }
+}

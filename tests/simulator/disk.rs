@@ -1,0 +1,56 @@
+//! The shared file system: the store, the inbox, work folders and results.
+
+use scavenge_common::ids::{AttemptId, Name, TaskId};
+use scavenge_common::inbox::Letter;
+use scavenge_common::protocol::worker::Folders;
+use scavenge_common::time::Timestamp;
+use scavenge_coordinator::machine::queue::task::Task;
+use scavenge_coordinator::machine::records::{Key, Record, Write};
+use std::collections::BTreeMap;
+
+#[derive(Default)]
+pub struct Disk {
+    pub store: BTreeMap<Key, Record>,
+    pub inbox: BTreeMap<String, Letter>,
+    pub work: BTreeMap<(TaskId, u32), Folder>,
+    pub results: BTreeMap<(Name, u32), Folder>,
+    pub full_until: Timestamp,
+}
+
+/// One generation of a task's output and checkpoint.
+#[derive(Clone, Debug, Default)]
+pub struct Folder {
+    /// Milliseconds of work in the checkpoint.
+    pub saved: u64,
+    /// A bit for each round that has been completed.
+    pub rounds: u32,
+    /// The attempt that wrote the last of the output, if one got that far.
+    pub finished_by: Option<AttemptId>,
+}
+
+impl Disk {
+    pub fn write(&mut self, write: Write) {
+        match write {
+            Write::Put(record) => drop(self.store.insert(record.key(), *record)),
+            Write::Delete(prefix) => self.store.retain(|key, _| !key.0.starts_with(&prefix.0)),
+        }
+    }
+
+    pub fn task(&self, id: TaskId) -> Task {
+        match self.store.get(&Record::Task(id, Task::default()).key()) {
+            Some(Record::Task(_, task)) => task.clone(),
+            _ => Task::default(),
+        }
+    }
+
+    /// As a worker does before it starts a command. Returns whether it made a copy.
+    pub fn make_folders(&mut self, task: TaskId, folders: Folders, resumes: bool) -> bool {
+        if self.work.contains_key(&(task, folders.current)) {
+            return false;
+        }
+        let older = (folders.oldest..folders.current).filter(|_| resumes);
+        let newest = older.filter_map(|generation| self.work.remove(&(task, generation))).last();
+        self.work.insert((task, folders.current), newest.clone().unwrap_or_default());
+        newest.is_some()
+    }
+}

@@ -1,0 +1,85 @@
+//! What one seed's world is like. Each kind of fault is on in only some worlds, so that the
+//! promises which others would excuse are checked too.
+
+use fastrand::Rng;
+use scavenge_common::time::seconds;
+use std::time::Duration;
+
+#[derive(Debug)]
+pub struct Plan {
+    pub lease: Duration,
+    pub pilots: u32,
+    pub pilot_lifetime: Option<Duration>,
+    pub heals: bool,
+    pub faults: Vec<Fault>,
+    pub crashes_between_effects: bool,
+    pub loses_messages: bool,
+    pub repeats_messages: bool,
+    pub slurm_fails: bool,
+    pub slurm_lies: bool,
+    pub has_bad_device: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Fault {
+    CrashCoordinator,
+    FreezeCoordinator,
+    PreemptWithGrace,
+    PreemptAtOnce,
+    KillWorker,
+    FreezeWorker,
+    Partition,
+    FillDisk,
+    Cancel,
+    Redo,
+}
+
+impl Plan {
+    pub fn draw(random: &mut Rng) -> Self {
+        use Fault::*;
+        let is_gentle = random.u8(..4) == 0;
+        let lease = seconds(random.u64(4..20));
+        let (pilots, lifetime) = (random.u32(1..=3), seconds(random.u64(40..90)));
+        let mut maybe = || random.bool() && !is_gentle;
+        let rough = [
+            PreemptWithGrace,
+            PreemptAtOnce,
+            KillWorker,
+            FreezeWorker,
+            Partition,
+            FillDisk,
+            Cancel,
+            Redo,
+        ];
+        let mut faults: Vec<Fault> = rough.into_iter().filter(|_| maybe()).collect();
+        faults.extend(
+            [CrashCoordinator, FreezeCoordinator].into_iter().filter(|_| is_gentle || maybe()),
+        );
+        Self {
+            lease,
+            pilots,
+            faults,
+            pilot_lifetime: maybe().then_some(lifetime),
+            heals: maybe(),
+            crashes_between_effects: is_gentle || maybe(),
+            loses_messages: maybe(),
+            repeats_messages: is_gentle || maybe(),
+            slurm_fails: is_gentle || maybe(),
+            slurm_lies: maybe() && maybe(),
+            has_bad_device: maybe() && maybe(),
+        }
+    }
+
+    pub fn has(&self, fault: Fault) -> bool {
+        self.faults.contains(&fault)
+    }
+
+    /// Whether nothing but the coordinator ever fails, so that no work may be done twice.
+    pub fn spares_workers(&self) -> bool {
+        self.faults
+            .iter()
+            .all(|it| matches!(it, Fault::CrashCoordinator | Fault::FreezeCoordinator))
+            && !(self.loses_messages || self.slurm_lies || self.has_bad_device)
+            && self.pilot_lifetime.is_none()
+    }
+}

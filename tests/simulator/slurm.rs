@@ -1,0 +1,218 @@
+//! A Slurm of four nodes that preempts, is slow, fails and lies.
+
+use crate::coordinator::Step::Apply;
+use crate::world::{Happening, World};
+use scavenge_common::fleet::FleetSpec;
+use scavenge_common::ids::{JobId, Name, WorkerId};
+use scavenge_coordinator::machine::Event;
+use scavenge_coordinator::machine::fleet::{SlurmAnswer, SlurmCall};
+use scavenge_deploy::answers::{JobEnd, JobState, ListedJob, Refusal, WARNED};
+use std::collections::BTreeMap;
+
+#[derive(Default)]
+pub struct Slurm {
+    jobs: BTreeMap<JobId, Job>,
+    pub has_lied: bool,
+    last_listing_lied: bool,
+}
+
+struct Job {
+    fleet: Name,
+    spec: FleetSpec,
+    exclude: Vec<String>,
+    state: JobState,
+    node: Option<String>,
+    preempted: bool,
+    /// Its worker has been warned, so it does not count towards its fleet's size.
+    released: bool,
+}
+
+#[derive(Debug)]
+pub enum Step {
+    Call(Box<SlurmCall>),
+    Schedule(JobId),
+    /// SIGTERM, then SIGKILL.
+    End(JobId),
+    Kill(JobId, JobEnd),
+}
+
+/// Each job has one worker.
+pub fn worker_of(job: JobId) -> WorkerId {
+    WorkerId(job.0)
+}
+
+impl Job {
+    fn is_live(&self) -> bool {
+        !matches!(self.state, JobState::Over(_))
+    }
+}
+
+impl Slurm {
+    pub fn is_empty(&self) -> bool {
+        !self.jobs.values().any(Job::is_live)
+    }
+
+    pub fn release(&mut self, worker: WorkerId) {
+        self.jobs.entry(JobId(worker.0)).and_modify(|job| job.released = true);
+    }
+
+    pub fn worker_exited(&mut self, worker: WorkerId) {
+        if let Some(job) = self.jobs.get_mut(&JobId(worker.0)).filter(|job| job.is_live()) {
+            let end =
+                if job.state == JobState::Ending { JobEnd::TakenAway } else { JobEnd::Exited };
+            job.state = JobState::Over(end);
+        }
+    }
+}
+
+impl World {
+    pub fn step_slurm(&mut self, step: Step) {
+        match step {
+            Step::Call(call) => {
+                let slowest = if self.chance(self.plan.slurm_fails, 4) { 10_000 } else { 100 };
+                if let Some(answer) = self.answer(*call) {
+                    self.for_coordinator(10..slowest, Apply(Event::Slurm(answer)));
+                }
+            }
+            Step::Schedule(job) => self.schedule(job),
+            Step::End(id) => {
+                let Some(job) = self.slurm.jobs.get_mut(&id).filter(|job| job.is_live()) else {
+                    return;
+                };
+                let was_running = job.node.is_some();
+                job.state =
+                    if was_running { JobState::Ending } else { JobState::Over(JobEnd::TakenAway) };
+                self.signal_job(worker_of(id));
+                self.soon(1000..6000, Happening::Slurm(Step::Kill(id, JobEnd::TakenAway)));
+            }
+            Step::Kill(id, end) => {
+                if let Some(job) = self.slurm.jobs.get_mut(&id).filter(|job| job.is_live()) {
+                    job.state = JobState::Over(end);
+                }
+                self.kill_worker(worker_of(id));
+            }
+        }
+    }
+
+    pub fn preempt(&mut self, with_grace: bool) {
+        let running = self
+            .slurm
+            .jobs
+            .iter_mut()
+            .filter(|(_, it)| it.state == JobState::Running && !it.preempted);
+        let Some((&id, job)) = self.random.choice(running.collect::<Vec<_>>()) else { return };
+        (job.preempted, job.released) = (true, true);
+        self.note("eviction");
+        if with_grace {
+            let grace = crate::workers::Step::Apply(scavenge_worker::machine::Event::Grace);
+            self.soon(1..100, Happening::Worker(worker_of(id), grace));
+        }
+        self.soon(if with_grace { 2000..8000 } else { 0..1 }, Happening::Slurm(Step::End(id)));
+    }
+
+    fn answer(&mut self, call: SlurmCall) -> Option<SlurmAnswer> {
+        let fails = self.chance(self.plan.slurm_fails, 6);
+        Some(match call {
+            SlurmCall::Submit { .. } if fails && self.random.bool() => {
+                SlurmAnswer::Submitted(Err(Refusal::NotNow("QOSMaxSubmitJobPerUserLimit".into())))
+            }
+            SlurmCall::Submit { fleet, spec, exclude } => {
+                let counted =
+                    self.slurm.jobs.values().filter(|it| it.is_live() && !it.released).count();
+                assert!(
+                    counted < self.plan.pilots as usize || self.slurm.has_lied,
+                    "more pilots than asked"
+                );
+                let id = JobId(self.slurm.jobs.len() as u64 + 1);
+                let state = JobState::Pending { reason: "Priority".into() };
+                let job = Job {
+                    fleet,
+                    spec,
+                    exclude,
+                    state,
+                    node: None,
+                    preempted: false,
+                    released: false,
+                };
+                self.slurm.jobs.insert(id, job);
+                self.soon(20..4000, Happening::Slurm(Step::Schedule(id)));
+                SlurmAnswer::Submitted(if fails {
+                    Err(Refusal::Unanswered("timed out".into()))
+                } else {
+                    Ok(id)
+                })
+            }
+            SlurmCall::List if fails => {
+                SlurmAnswer::Listed(Err("Unable to contact slurm controller".into()))
+            }
+            SlurmCall::List => SlurmAnswer::Listed(Ok(self.list())),
+            SlurmCall::Cancel(jobs) => {
+                jobs.into_iter().filter(|_| !fails).for_each(|job| self.step_slurm(Step::End(job)));
+                SlurmAnswer::Cancelled
+            }
+            SlurmCall::ReadLog(job) => {
+                let was_warned = self.slurm.jobs.get(&job).is_some_and(|job| job.preempted);
+                SlurmAnswer::Log {
+                    job,
+                    tail: if was_warned { WARNED.into() } else { String::new() },
+                }
+            }
+            SlurmCall::RemoveLog(_) => return None,
+        })
+    }
+
+    fn list(&mut self) -> Vec<ListedJob> {
+        let lies = !self.slurm.last_listing_lied && self.chance(self.plan.slurm_lies, 3);
+        self.slurm.last_listing_lied = lies;
+        if lies {
+            self.note("lie");
+            self.slurm.has_lied = true;
+            if self.random.bool() {
+                return Vec::new();
+            }
+            // A node is declared dead, and its worker runs on unheard.
+            let running =
+                self.slurm.jobs.iter_mut().find(|(_, job)| job.state == JobState::Running);
+            if let Some((&id, job)) = running {
+                job.state = JobState::Over(JobEnd::NodeFailed);
+                let returns = self.after(1000..40_000);
+                self.workers.entry(worker_of(id)).and_modify(|it| it.cut_off_until = returns);
+                self.ledger.unexplained_losses += 1;
+                self.soon(20_000..60_000, Happening::Slurm(Step::Kill(id, JobEnd::NodeFailed)));
+            }
+        }
+        let listed = |(&job, it): (&JobId, &Job)| ListedJob {
+            job,
+            fleet: it.fleet.clone(),
+            state: it.state.clone(),
+            preempted: it.preempted,
+        };
+        self.slurm.jobs.iter().map(listed).collect()
+    }
+
+    fn schedule(&mut self, id: JobId) {
+        let job = &self.slurm.jobs[&id];
+        if !matches!(job.state, JobState::Pending { .. }) {
+            return;
+        }
+        let is_busy = |node: &String| {
+            self.slurm.jobs.values().any(|it| it.is_live() && it.node.as_ref() == Some(node))
+        };
+        let mut nodes = (1..=4).map(|number| format!("n{number}"));
+        let Some(node) = nodes.find(|node| !is_busy(node) && !job.exclude.contains(node)) else {
+            return self.soon(500..1000, Happening::Slurm(Step::Schedule(id)));
+        };
+        let (fleet, spec) = (job.fleet.clone(), job.spec.clone());
+        self.slurm
+            .jobs
+            .entry(id)
+            .and_modify(|job| (job.state, job.node) = (JobState::Running, Some(node.clone())));
+        if let Some(lifetime) = spec.shape.lifetime.map(|it| it.as_millis() as u64) {
+            self.soon(
+                lifetime + 1000..lifetime + 20_000,
+                Happening::Slurm(Step::Kill(id, JobEnd::TimeLimit)),
+            );
+        }
+        self.start_worker(id, node, fleet, &spec);
+    }
+}

@@ -1,0 +1,158 @@
+//! Someone who submits a few batches, sometimes meddles, and asks again until they get an answer.
+
+use crate::coordinator::Step::Apply;
+use crate::plan::{Fault, Plan};
+use crate::world::{Happening, World};
+use fastrand::Rng;
+use scavenge_common::batch::{BatchSpec, Checkpoint, Limits, Recipe};
+use scavenge_common::fleet::{FleetSpec, PilotShape};
+use scavenge_common::ids::Name;
+use scavenge_common::input::Input;
+use scavenge_common::protocol::client::{
+    Answer, FleetOrder, OnChange, Placement, Reply, Request, Selection, Submission,
+};
+use scavenge_common::seats::{Capacity, Needs};
+use scavenge_common::time::seconds;
+use scavenge_coordinator::machine::{Event, Ticket};
+use std::collections::VecDeque;
+
+pub struct User {
+    /// In the order of their ids.
+    pub batches: Vec<Batch>,
+    /// How many of them have been acknowledged.
+    pub submitted: usize,
+    requests: VecDeque<Request>,
+    ticket: Ticket,
+    /// The coordinator that has the first request.
+    asked: Option<u32>,
+    must_retry: bool,
+}
+
+pub struct Batch {
+    pub spec: BatchSpec,
+    pub tasks: u32,
+    /// Milliseconds of work in one round of one task.
+    pub work: u64,
+    pub is_silent: bool,
+    /// The task that always fails.
+    pub broken: Option<u32>,
+}
+
+#[derive(Debug)]
+pub enum Step {
+    Speak,
+    Hear(Ticket, Box<Reply>),
+}
+
+impl Batch {
+    fn draw(name: Name, random: &mut Rng, plan: &Plan) -> Self {
+        let mut limits = Limits {
+            retries: 2,
+            max_failures: Some(0),
+            priority: random.i32(0..2),
+            ..Limits::default()
+        };
+        let gpus = [None, None, Some(500), Some(0), Some(2000)];
+        // A task that needs both GPUs of a node cannot avoid the bad one.
+        limits.needs = Needs {
+            gpus: gpus[random.usize(..if plan.has_bad_device { 3 } else { 5 })],
+            cpus: None,
+        };
+        let checkpoint = Checkpoint { signal: 15, grace: seconds(3), slice: None };
+        match random.u8(..7) {
+            0 | 1 => limits.checkpoint = Some(checkpoint),
+            2 => limits.checkpoint = Some(Checkpoint { slice: Some(seconds(3)), ..checkpoint }),
+            3 => limits.rounds = Some(3),
+            4 => limits.until = Some("three rounds are done".into()),
+            _ => {}
+        }
+        let recipe =
+            Recipe { setup: random.bool().then(|| "module load".into()), ..Recipe::default() };
+        Self {
+            tasks: random.u32(2..10),
+            work: random.u64(50..9000),
+            is_silent: !limits.resumes() && random.u8(..4) == 0,
+            broken: (!plan.has_bad_device && random.u8(..4) == 0).then_some(2),
+            spec: BatchSpec { name, recipe, limits, environment: Default::default() },
+        }
+    }
+
+    pub fn rounds(&self) -> u32 {
+        if self.spec.limits.rounds.is_some() || self.spec.limits.until.is_some() { 3 } else { 1 }
+    }
+}
+
+impl User {
+    pub fn new(random: &mut Rng, plan: &Plan) -> Self {
+        let names = ["a", "b", "c"].into_iter().take(random.usize(1..=3));
+        let batches: Vec<Batch> =
+            names.map(|name| Batch::draw(name.parse().unwrap(), random, plan)).collect();
+        let shape = PilotShape {
+            capacity: Capacity { gpus: 2, cpus: 2, slots: None },
+            lifetime: plan.pilot_lifetime,
+        };
+        let spec =
+            FleetSpec { sbatch: Vec::new(), shape, idle_exit: seconds(10), heals: plan.heals };
+        let order = FleetOrder { name: None, spec, size: plan.pilots };
+        let submit = |batch: &Batch| {
+            let input = |number: u32| Input::value_of(number.to_string().as_bytes()).unwrap();
+            Request::Submit(Box::new(Submission {
+                spec: batch.spec.clone(),
+                inputs: (1..=batch.tasks).map(input).collect(),
+                on_change: OnChange::Refuse,
+                placement: Placement::Pilots(order.clone()),
+            }))
+        };
+        let requests = batches.iter().map(submit).collect();
+        Self { batches, submitted: 0, requests, ticket: Ticket(1), asked: None, must_retry: false }
+    }
+
+    pub fn has_finished(&self) -> bool {
+        self.requests.is_empty() && !self.must_retry
+    }
+}
+
+impl World {
+    pub fn step_user(&mut self, step: Step) {
+        let user = &mut self.user;
+        match step {
+            Step::Speak => {
+                let life = self.coordinator.as_ref().map(|coordinator| coordinator.life);
+                if let Some(request) = user.requests.front().filter(|_| life != user.asked) {
+                    user.asked = life;
+                    user.ticket.0 += 1;
+                    let request = Event::Request(user.ticket, request.clone());
+                    self.for_coordinator(1..20, Apply(request));
+                }
+                if !self.is_stormy() && std::mem::take(&mut self.user.must_retry) {
+                    self.user
+                        .requests
+                        .push_back(Request::Retry { tasks: Selection::Pool, redo: false });
+                }
+                self.soon(100..3000, Happening::User(Step::Speak));
+            }
+            Step::Hear(ticket, reply) if ticket == user.ticket => {
+                user.submitted += usize::from(matches!(reply.unwrap(), Answer::Submitted(_)));
+                user.requests.pop_front();
+                user.asked = None;
+            }
+            Step::Hear(..) => {}
+        }
+    }
+
+    pub fn meddle(&mut self, fault: Fault) {
+        let Some(batch) = self.random.choice(&self.user.batches) else { return };
+        let (name, number) = (batch.spec.name.clone(), self.random.u32(1..=batch.tasks));
+        let tasks = match self.random.u8(..4) {
+            0 => Selection::Batch(name),
+            _ => Selection::Tasks(name, vec![number..=number]),
+        };
+        if fault == Fault::Cancel {
+            self.user.must_retry = true;
+            self.user.requests.push_back(Request::Cancel(tasks.clone()));
+        }
+        if fault == Fault::Redo || self.random.bool() {
+            self.user.requests.push_back(Request::Retry { tasks, redo: fault == Fault::Redo });
+        }
+    }
+}
