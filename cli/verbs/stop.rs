@@ -46,7 +46,7 @@ async fn cancel_pilots(pool: &Pool) -> Result<(), String> {
     let live =
         commands::list(pool).await?.into_iter().filter(|it| !matches!(it.state, JobState::Over(_)));
     let jobs: Vec<_> = live.map(|pilot| pilot.job).collect();
-    if jobs.is_empty() { Ok(()) } else { commands::cancel(&jobs).await }
+    if jobs.is_empty() { Ok(()) } else { commands::cancel(&jobs, false).await }
 }
 
 pub async fn resume(location: Location) -> anyhow::Result<()> {

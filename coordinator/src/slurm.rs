@@ -12,9 +12,9 @@ pub async fn call(pool: Pool, call: SlurmCall) -> Option<SlurmAnswer> {
             SlurmAnswer::Submitted(commands::submit(&pool, &fleet, &spec, &exclude).await)
         }
         SlurmCall::List => SlurmAnswer::Listed(commands::list(&pool).await),
-        SlurmCall::Cancel(jobs) => {
+        SlurmCall::Cancel { jobs, only_if_pending } => {
             // The next listing shows whether it worked.
-            if let Err(words) = commands::cancel(&jobs).await {
+            if let Err(words) = commands::cancel(&jobs, only_if_pending).await {
                 tracing::warn!("cannot cancel pilots: {words}");
             }
             SlurmAnswer::Cancelled

@@ -63,8 +63,9 @@ pub async fn list(pool: &Pool) -> Result<Vec<ListedJob>, String> {
     Ok(answers::parse_listing(&run(squeue, b"").await?, &job_prefix(pool)))
 }
 
-pub async fn cancel(jobs: &[JobId]) -> Result<(), String> {
+pub async fn cancel(jobs: &[JobId], only_if_pending: bool) -> Result<(), String> {
     let mut scancel = command("scancel");
+    scancel.args(only_if_pending.then_some("--state=PENDING"));
     scancel.arg("--quiet").args(jobs.iter().map(JobId::to_string));
     run(scancel, b"").await.map(drop)
 }

@@ -146,7 +146,8 @@ impl World {
                 SlurmAnswer::Listed(Err("Unable to contact slurm controller".into()))
             }
             SlurmCall::List => SlurmAnswer::Listed(Ok(self.list())),
-            SlurmCall::Cancel(jobs) => {
+            SlurmCall::Cancel { mut jobs, only_if_pending } => {
+                jobs.retain(|job| !only_if_pending || self.slurm.jobs[job].node.is_none());
                 jobs.into_iter().filter(|_| !fails).for_each(|job| self.step_slurm(Step::End(job)));
                 SlurmAnswer::Cancelled
             }

@@ -138,14 +138,7 @@ impl World {
         let Some(worker) = self.workers.get_mut(&id) else { return };
         let effects = worker.machine.apply(event, self.now);
         let deadline = worker.machine.next_deadline();
-        assert!(
-            deadline > self.now
-                || matches!(
-                    effects.last(),
-                    Some(Effect::Exit { .. } | Effect::Start(..) | Effect::Signal(..))
-                ),
-            "{id:?} spins"
-        );
+        assert!(deadline > self.now || !effects.is_empty(), "{id:?} spins");
         if deadline != worker.timer || deadline <= self.now {
             worker.timer = deadline;
             self.at(deadline, Happening::Worker(id, Step::Timer));

@@ -96,8 +96,9 @@ impl Fleets {
         let pilot = self.pilots.entry(job).or_insert(Pilot::new(fleet, state.clone(), self.now));
         pilot.released |= preempted;
         pilot.missed = false;
+        // If it still has to go, that is decided again.
         if pilot.cancel == Cancel::Sent && state != JobState::Ending {
-            pilot.cancel = Cancel::Due;
+            pilot.cancel = Cancel::No;
         }
         if state == JobState::Suspended {
             self.fates.push((job, Fate::Suspended));

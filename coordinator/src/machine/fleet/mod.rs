@@ -29,7 +29,11 @@ pub enum SlurmCall {
         exclude: Vec<String>,
     },
     List,
-    Cancel(Vec<JobId>),
+    /// A pilot that we take for pending may have just started, and be about to get tasks.
+    Cancel {
+        jobs: Vec<JobId>,
+        only_if_pending: bool,
+    },
     ReadLog(JobId),
     /// Has no answer.
     RemoveLog(JobId),
@@ -222,12 +226,19 @@ impl Fleets {
     }
 
     pub fn learn(&mut self, PilotNews { job, fleet, sign }: PilotNews) {
+        // A late heartbeat must not bring a pilot back, to crowd out a live one.
+        if self.ended.contains(&job) {
+            return;
+        }
         if let Sign::Linked(shape) = sign {
             let new = || Pilot::new(fleet.clone(), JobState::Running, self.now);
             let pilot = self.pilots.entry(job).or_insert_with(new);
             let is_first_contact = pilot.contact == Contact::Never;
             (pilot.state, pilot.contact) = (JobState::Running, Contact::Linked);
+            // The queue forgets a worker that it has given up, and that it was draining.
+            self.fates.extend(pilot.released.then_some((job, Fate::Surplus)));
             if is_first_contact {
+                pilot.cancel = Cancel::No;
                 self.note_working_pilot(&fleet, shape);
             }
             return;

@@ -33,14 +33,9 @@ impl Fleets {
         if self.call.is_some() {
             return;
         }
-        let mut due = Vec::new();
-        for (job, pilot) in self.pilots.iter_mut().filter(|(_, it)| it.cancel == Cancel::Due) {
-            pilot.cancel = Cancel::Sent;
-            due.push(*job);
-        }
         let neediest = short.into_iter().min_by_key(|name| self.of(name).count());
-        self.call = if !due.is_empty() {
-            Some(SlurmCall::Cancel(due))
+        self.call = if let Some(cancel) = self.next_cancel() {
+            Some(cancel)
         } else if let Some((job, _)) = self.stillborn.first_key_value() {
             Some(SlurmCall::ReadLog(*job))
         } else if self.is_listing_due() {
@@ -52,6 +47,19 @@ impl Fleets {
             })
         };
         self.effects.extend(self.call.clone().map(Effect::Slurm));
+    }
+
+    fn next_cancel(&mut self) -> Option<SlurmCall> {
+        let only_if_pending =
+            self.pilots.values().find(|it| it.cancel == Cancel::Due)?.is_pending();
+        let mut jobs = Vec::new();
+        for (job, pilot) in &mut self.pilots {
+            if pilot.cancel == Cancel::Due && pilot.is_pending() == only_if_pending {
+                pilot.cancel = Cancel::Sent;
+                jobs.push(*job);
+            }
+        }
+        Some(SlurmCall::Cancel { jobs, only_if_pending })
     }
 
     fn cancel_the_useless(&mut self, stopped: bool) {
@@ -97,8 +105,13 @@ impl Fleets {
                 && pilot.contact == Contact::Lost
                 && self.now >= pilot.attended + SURPLUS_PATIENCE;
             if pilot.contact == Contact::Never && (unneeded > 0 || over_size > 0) {
-                pilot.cancel = Cancel::Due;
+                // One that has started will connect, and is then drained or leaves when idle.
+                if pilot.is_pending() {
+                    pilot.cancel = Cancel::Due;
+                }
                 (unneeded, over_size) = (unneeded.saturating_sub(1), over_size.saturating_sub(1));
+            } else if over_size > 0 && pilot.contact == Contact::Lost {
+                (pilot.cancel, over_size) = (Cancel::Due, over_size - 1);
             } else if over_size > 0 {
                 (pilot.released, over_size) = (true, over_size - 1);
                 self.fates.push((*job, Fate::Surplus));

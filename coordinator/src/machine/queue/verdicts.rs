@@ -104,7 +104,8 @@ impl Queue {
         }
         let excused =
             self.disk_is_full() || site.as_ref().is_some_and(|it| self.is_quarantined(it));
-        let lifetime = self.workers.get(&from).and_then(|worker| worker.info.lifetime);
+        // Without a report, `took` includes the worker's silence, and says nothing of the task.
+        let lifetime = self.workers.get(&from).filter(|_| reported).and_then(|it| it.info.lifetime);
         let Some(batch) = self.batches.get_mut(&id.batch) else { return };
         let spec = batch.record.spec.clone();
         let ending = Ending { report, limits: &spec.limits, excused, lifetime, now: self.now };
@@ -214,7 +215,7 @@ impl Ending<'_> {
                 }
             }
             Eviction::TimeLimit if self.limits.checkpoint.is_none() => {
-                task.trouble_mut().needs_time = self.time_needed();
+                task.trouble_mut().needs_time = self.time_needed().max(task.trouble().needs_time);
             }
             Eviction::TimeLimit if self.report.resumable => self.demand_progress(task)?,
             Eviction::TimeLimit | Eviction::Preempted | Eviction::Recalled => {}
