@@ -13,6 +13,7 @@ mod workers;
 mod world;
 
 use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicBool, Ordering};
 use world::World;
 
 fn number(variable: &str) -> Option<u64> {
@@ -26,11 +27,17 @@ fn the_promises_hold() {
     }
     let seeds = number("SIM_SEEDS").unwrap_or(300);
     let threads = std::thread::available_parallelism().map_or(1, usize::from);
+    static FAILED: AtomicBool = AtomicBool::new(false);
     let run = move |first: usize| {
         let mut seen = BTreeMap::new();
-        for seed in (first as u64..seeds).step_by(threads) {
+        for seed in
+            (first as u64..seeds).step_by(threads).take_while(|_| !FAILED.load(Ordering::Relaxed))
+        {
             let outcome = std::panic::catch_unwind(|| World::new(seed, false).run());
-            let outcome = outcome.unwrap_or_else(|_| panic!("replay with SIM_SEED={seed}"));
+            let Ok(outcome) = outcome else {
+                FAILED.store(true, Ordering::Relaxed);
+                panic!("replay with SIM_SEED={seed}");
+            };
             outcome
                 .seen
                 .into_iter()

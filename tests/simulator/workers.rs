@@ -25,6 +25,7 @@ pub struct Worker {
     /// When the last message arrives, each way.
     arrivals: [Timestamp; 2],
     timer: Timestamp,
+    is_signalled: bool,
     pub frozen_until: Timestamp,
     pub cut_off_until: Timestamp,
 }
@@ -88,6 +89,7 @@ impl World {
             link: None,
             arrivals: [now; 2],
             timer: now,
+            is_signalled: false,
             frozen_until: now,
             cut_off_until: now,
         };
@@ -105,8 +107,15 @@ impl World {
             Step::ProcessEnds(attempt) => self.end_process(id, attempt),
             Step::Timer if worker.timer > self.now => {}
             _ if worker.frozen_until > self.now => {
+                // As in the real shell, a signal that came meanwhile is heard before all else.
+                worker.is_signalled |= matches!(step, Step::Apply(Event::Terminate));
                 let wakes = worker.frozen_until;
                 self.at(wakes, Happening::Worker(id, step));
+            }
+            _ if worker.is_signalled => {
+                worker.is_signalled = false;
+                self.apply_to_worker(id, Event::Terminate);
+                self.step_worker(id, step);
             }
             Step::Timer => self.apply_to_worker(id, Event::Timer),
             Step::Apply(event) => self.apply_to_worker(id, event),
