@@ -35,6 +35,13 @@ impl LocalWorker {
         self.pool.private().join(format!("local-worker.{}", host_name()))
     }
 
+    /// The last worker that was started here, and its arguments.
+    fn recorded(&self) -> (Option<ProcessId>, String) {
+        let recorded = fs::read_to_string(self.record()).unwrap_or_default();
+        let (process, arguments) = recorded.split_once(' ').unwrap_or_default();
+        (ProcessId::parse(process), arguments.to_owned())
+    }
+
     fn is_alive(&self) -> bool {
         self.process.as_ref().is_some_and(|process| process.is_alive() == Some(true))
     }
@@ -53,9 +60,8 @@ impl LocalWorker {
         let lock = File::options().create(true).append(true).open(self.record())?;
         // Without locks, only two commands in the same millisecond can start two.
         let _ = lock.lock();
-        let recorded = fs::read_to_string(self.record())?;
-        let (process, arguments) = recorded.split_once(' ').unwrap_or_default();
-        self.process = ProcessId::parse(process);
+        let (process, arguments) = self.recorded();
+        self.process = process;
         if !self.is_alive() {
             let child = process::detached("worker", self.pool.root(), &log)?
                 .args(&self.arguments)
@@ -74,8 +80,13 @@ impl LocalWorker {
 
     /// Evicts what it runs, and waits until it has gone.
     pub async fn end(&self) {
-        self.process.iter().for_each(ProcessId::terminate);
-        while self.is_alive() {
+        // It may have been started by an earlier command.
+        let Some(process) = self.process.clone().filter(|_| self.is_alive()).or(self.recorded().0)
+        else {
+            return;
+        };
+        process.terminate();
+        while process.is_alive() == Some(true) {
             tokio::time::sleep(Duration::from_millis(10)).await;
         }
     }

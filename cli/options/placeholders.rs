@@ -12,16 +12,15 @@ pub fn check(spec: &BatchSpec, inputs: &[Input]) -> Result<(), Problem> {
     let Some(first) = inputs.first() else { return Ok(()) };
     let (recipe, limits) = (&spec.recipe, &spec.limits);
     if recipe.shell {
-        values(first)
-            .argv(recipe)
-            .last()
-            .map_or(Ok(()), |line| check_syntax("the command", line))?;
+        check_line("the command", &values(first).argv(recipe), &recipe.command, inputs)?;
     }
     if let Some(until) = &limits.until {
-        values(first)
-            .shell_argv(until)
-            .last()
-            .map_or(Ok(()), |line| check_syntax("--until", line))?;
+        check_line(
+            "--until",
+            &values(first).shell_argv(until),
+            std::slice::from_ref(until),
+            inputs,
+        )?;
     }
     let command = if recipe.no_placeholders { &[][..] } else { &recipe.command };
     let words = command.iter().chain(&limits.require).chain(&limits.until);
@@ -36,6 +35,41 @@ pub fn check(spec: &BatchSpec, inputs: &[Input]) -> Result<(), Problem> {
 
 fn values(input: &Input) -> Values<'_> {
     Values { input, number: 1, round: 1, output: Path::new("out"), checkpoint: Path::new("saved") }
+}
+
+/// `argv` runs the line of bash that is made of `words`, for the first input.
+fn check_line(what: &str, argv: &[Text], words: &[Text], inputs: &[Input]) -> Result<(), Problem> {
+    let Some(script) = argv.last() else { return Ok(()) };
+    check_syntax(what, script)?;
+    let code = words.iter().map(Text::lossy).collect::<Vec<_>>().join(" ").replace("<<<", "");
+    let body = code.split_once("<<").and_then(|(_, rest)| rest.split_once('\n'));
+    if body
+        .is_some_and(|(_, body)| values(&inputs[0]).expand(&body.into()).bytes() != body.as_bytes())
+    {
+        return Err(Problem::usage(
+            format!(
+                "{what} has a placeholder in or after a here-document, where it cannot be quoted"
+            ),
+            "set a variable first, as in `file={}; cat <<END`, and use $file there",
+        ));
+    }
+    // Wherever bash wants a number, it runs the command in a value such as `a[$(command)]`.
+    if !["((", "[", "let ", "-i ", "-v ", "${"].iter().any(|sign| code.contains(sign)) {
+        return Ok(());
+    }
+    let is_trap =
+        |value: &&[u8]| value.iter().skip_while(|&&it| it != b'[').any(|it| b"$`".contains(it));
+    let cells = inputs.iter().flat_map(|it| it.fields().map(|(_, cell)| cell).chain([it.value()]));
+    match cells.into_iter().find(is_trap) {
+        None => Ok(()),
+        Some(value) => Err(Problem::usage(
+            format!(
+                "bash could read this input as code, if {what} does arithmetic: {}",
+                Text::from(value)
+            ),
+            "pass it to a program without --shell",
+        )),
+    }
 }
 
 fn check_name(name: &Text, example: &Input, resumes: bool) -> Result<(), Problem> {

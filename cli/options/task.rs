@@ -142,6 +142,7 @@ impl TaskOptions {
             priority: self.priority,
             require: self.require.iter().cloned().map(Text::from).collect(),
             fleet: None,
+            local: false,
             checkpoint: signal.map(|signal| Checkpoint { signal: signal as i32, grace, slice }),
             rounds: self.rounds,
             until: self.until.clone().map(Text::from),

@@ -66,7 +66,7 @@ impl Run {
             submission.placement = Placement::Pilots(order.await?);
         } else if is_local {
             self.check_local_fit(needs)?;
-            submission.placement = Placement::Anywhere;
+            submission.placement = Placement::Local;
         }
 
         let mut client = Client::new(location.open_or_create()?)?;

@@ -44,6 +44,8 @@ pub struct Limits {
     pub priority: i32,
     pub require: Vec<Text>,
     pub fleet: Option<Name>,
+    /// Whether the worker of `run --local`, which may be on a login node, may run it too.
+    pub local: bool,
     pub checkpoint: Option<Checkpoint>,
     pub rounds: Option<u32>,
     pub until: Option<Text>,

@@ -1,8 +1,8 @@
 //! File operations that survive a crash.
 
-use std::fs::{self, File, OpenOptions};
+use std::fs::{self, File, OpenOptions, Permissions};
 use std::io::{self, ErrorKind, Read, Seek, SeekFrom, Write};
-use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 /// A hidden name beside `path` that nobody else uses.
@@ -46,7 +46,7 @@ pub fn if_present<T>(result: io::Result<T>) -> io::Result<Option<T>> {
 /// Removes a folder, if it is there, even if a task left parts of it read-only.
 pub fn remove_tree(path: &Path) -> io::Result<()> {
     fn unlock(folder: &Path) -> io::Result<()> {
-        fs::set_permissions(folder, std::os::unix::fs::PermissionsExt::from_mode(0o700))?;
+        fs::set_permissions(folder, Permissions::from_mode(0o700))?;
         let entries = fs::read_dir(folder)?.flatten();
         let mut folders = entries.filter(|entry| entry.file_type().is_ok_and(|it| it.is_dir()));
         folders.try_for_each(|entry| unlock(&entry.path()))
@@ -59,6 +59,18 @@ pub fn remove_tree(path: &Path) -> io::Result<()> {
         other => other,
     };
     if_present(removed).map(drop)
+}
+
+/// Renames a folder, even a read-only one: giving it another parent writes to it.
+pub fn move_folder(from: &Path, to: &Path) -> io::Result<()> {
+    match fs::rename(from, to) {
+        Err(error) if error.kind() == ErrorKind::PermissionDenied => {
+            let mode = fs::metadata(from)?.permissions().mode();
+            fs::set_permissions(from, Permissions::from_mode(mode | 0o700))?;
+            fs::rename(from, to)
+        }
+        other => other,
+    }
 }
 
 /// Whether the disk or the user's quota is used up.

@@ -227,6 +227,10 @@ impl Pool {
         self.logs(batch).join(format!("{number}.{attempt}.{ending}"))
     }
 
+    pub fn setup_log(&self, batch: &Name, node: &str) -> PathBuf {
+        self.logs(batch).join(format!("setup.{}.log", Name::nearest(node, "node")))
+    }
+
     /// Holds the folders of unfinished tasks. Their names start with the batch's id and a dot.
     pub fn work(&self) -> PathBuf {
         self.root.join("work")

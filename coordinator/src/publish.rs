@@ -26,7 +26,13 @@ impl Publisher {
                     Ok(true) => break Event::ChoreDone(id),
                     Ok(false) => break Event::OutputMissing(id),
                     Err(error) => {
-                        let place = self.pool.root().display();
+                        let place = match &chore {
+                            Chore::Publish { batch, .. }
+                            | Chore::Clear { batch, .. }
+                            | Chore::Remove { batch, .. } => self.pool.results(batch),
+                            Chore::Discard { .. } => self.pool.work(),
+                        };
+                        let place = place.display();
                         let cause = format!("cannot update the results in {place}: {error}");
                         if self
                             .completions
@@ -81,19 +87,19 @@ impl Publisher {
 
     fn publish(&self, output: &Path, result: &Path) -> io::Result<bool> {
         let results = result.parent().unwrap_or(result);
-        match fs::rename(output, result) {
+        match files::move_folder(output, result) {
             Ok(()) => {}
             // An earlier coordinator may have moved it.
             Err(_) if !output.try_exists()? => return result.try_exists(),
             Err(error) if error.kind() == ErrorKind::NotFound => {
                 fs::create_dir_all(results)?;
                 results.ancestors().skip(1).take(2).try_for_each(files::sync)?;
-                fs::rename(output, result)?;
+                files::move_folder(output, result)?;
             }
             // Something that we did not publish is in the way.
             Err(_) if result.try_exists()? => {
                 self.withdraw(result)?;
-                fs::rename(output, result)?;
+                files::move_folder(output, result)?;
             }
             Err(error) => return Err(error),
         }
@@ -110,7 +116,7 @@ impl Publisher {
         tidy(&trash);
         fs::create_dir_all(&trash)?;
         let aside = files::sibling(&trash.join("it"));
-        if if_present(fs::rename(folder, aside))?.is_some() {
+        if if_present(files::move_folder(folder, &aside))?.is_some() {
             folder.parent().map_or(Ok(()), files::sync)?;
         }
         tidy(&trash);

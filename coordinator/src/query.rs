@@ -1,9 +1,10 @@
 //! Looking at a pool, the same way with a coordinator and without.
 
-use crate::machine::Machine;
 use crate::machine::records::{Key, Record};
+use crate::machine::{Event, Machine};
 use crate::owner;
 use crate::store::{self, Store};
+use scavenge_common::inbox;
 use scavenge_common::node_dir::NodeDir;
 use scavenge_common::pool::Pool;
 use scavenge_common::problem::Problem;
@@ -24,6 +25,8 @@ pub struct Snapshot {
 
 impl Snapshot {
     pub fn of(pool: &Pool) -> io::Result<Self> {
+        // Before the store, which a letter reaches before it is removed.
+        let letters = inbox::read(pool)?;
         let folder = NodeDir::new()?;
         let copy = folder.path().join("store");
         // A coordinator that is starting renames the store.
@@ -39,6 +42,9 @@ impl Snapshot {
         let store = Store::open(&copy)?;
         let mut machine = Machine::new(DEFAULT_LEASE, pool.is_stopped(), Timestamp::now());
         store.load(|record| machine.restore(record))?;
+        // What workers have left since is shown too. The effects are for a coordinator to perform.
+        machine.start(letters, Timestamp::now());
+        machine.apply(Event::InboxRead(Vec::new()), Timestamp::now());
         Ok(Self { machine, store, _folder: folder })
     }
 

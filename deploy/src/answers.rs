@@ -23,6 +23,8 @@ pub enum JobState {
     Pending {
         reason: String,
     },
+    /// It has a node, which is being powered up.
+    Booting,
     Running,
     Suspended,
     /// Its processes are being ended.
@@ -121,6 +123,7 @@ pub(crate) fn parse_listing(printed: &str, prefix: &str) -> Vec<ListedJob> {
         let state = match state {
             "PENDING" | "REQUEUED" | "REQUEUE_FED" | "REQUEUE_HOLD" | "RESV_DEL_HOLD"
             | "SPECIAL_EXIT" | "EXPEDITING" => JobState::Pending { reason: reason.to_owned() },
+            "CONFIGURING" => JobState::Booting,
             "SUSPENDED" | "STOPPED" => JobState::Suspended,
             "COMPLETING" | "STAGE_OUT" => JobState::Ending,
             "PREEMPTED" | "CANCELLED" | "REVOKED" => JobState::Over(JobEnd::TakenAway),

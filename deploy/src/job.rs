@@ -32,6 +32,13 @@ pub struct Job {
     pub gpu_numbers: Vec<String>,
 }
 
+pub enum Prospect {
+    /// Its grace time has started already.
+    Preempted,
+    /// `None` if the job has no time limit, or Slurm does not say.
+    TimeLeft(Option<Duration>),
+}
+
 fn variable(name: &str) -> Option<String> {
     std::env::var(name).ok().filter(|value| !value.is_empty())
 }
@@ -47,19 +54,32 @@ impl Job {
         })
     }
 
-    /// `None` if the job has no time limit, or Slurm does not say.
-    pub async fn time_left(&self) -> Option<Duration> {
-        let mut end = variable("SLURM_JOB_END_TIME");
-        if end.is_none() {
-            // The variable came with Slurm 23.02.
-            let mut squeue = commands::command("squeue");
-            squeue.env("SLURM_TIME_FORMAT", "%s");
-            squeue.args(["--noheader", "--format=%e", &format!("--jobs={}", self.id)]);
-            end = tokio::time::timeout(seconds(15), commands::run(squeue, b"")).await.ok()?.ok();
-        }
-        let end = Timestamp(0) + seconds(end?.lines().last()?.trim().parse().ok()?);
+    pub async fn prospect(&self) -> Prospect {
+        // The variable came with Slurm 23.02.
+        let end = match variable("SLURM_JOB_END_TIME") {
+            Some(end) => end,
+            None => {
+                match self.ask("PreemptTime:|,EndTime:").await.unwrap_or_default().split_once('|') {
+                    // Its end has been pulled in, and says nothing of how long such jobs live.
+                    Some((preempted, _)) if preempted.parse::<u64>().is_ok() => {
+                        return Prospect::Preempted;
+                    }
+                    answer => answer.unwrap_or_default().1.to_owned(),
+                }
+            }
+        };
+        let left =
+            end.trim().parse().map(|end| (Timestamp(0) + seconds(end)).since(Timestamp::now()));
         // Slurm ends a job without a limit a year after its start.
-        Some(end.since(Timestamp::now())).filter(|left| *left < seconds(360 * 86400))
+        Prospect::TimeLeft(left.ok().filter(|left| *left < seconds(360 * 86400)))
+    }
+
+    async fn ask(&self, format: &str) -> Option<String> {
+        let mut squeue = commands::command("squeue");
+        squeue.env("SLURM_TIME_FORMAT", "%s");
+        squeue.args(["--noheader", "--Format", format, &format!("--jobs={}", self.id)]);
+        let printed = tokio::time::timeout(seconds(15), commands::run(squeue, b"")).await.ok()?;
+        printed.ok()?.lines().last().map(String::from)
     }
 
     /// When GraceTime starts, Slurm signals a job's steps but not its script. So the script's

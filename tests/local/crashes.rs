@@ -67,6 +67,7 @@ fn what_finishes_with_no_coordinator_outlives_its_worker() {
     lab.ok("rm hold");
     workers.into_iter().for_each(|worker| drop(worker.exits(0)));
     assert_eq!((lab.inputs_that("finish"), lab.processes()), (once_each(6), vec![]));
+    assert_eq!(lab.ok("scavenge tasks | grep -c finished"), "6\n");
 
     lab.ok("scavenge run --range 1-10 --retries 0 --local -- witness");
     assert_eq!(lab.inputs_that("start"), once_each(10));
@@ -84,7 +85,8 @@ fn a_restart_finishes_publishing_what_was_accepted() {
     });
     assert_eq!(lab.count("done"), 0);
     lab.kill_coordinator();
-    lab.ok("rm pool/results; scavenge wait");
+    lab.ok("scavenge resume && scavenge stop");
+    lab.ok("rm pool/results; scavenge resume && scavenge wait");
     assert_eq!(lab.inputs_that("start"), once_each(2));
     lab.assert_whole_results(2);
 }

@@ -115,3 +115,17 @@ fn a_worker_cut_off_for_longer_leaves_one_accepted_result_per_task() {
     lab.assert_whole_results(3);
     assert_eq!(lab.ok("cat pool/results/witness/*/ended"), published);
 }
+
+#[test]
+#[ignore = "needs root, to mount a tmpfs"]
+fn output_cut_short_by_a_full_disk_is_not_done_though_the_task_exits_0() {
+    let lab = Lab::new();
+    lab.ok("mkdir pool && mount -t tmpfs -o size=8m scavenge-test pool");
+    let _undo = Undo(&lab, format!("umount {}", lab.pool().display()));
+    lab.script(
+        "careless",
+        r#"((SCAVENGE_ATTEMPT == 1)) && size=9M; head -c ${size:-1M} /dev/zero >"$1/data"; true"#,
+    );
+    lab.ok("scavenge run --local --retries 0 -- careless {out}");
+    assert_eq!(lab.ok("stat -c %s pool/results/careless/1/data"), "1048576\n");
+}

@@ -96,3 +96,27 @@ fn commands_that_race_to_make_a_pool_share_one() {
     racers.into_iter().for_each(|racer| drop(racer.exits(0)));
     assert_eq!(lab.count("waiting"), 6);
 }
+
+#[test]
+fn another_command_does_not_inherit_a_checkpoint_unasked() {
+    let lab = Lab::new();
+    lab.script(
+        "fit",
+        r#"[[ $1 == typo ]] && exit 1; echo $1 >>"$SCAVENGE_OUTPUT/steps"; [[ $1 == good ]]"#,
+    );
+    let run = |code, rest: &str| {
+        lab.exits(code, &format!("scavenge run --local --checkpoint --retries 0 {rest}"))
+    };
+    run(1, "-- fit typo");
+    run(1, "-- fit bad");
+    assert_says(&run(2, "-- fit good").stderr, &["1 checkpoint"]);
+    run(0, "--keep-done -- fit good");
+    assert_eq!(lab.read("pool/results/fit/1/steps"), "bad\ngood\n");
+}
+
+#[test]
+fn a_local_run_leaves_other_batches_to_their_own_workers() {
+    let lab = Lab::new();
+    lab.ok("scavenge submit --range 1-2 --priority 9 -- witness && scavenge run --local -- true");
+    assert_eq!(lab.column("attempts"), [0, 0, 1]);
+}

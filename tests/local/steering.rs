@@ -88,9 +88,19 @@ fn ctrl_c_evicts_local_tasks_and_a_hangup_does_not() {
     lab.await_record("start", 4);
     run.signal(Signal::SIGHUP);
     run.exits(-1);
+    let watching_again = lab.start(line);
+    watching_again.await_saying("2 running");
+    watching_again.signal(Signal::SIGINT);
+    watching_again.exits(130);
+    assert_eq!(lab.total("evictions"), 4);
+
+    let run = lab.start(line);
+    lab.await_record("start", 6);
+    run.signal(Signal::SIGHUP);
+    run.exits(-1);
     lab.ok("rm hold");
     until("both are done", || lab.count("done") == 2);
-    assert_eq!(lab.column("attempts"), [2, 2]);
+    assert_eq!(lab.column("attempts"), [3, 3]);
 }
 
 #[test]

@@ -140,9 +140,9 @@ fn no_two_tasks_hold_one_gpu() {
         r#"set -e; gpus=${CUDA_VISIBLE_DEVICES//,/ }
         echo "got $SCAVENGE_TASK $gpus" >>record; mkdir $gpus; sleep 0.05; rmdir $gpus"#,
     );
-    lab.ok("scavenge submit --name wide --range 1-4 --gpus 2 --retries 0 -- claim");
+    let wide = lab.start("scavenge run --name wide --range 1-4 --gpus 2 --retries 0 --local --devices GPU-a,GPU-b,MIG-c -- claim");
     lab.ok("scavenge run --range 1-12 --retries 0 --local --devices GPU-a,GPU-b,MIG-c -- claim");
-    lab.ok("scavenge run --name wide --range 1-4 --gpus 2 --retries 0 --local --devices GPU-a,GPU-b -- claim");
+    wide.exits(0);
     let got = lab.recorded("got");
     assert_eq!((got.len(), lab.total("failures")), (16, 0));
     for line in &got {
@@ -188,4 +188,52 @@ fn logs_can_be_followed_across_attempts() {
     assert_says(&follow.exits(0).stdout, &["out 1\n", "err 1\n", "out 2\n", "err 2\n"]);
     run.exits(0);
     assert_eq!(lab.ok("scavenge logs talk/1 --stderr --attempt 2"), "err 2\n");
+}
+
+#[test]
+fn a_read_only_output_is_published_and_can_be_removed() {
+    let lab = Lab::new();
+    // Root would pass whatever the permissions.
+    let mortal = match nix::unistd::geteuid().is_root() {
+        true => "setpriv --inh-caps=-all --bounding-set=-all",
+        false => "",
+    };
+    lab.script("sealed", r#"mkdir "$1/sub"; touch "$1/sub/file"; chmod -R a-w "$1""#);
+    lab.ok(&format!(
+        "{mortal} scavenge run --local -- sealed {{out}} && test -e pool/results/sealed/1/sub/file"
+    ));
+    lab.ok(&format!("chmod -R a-w pool/results/sealed; {mortal} scavenge remove sealed; test ! -e pool/results/sealed"));
+}
+
+#[test]
+fn bash_does_not_read_the_users_bashrc() {
+    let lab = Lab::new();
+    lab.write(".bashrc", "export CUDA_VISIBLE_DEVICES=7 MINE=spoilt");
+    lab.ok("HOME=$PWD SSH_CLIENT='1 2 3' MINE=kept scavenge run --local --devices 0 --setup : --shell -- \
+        'echo $CUDA_VISIBLE_DEVICES $MINE'");
+    assert_eq!(lab.ok("scavenge logs echo/1"), "0 kept\n");
+}
+
+#[test]
+fn a_value_is_refused_where_bash_cannot_keep_it_data() {
+    let lab = Lab::new();
+    let sum = |input: &str| {
+        format!("scavenge run --local --input '{input}' --shell -- 'echo $(({{}} + 1))'")
+    };
+    assert_says(&lab.exits(2, &sum("a[$(touch x)]")).stderr, &["as code"]);
+    lab.ok(&sum("41"));
+    assert_eq!(lab.ok("scavenge logs echo/1"), "42\n");
+    let document = "scavenge run --local --input 1 --shell -- 'cat <<END\npath: {}\nEND'";
+    assert_says(&lab.exits(2, document).stderr, &["here-document"]);
+}
+
+#[test]
+fn a_slow_setup_is_named_and_has_a_log() {
+    let lab = Lab::new().with("SCAVENGE_LEASE", "16s");
+    let run = lab.start(
+        "scavenge run --local --setup 'echo solving; until [ -e go ]; do sleep 0.1; done' -- true",
+    );
+    run.await_saying("waiting for their --setup");
+    assert_eq!(lab.ok("touch go; cat pool/logs/true/setup.*.log"), "solving\n");
+    run.exits(0);
 }

@@ -368,6 +368,7 @@ impl World {
         let folder = self.disk.work.get(&key);
         Findings {
             has_output: is_done && folder.is_some(),
+            has_saved: !is_done && folder.is_some(),
             result: None,
             checkpoint: folder.filter(|_| !is_done).map(|it| it.saved << 32 | u64::from(it.rounds)),
         }

@@ -2,8 +2,11 @@
 
 use crate::launch::{Node, Paths};
 use crate::machine::Job;
+use nix::sys::statvfs::statvfs;
 use scavenge_common::files::{self, if_present};
+use scavenge_common::pool::Pool;
 use scavenge_common::protocol::worker::Findings;
+use scavenge_common::time::{Timestamp, seconds};
 use scavenge_common::verdict::{Eviction, Failure, Verdict};
 use sha2::{Digest, Sha256};
 use std::fs;
@@ -11,6 +14,7 @@ use std::io::{self, Read};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 const LARGEST_RESULT: u64 = 1 << 20;
 /// Larger files count as changed when their size or time has.
@@ -34,6 +38,8 @@ pub fn collect(node: &Node, job: &Job, mut verdict: Verdict) -> (Verdict, Findin
         if synced.is_err_and(|error| files::means_full(&error)) {
             verdict = Verdict::DiskFull;
         }
+        let is_used = |folder| fs::read_dir(folder).is_ok_and(|mut it| it.next().is_some());
+        findings.has_saved = is_used(&paths.checkpoint) || is_used(&paths.output);
         if let Verdict::NextRound | Verdict::Sliced | Verdict::Evicted(Eviction::TimeLimit) =
             verdict
         {
@@ -54,7 +60,10 @@ fn finish_output(node: &Node, job: &Job, paths: &Paths) -> Result<Findings, Verd
             return Err(Verdict::Failed(Failure::MissingOutput(required.to_string())));
         }
     }
-    // This fails unless the folder is empty, and is the only file operation that a silent task needs.
+    if may_be_cut_short(&node.pool, &paths.output) {
+        return Err(Verdict::DiskFull);
+    }
+    // This fails unless the folder is empty, so a silent task needs no listing.
     if if_present(fs::remove_dir(&paths.output)).is_ok() {
         return Ok(Findings::default());
     }
@@ -63,13 +72,21 @@ fn finish_output(node: &Node, job: &Job, paths: &Paths) -> Result<Findings, Verd
         true => Verdict::DiskFull,
         false => Verdict::Failed(Failure::UnreadableOutput(error.to_string())),
     })?;
-    // A script that ignores write errors exits 0 with its output cut short.
-    let space = nix::sys::statvfs::statvfs(&paths.output);
-    if space.is_ok_and(|space| space.blocks_available() == 0) && node.pool.is_full() {
-        return Err(Verdict::DiskFull);
-    }
     let result = read_result(&paths.output.join("result.json"));
-    Ok(Findings { has_output: true, result, checkpoint: None })
+    Ok(Findings { has_output: true, result, ..Findings::default() })
+}
+
+/// A script that ignores write errors exits 0 with its output cut short. Only a write shows that a
+/// quota is used up, so a worker tries a small one, at most once a second while there is room.
+fn may_be_cut_short(pool: &Pool, output: &Path) -> bool {
+    static HAD_ROOM: AtomicU64 = AtomicU64::new(0);
+    let is_due = Timestamp::now().since(Timestamp(HAD_ROOM.load(Relaxed))) > seconds(1);
+    if !is_due && statvfs(output).is_ok_and(|space| space.blocks_available() > 0) {
+        return false;
+    }
+    let is_full = pool.probe(8 << 10).is_err_and(|error| files::means_full(&error));
+    HAD_ROOM.store(if is_full { 0 } else { Timestamp::now().0 }, Relaxed);
+    is_full
 }
 
 /// A bad `result.json` does not undo an hour's work: the file is published like any other.

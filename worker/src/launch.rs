@@ -13,6 +13,7 @@ use std::path::PathBuf;
 
 /// What is the same for every task of a worker.
 pub struct Node {
+    pub name: String,
     pub pool: Pool,
     pub devices: Vec<Device>,
     /// The variables that tasks take from the node instead of the submitter.
@@ -73,8 +74,7 @@ impl Node {
         };
         let mut environment = after_setup.cloned().unwrap_or_else(|| self.base_environment(spec));
         self.describe_attempt(job, &paths, &mut environment);
-        let log =
-            |stream| Some(self.pool.log(&spec.name, values.number, attempt.number, stream).into());
+        let log = |stream| self.pool.log(&spec.name, values.number, attempt.number, stream).into();
         Command {
             argv,
             environment,

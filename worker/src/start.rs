@@ -16,7 +16,7 @@ use scavenge_common::protocol::worker::{DEFAULT_LEASE, WorkerInfo};
 use scavenge_common::seats::Capacity;
 use scavenge_common::time::{Timestamp, seconds};
 use scavenge_deploy::answers::WARNED;
-use scavenge_deploy::job::{Job, claims_the_job};
+use scavenge_deploy::job::{Job, Prospect, claims_the_job};
 use std::path::Path;
 use std::time::Duration;
 
@@ -54,12 +54,16 @@ pub async fn run(pool: Pool, settings: Settings) -> anyhow::Result<()> {
 
     let keepers = Keepers::new()?;
     let grace = job.as_ref().and_then(Job::listen_for_grace);
-    let time_left = tokio::select! {
-        left = async { job.as_ref()?.time_left().await } => left,
-        () = signals.next() => {
-            tracing::info!("leaving: {WARNED}");
-            return Ok(());
-        }
+    let prospect = match &job {
+        None => Prospect::TimeLeft(None),
+        Some(job) => tokio::select! {
+            prospect = job.prospect() => prospect,
+            () = signals.next() => Prospect::Preempted,
+        },
+    };
+    let Prospect::TimeLeft(time_left) = prospect else {
+        tracing::info!("leaving: {WARNED}");
+        return Ok(());
     };
     let lifetime = time_left.into_iter().chain(settings.time).min();
     let ends = lifetime.map(|lifetime| Timestamp::now() + lifetime);
@@ -88,6 +92,7 @@ pub async fn run(pool: Pool, settings: Settings) -> anyhow::Result<()> {
         belongs_to_node(name) && !claims_the_job(name) && !DEVICE_LISTS.contains(&name)
     };
     let node = Node {
+        name: config.info.node.clone(),
         pool,
         devices,
         variables: Environment::current(is_passed_on),

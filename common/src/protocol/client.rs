@@ -48,7 +48,8 @@ pub enum OnChange {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Placement {
     AsBefore,
-    Anywhere,
+    /// Any, that of `run --local` included.
+    Local,
     Fleet(Name),
     /// This fleet, which is set up with the submission or not at all.
     Pilots(FleetOrder),

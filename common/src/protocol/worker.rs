@@ -4,7 +4,7 @@
 //! coordinator answers with whatever is missing.
 
 use crate::batch::BatchSpec;
-use crate::ids::{AttemptId, JobId, Name};
+use crate::ids::{AttemptId, BatchId, JobId, Name};
 use crate::input::Input;
 use crate::process::ProcessId;
 use crate::seats::{Capacity, Seat};
@@ -34,6 +34,8 @@ pub struct Heartbeat {
     pub info: WorkerInfo,
     /// Every attempt whose report has not been acknowledged, with its seat while it has one.
     pub held: Vec<(AttemptId, Option<Seat>)>,
+    /// The batches whose `--setup` it is running.
+    pub preparing: Vec<BatchId>,
     pub time_left: Option<Duration>,
     /// It has been warned, and starts nothing more.
     pub warned: bool,
@@ -76,6 +78,8 @@ pub struct Report {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Findings {
     pub has_output: bool,
+    /// Whether it left anything for the next attempt to resume from.
+    pub has_saved: bool,
     /// The text of `result.json`, or why it cannot be returned.
     pub result: Option<Result<String, String>>,
     /// Changes when the checkpoint does.

@@ -129,8 +129,9 @@ fn joined(words: Vec<Vec<Piece>>) -> Vec<Piece> {
     spaced.skip(1).collect()
 }
 
-fn bash(script: Text) -> Vec<Text> {
-    vec!["bash".into(), "-c".into(), script]
+/// With `SSH_CLIENT` set, bash would otherwise read `~/.bashrc`, which may change any variable.
+pub fn bash(script: Text) -> Vec<Text> {
+    vec!["bash".into(), "--norc".into(), "-c".into(), script]
 }
 
 /// As `dirname` and `basename` would.

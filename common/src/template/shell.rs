@@ -3,7 +3,8 @@
 //! Quoting a value in place is unsafe: inside the user's own quotes, ours would be plain
 //! characters, and `$(…)` in the value would run. So values go into variables ahead of the line,
 //! and the line only refers to them. If the scanner misjudges the user's quoting, a value can
-//! gain stray quotes or be split, but is never parsed as code.
+//! gain stray quotes or be split, but is never parsed as code. Arithmetic, which evaluates a
+//! variable's content, is guarded when a batch is submitted.
 
 use super::Piece;
 use crate::text::{Text, quoted};
@@ -43,14 +44,11 @@ fn outside_quotes(word: &[u8], context: Option<Open>) -> Vec<u8> {
 }
 
 fn render(pieces: &[Piece], mut write: impl FnMut(&[u8], Option<Open>) -> Vec<u8>) -> Vec<u8> {
-    let (mut line, mut open) = (Vec::new(), Vec::new());
+    let mut line = Vec::new();
     for piece in pieces {
         match piece {
-            Piece::Literal(code) => {
-                scan(code, &mut open);
-                line.extend(*code);
-            }
-            Piece::Value { bytes, .. } => line.extend(write(bytes, open.last().copied())),
+            Piece::Literal(code) => line.extend(*code),
+            Piece::Value { bytes, .. } => line.extend(write(bytes, innermost(&line))),
         }
     }
     line
@@ -65,11 +63,14 @@ enum Open {
     Parenthesis,
     Arithmetic,
     Backtick,
+    Comment,
 }
 
-/// Follows which quotes and substitutions `code` opens and closes.
-fn scan(mut code: &[u8], open: &mut Vec<Open>) {
+/// The quote or substitution that is open at the end of `line`.
+fn innermost(line: &[u8]) -> Option<Open> {
     use Open::*;
+    let (line, mut open) = ([b" ", line].concat(), Vec::new());
+    let mut code = line.as_slice();
     while !code.is_empty() {
         let inner = open.last().copied();
         let (length, opens, closes) = match (inner, code) {
@@ -78,13 +79,15 @@ fn scan(mut code: &[u8], open: &mut Vec<Open>) {
             | (Some(Backtick), [b'`', ..])
             | (Some(Parenthesis), [b')', ..]) => (1, None, true),
             (Some(Arithmetic), [b')', b')', ..]) => (2, None, true),
-            (Some(Single), _) => (1, None, false),
+            (Some(Comment), [b'\n', ..]) => (0, None, true),
+            (Some(Single | Comment), _) => (1, None, false),
             (_, [b'\\', _, ..]) => (2, None, false),
             (Some(Escaped), _) => (1, None, false),
             (_, [b'$', b'(', b'(', ..]) => (3, Some(Arithmetic), false),
             (_, [b'$', b'(', ..]) => (2, Some(Parenthesis), false),
             (_, [b'`', ..]) => (1, Some(Backtick), false),
             (Some(Double), _) => (1, None, false),
+            (_, [b' ' | b'\t' | b'\n' | b';', b'#', ..]) => (2, Some(Comment), false),
             (_, [b'$', b'\'', ..]) => (2, Some(Escaped), false),
             (_, [b'\'', ..]) => (1, Some(Single), false),
             (_, [b'"', ..]) => (1, Some(Double), false),
@@ -97,4 +100,5 @@ fn scan(mut code: &[u8], open: &mut Vec<Open>) {
         open.extend(opens);
         code = &code[length..];
     }
+    open.pop()
 }

@@ -51,6 +51,7 @@ fn bash_gets_any_value_unchanged_inside_any_quoting() {
     let lines = [
         "printf %s {}",
         "printf %s \"{}\"",
+        "# don't\n# \"\nprintf %s {} # it's",
         "printf %s '{}'",
         "printf %s $'{}'",
         "printf %s \"$(printf %s {})\"",
@@ -78,7 +79,7 @@ fn bash_gets_any_value_unchanged_inside_any_quoting() {
         let input = Input::value_of(value.as_bytes()).unwrap();
         for line in lines {
             let (values, recipe) = (values(&input), recipe(&[line], true));
-            for script in [values.argv(&recipe)[2].clone(), values.shown(&recipe)] {
+            for script in [values.argv(&recipe)[3].clone(), values.shown(&recipe)] {
                 let output = Command::new("bash").arg("-c").arg(script.os()).output().unwrap();
                 assert_eq!(String::from_utf8_lossy(&output.stdout), value, "{script}");
             }

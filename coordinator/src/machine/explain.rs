@@ -7,11 +7,13 @@ use super::queue::task::{State, Task, Turn};
 use scavenge_common::fleet::PilotShape;
 use scavenge_common::problem::Problem;
 use scavenge_common::text::counted;
-use scavenge_common::time::brief;
+use scavenge_common::time::{brief, seconds};
 use scavenge_deploy::answers::{JobState, Refusal, never_clears};
+use std::time::Duration;
 
-/// After this many tries, pilots that die before connecting are not bad luck.
-const STILLBIRTHS_THAT_END_HOPE: u32 = 3;
+/// After this many tries, pilots that are rejected or die before connecting are not bad luck.
+const SETBACKS_THAT_END_HOPE: u32 = 3;
+const SLOW_SETUP: Duration = seconds(10);
 const MOST_TASKS_LOOKED_AT: usize = 1000;
 
 #[derive(Clone)]
@@ -50,11 +52,29 @@ impl Machine {
                 ),
             ));
         }
-        for batch in batches.filter(|batch| batch.counts.waiting > 0) {
+        for batch in batches {
+            self.slow_setup(batch).into_iter().for_each(&mut add);
+            if batch.counts.waiting == 0 {
+                continue;
+            }
             let troubles = self.fleets_for(batch).filter_map(|fleet| self.trouble_of(fleet));
             self.obstacle(batch).into_iter().chain(troubles).for_each(|it| add(it.problem));
         }
         notices
+    }
+
+    fn slow_setup(&self, batch: &Batch) -> Option<Problem> {
+        let (id, name) = (batch.record.id, batch.name());
+        let preparing = self.queue.workers.values().filter(|worker| worker.preparing.contains(&id));
+        let waiting = preparing.flat_map(|it| it.attempts.keys()).filter(|it| it.task.batch == id);
+        let since =
+            waiting.filter_map(|it| Some(self.queue.task(it.task)?.lease()?.since)).min()?;
+        (self.queue.now.since(since) > SLOW_SETUP).then(|| {
+            Problem::pool(
+                format!("tasks of {name} are waiting for their --setup, which is still running"),
+                format!("what it prints is in the pool's logs/{name}/setup.NODE.log"),
+            )
+        })
     }
 
     /// What keeps all of the batch's waiting tasks from starting, other than busy seats.
@@ -98,7 +118,7 @@ impl Machine {
             return Obstacle { is_final: true, ..misfit(batch, task, fleet.shape(), &pilots) };
         }
         let workers = self.queue.workers.values().filter(|worker| worker.takes_tasks());
-        let workers = workers.filter(|worker| batch.may_use(worker.info.fleet.as_ref()));
+        let workers = workers.filter(|worker| batch.may_run_on(&worker.info));
         if let Some(worker) =
             workers.max_by_key(|it| (it.info.capacity.gpus, it.info.capacity.cpus))
         {
@@ -141,34 +161,34 @@ impl Machine {
             return Some(lasting(cause, mend));
         }
         let setback = fleet.setback.as_ref()?;
-        Some(match &setback.cause {
-            Cause::Refused(Refusal::Rejected(words)) => {
-                lasting(format!("Slurm rejects the pilots of fleet {name}:\n{words}"), mend)
-            }
-            Cause::Refused(Refusal::NotNow(words) | Refusal::Unanswered(words)) => passing(
-                format!("Slurm takes no more pilots for fleet {name} just now:\n{words}"),
-                "nothing is lost; they are submitted again after a pause",
+        let (problem, may_last) = match &setback.cause {
+            Cause::Refused(Refusal::Rejected(words)) => (
+                Problem::pool(format!("Slurm rejects the pilots of fleet {name}:\n{words}"), mend),
+                true,
             ),
-            Cause::Stillborn { job, tail } => Obstacle {
-                is_final: setback.count >= STILLBIRTHS_THAT_END_HOPE,
-                problem: Problem::pool(
-                    format!(
-                        "pilot {job} of fleet {name} ended before it connected; {}",
-                        match tail.as_str() {
-                            "" => "it left no log, so its node may not see the pool".to_owned(),
-                            tail => format!("its log ends:\n{tail}"),
-                        }
-                    ),
-                    "pilots are tried again at growing intervals; after mending the cause, run \
-                     the same command again",
-                ),
-            },
-        })
+            Cause::Refused(Refusal::NotNow(words) | Refusal::Unanswered(words)) => {
+                let cause =
+                    format!("Slurm takes no more pilots for fleet {name} just now:\n{words}");
+                (
+                    Problem::pool(cause, "nothing is lost; they are submitted again after a pause"),
+                    false,
+                )
+            }
+            Cause::Stillborn { job, story } => {
+                let hint = "pilots are tried again at growing intervals; after mending the cause, run \
+                            the same command again";
+                (Problem::pool(format!("pilot {job} of fleet {name} {story}"), hint), true)
+            }
+        };
+        Some(Obstacle { problem, is_final: may_last && setback.count >= SETBACKS_THAT_END_HOPE })
     }
 
     /// The one reason for which a waiting task waits, given its batch's obstacle.
     pub(super) fn reason(&self, task: &Task, obstacle: Option<&Obstacle>) -> Option<String> {
-        let State::Waiting(turn) = task.state else { return None };
+        let State::Waiting(turn) = task.state else {
+            let is_finished = task.state == State::Publishing;
+            return is_finished.then(|| "finished; a coordinator has yet to publish it".to_owned());
+        };
         Some(match (obstacle, turn) {
             (Some(obstacle), _) => obstacle.problem.cause.lines().next()?.to_owned(),
             (None, Turn::After(time)) => {

@@ -152,13 +152,14 @@ impl Machine {
 
     fn submit(&mut self, submission: Submission) -> Reply {
         let Submission { mut spec, inputs, on_change, placement } = submission;
-        let fleet = match &placement {
-            Placement::AsBefore => self.queue.fleet_of(&spec.name),
-            Placement::Anywhere => None,
-            Placement::Fleet(name) => Some(name.clone()),
-            Placement::Pilots(order) => Some(self.fleets.name_for(order)),
+        let before = self.queue.named(&spec.name).map(|batch| batch.limits());
+        let (fleet, local) = match &placement {
+            Placement::AsBefore => before.map_or((None, false), |it| (it.fleet.clone(), it.local)),
+            Placement::Local => (None, true),
+            Placement::Fleet(name) => (Some(name.clone()), false),
+            Placement::Pilots(order) => (Some(self.fleets.name_for(order)), false),
         };
-        spec.limits.fleet = fleet.clone();
+        (spec.limits.fleet, spec.limits.local) = (fleet.clone(), local);
         let receipt = self.queue.submit(spec, inputs, on_change)?;
         if let (Placement::Pilots(order), Some(name)) = (placement, fleet) {
             self.fleets.set(name, order);

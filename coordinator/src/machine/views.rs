@@ -101,7 +101,7 @@ impl Machine {
             pending_pilots: self.fleets.pilots.values().filter(|it| it.is_pending()).count(),
             ..Progress::default()
         };
-        let mut waiting: Vec<&Batch> = Vec::new();
+        let (mut waiting, mut unfinished): (Vec<&Batch>, Vec<&Batch>) = Default::default();
         for (batch, ranges) in selected {
             let mut counts = batch.counts;
             if ranges.first() != Some(&(1..=batch.last_number())) {
@@ -112,11 +112,12 @@ impl Machine {
             progress.tasks.add(counts);
             progress.unreturned_results += batch.unreturned;
             if counts.unfinished() > 0 {
+                unfinished.push(batch);
                 progress.typical = progress.typical.max(batch.duration_within(50));
             }
             waiting.extend((counts.waiting > 0).then_some(batch));
         }
-        progress.notices = self.notices(waiting.iter().copied());
+        progress.notices = self.notices(unfinished.into_iter());
         if progress.tasks.running == 0 {
             let is_final = |batch: &&Batch| self.obstacle(batch).filter(|it| it.is_final);
             let obstacles: Option<Vec<_>> = waiting.iter().map(is_final).collect();

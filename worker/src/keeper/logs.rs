@@ -12,7 +12,7 @@ const TAIL: usize = 1 << 20;
 const LAST_WORDS: usize = 2048;
 
 pub struct Log {
-    path: Option<Text>,
+    path: Text,
     /// Made at the first byte: shared file systems count files.
     file: Option<File>,
     length: usize,
@@ -20,7 +20,7 @@ pub struct Log {
 }
 
 impl Log {
-    pub fn new(path: Option<Text>) -> Self {
+    pub fn new(path: Text) -> Self {
         Self { path, file: None, length: 0, tail: VecDeque::new() }
     }
 
@@ -51,8 +51,8 @@ impl Log {
 
     /// A log that cannot be written must not stop its task.
     fn write(&mut self, bytes: &[u8]) {
-        let Some(path) = self.path.as_ref().filter(|_| !bytes.is_empty()) else { return };
-        if self.file.is_none() {
+        let path = &self.path;
+        if self.file.is_none() && !bytes.is_empty() {
             let open = || OpenOptions::new().create(true).append(true).open(path.path());
             let folder = || path.path().parent().map_or(Ok(()), fs::create_dir_all);
             self.file = open().or_else(|_| folder().and_then(|()| open())).ok();
@@ -70,7 +70,7 @@ mod tests {
     fn logged(length: usize) -> (Vec<u8>, Option<Vec<u8>>, String) {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("batch/1.1.out");
-        let mut log = Log::new(Some(path.clone().into()));
+        let mut log = Log::new(path.clone().into());
         let printed: Vec<u8> = (0..length).map(|at| b'a' + (at % 23) as u8).collect();
         printed.chunks(60_000).for_each(|chunk| log.append(chunk));
         let last_words = log.finish();

@@ -32,7 +32,7 @@ pub(crate) struct Command {
     pub environment: Environment,
     pub folder: Text,
     /// For its standard output and its standard error.
-    pub logs: [Option<Text>; 2],
+    pub logs: [Text; 2],
     /// Whether what it leaves behind could be saving a checkpoint.
     pub saves: bool,
 }

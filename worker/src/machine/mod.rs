@@ -203,6 +203,7 @@ impl Machine {
         let heartbeat = Heartbeat {
             info: self.config.info.clone(),
             held: seated.chain(self.outbox.attempts().map(|id| (id, None))).collect(),
+            preparing: self.prerequisites.preparing().collect(),
             time_left: self.config.ends.map(|end| end.since(self.now)),
             warned: self.leaving.as_ref().is_some_and(|leaving| leaving.wants_replacing),
         };

@@ -64,6 +64,11 @@ impl Prerequisites {
         }
     }
 
+    pub fn preparing(&self) -> impl Iterator<Item = BatchId> {
+        let unready = self.cache.iter().filter(|(_, it)| matches!(it, Readiness::Preparing));
+        unready.map(|(Prerequisite::Setup { batch, .. }, _)| *batch)
+    }
+
     /// A failure is not remembered, so the next attempt tries afresh.
     pub fn settle(
         &mut self,

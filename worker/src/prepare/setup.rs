@@ -6,7 +6,8 @@ use crate::machine::{Exit, Status};
 use scavenge_common::batch::BatchSpec;
 use scavenge_common::environment::Environment;
 use scavenge_common::files;
-use scavenge_common::text::quoted;
+use scavenge_common::template::bash;
+use scavenge_common::text::{Text, quoted};
 use scavenge_common::time::{brief, seconds};
 use std::os::unix::ffi::OsStrExt;
 use std::time::Duration;
@@ -29,11 +30,12 @@ pub async fn run(node: &Node, keepers: &Keepers, spec: &BatchSpec) -> Result<Env
         b" || exit; ",
         &save,
     ];
+    let log = Text::from(node.pool.setup_log(&spec.name, &node.name));
     let command = Command {
-        argv: vec!["bash".into(), "-c".into(), script.concat().into()],
+        argv: bash(script.concat().into()),
         environment: node.base_environment(spec),
         folder: spec.recipe.folder.clone(),
-        logs: [None, None],
+        logs: [log.clone(), log],
         saves: false,
     };
     let (_sender, mut orders) = unbounded_channel();

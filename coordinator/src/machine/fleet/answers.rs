@@ -49,7 +49,7 @@ impl Fleets {
         self.pilots.entry(job).or_insert(new).submitted = Some(self.now);
     }
 
-    fn set_back(&mut self, name: &Name, cause: Cause) {
+    pub(super) fn set_back(&mut self, name: &Name, cause: Cause) {
         let Some(fleet) = self.fleets.get_mut(name) else { return };
         let count = fleet.setback.as_ref().map_or(1, |earlier| earlier.count + 1);
         let longest =
@@ -142,7 +142,12 @@ impl Fleets {
         // Pilots that went in together count as one try.
         let setback = self.fleets.get(&pilot.fleet).and_then(|fleet| fleet.setback.as_ref());
         if setback.is_none_or(|setback| pilot.submitted > Some(setback.since)) {
-            self.set_back(&pilot.fleet, Cause::Stillborn { job, tail: last_lines(tail, 8) });
+            let story = match last_lines(tail, 8).as_str() {
+                "" => "ended before it connected, and left no log; its node may not see the pool"
+                    .into(),
+                tail => format!("ended before it connected; its log ends:\n{tail}"),
+            };
+            self.set_back(&pilot.fleet, Cause::Stillborn { job, story });
         }
     }
 

@@ -104,7 +104,7 @@ pub(super) enum Cause {
     /// A pilot ended before its worker connected.
     Stillborn {
         job: JobId,
-        tail: String,
+        story: String,
     },
 }
 

@@ -52,6 +52,9 @@ impl Fleets {
     pub(super) fn note_working_pilot(&mut self, name: &Name, mut shape: PilotShape) {
         let Some(fleet) = self.fleets.get_mut(name) else { return };
         fleet.setback.take_if(|setback| matches!(setback.cause, super::Cause::Stillborn { .. }));
+        // One that started slowly, or was given less, does not speak for the others.
+        let asked = fleet.record.spec.shape.lifetime.map(|asked| asked * 19 / 20);
+        shape.lifetime = shape.lifetime.max(asked);
         if let Some(seen) = fleet.record.seen {
             shape.capacity.gpus = shape.capacity.gpus.max(seen.capacity.gpus);
             shape.capacity.cpus = shape.capacity.cpus.max(seen.capacity.cpus);

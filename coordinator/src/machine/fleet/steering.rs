@@ -4,7 +4,7 @@ use super::{Cancel, Cause, Contact, Fate, Fleets, Pilot, STEADY_LISTING_PAUSE, S
 use crate::machine::Effect;
 use scavenge_common::fleet::PilotShape;
 use scavenge_common::ids::{JobId, Name};
-use scavenge_common::time::seconds;
+use scavenge_common::time::{brief, seconds};
 use scavenge_deploy::answers::JobState;
 use std::time::Duration;
 
@@ -64,17 +64,33 @@ impl Fleets {
 
     fn cancel_the_useless(&mut self, stopped: bool) {
         let patience = UNATTENDED_PATIENCE + self.lease * 3;
-        for pilot in self.pilots.values_mut() {
-            if pilot.contact == Contact::Linked || pilot.is_pending() {
+        let mut hung = Vec::new();
+        for (job, pilot) in &mut self.pilots {
+            if pilot.contact == Contact::Linked
+                || pilot.is_pending()
+                || pilot.state == JobState::Booting
+            {
                 pilot.attended = self.now;
             }
+            let unattended = self.now.since(pilot.attended);
+            if unattended > patience && pilot.contact == Contact::Never && !pilot.released {
+                hung.push((*job, pilot.fleet.clone()));
+            }
+            // An epilog can keep a job in Slurm's queue for hours after its worker has gone.
+            let is_lingering = pilot.state == JobState::Ending && unattended > self.lease;
+            pilot.released |= is_lingering || unattended > patience;
             // On a stop, a connected worker leaves by itself, after its tasks have saved.
             let is_useless = (stopped && !matches!(pilot.contact, Contact::Linked | Contact::Left))
                 || !self.fleets.contains_key(&pilot.fleet)
-                || self.now.since(pilot.attended) > patience;
+                || unattended > patience;
             if is_useless && pilot.cancel == Cancel::No && pilot.state != JobState::Ending {
                 pilot.cancel = Cancel::Due;
             }
+        }
+        for (job, fleet) in hung {
+            let story =
+                format!("ran for {} without connecting, and was cancelled", brief(patience));
+            self.set_back(&fleet, Cause::Stillborn { job, story });
         }
     }
 

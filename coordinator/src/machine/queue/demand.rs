@@ -5,10 +5,15 @@ use super::batch::Batch;
 use super::task::{State, Task, Turn};
 use scavenge_common::fleet::PilotShape;
 use scavenge_common::ids::Name;
+use scavenge_common::protocol::worker::WorkerInfo;
 
 impl Batch {
     pub(in crate::machine) fn may_use(&self, fleet: Option<&Name>) -> bool {
         self.limits().fleet.as_ref().is_none_or(|own| Some(own) == fleet)
+    }
+
+    pub(in crate::machine) fn may_run_on(&self, worker: &WorkerInfo) -> bool {
+        self.may_use(worker.fleet.as_ref()) && (self.limits().local || !worker.local)
     }
 
     /// Whether `task` could run on a pilot of this shape that has just started.

@@ -34,6 +34,7 @@ pub struct Worker {
     pub ends: Option<Timestamp>,
     /// Those that it runs, each with its seat until that is vacated.
     pub attempts: BTreeMap<AttemptId, Option<Seat>>,
+    pub preparing: Vec<BatchId>,
     /// The revision of each batch that it has been sent.
     pub specs: BTreeMap<BatchId, u32>,
     /// Given up for this reason, pending a look at the inbox.
@@ -58,6 +59,7 @@ impl Worker {
             suspended: false,
             ends: None,
             attempts: BTreeMap::new(),
+            preparing: Vec::new(),
             specs: BTreeMap::new(),
             gone: None,
         }
@@ -103,7 +105,7 @@ impl Queue {
     }
 
     fn heartbeat(&mut self, id: WorkerId, heartbeat: Heartbeat) {
-        let Heartbeat { info, held, time_left, warned } = heartbeat;
+        let Heartbeat { info, held, preparing, time_left, warned } = heartbeat;
         if self.departed.contains(&id) {
             return;
         }
@@ -128,6 +130,7 @@ impl Queue {
         (worker.heard, worker.linked, worker.suspended, worker.gone) =
             (self.now, true, false, None);
         worker.ends = time_left.map(|left| self.now + left);
+        worker.preparing = preparing;
         let must_drain = worker.draining && !worker.warned;
         self.effects.push(Effect::Pulse(id));
         if self.stopped {

@@ -184,7 +184,9 @@ impl Queue {
     pub(super) fn is_idle(&self) -> bool {
         // Stopped workers that are out of touch see the pool's marker, and leave by themselves.
         let awaited = |worker: &Worker| !self.stopped || worker.linked;
-        self.chores.is_empty() && !self.workers.values().any(awaited)
+        // Chores are stored, so one that is stuck need not hold up a stop.
+        let has_chores = !(self.chores.is_empty() || (self.stopped && self.stuck_chore.is_some()));
+        !has_chores && !self.workers.values().any(awaited)
     }
 
     /// The processes of workers that are out of touch. Slurm answers for pilots, and also says why

@@ -158,7 +158,7 @@ impl Search<'_> {
                     || (distance == Distance::OtherWorker && site.worker == id)
             });
             if is_too_near
-                || limits.fleet.as_ref().is_some_and(|fleet| info.fleet.as_ref() != Some(fleet))
+                || !batch.may_run_on(info)
                 || self.barred.iter().any(|place| place.holds(&info.node, None))
             {
                 return None;

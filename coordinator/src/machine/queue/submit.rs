@@ -20,10 +20,6 @@ impl Queue {
         self.batches.values().find(|batch| batch.name() == name)
     }
 
-    pub(in crate::machine) fn fleet_of(&self, name: &Name) -> Option<Name> {
-        self.named(name)?.limits().fleet.clone()
-    }
-
     /// All or nothing: every check comes before the first change.
     pub(in crate::machine) fn submit(
         &mut self,
@@ -105,20 +101,22 @@ impl Queue {
 
 fn refuse_other_work(old: &Batch, new: &BatchSpec) -> Result<(), Problem> {
     let (done, live) = (old.counts.done, old.counts.unfinished());
+    let saved = old.tasks().iter().filter(|task| task.has_saved && task.folders.is_some()).count();
     // A paused batch with nothing running is waiting for just such a change.
-    if done == 0 && (live == 0 || (old.is_paused() && old.counts.running == 0)) {
+    if done == 0 && saved == 0 && (live == 0 || (old.is_paused() && old.counts.running == 0)) {
         return Ok(());
     }
     let differences = old.record.spec.recipe.differences(&new.recipe).join("\n");
     Err(Problem::usage(
         format!(
-            "batch {} has {} and {}, and this is not the same work:\n{differences}",
+            "batch {} has {}, {} and {}, and this is not the same work:\n{differences}",
             old.name(),
             counted(done, "result"),
+            counted(saved, "checkpoint"),
             counted(live, "unfinished task"),
         ),
-        "add --keep-done to keep its results and run the rest the new way, --redo to delete them \
-         and compute the whole batch again, or --name to start another batch",
+        "add --keep-done to keep its results and checkpoints and go on the new way, --redo to \
+         delete them and compute the whole batch again, or --name to start another batch",
     ))
 }
 

@@ -27,6 +27,8 @@ pub struct Task {
     /// The latest attempt has not been reported, so its processes may live.
     pub unreported: bool,
     pub folders: Option<Folders>,
+    /// Its folders hold something to resume from, or may.
+    pub has_saved: bool,
     pub exit_code: Option<i32>,
     pub has_output: bool,
     pub has_result: bool,
@@ -136,7 +138,7 @@ impl Task {
             None => Folders::only(self.attempts),
         });
         if resumes {
-            self.accept_from = self.attempts;
+            (self.accept_from, self.has_saved) = (self.attempts, true);
         }
         self.unreported = true;
         self.state = State::Running(Box::new(lease));

@@ -119,6 +119,9 @@ impl Queue {
                 // The worker has removed them.
                 task.folders = None;
             }
+            if reported && report.verdict != Verdict::Unstarted {
+                task.has_saved = report.findings.has_saved;
+            }
             failure = ending.apply(task);
         });
         let Some(failure) = failure else { return };
