@@ -75,17 +75,26 @@ fn check_line(what: &str, argv: &[Text], words: &[Text], inputs: &[Input]) -> Re
 fn check_name(name: &Text, example: &Input, resumes: bool) -> Result<(), Problem> {
     let columns: Vec<Text> = example.fields().map(|(column, _)| column.into()).collect();
     let (is_own, is_column) = (OWN_NAMES.contains(&&*name.lossy()), columns.contains(name));
-    let is_near =
-        |column: &&Text| column.lossy().to_lowercase() == name.lossy().trim().to_lowercase();
+    let is_near = |column: &&Text| {
+        !column.bytes().is_empty() && column.lossy().to_lowercase() == name.lossy().to_lowercase()
+    };
     if is_own && is_column {
         let cause = format!("{{{name}}} is a placeholder of scavenge's own, and also a column");
         return Err(Problem::usage(cause, "rename the column"));
     }
-    if let Some(column) = columns.iter().find(is_near).filter(|_| !is_own && !is_column) {
-        return Err(Problem::usage(
-            format!("the table has no column {name}"),
-            format!("write {{{column}}}"),
-        ));
+    let is_word = name.lossy().starts_with(char::is_alphabetic)
+        && name.lossy().chars().all(|letter| letter.is_alphanumeric() || letter == '_');
+    let near = columns.iter().find(is_near);
+    if !(columns.is_empty() || is_own || is_column) && (is_word || near.is_some()) {
+        let known: Vec<String> = columns.iter().map(Text::to_string).collect();
+        let hint = match near {
+            Some(column) => format!("write {{{column}}}"),
+            None => {
+                "correct the name; if the braces are the program's own, put a space inside".into()
+            }
+        };
+        let cause = format!("the table has no column {name}; it has: {}", known.join(", "));
+        return Err(Problem::usage(cause, hint));
     }
     if name.bytes() == b"checkpoint" && !resumes {
         let hint = "add --checkpoint, --rounds or --until";

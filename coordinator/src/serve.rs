@@ -65,6 +65,8 @@ impl Server {
         commits: Sender<Commit>,
         chores: Sender<(ChoreId, Chore)>,
     ) -> io::Result<Self> {
+        // A dropped SSH connection stops nothing. The handler outlives its stream.
+        drop(signal(SignalKind::hangup())?);
         let (completions, completed) = unbounded_channel();
         Ok(Self {
             pool,

@@ -7,6 +7,7 @@ fn mistakes_are_refused_before_slurm_or_the_pool_is_touched() {
     let lab = Lab::new();
     lab.script("sbatch", r#"[[ $1 == --test-only ]] || echo "submitted $*" >>record"#);
     lab.write("empty", "\n# nothing\n");
+    lab.write("sweep.csv", "rate,seed\n1,2\n");
     lab.write("plain.sh", "true");
     lab.write("long", &"x".repeat(70_000));
     lab.write("mine/results/precious", "");
@@ -14,6 +15,7 @@ fn mistakes_are_refused_before_slurm_or_the_pool_is_touched() {
         (2, "--list missing.txt -- true", "cannot read the list missing.txt: No such file"),
         (2, "--list empty -- true", "holds no inputs"),
         (2, "--list long -- true", "line 1 is longer than the limit of 64 KiB"),
+        (2, "--table sweep.csv -- echo {sede}", "no column sede; it has: rate, seed"),
         (2, "--glob '*.h5' -- true", "matches nothing"),
         (2, "--range 1-99999999999 -- true", "limit of 10000000"),
         (2, "-- pythn fit.py", "cannot find the program pythn"),

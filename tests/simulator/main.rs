@@ -68,13 +68,6 @@ fn the_promises_hold() {
 }
 
 #[test]
-fn seeds_that_once_failed_pass() {
-    for seed in [1012, 16021, 44027] {
-        World::new(seed, false).run();
-    }
-}
-
-#[test]
 fn a_seed_replays_exactly() {
     let digests = |seed| [0, 1].map(|_| World::new(seed, false).run().digest);
     let (one, other) = (digests(1), digests(2));

@@ -9,6 +9,8 @@ mod explain;
 pub mod fleet;
 pub mod queue;
 pub mod records;
+#[cfg(test)]
+mod tests;
 mod views;
 
 use fleet::{Fleets, SlurmAnswer, SlurmCall};
