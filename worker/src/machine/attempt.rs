@@ -137,7 +137,14 @@ impl Attempt {
 
     /// Passes on a warning of the worker's end. One that cannot save runs on unless `is_final`.
     pub fn warn(&mut self, why: Eviction, is_final: bool, now: Timestamp) -> Option<Effect> {
+        let since_exit = now.since(self.started + self.took);
         match (self.checkpoint(), &mut self.phase) {
+            // As GraceTime starts, Slurm signals job steps alone, and all of them at once.
+            (_, Phase::Settling { verdict: Verdict::Done, .. })
+                if !is_final && since_exit > SHORTEST_SETTLING =>
+            {
+                None
+            }
             // No signal reaches a task at the worker's own time limit but through the worker.
             (_, Phase::Settling { verdict, until }) if why == Eviction::Preempted => {
                 if *verdict != Verdict::Unstarted {
