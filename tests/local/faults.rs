@@ -1,6 +1,6 @@
 //! Faults that only root can arrange: a full disk and a cut network.
 
-use crate::support::{Lab, Process, until};
+use crate::support::{Lab, Process, assert_says, until};
 use std::time::Duration;
 
 /// Undoes what a test did to the machine, once the lab's processes are gone.
@@ -128,4 +128,24 @@ fn output_cut_short_by_a_full_disk_is_not_done_though_the_task_exits_0() {
     );
     lab.ok("scavenge run --local --retries 0 -- careless {out}");
     assert_eq!(lab.ok("stat -c %s pool/results/careless/1/data"), "1048576\n");
+}
+
+#[test]
+#[ignore = "needs root, to mount a tmpfs"]
+fn a_store_that_runs_out_of_room_recovers_with_all_that_it_acknowledged() {
+    let lab = Lab::new();
+    lab.ok("mkdir pool && mount -t tmpfs -o size=24m scavenge-test pool");
+    let _undo = Undo(&lab, format!("umount {}", lab.pool().display()));
+    let coordinator = lab.start("scavenge coordinator");
+    coordinator.await_saying("coordinating");
+    lab.ok("scavenge submit --name kept --range 1-500 -- true; cat /dev/zero >pool/filler; true");
+    let refused = lab.exits(3, "scavenge submit --name large --range 1-200000 -- true");
+    assert_says(&refused.stderr, &["No space left on device", "free some space"]);
+    coordinator.await_saying("waiting for room");
+    assert_eq!(lab.count("waiting"), 500);
+
+    lab.ok("rm pool/filler");
+    until("it serves again", || lab.status()["coordinator"]["pid"] == coordinator.pid());
+    lab.ok("scavenge submit --name large --range 1-200000 -- true");
+    assert_eq!(lab.count("waiting"), 200_500);
 }

@@ -194,3 +194,20 @@ fn a_fleet_can_opt_out_of_healing() {
     cluster.ok("scavenge wait");
     assert_eq!(cluster.inputs_that("start"), [1, 2, 3]);
 }
+
+#[test]
+#[ignore = "needs root and Slurm"]
+fn a_fleets_only_node_is_still_used_when_one_of_its_gpus_is_quarantined() {
+    let cluster = Cluster::start(Lab::new(), "");
+    cluster.script("fit", r#"[[ $CUDA_VISIBLE_DEVICES != 0 ]] && witness "$1" 0.5"#);
+    cluster.write("hold.20", "");
+    let run = cluster.start(
+        "scavenge run --range 1-20 --pilots 1 --partition scavenger-cancel --constraint P100 --sbatch=--exclude=n2 --gres gpu:2 -- fit",
+    );
+    run.await_saying("GPU 0 of n1 is quarantined");
+    cluster.take_node("n1", 1);
+    until("the pilot is gone", || !cluster.pilots_in("PREEMPTED").is_empty());
+    cluster.ok("rm hold.20");
+    run.exits(0);
+    assert_eq!(cluster.total("failures"), 0);
+}

@@ -61,13 +61,13 @@ fn nine_hundred_holograms_come_back_whole() {
     // With no OpenCL platform to be found the tasks use rustfft, which two cores can keep up with.
     let cluster =
         Cluster::start(Lab::new().with("OCL_ICD_VENDORS", "/nonexistent"), "GRACE_TIME=2");
-    cluster.ok("holography simulate 900");
+    cluster.ok("holography simulate 900 --size 128");
     let run = cluster.start(
         "scavenge run --list datasets.txt --pilots 4 --partition scavenger --gres gpu:2 -- holography reconstruct {} {out}",
     );
     cluster.storm(4, |_| !run.is_running());
     run.exits(0);
-    assert!(cluster.pilots().iter().filter(|pilot| pilot.is_preempted()).count() >= 3);
+    assert!(cluster.pilots().iter().filter(|pilot| pilot.is_preempted()).count() >= 4);
     assert_eq!(cluster.total("failures"), 0);
     for (number, result) in (1..).zip(cluster.column("result")) {
         let folder = cluster.path(&format!("pool/results/holography/{number}"));

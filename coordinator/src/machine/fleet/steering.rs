@@ -1,11 +1,11 @@
 //! Choosing the next Slurm call.
 
-use super::{Cancel, Cause, Contact, Fate, Fleets, Pilot, STEADY_LISTING_PAUSE, SlurmCall};
+use super::{Cancel, Cause, Contact, Fate, Fleet, Fleets, Pilot, STEADY_LISTING_PAUSE, SlurmCall};
 use crate::machine::Effect;
 use scavenge_common::fleet::PilotShape;
 use scavenge_common::ids::{JobId, Name};
 use scavenge_common::time::{brief, seconds};
-use scavenge_deploy::answers::JobState;
+use scavenge_deploy::answers::{JobState, Refusal};
 use std::time::Duration;
 
 /// Demand flickers as tasks change seats, and a place in Slurm's queue is worth keeping that long.
@@ -41,12 +41,21 @@ impl Fleets {
         } else if self.is_listing_due() {
             Some(SlurmCall::List)
         } else {
-            neediest.filter(|_| self.is_current).map(|fleet| {
-                let spec = self.fleets[&fleet].record.spec.clone();
-                SlurmCall::Submit { fleet, spec, exclude: exclude() }
-            })
+            neediest.filter(|_| self.is_current).map(|fleet| self.submission(fleet, exclude()))
         };
         self.effects.extend(self.call.clone().map(Effect::Slurm));
+    }
+
+    fn submission(&self, fleet: Name, mut exclude: Vec<String>) -> SlurmCall {
+        let Fleet { record, setback, .. } = &self.fleets[&fleet];
+        // The excluded nodes may be all that the fleet has. Their good GPUs are better than none.
+        if setback
+            .as_ref()
+            .is_some_and(|it| matches!(it.cause, Cause::Refused(Refusal::Rejected(_))))
+        {
+            exclude.clear();
+        }
+        SlurmCall::Submit { spec: record.spec.clone(), fleet, exclude }
     }
 
     fn next_cancel(&mut self) -> Option<SlurmCall> {
