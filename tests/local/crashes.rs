@@ -66,7 +66,8 @@ fn what_finishes_with_no_coordinator_outlives_its_worker() {
     lab.kill_coordinator();
     lab.ok("rm hold");
     workers.into_iter().for_each(|worker| drop(worker.exits(0)));
-    assert_eq!((lab.inputs_that("finish"), lab.processes()), (once_each(6), vec![]));
+    until("their keepers have followed them", || lab.processes().is_empty());
+    assert_eq!(lab.inputs_that("finish"), once_each(6));
     assert_eq!(lab.ok("scavenge tasks | grep -c finished"), "6\n");
 
     lab.ok("scavenge run --range 1-10 --retries 0 --local -- witness");
@@ -157,7 +158,8 @@ fn a_worker_that_heals_restarts_the_coordinator_but_not_after_stop() {
     lab.ok("scavenge stop");
     worker.signal(Signal::SIGCONT);
     worker.exits(0);
-    assert_eq!((lab.coordinator(), lab.processes()), (last, vec![]));
+    until("its keeper has followed it", || lab.processes().is_empty());
+    assert_eq!(lab.coordinator(), last);
 }
 
 #[test]

@@ -64,6 +64,7 @@ fn looking_needs_no_coordinator_and_starts_none() {
     let lab = Lab::new();
     lab.ok("scavenge run --local --shell -- 'echo hello; echo 42 >{out}/result.json' && scavenge submit -- true");
     lab.kill_coordinator();
+    until("the worker's keeper has gone too", || lab.processes().is_empty());
     let listing = "find pool -type f -printf '%p %T@\n' | sort";
     let before = lab.ok(listing);
     assert_says(&lab.ok("scavenge status"), &["no coordinator", "1 of 2 done", "scavenge resume"]);

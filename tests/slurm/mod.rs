@@ -24,6 +24,10 @@ impl Pilot {
         self.preempted.is_some() || self.state == "PREEMPTED"
     }
 
+    fn was_preempted_young(&self) -> bool {
+        self.preempted.zip(self.started).is_some_and(|(end, start)| end <= start + 2)
+    }
+
     /// In the queue or on a node, and not on its way out.
     fn counts(&self) -> bool {
         ["PENDING", "RUNNING", "SUSPENDED"].contains(&&*self.state) && !self.is_preempted()

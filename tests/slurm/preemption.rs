@@ -14,18 +14,14 @@ fn survives_a_storm(proctrack: &str, partition: &str) {
     let run = cluster.start(&format!(
         "scavenge run --name witness --range 1-48 --retries 0 --pilots 3 --partition {partition} --gres gpu:2 -- mixed"
     ));
-    cluster.storm(3, |preemptions| preemptions >= 10);
+    let young = || cluster.pilots().iter().filter(|it| it.was_preempted_young()).count();
+    cluster.storm(3, |preemptions| preemptions >= 10 && young() >= 2);
     cluster.ok("rm hold.*");
     assert!(!run.exits(0).stderr.contains("warning"));
 
     cluster.assert_whole_results(48);
     assert_eq!(cluster.total("failures"), 0);
     assert!(cluster.recorded("start").len() > cluster.recorded("finish").len());
-    let young = cluster
-        .pilots()
-        .into_iter()
-        .filter(|it| it.preempted.zip(it.started).is_some_and(|(end, start)| end <= start + 2));
-    assert!(young.count() >= 2);
     assert!(!cluster.read("pool/coordinator.log").contains("before it connected"));
     cluster.await_empty_queue();
     cluster.await_no_work_folders();
