@@ -142,7 +142,11 @@ impl Pool {
 
     /// Whether the disk or the quota has too little left to work with.
     pub fn is_full(&self) -> bool {
-        self.probe(Self::WORKING_ROOM).is_err_and(|error| files::means_full(&error))
+        self.lacks_room_for(Self::WORKING_ROOM)
+    }
+
+    pub fn lacks_room_for(&self, bytes: usize) -> bool {
+        self.probe(bytes).is_err_and(|error| files::means_full(&error))
     }
 
     pub fn contact(&self) -> Option<Contact> {

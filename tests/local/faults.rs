@@ -13,12 +13,17 @@ impl Drop for Undo<'_> {
     }
 }
 
+/// Puts the pool on a file system of its own.
+fn small_disk(lab: &Lab, megabytes: u32) -> Undo<'_> {
+    lab.ok(&format!("mkdir pool && mount -t tmpfs -o size={megabytes}m scavenge-test pool"));
+    Undo(lab, format!("umount {}", lab.pool().display()))
+}
+
 #[test]
 #[ignore = "needs root, to mount a tmpfs"]
 fn a_disk_that_fills_and_is_freed_pauses_the_pool_and_loses_nothing() {
     let lab = Lab::new();
-    lab.ok("mkdir pool && mount -t tmpfs -o size=16m scavenge-test pool");
-    let _undo = Undo(&lab, format!("umount {}", lab.pool().display()));
+    let _disk = small_disk(&lab, 16);
     lab.script("bulky", r#"head -c 50000 /dev/urandom >"$SCAVENGE_OUTPUT/data" && . witness"#);
     let run = lab.start(
         "scavenge run --name witness --range 1-90 --retries 0 --local --slots 3 -- bulky {} 0.2",
@@ -120,8 +125,7 @@ fn a_worker_cut_off_for_longer_leaves_one_accepted_result_per_task() {
 #[ignore = "needs root, to mount a tmpfs"]
 fn output_cut_short_by_a_full_disk_is_not_done_though_the_task_exits_0() {
     let lab = Lab::new();
-    lab.ok("mkdir pool && mount -t tmpfs -o size=8m scavenge-test pool");
-    let _undo = Undo(&lab, format!("umount {}", lab.pool().display()));
+    let _disk = small_disk(&lab, 8);
     lab.script(
         "careless",
         r#"((SCAVENGE_ATTEMPT == 1)) && size=9M; head -c ${size:-1M} /dev/zero >"$1/data"; true"#,
@@ -134,8 +138,7 @@ fn output_cut_short_by_a_full_disk_is_not_done_though_the_task_exits_0() {
 #[ignore = "needs root, to mount a tmpfs"]
 fn a_store_that_runs_out_of_room_recovers_with_all_that_it_acknowledged() {
     let lab = Lab::new();
-    lab.ok("mkdir pool && mount -t tmpfs -o size=24m scavenge-test pool");
-    let _undo = Undo(&lab, format!("umount {}", lab.pool().display()));
+    let _disk = small_disk(&lab, 24);
     let coordinator = lab.start("scavenge coordinator");
     coordinator.await_saying("coordinating");
     lab.ok("scavenge submit --name kept --range 1-500 -- true; cat /dev/zero >pool/filler; true");

@@ -84,7 +84,7 @@ fn may_be_cut_short(pool: &Pool, output: &Path) -> bool {
     if !is_due && statvfs(output).is_ok_and(|space| space.blocks_available() > 0) {
         return false;
     }
-    let is_full = pool.probe(8 << 10).is_err_and(|error| files::means_full(&error));
+    let is_full = pool.lacks_room_for(8 << 10);
     HAD_ROOM.store(if is_full { 0 } else { Timestamp::now().0 }, Relaxed);
     is_full
 }
