@@ -51,9 +51,12 @@ impl Client {
 
     /// Returns once the change is on disk.
     pub async fn request(&mut self, request: Request) -> anyhow::Result<Answer> {
-        let message = ToCoordinator::Request(request);
+        let (edition, message) = (request.edition(), ToCoordinator::Request(request));
         for _ in 0..MOST_TRIES {
             self.connect_or_start().await?;
+            if self.retire_if_older(edition).await? {
+                continue;
+            }
             if let Some(reply) = self.exchange(&message, seconds(120)).await {
                 return Ok(reply?);
             }
@@ -132,6 +135,31 @@ impl Client {
         if let Some(mut link) = self.link.take() {
             while link.receive().await.is_ok() {}
         }
+    }
+
+    /// Ends a coordinator of an earlier release that would misread a message of this edition. Its
+    /// tasks go on, as after any of its deaths.
+    async fn retire_if_older(&mut self, edition: u16) -> Result<bool, Problem> {
+        let contact = (edition > 0).then(|| self.pool.contact()).flatten();
+        let Some(older) = contact.filter(|contact| contact.edition < edition) else {
+            return Ok(false);
+        };
+        let arguments = std::fs::read(format!("/proc/{}/cmdline", older.pid)).unwrap_or_default();
+        let words = arguments.split(|&byte| byte == 0).skip(1).take(2);
+        let is_on_demand = words.eq([&b"coordinator"[..], b"--detached"]);
+        if older.host != process::host_name() || !is_on_demand {
+            return Err(Problem::pool(
+                format!(
+                    "the coordinator on {} is of an earlier release, which cannot do this",
+                    older.host
+                ),
+                "`scavenge stop`, then `scavenge resume`, replaces it and keeps the queue",
+            ));
+        }
+        say("replacing a coordinator of an earlier release; running tasks go on");
+        process::ProcessId::of(older.pid).inspect(process::ProcessId::terminate);
+        self.outlast_coordinator().await;
+        Ok(true)
     }
 
     /// Why there is no link, if there is none.

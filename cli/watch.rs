@@ -56,13 +56,20 @@ impl Watch {
     }
 
     async fn follow(&mut self, started: Instant) -> anyhow::Result<Progress> {
-        let (mut meter, mut told) = (Meter::new(), Vec::new());
+        let (mut meter, mut told, mut remarks) = (Meter::new(), Vec::new(), Vec::new());
         loop {
             let mut progress = self.client.progress(&self.tasks).await?;
             if progress.tasks.unfinished() > 0 && self.client.pool.is_stopped() {
                 let hint = "`scavenge resume` starts it again";
                 progress.dead_end = Some(Problem::pool("the pool is stopped", hint));
             }
+            for remark in std::mem::take(&mut progress.remarks) {
+                if !remarks.contains(&remark) {
+                    meter.say(&render::problem("warning", &remark));
+                    remarks.push(remark);
+                }
+            }
+            progress.notices.retain(|notice| !remarks.contains(notice));
             if progress.tasks.unfinished() == 0 || progress.dead_end.is_some() {
                 return Ok(progress);
             }

@@ -1,17 +1,19 @@
 //! Mistakes with placeholders that are best caught before any task runs.
 
 use crate::program::{SHELLS, base_name, check_syntax};
-use scavenge_common::batch::BatchSpec;
+use scavenge_common::batch::{BatchSpec, Recipe};
 use scavenge_common::input::Input;
 use scavenge_common::problem::Problem;
-use scavenge_common::template::{OWN_NAMES, Values, braces};
+use scavenge_common::template::{OWN_NAMES, Values, braces, verbatim};
 use scavenge_common::text::{Text, quoted};
 use std::path::Path;
 
 pub fn check(spec: &BatchSpec, inputs: &[Input]) -> Result<(), Problem> {
     let Some(first) = inputs.first() else { return Ok(()) };
     let (recipe, limits) = (&spec.recipe, &spec.limits);
-    if recipe.shell {
+    if limits.warm {
+        check_warm(recipe, first)?;
+    } else if recipe.shell {
         check_line("the command", &values(first).argv(recipe), &recipe.command, inputs)?;
     }
     if let Some(until) = &limits.until {
@@ -22,7 +24,7 @@ pub fn check(spec: &BatchSpec, inputs: &[Input]) -> Result<(), Problem> {
             inputs,
         )?;
     }
-    let command = if recipe.no_placeholders { &[][..] } else { &recipe.command };
+    let command = if recipe.no_placeholders || limits.warm { &[][..] } else { &recipe.command };
     let words = command.iter().chain(&limits.require).chain(&limits.until);
     for (_, name) in words.flat_map(|word| braces(word.bytes())) {
         check_name(&Text::from(name), first, limits.resumes())?;
@@ -30,6 +32,23 @@ pub fn check(spec: &BatchSpec, inputs: &[Input]) -> Result<(), Problem> {
     match inline_script(command).filter(|_| !recipe.shell) {
         Some(script) => inputs.iter().try_for_each(|input| check_inline(script, input)),
         None => Ok(()),
+    }
+}
+
+/// Braces within inline code are taken for the code's own.
+fn check_warm(recipe: &Recipe, example: &Input) -> Result<(), Problem> {
+    if let Some(line) = verbatim(recipe).last().filter(|_| recipe.shell) {
+        check_syntax("the command", line)?;
+    }
+    let words =
+        recipe.command.iter().filter(|word| !word.bytes().iter().any(u8::is_ascii_whitespace));
+    match words.filter(|_| !recipe.no_placeholders).find(|it| values(example).expand(it) != **it) {
+        None => Ok(()),
+        Some(word) => Err(Problem::usage(
+            format!("a warm command serves many tasks, so {word} cannot stand for one of them"),
+            "leave it out, as each request names the input and the folders; or, if the braces are \
+             the program's own, add --no-placeholders",
+        )),
     }
 }
 

@@ -11,6 +11,7 @@ use scavenge_common::ids::Name;
 use scavenge_common::input::Input;
 use scavenge_common::problem::Problem;
 use scavenge_common::protocol::client::{OnChange, Placement, Submission};
+use scavenge_common::protocol::gang::MOST_MEMBERS;
 use scavenge_common::seats::{MOST_DEVICES, Needs, WHOLE_GPU};
 use scavenge_common::text::Text;
 use scavenge_common::time::seconds;
@@ -74,6 +75,16 @@ pub struct TaskOptions {
     /// Run another round until this line of bash succeeds
     #[arg(long, value_name = "CMD")]
     until: Option<OsString>,
+    /// Start the command once for each seat, and send it task after task; see docs/warm.md
+    #[arg(long)]
+    warm: bool,
+    /// Run tasks that share a GPU under NVIDIA's MPS, each limited to its share
+    #[arg(long)]
+    mps: bool,
+    /// Run N copies of the command together, with --gpus each, as for PyTorch DDP
+    #[arg(long, value_name = "N", conflicts_with = "warm")]
+    #[arg(value_parser = value_parser!(u32).range(1..=i64::from(MOST_MEMBERS)))]
+    gang: Option<u32>,
     /// Join the command's words and run them in bash, with every value quoted
     #[arg(long)]
     shell: bool,
@@ -146,6 +157,9 @@ impl TaskOptions {
             checkpoint: signal.map(|signal| Checkpoint { signal: signal as i32, grace, slice }),
             rounds: self.rounds,
             until: self.until.clone().map(Text::from),
+            warm: self.warm,
+            mps: self.mps,
+            gang: self.gang,
         }
     }
 }

@@ -110,5 +110,6 @@ pub fn task_json(pool: &Pool, task: &TaskView) -> Value {
         "error": task.error,
         "reason": task.reason,
         "node": task.node,
+        "gpu": task.usage,
     })
 }

@@ -5,6 +5,7 @@ use crate::{options, render};
 use anyhow::Context;
 use clap::Args;
 use scavenge_common::files::if_present;
+use scavenge_common::ids::AttemptId;
 use scavenge_common::pool::Stream;
 use scavenge_common::problem::Problem;
 use scavenge_common::protocol::client::Selection;
@@ -27,6 +28,9 @@ pub struct Logs {
     /// Only this attempt [default: all, in order]
     #[arg(long, value_name = "N")]
     attempt: Option<u32>,
+    /// Only this member of a gang [default: all]
+    #[arg(long, value_name = "N")]
+    rank: Option<u32>,
     /// Only its standard output
     #[arg(long, conflicts_with = "stderr")]
     stdout: bool,
@@ -45,10 +49,13 @@ impl Logs {
             let task = self.look_up(&mut client).await?;
             let attempts = (first..=task.last_attempt)
                 .filter(|it| self.attempt.is_none_or(|only| only == *it));
-            for attempt in attempts {
+            let ranks =
+                || (0..task.members.max(1)).filter(|it| self.rank.is_none_or(|only| only == *it));
+            for (attempt, rank) in attempts.flat_map(|it| ranks().map(move |rank| (it, rank))) {
                 for &(stream, word, _) in streams.iter().filter(|(_, _, is_left_out)| !is_left_out)
                 {
-                    let path = client.pool.log(&task.batch, task.id.number, attempt, stream);
+                    let id = AttemptId { rank, ..task.id.attempt(attempt) };
+                    let path = client.pool.log(&task.batch, id, stream);
                     let offset = printed.get(&path).copied().unwrap_or(0);
                     let news = read_from(&path, offset)
                         .with_context(|| format!("cannot read {}", path.display()))?;
@@ -56,7 +63,11 @@ impl Logs {
                         continue;
                     }
                     if offset == 0 {
-                        say(format!("--- attempt {attempt}, {word} ---"));
+                        let member = (task.members > 1).then(|| format!(", rank {rank}"));
+                        say(format!(
+                            "--- attempt {attempt}{}, {word} ---",
+                            member.unwrap_or_default()
+                        ));
                     }
                     show(&news)?;
                     printed.insert(path, offset + news.len() as u64);

@@ -7,10 +7,10 @@ use crate::render::say;
 use crate::sources::Source;
 use crate::watch::Watch;
 use clap::{Args, value_parser};
+use scavenge_common::batch::Limits;
 use scavenge_common::fleet::MOST_PILOTS;
 use scavenge_common::problem::Problem;
 use scavenge_common::protocol::client::{Placement, Selection};
-use scavenge_common::seats::Needs;
 use scavenge_common::text::counted;
 use scavenge_deploy::commands;
 use scavenge_deploy::job::Job;
@@ -63,9 +63,12 @@ impl Run {
         if let Some(size) = self.pilots {
             let order =
                 self.fleet_options.order(&location, self.options.fleet.clone(), size, needs);
-            submission.placement = Placement::Pilots(order.await?);
+            let order = order.await?;
+            let seats = order.spec.shape.capacity.seats_for(needs).saturating_mul(size);
+            check_gang_fit(&submission.spec.limits, seats, "these pilots have")?;
+            submission.placement = Placement::Pilots(order);
         } else if is_local {
-            self.check_local_fit(needs)?;
+            self.check_local_fit(&submission.spec.limits)?;
             submission.placement = Placement::Local;
         }
 
@@ -113,14 +116,24 @@ impl Run {
         }
     }
 
-    fn check_local_fit(&self, needs: Needs) -> Result<(), Problem> {
-        let job = Job::current();
+    fn check_local_fit(&self, limits: &Limits) -> Result<(), Problem> {
+        let (job, needs) = (Job::current(), limits.needs);
         let devices = scavenge_worker::discover_devices(self.devices.as_deref(), job.as_ref())?;
         let capacity = scavenge_worker::capacity(&devices, self.slots, job.as_ref());
-        if capacity.seats_for(needs) > 0 {
-            return Ok(());
+        if let seats @ 1.. = capacity.seats_for(needs) {
+            return check_gang_fit(limits, seats, "this machine has");
         }
         let hint = "ask for less, name this machine's GPUs with --devices, or use --pilots";
         Err(Problem::usage(format!("a task needs {needs}, but this machine has {capacity}"), hint))
+    }
+}
+
+fn check_gang_fit(limits: &Limits, seats: u32, who_has: &str) -> Result<(), Problem> {
+    match limits.members() {
+        size if size > seats => Err(Problem::usage(
+            format!("a gang needs {size} seats at once, but {who_has} {seats}"),
+            "provide more with --pilots, --gres or --slots, or ask for a smaller --gang",
+        )),
+        _ => Ok(()),
     }
 }

@@ -6,8 +6,8 @@ use crate::sources::Source;
 use clap::Args;
 use scavenge_common::input::Input;
 use scavenge_common::protocol::client::{Query, Receipt, Request, Submission};
-use scavenge_common::template::Values;
-use scavenge_common::text::counted;
+use scavenge_common::template::{Values, verbatim};
+use scavenge_common::text::{command_line, counted};
 use std::io::{self, IsTerminal, Write};
 
 #[derive(Args)]
@@ -68,6 +68,13 @@ pub async fn send(client: &mut Client, submission: Submission) -> anyhow::Result
 /// An attempt's own folders have no names yet, so the result's folder stands for its output.
 pub async fn print_commands(location: &Location, submission: Submission) -> anyhow::Result<()> {
     let Submission { spec, inputs, .. } = submission;
+    if spec.limits.warm {
+        say(format!(
+            "this starts once for each seat, and serves {}",
+            counted(inputs.len(), "task")
+        ));
+        return Ok(render::print(command_line(&verbatim(&spec.recipe)))?);
+    }
     let numbers = match location.existing()? {
         Some(pool) => {
             let query = Query::Numbers(spec.name.clone(), inputs.clone());

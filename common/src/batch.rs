@@ -49,6 +49,10 @@ pub struct Limits {
     pub checkpoint: Option<Checkpoint>,
     pub rounds: Option<u32>,
     pub until: Option<Text>,
+    pub warm: bool,
+    pub mps: bool,
+    /// How many members an attempt has.
+    pub gang: Option<u32>,
 }
 
 /// How a task that can save its state is asked to.
@@ -66,7 +70,20 @@ impl Checkpoint {
     }
 }
 
+impl BatchSpec {
+    /// The oldest [`EDITION`](crate::protocol::EDITION) of worker that runs it as it is meant.
+    pub fn edition(&self) -> u16 {
+        let limits = &self.limits;
+        u16::from(limits.warm || limits.mps || limits.gang.is_some())
+    }
+}
+
 impl Limits {
+    /// How many seats an attempt holds.
+    pub fn members(&self) -> u32 {
+        self.gang.unwrap_or(1)
+    }
+
     /// Whether an attempt inherits the folders of the one before.
     pub fn resumes(&self) -> bool {
         self.checkpoint.is_some() || self.rounds.is_some() || self.until.is_some()

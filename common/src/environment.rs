@@ -17,6 +17,13 @@ pub const DEVICE_LISTS: [&str; 5] = [
     "ZE_AFFINITY_MASK",
 ];
 
+/// A gang's size, a member's rank, and the host and port at which they meet. torchrun takes the
+/// second set for the defaults of its flags.
+pub const GANG_VARIABLES: [[&str; 4]; 2] = [
+    ["SCAVENGE_GANG_SIZE", "NODE_RANK", "MASTER_ADDR", "MASTER_PORT"],
+    ["PET_NNODES", "PET_NODE_RANK", "PET_MASTER_ADDR", "PET_MASTER_PORT"],
+];
+
 /// Whether a task takes this variable from its worker.
 pub fn belongs_to_node(name: &str) -> bool {
     ["SLURM_", "SLURMD_", "SRUN_", "PMI_", "PMIX_"].iter().any(|prefix| name.starts_with(prefix))
@@ -26,7 +33,11 @@ pub fn belongs_to_node(name: &str) -> bool {
 
 /// Whether this variable is set anew for each attempt, by Scavenge or by a shell.
 pub fn belongs_to_attempt(name: &str) -> bool {
-    const OURS: [&str; 10] = [
+    const OURS: [&str; 14] = [
+        "REQUESTS",
+        "REPLIES",
+        "GANG_SIZE",
+        "SIGNAL",
         "POOL",
         "TASK",
         "INPUT",
@@ -61,6 +72,10 @@ impl Environment {
 
     pub fn set(&mut self, name: &str, value: impl Into<Text>) {
         self.0.insert(name.into(), value.into());
+    }
+
+    pub fn remove(&mut self, name: &str) {
+        self.0.remove(&name.into());
     }
 
     pub fn extend(&mut self, other: &Self) {

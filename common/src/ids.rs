@@ -16,7 +16,7 @@ pub struct TaskId {
 
 impl TaskId {
     pub fn attempt(self, number: u32) -> AttemptId {
-        AttemptId { task: self, number }
+        AttemptId { task: self, number, rank: 0 }
     }
 }
 
@@ -25,6 +25,9 @@ impl TaskId {
 pub struct AttemptId {
     pub task: TaskId,
     pub number: u32,
+    /// Which member of a gang; zero for any other attempt.
+    #[serde(default)]
+    pub rank: u32,
 }
 
 /// A token that a worker draws at its start. A job id would not do: Slurm can run two copies of

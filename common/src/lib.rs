@@ -3,6 +3,7 @@
 //! Types here cross the network or are stored in pools. Their fields are encoded by name, so a
 //! new field needs `#[serde(default)]`, and a rename needs a new protocol or format version.
 
+pub mod addresses;
 pub mod batch;
 pub mod environment;
 pub mod files;

@@ -1,7 +1,7 @@
 //! The pool's folder: where everything lives, and how it is found and made.
 
 use crate::files::{self, if_present};
-use crate::ids::{JobId, Name, TaskId};
+use crate::ids::{AttemptId, JobId, Name, TaskId};
 use crate::key;
 use crate::problem::Problem;
 use crate::time::Timestamp;
@@ -13,7 +13,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 /// The version of the layout and of the records in the store.
-pub const FORMAT: u32 = 1;
+pub const FORMAT: u32 = 2;
 pub const DEFAULT_NAME: &str = "scavenge-pool";
 /// The name of the owner file in a pool that has never had a coordinator.
 pub const FIRST_OWNER_FILE: &str = "0.free";
@@ -22,6 +22,7 @@ pub const FIRST_OWNER_FILE: &str = "0.free";
 pub struct Pool {
     root: PathBuf,
     id: String,
+    format: u32,
 }
 
 /// `private/pool.json`
@@ -40,6 +41,9 @@ pub struct Contact {
     pub addresses: Vec<String>,
     pub lease_ms: u64,
     pub started: Timestamp,
+    /// Its [`EDITION`](crate::protocol::EDITION).
+    #[serde(default)]
+    pub edition: u16,
 }
 
 impl Contact {
@@ -85,7 +89,20 @@ impl Pool {
                 "upgrade scavenge; the pool has not been touched",
             ));
         }
-        Ok(Some(Self { root: path.canonicalize().map_err(|error| unreadable(&error))?, id }))
+        Ok(Some(Self {
+            root: path.canonicalize().map_err(|error| unreadable(&error))?,
+            id,
+            format,
+        }))
+    }
+
+    /// Keeps older releases away from the records that this one is about to write.
+    pub fn raise_format(&self) -> io::Result<()> {
+        if self.format == FORMAT {
+            return Ok(());
+        }
+        let identity = Identity { format: FORMAT, id: self.id.clone() };
+        files::write_whole(&self.private().join("pool.json"), &serde_json::to_vec(&identity)?)
     }
 
     /// Makes a pool at `path`. Of several commands that race to, one wins and all use its pool.
@@ -226,9 +243,10 @@ impl Pool {
         self.root.join("logs").join(batch.as_str())
     }
 
-    pub fn log(&self, batch: &Name, number: u32, attempt: u32, stream: Stream) -> PathBuf {
+    pub fn log(&self, batch: &Name, attempt: AttemptId, stream: Stream) -> PathBuf {
         let ending = if stream == Stream::Out { "out" } else { "err" };
-        self.logs(batch).join(format!("{number}.{attempt}.{ending}"))
+        let rank = if attempt.rank > 0 { format!(".rank{}", attempt.rank) } else { String::new() };
+        self.logs(batch).join(format!("{}.{}{rank}.{ending}", attempt.task.number, attempt.number))
     }
 
     pub fn setup_log(&self, batch: &Name, node: &str) -> PathBuf {

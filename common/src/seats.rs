@@ -14,7 +14,7 @@ pub struct Needs {
     pub cpus: Option<u32>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Capacity {
     pub gpus: u32,
     pub cpus: u32,
@@ -53,7 +53,7 @@ impl Capacity {
         taken: &[Seat],
         usable: impl Fn(usize) -> bool,
     ) -> Option<Seat> {
-        let gpus = needs.gpus.unwrap_or(WHOLE_GPU * self.gpus.min(1));
+        let gpus = self.gpus_for(needs);
         let share = gpus.min(WHOLE_GPU);
         let cpus = needs.cpus.unwrap_or(u32::from(gpus == 0));
         let mut seat = Seat { devices: DeviceSet(0), share, cpus };
@@ -61,11 +61,20 @@ impl Capacity {
             // The fullest device first, so that whole ones stay free.
             let index = (0..self.device_count())
                 .filter(|&index| !seat.devices.contains(index))
-                .filter(|&index| load(taken, index) + share <= WHOLE_GPU && usable(index))
+                .filter(|&index| self.has_share(needs, taken, index) && usable(index))
                 .min_by_key(|&index| WHOLE_GPU - load(taken, index))?;
             seat.devices.0 |= 1 << index;
         }
         self.admits(seat, taken).then_some(seat)
+    }
+
+    /// Whether that device has room for a task with `needs`, beside those `taken`.
+    pub fn has_share(&self, needs: Needs, taken: &[Seat], index: usize) -> bool {
+        load(taken, index) + self.gpus_for(needs).min(WHOLE_GPU) <= WHOLE_GPU
+    }
+
+    fn gpus_for(&self, needs: Needs) -> u32 {
+        needs.gpus.unwrap_or(WHOLE_GPU * self.gpus.min(1))
     }
 
     /// Whether `seat` is free beside those `taken`.

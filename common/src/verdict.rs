@@ -45,6 +45,12 @@ pub enum Failure {
     RoundsSpent(u32),
     NoProgress(u32),
     KillsWorkers(u32),
+    /// A warm process answered `"ok": false`.
+    Declined,
+    /// A warm process broke the protocol.
+    NoReply(String),
+    /// No address of a gang's first member, which is on this node, is reached by all the others.
+    CannotMeet(String),
 }
 
 impl Failure {
@@ -67,6 +73,13 @@ impl fmt::Display for Failure {
             Self::Setup(cause) => write!(f, "--setup failed: {cause}"),
             Self::MissingOutput(file) => write!(f, "the required output {file} is missing"),
             Self::UnreadableOutput(cause) => write!(f, "its output could not be saved: {cause}"),
+            Self::Declined => write!(f, "the warm process reported an error"),
+            Self::NoReply(cause) => write!(f, "the warm process {cause}"),
+            Self::CannotMeet(node) => write!(
+                f,
+                "the gang's members cannot all reach its first one, on {node}; a firewall may \
+                 block ports 20000 to 29999 between the nodes"
+            ),
             Self::UntilCannotRun => write!(f, "the --until command could not be run"),
             Self::RoundsSpent(rounds) => {
                 write!(f, "still not finished after {rounds} rounds, the cap that --rounds sets")

@@ -1,6 +1,5 @@
 //! The coordinator: it decides and remembers.
 
-mod addresses;
 mod commit;
 pub mod machine;
 mod owner;

@@ -1,6 +1,6 @@
 //! Looking at a pool, the same way with a coordinator and without.
 
-use crate::machine::records::{Key, Record};
+use crate::machine::records::{History, Key, Record};
 use crate::machine::{Event, Machine};
 use crate::owner;
 use crate::store::{self, Store};
@@ -54,7 +54,7 @@ impl Snapshot {
 }
 
 pub(crate) fn lacks_results(reply: &Reply) -> bool {
-    matches!(reply, Ok(Answer::Tasks(page)) if page.rows.iter().any(|row| row.result.is_some()))
+    matches!(reply, Ok(Answer::Tasks(page)) if page.rows.iter().any(|row| row.result.is_some() || row.usage.is_some()))
 }
 
 pub(crate) fn fill_in_results(store: &Store, reply: Reply) -> Reply {
@@ -65,18 +65,30 @@ pub(crate) fn fill_in_results(store: &Store, reply: Reply) -> Reply {
             page.more = true;
             break;
         }
-        if row.result.is_some() {
-            let stored = store.get(&Key::result(row.id)).map_err(|error| {
-                Problem::pool(format!("cannot read the pool's store: {error}"), "try again")
-            })?;
-            row.result = match stored {
-                Some(Record::Result(_, json)) => Some(json),
-                _ => None,
+        if row.result.take().is_some() {
+            let keep = |record| {
+                if let Record::Result(_, json) = record {
+                    row.result = Some(json)
+                }
             };
+            store.scan(&Key::result(row.id), keep).map_err(unreadable)?;
+        }
+        if row.usage.take().is_some() {
+            let keep = |record| match record {
+                Record::History(id, History { usage: Some(usage), .. }) if id.rank == 0 => {
+                    row.usage = Some(usage);
+                }
+                _ => {}
+            };
+            store.scan(&Key::history(row.id), keep).map_err(unreadable)?;
         }
         bytes += row.result.as_ref().map_or(0, String::len);
         filled += 1;
     }
     page.rows.truncate(filled);
     Ok(Answer::Tasks(page))
+}
+
+fn unreadable(error: io::Error) -> Problem {
+    Problem::pool(format!("cannot read the pool's store: {error}"), "try again")
 }

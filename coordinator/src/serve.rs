@@ -229,7 +229,7 @@ impl Server {
         match effect {
             Effect::Store(_) => unreachable!("writes go to the writer"),
             Effect::Log(line) => tracing::info!("{line}"),
-            Effect::Pulse(worker) => self.tell(worker, self.machine.pulse()),
+            Effect::Pulse(worker) => self.tell(worker, self.machine.pulse(worker)),
             Effect::Send(worker, message) => self.tell(worker, message),
             Effect::Reply(ticket, reply) if query::lacks_results(&reply) => {
                 let store = self.store.clone();

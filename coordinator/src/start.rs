@@ -1,6 +1,5 @@
 //! A coordinator's life: taking the pool, opening its store and its port, and handing it on.
 
-use crate::addresses;
 use crate::commit::{SharedOwner, Writer};
 use crate::machine::Machine;
 use crate::owner::{Deposed, Owner};
@@ -14,7 +13,7 @@ use scavenge_common::pool::{Contact, Pool};
 use scavenge_common::problem::Problem;
 use scavenge_common::process::host_name;
 use scavenge_common::time::{Timestamp, seconds};
-use scavenge_common::{files, inbox};
+use scavenge_common::{addresses, files, inbox, protocol};
 use std::net::SocketAddr;
 use std::sync::mpsc;
 use std::time::Duration;
@@ -80,6 +79,7 @@ async fn own_and_serve(pool: &Pool, key: Key, settings: Settings) -> anyhow::Res
     if !settings.detached {
         pool.set_stopped(false)?;
     }
+    pool.raise_format()?;
     let store = Store::open(&folder)?;
     files::sync(&folder.join("conf")).and_then(|()| files::sync(&folder))?;
     let was_stopped = pool.is_stopped();
@@ -93,6 +93,7 @@ async fn own_and_serve(pool: &Pool, key: Key, settings: Settings) -> anyhow::Res
         addresses: addresses::to_publish(listener.local_addr()?, &settings.advertise),
         lease_ms: settings.lease.as_millis().try_into()?,
         started: Timestamp::now(),
+        edition: protocol::EDITION,
     };
     let switchboard = Switchboard::open(listener, key).await?;
     let (commits, to_commit) = mpsc::channel();

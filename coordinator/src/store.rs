@@ -79,10 +79,9 @@ impl Store {
         assemble(self.db.range(..Key::first_on_demand().0), each)
     }
 
-    pub fn get(&self, key: &Key) -> io::Result<Option<Record>> {
-        let mut found = None;
-        assemble(self.db.scan_prefix(&key.0), |record| found = Some(record))?;
-        Ok(found)
+    /// Passes on every record whose key starts with this one.
+    pub fn scan(&self, key: &Key, each: impl FnMut(Record)) -> io::Result<()> {
+        assemble(self.db.scan_prefix(&key.0), each)
     }
 }
 
@@ -140,10 +139,13 @@ mod tests {
     }
 
     fn length(store: &Store, number: u32) -> Option<usize> {
-        match store.get(&Key::result(task(number))).unwrap()? {
-            Record::Result(_, json) => Some(json.len()),
+        let mut length = None;
+        let measure = |record| match record {
+            Record::Result(_, json) => length = Some(json.len()),
             other => panic!("{other:?}"),
-        }
+        };
+        store.scan(&Key::result(task(number)), measure).unwrap();
+        length
     }
 
     #[test]

@@ -237,21 +237,3 @@ fn a_slow_setup_is_named_and_has_a_log() {
     assert_eq!(lab.ok("touch go; cat pool/logs/true/setup.*.log"), "solving\n");
     run.exits(0);
 }
-
-/// A stand-in for the driver's library shows that ours is loaded and read, not that NVIDIA's is.
-#[test]
-fn with_no_device_list_a_worker_asks_nvml() {
-    let lab = Lab::new();
-    lab.write("nvml.c", r#"#include <stdio.h>
-        int nvmlInit_v2(void) { return 0; }
-        int nvmlInitWithFlags(unsigned flags) { return 0; }
-        int nvmlShutdown(void) { return 0; }
-        int nvmlDeviceGetCount_v2(unsigned *count) { *count = 2; return 0; }
-        int nvmlDeviceGetHandleByIndex_v2(unsigned index, long *handle) { *handle = index + 1; return 0; }
-        int nvmlDeviceGetUUID(long handle, char *uuid, unsigned size) {
-            return snprintf(uuid, size, "GPU-%ld", handle) < 0;
-        }"#);
-    lab.ok("cc -shared -fPIC nvml.c -o libnvidia-ml.so.1 && unset CUDA_VISIBLE_DEVICES &&
-        LD_LIBRARY_PATH=$PWD scavenge run --local --gpus 2 -- printenv CUDA_VISIBLE_DEVICES");
-    assert_eq!(lab.ok("scavenge logs printenv/1"), "GPU-1,GPU-2\n");
-}

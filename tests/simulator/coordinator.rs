@@ -173,7 +173,7 @@ impl World {
             Effect::Store(_) => unreachable!("writes are committed"),
             Effect::Log(line) => self.check_log(&line),
             Effect::Pulse(worker) => {
-                let pulse = coordinator.machine.pulse();
+                let pulse = coordinator.machine.pulse(worker);
                 self.send_to_worker(worker, life, pulse);
             }
             Effect::Send(worker, message) => {

@@ -6,6 +6,7 @@
 mod coordinator;
 mod disk;
 mod plan;
+mod processes;
 mod promises;
 mod slurm;
 mod user;
@@ -62,6 +63,9 @@ fn the_promises_hold() {
         "quarantine",
         "lie",
         "disk full",
+        "gang done",
+        "gang broken",
+        "warm process reused",
     ] {
         assert!(seeds < 300 || seen.contains_key(what), "no {what} in {seeds} seeds");
     }

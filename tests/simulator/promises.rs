@@ -11,21 +11,28 @@ use scavenge_common::verdict::Verdict;
 use scavenge_coordinator::machine::Machine;
 use scavenge_coordinator::machine::queue::task::{State, Task};
 use scavenge_coordinator::machine::records::{Record, Write};
-use scavenge_worker::machine::{Job, Step};
+use scavenge_worker::machine::{Launch, Step};
 use std::collections::{BTreeMap, BTreeSet};
 
 #[derive(Default)]
 pub struct Ledger {
+    seated: BTreeSet<AttemptId>,
     started: BTreeSet<AttemptId>,
     finished: BTreeSet<AttemptId>,
     finished_rounds: BTreeSet<(TaskId, u32)>,
     /// For each line of descent of a task's folders: its latest attempt, and the work saved.
     saved: BTreeMap<(TaskId, u32), (u32, u64)>,
+    /// Attempts of which a process has ended before its work did.
+    pub broken_gangs: BTreeSet<AttemptId>,
     /// How often a worker has vanished with no preemption to explain it.
     pub unexplained_losses: u32,
 }
 
 impl Ledger {
+    pub fn have_started(&self, attempt: AttemptId, members: u32) -> bool {
+        (0..members).all(|rank| self.started.contains(&AttemptId { rank, ..attempt }))
+    }
+
     pub fn note_save(&mut self, assignment: &Assignment, work: u64) {
         let (latest, saved) =
             self.saved.entry((assignment.attempt.task, assignment.folders.oldest)).or_default();
@@ -84,63 +91,92 @@ impl World {
         task.evictions >= 10 && (self.ledger.unexplained_losses >= 10 || self.plan.loses_messages)
     }
 
-    pub fn check_publication(&self, task: TaskId, generation: u32, output: &Folder) {
-        let all_rounds =
-            (1..=self.batch_of(task).rounds()).all(|round| output.rounds >> round & 1 == 1);
-        assert!(
-            output.finished_by.is_some() && all_rounds,
-            "half of {task:?} was published: {output:?}"
-        );
-        assert!(!self.is_in_use(task, generation), "{task:?} was published with a process inside");
+    pub fn check_publication(&mut self, task: TaskId, generation: u32, output: &Folder) {
+        let batch = self.batch_of(task);
+        let all_rounds = (1..=batch.rounds()).all(|round| output.rounds >> round & 1 == 1);
+        let has_finished =
+            |attempt, rank| self.ledger.finished.contains(&AttemptId { rank, ..attempt });
+        let members = batch.spec.limits.members();
+        let all_members =
+            output.finished_by.is_some_and(|it| (0..members).all(|rank| has_finished(it, rank)));
+        assert!(all_members && all_rounds, "half of {task:?} was published: {output:?}");
+        let is_in_use = self.users_of(task, generation).next().is_some();
+        assert!(!is_in_use, "{task:?} was published with a process inside");
+        if members > 1 {
+            self.note("gang done");
+        }
     }
 
-    fn is_in_use(&self, task: TaskId, generation: u32) -> bool {
-        let mut processes = self.workers.values().flat_map(|worker| &worker.processes);
-        processes.any(|(id, it)| id.task == task && it.job.assignment.folders.current == generation)
+    /// The numbers of the attempts that have a process in these folders.
+    fn users_of(&self, task: TaskId, generation: u32) -> impl Iterator<Item = u32> {
+        let processes = self.workers.values().flat_map(|worker| &worker.processes);
+        let own = processes.filter(move |(id, it)| {
+            id.task == task && it.job.assignment.folders.current == generation
+        });
+        own.map(|(id, _)| id.number)
     }
 
-    pub fn check_start(
-        &mut self,
-        worker: WorkerId,
-        Job { assignment, .. }: &Job,
-        step: Step,
-        folder: &Folder,
-    ) {
-        let Assignment { attempt, folders, seat, .. } = *assignment;
+    pub fn check_start(&mut self, worker: WorkerId, launch: &Launch, folder: &Folder) {
+        let Assignment { attempt, folders, gang, .. } = launch.job.assignment;
         assert!(
             self.disk.task(attempt.task).attempts >= attempt.number,
             "{attempt:?} is not on disk"
         );
-        assert!(
-            step == Step::Until || self.ledger.started.insert(attempt),
-            "{attempt:?} started twice"
-        );
-        assert!(!self.is_in_use(attempt.task, folders.current), "{attempt:?} shares its folders");
-        let others =
-            self.workers[&worker].processes.values().map(|process| process.job.assignment.seat);
-        let seats: Vec<_> = others.chain([seat]).collect();
-        for device in 0..2 {
-            let load: u32 =
-                seats.iter().filter(|it| it.devices.contains(device)).map(|it| it.share).sum();
-            assert!(load <= WHOLE_GPU, "{attempt:?} got a seat that was not free");
+        self.ledger.seated.insert(attempt);
+        if launch.step == Step::Command {
+            assert!(self.ledger.started.insert(attempt), "{attempt:?} started twice");
+            let mut members = (0..gang.unwrap_or(1)).map(|rank| AttemptId { rank, ..attempt });
+            assert!(
+                members.all(|it| self.ledger.seated.contains(&it)),
+                "{attempt:?} started early"
+            );
         }
+        assert!(
+            self.users_of(attempt.task, folders.current).all(|other| other == attempt.number),
+            "{attempt:?} shares its folders"
+        );
+        self.check_seat(worker, launch);
         let is_wanted = self.disk.task(attempt.task).is_running(attempt.number);
         let (latest, saved) = self.ledger.saved.entry((attempt.task, folders.oldest)).or_default();
-        if attempt.number > *latest {
+        if attempt.number > *latest && launch.job.leads() {
             assert!(folder.saved >= *saved || !is_wanted, "{attempt:?} lost its checkpoint");
             (*latest, *saved) = (attempt.number, folder.saved);
         }
     }
 
+    /// A warm process holds its seat while it is idle too.
+    fn check_seat(&self, worker: WorkerId, Launch { job, step, warm, .. }: &Launch) {
+        let (worker, Assignment { attempt, seat, .. }) = (&self.workers[&worker], &job.assignment);
+        if let Some(first) = warm.and_then(|warm| worker.warm.get(&warm)) {
+            let is_free = worker.processes.values().all(|process| process.warm != *warm);
+            let is_its_own = first.spec == job.spec && first.assignment.seat == *seat;
+            return assert!(is_free && is_its_own, "{attempt:?} went to the wrong warm process");
+        }
+        // The check of a warm task runs beside its warm process, in the same seat.
+        let cold = worker.processes.values().map(|it| &it.job).filter(|it| !it.spec.limits.warm);
+        let own = Some(job).filter(|_| !(job.spec.limits.warm && *step == Step::Until));
+        let seats: Vec<_> =
+            cold.chain(worker.warm.values()).chain(own).map(|it| it.assignment.seat).collect();
+        for device in 0..2 {
+            let load: u32 =
+                seats.iter().filter(|it| it.devices.contains(device)).map(|it| it.share).sum();
+            assert!(load <= WHOLE_GPU, "{attempt:?} got a seat that was not free");
+        }
+        assert!(seats.iter().map(|it| it.cpus).sum::<u32>() <= 2, "{attempt:?} got a busy CPU");
+    }
+
     pub fn check_finish(&mut self, assignment: &Assignment) {
         let Assignment { attempt, round, .. } = *assignment;
         self.ledger.finished.insert(attempt);
-        let is_first = self.ledger.finished_rounds.insert((attempt.task, round));
+        let is_first =
+            attempt.rank > 0 || self.ledger.finished_rounds.insert((attempt.task, round));
         // One that finishes just as its slice ends runs again, and finds nothing left to do.
         let is_sliced =
             self.batch_of(attempt.task).spec.limits.checkpoint.is_some_and(|it| it.slice.is_some());
+        // A single task is taken back from a worker that returns after its lease; a gang restarts.
+        let gang_was_lost = assignment.gang.is_some() && self.disk.task(attempt.task).evictions > 0;
         assert!(
-            is_first || is_sliced || !self.plan.spares_workers(),
+            is_first || is_sliced || gang_was_lost || !self.plan.spares_workers(),
             "{attempt:?} repeated finished work"
         );
     }

@@ -16,6 +16,8 @@ use scavenge_common::time::seconds;
 use scavenge_coordinator::machine::{Event, Ticket};
 use std::collections::VecDeque;
 
+const PILOT: Capacity = Capacity { gpus: 2, cpus: 2, slots: None };
+
 pub struct User {
     /// In the order of their ids.
     pub batches: Vec<Batch>,
@@ -52,12 +54,21 @@ impl Batch {
             priority: random.i32(0..2),
             ..Limits::default()
         };
-        let gpus = [None, None, Some(500), Some(0), Some(2000)];
+        let gpus = [None, None, Some(500), Some(250), Some(0), Some(2000)];
         // A task that needs both GPUs of a node cannot avoid the bad one.
         limits.needs = Needs {
-            gpus: gpus[random.usize(..if plan.has_bad_device { 3 } else { 5 })],
+            gpus: gpus[random.usize(..if plan.has_bad_device { 4 } else { 6 })],
             cpus: None,
         };
+        // Nor can a gang that needs every GPU that is there.
+        let seats = PILOT.seats_for(limits.needs) * plan.pilots;
+        let largest_gang = if plan.has_bad_device { 0 } else { seats };
+        match random.u8(..4) {
+            0 => limits.warm = true,
+            1 if largest_gang > 1 => limits.gang = Some(random.u32(2..=largest_gang.min(5))),
+            _ => {}
+        }
+        limits.mps = random.u8(..4) == 0;
         let checkpoint = Checkpoint { signal: 15, grace: seconds(3), slice: None };
         match random.u8(..7) {
             0 | 1 => limits.checkpoint = Some(checkpoint),
@@ -87,10 +98,7 @@ impl User {
         let names = ["a", "b", "c"].into_iter().take(random.usize(1..=3));
         let batches: Vec<Batch> =
             names.map(|name| Batch::draw(name.parse().unwrap(), random, plan)).collect();
-        let shape = PilotShape {
-            capacity: Capacity { gpus: 2, cpus: 2, slots: None },
-            lifetime: plan.pilot_lifetime,
-        };
+        let shape = PilotShape { capacity: PILOT, lifetime: plan.pilot_lifetime };
         let spec =
             FleetSpec { sbatch: Vec::new(), shape, idle_exit: seconds(10), heals: plan.heals };
         let order = FleetOrder { name: None, spec, size: plan.pilots };

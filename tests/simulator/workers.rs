@@ -1,25 +1,24 @@
-//! The workers' shells, their links, and the processes that they run.
+//! The workers' shells and their links.
 
 use crate::coordinator::Step as ToCoordinator;
+use crate::processes::{Ending, Process};
 use crate::world::{Happening, World};
 use scavenge_common::fleet::FleetSpec;
 use scavenge_common::ids::{AttemptId, JobId, Name, WorkerId};
 use scavenge_common::inbox::Letter;
-use scavenge_common::protocol::worker::{Findings, FromWorker, ToWorker, WorkerInfo};
+use scavenge_common::protocol::worker::{FromWorker, ToWorker, WorkerInfo};
 use scavenge_common::time::Timestamp;
-use scavenge_common::verdict::Verdict;
 use scavenge_coordinator::machine::Event as CoordinatorEvent;
-use scavenge_worker::machine::{self, Config, Effect, Event, Job, Machine, Status};
+use scavenge_worker::machine::{Config, Effect, Event, Job, Machine, Provision, Status, WarmId};
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-/// How often a checkpointing task saves, in milliseconds of work.
-const SAVE_INTERVAL: u64 = 1000;
-
 pub struct Worker {
     machine: Machine,
-    node: String,
+    pub node: String,
     pub processes: BTreeMap<AttemptId, Process>,
+    /// Its warm processes, each with the job that it was started for.
+    pub warm: BTreeMap<WarmId, Arc<Job>>,
     /// The coordinator that it is connected to.
     link: Option<u32>,
     /// When the last message arrives, each way.
@@ -30,24 +29,6 @@ pub struct Worker {
     pub cut_off_until: Timestamp,
 }
 
-pub struct Process {
-    pub job: Arc<Job>,
-    step: machine::Step,
-    started: Timestamp,
-    /// The work that it found in its checkpoint.
-    inherited: u64,
-    /// When and how it ends, unless a signal changes that.
-    ending: (Timestamp, Ending),
-}
-
-#[derive(Clone, Debug, PartialEq)]
-enum Ending {
-    Finishes,
-    /// Saves if it can, and exits 0 with its work half done.
-    Yields,
-    Dies(Status),
-}
-
 #[derive(Debug)]
 pub enum Step {
     Apply(Event),
@@ -56,6 +37,7 @@ pub enum Step {
     Receive(u32, ToWorker),
     Closed(u32),
     ProcessEnds(AttemptId),
+    WarmEnds(WarmId),
 }
 
 impl World {
@@ -72,6 +54,7 @@ impl World {
             pilot,
             local: false,
             process: None,
+            edition: scavenge_common::protocol::EDITION,
         };
         let ends = lifetime.map(|lifetime| self.now + lifetime);
         let config = Config {
@@ -86,6 +69,7 @@ impl World {
             machine: Machine::new(config, now),
             node,
             processes: BTreeMap::new(),
+            warm: BTreeMap::new(),
             link: None,
             arrivals: [now; 2],
             timer: now,
@@ -105,6 +89,10 @@ impl World {
         match step {
             // Its tasks run on while it is frozen.
             Step::ProcessEnds(attempt) => self.end_process(id, attempt),
+            Step::WarmEnds(warm) => {
+                worker.warm.remove(&warm);
+                self.at(self.now, Happening::Worker(id, Step::Apply(Event::Retired(warm))));
+            }
             Step::Timer if worker.timer > self.now => {}
             _ if worker.frozen_until > self.now => {
                 // As in the real shell, a signal that came meanwhile is heard before all else.
@@ -163,16 +151,22 @@ impl World {
         match effect {
             Effect::Send(message) => self.send_to_coordinator(id, message),
             Effect::Reconnect if self.workers[&id].link.is_some() => self.drop_link(id),
-            Effect::Reconnect | Effect::Log(_) => {}
-            Effect::Prepare(key, _) => {
-                self.soon(1..2000, later(Event::Prepared(key, Ok(Arc::default()))))
+            Effect::Reconnect | Effect::Log(_) | Effect::Release(_) => {}
+            Effect::Prepare(key, ..) => {
+                let provision = Provision::Variables(Default::default());
+                self.soon(1..2000, later(Event::Prepared(key, Ok(Arc::new(provision)))))
             }
-            Effect::Start(job, step, _) => self.start_process(id, job, step),
+            Effect::Start(launch) => self.start_process(id, launch),
+            Effect::Retire(warm) => {
+                let mut processes = self.workers[&id].processes.values();
+                assert!(processes.all(|it| it.warm != Some(warm)), "a busy process was retired");
+                self.soon(1..3000, Happening::Worker(id, Step::WarmEnds(warm)));
+            }
             Effect::Signal(attempt, _) => self.hasten(id, attempt, 1..800, Ending::Yields),
             Effect::Kill(attempt) => {
                 self.hasten(id, attempt, 1..1500, Ending::Dies(Status::Signal(9)))
             }
-            Effect::Collect(job, verdict) => {
+            Effect::Collect(job, verdict, _) => {
                 let findings = self.collect(&job, &verdict);
                 self.soon(
                     1..200,
@@ -193,7 +187,8 @@ impl World {
                 } else if goodbye {
                     self.post(id, FromWorker::Goodbye);
                 }
-                assert!(self.workers[&id].processes.is_empty(), "{id:?} left a process behind");
+                let Worker { processes, warm, .. } = &self.workers[&id];
+                assert!(processes.is_empty() && warm.is_empty(), "{id:?} left a process behind");
                 self.kill_worker(id);
             }
         }
@@ -252,125 +247,13 @@ impl World {
 
     pub fn kill_worker(&mut self, id: WorkerId) {
         let Some(worker) = self.workers.remove(&id) else { return };
-        worker.processes.values().for_each(|process| self.save(process, false));
+        worker.processes.values().for_each(|process| self.cut_short(process, false));
         self.slurm.worker_exited(id);
         if worker.cut_off_until <= self.now {
             self.for_coordinator(20..50, ToCoordinator::Apply(CoordinatorEvent::LinkLost(id)));
         }
         if self.coordinator.as_ref().is_some_and(|coordinator| coordinator.host == Some(id)) {
             self.for_coordinator(0..2000, ToCoordinator::Exit);
-        }
-    }
-
-    fn start_process(&mut self, id: WorkerId, job: Arc<Job>, step: machine::Step) {
-        let (attempt, folders) = (job.assignment.attempt, job.assignment.folders);
-        if self.disk.make_folders(attempt.task, folders, job.spec.limits.resumes()) {
-            self.note("folders copied");
-        }
-        let folder = self.disk.work[&(attempt.task, folders.current)].clone();
-        self.check_start(id, &job, step, &folder);
-        let (batch, round) = (self.batch_of(attempt.task), job.assignment.round);
-        let is_on_bad_device =
-            self.workers[&id].node == "n1" && job.assignment.seat.devices.contains(0);
-        let (lasts, ending) = if step == machine::Step::Until {
-            (20, Ending::Dies(Status::Code(i32::from(round < batch.rounds()))))
-        } else if batch.broken == Some(attempt.task.number)
-            || (self.plan.has_bad_device && is_on_bad_device)
-        {
-            (20, Ending::Dies(Status::Code(1)))
-        } else {
-            (batch.work.saturating_sub(folder.saved).max(1), Ending::Finishes)
-        };
-        let ending = (Timestamp(self.now.0 + lasts), ending);
-        self.at(ending.0, Happening::Worker(id, Step::ProcessEnds(attempt)));
-        let process = Process { job, step, started: self.now, inherited: folder.saved, ending };
-        self.workers.entry(id).and_modify(|worker| drop(worker.processes.insert(attempt, process)));
-    }
-
-    fn hasten(
-        &mut self,
-        id: WorkerId,
-        attempt: AttemptId,
-        delay: std::ops::Range<u64>,
-        ending: Ending,
-    ) {
-        let time = self.after(delay);
-        let process =
-            self.workers.get_mut(&id).and_then(|worker| worker.processes.get_mut(&attempt));
-        if let Some(process) = process.filter(|process| time < process.ending.0) {
-            process.ending = (time, ending);
-            self.at(time, Happening::Worker(id, Step::ProcessEnds(attempt)));
-        }
-    }
-
-    fn end_process(&mut self, id: WorkerId, attempt: AttemptId) {
-        let Some(processes) = self.workers.get_mut(&id).map(|worker| &mut worker.processes) else {
-            return;
-        };
-        let is_due = processes.get(&attempt).is_some_and(|process| process.ending.0 <= self.now);
-        let Some(process) = is_due.then(|| processes.remove(&attempt)).flatten() else { return };
-        let status = match process.ending.1.clone() {
-            Ending::Finishes if self.disk.full_until > self.now => {
-                self.note("disk full");
-                Status::DiskFull
-            }
-            Ending::Finishes => {
-                self.save(&process, true);
-                self.finish(&process.job);
-                Status::Code(0)
-            }
-            Ending::Yields => {
-                self.save(&process, true);
-                Status::Code(0)
-            }
-            Ending::Dies(status) => {
-                self.save(&process, false);
-                status
-            }
-        };
-        self.at(
-            self.now,
-            Happening::Worker(id, Step::Apply(Event::Exited(attempt, status.into()))),
-        );
-    }
-
-    /// Leaves all of its work in its checkpoint, or else that up to its last periodic save.
-    fn save(&mut self, process: &Process, all: bool) {
-        let Job { assignment, spec } = &*process.job;
-        let worked = process.inherited + self.now.0 - process.started.0;
-        let saved =
-            if all { worked } else { process.inherited.max(worked - worked % SAVE_INTERVAL) };
-        let folder = self.disk.work.get_mut(&(assignment.attempt.task, assignment.folders.current));
-        if let Some(folder) = folder
-            .filter(|_| spec.limits.checkpoint.is_some() && process.step == machine::Step::Command)
-        {
-            folder.saved = saved;
-            self.ledger.note_save(assignment, saved);
-        }
-    }
-
-    fn finish(&mut self, Job { assignment, .. }: &Job) {
-        let task = assignment.attempt.task;
-        self.check_finish(assignment);
-        if let Some(folder) = self.disk.work.get_mut(&(task, assignment.folders.current)) {
-            folder.rounds |= 1 << assignment.round.min(31);
-            folder.finished_by = Some(assignment.attempt);
-        }
-    }
-
-    fn collect(&mut self, Job { assignment, spec }: &Job, verdict: &Verdict) -> Findings {
-        let key = (assignment.attempt.task, assignment.folders.current);
-        let is_done = *verdict == Verdict::Done;
-        self.check_verdict(assignment, verdict);
-        if (is_done && self.batch_of(key.0).is_silent) || (!is_done && !spec.limits.resumes()) {
-            self.disk.work.remove(&key);
-        }
-        let folder = self.disk.work.get(&key);
-        Findings {
-            has_output: is_done && folder.is_some(),
-            has_saved: !is_done && folder.is_some(),
-            result: None,
-            checkpoint: folder.filter(|_| !is_done).map(|it| it.saved << 32 | u64::from(it.rounds)),
         }
     }
 }

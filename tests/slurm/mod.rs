@@ -1,6 +1,7 @@
 //! Pools on a real Slurm. Each test has a cluster of its own.
 
 mod fleets;
+mod gangs;
 mod preemption;
 
 use crate::support::{Lab, source, until};

@@ -11,11 +11,14 @@ use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+use std::sync::LazyLock;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
-/// Only a failing test waits this long.
-const PATIENCE: Duration = Duration::from_secs(120);
+/// Only a failing test waits this long. `TEST_PATIENCE` gives other seconds.
+static PATIENCE: LazyLock<Duration> = LazyLock::new(|| {
+    Duration::from_secs(std::env::var("TEST_PATIENCE").map_or(120, |it| it.parse().unwrap()))
+});
 /// Every process that a lab starts inherits this, with the lab's folder as its value.
 const MARK: &str = "SCAVENGE_TEST_LAB";
 
@@ -32,7 +35,7 @@ pub struct Ended {
 
 #[track_caller]
 pub fn until(what: &str, condition: impl FnMut() -> bool) {
-    within(PATIENCE, what, condition);
+    within(*PATIENCE, what, condition);
 }
 
 #[track_caller]
@@ -88,6 +91,13 @@ impl Lab {
         self
     }
 
+    /// With the Python package, and the Python, PyTorch and Apptainer that `.ci/run` installs.
+    pub fn with_tools(self) -> Self {
+        let path = format!("{}:{}", source("target/tools/bin").display(), self.variables["PATH"]);
+        let lab = self.with("PATH", &path).with("PYTHONDONTWRITEBYTECODE", "1");
+        lab.with("PYTHONPATH", &source("python").display().to_string())
+    }
+
     pub fn path(&self, name: &str) -> PathBuf {
         self.folder.path().join(name)
     }
@@ -122,6 +132,12 @@ impl Lab {
         let mut bash = Command::new("bash");
         bash.args(["-c", line]).current_dir(self.folder.path()).env_clear().envs(&self.variables);
         Process::start(bash.stdin(Stdio::null()), line, logs)
+    }
+
+    /// Starts a worker, in a pool that need not exist yet.
+    pub fn worker(&self, options: &str) -> Process {
+        scavenge_common::pool::Pool::create(&self.pool()).unwrap();
+        self.start(&format!("scavenge worker {options}"))
     }
 
     #[track_caller]

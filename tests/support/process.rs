@@ -54,7 +54,7 @@ impl Process {
 
     #[track_caller]
     pub fn exits(self, expected: i32) -> Ended {
-        self.exits_within(PATIENCE, expected)
+        self.exits_within(*PATIENCE, expected)
     }
 
     #[track_caller]

@@ -20,11 +20,22 @@ const LARGEST_RESULT: u64 = 1 << 20;
 /// Larger files count as changed when their size or time has.
 const LARGEST_COMPARED: u64 = 4 << 20;
 
-pub fn collect(node: &Node, job: &Job, mut verdict: Verdict) -> (Verdict, Findings) {
+/// `replied` is the result that a warm process returned.
+pub fn collect(
+    node: &Node,
+    job: &Job,
+    mut verdict: Verdict,
+    replied: Option<String>,
+) -> (Verdict, Findings) {
     let paths = node.paths(job);
     let _ = files::remove_tree(&paths.scratch);
+    if !job.leads() {
+        // It may have saved a shard of the checkpoint.
+        let _ = job.spec.limits.resumes().then(|| sync_tree(&paths.checkpoint));
+        return (verdict, Findings::default());
+    }
     if verdict == Verdict::Done {
-        match finish_output(node, job, &paths) {
+        match finish_output(node, job, &paths, replied) {
             Ok(findings) => return (verdict, findings),
             Err(_) if node.pool.is_full() => verdict = Verdict::DiskFull,
             Err(instead) => verdict = instead,
@@ -40,9 +51,12 @@ pub fn collect(node: &Node, job: &Job, mut verdict: Verdict) -> (Verdict, Findin
         }
         let is_used = |folder| fs::read_dir(folder).is_ok_and(|mut it| it.next().is_some());
         findings.has_saved = is_used(&paths.checkpoint) || is_used(&paths.output);
-        if let Verdict::NextRound | Verdict::Sliced | Verdict::Evicted(Eviction::TimeLimit) =
-            verdict
-        {
+        let must_progress = matches!(
+            verdict,
+            Verdict::NextRound | Verdict::Sliced | Verdict::Evicted(Eviction::TimeLimit)
+        );
+        // A gang's verdict may be another member's.
+        if must_progress || job.assignment.gang.is_some() {
             findings.checkpoint = Some(fingerprint(&paths));
         }
     }
@@ -50,7 +64,15 @@ pub fn collect(node: &Node, job: &Job, mut verdict: Verdict) -> (Verdict, Findin
 }
 
 /// The error is the verdict to give instead.
-fn finish_output(node: &Node, job: &Job, paths: &Paths) -> Result<Findings, Verdict> {
+fn finish_output(
+    node: &Node,
+    job: &Job,
+    paths: &Paths,
+    mut replied: Option<String>,
+) -> Result<Findings, Verdict> {
+    if let Some(json) = replied.take_if(|json| json.len() as u64 > LARGEST_RESULT) {
+        fs::write(paths.output.join("result.json"), json).map_err(unsaved)?;
+    }
     for required in &job.spec.limits.require {
         let file = paths.values(job).expand(required);
         // A name that all tasks share proves nothing outside the output folder.
@@ -65,15 +87,18 @@ fn finish_output(node: &Node, job: &Job, paths: &Paths) -> Result<Findings, Verd
     }
     // This fails unless the folder is empty, so a silent task needs no listing.
     if if_present(fs::remove_dir(&paths.output)).is_ok() {
-        return Ok(Findings::default());
+        return Ok(Findings { result: replied.map(Ok), ..Findings::default() });
     }
-    let synced = sync_tree(&paths.output).and_then(|()| files::sync(&node.pool.work()));
-    synced.map_err(|error| match files::means_full(&error) {
+    sync_tree(&paths.output).and_then(|()| files::sync(&node.pool.work())).map_err(unsaved)?;
+    let result = replied.map(Ok).or_else(|| read_result(&paths.output.join("result.json")));
+    Ok(Findings { has_output: true, result, ..Findings::default() })
+}
+
+fn unsaved(error: io::Error) -> Verdict {
+    match files::means_full(&error) {
         true => Verdict::DiskFull,
         false => Verdict::Failed(Failure::UnreadableOutput(error.to_string())),
-    })?;
-    let result = read_result(&paths.output.join("result.json"));
-    Ok(Findings { has_output: true, result, ..Findings::default() })
+    }
 }
 
 /// A script that ignores write errors exits 0 with its output cut short. Only a write shows that a

@@ -1,5 +1,6 @@
 //! Which GPUs a worker may use.
 
+use nvml_wrapper::Nvml;
 use scavenge_common::problem::Problem;
 use scavenge_common::seats::MOST_DEVICES;
 use scavenge_deploy::job::Job;
@@ -59,10 +60,21 @@ fn parse(list: &str) -> Vec<String> {
     tokens
 }
 
+pub fn load_nvml() -> Option<Nvml> {
+    Nvml::builder().lib_path("libnvidia-ml.so.1".as_ref()).init().ok()
+}
+
+/// The card that a token names. A number is taken for NVML's, as Slurm takes it.
+pub fn card<'a>(nvml: &'a Nvml, token: &str) -> Option<nvml_wrapper::Device<'a>> {
+    match token.parse() {
+        Ok(index) => nvml.device_by_index(index).ok(),
+        Err(_) => nvml.device_by_uuid(token).ok(),
+    }
+}
+
 /// UUIDs, as NVML and CUDA may number the cards differently. Empty without NVIDIA's driver.
 fn ask_nvml() -> Vec<String> {
-    let nvml = nvml_wrapper::Nvml::builder().lib_path("libnvidia-ml.so.1".as_ref()).init();
-    let Ok(nvml) = nvml else { return Vec::new() };
+    let Some(nvml) = load_nvml() else { return Vec::new() };
     let uuid = |index| nvml.device_by_index(index).and_then(|device| device.uuid()).ok();
     (0..nvml.device_count().unwrap_or(0)).filter_map(uuid).collect()
 }

@@ -1,15 +1,17 @@
 //! From a job to the argument vector, variables and folder of its command. Nothing here does I/O.
 
 use crate::devices::Device;
-use crate::keeper::Command;
-use crate::machine::{Job, Step};
+use crate::keeper::{Command, Request, WARM_FILES};
+use crate::machine::{Job, Launch, Provision, Step, WarmId};
 use scavenge_common::batch::BatchSpec;
-use scavenge_common::environment::Environment;
+use scavenge_common::environment::{Environment, GANG_VARIABLES};
 use scavenge_common::pool::{Pool, Stream};
-use scavenge_common::template::Values;
+use scavenge_common::seats::WHOLE_GPU;
+use scavenge_common::template::{Values, verbatim};
 use scavenge_common::text::Text;
 use scavenge_common::time::Timestamp;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 /// What is the same for every task of a worker.
 pub struct Node {
@@ -44,18 +46,30 @@ impl Paths {
 }
 
 impl Node {
-    pub fn paths(&self, Job { assignment, .. }: &Job) -> Paths {
-        let (task, generation) = (assignment.attempt.task, assignment.folders.current);
-        let name = format!("{}.{}.{}", task.batch.0, task.number, assignment.attempt.number);
+    pub fn paths(&self, job: &Job) -> Paths {
+        let (attempt, generation) = (job.assignment.attempt, job.assignment.folders.current);
+        let task = attempt.task;
+        let name = format!("{}.{}.{}.{}", task.batch.0, task.number, attempt.number, attempt.rank);
+        let scratch = self.scratch.join(name);
         Paths {
-            output: self.pool.output(task, generation),
+            output: match job.leads() {
+                true => self.pool.output(task, generation),
+                false => scratch.join("output"),
+            },
             checkpoint: self.pool.checkpoint(task, generation),
-            scratch: self.scratch.join(name),
+            scratch,
         }
     }
 
-    /// What `--setup` starts from, and tasks if there is none.
-    pub fn base_environment(&self, spec: &BatchSpec) -> Environment {
+    pub fn warm_folder(&self, warm: WarmId) -> PathBuf {
+        self.scratch.join(format!("warm.{}", warm.0))
+    }
+
+    /// What `--setup` left, or else what it starts from.
+    pub fn environment(&self, spec: &BatchSpec, provisions: &[Arc<Provision>]) -> Environment {
+        if let Some(Provision::Variables(left)) = provisions.first().map(Arc::as_ref) {
+            return left.clone();
+        }
         let mut environment = spec.environment.clone();
         environment.extend(&self.variables);
         environment.extend(&spec.recipe.variables);
@@ -64,62 +78,136 @@ impl Node {
         environment
     }
 
-    pub fn command(&self, job: &Job, step: Step, after_setup: Option<&Environment>) -> Command {
-        let Job { assignment, spec } = job;
-        let (attempt, paths) = (assignment.attempt, self.paths(job));
-        let values = paths.values(job);
-        let argv = match (step, &spec.limits.until) {
-            (Step::Until, Some(until)) => values.shell_argv(until),
-            _ => values.argv(&spec.recipe),
+    pub fn command(&self, launch: &Launch) -> Command {
+        let (job, spec) = (&*launch.job, &launch.job.spec);
+        let paths = self.paths(job);
+        let argv = match (launch.step, &spec.limits.until) {
+            (Step::Until, Some(until)) => paths.values(job).shell_argv(until),
+            _ if launch.warm.is_some() => verbatim(&spec.recipe),
+            _ => paths.values(job).argv(&spec.recipe),
         };
-        let mut environment = after_setup.cloned().unwrap_or_else(|| self.base_environment(spec));
-        self.describe_attempt(job, &paths, &mut environment);
-        let log = |stream| self.pool.log(&spec.name, values.number, attempt.number, stream).into();
+        let mut environment = self.environment(spec, &launch.provisions);
+        let own = match launch.warm {
+            Some(warm) => self.warm_variables(warm, &environment),
+            None => task_variables(job, &paths),
+        };
+        for (name, value) in self.seat_variables(launch).into_iter().chain(own) {
+            value.into_iter().for_each(|value| environment.set(name, value));
+        }
         Command {
             argv,
             environment,
             folder: spec.recipe.folder.clone(),
-            logs: [log(Stream::Out), log(Stream::Err)],
+            logs: self.logs(job),
             saves: spec.limits.checkpoint.is_some(),
         }
     }
 
-    fn describe_attempt(&self, job: &Job, paths: &Paths, environment: &mut Environment) {
-        let Job { assignment, spec } = job;
-        let tokens: Vec<&str> = assignment
-            .seat
-            .devices
-            .pick(&self.devices)
-            .map(|device| device.token.as_str())
-            .collect();
+    /// What a warm process is sent in place of a task's variables.
+    pub fn request(&self, job: &Job) -> Request {
+        let (Job { assignment, spec }, paths) = (job, self.paths(job));
+        let path = |path: &PathBuf| json_string(path.as_os_str().as_encoded_bytes());
+        let or_null = |json: Option<String>| json.unwrap_or("null".to_owned());
+        let (id, input) = (task_name(job), &assignment.input);
+        let members = [
+            ("id", json_string(id.as_bytes())),
+            ("input", or_null((!input.is_none()).then(|| json_string(input.value())))),
+            ("fields", serde_json::Value::from(input.fields_json()).to_string()),
+            ("output", path(&paths.output)),
+            ("checkpoint", or_null(spec.limits.resumes().then(|| path(&paths.checkpoint)))),
+            ("scratch", path(&paths.scratch)),
+            ("attempt", assignment.attempt.number.to_string()),
+            ("round", assignment.round.to_string()),
+        ];
+        let members = members.map(|(name, json)| format!("\"{name}\":{json}"));
+        Request { id, line: format!("{{{}}}\n", members.join(",")), logs: self.logs(job) }
+    }
+
+    fn logs(&self, Job { assignment, spec }: &Job) -> [Text; 2] {
+        [Stream::Out, Stream::Err]
+            .map(|it| self.pool.log(&spec.name, assignment.attempt, it).into())
+    }
+
+    fn seat_variables(&self, launch: &Launch) -> Variables {
+        let Job { assignment, spec } = &*launch.job;
+        let seat = assignment.seat;
+        let mps = launch.provisions.iter().find_map(|provision| match &**provision {
+            Provision::Mps { daemon, .. } => daemon.as_ref(),
+            _ => None,
+        });
+        let tokens: Vec<&str> = match mps {
+            Some(mps) => seat.devices.pick(&mps.tokens).map(String::as_str).collect(),
+            None => seat.devices.pick(&self.devices).map(|it| it.token.as_str()).collect(),
+        };
         let counted: Vec<String> = (0..tokens.len()).map(|at| at.to_string()).collect();
-        let fields = assignment.input.fields_json();
-        let text = |value: &dyn ToString| Some(Text::from(value.to_string()));
-        let variables = [
-            (
-                "CUDA_VISIBLE_DEVICES",
-                text(&if self.is_amd { counted.join(",") } else { tokens.join(",") }),
-            ),
-            ("ROCR_VISIBLE_DEVICES", text(&tokens.join(","))),
+        let cuda = if self.is_amd { counted.join(",") } else { tokens.join(",") };
+        let share = f64::from(seat.share) / f64::from(WHOLE_GPU);
+        let threads = mps.and_then(|mps| text((mps.percent * share).round().max(1.0)));
+        let mut variables = vec![
+            ("CUDA_VISIBLE_DEVICES", text(cuda)),
+            ("ROCR_VISIBLE_DEVICES", text(tokens.join(","))),
+            ("CUDA_MPS_PIPE_DIRECTORY", mps.map(|mps| mps.pipes.clone().into())),
+            ("CUDA_MPS_ACTIVE_THREAD_PERCENTAGE", threads),
             ("PWD", Some(spec.recipe.folder.clone())),
             ("SCAVENGE_POOL", Some(self.pool.root().into())),
-            ("SCAVENGE_TASK", text(&format!("{}/{}", spec.name, assignment.attempt.task.number))),
-            ("SCAVENGE_INPUT", Some(assignment.input.value().into())),
-            (
-                "SCAVENGE_FIELDS",
-                (!fields.is_empty()).then(|| serde_json::Value::from(fields).to_string().into()),
-            ),
-            ("SCAVENGE_ATTEMPT", text(&assignment.attempt.number)),
-            ("SCAVENGE_ROUND", text(&assignment.round)),
-            ("SCAVENGE_OUTPUT", Some(paths.output.clone().into())),
-            ("SCAVENGE_CHECKPOINT", spec.limits.resumes().then(|| paths.checkpoint.clone().into())),
-            ("SCAVENGE_SCRATCH", Some(paths.scratch.clone().into())),
-            ("SCAVENGE_DEADLINE", self.deadline.and_then(|deadline| text(&(deadline.0 / 1000)))),
+            ("SCAVENGE_DEADLINE", self.deadline.and_then(|deadline| text(deadline.0 / 1000))),
+            ("SCAVENGE_SIGNAL", spec.limits.checkpoint.and_then(|it| text(it.signal))),
         ];
-        for (name, value) in variables {
-            if let Some(value) = value {
-                environment.set(name, value);
-            }
+        if let Some((size, meeting)) = assignment.gang.zip(launch.meeting.as_ref()) {
+            let host = meeting.hosts.first().and_then(text);
+            let values = [text(size), text(assignment.attempt.rank), host, text(meeting.port)];
+            variables.extend(
+                GANG_VARIABLES.into_iter().flat_map(|names| names.into_iter().zip(values.clone())),
+            );
         }
+        variables
     }
+
+    fn warm_variables(&self, warm: WarmId, given: &Environment) -> Variables {
+        let file = |name| Some(self.warm_folder(warm).join(name).into());
+        vec![
+            ("SCAVENGE_REQUESTS", file(WARM_FILES[0])),
+            ("SCAVENGE_REPLIES", file(WARM_FILES[1])),
+            ("SCAVENGE_SCRATCH", file("scratch")),
+            // What sits in a buffer would reach the log of a later task.
+            ("PYTHONUNBUFFERED", text(1).filter(|_| given.get("PYTHONUNBUFFERED").is_none())),
+        ]
+    }
+}
+
+/// Those without a value are left as they are.
+type Variables = Vec<(&'static str, Option<Text>)>;
+
+fn task_variables(job: &Job, paths: &Paths) -> Variables {
+    let Job { assignment, spec } = job;
+    let fields = Some(assignment.input.fields_json()).filter(|fields| !fields.is_empty());
+    vec![
+        ("SCAVENGE_TASK", text(task_name(job))),
+        ("SCAVENGE_INPUT", Some(assignment.input.value().into())),
+        ("SCAVENGE_FIELDS", fields.map(serde_json::Value::from).and_then(text)),
+        ("SCAVENGE_ATTEMPT", text(assignment.attempt.number)),
+        ("SCAVENGE_ROUND", text(assignment.round)),
+        ("SCAVENGE_OUTPUT", Some(paths.output.clone().into())),
+        ("SCAVENGE_CHECKPOINT", spec.limits.resumes().then(|| paths.checkpoint.clone().into())),
+        ("SCAVENGE_SCRATCH", Some(paths.scratch.clone().into())),
+    ]
+}
+
+fn task_name(Job { assignment, spec }: &Job) -> String {
+    format!("{}/{}", spec.name, assignment.attempt.task.number)
+}
+
+fn text(value: impl ToString) -> Option<Text> {
+    Some(value.to_string().into())
+}
+
+/// A byte that is not UTF-8 becomes a lone surrogate, which Python turns back into that byte.
+fn json_string(bytes: &[u8]) -> String {
+    let mut json = String::from('"');
+    for chunk in bytes.utf8_chunks() {
+        let valid = serde_json::Value::from(chunk.valid()).to_string();
+        json += &valid[1..valid.len() - 1];
+        json.extend(chunk.invalid().iter().map(|byte| format!("\\udc{byte:02x}")));
+    }
+    json + "\""
 }

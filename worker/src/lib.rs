@@ -2,10 +2,12 @@
 
 mod collect;
 mod devices;
+mod gauge;
 mod heal;
 pub mod keeper;
 mod launch;
 pub mod machine;
+mod meeting;
 mod prepare;
 mod runner;
 mod serve;

@@ -1,42 +1,97 @@
 //! Running one step of an attempt: its folders, then its command under a keeper.
 
-use crate::keeper::{Keepers, Orders};
+use crate::gauge::Gauges;
+use crate::keeper::{Keeper, Keepers, Order, Orders};
 use crate::launch::Node;
-use crate::machine::{Exit, Job, Status, Step};
+use crate::machine::{Exit, Launch, Status, Step};
+use crate::meeting::{self, Door};
 use crate::prepare::folders;
-use scavenge_common::environment::Environment;
+use crate::prepare::mps::OwnDaemon;
 use scavenge_common::files;
+use scavenge_common::ids::AttemptId;
+use std::collections::BTreeMap;
 use std::sync::Arc;
+use tokio::sync::Mutex;
 use tokio::task::spawn_blocking;
 
-pub async fn run(
-    node: Arc<Node>,
-    keepers: Keepers,
-    job: Arc<Job>,
-    step: Step,
-    after_setup: Option<Arc<Environment>>,
-    orders: Orders,
-) -> Exit {
-    let command = node.command(&job, step, after_setup.as_deref());
-    let making = spawn_blocking({
-        let node = node.clone();
-        // Any order before the start means that there should be none.
-        move || (folders::make(&node, &job, &|| !orders.is_empty()), orders)
-    });
-    let Ok((made, mut orders)) = making.await else { return Status::Withdrawn.into() };
-    let mut exit = match made {
-        _ if !orders.is_empty() => return Status::Withdrawn.into(),
-        Ok(()) => keepers.run(command, &mut orders).await,
-        Err(error) if files::means_full(&error) => Status::DiskFull.into(),
-        Err(error) => Status::CannotStart(format!("cannot make its folders: {error}")).into(),
-    };
-    // Asked at once: deleting this attempt's output would make room, and hide the cause.
-    let has_failed = matches!(exit.status, Status::Code(1..=74 | 76..) | Status::Signal(_));
-    if has_failed
-        && step == Step::Command
-        && spawn_blocking(move || node.pool.is_full()).await.unwrap_or(false)
-    {
-        exit.status = Status::DiskFull;
+/// All that a worker runs things with.
+pub struct Workshop {
+    pub node: Node,
+    pub keepers: Keepers,
+    pub mps: Mutex<Option<OwnDaemon>>,
+    pub doors: Mutex<BTreeMap<AttemptId, Door>>,
+    gauges: Gauges,
+}
+
+impl Workshop {
+    pub fn new(node: Node, keepers: Keepers) -> Self {
+        let (mps, doors, gauges) = Default::default();
+        Self { node, keepers, mps, doors, gauges }
     }
-    exit
+
+    pub async fn run(self: Arc<Self>, launch: Launch, orders: Orders) -> Exit {
+        let making = spawn_blocking({
+            let (shop, job) = (self.clone(), launch.job.clone());
+            // Any order before the start means that there should be none.
+            move || (folders::make(&shop.node, &job, &|| !orders.is_empty()), orders)
+        });
+        let Ok((made, mut orders)) = making.await else { return Status::Withdrawn.into() };
+        let mut exit = match made {
+            _ if !orders.is_empty() => return Status::Withdrawn.into(),
+            Ok(()) if launch.step == Step::Muster => return self.muster(launch).await.into(),
+            Ok(()) => match self.keepers.take(launch.warm).await {
+                Ok(keeper) => self.run_command(keeper, &launch, &mut orders).await,
+                Err(exit) => exit,
+            },
+            Err(error) if files::means_full(&error) => Status::DiskFull.into(),
+            Err(error) => Status::CannotStart(format!("cannot make its folders: {error}")).into(),
+        };
+        // Asked at once: deleting this attempt's output would make room, and hide the cause.
+        let has_failed = matches!(
+            exit.status,
+            Status::Code(1..=74 | 76..) | Status::Signal(_) | Status::Failed(_)
+        );
+        if has_failed
+            && launch.step == Step::Command
+            && spawn_blocking(move || self.node.pool.is_full()).await.unwrap_or(false)
+        {
+            exit.status = Status::DiskFull;
+        }
+        exit
+    }
+
+    async fn muster(&self, launch: Launch) -> Status {
+        if let Some(proposed) = launch.meeting.filter(|_| !launch.job.leads()) {
+            return Status::Ready(meeting::knock(proposed).await);
+        }
+        match meeting::propose(&self.node.pool).await {
+            Ok((meeting, door)) => {
+                self.doors.lock().await.insert(launch.job.assignment.attempt, door);
+                Status::Ready(meeting)
+            }
+            Err(error) => Status::CannotStart(format!("no free port for the gang: {error}")),
+        }
+    }
+
+    async fn run_command(&self, mut keeper: Keeper, launch: &Launch, orders: &mut Orders) -> Exit {
+        let node = &self.node;
+        let order = match launch.warm {
+            None => Order::Run(Box::new(node.command(launch))),
+            Some(warm) => {
+                if !keeper.is_host {
+                    keeper.host(node.command(launch), node.warm_folder(warm).into()).await;
+                }
+                Order::Ask(node.request(&launch.job))
+            }
+        };
+        let gauge = self.gauges.for_seat(&node.devices, launch.job.assignment.seat).await;
+        let pid = keeper.pid();
+        let running = self.keepers.order(keeper, launch.warm, order, orders);
+        let Some(mut gauge) = gauge else { return running.await };
+        let exit = tokio::select! {
+            exit = running => exit,
+            never = gauge.watch(pid) => match never {},
+        };
+        Exit { usage: Some(gauge.finish()), ..exit }
+    }
 }

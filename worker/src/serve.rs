@@ -3,8 +3,9 @@
 use crate::keeper::{Keepers, Order};
 use crate::launch::Node;
 use crate::machine::{Config, Effect, Event, Machine};
+use crate::runner::Workshop;
 use crate::uplink::{Outgoing, Uplink};
-use crate::{collect, heal, prepare, runner};
+use crate::{collect, heal, prepare};
 use scavenge_common::ids::{AttemptId, WorkerId};
 use scavenge_common::inbox;
 use scavenge_common::key::Key;
@@ -59,8 +60,7 @@ impl Signals {
 
 struct Server {
     id: WorkerId,
-    node: Arc<Node>,
-    keepers: Keepers,
+    shop: Arc<Workshop>,
     events: UnboundedSender<Event>,
     uplink: UnboundedSender<Outgoing>,
     running: BTreeMap<AttemptId, UnboundedSender<Order>>,
@@ -79,10 +79,10 @@ pub async fn serve(
     let (uplink, outgoing) = unbounded_channel();
     let linking =
         tokio::spawn(Uplink::new(node.pool.clone(), key, id, events.clone()).run(outgoing));
-    let (node, running) = (Arc::new(node), BTreeMap::new());
-    let mut server = Server { id, node, keepers, events, uplink, running, hosted: None };
+    let (shop, running) = (Arc::new(Workshop::new(node, keepers)), BTreeMap::new());
+    let mut server = Server { id, shop, events, uplink, running, hosted: None };
     if let Some(grace) = grace {
-        server.keepers.spare(grace.pid());
+        server.shop.keepers.spare(grace.pid());
         server.later(async { if grace.heard().await { Event::Grace } else { Event::Timer } });
     }
 
@@ -102,12 +102,13 @@ pub async fn serve(
         }
     };
 
-    let Server { node, uplink, hosted, .. } = server;
+    let Server { shop, uplink, hosted, .. } = server;
     drop(uplink);
     let mut uplink = linking.await?;
     if goodbye && uplink.failure.is_none() && !uplink.say_goodbye().await {
-        let _ = inbox::post(&node.pool, id, &FromWorker::Goodbye);
+        let _ = inbox::post(&shop.node.pool, id, &FromWorker::Goodbye);
     }
+    prepare::mps::stop(&shop).await;
     if let Some((Some(coordinator), ended)) = hosted {
         // It submits this pilot's replacement and frees the pool, if the job lasts that long.
         coordinator.terminate();
@@ -119,36 +120,45 @@ pub async fn serve(
 impl Server {
     /// `Some` when the worker is to exit, with whether it may say goodbye.
     fn perform(&mut self, effect: Effect) -> Option<bool> {
-        let (node, keepers, id) = (self.node.clone(), self.keepers.clone(), self.id);
+        let (shop, id) = (self.shop.clone(), self.id);
         match effect {
             Effect::Send(message) => _ = self.uplink.send(Outgoing::Message(message)),
             Effect::Reconnect => _ = self.uplink.send(Outgoing::Reconnect),
-            Effect::Prepare(key, spec) => {
-                _ = self.later(async move {
-                    Event::Prepared(
-                        key,
-                        prepare::setup::run(&node, &keepers, &spec).await.map(Arc::new),
-                    )
-                })
+            Effect::Prepare(key, job, earlier) => {
+                self.later(async move {
+                    let outcome = prepare::provide(&shop, &key, &job, &earlier).await;
+                    Event::Prepared(key, outcome.map(Arc::new))
+                });
             }
-            Effect::Start(job, step, variables) => {
-                let (attempt, (sender, orders)) = (job.assignment.attempt, unbounded_channel());
+            Effect::Release(key) => {
+                drop(tokio::spawn(async move { prepare::release(&shop, &key).await }))
+            }
+            Effect::Start(launch) => {
+                let (attempt, (sender, orders)) =
+                    (launch.job.assignment.attempt, unbounded_channel());
                 self.running.insert(attempt, sender);
-                let running = runner::run(node, keepers, job, step, variables, orders);
-                self.later(async move { Event::Exited(attempt, running.await) });
+                self.later(async move { Event::Exited(attempt, shop.run(launch, orders).await) });
+            }
+            Effect::Retire(warm) => {
+                self.later(async move {
+                    shop.keepers.retire(warm).await;
+                    Event::Retired(warm)
+                });
             }
             Effect::Signal(attempt, number) => self.order(attempt, Order::Signal(number)),
             Effect::Kill(attempt) => self.order(attempt, Order::Kill),
-            Effect::Collect(job, verdict) => {
+            Effect::Collect(job, verdict, replied) => {
                 self.running.remove(&job.assignment.attempt);
                 self.off_loop(move || {
-                    let (verdict, findings) = collect::collect(&node, &job, verdict);
+                    shop.doors.blocking_lock().remove(&job.assignment.attempt);
+                    let (verdict, findings) = collect::collect(&shop.node, &job, verdict, replied);
                     Event::Collected(job.assignment.attempt, verdict, findings)
                 });
             }
             Effect::Post(report) => self.off_loop(move || {
                 let attempt = report.attempt;
-                let posted = inbox::post(&node.pool, id, &FromWorker::Report(Box::new(report)));
+                let posted =
+                    inbox::post(&shop.node.pool, id, &FromWorker::Report(Box::new(report)));
                 Event::Posted { attempt, is_safe: posted.is_ok() }
             }),
             Effect::HostCoordinator => self.host_coordinator(),
@@ -166,9 +176,9 @@ impl Server {
 
     fn host_coordinator(&mut self) {
         tracing::info!("no coordinator answers; starting one on this node");
-        let child = heal::host_coordinator(&self.node.pool);
+        let child = heal::host_coordinator(&self.shop.node.pool);
         let pid = child.as_ref().ok().and_then(|child| child.id());
-        self.keepers.spare(pid);
+        self.shop.keepers.spare(pid);
         let ended = self.later(async {
             match child {
                 Ok(mut child) => drop(child.wait().await),

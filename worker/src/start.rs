@@ -76,6 +76,7 @@ pub async fn run(pool: Pool, settings: Settings) -> anyhow::Result<()> {
         pilot: job.as_ref().filter(|_| settings.pilot).map(|job| job.id),
         local: settings.local,
         process: ProcessId::current(),
+        edition: scavenge_common::protocol::EDITION,
     };
     tracing::info!("worker on {} with {}", info.node, info.capacity);
     let config = Config {

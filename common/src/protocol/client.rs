@@ -28,6 +28,16 @@ pub enum Request {
     Resume,
 }
 
+impl Request {
+    /// The oldest [`EDITION`](super::EDITION) of coordinator that understands all of it.
+    pub fn edition(&self) -> u16 {
+        match self {
+            Self::Submit(submission) => submission.spec.edition(),
+            _ => 0,
+        }
+    }
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Submission {
     pub spec: BatchSpec,

@@ -1,6 +1,7 @@
 //! The messages between the coordinator and its peers.
 
 pub mod client;
+pub mod gang;
 pub mod view;
 pub mod worker;
 
@@ -10,6 +11,9 @@ use serde::{Deserialize, Serialize};
 
 /// Opens every message, the greeting included, so that any two releases can tell that they differ.
 pub const VERSION: u16 = 1;
+/// Counts the additions to a version. Peers of different editions work together, as long as neither
+/// is asked for what it lacks. The first release states none, which reads as zero.
+pub const EDITION: u16 = 1;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum ToCoordinator {

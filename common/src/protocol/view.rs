@@ -1,5 +1,6 @@
 //! What the pool shows of itself. Field names reach `--json`, so scripts depend on them.
 
+use super::worker::Usage;
 use crate::ids::{JobId, Name, TaskId};
 use crate::input::Input;
 use crate::problem::Problem;
@@ -87,6 +88,9 @@ pub struct BatchView {
     pub paused: bool,
     pub priority: i32,
     pub fleet: Option<Name>,
+    /// Set when nothing of it runs, and nothing will until somebody acts.
+    #[serde(default)]
+    pub dead_end: Option<Problem>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -137,6 +141,9 @@ pub struct Progress {
     pub notices: Vec<Problem>,
     /// Set when nothing runs, and nothing will until somebody acts.
     pub dead_end: Option<Problem>,
+    /// What workers have said of how they run tasks.
+    #[serde(default)]
+    pub remarks: Vec<Problem>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -167,4 +174,10 @@ pub struct TaskView {
     /// Why it waits.
     pub reason: Option<String>,
     pub node: Option<String>,
+    /// Of the latest attempt that ended.
+    #[serde(default)]
+    pub usage: Option<Usage>,
+    /// The size of its gang.
+    #[serde(default)]
+    pub members: u32,
 }

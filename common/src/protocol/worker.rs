@@ -3,9 +3,11 @@
 //! Any message may be lost, late or repeated. A heartbeat states all that the worker holds, and the
 //! coordinator answers with whatever is missing.
 
+use super::gang::{Cue, Stage};
 use crate::batch::BatchSpec;
 use crate::ids::{AttemptId, BatchId, JobId, Name};
 use crate::input::Input;
+use crate::problem::Problem;
 use crate::process::ProcessId;
 use crate::seats::{Capacity, Seat};
 use crate::time::seconds;
@@ -20,6 +22,11 @@ pub fn heartbeat_interval(lease: Duration) -> Duration {
     (lease / 8).min(seconds(10))
 }
 
+/// How long a worker that a gang needs waits for the other members' workers.
+pub fn gathering_time(idle_exit: Duration) -> Duration {
+    (idle_exit * 30).min(idle_exit + seconds(600))
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum FromWorker {
     Heartbeat(Box<Heartbeat>),
@@ -29,7 +36,7 @@ pub enum FromWorker {
     Goodbye,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Heartbeat {
     pub info: WorkerInfo,
     /// Every attempt whose report has not been acknowledged, with its seat while it has one.
@@ -39,10 +46,16 @@ pub struct Heartbeat {
     pub time_left: Option<Duration>,
     /// It has been warned, and starts nothing more.
     pub warned: bool,
+    /// The gang members among `held` that have something to say.
+    #[serde(default)]
+    pub members: Vec<(AttemptId, Stage)>,
+    /// What the user should know of how it runs their tasks.
+    #[serde(default)]
+    pub remarks: Vec<Problem>,
 }
 
 /// What never changes about a worker.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct WorkerInfo {
     pub node: String,
     /// Names that mean the same device to every worker on the node.
@@ -55,9 +68,11 @@ pub struct WorkerInfo {
     /// Whether `run --local` started it.
     pub local: bool,
     pub process: Option<ProcessId>,
+    #[serde(default)]
+    pub edition: u16,
 }
 
-/// Sent only when every process of the attempt is gone.
+/// Sent only when every process of the attempt is gone, or its warm process has replied.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Report {
     pub attempt: AttemptId,
@@ -72,6 +87,19 @@ pub struct Report {
     /// The end of what a failed attempt printed.
     pub last_words: String,
     pub findings: Findings,
+    #[serde(default)]
+    pub in_gang: bool,
+    #[serde(default)]
+    pub usage: Option<Usage>,
+}
+
+/// What NVML showed of an attempt's GPUs.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Usage {
+    pub model: String,
+    /// The mean, in percent, for the whole card.
+    pub utilisation: Option<u32>,
+    pub peak_memory_bytes: Option<u64>,
 }
 
 /// What an attempt left in its folders.
@@ -89,13 +117,17 @@ pub struct Findings {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum ToWorker {
     /// Answers a heartbeat. `expects_work` means that tasks will need pilots later, so a pilot
-    /// that hosts the coordinator must stay.
+    /// that hosts the coordinator must stay. `expects_gang` means that a gang needs this worker,
+    /// and waits for others.
     Pulse {
         lease: Duration,
         expects_work: bool,
+        #[serde(default)]
+        expects_gang: bool,
     },
     Assign(Box<Assignment>),
     Kill(AttemptId),
+    Cue(AttemptId, Cue),
     /// The report is on disk.
     Ack(AttemptId),
     /// Finish what you hold, then leave.
@@ -111,6 +143,9 @@ pub struct Assignment {
     pub round: u32,
     pub seat: Seat,
     pub folders: Folders,
+    /// How many members the attempt has, if it is a gang.
+    #[serde(default)]
+    pub gang: Option<u32>,
     /// Counts the changes to the batch's spec.
     pub revision: u32,
     /// Left out when the worker has been sent this revision before.

@@ -106,6 +106,12 @@ impl Values<'_> {
     }
 }
 
+/// The argument vector of a command that serves many tasks, and so has no placeholders.
+pub fn verbatim(recipe: &Recipe) -> Vec<Text> {
+    let words: Vec<&[u8]> = recipe.command.iter().map(Text::bytes).collect();
+    if recipe.shell { bash(words.join(&b' ').into()) } else { recipe.command.clone() }
+}
+
 /// Each `{name}` in `word` that is not a shell's `${name}`, with its position.
 pub fn braces(word: &[u8]) -> impl Iterator<Item = (usize, &[u8])> {
     let opens = |&at: &usize| word[at] == b'{' && (at == 0 || word[at - 1] != b'$');

@@ -54,6 +54,9 @@ impl Machine {
         }
         for batch in batches {
             self.slow_setup(batch).into_iter().for_each(&mut add);
+            if batch.counts.unfinished() > 0 {
+                self.remarks_on(batch).for_each(&mut add);
+            }
             if batch.counts.waiting == 0 {
                 continue;
             }
@@ -61,6 +64,16 @@ impl Machine {
             self.obstacle(batch).into_iter().chain(troubles).for_each(|it| add(it.problem));
         }
         notices
+    }
+
+    pub(super) fn remarks_on(&self, batch: &Batch) -> impl Iterator<Item = Problem> {
+        self.queue.remarks.iter().filter(|_| batch.limits().mps).cloned()
+    }
+
+    /// Set when nothing of the batch runs, and nothing will until somebody acts.
+    pub(super) fn dead_end(&self, batch: &Batch) -> Option<Problem> {
+        let is_stuck = batch.counts.running == 0 && batch.counts.waiting > 0;
+        is_stuck.then(|| self.obstacle(batch))?.filter(|it| it.is_final).map(|it| it.problem)
     }
 
     fn slow_setup(&self, batch: &Batch) -> Option<Problem> {
@@ -102,8 +115,31 @@ impl Machine {
         if suitable.is_empty() {
             return Some(self.lack_of_workers(batch, first));
         }
+        if !self.queue.can_gather(batch) {
+            return Some(Obstacle { is_final: true, ..self.too_few_seats(batch) });
+        }
         let troubles: Option<Vec<_>> = suitable.iter().map(|it| self.trouble_of(it)).collect();
-        troubles?.into_iter().min_by_key(|trouble| trouble.is_final)
+        let trouble = troubles.and_then(|all| all.into_iter().min_by_key(|it| it.is_final));
+        let size = batch.limits().gang;
+        trouble.or_else(|| {
+            let (size, there) =
+                (size?, Some(search.free_seats(batch, first)).filter(|it| *it > 0)?);
+            Some(passing(
+                format!("a gang of {} has {there} of its {size} seats", batch.name()),
+                "it starts when Slurm has started enough pilots; `scavenge pilots list` shows them",
+            ))
+        })
+    }
+
+    fn too_few_seats(&self, batch: &Batch) -> Obstacle {
+        let (name, size, most) =
+            (batch.name(), batch.limits().members(), self.queue.most_seats(batch));
+        passing(
+            format!(
+                "a gang of {name} needs {size} seats at once, but its workers have at most {most}"
+            ),
+            "provide more pilots or workers, or ask for a smaller --gang",
+        )
     }
 
     fn fleets_for(&self, batch: &Batch) -> impl Iterator<Item = &Fleet> {
@@ -127,9 +163,19 @@ impl Machine {
             if !batch.fits(task, shape) {
                 return misfit(batch, task, shape, "the largest workers");
             }
+            if !self.queue.can_gather(batch) {
+                return self.too_few_seats(batch);
+            }
             return passing(
                 format!("the workers that could run {name} are about to end, or are set aside"),
                 "start another worker, or look for a quarantine in `scavenge status`",
+            );
+        }
+        let mut connected = self.queue.workers.values().filter(|worker| worker.takes_tasks());
+        if connected.any(|worker| worker.info.edition < batch.record.spec.edition()) {
+            return passing(
+                format!("{name} uses options that its workers are too old to know"),
+                "start workers with this release of scavenge",
             );
         }
         match &batch.limits().fleet {
@@ -173,6 +219,15 @@ impl Machine {
                     Problem::pool(cause, "nothing is lost; they are submitted again after a pause"),
                     false,
                 )
+            }
+            Cause::TooFewForGang => {
+                let cause = format!(
+                    "Slurm has not run enough pilots of fleet {name} at once for a gang, so those \
+                     that it ran gave their GPUs back"
+                );
+                let hint = "they are submitted again after a pause; a longer --idle-exit makes \
+                            them wait longer for each other";
+                (Problem::pool(cause, hint), false)
             }
             Cause::Stillborn { job, story } => {
                 let hint = "pilots are tried again at growing intervals; after mending the cause, run \

@@ -93,6 +93,7 @@ impl Machine {
     /// Takes up what the last coordinator left unfinished.
     pub fn start(&mut self, letters: Vec<Letter>, now: Timestamp) -> Vec<Effect> {
         self.queue.start(now);
+        self.queue.offers = self.fleets.offers();
         self.apply(Event::InboxRead(letters), now)
     }
 
@@ -121,6 +122,7 @@ impl Machine {
             self.fleets.learn(news);
         }
         if steers {
+            self.queue.offers = self.fleets.offers();
             let queue = &self.queue;
             let demand = |name: &_, shape, size| queue.demand(name, shape, size);
             self.fleets.steer(queue.stopped, demand, || queue.nodes_to_exclude());
@@ -179,9 +181,13 @@ impl Machine {
     }
 
     /// The answer to a heartbeat.
-    pub fn pulse(&self) -> ToWorker {
+    pub fn pulse(&self, worker: WorkerId) -> ToWorker {
         let expects_work = self.queue.expects_work() || self.fleets.is_held_back();
-        ToWorker::Pulse { lease: self.queue.lease, expects_work }
+        ToWorker::Pulse {
+            lease: self.queue.lease,
+            expects_work,
+            expects_gang: self.queue.expects_gang(worker),
+        }
     }
 
     pub fn has_pilots(&self) -> bool {

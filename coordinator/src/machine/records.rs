@@ -7,7 +7,7 @@ use super::queue::health::{Place, Site, Suspicion};
 use super::queue::task::Task;
 use scavenge_common::ids::{AttemptId, BatchId, JobId, Name, TaskId, WorkerId};
 use scavenge_common::input::Input;
-use scavenge_common::protocol::worker::WorkerInfo;
+use scavenge_common::protocol::worker::{Usage, WorkerInfo};
 use scavenge_common::time::Timestamp;
 use scavenge_common::verdict::Verdict;
 use serde::{Deserialize, Serialize};
@@ -39,6 +39,8 @@ pub struct History {
     pub verdict: Verdict,
     pub exit_code: Option<i32>,
     pub last_words: String,
+    #[serde(default)]
+    pub usage: Option<Usage>,
 }
 
 #[derive(Clone, Debug)]
@@ -91,6 +93,11 @@ impl Key {
         Self::new(Table::Result, &[task.batch.0, task.number])
     }
 
+    /// Of all of the task's attempts.
+    pub fn history(task: TaskId) -> Self {
+        Self::new(Table::History, &[task.batch.0, task.number])
+    }
+
     pub(super) fn worker(id: WorkerId) -> Self {
         Self::wide(Table::Worker, id.0)
     }
@@ -126,7 +133,9 @@ impl Record {
             Self::Suspicion(place, _) => Key::suspicion(place),
             Self::Result(task, _) => Key::result(*task),
             Self::History(id, _) => {
-                Key::new(Table::History, &[id.task.batch.0, id.task.number, id.number])
+                // A rank sorts after the numbers of the first member's chunks.
+                let numbers = [id.task.batch.0, id.task.number, id.number, id.rank | 1 << 31];
+                Key::new(Table::History, &numbers[..if id.rank == 0 { 3 } else { 4 }])
             }
         }
     }

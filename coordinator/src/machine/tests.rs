@@ -98,11 +98,10 @@ impl Story {
             lifetime: Some(time_left),
             fleet: "default".parse().ok(),
             pilot: Some(JobId(job)),
-            local: false,
-            process: None,
+            edition: scavenge_common::protocol::EDITION,
+            ..WorkerInfo::default()
         };
-        let (held, preparing, time_left) = (Vec::new(), Vec::new(), Some(time_left));
-        let heartbeat = Heartbeat { info, held, preparing, time_left, warned: false };
+        let heartbeat = Heartbeat { info, time_left: Some(time_left), ..Heartbeat::default() };
         self.apply(Event::Worker(WorkerId(job), FromWorker::Heartbeat(heartbeat.into())));
     }
 

@@ -15,7 +15,7 @@ use scavenge_deploy::answers::JobState;
 const ROWS_PER_PAGE: usize = 2000;
 
 impl Machine {
-    /// Results are not in memory: a task that has one gets an empty `result`, to be filled in.
+    /// Results and histories are not in memory: an empty `result` or `usage` is to be filled in.
     pub fn answer(&self, query: &Query) -> Reply {
         Ok(match query {
             Query::Status => Answer::Status(Box::new(self.status())),
@@ -48,6 +48,7 @@ impl Machine {
             paused: batch.is_paused() && batch.counts.waiting > 0,
             priority: batch.limits().priority,
             fleet: batch.limits().fleet.clone(),
+            dead_end: self.dead_end(batch),
         });
         let workers = queue.workers.iter().map(|(id, worker)| WorkerView {
             id: id.to_string(),
@@ -110,6 +111,7 @@ impl Machine {
                 own.for_each(|task| *counts.of(task.shown_state()) += 1);
             }
             progress.tasks.add(counts);
+            progress.remarks.extend(self.remarks_on(batch));
             progress.unreturned_results += batch.unreturned;
             if counts.unfinished() > 0 {
                 unfinished.push(batch);
@@ -167,6 +169,8 @@ impl Machine {
                     error: task.trouble().error.clone(),
                     reason: self.reason(task, obstacle.as_ref()),
                     node: worker.map(|worker| worker.info.node.clone()),
+                    usage: (results && task.is_gauged).then(Default::default),
+                    members: batch.limits().members(),
                 });
             }
         }

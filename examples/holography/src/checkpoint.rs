@@ -5,7 +5,7 @@ use anyhow::ensure;
 use rustfft::num_complex::Complex32;
 use std::fs::{self, File};
 use std::io::Write;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -17,15 +17,22 @@ pub struct State {
 pub struct Checkpoint {
     file: PathBuf,
     warned: Arc<AtomicBool>,
+    handler: signal_hook::SigId,
+}
+
+impl Drop for Checkpoint {
+    fn drop(&mut self) {
+        signal_hook::low_level::unregister(self.handler);
+    }
 }
 
 impl Checkpoint {
     /// From here on, SIGTERM is a request to save.
-    pub fn provided() -> anyhow::Result<Option<Self>> {
-        let Some(folder) = std::env::var_os("SCAVENGE_CHECKPOINT") else { return Ok(None) };
+    pub fn new(folder: &Path) -> anyhow::Result<Self> {
         let warned = Arc::default();
-        signal_hook::flag::register(signal_hook::consts::SIGTERM, Arc::clone(&warned))?;
-        Ok(Some(Self { file: PathBuf::from(folder).join("wave"), warned }))
+        let handler =
+            signal_hook::flag::register(signal_hook::consts::SIGTERM, Arc::clone(&warned))?;
+        Ok(Self { file: folder.join("wave"), warned, handler })
     }
 
     pub fn is_warned(&self) -> bool {

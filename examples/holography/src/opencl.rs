@@ -124,6 +124,29 @@ impl OpenCl {
 }
 
 impl Solver for OpenCl {
+    fn load(&mut self, optics: Optics) -> anyhow::Result<()> {
+        let queue = &self.queue;
+        // SAFETY: the writes block, and OpenCL refuses one that is longer than its buffer.
+        unsafe {
+            queue.enqueue_write_buffer(
+                &mut self.propagator,
+                CL_BLOCKING,
+                0,
+                &optics.propagator,
+                &[],
+            )?;
+            queue.enqueue_write_buffer(
+                &mut self.amplitude,
+                CL_BLOCKING,
+                0,
+                &optics.amplitude,
+                &[],
+            )?;
+            queue.enqueue_write_buffer(&mut self.support, CL_BLOCKING, 0, &optics.support, &[])?;
+        }
+        Ok(())
+    }
+
     fn iterate(&mut self, wave: &mut [Complex32], iterations: u32) -> anyhow::Result<()> {
         // SAFETY: the write blocks, so `wave` outlives it.
         unsafe { self.queue.enqueue_write_buffer(&mut self.wave, CL_BLOCKING, 0, wave, &[])? };

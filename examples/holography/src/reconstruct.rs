@@ -24,6 +24,12 @@ pub struct Reconstruct {
     hologram: PathBuf,
     /// The folder for phase.png and result.json
     output: PathBuf,
+    #[command(flatten)]
+    settings: Settings,
+}
+
+#[derive(clap::Args)]
+pub struct Settings {
     #[arg(long, default_value_t = 200)]
     iterations: u32,
     #[arg(long, value_enum, default_value_t = Backend::Auto)]
@@ -33,12 +39,45 @@ pub struct Reconstruct {
     save_every: f32,
 }
 
+/// Keeps its solver from one hologram to the next of the same size.
+pub struct Reconstructor {
+    settings: Settings,
+    last: Option<(usize, Choice)>,
+}
+
 impl Reconstruct {
     pub fn run(self) -> anyhow::Result<ExitCode> {
-        let checkpoint = Checkpoint::provided()?;
-        let hologram = Hologram::read(&self.hologram)?;
-        let Choice { mut solver, backend, device, fallback } =
-            solver::choose(self.backend, Optics::of(&hologram))?;
+        let folder = std::env::var_os("SCAVENGE_CHECKPOINT");
+        let checkpoint = folder.map(|folder| Checkpoint::new(folder.as_ref())).transpose()?;
+        let is_finished =
+            Reconstructor::new(self.settings).run(&self.hologram, &self.output, checkpoint)?;
+        Ok(if is_finished { ExitCode::SUCCESS } else { UNFINISHED.into() })
+    }
+}
+
+impl Reconstructor {
+    pub fn new(settings: Settings) -> Self {
+        Self { settings, last: None }
+    }
+
+    /// False if it has saved and stopped at a warning.
+    pub fn run(
+        &mut self,
+        hologram: &Path,
+        output: &Path,
+        checkpoint: Option<Checkpoint>,
+    ) -> anyhow::Result<bool> {
+        let Settings { iterations, backend, save_every } = self.settings;
+        let hologram = Hologram::read(hologram)?;
+        let optics = Optics::of(&hologram);
+        let (size, choice) = match self.last.take().filter(|(size, _)| *size == optics.size) {
+            Some((size, mut choice)) => {
+                choice.solver.load(optics)?;
+                (size, choice)
+            }
+            None => (optics.size, solver::choose(backend, optics)?),
+        };
+        let (_, Choice { solver, backend, device, fallback }) = self.last.insert((size, choice));
         if let Some(why) = &fallback {
             eprintln!("warning: {why}; running on the CPU (--backend gpu makes this an error)");
         }
@@ -49,18 +88,18 @@ impl Reconstruct {
         let mut state =
             saved.unwrap_or(State { iterations: 0, wave: vec![Complex32::ONE; pixels] });
         let (resumed_from, mut saved_at) = (state.iterations, Instant::now());
-        while state.iterations < self.iterations {
-            let stride = STRIDE.min(self.iterations - state.iterations);
+        while state.iterations < iterations {
+            let stride = STRIDE.min(iterations - state.iterations);
             solver.iterate(&mut state.wave, stride)?;
             state.iterations += stride;
             let Some(checkpoint) = &checkpoint else { continue };
             let is_warned = checkpoint.is_warned();
-            if is_warned || saved_at.elapsed().as_secs_f32() >= self.save_every {
+            if is_warned || saved_at.elapsed().as_secs_f32() >= save_every {
                 checkpoint.save(&state)?;
                 saved_at = Instant::now();
             }
             if is_warned {
-                return Ok(UNFINISHED.into());
+                return Ok(false);
             }
         }
 
@@ -74,9 +113,9 @@ impl Reconstruct {
             "iterations": state.iterations,
             "resumed_from": resumed_from,
         });
-        let written = write(&self.output, &phase, hologram.setup.size as u32, &result);
-        written.with_context(|| format!("cannot write to {}", self.output.display()))?;
-        Ok(ExitCode::SUCCESS)
+        let written = write(output, &phase, hologram.setup.size as u32, &result);
+        written.with_context(|| format!("cannot write to {}", output.display()))?;
+        Ok(true)
     }
 }
 

@@ -18,6 +18,11 @@ impl Reference {
 }
 
 impl Solver for Reference {
+    fn load(&mut self, optics: Optics) -> anyhow::Result<()> {
+        self.optics = optics;
+        Ok(())
+    }
+
     fn iterate(&mut self, wave: &mut [Complex32], iterations: u32) -> anyhow::Result<()> {
         let Optics { propagator, amplitude, support, .. } = &self.optics;
         for _ in 0..iterations {

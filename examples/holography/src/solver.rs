@@ -9,6 +9,9 @@ use rustfft::num_complex::Complex32;
 /// Alternating projections. Each iteration propagates the wave to the detector, gives it the
 /// measured amplitude, propagates it back, and makes it that of a phase object within the support.
 pub trait Solver {
+    /// Takes up another hologram of the same size.
+    fn load(&mut self, optics: Optics) -> anyhow::Result<()>;
+
     fn iterate(&mut self, wave: &mut [Complex32], iterations: u32) -> anyhow::Result<()>;
 }
 

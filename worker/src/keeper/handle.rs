@@ -1,11 +1,12 @@
 //! The worker's side of its keepers.
 
 use super::{Command, Order, VERB, family, read_frame, write_frame};
-use crate::machine::{Exit, Status};
+use crate::machine::{Exit, Status, WarmId};
 use nix::sys::signal::Signal;
 use nix::sys::wait::{WaitPidFlag, waitpid};
 use nix::unistd::Pid;
-use std::collections::BTreeSet;
+use scavenge_common::text::Text;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::os::fd::OwnedFd;
 use std::process::Stdio;
@@ -13,7 +14,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 use tokio::net::UnixStream;
 use tokio::process::Child;
-use tokio::sync::mpsc::UnboundedReceiver;
+use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 
 /// Signals and kills for a command that is running.
 pub type Orders = UnboundedReceiver<Order>;
@@ -23,13 +24,28 @@ pub struct Keepers(Arc<Mutex<Shared>>);
 
 struct Shared {
     idle: Vec<Keeper>,
+    /// Those that host a warm process, between its tasks.
+    warm: BTreeMap<WarmId, Keeper>,
     /// The worker's children that are no part of a task.
     own: BTreeSet<i32>,
 }
 
-struct Keeper {
+pub struct Keeper {
     socket: UnixStream,
     process: Child,
+    /// Whether it has been told to host a warm process.
+    pub is_host: bool,
+}
+
+impl Keeper {
+    pub fn pid(&self) -> i32 {
+        self.process.id().map_or(0, u32::cast_signed)
+    }
+
+    pub async fn host(&mut self, command: Command, folder: Text) {
+        self.is_host = true;
+        write_frame(&mut self.socket, &Order::Host(Box::new(command), folder)).await;
+    }
 }
 
 impl Keepers {
@@ -38,7 +54,7 @@ impl Keepers {
         nix::sys::prctl::set_child_subreaper(true)?;
         // A job script may have started helpers before it became the worker.
         let own = family::descendants(&BTreeSet::new()).into_iter().collect();
-        Ok(Self(Arc::new(Mutex::new(Shared { idle: Vec::new(), own }))))
+        Ok(Self(Arc::new(Mutex::new(Shared { idle: Vec::new(), warm: BTreeMap::new(), own }))))
     }
 
     fn shared(&self) -> MutexGuard<'_, Shared> {
@@ -52,13 +68,32 @@ impl Keepers {
 
     /// Returns only when every process of the command is gone.
     pub async fn run(&self, command: Command, orders: &mut Orders) -> Exit {
-        let mut keeper = match self.take() {
-            Ok(keeper) => keeper,
-            Err(error) => return Status::CannotStart(format!("no keeper: {error}")).into(),
-        };
+        match self.take(None).await {
+            Ok(keeper) => self.order(keeper, None, Order::Run(Box::new(command)), orders).await,
+            Err(exit) => exit,
+        }
+    }
+
+    /// Returns only when every process of the warm command is gone.
+    pub async fn retire(&self, warm: WarmId) {
+        let keeper = self.shared().warm.remove(&warm);
+        if let Some(mut keeper) = keeper {
+            keeper.is_host = false;
+            self.order(keeper, None, Order::Retire, &mut unbounded_channel().1).await;
+        }
+    }
+
+    /// Waits for the answer to `first`, passing `orders` on, and puts the keeper back.
+    pub async fn order(
+        &self,
+        mut keeper: Keeper,
+        warm: Option<WarmId>,
+        first: Order,
+        orders: &mut Orders,
+    ) -> Exit {
         let (mut from_keeper, mut to_keeper) = keeper.socket.split();
         let relay = async {
-            write_frame(&mut to_keeper, &Order::Run(Box::new(command))).await;
+            write_frame(&mut to_keeper, &first).await;
             while let Some(order) = orders.recv().await {
                 write_frame(&mut to_keeper, &order).await;
             }
@@ -68,16 +103,31 @@ impl Keepers {
             exit = read_frame(&mut from_keeper) => exit,
             never = relay => never,
         };
-        if let Some(exit) = exit {
-            self.shared().idle.push(keeper);
-            return exit;
+        let Some(exit) = exit else {
+            let _ = keeper.process.kill().await;
+            self.kill_orphans().await;
+            return Status::KeeperLost.into();
+        };
+        match warm {
+            Some(warm) => drop(self.shared().warm.insert(warm, keeper)),
+            None => self.shared().idle.push(keeper),
         }
-        let _ = keeper.process.kill().await;
-        self.kill_orphans().await;
-        Status::KeeperLost.into()
+        exit
     }
 
-    fn take(&self) -> io::Result<Keeper> {
+    /// The keeper of that warm process, or else a free one.
+    pub async fn take(&self, warm: Option<WarmId>) -> Result<Keeper, Exit> {
+        let host = warm.and_then(|warm| self.shared().warm.remove(&warm));
+        if let Some(mut host) = host {
+            if let Ok(None) = host.process.try_wait() {
+                return Ok(host);
+            }
+            self.kill_orphans().await;
+        }
+        self.free_one().map_err(|error| Status::CannotStart(format!("no keeper: {error}")).into())
+    }
+
+    fn free_one(&self) -> io::Result<Keeper> {
         while let Some(mut keeper) = self.shared().idle.pop() {
             if let Ok(None) = keeper.process.try_wait() {
                 return Ok(keeper);
@@ -90,7 +140,7 @@ impl Keepers {
         // In a group of its own, it outlives a SIGKILL of the worker's group, and cleans up.
         let process = command.stdout(Stdio::null()).process_group(0).spawn()?;
         self.spare(process.id());
-        Ok(Keeper { socket, process })
+        Ok(Keeper { socket, process, is_host: false })
     }
 
     async fn kill_orphans(&self) {

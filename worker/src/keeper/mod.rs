@@ -3,10 +3,12 @@
 
 mod family;
 mod handle;
+mod kept;
 mod logs;
 mod process;
+mod warm;
 
-pub(crate) use handle::{Keepers, Orders};
+pub(crate) use handle::{Keeper, Keepers, Orders};
 pub use process::main;
 
 use scavenge_common::environment::Environment;
@@ -18,12 +20,27 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 /// The argument by which `scavenge` becomes a keeper.
 pub const VERB: &str = "keeper";
 
-/// The keeper answers `Run` with one `Exit`, and the others not at all.
+/// The files in a warm process's folder. The last holds the request in hand.
+pub const WARM_FILES: [&str; 3] = ["requests", "replies", "task"];
+
+/// The keeper answers `Run`, `Ask` and `Retire` with one `Exit` each, and the others not at all.
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Order {
     Run(Box<Command>),
+    /// From here until `Retire`, this warm command answers each `Ask`. Its pipes go in the folder.
+    Host(Box<Command>, Text),
+    Ask(Request),
+    Retire,
     Signal(i32),
     Kill,
+}
+
+/// One task for a warm process.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Request {
+    pub id: String,
+    pub line: String,
+    pub logs: [Text; 2],
 }
 
 #[derive(Serialize, Deserialize)]

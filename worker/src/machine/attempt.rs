@@ -1,18 +1,16 @@
 //! One attempt on its way from an assignment to a verdict.
 
-use super::Effect;
-use scavenge_common::batch::{BatchSpec, Checkpoint};
+use super::{CONTINUE, Effect, Exit, Job, Status, Step, WarmId};
+use scavenge_common::batch::Checkpoint;
 use scavenge_common::ids::AttemptId;
-use scavenge_common::protocol::worker::{Assignment, Findings, Report};
+use scavenge_common::protocol::gang::{Cue, Meeting, Stage};
+use scavenge_common::protocol::worker::{Findings, Report, Usage};
 use scavenge_common::seats::Seat;
 use scavenge_common::time::{Timestamp, seconds};
 use scavenge_common::verdict::{Eviction, Failure, Verdict};
-use serde::{Deserialize, Serialize};
 use std::sync::Arc;
 use std::time::Duration;
 
-/// `EX_TEMPFAIL`: the task asks for another round.
-const CONTINUE: i32 = 75;
 const SIGTERM: i32 = 15;
 /// What a task that cannot checkpoint gets between SIGTERM and SIGKILL when it times out.
 const TIMEOUT_GRACE: Duration = seconds(2);
@@ -21,56 +19,25 @@ const TIMEOUT_GRACE: Duration = seconds(2);
 const SETTLING: Duration = seconds(1);
 const SHORTEST_SETTLING: Duration = Duration::from_millis(100);
 
-/// An assignment with its batch's spec.
-#[derive(Debug)]
-pub struct Job {
-    pub assignment: Assignment,
-    pub spec: Arc<BatchSpec>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Step {
-    Command,
-    /// The `--until` check, after the command has succeeded.
-    Until,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Exit {
-    pub status: Status,
-    pub last_words: String,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Status {
-    Code(i32),
-    Signal(i32),
-    CannotStart(String),
-    /// It was told to stop before its command had started.
-    Withdrawn,
-    KeeperLost,
-    /// It failed, and the pool's disk was full at that moment.
-    DiskFull,
-}
-
-impl From<Status> for Exit {
-    fn from(status: Status) -> Self {
-        Self { status, last_words: String::new() }
-    }
-}
-
 pub(super) struct Attempt {
     pub job: Arc<Job>,
     pub phase: Phase,
+    pub warm: Option<WarmId>,
+    /// The furthest that a gang's member has been told to go.
+    cue: Option<Cue>,
     started: Timestamp,
     took: Duration,
     exit_code: Option<i32>,
     last_words: String,
+    result: Option<String>,
+    usage: Option<Usage>,
 }
 
 pub(super) enum Phase {
     /// For its prerequisites, or for the last processes in its seat to go.
     Queued,
+    /// A gang's member in its seat, waiting for the others.
+    Mustered(Meeting),
     /// Once `stopped` is set, that is the verdict, however the processes exit.
     Running {
         step: Step,
@@ -95,6 +62,10 @@ impl Attempt {
             took: Duration::ZERO,
             exit_code: None,
             last_words: String::new(),
+            warm: None,
+            cue: None,
+            result: None,
+            usage: None,
         }
     }
 
@@ -110,15 +81,60 @@ impl Attempt {
     /// of tasks before the first was heard of.
     pub fn claimed_seat(&self) -> Option<Seat> {
         let holds_seat = match &self.phase {
-            Phase::Queued | Phase::Running { .. } => true,
+            Phase::Queued | Phase::Mustered(_) | Phase::Running { .. } => true,
             Phase::Settling { verdict, .. } => !went_well(verdict),
             Phase::Collecting { holds_seat } => *holds_seat,
         };
         holds_seat.then_some(self.job.assignment.seat)
     }
 
+    /// Whether anything of its own is in its seat.
+    pub fn is_seated(&self) -> bool {
+        matches!(self.phase, Phase::Mustered(_) | Phase::Running { .. })
+    }
+
+    /// What it would start now, given a seat and its prerequisites.
+    pub fn next_step(&self) -> Option<Step> {
+        match (&self.phase, &self.cue) {
+            (Phase::Queued, _) if self.job.assignment.gang.is_none() => Some(Step::Command),
+            (Phase::Queued, cue) => (self.job.leads() || cue.is_some()).then_some(Step::Muster),
+            (Phase::Mustered(_), Some(Cue::Start(_))) => Some(Step::Command),
+            _ => None,
+        }
+    }
+
+    pub fn meeting(&self) -> Option<Meeting> {
+        match self.cue.as_ref()? {
+            Cue::Knock(meeting) | Cue::Start(meeting) => Some(meeting.clone()),
+            Cue::Halt => None,
+        }
+    }
+
+    pub fn stage(&self) -> Option<Stage> {
+        self.job.assignment.gang?;
+        match &self.phase {
+            Phase::Mustered(meeting) => Some(Stage::Ready(meeting.clone())),
+            Phase::Running { stopped: Some(_), .. } => Some(Stage::Stopping),
+            _ => None,
+        }
+    }
+
+    pub fn follow(&mut self, cue: Cue, now: Timestamp) -> Option<Effect> {
+        match (cue, &self.cue) {
+            (_, Some(Cue::Halt)) | (Cue::Knock(_), Some(_)) => None,
+            (Cue::Halt, _) => {
+                self.cue = Some(Cue::Halt);
+                self.warn(Eviction::Recalled, true, now)
+            }
+            (cue, _) => {
+                self.cue = Some(cue);
+                None
+            }
+        }
+    }
+
     pub fn start(&mut self, step: Step, now: Timestamp) {
-        if step == Step::Command {
+        if step != Step::Until {
             self.started = now;
         }
         self.phase = Phase::Running { step, stopped: None, kill_at: None };
@@ -152,6 +168,7 @@ impl Attempt {
                 }
                 None
             }
+            (_, Phase::Running { step: Step::Muster, .. }) => self.kill(why),
             (Some(checkpoint), Phase::Running { .. }) => {
                 self.stop(Verdict::Evicted(why), checkpoint.signal, now + checkpoint.grace)
             }
@@ -161,7 +178,7 @@ impl Attempt {
     }
 
     pub fn hand_back_if_queued(&mut self) {
-        if matches!(self.phase, Phase::Queued) {
+        if matches!(self.phase, Phase::Queued | Phase::Mustered(_)) {
             self.phase = Phase::Settling { verdict: Verdict::Unstarted, until: Timestamp(0) };
         }
     }
@@ -176,7 +193,11 @@ impl Attempt {
 
     /// The next time at which it is to be stopped, and with what verdict.
     fn next_stop(&self, limit: Option<(Timestamp, Duration)>) -> Option<(Timestamp, Verdict)> {
-        let Phase::Running { step, stopped: None, .. } = self.phase else { return None };
+        let Phase::Running { step: step @ (Step::Command | Step::Until), stopped: None, .. } =
+            self.phase
+        else {
+            return None;
+        };
         let timeout = self.job.spec.limits.timeout;
         let slice = self.checkpoint().and_then(|it| it.slice).filter(|_| step == Step::Command);
         let stops = [
@@ -193,7 +214,7 @@ impl Attempt {
         match self.phase {
             Phase::Running { kill_at, .. } => kill_at.or(self.next_stop(limit).map(|it| it.0)),
             Phase::Settling { until, .. } => Some(until),
-            Phase::Queued | Phase::Collecting { .. } => None,
+            Phase::Queued | Phase::Mustered(_) | Phase::Collecting { .. } => None,
         }
     }
 
@@ -205,7 +226,7 @@ impl Attempt {
     ) -> Option<Effect> {
         self.next_deadline(limit).filter(|deadline| *deadline <= now)?;
         if let Phase::Settling { verdict, .. } = &self.phase {
-            let collect = Effect::Collect(self.job.clone(), verdict.clone());
+            let collect = Effect::Collect(self.job.clone(), verdict.clone(), self.result.take());
             self.phase = Phase::Collecting { holds_seat: !went_well(verdict) };
             return Some(collect);
         }
@@ -229,11 +250,17 @@ impl Attempt {
         let (step, stopped) = (*step, stopped.take());
         self.took = now.since(self.started);
         self.last_words = exit.last_words;
-        if let (Step::Command, Status::Code(code)) = (step, &exit.status) {
-            self.exit_code = Some(*code);
+        if step == Step::Command {
+            (self.result, self.usage) = (exit.result, exit.usage);
+            self.exit_code = if let Status::Code(code) = exit.status { Some(code) } else { None };
         }
         let (verdict, settling) = match (stopped, exit.status) {
-            (_, Status::Withdrawn) if step == Step::Command => (Verdict::Unstarted, Duration::ZERO),
+            (None, Status::Ready(meeting)) => {
+                self.phase = Phase::Mustered(meeting);
+                return false;
+            }
+            (Some(_), _) if step == Step::Muster => (Verdict::Unstarted, Duration::ZERO),
+            (_, Status::Withdrawn) if step != Step::Until => (Verdict::Unstarted, Duration::ZERO),
             (Some(verdict), _) => (verdict, Duration::ZERO),
             (None, status) => match self.judge(step, &status) {
                 None => return true,
@@ -257,7 +284,9 @@ impl Attempt {
         let limits = &self.job.spec.limits;
         let rounds_remain = limits.rounds.is_some_and(|rounds| self.job.assignment.round < rounds);
         Some(match (step, status) {
-            (Step::Command, Status::Code(0)) if limits.until.is_some() => return None,
+            (Step::Command, Status::Code(0)) if limits.until.is_some() && self.job.leads() => {
+                return None;
+            }
             (Step::Command, Status::Code(0)) if rounds_remain => Verdict::NextRound,
             (_, Status::Code(0)) => Verdict::Done,
             (Step::Until, Status::Code(126 | 127)) => Verdict::Failed(Failure::UntilCannotRun),
@@ -265,21 +294,18 @@ impl Attempt {
             (_, Status::Code(code)) => Verdict::Failed(Failure::Exit(*code)),
             (_, Status::Signal(signal)) => Verdict::Failed(Failure::Signal(*signal)),
             (_, Status::CannotStart(cause)) => Verdict::Failed(Failure::CannotStart(cause.clone())),
+            (_, Status::Failed(failure)) => Verdict::Failed(failure.clone()),
             (_, Status::DiskFull) => Verdict::DiskFull,
-            (_, Status::KeeperLost | Status::Withdrawn) => Verdict::Evicted(Eviction::Lost),
+            (_, Status::KeeperLost | Status::Withdrawn | Status::Ready(_)) => {
+                Verdict::Evicted(Eviction::Lost)
+            }
         })
     }
 
-    pub fn fail_setup(&mut self, exit: &Exit, now: Timestamp) {
-        let cause = match &exit.status {
-            Status::Code(code) => Failure::Exit(*code).to_string(),
-            Status::Signal(signal) => Failure::Signal(*signal).to_string(),
-            Status::CannotStart(cause) => cause.clone(),
-            _ => "it was killed".to_owned(),
-        };
-        self.last_words = exit.last_words.clone();
-        let verdict = Verdict::Failed(Failure::Setup(cause));
-        self.phase = Phase::Settling { verdict, until: now + SETTLING };
+    /// Ends it for want of a prerequisite.
+    pub fn fail(&mut self, failure: Failure, last_words: String, now: Timestamp) {
+        self.last_words = last_words;
+        self.phase = Phase::Settling { verdict: Verdict::Failed(failure), until: now + SETTLING };
     }
 
     pub fn postpone(&mut self, by: Duration) {
@@ -305,6 +331,8 @@ impl Attempt {
             },
             verdict,
             findings,
+            in_gang: assignment.gang.is_some(),
+            usage: self.usage,
         }
     }
 }

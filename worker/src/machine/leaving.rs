@@ -1,6 +1,7 @@
 //! When and how a worker ends.
 
 use super::{Effect, Machine};
+use scavenge_common::protocol::worker::gathering_time;
 use scavenge_common::time::{Timestamp, seconds};
 use scavenge_common::verdict::Eviction;
 use scavenge_deploy::answers::WARNED;
@@ -52,13 +53,17 @@ impl Machine {
         }
         if self.idle_deadline().is_some_and(|deadline| deadline <= self.now) {
             // Whoever takes over a hosted coordinator must be in the queue before it goes.
-            let why = if self.is_linked() { "nothing to do" } else { "no coordinator answers" };
+            let why = match (self.is_linked(), self.is_awaited) {
+                (false, _) => "no coordinator answers",
+                (true, false) => "nothing to do",
+                (true, true) => "the rest of a gang's workers did not come",
+            };
             self.begin_leaving(why, self.is_hosting);
         }
     }
 
     pub(super) fn leave_when_ready(&mut self) {
-        if self.leaving.is_some() && self.attempts.is_empty() {
+        if self.leaving.is_some() && self.attempts.is_empty() && self.warm.is_empty() {
             let goodbye = self.outbox.is_safe();
             if goodbye || self.last_moment().is_some_and(|moment| moment <= self.now) {
                 self.effects.push(Effect::Exit { goodbye });
@@ -80,7 +85,8 @@ impl Machine {
     }
 
     fn last_moment(&self) -> Option<Timestamp> {
-        let terminated = self.terminated().filter(|_| self.attempts.is_empty())?;
+        let terminated =
+            self.terminated().filter(|_| self.attempts.is_empty() && self.warm.is_empty())?;
         Some(terminated.max(self.idle_since) + LAST_TRIES)
     }
 
@@ -93,6 +99,8 @@ impl Machine {
         }
         let extra =
             if self.config.heals && !self.is_linked() { HEALING_TIME } else { Duration::ZERO };
-        Some(self.idle_since + self.config.idle_exit? + extra)
+        let idle_exit = self.config.idle_exit?;
+        let patience = if self.is_awaited { gathering_time(idle_exit) } else { idle_exit };
+        Some(self.idle_since + patience + extra)
     }
 }

@@ -2,20 +2,24 @@
 //! socket, a process or a clock.
 
 mod attempt;
+mod job;
 mod leaving;
 mod outbox;
 mod prerequisites;
 mod seating;
+mod warm;
+
+pub use job::{CONTINUE, Exit, Job, Launch, Status, Step};
+pub use prerequisites::{MpsDaemon, Prerequisite, Provision, Setback};
+pub use warm::WarmId;
 
 use attempt::Attempt;
-pub use attempt::{Exit, Job, Status, Step};
 use leaving::Leaving;
 use outbox::Outbox;
-pub use prerequisites::Prerequisite;
 use prerequisites::Prerequisites;
-use scavenge_common::batch::BatchSpec;
-use scavenge_common::environment::Environment;
 use scavenge_common::ids::AttemptId;
+use scavenge_common::problem::Problem;
+use scavenge_common::protocol::gang::Stage;
 use scavenge_common::protocol::worker::{
     Findings, FromWorker, Heartbeat, Report, ToWorker, WorkerInfo, heartbeat_interval,
 };
@@ -24,6 +28,7 @@ use scavenge_common::verdict::{Eviction, Verdict};
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
+use warm::WarmSeats;
 
 #[derive(Debug)]
 pub enum Event {
@@ -36,9 +41,11 @@ pub enum Event {
     Grace,
     /// SIGTERM, or the pool was stopped.
     Terminate,
-    Prepared(Prerequisite, Result<Arc<Environment>, Exit>),
-    /// Every process of the attempt's step is gone.
+    Prepared(Prerequisite, Result<Arc<Provision>, Setback>),
+    /// Every process of the attempt's step is gone, or its warm process has replied.
     Exited(AttemptId, Exit),
+    /// Every process of it is gone.
+    Retired(WarmId),
     /// The verdict differs from the one asked for if the output proved wanting.
     Collected(AttemptId, Verdict, Findings),
     Posted {
@@ -53,14 +60,16 @@ pub enum Event {
 pub enum Effect {
     Send(FromWorker),
     Reconnect,
-    Prepare(Prerequisite, Arc<BatchSpec>),
-    /// With the variables that its prerequisites left.
-    Start(Arc<Job>, Step, Option<Arc<Environment>>),
+    /// For this job, with the provisions that come before it.
+    Prepare(Prerequisite, Arc<Job>, Vec<Arc<Provision>>),
+    Release(Prerequisite),
+    Start(Launch),
+    Retire(WarmId),
     /// To every process of the attempt.
     Signal(AttemptId, i32),
     Kill(AttemptId),
-    /// Sync what is to be kept of its folders, and delete the rest.
-    Collect(Arc<Job>, Verdict),
+    /// Sync what is to be kept of its folders, and delete the rest. With a warm process's result.
+    Collect(Arc<Job>, Verdict, Option<String>),
     /// Put it in the pool's inbox.
     Post(Report),
     HostCoordinator,
@@ -89,6 +98,12 @@ pub struct Machine {
     /// Those lately finished, so that a repeated assignment does not run again.
     finished: VecDeque<AttemptId>,
     prerequisites: Prerequisites,
+    warm: WarmSeats,
+    remarks: Vec<Problem>,
+    /// What the last heartbeat said of gang members.
+    stages: Vec<(AttemptId, Stage)>,
+    /// A gang needs this worker, and waits for others.
+    is_awaited: bool,
     outbox: Outbox,
     leaving: Option<Leaving>,
     idle_since: Timestamp,
@@ -112,6 +127,10 @@ impl Machine {
             attempts: BTreeMap::new(),
             finished: VecDeque::new(),
             prerequisites: Prerequisites::default(),
+            warm: WarmSeats::default(),
+            remarks: Vec::new(),
+            stages: Vec::new(),
+            is_awaited: false,
             outbox: Outbox::default(),
             leaving: None,
             idle_since: now,
@@ -137,6 +156,7 @@ impl Machine {
             Event::Terminate => self.terminate(Eviction::Preempted),
             Event::Prepared(prerequisite, outcome) => self.prepared(prerequisite, outcome),
             Event::Exited(attempt, exit) => self.exited(attempt, exit),
+            Event::Retired(warm) => self.warm.retired(warm),
             Event::Collected(attempt, verdict, findings) => {
                 self.collected(attempt, verdict, findings)
             }
@@ -157,7 +177,13 @@ impl Machine {
             Link::Down { heal_at } => self.may_heal().then_some(heal_at),
         };
         let attempts = self.attempts.values().filter_map(|it| it.next_deadline(self.time_limit()));
-        let others = [link, self.outbox.next_post(self.post_delay()), self.next_step_in_leaving()];
+        let others = [
+            link,
+            self.outbox.next_post(self.post_delay()),
+            self.next_step_in_leaving(),
+            self.warm.next_deadline(),
+            self.prerequisites.next_deadline(),
+        ];
         // Waking now and then is also what tells a suspension from a long wait.
         others.into_iter().flatten().chain(attempts).fold(self.now + seconds(10), Timestamp::min)
     }
@@ -178,8 +204,8 @@ impl Machine {
             *heard = self.now;
         }
         match message {
-            ToWorker::Pulse { lease, expects_work } => {
-                self.config.lease = lease;
+            ToWorker::Pulse { lease, expects_work, expects_gang } => {
+                (self.config.lease, self.is_awaited) = (lease, expects_gang);
                 self.next_heartbeat = self.next_heartbeat.min(self.now + heartbeat_interval(lease));
                 if expects_work && self.is_hosting {
                     self.idle_since = self.now + heartbeat_interval(lease);
@@ -191,13 +217,25 @@ impl Machine {
                     self.effects.extend(attempt.kill(Eviction::Recalled));
                 }
             }
+            ToWorker::Cue(id, cue) => {
+                if let Some(attempt) = self.attempts.get_mut(&id) {
+                    self.effects.extend(attempt.follow(cue, self.now));
+                    // The next pulse says whether the gang will want this worker again.
+                    self.is_awaited = true;
+                }
+            }
             ToWorker::Ack(attempt) => self.outbox.acknowledged(attempt),
             ToWorker::Drain => self.begin_leaving("its fleet has shrunk", true),
             ToWorker::Leave => self.terminate(Eviction::Preempted),
         }
     }
 
+    fn current_stages(&self) -> Vec<(AttemptId, Stage)> {
+        self.attempts.iter().filter_map(|(id, attempt)| Some((*id, attempt.stage()?))).collect()
+    }
+
     fn heartbeat(&mut self) {
+        self.stages = self.current_stages();
         self.next_heartbeat = self.now + heartbeat_interval(self.config.lease);
         let seated = self.attempts.iter().map(|(id, attempt)| (*id, attempt.claimed_seat()));
         let heartbeat = Heartbeat {
@@ -206,6 +244,8 @@ impl Machine {
             preparing: self.prerequisites.preparing().collect(),
             time_left: self.config.ends.map(|end| end.since(self.now)),
             warned: self.leaving.as_ref().is_some_and(|leaving| leaving.wants_replacing),
+            members: self.stages.clone(),
+            remarks: self.remarks.clone(),
         };
         self.effects.push(Effect::Send(FromWorker::Heartbeat(Box::new(heartbeat))));
     }
@@ -221,6 +261,7 @@ impl Machine {
                 self.effects.extend(self.outbox.resend(self.now, beat));
                 self.heartbeat();
             }
+            Link::Up { .. } if self.stages != self.current_stages() => self.heartbeat(),
             Link::Down { heal_at } if self.now >= heal_at && self.may_heal() => {
                 self.link = Link::Down { heal_at: self.now + self.config.lease + seconds(30) };
                 self.is_hosting = true;

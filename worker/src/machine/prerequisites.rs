@@ -4,33 +4,65 @@ use super::{Effect, Job};
 use scavenge_common::batch::BatchSpec;
 use scavenge_common::environment::Environment;
 use scavenge_common::ids::BatchId;
+use scavenge_common::problem::Problem;
 use scavenge_common::protocol::worker::Assignment;
+use scavenge_common::time::{Timestamp, seconds};
+use scavenge_common::verdict::Failure;
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 const BATCHES_KEPT: usize = 256;
+/// In exclusive mode, a card that MPS holds is closed to all other tasks.
+const MPS_IDLE: Duration = seconds(2);
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Prerequisite {
     Setup { batch: BatchId, revision: u32 },
+    Mps,
 }
 
+/// What preparing one has yielded.
+#[derive(Debug)]
+pub enum Provision {
+    /// All that `--setup` left.
+    Variables(Environment),
+    /// Without a daemon, tasks take turns on the card.
+    Mps { daemon: Option<MpsDaemon>, remark: Option<Problem> },
+}
+
+#[derive(Debug)]
+pub struct MpsDaemon {
+    pub pipes: std::path::PathBuf,
+    /// What its clients call each of the worker's devices.
+    pub tokens: Vec<String>,
+    /// How much of a card is the worker's to share out.
+    pub percent: f64,
+}
+
+/// Why one could not be prepared, and the last that was printed.
+pub type Setback = (Failure, String);
+
 impl Prerequisite {
-    pub(super) fn of(Job { assignment, spec }: &Job) -> Option<Self> {
+    /// In the order of their preparation: `--setup` may provide what the others need.
+    pub(super) fn of(Job { assignment, spec }: &Job) -> impl Iterator<Item = Self> + use<> {
         let (batch, revision) = (assignment.attempt.task.batch, assignment.revision);
-        spec.recipe.setup.is_some().then_some(Self::Setup { batch, revision })
+        let setup = spec.recipe.setup.is_some().then_some(Self::Setup { batch, revision });
+        let mps = (spec.limits.mps && assignment.seat.share > 0).then_some(Self::Mps);
+        [setup, mps].into_iter().flatten()
     }
 }
 
-enum Readiness {
-    Preparing,
-    Ready(Arc<Environment>),
+struct Entry {
+    /// `None` while it is being prepared.
+    provision: Option<Arc<Provision>>,
+    unused_since: Option<Timestamp>,
 }
 
 #[derive(Default)]
 pub(super) struct Prerequisites {
     specs: BTreeMap<BatchId, (u32, Arc<BatchSpec>)>,
-    cache: BTreeMap<Prerequisite, Readiness>,
+    cache: BTreeMap<Prerequisite, Entry>,
 }
 
 impl Prerequisites {
@@ -47,42 +79,69 @@ impl Prerequisites {
         (*revision == assignment.revision).then(|| spec.clone())
     }
 
-    /// `None` while the job must wait; otherwise the variables that were left for it, if any.
+    /// `None` while the job must wait.
     pub fn ask(
         &mut self,
-        job: &Job,
+        job: &Arc<Job>,
         effects: &mut Vec<Effect>,
-    ) -> Option<Option<Arc<Environment>>> {
-        let Some(key) = Prerequisite::of(job) else { return Some(None) };
-        let readiness = self.cache.entry(key).or_insert_with(|| {
-            effects.push(Effect::Prepare(key, job.spec.clone()));
-            Readiness::Preparing
-        });
-        match readiness {
-            Readiness::Preparing => None,
-            Readiness::Ready(variables) => Some(Some(variables.clone())),
+    ) -> Option<Vec<Arc<Provision>>> {
+        let mut provisions = Vec::new();
+        for key in Prerequisite::of(job) {
+            let entry = self.cache.entry(key).or_insert_with_key(|key| {
+                effects.push(Effect::Prepare(key.clone(), job.clone(), provisions.clone()));
+                Entry { provision: None, unused_since: None }
+            });
+            entry.unused_since = None;
+            provisions.push(entry.provision.clone()?);
         }
+        Some(provisions)
     }
 
+    /// The batches whose `--setup` is running.
     pub fn preparing(&self) -> impl Iterator<Item = BatchId> {
-        let unready = self.cache.iter().filter(|(_, it)| matches!(it, Readiness::Preparing));
-        unready.map(|(Prerequisite::Setup { batch, .. }, _)| *batch)
+        self.cache.iter().filter_map(|(key, entry)| match key {
+            Prerequisite::Setup { batch, .. } if entry.provision.is_none() => Some(*batch),
+            _ => None,
+        })
     }
 
     /// A failure is not remembered, so the next attempt tries afresh.
-    pub fn settle(
-        &mut self,
-        key: Prerequisite,
-        left: Option<Arc<Environment>>,
-        in_use: &[Prerequisite],
-    ) {
-        match left {
-            Some(variables) => self.cache.insert(key, Readiness::Ready(variables)),
+    pub fn settle(&mut self, key: Prerequisite, provision: Option<Arc<Provision>>) {
+        match provision {
+            Some(_) => self.cache.insert(key, Entry { provision, unused_since: None }),
             None => self.cache.remove(&key),
         };
-        self.cache.retain(|key @ Prerequisite::Setup { batch, revision }, _| {
-            in_use.contains(key)
-                || self.specs.get(batch).is_some_and(|(known, _)| known == revision)
+    }
+
+    /// Releases those that no job needs, and that are not worth keeping.
+    pub fn tidy<'a>(
+        &mut self,
+        jobs: impl Iterator<Item = &'a Job>,
+        now: Timestamp,
+        effects: &mut Vec<Effect>,
+    ) {
+        if self.cache.is_empty() {
+            return;
+        }
+        let in_use: Vec<Prerequisite> = jobs.flat_map(Prerequisite::of).collect();
+        self.cache.retain(|key, entry| {
+            if entry.provision.is_none() || in_use.contains(key) {
+                entry.unused_since = None;
+                return true;
+            }
+            let unused = now.since(*entry.unused_since.get_or_insert(now));
+            let is_kept = match key {
+                Prerequisite::Setup { batch, revision } => {
+                    self.specs.get(batch).is_some_and(|(known, _)| known == revision)
+                }
+                Prerequisite::Mps => unused < MPS_IDLE,
+            };
+            effects.extend((!is_kept).then(|| Effect::Release(key.clone())));
+            is_kept
         });
+    }
+
+    pub fn next_deadline(&self) -> Option<Timestamp> {
+        Some(self.cache.get(&Prerequisite::Mps)?.unused_since? + MPS_IDLE)
     }
 }

@@ -1,12 +1,11 @@
 //! Taking assignments, and starting each when its seat is really free.
 
 use super::attempt::{Attempt, Phase};
-use super::{Effect, Exit, Job, Machine, Prerequisite, Step};
-use scavenge_common::environment::Environment;
+use super::{Effect, Exit, Job, Launch, Machine, Prerequisite, Provision, Setback, Status, Step};
 use scavenge_common::ids::AttemptId;
 use scavenge_common::protocol::worker::{Assignment, Findings, FromWorker};
 use scavenge_common::seats::Seat;
-use scavenge_common::verdict::Verdict;
+use scavenge_common::verdict::{Failure, Verdict};
 use std::sync::Arc;
 
 const FINISHED_KEPT: usize = 1024;
@@ -15,7 +14,10 @@ impl Machine {
     pub(super) fn take(&mut self, mut assignment: Assignment) {
         let id = assignment.attempt;
         let is_known = self.attempts.contains_key(&id) || self.outbox.attempts().any(|it| it == id);
-        if is_known || self.finished.contains(&id) {
+        // The coordinator does not know that an idle worker is leaving, and would answer each task
+        // handed back with another. The goodbye hands them all back.
+        let leaves_unannounced = self.leaving.as_ref().is_some_and(|it| !it.wants_replacing);
+        if is_known || leaves_unannounced || self.finished.contains(&id) {
             return;
         }
         let Some(spec) = self.prerequisites.spec_of(&mut assignment) else {
@@ -35,45 +37,77 @@ impl Machine {
         if self.attempts.values().any(Attempt::is_out_of_time) {
             self.begin_leaving("its time limit is near", true);
         }
-        let queued = self.attempts.iter().filter(|(_, it)| matches!(it.phase, Phase::Queued));
-        for id in queued.map(|(id, _)| *id).collect::<Vec<_>>() {
-            self.start(id, Step::Command);
+        let due = self.attempts.iter().filter_map(|(id, it)| Some((*id, it.next_step()?)));
+        for (id, step) in due.collect::<Vec<_>>() {
+            self.start(id, step);
         }
+        self.effects.extend(self.warm.retire_idle(self.leaving.is_some(), now));
+        let jobs = self.attempts.values().map(|attempt| &*attempt.job).chain(self.warm.jobs());
+        self.prerequisites.tidy(jobs, now, &mut self.effects);
     }
 
     fn start(&mut self, id: AttemptId, step: Step) {
-        // The coordinator frees a seat when it gives an attempt up, which may be long before the
-        // attempt's processes are gone.
-        let running = self.attempts.values().filter(|it| matches!(it.phase, Phase::Running { .. }));
-        let taken: Vec<Seat> = running.map(|attempt| attempt.job.assignment.seat).collect();
-        let Some(attempt) = self.attempts.get_mut(&id) else { return };
-        let Some(variables) = self.prerequisites.ask(&attempt.job, &mut self.effects) else {
+        let Some(attempt) = self.attempts.get(&id) else { return };
+        let (job, is_seated) = (attempt.job.clone(), attempt.is_seated());
+        let Some(provisions) = self.prerequisites.ask(&job, &mut self.effects) else { return };
+        let is_warm = job.spec.limits.warm && step == Step::Command;
+        let mut warm = is_warm.then(|| self.warm.reuse(&job)).flatten();
+        if !(is_seated || warm.is_some() || self.clear_seat(job.assignment.seat)) {
             return;
-        };
-        if step == Step::Until
-            || self.config.info.capacity.admits(attempt.job.assignment.seat, &taken)
-        {
-            attempt.start(step, self.now);
-            self.effects.push(Effect::Start(attempt.job.clone(), step, variables));
         }
+        let Some(attempt) = self.attempts.get_mut(&id) else { return };
+        if is_warm {
+            attempt.warm = Some(*warm.get_or_insert_with(|| self.warm.add(job.clone())));
+        }
+        attempt.start(step, self.now);
+        let meeting = attempt.meeting();
+        self.effects.push(Effect::Start(Launch { job, step, provisions, warm, meeting }));
     }
 
-    pub(super) fn prepared(&mut self, key: Prerequisite, outcome: Result<Arc<Environment>, Exit>) {
-        if let Err(exit) = &outcome {
-            let queued = self.attempts.values_mut().filter(|it| matches!(it.phase, Phase::Queued));
-            let waiting = queued.filter(|attempt| Prerequisite::of(&attempt.job) == Some(key));
-            waiting.for_each(|attempt| attempt.fail_setup(exit, self.now));
+    /// Whether it is free. The coordinator frees a seat when it gives an attempt up, which may be
+    /// long before the attempt's processes are gone, and knows nothing of warm processes.
+    fn clear_seat(&mut self, seat: Seat) -> bool {
+        let cold = self.attempts.values().filter(|it| it.is_seated() && it.warm.is_none());
+        let mut taken: Vec<Seat> = cold.map(|attempt| attempt.job.assignment.seat).collect();
+        let capacity = self.config.info.capacity;
+        self.effects.extend(self.warm.make_room(seat, &taken, capacity));
+        taken.extend(self.warm.jobs().map(|job| job.assignment.seat));
+        capacity.admits(seat, &taken)
+    }
+
+    pub(super) fn prepared(&mut self, key: Prerequisite, outcome: Result<Arc<Provision>, Setback>) {
+        match outcome.as_deref() {
+            Err((failure, last_words)) => {
+                let queued =
+                    self.attempts.values_mut().filter(|it| matches!(it.phase, Phase::Queued));
+                for attempt in queued.filter(|it| Prerequisite::of(&it.job).any(|own| own == key)) {
+                    attempt.fail(failure.clone(), last_words.clone(), self.now);
+                }
+            }
+            Ok(Provision::Mps { remark: Some(remark), .. }) if !self.remarks.contains(remark) => {
+                self.effects.push(Effect::Log(remark.cause.clone()));
+                self.remarks.push(remark.clone());
+                self.heartbeat();
+            }
+            Ok(_) => {}
         }
-        let in_use = self.attempts.values().filter_map(|attempt| Prerequisite::of(&attempt.job));
-        self.prerequisites.settle(key, outcome.ok(), &in_use.collect::<Vec<_>>());
+        self.prerequisites.settle(key, outcome.ok());
     }
 
     pub(super) fn exited(&mut self, id: AttemptId, exit: Exit) {
         let is_warned = self.leaving.as_ref().is_some_and(|leaving| leaving.is_preempted);
         let Some(attempt) = self.attempts.get_mut(&id) else { return };
+        let failed = (exit.status == Status::Failed(Failure::Declined)).then_some(id.task);
         if attempt.exited(exit, is_warned, self.now) {
-            self.start(id, Step::Until);
-        } else if attempt.claimed_seat().is_none() {
+            return self.start(id, Step::Until);
+        }
+        if self.leaving.is_some() {
+            attempt.hand_back_if_queued();
+        }
+        if let Some(warm) = attempt.warm.take() {
+            self.effects.extend(self.warm.release(warm, failed, self.now));
+        }
+        if attempt.claimed_seat().is_none() {
             self.effects.push(Effect::Send(FromWorker::Vacated(id)));
         }
     }

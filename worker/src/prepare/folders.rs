@@ -14,7 +14,7 @@ use std::{fs, io};
 pub fn make(node: &Node, job: &Job, is_abandoned: &dyn Fn() -> bool) -> io::Result<()> {
     let paths = node.paths(job);
     fs::create_dir_all(&paths.scratch)?;
-    if job.spec.limits.resumes() && !paths.checkpoint.try_exists()? {
+    if job.spec.limits.resumes() && job.leads() && !paths.checkpoint.try_exists()? {
         let (task, folders) = (job.assignment.attempt.task, job.assignment.folders);
         inherit(&node.pool, task, folders, &paths, is_abandoned)?;
     }

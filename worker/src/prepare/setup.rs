@@ -1,8 +1,8 @@
 //! Running `--setup`, and keeping the variables that it leaves.
 
-use crate::keeper::{Command, Keepers};
-use crate::launch::Node;
+use crate::keeper::Command;
 use crate::machine::{Exit, Status};
+use crate::runner::Workshop;
 use scavenge_common::batch::BatchSpec;
 use scavenge_common::environment::Environment;
 use scavenge_common::files;
@@ -16,7 +16,11 @@ use tokio::sync::mpsc::unbounded_channel;
 /// Long enough to build an environment; short enough that a hung setup is noticed.
 const LONGEST_SETUP: Duration = seconds(3600);
 
-pub async fn run(node: &Node, keepers: &Keepers, spec: &BatchSpec) -> Result<Environment, Exit> {
+pub async fn run(
+    Workshop { node, keepers, .. }: &Workshop,
+    spec: &BatchSpec,
+    environment: Environment,
+) -> Result<Environment, Exit> {
     let dump = files::sibling(&node.scratch.join("variables"));
     let setup = spec.recipe.setup.clone().unwrap_or_default();
     // No positional parameters: `source activate` would take them for its own. The trap also
@@ -33,7 +37,7 @@ pub async fn run(node: &Node, keepers: &Keepers, spec: &BatchSpec) -> Result<Env
     let log = Text::from(node.pool.setup_log(&spec.name, &node.name));
     let command = Command {
         argv: bash(script.concat().into()),
-        environment: node.base_environment(spec),
+        environment,
         folder: spec.recipe.folder.clone(),
         logs: [log.clone(), log],
         saves: false,

@@ -6,6 +6,7 @@ use super::{
 };
 use crate::machine::Effect;
 use scavenge_common::ids::{JobId, Name};
+use scavenge_common::protocol::worker::gathering_time;
 use scavenge_common::text::{harmless, last_lines};
 use scavenge_common::time::{doubled, seconds};
 use scavenge_common::verdict::Eviction;
@@ -54,7 +55,11 @@ impl Fleets {
         let count = fleet.setback.as_ref().map_or(1, |earlier| earlier.count + 1);
         let longest =
             if matches!(cause, Cause::Refused(Refusal::Unanswered(_))) { 60 } else { 300 };
-        let until = self.now + doubled(seconds(5), count, seconds(longest));
+        let pause = match cause {
+            Cause::TooFewForGang => gathering_time(fleet.record.spec.idle_exit),
+            _ => doubled(seconds(5), count, seconds(longest)),
+        };
+        let until = self.now + pause;
         fleet.setback = Some(Setback { cause, count, since: self.now, until });
     }
 

@@ -62,6 +62,8 @@ pub enum Sign {
     /// Silent for so long that its tasks have been taken back.
     Lost,
     Left,
+    /// It is leaving, having waited in vain for the rest of a gang's workers.
+    GaveUpOnGang,
 }
 
 /// What the queue should know of a pilot.
@@ -106,6 +108,8 @@ pub(super) enum Cause {
         job: JobId,
         story: String,
     },
+    /// Slurm started too few at once for a gang. Another alone would only sit idle again.
+    TooFewForGang,
 }
 
 pub(super) struct Pilot {
@@ -243,6 +247,9 @@ impl Fleets {
             }
             return;
         }
+        if sign == Sign::GaveUpOnGang {
+            return self.set_back(&fleet, Cause::TooFewForGang);
+        }
         let Some(pilot) = self.pilots.get_mut(&job) else { return };
         pilot.attended = self.now;
         match sign {
@@ -264,6 +271,10 @@ impl Fleets {
 
     pub fn of<'a>(&'a self, fleet: &'a Name) -> impl Iterator<Item = (JobId, &'a Pilot)> {
         self.pilots.iter().filter(move |(_, it)| it.fleet == *fleet).map(|(job, it)| (*job, it))
+    }
+
+    pub fn offers(&self) -> Vec<(Name, PilotShape, u32)> {
+        self.fleets.iter().map(|(name, it)| (name.clone(), it.shape(), it.record.size)).collect()
     }
 
     pub fn take_effects(&mut self) -> Vec<Effect> {

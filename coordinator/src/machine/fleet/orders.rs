@@ -51,7 +51,7 @@ impl Fleets {
 
     pub(super) fn note_working_pilot(&mut self, name: &Name, mut shape: PilotShape) {
         let Some(fleet) = self.fleets.get_mut(name) else { return };
-        fleet.setback.take_if(|setback| matches!(setback.cause, super::Cause::Stillborn { .. }));
+        fleet.setback.take_if(|setback| !matches!(setback.cause, super::Cause::Refused(_)));
         // One that started slowly, or was given less, does not speak for the others.
         let asked = fleet.record.spec.shape.lifetime.map(|asked| asked * 19 / 20);
         shape.lifetime = shape.lifetime.max(asked);

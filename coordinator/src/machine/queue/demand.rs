@@ -13,7 +13,9 @@ impl Batch {
     }
 
     pub(in crate::machine) fn may_run_on(&self, worker: &WorkerInfo) -> bool {
-        self.may_use(worker.fleet.as_ref()) && (self.limits().local || !worker.local)
+        self.may_use(worker.fleet.as_ref())
+            && (self.limits().local || !worker.local)
+            && worker.edition >= self.record.spec.edition()
     }
 
     /// Whether `task` could run on a pilot of this shape that has just started.
@@ -33,16 +35,27 @@ impl Queue {
         let doomed: Vec<_> = doomed.map(|(attempt, _)| attempt.task).collect();
         for batch in self.batches.values().filter(|batch| batch.counts.unfinished() > 0) {
             let seats = shape.capacity.seats_for(batch.limits().needs);
-            if seats == 0 || !batch.may_use(Some(fleet)) || !self.is_open(batch) {
+            let is_servable = seats > 0 && batch.may_use(Some(fleet)) && self.can_gather(batch);
+            if !(is_servable && self.is_open(batch)) {
                 continue;
             }
-            let ready = batch.ready().map(|(_, _, task)| task);
+            let members = batch.limits().members();
+            // A gang's first seats are there, and wait for the rest.
+            let first =
+                batch.ready().next().filter(|(.., task)| members > 1 && batch.fits(task, shape));
+            if let Some((.., task)) = first.filter(|(.., task)| !search.holds_out(batch, task)) {
+                pilots -=
+                    f64::from(search.free_seats(batch, task).min(members - 1)) / f64::from(seats);
+            }
+            let ready = batch.ready().map(|(_, _, task)| (task, members));
             let returning = doomed.iter().filter(|id| id.batch == batch.record.id);
-            for task in ready.chain(returning.filter_map(|id| batch.task(id.number))) {
+            for (task, needed) in
+                ready.chain(returning.filter_map(|id| Some((batch.task(id.number)?, 1))))
+            {
                 if batch.fits(task, shape) && !search.holds_out(batch, task) {
                     let is_fresh = task.state == State::Waiting(Turn::Fresh);
                     let tasks = if is_fresh { batch.line.fresh } else { 1 };
-                    pilots += tasks as f64 / f64::from(seats);
+                    pilots += tasks as f64 * f64::from(needed) / f64::from(seats);
                 }
                 if pilots >= f64::from(most) {
                     return most;

@@ -165,11 +165,12 @@ impl Queue {
             })
     }
 
-    /// Notes that `id` has succeeded at `site`.
-    pub(super) fn clear_of_blame(&mut self, id: TaskId, site: &Site) {
-        for place in self.suspicions.keys().cloned().collect::<Vec<_>>() {
+    /// Notes that `id` has succeeded at `sites`.
+    pub(super) fn clear_of_blame(&mut self, id: TaskId, sites: &[Site]) {
+        let places = self.suspicions.keys().filter(|_| !sites.is_empty());
+        for place in places.cloned().collect::<Vec<_>>() {
             let Some(suspicion) = self.suspicions.get_mut(&place) else { continue };
-            if place.covers(site) {
+            if sites.iter().any(|site| place.covers(site)) {
                 self.acquit(&place);
             } else if let Some(charge) = suspicion.charges.iter_mut().find(|it| it.task == id) {
                 charge.succeeded_elsewhere = true;

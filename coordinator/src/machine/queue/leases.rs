@@ -20,6 +20,7 @@ use std::time::Duration;
 
 /// How often the inbox is read while workers that could write to it exist.
 const INBOX_INTERVAL: Duration = seconds(5);
+const REMARKS_KEPT: usize = 4;
 const DEPARTED_KEPT: usize = 1024;
 
 pub struct Worker {
@@ -99,13 +100,16 @@ impl Queue {
                     self.departed.pop_front();
                 }
                 self.departed.push_back(from);
+                let waited = self.workers.get(&from).filter(|it| it.attempts.is_empty());
+                let waited = waited.filter(|_| self.expects_gang(from));
+                self.news.extend(waited.and_then(|worker| worker.news(Sign::GaveUpOnGang)));
                 self.give_up(from, Eviction::Preempted, Sign::Left);
             }
         }
     }
 
     fn heartbeat(&mut self, id: WorkerId, heartbeat: Heartbeat) {
-        let Heartbeat { info, held, preparing, time_left, warned } = heartbeat;
+        let Heartbeat { info, held, preparing, time_left, warned, members, remarks } = heartbeat;
         if self.departed.contains(&id) {
             return;
         }
@@ -138,7 +142,20 @@ impl Queue {
         } else if must_drain {
             self.send(id, ToWorker::Drain);
         }
+        for remark in remarks {
+            if !self.remarks.contains(&remark) && self.remarks.len() < REMARKS_KEPT {
+                self.log(harmless(&remark.cause));
+                self.remarks.push(remark);
+            }
+        }
         self.reconcile(id, held);
+        for (attempt, stage) in members {
+            self.note_stage(attempt, stage);
+        }
+        let own = self.workers.get(&id).into_iter().flat_map(|worker| worker.attempts.keys());
+        for attempt in own.filter(|it| self.gang_of(**it).is_some()).copied().collect::<Vec<_>>() {
+            self.send_cue(attempt);
+        }
     }
 
     /// Makes what the worker holds and what we believe it holds the same.
@@ -152,7 +169,7 @@ impl Queue {
                 None => self.vacate(id, attempt),
                 Some(_) if is_ours => {}
                 Some(seat) if was_lost => {
-                    let lease = Lease { worker: id, seat, since: self.now };
+                    let lease = Lease::alone((id, seat), self.now);
                     self.edit(attempt.task, |task| {
                         task.state = State::Running(Box::new(lease));
                         task.evictions = task.evictions.saturating_sub(1);
@@ -165,7 +182,7 @@ impl Queue {
         for attempt in unreceived {
             // It may have been sent, and dropped for want of the spec.
             self.workers.get_mut(&id).map(|worker| worker.specs.remove(&attempt.task.batch));
-            self.send_assignment(attempt.task);
+            self.send_assignment(attempt);
         }
     }
 

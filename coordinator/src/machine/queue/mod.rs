@@ -4,9 +4,12 @@ pub mod batch;
 pub mod chores;
 mod demand;
 mod disk;
+pub mod gang;
 pub mod health;
 mod leases;
-pub(super) mod placement;
+mod placement;
+mod reservation;
+mod search;
 mod steering;
 mod submit;
 pub mod task;
@@ -21,7 +24,10 @@ use chores::{Chore, ChoreId};
 use disk::Disk;
 use health::{Place, Suspicion};
 pub(super) use leases::Worker;
-use scavenge_common::ids::{BatchId, TaskId, WorkerId};
+use reservation::Reservation;
+use scavenge_common::fleet::PilotShape;
+use scavenge_common::ids::{AttemptId, BatchId, Name, TaskId, WorkerId};
+use scavenge_common::problem::Problem;
 use scavenge_common::process::ProcessId;
 use scavenge_common::protocol::worker::ToWorker;
 use scavenge_common::time::Timestamp;
@@ -44,6 +50,11 @@ pub struct Queue {
     pub(super) stuck_chore: Option<String>,
     pub(super) suspicions: BTreeMap<Place, Suspicion>,
     disk: Disk,
+    reservation: Option<Reservation>,
+    /// Each fleet, with the shape and the number of the pilots that it may have.
+    pub(super) offers: Vec<(Name, PilotShape, u32)>,
+    /// What workers have lately said of how they run tasks.
+    pub(super) remarks: Vec<Problem>,
     /// Whether something has changed that could let a task start.
     unplaced: bool,
     effects: Vec<Effect>,
@@ -66,6 +77,9 @@ impl Queue {
             stuck_chore: None,
             suspicions: BTreeMap::new(),
             disk: Disk::default(),
+            reservation: None,
+            offers: Vec::new(),
+            remarks: Vec::new(),
             unplaced: false,
             effects: Vec::new(),
             news: Vec::new(),
@@ -118,6 +132,7 @@ impl Queue {
         self.end_backoffs();
         self.expire_quarantines();
         self.probe_disk();
+        self.unplaced |= self.reservation_has_lapsed();
     }
 
     pub fn task(&self, id: TaskId) -> Option<&Task> {
@@ -134,18 +149,19 @@ impl Queue {
 
     fn change(&mut self, id: TaskId, edit: impl FnOnce(&mut Task)) -> Option<&Task> {
         let batch = self.batches.get_mut(&id.batch)?;
-        let holder = |task: &Task| task.lease().map(|lease| (*lease, id.attempt(task.attempts)));
-        let before = holder(batch.task(id.number)?);
+        let holders = |task: &Task| -> Vec<_> {
+            let holders = task.lease().into_iter().flat_map(|lease| lease.holders());
+            let attempt = |rank| AttemptId { rank, ..id.attempt(task.attempts) };
+            holders.map(|(rank, worker, seat)| (worker, attempt(rank), seat)).collect()
+        };
+        let before = holders(batch.task(id.number)?);
         let task = batch.change(id.number, edit)?;
-        let after = holder(task);
-        if before != after {
-            if let Some((lease, attempt)) = before {
-                self.workers.get_mut(&lease.worker).map(|it| it.attempts.remove(&attempt));
-            }
-            if let Some((lease, attempt)) = after {
-                let seat = Some(lease.seat);
-                self.workers.get_mut(&lease.worker).map(|it| it.attempts.insert(attempt, seat));
-            }
+        let after = holders(task);
+        for (worker, attempt, _) in before.iter().filter(|holder| !after.contains(holder)) {
+            self.workers.get_mut(worker).map(|it| it.attempts.remove(attempt));
+        }
+        for (worker, attempt, seat) in after.iter().filter(|holder| !before.contains(holder)) {
+            self.workers.get_mut(worker).map(|it| it.attempts.insert(*attempt, *seat));
         }
         self.unplaced = true;
         Some(task)

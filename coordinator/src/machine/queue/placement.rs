@@ -1,47 +1,27 @@
-//! Giving waiting tasks seats.
+//! Giving waiting tasks seats, the most urgent first.
 
+use super::Queue;
 use super::batch::Batch;
-use super::health::{Place, Site};
-use super::task::{Lease, Task};
-use super::{Queue, Worker};
-use scavenge_common::ids::{BatchId, TaskId, WorkerId};
+use super::gang::Gang;
+use super::task::{Berth, Lease};
+use super::waiting::Rank;
+use scavenge_common::ids::{AttemptId, BatchId, TaskId};
 use scavenge_common::protocol::worker::{Assignment, ToWorker};
-use scavenge_common::seats::Seat;
 use std::cmp::Reverse;
 
-/// A task that has lost this many workers shares none with another such task, so that those that
-/// merely ran beside the culprit are not failed with it.
-const LOSSES_THAT_ISOLATE: u32 = 2;
 /// How many tasks with wishes of their own are passed over before a batch waits as a whole.
 const MOST_PASSED_OVER: usize = 1000;
 
-/// How far a retry keeps from where it failed.
-#[derive(Clone, Copy, PartialEq, PartialOrd)]
-enum Distance {
-    None,
-    OtherDevice,
-    OtherWorker,
-    OtherNode,
-}
+/// The lowest goes first.
+type Urgency = (Reverse<i32>, Rank, TaskId);
 
-#[derive(Clone, Copy, PartialEq)]
-enum When {
-    Now,
-    /// Once the worker's other tasks have ended.
-    Later,
-}
-
-/// Looks for seats among the workers as they are now.
-pub struct Search<'a> {
-    queue: &'a Queue,
-    barred: Vec<&'a Place>,
+impl Batch {
+    fn urgency(&self, rank: Rank, number: u32) -> Urgency {
+        (Reverse(self.limits().priority), rank, self.id_of(number))
+    }
 }
 
 impl Queue {
-    pub(in crate::machine) fn search(&self) -> Search<'_> {
-        Search { queue: self, barred: self.barred_places() }
-    }
-
     /// Whether anything of the batch may start.
     pub(super) fn is_open(&self, batch: &Batch) -> bool {
         !(self.stopped
@@ -56,145 +36,103 @@ impl Queue {
         }
         let open = self.batches.values().filter(|it| it.counts.waiting > 0 && self.is_open(it));
         let mut open: Vec<BatchId> = open.map(|batch| batch.record.id).collect();
-        while let Some((id, worker, seat)) = self.next_start(&mut open) {
-            let resumes = self.batches.get(&id.batch).is_some_and(|it| it.limits().resumes());
-            let lease = Lease { worker, seat, since: self.now };
-            self.edit(id, |task| task.begin_attempt(lease, resumes));
-            self.send_assignment(id);
+        self.reservation.take_if(|reservation| !open.contains(&reservation.batch));
+        let (has_lapsed, mut blocked) = (self.reservation_has_lapsed(), Vec::new());
+        while let Some((urgency @ (.., id), mut berths)) = self.next_start(&mut open, &mut blocked)
+        {
+            if !has_lapsed && self.reserve_ahead_of(urgency, &mut blocked) {
+                let search = self.search().beside(self.reservation.as_ref());
+                let own = self.batches.get(&id.batch).zip(self.task(id));
+                let Some(others) = own.and_then(|(batch, task)| search.best(batch, task)) else {
+                    open.retain(|batch| *batch != id.batch);
+                    continue;
+                };
+                berths = others;
+            }
+            self.begin(id, &berths);
+        }
+        if has_lapsed {
+            self.renew_reservation();
         }
         self.unplaced = false;
     }
 
-    /// The most urgent task that has a seat. Batches with no such task drop out of `open`.
-    fn next_start(&self, open: &mut Vec<BatchId>) -> Option<(TaskId, WorkerId, Seat)> {
+    /// The most urgent task that has its seats. Batches with no such task drop out of `open`, and
+    /// those that only lack free seats go into `blocked`.
+    fn next_start(
+        &self,
+        open: &mut Vec<BatchId>,
+        blocked: &mut Vec<Urgency>,
+    ) -> Option<(Urgency, Vec<Berth>)> {
         let (search, mut starts) = (self.search(), Vec::new());
         open.retain(|id| {
             let Some(batch) = self.batches.get(id) else { return false };
-            let mut ready = batch.ready().take(MOST_PASSED_OVER).peekable();
+            let Some((rank, number, _)) = batch.ready().next() else { return false };
             // Most often every seat is taken, which one look shows.
-            if ready.peek().is_none()
-                || search.seat(batch, &Task::default(), Distance::None, When::Now).is_none()
-            {
+            if !search.has_room(batch) {
+                blocked.push(batch.urgency(rank, number));
                 return false;
             }
-            let start = ready.find_map(|(rank, number, task)| {
-                let urgency = (Reverse(batch.limits().priority), rank);
-                Some((urgency, batch.id_of(number), search.best_seat(batch, task)?))
+            let start = batch.ready().take(MOST_PASSED_OVER).find_map(|(rank, number, task)| {
+                Some((batch.urgency(rank, number), search.best(batch, task)?))
             });
-            starts.extend(start);
-            start.is_some()
+            start.map(|start| starts.push(start)).is_some()
         });
-        let first = starts.into_iter().min_by_key(|&(urgency, id, _)| (urgency, id));
-        first.map(|(_, id, (worker, seat))| (id, worker, seat))
+        starts.into_iter().min_by_key(|(urgency, _)| *urgency)
     }
 
-    /// Tells the worker that holds the task's lease to run it.
-    pub(super) fn send_assignment(&mut self, id: TaskId) {
+    /// Whether a task that is more urgent than this has seats reserved.
+    fn reserve_ahead_of(&mut self, urgency: Urgency, blocked: &mut Vec<Urgency>) -> bool {
+        blocked.sort_unstable();
+        while let Some(&(.., task)) = blocked.first().filter(|first| **first < urgency) {
+            if self.reserve(task) {
+                return true;
+            }
+            blocked.remove(0);
+        }
+        false
+    }
+
+    fn begin(&mut self, id: TaskId, berths: &[Berth]) {
+        let Some(batch) = self.batches.get(&id.batch) else { return };
+        let gang = batch.limits().gang.map(|_| Box::new(Gang::new(berths)));
+        let (lease, resumes) =
+            (Lease { gang, ..Lease::alone(berths[0], self.now) }, batch.limits().resumes());
+        self.reservation.take_if(|reservation| reservation.batch == id.batch);
+        let mut number = 0;
+        self.edit(id, |task| {
+            task.begin_attempt(lease, resumes);
+            number = task.attempts;
+        });
+        for rank in 0..berths.len() as u32 {
+            self.send_assignment(AttemptId { task: id, number, rank });
+        }
+    }
+
+    /// Tells the worker that holds the lease to run it.
+    pub(super) fn send_assignment(&mut self, attempt: AttemptId) {
+        let id = attempt.task;
         let mut assignment = || {
             let batch = self.batches.get(&id.batch)?;
             let task = batch.task(id.number)?;
             let (lease, revision) = (task.lease()?, batch.record.revision);
-            let sent = self.workers.get_mut(&lease.worker)?.specs.insert(id.batch, revision);
+            let (_, to, seat) = lease.holders().nth(attempt.rank as usize)?;
+            let (seat, worker) = (seat?, self.workers.get_mut(&to)?);
+            let sent = worker.specs.insert(id.batch, revision);
             let assignment = Assignment {
-                attempt: id.attempt(task.attempts),
+                attempt,
                 input: batch.inputs.get(id.number as usize - 1)?.clone(),
                 round: task.rounds_done + 1,
-                seat: lease.seat,
+                seat,
                 folders: task.folders?,
+                gang: lease.gang.as_ref().map(|gang| gang.size()),
                 revision,
                 spec: (sent != Some(revision)).then(|| batch.record.spec.clone()),
             };
-            Some((lease.worker, Box::new(assignment)))
+            Some((to, Box::new(assignment)))
         };
         if let Some((worker, assignment)) = assignment() {
             self.send(worker, ToWorker::Assign(assignment));
         }
     }
-}
-
-impl Search<'_> {
-    fn best_seat(&self, batch: &Batch, task: &Task) -> Option<(WorkerId, Seat)> {
-        let farthest = [Distance::OtherNode, Distance::OtherWorker, Distance::OtherDevice];
-        for distance in farthest.into_iter().filter(|_| !task.trouble().failed_at.is_empty()) {
-            if let Some(seat) = self.seat(batch, task, distance, When::Now) {
-                return Some(seat);
-            }
-            if is_last_chance(batch, task)
-                && self.seat(batch, task, distance, When::Later).is_some()
-            {
-                return None;
-            }
-        }
-        self.seat(batch, task, Distance::None, When::Now)
-    }
-
-    /// Whether some worker will have a seat for the task, when it is less busy.
-    pub fn has_home(&self, batch: &Batch, task: &Task) -> bool {
-        self.seat(batch, task, Distance::None, When::Later).is_some()
-    }
-
-    /// Whether the task passes up free seats, to make its last attempt somewhere else.
-    pub fn holds_out(&self, batch: &Batch, task: &Task) -> bool {
-        is_last_chance(batch, task)
-            && self.seat(batch, task, Distance::OtherDevice, When::Later).is_some()
-            && self.best_seat(batch, task).is_none()
-    }
-
-    fn seat(
-        &self,
-        batch: &Batch,
-        task: &Task,
-        distance: Distance,
-        when: When,
-    ) -> Option<(WorkerId, Seat)> {
-        let failed_at: &[Site] =
-            if distance == Distance::None { &[] } else { &task.trouble().failed_at };
-        let mut workers = self.queue.workers.iter().filter(|(_, worker)| worker.takes_tasks());
-        workers.find_map(|(&id, worker)| {
-            let (info, limits) = (&worker.info, batch.limits());
-            let here = failed_at.iter().filter(|site| site.node == info.node);
-            let is_too_near = here.clone().any(|site| {
-                distance == Distance::OtherNode
-                    || (distance == Distance::OtherWorker && site.worker == id)
-            });
-            if is_too_near
-                || !batch.may_run_on(info)
-                || self.barred.iter().any(|place| place.holds(&info.node, None))
-            {
-                return None;
-            }
-            let taken = worker.attempts.values().flatten().filter(|_| when == When::Now);
-            let seat = info.capacity.find_seat(
-                limits.needs,
-                &taken.copied().collect::<Vec<_>>(),
-                |at| {
-                    info.devices.get(at).is_some_and(|device| {
-                        !here.clone().any(|site| site.devices.contains(device))
-                            && !self
-                                .barred
-                                .iter()
-                                .any(|place| place.holds(&info.node, Some(device)))
-                    })
-                },
-            )?;
-            let is_alone = when == When::Later || !self.would_join_a_suspect(task, worker);
-            (is_alone && self.has_time(batch, task, worker)).then_some((id, seat))
-        })
-    }
-
-    fn has_time(&self, batch: &Batch, task: &Task, worker: &Worker) -> bool {
-        let Some((end, lifetime)) = worker.ends.zip(worker.info.lifetime) else { return true };
-        end.since(self.queue.now) > batch.time_needed(task, lifetime)
-    }
-
-    fn would_join_a_suspect(&self, task: &Task, worker: &Worker) -> bool {
-        let is_suspect = |task: &Task| task.trouble().losses >= LOSSES_THAT_ISOLATE;
-        let mut others = worker.attempts.keys().filter_map(|other| self.queue.task(other.task));
-        is_suspect(task) && others.any(is_suspect)
-    }
-}
-
-/// Earlier retries take any free seat; the last one waits for another place, if there is one.
-fn is_last_chance(batch: &Batch, task: &Task) -> bool {
-    !task.trouble().failed_at.is_empty() && task.trouble().spent >= batch.limits().retries
 }

@@ -6,7 +6,7 @@ use super::chores::Chore;
 use super::submit::ranges;
 use super::task::{State, Task, Turn};
 use crate::machine::records::{Key, Record};
-use scavenge_common::ids::{BatchId, Name, TaskId};
+use scavenge_common::ids::{AttemptId, BatchId, Name, TaskId};
 use scavenge_common::problem::Problem;
 use scavenge_common::protocol::client::Selection;
 use scavenge_common::protocol::worker::ToWorker;
@@ -168,12 +168,15 @@ impl Queue {
         Ok(count.into())
     }
 
-    /// Tells the worker that runs the task, if one does, to kill it.
-    fn recall(&mut self, id: TaskId) -> bool {
-        let holder = self.task(id).and_then(|task| Some((task.lease()?.worker, task.attempts)));
-        holder
-            .map(|(worker, number)| self.send(worker, ToWorker::Kill(id.attempt(number))))
-            .is_some()
+    /// Tells the workers that run the task, if any do, to kill it.
+    pub(super) fn recall(&mut self, id: TaskId) -> bool {
+        let Some(task) = self.task(id) else { return false };
+        let holders: Vec<_> = task.lease().iter().flat_map(|lease| lease.holders()).collect();
+        let attempt = id.attempt(task.attempts);
+        for &(rank, worker, _) in &holders {
+            self.send(worker, ToWorker::Kill(AttemptId { rank, ..attempt }));
+        }
+        !holders.is_empty()
     }
 
     /// Returns the number of workers that are told to leave.

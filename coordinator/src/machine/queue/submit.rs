@@ -40,6 +40,7 @@ impl Queue {
         }
 
         let mut receipt = Receipt { fleet: spec.limits.fleet.clone(), ..Receipt::default() };
+        self.remarks.clear();
         let id = self.define(spec);
         let mut new = Vec::new();
         for (input, &number) in inputs.into_iter().zip(&numbers) {

@@ -1,5 +1,6 @@
 //! One task's record.
 
+use super::gang::Gang;
 use super::health::Site;
 use scavenge_common::ids::WorkerId;
 use scavenge_common::protocol::view::TaskState;
@@ -32,6 +33,8 @@ pub struct Task {
     pub exit_code: Option<i32>,
     pub has_output: bool,
     pub has_result: bool,
+    /// Its history says what it did with its GPUs.
+    pub is_gauged: bool,
     /// How long the accepted attempt ran.
     pub took: Option<Duration>,
     pub trouble: Option<Box<Trouble>>,
@@ -61,11 +64,32 @@ pub enum Turn {
 }
 
 /// Who runs the latest attempt. When it expires is never stored.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Lease {
     pub worker: WorkerId,
     pub seat: Seat,
     pub since: Timestamp,
+    /// All of its members, the one above included.
+    #[serde(default)]
+    pub gang: Option<Box<Gang>>,
+}
+
+/// A worker, and a seat there.
+pub type Berth = (WorkerId, Seat);
+
+impl Lease {
+    pub fn alone((worker, seat): Berth, since: Timestamp) -> Self {
+        Self { worker, seat, since, gang: None }
+    }
+
+    /// The worker of each rank, and its seat unless it has ended.
+    pub fn holders(&self) -> impl Iterator<Item = (u32, WorkerId, Option<Seat>)> {
+        let alone = self.gang.is_none().then_some((self.worker, Some(self.seat)));
+        let members = self.gang.iter().flat_map(|gang| gang.holders());
+        (0..)
+            .zip(alone.into_iter().chain(members))
+            .map(|(rank, (worker, seat))| (rank, worker, seat))
+    }
 }
 
 /// What has gone wrong since the task was last asked for. Most tasks have none.

@@ -7,7 +7,7 @@ use super::task::{State, Task, Turn};
 use crate::machine::records::{History, Record};
 use scavenge_common::batch::Limits;
 use scavenge_common::ids::{AttemptId, WorkerId};
-use scavenge_common::protocol::worker::{Findings, Folders, Report, ToWorker};
+use scavenge_common::protocol::worker::{Findings, Folders, Report};
 use scavenge_common::text::{harmless, last_lines};
 use scavenge_common::time::{Timestamp, doubled, seconds};
 use scavenge_common::verdict::{Eviction, Failure, Verdict};
@@ -21,16 +21,21 @@ const UNSEEN_THAT_FAIL: u32 = 100;
 impl Queue {
     /// Late and repeated reports are ordinary input.
     pub(super) fn settle(&mut self, from: WorkerId, report: Report) {
-        let AttemptId { task: id, number } = report.attempt;
+        let AttemptId { task: id, number, .. } = report.attempt;
         let own_folders = Some(Folders::only(report.folder));
         let Some(task) = self.task(id) else { return self.discard(id, own_folders) };
-        let is_news = task.unreported && task.attempts == number;
+        let is_alone = !report.in_gang;
+        let is_news = is_alone && task.unreported && task.attempts == number;
         let keeps_its_round = task.can_readopt(number) && report.verdict == Verdict::NextRound;
         let is_needed = task.folders.is_some_and(|it| it.generations().contains(&report.folder));
-        if report.verdict == Verdict::Done && task.accepts(number) {
-            self.accept(from, report);
-        } else if task.is_running(number) || keeps_its_round {
-            self.conclude(from, &report, true);
+        if self.gang_of(report.attempt).is_some() {
+            self.end_member(from, report, true);
+        } else if is_alone && report.verdict == Verdict::Done && task.accepts(number) {
+            let site = self.write_history(from, &report);
+            self.accept(report, site.into_iter().collect());
+        } else if is_alone && (task.is_running(number) || keeps_its_round) {
+            let site = self.write_history(from, &report);
+            self.conclude(&report, site, true);
         } else {
             if is_news {
                 self.edit(id, |task| task.unreported = false);
@@ -41,30 +46,39 @@ impl Queue {
 
     /// Ends an attempt whose worker will not report it.
     pub(super) fn lose(&mut self, worker: WorkerId, attempt: AttemptId, verdict: Verdict) {
-        let Some(&lease) = self.task(attempt.task).and_then(Task::lease) else { return };
+        let task = self.task(attempt.task).filter(|task| task.attempts == attempt.number);
+        let Some(lease) = task.and_then(Task::lease) else { return };
+        let Some((.., Some(seat))) = lease.holders().nth(attempt.rank as usize) else { return };
+        let never_ran = verdict == Verdict::Unstarted;
         let report = Report {
             attempt,
             folder: attempt.number,
             resumable: false,
-            seat: lease.seat,
+            seat,
             verdict,
             exit_code: None,
             took: self.now.since(lease.since),
             last_words: String::new(),
             findings: Findings::default(),
+            in_gang: lease.gang.is_some(),
+            usage: None,
         };
-        self.conclude(worker, &report, report.verdict == Verdict::Unstarted);
+        if report.in_gang {
+            return self.end_member(worker, report, never_ran);
+        }
+        let site = self.write_history(worker, &report);
+        self.conclude(&report, site, never_ran);
     }
 
-    fn accept(&mut self, from: WorkerId, report: Report) {
-        let AttemptId { task: id, number } = report.attempt;
-        let site = self.write_history(from, &report);
+    pub(super) fn accept(&mut self, report: Report, sites: Vec<Site>) {
+        let AttemptId { task: id, number, .. } = report.attempt;
+        if self.task(id).is_some_and(|task| task.attempts != number) {
+            self.recall(id);
+        }
         let Some(batch) = self.batches.get_mut(&id.batch) else { return };
         batch.learn_duration(report.took);
         let name = batch.name().clone();
-        let Some(task) = batch.task(id.number) else { return };
-        let rival = task.lease().filter(|_| task.attempts != number).map(|lease| lease.worker);
-        let (latest, folders) = (id.attempt(task.attempts), task.folders);
+        let Some(&Task { folders, .. }) = batch.task(id.number) else { return };
         let Findings { has_output, result, .. } = report.findings;
         self.edit(id, |task| {
             task.state = if has_output { State::Publishing } else { State::Done };
@@ -85,27 +99,22 @@ impl Queue {
         }
         let leaves_more = report.resumable || folders != Some(Folders::only(report.folder));
         self.discard(id, folders.filter(|_| leaves_more));
-        if let Some(rival) = rival {
-            self.send(rival, ToWorker::Kill(latest));
-        }
         self.disk_took_a_result();
-        if let Some(site) = site {
-            self.clear_of_blame(id, &site);
-        }
+        self.clear_of_blame(id, &sites);
     }
 
     /// Ends the latest attempt in any way but success. `reported` means that its processes are
     /// known to be gone.
-    fn conclude(&mut self, from: WorkerId, report: &Report, reported: bool) {
+    pub(super) fn conclude(&mut self, report: &Report, site: Option<Site>, reported: bool) {
         let id = report.attempt.task;
-        let site = self.write_history(from, report);
         if report.verdict == Verdict::DiskFull {
             self.pause_for_disk();
         }
         let excused =
             self.disk_is_full() || site.as_ref().is_some_and(|it| self.is_quarantined(it));
         // Without a report, `took` includes the worker's silence, and says nothing of the task.
-        let lifetime = self.workers.get(&from).filter(|_| reported).and_then(|it| it.info.lifetime);
+        let worker = site.as_ref().and_then(|site| self.workers.get(&site.worker));
+        let lifetime = worker.filter(|_| reported).and_then(|worker| worker.info.lifetime);
         let Some(batch) = self.batches.get_mut(&id.batch) else { return };
         let spec = batch.record.spec.clone();
         let ending = Ending { report, limits: &spec.limits, excused, lifetime, now: self.now };
@@ -132,7 +141,7 @@ impl Queue {
         }
     }
 
-    fn write_history(&mut self, from: WorkerId, report: &Report) -> Option<Site> {
+    pub(super) fn write_history(&mut self, from: WorkerId, report: &Report) -> Option<Site> {
         let info = self.workers.get(&from).map(|worker| &worker.info);
         let site = info.map(|info| Site::of(from, info, report.seat));
         let task = self.task(report.attempt.task).filter(|it| it.attempts == report.attempt.number);
@@ -145,7 +154,12 @@ impl Queue {
             verdict: report.verdict.clone(),
             exit_code: report.exit_code,
             last_words: report.last_words.clone(),
+            usage: report.usage.clone(),
         };
+        if report.usage.is_some() {
+            // The verdict's own edit follows, and stores this too.
+            self.change(report.attempt.task, |task| task.is_gauged = true);
+        }
         self.put(Record::History(report.attempt, history));
         site
     }

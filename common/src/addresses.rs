@@ -1,9 +1,9 @@
-//! The addresses at which other hosts may reach the coordinator.
+//! The addresses at which other hosts may reach a listener on this one.
 
-use scavenge_common::process::host_name;
+use crate::process::host_name;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 
-/// Best first. Which of a login node's networks its compute nodes can reach is for them to find.
+/// Best first. Which of this host's networks other hosts can reach is for them to find.
 pub fn to_publish(bound: SocketAddr, advertised: &[String]) -> Vec<String> {
     let port = bound.port();
     let mut addresses: Vec<String> = advertised.iter().map(|it| with_port(it, port)).collect();

@@ -1,0 +1,224 @@
+"""What a script sees of its tasks, whether it is started for each or kept warm."""
+
+from __future__ import annotations
+
+import atexit
+import errno
+import json
+import os
+import pickle
+import signal
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from ._errors import ScavengeError
+
+_CONTINUE = 75
+_warning = threading.Event()
+
+
+class Task:
+    """One attempt at one input."""
+
+    def __init__(self, request: dict[str, Any]) -> None:
+        self.id: str = request["id"]
+        #: The value, or a row's first cell. None if the batch has no source.
+        self.input: str | None = request["input"]
+        #: A table's row.
+        self.fields: dict[str, str] = request["fields"]
+        self.attempt: int = request["attempt"]
+        self.round: int = request["round"]
+        #: Published on success.
+        self.output = Path(request["output"])
+        #: Inherited by the next attempt. None without --checkpoint, --rounds or --until.
+        self.checkpoint = Path(request["checkpoint"]) if request["checkpoint"] else None
+        #: On the node's own disk, and deleted afterwards.
+        self.scratch = Path(request["scratch"])
+        #: Set this to anything that JSON can hold.
+        self.result: Any = None
+        self._error: str | None = None
+        self._is_unfinished = False
+
+    @property
+    def warned(self) -> bool:
+        """Whether to save and stop. A task that has been told so here never counts as done."""
+        is_warned = _warning.is_set()
+        self._is_unfinished |= is_warned
+        return is_warned
+
+    def again(self) -> None:
+        """Ask for another round, as exit code 75 does."""
+        self._is_unfinished = True
+
+    def fail(self, message: str) -> None:
+        """Fail this attempt. Unlike an exception, this keeps a warm process alive."""
+        self._error = message
+
+    @contextmanager
+    def saving(self, name: str) -> Iterator[Path]:
+        """Give a path to write one file to, which then becomes the checkpoint `name` at once.
+
+        If the block raises or the process is killed, the previous file of that name stays whole.
+        """
+        if self.checkpoint is None:
+            raise ScavengeError("this task has no checkpoint folder; submit it with --checkpoint")
+        final = self.checkpoint / name
+        # A fixed name, so that drafts left by kills do not pile up. Keras goes by its ending.
+        rank = os.environ.get("RANK") or os.environ.get("NODE_RANK", "0")
+        draft = final.with_name(f".draft{rank}.{final.name}")
+        final.parent.mkdir(parents=True, exist_ok=True)
+        draft.unlink(missing_ok=True)
+        try:
+            yield draft
+            if not draft.is_file():
+                raise ScavengeError(
+                    f"no file was written to {draft}; write one file to that very path, "
+                    "or an archive if the state is a folder"
+                )
+            _sync(draft)
+            draft.replace(final)
+            _sync(final.parent)
+        finally:
+            if draft.is_file():
+                draft.unlink()
+
+    def saved(self, name: str) -> Path | None:
+        """The file that `saving(name)` last completed, in this attempt or an earlier one."""
+        path = self.checkpoint / name if self.checkpoint else None
+        return path if path and path.exists() else None
+
+    def save(self, state: object, name: str = "state.pickle") -> None:
+        """Pickle `state` into the checkpoint, whole or not at all."""
+        with self.saving(name) as path, path.open("wb") as file:
+            pickle.dump(state, file)
+
+    def load(self, default: Any = None, name: str = "state.pickle") -> Any:
+        """What `save` last saved, or else `default`."""
+        path = self.saved(name)
+        return pickle.loads(path.read_bytes()) if path else default
+
+
+def tasks() -> Iterator[Task]:
+    """Yield this process's tasks: one, or under --warm, one after another.
+
+    A task is done when the loop asks for the next one.
+    """
+    if number := os.environ.get("SCAVENGE_SIGNAL"):
+        signal.signal(int(number), lambda *_: _warning.set())
+    if "SCAVENGE_REQUESTS" in os.environ:
+        return _warm_tasks()
+    if "SCAVENGE_TASK" in os.environ:
+        return _only_task()
+    raise ScavengeError(
+        "this script is not running as a task; try it with "
+        f"`scavenge run --local --input VALUE -- python {sys.argv[0]}`"
+    )
+
+
+def _only_task() -> Iterator[Task]:
+    variables = os.environ
+    fields = json.loads(variables.get("SCAVENGE_FIELDS", "{}"))
+    task = Task(
+        {
+            "id": variables["SCAVENGE_TASK"],
+            "input": variables["SCAVENGE_INPUT"] or ("" if fields else None),
+            "fields": fields,
+            "attempt": int(variables["SCAVENGE_ATTEMPT"]),
+            "round": int(variables["SCAVENGE_ROUND"]),
+            "output": variables["SCAVENGE_OUTPUT"],
+            "checkpoint": variables.get("SCAVENGE_CHECKPOINT"),
+            "scratch": variables["SCAVENGE_SCRATCH"],
+        }
+    )
+    try:
+        yield task
+    except GeneratorExit:
+        _leave_early(task)
+        raise
+    _write_result(task)
+    if task._error is not None:
+        sys.exit(task._error)
+    if task._is_unfinished:
+        sys.exit(_CONTINUE)
+
+
+def _leave_early(task: Task) -> None:
+    """After `break` or an exception, the script would go on to exit with a code of its own."""
+    if task._error is None and not task._is_unfinished:
+        _write_result(task)
+        return
+    if task._error is not None:
+        print(task._error, file=sys.stderr)
+    # SystemExit cannot leave a generator that is being closed. Ending at exit lets a traceback out.
+
+    def end() -> None:
+        _flush()
+        has_crashed = hasattr(sys, "last_value")
+        os._exit(1 if has_crashed or task._error is not None else _CONTINUE)
+
+    atexit.register(end)
+
+
+def _write_result(task: Task) -> None:
+    if task.result is not None:
+        (task.output / "result.json").write_text(_to_json(task.result) + "\n")
+
+
+def _warm_tasks() -> Iterator[Task]:
+    with (
+        open(os.environ["SCAVENGE_REQUESTS"], "rb") as requests,
+        open(os.environ["SCAVENGE_REPLIES"], "wb") as replies,
+    ):
+        for line in requests:
+            task = Task(json.loads(line))
+            yield task
+            reply: dict[str, Any] = {"id": task.id, "ok": task._error is None}
+            if task._error is not None:
+                reply["error"] = task._error.encode(errors="backslashreplace").decode()
+            elif task._is_unfinished:
+                reply["continue"] = True
+            else:
+                reply["result"] = task.result
+            # What is printed after the reply would go to the next task's log.
+            _flush()
+            replies.write(_to_json(reply).encode() + b"\n")
+            replies.flush()
+
+
+def _to_json(value: object) -> str:
+    try:
+        return json.dumps(value, allow_nan=False, default=_plain)
+    except ValueError:
+        # JSON has no NaN, and a diverged loss must not cost the rest of the result.
+        lenient = json.loads(json.dumps(value, default=_plain), parse_constant=lambda _: None)
+        return json.dumps(lenient)
+
+
+def _plain(value: object) -> object:
+    """NumPy's and PyTorch's numbers and arrays, and paths."""
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    raise TypeError(f"task.result cannot hold a {type(value).__name__}; write it to task.output")
+
+
+def _flush() -> None:
+    sys.stdout.flush()
+    sys.stderr.flush()
+
+
+def _sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    except OSError as error:
+        # Some network file systems cannot sync a folder, and have no need to.
+        if error.errno != errno.EINVAL:
+            raise
+    finally:
+        os.close(descriptor)

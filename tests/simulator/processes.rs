@@ -1,0 +1,203 @@
+//! The processes that workers run: how long they take, what they save, and how they end.
+
+use crate::workers::Step;
+use crate::world::{Happening, World};
+use scavenge_common::ids::{AttemptId, WorkerId};
+use scavenge_common::protocol::gang::Meeting;
+use scavenge_common::protocol::worker::Findings;
+use scavenge_common::time::Timestamp;
+use scavenge_common::verdict::Verdict;
+use scavenge_worker::machine::{self, Event, Job, Launch, Status, WarmId};
+use std::sync::Arc;
+
+/// How often a checkpointing task saves, in milliseconds of work.
+const SAVE_INTERVAL: u64 = 1000;
+
+pub struct Process {
+    pub job: Arc<Job>,
+    pub warm: Option<WarmId>,
+    step: machine::Step,
+    started: Timestamp,
+    /// The work that it found in its checkpoint.
+    inherited: u64,
+    /// When and how it ends, unless a signal changes that.
+    ending: (Timestamp, Ending),
+    /// What a signal would have done to it, had it not been about to end.
+    spared: Option<Ending>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Ending {
+    Finishes,
+    /// Saves if it can, and exits 0 with its work half done.
+    Yields,
+    Dies(Status),
+}
+
+impl World {
+    pub fn start_process(&mut self, id: WorkerId, launch: Launch) {
+        let Launch { job, step, warm, .. } = &launch;
+        let (job, step, warm) = (job.clone(), *step, *warm);
+        let (attempt, folders) = (job.assignment.attempt, job.assignment.folders);
+        if job.leads() && self.disk.make_folders(attempt.task, folders, job.spec.limits.resumes()) {
+            self.note("folders copied");
+        }
+        // A member that starts late may find that its gang is over, and its folders gone.
+        let folder =
+            self.disk.work.get(&(attempt.task, folders.current)).cloned().unwrap_or_default();
+        self.check_start(id, &launch, &folder);
+        if let (Some(warm), Some(worker)) = (warm, self.workers.get_mut(&id))
+            && worker.warm.insert(warm, job.clone()).is_some()
+        {
+            self.note("warm process reused");
+        }
+        let (batch, round) = (self.batch_of(attempt.task), job.assignment.round);
+        let is_on_bad_device =
+            self.workers[&id].node == "n1" && job.assignment.seat.devices.contains(0);
+        let (lasts, ending) = if step == machine::Step::Until {
+            (20, Ending::Dies(Status::Code(i32::from(round < batch.rounds()))))
+        } else if step == machine::Step::Muster {
+            let meeting =
+                Meeting { hosts: vec!["host".into()], port: 1, token: attempt.number.into() };
+            (30, Ending::Dies(Status::Ready(launch.meeting.unwrap_or(meeting))))
+        } else if batch.broken == Some(attempt.task.number)
+            || (self.plan.has_bad_device && is_on_bad_device)
+        {
+            (20, Ending::Dies(Status::Code(1)))
+        } else {
+            (batch.work.saturating_sub(folder.saved).max(1), Ending::Finishes)
+        };
+        let ending = (Timestamp(self.now.0 + lasts), ending);
+        self.at(ending.0, Happening::Worker(id, Step::ProcessEnds(attempt)));
+        let process = Process {
+            job,
+            warm,
+            step,
+            started: self.now,
+            inherited: folder.saved,
+            ending,
+            spared: None,
+        };
+        self.workers.entry(id).and_modify(|worker| drop(worker.processes.insert(attempt, process)));
+    }
+
+    pub fn hasten(
+        &mut self,
+        id: WorkerId,
+        attempt: AttemptId,
+        delay: std::ops::Range<u64>,
+        ending: Ending,
+    ) {
+        let time = self.after(delay);
+        let process =
+            self.workers.get_mut(&id).and_then(|worker| worker.processes.get_mut(&attempt));
+        let Some(process) = process else { return };
+        if time < process.ending.0 {
+            process.ending = (time, ending);
+            self.at(time, Happening::Worker(id, Step::ProcessEnds(attempt)));
+        } else {
+            process.spared = Some(ending);
+        }
+    }
+
+    pub fn end_process(&mut self, id: WorkerId, attempt: AttemptId) {
+        let Some(processes) = self.workers.get_mut(&id).map(|worker| &mut worker.processes) else {
+            return;
+        };
+        let is_due = processes.get(&attempt).is_some_and(|process| process.ending.0 <= self.now);
+        let Some(mut process) = is_due.then(|| processes.remove(&attempt)).flatten() else {
+            return;
+        };
+        // As with DDP, a member waits for the others to join, and fails if one has gone.
+        if let (Some(size), Ending::Finishes) = (process.job.assignment.gang, &process.ending.1) {
+            if self.ledger.broken_gangs.contains(&attempt.task.attempt(attempt.number)) {
+                self.note("gang broken");
+                process.ending.1 = Ending::Dies(Status::Code(1));
+            } else if !self.ledger.have_started(attempt, size) {
+                process.ending =
+                    (self.after(500..501), process.spared.take().unwrap_or(Ending::Finishes));
+                self.at(process.ending.0, Happening::Worker(id, Step::ProcessEnds(attempt)));
+                self.workers.entry(id).and_modify(|it| drop(it.processes.insert(attempt, process)));
+                return;
+            }
+        }
+        let status = match process.ending.1.clone() {
+            Ending::Finishes if self.disk.full_until > self.now => {
+                self.note("disk full");
+                Status::DiskFull
+            }
+            Ending::Finishes => {
+                self.save(&process, true);
+                self.finish(&process.job);
+                Status::Code(0)
+            }
+            Ending::Yields => {
+                self.cut_short(&process, true);
+                Status::Code(0)
+            }
+            Ending::Dies(status) => {
+                self.cut_short(&process, false);
+                status
+            }
+        };
+        self.at(
+            self.now,
+            Happening::Worker(id, Step::Apply(Event::Exited(attempt, status.into()))),
+        );
+    }
+
+    pub fn cut_short(&mut self, process: &Process, saves: bool) {
+        let AttemptId { task, number, .. } = process.job.assignment.attempt;
+        if process.step == machine::Step::Command {
+            self.ledger.broken_gangs.insert(task.attempt(number));
+        }
+        self.save(process, saves);
+    }
+
+    /// Leaves all of its work in its checkpoint, or else that up to its last periodic save.
+    fn save(&mut self, process: &Process, all: bool) {
+        let Job { assignment, spec } = &*process.job;
+        let worked = process.inherited + self.now.0 - process.started.0;
+        let saved =
+            if all { worked } else { process.inherited.max(worked - worked % SAVE_INTERVAL) };
+        let folder = self.disk.work.get_mut(&(assignment.attempt.task, assignment.folders.current));
+        if let Some(folder) = folder.filter(|_| {
+            spec.limits.checkpoint.is_some()
+                && process.step == machine::Step::Command
+                && process.job.leads()
+        }) {
+            folder.saved = saved;
+            self.ledger.note_save(assignment, saved);
+        }
+    }
+
+    fn finish(&mut self, Job { assignment, .. }: &Job) {
+        let task = assignment.attempt.task;
+        self.check_finish(assignment);
+        let folder = self.disk.work.get_mut(&(task, assignment.folders.current));
+        if let Some(folder) = folder.filter(|_| assignment.attempt.rank == 0) {
+            folder.rounds |= 1 << assignment.round.min(31);
+            folder.finished_by = Some(assignment.attempt);
+        }
+    }
+
+    pub fn collect(&mut self, Job { assignment, spec }: &Job, verdict: &Verdict) -> Findings {
+        let key = (assignment.attempt.task, assignment.folders.current);
+        let is_done = *verdict == Verdict::Done;
+        self.check_verdict(assignment, verdict);
+        if assignment.attempt.rank > 0 {
+            return Findings::default();
+        }
+        if (is_done && self.batch_of(key.0).is_silent) || (!is_done && !spec.limits.resumes()) {
+            self.disk.work.remove(&key);
+        }
+        let folder = self.disk.work.get(&key);
+        Findings {
+            has_output: is_done && folder.is_some(),
+            has_saved: !is_done && folder.is_some(),
+
+            checkpoint: folder.filter(|_| !is_done).map(|it| it.saved << 32 | u64::from(it.rounds)),
+            ..Findings::default()
+        }
+    }
+}

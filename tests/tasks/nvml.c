@@ -1,0 +1,36 @@
+/* A stand-in for NVIDIA's management library, with two cards. The file "pid" in $SCAVENGE_TEST_LAB
+ * names a process that uses 300 bytes of each; a stranger uses 4000. */
+#include <stdio.h>
+#include <stdlib.h>
+
+struct process { unsigned pid; unsigned long long memory; unsigned gpu_instance, compute_instance; };
+
+int nvmlInit_v2(void) { return 0; }
+int nvmlInitWithFlags(unsigned flags) { return 0; }
+int nvmlShutdown(void) { return 0; }
+int nvmlDeviceGetCount_v2(unsigned *count) { *count = 2; return 0; }
+int nvmlDeviceGetHandleByIndex_v2(unsigned index, long *card) { *card = index + 1; return 0; }
+int nvmlDeviceGetHandleByUUID(char *uuid, long *card) { return sscanf(uuid, "GPU-%ld", card) != 1; }
+int nvmlDeviceGetUUID(long card, char *uuid, unsigned size) { return snprintf(uuid, size, "GPU-%ld", card) < 0; }
+int nvmlDeviceGetName(long card, char *name, unsigned size) { return snprintf(name, size, "Card %ld", card) < 0; }
+int nvmlDeviceGetUtilizationRates(long card, unsigned *rates) { rates[0] = 40 * card; return 0; }
+
+/* After the version: total, reserved, free and used. */
+int nvmlDeviceGetMemoryInfo_v2(long card, unsigned long long *memory) { memory[4] = 4300; return 0; }
+
+int nvmlDeviceGetComputeRunningProcesses_v3(long card, unsigned *count, struct process *list) {
+    char path[4096];
+    int has_room = list && *count >= 2;
+    *count = 2;
+    if (!has_room) return 7; /* NVML_ERROR_INSUFFICIENT_SIZE */
+    list[0] = (struct process){1, 4000};
+    list[1] = (struct process){0, 300};
+    snprintf(path, sizeof path, "%s/pid", getenv("SCAVENGE_TEST_LAB"));
+    FILE *file = fopen(path, "r");
+    if (!file) return 0;
+    int found = fscanf(file, "%u", &list[1].pid);
+    fclose(file);
+    /* Tells the task that it has been seen. */
+    if (found == 1) remove(path);
+    return 0;
+}

@@ -1,0 +1,235 @@
+//! Hosting a warm process: one request and one reply a line, over two named pipes.
+//!
+//! The keeper holds both ends of each pipe, so that the program may open them in any order, and as
+//! often as it likes.
+
+use super::kept::{Cues, Kept, read_available};
+use super::{Command, Order, Request, WARM_FILES};
+use crate::machine::{CONTINUE, Exit, Status};
+use nix::sys::stat::Mode;
+use scavenge_common::files;
+use scavenge_common::text::Text;
+use scavenge_common::time::seconds;
+use scavenge_common::verdict::Failure;
+use serde_json::Value;
+use std::fs::{self, File};
+use std::io;
+use std::os::unix::fs::FileExt;
+use std::time::Duration;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::unix::pipe;
+
+const LONGEST_REPLY: usize = 64 << 20;
+/// From the end of its requests until it is killed.
+const EXIT_TIME: Duration = seconds(3);
+
+pub struct Host {
+    command: Command,
+    folder: Text,
+    process: Option<(Kept, Pipes)>,
+}
+
+struct Pipes {
+    requests: Option<pipe::Sender>,
+    replies: pipe::Receiver,
+    in_hand: File,
+    /// How much of the request in hand is in the pipe or past it.
+    sent: usize,
+    received: Vec<u8>,
+}
+
+impl Host {
+    pub fn new(command: Command, folder: Text) -> Self {
+        Self { command, folder, process: None }
+    }
+
+    /// `None` when it is to retire.
+    pub async fn next_request(&mut self, cues: &mut Cues) -> Option<Request> {
+        loop {
+            let order = match &mut self.process {
+                None => cues.orders.recv().await,
+                Some((kept, _)) => tokio::select! {
+                    order = cues.orders.recv() => order,
+                    () = kept.tend(&mut cues.deaths) => {
+                        self.process.take().map(|(kept, _)| kept.finish());
+                        continue;
+                    }
+                },
+            };
+            match order? {
+                Order::Ask(request) => return Some(request),
+                Order::Retire => return None,
+                _ => {}
+            }
+        }
+    }
+
+    pub async fn ask(&mut self, request: Request, cues: &mut Cues) -> Exit {
+        if let Some((mut kept, mut pipes)) = self.process.take() {
+            kept.switch_logs(&request.logs);
+            // One that has died or spoken out of turn since its last task costs this one nothing.
+            if kept.is_disturbed() || pipes.has_spoken() {
+                kept.doom(Duration::ZERO);
+                kept.tend(&mut cues.deaths).await;
+                kept.finish();
+            } else if let Some(exit) = self.exchange(kept, pipes, &request, cues, false).await {
+                return exit;
+            }
+        }
+        self.command.logs = request.logs.clone();
+        let pipes = Pipes::make(&self.folder).map_err(|error| format!("no pipes: {error}"));
+        match pipes.and_then(|pipes| Ok((Kept::spawn(&self.command)?, pipes))) {
+            Ok((kept, pipes)) => {
+                let exit = self.exchange(kept, pipes, &request, cues, true).await;
+                exit.unwrap_or_else(|| Status::KeeperLost.into())
+            }
+            Err(cause) => Status::CannotStart(cause).into(),
+        }
+    }
+
+    /// `None` if a process that had served before ended without having read the request.
+    async fn exchange(
+        &mut self,
+        mut kept: Kept,
+        mut pipes: Pipes,
+        request: &Request,
+        cues: &mut Cues,
+        is_new: bool,
+    ) -> Option<Exit> {
+        let is_gone = tokio::select! {
+            biased;
+            () = pipes.exchange(&request.line) => false,
+            () = kept.watch(cues) => true,
+        };
+        // Before the replies: a reply that is there already cannot be to a request still unread.
+        let was_read = pipes.was_read();
+        read_available(&pipes.replies, &mut pipes.received);
+        let reply = pipes.take_line().map(|line| match was_read {
+            true => parse(&line, &request.id),
+            false => Err("replied before it had read a request".to_owned()),
+        });
+        if let Some(Ok((_, Some(error)))) = &reply {
+            kept.add_to_log(error);
+        }
+        let (is_sound, was_ordered) = (matches!(reply, Some(Ok(_))), kept.was_ordered());
+        if let (Some(Ok((exit, _))), false) = (&reply, is_gone || kept.is_disturbed()) {
+            let last_words = kept.switch_logs(&request.logs);
+            self.process = Some((kept, pipes));
+            return Some(Exit { last_words, ..exit.clone() });
+        }
+        if !is_gone {
+            pipes.requests = None;
+            kept.doom(if is_sound { EXIT_TIME } else { Duration::ZERO });
+            kept.watch(cues).await;
+        }
+        let Exit { status, last_words, .. } = kept.finish();
+        let broken = |cause: &str| Status::Failed(Failure::NoReply(cause.to_owned())).into();
+        let exit = match (reply, status) {
+            _ if !(was_read || is_new || was_ordered) => return None,
+            (Some(Ok((exit, _))), _) => exit,
+            (Some(Err(cause)), _) => broken(&cause),
+            (None, Status::Code(0)) if was_read => broken("exited without a reply"),
+            (None, Status::Code(0)) => broken("exited without reading $SCAVENGE_REQUESTS"),
+            (None, status) => status.into(),
+        };
+        Some(Exit { last_words, ..exit })
+    }
+
+    pub async fn retire(mut self, cues: &mut Cues) {
+        if let Some((mut kept, mut pipes)) = self.process.take() {
+            pipes.requests = None;
+            kept.doom(EXIT_TIME);
+            kept.watch(cues).await;
+            kept.finish();
+        }
+        let _ = files::remove_tree(self.folder.path());
+    }
+}
+
+impl Pipes {
+    /// Afresh for each process, so that nothing of the last one's is left in them.
+    fn make(folder: &Text) -> io::Result<Self> {
+        files::remove_tree(folder.path())?;
+        fs::create_dir_all(folder.path().join("scratch"))?;
+        let [requests, replies, in_hand] = WARM_FILES.map(|name| folder.path().join(name));
+        for path in [&requests, &replies] {
+            nix::unistd::mkfifo(path, Mode::S_IRUSR | Mode::S_IWUSR)?;
+        }
+        let mut options = pipe::OpenOptions::new();
+        options.read_write(true);
+        Ok(Self {
+            requests: Some(options.open_sender(requests)?),
+            replies: options.open_receiver(replies)?,
+            in_hand: File::create(in_hand)?,
+            sent: 0,
+            received: Vec::new(),
+        })
+    }
+
+    /// Sends the line, and waits for one back.
+    async fn exchange(&mut self, line: &str) {
+        let _ = self.in_hand.write_all_at(line.as_bytes(), 0);
+        self.sent = 0;
+        while let Some(requests) = self.requests.as_mut().filter(|_| self.sent < line.len()) {
+            let Ok(length) = requests.write(&line.as_bytes()[self.sent..]).await else { return };
+            self.sent += length;
+        }
+        let mut searched = 0;
+        while !self.received[searched..].contains(&b'\n') && searched <= LONGEST_REPLY {
+            searched = self.received.len();
+            self.received.reserve(4096);
+            if !matches!(self.replies.read_buf(&mut self.received).await, Ok(1..)) {
+                return;
+            }
+            if self.received.trim_ascii().is_empty() {
+                self.received.clear();
+            }
+        }
+    }
+
+    fn was_read(&self) -> bool {
+        let unread = self.requests.as_ref().and_then(|it| rustix::io::ioctl_fionread(it).ok());
+        unread.is_some_and(|unread| unread < self.sent as u64)
+    }
+
+    fn has_spoken(&mut self) -> bool {
+        read_available(&self.replies, &mut self.received);
+        !std::mem::take(&mut self.received).trim_ascii().is_empty()
+    }
+
+    /// The first line that is not blank, or all that there is of it.
+    fn take_line(&mut self) -> Option<Vec<u8>> {
+        let start = self.received.iter().position(|byte| !byte.is_ascii_whitespace())?;
+        let length = self.received[start..].iter().take_while(|&&byte| byte != b'\n').count();
+        Some(self.received.drain(..start + length).skip(start).collect())
+    }
+}
+
+/// The ending that a reply stands for and its error message, or what is wrong with it.
+fn parse(line: &[u8], id: &str) -> Result<(Exit, Option<String>), String> {
+    if line.len() > LONGEST_REPLY {
+        return Err("sent a reply of more than 64 MiB; write such data to the output".into());
+    }
+    let garbled = |cause: &dyn std::fmt::Display| {
+        format!("sent a garbled reply ({cause}): {}", Text::from(&line[..line.len().min(80)]))
+    };
+    let reply: Value = serde_json::from_slice(line).map_err(|error| garbled(&error))?;
+    if reply.get("id").is_some_and(|theirs| theirs != id) {
+        return Err(garbled(&"it names another task"));
+    }
+    Ok(match (reply["ok"].as_bool(), &reply["error"]) {
+        (None, _) => return Err(garbled(&"\"ok\" is neither true nor false")),
+        (Some(true), _) if reply["continue"] == true => (Status::Code(CONTINUE).into(), None),
+        (Some(true), _) => {
+            let result = Some(&reply["result"]).filter(|it| !it.is_null()).map(Value::to_string);
+            (Exit { result, ..Status::Code(0).into() }, None)
+        }
+        (Some(false), error) => {
+            let other = || (!error.is_null()).then(|| error.to_string());
+            (
+                Status::Failed(Failure::Declined).into(),
+                error.as_str().map(Into::into).or_else(other),
+            )
+        }
+    })
+}
