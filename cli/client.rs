@@ -64,6 +64,20 @@ impl Client {
         Err(self.coordinator_problem("keeps going away before it answers").into())
     }
 
+    /// `None` if no coordinator that understands it answers in time. Starts none.
+    pub async fn try_request(&mut self, request: Request, patience: Duration) -> Option<Reply> {
+        let asking = async {
+            let is_there = self.connect().await.ok()? && self.understands(request.edition());
+            self.exchange(&is_there.then_some(ToCoordinator::Request(request))?, patience).await
+        };
+        timeout(patience, asking).await.ok()?
+    }
+
+    /// Whether the pool's coordinator, if it has one, is of this edition at least.
+    pub fn understands(&self, edition: u16) -> bool {
+        edition == 0 || self.pool.contact().is_none_or(|contact| contact.edition >= edition)
+    }
+
     /// For a request that answers with how many things it changed.
     pub async fn change(&mut self, request: Request) -> anyhow::Result<u64> {
         Ok(answer_of!(Changed, self.request(request).await?))
@@ -75,7 +89,9 @@ impl Client {
             if self.link.is_none() && self.waits && !self.pool.is_stopped() {
                 self.connect_or_start().await?;
             }
-            if self.snapshot.is_none() && !self.connect().await? {
+            if self.snapshot.is_none()
+                && !(self.connect().await? && self.understands(query.edition()))
+            {
                 let unreadable = || format!("cannot read the pool {}", self.pool.root().display());
                 self.snapshot = Some(Snapshot::of(&self.pool).with_context(unreadable)?);
             }

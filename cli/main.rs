@@ -2,9 +2,11 @@
 
 mod client;
 mod exit;
+mod freeze;
 mod local;
 mod locate;
 mod options;
+mod parent;
 mod program;
 mod render;
 mod sources;

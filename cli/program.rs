@@ -1,6 +1,6 @@
 //! What a command runs: its name, its script, and whether it could start at all.
 
-use scavenge_common::batch::Recipe;
+use scavenge_common::batch::{Container, Recipe};
 use scavenge_common::ids::Name;
 use scavenge_common::problem::Problem;
 use scavenge_common::process::{find_program, is_executable};
@@ -84,13 +84,25 @@ impl<'a> Program<'a> {
         Name::nearest(&name.unwrap_or_default().to_string_lossy(), "batch")
     }
 
+    /// The file that names the work.
+    pub fn script(&self) -> Option<PathBuf> {
+        let at = self.subject();
+        let word = self.words.get(at).filter(|word| !is_runner(word) && !self.is_the_images(at))?;
+        Some(if at == 0 { self.find(word)? } else { self.file(word) }).filter(|path| path.is_file())
+    }
+
+    /// Whether that word may name something that only the container has.
+    fn is_the_images(&self, at: usize) -> bool {
+        let is_near =
+            |word: &Text| word.path().is_relative() && (at > 0 || word.bytes().contains(&b'/'));
+        self.recipe.container.is_some() && !self.words.get(at).is_some_and(is_near)
+    }
+
     /// Of the script, or of a program named by its path. A program that is merely found on `PATH`
     /// counts only if it is a script: upgrading the system does not change the work.
     pub fn digest(&self) -> Option<String> {
-        let at = self.subject();
-        let word = self.words.get(at).filter(|word| !is_runner(word))?;
-        let path = if at == 0 { self.find(word)? } else { self.file(word) };
-        let mut file = File::open(Some(path).filter(|path| path.is_file())?).ok()?;
+        let (mut file, at) = (File::open(self.script()?).ok()?, self.subject());
+        let word = &self.words[at];
         let (mut digest, mut buffer) = (Sha256::new(), vec![0; 1 << 16]);
         let mut length = file.read(&mut buffer).ok()?;
         if at == 0 && !word.bytes().contains(&b'/') && !buffer.starts_with(b"#!") {
@@ -122,7 +134,18 @@ impl<'a> Program<'a> {
             let is_code = |byte: &u8| b"=$`'\"()<>|&*?~\\#[{".contains(byte);
             !(self.varies(word) || (self.recipe.shell && word.bytes().iter().any(is_code)))
         };
-        if let Some(program) = self.words.first().filter(is_plain) {
+        let has_runtime =
+            || Container::RUNTIMES.iter().any(|it| self.find(&Text::from(*it)).is_some());
+        if self.recipe.container.is_some() && self.recipe.setup.is_none() && !has_runtime() {
+            return Err(Problem::usage(
+                "--container needs apptainer or singularity, and neither is on PATH",
+                "load its module first, or add --setup 'module load apptainer'; if only the compute \
+                 nodes have it, add --setup true",
+            ));
+        }
+        if let Some(program) =
+            self.words.first().filter(is_plain).filter(|_| !self.is_the_images(0))
+        {
             self.check_program(program)?;
         }
         let at = self.subject();
@@ -131,6 +154,7 @@ impl<'a> Program<'a> {
             // A shell searches PATH for its script, and a line of bash may change folder first.
             Some(script)
                 if self.find(script).is_none()
+                    && !self.is_the_images(at)
                     && !self.recipe.shell
                     && self.recipe.setup.is_none() =>
             {

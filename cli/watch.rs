@@ -10,6 +10,7 @@ use scavenge_common::protocol::client::Selection;
 use scavenge_common::protocol::view::{Progress, TaskState};
 use scavenge_common::text::counted;
 use scavenge_common::time::{brief, seconds};
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 use tokio::signal::unix::{SignalKind, signal};
 
@@ -27,6 +28,14 @@ pub struct Watch {
 impl Watch {
     pub async fn until_the_end(mut self) -> anyhow::Result<()> {
         self.client.waits = true;
+        let results = match &self.tasks {
+            Selection::Batch(name) | Selection::Tasks(name, _) => self.client.pool.results(name),
+            _ => self.client.pool.root().join("results"),
+        };
+        let family = Selection::Family(Box::new(self.tasks.clone()));
+        if self.client.understands(family.edition()) {
+            self.tasks = family;
+        }
         let (mut interrupt, mut terminate) =
             (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
         let started = Instant::now();
@@ -52,7 +61,7 @@ impl Watch {
         if let Some(local) = &self.local {
             local.dismiss(&mut self.client).await;
         }
-        self.conclude(followed?, started.elapsed()).await
+        self.conclude(followed?, results, started.elapsed()).await
     }
 
     async fn follow(&mut self, started: Instant) -> anyhow::Result<Progress> {
@@ -89,12 +98,13 @@ impl Watch {
         }
     }
 
-    async fn conclude(mut self, progress: Progress, took: Duration) -> anyhow::Result<()> {
+    async fn conclude(
+        mut self,
+        progress: Progress,
+        results: PathBuf,
+        took: Duration,
+    ) -> anyhow::Result<()> {
         let counts = progress.tasks;
-        let results = match &self.tasks {
-            Selection::Pool => self.client.pool.root().join("results"),
-            Selection::Batch(name) | Selection::Tasks(name, _) => self.client.pool.results(name),
-        };
         let results = Some(results).filter(|folder| folder.exists());
         if self.json {
             let results = results.as_ref().map(|folder| folder.to_string_lossy());
@@ -110,7 +120,7 @@ impl Watch {
                 "warning: the result.json of {tasks} was not returned; `scavenge tasks` says why"
             ));
         }
-        if let Some(problem) = progress.dead_end {
+        if let Some(problem) = progress.dead_end.or(progress.refusal) {
             return Err(problem.into());
         }
         if counts.failed > 0 {

@@ -4,7 +4,7 @@ use crate::program::{SHELLS, base_name, check_syntax};
 use scavenge_common::batch::{BatchSpec, Recipe};
 use scavenge_common::input::Input;
 use scavenge_common::problem::Problem;
-use scavenge_common::template::{OWN_NAMES, Values, braces, verbatim};
+use scavenge_common::template::{OWN_NAMES, Values, braces, staged_name};
 use scavenge_common::text::{Text, quoted};
 use std::path::Path;
 
@@ -37,7 +37,9 @@ pub fn check(spec: &BatchSpec, inputs: &[Input]) -> Result<(), Problem> {
 
 /// Braces within inline code are taken for the code's own.
 fn check_warm(recipe: &Recipe, example: &Input) -> Result<(), Problem> {
-    if let Some(line) = verbatim(recipe).last().filter(|_| recipe.shell) {
+    if let Some(line) =
+        (Values { is_warm: true, ..values(example) }).argv(recipe).last().filter(|_| recipe.shell)
+    {
         check_syntax("the command", line)?;
     }
     let words =
@@ -53,7 +55,15 @@ fn check_warm(recipe: &Recipe, example: &Input) -> Result<(), Problem> {
 }
 
 fn values(input: &Input) -> Values<'_> {
-    Values { input, number: 1, round: 1, output: Path::new("out"), checkpoint: Path::new("saved") }
+    Values {
+        input,
+        number: 1,
+        round: 1,
+        output: Path::new("out"),
+        checkpoint: Path::new("saved"),
+        staged: &[],
+        is_warm: false,
+    }
 }
 
 /// `argv` runs the line of bash that is made of `words`, for the first input.
@@ -78,8 +88,7 @@ fn check_line(what: &str, argv: &[Text], words: &[Text], inputs: &[Input]) -> Re
     }
     let is_trap =
         |value: &&[u8]| value.iter().skip_while(|&&it| it != b'[').any(|it| b"$`".contains(it));
-    let cells = inputs.iter().flat_map(|it| it.fields().map(|(_, cell)| cell).chain([it.value()]));
-    match cells.into_iter().find(is_trap) {
+    match inputs.iter().flat_map(Input::values).find(is_trap) {
         None => Ok(()),
         Some(value) => Err(Problem::usage(
             format!(
@@ -93,7 +102,9 @@ fn check_line(what: &str, argv: &[Text], words: &[Text], inputs: &[Input]) -> Re
 
 fn check_name(name: &Text, example: &Input, resumes: bool) -> Result<(), Problem> {
     let columns: Vec<Text> = example.fields().map(|(column, _)| column.into()).collect();
-    let (is_own, is_column) = (OWN_NAMES.contains(&&*name.lossy()), columns.contains(name));
+    let is_staged = (0..example.staged().count()).any(|at| staged_name(at) == name.lossy());
+    let (is_own, is_column) =
+        (is_staged || OWN_NAMES.contains(&&*name.lossy()), columns.contains(name));
     let is_near = |column: &&Text| {
         !column.bytes().is_empty() && column.lossy().to_lowercase() == name.lossy().to_lowercase()
     };

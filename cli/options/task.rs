@@ -1,21 +1,30 @@
 //! Task options, and the batch that they describe.
 
 use super::{duration, placeholders};
+use crate::freeze::{Draft, container, snapshot::Snapshot, stage::Stage};
+use crate::locate::Location;
+use crate::parent::Parent;
 use crate::program::{Program, check_syntax};
+use crate::render::{say, shown_path};
+use crate::sources::Source;
 use clap::builder::{OsStringValueParser, TypedValueParser};
 use clap::{Args, value_parser};
 use nix::sys::signal::Signal;
 use scavenge_common::batch::{BatchSpec, Checkpoint, Limits, Recipe};
-use scavenge_common::environment::{Environment, belongs_to_attempt, belongs_to_node};
+use scavenge_common::environment::{
+    Environment, belongs_to_attempt, belongs_to_node, belongs_to_parent,
+};
 use scavenge_common::ids::Name;
 use scavenge_common::input::Input;
 use scavenge_common::problem::Problem;
 use scavenge_common::protocol::client::{OnChange, Placement, Submission};
 use scavenge_common::protocol::gang::MOST_MEMBERS;
 use scavenge_common::seats::{MOST_DEVICES, Needs, WHOLE_GPU};
+use scavenge_common::template::staged_name;
 use scavenge_common::text::Text;
 use scavenge_common::time::seconds;
 use std::ffi::OsString;
+use std::path::PathBuf;
 use std::time::Duration;
 
 const GRACE: Duration = seconds(60);
@@ -85,6 +94,18 @@ pub struct TaskOptions {
     #[arg(long, value_name = "N", conflicts_with = "warm")]
     #[arg(value_parser = value_parser!(u32).range(1..=i64::from(MOST_MEMBERS)))]
     gang: Option<u32>,
+    /// Start only when this batch, and what its tasks add, is done (repeatable)
+    #[arg(long, value_name = "BATCH")]
+    after: Vec<Name>,
+    /// Freeze this folder now, and run the tasks in the copy; what .gitignore names is linked
+    #[arg(long, value_name = "DIR")]
+    snapshot: Option<PathBuf>,
+    /// Freeze this file now, and give the task a copy on its node, as {staged} (repeatable)
+    #[arg(long, value_name = "FILE")]
+    stage: Vec<PathBuf>,
+    /// Run the command in this SIF file or sandbox folder, with Apptainer or Singularity
+    #[arg(long, value_name = "IMAGE")]
+    container: Option<PathBuf>,
     /// Join the command's words and run them in bash, with every value quoted
     #[arg(long)]
     shell: bool,
@@ -107,7 +128,8 @@ pub struct TaskOptions {
 
 impl TaskOptions {
     /// Checks all that can be checked from here.
-    pub fn submission(&self, inputs: Vec<Input>) -> Result<Submission, Problem> {
+    pub fn draft(&self, source: &Source, location: &Location) -> Result<Draft, Problem> {
+        let mut inputs = source.read()?;
         let folder = std::env::current_dir().map_err(|error| {
             Problem::usage(
                 format!("cannot tell the current folder: {error}"),
@@ -121,15 +143,36 @@ impl TaskOptions {
             folder: folder.into(),
             variables: self.env.iter().cloned().collect(),
             setup: self.setup.clone().map(Text::from),
-            script_digest: None,
+            container: self.container.as_deref().map(container::image).transpose()?,
+            ..Recipe::default()
         };
+        let spared = source
+            .file()
+            .into_iter()
+            .chain([location.path()])
+            .filter_map(|it| it.canonicalize().ok());
+        let snapshot = self
+            .snapshot
+            .as_ref()
+            .map(|it| Snapshot::take(it, &mut recipe, &inputs, spared.collect()));
+        let snapshot = snapshot.transpose()?;
         let program = Program::of(&recipe);
         program.check()?;
+        if let Some(script) =
+            program.script().filter(|it| snapshot.as_ref().is_some_and(|all| all.leaves_out(it)))
+        {
+            say(format!("warning: {} is ignored, and so not frozen", shown_path(&script)));
+        }
         let name = self.name.clone().unwrap_or_else(|| program.batch_name());
         recipe.script_digest = program.digest();
         recipe.setup.iter().try_for_each(|setup| check_syntax("--setup", setup))?;
-        let environment =
-            Environment::current(|it| !belongs_to_node(it) && !belongs_to_attempt(it));
+        let stages = self.stage(&mut recipe, &mut inputs)?;
+        let is_in_a_task = Parent::current().is_some();
+        let environment = Environment::current(|it| {
+            !(belongs_to_node(it)
+                || belongs_to_attempt(it)
+                || (is_in_a_task && belongs_to_parent(it)))
+        });
         let spec = BatchSpec { name, recipe, limits: self.limits(), environment };
         placeholders::check(&spec, &inputs)?;
         let on_change = match (self.keep_done, self.redo) {
@@ -138,7 +181,32 @@ impl TaskOptions {
             _ => OnChange::Refuse,
         };
         let placement = self.fleet.clone().map_or(Placement::AsBefore, Placement::Fleet);
-        Ok(Submission { spec, inputs, on_change, placement })
+        let submission = Submission { spec, inputs, on_change, placement, parent: None };
+        Ok(Draft { submission, stages, snapshot })
+    }
+
+    /// An argument that names a staged file comes to stand for its copy.
+    fn stage(&self, recipe: &mut Recipe, inputs: &mut [Input]) -> Result<Vec<Stage>, Problem> {
+        let stages: Vec<Stage> =
+            self.stage.iter().map(|it| Stage::of(it)).collect::<Result<_, _>>()?;
+        for (at, file) in self.stage.iter().enumerate().filter(|_| !self.no_placeholders) {
+            let placeholder = format!("{{{}}}", staged_name(at));
+            for word in &mut recipe.command {
+                let Some(start) = word.bytes().strip_suffix(file.as_os_str().as_encoded_bytes())
+                else {
+                    continue;
+                };
+                if matches!(start, [] | [b'-', .., b'=']) {
+                    *word = [start, placeholder.as_bytes()].concat().into();
+                }
+            }
+        }
+        let staged: Vec<_> = stages.iter().map(|stage| stage.staged.clone()).collect();
+        inputs
+            .iter_mut()
+            .filter(|_| !staged.is_empty())
+            .for_each(|it| *it = it.with_staged(&staged));
+        Ok(stages)
     }
 
     fn limits(&self) -> Limits {
@@ -160,6 +228,9 @@ impl TaskOptions {
             warm: self.warm,
             mps: self.mps,
             gang: self.gang,
+            after: self.after.clone(),
+            stages: !self.stage.is_empty(),
+            binds: Vec::new(),
         }
     }
 }

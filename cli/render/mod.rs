@@ -111,5 +111,6 @@ pub fn task_json(pool: &Pool, task: &TaskView) -> Value {
         "reason": task.reason,
         "node": task.node,
         "gpu": task.usage,
+        "staged": task.input.staged().map(|it| json!({"name": it.name, "digest": it.digest})).collect::<Value>(),
     })
 }

@@ -40,6 +40,10 @@ pub struct Source {
 }
 
 impl Source {
+    pub fn file(&self) -> Option<&Path> {
+        self.list.as_deref().or(self.table.as_deref())
+    }
+
     /// At least one input, and none twice.
     pub fn read(&self) -> Result<Vec<Input>, Problem> {
         let inputs = match self {

@@ -47,7 +47,7 @@ pub enum Verb {
     /// End the pilots, the workers and the coordinator, and keep the queue
     Stop,
     /// Undo a stop, and restart a dead coordinator
-    Resume,
+    Resume(stop::Resume),
     /// Run the coordinator in the foreground
     Coordinator(coordinator::Coordinator),
     /// Run a worker in the foreground, in any job script or shell
@@ -70,7 +70,7 @@ impl Verb {
             Self::Pilots(verb) => verb.run(pool).await,
             Self::Quarantine(verb) => verb.run(pool).await,
             Self::Stop => stop::stop(pool).await,
-            Self::Resume => stop::resume(pool).await,
+            Self::Resume(verb) => verb.run(pool).await,
             Self::Coordinator(verb) => verb.run(pool).await,
             Self::Worker(verb) => verb.run(pool).await,
         }

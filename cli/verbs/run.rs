@@ -3,7 +3,7 @@ use crate::client::Client;
 use crate::local::LocalWorker;
 use crate::locate::Location;
 use crate::options::{FleetOptions, TaskOptions};
-use crate::render::say;
+use crate::render::{print, say};
 use crate::sources::Source;
 use crate::watch::Watch;
 use clap::{Args, value_parser};
@@ -33,6 +33,9 @@ pub struct Run {
     /// The GPUs to use here [default: all that are visible]
     #[arg(long, value_name = "A,B", conflicts_with = "fleet")]
     devices: Option<String>,
+    /// Return once the tasks are on disk and their workers are on the way, printing as `submit` does
+    #[arg(long)]
+    no_wait: bool,
     /// Print one JSON document at the end
     #[arg(long)]
     json: bool,
@@ -54,10 +57,11 @@ impl Run {
             )
             .into());
         }
-        let mut submission = self.options.submission(self.source.read()?)?;
+        let mut draft = self.options.draft(&self.source, &location)?;
         if self.options.dry_run {
-            return submit::print_commands(&location, submission).await;
+            return submit::print_commands(&location, draft).await;
         }
+        let submission = &mut draft.submission;
         let (name, needs) = (submission.spec.name.clone(), submission.spec.limits.needs);
         let is_local = self.pilots.is_none() && self.runs_locally(&location).await?;
         if let Some(size) = self.pilots {
@@ -73,16 +77,24 @@ impl Run {
         }
 
         let mut client = Client::new(location.open_or_create()?)?;
-        let receipt = submit::send(&mut client, submission).await?;
+        let receipt = submit::send(&mut client, draft).await?;
         stop::undo(&mut client).await?;
-        if let Some((size, fleet)) = self.pilots.zip(receipt.fleet) {
+        if let Some((size, fleet)) = self.pilots.zip(receipt.fleet.as_ref()) {
             say(format!(
                 "fleet {fleet}: up to {}; the work goes on if you log out",
                 counted(size, "pilot")
             ));
         }
-        let local =
+        let mut local =
             is_local.then(|| LocalWorker::new(client.pool.clone(), self.slots, self.devices));
+        if self.no_wait {
+            local.iter_mut().try_for_each(LocalWorker::provide)?;
+            return if self.json {
+                submit::print_receipt(&name, Some(&receipt))
+            } else {
+                Ok(print(name)?)
+            };
+        }
         let tasks = Selection::Tasks(name, receipt.numbers);
         Watch { client, tasks, local, json: self.json }.until_the_end().await
     }

@@ -6,6 +6,7 @@ use crate::options;
 use crate::render::say;
 use clap::{Args, Subcommand};
 use scavenge_common::ids::Name;
+use scavenge_common::pool::Pool;
 use scavenge_common::protocol::client::{Request, Selection};
 use scavenge_common::text::counted;
 use std::time::{Duration, Instant};
@@ -22,8 +23,8 @@ pub struct Retry {
 
 #[derive(Args)]
 pub struct Cancel {
-    #[arg(value_name = "BATCH|TASK", value_parser = options::selection)]
-    tasks: Selection,
+    #[arg(value_name = "BATCH|TASK", value_parser = options::selection, required = true)]
+    tasks: Vec<Selection>,
 }
 
 #[derive(Args)]
@@ -55,7 +56,9 @@ impl Retry {
 
 impl Cancel {
     pub async fn run(self, location: Location) -> anyhow::Result<()> {
-        let count = Client::new(location.open()?)?.change(Request::Cancel(self.tasks)).await?;
+        let count = Client::new(location.open()?)?
+            .change(Request::Cancel(options::union(self.tasks)))
+            .await?;
         say(format!("cancelled {}", counted(count, "task")));
         Ok(())
     }
@@ -66,8 +69,9 @@ impl Remove {
         let mut client = Client::new(location.open()?)?;
         let count = client.change(Request::Remove(self.batch.clone())).await?;
         // The folders go just after the answer, and a script should find them gone.
-        let (folders, asked) =
-            ([client.pool.results(&self.batch), client.pool.logs(&self.batch)], Instant::now());
+        let folders =
+            [Pool::staged, Pool::results, Pool::logs].map(|of| of(&client.pool, &self.batch));
+        let asked = Instant::now();
         while folders.iter().any(|folder| folder.exists()) && asked.elapsed().as_secs() < 30 {
             tokio::time::sleep(Duration::from_millis(10)).await;
         }

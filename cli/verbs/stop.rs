@@ -1,6 +1,7 @@
 //! `stop` and `resume`.
 
 use crate::client::Client;
+use crate::local::LocalWorker;
 use crate::locate::Location;
 use crate::render::{self, say};
 use scavenge_common::pool::{Pool, unwritable};
@@ -49,11 +50,29 @@ async fn cancel_pilots(pool: &Pool) -> Result<(), String> {
     if jobs.is_empty() { Ok(()) } else { commands::cancel(&jobs, false).await }
 }
 
-pub async fn resume(location: Location) -> anyhow::Result<()> {
-    let mut client = Client::new(location.open()?)?;
-    undo(&mut client).await?;
-    say(format!("the pool is running: {}", render::counts(client.status().await?.tasks)));
-    Ok(())
+#[derive(clap::Args)]
+pub struct Resume {
+    /// Also start this machine's worker, for the batches that were run locally
+    #[arg(long)]
+    local: bool,
+    /// How many tasks run here at once
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..), requires = "local")]
+    slots: Option<u32>,
+    /// The GPUs to use here
+    #[arg(long, value_name = "A,B", requires = "local")]
+    devices: Option<String>,
+}
+
+impl Resume {
+    pub async fn run(self, location: Location) -> anyhow::Result<()> {
+        let mut client = Client::new(location.open()?)?;
+        undo(&mut client).await?;
+        if self.local {
+            LocalWorker::new(client.pool.clone(), self.slots, self.devices).provide()?;
+        }
+        say(format!("the pool is running: {}", render::counts(client.status().await?.tasks)));
+        Ok(())
+    }
 }
 
 pub async fn undo(client: &mut Client) -> anyhow::Result<()> {

@@ -1,14 +1,25 @@
 use crate::client::{Client, answer_of};
+use crate::freeze::Draft;
 use crate::locate::Location;
 use crate::options::TaskOptions;
+use crate::parent::Parent;
 use crate::render::{self, say};
 use crate::sources::Source;
 use clap::Args;
+use scavenge_common::ids::Name;
+use scavenge_common::inbox;
 use scavenge_common::input::Input;
-use scavenge_common::protocol::client::{Query, Receipt, Request, Submission};
-use scavenge_common::template::{Values, verbatim};
-use scavenge_common::text::{command_line, counted};
+use scavenge_common::pool::unwritable;
+use scavenge_common::problem::{Fault, Problem};
+use scavenge_common::protocol::client::{OnChange, Query, Receipt, Request, Submission};
+use scavenge_common::template::Values;
+use scavenge_common::text::counted;
+use scavenge_common::time::seconds;
 use std::io::{self, IsTerminal, Write};
+use std::time::Duration;
+
+/// How long a task waits for the coordinator, with its GPU idle, before it uses the inbox.
+const PATIENCE_OF_A_TASK: Duration = seconds(1);
 
 #[derive(Args)]
 #[command(
@@ -26,27 +37,67 @@ pub struct Submit {
 
 impl Submit {
     pub async fn run(self, location: Location) -> anyhow::Result<()> {
-        let submission = self.options.submission(self.source.read()?)?;
+        let mut draft = self.options.draft(&self.source, &location)?;
         if self.options.dry_run {
-            return print_commands(&location, submission).await;
+            return print_commands(&location, draft).await;
         }
-        let name = submission.spec.name.clone();
+        let name = draft.submission.spec.name.clone();
         let mut client = Client::new(location.open_or_create()?)?;
-        let Receipt { added, requeued, already_done, .. } = send(&mut client, submission).await?;
+        let parent = Parent::current().filter(|parent| parent.is_in(client.pool.root()));
+        draft.submission.parent = parent.as_ref().map(|parent| parent.task.clone());
+        // A letter may be read twice, and must not delete results twice.
+        let receipt = match parent.filter(|_| draft.submission.on_change == OnChange::Refuse) {
+            Some(parent) => send_or_post(&mut client, draft, &parent).await?,
+            None => Some(send(&mut client, draft).await?),
+        };
         super::stop::mention_if_stopped(&client.pool);
-        if !self.json {
-            return Ok(render::print(name)?);
-        }
-        render::json(&serde_json::json!({
-            "batch": name, "added": added, "requeued": requeued, "already_done": already_done,
-        }))
+        if self.json { print_receipt(&name, receipt.as_ref()) } else { Ok(render::print(name)?) }
     }
 }
 
+pub fn print_receipt(batch: &Name, receipt: Option<&Receipt>) -> anyhow::Result<()> {
+    render::json(&serde_json::json!({
+        "batch": batch,
+        "added": receipt.map(|it| it.added),
+        "requeued": receipt.map(|it| it.requeued),
+        "already_done": receipt.map(|it| it.already_done),
+        "numbers": receipt.map(|it| it.numbers.iter().map(|it| [it.start(), it.end()]).collect::<Vec<_>>()),
+    }))
+}
+
+/// `None` if the tasks are in the inbox, for the next coordinator to add.
+async fn send_or_post(
+    client: &mut Client,
+    draft: Draft,
+    parent: &Parent,
+) -> anyhow::Result<Option<Receipt>> {
+    // Nothing frozen is undone on a refusal: another task may be using it already.
+    let (submission, _) = draft.freeze(&client.pool)?;
+    let (name, count) = (submission.spec.name.clone(), submission.inputs.len());
+    let request = Request::Submit(Box::new(submission.clone()));
+    if let Some(answer) = client.try_request(request, PATIENCE_OF_A_TASK).await {
+        return Ok(Some(tell(&name, count, answer_of!(Submitted, answer?))));
+    }
+    let posted = inbox::post_from_task(&client.pool, submission, &parent.scratch);
+    posted.map_err(|error| unwritable(client.pool.root(), &error))?;
+    say(format!("batch {name}: {} saved for the coordinator to add", counted(count, "task")));
+    Ok(None)
+}
+
 /// Returns once the tasks are on disk, and says what has changed.
-pub async fn send(client: &mut Client, submission: Submission) -> anyhow::Result<Receipt> {
-    let (name, count) = (submission.spec.name.clone(), submission.inputs.len() as u64);
-    let receipt = answer_of!(Submitted, client.request(Request::Submit(submission.into())).await?);
+pub async fn send(client: &mut Client, draft: Draft) -> anyhow::Result<Receipt> {
+    let (submission, frozen) = draft.freeze(&client.pool)?;
+    let (name, count) = (submission.spec.name.clone(), submission.inputs.len());
+    let answer = client.request(Request::Submit(submission.into())).await.inspect_err(|error| {
+        if error.downcast_ref().is_some_and(|it: &Problem| it.fault == Fault::Usage) {
+            frozen.undo();
+        }
+    });
+    Ok(tell(&name, count, answer_of!(Submitted, answer?)))
+}
+
+fn tell(name: &Name, count: usize, receipt: Receipt) -> Receipt {
+    let count = count as u64;
     let under_way = count.saturating_sub(receipt.added + receipt.requeued + receipt.already_done);
     let others = [
         (receipt.requeued, "requeued"),
@@ -62,18 +113,20 @@ pub async fn send(client: &mut Client, submission: Submission) -> anyhow::Result
         counted(receipt.added, "new task"),
         others.collect::<String>()
     ));
-    Ok(receipt)
+    receipt
 }
 
 /// An attempt's own folders have no names yet, so the result's folder stands for its output.
-pub async fn print_commands(location: &Location, submission: Submission) -> anyhow::Result<()> {
-    let Submission { spec, inputs, .. } = submission;
-    if spec.limits.warm {
+pub async fn print_commands(location: &Location, draft: Draft) -> anyhow::Result<()> {
+    let Submission { spec, mut inputs, .. } = draft.submission;
+    let (staged, is_warm) =
+        (Vec::from_iter(draft.stages.into_iter().map(|it| it.path)), spec.limits.warm);
+    if is_warm {
         say(format!(
             "this starts once for each seat, and serves {}",
             counted(inputs.len(), "task")
         ));
-        return Ok(render::print(command_line(&verbatim(&spec.recipe)))?);
+        inputs.truncate(1);
     }
     let numbers = match location.existing()? {
         Some(pool) => {
@@ -86,8 +139,16 @@ pub async fn print_commands(location: &Location, submission: Submission) -> anyh
     let show = |input: &Input, number: u32| {
         let output = location.path().join(format!("results/{}/{number}", spec.name));
         let checkpoint = output.with_extension("checkpoint");
-        Values { input, number, round: 1, output: &output, checkpoint: &checkpoint }
-            .shown(&spec.recipe)
+        Values {
+            input,
+            number,
+            round: 1,
+            output: &output,
+            checkpoint: &checkpoint,
+            staged: &staged,
+            is_warm,
+        }
+        .shown(&spec.recipe)
     };
     for (input, number) in inputs.iter().zip(numbers) {
         match show(input, number) {

@@ -10,7 +10,7 @@ use std::io::{self, Write};
 pub struct Tasks {
     /// [default: the whole pool]
     #[arg(value_name = "BATCH", value_parser = options::selection)]
-    tasks: Option<Selection>,
+    tasks: Vec<Selection>,
     /// Only those that are waiting, running, done, failed or cancelled
     #[arg(long, value_name = "S", value_parser = state)]
     state: Option<TaskState>,
@@ -21,8 +21,7 @@ pub struct Tasks {
 
 impl Tasks {
     pub async fn run(self, location: Location) -> anyhow::Result<()> {
-        let (mut client, tasks) =
-            (Client::new(location.open()?)?, self.tasks.unwrap_or(Selection::Pool));
+        let (mut client, tasks) = (Client::new(location.open()?)?, options::union(self.tasks));
         if self.json {
             return print_json(&mut client, &tasks, self.state).await;
         }

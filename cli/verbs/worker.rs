@@ -26,6 +26,9 @@ pub struct Worker {
     /// Start a coordinator on this node if the pool's own dies
     #[arg(long)]
     heal: bool,
+    /// How much of staged files to keep on this node [default: a quarter of the free room, up to 20G]
+    #[arg(long, value_name = "SIZE", value_parser = options::size)]
+    cache: Option<u64>,
     #[arg(long, hide = true)]
     pilot: bool,
     #[arg(long, hide = true)]
@@ -42,8 +45,18 @@ impl Worker {
         let Self {
             devices, slots, time, idle_exit, fleet, heal, pilot, expect_gpus, local, ..
         } = self;
-        let settings =
-            Settings { devices, slots, time, idle_exit, fleet, pilot, local, expect_gpus, heal };
+        let settings = Settings {
+            devices,
+            slots,
+            time,
+            idle_exit,
+            fleet,
+            pilot,
+            local,
+            expect_gpus,
+            heal,
+            cache_bytes: self.cache,
+        };
         scavenge_worker::run(location.open()?, settings).await
     }
 }

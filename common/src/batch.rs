@@ -29,6 +29,20 @@ pub struct Recipe {
     pub setup: Option<Text>,
     /// The SHA-256 of the script that the command runs.
     pub script_digest: Option<String>,
+    /// The name of the snapshot that `folder` is in.
+    pub snapshot: Option<String>,
+    pub container: Option<Container>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Container {
+    pub image: Text,
+    /// The size and time of an image file, which is too large to read at each submission.
+    pub stamp: String,
+}
+
+impl Container {
+    pub const RUNTIMES: [&str; 2] = ["apptainer", "singularity"];
 }
 
 /// How tasks are run. Running the same work again updates these.
@@ -53,6 +67,12 @@ pub struct Limits {
     pub mps: bool,
     /// How many members an attempt has.
     pub gang: Option<u32>,
+    /// The batches that must be done first.
+    pub after: Vec<Name>,
+    /// Whether any of its tasks has staged files.
+    pub stages: bool,
+    /// The folders that hold its inputs, for a container to see.
+    pub binds: Vec<Text>,
 }
 
 /// How a task that can save its state is asked to.
@@ -74,7 +94,9 @@ impl BatchSpec {
     /// The oldest [`EDITION`](crate::protocol::EDITION) of worker that runs it as it is meant.
     pub fn edition(&self) -> u16 {
         let limits = &self.limits;
-        u16::from(limits.warm || limits.mps || limits.gang.is_some())
+        let is_frozen = self.recipe.snapshot.is_some() || self.recipe.container.is_some();
+        let is_linked = limits.gang.is_some() || !limits.after.is_empty();
+        u16::from(limits.warm || limits.mps || limits.stages || is_frozen || is_linked)
     }
 }
 
@@ -94,10 +116,20 @@ impl Recipe {
     /// What differs in `new`, a line each. Values of variables are never shown.
     pub fn differences(&self, new: &Self) -> Vec<String> {
         let mut lines = Vec::new();
+        match (&self.snapshot, &new.snapshot) {
+            (Some(old), Some(now)) if old != now => {
+                lines.push("the snapshot's content has changed".to_owned())
+            }
+            (Some(_), None) | (None, Some(_)) => {
+                lines.push("only one of them has a --snapshot".to_owned())
+            }
+            _ => {}
+        }
         let mut compare = |what: &str, show: fn(&Self) -> Text| {
-            if show(self) != show(new) {
-                lines.push(format!("{what} was: {}", show(self)));
-                lines.push(format!("{what} now: {}", show(new)));
+            let (was, now) = (self.thawed(show(self)), new.thawed(show(new)));
+            if was != now {
+                lines.push(format!("{what} was: {was}"));
+                lines.push(format!("{what} now: {now}"));
             }
         };
         compare("command", |recipe| command_line(&recipe.command));
@@ -105,11 +137,20 @@ impl Recipe {
         compare("--no-placeholders", |recipe| recipe.no_placeholders.to_string().into());
         compare("folder", |recipe| recipe.folder.clone());
         compare("--setup", |recipe| recipe.setup.clone().unwrap_or("(none)".into()));
+        compare("--container", |recipe| match &recipe.container {
+            Some(Container { image, stamp }) => format!("{image} {stamp}").trim_end().into(),
+            None => "(none)".into(),
+        });
         let changed = self.variables.differing(&new.variables);
         lines.extend(changed.iter().map(|name| format!("--env {name} differs")));
         if self.script_digest != new.script_digest && self.command == new.command {
             lines.push("the script's content has changed".to_owned());
         }
         lines
+    }
+
+    /// `text` without the snapshot's name, which changes with any file in it.
+    fn thawed(&self, text: Text) -> Text {
+        self.snapshot.as_ref().map_or(text.clone(), |name| text.lossy().replace(name, "…").into())
     }
 }

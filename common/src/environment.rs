@@ -33,7 +33,8 @@ pub fn belongs_to_node(name: &str) -> bool {
 
 /// Whether this variable is set anew for each attempt, by Scavenge or by a shell.
 pub fn belongs_to_attempt(name: &str) -> bool {
-    const OURS: [&str; 14] = [
+    const OURS: [&str; 15] = [
+        "STAGED",
         "REQUESTS",
         "REPLIES",
         "GANG_SIZE",
@@ -49,8 +50,18 @@ pub fn belongs_to_attempt(name: &str) -> bool {
         "SCRATCH",
         "DEADLINE",
     ];
-    name.strip_prefix("SCAVENGE_").is_some_and(|rest| OURS.contains(&rest))
+    name.strip_prefix("SCAVENGE_")
+        .is_some_and(|rest| OURS.contains(&rest.trim_end_matches(char::is_numeric)))
         || ["_", "PWD", "OLDPWD", "SHLVL"].contains(&name)
+}
+
+/// Whether a task that adds tasks has this variable from its own seat or gang.
+pub fn belongs_to_parent(name: &str) -> bool {
+    const TORCHRUN: [&str; 5] = ["RANK", "WORLD_SIZE", "LOCAL_", "GROUP_", "ROLE_"];
+    let is_of_a_rank = ["RANK", "WORLD_SIZE", "ROLE_NAME"].iter().any(|end| name.ends_with(end));
+    ["CUDA_MPS_", "TORCHELASTIC_"].iter().any(|prefix| name.starts_with(prefix))
+        || GANG_VARIABLES.as_flattened().contains(&name)
+        || (is_of_a_rank && TORCHRUN.iter().any(|prefix| name.starts_with(prefix)))
 }
 
 impl Environment {

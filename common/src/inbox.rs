@@ -1,12 +1,16 @@
-//! Messages that workers leave in the pool when no coordinator answers.
+//! Messages that workers and tasks leave in the pool when no coordinator answers.
 
 use crate::files;
 use crate::ids::WorkerId;
 use crate::pool::Pool;
+use crate::protocol::client::Submission;
 use crate::protocol::worker::FromWorker;
 use crate::protocol::{decode, encode};
-use std::path::PathBuf;
+use crate::time::Timestamp;
+use std::path::{Path, PathBuf};
 use std::{fs, io};
+
+const TRACES: &str = ".scavenge-letters";
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Letter {
@@ -24,6 +28,29 @@ fn folder(pool: &Pool) -> PathBuf {
 pub fn post(pool: &Pool, from: WorkerId, message: &FromWorker) -> io::Result<()> {
     let name = format!("{from}-{:016x}", fastrand::u64(..));
     files::write_whole(&folder(pool).join(name), &encode(&(from, message)))
+}
+
+/// Returns once the submission is on disk. A trace of it goes in the task's `scratch` folder.
+pub fn post_from_task(pool: &Pool, submission: Submission, scratch: &Path) -> io::Result<()> {
+    // In the order of their names, a task's submissions are in the order that it made them.
+    let name = format!("task-{:016x}-{:016x}", Timestamp::now().0, fastrand::u64(..));
+    let letter = (WorkerId(0), FromWorker::Submit(Box::new(submission)));
+    files::write_whole(&folder(pool).join(&name), &encode(&letter))?;
+    let _ = fs::create_dir_all(scratch.join(TRACES))
+        .and_then(|()| fs::write(scratch.join(TRACES).join(name), ""));
+    Ok(())
+}
+
+/// The submissions of the task with this `scratch` folder that no coordinator has taken yet.
+pub fn unread_from_task(pool: &Pool, scratch: &Path) -> Vec<Submission> {
+    let traces = fs::read_dir(scratch.join(TRACES)).into_iter().flatten().flatten();
+    let mut names: Vec<_> = traces.map(|trace| trace.file_name()).collect();
+    names.sort();
+    let submission = |name| match decode(&fs::read(folder(pool).join(name)).ok()?).ok()? {
+        (WorkerId(_), FromWorker::Submit(submission)) => Some(*submission),
+        _ => None,
+    };
+    names.into_iter().filter_map(submission).collect()
 }
 
 /// Every whole letter. One that cannot be decoded is set aside under a hidden name.
@@ -44,6 +71,7 @@ pub fn read(pool: &Pool) -> io::Result<Vec<Letter>> {
             }
         }
     }
+    letters.sort_by(|one, other| one.name.cmp(&other.name));
     Ok(letters)
 }
 

@@ -10,9 +10,21 @@ pub const MOST_TASKS: usize = 10_000_000;
 pub const LONGEST_INPUT: usize = 64 << 10;
 
 /// A value, or a table's row. No argument can hold a NUL, so a row is packed as
-/// `NUL column NUL cell…`, which keeps a million inputs small.
+/// `NUL column NUL cell…`, which keeps a million inputs small. Staged files follow as further
+/// columns, whose names start with a byte that UTF-8 never uses.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Input(Text);
+
+const STAGED: u8 = 0xff;
+
+/// A file that was frozen with the task.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Staged {
+    pub name: Text,
+    /// Of its content, in hexadecimal.
+    pub digest: String,
+    pub bytes: u64,
+}
 
 #[derive(Debug, PartialEq, thiserror::Error)]
 pub enum BadInput {
@@ -52,18 +64,50 @@ impl Input {
         }
     }
 
+    pub fn with_staged(&self, files: &[Staged]) -> Self {
+        let mut packed = self.0.bytes().to_vec();
+        for Staged { name, digest, bytes } in files {
+            packed.extend(
+                [&[0, STAGED], name.bytes(), format!("\0{digest} {bytes}").as_bytes()].concat(),
+            );
+        }
+        Self(packed.into())
+    }
+
+    pub fn staged(&self) -> impl Iterator<Item = Staged> {
+        self.pairs().filter_map(|(name, about)| {
+            let name = name.strip_prefix(&[STAGED])?.into();
+            let (digest, bytes) = str::from_utf8(about).ok()?.split_once(' ')?;
+            Some(Staged { name, digest: digest.to_owned(), bytes: bytes.parse().ok()? })
+        })
+    }
+
     /// True for the single task of a batch with no source.
     pub fn is_none(&self) -> bool {
-        self.0.bytes().is_empty()
+        self.value().is_empty() && self.fields().next().is_none()
     }
 
     /// What `{}` stands for: the value, or a row's first cell.
     pub fn value(&self) -> &[u8] {
-        self.fields().next().map_or(self.0.bytes(), |(_, cell)| cell)
+        self.fields().next().map_or_else(|| self.plain_value(), |(_, cell)| cell)
+    }
+
+    fn plain_value(&self) -> &[u8] {
+        self.0.bytes().split(|&byte| byte == 0).next().unwrap_or_default()
     }
 
     /// A row's columns and cells; nothing for a plain value.
     pub fn fields(&self) -> impl Iterator<Item = (&[u8], &[u8])> {
+        self.pairs().filter(|(name, _)| !name.starts_with(&[STAGED]))
+    }
+
+    /// The value, or every cell of a row.
+    pub fn values(&self) -> impl Iterator<Item = &[u8]> {
+        let plain = Some(self.plain_value()).filter(|value| !value.is_empty());
+        plain.into_iter().chain(self.fields().map(|(_, cell)| cell))
+    }
+
+    fn pairs(&self) -> impl Iterator<Item = (&[u8], &[u8])> {
         let mut parts = self.0.bytes().split(|&byte| byte == 0).skip(1);
         std::iter::from_fn(move || parts.next().zip(parts.next()))
     }
@@ -74,14 +118,18 @@ impl Input {
         self.fields().map(|(column, cell)| (text(column), text(cell).into())).collect()
     }
 
-    /// Equal for inputs that are the same work. The order of columns does not count.
+    /// Equal for inputs that are the same work. Neither the order of columns counts, nor the names
+    /// of staged files.
     pub fn identity(&self) -> Cow<'_, [u8]> {
-        let mut fields: Vec<_> = self.fields().collect();
-        if fields.is_sorted() {
+        if self.fields().is_sorted() && self.staged().next().is_none() {
             return self.0.bytes().into();
         }
-        fields.sort_unstable();
-        fields.into_iter().flat_map(|(name, cell)| [&[0], name, &[0], cell].concat()).collect()
+        let mut pairs: Vec<_> = self.fields().collect();
+        pairs.sort_unstable();
+        let staged = self.pairs().filter(|(name, _)| name.starts_with(&[STAGED]));
+        pairs.extend(staged.map(|(name, about)| (&name[..1], about)));
+        let pairs = pairs.into_iter().flat_map(|(name, cell)| [&[0], name, &[0], cell].concat());
+        self.plain_value().iter().copied().chain(pairs).collect()
     }
 }
 
@@ -96,5 +144,22 @@ mod tests {
         assert_eq!(one.identity(), other.identity());
         assert_ne!(one.identity(), Input::row([("a", ""), ("b", "1")]).unwrap().identity());
         assert_eq!((one.value(), other.value()), (&b"1"[..], &b""[..]));
+    }
+
+    #[test]
+    fn staged_content_is_part_of_the_work_and_of_nothing_that_the_task_sees() {
+        let file = |name: &str, digest: &str| {
+            [Staged { name: name.into(), digest: digest.into(), bytes: 3 }]
+        };
+        for plain in
+            [Input::default(), Input::value_of(b"\xff").unwrap(), Input::row([("a", "1")]).unwrap()]
+        {
+            let input = plain.with_staged(&file("w", "1f"));
+            assert!(input.values().eq(plain.values()) && input.is_none() == plain.is_none());
+            assert!(input.staged().eq(file("w", "1f")) && input.fields().eq(plain.fields()));
+            assert_eq!(input.identity(), plain.with_staged(&file("other", "1f")).identity());
+            assert_ne!(input.identity(), plain.with_staged(&file("w", "2e")).identity());
+            assert_ne!(input.identity(), plain.identity());
+        }
     }
 }

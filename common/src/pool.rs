@@ -253,6 +253,15 @@ impl Pool {
         self.logs(batch).join(format!("setup.{}.log", Name::nearest(node, "node")))
     }
 
+    /// Holds a batch's staged files, each named by its digest. Batches share one by hard links.
+    pub fn staged(&self, batch: &Name) -> PathBuf {
+        self.private().join("staged").join(batch.as_str())
+    }
+
+    pub fn snapshots(&self) -> PathBuf {
+        self.private().join("snapshots")
+    }
+
     /// Holds the folders of unfinished tasks. Their names start with the batch's id and a dot.
     pub fn work(&self) -> PathBuf {
         self.root.join("work")

@@ -51,6 +51,8 @@ pub enum Failure {
     NoReply(String),
     /// No address of a gang's first member, which is on this node, is reached by all the others.
     CannotMeet(String),
+    /// The worker cannot start the batch's container, whatever the task.
+    Container(String),
 }
 
 impl Failure {
@@ -73,6 +75,7 @@ impl fmt::Display for Failure {
             Self::Setup(cause) => write!(f, "--setup failed: {cause}"),
             Self::MissingOutput(file) => write!(f, "the required output {file} is missing"),
             Self::UnreadableOutput(cause) => write!(f, "its output could not be saved: {cause}"),
+            Self::Container(cause) => write!(f, "its container cannot start: {cause}"),
             Self::Declined => write!(f, "the warm process reported an error"),
             Self::NoReply(cause) => write!(f, "the warm process {cause}"),
             Self::CannotMeet(node) => write!(

@@ -72,7 +72,11 @@ impl Publisher {
                     self.withdraw(&pool.result(batch, number))?;
                 }
             }
-            Chore::Remove { id, batch } => {
+            Chore::Remove { id, batch, snapshots } => {
+                snapshots
+                    .iter()
+                    .try_for_each(|name| self.withdraw(&pool.snapshots().join(name)))?;
+                self.withdraw(&pool.staged(batch))?;
                 self.withdraw(&pool.results(batch))?;
                 self.withdraw(&pool.logs(batch))?;
                 let prefix = format!("{}.", id.0);

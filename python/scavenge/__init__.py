@@ -1,6 +1,30 @@
-"""Scavenge from Python: `tasks()` inside a task, and `Executor` in a driver."""
+"""Scavenge from Python: `tasks()` inside a task, `Executor` in a driver, `submit()` in either."""
 
+from typing import TYPE_CHECKING, Any
+
+from ._command import submit
 from ._errors import RemoteTraceback, ScavengeError, TaskFailed
-from ._task import Task, tasks
+from ._task import Task, current_task, tasks
 
-__all__ = ["RemoteTraceback", "ScavengeError", "Task", "TaskFailed", "tasks"]
+if TYPE_CHECKING:
+    from ._executor import Executor
+
+__all__ = [
+    "Executor",
+    "RemoteTraceback",
+    "ScavengeError",
+    "Task",
+    "TaskFailed",
+    "current_task",
+    "submit",
+    "tasks",
+]
+
+
+def __getattr__(name: str) -> Any:
+    # On demand, so that a task in a container needs nothing but this folder.
+    if name == "Executor":
+        from ._executor import Executor
+
+        return Executor
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import atexit
 import errno
+import itertools
 import json
 import os
 import pickle
@@ -13,12 +14,13 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from ._errors import ScavengeError
 
 _CONTINUE = 75
 _warning = threading.Event()
+_current: Task | None = None
 
 
 class Task:
@@ -38,10 +40,14 @@ class Task:
         self.checkpoint = Path(request["checkpoint"]) if request["checkpoint"] else None
         #: On the node's own disk, and deleted afterwards.
         self.scratch = Path(request["scratch"])
+        #: This node's copies of the files given to --stage, in that order.
+        self.staged = [Path(file) for file in request["staged"]]
         #: Set this to anything that JSON can hold.
         self.result: Any = None
         self._error: str | None = None
         self._is_unfinished = False
+        global _current
+        _current = self
 
     @property
     def warned(self) -> bool:
@@ -102,6 +108,11 @@ class Task:
         return pickle.loads(path.read_bytes()) if path else default
 
 
+def current_task() -> Task | None:
+    """The task in hand, for a function that an `Executor` runs."""
+    return _current
+
+
 def tasks() -> Iterator[Task]:
     """Yield this process's tasks: one, or under --warm, one after another.
 
@@ -122,8 +133,10 @@ def tasks() -> Iterator[Task]:
 def _only_task() -> Iterator[Task]:
     variables = os.environ
     fields = json.loads(variables.get("SCAVENGE_FIELDS", "{}"))
+    names = (f"SCAVENGE_STAGED{count if count > 1 else ''}" for count in itertools.count(1))
     task = Task(
         {
+            "staged": itertools.takewhile(bool, map(variables.get, names)),
             "id": variables["SCAVENGE_TASK"],
             "input": variables["SCAVENGE_INPUT"] or ("" if fields else None),
             "fields": fields,
@@ -175,18 +188,28 @@ def _warm_tasks() -> Iterator[Task]:
     ):
         for line in requests:
             task = Task(json.loads(line))
-            yield task
-            reply: dict[str, Any] = {"id": task.id, "ok": task._error is None}
-            if task._error is not None:
-                reply["error"] = task._error.encode(errors="backslashreplace").decode()
-            elif task._is_unfinished:
-                reply["continue"] = True
-            else:
-                reply["result"] = task.result
-            # What is printed after the reply would go to the next task's log.
-            _flush()
-            replies.write(_to_json(reply).encode() + b"\n")
-            replies.flush()
+            try:
+                yield task
+            except GeneratorExit:
+                # Only an explicit word shows that the loop was not left by an exception.
+                if task._error is not None or task._is_unfinished:
+                    _reply(task, replies)
+                raise
+            _reply(task, replies)
+
+
+def _reply(task: Task, replies: BinaryIO) -> None:
+    reply: dict[str, Any] = {"id": task.id, "ok": task._error is None}
+    if task._error is not None:
+        reply["error"] = task._error.encode(errors="backslashreplace").decode()
+    elif task._is_unfinished:
+        reply["continue"] = True
+    else:
+        reply["result"] = task.result
+    # What is printed after the reply would go to the next task's log.
+    _flush()
+    replies.write(_to_json(reply).encode() + b"\n")
+    replies.flush()
 
 
 def _to_json(value: object) -> str:

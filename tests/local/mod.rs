@@ -2,10 +2,12 @@
 
 mod blame;
 mod checkpoints;
+mod containers;
 mod crashes;
 mod evictions;
 mod failures;
 mod faults;
+mod frozen;
 mod gangs;
 mod gate;
 mod mistakes;
@@ -14,3 +16,4 @@ mod sharing;
 mod steering;
 mod tasks;
 mod warm;
+mod workflows;

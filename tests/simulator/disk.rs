@@ -1,7 +1,8 @@
 //! The shared file system: the store, the inbox, work folders and results.
 
-use scavenge_common::ids::{AttemptId, Name, TaskId};
+use scavenge_common::ids::{AttemptId, BatchId, Name, TaskId};
 use scavenge_common::inbox::Letter;
+use scavenge_common::input::Input;
 use scavenge_common::protocol::worker::Folders;
 use scavenge_common::time::Timestamp;
 use scavenge_coordinator::machine::queue::task::Task;
@@ -34,6 +35,34 @@ impl Disk {
             Write::Put(record) => drop(self.store.insert(record.key(), *record)),
             Write::Delete(prefix) => self.store.retain(|key, _| !key.0.starts_with(&prefix.0)),
         }
+    }
+
+    pub fn batches(&self) -> impl Iterator<Item = (BatchId, &Name)> {
+        let records = self.store.range(Key(vec![3])..Key(vec![4]));
+        records.map(|(_, record)| match record {
+            Record::Batch(batch) => (batch.id, &batch.spec.name),
+            other => panic!("{other:?} is among the batches"),
+        })
+    }
+
+    /// The tasks of the batch with this name, each with its input.
+    pub fn tasks_of(&self, name: &str) -> Vec<(TaskId, u32)> {
+        let batch = self.batches().find(|(_, it)| it.as_str() == name).map(|(id, _)| id);
+        let mut tasks = Vec::new();
+        for record in self.store.values() {
+            if let Record::Inputs(first, inputs) = record
+                && Some(first.batch) == batch
+            {
+                let value =
+                    |input: &Input| str::from_utf8(input.value()).unwrap().parse::<u32>().unwrap();
+                tasks.extend(
+                    (first.number..)
+                        .map(|number| TaskId { number, ..*first })
+                        .zip(inputs.iter().map(value)),
+                );
+            }
+        }
+        tasks
     }
 
     pub fn task(&self, id: TaskId) -> Task {

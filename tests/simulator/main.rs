@@ -66,6 +66,8 @@ fn the_promises_hold() {
         "gang done",
         "gang broken",
         "warm process reused",
+        "dependency met",
+        "task added by a task",
     ] {
         assert!(seeds < 300 || seen.contains_key(what), "no {what} in {seeds} seeds");
     }

@@ -74,6 +74,11 @@ impl Plan {
         self.faults.contains(&fault)
     }
 
+    /// Whether only a broken task can fail.
+    pub fn has_no_failures(&self) -> bool {
+        !(self.has_bad_device || self.loses_messages)
+    }
+
     /// Whether nothing but the coordinator ever fails, so that no work may be done twice.
     pub fn spares_workers(&self) -> bool {
         self.faults

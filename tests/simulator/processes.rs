@@ -4,7 +4,7 @@ use crate::workers::Step;
 use crate::world::{Happening, World};
 use scavenge_common::ids::{AttemptId, WorkerId};
 use scavenge_common::protocol::gang::Meeting;
-use scavenge_common::protocol::worker::Findings;
+use scavenge_common::protocol::worker::{Findings, FromWorker};
 use scavenge_common::time::Timestamp;
 use scavenge_common::verdict::Verdict;
 use scavenge_worker::machine::{self, Event, Job, Launch, Status, WarmId};
@@ -50,6 +50,13 @@ impl World {
             && worker.warm.insert(warm, job.clone()).is_some()
         {
             self.note("warm process reused");
+        }
+        if step == machine::Step::Command && self.batch_of(attempt.task).has_children {
+            // The inbox is the slower way, and the one with the races.
+            self.note("task added by a task");
+            let letter = FromWorker::Submit(Box::new(self.user.child_of(attempt.task.number)));
+            let name = self.post(WorkerId(0), letter);
+            self.ledger.letters.insert(attempt, name);
         }
         let (batch, round) = (self.batch_of(attempt.task), job.assignment.round);
         let is_on_bad_device =
@@ -185,8 +192,11 @@ impl World {
         let key = (assignment.attempt.task, assignment.folders.current);
         let is_done = *verdict == Verdict::Done;
         self.check_verdict(assignment, verdict);
+        let letter = self.ledger.letters.get(&assignment.attempt);
+        let is_unread = letter.is_some_and(|name| self.disk.inbox.contains_key(name));
+        let submissions = Vec::from_iter(is_unread.then(|| self.user.child_of(key.0.number)));
         if assignment.attempt.rank > 0 {
-            return Findings::default();
+            return Findings { submissions, ..Findings::default() };
         }
         if (is_done && self.batch_of(key.0).is_silent) || (!is_done && !spec.limits.resumes()) {
             self.disk.work.remove(&key);
@@ -197,6 +207,7 @@ impl World {
             has_saved: !is_done && folder.is_some(),
 
             checkpoint: folder.filter(|_| !is_done).map(|it| it.saved << 32 | u64::from(it.rounds)),
+            submissions,
             ..Findings::default()
         }
     }

@@ -2,9 +2,9 @@
 
 use crate::disk::Folder;
 use crate::plan::Fault;
-use crate::user::Batch;
+use crate::user::{Batch, CHILDREN};
 use crate::world::World;
-use scavenge_common::ids::{AttemptId, BatchId, TaskId, WorkerId};
+use scavenge_common::ids::{AttemptId, Name, TaskId, WorkerId};
 use scavenge_common::protocol::worker::Assignment;
 use scavenge_common::seats::WHOLE_GPU;
 use scavenge_common::verdict::Verdict;
@@ -24,6 +24,8 @@ pub struct Ledger {
     saved: BTreeMap<(TaskId, u32), (u32, u64)>,
     /// Attempts of which a process has ended before its work did.
     pub broken_gangs: BTreeSet<AttemptId>,
+    /// The letter that each attempt has put in the inbox.
+    pub letters: BTreeMap<AttemptId, String>,
     /// How often a worker has vanished with no preemption to explain it.
     pub unexplained_losses: u32,
 }
@@ -44,14 +46,37 @@ impl Ledger {
 
 impl World {
     pub fn batch_of(&self, task: TaskId) -> &Batch {
-        &self.user.batches[task.batch.0 as usize - 1]
+        let (_, name) = self.disk.batches().find(|(id, _)| *id == task.batch).unwrap();
+        self.user.batches.iter().find(|it| it.spec.name == *name).unwrap_or(&self.user.children)
     }
 
     fn acknowledged_tasks(&self) -> Vec<TaskId> {
-        let batches = (1..).map(BatchId).zip(&self.user.batches[..self.user.submitted]);
-        batches
-            .flat_map(|(batch, it)| (1..=it.tasks).map(move |number| TaskId { batch, number }))
-            .collect()
+        let tasks = |batch: &Batch| {
+            let stored = self.disk.tasks_of(batch.spec.name.as_str());
+            assert_eq!(stored.len(), batch.tasks as usize, "an acknowledged task is not on disk");
+            stored.into_iter().map(|(id, _)| id)
+        };
+        self.user.batches[..self.user.submitted].iter().flat_map(tasks).collect()
+    }
+
+    /// A task starts only when those that it waits for are done, with all that they added.
+    fn check_turn(&self, batch: &Batch) -> bool {
+        let adds = |name: &&Name| **name == self.user.batches[0].spec.name;
+        let after = &batch.spec.limits.after;
+        let names = after.iter().map(Name::as_str).chain(after.iter().find(adds).map(|_| CHILDREN));
+        // A task that is redone starts afresh, and the children that it had are its no longer.
+        for (other, _) in names
+            .filter(|it| *it != CHILDREN || !self.plan.has(Fault::Redo))
+            .flat_map(|it| self.disk.tasks_of(it))
+        {
+            assert_eq!(
+                self.disk.task(other).state,
+                State::Done,
+                "{} did not wait for {other:?}",
+                batch.spec.name
+            );
+        }
+        !after.is_empty()
     }
 
     /// What was acknowledged survives a crash.
@@ -61,9 +86,12 @@ impl World {
         }
     }
 
-    pub fn check_write(&self, write: &Write) {
+    pub fn check_write(&mut self, write: &Write) {
         let Write::Put(record) = write else { return };
         let Record::Task(id, task) = &**record else { return };
+        if task.attempts > self.disk.task(*id).attempts && self.check_turn(self.batch_of(*id)) {
+            self.note("dependency met");
+        }
         let (batch, before) = (self.batch_of(*id), self.disk.task(*id));
         let was_accepted = matches!(before.state, State::Publishing | State::Done);
         let is_accepted = matches!(task.state, State::Publishing | State::Done);
@@ -78,6 +106,11 @@ impl World {
         if task.state == State::Done {
             let has_result = self.disk.results.contains_key(&(batch.spec.name.clone(), id.number));
             assert!(has_result || batch.is_silent, "{id:?} is shown done, and has no result");
+        }
+        if is_accepted && batch.has_children {
+            let has_child =
+                self.disk.tasks_of(CHILDREN).iter().any(|(_, input)| *input == id.number);
+            assert!(has_child, "{id:?} is done before its task has been added");
         }
         let may_fail = batch.broken == Some(id.number) || self.plan.has_bad_device;
         assert!(
@@ -202,7 +235,10 @@ impl World {
 
     pub fn check_the_end(&self) {
         assert_eq!(self.user.submitted, self.user.batches.len());
-        for id in self.acknowledged_tasks() {
+        let children = self.disk.tasks_of(CHILDREN);
+        let parents: BTreeSet<u32> = children.iter().map(|(_, input)| *input).collect();
+        assert_eq!(parents.len(), children.len(), "a task was added twice");
+        for id in self.acknowledged_tasks().into_iter().chain(children.into_iter().map(|it| it.0)) {
             let (batch, task) = (self.batch_of(id), self.disk.task(id));
             let is_broken = batch.broken == Some(id.number);
             let expected = if is_broken { State::Failed } else { State::Done };

@@ -19,8 +19,8 @@ use std::collections::VecDeque;
 const PILOT: Capacity = Capacity { gpus: 2, cpus: 2, slots: None };
 
 pub struct User {
-    /// In the order of their ids.
     pub batches: Vec<Batch>,
+    pub children: Batch,
     /// How many of them have been acknowledged.
     pub submitted: usize,
     requests: VecDeque<Request>,
@@ -38,7 +38,11 @@ pub struct Batch {
     pub is_silent: bool,
     /// The task that always fails.
     pub broken: Option<u32>,
+    /// Each attempt that starts adds a task to [`CHILDREN`], with its own number as the input.
+    pub has_children: bool,
 }
+
+pub const CHILDREN: &str = "children";
 
 #[derive(Debug)]
 pub enum Step {
@@ -84,6 +88,7 @@ impl Batch {
             work: random.u64(50..9000),
             is_silent: !limits.resumes() && random.u8(..4) == 0,
             broken: (!plan.has_bad_device && random.u8(..4) == 0).then_some(2),
+            has_children: false,
             spec: BatchSpec { name, recipe, limits, environment: Default::default() },
         }
     }
@@ -96,8 +101,18 @@ impl Batch {
 impl User {
     pub fn new(random: &mut Rng, plan: &Plan) -> Self {
         let names = ["a", "b", "c"].into_iter().take(random.usize(1..=3));
-        let batches: Vec<Batch> =
+        let mut batches: Vec<Batch> =
             names.map(|name| Batch::draw(name.parse().unwrap(), random, plan)).collect();
+        let children =
+            Batch { broken: None, ..Batch::draw(CHILDREN.parse().unwrap(), random, plan) };
+        batches[0].has_children = random.u8(..3) == 0;
+        for at in 1..batches.len() {
+            let earlier = &batches[random.usize(..at)];
+            // One that waits for a failure waits for the user.
+            let may_wait = earlier.broken.is_none() && plan.has_no_failures() && random.bool();
+            batches[at].spec.limits.after =
+                Vec::from_iter(may_wait.then(|| earlier.spec.name.clone()));
+        }
         let shape = PilotShape { capacity: PILOT, lifetime: plan.pilot_lifetime };
         let spec =
             FleetSpec { sbatch: Vec::new(), shape, idle_exit: seconds(10), heals: plan.heals };
@@ -109,10 +124,30 @@ impl User {
                 inputs: (1..=batch.tasks).map(input).collect(),
                 on_change: OnChange::Refuse,
                 placement: Placement::Pilots(order.clone()),
+                parent: None,
             }))
         };
         let requests = batches.iter().map(submit).collect();
-        Self { batches, submitted: 0, requests, ticket: Ticket(1), asked: None, must_retry: false }
+        Self {
+            batches,
+            children,
+            submitted: 0,
+            requests,
+            ticket: Ticket(1),
+            asked: None,
+            must_retry: false,
+        }
+    }
+
+    /// What the task with this number submits.
+    pub fn child_of(&self, number: u32) -> Submission {
+        Submission {
+            spec: self.children.spec.clone(),
+            inputs: vec![Input::value_of(number.to_string().as_bytes()).unwrap()],
+            on_change: OnChange::Refuse,
+            placement: Placement::AsBefore,
+            parent: Some((self.batches[0].spec.name.clone(), number)),
+        }
     }
 
     pub fn has_finished(&self) -> bool {

@@ -62,6 +62,7 @@ impl World {
             ends,
             idle_exit: Some(spec.idle_exit),
             heals: spec.heals,
+            cache_bytes: 0,
             lease: self.plan.lease,
         };
         let (id, now) = (crate::slurm::worker_of(job), self.now);
@@ -194,10 +195,11 @@ impl World {
         }
     }
 
-    fn post(&mut self, from: WorkerId, message: FromWorker) {
+    pub fn post(&mut self, from: WorkerId, message: FromWorker) -> String {
         self.note("letter");
         let name = self.random.u64(..).to_string();
-        self.disk.inbox.insert(name.clone(), Letter { name, from, message });
+        self.disk.inbox.insert(name.clone(), Letter { name: name.clone(), from, message });
+        name
     }
 
     /// When the copies of a message between a worker and the coordinator `life` arrive.

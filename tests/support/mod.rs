@@ -65,7 +65,11 @@ impl Lab {
     /// With the programs of `tests/tasks` on its `PATH`. The lease is so long that a test which
     /// depends on it by mistake fails.
     pub fn new() -> Self {
-        let folder = tempfile::Builder::new().prefix("lab").tempdir_in("/tmp").unwrap();
+        Self::under("/tmp")
+    }
+
+    pub fn under(parent: &str) -> Self {
+        let folder = tempfile::Builder::new().prefix("lab").tempdir_in(parent).unwrap();
         let root = folder.path().display().to_string();
         fs::create_dir(folder.path().join("tmp")).unwrap();
         let built =
@@ -93,7 +97,8 @@ impl Lab {
 
     /// With the Python package, and the Python, PyTorch and Apptainer that `.ci/run` installs.
     pub fn with_tools(self) -> Self {
-        let path = format!("{}:{}", source("target/tools/bin").display(), self.variables["PATH"]);
+        let (own, rest) = self.variables["PATH"].split_once(':').unwrap();
+        let path = format!("{own}:{}:{rest}", source("target/tools/bin").display());
         let lab = self.with("PATH", &path).with("PYTHONDONTWRITEBYTECODE", "1");
         lab.with("PYTHONPATH", &source("python").display().to_string())
     }

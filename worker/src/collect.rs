@@ -4,6 +4,7 @@ use crate::launch::{Node, Paths};
 use crate::machine::Job;
 use nix::sys::statvfs::statvfs;
 use scavenge_common::files::{self, if_present};
+use scavenge_common::inbox;
 use scavenge_common::pool::Pool;
 use scavenge_common::protocol::worker::Findings;
 use scavenge_common::time::{Timestamp, seconds};
@@ -24,18 +25,33 @@ const LARGEST_COMPARED: u64 = 4 << 20;
 pub fn collect(
     node: &Node,
     job: &Job,
-    mut verdict: Verdict,
+    verdict: Verdict,
     replied: Option<String>,
 ) -> (Verdict, Findings) {
     let paths = node.paths(job);
-    let _ = files::remove_tree(&paths.scratch);
+    let mut submissions = Vec::new();
+    if fs::remove_dir(&paths.scratch).is_err() {
+        submissions = inbox::unread_from_task(&node.pool, &paths.scratch);
+        let _ = files::remove_tree(&paths.scratch);
+    }
+    let (verdict, findings) = keep_or_delete(node, job, &paths, verdict, replied);
+    (verdict, Findings { submissions, ..findings })
+}
+
+fn keep_or_delete(
+    node: &Node,
+    job: &Job,
+    paths: &Paths,
+    mut verdict: Verdict,
+    replied: Option<String>,
+) -> (Verdict, Findings) {
     if !job.leads() {
         // It may have saved a shard of the checkpoint.
         let _ = job.spec.limits.resumes().then(|| sync_tree(&paths.checkpoint));
         return (verdict, Findings::default());
     }
     if verdict == Verdict::Done {
-        match finish_output(node, job, &paths, replied) {
+        match finish_output(node, job, paths, replied) {
             Ok(findings) => return (verdict, findings),
             Err(_) if node.pool.is_full() => verdict = Verdict::DiskFull,
             Err(instead) => verdict = instead,
@@ -57,7 +73,7 @@ pub fn collect(
         );
         // A gang's verdict may be another member's.
         if must_progress || job.assignment.gang.is_some() {
-            findings.checkpoint = Some(fingerprint(&paths));
+            findings.checkpoint = Some(fingerprint(paths));
         }
     }
     (verdict, findings)

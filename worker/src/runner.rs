@@ -81,7 +81,7 @@ impl Workshop {
                 if !keeper.is_host {
                     keeper.host(node.command(launch), node.warm_folder(warm).into()).await;
                 }
-                Order::Ask(node.request(&launch.job))
+                Order::Ask(node.request(launch))
             }
         };
         let gauge = self.gauges.for_seat(&node.devices, launch.job.assignment.seat).await;

@@ -130,8 +130,8 @@ impl Server {
                     Event::Prepared(key, outcome.map(Arc::new))
                 });
             }
-            Effect::Release(key) => {
-                drop(tokio::spawn(async move { prepare::release(&shop, &key).await }))
+            Effect::Release(provision) => {
+                drop(tokio::spawn(async move { prepare::release(&shop, &provision).await }))
             }
             Effect::Start(launch) => {
                 let (attempt, (sender, orders)) =

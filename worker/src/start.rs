@@ -33,6 +33,7 @@ pub struct Settings {
     pub local: bool,
     pub expect_gpus: bool,
     pub heal: bool,
+    pub cache_bytes: Option<u64>,
 }
 
 pub async fn run(pool: Pool, settings: Settings) -> anyhow::Result<()> {
@@ -79,7 +80,10 @@ pub async fn run(pool: Pool, settings: Settings) -> anyhow::Result<()> {
         edition: scavenge_common::protocol::EDITION,
     };
     tracing::info!("worker on {} with {}", info.node, info.capacity);
+    let scratch = NodeDir::new()?;
+    scratch.sweep();
     let config = Config {
+        cache_bytes: settings.cache_bytes.unwrap_or_else(|| usual_cache(scratch.path())),
         info,
         ends,
         idle_exit: settings.idle_exit.or(job.map(|_| IDLE_EXIT_IN_A_JOB)),
@@ -87,8 +91,6 @@ pub async fn run(pool: Pool, settings: Settings) -> anyhow::Result<()> {
         lease: pool.contact().map_or(DEFAULT_LEASE, |contact| contact.lease()),
     };
 
-    let scratch = NodeDir::new()?;
-    scratch.sweep();
     let is_passed_on = |name: &str| {
         belongs_to_node(name) && !claims_the_job(name) && !DEVICE_LISTS.contains(&name)
     };
@@ -109,6 +111,13 @@ pub fn capacity(devices: &[Device], slots: Option<u32>, job: Option<&Job>) -> Ca
     let visible = || std::thread::available_parallelism().map_or(1, |count| count.get() as u32);
     let cpus = job.and_then(|job| job.cpus).unwrap_or_else(visible);
     Capacity { gpus: devices.len() as u32, cpus, slots }
+}
+
+/// A quarter of the free room: other jobs use this disk too, and it may be memory.
+fn usual_cache(folder: &Path) -> u64 {
+    let free = nix::sys::statvfs::statvfs(folder)
+        .map(|it| it.blocks_available().saturating_mul(it.fragment_size()));
+    (free.unwrap_or(0) / 4).min(20 << 30)
 }
 
 fn missing_gpus(node: &str) -> Problem {

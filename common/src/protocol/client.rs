@@ -33,17 +33,21 @@ impl Request {
     pub fn edition(&self) -> u16 {
         match self {
             Self::Submit(submission) => submission.spec.edition(),
+            Self::Retry { tasks, .. } | Self::Cancel(tasks) => tasks.edition(),
             _ => 0,
         }
     }
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Submission {
     pub spec: BatchSpec,
     pub inputs: Vec<Input>,
     pub on_change: OnChange,
     pub placement: Placement,
+    /// The batch and number of the task that makes it, if one does.
+    #[serde(default)]
+    pub parent: Option<(Name, u32)>,
 }
 
 /// What to do if the batch exists with another recipe.
@@ -55,7 +59,7 @@ pub enum OnChange {
 }
 
 /// Which workers may run the batch.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Placement {
     AsBefore,
     /// Any, that of `run --local` included.
@@ -65,7 +69,7 @@ pub enum Placement {
     Pilots(FleetOrder),
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct FleetOrder {
     /// Without one, the fleet with the same spec is meant, or a new one.
     pub name: Option<Name>,
@@ -78,6 +82,15 @@ pub enum Selection {
     Pool,
     Batch(Name),
     Tasks(Name, Vec<RangeInclusive<u32>>),
+    Several(Vec<Selection>),
+    /// With the tasks that these have added, and those that they have.
+    Family(Box<Selection>),
+}
+
+impl Selection {
+    pub fn edition(&self) -> u16 {
+        matches!(self, Self::Several(_) | Self::Family(_)).into()
+    }
 }
 
 /// Changes nothing, and can be answered without a coordinator.
@@ -94,6 +107,16 @@ pub enum Query {
     /// The numbers that these inputs have or would get.
     Numbers(Name, Vec<Input>),
     FleetSpec(Name),
+}
+
+impl Query {
+    /// The oldest [`EDITION`](super::EDITION) of coordinator that understands it.
+    pub fn edition(&self) -> u16 {
+        match self {
+            Self::Progress(tasks) | Self::Tasks { tasks, .. } => tasks.edition(),
+            _ => 0,
+        }
+    }
 }
 
 pub type Reply = Result<Answer, Problem>;

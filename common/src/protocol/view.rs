@@ -88,6 +88,9 @@ pub struct BatchView {
     pub paused: bool,
     pub priority: i32,
     pub fleet: Option<Name>,
+    /// Whether the worker of `run --local` may run it.
+    #[serde(default)]
+    pub local: bool,
     /// Set when nothing of it runs, and nothing will until somebody acts.
     #[serde(default)]
     pub dead_end: Option<Problem>,
@@ -144,6 +147,9 @@ pub struct Progress {
     /// What workers have said of how they run tasks.
     #[serde(default)]
     pub remarks: Vec<Problem>,
+    /// Why tasks that one of these asked for were not added.
+    #[serde(default)]
+    pub refusal: Option<Problem>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

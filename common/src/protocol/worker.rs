@@ -3,6 +3,7 @@
 //! Any message may be lost, late or repeated. A heartbeat states all that the worker holds, and the
 //! coordinator answers with whatever is missing.
 
+use super::client::Submission;
 use super::gang::{Cue, Stage};
 use crate::batch::BatchSpec;
 use crate::ids::{AttemptId, BatchId, JobId, Name};
@@ -34,6 +35,8 @@ pub enum FromWorker {
     Vacated(AttemptId),
     Report(Box<Report>),
     Goodbye,
+    /// From a task, and only through the inbox.
+    Submit(Box<Submission>),
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -112,6 +115,9 @@ pub struct Findings {
     pub result: Option<Result<String, String>>,
     /// Changes when the checkpoint does.
     pub checkpoint: Option<u64>,
+    /// What it put in the inbox and is still there. A task must not end before its tasks are added.
+    #[serde(default)]
+    pub submissions: Vec<Submission>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

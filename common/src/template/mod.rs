@@ -6,7 +6,7 @@ use crate::batch::Recipe;
 use crate::input::Input;
 use crate::text::{Text, command_line};
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 /// What the placeholders of one attempt stand for.
 pub struct Values<'a> {
@@ -15,6 +15,9 @@ pub struct Values<'a> {
     pub round: u32,
     pub output: &'a Path,
     pub checkpoint: &'a Path,
+    pub staged: &'a [PathBuf],
+    /// The command serves many tasks, so only its staged files have placeholders.
+    pub is_warm: bool,
 }
 
 /// The names that are not columns.
@@ -67,9 +70,8 @@ impl Values<'_> {
         }
         let mut words: Vec<_> = recipe.command.iter().map(|word| self.pieces(word)).collect();
         let uses_input = |piece: &Piece| matches!(piece, Piece::Value { from_input: true, .. });
-        if !self.input.is_none() && !words.iter().flatten().any(uses_input) {
-            let later_cells = self.input.fields().skip(1).map(|(_, cell)| cell);
-            let cells = std::iter::once(self.input.value()).chain(later_cells);
+        if !self.is_warm && !words.iter().flatten().any(uses_input) {
+            let cells = self.input.values();
             words.extend(cells.map(|it| vec![Piece::Value { bytes: it.into(), from_input: true }]));
         }
         words
@@ -89,8 +91,13 @@ impl Values<'_> {
 
     fn look_up(&self, name: &[u8]) -> Option<Piece<'static>> {
         let own = |bytes: &[u8]| Some(Piece::Value { bytes: bytes.into(), from_input: false });
+        let mut staged = self.staged.iter().enumerate();
+        if let Some((_, file)) = staged.find(|(at, _)| staged_name(*at).as_bytes() == name) {
+            return own(file.as_os_str().as_bytes());
+        }
         let value = self.input.value();
         let part = match name {
+            _ if self.is_warm => return None,
             b"#" => return own(self.number.to_string().as_bytes()),
             b"round" => return own(self.round.to_string().as_bytes()),
             b"out" => return own(self.output.as_os_str().as_bytes()),
@@ -106,10 +113,9 @@ impl Values<'_> {
     }
 }
 
-/// The argument vector of a command that serves many tasks, and so has no placeholders.
-pub fn verbatim(recipe: &Recipe) -> Vec<Text> {
-    let words: Vec<&[u8]> = recipe.command.iter().map(Text::bytes).collect();
-    if recipe.shell { bash(words.join(&b' ').into()) } else { recipe.command.clone() }
+/// `staged`, `staged2`, `staged3`…
+pub fn staged_name(index: usize) -> String {
+    if index == 0 { "staged".to_owned() } else { format!("staged{}", index + 1) }
 }
 
 /// Each `{name}` in `word` that is not a shell's `${name}`, with its position.

@@ -2,7 +2,15 @@ use super::*;
 use std::process::Command;
 
 fn values(input: &Input) -> Values<'_> {
-    Values { input, number: 7, round: 2, output: Path::new("/o"), checkpoint: Path::new("/c") }
+    Values {
+        input,
+        number: 7,
+        round: 2,
+        output: Path::new("/o"),
+        checkpoint: Path::new("/c"),
+        staged: &[],
+        is_warm: false,
+    }
 }
 
 fn recipe(words: &[&str], shell: bool) -> Recipe {

@@ -21,10 +21,12 @@ pub(super) struct Obstacle {
     pub problem: Problem,
     /// Only the user can remove it.
     pub is_final: bool,
+    /// It is as the user asked, and calls for no notice.
+    is_routine: bool,
 }
 
 fn passing(cause: impl Into<String>, hint: impl Into<String>) -> Obstacle {
-    Obstacle { problem: Problem::pool(cause, hint), is_final: false }
+    Obstacle { problem: Problem::pool(cause, hint), is_final: false, is_routine: false }
 }
 
 fn lasting(cause: impl Into<String>, hint: impl Into<String>) -> Obstacle {
@@ -53,7 +55,10 @@ impl Machine {
             ));
         }
         for batch in batches {
-            self.slow_setup(batch).into_iter().for_each(&mut add);
+            self.slow_setup(batch)
+                .into_iter()
+                .chain(batch.record.refusal.clone())
+                .for_each(&mut add);
             if batch.counts.unfinished() > 0 {
                 self.remarks_on(batch).for_each(&mut add);
             }
@@ -61,7 +66,11 @@ impl Machine {
                 continue;
             }
             let troubles = self.fleets_for(batch).filter_map(|fleet| self.trouble_of(fleet));
-            self.obstacle(batch).into_iter().chain(troubles).for_each(|it| add(it.problem));
+            self.obstacle(batch)
+                .filter(|it| !it.is_routine)
+                .into_iter()
+                .chain(troubles)
+                .for_each(|it| add(it.problem));
         }
         notices
     }
@@ -102,7 +111,10 @@ impl Machine {
             ));
         }
         if batch.is_paused() {
-            return Some(Obstacle { problem: pause_of(batch), is_final: true });
+            return Some(Obstacle { problem: pause_of(batch), is_final: true, is_routine: false });
+        }
+        if let Some(obstacle) = self.wait_for_others(batch) {
+            return Some(obstacle);
         }
         let ready = batch.ready().take(MOST_TASKS_LOOKED_AT).map(|(_, _, task)| task);
         let (ready, search) = (ready.collect::<Vec<_>>(), self.queue.search());
@@ -129,6 +141,51 @@ impl Machine {
                 "it starts when Slurm has started enough pilots; `scavenge pilots list` shows them",
             ))
         })
+    }
+
+    fn wait_for_others(&self, batch: &Batch) -> Option<Obstacle> {
+        let name = batch.name();
+        let awaited = match self.queue.awaited(batch) {
+            Ok(awaited) => awaited,
+            Err(removed) => {
+                let cause =
+                    format!("{name} waits for batch {removed}, which was removed unfinished");
+                return Some(lasting(
+                    cause,
+                    format!("submit {removed} again, or {name} without that --after"),
+                ));
+            }
+        };
+        let explain = |other: &&Batch| {
+            let (cause, counts) =
+                (format!("{name} waits for batch {}", other.name()), other.counts);
+            if counts.unfinished() == 0 {
+                let cause = format!(
+                    "{cause}, of which {} failed or cancelled",
+                    counted(counts.failed + counts.cancelled, "task")
+                );
+                let hint = format!(
+                    "`scavenge retry {}` runs them again; {name} follows by itself",
+                    other.name()
+                );
+                return Obstacle {
+                    problem: Problem::tasks(cause, hint),
+                    is_final: true,
+                    is_routine: false,
+                };
+            }
+            match self.obstacle(other).filter(|_| counts.running == 0) {
+                Some(mut inner) => {
+                    inner.problem.cause = format!("{cause}, and {}", inner.problem.cause);
+                    inner
+                }
+                None => Obstacle {
+                    is_routine: true,
+                    ..passing(cause, "it starts when that one is done")
+                },
+            }
+        };
+        awaited.iter().map(explain).max_by_key(|it| (it.is_final, !it.is_routine))
     }
 
     fn too_few_seats(&self, batch: &Batch) -> Obstacle {
@@ -235,7 +292,11 @@ impl Machine {
                 (Problem::pool(format!("pilot {job} of fleet {name} {story}"), hint), true)
             }
         };
-        Some(Obstacle { problem, is_final: may_last && setback.count >= SETBACKS_THAT_END_HOPE })
+        Some(Obstacle {
+            problem,
+            is_final: may_last && setback.count >= SETBACKS_THAT_END_HOPE,
+            is_routine: false,
+        })
     }
 
     /// The one reason for which a waiting task waits, given its batch's obstacle.
@@ -255,6 +316,13 @@ impl Machine {
 }
 
 fn pause_of(batch: &Batch) -> Problem {
+    if let Some(cause) = &batch.record.breakdown {
+        return Problem::tasks(
+            format!("batch {} is paused, as its container cannot start: {cause}", batch.name()),
+            "if a module provides the runtime, add --setup 'module load apptainer'; then run the \
+             same command again",
+        );
+    }
     let mut failed = (1..).zip(batch.tasks()).filter(|(_, task)| task.state == State::Failed);
     let example = failed.next().map(|(number, task): (u32, _)| {
         let error = task.trouble().error.as_deref().unwrap_or_default();

@@ -155,7 +155,10 @@ impl Machine {
     }
 
     fn submit(&mut self, submission: Submission) -> Reply {
-        let Submission { mut spec, inputs, on_change, placement } = submission;
+        if submission.parent.is_some() {
+            return self.queue.adopt(submission).map(Answer::Submitted);
+        }
+        let Submission { mut spec, inputs, on_change, placement, .. } = submission;
         let before = self.queue.named(&spec.name).map(|batch| batch.limits());
         let (fleet, local) = match &placement {
             Placement::AsBefore => before.map_or((None, false), |it| (it.fleet.clone(), it.local)),

@@ -4,6 +4,7 @@ use super::fleet::FleetRecord;
 use super::queue::batch::BatchRecord;
 use super::queue::chores::{Chore, ChoreId};
 use super::queue::health::{Place, Site, Suspicion};
+use super::queue::lineage::Children;
 use super::queue::task::Task;
 use scavenge_common::ids::{AttemptId, BatchId, JobId, Name, TaskId, WorkerId};
 use scavenge_common::input::Input;
@@ -24,6 +25,8 @@ pub enum Record {
     Chore(ChoreId, Chore),
     Fleet(FleetRecord),
     Suspicion(Place, Suspicion),
+    /// The tasks that this one has added.
+    Lineage(TaskId, Children),
     /// The task's `result.json`.
     Result(TaskId, String),
     History(AttemptId, History),
@@ -64,6 +67,7 @@ enum Table {
     Chore,
     Fleet,
     Suspicion,
+    Lineage,
     Result = 100,
     History,
 }
@@ -98,6 +102,10 @@ impl Key {
         Self::new(Table::History, &[task.batch.0, task.number])
     }
 
+    pub(super) fn lineage(task: TaskId) -> Self {
+        Self::new(Table::Lineage, &[task.batch.0, task.number])
+    }
+
     pub(super) fn worker(id: WorkerId) -> Self {
         Self::wide(Table::Worker, id.0)
     }
@@ -114,8 +122,8 @@ impl Key {
         Self::named(Table::Suspicion, &[&place.node, place.device.as_deref().unwrap_or("")])
     }
 
-    pub(super) fn all_of(batch: BatchId) -> [Self; 5] {
-        [Table::Batch, Table::Inputs, Table::Task, Table::Result, Table::History]
+    pub(super) fn all_of(batch: BatchId) -> [Self; 6] {
+        [Table::Batch, Table::Inputs, Table::Task, Table::Lineage, Table::Result, Table::History]
             .map(|table| Self::new(table, &[batch.0]))
     }
 }
@@ -131,6 +139,7 @@ impl Record {
             Self::Chore(id, _) => Key::chore(*id),
             Self::Fleet(fleet) => Key::fleet(&fleet.name),
             Self::Suspicion(place, _) => Key::suspicion(place),
+            Self::Lineage(task, _) => Key::lineage(*task),
             Self::Result(task, _) => Key::result(*task),
             Self::History(id, _) => {
                 // A rank sorts after the numbers of the first member's chunks.

@@ -41,6 +41,7 @@ impl Story {
             },
             inputs: vec![Input::default()],
             on_change: OnChange::Refuse,
+            parent: None,
             placement: Placement::Pilots(FleetOrder { name: None, spec: fleet, size: pilots }),
         };
         story.apply(Event::Request(Ticket(1), Request::Submit(submission.into())));

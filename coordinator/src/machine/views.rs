@@ -48,6 +48,7 @@ impl Machine {
             paused: batch.is_paused() && batch.counts.waiting > 0,
             priority: batch.limits().priority,
             fleet: batch.limits().fleet.clone(),
+            local: batch.limits().local,
             dead_end: self.dead_end(batch),
         });
         let workers = queue.workers.iter().map(|(id, worker)| WorkerView {
@@ -111,6 +112,7 @@ impl Machine {
                 own.for_each(|task| *counts.of(task.shown_state()) += 1);
             }
             progress.tasks.add(counts);
+            progress.refusal = progress.refusal.or(batch.record.refusal.clone());
             progress.remarks.extend(self.remarks_on(batch));
             progress.unreturned_results += batch.unreturned;
             if counts.unfinished() > 0 {

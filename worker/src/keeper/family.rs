@@ -23,6 +23,12 @@ pub fn descendants(spared: &BTreeSet<i32>) -> Vec<i32> {
     found
 }
 
+/// Whether it serves a container's image. It would end at a warning, while the task still reads.
+pub fn is_a_mount(pid: i32) -> bool {
+    let name = std::fs::read_to_string(format!("/proc/{pid}/comm")).unwrap_or_default();
+    ["squashfuse", "fuse-overlayfs", "fuse2fs", "gocryptfs"].iter().any(|it| name.starts_with(it))
+}
+
 pub fn signal(pids: &[i32], signal: Signal) {
     for &pid in pids {
         let _ = kill(Pid::from_raw(pid), signal);

@@ -92,7 +92,9 @@ impl Kept {
                 order = orders.recv(), if listens => match order {
                     Some(Order::Signal(number)) => {
                         (self.kill_at, self.is_warned) = (None, true);
-                        family::signal(&everyone(), Signal::try_from(number).unwrap_or(Signal::SIGTERM));
+                        let mut warned = everyone();
+                        warned.retain(|&pid| !family::is_a_mount(pid));
+                        family::signal(&warned, Signal::try_from(number).unwrap_or(Signal::SIGTERM));
                     }
                     _ => self.doom(Duration::ZERO),
                 },

@@ -10,7 +10,7 @@ mod seating;
 mod warm;
 
 pub use job::{CONTINUE, Exit, Job, Launch, Status, Step};
-pub use prerequisites::{MpsDaemon, Prerequisite, Provision, Setback};
+pub use prerequisites::{Image, MpsDaemon, Prerequisite, Provision, Setback};
 pub use warm::WarmId;
 
 use attempt::Attempt;
@@ -62,7 +62,7 @@ pub enum Effect {
     Reconnect,
     /// For this job, with the provisions that come before it.
     Prepare(Prerequisite, Arc<Job>, Vec<Arc<Provision>>),
-    Release(Prerequisite),
+    Release(Arc<Provision>),
     Start(Launch),
     Retire(WarmId),
     /// To every process of the attempt.
@@ -86,6 +86,8 @@ pub struct Config {
     pub idle_exit: Option<Duration>,
     /// Whether it starts a coordinator when the pool has none.
     pub heals: bool,
+    /// How much of staged files it keeps, beyond those in use.
+    pub cache_bytes: u64,
     pub lease: Duration,
 }
 

@@ -4,15 +4,20 @@ use super::{Effect, Job};
 use scavenge_common::batch::BatchSpec;
 use scavenge_common::environment::Environment;
 use scavenge_common::ids::BatchId;
+use scavenge_common::input::Staged;
 use scavenge_common::problem::Problem;
 use scavenge_common::protocol::worker::Assignment;
+use scavenge_common::text::Text;
 use scavenge_common::time::{Timestamp, seconds};
 use scavenge_common::verdict::Failure;
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 const BATCHES_KEPT: usize = 256;
+const FILES_KEPT: usize = 256;
 /// In exclusive mode, a card that MPS holds is closed to all other tasks.
 const MPS_IDLE: Duration = seconds(2);
 
@@ -20,6 +25,8 @@ const MPS_IDLE: Duration = seconds(2);
 pub enum Prerequisite {
     Setup { batch: BatchId, revision: u32 },
     Mps,
+    Container { batch: BatchId, revision: u32 },
+    Staged(Staged),
 }
 
 /// What preparing one has yielded.
@@ -28,12 +35,30 @@ pub enum Provision {
     /// All that `--setup` left.
     Variables(Environment),
     /// Without a daemon, tasks take turns on the card.
-    Mps { daemon: Option<MpsDaemon>, remark: Option<Problem> },
+    Mps {
+        daemon: Option<MpsDaemon>,
+        remark: Option<Problem>,
+    },
+    Container(Image),
+    /// The node's copy of a staged file, alone in its folder.
+    File(PathBuf),
+}
+
+/// A container that has been seen to start.
+#[derive(Debug)]
+pub struct Image {
+    pub runtime: Text,
+    pub path: Text,
+    /// Whether `path` is this worker's own unpacked copy.
+    pub is_unpacked: bool,
+    pub binds: Vec<Text>,
+    /// The folder of the `scavenge` program, for tasks that add tasks.
+    pub tools: Option<Text>,
 }
 
 #[derive(Debug)]
 pub struct MpsDaemon {
-    pub pipes: std::path::PathBuf,
+    pub pipes: PathBuf,
     /// What its clients call each of the worker's devices.
     pub tokens: Vec<String>,
     /// How much of a card is the worker's to share out.
@@ -45,11 +70,16 @@ pub type Setback = (Failure, String);
 
 impl Prerequisite {
     /// In the order of their preparation: `--setup` may provide what the others need.
-    pub(super) fn of(Job { assignment, spec }: &Job) -> impl Iterator<Item = Self> + use<> {
+    pub(super) fn of(Job { assignment, spec }: &Job) -> impl Iterator<Item = Self> {
         let (batch, revision) = (assignment.attempt.task.batch, assignment.revision);
         let setup = spec.recipe.setup.is_some().then_some(Self::Setup { batch, revision });
         let mps = (spec.limits.mps && assignment.seat.share > 0).then_some(Self::Mps);
-        [setup, mps].into_iter().flatten()
+        let container =
+            spec.recipe.container.is_some().then_some(Self::Container { batch, revision });
+        [setup, mps, container]
+            .into_iter()
+            .flatten()
+            .chain(assignment.input.staged().map(Self::Staged))
     }
 }
 
@@ -117,28 +147,50 @@ impl Prerequisites {
     pub fn tidy<'a>(
         &mut self,
         jobs: impl Iterator<Item = &'a Job>,
+        cache_bytes: u64,
         now: Timestamp,
-        effects: &mut Vec<Effect>,
-    ) {
+    ) -> Vec<Effect> {
         if self.cache.is_empty() {
-            return;
+            return Vec::new();
         }
         let in_use: Vec<Prerequisite> = jobs.flat_map(Prerequisite::of).collect();
-        self.cache.retain(|key, entry| {
-            if entry.provision.is_none() || in_use.contains(key) {
-                entry.unused_since = None;
-                return true;
-            }
-            let unused = now.since(*entry.unused_since.get_or_insert(now));
-            let is_kept = match key {
-                Prerequisite::Setup { batch, revision } => {
-                    self.specs.get(batch).is_some_and(|(known, _)| known == revision)
+        let (mut unwanted, mut files) = (Vec::new(), Vec::new());
+        for (key, entry) in &mut self.cache {
+            let is_used = entry.provision.is_none() || in_use.contains(key);
+            entry.unused_since = (!is_used).then(|| entry.unused_since.unwrap_or(now));
+            match (key, entry.unused_since) {
+                (Prerequisite::Staged(file), since) => {
+                    files.push((since.map(Reverse), file.bytes, key))
                 }
-                Prerequisite::Mps => unused < MPS_IDLE,
-            };
-            effects.extend((!is_kept).then(|| Effect::Release(key.clone())));
-            is_kept
-        });
+                (_, None) => {}
+                (Prerequisite::Mps, Some(since)) => {
+                    unwanted.extend((since + MPS_IDLE <= now).then(|| key.clone()))
+                }
+                (
+                    Prerequisite::Setup { batch, revision }
+                    | Prerequisite::Container { batch, revision },
+                    _,
+                ) => {
+                    let is_current =
+                        self.specs.get(batch).is_some_and(|(known, _)| known == revision);
+                    unwanted.extend((!is_current).then(|| key.clone()));
+                }
+            }
+        }
+        // Those in use first, and then the most lately used.
+        files.sort();
+        let mut total = 0_u64;
+        for (count, (unused_since, bytes, key)) in files.into_iter().enumerate() {
+            total = total.saturating_add(bytes);
+            if unused_since.is_some() && (total > cache_bytes || count >= FILES_KEPT) {
+                unwanted.push(key.clone());
+            }
+        }
+        unwanted
+            .iter()
+            .filter_map(|key| self.cache.remove(key)?.provision)
+            .map(Effect::Release)
+            .collect()
     }
 
     pub fn next_deadline(&self) -> Option<Timestamp> {

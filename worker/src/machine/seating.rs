@@ -43,7 +43,7 @@ impl Machine {
         }
         self.effects.extend(self.warm.retire_idle(self.leaving.is_some(), now));
         let jobs = self.attempts.values().map(|attempt| &*attempt.job).chain(self.warm.jobs());
-        self.prerequisites.tidy(jobs, now, &mut self.effects);
+        self.effects.extend(self.prerequisites.tidy(jobs, self.config.cache_bytes, now));
     }
 
     fn start(&mut self, id: AttemptId, step: Step) {

@@ -3,6 +3,7 @@
 use super::{Effect, Job};
 use scavenge_common::ids::TaskId;
 use scavenge_common::seats::{Capacity, Seat};
+use scavenge_common::template::braces;
 use scavenge_common::time::{Timestamp, seconds};
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -39,6 +40,13 @@ impl Warm {
         self.first.assignment.seat
     }
 
+    /// A command that names staged files serves only the tasks that have those.
+    fn has_files_of(&self, job: &Job) -> bool {
+        let mut names = job.spec.recipe.command.iter().flat_map(|word| braces(word.bytes()));
+        !names.any(|(_, name)| name.starts_with(b"staged"))
+            || job.assignment.input.staged().eq(self.first.assignment.input.staged())
+    }
+
     fn is_idle(&self) -> bool {
         matches!(self.state, State::Idle(_))
     }
@@ -54,7 +62,8 @@ impl WarmSeats {
     pub fn reuse(&mut self, job: &Job) -> Option<WarmId> {
         let key = |Job { assignment: it, .. }: &Job| (it.attempt.task.batch, it.revision, it.seat);
         let mut idle = self.processes.iter_mut().filter(|(_, warm)| warm.is_idle());
-        let (id, warm) = idle.find(|(_, warm)| key(&warm.first) == key(job))?;
+        let (id, warm) =
+            idle.find(|(_, warm)| key(&warm.first) == key(job) && warm.has_files_of(job))?;
         warm.state = State::Busy;
         Some(*id)
     }

@@ -1,13 +1,18 @@
 //! What must exist before a command starts.
 
+mod container;
 pub mod folders;
 pub mod mps;
 mod setup;
+mod staged;
 
 use crate::machine::{Job, Prerequisite, Provision, Setback};
 use crate::runner::Workshop;
+use scavenge_common::files;
 use scavenge_common::verdict::Failure;
+use std::path::Path;
 use std::sync::Arc;
+use tokio::task::spawn_blocking;
 
 pub async fn provide(
     shop: &Workshop,
@@ -22,12 +27,27 @@ pub async fn provide(
             Err(exit) => Err((Failure::Setup(exit.status.to_string()), exit.last_words)),
         },
         Prerequisite::Mps => Ok(mps::provide(shop, environment).await),
+        Prerequisite::Container { .. } => {
+            match container::provide(shop, &job.spec, environment).await {
+                Ok(image) => Ok(Provision::Container(image)),
+                Err(cause) => Err((Failure::Container(cause), String::new())),
+            }
+        }
+        Prerequisite::Staged(file) => match staged::copy(&shop.node, &job.spec.name, file).await {
+            Ok(path) => Ok(Provision::File(path)),
+            Err(cause) => Err((Failure::CannotStart(cause), String::new())),
+        },
     }
 }
 
-pub async fn release(shop: &Workshop, key: &Prerequisite) {
-    match key {
-        Prerequisite::Setup { .. } => {}
-        Prerequisite::Mps => mps::stop(shop).await,
+pub async fn release(shop: &Workshop, provision: &Provision) {
+    let folder = match provision {
+        Provision::Mps { .. } => return mps::stop(shop).await,
+        Provision::File(path) => path.parent(),
+        Provision::Container(image) => image.is_unpacked.then(|| image.path.path()),
+        Provision::Variables(_) => None,
+    };
+    if let Some(folder) = folder.map(Path::to_owned) {
+        spawn_blocking(move || files::remove_tree(&folder));
     }
 }

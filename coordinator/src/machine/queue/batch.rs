@@ -1,10 +1,12 @@
 //! One batch in memory: its inputs, its tasks, and what is derived from them.
 
+use super::lineage::Lineage;
 use super::task::{State, Task, Turn};
 use super::waiting::{Line, Rank};
 use scavenge_common::batch::{BatchSpec, Limits};
-use scavenge_common::ids::{BatchId, Name, TaskId};
+use scavenge_common::ids::{BatchId, Name, TaskId, WorkerId};
 use scavenge_common::input::Input;
+use scavenge_common::problem::Problem;
 use scavenge_common::protocol::view::Counts;
 use scavenge_common::time::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -26,6 +28,18 @@ pub struct BatchRecord {
     pub forgiven: u64,
     /// Tasks done by an earlier command, which say nothing of this one.
     pub done_before: u64,
+    /// Every snapshot that its recipes have used.
+    #[serde(default)]
+    pub snapshots: Vec<String>,
+    /// A task made it, so it runs where that task does.
+    #[serde(default)]
+    pub is_adopted: bool,
+    /// Why tasks that one of its own asked for through the inbox were not added.
+    #[serde(default)]
+    pub refusal: Option<Problem>,
+    /// Why its container starts nowhere.
+    #[serde(default)]
+    pub breakdown: Option<String>,
 }
 
 pub struct Batch {
@@ -37,6 +51,11 @@ pub struct Batch {
     /// Done tasks whose `result.json` could not be returned.
     pub unreturned: u64,
     pub(in crate::machine) line: Line,
+    pub(super) lineage: Lineage,
+    /// The workers that could not start its container.
+    pub(super) unfit: Vec<WorkerId>,
+    /// How many of those have come since its last success.
+    pub(super) unfit_in_a_row: u32,
     durations: VecDeque<Duration>,
 }
 
@@ -50,6 +69,9 @@ impl Batch {
             evictions: 0,
             unreturned: 0,
             line: Line::default(),
+            lineage: Lineage::default(),
+            unfit: Vec::new(),
+            unfit_in_a_row: 0,
             durations: VecDeque::new(),
         }
     }
@@ -117,6 +139,7 @@ impl Batch {
     pub fn is_paused(&self) -> bool {
         let failed = self.counts.failed.saturating_sub(self.record.forgiven);
         match self.limits().max_failures {
+            _ if self.record.breakdown.is_some() => true,
             Some(0) => false,
             Some(most) => failed >= u64::from(most),
             None => failed >= FAILURES_THAT_PAUSE && self.counts.done <= self.record.done_before,

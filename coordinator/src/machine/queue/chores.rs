@@ -21,8 +21,13 @@ pub enum Chore {
     Discard { task: TaskId, folders: Folders },
     /// Delete published results.
     Clear { batch: Name, numbers: Vec<RangeInclusive<u32>> },
-    /// Delete all of a batch's files.
-    Remove { id: BatchId, batch: Name },
+    /// Delete all of a batch's files, and the snapshots that no other batch uses.
+    Remove {
+        id: BatchId,
+        batch: Name,
+        #[serde(default)]
+        snapshots: Vec<String>,
+    },
 }
 
 impl Queue {

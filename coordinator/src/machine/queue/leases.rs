@@ -91,7 +91,11 @@ impl Queue {
         match message {
             FromWorker::Heartbeat(heartbeat) => self.heartbeat(from, *heartbeat),
             FromWorker::Vacated(attempt) => self.vacate(from, attempt),
-            FromWorker::Report(report) => {
+            FromWorker::Submit(submission) => self.adopt_from_inbox(*submission),
+            FromWorker::Report(mut report) => {
+                for submission in std::mem::take(&mut report.findings.submissions) {
+                    self.adopt_from_inbox(submission);
+                }
                 self.send(from, ToWorker::Ack(report.attempt));
                 self.settle(from, *report);
             }

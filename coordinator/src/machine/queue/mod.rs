@@ -1,15 +1,19 @@
 //! The queue: which task runs where, and what its ending means. It never sees Slurm.
 
+mod after;
 pub mod batch;
+mod breakdown;
 pub mod chores;
 mod demand;
 mod disk;
 pub mod gang;
 pub mod health;
 mod leases;
+pub mod lineage;
 mod placement;
 mod reservation;
 mod search;
+mod selection;
 mod steering;
 mod submit;
 pub mod task;
@@ -107,6 +111,11 @@ impl Queue {
                 self.chores.insert(id, chore);
             }
             Record::Suspicion(place, suspicion) => _ = self.suspicions.insert(place, suspicion),
+            Record::Lineage(id, children) => {
+                self.batches
+                    .entry(id.batch)
+                    .and_modify(|batch| batch.lineage.set(id.number, children));
+            }
             Record::Fleet(_) | Record::Result(..) | Record::History(..) => {}
         }
     }

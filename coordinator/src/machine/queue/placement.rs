@@ -27,7 +27,8 @@ impl Queue {
         !(self.stopped
             || self.disk_is_full()
             || batch.is_paused()
-            || self.is_clearing(batch.name()))
+            || self.is_clearing(batch.name())
+            || self.is_held(batch))
     }
 
     pub(in crate::machine) fn place(&mut self) {

@@ -95,7 +95,8 @@ impl<'a> Search<'a> {
         id: WorkerId,
         taken: &[Seat],
     ) -> Option<Seat> {
-        let worker = self.queue.workers.get(&id).filter(|it| self.may_use(batch, task, it))?;
+        let worker =
+            self.queue.workers.get(&id).filter(|it| self.may_use(batch, task, (&id, it)))?;
         self.seat(batch, worker, taken, &[], &[])
     }
 
@@ -108,8 +109,7 @@ impl<'a> Search<'a> {
         let failed_at: &[Site] =
             if distance == Distance::None { &[] } else { &task.trouble().failed_at };
         let (wanted, mut berths, mut taken) = (batch.limits().members(), Vec::new(), Vec::new());
-        for (&id, worker) in self.queue.workers.iter().filter(|it| self.may_use(batch, task, it.1))
-        {
+        for (&id, worker) in self.queue.workers.iter().filter(|it| self.may_use(batch, task, *it)) {
             let here: Vec<&Site> =
                 failed_at.iter().filter(|it| it.node == worker.info.node).collect();
             let is_too_near = here.iter().any(|site| {
@@ -135,12 +135,13 @@ impl<'a> Search<'a> {
         berths
     }
 
-    fn may_use(&self, batch: &Batch, task: &Task, worker: &Worker) -> bool {
+    fn may_use(&self, batch: &Batch, task: &Task, (id, worker): (&WorkerId, &Worker)) -> bool {
         let has_time = |(end, lifetime): (scavenge_common::time::Timestamp, _)| {
             end.since(self.queue.now) > batch.time_needed(task, lifetime)
         };
         worker.takes_tasks()
             && batch.may_run_on(&worker.info)
+            && !batch.unfit.contains(id)
             && !self.barred.iter().any(|place| place.holds(&worker.info.node, None))
             && worker.ends.zip(worker.info.lifetime).is_none_or(has_time)
     }

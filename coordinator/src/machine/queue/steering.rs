@@ -3,53 +3,15 @@
 use super::Queue;
 use super::batch::Batch;
 use super::chores::Chore;
-use super::submit::ranges;
+use super::selection::{Selected, ranges};
 use super::task::{State, Task, Turn};
 use crate::machine::records::{Key, Record};
 use scavenge_common::ids::{AttemptId, BatchId, Name, TaskId};
 use scavenge_common::problem::Problem;
 use scavenge_common::protocol::client::Selection;
 use scavenge_common::protocol::worker::ToWorker;
-use std::ops::RangeInclusive;
-
-/// Some tasks of one batch.
-pub type Selected<'a> = (&'a Batch, Vec<RangeInclusive<u32>>);
 
 impl Queue {
-    pub(in crate::machine) fn select(
-        &self,
-        tasks: &Selection,
-    ) -> Result<Vec<Selected<'_>>, Problem> {
-        let whole = |batch| (batch, vec![1..=Batch::last_number(batch)]);
-        match tasks {
-            Selection::Pool => Ok(self.batches.values().map(whole).collect()),
-            Selection::Batch(name) => Ok(vec![whole(self.find(name)?)]),
-            Selection::Tasks(name, numbers) => {
-                let batch = self.find(name)?;
-                let mut ends = numbers.iter().flat_map(|range| [*range.start(), *range.end()]);
-                match ends.find(|&number| batch.task(number).is_none()) {
-                    Some(number) => Err(Problem::usage(
-                        format!("there is no task {name}/{number}"),
-                        format!("the tasks of {name} are numbered 1 to {}", batch.last_number()),
-                    )),
-                    None => Ok(vec![(batch, numbers.clone())]),
-                }
-            }
-        }
-    }
-
-    fn find(&self, name: &Name) -> Result<&Batch, Problem> {
-        self.named(name).ok_or_else(|| {
-            let names: Vec<&str> = self.batches.values().map(|it| it.name().as_str()).collect();
-            let hint = match names.len() {
-                0 => "the pool has no batches; add one with `scavenge submit`".to_owned(),
-                1..=20 => format!("the pool has: {}", names.join(", ")),
-                _ => "`scavenge status` lists the batches".to_owned(),
-            };
-            Problem::usage(format!("there is no batch named {name}"), hint)
-        })
-    }
-
     fn numbers(&self, tasks: &Selection) -> Result<Vec<(BatchId, Vec<u32>)>, Problem> {
         let flatten =
             |(batch, ranges): Selected| (batch.record.id, ranges.into_iter().flatten().collect());
@@ -112,6 +74,7 @@ impl Queue {
             task.close_attempts();
         });
         self.discard(id, folders);
+        self.disown_children(id);
         if has_result {
             self.delete(Key::result(id));
         }
@@ -122,9 +85,16 @@ impl Queue {
         let Some(batch) = self.batches.get_mut(&id) else { return };
         batch.record.forgiven = batch.counts.failed;
         batch.record.done_before = batch.record.done_before.min(batch.counts.done);
-        let record = batch.record.clone();
-        self.put(Record::Batch(record));
+        (batch.record.refusal, batch.record.breakdown, batch.unfit_in_a_row) = (None, None, 0);
+        batch.unfit.clear();
+        self.save_batch(id);
         self.forget_charges(id);
+    }
+
+    pub(super) fn save_batch(&mut self, id: BatchId) {
+        if let Some(batch) = self.batches.get(&id) {
+            self.put(Record::Batch(batch.record.clone()));
+        }
         self.unplaced = true;
     }
 
@@ -161,10 +131,14 @@ impl Queue {
                 self.change(task, |task| task.state = State::Cancelled);
             }
         }
-        self.batches.remove(&id);
+        self.excuse_waiters_of(id);
+        let mut snapshots =
+            self.batches.remove(&id).map(|it| it.record.snapshots).unwrap_or_default();
+        snapshots
+            .retain(|name| !self.batches.values().any(|it| it.record.snapshots.contains(name)));
         self.forget_charges(id);
         Key::all_of(id).into_iter().for_each(|key| self.delete(key));
-        self.add_chore(Chore::Remove { id, batch: name.clone() });
+        self.add_chore(Chore::Remove { id, batch: name.clone(), snapshots });
         Ok(count.into())
     }
 

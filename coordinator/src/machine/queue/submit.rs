@@ -2,6 +2,7 @@
 
 use super::Queue;
 use super::batch::{Batch, BatchRecord, number_inputs};
+use super::selection::ranges;
 use super::task::State;
 use crate::machine::records::Record;
 use scavenge_common::batch::BatchSpec;
@@ -10,7 +11,6 @@ use scavenge_common::input::{Input, MOST_TASKS};
 use scavenge_common::problem::Problem;
 use scavenge_common::protocol::client::{OnChange, Receipt};
 use scavenge_common::text::counted;
-use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 const INPUTS_PER_RECORD: usize = 1024;
@@ -20,13 +20,29 @@ impl Queue {
         self.batches.values().find(|batch| batch.name() == name)
     }
 
-    /// All or nothing: every check comes before the first change.
     pub(in crate::machine) fn submit(
         &mut self,
         spec: BatchSpec,
         inputs: Vec<Input>,
         on_change: OnChange,
     ) -> Result<Receipt, Problem> {
+        let before = self.named(&spec.name).map(|old| old.limits().clone()).unwrap_or_default();
+        let (id, receipt) = self.add(spec, inputs, on_change, true)?;
+        self.resume_descendants(id, &receipt.numbers, &before);
+        self.remarks.clear();
+        Ok(receipt)
+    }
+
+    /// All or nothing: every check comes before the first change. Known inputs are run again only
+    /// if it `requeues`.
+    pub(super) fn add(
+        &mut self,
+        spec: BatchSpec,
+        inputs: Vec<Input>,
+        on_change: OnChange,
+        requeues: bool,
+    ) -> Result<(BatchId, Receipt), Problem> {
+        self.check_after(&spec)?;
         let old = self.named(&spec.name);
         let changed = old.filter(|old| old.record.spec.recipe != spec.recipe);
         if let (Some(old), OnChange::Refuse) = (changed, on_change) {
@@ -40,7 +56,6 @@ impl Queue {
         }
 
         let mut receipt = Receipt { fleet: spec.limits.fleet.clone(), ..Receipt::default() };
-        self.remarks.clear();
         let id = self.define(spec);
         let mut new = Vec::new();
         for (input, &number) in inputs.into_iter().zip(&numbers) {
@@ -57,21 +72,32 @@ impl Queue {
         // With another command, results of inputs that are not listed are as stale as the rest.
         let redo = on_change == OnChange::Redo;
         let again = if redo && is_changed { (1..=known).collect() } else { numbers.clone() };
-        receipt.requeued = self.requeue(id, &again, redo);
+        receipt.requeued = if requeues { self.requeue(id, &again, redo) } else { 0 };
         let tasks = numbers.iter().filter_map(|&number| self.task(TaskId { batch: id, number }));
         receipt.already_done = tasks.filter(|task| task.state == State::Done).count() as u64;
         self.append(id, new);
         if let Some(batch) = self.batches.get_mut(&id).filter(|_| is_changed) {
             batch.record.done_before = batch.counts.done;
         }
-        self.forgive(id);
-        Ok(receipt)
+        if requeues {
+            self.forgive(id)
+        } else {
+            self.save_batch(id)
+        }
+        Ok((id, receipt))
     }
 
     /// Makes the batch, or gives it the new spec. The caller stores its record.
-    fn define(&mut self, spec: BatchSpec) -> BatchId {
-        self.unplaced = true;
+    fn define(&mut self, mut spec: BatchSpec) -> BatchId {
+        let snapshot = spec.recipe.snapshot.clone();
         if let Some(batch) = self.batches.values_mut().find(|batch| *batch.name() == spec.name) {
+            // These serve the tasks that it already has too.
+            spec.limits.stages |= batch.limits().stages;
+            spec.limits.binds.extend(batch.limits().binds.iter().cloned());
+            spec.limits.binds.sort();
+            spec.limits.binds.dedup();
+            let snapshots = &mut batch.record.snapshots;
+            snapshots.extend(snapshot.filter(|name| !snapshots.contains(name)));
             if batch.record.spec.recipe != spec.recipe {
                 batch.forget_durations();
             }
@@ -85,7 +111,18 @@ impl Queue {
         let (id, spec) = (self.last_batch, Arc::new(spec));
         self.put(Record::LastBatch(id));
         let submitted = self.now;
-        let record = BatchRecord { id, spec, revision: 1, submitted, forgiven: 0, done_before: 0 };
+        let record = BatchRecord {
+            id,
+            spec,
+            revision: 1,
+            submitted,
+            forgiven: 0,
+            done_before: 0,
+            snapshots: snapshot.into_iter().collect(),
+            is_adopted: false,
+            refusal: None,
+            breakdown: None,
+        };
         self.batches.insert(id, Batch::new(record));
         id
     }
@@ -119,16 +156,4 @@ fn refuse_other_work(old: &Batch, new: &BatchSpec) -> Result<(), Problem> {
         "add --keep-done to keep its results and checkpoints and go on the new way, --redo to \
          delete them and compute the whole batch again, or --name to start another batch",
     ))
-}
-
-/// Ascending numbers, with each run of neighbours as one range.
-pub(super) fn ranges(numbers: impl Iterator<Item = u32>) -> Vec<RangeInclusive<u32>> {
-    let mut ranges: Vec<RangeInclusive<u32>> = Vec::new();
-    for number in numbers {
-        match ranges.last_mut() {
-            Some(last) if *last.end() + 1 == number => *last = *last.start()..=number,
-            _ => ranges.push(number..=number),
-        }
-    }
-    ranges
 }

@@ -77,6 +77,7 @@ impl Queue {
         }
         let Some(batch) = self.batches.get_mut(&id.batch) else { return };
         batch.learn_duration(report.took);
+        batch.unfit_in_a_row = 0;
         let name = batch.name().clone();
         let Some(&Task { folders, .. }) = batch.task(id.number) else { return };
         let Findings { has_output, result, .. } = report.findings;
@@ -110,8 +111,12 @@ impl Queue {
         if report.verdict == Verdict::DiskFull {
             self.pause_for_disk();
         }
-        let excused =
+        let mut excused =
             self.disk_is_full() || site.as_ref().is_some_and(|it| self.is_quarantined(it));
+        if let (Verdict::Failed(Failure::Container(cause)), Some(site)) = (&report.verdict, &site) {
+            self.set_aside(id.batch, site.worker, cause);
+            excused = true;
+        }
         // Without a report, `took` includes the worker's silence, and says nothing of the task.
         let worker = site.as_ref().and_then(|site| self.workers.get(&site.worker));
         let lifetime = worker.filter(|_| reported).and_then(|worker| worker.info.lifetime);

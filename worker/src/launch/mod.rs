@@ -1,13 +1,18 @@
 //! From a job to the argument vector, variables and folder of its command. Nothing here does I/O.
 
+mod container;
+mod request;
+
+pub use container::contained;
+
 use crate::devices::Device;
-use crate::keeper::{Command, Request, WARM_FILES};
-use crate::machine::{Job, Launch, Provision, Step, WarmId};
+use crate::keeper::{Command, WARM_FILES};
+use crate::machine::{Job, Launch, MpsDaemon, Provision, Step, WarmId};
 use scavenge_common::batch::BatchSpec;
 use scavenge_common::environment::{Environment, GANG_VARIABLES};
 use scavenge_common::pool::{Pool, Stream};
 use scavenge_common::seats::WHOLE_GPU;
-use scavenge_common::template::{Values, verbatim};
+use scavenge_common::template::{Values, staged_name};
 use scavenge_common::text::Text;
 use scavenge_common::time::Timestamp;
 use std::path::PathBuf;
@@ -41,6 +46,8 @@ impl Paths {
             round: assignment.round,
             output: &self.output,
             checkpoint: &self.checkpoint,
+            staged: &[],
+            is_warm: false,
         }
     }
 }
@@ -59,6 +66,11 @@ impl Node {
             checkpoint: self.pool.checkpoint(task, generation),
             scratch,
         }
+    }
+
+    /// A name in the node's scratch folder that nothing else has.
+    pub fn fresh_path(&self, kind: &str) -> PathBuf {
+        self.scratch.join(format!("{kind}.{:016x}", fastrand::u64(..)))
     }
 
     pub fn warm_folder(&self, warm: WarmId) -> PathBuf {
@@ -80,11 +92,12 @@ impl Node {
 
     pub fn command(&self, launch: &Launch) -> Command {
         let (job, spec) = (&*launch.job, &launch.job.spec);
-        let paths = self.paths(job);
+        let (paths, staged) = (self.paths(job), staged_files(launch));
+        let values =
+            Values { staged: &staged, is_warm: launch.warm.is_some(), ..paths.values(job) };
         let argv = match (launch.step, &spec.limits.until) {
-            (Step::Until, Some(until)) => paths.values(job).shell_argv(until),
-            _ if launch.warm.is_some() => verbatim(&spec.recipe),
-            _ => paths.values(job).argv(&spec.recipe),
+            (Step::Until, Some(until)) => values.shell_argv(until),
+            _ => values.argv(&spec.recipe),
         };
         let mut environment = self.environment(spec, &launch.provisions);
         let own = match launch.warm {
@@ -94,33 +107,26 @@ impl Node {
         for (name, value) in self.seat_variables(launch).into_iter().chain(own) {
             value.into_iter().for_each(|value| environment.set(name, value));
         }
-        Command {
+        for (at, file) in staged.iter().enumerate().filter(|_| !values.is_warm) {
+            environment.set(&format!("SCAVENGE_{}", staged_name(at).to_uppercase()), file.clone());
+        }
+        let command = Command {
             argv,
             environment,
             folder: spec.recipe.folder.clone(),
             logs: self.logs(job),
             saves: spec.limits.checkpoint.is_some(),
+        };
+        let gpu_flag = if self.is_amd { "--rocm" } else { "--nv" };
+        let gpus = (job.assignment.seat.share > 0).then_some((gpu_flag, mps_of(launch)));
+        match launch
+            .provisions
+            .iter()
+            .find_map(|it| if let Provision::Container(it) = &**it { Some(it) } else { None })
+        {
+            Some(image) => contained(command, image, spec, gpus),
+            None => command,
         }
-    }
-
-    /// What a warm process is sent in place of a task's variables.
-    pub fn request(&self, job: &Job) -> Request {
-        let (Job { assignment, spec }, paths) = (job, self.paths(job));
-        let path = |path: &PathBuf| json_string(path.as_os_str().as_encoded_bytes());
-        let or_null = |json: Option<String>| json.unwrap_or("null".to_owned());
-        let (id, input) = (task_name(job), &assignment.input);
-        let members = [
-            ("id", json_string(id.as_bytes())),
-            ("input", or_null((!input.is_none()).then(|| json_string(input.value())))),
-            ("fields", serde_json::Value::from(input.fields_json()).to_string()),
-            ("output", path(&paths.output)),
-            ("checkpoint", or_null(spec.limits.resumes().then(|| path(&paths.checkpoint)))),
-            ("scratch", path(&paths.scratch)),
-            ("attempt", assignment.attempt.number.to_string()),
-            ("round", assignment.round.to_string()),
-        ];
-        let members = members.map(|(name, json)| format!("\"{name}\":{json}"));
-        Request { id, line: format!("{{{}}}\n", members.join(",")), logs: self.logs(job) }
     }
 
     fn logs(&self, Job { assignment, spec }: &Job) -> [Text; 2] {
@@ -131,10 +137,7 @@ impl Node {
     fn seat_variables(&self, launch: &Launch) -> Variables {
         let Job { assignment, spec } = &*launch.job;
         let seat = assignment.seat;
-        let mps = launch.provisions.iter().find_map(|provision| match &**provision {
-            Provision::Mps { daemon, .. } => daemon.as_ref(),
-            _ => None,
-        });
+        let mps = mps_of(launch);
         let tokens: Vec<&str> = match mps {
             Some(mps) => seat.devices.pick(&mps.tokens).map(String::as_str).collect(),
             None => seat.devices.pick(&self.devices).map(|it| it.token.as_str()).collect(),
@@ -175,6 +178,21 @@ impl Node {
     }
 }
 
+fn mps_of(launch: &Launch) -> Option<&MpsDaemon> {
+    launch.provisions.iter().find_map(|provision| match &**provision {
+        Provision::Mps { daemon, .. } => daemon.as_ref(),
+        _ => None,
+    })
+}
+
+fn staged_files(launch: &Launch) -> Vec<PathBuf> {
+    let file = |provision: &Arc<Provision>| match &**provision {
+        Provision::File(path) => Some(path.clone()),
+        _ => None,
+    };
+    launch.provisions.iter().filter_map(file).collect()
+}
+
 /// Those without a value are left as they are.
 type Variables = Vec<(&'static str, Option<Text>)>;
 
@@ -199,15 +217,4 @@ fn task_name(Job { assignment, spec }: &Job) -> String {
 
 fn text(value: impl ToString) -> Option<Text> {
     Some(value.to_string().into())
-}
-
-/// A byte that is not UTF-8 becomes a lone surrogate, which Python turns back into that byte.
-fn json_string(bytes: &[u8]) -> String {
-    let mut json = String::from('"');
-    for chunk in bytes.utf8_chunks() {
-        let valid = serde_json::Value::from(chunk.valid()).to_string();
-        json += &valid[1..valid.len() - 1];
-        json.extend(chunk.invalid().iter().map(|byte| format!("\\udc{byte:02x}")));
-    }
-    json + "\""
 }

@@ -1,0 +1,61 @@
+//! What a submission takes with it: staged files, a snapshot, a container.
+//!
+//! All is read and checked first. Only [`Draft::freeze`] writes to the pool.
+
+pub mod container;
+pub mod snapshot;
+pub mod stage;
+mod survey;
+
+use scavenge_common::files;
+use scavenge_common::pool::{Pool, unwritable};
+use scavenge_common::problem::Problem;
+use scavenge_common::protocol::client::Submission;
+use sha2::{Digest, Sha256};
+use snapshot::Snapshot;
+use stage::Stage;
+use std::path::PathBuf;
+
+pub struct Draft {
+    pub submission: Submission,
+    pub stages: Vec<Stage>,
+    pub snapshot: Option<Snapshot>,
+}
+
+/// What freezing has added to the pool.
+pub struct Frozen(Vec<PathBuf>);
+
+impl Draft {
+    pub fn freeze(self, pool: &Pool) -> Result<(Submission, Frozen), Problem> {
+        let (mut submission, mut frozen) = (self.submission, Frozen(Vec::new()));
+        let spec = &mut submission.spec;
+        for stage in &self.stages {
+            frozen.0.extend(stage.store(pool, &spec.name).inspect_err(|_| frozen.undo())?);
+        }
+        let mut origins = Vec::new();
+        if let Some(snapshot) = self.snapshot {
+            let made = snapshot.store(pool, spec).map_err(|error| unwritable(pool.root(), &error));
+            frozen.0.extend(made.inspect_err(|_| frozen.undo())?);
+            origins = snapshot.origins();
+        }
+        // A task that runs in a snapshot adds tasks that do.
+        let within = spec.recipe.folder.path().strip_prefix(pool.snapshots()).ok();
+        spec.recipe.snapshot = within.and_then(|it| Some(it.iter().next()?.to_str()?.to_owned()));
+        if spec.recipe.container.is_some() {
+            spec.limits.binds = container::binds(&spec.recipe, &submission.inputs, origins);
+        }
+        Ok((submission, frozen))
+    }
+}
+
+impl Frozen {
+    /// For a submission that was refused.
+    pub fn undo(&self) {
+        self.0.iter().for_each(|path| _ = files::remove_tree(path));
+    }
+}
+
+/// 128 bits, which keeps the inputs that carry it short.
+fn name_of(content: Sha256) -> String {
+    content.finalize().iter().take(16).map(|byte| format!("{byte:02x}")).collect()
+}

@@ -1,0 +1,256 @@
+//! `--snapshot`: a project as it is at submission, with the tasks' paths still leading where they did.
+//!
+//! The copy repeats the project's whole path below its root, so that `..` has somewhere to lead.
+//! Whatever is not frozen, in the project or beside it, is a link to the original.
+
+use super::survey::{Entry, HINT, MOST_ENTRIES, is_cache, survey};
+use scavenge_common::batch::{BatchSpec, Recipe};
+use scavenge_common::environment::Environment;
+use scavenge_common::files;
+use scavenge_common::input::Input;
+use scavenge_common::pool::Pool;
+use scavenge_common::problem::Problem;
+use scavenge_common::text::Text;
+use sha2::{Digest, Sha256};
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs::{self, File};
+use std::io::{self, ErrorKind, Write};
+use std::os::unix::fs::{OpenOptionsExt, symlink};
+use std::path::{Component, Path, PathBuf};
+
+/// A folder outside the project that has more gets links only to what inputs and arguments name.
+const MOST_NEIGHBOURS: usize = 200;
+const SEARCH_PATHS: [&str; 3] = ["PATH", "PYTHONPATH", "LD_LIBRARY_PATH"];
+
+/// All paths are absolute, and those of the original.
+pub struct Snapshot {
+    project: PathBuf,
+    /// Where the command was typed.
+    here: PathBuf,
+    /// Where the tasks run: here, if that is in the project, or else at its top.
+    home: PathBuf,
+    frozen: BTreeMap<PathBuf, Entry>,
+    /// The folders that are real in the copy: those that lead to something frozen, or home.
+    folders: BTreeSet<PathBuf>,
+    links: BTreeMap<PathBuf, PathBuf>,
+}
+
+impl Snapshot {
+    /// Also moves the recipe to where its tasks will run, in the original.
+    pub fn take(
+        project: &Path,
+        recipe: &mut Recipe,
+        inputs: &[Input],
+        spared: Vec<PathBuf>,
+    ) -> Result<Self, Problem> {
+        let shown = Text::from(project);
+        let project = project.canonicalize().ok().filter(|it| it.is_dir()).ok_or_else(|| {
+            Problem::usage(
+                format!("there is no folder {shown}"),
+                "check the path given to --snapshot",
+            )
+        })?;
+        let frozen = survey(&project, spared)?;
+        if frozen.is_empty() {
+            let hint = "check the path given to --snapshot, and its .gitignore";
+            return Err(Problem::usage(format!("a snapshot of {shown} would hold no file"), hint));
+        }
+        let here = recipe.folder.path().to_owned();
+        let home = if here.starts_with(&project) { here.clone() } else { project.clone() };
+        let above = frozen.keys().filter_map(|file| file.parent()).flat_map(Path::ancestors);
+        let mut folders: BTreeSet<PathBuf> = above.map(Path::to_owned).collect();
+        folders.extend(home.ancestors().map(Path::to_owned));
+        let mut snapshot = Self { project, here, home, frozen, folders, links: BTreeMap::new() };
+        snapshot.link_the_rest()?;
+        for word in recipe.command.iter_mut().filter(|_| snapshot.here != snapshot.home) {
+            let is_frozen = |path: &PathBuf| snapshot.frozen.contains_key(path);
+            if let Some(file) = word.path().canonicalize().ok().filter(is_frozen) {
+                *word = file.into();
+            }
+        }
+        let words =
+            recipe.command.iter().flat_map(|word| word.bytes().split(|it| b" =".contains(it)));
+        for value in inputs.iter().flat_map(Input::values).chain(words) {
+            snapshot.link_named(Text::from(value).path())?;
+        }
+        recipe.folder = snapshot.home.clone().into();
+        Ok(snapshot)
+    }
+
+    fn link_the_rest(&mut self) -> Result<(), Problem> {
+        let list = |folder: &Path| {
+            fs::read_dir(folder).into_iter().flatten().flatten().map(|it| it.path())
+        };
+        let few = |folder: &Path| {
+            Some(list(folder).take(MOST_NEIGHBOURS + 1).collect::<Vec<_>>())
+                .filter(|it| it.len() <= MOST_NEIGHBOURS)
+        };
+        let inside =
+            self.folders.iter().filter(|it| it.starts_with(&self.project)).flat_map(|it| list(it));
+        let beside = self.project.parent().and_then(few).unwrap_or_default();
+        let rest = inside.chain(beside).filter(|path| !self.holds(path) && !is_cache(path));
+        self.links = rest.take(MOST_ENTRIES + 1).map(|path| (path.clone(), path)).collect();
+        if self.links.len() > MOST_ENTRIES {
+            let cause = format!(
+                "a snapshot links at most {MOST_ENTRIES} ignored files that lie among frozen ones"
+            );
+            return Err(Problem::usage(
+                cause,
+                format!("move them to a folder of their own; {HINT}"),
+            ));
+        }
+        for path in few(&self.here).filter(|_| self.here != self.home).unwrap_or_default() {
+            let place = self.home.join(path.file_name().unwrap_or_default());
+            if !self.holds(&place) && !is_cache(&place) {
+                self.links.entry(place).or_insert(path);
+            }
+        }
+        Ok(())
+    }
+
+    /// Makes a relative path lead from home, in the copy, to where it leads from here.
+    fn link_named(&mut self, path: &Path) -> Result<(), Problem> {
+        let (mut place, mut target) = (self.home.clone(), self.here.clone());
+        for part in path.components() {
+            match part {
+                Component::ParentDir => _ = (place.pop(), target.pop()),
+                Component::Normal(name) => {
+                    (place, target) = (place.join(name), target.join(name));
+                    if place != target || !self.folders.contains(&place) {
+                        break;
+                    }
+                }
+                Component::CurDir => {}
+                _ => return Ok(()),
+            }
+        }
+        let leads_there =
+            self.links.get(&place) == Some(&target) || (place == target && self.holds(&place));
+        if leads_there
+            || !matches!(path.components().next_back(), Some(Component::Normal(_)))
+            || !target.exists()
+        {
+            return Ok(());
+        }
+        if self.holds(&place) || self.links.contains_key(&place) {
+            let (path, home) = (Text::from(path), Text::from(self.home.clone()));
+            return Err(Problem::usage(
+                format!("tasks run in a copy of {home}, where {path} is not what it is here"),
+                "give absolute paths, or run the command from within the project",
+            ));
+        }
+        self.links.insert(place, target);
+        Ok(())
+    }
+
+    fn holds(&self, path: &Path) -> bool {
+        self.frozen.contains_key(path) || self.folders.contains(path)
+    }
+
+    /// Whether a file of the project is left live.
+    pub fn leaves_out(&self, file: &Path) -> bool {
+        file.canonicalize().is_ok_and(|it| it.starts_with(&self.project) && !self.holds(&it))
+    }
+
+    /// Where its links lead.
+    pub fn origins(&self) -> Vec<PathBuf> {
+        vec![self.project.clone(), self.here.clone()]
+    }
+
+    /// Moves the spec into the copy. Returns that, if it is new.
+    pub fn store(&self, pool: &Pool, spec: &mut BatchSpec) -> io::Result<Option<PathBuf>> {
+        let root = pool.snapshots().join(self.name(spec));
+        let mut is_new = !root.exists();
+        if is_new {
+            let draft = files::sibling(&root);
+            let made = self.write(&draft, &root).and_then(|()| fs::rename(&draft, &root));
+            let _ = files::remove_tree(&draft);
+            // Another command may have been quicker.
+            is_new = made.is_ok();
+            made.or_else(|error| if root.exists() { Ok(()) } else { Err(error) })?;
+        }
+        // A longer list may name more than the first one did.
+        for (place, target) in &self.links {
+            let target = if self.holds(target) { within(&root, target) } else { target.clone() };
+            let linked = symlink(target, within(&root, place));
+            linked.or_else(
+                |it| if it.kind() == ErrorKind::AlreadyExists { Ok(()) } else { Err(it) },
+            )?;
+        }
+        self.folders.iter().try_for_each(|folder| files::sync(&within(&root, folder)))?;
+        root.ancestors().skip(1).take(2).try_for_each(files::sync)?;
+        self.move_into(&root, spec);
+        Ok(is_new.then_some(root))
+    }
+
+    /// The batch's name is part of it, so that only a batch's own tasks can come to share it.
+    fn name(&self, spec: &BatchSpec) -> String {
+        let mut digest = Sha256::new();
+        let mut add = |part: &[u8]| digest.update([&part.len().to_be_bytes()[..], part].concat());
+        add(spec.name.as_str().as_bytes());
+        add(self.here.as_os_str().as_encoded_bytes());
+        for (path, entry) in &self.frozen {
+            add(path.as_os_str().as_encoded_bytes());
+            let (kind, content) = match entry {
+                Entry::File { content, is_executable } => (u8::from(*is_executable), &content[..]),
+                Entry::Link(target) => (2, target.as_os_str().as_encoded_bytes()),
+            };
+            add(&[kind]);
+            add(content);
+        }
+        super::name_of(digest)
+    }
+
+    fn write(&self, draft: &Path, root: &Path) -> io::Result<()> {
+        self.folders.iter().try_for_each(|folder| fs::create_dir_all(within(draft, folder)))?;
+        for (path, entry) in &self.frozen {
+            match entry {
+                Entry::File { content, is_executable } => {
+                    let mode = if *is_executable { 0o555 } else { 0o444 };
+                    let mut file = File::options()
+                        .write(true)
+                        .create_new(true)
+                        .mode(mode)
+                        .open(within(draft, path))?;
+                    file.write_all(content).and_then(|()| file.sync_all())?;
+                }
+                Entry::Link(target) => {
+                    let real = path
+                        .canonicalize()
+                        .unwrap_or_else(|_| path.with_file_name("").join(target));
+                    symlink(self.moved(root, &real).unwrap_or(real), within(draft, path))?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Where an absolute path to something frozen leads instead.
+    fn moved(&self, root: &Path, path: &Path) -> Option<PathBuf> {
+        let real = path.is_absolute().then(|| path.canonicalize().ok())??;
+        (real.starts_with(&self.project) && self.holds(&real)).then(|| within(root, &real))
+    }
+
+    fn move_into(&self, root: &Path, spec: &mut BatchSpec) {
+        spec.recipe.folder = within(root, &self.home).into();
+        // A folder that an argument names may be for output, and stays the original.
+        for word in spec.recipe.command.iter_mut() {
+            let file = self.moved(root, word.path()).filter(|_| word.path().is_file());
+            file.into_iter().for_each(|file| *word = file.into());
+        }
+        let redirect = |variables: &mut Environment| {
+            for name in SEARCH_PATHS {
+                let Some(list) = variables.get(name) else { continue };
+                let moved =
+                    std::env::split_paths(list.os()).map(|it| self.moved(root, &it).unwrap_or(it));
+                std::env::join_paths(moved).into_iter().for_each(|list| variables.set(name, list));
+            }
+        };
+        redirect(&mut spec.environment);
+        redirect(&mut spec.recipe.variables);
+    }
+}
+
+fn within(root: &Path, absolute: &Path) -> PathBuf {
+    root.join(absolute.strip_prefix("/").unwrap_or(absolute))
+}

@@ -1,0 +1,86 @@
+//! `--stage`: a file as it is at submission, stored once by its content.
+
+use scavenge_common::files;
+use scavenge_common::ids::Name;
+use scavenge_common::input::Staged;
+use scavenge_common::pool::{Pool, unwritable};
+use scavenge_common::problem::Problem;
+use scavenge_common::text::Text;
+use sha2::{Digest, Sha256};
+use std::fs::{self, File};
+use std::io::{self, Read, Write};
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+
+pub struct Stage {
+    pub path: PathBuf,
+    pub staged: Staged,
+}
+
+impl Stage {
+    pub fn of(path: &Path) -> Result<Self, Problem> {
+        let shown = Text::from(path);
+        if path.metadata().is_ok_and(|about| !about.is_file()) {
+            let hint = "stage an archive of it, or freeze code with --snapshot";
+            return Err(Problem::usage(
+                format!("--stage takes a file, and {shown} is not one"),
+                hint,
+            ));
+        }
+        let (digest, bytes) = read(path, &mut io::sink()).map_err(|error| {
+            Problem::usage(
+                format!("cannot read {shown} to stage it: {error}"),
+                "check the path given to --stage",
+            )
+        })?;
+        let name = Path::new(path.file_name().unwrap_or_default()).into();
+        Ok(Self { path: path.to_owned(), staged: Staged { name, digest, bytes } })
+    }
+
+    /// Returns its place in the pool, if it is new there.
+    pub fn store(&self, pool: &Pool, batch: &Name) -> Result<Option<PathBuf>, Problem> {
+        let (folder, digest) = (pool.staged(batch), &self.staged.digest);
+        let target = folder.join(digest);
+        if target.exists() {
+            return Ok(None);
+        }
+        let draft = files::sibling(&target);
+        let store = || {
+            fs::create_dir_all(&folder)?;
+            let mut batches = fs::read_dir(folder.parent().unwrap_or(&folder))?.flatten();
+            if !batches.any(|other| fs::hard_link(other.path().join(digest), &draft).is_ok()) {
+                let mode = fs::metadata(&self.path)?.permissions().mode() & 0o555 | 0o400;
+                let mut copy =
+                    File::options().write(true).create_new(true).mode(mode).open(&draft)?;
+                if read(&self.path, &mut copy)?.0 != *digest {
+                    return Ok(false);
+                }
+                copy.sync_all()?;
+            }
+            fs::rename(&draft, &target)?;
+            folder.ancestors().take(3).try_for_each(files::sync).map(|()| true)
+        };
+        let stored = store();
+        let _ = fs::remove_file(&draft);
+        match stored {
+            Ok(true) => Ok(Some(target)),
+            Ok(false) => Err(Problem::usage(
+                format!("{} changed while it was being staged", Text::from(self.path.clone())),
+                "submit it once it has been written",
+            )),
+            Err(error) => Err(unwritable(pool.root(), &error)),
+        }
+    }
+}
+
+/// Its digest and size.
+fn read(path: &Path, copy: &mut impl Write) -> io::Result<(String, u64)> {
+    let (mut file, mut buffer) = (File::open(path)?, vec![0; 1 << 20]);
+    let (mut content, mut bytes) = (Sha256::new(), 0);
+    while let length @ 1.. = file.read(&mut buffer)? {
+        content.update(&buffer[..length]);
+        copy.write_all(&buffer[..length])?;
+        bytes += length as u64;
+    }
+    Ok((super::name_of(content), bytes))
+}

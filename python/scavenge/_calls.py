@@ -1,0 +1,93 @@
+"""How a call and its outcome travel. Run as a module, this is the `Executor`'s warm process.
+
+A function is a staged file. Small arguments and values are text in the task's row and result,
+large ones are files. An exception is a line in the task's log, which a failed attempt does leave.
+"""
+
+from __future__ import annotations
+
+import base64
+import functools
+import pickle
+import sys
+import traceback
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import cloudpickle
+
+from ._errors import RemoteTraceback, TaskFailed
+from ._task import Task, tasks
+
+LARGEST_INLINE = 16 << 10
+_VALUE_FILE = "value.pickle"
+_EXCEPTION_MARK = b"scavenge-exception:"
+
+
+def dumps(value: object) -> bytes:
+    data: bytes = cloudpickle.dumps(value)
+    return data
+
+
+def to_text(data: bytes) -> str:
+    return base64.b64encode(data).decode()
+
+
+def value_of(row: dict[str, Any]) -> Any:
+    """The return value in a done task's row of `scavenge tasks --json`."""
+    if row["result"] and "pickle" in row["result"]:
+        return pickle.loads(base64.b64decode(row["result"]["pickle"]))
+    return pickle.loads(Path(row["output"], _VALUE_FILE).read_bytes())
+
+
+def exception_of(row: dict[str, Any], log: bytes) -> BaseException:
+    """What a failed task raised, given what it printed."""
+    failure = TaskFailed(f"{row['id']} failed: {row['error']}")
+    _, mark, rest = log.rpartition(_EXCEPTION_MARK)
+    if not (mark and row["error"].startswith("the warm process reported")):
+        return failure
+    try:
+        story, data = pickle.loads(base64.b64decode(rest.partition(b"\n")[0]))
+        failure.__cause__ = RemoteTraceback(f"in {row['id']}:\n{story}")
+        error: BaseException = pickle.loads(data)
+    except Exception:  # noqa: BLE001 - many exceptions cannot be rebuilt from their pickle
+        return failure
+    error.__cause__ = failure.__cause__
+    return error
+
+
+@functools.lru_cache(maxsize=16)
+def _function(file: Path) -> Callable[..., object]:
+    """Kept, so that what it caches in its globals stays warm too."""
+    function: Callable[..., object] = pickle.loads(file.read_bytes())
+    return function
+
+
+def _answer(task: Task) -> None:
+    inline = task.fields["arguments"]
+    args, kwargs = pickle.loads(base64.b64decode(inline) if inline else task.staged[1].read_bytes())
+    data = dumps(_function(task.staged[0])(*args, **kwargs))
+    if len(data) <= LARGEST_INLINE:
+        task.result = {"pickle": to_text(data)}
+    else:
+        (task.output / _VALUE_FILE).write_bytes(data)
+
+
+def _serve() -> None:
+    for task in tasks():
+        try:
+            _answer(task)
+        except (Exception, SystemExit) as error:  # noqa: BLE001 - it is the caller's to handle
+            story = traceback.format_exc()
+            try:
+                data = dumps(error)
+            except Exception:  # noqa: BLE001 - the traceback alone is still worth returning
+                data = b""
+            line = _EXCEPTION_MARK.decode() + to_text(pickle.dumps((story, data)))
+            print(f"\n{line}", file=sys.stderr)
+            task.fail(story)
+
+
+if __name__ == "__main__":
+    _serve()

@@ -1,0 +1,88 @@
+"""What a program that feeds a pool and waits on it must do, as `scavenge run` would."""
+
+from __future__ import annotations
+
+import json
+import logging
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from ._command import call, flags, source_of
+
+_log = logging.getLogger("scavenge")
+_LOCAL = ("slots", "devices")
+#: The options that `run` has and `submit` lacks.
+_PLACEMENT = (
+    *_LOCAL,
+    *("local", "pilots", "partition", "account", "qos", "constraint", "gres", "cpus_per_task"),
+    *("mem", "time", "sbatch", "idle_exit", "no_heal"),
+)
+
+
+class Driver:
+    def __init__(self, options: Mapping[str, object], variables: Mapping[str, str]) -> None:
+        self._pool = flags({"pool": options.get("pool")})
+        self._placement = {name: options[name] for name in _PLACEMENT if name in options}
+        self._options = {k: v for k, v in options.items() if k not in (*_PLACEMENT, "pool")}
+        # A driver needs an answer to each submission, even if it is a task itself.
+        hidden = ("SCAVENGE_TASK", "SCAVENGE_REQUESTS")
+        self._variables = {k: v for k, v in variables.items() if k not in hidden}
+        # The caller may change folder, which would make it other work in another pool.
+        self._folder = os.getcwd()
+        self._provided: set[str] = set()
+        self._told: set[str] = set()
+
+    def call(self, verb: str, *arguments: str, text: bytes = b"") -> bytes:
+        return call([verb, *self._pool, *arguments], text, self._variables, self._folder)
+
+    def submit(
+        self, batch: str, command: Sequence[str], inputs: list[Any], **options: object
+    ) -> list[int]:
+        """Return the tasks' numbers, in ascending order. A batch's first call provides workers."""
+        verb = ["submit"]
+        if batch not in self._provided:
+            verb = ["run", "--no-wait", *flags(self._placement)]
+        source, text = source_of(inputs)
+        words = [*verb, "--json", f"--name={batch}", *source, *flags({**self._options, **options})]
+        receipt = json.loads(self.call(*words, "--", *command, text=text))
+        self._provided.add(batch)
+        return [number for first, last in receipt["numbers"] for number in range(first, last + 1)]
+
+    def tasks(self, selections: Iterable[str]) -> list[dict[str, Any]]:
+        rows: list[dict[str, Any]] = json.loads(self.call("tasks", "--json", *selections))
+        return rows
+
+    def tend(self, batches: Sequence[str]) -> dict[str, str]:
+        """Restart what has died, and log what holds work up.
+
+        Return why, for each of `batches` that will not move until somebody acts.
+        """
+        status = json.loads(self.call("status", "--json"))
+        own = [batch for batch in status["batches"] if batch["name"] in batches]
+        is_here = any(worker["local"] and worker["connected"] for worker in status["worker_list"])
+        lacks_worker = not is_here and any(it["local"] and it["tasks"]["waiting"] for it in own)
+        if not status["stopped"] and (lacks_worker or status["coordinator"] is None):
+            local = {"local": True, **{name: self._placement.get(name) for name in _LOCAL}}
+            self.call("resume", *flags(local if lacks_worker else {}))
+            return {}
+        notices = {_sentence(notice) for notice in status["notices"]}
+        for notice in notices - self._told:
+            _log.warning("scavenge: %s", notice)
+        self._told = notices
+        return {it["name"]: _sentence(it["dead_end"]) for it in own if it["dead_end"]}
+
+
+def selection(batch: str, numbers: Iterable[int]) -> str:
+    """As in `batch/1-3,7-7`."""
+    runs: list[list[int]] = []
+    for number in sorted(numbers):
+        if runs and runs[-1][1] + 1 == number:
+            runs[-1][1] = number
+        else:
+            runs.append([number, number])
+    return f"{batch}/" + ",".join(f"{first}-{last}" for first, last in runs)
+
+
+def _sentence(problem: Mapping[str, str]) -> str:
+    return f"{problem['cause']}\nhint: {problem['hint']}"

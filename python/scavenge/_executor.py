@@ -1,0 +1,274 @@
+"""A `concurrent.futures.Executor` whose calls are the tasks of one warm batch."""
+
+from __future__ import annotations
+
+import concurrent.futures
+import contextlib
+import functools
+import hashlib
+import itertools
+import os
+import sys
+import tempfile
+import threading
+import time
+import uuid
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+from . import _calls
+from ._driver import Driver, selection
+from ._errors import ScavengeError
+
+T = TypeVar("T")
+
+_TASKS_PER_POLL = 2000
+_SHORTEST_PAUSE, _LONGEST_PAUSE = 0.02, 2.0
+#: After this many seconds with no news, the pool is asked why.
+_STALL = 3.0
+
+
+@dataclass
+class _Call:
+    future: Future[Any]
+    key: str
+    #: The function's pickle, and the arguments' if that is large.
+    files: tuple[bytes, ...]
+    inline: str
+
+
+class Executor(concurrent.futures.Executor):
+    """Runs functions on a pool's workers, in Python processes that stay warm.
+
+    Options are those of `scavenge run`, as in `pilots=4, partition="scavenger", gpus=0.5`, or
+    `local=True`. With a `name`, the batch outlives the driver: the same calls again find their
+    results, and `futures()` returns them all. Without one, it is removed at shutdown.
+    """
+
+    def __init__(
+        self,
+        name: str | None = None,
+        *,
+        max_workers: int | None = None,
+        python: str = sys.executable,
+        **options: object,
+    ) -> None:
+        self.name = name or f"python-{uuid.uuid4().hex[:8]}"
+        self._is_named = name is not None
+        self._command = [python, "-m", _calls.__name__]
+        defaults = {"retries": 0, "max_failures": 0, "slots": max_workers}
+        self._driver = Driver({**defaults, **options, "warm": True}, _variables())
+        self._seen: Counter[bytes] = Counter()
+        self._unsent: list[_Call] = []
+        #: The futures that the pool has yet to settle, by task number.
+        self._open: dict[int, Future[Any]] = {}
+        self._lock = threading.RLock()
+        self._sending = threading.Lock()
+        self._news = threading.Event()
+        self._watcher: threading.Thread | None = None
+        self._exists = self._is_shut = False
+
+    def submit(self, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
+        return self._add(fn, [(args, kwargs)])[0]
+
+    def map(
+        self,
+        fn: Callable[..., T],
+        *iterables: Iterable[Any],
+        timeout: float | None = None,
+        chunksize: int = 1,
+        buffersize: int | None = None,
+    ) -> Iterator[T]:
+        """Each call is a task, and all are submitted at once, whatever the sizes given."""
+        end = None if timeout is None else time.monotonic() + timeout
+        futures = self._add(fn, [(args, {}) for args in zip(*iterables, strict=False)])
+
+        def values() -> Iterator[T]:
+            try:
+                for future in futures:
+                    yield future.result(None if end is None else end - time.monotonic())
+            finally:
+                # A named batch's work is for the next driver too.
+                for future in [] if self._is_named else futures:
+                    future.cancel()
+
+        return values()
+
+    def futures(self) -> list[Future[Any]]:
+        """A future for every call in the batch, whoever made it, in the order of their making."""
+        numbers = [_number(row) for row in self._driver.tasks([self.name])]
+        with self._lock:
+            futures = [self._open.setdefault(number, self._future()) for number in numbers]
+            self._wake()
+        return futures
+
+    def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
+        with self._lock:
+            self._is_shut = True
+            unfinished = [*self._open.values(), *(call.future for call in self._unsent)]
+            self._wake()
+            watcher = self._watcher
+        for future in unfinished if cancel_futures else []:
+            future.cancel()
+        if wait and watcher is not None and watcher is not threading.current_thread():
+            watcher.join()
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        # After an exception, a named batch goes on without this driver, and an unnamed one stops.
+        is_left = kind is not None and self._is_named
+        self.shutdown(wait=not is_left, cancel_futures=kind is not None and not is_left)
+
+    def _future(self) -> Future[Any]:
+        future: Future[Any] = Future()
+        future.add_done_callback(lambda done: self._news.set() if done.cancelled() else None)
+        return future
+
+    def _add(self, fn: Callable[..., T], arguments: list[Any]) -> list[Future[T]]:
+        function = _calls.dumps(fn)
+        pickles = [_calls.dumps(each) for each in arguments]
+        label, base = str(getattr(fn, "__name__", "call"))[:40], hashlib.sha256(function).digest()
+        calls = []
+        with self._lock:
+            if self._is_shut:
+                raise RuntimeError("cannot schedule new futures after shutdown")
+            for data in pickles:
+                # The same call twice is two tasks, and the same two on the next run.
+                digest = hashlib.sha256(base + data).digest()
+                self._seen[digest] += 1
+                key = f"{label} {digest.hex()[:24]}.{self._seen[digest]}"
+                if len(data) <= _calls.LARGEST_INLINE:
+                    calls.append(_Call(self._future(), key, (function,), _calls.to_text(data)))
+                else:
+                    calls.append(_Call(self._future(), key, (function, data), ""))
+            # Calls that nobody could come back for need not wait for the disk one by one.
+            is_deferred = self._exists and not self._is_named
+            self._unsent += calls if is_deferred else []
+        if not is_deferred:
+            self._send(calls)
+        with self._lock:
+            self._wake()
+        return [call.future for call in calls]
+
+    def _send(self, calls: list[_Call]) -> None:
+        for files, group in itertools.groupby(calls, lambda call: call.files):
+            futures = {call.key: call for call in group}
+            rows = [{"call": call.key, "arguments": call.inline} for call in futures.values()]
+            with self._sending, tempfile.TemporaryDirectory() as folder:
+                paths = [Path(folder, name) for name in ("function", "arguments")[: len(files)]]
+                for path, data in zip(paths, files, strict=True):
+                    path.write_bytes(data)
+                numbers = self._driver.submit(self.name, self._command, rows, stage=paths)
+                self._exists = True
+            for row in self._driver.tasks([selection(self.name, numbers)]):
+                with self._lock:
+                    known = self._open.get(_number(row))
+                    future = self._open[_number(row)] = futures[row["input"]].future
+                if known is not None:
+                    future.add_done_callback(functools.partial(_copy, known))
+
+    def _wake(self) -> None:
+        self._news.set()
+        if self._watcher is None:
+            # Python waits at exit for an unnamed batch, as for any executor's calls.
+            self._watcher = threading.Thread(target=self._watch, daemon=self._is_named)
+            self._watcher.start()
+
+    def _watch(self) -> None:
+        pause, last_news = _SHORTEST_PAUSE, time.monotonic()
+        while True:
+            with self._lock:
+                unsent, self._unsent = self._unsent, []
+                self._news.clear()
+                if not (unsent or self._open):
+                    self._finish()
+                    return
+            try:
+                self._send(unsent)
+                has_news = self._poll() or bool(unsent)
+                is_stalled = not has_news and time.monotonic() - last_news > _STALL
+                if is_stalled and (why := self._driver.tend([self.name]).get(self.name)):
+                    raise ScavengeError(why)
+            except Exception as error:  # noqa: BLE001 - a future must never wait in silence
+                self._abandon(unsent, error)
+                continue
+            if has_news or is_stalled:
+                last_news = time.monotonic()
+            pause = _SHORTEST_PAUSE if has_news else min(pause * 1.5, _LONGEST_PAUSE)
+            self._news.wait(pause if self._open else 0)
+
+    def _finish(self) -> None:
+        is_over = self._is_shut or not threading.main_thread().is_alive()
+        if is_over and self._exists and not self._is_named:
+            self._exists = False
+            with contextlib.suppress(ScavengeError):
+                self._driver.call("remove", self.name)
+        self._watcher = None
+
+    def _poll(self) -> bool:
+        """Whether any future has been settled."""
+        with self._lock:
+            cancelled = [number for number, future in self._open.items() if future.cancelled()]
+            # Tasks start in order, so the earliest are the ones to look at.
+            numbers = cancelled[:_TASKS_PER_POLL] or list(self._open)[:_TASKS_PER_POLL]
+        if not numbers:
+            return False
+        if cancelled:
+            self._driver.call("cancel", selection(self.name, numbers))
+        rows = self._driver.tasks([selection(self.name, numbers)])
+        ended = [row for row in rows if cancelled or row["state"] not in ("waiting", "running")]
+        for row in ended:
+            with self._lock:
+                future = self._open.pop(_number(row))
+            if row["state"] == "cancelled":
+                future.cancel()
+            if future.set_running_or_notify_cancel():
+                self._settle(future, row)
+        return bool(ended)
+
+    def _settle(self, future: Future[Any], row: dict[str, Any]) -> None:
+        try:
+            if row["state"] == "failed":
+                raise _calls.exception_of(row, self._driver.call("logs", row["id"], "--stderr"))
+            value = _calls.value_of(row)
+        except BaseException as error:  # noqa: BLE001 - it is the future's outcome
+            future.set_exception(error)
+        else:
+            future.set_result(value)
+
+    def _abandon(self, unsent: list[_Call], error: Exception) -> None:
+        with self._lock:
+            futures = {*self._open.values(), *(call.future for call in unsent)}
+            self._open.clear()
+        for future in futures:
+            with contextlib.suppress(RuntimeError):
+                if future.set_running_or_notify_cancel():
+                    future.set_exception(error)
+
+
+def _copy(other: Future[Any], done: Future[Any]) -> None:
+    """For a call that is made again after `futures()` has returned one for it."""
+    if done.cancelled():
+        other.cancel()
+    if other.set_running_or_notify_cancel():
+        error = done.exception()
+        other.set_exception(error) if error else other.set_result(done.result())
+
+
+def _number(row: dict[str, Any]) -> int:
+    return int(row["id"].rpartition("/")[2])
+
+
+def _variables() -> dict[str, str]:
+    """The driver's, with the folders from which it imports its own modules."""
+    installed = (sys.prefix, sys.base_prefix)
+    own = (os.path.abspath(entry) for entry in sys.path)
+    folders = [folder for folder in own if not any(_is_in(folder, it) for it in installed)]
+    return {**os.environ, "PYTHONPATH": os.pathsep.join(folders)}
+
+
+def _is_in(folder: str, prefix: str) -> bool:
+    return Path(folder).is_relative_to(Path(prefix, "lib"))

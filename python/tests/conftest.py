@@ -1,0 +1,85 @@
+import json
+import os
+import signal
+import subprocess
+import time
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[2]
+
+
+class Lab:
+    """A folder in which a test types commands, and that ends all that they started."""
+
+    def __init__(self, folder):
+        self.folder = folder
+        self.started = []
+
+    def start(self, *words, **options):
+        self.started.append(subprocess.Popen(words, **options))
+        return self.started[-1]
+
+    def run(self, *words, code=0):
+        ended = subprocess.run(words, capture_output=True, text=True, timeout=240, check=False)
+        assert ended.returncode == code, ended.stdout + ended.stderr
+        return ended
+
+    def tasks(self, *selection):
+        return json.loads(self.run("scavenge", "tasks", "--json", *selection).stdout)
+
+    def lines(self, name):
+        return Path(name).read_text().splitlines() if Path(name).exists() else []
+
+    def until(self, condition):
+        end = time.monotonic() + float(os.environ.get("TEST_PATIENCE", "120"))
+        while not condition():
+            assert time.monotonic() < end, "gave up waiting"
+            time.sleep(0.02)
+
+    def processes(self, *words):
+        """The lab's live processes whose arguments include these."""
+        mark = f"SCAVENGE_TEST_LAB={self.folder}".encode()
+        for folder in Path("/proc").glob("[0-9]*"):
+            try:
+                is_ours = mark in (folder / "environ").read_bytes().split(b"\0")
+                arguments = (folder / "cmdline").read_bytes().split(b"\0")
+            except OSError:
+                continue
+            if is_ours and all(word.encode() in arguments for word in words):
+                yield int(folder.name)
+
+    def kill(self, *words):
+        pids = list(self.processes(*words))
+        for pid in pids:
+            try:
+                os.kill(pid, signal.SIGKILL)
+            except ProcessLookupError:
+                pass
+        return len(pids)
+
+
+@pytest.fixture
+def lab(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "tmp").mkdir()
+    variables = {
+        "PATH": f"{ROOT}/target/debug:{ROOT}/target/tools/bin:{os.environ['PATH']}",
+        "PYTHONPATH": ROOT / "python",
+        "PYTHONDONTWRITEBYTECODE": "1",
+        "TMPDIR": tmp_path / "tmp",
+        "SCAVENGE_POOL": tmp_path / "pool",
+        "SCAVENGE_LISTEN": "127.0.0.1:0",
+        "SCAVENGE_TEST_LAB": tmp_path,
+        "CUDA_VISIBLE_DEVICES": "",
+    }
+    for name, value in variables.items():
+        monkeypatch.setenv(name, str(value))
+    lab = Lab(tmp_path)
+    yield lab
+    for process in lab.started:
+        process.kill()
+        process.wait()
+    subprocess.run(["scavenge", "stop"], capture_output=True, timeout=60, check=False)
+    lab.until(lambda: lab.kill() == 0)

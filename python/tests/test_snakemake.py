@@ -1,0 +1,90 @@
+import json
+import shutil
+import signal
+import subprocess
+from pathlib import Path
+
+from conftest import ROOT
+
+SNAKEMAKE = ["snakemake", "--executor=scavenge", "--jobs=20", "--scavenge-devices=a,b"]
+
+
+def test_ten_folds_complete_while_workers_are_killed_and_a_deleted_output_is_made_again(lab):
+    shutil.copytree(ROOT / "examples/workflows/snakemake", ".", dirs_exist_ok=True)
+    Path("fold.py").rename("real_fold.py")
+    # Each kill comes while a job is in the middle of writing its output.
+    Path("fold.py").write_text("""
+import os, runpy, sys, time
+open(sys.argv[2], "w").write("half")
+print(sys.argv[1], os.environ["CUDA_VISIBLE_DEVICES"], file=open("record", "a"))
+while os.path.exists(f"hold.{sys.argv[1]}"):
+    time.sleep(0.02)
+runpy.run_path("real_fold.py")
+""")
+    Path("hold.2").touch()
+    Path("hold.7").touch()
+    snakemake = lab.start(*SNAKEMAKE, stderr=open("log", "w"))  # noqa: SIM115
+    started = lambda: [line.split()[0] for line in lab.lines("record")]
+    held = lambda: [fold for fold in "27" if fold in started() and Path(f"hold.{fold}").exists()]
+    while list(Path().glob("hold.*")):
+        lab.until(held)
+        assert lab.kill("worker") == 1
+        lab.until(lambda: not list(lab.processes("fold.py")))
+        for fold in held():
+            Path(f"hold.{fold}").unlink()
+    assert snakemake.wait(timeout=240) == 0, Path("log").read_text()
+    assert "Error" not in Path("log").read_text()
+    summary = json.loads(Path("summary.json").read_text())
+    assert summary["folds"] == 10 and summary["mean_error"] < 0.2
+    assert sum(task["evictions"] for task in lab.tasks()) >= 2
+    assert {line.split()[1] for line in lab.lines("record")} == {"a", "b"}
+
+    before = started()
+    Path("folds/4.json").unlink()
+    lab.run(*SNAKEMAKE, "folds/4.json")
+    assert started() == [*before, "4"] and "error" in Path("folds/4.json").read_text()
+
+
+def test_needs_reach_the_task_a_failure_is_named_and_polls_are_single_calls(lab, monkeypatch):
+    Path("bin").mkdir()
+    Path("bin/scavenge").write_text(
+        f'#!/bin/sh\necho "$*" >>calls\nexec {shutil.which("scavenge")} "$@"'
+    )
+    Path("bin/scavenge").chmod(0o755)
+    monkeypatch.setenv("PATH", str(Path("bin").resolve()), prepend=":")
+    Path("Snakefile").write_text("""
+rule all:
+    input: "wide", "broken"
+rule wide:
+    output: "wide"
+    threads: 2
+    resources: gpu=2, runtime="1h"
+    shell: "echo $CUDA_VISIBLE_DEVICES {threads} >{output}"
+rule broken:
+    output: "broken"
+    shell: "echo no such scan >&2; exit 3"
+""")
+    said = lab.run(*SNAKEMAKE, "--scavenge-slots=2", "--keep-going", code=1).stderr
+    assert Path("wide").read_text() == "a,b 2\n"
+    (broken,) = lab.tasks("--state=failed")
+    assert f"scavenge logs {broken['id']}" in said and broken["attempts"] == 1
+    calls = lab.lines("calls")
+    assert any("--cpus=2 --gpus=2 --timeout=60m" in call for call in calls)
+    assert any(call.startswith("tasks") and "wide-" in call and "broken-" in call for call in calls)
+
+
+def test_ctrl_c_cancels_the_tasks(lab):
+    Path("Snakefile").write_text("""
+rule all:
+    input: expand("{n}.out", n=range(4))
+rule sit:
+    output: "{n}.out"
+    resources: gpu=1
+    shell: "echo >>record; sleep 1000"
+""")
+    snakemake = lab.start(*SNAKEMAKE, stderr=subprocess.DEVNULL)
+    lab.until(lambda: len(lab.lines("record")) == 2 and len(lab.tasks()) == 4)
+    snakemake.send_signal(signal.SIGINT)
+    assert snakemake.wait(timeout=120) != 0
+    assert [task["state"] for task in lab.tasks()] == ["cancelled"] * 4
+    lab.until(lambda: not list(lab.processes("1000")))

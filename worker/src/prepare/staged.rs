@@ -1,0 +1,26 @@
+//! Copying a staged file from the pool to the node's own disk.
+
+use crate::launch::Node;
+use scavenge_common::files;
+use scavenge_common::ids::Name;
+use scavenge_common::input::Staged;
+use std::fs;
+use std::path::PathBuf;
+use tokio::task::spawn_blocking;
+
+/// Returns the copy, which is read-only like the pool's.
+pub async fn copy(node: &Node, batch: &Name, file: &Staged) -> Result<PathBuf, String> {
+    let folder = node.fresh_path("staged");
+    let source = node.pool.staged(batch).join(&file.digest);
+    let target = folder.join(file.name.path().file_name().unwrap_or("file".as_ref()));
+    let copying = spawn_blocking(move || {
+        let copied = fs::create_dir(&folder).and_then(|()| fs::copy(source, &target));
+        copied.map(|bytes| (target, bytes)).inspect_err(|_| _ = files::remove_tree(&folder))
+    });
+    let (name, place) = (&file.name, node.scratch.display());
+    match copying.await.unwrap_or_else(|error| Err(error.into())) {
+        Ok((target, bytes)) if bytes == file.bytes => Ok(target),
+        Ok(_) => Err(format!("the pool's copy of the staged file {name} is damaged")),
+        Err(error) => Err(format!("cannot copy the staged file {name} to {place}: {error}")),
+    }
+}
