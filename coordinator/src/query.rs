@@ -1,7 +1,7 @@
 //! Looking at a pool, the same way with a coordinator and without.
 
 use crate::machine::records::{History, Key, Record};
-use crate::machine::{Event, Machine};
+use crate::machine::{Effect, Event, Machine};
 use crate::owner;
 use crate::store::{self, Store};
 use scavenge_common::inbox;
@@ -42,9 +42,15 @@ impl Snapshot {
         let store = Store::open(&copy)?;
         let mut machine = Machine::new(DEFAULT_LEASE, pool.is_stopped(), Timestamp::now());
         store.load(|record| machine.restore(record))?;
-        // What workers have left since is shown too. The effects are for a coordinator to perform.
-        machine.start(letters, Timestamp::now());
-        machine.apply(Event::InboxRead(Vec::new()), Timestamp::now());
+        // What workers have left since is shown too. Its results go in the copy; all other effects
+        // are for a coordinator to perform.
+        let mut effects = machine.start(letters, Timestamp::now());
+        effects.extend(machine.apply(Event::InboxRead(Vec::new()), Timestamp::now()));
+        let write = |effect| if let Effect::Store(write) = effect { Some(write) } else { None };
+        let writes: Vec<_> = effects.into_iter().filter_map(write).collect();
+        if !writes.is_empty() {
+            store.commit(writes)?;
+        }
         Ok(Self { machine, store, _folder: folder })
     }
 

@@ -103,6 +103,18 @@ fn a_warm_task_is_warned_evicted_and_resumed_like_any_other() {
 }
 
 #[test]
+fn a_reply_that_waits_in_the_inbox_is_shown_with_its_result() {
+    let lab = Lab::new();
+    let _worker = lab.worker("");
+    lab.ok("touch hold; scavenge submit --input 7 --warm --shell -- 'while [[ -e hold ]]; do echo held >record; sleep 0.05; done; server'");
+    until("it has started", || lab.path("record").exists());
+    lab.kill_coordinator();
+    lab.ok("rm hold");
+    until("it is done", || lab.count("done") == 1);
+    assert_eq!(lab.column("result"), ["7"]);
+}
+
+#[test]
 fn no_warm_process_survives_kill_9_of_its_worker() {
     let lab = Lab::new();
     let worker = lab.worker("--slots 2");
