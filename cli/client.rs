@@ -10,7 +10,7 @@ use scavenge_common::problem::Problem;
 use scavenge_common::process;
 use scavenge_common::protocol::client::{Answer, Query, Reply, Request, Selection};
 use scavenge_common::protocol::view::{Progress, Status, TaskState, TaskView};
-use scavenge_common::protocol::{FromCoordinator, ToCoordinator};
+use scavenge_common::protocol::{self, FromCoordinator, ToCoordinator};
 use scavenge_common::text::last_lines;
 use scavenge_common::time::seconds;
 use scavenge_coordinator::Snapshot;
@@ -33,6 +33,14 @@ pub struct Client {
     pub waits: bool,
 }
 
+/// How much a listing says of each task. Each includes those before it.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Detail {
+    Brief,
+    Results,
+    History,
+}
+
 /// The answer of the expected kind.
 macro_rules! answer_of {
     ($kind:ident, $answer:expr) => {
@@ -51,11 +59,22 @@ impl Client {
 
     /// Returns once the change is on disk.
     pub async fn request(&mut self, request: Request) -> anyhow::Result<Answer> {
-        let (edition, message) = (request.edition(), ToCoordinator::Request(request));
+        // The tasks of a new batch may come to ask for more than it does itself.
+        let needed = request.edition();
+        let wanted = if let Request::Submit(_) = request { protocol::EDITION } else { needed };
+        let (message, mut has_retired_one) = (ToCoordinator::Request(request), false);
         for _ in 0..MOST_TRIES {
             self.connect_or_start().await?;
-            if self.retire_if_older(edition).await? {
+            if !self.understands(if has_retired_one { needed } else { wanted })
+                && self.retire().await
+            {
+                has_retired_one = true;
                 continue;
+            } else if !self.understands(needed) {
+                bail!(Problem::pool(
+                    "the pool's coordinator is of an earlier release, which cannot do this",
+                    "`scavenge stop`, then `scavenge resume`, replaces it and keeps the queue",
+                ));
             }
             if let Some(reply) = self.exchange(&message, seconds(120)).await {
                 return Ok(reply?);
@@ -64,13 +83,20 @@ impl Client {
         Err(self.coordinator_problem("keeps going away before it answers").into())
     }
 
-    /// `None` if no coordinator that understands it answers in time. Starts none.
-    pub async fn try_request(&mut self, request: Request, patience: Duration) -> Option<Reply> {
-        let asking = async {
-            let is_there = self.connect().await.ok()? && self.understands(request.edition());
-            self.exchange(&is_there.then_some(ToCoordinator::Request(request))?, patience).await
-        };
-        timeout(patience, asking).await.ok()?
+    /// `None` if no coordinator answers in time. Starts none.
+    pub async fn try_request(
+        &mut self,
+        request: Request,
+        patience: Duration,
+    ) -> Option<anyhow::Result<Answer>> {
+        let message = ToCoordinator::Request(request.clone());
+        if !timeout(patience, self.connect()).await.ok()?.ok()? {
+            return None;
+        } else if !self.understands(protocol::EDITION) {
+            // It would not know a letter either.
+            return Some(self.request(request).await);
+        }
+        Some(self.exchange(&message, patience).await?.map_err(Into::into))
     }
 
     /// Whether the pool's coordinator, if it has one, is of this edition at least.
@@ -119,18 +145,33 @@ impl Client {
         &mut self,
         tasks: &Selection,
         state: Option<TaskState>,
-        results: bool,
+        detail: Detail,
         mut each: impl FnMut(Vec<TaskView>) -> anyhow::Result<bool>,
     ) -> anyhow::Result<()> {
         let mut after = None;
         loop {
-            let query = Query::Tasks { tasks: tasks.clone(), state, results, after };
+            let (results, history) = (detail != Detail::Brief, detail == Detail::History);
+            let query = Query::Tasks { tasks: tasks.clone(), state, results, history, after };
             let page = answer_of!(Tasks, self.query(query).await?);
             after = page.rows.last().map(|row| row.id);
             if !each(page.rows)? || !page.more {
                 return Ok(());
             }
         }
+    }
+
+    pub async fn all_tasks(
+        &mut self,
+        tasks: &Selection,
+        state: Option<TaskState>,
+        detail: Detail,
+    ) -> anyhow::Result<Vec<TaskView>> {
+        let mut all = Vec::new();
+        let keep = |page| {
+            all.extend(page);
+            Ok(true)
+        };
+        self.tasks(tasks, state, detail, keep).await.map(|()| all)
     }
 
     pub fn look_afresh(&mut self) {
@@ -153,29 +194,21 @@ impl Client {
         }
     }
 
-    /// Ends a coordinator of an earlier release that would misread a message of this edition. Its
-    /// tasks go on, as after any of its deaths.
-    async fn retire_if_older(&mut self, edition: u16) -> Result<bool, Problem> {
-        let contact = (edition > 0).then(|| self.pool.contact()).flatten();
-        let Some(older) = contact.filter(|contact| contact.edition < edition) else {
-            return Ok(false);
+    /// Ends the coordinator, if it was started on demand on this host. Its tasks go on, as after any
+    /// of its deaths.
+    async fn retire(&mut self) -> bool {
+        let Some(older) = self.pool.contact().filter(|it| it.host == process::host_name()) else {
+            return false;
         };
         let arguments = std::fs::read(format!("/proc/{}/cmdline", older.pid)).unwrap_or_default();
         let words = arguments.split(|&byte| byte == 0).skip(1).take(2);
-        let is_on_demand = words.eq([&b"coordinator"[..], b"--detached"]);
-        if older.host != process::host_name() || !is_on_demand {
-            return Err(Problem::pool(
-                format!(
-                    "the coordinator on {} is of an earlier release, which cannot do this",
-                    older.host
-                ),
-                "`scavenge stop`, then `scavenge resume`, replaces it and keeps the queue",
-            ));
+        if !words.eq([&b"coordinator"[..], b"--detached"]) {
+            return false;
         }
         say("replacing a coordinator of an earlier release; running tasks go on");
         process::ProcessId::of(older.pid).inspect(process::ProcessId::terminate);
         self.outlast_coordinator().await;
-        Ok(true)
+        true
     }
 
     /// Why there is no link, if there is none.

@@ -1,25 +1,30 @@
 //! The `scavenge` command.
 
 mod client;
+mod disk;
+mod doctor;
 mod exit;
+mod export;
 mod freeze;
 mod local;
 mod locate;
+mod naming;
 mod options;
 mod parent;
 mod program;
 mod render;
+mod report;
 mod sources;
 mod verbs;
 mod watch;
 
-use clap::Parser;
+use clap::{FromArgMatches, Parser};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 /// Runs a list of GPU tasks on Slurm nodes that can be taken away at any moment, and loses nothing.
 #[derive(Parser)]
-#[command(version, max_term_width = 100, after_help = EXAMPLES)]
+#[command(version, max_term_width = 100)]
 struct Cli {
     /// The pool's folder [default: the nearest scavenge-pool, here or above]
     #[arg(long, global = true, env = "SCAVENGE_POOL", value_name = "DIR", hide_env_values = true)]
@@ -28,11 +33,6 @@ struct Cli {
     #[command(subcommand)]
     verb: verbs::Verb,
 }
-
-const EXAMPLES: &str = "Examples:
-  scavenge run --list datasets.txt --pilots 5 --partition scavenger -- python reconstruct.py {}
-  scavenge run --range 1-10 --local -- echo task {}
-  scavenge status";
 
 fn main() -> ExitCode {
     // One thread: login nodes limit them, and all that blocks has threads of its own.
@@ -44,7 +44,8 @@ fn main() -> ExitCode {
         if std::env::args_os().nth(1).is_some_and(|it| it == scavenge_worker::keeper::VERB) {
             runtime.block_on(scavenge_worker::keeper::main()).map_err(Into::into)
         } else {
-            let Cli { pool, verb } = Cli::parse();
+            let parsed = Cli::from_arg_matches(&verbs::examples::command().get_matches());
+            let Cli { pool, verb } = parsed.unwrap_or_else(|error| error.exit());
             runtime.block_on(verb.run(locate::Location::new(pool)))
         };
     // A thread stuck on a hung file system must not keep the process alive.

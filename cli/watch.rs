@@ -1,7 +1,8 @@
 //! Following tasks until they end, for `run` and `wait`.
 
-use crate::client::Client;
+use crate::client::{Client, Detail};
 use crate::exit::Interrupted;
+use crate::freeze::snapshot::stray_file;
 use crate::local::LocalWorker;
 use crate::render::progress::Meter;
 use crate::render::{self, say, shown_path};
@@ -114,6 +115,13 @@ impl Watch {
         if let Some(results) = results {
             say(format!("results are in {}", shown_path(&results)));
         }
+        let copies = progress.snapshots.iter().map(|name| self.client.pool.snapshots().join(name));
+        if let Some(file) = copies.into_iter().find_map(|root| stray_file(&root)) {
+            let cause =
+                format!("tasks have written into their snapshot, such as {}", shown_path(&file));
+            let hint = "`scavenge remove` deletes that too; write to {out}, or to a folder that is ignored";
+            say(render::problem("warning", &Problem::tasks(cause, hint)));
+        }
         if progress.unreturned_results > 0 {
             let tasks = counted(progress.unreturned_results, "task");
             say(format!(
@@ -139,7 +147,7 @@ impl Watch {
             examples = rows;
             Ok(false)
         };
-        self.client.tasks(&self.tasks, Some(TaskState::Failed), false, first_page).await?;
+        self.client.tasks(&self.tasks, Some(TaskState::Failed), Detail::Brief, first_page).await?;
         let mut cause = format!("{} failed", counted(count, "task"));
         for task in examples.iter().take(FAILURES_SHOWN) {
             let error = task.error.as_deref().unwrap_or_default().replace('\n', "\n  ");
@@ -149,7 +157,7 @@ impl Watch {
         }
         let first = examples.first().map_or("TASK".to_owned(), render::task_id);
         let hint = format!(
-            "`scavenge logs {first}` shows what it printed; `scavenge retry` or the same command tries again"
+            "`scavenge why {first}` tells more; `scavenge retry` or the same command tries again"
         );
         Ok(Problem::tasks(cause, hint))
     }

@@ -44,6 +44,9 @@ impl Draft {
         if spec.recipe.container.is_some() {
             spec.limits.binds = container::binds(&spec.recipe, &submission.inputs, origins);
         }
+        if spec.edition() > 0 {
+            pool.raise_format().map_err(|error| unwritable(pool.root(), &error))?;
+        }
         Ok((submission, frozen))
     }
 }

@@ -254,3 +254,14 @@ impl Snapshot {
 fn within(root: &Path, absolute: &Path) -> PathBuf {
     root.join(absolute.strip_prefix("/").unwrap_or(absolute))
 }
+
+/// A file that a task has written into the copy. Frozen ones are read-only.
+pub fn stray_file(root: &Path) -> Option<PathBuf> {
+    let mut walk = ignore::WalkBuilder::new(root);
+    let entries =
+        walk.standard_filters(false).filter_entry(|it| !is_cache(it.path())).build().flatten();
+    let is_writable = |it: &ignore::DirEntry| {
+        it.metadata().is_ok_and(|it| it.is_file() && !it.permissions().readonly())
+    };
+    entries.take(MOST_ENTRIES * 2).find(is_writable).map(ignore::DirEntry::into_path)
+}

@@ -1,10 +1,13 @@
 //! `--stage`: a file as it is at submission, stored once by its content.
 
+use crate::render::{self, say};
+use scavenge_common::batch::Recipe;
 use scavenge_common::files;
 use scavenge_common::ids::Name;
-use scavenge_common::input::Staged;
+use scavenge_common::input::{Input, Staged};
 use scavenge_common::pool::{Pool, unwritable};
 use scavenge_common::problem::Problem;
+use scavenge_common::template::staged_name;
 use scavenge_common::text::Text;
 use sha2::{Digest, Sha256};
 use std::fs::{self, File};
@@ -17,8 +20,50 @@ pub struct Stage {
     pub staged: Staged,
 }
 
+/// Gives each input these files. A word of the command that names one comes to stand for its copy.
+pub fn attach(
+    files: &[PathBuf],
+    recipe: &mut Recipe,
+    inputs: &mut [Input],
+) -> Result<Vec<Stage>, Problem> {
+    let stages: Vec<Stage> = files.iter().map(|file| Stage::of(file)).collect::<Result<_, _>>()?;
+    for (at, file) in files.iter().enumerate() {
+        let (placeholder, real) = (format!("{{{}}}", staged_name(at)), file.canonicalize().ok());
+        let is_it = |text: &[u8]| {
+            let text = Text::from(text);
+            text.path().file_name() == file.file_name() && text.path().canonicalize().ok() == real
+        };
+        let replaced = |word: &[u8]| {
+            let flag = word.iter().position(|it| *it == b'=').filter(|_| word.starts_with(b"-"));
+            let (flag, value) = word.split_at(flag.map_or(0, |at| at + 1));
+            [flag, if is_it(value) { placeholder.as_bytes() } else { value }].concat()
+        };
+        for word in recipe.command.iter_mut().filter(|_| !recipe.no_placeholders) {
+            let parts = word.bytes().split(|byte| recipe.shell && *byte == b' ');
+            *word = parts.map(replaced).collect::<Vec<_>>().join(&b' ').into();
+        }
+        let words = recipe
+            .command
+            .iter()
+            .flat_map(|it| it.bytes().split(|it| b" \t\n=<>;|&()'\"".contains(it)));
+        if words.chain(inputs.iter().flat_map(Input::values)).any(is_it) {
+            let cause = format!(
+                "where the task reads {} by that path, it reads the live file",
+                Text::from(&**file)
+            );
+            say(render::problem(
+                "warning",
+                &Problem::usage(cause, format!("its frozen copy is {placeholder}")),
+            ));
+        }
+    }
+    let staged: Vec<Staged> = stages.iter().map(|stage| stage.staged.clone()).collect();
+    inputs.iter_mut().filter(|_| !staged.is_empty()).for_each(|it| *it = it.with_staged(&staged));
+    Ok(stages)
+}
+
 impl Stage {
-    pub fn of(path: &Path) -> Result<Self, Problem> {
+    fn of(path: &Path) -> Result<Self, Problem> {
         let shown = Text::from(path);
         if path.metadata().is_ok_and(|about| !about.is_file()) {
             let hint = "stage an archive of it, or freeze code with --snapshot";

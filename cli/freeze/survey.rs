@@ -40,7 +40,10 @@ pub fn survey(project: &Path, spared: Vec<PathBuf>) -> Result<BTreeMap<PathBuf, 
     for entry in walk.build() {
         let entry = entry.map_err(|error| unreadable(&error))?;
         let about = entry.metadata().map_err(|error| unreadable(&error))?;
-        if about.is_file() || about.is_symlink() {
+        // A folder that holds only such a marker is for output, and is linked as a whole.
+        let is_marker = entry.depth() > 1
+            && [".gitkeep", ".keep", ".gitignore"].iter().any(|it| entry.file_name() == *it);
+        if (about.is_file() || about.is_symlink()) && !is_marker {
             bytes += about.len();
             found.push((entry.into_path(), about));
         }

@@ -112,7 +112,7 @@ impl FleetOptions {
         Ok(FleetOrder { name, spec, size })
     }
 
-    fn spec(&self, needs: Needs) -> Result<FleetSpec, Problem> {
+    pub fn spec(&self, needs: Needs) -> Result<FleetSpec, Problem> {
         let named = [
             ("partition", &self.partition),
             ("account", &self.account),

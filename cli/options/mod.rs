@@ -7,7 +7,6 @@ mod task;
 pub use fleet::FleetOptions;
 pub use task::TaskOptions;
 
-use scavenge_common::protocol::client::Selection;
 use scavenge_common::time::seconds;
 use std::time::Duration;
 
@@ -20,25 +19,6 @@ pub fn duration(text: &str) -> Result<Duration, String> {
         Ok(span) if span >= Duration::from_millis(1) => Ok(span),
         _ => Err("a duration is above zero and needs a unit, as in 90s, 30m or 1h30m".into()),
     }
-}
-
-/// `BATCH`, `BATCH/7` or `BATCH/1,5-9`
-pub fn selection(text: &str) -> Result<Selection, String> {
-    let Some((name, numbers)) = text.split_once('/') else {
-        return Ok(Selection::Batch(text.parse()?));
-    };
-    let range = |part: &str| {
-        let (first, last) = part.split_once('-').unwrap_or((part, part));
-        Some(first.parse().ok()?..=last.parse().ok()?).filter(|range| !range.is_empty())
-    };
-    let numbers: Option<_> = numbers.split(',').map(range).collect();
-    let numbers = numbers.ok_or("a task is named BATCH/NUMBER, as in reconstruct/7")?;
-    Ok(Selection::Tasks(name.parse()?, numbers))
-}
-
-/// The whole pool, if there are none.
-pub fn union(mut all: Vec<Selection>) -> Selection {
-    if all.len() > 1 { Selection::Several(all) } else { all.pop().unwrap_or(Selection::Pool) }
 }
 
 /// A number of bytes, as in 500M or 20G.

@@ -1,7 +1,7 @@
 //! Task options, and the batch that they describe.
 
 use super::{duration, placeholders};
-use crate::freeze::{Draft, container, snapshot::Snapshot, stage::Stage};
+use crate::freeze::{Draft, container, snapshot::Snapshot, stage};
 use crate::locate::Location;
 use crate::parent::Parent;
 use crate::program::{Program, check_syntax};
@@ -15,12 +15,11 @@ use scavenge_common::environment::{
     Environment, belongs_to_attempt, belongs_to_node, belongs_to_parent,
 };
 use scavenge_common::ids::Name;
-use scavenge_common::input::Input;
 use scavenge_common::problem::Problem;
 use scavenge_common::protocol::client::{OnChange, Placement, Submission};
 use scavenge_common::protocol::gang::MOST_MEMBERS;
 use scavenge_common::seats::{MOST_DEVICES, Needs, WHOLE_GPU};
-use scavenge_common::template::staged_name;
+use scavenge_common::template::{OWN_NAMES, braces};
 use scavenge_common::text::Text;
 use scavenge_common::time::seconds;
 use std::ffi::OsString;
@@ -129,7 +128,7 @@ pub struct TaskOptions {
 impl TaskOptions {
     /// Checks all that can be checked from here.
     pub fn draft(&self, source: &Source, location: &Location) -> Result<Draft, Problem> {
-        let mut inputs = source.read()?;
+        let mut inputs = source.read(&self.names_in_braces())?;
         let folder = std::env::current_dir().map_err(|error| {
             Problem::usage(
                 format!("cannot tell the current folder: {error}"),
@@ -166,7 +165,7 @@ impl TaskOptions {
         let name = self.name.clone().unwrap_or_else(|| program.batch_name());
         recipe.script_digest = program.digest();
         recipe.setup.iter().try_for_each(|setup| check_syntax("--setup", setup))?;
-        let stages = self.stage(&mut recipe, &mut inputs)?;
+        let stages = stage::attach(&self.stage, &mut recipe, &mut inputs)?;
         let is_in_a_task = Parent::current().is_some();
         let environment = Environment::current(|it| {
             !(belongs_to_node(it)
@@ -185,28 +184,20 @@ impl TaskOptions {
         Ok(Draft { submission, stages, snapshot })
     }
 
-    /// An argument that names a staged file comes to stand for its copy.
-    fn stage(&self, recipe: &mut Recipe, inputs: &mut [Input]) -> Result<Vec<Stage>, Problem> {
-        let stages: Vec<Stage> =
-            self.stage.iter().map(|it| Stage::of(it)).collect::<Result<_, _>>()?;
-        for (at, file) in self.stage.iter().enumerate().filter(|_| !self.no_placeholders) {
-            let placeholder = format!("{{{}}}", staged_name(at));
-            for word in &mut recipe.command {
-                let Some(start) = word.bytes().strip_suffix(file.as_os_str().as_encoded_bytes())
-                else {
-                    continue;
-                };
-                if matches!(start, [] | [b'-', .., b'=']) {
-                    *word = [start, placeholder.as_bytes()].concat().into();
-                }
-            }
-        }
-        let staged: Vec<_> = stages.iter().map(|stage| stage.staged.clone()).collect();
-        inputs
-            .iter_mut()
-            .filter(|_| !staged.is_empty())
-            .for_each(|it| *it = it.with_staged(&staged));
-        Ok(stages)
+    /// Those that could be a table's columns.
+    fn names_in_braces(&self) -> Vec<String> {
+        let words = self
+            .command
+            .iter()
+            .filter(|_| !self.no_placeholders)
+            .chain(&self.require)
+            .chain(&self.until);
+        let names = words
+            .flat_map(|word| braces(word.as_encoded_bytes()))
+            .map(|(_, it)| String::from_utf8_lossy(it));
+        let is_column =
+            |name: &str| name.starts_with(char::is_alphabetic) && !OWN_NAMES.contains(&name);
+        names.filter(|name| is_column(name)).map(Into::into).collect()
     }
 
     fn limits(&self) -> Limits {

@@ -2,6 +2,8 @@
 //! harmless on its way to a terminal.
 
 pub mod progress;
+pub mod screen;
+pub mod story;
 
 use comfy_table::{Table, presets};
 use scavenge_common::pool::Pool;
@@ -34,6 +36,23 @@ pub fn problem(level: &str, problem: &Problem) -> String {
         "" => format!("{level}: {}", cause.join("\n  ")),
         hint => format!("{level}: {}\nhint: {}", cause.join("\n  "), harmless(hint)),
     }
+}
+
+/// Its cause, and the last line that the task printed.
+pub fn error_in_brief(error: &str) -> String {
+    match error.lines().collect::<Vec<_>>()[..] {
+        [cause, .., last] => format!("{cause}: {last}"),
+        _ => error.to_owned(),
+    }
+}
+
+pub fn bytes(count: u64) -> String {
+    let power = (count.max(1).ilog2() / 10).min(5);
+    let (size, unit) = (
+        count as f64 / (1_u64 << (10 * power)) as f64,
+        ["B", "KiB", "MiB", "GiB", "TiB", "PiB"][power as usize],
+    );
+    format!("{size:.*} {unit}", usize::from(size < 10.0 && power > 0))
 }
 
 /// Relative to the current folder, if it is below it.

@@ -1,10 +1,13 @@
 //! Where a batch's inputs come from.
 
+mod delimited;
+mod layout;
 mod list;
+mod paths;
 mod range;
 mod table;
 
-use crate::render::say;
+use crate::render::{self, say};
 use clap::Args;
 use encoding_rs::{Encoding, UTF_8};
 use scavenge_common::input::{BadInput, Input, MOST_TASKS};
@@ -44,13 +47,23 @@ impl Source {
         self.list.as_deref().or(self.table.as_deref())
     }
 
-    /// At least one input, and none twice.
-    pub fn read(&self) -> Result<Vec<Input>, Problem> {
-        let inputs = match self {
-            Self { list: Some(file), .. } => from_file(file, "list", list::parse)?,
-            Self { table: Some(file), .. } => from_file(file, "table", table::parse)?,
+    /// At least one input, and none twice. `wanted` are the names that the command has in braces.
+    pub fn read(&self, wanted: &[String]) -> Result<Vec<Input>, Problem> {
+        let mut reading = Reading { wanted, remarks: Vec::new() };
+        let inputs = without_duplicates(self.inputs(&mut reading)?, &mut reading);
+        if self.glob.is_none() && self.range.is_none() {
+            reading.remarks.extend(paths::missing(&inputs, Path::exists));
+        }
+        reading.remarks.iter().for_each(|remark| say(render::problem("warning", remark)));
+        Ok(inputs)
+    }
+
+    fn inputs(&self, reading: &mut Reading) -> Result<Vec<Input>, Problem> {
+        Ok(match self {
+            Self { list: Some(file), .. } => from_file(file, "list", list::parse, reading)?,
+            Self { table: Some(file), .. } => from_file(file, "table", table::parse, reading)?,
             Self { glob: Some(pattern), .. } => from_glob(pattern)?,
-            Self { range: Some(range), .. } => range::parse(range)?,
+            Self { range: Some(range), .. } => range::parse(range, reading)?,
             Self { input, .. } if input.is_empty() => vec![Input::default()],
             Self { input, .. } => {
                 let bad =
@@ -58,15 +71,31 @@ impl Source {
                 let values = input.iter().map(|value| Input::value_of(value.as_encoded_bytes()));
                 values.collect::<Result<_, _>>().map_err(bad)?
             }
-        };
-        Ok(without_duplicates(inputs))
+        })
+    }
+}
+
+/// What a reader knows of the command, and what it has to tell the user.
+#[derive(Default)]
+struct Reading<'a> {
+    wanted: &'a [String],
+    remarks: Vec<Problem>,
+}
+
+impl Reading<'_> {
+    /// Only the first of each kind is told, which the hint stands for.
+    fn remark(&mut self, cause: impl FnOnce() -> String, hint: &str) {
+        if !self.remarks.iter().any(|earlier| earlier.hint == hint) {
+            self.remarks.push(Problem::usage(cause(), hint));
+        }
     }
 }
 
 fn from_file(
     file: &Path,
     kind: &str,
-    parse: fn(&[u8]) -> Result<Vec<Input>, Problem>,
+    parse: fn(&[u8], &mut Reading) -> Result<Vec<Input>, Problem>,
+    reading: &mut Reading,
 ) -> Result<Vec<Input>, Problem> {
     let name = Text::from(file);
     let bytes = read(file).map_err(|error| {
@@ -77,7 +106,7 @@ fn from_file(
     })?;
     let in_file =
         |problem: Problem| Problem::usage(format!("{name}: {}", problem.cause), problem.hint);
-    match decode(bytes).and_then(|text| parse(&text)).map_err(in_file)? {
+    match decode(bytes).and_then(|text| parse(&text, reading)).map_err(in_file)? {
         inputs if inputs.is_empty() => {
             Err(Problem::usage(format!("the {kind} {name} holds no inputs"), "check what wrote it"))
         }
@@ -165,12 +194,15 @@ fn too_many() -> Problem {
     Problem::usage(cause, "split them into several batches, or give each task more to do")
 }
 
-fn without_duplicates(inputs: Vec<Input>) -> Vec<Input> {
+fn without_duplicates(inputs: Vec<Input>, reading: &mut Reading) -> Vec<Input> {
     let mut seen = HashSet::with_capacity(inputs.len());
     let is_first: Vec<bool> = inputs.iter().map(|input| seen.insert(input.identity())).collect();
     if let Some(repeat) = is_first.iter().position(|first| !first) {
         let (count, example) = (inputs.len() - seen.len(), Text::from(inputs[repeat].value()));
-        say(format!("warning: left out {}, such as {example}", counted(count, "repeated input")));
+        reading.remark(
+            || format!("left out {}, such as {example}", counted(count, "repeated input")),
+            "",
+        );
     }
     inputs.into_iter().zip(is_first).filter_map(|(input, first)| first.then_some(input)).collect()
 }

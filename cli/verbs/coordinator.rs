@@ -53,7 +53,7 @@ impl Coordinator {
     }
 }
 
-fn address(text: &str) -> Result<SocketAddr, &'static str> {
+pub fn address(text: &str) -> Result<SocketAddr, &'static str> {
     let resolved = text.to_socket_addrs().or_else(|_| (text, 0).to_socket_addrs());
     resolved.ok().and_then(|mut all| all.next()).ok_or("write it as HOST:PORT, as in 0.0.0.0:0")
 }

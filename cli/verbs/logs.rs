@@ -1,17 +1,16 @@
-use crate::client::Client;
+use crate::client::{Client, Detail};
 use crate::locate::Location;
 use crate::render::say;
-use crate::{options, render};
+use crate::{naming, render};
 use anyhow::Context;
 use clap::Args;
 use scavenge_common::files::if_present;
 use scavenge_common::ids::AttemptId;
 use scavenge_common::pool::Stream;
-use scavenge_common::problem::Problem;
-use scavenge_common::protocol::client::Selection;
-use scavenge_common::protocol::view::{TaskState, TaskView};
+use scavenge_common::protocol::view::TaskState;
 use scavenge_common::text::harmless;
 use std::collections::BTreeMap;
+use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, IsTerminal, Read, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
@@ -19,9 +18,8 @@ use std::time::Duration;
 
 #[derive(Args)]
 pub struct Logs {
-    /// As in reconstruct/7
-    #[arg(value_parser = options::selection)]
-    task: Selection,
+    /// As in reconstruct/7, or its input
+    task: OsString,
     /// Keep printing until the task has ended
     #[arg(short, long)]
     follow: bool,
@@ -42,11 +40,13 @@ pub struct Logs {
 impl Logs {
     pub async fn run(self, location: Location) -> anyhow::Result<()> {
         let mut client = Client::new(location.open()?)?;
+        let selection = naming::tasks(&mut client, std::slice::from_ref(&self.task)).await?;
         let streams = [(Stream::Out, "stdout", self.stderr), (Stream::Err, "stderr", self.stdout)];
         let (mut printed, mut first) = (BTreeMap::<PathBuf, u64>::new(), 1);
         loop {
             // Asked before the files are read, so that nothing is printed after our last look.
-            let task = self.look_up(&mut client).await?;
+            let task = naming::one_task(&mut client, &selection, Detail::Brief).await?;
+            client.look_afresh();
             let attempts = (first..=task.last_attempt)
                 .filter(|it| self.attempt.is_none_or(|only| only == *it));
             let ranks =
@@ -90,28 +90,6 @@ impl Logs {
                 2000
             }))
             .await;
-        }
-    }
-
-    /// A batch of one task stands for that task.
-    async fn look_up(&self, client: &mut Client) -> anyhow::Result<TaskView> {
-        let mut found = Vec::new();
-        let first_page = |page| {
-            found = page;
-            Ok(false)
-        };
-        client.look_afresh();
-        client.tasks(&self.task, None, false, first_page).await?;
-        match <[TaskView; 1]>::try_from(found) {
-            Ok([task]) => Ok(task),
-            Err(all) => {
-                let example = all.first().map_or("BATCH/1".to_owned(), render::task_id);
-                Err(Problem::usage(
-                    "that is a whole batch",
-                    format!("name one task, as in {example}"),
-                )
-                .into())
-            }
         }
     }
 }

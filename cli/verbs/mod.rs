@@ -1,8 +1,12 @@
 //! The commands.
 
 mod coordinator;
+mod doctor;
+pub mod examples;
 mod logs;
+mod manual;
 mod pilots;
+mod report;
 mod results;
 mod run;
 mod status;
@@ -11,6 +15,7 @@ mod stop;
 mod submit;
 mod tasks;
 mod wait;
+mod why;
 mod worker;
 
 use crate::locate::Location;
@@ -30,6 +35,12 @@ pub enum Verb {
     Results(results::Results),
     /// Print what a task has printed
     Logs(logs::Logs),
+    /// Tell one task's story, and what it waits for
+    Why(why::Why),
+    /// Write a page with a timeline, charts and a table of the tasks
+    Report(report::Report),
+    /// Check the file system and Slurm, and say what they mean for your work
+    Doctor(Box<doctor::Doctor>),
     /// Wait until tasks have ended
     Wait(wait::Wait),
     /// Requeue failed and cancelled tasks
@@ -52,6 +63,13 @@ pub enum Verb {
     Coordinator(coordinator::Coordinator),
     /// Run a worker in the foreground, in any job script or shell
     Worker(worker::Worker),
+    /// Print the script that completes these commands in a shell
+    Completions(manual::Completions),
+    /// Make man pages
+    Man(manual::Man),
+    /// What the job of `doctor` runs
+    #[command(hide = true)]
+    Probe,
 }
 
 impl Verb {
@@ -63,6 +81,15 @@ impl Verb {
             Self::Tasks(verb) => verb.run(pool).await,
             Self::Results(verb) => verb.run(pool).await,
             Self::Logs(verb) => verb.run(pool).await,
+            Self::Why(verb) => verb.run(pool).await,
+            Self::Report(verb) => verb.run(pool).await,
+            Self::Doctor(verb) => verb.run(pool).await,
+            Self::Completions(verb) => Ok(verb.run()?),
+            Self::Man(verb) => verb.run(),
+            Self::Probe => {
+                let sight = crate::doctor::probe::look_around(&pool.open()?).await?;
+                Ok(crate::render::print(serde_json::to_string(&sight)?)?)
+            }
             Self::Wait(verb) => verb.run(pool).await,
             Self::Retry(verb) => verb.run(pool).await,
             Self::Cancel(verb) => verb.run(pool).await,

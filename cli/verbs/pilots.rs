@@ -12,9 +12,6 @@ use scavenge_common::text::counted;
 #[derive(Subcommand)]
 pub enum Pilots {
     /// Keep N pilots while there is work for them, and print the fleet's name
-    #[command(
-        after_help = "Example:\n  scavenge pilots add 4 --partition scavenger --gres gpu:2 --time 4:00:00"
-    )]
     Add {
         #[arg(value_name = "N", value_parser = value_parser!(u32).range(1..=i64::from(MOST_PILOTS)))]
         size: u32,

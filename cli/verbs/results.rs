@@ -1,12 +1,12 @@
-use crate::client::Client;
+use crate::client::{Client, Detail};
 use crate::locate::Location;
-use crate::{options, render};
+use crate::{naming, render};
 use clap::Args;
-use scavenge_common::protocol::client::Selection;
 use scavenge_common::protocol::view::{TaskState, TaskView};
 use scavenge_common::text::harmless;
 use serde_json::{Map, Value};
 use std::collections::HashSet;
+use std::ffi::OsString;
 use std::io::{self, IsTerminal, Write};
 
 const OWN_COLUMNS: [&str; 3] = ["id", "input", "output"];
@@ -14,8 +14,11 @@ const OWN_COLUMNS: [&str; 3] = ["id", "input", "output"];
 #[derive(Args)]
 pub struct Results {
     /// [default: the whole pool]
-    #[arg(value_name = "BATCH", value_parser = options::selection)]
-    tasks: Option<Selection>,
+    #[arg(value_name = "BATCH")]
+    tasks: Vec<OsString>,
+    /// Lay the output folders out under these names instead, as in 'out/{/.}'
+    #[arg(long, value_name = "PATTERN", conflicts_with = "json")]
+    to: Option<OsString>,
     /// Print one JSON document
     #[arg(long)]
     json: bool,
@@ -23,9 +26,12 @@ pub struct Results {
 
 impl Results {
     pub async fn run(self, location: Location) -> anyhow::Result<()> {
-        let (mut client, tasks) =
-            (Client::new(location.open()?)?, self.tasks.unwrap_or(Selection::Pool));
-        if self.json {
+        let mut client = Client::new(location.open()?)?;
+        let tasks = naming::tasks(&mut client, &self.tasks).await?;
+        if let Some(pattern) = self.to {
+            let done = client.all_tasks(&tasks, Some(TaskState::Done), Detail::Results).await?;
+            return Ok(crate::export::lay_out(&client.pool, &done, &pattern.into())?);
+        } else if self.json {
             return super::tasks::print_json(&mut client, &tasks, Some(TaskState::Done)).await;
         }
         let (pool, mut rows) = (client.pool.clone(), Vec::new());
@@ -33,7 +39,7 @@ impl Results {
             rows.extend(page.iter().map(|task| flatten(render::task_json(&pool, task))));
             Ok(true)
         };
-        client.tasks(&tasks, Some(TaskState::Done), true, keep).await?;
+        client.tasks(&tasks, Some(TaskState::Done), Detail::Results, keep).await?;
 
         let mut seen = HashSet::new();
         let names = rows.iter().flat_map(Map::keys).map(String::as_str).chain(OWN_COLUMNS);

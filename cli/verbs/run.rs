@@ -16,9 +16,6 @@ use scavenge_deploy::commands;
 use scavenge_deploy::job::Job;
 
 #[derive(Args)]
-#[command(after_help = "Examples:
-  scavenge run --list datasets.txt --pilots 5 --partition scavenger -- python reconstruct.py {} {out}
-  scavenge run --table sweep.csv --local -- ./train --rate {rate} --seed {seed}")]
 pub struct Run {
     /// Keep N pilots in Slurm while there is work for them
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=i64::from(MOST_PILOTS)))]

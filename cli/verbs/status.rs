@@ -1,13 +1,24 @@
 use crate::client::Client;
+use crate::disk::Disk;
 use crate::locate::Location;
+use crate::render::screen::Screen;
 use crate::render::{self, print, shown_path};
 use clap::Args;
+use scavenge_common::pool::Contact;
 use scavenge_common::problem::Problem;
-use scavenge_common::protocol::view::{BatchView, TaskState};
+use scavenge_common::protocol::view;
 use scavenge_common::text::{Text, counted, harmless};
+use scavenge_common::time::seconds;
+use std::io::{self, Write};
 
 #[derive(Args)]
 pub struct Status {
+    /// Keep it up to date until Ctrl-C
+    #[arg(long, conflicts_with = "json")]
+    watch: bool,
+    /// Leave nothing out to fit the terminal
+    #[arg(long)]
+    all: bool,
     /// Print one JSON document
     #[arg(long)]
     json: bool,
@@ -16,56 +27,71 @@ pub struct Status {
 impl Status {
     pub async fn run(self, location: Location) -> anyhow::Result<()> {
         let mut client = Client::new(location.open()?)?;
-        let mut status = client.status().await?;
-        let contact = client.pool.contact().filter(|_| client.is_connected());
-        if contact.is_none() && !status.stopped && status.tasks.unfinished() > 0 {
-            status.notices = vec![match client.pool.is_full() {
-                true => Problem::pool(
-                    "the pool's disk or quota is full, so no task starts",
-                    "free some space",
+        loop {
+            let (status, contact) = look(&mut client).await?;
+            let disk = Disk::of(&client.pool, status.result_bytes);
+            if self.json {
+                let mut document = serde_json::to_value(&status)?;
+                document["disk"] = serde_json::to_value(disk)?;
+                document["pool"] = serde_json::to_value(Text::from(client.pool.root()))?;
+                document["coordinator"] = contact
+                    .map(|it| serde_json::json!({ "host": it.host, "pid": it.pid, "addresses": it.addresses }))
+                    .into();
+                return render::json(&document);
+            }
+            let coordinator = match &contact {
+                _ if status.stopped => "stopped".to_owned(),
+                Some(it) => format!(
+                    "coordinator on {}, {}",
+                    harmless(&it.host),
+                    counted(status.workers, "worker")
                 ),
-                false => Problem::pool(
-                    "no coordinator answers, so no task starts; these are its last records",
-                    "`scavenge resume` starts one",
-                ),
-            }];
+                None => "no coordinator".to_owned(),
+            };
+            let heading = format!("pool {}: {coordinator}", shown_path(client.pool.root()));
+            let size = console::Term::stdout()
+                .size_checked()
+                .map(|(rows, columns)| (rows.into(), columns.into()));
+            // The last line is the cursor's.
+            let height = size.map(|(rows, _): (usize, usize)| rows.saturating_sub(1).max(1));
+            let screen = Screen {
+                width: size.map(|(_, columns)| columns),
+                height: height.filter(|_| !self.all),
+            };
+            let lines = screen.show(&heading, &status, &disk);
+            match height {
+                _ if !self.watch => return Ok(print(lines.join("\n"))?),
+                Some(height) => redraw(&lines[..height.min(lines.len())])?,
+                None => print(lines.join("\n") + "\n")?,
+            }
+            // Each look without a coordinator copies the store.
+            tokio::time::sleep(seconds(if contact.is_some() { 1 } else { 5 })).await;
+            client.look_afresh();
         }
-        if self.json {
-            let mut document = serde_json::to_value(&status)?;
-            document["pool"] = serde_json::to_value(Text::from(client.pool.root()))?;
-            document["coordinator"] = contact
-                .map(|it| serde_json::json!({ "host": it.host, "pid": it.pid, "addresses": it.addresses }))
-                .into();
-            return render::json(&document);
-        }
-        let coordinator = match contact {
-            _ if status.stopped => "stopped".to_owned(),
-            Some(it) => format!(
-                "coordinator on {}, {}",
-                harmless(&it.host),
-                counted(status.workers, "worker")
-            ),
-            None => "no coordinator".to_owned(),
-        };
-        print(format!("pool {}: {coordinator}", shown_path(client.pool.root())))?;
-        print(render::counts(status.tasks))?;
-        if !status.batches.is_empty() {
-            let header =
-                ["BATCH", "WAITING", "RUNNING", "DONE", "FAILED", "CANCELLED", "EVICTIONS"];
-            print(format!("\n{}", render::table(&header, status.batches.iter().map(batch_row))))?;
-        }
-        if !status.fleets.is_empty() {
-            print(format!("\n{}", render::fleets(&status.fleets)))?;
-        }
-        for notice in &status.notices {
-            print(format!("\n{}", render::problem("note", notice)))?;
-        }
-        Ok(())
     }
 }
 
-fn batch_row(batch: &BatchView) -> Vec<String> {
-    let mut tasks = batch.tasks;
-    let counts = TaskState::ALL.map(|state| *tasks.of(state)).into_iter().chain([batch.evictions]);
-    [batch.name.to_string()].into_iter().chain(counts.map(|count| count.to_string())).collect()
+async fn look(client: &mut Client) -> anyhow::Result<(view::Status, Option<Contact>)> {
+    let mut status = client.status().await?;
+    let contact = client.pool.contact().filter(|_| client.is_connected());
+    if contact.is_none() && !status.stopped && status.tasks.unfinished() > 0 {
+        status.notices = vec![match client.pool.is_full() {
+            true => Problem::pool(
+                "the pool's disk or quota is full, so no task starts",
+                "free some space, and then `scavenge resume`",
+            ),
+            false => Problem::pool(
+                "no coordinator answers, so no task starts; these are its last records",
+                "`scavenge resume` starts one",
+            ),
+        }];
+    }
+    Ok((status, contact))
+}
+
+/// Over the last frame and in one write, so that nothing flickers and nothing needs restoring.
+fn redraw(lines: &[String]) -> io::Result<()> {
+    let frame: String = lines.iter().map(|line| format!("\x1b[2K{line}\n")).collect();
+    io::stdout().write_all(format!("\x1b[H{frame}\x1b[J").as_bytes())?;
+    io::stdout().flush()
 }

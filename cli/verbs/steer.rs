@@ -2,20 +2,21 @@
 
 use crate::client::Client;
 use crate::locate::Location;
-use crate::options;
+use crate::naming;
 use crate::render::say;
 use clap::{Args, Subcommand};
 use scavenge_common::ids::Name;
 use scavenge_common::pool::Pool;
-use scavenge_common::protocol::client::{Request, Selection};
+use scavenge_common::protocol::client::Request;
 use scavenge_common::text::counted;
+use std::ffi::OsString;
 use std::time::{Duration, Instant};
 
 #[derive(Args)]
 pub struct Retry {
     /// [default: the whole pool]
-    #[arg(value_name = "BATCH|TASK", value_parser = options::selection)]
-    tasks: Option<Selection>,
+    #[arg(value_name = "BATCH|TASK")]
+    tasks: Vec<OsString>,
     /// Also delete the results of done tasks, and compute everything again from nothing
     #[arg(long)]
     redo: bool,
@@ -23,8 +24,8 @@ pub struct Retry {
 
 #[derive(Args)]
 pub struct Cancel {
-    #[arg(value_name = "BATCH|TASK", value_parser = options::selection, required = true)]
-    tasks: Vec<Selection>,
+    #[arg(value_name = "BATCH|TASK", required = true)]
+    tasks: Vec<OsString>,
 }
 
 #[derive(Args)]
@@ -43,8 +44,8 @@ pub enum Quarantine {
 
 impl Retry {
     pub async fn run(self, location: Location) -> anyhow::Result<()> {
-        let (mut client, tasks) =
-            (Client::new(location.open()?)?, self.tasks.unwrap_or(Selection::Pool));
+        let mut client = Client::new(location.open()?)?;
+        let tasks = naming::tasks(&mut client, &self.tasks).await?;
         let count = client.change(Request::Retry { tasks: tasks.clone(), redo: self.redo }).await?;
         say(format!("requeued {}", counted(count, "task")));
         for notice in client.progress(&tasks).await?.notices {
@@ -56,9 +57,9 @@ impl Retry {
 
 impl Cancel {
     pub async fn run(self, location: Location) -> anyhow::Result<()> {
-        let count = Client::new(location.open()?)?
-            .change(Request::Cancel(options::union(self.tasks)))
-            .await?;
+        let mut client = Client::new(location.open()?)?;
+        let tasks = naming::tasks(&mut client, &self.tasks).await?;
+        let count = client.change(Request::Cancel(tasks)).await?;
         say(format!("cancelled {}", counted(count, "task")));
         Ok(())
     }

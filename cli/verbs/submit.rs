@@ -22,9 +22,6 @@ use std::time::Duration;
 const PATIENCE_OF_A_TASK: Duration = seconds(1);
 
 #[derive(Args)]
-#[command(
-    after_help = "Example:\n  scavenge submit --glob 'scans/*.h5' -- python reconstruct.py {} {out}"
-)]
 pub struct Submit {
     /// Print one JSON document
     #[arg(long)]

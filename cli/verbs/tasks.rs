@@ -1,16 +1,17 @@
-use crate::client::Client;
+use crate::client::{Client, Detail};
 use crate::locate::Location;
-use crate::{options, render};
+use crate::{naming, render};
 use clap::Args;
 use scavenge_common::protocol::client::Selection;
 use scavenge_common::protocol::view::{TaskState, TaskView};
+use std::ffi::OsString;
 use std::io::{self, Write};
 
 #[derive(Args)]
 pub struct Tasks {
     /// [default: the whole pool]
-    #[arg(value_name = "BATCH", value_parser = options::selection)]
-    tasks: Vec<Selection>,
+    #[arg(value_name = "BATCH")]
+    tasks: Vec<OsString>,
     /// Only those that are waiting, running, done, failed or cancelled
     #[arg(long, value_name = "S", value_parser = state)]
     state: Option<TaskState>,
@@ -21,7 +22,8 @@ pub struct Tasks {
 
 impl Tasks {
     pub async fn run(self, location: Location) -> anyhow::Result<()> {
-        let (mut client, tasks) = (Client::new(location.open()?)?, options::union(self.tasks));
+        let mut client = Client::new(location.open()?)?;
+        let tasks = naming::tasks(&mut client, &self.tasks).await?;
         if self.json {
             return print_json(&mut client, &tasks, self.state).await;
         }
@@ -30,7 +32,7 @@ impl Tasks {
             render::print(render::table(&header, page.iter().map(row)))?;
             Ok(true)
         };
-        client.tasks(&tasks, self.state, false, print_page).await
+        client.tasks(&tasks, self.state, Detail::Brief, print_page).await
     }
 }
 
@@ -49,17 +51,13 @@ pub async fn print_json(
         }
         Ok(true)
     };
-    client.tasks(tasks, state, true, print_page).await?;
+    client.tasks(tasks, state, Detail::Results, print_page).await?;
     writeln!(out, "{}", if before == "[\n" { "[]" } else { "\n]" })?;
     Ok(out.flush()?)
 }
 
 fn row(task: &TaskView) -> Vec<String> {
-    // Its cause, and the last line that the task printed.
-    let error = task.error.as_deref().map(|error| match error.lines().collect::<Vec<_>>()[..] {
-        [cause, .., last] => format!("{cause}: {last}"),
-        _ => error.to_owned(),
-    });
+    let error = task.error.as_deref().map(render::error_in_brief);
     let place = task.node.as_ref().map(|node| format!("on {node}"));
     let note = place.or(task.reason.clone()).or(error).unwrap_or_default();
     let counts = [task.attempts, task.evictions, task.failures].map(|count| count.to_string());

@@ -1,15 +1,15 @@
 use crate::client::Client;
 use crate::locate::Location;
-use crate::options;
+use crate::naming;
 use crate::watch::Watch;
 use clap::Args;
-use scavenge_common::protocol::client::Selection;
+use std::ffi::OsString;
 
 #[derive(Args)]
 pub struct Wait {
     /// [default: the whole pool]
-    #[arg(value_name = "BATCH|TASK", value_parser = options::selection)]
-    tasks: Option<Selection>,
+    #[arg(value_name = "BATCH|TASK")]
+    tasks: Vec<OsString>,
     /// Print one JSON document at the end
     #[arg(long)]
     json: bool,
@@ -17,8 +17,8 @@ pub struct Wait {
 
 impl Wait {
     pub async fn run(self, location: Location) -> anyhow::Result<()> {
-        let (client, tasks) =
-            (Client::new(location.open()?)?, self.tasks.unwrap_or(Selection::Pool));
+        let mut client = Client::new(location.open()?)?;
+        let tasks = naming::tasks(&mut client, &self.tasks).await?;
         Watch { client, tasks, local: None, json: self.json }.until_the_end().await
     }
 }

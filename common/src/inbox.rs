@@ -59,12 +59,15 @@ pub fn read(pool: &Pool) -> io::Result<Vec<Letter>> {
     for entry in fs::read_dir(folder(pool))? {
         let entry = entry?;
         let name = entry.file_name().to_string_lossy().into_owned();
-        if name.starts_with('.') || !entry.file_type()?.is_file() {
+        // The first release sets a task's letter aside.
+        let is_set_aside = name.starts_with(".unreadable-task-");
+        if (name.starts_with('.') && !is_set_aside) || !entry.file_type()?.is_file() {
             continue;
         }
         let Some(bytes) = files::if_present(fs::read(entry.path()))? else { continue };
         match decode(&bytes) {
             Ok((from, message)) => letters.push(Letter { name, from, message }),
+            Err(_) if is_set_aside => {}
             Err(error) => {
                 tracing::warn!("setting aside {name:?} in the inbox: {error}");
                 fs::rename(entry.path(), folder(pool).join(format!(".unreadable-{name}")))?;

@@ -118,19 +118,33 @@ impl Input {
         self.fields().map(|(column, cell)| (text(column), text(cell).into())).collect()
     }
 
-    /// Equal for inputs that are the same work. Neither the order of columns counts, nor the names
-    /// of staged files.
+    /// Equal for inputs that are the same work. The order, case and spacing of columns do not count,
+    /// and nor do the names of staged files.
     pub fn identity(&self) -> Cow<'_, [u8]> {
-        if self.fields().is_sorted() && self.staged().next().is_none() {
+        let is_plain =
+            |name: &[u8]| name.iter().all(|it| it.is_ascii_lowercase() || it.is_ascii_digit());
+        if self.pairs().all(|(name, _)| is_plain(name)) && self.pairs().is_sorted() {
             return self.0.bytes().into();
         }
-        let mut pairs: Vec<_> = self.fields().collect();
+        let keyed = |(name, cell)| (column_key(&String::from_utf8_lossy(name)).into_bytes(), cell);
+        let mut pairs: Vec<(Vec<u8>, &[u8])> = self.fields().map(keyed).collect();
         pairs.sort_unstable();
+        if pairs.windows(2).any(|two| two[0].0 == two[1].0) {
+            pairs = self.fields().map(|(name, cell)| (name.to_vec(), cell)).collect();
+            pairs.sort_unstable();
+        }
         let staged = self.pairs().filter(|(name, _)| name.starts_with(&[STAGED]));
-        pairs.extend(staged.map(|(name, about)| (&name[..1], about)));
-        let pairs = pairs.into_iter().flat_map(|(name, cell)| [&[0], name, &[0], cell].concat());
+        pairs.extend(staged.map(|(_, about)| (vec![STAGED], about)));
+        let pairs =
+            pairs.into_iter().flat_map(|(name, cell)| [&[0], &name[..], &[0], cell].concat());
         self.plain_value().iter().copied().chain(pairs).collect()
     }
+}
+
+/// Equal for `Learning Rate`, `learning_rate` and `LEARNING-RATE`.
+pub fn column_key(name: &str) -> String {
+    let letters = name.chars().filter(|letter| !(letter.is_whitespace() || "_-".contains(*letter)));
+    letters.flat_map(char::to_lowercase).collect()
 }
 
 #[cfg(test)]
@@ -142,6 +156,9 @@ mod tests {
         let one = Input::row([("a", "1"), ("b", "")]).unwrap();
         let other = Input::row([("b", ""), ("a", "1")]).unwrap();
         assert_eq!(one.identity(), other.identity());
+        assert_eq!(one.identity(), Input::row([("B", ""), (" a_", "1")]).unwrap().identity());
+        let cased = |a, b| Input::row([("n", a), ("N", b)]).unwrap();
+        assert_ne!(cased("1", "2").identity(), cased("2", "1").identity());
         assert_ne!(one.identity(), Input::row([("a", ""), ("b", "1")]).unwrap().identity());
         assert_eq!((one.value(), other.value()), (&b"1"[..], &b""[..]));
     }

@@ -96,7 +96,7 @@ impl Pool {
         }))
     }
 
-    /// Keeps older releases away from the records that this one is about to write.
+    /// Keeps older releases away, before a batch that they would misread goes in.
     pub fn raise_format(&self) -> io::Result<()> {
         if self.format == FORMAT {
             return Ok(());

@@ -34,6 +34,12 @@ pub struct Seat {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct DeviceSet(u64);
 
+impl Seat {
+    pub fn gpus(self) -> f64 {
+        f64::from(self.devices.0.count_ones()) * f64::from(self.share) / f64::from(WHOLE_GPU)
+    }
+}
+
 impl DeviceSet {
     pub fn contains(self, index: usize) -> bool {
         index < MOST_DEVICES && self.0 >> index & 1 == 1

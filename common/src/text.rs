@@ -54,8 +54,10 @@ pub fn last_lines(text: &str, count: usize) -> String {
 
 /// "1 task", "2 tasks".
 pub fn counted(count: impl TryInto<u64>, noun: &str) -> String {
-    let count = count.try_into().unwrap_or(u64::MAX);
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+    match count.try_into().unwrap_or(u64::MAX) {
+        1 => format!("1 {noun}"),
+        count => format!("{count} {noun}{}", if noun.ends_with("ch") { "es" } else { "s" }),
+    }
 }
 
 /// `word` as a shell would need it written.

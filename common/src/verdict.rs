@@ -96,3 +96,32 @@ impl fmt::Display for Failure {
         }
     }
 }
+
+impl Verdict {
+    /// The same for verdicts that a user would group. Scripts depend on these words.
+    pub fn word(&self) -> &'static str {
+        match self {
+            Self::Done => "done",
+            Self::NextRound | Self::Sliced => "continued",
+            Self::Evicted(_) | Self::DiskFull | Self::Unstarted => "evicted",
+            Self::Failed(_) => "failed",
+        }
+    }
+}
+
+impl fmt::Display for Verdict {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Done => "done",
+            Self::NextRound => "finished a round",
+            Self::Sliced => "its slice ran out",
+            Self::Evicted(Eviction::Preempted) => "evicted: its worker was preempted or stopped",
+            Self::Evicted(Eviction::TimeLimit) => "evicted: its worker's time was up",
+            Self::Evicted(Eviction::Recalled) => "stopped with its gang, or recalled",
+            Self::Evicted(Eviction::Lost) => "evicted: its worker vanished",
+            Self::DiskFull => "the pool's disk was full",
+            Self::Unstarted => "handed back before it started",
+            Self::Failed(failure) => return write!(f, "failed: {failure}"),
+        })
+    }
+}

@@ -9,8 +9,10 @@ use scavenge_common::node_dir::NodeDir;
 use scavenge_common::pool::Pool;
 use scavenge_common::problem::Problem;
 use scavenge_common::protocol::client::{Answer, Query, Reply};
+use scavenge_common::protocol::view::AttemptView;
 use scavenge_common::protocol::worker::DEFAULT_LEASE;
 use scavenge_common::time::Timestamp;
+use scavenge_common::verdict::Verdict;
 use std::io;
 
 const RESULT_BYTES_PER_PAGE: usize = 8 << 20;
@@ -60,7 +62,7 @@ impl Snapshot {
 }
 
 pub(crate) fn lacks_results(reply: &Reply) -> bool {
-    matches!(reply, Ok(Answer::Tasks(page)) if page.rows.iter().any(|row| row.result.is_some() || row.usage.is_some()))
+    matches!(reply, Ok(Answer::Tasks(page)) if page.rows.iter().any(|row| row.result.is_some() || row.usage.is_some() || row.history.is_some()))
 }
 
 pub(crate) fn fill_in_results(store: &Store, reply: Reply) -> Reply {
@@ -79,14 +81,19 @@ pub(crate) fn fill_in_results(store: &Store, reply: Reply) -> Reply {
             };
             store.scan(&Key::result(row.id), keep).map_err(unreadable)?;
         }
-        if row.usage.take().is_some() {
-            let keep = |record| match record {
-                Record::History(id, History { usage: Some(usage), .. }) if id.rank == 0 => {
-                    row.usage = Some(usage);
-                }
-                _ => {}
-            };
+        if row.usage.take().is_some() || (row.history.is_some() && row.last_attempt > 0) {
+            let mut ended = Vec::new();
+            let keep = |record| ended.extend(attempt_in(record));
             store.scan(&Key::history(row.id), keep).map_err(unreadable)?;
+            row.usage =
+                ended.iter().rev().filter(|it| it.rank == 0).find_map(|it| it.usage.clone());
+            if let Some(running) = &mut row.history {
+                // One that was given up for lost and came back has both.
+                ended.retain(|old| {
+                    !running.iter().any(|it| (it.number, it.rank) == (old.number, old.rank))
+                });
+                running.splice(..0, ended);
+            }
         }
         bytes += row.result.as_ref().map_or(0, String::len);
         filled += 1;
@@ -97,4 +104,23 @@ pub(crate) fn fill_in_results(store: &Store, reply: Reply) -> Reply {
 
 fn unreadable(error: io::Error) -> Problem {
     Problem::pool(format!("cannot read the pool's store: {error}"), "try again")
+}
+
+fn attempt_in(record: Record) -> Option<AttemptView> {
+    let Record::History(id, History { site, job, started, ended, verdict, usage, .. }) = record
+    else {
+        return None;
+    };
+    let (node, devices) = site.map(|site| (site.node, site.devices)).unzip();
+    (verdict != Verdict::Unstarted).then(|| AttemptView {
+        number: id.number,
+        rank: id.rank,
+        node,
+        devices: devices.unwrap_or_default(),
+        job,
+        started,
+        took: ended.since(started),
+        verdict: Some(verdict),
+        usage,
+    })
 }

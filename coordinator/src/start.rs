@@ -79,7 +79,6 @@ async fn own_and_serve(pool: &Pool, key: Key, settings: Settings) -> anyhow::Res
     if !settings.detached {
         pool.set_stopped(false)?;
     }
-    pool.raise_format()?;
     let store = Store::open(&folder)?;
     files::sync(&folder.join("conf")).and_then(|()| files::sync(&folder))?;
     let was_stopped = pool.is_stopped();

@@ -75,8 +75,10 @@ impl Store {
     }
 
     /// Passes on every record that the machine keeps in memory, in the order of their keys.
-    pub fn load(&self, each: impl FnMut(Record)) -> io::Result<()> {
-        assemble(self.db.range(..Key::first_on_demand().0), each)
+    pub fn load(&self, mut each: impl FnMut(Record)) -> io::Result<()> {
+        let skipped = Key::on_demand();
+        assemble(self.db.range(..skipped.start.0), &mut each)?;
+        assemble(self.db.range(skipped.end.0..), each)
     }
 
     /// Passes on every record whose key starts with this one.

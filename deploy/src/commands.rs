@@ -43,10 +43,7 @@ pub async fn submit(
     sbatch.args(options::excluding(&spec.sbatch, exclude));
     // A requeued job is held for two minutes; a new one is not.
     sbatch.args(["--parsable", "--no-requeue", "--export=ALL"]);
-    // Slurm expands % in the whole path, the working folder included.
-    let folder = pool.pilot_logs().into_os_string().into_vec();
-    let folder = folder.split(|&byte| byte == b'%').collect::<Vec<_>>().join(&b"%%"[..]);
-    sbatch.arg(OsString::from_vec([b"--output=", &folder[..], b"/%j.log"].concat()));
+    sbatch.arg(log_option(&pool.pilot_logs()));
     sbatch.arg(format!("--job-name={}{fleet}", job_prefix(pool)));
     sbatch.current_dir(pool.pilot_logs());
     let printed = run(sbatch, &script::pilot(&program, pool, fleet, spec)).await;
@@ -68,6 +65,13 @@ pub async fn cancel(jobs: &[JobId], only_if_pending: bool) -> Result<(), String>
     scancel.args(only_if_pending.then_some("--state=PENDING"));
     scancel.arg("--quiet").args(jobs.iter().map(JobId::to_string));
     run(scancel, b"").await.map(drop)
+}
+
+/// Sends a job's output to `JOB.log` in `folder`. Slurm expands % in the whole path.
+pub(crate) fn log_option(folder: &Path) -> OsString {
+    let parts: Vec<&[u8]> =
+        folder.as_os_str().as_encoded_bytes().split(|&byte| byte == b'%').collect();
+    OsString::from_vec([b"--output=", &parts.join(&b"%%"[..])[..], b"/%j.log"].concat())
 }
 
 fn job_prefix(pool: &Pool) -> String {

@@ -5,3 +5,4 @@ pub mod commands;
 pub mod job;
 pub mod options;
 mod script;
+pub mod site;

@@ -8,6 +8,8 @@ from __future__ import annotations
 
 import base64
 import functools
+import hashlib
+import io
 import pickle
 import sys
 import traceback
@@ -28,6 +30,24 @@ _EXCEPTION_MARK = b"scavenge-exception:"
 def dumps(value: object) -> bytes:
     data: bytes = cloudpickle.dumps(value)
     return data
+
+
+def fingerprint(value: object) -> bytes:
+    """The same in every process, though the value's pickle is not."""
+    # cloudpickle tags each class that it pickles by value with a random id.
+    class_ids = getattr(cloudpickle.cloudpickle, "_DYNAMIC_CLASS_TRACKER_BY_ID", {})
+
+    def stand_in(part: object) -> object:
+        if isinstance(part, (set, frozenset)) and all(type(it) in (str, bytes) for it in part):
+            return repr(sorted(map(repr, part))).encode()
+        # Equal strings may or may not be one object, which a pickle shows.
+        if type(part) is str:
+            return b"" if part in class_ids else part.encode(errors="surrogatepass")
+        return None
+
+    file = io.BytesIO()
+    type("Steady", (cloudpickle.Pickler,), {"persistent_id": staticmethod(stand_in)})(file).dump(value)
+    return hashlib.sha256(file.getvalue()).digest()
 
 
 def to_text(data: bytes) -> str:
@@ -69,7 +89,7 @@ def _answer(task: Task) -> None:
     args, kwargs = pickle.loads(base64.b64decode(inline) if inline else task.staged[1].read_bytes())
     data = dumps(_function(task.staged[0])(*args, **kwargs))
     if len(data) <= LARGEST_INLINE:
-        task.result = {"pickle": to_text(data)}
+        task.result, task._leaves_no_file = {"pickle": to_text(data)}, True
     else:
         (task.output / _VALUE_FILE).write_bytes(data)
 

@@ -30,6 +30,8 @@ _TASKS_PER_POLL = 2000
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.02, 2.0
 #: After this many seconds with no news, the pool is asked why.
 _STALL = 3.0
+#: A shared file system may be away for a moment.
+_MOST_ERRORS = 15
 
 
 @dataclass
@@ -60,10 +62,12 @@ class Executor(concurrent.futures.Executor):
         self.name = name or f"python-{uuid.uuid4().hex[:8]}"
         self._is_named = name is not None
         self._command = [python, "-m", _calls.__name__]
-        defaults = {"retries": 0, "max_failures": 0, "slots": max_workers}
+        is_local = not (options.get("pilots") or options.get("fleet"))
+        defaults = {"retries": 0, "max_failures": 0, "slots": max_workers if is_local else None}
         self._driver = Driver({**defaults, **options, "warm": True}, _variables())
         self._seen: Counter[bytes] = Counter()
         self._unsent: list[_Call] = []
+        self._earlier: dict[str, dict[str, Any]] | None = None
         #: The futures that the pool has yet to settle, by task number.
         self._open: dict[int, Future[Any]] = {}
         self._lock = threading.RLock()
@@ -130,14 +134,17 @@ class Executor(concurrent.futures.Executor):
     def _add(self, fn: Callable[..., T], arguments: list[Any]) -> list[Future[T]]:
         function = _calls.dumps(fn)
         pickles = [_calls.dumps(each) for each in arguments]
-        label, base = str(getattr(fn, "__name__", "call"))[:40], hashlib.sha256(function).digest()
+        label = str(getattr(fn, "__name__", "call"))[:40]
+        # Only a named batch must know a call again in another process.
+        base = _calls.fingerprint(fn) if self._is_named else hashlib.sha256(function).digest()
+        marks = map(_calls.fingerprint, arguments) if self._is_named else pickles
         calls = []
         with self._lock:
             if self._is_shut:
                 raise RuntimeError("cannot schedule new futures after shutdown")
-            for data in pickles:
+            for data, mark in zip(pickles, marks, strict=True):
                 # The same call twice is two tasks, and the same two on the next run.
-                digest = hashlib.sha256(base + data).digest()
+                digest = hashlib.sha256(base + mark).digest()
                 self._seen[digest] += 1
                 key = f"{label} {digest.hex()[:24]}.{self._seen[digest]}"
                 if len(data) <= _calls.LARGEST_INLINE:
@@ -154,9 +161,10 @@ class Executor(concurrent.futures.Executor):
         return [call.future for call in calls]
 
     def _send(self, calls: list[_Call]) -> None:
-        for files, group in itertools.groupby(calls, lambda call: call.files):
-            futures = {call.key: call for call in group}
-            rows = [{"call": call.key, "arguments": call.inline} for call in futures.values()]
+        new = [call for call in calls if not self._rejoin(call)]
+        for files, group in itertools.groupby(new, lambda call: call.files):
+            by_key = {call.key: call for call in group}
+            rows = [{"call": call.key, "arguments": call.inline} for call in by_key.values()]
             with self._sending, tempfile.TemporaryDirectory() as folder:
                 paths = [Path(folder, name) for name in ("function", "arguments")[: len(files)]]
                 for path, data in zip(paths, files, strict=True):
@@ -164,11 +172,32 @@ class Executor(concurrent.futures.Executor):
                 numbers = self._driver.submit(self.name, self._command, rows, stage=paths)
                 self._exists = True
             for row in self._driver.tasks([selection(self.name, numbers)]):
-                with self._lock:
-                    known = self._open.get(_number(row))
-                    future = self._open[_number(row)] = futures[row["input"]].future
-                if known is not None:
-                    future.add_done_callback(functools.partial(_copy, known))
+                self._follow(_number(row), by_key[row["input"]].future)
+
+    def _rejoin(self, call: _Call) -> bool:
+        """Whether an earlier driver made this call, with a pickle that differs only by chance."""
+        if self._earlier is None:
+            self._earlier = {}
+            with contextlib.suppress(ScavengeError):
+                rows = self._driver.tasks([self.name]) if self._is_named else []
+                self._earlier = {row["input"]: row for row in rows}
+        row = self._earlier.pop(call.key, None)
+        if row is None:
+            return False
+        digests = [hashlib.sha256(data).hexdigest() for data in call.files]
+        has_the_files = all(map(str.startswith, digests, (it["digest"] for it in row["staged"])))
+        if has_the_files and row["fields"]["arguments"] == call.inline:
+            return False
+        if row["state"] in ("failed", "cancelled"):
+            self._driver.call("retry", row["id"])
+        self._follow(_number(row), call.future)
+        return True
+
+    def _follow(self, number: int, future: Future[Any]) -> None:
+        with self._lock:
+            known, self._open[number] = self._open.get(number), future
+        if known is not None:
+            future.add_done_callback(functools.partial(_copy, known))
 
     def _wake(self) -> None:
         self._news.set()
@@ -178,7 +207,7 @@ class Executor(concurrent.futures.Executor):
             self._watcher.start()
 
     def _watch(self) -> None:
-        pause, last_news = _SHORTEST_PAUSE, time.monotonic()
+        pause, last_news, errors = _SHORTEST_PAUSE, time.monotonic(), 0
         while True:
             with self._lock:
                 unsent, self._unsent = self._unsent, []
@@ -188,13 +217,19 @@ class Executor(concurrent.futures.Executor):
                     return
             try:
                 self._send(unsent)
+            except Exception as error:  # noqa: BLE001 - a future must never wait in silence
+                with self._lock:
+                    _fail({call.future for call in unsent} - set(self._open.values()), error)
+            try:
                 has_news = self._poll() or bool(unsent)
                 is_stalled = not has_news and time.monotonic() - last_news > _STALL
                 if is_stalled and (why := self._driver.tend([self.name]).get(self.name)):
-                    raise ScavengeError(why)
-            except Exception as error:  # noqa: BLE001 - a future must never wait in silence
-                self._abandon(unsent, error)
-                continue
+                    self._abandon(ScavengeError(why))
+                errors = 0
+            except Exception as error:  # noqa: BLE001 - as above
+                has_news, is_stalled, errors, pause = False, False, errors + 1, _LONGEST_PAUSE
+                if errors >= _MOST_ERRORS:
+                    self._abandon(error)
             if has_news or is_stalled:
                 last_news = time.monotonic()
             pause = _SHORTEST_PAUSE if has_news else min(pause * 1.5, _LONGEST_PAUSE)
@@ -239,14 +274,16 @@ class Executor(concurrent.futures.Executor):
         else:
             future.set_result(value)
 
-    def _abandon(self, unsent: list[_Call], error: Exception) -> None:
+    def _abandon(self, error: Exception) -> None:
         with self._lock:
-            futures = {*self._open.values(), *(call.future for call in unsent)}
-            self._open.clear()
-        for future in futures:
-            with contextlib.suppress(RuntimeError):
-                if future.set_running_or_notify_cancel():
-                    future.set_exception(error)
+            futures, self._open = list(self._open.values()), {}
+        _fail(futures, error)
+
+
+def _fail(futures: Iterable[Future[Any]], error: Exception) -> None:
+    for future in futures:
+        if not future.done() and future.set_running_or_notify_cancel():
+            future.set_exception(error)
 
 
 def _copy(other: Future[Any], done: Future[Any]) -> None:

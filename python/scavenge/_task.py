@@ -8,18 +8,16 @@ import itertools
 import json
 import os
 import pickle
-import signal
 import sys
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO
 
+from . import _warning
 from ._errors import ScavengeError
 
 _CONTINUE = 75
-_warning = threading.Event()
 _current: Task | None = None
 
 
@@ -45,14 +43,14 @@ class Task:
         #: Set this to anything that JSON can hold.
         self.result: Any = None
         self._error: str | None = None
-        self._is_unfinished = False
+        self._is_unfinished = self._leaves_no_file = False
         global _current
         _current = self
 
     @property
     def warned(self) -> bool:
         """Whether to save and stop. A task that has been told so here never counts as done."""
-        is_warned = _warning.is_set()
+        is_warned = _warning.has_come()
         self._is_unfinished |= is_warned
         return is_warned
 
@@ -119,7 +117,7 @@ def tasks() -> Iterator[Task]:
     A task is done when the loop asks for the next one.
     """
     if number := os.environ.get("SCAVENGE_SIGNAL"):
-        signal.signal(int(number), lambda *_: _warning.set())
+        _warning.listen(int(number))
     if "SCAVENGE_REQUESTS" in os.environ:
         return _warm_tasks()
     if "SCAVENGE_TASK" in os.environ:
@@ -204,8 +202,10 @@ def _reply(task: Task, replies: BinaryIO) -> None:
         reply["error"] = task._error.encode(errors="backslashreplace").decode()
     elif task._is_unfinished:
         reply["continue"] = True
-    else:
+    elif task._leaves_no_file:
         reply["result"] = task.result
+    else:
+        _write_result(task)
     # What is printed after the reply would go to the next task's log.
     _flush()
     replies.write(_to_json(reply).encode() + b"\n")

@@ -102,8 +102,12 @@ def test_cancelling_ends_a_running_call_and_never_starts_a_waiting_one(lab):
 def test_a_driver_that_is_killed_reattaches_and_computes_nothing_twice(lab):
     Path("helper.py").write_text("def cube(number): return number ** 3")
     Path("driver.py").write_text("""
-import os, time, helper, scavenge
-def work(number):
+import dataclasses, os, time, helper, scavenge
+# Neither of these has the same pickle twice.
+@dataclasses.dataclass
+class Words:
+    words: set
+def work(number, _=Words(set("abcdefgh"))):
     print(number, file=open("record", "a"))
     while number > 3 and os.path.exists("hold"):
         time.sleep(0.02)
@@ -121,6 +125,19 @@ with scavenge.Executor("cubes", max_workers=2) as executor:
         assert [future.result() for future in executor.futures()] == expected
     assert lab.run(sys.executable, "driver.py").stdout == f"{expected}\n"
     assert sorted(lab.lines("record")) == list("1223456")
+
+
+def test_a_refused_call_leaves_those_in_flight_alone(lab):
+    Path("project").mkdir()
+    Path("project/file").touch()
+    Path("hold").touch()
+    with scavenge.Executor(max_workers=1, snapshot="project") as executor:
+        first = executor.submit(wait_while_held, "a")
+        Path("project/file").write_text("edited")
+        with pytest.raises(scavenge.ScavengeError, match="snapshot's content has changed"):
+            executor.submit(abs, 1).result()
+        Path("hold").unlink()
+        assert first.result() == "a"
 
 
 def test_what_cannot_run_is_an_error_and_no_hang(lab):

@@ -33,6 +33,7 @@ for task in scavenge.tasks():
     (task,) = run(lab, script, "--table=rows.csv", "--stage=table", *mode)
     row = {"file": "scan é", "n": "007"}
     assert task["result"] == ["task/1", "scan é", row, 1, 1, None, True, None, False]
+    assert sorted(os.listdir(task["output"])) == ["made", "result.json"]
     assert Path(task["output"], "made").read_text() == "frozen"
     assert lab.run("scavenge", "logs", "task/1").stdout == "hello\n"
 
@@ -85,6 +86,18 @@ for task in scavenge.tasks():
     run(lab, script, "--range=1-2", *mode)
     states = {task["id"]: (task["state"], task["attempts"]) for task in lab.tasks("row", "value")}
     assert states == dict.fromkeys(["row/1", "row/2", "value/1"], ("done", 1))
+
+
+def test_listening_for_a_warning_does_not_keep_forked_children_from_being_ended(lab):
+    script = """
+import multiprocessing
+for task in scavenge.tasks():
+    with multiprocessing.get_context("fork").Pool(2) as pool:
+        pool.map_async(time.sleep, [1000, 1000])
+        time.sleep(0.2)
+    task.result = task.warned
+"""
+    assert run(lab, script, "--checkpoint", "--timeout=60s", "--retries=0")[0]["result"] is False
 
 
 def test_a_checkpoint_is_whole_after_sigkill_at_any_moment_of_its_save(lab):

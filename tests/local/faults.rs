@@ -35,6 +35,7 @@ fn a_disk_that_fills_and_is_freed_pauses_the_pool_and_loses_nothing() {
         let filling =
             lab.start("while sleep 0.05; do cat /dev/zero >>pool/filler; done 2>/dev/null");
         until("status says why", || lab.ok("scavenge status").contains("disk or quota is full"));
+        assert_says(&lab.ok("scavenge status"), &["free some space", "`scavenge re"]);
         run.await_saying("disk or quota is full");
         drop(filling);
         lab.ok(": >pool/filler");

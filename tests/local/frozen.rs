@@ -206,3 +206,26 @@ fn the_frozen_example_survives_its_own_edit() {
         .collect::<BTreeSet<_>>();
     assert_eq!(known, (1..=20).collect());
 }
+
+#[test]
+fn any_spelling_of_a_staged_file_reads_the_copy_or_is_warned_of() {
+    let lab = Lab::new();
+    lab.ok("printf frozen >w; scavenge submit --name a --stage ./w -- cat w; scavenge submit --name b --stage w --shell -- 'cat ./w | cat'");
+    for line in ["--input w -- cat", "--name c --shell -- 'cat <w'"] {
+        let said = lab.exits(0, &format!("scavenge submit --stage w {line}")).stderr;
+        assert_says(&said, &["it reads the live file", "{staged}"]);
+    }
+    lab.write("w", "live");
+    let _worker = lab.worker("");
+    assert_eq!(lab.ok("scavenge wait; scavenge logs a; scavenge logs b"), "frozenfrozen");
+}
+
+#[test]
+fn an_output_folder_stays_the_original_and_a_file_written_into_the_snapshot_is_warned_of() {
+    let lab = Lab::new();
+    lab.write("project/outs/.gitkeep", "");
+    lab.write("project/job.sh", "touch outs/kept stray");
+    let said = lab.exits(0, "scavenge run --local --snapshot project -- bash job.sh").stderr;
+    assert_says(&said, &["have written into their snapshot", "project/stray"]);
+    assert!(lab.path("project/outs/kept").exists());
+}

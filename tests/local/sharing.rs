@@ -47,17 +47,21 @@ fn small_tasks_do_not_starve_a_wide_one_that_is_ahead_of_them() {
     let lab = Lab::new();
     lab.script("sit", SITTER);
     let _worker = lab.worker("--devices a,b");
-    lab.ok("touch hold.{1..9} && scavenge submit --name early --range 1-2 -- sit");
+    // An older backlog, which wants something else.
+    let _other = lab.worker("--fleet other --slots 1");
+    lab.ok("touch hold; scavenge submit --range 1-2 --fleet other -- witness");
+    lab.await_record("start", 1);
+    lab.ok("touch hold.{1..9} && scavenge submit --name early --range 1-2 --gpus 1 -- sit");
     lab.await_record("sit", 2);
     lab.ok("scavenge submit --name wide --input 0 --gpus 2 -- sit");
     lab.ok("scavenge submit --name small --range 3-9 --gpus 0.5 -- sit");
     // What needs none of the reserved GPUs goes ahead.
     lab.ok("scavenge submit --gpus 0 -- true && scavenge wait true");
     lab.ok("rm hold.1 && scavenge wait early/1");
-    assert_eq!((lab.count("running"), lab.count("waiting")), (1, 8));
+    assert_eq!((lab.count("running"), lab.count("waiting")), (2, 9));
     lab.ok("rm hold.2 && scavenge wait wide");
     assert_eq!(lab.recorded("sit")[2], "0 a,b");
-    lab.ok("rm hold.* && scavenge wait");
+    lab.ok("rm hold* && scavenge wait");
 }
 
 /// Follows NVIDIA's manual: `-d` forks a daemon, and without it, orders are read from stdin and the

@@ -69,6 +69,10 @@ fn a_refusal_that_the_task_could_not_hear_reaches_the_user() {
     lab.await_record("added", 1);
     let said = lab.exits(1, "scavenge wait parent").stderr;
     assert_says(&said, &["parent/1 could not add its tasks", "this is not the same work"]);
+    let said = lab
+        .exits(1, "scavenge submit --name last --after parent -- true; scavenge wait last")
+        .stderr;
+    assert_says(&said, &["last waits for batch parent, and parent/1 could not add"]);
 }
 
 #[test]
@@ -143,4 +147,29 @@ fn circles_and_unknown_or_removed_dependencies_are_named() {
         &lab.exits(3, "scavenge wait c").stderr,
         &["b waits for batch a, which was removed unfinished"],
     );
+}
+
+#[test]
+fn relatives_that_have_an_after_of_their_own_are_awaited_too() {
+    let lab = Lab::new();
+    lab.script("train", "scavenge submit --name eval --input 1 -- witness; witness 0; scavenge submit --name late --input 2 --after train -- witness");
+    let _worker = lab.worker("--slots 4");
+    lab.ok("touch hold.0 hold.2; scavenge submit --name prep -- true; scavenge submit --after prep -- train");
+    lab.await_record("finish", 1);
+    lab.ok("scavenge wait eval; scavenge submit --name a --after eval -- true; scavenge submit --name b --after train -- true");
+    assert_says(&lab.ok("scavenge tasks a"), &["a waits for batch train"]);
+    lab.ok("rm hold.0; scavenge wait a");
+    assert_says(&lab.ok("scavenge tasks b"), &["b waits for batch late"]);
+    lab.ok("rm hold.2; scavenge wait");
+}
+
+#[test]
+fn redoing_a_parent_redoes_the_children_that_it_adds_again_even_if_their_script_has_changed() {
+    let lab = Lab::new();
+    lab.script("parent", "for _ in 1 2; do scavenge submit -- child || exit; done");
+    for (count, redo) in [(1, ""), (2, "--redo"), (3, "--redo")] {
+        lab.script("child", &format!("echo finish {} >>record", count.max(2)));
+        lab.ok(&format!("scavenge run --local {redo} -- parent"));
+        assert_eq!(lab.inputs_that("finish"), [2, 2, 3][..count]);
+    }
 }

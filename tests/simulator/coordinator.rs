@@ -44,10 +44,8 @@ impl World {
         self.note(if host.is_some() { "healed" } else { "start" });
         self.coordinators_started += 1;
         let mut machine = Machine::new(self.plan.lease, false, self.now);
-        self.disk
-            .store
-            .range(..Key::first_on_demand())
-            .for_each(|(_, it)| machine.restore(it.clone()));
+        let kept = self.disk.store.iter().filter(|(key, _)| !Key::on_demand().contains(key));
+        kept.for_each(|(_, record)| machine.restore(record.clone()));
         self.check_restored(&machine);
         let effects = machine.start(self.disk.inbox.values().cloned().collect(), self.now);
         let (life, frozen_until) = (self.coordinators_started, self.now);

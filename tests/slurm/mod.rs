@@ -3,6 +3,7 @@
 mod fleets;
 mod gangs;
 mod preemption;
+mod seeing;
 mod workflows;
 
 use crate::support::{Lab, source, until};

@@ -56,6 +56,29 @@ pub fn assert_says(text: &str, phrases: &[&str]) {
     }
 }
 
+/// Compares with `tests/snapshots/NAME.snap`, leaving out what differs from run to run.
+#[track_caller]
+pub fn assert_snapshot(name: &str, text: &str) {
+    let host = scavenge_common::process::host_name();
+    let mut settings = insta::Settings::new();
+    settings.set_snapshot_path(source("tests/snapshots"));
+    settings.set_prepend_module_to_snapshot(false);
+    settings.set_omit_expression(true);
+    for (pattern, stand_in) in [
+        (r"/tmp/lab\w+", "LAB"),
+        (r"\b(\d+(ms|s|m|h))+\b", "TIME"),
+        (r"\b\d+\.\d+(e-\d+)?\b", "N.N"),
+        (r"(at least )?(N\.N|\d+) (B|[KMGT]iB)", "SIZE"),
+        (r#"("(pid|\w+_bytes|is_exact)": )\w+"#, "${1}N"),
+        (r"\b[0-9a-f]{16}\b", "ID"),
+        (r":\d{4,5}\b", ":PORT"),
+        (r"(\S)  +", "$1  "),
+    ] {
+        settings.add_filter(pattern, stand_in);
+    }
+    settings.bind(|| insta::assert_snapshot!(name, text.replace(&host, "HOST")));
+}
+
 /// A file of this repository.
 pub fn source(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join(path)

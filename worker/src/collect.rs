@@ -67,6 +67,11 @@ fn keep_or_delete(
         }
         let is_used = |folder| fs::read_dir(folder).is_ok_and(|mut it| it.next().is_some());
         findings.has_saved = is_used(&paths.checkpoint) || is_used(&paths.output);
+        if let Verdict::Evicted(_) | Verdict::Failed(_) = verdict {
+            let saves = walk(&paths.checkpoint).unwrap_or_default().into_iter();
+            let newest = saves.filter_map(|(_, about)| about.modified().ok()).max();
+            findings.unsaved = newest.map(|time| time.elapsed().unwrap_or_default());
+        }
         let must_progress = matches!(
             verdict,
             Verdict::NextRound | Verdict::Sliced | Verdict::Evicted(Eviction::TimeLimit)
@@ -86,7 +91,8 @@ fn finish_output(
     paths: &Paths,
     mut replied: Option<String>,
 ) -> Result<Findings, Verdict> {
-    if let Some(json) = replied.take_if(|json| json.len() as u64 > LARGEST_RESULT) {
+    let is_required = job.spec.limits.require.contains(&"result.json".into());
+    if let Some(json) = replied.take_if(|json| is_required || json.len() as u64 > LARGEST_RESULT) {
         fs::write(paths.output.join("result.json"), json).map_err(unsaved)?;
     }
     for required in &job.spec.limits.require {
@@ -105,9 +111,10 @@ fn finish_output(
     if if_present(fs::remove_dir(&paths.output)).is_ok() {
         return Ok(Findings { result: replied.map(Ok), ..Findings::default() });
     }
-    sync_tree(&paths.output).and_then(|()| files::sync(&node.pool.work())).map_err(unsaved)?;
+    let output_bytes = sync_tree(&paths.output).map_err(unsaved)?;
+    files::sync(&node.pool.work()).map_err(unsaved)?;
     let result = replied.map(Ok).or_else(|| read_result(&paths.output.join("result.json")));
-    Ok(Findings { has_output: true, result, ..Findings::default() })
+    Ok(Findings { has_output: true, result, output_bytes, ..Findings::default() })
 }
 
 fn unsaved(error: io::Error) -> Verdict {
@@ -160,10 +167,14 @@ fn walk(folder: &Path) -> io::Result<Vec<(PathBuf, fs::Metadata)>> {
     Ok(found)
 }
 
-fn sync_tree(folder: &Path) -> io::Result<()> {
-    let mut real = walk(folder)?.into_iter().filter(|(_, about)| about.is_file() || about.is_dir());
-    real.try_for_each(|(path, _)| files::sync(&path))?;
-    files::sync(folder)
+/// Returns the size of its files.
+fn sync_tree(folder: &Path) -> io::Result<u64> {
+    let mut bytes = 0;
+    for (path, about) in walk(folder)?.into_iter().filter(|(_, it)| it.is_file() || it.is_dir()) {
+        files::sync(&path)?;
+        bytes += about.len();
+    }
+    files::sync(folder).map(|()| bytes)
 }
 
 /// Of the checkpoint or, for a task that keeps its state there, of the output.

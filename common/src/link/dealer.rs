@@ -64,6 +64,11 @@ impl Link {
         Err(Unreachable::NoAnswer { host: contact.host, tries })
     }
 
+    /// Whether the coordinator answers at this one address.
+    pub async fn try_address(address: &str, key: &Key) -> anyhow::Result<()> {
+        timeout(CONNECT_TIME, Self::greet(address, key)).await.context("timed out")?.map(drop)
+    }
+
     async fn greet(address: &str, key: &Key) -> anyhow::Result<Self> {
         let outside = gate::enter(address, key).await?;
         let folder = NodeDir::for_socket().context("cannot make a folder in /tmp")?;

@@ -6,6 +6,7 @@ use crate::fleet::FleetSpec;
 use crate::ids::{Name, TaskId};
 use crate::input::Input;
 use crate::problem::Problem;
+use crate::text::Text;
 use serde::{Deserialize, Serialize};
 use std::ops::RangeInclusive;
 
@@ -83,13 +84,18 @@ pub enum Selection {
     Batch(Name),
     Tasks(Name, Vec<RangeInclusive<u32>>),
     Several(Vec<Selection>),
+    /// The one task that this is the input of, also as `BATCH/INPUT` or by its file name alone.
+    Input(Text),
     /// With the tasks that these have added, and those that they have.
     Family(Box<Selection>),
 }
 
+/// Opens the refusal of a [`Selection::Input`] that matches nothing.
+pub const NO_SUCH_INPUT: &str = "no task has the input";
+
 impl Selection {
     pub fn edition(&self) -> u16 {
-        matches!(self, Self::Several(_) | Self::Family(_)).into()
+        matches!(self, Self::Several(_) | Self::Family(_) | Self::Input(_)).into()
     }
 }
 
@@ -102,6 +108,8 @@ pub enum Query {
         tasks: Selection,
         state: Option<TaskState>,
         results: bool,
+        #[serde(default)]
+        history: bool,
         after: Option<TaskId>,
     },
     /// The numbers that these inputs have or would get.
@@ -113,6 +121,7 @@ impl Query {
     /// The oldest [`EDITION`](super::EDITION) of coordinator that understands it.
     pub fn edition(&self) -> u16 {
         match self {
+            Self::Tasks { history: true, .. } => 1,
             Self::Progress(tasks) | Self::Tasks { tasks, .. } => tasks.edition(),
             _ => 0,
         }

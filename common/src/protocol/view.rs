@@ -4,6 +4,8 @@ use super::worker::Usage;
 use crate::ids::{JobId, Name, TaskId};
 use crate::input::Input;
 use crate::problem::Problem;
+use crate::time::Timestamp;
+use crate::verdict::Verdict;
 use serde::{Deserialize, Serialize};
 use std::time::Duration;
 
@@ -78,6 +80,36 @@ pub struct Status {
     pub worker_list: Vec<WorkerView>,
     pub quarantined: Vec<QuarantineView>,
     pub notices: Vec<Problem>,
+    #[serde(default)]
+    pub gpu_hours: GpuHours,
+    /// The largest groups first.
+    #[serde(default)]
+    pub failures: Vec<FailureGroup>,
+    /// The size of the published outputs.
+    #[serde(default)]
+    pub result_bytes: u64,
+}
+
+/// What was held, and the five parts that add up to it.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct GpuHours {
+    pub held: f64,
+    /// Work that is in a result or a checkpoint.
+    pub useful: f64,
+    /// Work that evictions undid.
+    pub lost: f64,
+    pub failed: f64,
+    pub running: f64,
+    pub idle: f64,
+}
+
+/// Failed tasks of one batch whose errors are alike.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct FailureGroup {
+    pub count: u64,
+    /// One of them, with its error.
+    pub task: String,
+    pub error: String,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -88,6 +120,8 @@ pub struct BatchView {
     pub paused: bool,
     pub priority: i32,
     pub fleet: Option<Name>,
+    #[serde(default)]
+    pub eta_seconds: Option<u64>,
     /// Whether the worker of `run --local` may run it.
     #[serde(default)]
     pub local: bool,
@@ -150,6 +184,9 @@ pub struct Progress {
     /// Why tasks that one of these asked for were not added.
     #[serde(default)]
     pub refusal: Option<Problem>,
+    /// Those that the tasks run in.
+    #[serde(default)]
+    pub snapshots: Vec<String>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -186,4 +223,24 @@ pub struct TaskView {
     /// The size of its gang.
     #[serde(default)]
     pub members: u32,
+    /// If asked for: each attempt, or each member of one, that has started.
+    #[serde(default)]
+    pub history: Option<Vec<AttemptView>>,
+    /// If the history was asked for: what would end its wait.
+    #[serde(default)]
+    pub remedy: Option<Problem>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct AttemptView {
+    pub number: u32,
+    pub rank: u32,
+    pub node: Option<String>,
+    pub devices: Vec<String>,
+    pub job: Option<JobId>,
+    pub started: Timestamp,
+    pub took: Duration,
+    /// `None` while it runs.
+    pub verdict: Option<Verdict>,
+    pub usage: Option<Usage>,
 }

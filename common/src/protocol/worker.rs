@@ -115,6 +115,11 @@ pub struct Findings {
     pub result: Option<Result<String, String>>,
     /// Changes when the checkpoint does.
     pub checkpoint: Option<u64>,
+    /// How long before its end it last wrote to its checkpoint.
+    #[serde(default)]
+    pub unsaved: Option<Duration>,
+    #[serde(default)]
+    pub output_bytes: u64,
     /// What it put in the inbox and is still there. A task must not end before its tasks are added.
     #[serde(default)]
     pub submissions: Vec<Submission>,

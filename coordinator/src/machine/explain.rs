@@ -21,7 +21,7 @@ pub(super) struct Obstacle {
     pub problem: Problem,
     /// Only the user can remove it.
     pub is_final: bool,
-    /// It is as the user asked, and calls for no notice.
+    /// It is in the normal course of things, and calls for no warning.
     is_routine: bool,
 }
 
@@ -35,7 +35,11 @@ fn lasting(cause: impl Into<String>, hint: impl Into<String>) -> Obstacle {
 
 impl Machine {
     /// All that the user should know of these batches and of the pool around them.
-    pub(super) fn notices<'a>(&self, batches: impl Iterator<Item = &'a Batch>) -> Vec<Problem> {
+    pub(super) fn notices<'a>(
+        &self,
+        batches: impl Iterator<Item = &'a Batch>,
+        with_routine: bool,
+    ) -> Vec<Problem> {
         let mut notices = Vec::new();
         let mut add = |problem: Problem| {
             if !notices.contains(&problem) {
@@ -67,7 +71,7 @@ impl Machine {
             }
             let troubles = self.fleets_for(batch).filter_map(|fleet| self.trouble_of(fleet));
             self.obstacle(batch)
-                .filter(|it| !it.is_routine)
+                .filter(|it| with_routine || !it.is_routine)
                 .into_iter()
                 .chain(troubles)
                 .for_each(|it| add(it.problem));
@@ -107,7 +111,7 @@ impl Machine {
         if self.queue.disk_is_full() {
             return Some(passing(
                 "the pool's disk or quota is full, so no task starts",
-                "free some space; the work then goes on by itself, with no retry spent",
+                "free some space, as with `scavenge remove BATCH`; the work then goes on by itself",
             ));
         }
         if batch.is_paused() {
@@ -133,14 +137,33 @@ impl Machine {
         let troubles: Option<Vec<_>> = suitable.iter().map(|it| self.trouble_of(it)).collect();
         let trouble = troubles.and_then(|all| all.into_iter().min_by_key(|it| it.is_final));
         let size = batch.limits().gang;
-        trouble.or_else(|| {
+        let gathering = || {
             let (size, there) =
                 (size?, Some(search.free_seats(batch, first)).filter(|it| *it > 0)?);
             Some(passing(
                 format!("a gang of {} has {there} of its {size} seats", batch.name()),
                 "it starts when Slurm has started enough pilots; `scavenge pilots list` shows them",
             ))
-        })
+        };
+        trouble.or_else(gathering).or_else(|| self.wait_for_slurm(&suitable))
+    }
+
+    fn wait_for_slurm(&self, fleets: &[&Fleet]) -> Option<Obstacle> {
+        let mut pilots = fleets.iter().flat_map(|fleet| self.fleets.of(&fleet.record.name));
+        let (job, pilot) = pilots.find(|(_, pilot)| pilot.is_pending())?;
+        let why = match &pilot.state {
+            JobState::Pending { reason } if !["", "None"].contains(&reason.as_str()) => {
+                format!(" ({reason})")
+            }
+            _ => String::new(),
+        };
+        let obstacle = passing(
+            format!("Slurm has yet to start the pilots of fleet {}{why}", pilot.fleet),
+            format!(
+                "`squeue --start --job {job}` estimates when; another --partition or a shorter --time may be sooner"
+            ),
+        );
+        Some(Obstacle { is_routine: true, ..obstacle })
     }
 
     fn wait_for_others(&self, batch: &Batch) -> Option<Obstacle> {
@@ -159,7 +182,10 @@ impl Machine {
         let explain = |other: &&Batch| {
             let (cause, counts) =
                 (format!("{name} waits for batch {}", other.name()), other.counts);
-            if counts.unfinished() == 0 {
+            if let Some(Problem { cause: refusal, hint, .. }) = &other.record.refusal {
+                let problem = Problem::tasks(format!("{cause}, and {refusal}"), hint);
+                return Obstacle { problem, is_final: true, is_routine: false };
+            } else if counts.unfinished() == 0 {
                 let cause = format!(
                     "{cause}, of which {} failed or cancelled",
                     counted(counts.failed + counts.cancelled, "task")
@@ -195,7 +221,7 @@ impl Machine {
             format!(
                 "a gang of {name} needs {size} seats at once, but its workers have at most {most}"
             ),
-            "provide more pilots or workers, or ask for a smaller --gang",
+            "provide more, as with `scavenge pilots scale FLEET N`, or ask for a smaller --gang",
         )
     }
 
@@ -232,7 +258,7 @@ impl Machine {
         if connected.any(|worker| worker.info.edition < batch.record.spec.edition()) {
             return passing(
                 format!("{name} uses options that its workers are too old to know"),
-                "start workers with this release of scavenge",
+                "they leave when idle, and new ones follow; `scavenge stop`, then the same command, is quicker",
             );
         }
         match &batch.limits().fleet {
@@ -339,7 +365,10 @@ fn pause_of(batch: &Batch) -> Problem {
             counted(batch.counts.failed, "task"),
             example.unwrap_or_default()
         ),
-        "mend the cause and run the same command again; --max-failures 0 never pauses",
+        format!(
+            "mend the cause, then run the same command or `scavenge retry {}`; --max-failures 0 never pauses",
+            batch.name()
+        ),
     )
 }
 
@@ -352,11 +381,11 @@ fn misfit(batch: &Batch, task: &Task, shape: PilotShape, who: &str) -> Obstacle 
                 brief(batch.time_needed(task, lifetime)),
                 brief(lifetime)
             ),
-            "give a longer --time, or use --checkpoint; if they are shorter, say so with --estimate",
+            "`scavenge run` it again with a longer --time or with --checkpoint; if they are shorter, say so with --estimate",
         ),
         None => passing(
             format!("tasks of {name} need {needs}, but {who} have {}", shape.capacity),
-            "ask for less, or provide larger workers",
+            "submit it again asking for less, or provide larger workers, as with `scavenge pilots add N --gres gpu:K`",
         ),
     }
 }

@@ -6,6 +6,7 @@
 //! ahead.
 
 mod explain;
+mod failures;
 pub mod fleet;
 pub mod queue;
 pub mod records;

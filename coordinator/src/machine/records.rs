@@ -1,6 +1,7 @@
 //! What the coordinator remembers. These types are the pool's format.
 
 use super::fleet::FleetRecord;
+use super::queue::account::Account;
 use super::queue::batch::BatchRecord;
 use super::queue::chores::{Chore, ChoreId};
 use super::queue::health::{Place, Site, Suspicion};
@@ -12,6 +13,7 @@ use scavenge_common::protocol::worker::{Usage, WorkerInfo};
 use scavenge_common::time::Timestamp;
 use scavenge_common::verdict::Verdict;
 use serde::{Deserialize, Serialize};
+use std::ops::Range;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Record {
@@ -27,6 +29,7 @@ pub enum Record {
     Suspicion(Place, Suspicion),
     /// The tasks that this one has added.
     Lineage(TaskId, Children),
+    Account(Account),
     /// The task's `result.json`.
     Result(TaskId, String),
     History(AttemptId, History),
@@ -67,9 +70,11 @@ enum Table {
     Chore,
     Fleet,
     Suspicion,
-    Lineage,
     Result = 100,
     History,
+    /// From here on they are held in memory again. The first release looks at none of them.
+    Lineage = 110,
+    Account,
 }
 
 impl Key {
@@ -88,9 +93,9 @@ impl Key {
         Self([table as u8].into_iter().chain(bytes).collect())
     }
 
-    /// Records from here on are read when asked for, and never held in memory.
-    pub fn first_on_demand() -> Self {
-        Self::new(Table::Result, &[])
+    /// The records that are read when asked for, and never held in memory.
+    pub fn on_demand() -> Range<Self> {
+        Self::new(Table::Result, &[])..Self::new(Table::Lineage, &[])
     }
 
     pub fn result(task: TaskId) -> Self {
@@ -140,6 +145,7 @@ impl Record {
             Self::Fleet(fleet) => Key::fleet(&fleet.name),
             Self::Suspicion(place, _) => Key::suspicion(place),
             Self::Lineage(task, _) => Key::lineage(*task),
+            Self::Account(_) => Key::new(Table::Account, &[]),
             Self::Result(task, _) => Key::result(*task),
             Self::History(id, _) => {
                 // A rank sorts after the numbers of the first member's chunks.

@@ -3,25 +3,27 @@
 use super::Machine;
 use super::fleet::{Contact, Fleet, Pilot};
 use super::queue::batch::{Batch, number_inputs};
+use super::queue::task::Task;
 use scavenge_common::ids::TaskId;
 use scavenge_common::problem::Problem;
 use scavenge_common::protocol::client::{Answer, Query, Reply, Selection};
 use scavenge_common::protocol::view::{
-    BatchView, Counts, FleetView, PilotView, Progress, QuarantineView, Status, TaskPage, TaskState,
-    TaskView, WorkerView,
+    AttemptView, BatchView, Counts, FleetView, PilotView, Progress, QuarantineView, Status,
+    TaskPage, TaskState, TaskView, WorkerView,
 };
+use scavenge_common::seats::Seat;
 use scavenge_deploy::answers::JobState;
 
 const ROWS_PER_PAGE: usize = 2000;
 
 impl Machine {
-    /// Results and histories are not in memory: an empty `result` or `usage` is to be filled in.
+    /// Results and histories are not in memory: a `result`, `usage` or `history` is to be filled in.
     pub fn answer(&self, query: &Query) -> Reply {
         Ok(match query {
             Query::Status => Answer::Status(Box::new(self.status())),
             Query::Progress(tasks) => Answer::Progress(self.progress(tasks)?),
-            Query::Tasks { tasks, state, results, after } => {
-                Answer::Tasks(self.page(tasks, *state, *results, *after)?)
+            Query::Tasks { tasks, state, results, history, after } => {
+                Answer::Tasks(self.page(tasks, *state, (*results, *history), *after)?)
             }
             Query::Numbers(name, inputs) => {
                 let known = self.queue.named(name).map_or(&[][..], |batch| &batch.inputs);
@@ -49,6 +51,7 @@ impl Machine {
             priority: batch.limits().priority,
             fleet: batch.limits().fleet.clone(),
             local: batch.limits().local,
+            eta_seconds: batch.time_left(queue.now).map(|left| left.as_secs()),
             dead_end: self.dead_end(batch),
         });
         let workers = queue.workers.iter().map(|(id, worker)| WorkerView {
@@ -74,7 +77,10 @@ impl Machine {
             fleets: self.fleets.fleets.values().map(|fleet| self.fleet_view(fleet)).collect(),
             worker_list: workers.collect(),
             quarantined: quarantined.collect(),
-            notices: self.notices(queue.batches.values()),
+            notices: self.notices(queue.batches.values(), true),
+            gpu_hours: queue.gpu_hours(),
+            failures: super::failures::groups(queue.batches.values()),
+            result_bytes: queue.batches.values().map(|batch| batch.output_kib * 1024).sum(),
         }
     }
 
@@ -113,6 +119,7 @@ impl Machine {
             }
             progress.tasks.add(counts);
             progress.refusal = progress.refusal.or(batch.record.refusal.clone());
+            progress.snapshots.extend(batch.record.spec.recipe.snapshot.clone());
             progress.remarks.extend(self.remarks_on(batch));
             progress.unreturned_results += batch.unreturned;
             if counts.unfinished() > 0 {
@@ -121,7 +128,7 @@ impl Machine {
             }
             waiting.extend((counts.waiting > 0).then_some(batch));
         }
-        progress.notices = self.notices(unfinished.into_iter());
+        progress.notices = self.notices(unfinished.into_iter(), false);
         if progress.tasks.running == 0 {
             let is_final = |batch: &&Batch| self.obstacle(batch).filter(|it| it.is_final);
             let obstacles: Option<Vec<_>> = waiting.iter().map(is_final).collect();
@@ -134,7 +141,7 @@ impl Machine {
         &self,
         tasks: &Selection,
         state: Option<TaskState>,
-        results: bool,
+        (results, history): (bool, bool),
         after: Option<TaskId>,
     ) -> Result<TaskPage, Problem> {
         let mut rows = Vec::new();
@@ -173,10 +180,34 @@ impl Machine {
                     node: worker.map(|worker| worker.info.node.clone()),
                     usage: (results && task.is_gauged).then(Default::default),
                     members: batch.limits().members(),
+                    history: history.then(|| self.running_attempts(task)),
+                    remedy: obstacle
+                        .as_ref()
+                        .filter(|_| history && task.shown_state() == TaskState::Waiting)
+                        .map(|it| it.problem.clone()),
                 });
             }
         }
         Ok(TaskPage { rows, more: false })
+    }
+
+    fn running_attempts(&self, task: &Task) -> Vec<AttemptView> {
+        let Some(lease) = task.lease() else { return Vec::new() };
+        let view = |(rank, worker, seat): (u32, _, Option<Seat>)| {
+            let info = &self.queue.workers.get(&worker)?.info;
+            Some(AttemptView {
+                number: task.attempts,
+                rank,
+                node: Some(info.node.clone()),
+                devices: seat?.devices.pick(&info.devices).cloned().collect(),
+                job: info.pilot,
+                started: lease.since,
+                took: self.queue.now.since(lease.since),
+                verdict: None,
+                usage: None,
+            })
+        };
+        lease.holders().filter_map(view).collect()
     }
 }
 

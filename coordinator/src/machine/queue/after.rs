@@ -5,40 +5,62 @@ use super::batch::Batch;
 use scavenge_common::batch::BatchSpec;
 use scavenge_common::ids::{BatchId, Name};
 use scavenge_common::problem::Problem;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 impl Batch {
-    pub(in crate::machine) fn is_done(&self) -> bool {
-        self.counts.done == self.counts.total()
+    fn is_done(&self) -> bool {
+        self.counts.done == self.counts.total() && self.record.refusal.is_none()
     }
 }
 
+/// For each batch with an `--after`, those that must be done first.
+pub type Waits = BTreeMap<BatchId, BTreeSet<BatchId>>;
+
 impl Queue {
+    /// A named batch stands for its family too: those that it has added tasks to, and those that may
+    /// still add tasks to it. A relative is left out only where it would close a circle.
+    pub(super) fn relink(&mut self) {
+        let ids: BTreeMap<&Name, BatchId> =
+            self.batches.iter().map(|(id, it)| (it.name(), *id)).collect();
+        let named = |batch: &Batch| {
+            batch.limits().after.iter().filter_map(|name| ids.get(name)).copied().collect()
+        };
+        let waiters = self.batches.iter().filter(|(_, batch)| !batch.limits().after.is_empty());
+        let mut waits: Waits = waiters.map(|(id, batch)| (*id, named(batch))).collect();
+        let parents = self.batches.keys().filter(|_| !waits.is_empty());
+        let families =
+            parents.map(|id| (*id, self.heirs_of(*id))).filter(|(_, heirs)| !heirs.is_empty());
+        let mut implied = BTreeSet::new();
+        for (parent, heirs) in families {
+            for (&waiter, named) in &waits {
+                let children = heirs.iter().copied().filter(|_| named.contains(&parent));
+                // Its own parent may be waiting for it.
+                let may_add = !heirs.is_disjoint(named) && !heirs.contains(&waiter);
+                // Of two that would wait for each other, the later one does.
+                implied.extend(
+                    children.chain(may_add.then_some(parent)).map(|it| (it > waiter, waiter, it)),
+                );
+            }
+        }
+        for (_, waiter, other) in implied {
+            if !leads_to(&waits, other, waiter) {
+                waits.entry(waiter).or_default().insert(other);
+            }
+        }
+        self.waits = waits;
+    }
+
     /// The batches that hold this one back, or the name of one that has been removed unfinished.
-    ///
-    /// A named batch stands for its family too: those that it has added tasks to, and those that
-    /// may still add tasks to it. Of those, one that has an `--after` of its own is left out, so
-    /// only names can form a cycle.
     pub(in crate::machine) fn awaited<'a>(
         &'a self,
         batch: &'a Batch,
     ) -> Result<Vec<&'a Batch>, &'a Name> {
-        let (own, mut awaited) = (batch.record.id, Vec::new());
-        for name in &batch.limits().after {
-            let named = self.named(name).ok_or(name)?;
-            let heirs = self.heirs_of(named.record.id);
-            let is_kin = |other: &&Batch| {
-                let feeds = self.heirs_of(other.record.id);
-                // Its own parent may be waiting for it.
-                let may_add = feeds.contains(&named.record.id) && !feeds.contains(&own);
-                other.limits().after.is_empty() && (heirs.contains(&other.record.id) || may_add)
-            };
-            let unfinished = self.batches.values().filter(|other| !other.is_done());
-            awaited.extend(
-                Some(named).filter(|it| !it.is_done()).into_iter().chain(unfinished.filter(is_kin)),
-            );
+        if let Some(removed) = batch.limits().after.iter().find(|name| self.named(name).is_none()) {
+            return Err(removed);
         }
-        Ok(awaited)
+        let others = self.waits.get(&batch.record.id).into_iter().flatten();
+        Ok(others.filter_map(|id| self.batches.get(id)).filter(|other| !other.is_done()).collect())
     }
 
     pub(super) fn is_held(&self, batch: &Batch) -> bool {
@@ -87,4 +109,12 @@ impl Queue {
             self.save_batch(waiter);
         }
     }
+}
+
+fn leads_to(waits: &Waits, from: BatchId, to: BatchId) -> bool {
+    let (mut seen, mut unvisited) = (BTreeSet::from([from]), vec![from]);
+    while let Some(next) = unvisited.pop() {
+        unvisited.extend(waits.get(&next).into_iter().flatten().filter(|it| seen.insert(**it)));
+    }
+    seen.contains(&to)
 }

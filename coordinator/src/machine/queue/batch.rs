@@ -8,7 +8,7 @@ use scavenge_common::ids::{BatchId, Name, TaskId, WorkerId};
 use scavenge_common::input::Input;
 use scavenge_common::problem::Problem;
 use scavenge_common::protocol::view::Counts;
-use scavenge_common::time::Timestamp;
+use scavenge_common::time::{Timestamp, seconds};
 use serde::{Deserialize, Serialize};
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
@@ -17,6 +17,7 @@ use std::time::Duration;
 /// With this many failed and none done, the command itself is probably wrong.
 const FAILURES_THAT_PAUSE: u64 = 5;
 const DURATIONS_KEPT: usize = 32;
+const FINISHES_KEPT: usize = 256;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct BatchRecord {
@@ -34,6 +35,9 @@ pub struct BatchRecord {
     /// A task made it, so it runs where that task does.
     #[serde(default)]
     pub is_adopted: bool,
+    /// The user has changed or redone its parent, whose next submission may then change it too.
+    #[serde(default)]
+    pub may_change: bool,
     /// Why tasks that one of its own asked for through the inbox were not added.
     #[serde(default)]
     pub refusal: Option<Problem>,
@@ -50,6 +54,7 @@ pub struct Batch {
     pub evictions: u64,
     /// Done tasks whose `result.json` could not be returned.
     pub unreturned: u64,
+    pub output_kib: u64,
     pub(in crate::machine) line: Line,
     pub(super) lineage: Lineage,
     /// The workers that could not start its container.
@@ -57,6 +62,8 @@ pub struct Batch {
     /// How many of those have come since its last success.
     pub(super) unfit_in_a_row: u32,
     durations: VecDeque<Duration>,
+    /// When its latest tasks were done.
+    finishes: VecDeque<Timestamp>,
 }
 
 impl Batch {
@@ -68,6 +75,8 @@ impl Batch {
             counts: Counts::default(),
             evictions: 0,
             unreturned: 0,
+            output_kib: 0,
+            finishes: VecDeque::new(),
             line: Line::default(),
             lineage: Lineage::default(),
             unfit: Vec::new(),
@@ -114,6 +123,7 @@ impl Batch {
         let task = self.tasks.get_mut(index)?;
         let unreturned = |task: &Task| task.state == State::Done && task.trouble().error.is_some();
         *self.counts.of(task.shown_state()) -= 1;
+        self.output_kib -= u64::from(task.output_kib);
         self.evictions -= u64::from(task.evictions);
         self.unreturned -= u64::from(unreturned(task));
         if let State::Waiting(turn) = task.state {
@@ -121,6 +131,7 @@ impl Batch {
         }
         edit(task);
         *self.counts.of(task.shown_state()) += 1;
+        self.output_kib += u64::from(task.output_kib);
         self.evictions += u64::from(task.evictions);
         self.unreturned += u64::from(unreturned(task));
         if let State::Waiting(turn) = task.state {
@@ -153,6 +164,31 @@ impl Batch {
         self.durations.push_back(took);
     }
 
+    pub fn note_finish(&mut self, now: Timestamp) {
+        if self.finishes.len() == FINISHES_KEPT {
+            self.finishes.pop_front();
+        }
+        self.finishes.push_back(now);
+    }
+
+    /// By its recent pace, which includes what evictions cost, or else by what a task usually takes.
+    pub fn time_left(&self, now: Timestamp) -> Option<Duration> {
+        let (running, waiting) = (self.counts.running as f64, self.counts.waiting as f64);
+        let usual =
+            self.duration_within(50).or(self.limits().estimate).filter(|_| running > 0.0)?;
+        let rounds = if self.limits().until.is_none() { self.limits().rounds } else { None };
+        let by_duration =
+            usual.as_secs_f64() * f64::from(rounds.unwrap_or(1)) * (0.5 + waiting / running);
+        // A night with no pilots says nothing of the pace now.
+        let recent =
+            self.finishes.iter().filter(|time| now.since(**time) < usual * 10 + seconds(60));
+        let (count, first) = (recent.clone().count() as f64, recent.min());
+        let by_pace =
+            first.map(|first| now.since(*first).as_secs_f64() / count * (running / 2.0 + waiting));
+        let left = by_pace.filter(|_| count >= 3.0 * running.max(2.0)).unwrap_or(by_duration);
+        Duration::try_from_secs_f64(left.ceil()).ok()
+    }
+
     pub fn forget_durations(&mut self) {
         self.durations.clear();
     }
@@ -179,9 +215,12 @@ impl Batch {
 pub fn number_inputs(known: &[Input], inputs: &[Input]) -> Vec<u32> {
     let mut numbers: HashMap<_, u32> = known.iter().map(Input::identity).zip(1..).collect();
     numbers.reserve(inputs.len().saturating_sub(known.len()));
+    let mut last = known.len() as u32;
     let number = |input| {
-        let next = numbers.len() as u32 + 1;
-        *numbers.entry(Input::identity(input)).or_insert(next)
+        *numbers.entry(Input::identity(input)).or_insert_with(|| {
+            last += 1;
+            last
+        })
     };
     inputs.iter().map(number).collect()
 }

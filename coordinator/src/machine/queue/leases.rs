@@ -26,6 +26,8 @@ const DEPARTED_KEPT: usize = 1024;
 pub struct Worker {
     pub info: WorkerInfo,
     heard: Timestamp,
+    /// Its GPU time is in the account up to here.
+    pub(super) billed: Timestamp,
     /// Connected and answering, so that it can be given tasks.
     pub linked: bool,
     /// It has said that it starts nothing more.
@@ -54,6 +56,7 @@ impl Worker {
         Self {
             info,
             heard: now,
+            billed: now,
             linked: false,
             warned: false,
             draining: false,
@@ -104,6 +107,9 @@ impl Queue {
                     self.departed.pop_front();
                 }
                 self.departed.push_back(from);
+                if self.workers.get(&from).is_some_and(|worker| worker.linked) {
+                    self.bill_worker(from);
+                }
                 let waited = self.workers.get(&from).filter(|it| it.attempts.is_empty());
                 let waited = waited.filter(|_| self.expects_gang(from));
                 self.news.extend(waited.and_then(|worker| worker.news(Sign::GaveUpOnGang)));
@@ -140,6 +146,7 @@ impl Queue {
         worker.ends = time_left.map(|left| self.now + left);
         worker.preparing = preparing;
         let must_drain = worker.draining && !worker.warned;
+        self.bill_worker(id);
         self.effects.push(Effect::Pulse(id));
         if self.stopped {
             self.send(id, ToWorker::Leave);
@@ -200,6 +207,7 @@ impl Queue {
         if let Some(worker) = self.workers.get_mut(&id).filter(|worker| worker.linked) {
             worker.linked = false;
             self.news.extend(worker.news(Sign::Silent));
+            self.bill_worker(id);
             // A retry may have been waiting for this worker.
             self.unplaced = true;
         }
@@ -295,6 +303,7 @@ impl Queue {
         self.log(format!("worker {id} {}", if left { "left" } else { "is gone without a word" }));
         self.workers.remove(&id);
         self.delete(Key::worker(id));
+        self.save_account();
         self.unplaced = true;
     }
 }

@@ -59,12 +59,23 @@ impl Queue {
             // Parents differ in their variables, and each change would run `--setup` again.
             spec.environment = old.spec.environment.clone();
         }
-        let (id, receipt) = self.add(spec, inputs, on_change, on_change != OnChange::Refuse)?;
-        if let Some(batch) = self.batches.get_mut(&id).filter(|_| is_new) {
-            batch.record.is_adopted = true;
+        let asks_for_more = on_change != OnChange::Refuse;
+        let may_change = !asks_for_more && old.is_some_and(|old| old.may_change);
+        let on_change = if may_change { OnChange::KeepDone } else { on_change };
+        let (id, mut receipt) = self.add(spec, inputs, on_change, asks_for_more)?;
+        if let Some(batch) = self.batches.get_mut(&id).filter(|_| is_new || may_change) {
+            (batch.record.is_adopted, batch.record.may_change) = (true, false);
             self.save_batch(id);
         }
+        let is_stale = |number: &u32| {
+            self.task(TaskId { batch: id, number: *number }).is_some_and(|it| it.is_stale)
+        };
+        let stale: Vec<u32> = receipt.numbers.iter().cloned().flatten().filter(is_stale).collect();
+        let redone = self.requeue(id, &stale, true);
+        (receipt.requeued, receipt.already_done) =
+            (receipt.requeued + redone, receipt.already_done.saturating_sub(redone));
         self.note_children(parent, id, &receipt.numbers);
+        self.relink();
         Ok(receipt)
     }
 
@@ -98,8 +109,18 @@ impl Queue {
     /// For a task that starts over, and will add its own again.
     pub(super) fn disown_children(&mut self, id: TaskId) {
         let batch = self.batches.get_mut(&id.batch);
-        if batch.and_then(|batch| batch.lineage.children.remove(&id.number)).is_some() {
-            self.delete(Key::lineage(id));
+        let Some(children) = batch.and_then(|it| it.lineage.children.remove(&id.number)) else {
+            return;
+        };
+        self.delete(Key::lineage(id));
+        for (batch, numbers) in children {
+            for child in numbers.into_iter().flatten().map(|number| TaskId { batch, number }) {
+                if child != id && self.task(child).is_some_and(|task| task.attempts > 0) {
+                    self.edit(child, |task| task.is_stale = true);
+                }
+            }
+            self.batches.entry(batch).and_modify(|it| it.record.may_change = it.record.is_adopted);
+            self.save_batch(batch);
         }
     }
 
@@ -136,7 +157,13 @@ impl Queue {
 
     /// Running the same work again takes in what it has added: failed tasks are requeued, and
     /// batches that ran where it did move with it.
-    pub(super) fn resume_descendants(&mut self, id: BatchId, numbers: &Numbers, before: &Limits) {
+    pub(super) fn resume_descendants(
+        &mut self,
+        id: BatchId,
+        numbers: &Numbers,
+        before: &Limits,
+        on_change: OnChange,
+    ) {
         let home = |limits: &Limits| (limits.fleet.clone(), limits.local);
         let Some(moved) = self.batches.get(&id).map(|batch| home(batch.limits())) else { return };
         for (batch, numbers) in self.descendants(&BTreeMap::from([(id, numbers.clone())])) {
@@ -146,6 +173,7 @@ impl Queue {
             let Some(record) = self.batches.get_mut(&heir).map(|it| &mut it.record) else {
                 continue;
             };
+            record.may_change |= record.is_adopted && on_change != OnChange::Refuse;
             if record.is_adopted && home(&record.spec.limits) == home(before) {
                 let limits = &mut Arc::make_mut(&mut record.spec).limits;
                 (limits.fleet, limits.local) = moved.clone();

@@ -1,5 +1,6 @@
 //! The queue: which task runs where, and what its ending means. It never sees Slurm.
 
+pub mod account;
 mod after;
 pub mod batch;
 mod breakdown;
@@ -23,6 +24,7 @@ pub(super) mod waiting;
 use super::Effect;
 use super::fleet::PilotNews;
 use super::records::{Key, Record, Write};
+use account::Account;
 use batch::Batch;
 use chores::{Chore, ChoreId};
 use disk::Disk;
@@ -54,7 +56,9 @@ pub struct Queue {
     pub(super) stuck_chore: Option<String>,
     pub(super) suspicions: BTreeMap<Place, Suspicion>,
     disk: Disk,
-    reservation: Option<Reservation>,
+    account: Account,
+    reservations: BTreeMap<BatchId, Reservation>,
+    waits: after::Waits,
     /// Each fleet, with the shape and the number of the pilots that it may have.
     pub(super) offers: Vec<(Name, PilotShape, u32)>,
     /// What workers have lately said of how they run tasks.
@@ -81,7 +85,9 @@ impl Queue {
             stuck_chore: None,
             suspicions: BTreeMap::new(),
             disk: Disk::default(),
-            reservation: None,
+            account: Account::default(),
+            reservations: BTreeMap::new(),
+            waits: BTreeMap::new(),
             offers: Vec::new(),
             remarks: Vec::new(),
             unplaced: false,
@@ -116,6 +122,10 @@ impl Queue {
                     .entry(id.batch)
                     .and_modify(|batch| batch.lineage.set(id.number, children));
             }
+            Record::Account(account) => {
+                self.workers.values_mut().for_each(|worker| worker.billed = account.as_of);
+                self.account = account;
+            }
             Record::Fleet(_) | Record::Result(..) | Record::History(..) => {}
         }
     }
@@ -123,6 +133,7 @@ impl Queue {
     pub(super) fn start(&mut self, now: Timestamp) {
         self.now = now;
         self.renew_all_leases();
+        self.relink();
         let unfinished = self.chores.iter().map(|(id, chore)| Effect::Chore(*id, chore.clone()));
         self.effects.extend(unfinished);
     }
@@ -141,7 +152,8 @@ impl Queue {
         self.end_backoffs();
         self.expire_quarantines();
         self.probe_disk();
-        self.unplaced |= self.reservation_has_lapsed();
+        self.save_account_if_old();
+        self.unplaced |= self.reservations.values().any(|it| it.has_lapsed(self.now));
     }
 
     pub fn task(&self, id: TaskId) -> Option<&Task> {

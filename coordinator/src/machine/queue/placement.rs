@@ -37,24 +37,28 @@ impl Queue {
         }
         let open = self.batches.values().filter(|it| it.counts.waiting > 0 && self.is_open(it));
         let mut open: Vec<BatchId> = open.map(|batch| batch.record.id).collect();
-        self.reservation.take_if(|reservation| !open.contains(&reservation.batch));
-        let (has_lapsed, mut blocked) = (self.reservation_has_lapsed(), Vec::new());
+        self.reservations.retain(|batch, _| open.contains(batch));
+        let mut blocked = Vec::new();
         while let Some((urgency @ (.., id), mut berths)) = self.next_start(&mut open, &mut blocked)
         {
-            if !has_lapsed && self.reserve_ahead_of(urgency, &mut blocked) {
-                let search = self.search().beside(self.reservation.as_ref());
+            let ahead = self.reserve_ahead_of(urgency, &mut blocked);
+            if !ahead.is_empty() {
+                let search = self
+                    .search()
+                    .beside(ahead.iter().filter_map(|it| self.reservations.get(it)).collect());
                 let own = self.batches.get(&id.batch).zip(self.task(id));
                 let Some(others) = own.and_then(|(batch, task)| search.best(batch, task)) else {
                     open.retain(|batch| *batch != id.batch);
+                    blocked.push(urgency);
                     continue;
                 };
                 berths = others;
             }
             self.begin(id, &berths);
         }
-        if has_lapsed {
-            self.renew_reservation();
-        }
+        self.reservations
+            .values_mut()
+            .for_each(|reservation| reservation.renew_if_lapsed(self.now));
         self.unplaced = false;
     }
 
@@ -82,16 +86,20 @@ impl Queue {
         starts.into_iter().min_by_key(|(urgency, _)| *urgency)
     }
 
-    /// Whether a task that is more urgent than this has seats reserved.
-    fn reserve_ahead_of(&mut self, urgency: Urgency, blocked: &mut Vec<Urgency>) -> bool {
+    /// The batches that are more urgent than this, and have seats reserved. Of those that need the
+    /// same, only the first reserves.
+    fn reserve_ahead_of(&mut self, urgency: Urgency, blocked: &mut [Urgency]) -> Vec<BatchId> {
         blocked.sort_unstable();
-        while let Some(&(.., task)) = blocked.first().filter(|first| **first < urgency) {
-            if self.reserve(task) {
-                return true;
+        let (mut ahead, mut kinds) = (Vec::new(), Vec::new());
+        for &(.., task) in blocked.iter().take_while(|other| **other < urgency) {
+            let Some(limits) = self.batches.get(&task.batch).map(Batch::limits) else { continue };
+            let kind = (limits.needs, limits.gang, limits.fleet.clone(), limits.local);
+            if !kinds.contains(&kind) && self.reserve(task) {
+                ahead.push(task.batch);
             }
-            blocked.remove(0);
+            kinds.extend((!kinds.contains(&kind)).then_some(kind));
         }
-        false
+        ahead
     }
 
     fn begin(&mut self, id: TaskId, berths: &[Berth]) {
@@ -99,7 +107,7 @@ impl Queue {
         let gang = batch.limits().gang.map(|_| Box::new(Gang::new(berths)));
         let (lease, resumes) =
             (Lease { gang, ..Lease::alone(berths[0], self.now) }, batch.limits().resumes());
-        self.reservation.take_if(|reservation| reservation.batch == id.batch);
+        self.reservations.remove(&id.batch);
         let mut number = 0;
         self.edit(id, |task| {
             task.begin_attempt(lease, resumes);

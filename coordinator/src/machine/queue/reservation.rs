@@ -1,11 +1,12 @@
 //! Keeping seats for a wide task or a gang, so that smaller tasks behind it do not starve it.
 //!
-//! Only the most urgent blocked task reserves, and it starts only with all of its seats, so no two
-//! can deadlock. A reservation lapses now and then, and lets other tasks have the idle seats.
+//! A reservation binds only less urgent tasks, and a task starts only with all of its seats, so no
+//! two can deadlock.
+//! A reservation lapses now and then, and lets other tasks have the idle seats.
 
 use super::Queue;
 use super::task::Berth;
-use scavenge_common::ids::{BatchId, TaskId, WorkerId};
+use scavenge_common::ids::{TaskId, WorkerId};
 use scavenge_common::seats::Seat;
 use scavenge_common::time::{Timestamp, seconds};
 use std::time::Duration;
@@ -14,13 +15,22 @@ use std::time::Duration;
 const FIRST_TERM: Duration = seconds(15 * 60);
 
 pub struct Reservation {
-    pub batch: BatchId,
     berths: Vec<Berth>,
     since: Timestamp,
     term: Duration,
 }
 
 impl Reservation {
+    pub(super) fn has_lapsed(&self, now: Timestamp) -> bool {
+        self.since + self.term <= now
+    }
+
+    pub(super) fn renew_if_lapsed(&mut self, now: Timestamp) {
+        if self.has_lapsed(now) {
+            *self = Self { berths: Vec::new(), since: now, term: self.term.saturating_mul(2) };
+        }
+    }
+
     /// The seats that will be in use on a worker once the tasks in the way have ended: the
     /// reserved ones, and those of the tasks that have started since.
     pub(super) fn claims(&self, queue: &Queue, worker: WorkerId) -> Vec<Seat> {
@@ -35,13 +45,16 @@ impl Reservation {
 }
 
 impl Queue {
-    /// False if the present workers could never seat the task.
+    /// False if its reservation has just lapsed, or the present workers could never seat the task.
     pub(super) fn reserve(&mut self, id: TaskId) -> bool {
         let (Some(batch), Some(task)) = (self.batches.get(&id.batch), self.task(id)) else {
             return false;
         };
         let (search, wanted) = (self.search(), batch.limits().members() as usize);
-        let held = self.reservation.as_ref().filter(|it| it.batch == id.batch);
+        let held = self.reservations.get(&id.batch);
+        if held.is_some_and(|held| held.has_lapsed(self.now)) {
+            return false;
+        }
         let is_there =
             |(worker, _): &Berth| search.seat_beside(batch, task, *worker, &[]).is_some();
         if held.is_some_and(|it| it.berths.len() == wanted && it.berths.iter().all(is_there)) {
@@ -70,7 +83,7 @@ impl Queue {
         offers.sort_by_key(|(ended, _)| *ended);
         let berths = offers.into_iter().take(wanted).map(|(_, berth)| berth).collect();
         let term = held.map_or(FIRST_TERM, |held| held.term);
-        self.reservation = Some(Reservation { batch: id.batch, berths, since: self.now, term });
+        self.reservations.insert(id.batch, Reservation { berths, since: self.now, term });
         true
     }
 
@@ -81,16 +94,5 @@ impl Queue {
         let mut seats: Vec<_> = seats.collect();
         seats.sort_by_key(|(since, _)| *since);
         seats
-    }
-
-    pub(super) fn reservation_has_lapsed(&self) -> bool {
-        self.reservation.as_ref().is_some_and(|it| it.since + it.term <= self.now)
-    }
-
-    pub(super) fn renew_reservation(&mut self) {
-        if let Some(reservation) = &mut self.reservation {
-            reservation.berths.clear();
-            (reservation.since, reservation.term) = (self.now, reservation.term.saturating_mul(2));
-        }
     }
 }

@@ -31,19 +31,19 @@ enum When {
 pub struct Search<'a> {
     queue: &'a Queue,
     barred: Vec<&'a Place>,
-    reservation: Option<&'a Reservation>,
+    reservations: Vec<&'a Reservation>,
 }
 
 impl Queue {
     pub(in crate::machine) fn search(&self) -> Search<'_> {
-        Search { queue: self, barred: self.barred_places(), reservation: None }
+        Search { queue: self, barred: self.barred_places(), reservations: Vec::new() }
     }
 }
 
 impl<'a> Search<'a> {
-    /// For tasks that must leave this reservation alone.
-    pub(super) fn beside(self, reservation: Option<&'a Reservation>) -> Self {
-        Self { reservation, ..self }
+    /// For tasks that must leave these reservations alone.
+    pub(super) fn beside(self, reservations: Vec<&'a Reservation>) -> Self {
+        Self { reservations, ..self }
     }
 
     /// A seat for each of the task's members.
@@ -121,15 +121,15 @@ impl<'a> Search<'a> {
             }
             taken.clear();
             taken.extend(worker.attempts.values().flatten().filter(|_| when == When::Now));
-            let mut claimed =
-                self.reservation.map(|it| it.claims(self.queue, id)).unwrap_or_default();
+            let claims = self.reservations.iter().map(|it| it.claims(self.queue, id));
+            let mut claimed: Vec<_> = claims.filter(|seats| !seats.is_empty()).collect();
             while let Some(seat) = self.seat(batch, worker, &taken, &claimed, &here) {
                 berths.push((id, seat));
                 if berths.len() == wanted as usize {
                     return berths;
                 }
                 taken.push(seat);
-                claimed.extend((!claimed.is_empty()).then_some(seat));
+                claimed.iter_mut().for_each(|seats| seats.push(seat));
             }
         }
         berths
@@ -146,13 +146,13 @@ impl<'a> Search<'a> {
             && worker.ends.zip(worker.info.lifetime).is_none_or(has_time)
     }
 
-    /// One that is free beside those `taken`, and also beside those `claimed`.
+    /// One that is free beside those `taken`, and also beside each set of those `claimed`.
     fn seat(
         &self,
         batch: &Batch,
         Worker { info, .. }: &Worker,
         taken: &[Seat],
-        claimed: &[Seat],
+        claimed: &[Vec<Seat>],
         failed_at: &[&Site],
     ) -> Option<Seat> {
         let needs = batch.limits().needs;
@@ -162,10 +162,10 @@ impl<'a> Search<'a> {
         };
         let is_usable = |at: usize| {
             info.devices.get(at).is_some_and(is_sound)
-                && info.capacity.has_share(needs, claimed, at)
+                && claimed.iter().all(|seats| info.capacity.has_share(needs, seats, at))
         };
         let seat = info.capacity.find_seat(needs, taken, is_usable)?;
-        info.capacity.admits(seat, claimed).then_some(seat)
+        claimed.iter().all(|seats| info.capacity.admits(seat, seats)).then_some(seat)
     }
 
     fn would_join_a_suspect(&self, task: &Task, worker: &Worker) -> bool {

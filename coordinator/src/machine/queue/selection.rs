@@ -3,8 +3,10 @@
 use super::Queue;
 use super::batch::Batch;
 use scavenge_common::ids::{BatchId, Name};
+use scavenge_common::input::Input;
 use scavenge_common::problem::Problem;
-use scavenge_common::protocol::client::Selection;
+use scavenge_common::protocol::client::{NO_SUCH_INPUT, Selection};
+use scavenge_common::text::Text;
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 
@@ -48,6 +50,10 @@ impl Queue {
                 }
                 add(batch, numbers);
             }
+            Selection::Input(text) => {
+                let (batch, number) = self.find_input(text)?;
+                add(batch, &[number..=number]);
+            }
             Selection::Several(all) => all.iter().try_for_each(|it| self.choose(it, chosen))?,
             Selection::Family(elders) => {
                 self.choose(elders, chosen)?;
@@ -57,6 +63,44 @@ impl Queue {
             }
         }
         Ok(())
+    }
+
+    fn find_input(&self, text: &Text) -> Result<(&Batch, u32), Problem> {
+        let given = text.bytes();
+        let ways: [fn(&Input, &[u8]) -> bool; 3] = [
+            |input, text| input.value() == text,
+            |input, text| input.values().any(|cell| cell == text),
+            |input, text| input.value().strip_suffix(text).is_some_and(|rest| rest.ends_with(b"/")),
+        ];
+        for is_it in ways {
+            let in_batch = |batch| {
+                let own = given
+                    .strip_prefix(Batch::name(batch).as_str().as_bytes())
+                    .and_then(|it| it.strip_prefix(b"/"));
+                let is_meant = move |input: &Input| {
+                    is_it(input, given) || own.is_some_and(|own| is_it(input, own))
+                };
+                (1..)
+                    .zip(&batch.inputs)
+                    .filter(move |(_, input)| is_meant(input))
+                    .map(move |(number, _)| (batch, number))
+            };
+            let found: Vec<(&Batch, u32)> =
+                self.batches.values().flat_map(in_batch).take(6).collect();
+            let ids: Vec<String> =
+                found.iter().map(|(batch, number)| format!("{}/{number}", batch.name())).collect();
+            match found[..] {
+                [] => {}
+                [task] => return Ok(task),
+                _ => {
+                    return Err(Problem::usage(
+                        format!("{text} is the input of several tasks"),
+                        format!("name one, such as {}", ids.join(" or ")),
+                    ));
+                }
+            }
+        }
+        Err(Problem::usage(format!("{NO_SUCH_INPUT} {text}"), "`scavenge tasks` lists them"))
     }
 
     pub(super) fn find(&self, name: &Name) -> Result<&Batch, Problem> {

@@ -136,6 +136,7 @@ impl Queue {
             self.batches.remove(&id).map(|it| it.record.snapshots).unwrap_or_default();
         snapshots
             .retain(|name| !self.batches.values().any(|it| it.record.snapshots.contains(name)));
+        self.relink();
         self.forget_charges(id);
         Key::all_of(id).into_iter().for_each(|key| self.delete(key));
         self.add_chore(Chore::Remove { id, batch: name.clone(), snapshots });

@@ -28,8 +28,9 @@ impl Queue {
     ) -> Result<Receipt, Problem> {
         let before = self.named(&spec.name).map(|old| old.limits().clone()).unwrap_or_default();
         let (id, receipt) = self.add(spec, inputs, on_change, true)?;
-        self.resume_descendants(id, &receipt.numbers, &before);
+        self.resume_descendants(id, &receipt.numbers, &before, on_change);
         self.remarks.clear();
+        self.relink();
         Ok(receipt)
     }
 
@@ -120,6 +121,7 @@ impl Queue {
             done_before: 0,
             snapshots: snapshot.into_iter().collect(),
             is_adopted: false,
+            may_change: false,
             refusal: None,
             breakdown: None,
         };

@@ -32,9 +32,12 @@ pub struct Task {
     pub has_saved: bool,
     pub exit_code: Option<i32>,
     pub has_output: bool,
+    pub output_kib: u32,
     pub has_result: bool,
     /// Its history says what it did with its GPUs.
     pub is_gauged: bool,
+    /// Its parent has started over, so it does too if it is added again.
+    pub is_stale: bool,
     /// How long the accepted attempt ran.
     pub took: Option<Duration>,
     pub trouble: Option<Box<Trouble>>,

@@ -57,7 +57,8 @@ impl Queue {
             seat,
             verdict,
             exit_code: None,
-            took: self.now.since(lease.since),
+            // Its worker's silence was no part of it.
+            took: self.workers.get(&worker).map_or(self.now, |it| it.billed).since(lease.since),
             last_words: String::new(),
             findings: Findings::default(),
             in_gang: lease.gang.is_some(),
@@ -78,14 +79,16 @@ impl Queue {
         let Some(batch) = self.batches.get_mut(&id.batch) else { return };
         batch.learn_duration(report.took);
         batch.unfit_in_a_row = 0;
+        batch.note_finish(self.now);
         let name = batch.name().clone();
         let Some(&Task { folders, .. }) = batch.task(id.number) else { return };
-        let Findings { has_output, result, .. } = report.findings;
+        let Findings { has_output, result, output_bytes, .. } = report.findings;
         self.edit(id, |task| {
             task.state = if has_output { State::Publishing } else { State::Done };
             task.close_attempts();
             task.unreported &= task.attempts != number;
             (task.folders, task.trouble) = (None, None);
+            task.output_kib = output_bytes.div_ceil(1024).try_into().unwrap_or(u32::MAX);
             (task.exit_code, task.took) = (report.exit_code, Some(report.took));
             (task.has_output, task.has_result) = (has_output, matches!(result, Some(Ok(_))));
             if let Some(Err(cause)) = &result {
@@ -117,7 +120,7 @@ impl Queue {
             self.set_aside(id.batch, site.worker, cause);
             excused = true;
         }
-        // Without a report, `took` includes the worker's silence, and says nothing of the task.
+        // Without a report, `took` is a guess.
         let worker = site.as_ref().and_then(|site| self.workers.get(&site.worker));
         let lifetime = worker.filter(|_| reported).and_then(|worker| worker.info.lifetime);
         let Some(batch) = self.batches.get_mut(&id.batch) else { return };
@@ -166,6 +169,7 @@ impl Queue {
             self.change(report.attempt.task, |task| task.is_gauged = true);
         }
         self.put(Record::History(report.attempt, history));
+        self.bill_attempt(report);
         site
     }
 }

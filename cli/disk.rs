@@ -1,0 +1,52 @@
+//! How much room a pool takes, as far as that can be told quickly.
+
+use scavenge_common::pool::Pool;
+use serde::Serialize;
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+/// A shared file system may need minutes to list a pool.
+const PATIENCE: Duration = Duration::from_millis(30);
+
+#[derive(Serialize)]
+pub struct Disk {
+    pub used_bytes: u64,
+    /// Otherwise there is more than that.
+    pub is_exact: bool,
+    /// On its file system. A quota may allow less.
+    pub free_bytes: Option<u64>,
+}
+
+impl Disk {
+    /// `result_bytes` is what the coordinator has been told of the results.
+    pub fn of(pool: &Pool, result_bytes: u64) -> Self {
+        let (end, results) = (Instant::now() + PATIENCE, pool.root().join("results"));
+        let others = fs::read_dir(pool.root()).into_iter().flatten().flatten().map(|it| it.path());
+        let others = measure(others.filter(|path| *path != results).collect(), end);
+        let results = measure(vec![results], end);
+        let is_exact = Instant::now() < end;
+        let used_bytes = others + if is_exact { results } else { results.max(result_bytes) };
+        Self { used_bytes, is_exact, free_bytes: free_bytes(pool.root()) }
+    }
+}
+
+pub fn free_bytes(folder: &std::path::Path) -> Option<u64> {
+    let space = nix::sys::statvfs::statvfs(folder).ok()?;
+    Some(space.blocks_available().saturating_mul(space.fragment_size()))
+}
+
+fn measure(mut paths: Vec<PathBuf>, end: Instant) -> u64 {
+    let mut bytes = 0;
+    while let Some(path) = paths.pop().filter(|_| Instant::now() < end) {
+        let Ok(about) = path.symlink_metadata() else { continue };
+        bytes += about.blocks() * 512;
+        let entries =
+            about.is_dir().then(|| fs::read_dir(path).ok()).flatten().into_iter().flatten();
+        paths.extend(
+            entries.flatten().take_while(|_| Instant::now() < end).map(|entry| entry.path()),
+        );
+    }
+    bytes
+}

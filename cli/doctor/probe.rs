@@ -1,0 +1,173 @@
+//! One short job, which looks at the pool from a compute node.
+
+use super::{Finding, Level};
+use crate::render::say;
+use scavenge_common::fleet::FleetSpec;
+use scavenge_common::ids::JobId;
+use scavenge_common::key::Key;
+use scavenge_common::link::{Link, Switchboard};
+use scavenge_common::pool::{Contact, Pool};
+use scavenge_common::process::{host_name, own_program};
+use scavenge_common::text::{Text, counted, last_lines};
+use scavenge_common::time::{Timestamp, brief, seconds};
+use scavenge_common::{addresses, files, protocol};
+use scavenge_deploy::answers::{Refusal, never_clears};
+use scavenge_deploy::job::Job;
+use scavenge_deploy::{commands, site};
+use serde::{Deserialize, Serialize};
+use std::net::SocketAddr;
+use std::time::{Duration, Instant};
+use tokio::time::sleep;
+
+/// The line that the job prints.
+#[derive(Serialize, Deserialize)]
+pub struct Sight {
+    node: String,
+    gpus: Vec<String>,
+    /// Each address of the coordinator's, and why it failed if it did.
+    tries: Vec<(String, Option<String>)>,
+}
+
+/// What the job itself does.
+pub async fn look_around(pool: &Pool) -> anyhow::Result<Sight> {
+    let (job, key, mut tries) = (Job::current(), Key::of(pool)?, Vec::new());
+    let devices = scavenge_worker::discover_devices(None, job.as_ref())?;
+    for address in pool.contact().map(|contact| contact.addresses).unwrap_or_default() {
+        let failure =
+            Link::try_address(&address, &key).await.err().map(|error| format!("{error:#}"));
+        tries.push((address, failure));
+    }
+    let node = job.and_then(|job| job.node).unwrap_or_else(host_name);
+    Ok(Sight { node, gpus: devices.into_iter().map(|device| device.name).collect(), tries })
+}
+
+/// Answers as a coordinator on this host would, for as long as the task that it returns lives.
+pub async fn stand_in(
+    trial: &Pool,
+    listen: SocketAddr,
+) -> anyhow::Result<tokio::task::JoinHandle<()>> {
+    let listener = tokio::net::TcpListener::bind(listen).await?;
+    let addresses = addresses::to_publish(listener.local_addr()?, &[]);
+    let (host, pid, started) = (host_name(), std::process::id(), Timestamp::now());
+    trial.publish(&Contact {
+        host,
+        pid,
+        addresses,
+        lease_ms: 60_000,
+        started,
+        edition: protocol::EDITION,
+    })?;
+    let mut switchboard = Switchboard::open(listener, Key::of(trial)?).await?;
+    Ok(tokio::spawn(async move {
+        loop {
+            switchboard.receive().await;
+        }
+    }))
+}
+
+/// Tries the coordinator of `pool`. The job's log goes in `trial`.
+pub async fn send(
+    spec: &FleetSpec,
+    pool: &Pool,
+    trial: &Pool,
+    patience: Duration,
+) -> anyhow::Result<Vec<Finding>> {
+    let words: [Text; 4] =
+        [own_program()?.into(), "probe".into(), "--pool".into(), pool.root().into()];
+    let mut interrupt = tokio::signal::unix::signal(tokio::signal::unix::SignalKind::interrupt())?;
+    let job = match site::submit_probe(spec, &words, trial.root()).await {
+        Ok(job) => job,
+        Err(Refusal::NotNow(words) | Refusal::Unanswered(words) | Refusal::Rejected(words)) => {
+            return Ok(vec![Level::Problem.of(
+                format!("Slurm takes no probe job: {words}"),
+                "it would take no pilot either",
+            )]);
+        }
+    };
+    say(format!("waiting up to {} for probe job {job}", brief(patience)));
+    let outcome = tokio::select! {
+        outcome = follow(job, trial, patience) => Ok(outcome),
+        _ = interrupt.recv() => Err(crate::exit::Interrupted),
+    };
+    if !matches!(outcome, Ok(Ok(_))) {
+        let _ = commands::cancel(&[job], false).await;
+    }
+    Ok(outcome?.map_or_else(|finding| vec![finding], |sight| judge(&sight, spec)))
+}
+
+async fn follow(job: JobId, trial: &Pool, patience: Duration) -> Result<Sight, Finding> {
+    let (started, log) = (Instant::now(), trial.root().join(format!("{job}.log")));
+    // A shared file system may show the log some moments after the job has ended.
+    let mut ended: Option<Instant> = None;
+    loop {
+        sleep((started.elapsed() / 4).clamp(Duration::from_millis(500), seconds(5))).await;
+        let (state, tail) = (site::job_state(job).await, files::tail(&log));
+        if let Some(sight) = tail.lines().find_map(|line| serde_json::from_str(line).ok()) {
+            return Ok(sight);
+        }
+        match state {
+            Ok(None) if ended.get_or_insert_with(Instant::now).elapsed() < seconds(5) => {}
+            Ok(None) if !log.exists() => {
+                return Err(Level::Problem.of(
+                    "the probe job ended, and left no log",
+                    "its node may not see this folder; put the pool on a shared file system",
+                ));
+            }
+            Ok(None) => {
+                let fact = format!("the probe job failed: {}", last_lines(&tail, 4));
+                return Err(Level::Problem.of(fact, "pilots would too; compute nodes must be able to run this program and read the pool"));
+            }
+            Ok(Some((_, reason))) if never_clears(&reason) => {
+                return Err(Level::Problem.of(
+                    format!("the probe job can never start: {reason}"),
+                    "correct the fleet options",
+                ));
+            }
+            _ if started.elapsed() > patience => {
+                let state = state.map_or_else(
+                    |words| words,
+                    |it| it.map(|(state, why)| format!("{state} ({why})")).unwrap_or_default(),
+                );
+                let fact = format!(
+                    "the probe job was still {state} after {}, and was cancelled",
+                    brief(patience)
+                );
+                return Err(Level::Note
+                    .of(fact, "pilots would wait too; a longer --wait gives it more time"));
+            }
+            _ => {}
+        }
+    }
+}
+
+fn judge(Sight { node, gpus, tries }: &Sight, spec: &FleetSpec) -> Vec<Finding> {
+    let seen = format!(
+        "on {node}, it saw {}{}{}",
+        counted(gpus.len(), "GPU"),
+        if gpus.is_empty() { "" } else { ": " },
+        gpus.join(", ")
+    );
+    let mut findings = vec![
+        Level::Ok.of(
+            format!("the probe job ran on {node}"),
+            "that node can run this program, and read and write the pool",
+        ),
+        match gpus.is_empty() && spec.shape.capacity.gpus > 0 {
+            true => Level::Problem.of(seen, "it asked for some; tell the cluster's administrators"),
+            false => Level::Ok.of(seen, ""),
+        },
+    ];
+    findings.extend(tries.iter().map(|(address, failure)| match failure {
+        None => Level::Ok.of(format!("it reached the coordinator at {address}"), ""),
+        Some(cause) => {
+            Level::Note.of(format!("it did not reach the coordinator at {address}: {cause}"), "")
+        }
+    }));
+    if tries.iter().all(|(_, failure)| failure.is_some()) {
+        let meaning = "ask which ports are open and set SCAVENGE_LISTEN, or give `scavenge coordinator --advertise` a name that nodes know";
+        findings.push(
+            Level::Problem.of("no address of the coordinator's can be reached from there", meaning),
+        );
+    }
+    findings
+}

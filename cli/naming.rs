@@ -1,0 +1,83 @@
+//! From what the user typed to the tasks that it means.
+
+use crate::client::{Client, Detail};
+use crate::render;
+use scavenge_common::problem::{Fault, Problem};
+use scavenge_common::protocol::client::{NO_SUCH_INPUT, Query, Selection};
+use scavenge_common::protocol::view::TaskView;
+use std::ffi::{OsStr, OsString};
+
+/// The whole pool, if there are no words.
+pub async fn tasks(client: &mut Client, words: &[OsString]) -> anyhow::Result<Selection> {
+    let mut all = Vec::new();
+    for word in words {
+        all.push(resolve(client, word).await?);
+    }
+    Ok(if all.len() > 1 { Selection::Several(all) } else { all.pop().unwrap_or(Selection::Pool) })
+}
+
+/// A batch of one task stands for that task.
+pub async fn one_task(
+    client: &mut Client,
+    tasks: &Selection,
+    detail: Detail,
+) -> anyhow::Result<TaskView> {
+    match <[TaskView; 1]>::try_from(first_page(client, tasks, detail).await?) {
+        Ok([task]) => Ok(task),
+        Err(all) => {
+            let example = all.first().map_or("BATCH/1".to_owned(), render::task_id);
+            let hint = format!("name one, as in {example}, or by its input");
+            Err(Problem::usage("that is more than one task", hint).into())
+        }
+    }
+}
+
+async fn first_page(
+    client: &mut Client,
+    tasks: &Selection,
+    detail: Detail,
+) -> anyhow::Result<Vec<TaskView>> {
+    let mut found = Vec::new();
+    let keep = |page| {
+        found = page;
+        Ok(false)
+    };
+    client.tasks(tasks, None, detail, keep).await.map(|()| found)
+}
+
+/// A batch or an id comes before an input that is spelt the same.
+async fn resolve(client: &mut Client, word: &OsStr) -> anyhow::Result<Selection> {
+    let mut refusal = None;
+    if let Some(tasks) = word.to_str().and_then(by_id) {
+        match client.query(Query::Progress(tasks.clone())).await.map_err(anyhow::Error::downcast) {
+            Ok(_) => return Ok(tasks),
+            Err(Ok(problem @ Problem { fault: Fault::Usage, .. })) => refusal = Some(problem),
+            Err(other) => return Err(other.map_or_else(|error| error, Into::into)),
+        }
+    }
+    match (
+        one_task(client, &Selection::Input(word.to_owned().into()), Detail::Brief).await,
+        refusal,
+    ) {
+        (Ok(task), _) => Ok(Selection::Tasks(task.batch, vec![task.id.number..=task.id.number])),
+        (Err(error), Some(refusal)) if error.to_string().starts_with(NO_SUCH_INPUT) => {
+            Err(refusal.into())
+        }
+        (Err(error), _) => Err(error),
+    }
+}
+
+/// `BATCH`, `BATCH/7` or `BATCH/1,5-9`
+fn by_id(text: &str) -> Option<Selection> {
+    let Some((name, numbers)) = text.split_once('/') else {
+        return Some(Selection::Batch(text.parse().ok()?));
+    };
+    let range = |part: &str| {
+        let (first, last) = part.split_once('-').unwrap_or((part, part));
+        Some(first.parse().ok()?..=last.parse().ok()?).filter(|range| !range.is_empty())
+    };
+    Some(Selection::Tasks(
+        name.parse().ok()?,
+        numbers.split(',').map(range).collect::<Option<_>>()?,
+    ))
+}

@@ -1,0 +1,182 @@
+//! `status` for people: all that matters, on one screen.
+
+use super::{bytes, counts, error_in_brief, fleets, table};
+use crate::disk::Disk;
+use console::{Style, measure_text_width, truncate_str};
+use scavenge_common::protocol::view::{BatchView, GpuHours, Status};
+use scavenge_common::text::{counted, harmless};
+use scavenge_common::time::{brief, seconds};
+
+/// Below this width, the table of batches loses its bars.
+const ROOMY: usize = 76;
+const BAR: u64 = 12;
+
+pub struct Screen {
+    /// `None` unless it is a terminal.
+    pub width: Option<usize>,
+    /// The most lines, or `None` to leave nothing out.
+    pub height: Option<usize>,
+}
+
+/// How many of each kind are listed.
+#[derive(Clone, Copy)]
+struct Room {
+    batches: usize,
+    fleets: usize,
+    failures: usize,
+    notices: usize,
+}
+
+impl Screen {
+    pub fn show(&self, heading: &str, status: &Status, disk: &Disk) -> Vec<String> {
+        let Status { batches, fleets, failures, notices, .. } = status;
+        let mut room = Room {
+            batches: batches.len(),
+            fleets: fleets.len(),
+            failures: failures.len(),
+            notices: notices.len(),
+        };
+        let Some(height) = self.height else { return self.lines(heading, status, disk, room) };
+        let Room { batches, fleets, failures, notices } = &mut room;
+        [batches, fleets, failures, notices]
+            .into_iter()
+            .for_each(|count| *count = height.min(*count));
+        loop {
+            let lines = self.lines(heading, status, disk, room);
+            let Room { batches, fleets, failures, notices } = &mut room;
+            // The longest list gives way first, and each keeps its first entry.
+            match [notices, failures, fleets, batches].into_iter().max_by_key(|count| **count) {
+                Some(longest @ 2..) if lines.len() > height => *longest -= 1,
+                _ => return lines,
+            }
+        }
+    }
+
+    fn lines(&self, heading: &str, status: &Status, disk: &Disk, room: Room) -> Vec<String> {
+        let (plain, bold) = (Style::new(), Style::new().bold());
+        let mut lines = self.wrapped(heading, &bold);
+        let mut hidden = Vec::new();
+        let mut hide = |all: usize, shown: usize, noun| {
+            hidden.extend((all > shown).then(|| counted(all - shown, noun)))
+        };
+        lines.extend(self.wrapped(&counts(status.tasks), &plain));
+        lines
+            .extend(gpu_hours(status.gpu_hours).iter().flat_map(|line| self.wrapped(line, &plain)));
+        lines.extend(self.wrapped(&disk_line(disk), &plain));
+
+        let mut batches: Vec<&BatchView> = status.batches.iter().rev().collect();
+        batches
+            .sort_by_key(|it| (it.tasks.running == 0, it.tasks.waiting == 0, it.tasks.failed == 0));
+        batches.truncate(room.batches);
+        let batches =
+            status.batches.iter().filter(|it| batches.iter().any(|kept| kept.name == it.name));
+        let mut tables = Vec::from_iter((room.batches > 0).then(|| self.batches(batches)));
+        tables.extend((room.fleets > 0).then(|| fleets(&status.fleets[..room.fleets])));
+        for table in tables {
+            lines.push(String::new());
+            let styles = std::iter::once(Style::new().dim()).chain(std::iter::repeat(Style::new()));
+            lines.extend(table.lines().zip(styles).map(|(line, style)| self.cut(line, &style)));
+        }
+        lines.extend((room.failures > 0).then(String::new));
+        for group in &status.failures[..room.failures] {
+            let line = format!(
+                "{} failed like {}: {}",
+                group.count,
+                group.task,
+                error_in_brief(&group.error)
+            );
+            lines.push(self.cut(&harmless(&line), &Style::new().red()));
+        }
+        for notice in &status.notices[..room.notices] {
+            lines.push(String::new());
+            for line in super::problem("note", notice).lines() {
+                lines.extend(self.wrapped(
+                    line,
+                    &if line.starts_with("hint") { plain.clone() } else { plain.clone().yellow() },
+                ));
+            }
+        }
+        hide(status.batches.len(), room.batches, "batch");
+        hide(status.fleets.len(), room.fleets, "fleet");
+        hide(status.failures.len(), room.failures, "failure");
+        hide(status.notices.len(), room.notices, "note");
+        if !hidden.is_empty() {
+            let more = format!("`scavenge status --all` adds {}", hidden.join(", "));
+            lines.extend(self.wrapped(&more, &Style::new().dim()));
+        }
+        lines
+    }
+
+    fn batches<'a>(&self, batches: impl Iterator<Item = &'a BatchView>) -> String {
+        let is_roomy = self.width.is_none_or(|width| width >= ROOMY);
+        let row = |batch: &BatchView| {
+            let tasks = batch.tasks;
+            let filled = (tasks.done * BAR).checked_div(tasks.total()).unwrap_or(0) as usize;
+            let bar = format!("[{:<1$}] ", "=".repeat(filled), BAR as usize);
+            let eta = match batch.eta_seconds {
+                _ if batch.paused => "paused".to_owned(),
+                Some(left) => brief(seconds(left.max(1))),
+                None => "-".to_owned(),
+            };
+            let name = truncate_str(
+                batch.name.as_str(),
+                self.width.map_or(usize::MAX, |it| (it / 4).max(8)),
+                "…",
+            );
+            let done =
+                format!("{}{}/{}", if is_roomy { &bar } else { "" }, tasks.done, tasks.total());
+            let counts =
+                [tasks.running, tasks.failed, batch.evictions].map(|count| count.to_string());
+            [name.into_owned(), done, eta].into_iter().chain(counts).collect()
+        };
+        let header =
+            if is_roomy { ["RUNNING", "FAILED", "EVICTIONS"] } else { ["RUN", "FAIL", "EVICT"] };
+        table(&[&["BATCH", "DONE", "ETA"][..], &header].concat(), batches.map(row))
+    }
+
+    fn cut(&self, line: &str, style: &Style) -> String {
+        style.apply_to(truncate_str(line, self.width.unwrap_or(usize::MAX), "…")).to_string()
+    }
+
+    /// Broken at spaces, as a hint must be read whole.
+    fn wrapped(&self, text: &str, style: &Style) -> Vec<String> {
+        let mut lines = vec![String::new()];
+        for word in text.split_inclusive(' ') {
+            let taken = lines.last().map_or(0, |line| measure_text_width(line));
+            if taken > 2
+                && self
+                    .width
+                    .is_some_and(|width| taken + measure_text_width(word.trim_end()) > width)
+            {
+                lines.push("  ".to_owned());
+            }
+            lines.last_mut().into_iter().for_each(|line| line.push_str(word));
+        }
+        lines.iter().map(|line| self.cut(line.trim_end(), style)).collect()
+    }
+}
+
+fn gpu_hours(hours: GpuHours) -> Option<String> {
+    let GpuHours { held, useful, lost, failed, running, idle } = hours;
+    let digits = [100.0, 10.0, 1.0, 0.1].iter().filter(|limit| held < **limit).count();
+    let parts = [
+        (useful, "useful"),
+        (lost, "lost to evictions"),
+        (failed, "failed"),
+        (running, "running"),
+        (idle, "idle"),
+    ];
+    let shown = parts.iter().enumerate().filter(|(at, (hours, _))| *at < 2 || *hours > 0.0);
+    let parts: Vec<String> =
+        shown.map(|(_, (hours, what))| format!("{hours:.digits$} {what}")).collect();
+    (held > 0.0).then(|| format!("GPU-hours: {held:.digits$} held, {}", parts.join(", ")))
+}
+
+fn disk_line(disk: &Disk) -> String {
+    let free = disk.free_bytes.map(|free| format!(", {} free", bytes(free))).unwrap_or_default();
+    format!(
+        "disk: {}{} used{free}",
+        if disk.is_exact { "" } else { "at least " },
+        bytes(disk.used_bytes)
+    )
+}

@@ -1,0 +1,111 @@
+//! One task's story, for people and for scripts.
+
+use super::{bytes, input, problem, shown_path, table, task_id};
+use scavenge_common::pool::Pool;
+use scavenge_common::protocol::view::{AttemptView, TaskState, TaskView};
+use scavenge_common::text::{counted, harmless};
+use scavenge_common::time::{Timestamp, brief};
+use serde_json::{Value, json};
+
+/// A task with rounds may have thousands.
+const ATTEMPTS_SHOWN: usize = 20;
+
+/// `last_words` are the number of an attempt, and the end of its standard error.
+pub fn story(pool: &Pool, task: &TaskView, last_words: Option<&(u32, String)>) -> String {
+    let attempts = task.history.as_deref().unwrap_or_default();
+    let given =
+        Some(input(task)).filter(|it| !it.is_empty()).map(|it| format!(" ({})", harmless(&it)));
+    let mut parts = vec![format!(
+        "{}{}: {}, after {}, {} and {}",
+        task_id(task),
+        given.unwrap_or_default(),
+        task.state.word(),
+        counted(task.attempts, "attempt"),
+        counted(task.evictions, "eviction"),
+        counted(task.failures, "failure"),
+    )];
+    if !attempts.is_empty() {
+        let earlier = attempts.len().saturating_sub(ATTEMPTS_SHOWN);
+        let rows = attempts[earlier..].iter().map(|attempt| row(attempt, task.members > 1));
+        let more = (earlier > 0).then(|| format!("\n--json has {earlier} earlier ones too"));
+        parts.push(
+            table(&["ATTEMPT", "STARTED", "NODE", "GPU", "TOOK", "ENDING"], rows)
+                + &more.unwrap_or_default(),
+        );
+    }
+    if let Some(usage) = &task.usage {
+        let busy = usage.utilisation.map(|percent| format!(", {percent}% busy"));
+        let peak = usage.peak_memory_bytes.map(|peak| format!(", {} at most", bytes(peak)));
+        parts.push(format!(
+            "GPU: {}{}{}",
+            harmless(&usage.model),
+            busy.unwrap_or_default(),
+            peak.unwrap_or_default()
+        ));
+    }
+    if let Some((attempt, words)) = last_words {
+        let lines: String = words.lines().map(|line| format!("\n  {}", harmless(line))).collect();
+        parts.push(format!("the last of attempt {attempt} on stderr:{lines}"));
+    }
+    parts.extend(next_step(pool, task));
+    parts.join("\n\n")
+}
+
+fn row(attempt: &AttemptView, is_gang: bool) -> Vec<String> {
+    let or_dash = |text: String| if text.is_empty() { "-".to_owned() } else { text };
+    let job = attempt.job.map(|job| format!(" (job {job})")).unwrap_or_default();
+    let ending = attempt.verdict.as_ref().map_or("still running".to_owned(), ToString::to_string);
+    vec![
+        if is_gang {
+            format!("{}, rank {}", attempt.number, attempt.rank)
+        } else {
+            attempt.number.to_string()
+        },
+        format!("{} ago", brief(Timestamp::now().since(attempt.started))),
+        or_dash(attempt.node.clone().unwrap_or_default() + &job),
+        or_dash(attempt.devices.join(",")),
+        brief(attempt.took),
+        ending.lines().next().unwrap_or_default().to_owned(),
+    ]
+}
+
+fn next_step(pool: &Pool, task: &TaskView) -> Option<String> {
+    let id = task_id(task);
+    Some(match (task.state, &task.remedy, &task.reason) {
+        (_, Some(remedy), _) => problem("now", remedy),
+        (_, _, Some(reason)) => format!("now: {}", harmless(reason)),
+        (TaskState::Running, ..) => format!("hint: `scavenge logs -f {id}` follows it"),
+        (TaskState::Failed | TaskState::Cancelled, ..) => {
+            format!(
+                "hint: `scavenge logs {id}` shows all that it printed; `scavenge retry {id}` runs it again"
+            )
+        }
+        _ => {
+            let folder = task.has_output.then(|| pool.result(&task.batch, task.id.number));
+            let output = folder.map_or("it left no output folder".to_owned(), |it| {
+                format!("its output is {}", shown_path(&it))
+            });
+            output
+                + &task
+                    .error
+                    .as_ref()
+                    .map(|error| format!("; {}", harmless(error)))
+                    .unwrap_or_default()
+        }
+    })
+}
+
+pub fn attempt_json(attempt: &AttemptView) -> Value {
+    json!({
+        "attempt": attempt.number,
+        "rank": attempt.rank,
+        "node": attempt.node,
+        "devices": attempt.devices,
+        "job": attempt.job,
+        "started": attempt.started.0 as f64 / 1000.0,
+        "seconds": attempt.took.as_secs_f64(),
+        "verdict": attempt.verdict.as_ref().map_or("running", |verdict| verdict.word()),
+        "ending": attempt.verdict.as_ref().map(ToString::to_string),
+        "gpu": attempt.usage,
+    })
+}

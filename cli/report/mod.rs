@@ -1,0 +1,107 @@
+//! One HTML page that holds its own data, script and style, and may fetch nothing.
+
+use crate::render::{self, error_in_brief};
+use scavenge_common::pool::Pool;
+use scavenge_common::protocol::view::{AttemptView, Counts, Status, TaskView};
+use scavenge_common::text::{Text, harmless};
+use scavenge_common::time::Timestamp;
+use serde::Serialize;
+use std::collections::HashMap;
+
+/// More would make a page that no browser opens.
+const MOST_TASKS: usize = 250_000;
+const LONGEST_TEXT: usize = 200;
+
+/// As `page.js` reads it. Rows are arrays, and repeated texts are places in `words`.
+#[derive(Serialize)]
+pub struct Page {
+    pool: Text,
+    made: Timestamp,
+    status: Status,
+    counts: Counts,
+    words: Vec<String>,
+    /// Batch, number, input, state, attempts, evictions, and its error or result.
+    tasks: Vec<(usize, u32, String, usize, u32, u32, String)>,
+    /// Task, number, lane, start, milliseconds, verdict, ending.
+    attempts: Vec<(usize, u32, usize, u64, u64, usize, usize)>,
+    #[serde(skip)]
+    places: HashMap<String, usize>,
+}
+
+impl Page {
+    pub fn new(pool: &Pool, status: Status, counts: Counts) -> Self {
+        let (words, tasks, attempts, places) = Default::default();
+        Self {
+            pool: pool.root().into(),
+            made: Timestamp::now(),
+            status,
+            counts,
+            words,
+            tasks,
+            attempts,
+            places,
+        }
+    }
+
+    /// False once it is full.
+    pub fn add(&mut self, task: &TaskView) -> bool {
+        for attempt in task.history.iter().flatten() {
+            self.add_attempt(attempt);
+        }
+        let note = task
+            .error
+            .as_deref()
+            .map(error_in_brief)
+            .or(task.result.clone())
+            .or(task.reason.clone());
+        let (batch, state) = (self.word(task.batch.as_str()), self.word(task.state.word()));
+        let (input, note) = (short(&render::input(task)), short(&note.unwrap_or_default()));
+        self.tasks.push((batch, task.id.number, input, state, task.attempts, task.evictions, note));
+        self.tasks.len() < MOST_TASKS
+    }
+
+    fn add_attempt(&mut self, attempt: &AttemptView) {
+        let node = attempt.node.as_deref().unwrap_or("unknown");
+        let mut lanes: Vec<String> =
+            attempt.devices.iter().map(|it| format!("{node} GPU {it}")).collect();
+        lanes.extend(lanes.is_empty().then(|| format!("{node} CPU")));
+        let verdict = self.word(attempt.verdict.as_ref().map_or("running", |it| it.word()));
+        let ending = self.word(
+            &attempt.verdict.as_ref().map_or("still running".to_owned(), ToString::to_string),
+        );
+        for lane in lanes {
+            let (lane, took) = (self.word(&lane), attempt.took.as_millis() as u64);
+            self.attempts.push((
+                self.tasks.len(),
+                attempt.number,
+                lane,
+                attempt.started.0,
+                took,
+                verdict,
+                ending,
+            ));
+        }
+    }
+
+    fn word(&mut self, text: &str) -> usize {
+        *self.places.entry(short(text)).or_insert_with_key(|word| {
+            self.words.push(word.clone());
+            self.words.len() - 1
+        })
+    }
+
+    pub fn html(&self) -> String {
+        // With no `<` in it, nothing in the data can end its element.
+        let data = serde_json::to_string(self).unwrap_or_default().replace('<', "\\u003c");
+        let page = include_str!("page.html").replace("/* style */", include_str!("page.css"));
+        let script =
+            [include_str!("charts.js"), include_str!("timeline.js"), include_str!("page.js")]
+                .concat();
+        page.replace("/* script */", &script).replacen("/* data */", &data, 1)
+    }
+}
+
+fn short(text: &str) -> String {
+    let cut = text.char_indices().nth(LONGEST_TEXT).map(|(at, _)| format!("{}…", &text[..at]));
+    harmless(cut.as_deref().unwrap_or(text))
+}

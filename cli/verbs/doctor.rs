@@ -1,0 +1,98 @@
+use crate::client::Client;
+use crate::doctor::{Finding, Level, files, probe, slurm};
+use crate::locate::Location;
+use crate::options::{self, FleetOptions};
+use crate::render::{self, print};
+use clap::Args;
+use console::style;
+use scavenge_common::pool::Pool;
+use scavenge_common::problem::Problem;
+use scavenge_common::seats::Needs;
+use scavenge_common::text::{counted, harmless};
+use scavenge_deploy::commands;
+use std::net::SocketAddr;
+use std::time::Duration;
+
+#[derive(Args)]
+pub struct Doctor {
+    /// How long to wait for the probe job, which any fleet option sends
+    #[arg(long, value_name = "D", value_parser = options::duration, default_value = "3m")]
+    wait: Duration,
+    #[arg(long, hide = true, env = "SCAVENGE_LISTEN", default_value = "0.0.0.0:0", value_parser = super::coordinator::address)]
+    listen: SocketAddr,
+    /// Print one JSON document
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    fleet: FleetOptions,
+}
+
+/// A throwaway pool, so that looking starts nothing in the real one.
+struct Trial(Pool);
+
+impl Drop for Trial {
+    fn drop(&mut self) {
+        let _ = scavenge_common::files::remove_tree(self.0.root());
+    }
+}
+
+impl Doctor {
+    pub async fn run(self, location: Location) -> anyhow::Result<()> {
+        let findings = self.examine(&location).await?;
+        if self.json {
+            render::json(&findings)?;
+        } else {
+            findings.iter().try_for_each(show)?;
+        }
+        match findings.iter().filter(|finding| finding.level == Level::Problem).count() {
+            0 => Ok(()),
+            count => Err(Problem::pool(format!("found {}", counted(count, "problem")), "").into()),
+        }
+    }
+
+    async fn examine(&self, location: &Location) -> anyhow::Result<Vec<Finding>> {
+        let nearest =
+            location.path().ancestors().find(|folder| folder.is_dir()).unwrap_or(location.path());
+        let trial = match Pool::create(&scavenge_common::files::sibling(&nearest.join("trial"))) {
+            Ok(trial) => Trial(trial),
+            Err(problem) => return Ok(vec![Level::Problem.of(problem.cause, problem.hint)]),
+        };
+        let mut findings = files::check(&trial.0, commands::is_installed());
+        if !commands::is_installed() {
+            let level = if self.fleet.are_given() { Level::Problem } else { Level::Note };
+            findings.push(
+                level.of("there is no sbatch on PATH", "here, only `scavenge run --local` works"),
+            );
+            return Ok(findings);
+        }
+        let spec = self.fleet.spec(Needs::default())?;
+        findings.extend(slurm::check(scavenge_deploy::options::partition(&spec.sbatch)).await);
+        if self.fleet.are_given() {
+            let mut client = location.existing()?.map(Client::new).transpose()?;
+            let has_coordinator = match &mut client {
+                Some(client) => client.connect().await?,
+                None => false,
+            };
+            let real = client.filter(|_| has_coordinator).map(|client| client.pool);
+            let _stand_in = if real.is_none() {
+                Some(probe::stand_in(&trial.0, self.listen).await?)
+            } else {
+                None
+            };
+            findings.extend(
+                probe::send(&spec, real.as_ref().unwrap_or(&trial.0), &trial.0, self.wait).await?,
+            );
+        }
+        Ok(findings)
+    }
+}
+
+fn show(Finding { level, fact, meaning }: &Finding) -> std::io::Result<()> {
+    let label = match level {
+        Level::Ok => style("ok     ").green(),
+        Level::Note => style("note   ").yellow(),
+        Level::Problem => style("PROBLEM").red(),
+    };
+    let lines: Vec<String> = fact.lines().chain(meaning.lines()).map(harmless).collect();
+    print(format!("{label} {}", lines.join("\n        ")))
+}

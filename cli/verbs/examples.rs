@@ -1,0 +1,80 @@
+//! The examples that end each `--help`.
+
+use clap::{Command, CommandFactory};
+
+/// Each is shown for its own command, and the first few for `scavenge` itself.
+const EXAMPLES: &str = "\
+run --list datasets.txt --pilots 5 --partition scavenger -- python reconstruct.py {} {out}
+run --range 1-10 --local -- echo task {}
+status
+why reconstruct/7
+run --table sweep.csv --local -- ./train --rate {rate} --seed {seed}
+submit --glob 'scans/*.h5' -- python reconstruct.py {} {out}
+submit --name summary --after reconstruct -- python summarise.py
+status --watch
+why scans/0042.h5
+tasks --state failed
+tasks reconstruct --json
+results reconstruct
+results --to 'out/{/.}'
+logs reconstruct/7 --stderr
+logs -f scans/0042.h5
+report
+report reconstruct --to night.html
+doctor
+doctor --partition scavenger --gres gpu:1
+wait
+wait reconstruct
+retry
+retry reconstruct/7 --redo
+cancel reconstruct/7
+cancel reconstruct
+remove reconstruct
+pilots add 4 --partition scavenger --gres gpu:2 --time 4:00:00
+pilots list
+pilots scale scavenger 10
+pilots remove scavenger
+quarantine lift node17
+stop
+resume
+resume --local --slots 4
+coordinator --listen 0.0.0.0:5555 --advertise login1-ib
+worker --devices 0,1 --idle-exit 5m
+completions bash
+man --to man/man1";
+const FOR_SCAVENGE_ITSELF: usize = 4;
+
+/// The whole command line.
+pub fn command() -> Command {
+    with_examples(crate::Cli::command(), "")
+}
+
+/// `path` is the words that lead to it, each with a space after it.
+fn with_examples(command: Command, path: &str) -> Command {
+    let own = EXAMPLES.lines().filter(|line| format!("{line} ").starts_with(path));
+    let own = own.take(if path.is_empty() { FOR_SCAVENGE_ITSELF } else { usize::MAX });
+    let help: String = own.map(|line| format!("\n  scavenge {line}")).collect();
+    command.after_help(format!("Examples:{help}")).mut_subcommands(|inner| {
+        let path = format!("{path}{} ", inner.get_name());
+        with_examples(inner, &path)
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_command_has_an_example_and_every_example_parses() {
+        let mut commands = vec![command()];
+        while let Some(next) = commands.pop() {
+            assert!(next.get_after_help().unwrap().to_string().contains("\n  scavenge "), "{next}");
+            commands.extend(next.get_subcommands().filter(|it| !it.is_hide_set()).cloned());
+        }
+        for line in EXAMPLES.lines() {
+            command()
+                .try_get_matches_from(["scavenge"].into_iter().chain(line.split(' ')))
+                .unwrap();
+        }
+    }
+}

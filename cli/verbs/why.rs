@@ -1,0 +1,56 @@
+use crate::client::{Client, Detail};
+use crate::locate::Location;
+use crate::naming;
+use crate::render::{self, story};
+use clap::Args;
+use scavenge_common::files;
+use scavenge_common::ids::AttemptId;
+use scavenge_common::pool::{Pool, Stream};
+use scavenge_common::problem::Problem;
+use scavenge_common::protocol::view::{TaskState, TaskView};
+use scavenge_common::text::last_lines;
+use scavenge_common::verdict::Verdict;
+use std::ffi::OsString;
+
+#[derive(Args)]
+pub struct Why {
+    /// As in reconstruct/7, or its input
+    task: OsString,
+    /// Print one JSON document
+    #[arg(long)]
+    json: bool,
+}
+
+impl Why {
+    pub async fn run(self, location: Location) -> anyhow::Result<()> {
+        let mut client = Client::new(location.open()?)?;
+        let selection = naming::tasks(&mut client, &[self.task]).await?;
+        let mut task = naming::one_task(&mut client, &selection, Detail::History).await?;
+        if task.state == TaskState::Waiting && !client.is_connected() && !client.pool.is_stopped() {
+            task.remedy =
+                Some(Problem::pool("no coordinator answers", "`scavenge resume` starts one"));
+        }
+        let last_words = last_words(&client.pool, &task);
+        if !self.json {
+            return Ok(render::print(story::story(&client.pool, &task, last_words.as_ref()))?);
+        }
+        let mut document = render::task_json(&client.pool, &task);
+        document["history"] = task.history.iter().flatten().map(story::attempt_json).collect();
+        document["stderr"] = last_words.map(|(_, words)| words).into();
+        document["hint"] = task.remedy.map(|remedy| remedy.hint).into();
+        render::json(&document)
+    }
+}
+
+/// Of the latest attempt that has any. Of a gang, the member that failed first speaks.
+fn last_words(pool: &Pool, task: &TaskView) -> Option<(u32, String)> {
+    let mut attempts: Vec<_> = task.history.iter().flatten().collect();
+    attempts.sort_by_key(|it| {
+        (u32::MAX - it.number, !matches!(it.verdict, Some(Verdict::Failed(_))), it.took)
+    });
+    attempts.into_iter().take(20).find_map(|attempt| {
+        let id = AttemptId { rank: attempt.rank, ..task.id.attempt(attempt.number) };
+        let words = last_lines(&files::tail(&pool.log(&task.batch, id, Stream::Err)), 8);
+        (!words.is_empty()).then_some((attempt.number, words))
+    })
+}

@@ -1,0 +1,68 @@
+//! How a site has set Slurm up, and one job that tries it out.
+
+use crate::answers::{self, Refusal};
+use crate::commands::{command, log_option, run};
+use scavenge_common::fleet::FleetSpec;
+use scavenge_common::ids::JobId;
+use scavenge_common::text::{Text, command_line};
+use std::collections::BTreeMap;
+use std::path::Path;
+
+/// Names and values, as `scontrol` prints them.
+#[derive(Default)]
+pub struct Settings(BTreeMap<String, String>);
+
+impl Settings {
+    /// Empty if it is not set.
+    pub fn get(&self, name: &str) -> &str {
+        self.0.get(name).map_or("", String::as_str)
+    }
+
+    pub fn parse<'a>(pairs: impl Iterator<Item = &'a str>) -> Self {
+        let pairs = pairs.filter_map(|pair| pair.split_once('='));
+        Self(pairs.map(|(name, value)| (name.trim().to_owned(), value.trim().to_owned())).collect())
+    }
+}
+
+async fn show(what: &[&str]) -> Result<String, String> {
+    let mut scontrol = command("scontrol");
+    scontrol.args(what);
+    run(scontrol, b"").await
+}
+
+pub async fn configuration() -> Result<Settings, String> {
+    Ok(Settings::parse(show(&["show", "config"]).await?.lines()))
+}
+
+pub async fn partitions() -> Result<Vec<Settings>, String> {
+    let lines = show(&["--oneliner", "show", "partition"]).await?;
+    Ok(lines.lines().map(|line| Settings::parse(line.split(' '))).collect())
+}
+
+/// Submits a job like a pilot that runs `words` instead, and prints to `JOB.log` in `folder`.
+pub async fn submit_probe(
+    spec: &FleetSpec,
+    words: &[Text],
+    folder: &Path,
+) -> Result<JobId, Refusal> {
+    let mut sbatch = command("sbatch");
+    // Of two limits sbatch takes the last, and a short job starts sooner.
+    sbatch.arg("--time=2").args(&spec.sbatch).arg(log_option(folder)).current_dir(folder);
+    sbatch.args(["--parsable", "--no-requeue", "--export=ALL", "--job-name=scavenge_doctor"]);
+    let script = [b"#!/bin/sh\nexec ", command_line(words).bytes(), b"\n"].concat();
+    let printed = run(sbatch, &script).await.map_err(Refusal::of)?;
+    answers::parse_job_id(&printed).ok_or(Refusal::Unanswered(printed))
+}
+
+/// Its state and the reason for it, or `None` once it has ended.
+pub async fn job_state(job: JobId) -> Result<Option<(String, String)>, String> {
+    let mut squeue = command("squeue");
+    squeue.args(["--noheader", "--Format=State:|,Reason:", &format!("--jobs={job}")]);
+    match run(squeue, b"").await {
+        Err(words) if words.contains("Invalid job id") => Ok(None),
+        listed => Ok(listed?
+            .trim()
+            .split_once('|')
+            .map(|(state, why)| (state.to_owned(), why.to_owned()))),
+    }
+}
