@@ -1,16 +1,37 @@
-"""python bench [NAME...]: builds Scavenge, runs these benchmarks or all, and prints their figures."""
+"""python bench [NAME...]: builds Scavenge, runs these benchmarks or all, and prints their figures.
+
+A peer that is not installed is left out, with a word. The storms need root and Slurm.
+"""
 
 import subprocess
 import sys
 
+import rates
+import scale
+import storm
 from lab import ROOT
 from warm import warm_against_cold
 
-BENCHMARKS = {"warm": warm_against_cold}
+BENCHMARKS = {
+    "commands": rates.commands,
+    "functions": rates.functions,
+    "gap": rates.gap,
+    "files": rates.file_operations,
+    "warm": warm_against_cold,
+    "million": scale.million_tasks,
+    "workers": scale.many_workers,
+    "idle": scale.idle_worker,
+    "eviction": storm.eviction,
+    "efficiency": storm.efficiency,
+    "storm": storm.with_quick_slurm,
+    "storm-defaults": storm.with_default_slurm,
+}
 
 names = sys.argv[1:] or list(BENCHMARKS)
 if unknown := [name for name in names if name not in BENCHMARKS]:
     sys.exit(f"there is no benchmark {unknown[0]}; there are: {', '.join(BENCHMARKS)}")
 subprocess.run(["cargo", "build", "--quiet", "--release", "--locked"], cwd=ROOT, check=True)
 for name in names:
-    print(f"{name}: {BENCHMARKS[name].__doc__}\n  {BENCHMARKS[name]()}", flush=True)
+    print(f"{name}: {BENCHMARKS[name].__doc__}", flush=True)
+    for line in BENCHMARKS[name]():
+        print(f"  {line}", flush=True)

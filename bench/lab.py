@@ -1,11 +1,12 @@
-"""A scratch folder with a pool in it, and a stopwatch."""
+"""A scratch folder with a pool in it, and ways to measure what runs there."""
 
 import json
 import os
+import statistics
 import subprocess
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,7 @@ ROOT = Path(__file__).parents[1]
 class Lab:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
+        self.started: list[subprocess.Popen[bytes]] = []
         self.variables = {
             **os.environ,
             "PATH": f"{ROOT}/target/release:{os.environ['PATH']}",
@@ -46,6 +48,20 @@ class Lab:
         self.run(line)
         return time.monotonic() - started
 
+    def start(self, line: str) -> None:
+        """Run a single command in the background, until the lab is left."""
+        words, quiet = ["bash", "-c", f"exec {line}"], subprocess.DEVNULL
+        self.started.append(
+            subprocess.Popen(words, cwd=self.folder, env=self.variables, stdout=quiet, stderr=quiet)
+        )
+
+    def read(self, name: str) -> str:
+        path = self.folder / name
+        return path.read_text() if path.exists() else ""
+
+    def coordinator(self) -> int:
+        return int(json.loads(self.read("pool/coordinator.json"))["pid"])
+
     def status(self) -> Any:
         return json.loads(self.run("scavenge status --json"))
 
@@ -58,3 +74,36 @@ def lab() -> Iterator[Lab]:
             yield made
         finally:
             made.run("[[ ! -e pool ]] || scavenge stop")
+            for process in made.started:
+                process.terminate()
+            for process in made.started:
+                process.wait()
+
+
+def until(condition: Callable[[], object], pause: float = 0.01) -> float:
+    """Return how many seconds it took."""
+    started = time.monotonic()
+    while not condition():
+        if time.monotonic() - started > 900:
+            raise TimeoutError("gave up waiting")
+        time.sleep(pause)
+    return time.monotonic() - started
+
+
+def median_of_three(measure: Callable[[Lab], float]) -> float:
+    figures = []
+    for _ in range(3):
+        with lab() as here:
+            figures.append(measure(here))
+    return statistics.median(figures)
+
+
+def megabytes(pid: int, field: str) -> float:
+    """As in VmRSS, VmHWM or Pss."""
+    lines = "".join(Path(f"/proc/{pid}/{file}").read_text() for file in ("status", "smaps_rollup"))
+    return next(int(it.split()[1]) for it in lines.splitlines() if it.startswith(f"{field}:")) / 1e3
+
+
+def cpu_seconds(pid: int) -> float:
+    threads = Path(f"/proc/{pid}/task").glob("*/schedstat")
+    return sum(int(thread.read_text().split()[0]) for thread in threads) / 1e9

@@ -1,6 +1,7 @@
 """A program that takes 2 s to start and 10 ms to work, cold and warm."""
 
 import sys
+from collections.abc import Iterator
 
 from lab import lab
 
@@ -13,7 +14,7 @@ for task in scavenge.tasks():
 """
 
 
-def warm_against_cold() -> str:
+def warm_against_cold() -> Iterator[str]:
     """200 tasks on four seats, cold and warm"""
     seconds, starts = {}, {}
     for mode in ("", "--warm"):
@@ -22,7 +23,7 @@ def warm_against_cold() -> str:
             line = f"scavenge run --range 1-200 --slots 4 {mode} -- {sys.executable} slow.py"
             seconds[mode] = here.seconds(line)
             starts[mode] = len((here.folder / "starts").read_text())
-    return (
+    yield (
         f"cold {seconds['']:.1f} s and {starts['']} starts, "
         f"warm {seconds['--warm']:.2f} s and {starts['--warm']} starts: "
         f"{seconds[''] / seconds['--warm']:.1f} times the rate (target: 20)"

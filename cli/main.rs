@@ -6,6 +6,8 @@ mod doctor;
 mod exit;
 mod export;
 mod freeze;
+#[cfg(test)]
+mod interface;
 mod local;
 mod locate;
 mod naming;

@@ -25,7 +25,8 @@ function showSummary() {
   const others = ["running", "waiting", "failed", "cancelled"].filter((state) => counts[state]);
   byId("headline").textContent = [`${count(counts.done)} of ${count(total)} tasks done`, ...others.map((it) => `${count(counts[it])} ${it}`)].join(", ");
   const when = (time) => new Date(time).toLocaleString([], { dateStyle: "medium", timeStyle: "short" });
-  byId("subtitle").textContent = `${data.pool} · ${attempts.length ? `started ${when(origin)} · ` : ""}as of ${when(data.made)}`;
+  byId("subtitle").textContent = `${data.pool.split("/").pop()} · ${attempts.length ? `started ${when(origin)} · ` : ""}as of ${when(data.made)}`;
+  byId("subtitle").title = data.pool;
   const figures = [
     ["Elapsed", attempts.length ? span(end) : "–"],
     ["GPUs used", count(new Set(attempts.map((it) => it.lane).filter((it) => !it.endsWith(" CPU"))).size)],

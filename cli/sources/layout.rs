@@ -213,17 +213,25 @@ fn check_footer(body: &[Row], reading: &mut Reading) -> Result<(), Problem> {
 
 fn check_cells(names: &[String], body: &[Row], reading: &mut Reading) {
     const ERRORS: [&str; 6] = ["#DIV/0!", "#N/A", "#NAME?", "#NUM!", "#REF!", "#VALUE!"];
-    let is_used = |name: &String| reading.wanted.iter().any(|it| column_key(it) == column_key(name));
+    let is_used =
+        |name: &String| reading.wanted.iter().any(|it| column_key(it) == column_key(name));
     let used: Vec<bool> = names.iter().map(is_used).collect();
     for Row { line, cells, .. } in body {
         for ((cell, name), is_used) in cells.iter().zip(names).zip(&used) {
             if cell.contains(',') && number(cell).is_some() {
-                let hint = "values stay as they are typed; if the program wants a point, change the table";
+                let hint =
+                    "values stay as they are typed; if the program wants a point, change the table";
                 reading.remark(|| format!("line {line} has a number with a comma: {cell}"), hint);
             } else if ERRORS.contains(&cell.as_str()) {
-                reading.remark(|| format!("line {line} has a spreadsheet's error: {cell}"), "its task gets that text");
+                reading.remark(
+                    || format!("line {line} has a spreadsheet's error: {cell}"),
+                    "its task gets that text",
+                );
             } else if cell.is_empty() && *is_used {
-                reading.remark(|| format!("line {line} has no {name}"), "its task gets an empty value");
+                reading.remark(
+                    || format!("line {line} has no {name}"),
+                    "its task gets an empty value",
+                );
             }
         }
     }

@@ -131,7 +131,7 @@ fn placeholders_find_their_header_whatever_its_place_case_and_spacing() {
 #[test]
 fn what_may_be_no_input_is_kept_with_a_warning_that_names_its_line() {
     let cases: [(&[u8], &str); 8] = [
- (b"file,n\na,#N/A", "line 2 has a spreadsheet's error: #N/A"),
+        (b"file,n\na,#N/A", "line 2 has a spreadsheet's error: #N/A"),
         (b"Scans\nfile,n\na,1", "took line 2 for the header, and left out what is above it"),
         (b"a,1\nb,2\nc,3", "line 1 looks like an input, not like the names of columns: a, 1"),
         (b"Scans\n\nfile\na", "took line 1 for the header, and line 3 for an input"),
@@ -144,7 +144,8 @@ fn what_may_be_no_input_is_kept_with_a_warning_that_names_its_line() {
         assert_eq!(read_table(file, &[]).unwrap().1, [warning]);
     }
     assert_eq!(read_table(b"file,n\n,1", &["file"]).unwrap().1, ["line 2 has no file"]);
-    for file in [&b"pooling,n\nmax,1\nmean,1\nsum,1"[..], b",file\n0,a\n1,b", b"size,n\nauto,1\n2,1"]
+    for file in
+        [&b"pooling,n\nmax,1\nmean,1\nsum,1"[..], b",file\n0,a\n1,b", b"size,n\nauto,1\n2,1"]
     {
         let (rows, warnings) = read_table(file, &[]).unwrap();
         assert!(

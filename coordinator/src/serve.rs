@@ -196,7 +196,16 @@ impl Server {
             Completion::Event(event) => self.apply(event),
             Completion::Committed { count, then } => {
                 self.uncommitted -= count;
-                then.into_iter().for_each(|effect| self.perform(effect));
+                let mut bundles: HashMap<WorkerId, Vec<ToWorker>> = HashMap::new();
+                for effect in then {
+                    match effect {
+                        Effect::Send(to, message) if self.machine.takes_bundles(to) => {
+                            bundles.entry(to).or_default().push(message);
+                        }
+                        other => self.perform(other),
+                    }
+                }
+                bundles.into_iter().for_each(|(to, all)| self.tell(to, ToWorker::Several(all)));
             }
             Completion::Filled(ticket, reply) => self.reply(ticket, reply),
             Completion::Fatal(error) => return Err(error),

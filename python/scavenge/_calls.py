@@ -46,7 +46,9 @@ def fingerprint(value: object) -> bytes:
         return None
 
     file = io.BytesIO()
-    type("Steady", (cloudpickle.Pickler,), {"persistent_id": staticmethod(stand_in)})(file).dump(value)
+    type("Steady", (cloudpickle.Pickler,), {"persistent_id": staticmethod(stand_in)})(file).dump(
+        value
+    )
     return hashlib.sha256(file.getvalue()).digest()
 
 

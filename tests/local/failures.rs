@@ -13,12 +13,7 @@ fn a_failure_spends_a_retry_and_publishes_nothing() {
     let said = lab.exits(1, "scavenge run --range 2-3 --retries 1 --local -- flaky").stderr;
     assert_says(
         &said,
-        &[
-            "1 task failed",
-            "flaky/2 (3): exit code 7",
-            "no luck\\u{1b}[2J",
-            "scavenge logs flaky/2",
-        ],
+        &["1 task failed", "flaky/2 (3): exit code 7", "no luck\\u{1b}[2J", "scavenge why flaky/2"],
     );
     assert_eq!(lab.column("failures"), [1, 2]);
     assert_eq!(lab.column("exit_code"), [0, 7]);

@@ -5,6 +5,8 @@
 
 mod coordinator;
 mod disk;
+#[cfg(not(debug_assertions))]
+mod efficiency;
 mod plan;
 mod processes;
 mod promises;
@@ -67,6 +69,7 @@ fn the_promises_hold() {
         "gang broken",
         "warm process reused",
         "dependency met",
+        "spare seated",
         "task added by a task",
     ] {
         assert!(seeds < 300 || seen.contains_key(what), "no {what} in {seeds} seeds");

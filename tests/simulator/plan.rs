@@ -5,11 +5,17 @@ use fastrand::Rng;
 use scavenge_common::time::seconds;
 use std::time::Duration;
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Plan {
     pub lease: Duration,
     pub pilots: u32,
     pub pilot_lifetime: Option<Duration>,
+    /// Each pilot is preempted after a random time of this mean, also once the faults have stopped.
+    pub mean_pilot_life: Option<Duration>,
+    /// How often a checkpointing task saves, in milliseconds of work.
+    pub save_interval_ms: u64,
+    /// How long an attempt takes to start working.
+    pub loading_ms: u64,
     pub heals: bool,
     pub faults: Vec<Fault>,
     pub crashes_between_effects: bool,
@@ -60,6 +66,9 @@ impl Plan {
             pilots,
             faults,
             pilot_lifetime: maybe().then_some(lifetime),
+            mean_pilot_life: None,
+            save_interval_ms: 1000,
+            loading_ms: 0,
             heals: maybe(),
             crashes_between_effects: is_gentle || maybe(),
             loses_messages: maybe(),

@@ -10,9 +10,6 @@ use scavenge_common::verdict::Verdict;
 use scavenge_worker::machine::{self, Event, Job, Launch, Status, WarmId};
 use std::sync::Arc;
 
-/// How often a checkpointing task saves, in milliseconds of work.
-const SAVE_INTERVAL: u64 = 1000;
-
 pub struct Process {
     pub job: Arc<Job>,
     pub warm: Option<WarmId>,
@@ -72,7 +69,10 @@ impl World {
         {
             (20, Ending::Dies(Status::Code(1)))
         } else {
-            (batch.work.saturating_sub(folder.saved).max(1), Ending::Finishes)
+            (
+                self.plan.loading_ms + batch.work.saturating_sub(folder.saved).max(1),
+                Ending::Finishes,
+            )
         };
         let ending = (Timestamp(self.now.0 + lasts), ending);
         self.at(ending.0, Happening::Worker(id, Step::ProcessEnds(attempt)));
@@ -164,9 +164,13 @@ impl World {
     /// Leaves all of its work in its checkpoint, or else that up to its last periodic save.
     fn save(&mut self, process: &Process, all: bool) {
         let Job { assignment, spec } = &*process.job;
-        let worked = process.inherited + self.now.0 - process.started.0;
-        let saved =
-            if all { worked } else { process.inherited.max(worked - worked % SAVE_INTERVAL) };
+        let worked =
+            process.inherited + self.now.0.saturating_sub(process.started.0 + self.plan.loading_ms);
+        let saved = if all {
+            worked
+        } else {
+            process.inherited.max(worked - worked % self.plan.save_interval_ms)
+        };
         let folder = self.disk.work.get_mut(&(assignment.attempt.task, assignment.folders.current));
         if let Some(folder) = folder.filter(|_| {
             spec.limits.checkpoint.is_some()

@@ -31,6 +31,7 @@ struct Job {
 pub enum Step {
     Call(Box<SlurmCall>),
     Schedule(JobId),
+    Preempt(JobId),
     /// SIGTERM, then SIGKILL.
     End(JobId),
     Kill(JobId, JobEnd),
@@ -75,6 +76,10 @@ impl World {
                 }
             }
             Step::Schedule(job) => self.schedule(job),
+            Step::Preempt(job) => {
+                let with_grace = self.random.bool();
+                self.preempt(Some(job), with_grace);
+            }
             Step::End(id) => {
                 let Some(job) = self.slurm.jobs.get_mut(&id).filter(|job| job.is_live()) else {
                     return;
@@ -94,12 +99,11 @@ impl World {
         }
     }
 
-    pub fn preempt(&mut self, with_grace: bool) {
-        let running = self
-            .slurm
-            .jobs
-            .iter_mut()
-            .filter(|(_, it)| it.state == JobState::Running && !it.preempted);
+    /// That pilot, or any.
+    pub fn preempt(&mut self, victim: Option<JobId>, with_grace: bool) {
+        let running = self.slurm.jobs.iter_mut().filter(|(id, it)| {
+            it.state == JobState::Running && !it.preempted && victim.is_none_or(|it| it == **id)
+        });
         let Some((&id, job)) = self.random.choice(running.collect::<Vec<_>>()) else { return };
         (job.preempted, job.released) = (true, true);
         self.note("eviction");
@@ -213,6 +217,10 @@ impl World {
                 lifetime + 1000..lifetime + 20_000,
                 Happening::Slurm(Step::Kill(id, JobEnd::TimeLimit)),
             );
+        }
+        if let Some(mean) = self.plan.mean_pilot_life {
+            let life = mean.mul_f64(-(1.0 - self.random.f64()).ln());
+            self.at(self.now + life, Happening::Slurm(Step::Preempt(id)));
         }
         self.start_worker(id, node, fleet, &spec);
     }

@@ -51,7 +51,7 @@ pub enum Step {
 }
 
 impl Batch {
-    fn draw(name: Name, random: &mut Rng, plan: &Plan) -> Self {
+    pub fn draw(name: Name, random: &mut Rng, plan: &Plan) -> Self {
         let mut limits = Limits {
             retries: 2,
             max_failures: Some(0),
@@ -81,11 +81,13 @@ impl Batch {
             4 => limits.until = Some("three rounds are done".into()),
             _ => {}
         }
+        // Short enough to be sent ahead.
+        let is_short = !limits.resumes() && limits.gang.is_none() && random.bool();
         let recipe =
             Recipe { setup: random.bool().then(|| "module load".into()), ..Recipe::default() };
         Self {
-            tasks: random.u32(2..10),
-            work: random.u64(50..9000),
+            tasks: if is_short { random.u32(10..60) } else { random.u32(2..10) },
+            work: if is_short { random.u64(5..900) } else { random.u64(50..9000) },
             is_silent: !limits.resumes() && random.u8(..4) == 0,
             broken: (!plan.has_bad_device && random.u8(..4) == 0).then_some(2),
             has_children: false,
@@ -99,7 +101,7 @@ impl Batch {
 }
 
 impl User {
-    pub fn new(random: &mut Rng, plan: &Plan) -> Self {
+    pub fn draw(random: &mut Rng, plan: &Plan) -> Self {
         let names = ["a", "b", "c"].into_iter().take(random.usize(1..=3));
         let mut batches: Vec<Batch> =
             names.map(|name| Batch::draw(name.parse().unwrap(), random, plan)).collect();
@@ -113,6 +115,10 @@ impl User {
             batches[at].spec.limits.after =
                 Vec::from_iter(may_wait.then(|| earlier.spec.name.clone()));
         }
+        Self::new(batches, children, plan)
+    }
+
+    pub fn new(batches: Vec<Batch>, children: Batch, plan: &Plan) -> Self {
         let shape = PilotShape { capacity: PILOT, lifetime: plan.pilot_lifetime };
         let spec =
             FleetSpec { sbatch: Vec::new(), shape, idle_exit: seconds(10), heals: plan.heals };

@@ -16,6 +16,7 @@ use std::sync::Arc;
 pub struct Worker {
     machine: Machine,
     pub node: String,
+    born: Timestamp,
     pub processes: BTreeMap<AttemptId, Process>,
     /// Its warm processes, each with the job that it was started for.
     pub warm: BTreeMap<WarmId, Arc<Job>>,
@@ -71,6 +72,7 @@ impl World {
             node,
             processes: BTreeMap::new(),
             warm: BTreeMap::new(),
+            born: now,
             link: None,
             arrivals: [now; 2],
             timer: now,
@@ -219,6 +221,9 @@ impl World {
         if matches!(&message, FromWorker::Heartbeat(heartbeat) if heartbeat.warned) {
             self.slurm.release(id);
         }
+        if let FromWorker::Relieved(..) = message {
+            self.note("spare seated");
+        }
         let Some(life) = self.workers[&id].link else { return };
         for time in self.carry(id, life, 0) {
             let event = CoordinatorEvent::Worker(id, message.clone());
@@ -250,6 +255,7 @@ impl World {
     pub fn kill_worker(&mut self, id: WorkerId) {
         let Some(worker) = self.workers.remove(&id) else { return };
         worker.processes.values().for_each(|process| self.cut_short(process, false));
+        self.outcome.gpu_ms_held += 2 * (self.now.0 - worker.born.0);
         self.slurm.worker_exited(id);
         if worker.cut_off_until <= self.now {
             self.for_coordinator(20..50, ToCoordinator::Apply(CoordinatorEvent::LinkLost(id)));

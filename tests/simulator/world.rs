@@ -44,7 +44,9 @@ pub struct World {
     pub user: User,
     pub ledger: Ledger,
     traces: bool,
-    outcome: Outcome,
+    /// Everything must be over by then.
+    end: Timestamp,
+    pub outcome: Outcome,
 }
 
 #[derive(Default)]
@@ -53,14 +55,39 @@ pub struct Outcome {
     pub seen: BTreeMap<&'static str, u64>,
     /// Of the time and order of every step.
     pub digest: u64,
+    pub gpu_ms_held: u64,
 }
 
 impl World {
     pub fn new(seed: u64, traces: bool) -> Self {
         let mut random = Rng::with_seed(seed);
         let plan = Plan::draw(&mut random);
+        let user = User::draw(&mut random, &plan);
+        Self { traces, ..Self::of(random, plan, user) }
+    }
+
+    /// Of tasks that each take `work` milliseconds.
+    #[cfg(not(debug_assertions))]
+    pub fn with_one_batch(
+        seed: u64,
+        plan: Plan,
+        limits: scavenge_common::batch::Limits,
+        tasks: u32,
+        work: u64,
+    ) -> Self {
+        let mut random = Rng::with_seed(seed);
+        let [mut batch, unused] =
+            ["a", "b"].map(|name| user::Batch::draw(name.parse().unwrap(), &mut random, &plan));
+        (batch.spec.limits, batch.tasks, batch.work, batch.broken, batch.is_silent) =
+            (limits, tasks, work, None, false);
+        let user = User::new(vec![batch], unused, &plan);
+        Self { end: START + Duration::from_millis(work) * tasks, ..Self::of(random, plan, user) }
+    }
+
+    fn of(random: Rng, plan: Plan, user: User) -> Self {
         Self {
-            user: User::new(&mut random, &plan),
+            user,
+            end: START + CHAOS + RECOVERY,
             random,
             now: START,
             plan,
@@ -72,7 +99,7 @@ impl World {
             workers: BTreeMap::new(),
             slurm: Slurm::default(),
             ledger: Ledger::default(),
-            traces,
+            traces: false,
             outcome: Outcome::default(),
         }
     }
@@ -85,7 +112,7 @@ impl World {
         while !self.is_over() {
             let ((time, order), happening) =
                 self.agenda.pop_first().expect("the world stood still");
-            assert!(time < START + CHAOS + RECOVERY, "the work never ended: {}", self.explain());
+            assert!(time < self.end, "the work never ended: {}", self.explain());
             self.now = time;
             self.outcome.digest = self.outcome.digest.wrapping_mul(31) ^ time.0 ^ order;
             match happening {
@@ -161,8 +188,8 @@ impl World {
             (Fault::FreezeCoordinator, _) => {
                 self.coordinator.iter_mut().for_each(|it| it.frozen_until = end)
             }
-            (Fault::PreemptWithGrace, _) => self.preempt(true),
-            (Fault::PreemptAtOnce, _) => self.preempt(false),
+            (Fault::PreemptWithGrace, _) => self.preempt(None, true),
+            (Fault::PreemptAtOnce, _) => self.preempt(None, false),
             (Fault::KillWorker, _) => worker.into_iter().for_each(|id| self.kill_worker(id)),
             (Fault::FreezeWorker, Some(worker)) => {
                 worker.frozen_until = end.max(worker.frozen_until)

@@ -4,6 +4,7 @@ mod fleets;
 mod gangs;
 mod preemption;
 mod seeing;
+mod sites;
 mod workflows;
 
 use crate::support::{Lab, source, until};

@@ -104,11 +104,11 @@ fn finish_output(
             return Err(Verdict::Failed(Failure::MissingOutput(required.to_string())));
         }
     }
-    if may_be_cut_short(&node.pool, &paths.output) {
-        return Err(Verdict::DiskFull);
-    }
     // This fails unless the folder is empty, so a silent task needs no listing.
-    if if_present(fs::remove_dir(&paths.output)).is_ok() {
+    let is_silent = if_present(fs::remove_dir(&paths.output)).is_ok();
+    if may_be_cut_short(&node.pool, Some(&*paths.output).filter(|_| !is_silent)) {
+        return Err(Verdict::DiskFull);
+    } else if is_silent {
         return Ok(Findings { result: replied.map(Ok), ..Findings::default() });
     }
     let output_bytes = sync_tree(&paths.output).map_err(unsaved)?;
@@ -126,10 +126,15 @@ fn unsaved(error: io::Error) -> Verdict {
 
 /// A script that ignores write errors exits 0 with its output cut short. Only a write shows that a
 /// quota is used up, so a worker tries a small one, at most once a second while there is room.
-fn may_be_cut_short(pool: &Pool, output: &Path) -> bool {
+fn may_be_cut_short(pool: &Pool, output: Option<&Path>) -> bool {
     static HAD_ROOM: AtomicU64 = AtomicU64::new(0);
-    let is_due = Timestamp::now().since(Timestamp(HAD_ROOM.load(Relaxed))) > seconds(1);
-    if !is_due && statvfs(output).is_ok_and(|space| space.blocks_available() > 0) {
+    let (now, last) = (Timestamp::now(), HAD_ROOM.load(Relaxed));
+    let has_blocks = |output| statvfs(output).is_ok_and(|space| space.blocks_available() > 0);
+    // Of silent tasks that end together, one tries for all, unless the last try failed.
+    let is_first = || HAD_ROOM.compare_exchange(last, now.0, Relaxed, Relaxed).is_ok();
+    let is_due =
+        now.since(Timestamp(last)) > seconds(1) && (last == 0 || output.is_some() || is_first());
+    if !is_due && output.is_none_or(has_blocks) {
         return false;
     }
     let is_full = pool.lacks_room_for(8 << 10);

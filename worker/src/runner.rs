@@ -7,7 +7,6 @@ use crate::machine::{Exit, Launch, Status, Step};
 use crate::meeting::{self, Door};
 use crate::prepare::folders;
 use crate::prepare::mps::OwnDaemon;
-use scavenge_common::files;
 use scavenge_common::ids::AttemptId;
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -29,13 +28,18 @@ impl Workshop {
         Self { node, keepers, mps, doors, gauges }
     }
 
-    pub async fn run(self: Arc<Self>, launch: Launch, orders: Orders) -> Exit {
-        let making = spawn_blocking({
+    pub async fn run(self: Arc<Self>, launch: Launch, mut orders: Orders) -> Exit {
+        let mut made = Ok(());
+        if launch.job.spec.limits.resumes() && launch.job.leads() {
             let (shop, job) = (self.clone(), launch.job.clone());
             // Any order before the start means that there should be none.
-            move || (folders::make(&shop.node, &job, &|| !orders.is_empty()), orders)
-        });
-        let Ok((made, mut orders)) = making.await else { return Status::Withdrawn.into() };
+            let inherit =
+                move || (folders::inherit(&shop.node, &job, &|| !orders.is_empty()), orders);
+            let Ok(outcome) = spawn_blocking(inherit).await else {
+                return Status::Withdrawn.into();
+            };
+            (made, orders) = outcome;
+        }
         let mut exit = match made {
             _ if !orders.is_empty() => return Status::Withdrawn.into(),
             Ok(()) if launch.step == Step::Muster => return self.muster(launch).await.into(),
@@ -43,8 +47,7 @@ impl Workshop {
                 Ok(keeper) => self.run_command(keeper, &launch, &mut orders).await,
                 Err(exit) => exit,
             },
-            Err(error) if files::means_full(&error) => Status::DiskFull.into(),
-            Err(error) => Status::CannotStart(format!("cannot make its folders: {error}")).into(),
+            Err(error) => Status::of_folders(error).into(),
         };
         // Asked at once: deleting this attempt's output would make room, and hide the cause.
         let has_failed = matches!(
@@ -74,14 +77,15 @@ impl Workshop {
     }
 
     async fn run_command(&self, mut keeper: Keeper, launch: &Launch, orders: &mut Orders) -> Exit {
-        let node = &self.node;
+        let (node, paths) = (&self.node, self.node.paths(&launch.job));
+        let folders = vec![paths.scratch.into(), paths.output.into()];
         let order = match launch.warm {
-            None => Order::Run(Box::new(node.command(launch))),
+            None => Order::Run(Box::new(node.command(launch)), folders),
             Some(warm) => {
                 if !keeper.is_host {
                     keeper.host(node.command(launch), node.warm_folder(warm).into()).await;
                 }
-                Order::Ask(node.request(launch))
+                Order::Ask(node.request(launch), folders)
             }
         };
         let gauge = self.gauges.for_seat(&node.devices, launch.job.assignment.seat).await;

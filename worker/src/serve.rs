@@ -17,10 +17,14 @@ use std::collections::BTreeMap;
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
 use tokio::task::{JoinHandle, spawn_blocking};
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
+
+/// How long messages gather while no seat waits for an answer. Each bundle costs the coordinator a sync.
+const BUNDLING: Duration = Duration::from_millis(8);
 
 /// The signals that end a worker.
 pub struct Signals {
@@ -63,6 +67,8 @@ struct Server {
     shop: Arc<Workshop>,
     events: UnboundedSender<Event>,
     uplink: UnboundedSender<Outgoing>,
+    /// With the time of the oldest.
+    unsent: Option<(Timestamp, Vec<FromWorker>)>,
     running: BTreeMap<AttemptId, UnboundedSender<Order>>,
     hosted: Option<(Option<ProcessId>, JoinHandle<()>)>,
 }
@@ -80,25 +86,46 @@ pub async fn serve(
     let linking =
         tokio::spawn(Uplink::new(node.pool.clone(), key, id, events.clone()).run(outgoing));
     let (shop, running) = (Arc::new(Workshop::new(node, keepers)), BTreeMap::new());
-    let mut server = Server { id, shop, events, uplink, running, hosted: None };
+    let mut server = Server { id, shop, events, uplink, running, unsent: None, hosted: None };
     if let Some(grace) = grace {
         server.shop.keepers.spare(grace.pid());
         server.later(async { if grace.heard().await { Event::Grace } else { Event::Timer } });
     }
 
     let (mut machine, mut is_evicted) = (Machine::new(config, Timestamp::now()), false);
+    let mut timer = std::pin::pin!(sleep(Duration::ZERO));
+    let (mut wakes, mut events) = (Timestamp(0), Vec::new());
     let goodbye = loop {
-        let event = tokio::select! {
-            () = signals.next() => Event::Timer,
-            Some(event) = happened.recv() => event,
-            () = sleep(machine.next_deadline().since(Timestamp::now())) => Event::Timer,
+        tokio::select! {
+            () = signals.next() => events.push(Event::Timer),
+            _ = happened.recv_many(&mut events, 256) => {}
+            () = &mut timer => {
+                wakes = Timestamp(u64::MAX);
+                events.push(Event::Timer);
+            }
         };
-        let signalled = signals.raised.swap(false, Ordering::SeqCst).then_some(Event::Terminate);
-        is_evicted |= signalled.is_some() || matches!(event, Event::Grace);
-        let effects =
-            signalled.into_iter().chain([event]).flat_map(|it| machine.apply(it, Timestamp::now()));
-        if let Some(goodbye) = effects.filter_map(|effect| server.perform(effect)).last() {
+        let mut goodbye = None;
+        for event in events.drain(..) {
+            let signalled =
+                signals.raised.swap(false, Ordering::SeqCst).then_some(Event::Terminate);
+            is_evicted |= signalled.is_some() || matches!(event, Event::Grace);
+            let effects = signalled
+                .into_iter()
+                .chain([event])
+                .flat_map(|it| machine.apply(it, Timestamp::now()));
+            goodbye = effects.filter_map(|effect| server.perform(effect)).last().or(goodbye);
+        }
+        let delay =
+            if machine.is_well_supplied() && goodbye.is_none() { BUNDLING } else { Duration::ZERO };
+        let sends = server.send_unless_younger_than(delay);
+        if let Some(goodbye) = goodbye {
             break goodbye;
+        }
+        // Waking early does no harm, and moving the timer after each event is not free.
+        let deadline = sends.into_iter().fold(machine.next_deadline(), Timestamp::min);
+        if deadline < wakes {
+            wakes = deadline;
+            timer.as_mut().reset(Instant::now() + deadline.since(Timestamp::now()));
         }
     };
 
@@ -122,7 +149,9 @@ impl Server {
     fn perform(&mut self, effect: Effect) -> Option<bool> {
         let (shop, id) = (self.shop.clone(), self.id);
         match effect {
-            Effect::Send(message) => _ = self.uplink.send(Outgoing::Message(message)),
+            Effect::Send(message) => {
+                self.unsent.get_or_insert_with(|| (Timestamp::now(), Vec::new())).1.push(message)
+            }
             Effect::Reconnect => _ = self.uplink.send(Outgoing::Reconnect),
             Effect::Prepare(key, job, earlier) => {
                 self.later(async move {
@@ -166,6 +195,16 @@ impl Server {
             Effect::Exit { goodbye } => return Some(goodbye),
         }
         None
+    }
+
+    /// Returns when they are due, if they are not yet.
+    fn send_unless_younger_than(&mut self, delay: Duration) -> Option<Timestamp> {
+        if let Some((_, messages)) =
+            self.unsent.take_if(|(since, _)| *since + delay <= Timestamp::now())
+        {
+            let _ = self.uplink.send(Outgoing::Messages(messages));
+        }
+        self.unsent.as_ref().map(|(since, _)| *since + delay)
     }
 
     fn order(&self, attempt: AttemptId, order: Order) {

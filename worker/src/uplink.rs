@@ -13,7 +13,7 @@ use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender};
 use tokio::time::{sleep, timeout};
 
 pub enum Outgoing {
-    Message(FromWorker),
+    Messages(Vec<FromWorker>),
     Reconnect,
 }
 
@@ -23,6 +23,8 @@ pub struct Uplink {
     worker: WorkerId,
     events: UnboundedSender<Event>,
     link: Option<Link>,
+    /// Whether the coordinator can be sent several messages as one.
+    takes_bundles: bool,
     /// Why it has never connected, or why it never will again.
     pub failure: Option<Problem>,
 }
@@ -30,7 +32,7 @@ pub struct Uplink {
 impl Uplink {
     pub fn new(pool: Pool, key: Key, worker: WorkerId, events: UnboundedSender<Event>) -> Self {
         let failure = Some(unreachable(&"no answer"));
-        Self { pool, key, worker, events, link: None, failure }
+        Self { pool, key, worker, events, link: None, takes_bundles: false, failure }
     }
 
     /// Returns when `outgoing` is closed. What is sent while there is no link is dropped.
@@ -48,8 +50,15 @@ impl Uplink {
                     other => other.is_ok(),
                 },
                 next = outgoing.recv() => match next {
-                    Some(Outgoing::Message(message)) => {
-                        link.send(&ToCoordinator::Worker(self.worker, message)).await.is_ok()
+                    Some(Outgoing::Messages(mut messages)) => {
+                        if self.takes_bundles && messages.len() > 1 {
+                            messages = vec![FromWorker::Several(messages)];
+                        }
+                        let mut is_sent = true;
+                        for message in messages {
+                            is_sent = is_sent && link.send(&ToCoordinator::Worker(self.worker, message)).await.is_ok();
+                        }
+                        is_sent
                     }
                     Some(Outgoing::Reconnect) => false,
                     None => return self,
@@ -69,6 +78,7 @@ impl Uplink {
             let error = match Link::connect(&self.pool, &self.key).await {
                 Ok(link) => {
                     tracing::info!("connected to the coordinator");
+                    self.takes_bundles = link.edition > 0;
                     (self.link, self.failure) = (Some(link), None);
                     let _ = self.events.send(Event::Linked);
                     return;

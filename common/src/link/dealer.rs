@@ -22,6 +22,8 @@ pub struct Link {
     socket: DealerSocket,
     /// Holds the one task that carries the bytes; its end is the link's.
     carrier: JoinSet<()>,
+    /// The coordinator's.
+    pub edition: u16,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -52,7 +54,7 @@ impl Link {
         let mut tries = Vec::new();
         while let Some(Ok(outcome)) = racing.join_next().await {
             match outcome {
-                Ok(link) => return Ok(link),
+                Ok(link) => return Ok(Self { edition: contact.edition, ..link }),
                 Err((address, error)) => match error.downcast_ref() {
                     Some(&Undecodable::Version(theirs)) => {
                         return Err(Unreachable::OtherVersion(Undecodable::Version(theirs)));
@@ -80,7 +82,7 @@ impl Link {
                 gate::carry(outside, inside).await;
             }
         });
-        let mut link = Self { socket: DealerSocket::new(), carrier };
+        let mut link = Self { socket: DealerSocket::new(), carrier, edition: 0 };
         link.socket.connect(&super::endpoint(&path)).await?;
         link.send(&ToCoordinator::Greeting).await?;
         link.receive().await?;

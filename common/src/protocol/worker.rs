@@ -35,6 +35,9 @@ pub enum FromWorker {
     Vacated(AttemptId),
     Report(Box<Report>),
     Goodbye,
+    /// The first has succeeded, and the second, a spare, has taken its seat.
+    Relieved(AttemptId, AttemptId, Seat),
+    Several(Vec<FromWorker>),
     /// From a task, and only through the inbox.
     Submit(Box<Submission>),
 }
@@ -138,6 +141,7 @@ pub enum ToWorker {
     },
     Assign(Box<Assignment>),
     Kill(AttemptId),
+    Several(Vec<ToWorker>),
     Cue(AttemptId, Cue),
     /// The report is on disk.
     Ack(AttemptId),
@@ -157,6 +161,9 @@ pub struct Assignment {
     /// How many members the attempt has, if it is a gang.
     #[serde(default)]
     pub gang: Option<u32>,
+    /// It has no seat yet, and takes that of the next task of its batch to succeed.
+    #[serde(default)]
+    pub is_spare: bool,
     /// Counts the changes to the batch's spec.
     pub revision: u32,
     /// Left out when the worker has been sent this revision before.

@@ -92,7 +92,7 @@ impl Machine {
     fn slow_setup(&self, batch: &Batch) -> Option<Problem> {
         let (id, name) = (batch.record.id, batch.name());
         let preparing = self.queue.workers.values().filter(|worker| worker.preparing.contains(&id));
-        let waiting = preparing.flat_map(|it| it.attempts.keys()).filter(|it| it.task.batch == id);
+        let waiting = preparing.flat_map(|it| it.attempts.iter()).filter(|it| it.task.batch == id);
         let since =
             waiting.filter_map(|it| Some(self.queue.task(it.task)?.lease()?.since)).min()?;
         (self.queue.now.since(since) > SLOW_SETUP).then(|| {
@@ -327,7 +327,11 @@ impl Machine {
 
     /// The one reason for which a waiting task waits, given its batch's obstacle.
     pub(super) fn reason(&self, task: &Task, obstacle: Option<&Obstacle>) -> Option<String> {
-        let State::Waiting(turn) = task.state else {
+        let turn = match task.state {
+            State::Waiting(turn) => Some(turn),
+            _ => task.is_spare().then_some(Turn::First),
+        };
+        let Some(turn) = turn else {
             let is_finished = task.state == State::Publishing;
             return is_finished.then(|| "finished; a coordinator has yet to publish it".to_owned());
         };

@@ -194,6 +194,11 @@ impl Machine {
         }
     }
 
+    /// Whether that worker can be sent several messages as one.
+    pub fn takes_bundles(&self, worker: WorkerId) -> bool {
+        self.queue.workers.get(&worker).is_some_and(|worker| worker.info.edition > 0)
+    }
+
     pub fn has_pilots(&self) -> bool {
         !self.fleets.pilots.is_empty()
     }

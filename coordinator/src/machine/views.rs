@@ -62,7 +62,7 @@ impl Machine {
             job: worker.info.pilot,
             local: worker.info.local,
             connected: worker.linked,
-            running: worker.attempts.len(),
+            running: worker.attempts.len() - worker.spares,
         });
         let quarantined = queue.quarantines().map(|(place, until)| QuarantineView {
             node: place.node.clone(),
@@ -161,13 +161,18 @@ impl Machine {
                     return Ok(TaskPage { rows, more: true });
                 }
                 let is_done = task.shown_state() == TaskState::Done;
-                let worker = task.lease().and_then(|lease| self.queue.workers.get(&lease.worker));
+                let worker = task
+                    .lease()
+                    .filter(|it| !it.is_spare)
+                    .and_then(|lease| self.queue.workers.get(&lease.worker));
                 rows.push(TaskView {
                     id: batch.id_of(number),
                     batch: batch.name().clone(),
                     input: batch.inputs[number as usize - 1].clone(),
                     state: task.shown_state(),
-                    attempts: task.attempts - task.unstarted,
+                    attempts: task
+                        .attempts
+                        .saturating_sub(task.unstarted + u32::from(task.is_spare())),
                     last_attempt: task.attempts,
                     evictions: task.evictions,
                     failures: task.failures,

@@ -2,11 +2,17 @@
 
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
+use rustix::process::{WaitId, WaitIdOptions, waitid};
 use scavenge_common::process::Stat;
 use std::collections::{BTreeSet, HashMap};
 
 /// Parents come before their children. The processes in `spared` and those below them are left out.
 pub fn descendants(spared: &BTreeSet<i32>) -> Vec<i32> {
+    // Looking through /proc is slow on a busy node.
+    let any_child = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
+    if matches!(waitid(WaitId::All, any_child), Err(rustix::io::Errno::CHILD)) {
+        return Vec::new();
+    }
     let mut children: HashMap<i32, Vec<i32>> = HashMap::new();
     for entry in std::fs::read_dir("/proc").into_iter().flatten().flatten() {
         let Some(pid) = entry.file_name().to_str().and_then(|it| it.parse().ok()) else { continue };

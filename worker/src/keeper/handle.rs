@@ -69,7 +69,9 @@ impl Keepers {
     /// Returns only when every process of the command is gone.
     pub async fn run(&self, command: Command, orders: &mut Orders) -> Exit {
         match self.take(None).await {
-            Ok(keeper) => self.order(keeper, None, Order::Run(Box::new(command)), orders).await,
+            Ok(keeper) => {
+                self.order(keeper, None, Order::Run(Box::new(command), Vec::new()), orders).await
+            }
             Err(exit) => exit,
         }
     }
@@ -91,7 +93,8 @@ impl Keepers {
         first: Order,
         orders: &mut Orders,
     ) -> Exit {
-        let (mut from_keeper, mut to_keeper) = keeper.socket.split();
+        let (from_keeper, mut to_keeper) = keeper.socket.split();
+        let mut from_keeper = tokio::io::BufReader::with_capacity(512, from_keeper);
         let relay = async {
             write_frame(&mut to_keeper, &first).await;
             while let Some(order) = orders.recv().await {

@@ -26,14 +26,17 @@ pub const WARM_FILES: [&str; 3] = ["requests", "replies", "task"];
 /// The keeper answers `Run`, `Ask` and `Retire` with one `Exit` each, and the others not at all.
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Order {
-    Run(Box<Command>),
+    Run(Box<Command>, Folders),
     /// From here until `Retire`, this warm command answers each `Ask`. Its pipes go in the folder.
     Host(Box<Command>, Text),
-    Ask(Request),
+    Ask(Request, Folders),
     Retire,
     Signal(i32),
     Kill,
 }
+
+/// To make first. A keeper may wait for a file system, which spares the worker a thread.
+pub(crate) type Folders = Vec<Text>;
 
 /// One task for a warm process.
 #[derive(Serialize, Deserialize)]

@@ -2,7 +2,7 @@
 
 use super::kept::{Cues, Kept};
 use super::warm::Host;
-use super::{Order, read_frame, write_frame};
+use super::{Folders, Order, read_frame, write_frame};
 use crate::machine::Status;
 use std::io;
 use std::os::fd::AsFd;
@@ -30,17 +30,24 @@ pub async fn main() -> io::Result<()> {
     let mut cues = Cues { orders, deaths };
     while let Some(order) = cues.orders.recv().await {
         let exit = match order {
-            Order::Run(command) => match Kept::spawn(&command) {
-                Ok(mut kept) => {
-                    kept.watch(&mut cues).await;
-                    kept.finish()
+            Order::Run(command, folders) => {
+                let spawn = || Kept::spawn(&command).map_err(Status::CannotStart);
+                match make(&folders).and_then(|()| spawn()) {
+                    Ok(mut kept) => {
+                        kept.watch(&mut cues).await;
+                        kept.finish()
+                    }
+                    Err(status) => status.into(),
                 }
-                Err(cause) => Status::CannotStart(cause).into(),
-            },
+            }
             Order::Host(command, folder) => {
                 let mut host = Host::new(*command, folder);
-                while let Some(request) = host.next_request(&mut cues).await {
-                    write_frame(&mut to_worker, &host.ask(request, &mut cues).await).await;
+                while let Some((request, folders)) = host.next_request(&mut cues).await {
+                    let exit = match make(&folders) {
+                        Ok(()) => host.ask(request, &mut cues).await,
+                        Err(status) => status.into(),
+                    };
+                    write_frame(&mut to_worker, &exit).await;
                 }
                 host.retire(&mut cues).await;
                 Status::Code(0).into()
@@ -51,4 +58,11 @@ pub async fn main() -> io::Result<()> {
         write_frame(&mut to_worker, &exit).await;
     }
     Ok(())
+}
+
+fn make(folders: &Folders) -> Result<(), Status> {
+    folders
+        .iter()
+        .try_for_each(|folder| std::fs::create_dir_all(folder.path()))
+        .map_err(Status::of_folders)
 }

@@ -4,7 +4,7 @@
 //! often as it likes.
 
 use super::kept::{Cues, Kept, read_available};
-use super::{Command, Order, Request, WARM_FILES};
+use super::{Command, Folders, Order, Request, WARM_FILES};
 use crate::machine::{CONTINUE, Exit, Status};
 use nix::sys::stat::Mode;
 use scavenge_common::files;
@@ -44,7 +44,7 @@ impl Host {
     }
 
     /// `None` when it is to retire.
-    pub async fn next_request(&mut self, cues: &mut Cues) -> Option<Request> {
+    pub async fn next_request(&mut self, cues: &mut Cues) -> Option<(Request, Folders)> {
         loop {
             let order = match &mut self.process {
                 None => cues.orders.recv().await,
@@ -57,7 +57,7 @@ impl Host {
                 },
             };
             match order? {
-                Order::Ask(request) => return Some(request),
+                Order::Ask(request, folders) => return Some((request, folders)),
                 Order::Retire => return None,
                 _ => {}
             }

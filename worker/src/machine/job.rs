@@ -69,6 +69,15 @@ pub enum Status {
     DiskFull,
 }
 
+impl Status {
+    pub fn of_folders(error: std::io::Error) -> Self {
+        match scavenge_common::files::means_full(&error) {
+            true => Self::DiskFull,
+            false => Self::CannotStart(format!("cannot make its folders: {error}")),
+        }
+    }
+}
+
 impl From<Status> for Exit {
     fn from(status: Status) -> Self {
         Self { status, last_words: String::new(), result: None, usage: None }

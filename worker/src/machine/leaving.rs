@@ -43,6 +43,7 @@ impl Machine {
         let is_preempted = why == Eviction::Preempted;
         self.begin_leaving(if is_preempted { WARNED } else { "its time is up" }, true);
         self.leaving.iter_mut().for_each(|leaving| leaving.is_preempted |= is_preempted);
+        self.ending.warn(why, is_final, self.now);
         let attempts = self.attempts.values_mut();
         self.effects.extend(attempts.filter_map(|attempt| attempt.warn(why, is_final, self.now)));
     }
@@ -63,7 +64,7 @@ impl Machine {
     }
 
     pub(super) fn leave_when_ready(&mut self) {
-        if self.leaving.is_some() && self.attempts.is_empty() && self.warm.is_empty() {
+        if self.leaving.is_some() && self.has_no_attempts() && self.warm.is_empty() {
             let goodbye = self.outbox.is_safe();
             if goodbye || self.last_moment().is_some_and(|moment| moment <= self.now) {
                 self.effects.push(Effect::Exit { goodbye });
@@ -86,14 +87,14 @@ impl Machine {
 
     fn last_moment(&self) -> Option<Timestamp> {
         let terminated =
-            self.terminated().filter(|_| self.attempts.is_empty() && self.warm.is_empty())?;
+            self.terminated().filter(|_| self.has_no_attempts() && self.warm.is_empty())?;
         Some(terminated.max(self.idle_since) + LAST_TRIES)
     }
 
     fn idle_deadline(&self) -> Option<Timestamp> {
         // A hosted coordinator may first have to wait for its predecessor's lease to run out.
         let is_healing = self.is_hosting && !self.is_linked();
-        let is_idle = self.attempts.is_empty() && self.outbox.is_safe();
+        let is_idle = self.has_no_attempts() && self.outbox.is_safe();
         if self.leaving.is_some() || is_healing || !is_idle {
             return None;
         }

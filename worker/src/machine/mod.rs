@@ -2,11 +2,13 @@
 //! socket, a process or a clock.
 
 mod attempt;
+mod ending;
 mod job;
 mod leaving;
 mod outbox;
 mod prerequisites;
 mod seating;
+mod spares;
 mod warm;
 
 pub use job::{CONTINUE, Exit, Job, Launch, Status, Step};
@@ -14,6 +16,7 @@ pub use prerequisites::{Image, MpsDaemon, Prerequisite, Provision, Setback};
 pub use warm::WarmId;
 
 use attempt::Attempt;
+use ending::Ending;
 use leaving::Leaving;
 use outbox::Outbox;
 use prerequisites::Prerequisites;
@@ -25,7 +28,8 @@ use scavenge_common::protocol::worker::{
 };
 use scavenge_common::time::{Timestamp, seconds};
 use scavenge_common::verdict::{Eviction, Verdict};
-use std::collections::{BTreeMap, VecDeque};
+use spares::Spare;
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 use warm::WarmSeats;
@@ -96,8 +100,12 @@ pub struct Machine {
     now: Timestamp,
     link: Link,
     next_heartbeat: Timestamp,
+    spares: VecDeque<Spare>,
+    /// Those that claim a seat.
     attempts: BTreeMap<AttemptId, Attempt>,
-    /// Those lately finished, so that a repeated assignment does not run again.
+    ending: Ending,
+    /// All that it holds or has lately finished, so that a repeated assignment does not run again.
+    known: BTreeSet<AttemptId>,
     finished: VecDeque<AttemptId>,
     prerequisites: Prerequisites,
     warm: WarmSeats,
@@ -128,6 +136,9 @@ impl Machine {
             next_heartbeat: now,
             attempts: BTreeMap::new(),
             finished: VecDeque::new(),
+            spares: VecDeque::new(),
+            ending: Ending::default(),
+            known: BTreeSet::new(),
             prerequisites: Prerequisites::default(),
             warm: WarmSeats::default(),
             remarks: Vec::new(),
@@ -184,6 +195,8 @@ impl Machine {
             self.outbox.next_post(self.post_delay()),
             self.next_step_in_leaving(),
             self.warm.next_deadline(),
+            self.ending.next_deadline(),
+            self.next_stranding(),
             self.prerequisites.next_deadline(),
         ];
         // Waking now and then is also what tells a suspension from a long wait.
@@ -214,7 +227,9 @@ impl Machine {
                 }
             }
             ToWorker::Assign(assignment) => self.take(*assignment),
+            ToWorker::Several(messages) => messages.into_iter().for_each(|it| self.hear(it)),
             ToWorker::Kill(id) => {
+                self.recall_spare(id);
                 if let Some(attempt) = self.attempts.get_mut(&id) {
                     self.effects.extend(attempt.kill(Eviction::Recalled));
                 }
@@ -240,9 +255,11 @@ impl Machine {
         self.stages = self.current_stages();
         self.next_heartbeat = self.now + heartbeat_interval(self.config.lease);
         let seated = self.attempts.iter().map(|(id, attempt)| (*id, attempt.claimed_seat()));
+        let spares = self.spares.iter().map(|spare| spare.job.assignment.attempt);
+        let others = spares.chain(self.ending.ids()).chain(self.outbox.attempts());
         let heartbeat = Heartbeat {
             info: self.config.info.clone(),
-            held: seated.chain(self.outbox.attempts().map(|id| (id, None))).collect(),
+            held: seated.chain(others.map(|id| (id, None))).collect(),
             preparing: self.prerequisites.preparing().collect(),
             time_left: self.config.ends.map(|end| end.since(self.now)),
             warned: self.leaving.as_ref().is_some_and(|leaving| leaving.wants_replacing),
@@ -277,6 +294,15 @@ impl Machine {
         if self.is_linked() {
             self.link = Link::Down { heal_at: self.now + heal_delay(self.config.lease) };
         }
+    }
+
+    /// Whether its seats have work in hand, so that what it says need not go at once.
+    pub fn is_well_supplied(&self) -> bool {
+        self.spares.len() > self.attempts.len() * 4
+    }
+
+    fn has_no_attempts(&self) -> bool {
+        self.attempts.is_empty() && self.spares.is_empty() && self.ending.ids().next().is_none()
     }
 
     fn is_linked(&self) -> bool {

@@ -1,30 +1,35 @@
 //! Taking assignments, and starting each when its seat is really free.
 
 use super::attempt::{Attempt, Phase};
+use super::spares::Spare;
 use super::{Effect, Exit, Job, Launch, Machine, Prerequisite, Provision, Setback, Status, Step};
 use scavenge_common::ids::AttemptId;
-use scavenge_common::protocol::worker::{Assignment, Findings, FromWorker};
+use scavenge_common::protocol::worker::{Assignment, Findings};
 use scavenge_common::seats::Seat;
 use scavenge_common::verdict::{Failure, Verdict};
 use std::sync::Arc;
 
-const FINISHED_KEPT: usize = 1024;
+const FINISHED_KEPT: usize = 16_384;
 
 impl Machine {
     pub(super) fn take(&mut self, mut assignment: Assignment) {
         let id = assignment.attempt;
-        let is_known = self.attempts.contains_key(&id) || self.outbox.attempts().any(|it| it == id);
         // The coordinator does not know that an idle worker is leaving, and would answer each task
         // handed back with another. The goodbye hands them all back.
         let leaves_unannounced = self.leaving.as_ref().is_some_and(|it| !it.wants_replacing);
-        if is_known || leaves_unannounced || self.finished.contains(&id) {
+        if leaves_unannounced || self.known.contains(&id) {
             return;
         }
         let Some(spec) = self.prerequisites.spec_of(&mut assignment) else {
             // The coordinator sends it again, with its spec, when it sees that we lack it.
             return self.heartbeat();
         };
-        let mut attempt = Attempt::new(Job { assignment, spec }, self.now);
+        self.known.insert(id);
+        let job = Job { assignment, spec };
+        if job.assignment.is_spare {
+            return self.spares.push_back(Spare { job, since: self.now });
+        }
+        let mut attempt = Attempt::new(job, self.now);
         if self.leaving.is_some() {
             attempt.hand_back_if_queued();
         }
@@ -37,6 +42,8 @@ impl Machine {
         if self.attempts.values().any(Attempt::is_out_of_time) {
             self.begin_leaving("its time limit is near", true);
         }
+        self.hand_back_stranded_spares();
+        self.ending.advance(now, &mut self.effects);
         let due = self.attempts.iter().filter_map(|(id, it)| Some((*id, it.next_step()?)));
         for (id, step) in due.collect::<Vec<_>>() {
             self.start(id, step);
@@ -107,15 +114,21 @@ impl Machine {
         if let Some(warm) = attempt.warm.take() {
             self.effects.extend(self.warm.release(warm, failed, self.now));
         }
-        if attempt.claimed_seat().is_none() {
-            self.effects.push(Effect::Send(FromWorker::Vacated(id)));
+        if attempt.claimed_seat().is_none()
+            && let Some(attempt) = self.attempts.remove(&id)
+        {
+            let news = self.relieve(&attempt.job);
+            self.effects.push(Effect::Send(news));
+            self.ending.insert(id, attempt);
         }
     }
 
     pub(super) fn collected(&mut self, id: AttemptId, verdict: Verdict, findings: Findings) {
-        let Some(attempt) = self.attempts.remove(&id) else { return };
+        let Some(attempt) = self.ending.remove(id).or_else(|| self.attempts.remove(&id)) else {
+            return;
+        };
         if self.finished.len() == FINISHED_KEPT {
-            self.finished.pop_front();
+            self.finished.pop_front().map(|oldest| self.known.remove(&oldest));
         }
         self.finished.push_back(id);
         self.idle_since = self.now;

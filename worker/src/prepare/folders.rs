@@ -1,4 +1,4 @@
-//! Making an attempt's folders, or inheriting them.
+//! The folders that an attempt inherits.
 //!
 //! A generation is whole once its checkpoint folder exists. An attempt that was given up for lost
 //! may still be writing to its own, so a successor works in a copy, never in the same place.
@@ -11,17 +11,15 @@ use scavenge_common::pool::Pool;
 use scavenge_common::protocol::worker::Folders;
 use std::{fs, io};
 
-pub fn make(node: &Node, job: &Job, is_abandoned: &dyn Fn() -> bool) -> io::Result<()> {
-    let paths = node.paths(job);
-    fs::create_dir_all(&paths.scratch)?;
-    if job.spec.limits.resumes() && job.leads() && !paths.checkpoint.try_exists()? {
-        let (task, folders) = (job.assignment.attempt.task, job.assignment.folders);
-        inherit(&node.pool, task, folders, &paths, is_abandoned)?;
+pub fn inherit(node: &Node, job: &Job, is_abandoned: &dyn Fn() -> bool) -> io::Result<()> {
+    let (paths, assignment) = (node.paths(job), &job.assignment);
+    if paths.checkpoint.try_exists()? {
+        return Ok(());
     }
-    fs::create_dir_all(&paths.output)
+    copy_newest(&node.pool, assignment.attempt.task, assignment.folders, &paths, is_abandoned)
 }
 
-fn inherit(
+fn copy_newest(
     pool: &Pool,
     task: TaskId,
     folders: Folders,

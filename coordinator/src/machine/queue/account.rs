@@ -80,11 +80,9 @@ impl Queue {
         for worker in self.workers.values().filter(|worker| worker.linked) {
             held +=
                 self.now.since(worker.billed).as_secs_f64() * f64::from(worker.info.capacity.gpus);
-            for (attempt, seat) in &worker.attempts {
+            for (attempt, seat) in &worker.seats {
                 let since = self.task(attempt.task).and_then(|task| Some(task.lease()?.since));
-                running += seat
-                    .zip(since)
-                    .map_or(0.0, |(seat, it)| self.now.since(it).as_secs_f64() * seat.gpus());
+                running += since.map_or(0.0, |it| self.now.since(it).as_secs_f64() * seat.gpus());
             }
         }
         // A worker that left while no coordinator ran was never billed for its last tasks.

@@ -49,7 +49,8 @@ pub struct BatchRecord {
 pub struct Batch {
     pub record: BatchRecord,
     pub inputs: Vec<Input>,
-    tasks: Vec<Task>,
+    /// `None` for one that nothing has happened to.
+    tasks: Vec<Option<Box<Task>>>,
     pub counts: Counts,
     pub evictions: u64,
     /// Done tasks whose `result.json` could not be returned.
@@ -62,6 +63,8 @@ pub struct Batch {
     /// How many of those have come since its last success.
     pub(super) unfit_in_a_row: u32,
     durations: VecDeque<Duration>,
+    /// The same, in order.
+    sorted: Vec<Duration>,
     /// When its latest tasks were done.
     finishes: VecDeque<Timestamp>,
 }
@@ -82,6 +85,7 @@ impl Batch {
             unfit: Vec::new(),
             unfit_in_a_row: 0,
             durations: VecDeque::new(),
+            sorted: Vec::new(),
         }
     }
 
@@ -98,11 +102,11 @@ impl Batch {
     }
 
     pub fn task(&self, number: u32) -> Option<&Task> {
-        self.tasks.get(number.checked_sub(1)? as usize)
+        Some(self.tasks.get(number.checked_sub(1)? as usize)?.as_deref().unwrap_or(Task::fresh()))
     }
 
-    pub fn tasks(&self) -> &[Task] {
-        &self.tasks
+    pub fn tasks(&self) -> impl Iterator<Item = &Task> {
+        self.tasks.iter().map(|task| task.as_deref().unwrap_or(Task::fresh()))
     }
 
     pub fn last_number(&self) -> u32 {
@@ -112,7 +116,7 @@ impl Batch {
     pub fn add(&mut self, inputs: Vec<Input>) {
         for input in inputs {
             self.inputs.push(input);
-            self.tasks.push(Task::default());
+            self.tasks.push(None);
             self.line.join(self.last_number(), Turn::Fresh);
             self.counts.waiting += 1;
         }
@@ -120,7 +124,7 @@ impl Batch {
 
     pub fn change(&mut self, number: u32, edit: impl FnOnce(&mut Task)) -> Option<&Task> {
         let index = number.checked_sub(1)? as usize;
-        let task = self.tasks.get_mut(index)?;
+        let task = self.tasks.get_mut(index)?.get_or_insert_default();
         let unreturned = |task: &Task| task.state == State::Done && task.trouble().error.is_some();
         *self.counts.of(task.shown_state()) -= 1;
         self.output_kib -= u64::from(task.output_kib);
@@ -138,7 +142,7 @@ impl Batch {
             self.line.join(number, turn);
         }
         self.line.skip_to_fresh(&self.tasks);
-        self.tasks.get(index)
+        self.task(number)
     }
 
     /// The tasks that could start now, in order. The first fresh one stands for them all.
@@ -158,9 +162,13 @@ impl Batch {
     }
 
     pub fn learn_duration(&mut self, took: Duration) {
-        if self.durations.len() == DURATIONS_KEPT {
-            self.durations.pop_front();
+        if self.durations.len() == DURATIONS_KEPT
+            && let Some(Ok(at)) =
+                self.durations.pop_front().map(|it| self.sorted.binary_search(&it))
+        {
+            self.sorted.remove(at);
         }
+        self.sorted.insert(self.sorted.partition_point(|other| *other < took), took);
         self.durations.push_back(took);
     }
 
@@ -191,13 +199,12 @@ impl Batch {
 
     pub fn forget_durations(&mut self) {
         self.durations.clear();
+        self.sorted.clear();
     }
 
     /// The duration that `percent` of the recent attempts stayed within.
     pub fn duration_within(&self, percent: usize) -> Option<Duration> {
-        let mut sorted = Vec::from(self.durations.clone());
-        sorted.sort_unstable();
-        sorted.get((sorted.len() * percent).div_ceil(100).checked_sub(1)?).copied()
+        self.sorted.get((self.sorted.len() * percent).div_ceil(100).checked_sub(1)?).copied()
     }
 
     /// The time that a worker with this `lifetime` must have left for `task` to start on it.

@@ -31,8 +31,8 @@ impl Queue {
         let (search, mut pilots) = (self.search(), 0.0);
         // Tasks on a warned worker are about to come back, and their pilot should be on its way.
         let doomed = self.workers.values().filter(|worker| worker.warned);
-        let doomed = doomed.flat_map(|worker| &worker.attempts).filter(|(_, seat)| seat.is_some());
-        let doomed: Vec<_> = doomed.map(|(attempt, _)| attempt.task).collect();
+        let doomed: Vec<_> =
+            doomed.flat_map(|worker| worker.seats.keys()).map(|it| it.task).collect();
         for batch in self.batches.values().filter(|batch| batch.counts.unfinished() > 0) {
             let seats = shape.capacity.seats_for(batch.limits().needs);
             let is_servable = seats > 0 && batch.may_use(Some(fleet)) && self.can_gather(batch);

@@ -192,7 +192,7 @@ impl Queue {
         let Some(worker) = self.workers.get(&id) else { return false };
         let mut gangs = self.batches.values().filter(|batch| batch.limits().members() > 1);
         gangs.any(|batch| {
-            let is_member = worker.attempts.keys().any(|it| it.task.batch == batch.record.id);
+            let is_member = worker.attempts.iter().any(|it| it.task.batch == batch.record.id);
             (is_member || batch.counts.waiting > 0)
                 && self.is_open(batch)
                 && self.can_gather(batch)

@@ -213,6 +213,11 @@ impl Queue {
         changed.iter().for_each(|other| self.save_suspicion(other));
     }
 
+    /// Whether any failure on the node still counts against it.
+    pub(super) fn is_doubted(&self, node: &str) -> bool {
+        self.suspicions.keys().any(|place| place.node == node)
+    }
+
     pub(super) fn is_quarantined(&self, site: &Site) -> bool {
         self.quarantines().any(|(place, _)| place.covers(site))
     }

@@ -35,8 +35,12 @@ pub struct Worker {
     draining: bool,
     suspended: bool,
     pub ends: Option<Timestamp>,
-    /// Those that it runs, each with its seat until that is vacated.
-    pub attempts: BTreeMap<AttemptId, Option<Seat>>,
+    /// Those whose lease it holds.
+    pub attempts: BTreeSet<AttemptId>,
+    /// Those of them that have a seat, and have not vacated it.
+    pub seats: BTreeMap<AttemptId, Seat>,
+    /// How many of them are spares.
+    pub spares: usize,
     pub preparing: Vec<BatchId>,
     /// The revision of each batch that it has been sent.
     pub specs: BTreeMap<BatchId, u32>,
@@ -62,7 +66,9 @@ impl Worker {
             draining: false,
             suspended: false,
             ends: None,
-            attempts: BTreeMap::new(),
+            attempts: BTreeSet::new(),
+            seats: BTreeMap::new(),
+            spares: 0,
             preparing: Vec::new(),
             specs: BTreeMap::new(),
             gone: None,
@@ -94,6 +100,13 @@ impl Queue {
         match message {
             FromWorker::Heartbeat(heartbeat) => self.heartbeat(from, *heartbeat),
             FromWorker::Vacated(attempt) => self.vacate(from, attempt),
+            FromWorker::Relieved(finished, spare, seat) => {
+                self.vacate(from, finished);
+                self.seat_spare(spare, seat);
+            }
+            FromWorker::Several(messages) => {
+                messages.into_iter().for_each(|it| self.hear(from, it))
+            }
             FromWorker::Submit(submission) => self.adopt_from_inbox(*submission),
             FromWorker::Report(mut report) => {
                 for submission in std::mem::take(&mut report.findings.submissions) {
@@ -163,7 +176,7 @@ impl Queue {
         for (attempt, stage) in members {
             self.note_stage(attempt, stage);
         }
-        let own = self.workers.get(&id).into_iter().flat_map(|worker| worker.attempts.keys());
+        let own = self.workers.get(&id).into_iter().flat_map(|worker| worker.attempts.iter());
         for attempt in own.filter(|it| self.gang_of(**it).is_some()).copied().collect::<Vec<_>>() {
             self.send_cue(attempt);
         }
@@ -171,19 +184,22 @@ impl Queue {
 
     /// Makes what the worker holds and what we believe it holds the same.
     fn reconcile(&mut self, id: WorkerId, held: Vec<(AttemptId, Option<Seat>)>) {
-        let believed = self.workers.get(&id).into_iter().flat_map(|it| it.attempts.keys());
+        let believed = self.workers.get(&id).into_iter().flat_map(|it| it.attempts.iter());
         let mut unreceived: BTreeSet<AttemptId> = believed.copied().collect();
         for (attempt, seat) in held {
             let is_ours = unreceived.remove(&attempt);
             let was_lost = self.task(attempt.task).is_some_and(|it| it.can_readopt(attempt.number));
             match seat {
                 None => self.vacate(id, attempt),
-                Some(_) if is_ours => {}
+                Some(seat) if is_ours => self.seat_spare(attempt, seat),
                 Some(seat) if was_lost => {
                     let lease = Lease::alone((id, seat), self.now);
                     self.edit(attempt.task, |task| {
                         task.state = State::Running(Box::new(lease));
-                        task.evictions = task.evictions.saturating_sub(1);
+                        // A spare was given up as unstarted.
+                        let count =
+                            if task.was_spare { &mut task.unstarted } else { &mut task.evictions };
+                        *count = count.saturating_sub(1);
                         task.trouble.iter_mut().for_each(|trouble| trouble.losses = 0);
                     });
                 }
@@ -198,9 +214,8 @@ impl Queue {
     }
 
     fn vacate(&mut self, id: WorkerId, attempt: AttemptId) {
-        if let Some(seat) = self.workers.get_mut(&id).and_then(|it| it.attempts.get_mut(&attempt)) {
-            self.unplaced |= seat.take().is_some();
-        }
+        self.unplaced |=
+            self.workers.get_mut(&id).and_then(|it| it.seats.remove(&attempt)).is_some();
     }
 
     pub(in crate::machine) fn link_lost(&mut self, id: WorkerId) {
@@ -297,7 +312,7 @@ impl Queue {
         let left = self.departed.contains(&id);
         // A worker says goodbye only when its reports are safe, so these never reached it.
         let verdict = if left { Verdict::Unstarted } else { Verdict::Evicted(why) };
-        for attempt in worker.attempts.keys().copied().collect::<Vec<_>>() {
+        for attempt in worker.attempts.iter().copied().collect::<Vec<_>>() {
             self.lose(id, attempt, verdict.clone());
         }
         self.log(format!("worker {id} {}", if left { "left" } else { "is gone without a word" }));

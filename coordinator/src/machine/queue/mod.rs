@@ -15,6 +15,7 @@ mod placement;
 mod reservation;
 mod search;
 mod selection;
+mod spares;
 mod steering;
 mod submit;
 pub mod task;
@@ -37,7 +38,7 @@ use scavenge_common::problem::Problem;
 use scavenge_common::process::ProcessId;
 use scavenge_common::protocol::worker::ToWorker;
 use scavenge_common::time::Timestamp;
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
 use task::Task;
 
@@ -63,6 +64,8 @@ pub struct Queue {
     pub(super) offers: Vec<(Name, PilotShape, u32)>,
     /// What workers have lately said of how they run tasks.
     pub(super) remarks: Vec<Problem>,
+    /// The workers that have had a task seated since tasks were last placed.
+    restless: BTreeSet<WorkerId>,
     /// Whether something has changed that could let a task start.
     unplaced: bool,
     effects: Vec<Effect>,
@@ -91,6 +94,7 @@ impl Queue {
             offers: Vec::new(),
             remarks: Vec::new(),
             unplaced: false,
+            restless: BTreeSet::new(),
             effects: Vec::new(),
             news: Vec::new(),
         }
@@ -173,16 +177,26 @@ impl Queue {
         let holders = |task: &Task| -> Vec<_> {
             let holders = task.lease().into_iter().flat_map(|lease| lease.holders());
             let attempt = |rank| AttemptId { rank, ..id.attempt(task.attempts) };
-            holders.map(|(rank, worker, seat)| (worker, attempt(rank), seat)).collect()
+            holders
+                .map(|(rank, worker, seat)| (worker, attempt(rank), seat, task.is_spare()))
+                .collect()
         };
         let before = holders(batch.task(id.number)?);
         let task = batch.change(id.number, edit)?;
         let after = holders(task);
-        for (worker, attempt, _) in before.iter().filter(|holder| !after.contains(holder)) {
-            self.workers.get_mut(worker).map(|it| it.attempts.remove(attempt));
+        for (id, attempt, _, is_spare) in before.iter().filter(|holder| !after.contains(holder)) {
+            if let Some(worker) = self.workers.get_mut(id) {
+                worker.seats.remove(attempt);
+                worker.spares -= usize::from(worker.attempts.remove(attempt) && *is_spare);
+            }
         }
-        for (worker, attempt, seat) in after.iter().filter(|holder| !before.contains(holder)) {
-            self.workers.get_mut(worker).map(|it| it.attempts.insert(*attempt, *seat));
+        for (id, attempt, seat, is_spare) in after.iter().filter(|holder| !before.contains(holder))
+        {
+            if let Some(worker) = self.workers.get_mut(id) {
+                worker.seats.extend(seat.map(|seat| (*attempt, seat)));
+                worker.spares += usize::from(worker.attempts.insert(*attempt) && *is_spare);
+                self.restless.extend(seat.map(|_| *id));
+            }
         }
         self.unplaced = true;
         Some(task)

@@ -54,8 +54,14 @@ impl Queue {
                 };
                 berths = others;
             }
-            self.begin(id, &berths);
+            let is_gang = self.batches.get(&id.batch).is_some_and(|it| it.limits().gang.is_some());
+            let gang = is_gang.then(|| Box::new(Gang::new(&berths)));
+            self.reservations.remove(&id.batch);
+            self.begin(id, Lease { gang, ..Lease::alone(berths[0], self.now) });
         }
+        blocked.sort_unstable();
+        self.send_spares(&blocked.iter().map(|(.., task)| task.batch).collect::<Vec<_>>());
+        self.restless.clear();
         self.reservations
             .values_mut()
             .for_each(|reservation| reservation.renew_if_lapsed(self.now));
@@ -102,18 +108,15 @@ impl Queue {
         ahead
     }
 
-    fn begin(&mut self, id: TaskId, berths: &[Berth]) {
-        let Some(batch) = self.batches.get(&id.batch) else { return };
-        let gang = batch.limits().gang.map(|_| Box::new(Gang::new(berths)));
-        let (lease, resumes) =
-            (Lease { gang, ..Lease::alone(berths[0], self.now) }, batch.limits().resumes());
-        self.reservations.remove(&id.batch);
+    pub(super) fn begin(&mut self, id: TaskId, lease: Lease) {
+        let resumes = self.batches.get(&id.batch).is_some_and(|it| it.limits().resumes());
+        let members = lease.holders().count() as u32;
         let mut number = 0;
         self.edit(id, |task| {
             task.begin_attempt(lease, resumes);
             number = task.attempts;
         });
-        for rank in 0..berths.len() as u32 {
+        for rank in 0..members {
             self.send_assignment(AttemptId { task: id, number, rank });
         }
     }
@@ -126,7 +129,8 @@ impl Queue {
             let task = batch.task(id.number)?;
             let (lease, revision) = (task.lease()?, batch.record.revision);
             let (_, to, seat) = lease.holders().nth(attempt.rank as usize)?;
-            let (seat, worker) = (seat?, self.workers.get_mut(&to)?);
+            let (seat, worker) =
+                (seat.or(lease.is_spare.then_some(lease.seat))?, self.workers.get_mut(&to)?);
             let sent = worker.specs.insert(id.batch, revision);
             let assignment = Assignment {
                 attempt,
@@ -135,6 +139,7 @@ impl Queue {
                 seat,
                 folders: task.folders?,
                 gang: lease.gang.as_ref().map(|gang| gang.size()),
+                is_spare: lease.is_spare,
                 revision,
                 spec: (sent != Some(revision)).then(|| batch.record.spec.clone()),
             };

@@ -88,9 +88,9 @@ impl Queue {
     }
 
     fn seats_by_age(&self, worker: WorkerId) -> Vec<(Timestamp, Seat)> {
-        let attempts = self.workers.get(&worker).into_iter().flat_map(|worker| &worker.attempts);
+        let attempts = self.workers.get(&worker).into_iter().flat_map(|worker| &worker.seats);
         let seats =
-            attempts.filter_map(|(id, seat)| Some((self.task(id.task)?.lease()?.since, (*seat)?)));
+            attempts.filter_map(|(id, seat)| Some((self.task(id.task)?.lease()?.since, *seat)));
         let mut seats: Vec<_> = seats.collect();
         seats.sort_by_key(|(since, _)| *since);
         seats

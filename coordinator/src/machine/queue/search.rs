@@ -63,7 +63,7 @@ impl<'a> Search<'a> {
 
     /// Whether a fresh task of the batch could start now.
     pub(super) fn has_room(&self, batch: &Batch) -> bool {
-        self.all(batch, &Task::default(), Distance::None, When::Now).is_some()
+        self.all(batch, Task::fresh(), Distance::None, When::Now).is_some()
     }
 
     /// Whether the workers will have seats for the task, when they are less busy.
@@ -85,7 +85,7 @@ impl<'a> Search<'a> {
 
     /// Whether that worker could seat a member of a fresh task, when it is less busy.
     pub(super) fn suits(&self, batch: &Batch, worker: WorkerId) -> bool {
-        self.seat_beside(batch, &Task::default(), worker, &[]).is_some()
+        self.seat_beside(batch, Task::fresh(), worker, &[]).is_some()
     }
 
     pub(super) fn seat_beside(
@@ -120,7 +120,7 @@ impl<'a> Search<'a> {
                 continue;
             }
             taken.clear();
-            taken.extend(worker.attempts.values().flatten().filter(|_| when == When::Now));
+            taken.extend(worker.seats.values().filter(|_| when == When::Now));
             let claims = self.reservations.iter().map(|it| it.claims(self.queue, id));
             let mut claimed: Vec<_> = claims.filter(|seats| !seats.is_empty()).collect();
             while let Some(seat) = self.seat(batch, worker, &taken, &claimed, &here) {
@@ -170,7 +170,7 @@ impl<'a> Search<'a> {
 
     fn would_join_a_suspect(&self, task: &Task, worker: &Worker) -> bool {
         let is_suspect = |task: &Task| task.trouble().losses >= LOSSES_THAT_ISOLATE;
-        let mut others = worker.attempts.keys().filter_map(|other| self.queue.task(other.task));
+        let mut others = worker.attempts.iter().filter_map(|other| self.queue.task(other.task));
         is_suspect(task) && others.any(is_suspect)
     }
 }

@@ -148,6 +148,9 @@ impl Queue {
         let Some(task) = self.task(id) else { return false };
         let holders: Vec<_> = task.lease().iter().flat_map(|lease| lease.holders()).collect();
         let attempt = id.attempt(task.attempts);
+        if task.is_spare() {
+            self.change(id, |task| task.unstarted += 1);
+        }
         for &(rank, worker, _) in &holders {
             self.send(worker, ToWorker::Kill(AttemptId { rank, ..attempt }));
         }

@@ -141,7 +141,7 @@ impl Queue {
 
 fn refuse_other_work(old: &Batch, new: &BatchSpec) -> Result<(), Problem> {
     let (done, live) = (old.counts.done, old.counts.unfinished());
-    let saved = old.tasks().iter().filter(|task| task.has_saved && task.folders.is_some()).count();
+    let saved = old.tasks().filter(|task| task.has_saved && task.folders.is_some()).count();
     // A paused batch with nothing running is waiting for just such a change.
     if done == 0 && saved == 0 && (live == 0 || (old.is_paused() && old.counts.running == 0)) {
         return Ok(());

@@ -8,6 +8,7 @@ use scavenge_common::protocol::worker::Folders;
 use scavenge_common::seats::Seat;
 use scavenge_common::time::Timestamp;
 use serde::{Deserialize, Serialize};
+use std::sync::LazyLock;
 use std::time::Duration;
 
 /// The default is a fresh task, which has no record in the store.
@@ -27,6 +28,8 @@ pub struct Task {
     pub accept_from: u32,
     /// The latest attempt has not been reported, so its processes may live.
     pub unreported: bool,
+    /// The latest attempt was taken back as a spare, though it may have started.
+    pub was_spare: bool,
     pub folders: Option<Folders>,
     /// Its folders hold something to resume from, or may.
     pub has_saved: bool,
@@ -75,6 +78,9 @@ pub struct Lease {
     /// All of its members, the one above included.
     #[serde(default)]
     pub gang: Option<Box<Gang>>,
+    /// It was sent ahead with no seat, and is not known to have started.
+    #[serde(default)]
+    pub is_spare: bool,
 }
 
 /// A worker, and a seat there.
@@ -82,12 +88,15 @@ pub type Berth = (WorkerId, Seat);
 
 impl Lease {
     pub fn alone((worker, seat): Berth, since: Timestamp) -> Self {
-        Self { worker, seat, since, gang: None }
+        Self { worker, seat, since, gang: None, is_spare: false }
     }
 
     /// The worker of each rank, and its seat unless it has ended.
     pub fn holders(&self) -> impl Iterator<Item = (u32, WorkerId, Option<Seat>)> {
-        let alone = self.gang.is_none().then_some((self.worker, Some(self.seat)));
+        let alone = self
+            .gang
+            .is_none()
+            .then_some((self.worker, Some(self.seat).filter(|_| !self.is_spare)));
         let members = self.gang.iter().flat_map(|gang| gang.holders());
         (0..)
             .zip(alone.into_iter().chain(members))
@@ -119,9 +128,15 @@ impl Default for State {
 }
 
 impl Task {
+    pub fn fresh() -> &'static Self {
+        static FRESH: LazyLock<Task> = LazyLock::new(Task::default);
+        &FRESH
+    }
+
     pub fn shown_state(&self) -> TaskState {
         match self.state {
             State::Waiting(_) => TaskState::Waiting,
+            State::Running(_) if self.is_spare() => TaskState::Waiting,
             State::Running(_) | State::Publishing => TaskState::Running,
             State::Done => TaskState::Done,
             State::Failed => TaskState::Failed,
@@ -134,6 +149,10 @@ impl Task {
             State::Running(lease) => Some(lease),
             _ => None,
         }
+    }
+
+    pub fn is_spare(&self) -> bool {
+        self.lease().is_some_and(|lease| lease.is_spare)
     }
 
     pub fn is_running(&self, attempt: u32) -> bool {
@@ -167,12 +186,12 @@ impl Task {
         if resumes {
             (self.accept_from, self.has_saved) = (self.attempts, true);
         }
-        self.unreported = true;
+        (self.unreported, self.was_spare) = (true, false);
         self.state = State::Running(Box::new(lease));
     }
 
     pub fn trouble(&self) -> &Trouble {
-        static NONE: std::sync::LazyLock<Trouble> = std::sync::LazyLock::new(Trouble::default);
+        static NONE: LazyLock<Trouble> = LazyLock::new(Trouble::default);
         self.trouble.as_deref().unwrap_or(&NONE)
     }
 

@@ -48,6 +48,12 @@ impl Queue {
     pub(super) fn lose(&mut self, worker: WorkerId, attempt: AttemptId, verdict: Verdict) {
         let task = self.task(attempt.task).filter(|task| task.attempts == attempt.number);
         let Some(lease) = task.and_then(Task::lease) else { return };
+        if lease.is_spare {
+            return self.edit(attempt.task, |task| {
+                (task.state, task.was_spare) = (State::Waiting(Turn::First), true);
+                task.unstarted += 1;
+            });
+        }
         let Some((.., Some(seat))) = lease.holders().nth(attempt.rank as usize) else { return };
         let never_ran = verdict == Verdict::Unstarted;
         let report = Report {
@@ -86,6 +92,7 @@ impl Queue {
         self.edit(id, |task| {
             task.state = if has_output { State::Publishing } else { State::Done };
             task.close_attempts();
+            task.unstarted -= u32::from(task.was_spare && task.attempts == number);
             task.unreported &= task.attempts != number;
             (task.folders, task.trouble) = (None, None);
             task.output_kib = output_bytes.div_ceil(1024).try_into().unwrap_or(u32::MAX);
@@ -153,7 +160,10 @@ impl Queue {
         let info = self.workers.get(&from).map(|worker| &worker.info);
         let site = info.map(|info| Site::of(from, info, report.seat));
         let task = self.task(report.attempt.task).filter(|it| it.attempts == report.attempt.number);
-        let started = task.and_then(Task::lease).map_or(self.now - report.took, |it| it.since);
+        let started = task
+            .and_then(Task::lease)
+            .filter(|it| !it.is_spare)
+            .map_or(self.now - report.took, |it| it.since);
         let history = History {
             site: site.clone(),
             job: info.and_then(|info| info.pilot),

@@ -42,8 +42,10 @@ impl Line {
         }
     }
 
-    pub fn skip_to_fresh(&mut self, tasks: &[Task]) {
-        let is_taken = |task: &Task| task.state != State::Waiting(Turn::Fresh);
+    pub fn skip_to_fresh(&mut self, tasks: &[Option<Box<Task>>]) {
+        let is_taken = |task: &Option<Box<Task>>| {
+            task.as_ref().is_some_and(|it| it.state != State::Waiting(Turn::Fresh))
+        };
         while tasks.get(self.fresh_from).is_some_and(is_taken) {
             self.fresh_from += 1;
         }

@@ -1,0 +1,96 @@
+"""Short tasks on four slots, beside the peers. Times run from the first command to the last result."""
+
+import importlib.util
+import shutil
+import statistics
+import sys
+from collections import Counter
+from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import pairwise
+
+from lab import ROOT, Lab, lab, median_of_three, until
+
+COMMANDS, FUNCTIONS = 5_000, 20_000
+NOTHING = shutil.which("true")
+
+
+def _line(line: str) -> Callable[[Lab], float]:
+    return lambda here: here.seconds(line)
+
+
+def _hyperqueue(here: Lab) -> float:
+    """Its server and worker are up before the clock starts."""
+    here.variables["HQ_SERVER_DIR"] = f"{here.folder}/hq"
+    here.start("hq server start --host 127.0.0.1 --journal journal")
+    until(lambda: here.run("hq server info || true"))
+    here.start("hq worker start --cpus 4 --hostname 127.0.0.1")
+    here.run("hq worker wait 1")
+    return here.seconds(
+        f"hq submit --wait --array 1-{COMMANDS} --stdout none --stderr none {NOTHING}"
+    )
+
+
+def _compare(
+    count: int, ours: float, peers: dict[str, Callable[[Lab], float] | None]
+) -> Iterator[str]:
+    yield f"Scavenge {count / ours:,.0f} a second"
+    for name, measure in peers.items():
+        if measure is None:
+            yield f"{name} is not installed"
+        else:
+            theirs = median_of_three(measure)
+            yield f"{name} {count / theirs:,.0f} a second: Scavenge has {theirs / ours:.2f} times that"
+
+
+def commands() -> Iterator[str]:
+    """5,000 no-op commands (target: the rate of xargs)"""
+    ours = median_of_three(_line(f"scavenge run --range 1-{COMMANDS} --slots 4 -- {NOTHING}"))
+    parallel = _line(f"seq {COMMANDS} | parallel -j4 {NOTHING}")
+    peers = {
+        "xargs -P4": _line(f"seq {COMMANDS} | xargs -P4 -n1 {NOTHING}"),
+        "HyperQueue": _hyperqueue if shutil.which("hq") else None,
+        "GNU parallel": parallel if shutil.which("parallel") else None,
+    }
+    yield from _compare(COMMANDS, ours, peers)
+
+
+def _python_peer(name: str, here: Lab) -> float:
+    """Its workers are up before the clock starts. It makes fewer calls, and its time is scaled."""
+    printed = here.run(f"{sys.executable} {ROOT}/bench/peers.py {name} {COMMANDS}")
+    return float(printed) * FUNCTIONS / COMMANDS
+
+
+def functions() -> Iterator[str]:
+    """20,000 no-op Python tasks, warm (target: 10 times Parsl)"""
+    program = "import scavenge\nfor task in scavenge.tasks(): pass"
+    run = f"scavenge run --range 1-{FUNCTIONS} --slots 4 --warm -- {sys.executable} -c '{program}'"
+    peers: dict[str, Callable[[Lab], float] | None] = {
+        name: partial(_python_peer, name) if importlib.util.find_spec(name.lower()) else None
+        for name in ("Parsl", "Dask")
+    }
+    yield from _compare(FUNCTIONS, median_of_three(_line(run)), peers)
+
+
+def gap() -> Iterator[str]:
+    """from the end of one 100 ms task to the start of the next in its seat (target: 2 ms)"""
+    with lab() as here:
+        here.run(f"cc -O2 {ROOT}/bench/stamp.c -o stamp")
+        here.run("scavenge run --range 1-400 --devices a,b,c,d -- ./stamp")
+        seats = [[line.split() for line in here.read(seat).splitlines()] for seat in "abcd"]
+    gaps = [float(later[0]) - float(last[1]) for seat in seats for last, later in pairwise(seat)]
+    yield f"median {statistics.median(gaps):.2f} ms, 95% within {statistics.quantiles(gaps, n=20)[-1]:.2f} ms"
+
+
+def file_operations() -> Iterator[str]:
+    """calls on the pool's files for each of 5,000 silent tasks, and the rate with 2 ms added to each"""
+    for delay in (0, 2000):
+        with lab() as here:
+            here.run(f"cc -O2 -shared -fPIC {ROOT}/bench/slow_files.c -o slow.so -ldl")
+            preload = f"LD_PRELOAD=$PWD/slow.so SLOW_MICROSECONDS={delay} SLOW_LOG=$PWD/calls"
+            run = f"scavenge run --range 1-{COMMANDS} --slots 4 --env LD_PRELOAD= -- {NOTHING}"
+            seconds = here.seconds(f"{preload} {run}")
+            calls = Counter(here.read("calls").split())
+        each = ", ".join(f"{name} {count / COMMANDS:.2f}" for name, count in calls.most_common(6))
+        total = calls.total() / COMMANDS
+        yield f"+{delay / 1000:.0f} ms: {COMMANDS / seconds:,.0f} a second; {total:.2f} calls a task ({each})"
