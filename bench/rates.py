@@ -45,10 +45,10 @@ def _compare(
 
 def commands() -> Iterator[str]:
     """5,000 no-op commands (target: the rate of xargs)"""
-    ours = median_of_three(_line(f"scavenge run --range 1-{COMMANDS} --slots 4 -- {NOTHING}"))
-    parallel = _line(f"seq {COMMANDS} | parallel -j4 {NOTHING}")
+    ours = median_of_three(_line(f"scavenge run --range 1-{COMMANDS} --slots 4 --no-placeholders -- {NOTHING}"))
+    parallel = _line(f"seq {COMMANDS} | parallel -j4 -N0 {NOTHING}")
     peers = {
-        "xargs -P4": _line(f"seq {COMMANDS} | xargs -P4 -n1 {NOTHING}"),
+        "xargs -P4": _line(f"seq {COMMANDS} | xargs -P4 -I@ {NOTHING}"),
         "HyperQueue": _hyperqueue if shutil.which("hq") else None,
         "GNU parallel": parallel if shutil.which("parallel") else None,
     }

@@ -44,7 +44,7 @@ def test_map_over_900_inputs_gives_the_right_values_in_order_while_workers_are_k
             (700, "worker"),
         ]:
             Path("allowed").write_text(str(allowed))
-            lab.until(lambda allowed=allowed: str(allowed) in lab.lines("record"))
+            lab.until(lambda allowed=allowed: max(map(int, [0, *lab.lines("record")])) >= allowed)
             assert lab.kill(victim) == 1
         Path("allowed").write_text("900")
         assert list(values) == [number * number for number in range(900)]

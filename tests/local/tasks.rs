@@ -134,6 +134,18 @@ fn a_task_sees_the_submitters_world_and_the_workers_node() {
 }
 
 #[test]
+fn scratch_is_empty_and_writable_whatever_the_last_task_did_to_its_own() {
+    let lab = Lab::new();
+    lab.script(
+        "messy",
+        r#"s=$SCAVENGE_SCRATCH; [[ ! -L $s && ! $(ls -A $s) && $(stat -c %a $s) == 7* ]] || exit 1
+        case $1 in 2) touch $s/.left ;; 4) chmod 500 $s ;; 6) rmdir $s; ln -s $PWD/own $s ;; esac"#,
+    );
+    lab.ok("mkdir own; scavenge run --range 1-8 --retries 0 --slots 1 -- messy");
+    assert!(lab.path("own").is_dir());
+}
+
+#[test]
 fn no_two_tasks_hold_one_gpu() {
     let lab = Lab::new();
     lab.script(

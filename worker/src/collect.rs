@@ -30,7 +30,7 @@ pub fn collect(
 ) -> (Verdict, Findings) {
     let paths = node.paths(job);
     let mut submissions = Vec::new();
-    if fs::remove_dir(&paths.scratch).is_err() {
+    if if_present(fs::remove_dir(&paths.scratch)).is_err() {
         submissions = inbox::unread_from_task(&node.pool, &paths.scratch);
         let _ = files::remove_tree(&paths.scratch);
     }

@@ -1,7 +1,7 @@
 //! Running one step of an attempt: its folders, then its command under a keeper.
 
 use crate::gauge::Gauges;
-use crate::keeper::{Keeper, Keepers, Order, Orders};
+use crate::keeper::{Folders, Keeper, Keepers, Order, Orders};
 use crate::launch::Node;
 use crate::machine::{Exit, Launch, Status, Step};
 use crate::meeting::{self, Door};
@@ -78,9 +78,9 @@ impl Workshop {
 
     async fn run_command(&self, mut keeper: Keeper, launch: &Launch, orders: &mut Orders) -> Exit {
         let (node, paths) = (&self.node, self.node.paths(&launch.job));
-        let folders = vec![paths.scratch.into(), paths.output.into()];
+        let folders = Folders { scratch: paths.scratch.into(), output: paths.output.into() };
         let order = match launch.warm {
-            None => Order::Run(Box::new(node.command(launch)), folders),
+            None => Order::Run(Box::new(node.command(launch)), Some(folders)),
             Some(warm) => {
                 if !keeper.is_host {
                     keeper.host(node.command(launch), node.warm_folder(warm).into()).await;

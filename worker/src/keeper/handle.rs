@@ -70,7 +70,7 @@ impl Keepers {
     pub async fn run(&self, command: Command, orders: &mut Orders) -> Exit {
         match self.take(None).await {
             Ok(keeper) => {
-                self.order(keeper, None, Order::Run(Box::new(command), Vec::new()), orders).await
+                self.order(keeper, None, Order::Run(Box::new(command), None), orders).await
             }
             Err(exit) => exit,
         }

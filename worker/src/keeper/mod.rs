@@ -2,12 +2,14 @@
 //! and kills them all when the command ends or the worker goes, by SIGKILL included.
 
 mod family;
+mod folders;
 mod handle;
 mod kept;
 mod logs;
 mod process;
 mod warm;
 
+pub(crate) use folders::Folders;
 pub(crate) use handle::{Keeper, Keepers, Orders};
 pub use process::main;
 
@@ -26,7 +28,7 @@ pub const WARM_FILES: [&str; 3] = ["requests", "replies", "task"];
 /// The keeper answers `Run`, `Ask` and `Retire` with one `Exit` each, and the others not at all.
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Order {
-    Run(Box<Command>, Folders),
+    Run(Box<Command>, Option<Folders>),
     /// From here until `Retire`, this warm command answers each `Ask`. Its pipes go in the folder.
     Host(Box<Command>, Text),
     Ask(Request, Folders),
@@ -34,9 +36,6 @@ pub(crate) enum Order {
     Signal(i32),
     Kill,
 }
-
-/// To make first. A keeper may wait for a file system, which spares the worker a thread.
-pub(crate) type Folders = Vec<Text>;
 
 /// One task for a warm process.
 #[derive(Serialize, Deserialize)]

@@ -1,8 +1,9 @@
 //! The keeper itself. Its standard input is a socket to the worker.
 
+use super::folders::Maker;
 use super::kept::{Cues, Kept};
 use super::warm::Host;
-use super::{Folders, Order, read_frame, write_frame};
+use super::{Order, read_frame, write_frame};
 use crate::machine::Status;
 use std::io;
 use std::os::fd::AsFd;
@@ -27,15 +28,17 @@ pub async fn main() -> io::Result<()> {
             let _ = forward.send(order);
         }
     });
-    let mut cues = Cues { orders, deaths };
+    let (mut cues, mut maker) = (Cues { orders, deaths }, Maker::default());
     while let Some(order) = cues.orders.recv().await {
         let exit = match order {
             Order::Run(command, folders) => {
                 let spawn = || Kept::spawn(&command).map_err(Status::CannotStart);
-                match make(&folders).and_then(|()| spawn()) {
+                match folders.iter().try_for_each(|it| maker.make(it)).and_then(|()| spawn()) {
                     Ok(mut kept) => {
                         kept.watch(&mut cues).await;
-                        kept.finish()
+                        let exit = kept.finish();
+                        folders.iter().for_each(|it| maker.take_back(it));
+                        exit
                     }
                     Err(status) => status.into(),
                 }
@@ -43,10 +46,11 @@ pub async fn main() -> io::Result<()> {
             Order::Host(command, folder) => {
                 let mut host = Host::new(*command, folder);
                 while let Some((request, folders)) = host.next_request(&mut cues).await {
-                    let exit = match make(&folders) {
+                    let exit = match maker.make(&folders) {
                         Ok(()) => host.ask(request, &mut cues).await,
                         Err(status) => status.into(),
                     };
+                    maker.take_back(&folders);
                     write_frame(&mut to_worker, &exit).await;
                 }
                 host.retire(&mut cues).await;
@@ -58,11 +62,4 @@ pub async fn main() -> io::Result<()> {
         write_frame(&mut to_worker, &exit).await;
     }
     Ok(())
-}
-
-fn make(folders: &Folders) -> Result<(), Status> {
-    folders
-        .iter()
-        .try_for_each(|folder| std::fs::create_dir_all(folder.path()))
-        .map_err(Status::of_folders)
 }
