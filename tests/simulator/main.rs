@@ -24,6 +24,11 @@ fn number(variable: &str) -> Option<u64> {
 }
 
 #[test]
+fn a_member_preempted_before_it_hears_the_start_costs_its_gang_no_retry() {
+    World::new(24755, false).run();
+}
+
+#[test]
 fn the_promises_hold() {
     if let Some(seed) = number("SIM_SEED") {
         return drop(World::new(seed, true).run());

@@ -183,6 +183,14 @@ impl Attempt {
         }
     }
 
+    /// The other members may have started, and will fail for want of this one. An eviction
+    /// excuses that.
+    pub fn desert_if_mustered(&mut self, why: Eviction) {
+        if matches!(self.phase, Phase::Mustered(_)) {
+            self.phase = Phase::Settling { verdict: Verdict::Evicted(why), until: Timestamp(0) };
+        }
+    }
+
     fn stop(&mut self, verdict: Verdict, signal: i32, deadline: Timestamp) -> Option<Effect> {
         let Phase::Running { stopped: stopped @ None, kill_at, .. } = &mut self.phase else {
             return None;

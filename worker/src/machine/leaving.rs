@@ -41,6 +41,7 @@ impl Machine {
 
     fn warn(&mut self, why: Eviction, is_final: bool) {
         let is_preempted = why == Eviction::Preempted;
+        self.attempts.values_mut().for_each(|attempt| attempt.desert_if_mustered(why));
         self.begin_leaving(if is_preempted { WARNED } else { "its time is up" }, true);
         self.leaving.iter_mut().for_each(|leaving| leaving.is_preempted |= is_preempted);
         self.ending.warn(why, is_final, self.now);

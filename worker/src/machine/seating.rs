@@ -6,7 +6,7 @@ use super::{Effect, Exit, Job, Launch, Machine, Prerequisite, Provision, Setback
 use scavenge_common::ids::AttemptId;
 use scavenge_common::protocol::worker::{Assignment, Findings};
 use scavenge_common::seats::Seat;
-use scavenge_common::verdict::{Failure, Verdict};
+use scavenge_common::verdict::{Eviction, Failure, Verdict};
 use std::sync::Arc;
 
 const FINISHED_KEPT: usize = 16_384;
@@ -40,6 +40,7 @@ impl Machine {
         let (limit, now) = (self.time_limit(), self.now);
         self.effects.extend(self.attempts.values_mut().filter_map(|it| it.advance(limit, now)));
         if self.attempts.values().any(Attempt::is_out_of_time) {
+            self.attempts.values_mut().for_each(|it| it.desert_if_mustered(Eviction::TimeLimit));
             self.begin_leaving("its time limit is near", true);
         }
         self.hand_back_stranded_spares();
