@@ -5,12 +5,13 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use std::borrow::Cow;
 use std::ffi::{OsStr, OsString};
 use std::fmt;
-use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-/// An argument, a path or a variable, which on Unix need not be UTF-8.
+/// An argument, a path or a variable, which on Unix need not be UTF-8. Clones share its bytes.
 #[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Text(Box<[u8]>);
+pub struct Text(Arc<[u8]>);
 
 impl Text {
     pub fn bytes(&self) -> &[u8] {
@@ -89,11 +90,10 @@ impl fmt::Debug for Text {
 }
 
 macro_rules! text_from {
-    ($($source:ty => $bytes:expr),* $(,)?) => {$(
+    ($($source:ty => |$name:ident| $bytes:expr),* $(,)?) => {$(
         impl From<$source> for Text {
-            fn from(source: $source) -> Self {
-                let bytes: fn($source) -> Vec<u8> = $bytes;
-                Self(bytes(source).into())
+            fn from($name: $source) -> Self {
+                Self(Arc::from(&$bytes[..]))
             }
         }
     )*};
@@ -101,12 +101,12 @@ macro_rules! text_from {
 
 text_from! {
     Vec<u8> => |bytes| bytes,
-    &[u8] => <[u8]>::to_vec,
-    String => String::into_bytes,
-    &str => |text| text.into(),
-    OsString => OsString::into_vec,
-    PathBuf => |path| path.into_os_string().into_vec(),
-    &Path => |path| path.as_os_str().as_bytes().into(),
+    &[u8] => |bytes| bytes,
+    String => |text| text.as_bytes(),
+    &str => |text| text.as_bytes(),
+    OsString => |text| text.as_bytes(),
+    PathBuf => |path| path.as_os_str().as_bytes(),
+    &Path => |path| path.as_os_str().as_bytes(),
 }
 
 impl Serialize for Text {

@@ -58,12 +58,8 @@ impl Queue {
 
         let mut receipt = Receipt { fleet: spec.limits.fleet.clone(), ..Receipt::default() };
         let id = self.define(spec);
-        let mut new = Vec::new();
-        for (input, &number) in inputs.into_iter().zip(&numbers) {
-            if number > known + new.len() as u32 {
-                new.push(input);
-            }
-        }
+        let (mut new, mut each, mut last) = (inputs, numbers.iter(), known);
+        new.retain(|_| each.next().filter(|&&it| it > last).inspect(|&&it| last = it).is_some());
         receipt.added = new.len() as u64;
         numbers.sort_unstable();
         numbers.dedup();
