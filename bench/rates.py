@@ -45,7 +45,9 @@ def _compare(
 
 def commands() -> Iterator[str]:
     """5,000 no-op commands (target: the rate of xargs)"""
-    ours = median_of_three(_line(f"scavenge run --range 1-{COMMANDS} --slots 4 --no-placeholders -- {NOTHING}"))
+    ours = median_of_three(
+        _line(f"scavenge run --range 1-{COMMANDS} --slots 4 --no-placeholders -- {NOTHING}")
+    )
     parallel = _line(f"seq {COMMANDS} | parallel -j4 -N0 {NOTHING}")
     peers = {
         "xargs -P4": _line(f"seq {COMMANDS} | xargs -P4 -I@ {NOTHING}"),

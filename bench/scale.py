@@ -6,6 +6,7 @@ import signal
 import statistics
 import time
 from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
 
 from lab import Lab, cpu_seconds, lab, megabytes, until
@@ -17,6 +18,11 @@ def _kill_coordinator(here: Lab) -> None:
     pid = here.coordinator()
     os.kill(pid, signal.SIGKILL)
     until(lambda: "pool" not in here.run(f"cat /proc/{pid}/cmdline 2>/dev/null || true"))
+
+
+def _family(pid: int) -> list[int]:
+    children = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
+    return [pid, *chain(*(_family(int(child)) for child in children))]
 
 
 def million_tasks() -> Iterator[str]:
@@ -54,6 +60,12 @@ def many_workers() -> Iterator[str]:
         back = here.seconds("scavenge resume")
         back += until(lambda: here.status()["workers"] == WORKERS, pause=0.5)
         tasks = json.loads(here.run("scavenge tasks --json"))
+        # Left to end by themselves, 2,000 keepers on one machine would each search all of /proc.
+        families = [_family(worker.pid) for worker in here.started]
+        for pid in chain(*families):
+            os.kill(pid, signal.SIGSTOP)
+        for pid in chain(*map(reversed, families)):
+            os.kill(pid, signal.SIGKILL)
     evictions = sum(task["evictions"] for task in tasks)
     yield f"{load:.1%} of a core and {memory:.0f} MB; all back in {back:.1f} s; {evictions} evictions"
 
@@ -64,11 +76,7 @@ def idle_worker() -> Iterator[str]:
         here.run("scavenge submit -- true")
         here.start("scavenge worker --slots 1")
         here.run("scavenge wait")
-        worker = here.started[0].pid
-        pids = [
-            worker,
-            *map(int, Path(f"/proc/{worker}/task/{worker}/children").read_text().split()),
-        ]
+        pids = _family(here.started[0].pid)
         # Its helper threads end after ten idle seconds, and take their CPU time with them.
         time.sleep(12)
         before = sum(map(cpu_seconds, pids))
