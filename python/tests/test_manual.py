@@ -1,0 +1,356 @@
+"""The README and docs/: their blocks run, their options exist, and their links lead somewhere."""
+
+import csv
+import functools
+import json
+import math
+import os
+import re
+import shlex
+import shutil
+import signal
+import subprocess
+import tempfile
+from pathlib import Path
+
+import pytest
+from conftest import ROOT
+
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+CLUSTER = ROOT / "tests/slurm/cluster"
+FENCED = re.compile(r"^ *```(?P<language>\w*)\n(?P<code>.*?)^ *```$", re.DOTALL | re.MULTILINE)
+HEADING = re.compile(r"^#+ (?P<title>[^\n]*)", re.MULTILINE)
+
+NOT_RUN = {
+    "README.md#try-it": "a release build, and the Rust tests themselves",
+    "docs/install.md#with-cargo": "a release build; tests/installs makes it",
+    "docs/install.md#with-pip": "a release build; tests/installs makes the wheel that it would",
+    "docs/install.md#a-wheel-for-a-cluster-without-rust": "a release build; tests/installs makes it",
+    "docs/performance.md#performance": "benchmarks, which take minutes and need a quiet machine",
+    "docs/checkpoints.md#rounds": "takes minutes; tests/slurm/preemption.rs runs it with --time 1",
+    "docs/testing.md#the-simulator": "100,000 seeds take minutes; cargo test runs 300",
+}
+RUN = set()
+OPTIONS_OF_OTHER_PROGRAMS = {"--nv", "--rocm", "--no-requeue", "--root", "--scavenge-"}
+
+
+def anchor(title):
+    return re.sub(r"[^\w\- ]", "", title.lower()).replace(" ", "-")
+
+
+def prose(page):
+    return FENCED.sub("", page.read_text())
+
+
+@functools.cache
+def blocks():
+    """All but `text` blocks, as PAGE#HEADING. Each further one under a heading gets a + more."""
+    found = {}
+    for page in PAGES:
+        text = page.read_text()
+        for block in FENCED.finditer(text):
+            title = HEADING.findall(FENCED.sub("", text[: block.start()]))[-1]
+            name = f"{page.relative_to(ROOT)}#{anchor(title)}"
+            while name in found:
+                name += "+"
+            if block["language"] != "text":
+                found[name] = block["code"]
+    return found
+
+
+def runs(*names):
+    """Repeats a test for each of these blocks."""
+    RUN.update(names)
+    return pytest.mark.parametrize("name", names)
+
+
+def bash(code):
+    return "bash", "-euo", "pipefail", "-c", code
+
+
+def type_in(lab, name, code=0):
+    return lab.run(*bash(blocks()[name]), code=code)
+
+
+def put_on_path(monkeypatch, name, script):
+    program = Path("bin", name).resolve()
+    program.parent.mkdir(exist_ok=True)
+    program.write_text(f"#!/bin/sh\n{script}\n")
+    program.chmod(0o755)
+    monkeypatch.setenv("PATH", str(program.parent), prepend=":")
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    # Slurm's sockets need a shorter path than pytest gives.
+    with tempfile.TemporaryDirectory(dir="/tmp") as folder:
+        subprocess.run([CLUSTER, "up", folder], check=True)
+        yield Path(folder)
+        subprocess.run([CLUSTER, "down", folder], check=True)
+
+
+@pytest.fixture
+def login(cluster, lab, monkeypatch):
+    """A lab on the test cluster's login node, which finds its pool as a newcomer's shell does."""
+    monkeypatch.setenv("SLURM_CONF", str(cluster / "slurm.conf"))
+    monkeypatch.delenv("SCAVENGE_POOL")
+    yield lab
+    subprocess.run(["scavenge", "stop"], capture_output=True, timeout=60, check=False)
+
+
+def ran_on_pilots(lab):
+    stories = [lab.run("scavenge", "why", "--json", task["id"]).stdout for task in lab.tasks()]
+    jobs = [attempt["job"] for story in stories for attempt in json.loads(story)["history"]]
+    return bool(jobs) and all(jobs)
+
+
+def test_every_block_is_run_or_excused():
+    assert sorted([*RUN, *NOT_RUN]) == sorted(blocks())
+
+
+def test_links_lead_to_files_and_headings_and_the_readme_lists_every_page():
+    links = [(page, to) for page in PAGES for to in re.findall(r"\]\(([^)]+)\)", prose(page))]
+    for page, link in links:
+        path, _, heading = link.partition("#")
+        if "://" not in path:
+            target = page.parent / path if path else page
+            assert target.exists(), f"{page.name}: {link}"
+            if heading:
+                assert heading in map(anchor, HEADING.findall(prose(target))), (
+                    f"{page.name}: {link}"
+                )
+    listed = re.findall(r"^\| \[.*?\]\((.*?)\)", prose(PAGES[0]), re.MULTILINE)
+    assert sorted(ROOT / path for path in listed) == PAGES[1:]
+
+
+def interface(lab, *verb):
+    """The options that --help lists, for this command and each below it."""
+    sections = lab.run("scavenge", *verb, "--help").stdout.partition("\nExamples:")[0]
+    spellings = re.findall(r"^ {2,6}(?:(-\w), )?(--[\w-]+)", sections, re.MULTILINE)
+    found = {verb: {option for both in spellings for option in both if option}}
+    commands = sections.partition("\nCommands:")[2].partition("\n\n")[0]
+    for inner in set(re.findall(r"^  (\w+)", commands, re.MULTILINE)) - {"help"}:
+        found |= interface(lab, *verb, inner)
+    return found
+
+
+def test_help_knows_every_command_and_option_that_is_named(lab):
+    known = interface(lab)
+    anywhere = set().union(*known.values())
+    plugin = (ROOT / "python/snakemake_executor_plugin_scavenge/__init__.py").read_text()
+    fields = re.findall(r"^    (\w+):", plugin, re.MULTILINE)
+    anywhere |= {f"--scavenge-{field.replace('_', '-')}" for field in fields}
+    anywhere |= OPTIONS_OF_OTHER_PROGRAMS
+    spans = [span for page in PAGES for span in re.findall(r"`([^`]+)`", prose(page))]
+    code = "\n".join(blocks().values()).replace("\\\n", " ")
+    lines = re.findall(r"(?:^|\| )(scavenge .*)", code, re.MULTILINE)
+
+    seen = set()
+    for line in spans + lines:
+        ours = line.partition(" -- ")[0]
+        words, options = (
+            ours.split(),
+            set(re.findall(r"(?<![\w=-])(?:--[a-z][\w-]*|-[a-z]\b)", ours)),
+        )
+        if words[0] == "scavenge" and len(words) > 1:
+            words = words[1:]
+            assert (words[0],) in known or words[0].startswith("-"), line
+        if verb := max((it for it in known if it == tuple(words[: len(it)])), key=len):
+            assert options <= known[verb], line
+            seen |= {(verb[0], option) for option in options}
+        elif words[0].startswith("--"):
+            assert options <= anywhere, line
+            seen |= {(None, option) for option in options}
+    # One from a block, one from a sentence, and one that stands alone.
+    assert {("run", "--gang"), ("worker", "--cache"), (None, "--slice")} <= seen
+
+
+@runs("README.md#scavenge")
+def test_the_one_liner_reconstructs_holograms_once(login, monkeypatch, name):
+    # With no OpenCL to find, no task spends seconds on building its kernels.
+    monkeypatch.setenv("OCL_ICD_VENDORS", str(login.folder / "tmp/none"))
+    login.run("holography", "simulate", "8")
+    type_in(login, name)
+    assert len(list(Path("scavenge-pool/results/holography").glob("*/phase.png"))) == 8
+    assert "8 already done" in type_in(login, name).stderr
+    assert ran_on_pilots(login) and [it["attempts"] for it in login.tasks()] == [1] * 8
+
+
+FIRST_RUN = [
+    "docs/first-run.md#1-check-the-cluster",
+    "docs/first-run.md#2-read-the-commands",
+    "docs/first-run.md#3-try-two-inputs",
+    "docs/first-run.md#4-run-them-all",
+    "docs/first-run.md#5-look",
+    "docs/first-run.md#6-run-the-failed-ones-again",
+    "docs/first-run.md#7-collect-the-results",
+    "docs/first-run.md#8-stop",
+]
+RUN.update(FIRST_RUN)
+
+
+def test_a_first_run_with_a_bug_that_is_mended_on_the_way(login):
+    steps = iter(FIRST_RUN)
+    scans = [f"scans/0{number}.h5" for number in range(1, 7)]
+    Path("scans").mkdir()
+    for size, scan in enumerate(scans, 1):
+        Path(scan).write_text("x" * size)
+    Path("datasets.txt").write_text("\n".join(scans))
+    script = """
+import json, pathlib, sys
+scan, output = map(pathlib.Path, sys.argv[1:])
+print("reading", scan)
+print(scan, file=open("record", "a"))
+assert scan.stem != "03", "the bug"
+(output / "result.json").write_text(json.dumps({"size": scan.stat().st_size}))
+"""
+    Path("reconstruct.py").write_text(script)
+
+    checked = type_in(login, next(steps)).stdout
+    assert all(it in checked for it in ["GraceTime 5s", "saw 1 GPU", "it reached the coordinator"])
+    commands = type_in(login, next(steps)).stdout.splitlines()
+    assert [shlex.split(line)[2] for line in commands] == scans
+    assert not Path("scavenge-pool").exists() and not Path("record").exists()
+
+    assert "reading scans/01.h5" in type_in(login, next(steps)).stdout
+    assert login.lines("record") == scans[:2]
+    type_in(login, next(steps), code=1)
+    assert sorted(login.lines("record")) == sorted(scans + 2 * ["scans/03.h5"])
+
+    seen = type_in(login, next(steps)).stdout
+    assert "reconstruct/3" in seen and "AssertionError: the bug" in seen
+    assert "scans/06.h5" in Path("report.html").read_text()
+    Path("reconstruct.py").write_text(script.replace("assert", "# assert"))
+    type_in(login, next(steps))
+    assert login.lines("record")[8:] == ["scans/03.h5"] and ran_on_pilots(login)
+
+    type_in(login, next(steps))
+    assert [row["size"] for row in csv.DictReader(login.lines("results.csv"))] == list("123456")
+    assert json.loads(Path("out/03/result.json").read_text()) == {"size": 3}
+    type_in(login, next(steps))
+    login.until(lambda: not login.run("squeue", "--noheader").stdout)
+    login.until(lambda: not list(login.processes("coordinator")))
+    assert [task["state"] for task in login.tasks()] == ["done"] * 6
+    assert next(steps, None) is None
+
+
+@runs("docs/gpus.md#gangs")
+def test_a_gang_spans_two_pilots(login, monkeypatch, name):
+    # tests/slurm/gangs.rs runs the real one.
+    put_on_path(monkeypatch, "torchrun", "echo $PET_NODE_RANK/$PET_NNODES $SLURM_JOB_ID >>record")
+    Path("examples").symlink_to(ROOT / "examples")
+    type_in(login, name)
+    ranks, jobs = zip(*map(str.split, login.lines("record")))
+    assert sorted(ranks) == ["0/2", "1/2"] and len(set(jobs)) == 2
+
+
+@runs("docs/workflows.md#snakemake")
+def test_snakemake_runs_its_jobs_on_pilots(login, name):
+    Path("Snakefile").write_text('rule one:\n    output: "made"\n    shell: "echo yes >{output}"\n')
+    type_in(login, name)
+    assert login.lines("made") == ["yes"] and ran_on_pilots(login)
+
+
+@runs("docs/python.md#from-a-driver")
+def test_an_executor_maps_over_pilots(login, name):
+    given = "import scavenge\nrates = [1, 2, 3]\ntrain = lambda rate: rate * 10\n"
+    assert login.run("python", "-c", given + blocks()[name]).stdout.split() == ["10", "20", "30"]
+    assert ran_on_pilots(login)
+
+
+@runs("docs/python.md#in-a-task")
+def test_one_script_runs_cold_and_warm(lab, name):
+    Path("count.py").write_text(blocks()[name])
+    for options in "--name cold", "--name warm --warm":
+        run = f"scavenge run --local --input a --checkpoint {options} -- python count.py"
+        lab.run(*run.split())
+    assert [task["result"] for task in lab.tasks()] == [{"input": "a", "state": 1000}] * 2
+
+
+@runs("docs/install.md#completions-and-man-pages")
+def test_completions_and_man_pages_land_in_the_home(lab, monkeypatch, name):
+    monkeypatch.setenv("HOME", str(lab.folder))
+    type_in(lab, name)
+    lab.run(*bash(". .local/share/bash-completion/completions/scavenge; complete -p scavenge"))
+    assert "pilots" in Path(".local/share/man/man1/scavenge-run.1").read_text()
+
+
+@runs("docs/testing.md#the-test-cluster")
+def test_the_test_cluster_comes_up_takes_a_job_and_goes(lab, name):
+    with tempfile.TemporaryDirectory(dir="/tmp") as folder:
+        Path("tests").symlink_to(ROOT / "tests")
+        try:
+            said = lab.run(*bash(blocks()[name].replace("/tmp/c", folder))).stdout
+            assert "Submitted batch job" in said and not Path(folder, "run/munge.sock").exists()
+        finally:
+            subprocess.run([CLUSTER, "down", folder], check=False)
+
+
+#: The signals for its workers, and whether its result is right after so many steps. A framework
+#: takes seconds to start, so those are evicted once.
+RECIPES = {
+    "docs/checkpoints.md#plain-python": (
+        [signal.SIGTERM, signal.SIGKILL],
+        lambda result, steps: abs(result["pi"] - math.pi) < 0.02,
+    ),
+    # To predict nothing but the mean would lose 3.4.
+    "docs/checkpoints.md#pytorch": ([signal.SIGKILL], lambda result, steps: result["loss"] < 1.5),
+    "docs/checkpoints.md#keras": ([signal.SIGTERM], lambda result, steps: result["loss"] < 1.5),
+    "docs/checkpoints.md#matlab": (
+        [signal.SIGTERM, signal.SIGKILL],
+        lambda result, n: math.isclose(result["peak"], math.comb(2 * n, n) / 4**n),
+    ),
+}
+NEVER = 10**9
+
+
+@runs(*RECIPES)
+def test_a_recipe_resumes_after_evictions_and_ends_as_an_unbroken_run_does(lab, monkeypatch, name):
+    command, (signals, is_right) = blocks()[name], RECIPES[name]
+    program, *_, script = command.partition(" -- ")[2].split()
+    batch = Path(script).stem
+    Path("examples").symlink_to(ROOT / "examples")
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    monkeypatch.setenv("KERAS_HOME", str(lab.folder))
+    # Each attempt waits for its settings, so that one which is to be evicted cannot finish first.
+    wrapper = "until [ -e settings ]; do sleep 0.02; done\n. ./settings\n"
+    put_on_path(monkeypatch, program, f'{wrapper}exec {shutil.which(program)} "$@"')
+    run = lab.start(*bash(f"exec {command}"))
+
+    def allow(steps, save_seconds):
+        Path("draft").write_text(f"export STEPS={steps} SAVE_SECONDS={save_seconds}")
+        Path("draft").rename("settings")
+
+    def said(words):
+        logs = sorted(Path("pool/logs", batch).glob("*.out"))
+        text = "".join(log.read_text() for log in logs)
+        return [int(step) for step in re.findall(rf"{words} step (\d+)\n", text)]
+
+    def evict(number):
+        """The step last saved. A script that is warned saves only for that reason."""
+        is_warned = number == signal.SIGTERM and program != "octave"
+        sign = "starts after" if is_warned else "saved"
+        before = len(said(sign))
+        allow(NEVER, NEVER if is_warned else 0)
+        lab.until(lambda: len(said(sign)) > before or run.poll() is not None)
+        Path("settings").unlink()
+        (worker,), attempt = lab.processes("worker"), set(lab.processes(script)) - {run.pid}
+        os.kill(worker, number)
+        lab.until(lambda: not attempt & set(lab.processes(script)))
+        return said("saved")[-1]
+
+    saves = [evict(number) for number in signals]
+    steps = saves[-1] + 30
+    allow(steps, NEVER)
+    lab.run(*bash(command.replace("scavenge run", "scavenge run --name unbroken")))
+    assert run.wait(timeout=240) == 0
+
+    fresh, *restarts = said("starts after")
+    # A kill can come between a save and the line that tells of it.
+    assert fresh == 0 and all(
+        at - saved in (0, 1) for at, saved in zip(restarts, saves, strict=True)
+    )
+    resumed, unbroken = lab.tasks(batch) + lab.tasks("unbroken")
+    assert (resumed["evictions"], resumed["failures"], unbroken["attempts"]) == (len(signals), 0, 1)
+    assert resumed["result"] == unbroken["result"] and is_right(resumed["result"], steps)
+    assert not Path("octave-workspace").exists()
