@@ -2,7 +2,6 @@
 
 import json
 import os
-import statistics
 import subprocess
 import tempfile
 import time
@@ -88,14 +87,6 @@ def until(condition: Callable[[], object], pause: float = 0.01) -> float:
             raise TimeoutError("gave up waiting")
         time.sleep(pause)
     return time.monotonic() - started
-
-
-def median_of_three(measure: Callable[[Lab], float]) -> float:
-    figures = []
-    for _ in range(3):
-        with lab() as here:
-            figures.append(measure(here))
-    return statistics.median(figures)
 
 
 def megabytes(pid: int, field: str) -> float:

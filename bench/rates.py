@@ -9,10 +9,12 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import pairwise
 
-from lab import ROOT, Lab, lab, median_of_three, until
+from lab import ROOT, Lab, lab, until
 
 COMMANDS, FUNCTIONS = 5_000, 20_000
 NOTHING = shutil.which("true")
+#: Each returns the seconds that the work took. None stands for a peer that is not installed.
+Runners = dict[str, Callable[[Lab], float] | None]
 
 
 def _line(line: str) -> Callable[[Lab], float]:
@@ -31,30 +33,37 @@ def _hyperqueue(here: Lab) -> float:
     )
 
 
-def _compare(
-    count: int, ours: float, peers: dict[str, Callable[[Lab], float] | None]
-) -> Iterator[str]:
-    yield f"Scavenge {count / ours:,.0f} a second"
-    for name, measure in peers.items():
-        if measure is None:
+def _compare(count: int, ours: Runners, peers: Runners) -> Iterator[str]:
+    """Medians of five. Each round runs them all, so that a drift in speed touches all alike."""
+    times: dict[str, list[float]] = {}
+    for _ in range(5):
+        for name, measure in (ours | peers).items():
+            if measure is not None:
+                with lab() as here:
+                    times.setdefault(name, []).append(measure(here))
+    rates = {name: count / statistics.median(taken) for name, taken in times.items()}
+    for name in ours | peers:
+        if name not in rates:
             yield f"{name} is not installed"
-        else:
-            theirs = median_of_three(measure)
-            yield f"{name} {count / theirs:,.0f} a second: Scavenge has {theirs / ours:.2f} times that"
+            continue
+        line = f"{name}: {rates[name]:,.0f} a second"
+        line += f" ({count / max(times[name]):,.0f} to {count / min(times[name]):,.0f})"
+        if name in peers:
+            ratios = " and ".join(f"{rates[own] / rates[name]:.2f}" for own in ours)
+            line += f"; Scavenge has {ratios} times that"
+        yield line
 
 
 def commands() -> Iterator[str]:
     """5,000 no-op commands (target: the rate of xargs)"""
-    ours = median_of_three(
-        _line(f"scavenge run --range 1-{COMMANDS} --slots 4 --no-placeholders -- {NOTHING}")
-    )
+    run = _line(f"scavenge run --range 1-{COMMANDS} --slots 4 --no-placeholders -- {NOTHING}")
     parallel = _line(f"seq {COMMANDS} | parallel -j4 -N0 {NOTHING}")
-    peers = {
+    peers: Runners = {
         "xargs -P4": _line(f"seq {COMMANDS} | xargs -P4 -I@ {NOTHING}"),
         "HyperQueue": _hyperqueue if shutil.which("hq") else None,
         "GNU parallel": parallel if shutil.which("parallel") else None,
     }
-    yield from _compare(COMMANDS, ours, peers)
+    yield from _compare(COMMANDS, {"Scavenge": run}, peers)
 
 
 def _python_peer(name: str, here: Lab) -> float:
@@ -66,12 +75,21 @@ def _python_peer(name: str, here: Lab) -> float:
 def functions() -> Iterator[str]:
     """20,000 no-op Python tasks, warm (target: 10 times Parsl)"""
     program = "import scavenge\nfor task in scavenge.tasks(): pass"
-    run = f"scavenge run --range 1-{FUNCTIONS} --slots 4 --warm -- {sys.executable} -c '{program}'"
-    peers: dict[str, Callable[[Lab], float] | None] = {
+    command = f"--warm -- {sys.executable} -c '{program}'"
+    run = f"scavenge run --range 1-{FUNCTIONS} --slots 4 {command}"
+
+    def once_started(here: Lab) -> float:
+        here.run(f"scavenge submit --range {FUNCTIONS + 1}-{FUNCTIONS + 4} {command}")
+        here.start("scavenge worker --slots 4")
+        here.run("scavenge wait")
+        return here.seconds(f"scavenge run --range 1-{FUNCTIONS} {command}")
+
+    peers: Runners = {
         name: partial(_python_peer, name) if importlib.util.find_spec(name.lower()) else None
         for name in ("Parsl", "Dask")
     }
-    yield from _compare(FUNCTIONS, median_of_three(_line(run)), peers)
+    ours: Runners = {"Scavenge from nothing": _line(run), "Scavenge once started": once_started}
+    yield from _compare(FUNCTIONS, ours, peers)
 
 
 def gap() -> Iterator[str]:

@@ -37,19 +37,17 @@ struct Cli {
 }
 
 fn main() -> ExitCode {
+    if std::env::args_os().nth(1).is_some_and(|it| it == scavenge_worker::keeper::VERB) {
+        return exit::report(scavenge_worker::keeper::main().map_err(Into::into));
+    }
+    let parsed = Cli::from_arg_matches(&verbs::examples::command().get_matches());
+    let Cli { pool, verb } = parsed.unwrap_or_else(|error| error.exit());
     // One thread: login nodes limit them, and all that blocks has threads of its own.
     let runtime = match tokio::runtime::Builder::new_current_thread().enable_all().build() {
         Ok(runtime) => runtime,
         Err(error) => return exit::report(Err(error.into())),
     };
-    let outcome =
-        if std::env::args_os().nth(1).is_some_and(|it| it == scavenge_worker::keeper::VERB) {
-            runtime.block_on(scavenge_worker::keeper::main()).map_err(Into::into)
-        } else {
-            let parsed = Cli::from_arg_matches(&verbs::examples::command().get_matches());
-            let Cli { pool, verb } = parsed.unwrap_or_else(|error| error.exit());
-            runtime.block_on(verb.run(locate::Location::new(pool)))
-        };
+    let outcome = runtime.block_on(verb.run(locate::Location::new(pool)));
     // A thread stuck on a hung file system must not keep the process alive.
     runtime.shutdown_background();
     exit::report(outcome)

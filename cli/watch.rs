@@ -67,6 +67,7 @@ impl Watch {
 
     async fn follow(&mut self, started: Instant) -> anyhow::Result<Progress> {
         let (mut meter, mut told, mut remarks) = (Meter::new(), Vec::new(), Vec::new());
+        let mut before = (Duration::ZERO, 0);
         loop {
             let mut progress = self.client.progress(&self.tasks).await?;
             if progress.tasks.unfinished() > 0 && self.client.pool.is_stopped() {
@@ -93,9 +94,8 @@ impl Watch {
                 }
                 told = progress.notices;
             }
-            let pause = (started.elapsed() / 20)
-                .clamp(Duration::from_millis(20), Duration::from_millis(500));
-            tokio::time::sleep(pause).await;
+            let now = (started.elapsed(), progress.tasks.unfinished());
+            tokio::time::sleep(pause_between_looks(std::mem::replace(&mut before, now), now)).await;
         }
     }
 
@@ -161,4 +161,14 @@ impl Watch {
         );
         Ok(Problem::tasks(cause, hint))
     }
+}
+
+/// From the time and the number of unfinished tasks at the last two looks. It grows as the wait
+/// does, but does not sleep through the end that their pace foretells.
+fn pause_between_looks(before: (Duration, u64), (waited, left): (Duration, u64)) -> Duration {
+    let ended = before.1.saturating_sub(left) as f64;
+    let to_the_end =
+        Duration::try_from_secs_f64((waited - before.0).as_secs_f64() * left as f64 / ended);
+    let pause = (waited / 20).min(to_the_end.unwrap_or(Duration::MAX));
+    pause.clamp(Duration::from_millis(10), Duration::from_millis(500))
 }

@@ -51,6 +51,10 @@ pub fn remove_tree(path: &Path) -> io::Result<()> {
         let mut folders = entries.filter(|entry| entry.file_type().is_ok_and(|it| it.is_dir()));
         folders.try_for_each(|entry| unlock(&entry.path()))
     }
+    // A keeper may rename an empty folder for its next task, so we must not be inside one.
+    if if_present(fs::remove_dir(path)).is_ok() {
+        return Ok(());
+    }
     let removed = match fs::remove_dir_all(path) {
         Err(error) if error.kind() == ErrorKind::PermissionDenied => {
             unlock(path).and_then(|()| fs::remove_dir_all(path))

@@ -5,6 +5,7 @@
 
 use crate::key::{Key, SERVER_NAME};
 use crate::time::seconds;
+use nix::sys::resource::{Resource, getrlimit};
 use std::collections::VecDeque;
 use std::io;
 use std::path::PathBuf;
@@ -15,15 +16,19 @@ use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::{sleep, timeout};
 use tokio_rustls::client::TlsStream;
 
-const HANDSHAKE_TIME: Duration = seconds(10);
+const HANDSHAKE_TIME: Duration = seconds(20);
+
 /// Past this many unfinished handshakes the oldest is dropped, so that silent connections can
 /// neither use up our file descriptors nor shut out a peer that has the key.
-const MOST_HANDSHAKES: usize = 512;
+fn most_handshakes() -> usize {
+    let (descriptors, _) = getrlimit(Resource::RLIMIT_NOFILE).unwrap_or((1024, 1024));
+    (descriptors / 2).min(4096) as usize
+}
 
 /// Joins each peer that has the key to the Unix socket `inside`. Dropping this closes them all.
 pub(crate) async fn admit(listener: TcpListener, key: Key, inside: PathBuf) {
     let (mut handshakes, mut admitted) = (JoinSet::new(), JoinSet::new());
-    let mut by_age: VecDeque<AbortHandle> = VecDeque::new();
+    let (mut by_age, most) = (VecDeque::<AbortHandle>::new(), most_handshakes());
     loop {
         tokio::select! {
             accepted = listener.accept() => {
@@ -33,7 +38,7 @@ pub(crate) async fn admit(listener: TcpListener, key: Key, inside: PathBuf) {
                     continue;
                 };
                 by_age.retain(|handshake| !handshake.is_finished());
-                if by_age.len() >= MOST_HANDSHAKES && let Some(oldest) = by_age.pop_front() {
+                if by_age.len() >= most && let Some(oldest) = by_age.pop_front() {
                     oldest.abort();
                 }
                 let _ = stream.set_nodelay(true);

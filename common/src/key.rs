@@ -7,7 +7,7 @@ use std::sync::Arc;
 use tokio_rustls::rustls::pki_types::pem::PemObject;
 use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tokio_rustls::rustls::server::WebPkiClientVerifier;
-use tokio_rustls::rustls::{ClientConfig, RootCertStore, ServerConfig, crypto};
+use tokio_rustls::rustls::{ClientConfig, NamedGroup, RootCertStore, ServerConfig, crypto};
 use tokio_rustls::{TlsAcceptor, TlsConnector};
 
 /// The name in the certificate. No host has it: trust comes from the key alone.
@@ -21,9 +21,13 @@ pub struct Key {
 
 /// A new certificate and its private key, in PEM.
 pub(crate) fn generate() -> io::Result<String> {
-    let made =
-        rcgen::generate_simple_self_signed([SERVER_NAME.into()]).map_err(io::Error::other)?;
-    Ok(made.cert.pem() + &made.signing_key.serialize_pem())
+    // Every worker shakes hands at once after a restart, and P-384, the default, takes milliseconds.
+    let make = || {
+        let key = rcgen::KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?;
+        let certificate = rcgen::CertificateParams::new([SERVER_NAME.into()])?.self_signed(&key)?;
+        Ok::<_, rcgen::Error>(certificate.pem() + &key.serialize_pem())
+    };
+    make().map_err(io::Error::other)
 }
 
 impl Key {
@@ -47,7 +51,9 @@ impl Key {
         roots.add(certificate.clone())?;
         let roots = Arc::new(roots);
         #[allow(deprecated, reason = "ring builds with a C compiler alone; aws-lc needs more")]
-        let ring = Arc::new(crypto::ring::default_provider());
+        let mut ring = crypto::ring::default_provider();
+        ring.kx_groups.sort_by_key(|group| group.name() != NamedGroup::X25519);
+        let ring = Arc::new(ring);
         let verifier = WebPkiClientVerifier::builder_with_provider(roots.clone(), ring.clone());
         let server = ServerConfig::builder_with_provider(ring.clone())
             .with_safe_default_protocol_versions()?

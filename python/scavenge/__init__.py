@@ -2,11 +2,11 @@
 
 from typing import TYPE_CHECKING, Any
 
-from ._command import submit
 from ._errors import RemoteTraceback, ScavengeError, TaskFailed
 from ._task import Task, current_task, tasks
 
 if TYPE_CHECKING:
+    from ._command import submit
     from ._executor import Executor
 
 __all__ = [
@@ -22,9 +22,13 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
-    # On demand, so that a task in a container needs nothing but this folder.
+    # On demand, so that a task starts quickly, and in a container needs nothing but this folder.
     if name == "Executor":
         from ._executor import Executor
 
         return Executor
+    if name == "submit":
+        from ._command import submit
+
+        return submit
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

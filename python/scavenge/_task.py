@@ -11,6 +11,7 @@ import pickle
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cached_property
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -32,20 +33,34 @@ class Task:
         self.fields: dict[str, str] = request["fields"]
         self.attempt: int = request["attempt"]
         self.round: int = request["round"]
-        #: Published on success.
-        self.output = Path(request["output"])
-        #: Inherited by the next attempt. None without --checkpoint, --rounds or --until.
-        self.checkpoint = Path(request["checkpoint"]) if request["checkpoint"] else None
-        #: On the node's own disk, and deleted afterwards.
-        self.scratch = Path(request["scratch"])
-        #: This node's copies of the files given to --stage, in that order.
-        self.staged = [Path(file) for file in request["staged"]]
+        self._request = request
         #: Set this to anything that JSON can hold.
         self.result: Any = None
         self._error: str | None = None
         self._is_unfinished = self._leaves_no_file = False
         global _current
         _current = self
+
+    # On demand: making paths would take most of the time that a short task spends here.
+    @cached_property
+    def output(self) -> Path:
+        """Published on success."""
+        return Path(self._request["output"])
+
+    @cached_property
+    def checkpoint(self) -> Path | None:
+        """Inherited by the next attempt. None without --checkpoint, --rounds or --until."""
+        return Path(self._request["checkpoint"]) if self._request["checkpoint"] else None
+
+    @cached_property
+    def scratch(self) -> Path:
+        """On the node's own disk, and deleted afterwards."""
+        return Path(self._request["scratch"])
+
+    @cached_property
+    def staged(self) -> list[Path]:
+        """This node's copies of the files given to --stage, in that order."""
+        return [Path(file) for file in self._request["staged"]]
 
     @property
     def warned(self) -> bool:
@@ -134,7 +149,7 @@ def _only_task() -> Iterator[Task]:
     names = (f"SCAVENGE_STAGED{count if count > 1 else ''}" for count in itertools.count(1))
     task = Task(
         {
-            "staged": itertools.takewhile(bool, map(variables.get, names)),
+            "staged": list(itertools.takewhile(bool, map(variables.get, names))),
             "id": variables["SCAVENGE_TASK"],
             "input": variables["SCAVENGE_INPUT"] or ("" if fields else None),
             "fields": fields,
@@ -184,8 +199,9 @@ def _warm_tasks() -> Iterator[Task]:
         open(os.environ["SCAVENGE_REQUESTS"], "rb") as requests,
         open(os.environ["SCAVENGE_REPLIES"], "wb") as replies,
     ):
+        decode = json.JSONDecoder().raw_decode
         for line in requests:
-            task = Task(json.loads(line))
+            task = Task(decode(line.decode())[0])
             try:
                 yield task
             except GeneratorExit:
@@ -197,18 +213,19 @@ def _warm_tasks() -> Iterator[Task]:
 
 
 def _reply(task: Task, replies: BinaryIO) -> None:
-    reply: dict[str, Any] = {"id": task.id, "ok": task._error is None}
     if task._error is not None:
-        reply["error"] = task._error.encode(errors="backslashreplace").decode()
+        error = task._error.encode(errors="backslashreplace").decode()
+        outcome = f'"ok": false, "error": {json.dumps(error)}'
     elif task._is_unfinished:
-        reply["continue"] = True
+        outcome = '"ok": true, "continue": true'
     elif task._leaves_no_file:
-        reply["result"] = task.result
+        outcome = f'"ok": true, "result": {_to_json(task.result)}'
     else:
         _write_result(task)
+        outcome = '"ok": true'
     # What is printed after the reply would go to the next task's log.
     _flush()
-    replies.write(_to_json(reply).encode() + b"\n")
+    replies.write(f'{{"id": {json.dumps(task.id)}, {outcome}}}\n'.encode())
     replies.flush()
 
 

@@ -1,7 +1,7 @@
 //! After an attempt: making what is kept durable, and deleting the rest.
 
 use crate::launch::{Node, Paths};
-use crate::machine::Job;
+use crate::machine::{Job, Remains};
 use nix::sys::statvfs::statvfs;
 use scavenge_common::files::{self, if_present};
 use scavenge_common::inbox;
@@ -17,27 +17,41 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-const LARGEST_RESULT: u64 = 1 << 20;
+pub const LARGEST_RESULT: u64 = 1 << 20;
 /// Larger files count as changed when their size or time has.
 const LARGEST_COMPARED: u64 = 4 << 20;
 
-/// `replied` is the result that a warm process returned.
-pub fn collect(
-    node: &Node,
-    job: &Job,
-    verdict: Verdict,
-    replied: Option<String>,
-) -> (Verdict, Findings) {
+/// When a small write to the pool last succeeded; zero if the last one failed.
+static HAD_ROOM: AtomicU64 = AtomicU64::new(0);
+
+/// Whether [`without_folders`] will do, in place of [`collect`].
+pub fn needs_no_file(remains: &Remains) -> bool {
+    remains.has_no_folders && !is_stale(HAD_ROOM.load(Relaxed), Timestamp::now())
+}
+
+pub fn without_folders(verdict: &Verdict, remains: Remains) -> Findings {
+    let result = remains.result.filter(|_| *verdict == Verdict::Done).map(Ok);
+    Findings { result, ..Findings::default() }
+}
+
+pub fn collect(node: &Node, job: &Job, verdict: Verdict, remains: Remains) -> (Verdict, Findings) {
+    if remains.has_no_folders {
+        let is_cut_short = verdict == Verdict::Done && may_be_cut_short(&node.pool, None);
+        let verdict = if is_cut_short { Verdict::DiskFull } else { verdict };
+        let findings = without_folders(&verdict, remains);
+        return (verdict, findings);
+    }
     let paths = node.paths(job);
     let mut submissions = Vec::new();
     if if_present(fs::remove_dir(&paths.scratch)).is_err() {
         submissions = inbox::unread_from_task(&node.pool, &paths.scratch);
         let _ = files::remove_tree(&paths.scratch);
     }
-    let (verdict, findings) = keep_or_delete(node, job, &paths, verdict, replied);
+    let (verdict, findings) = keep_or_delete(node, job, &paths, verdict, remains.result);
     (verdict, Findings { submissions, ..findings })
 }
 
+/// `replied` is the result that a warm process returned.
 fn keep_or_delete(
     node: &Node,
     job: &Job,
@@ -127,19 +141,21 @@ fn unsaved(error: io::Error) -> Verdict {
 /// A script that ignores write errors exits 0 with its output cut short. Only a write shows that a
 /// quota is used up, so a worker tries a small one, at most once a second while there is room.
 fn may_be_cut_short(pool: &Pool, output: Option<&Path>) -> bool {
-    static HAD_ROOM: AtomicU64 = AtomicU64::new(0);
     let (now, last) = (Timestamp::now(), HAD_ROOM.load(Relaxed));
     let has_blocks = |output| statvfs(output).is_ok_and(|space| space.blocks_available() > 0);
     // Of silent tasks that end together, one tries for all, unless the last try failed.
     let is_first = || HAD_ROOM.compare_exchange(last, now.0, Relaxed, Relaxed).is_ok();
-    let is_due =
-        now.since(Timestamp(last)) > seconds(1) && (last == 0 || output.is_some() || is_first());
+    let is_due = is_stale(last, now) && (last == 0 || output.is_some() || is_first());
     if !is_due && output.is_none_or(has_blocks) {
         return false;
     }
     let is_full = pool.lacks_room_for(8 << 10);
     HAD_ROOM.store(if is_full { 0 } else { Timestamp::now().0 }, Relaxed);
     is_full
+}
+
+fn is_stale(had_room: u64, now: Timestamp) -> bool {
+    now.since(Timestamp(had_room)) > seconds(1)
 }
 
 /// A bad `result.json` does not undo an hour's work: the file is published like any other.

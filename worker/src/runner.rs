@@ -78,14 +78,21 @@ impl Workshop {
 
     async fn run_command(&self, mut keeper: Keeper, launch: &Launch, orders: &mut Orders) -> Exit {
         let (node, paths) = (&self.node, self.node.paths(&launch.job));
-        let folders = Folders { scratch: paths.scratch.into(), output: paths.output.into() };
+        let limits = &launch.job.spec.limits;
+        let are_disposable =
+            !limits.resumes() && limits.gang.is_none() && limits.require.is_empty();
+        let folders = Folders {
+            scratch: paths.scratch.as_path().into(),
+            output: paths.output.as_path().into(),
+            are_disposable,
+        };
         let order = match launch.warm {
-            None => Order::Run(Box::new(node.command(launch)), Some(folders)),
+            None => Order::Run(node.command(launch, &paths).into(), Some(folders)),
             Some(warm) => {
                 if !keeper.is_host {
-                    keeper.host(node.command(launch), node.warm_folder(warm).into()).await;
+                    keeper.host(node.command(launch, &paths), node.warm_folder(warm).into()).await;
                 }
-                Order::Ask(node.request(launch), folders)
+                Order::Ask(node.request(launch, &paths), folders)
             }
         };
         let gauge = self.gauges.for_seat(&node.devices, launch.job.assignment.seat).await;

@@ -23,9 +23,6 @@ use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
 use tokio::task::{JoinHandle, spawn_blocking};
 use tokio::time::{Instant, sleep, timeout};
 
-/// How long messages gather while no seat waits for an answer. Each bundle costs the coordinator a sync.
-const BUNDLING: Duration = Duration::from_millis(8);
-
 /// The signals that end a worker.
 pub struct Signals {
     streams: [Signal; 2],
@@ -115,9 +112,7 @@ pub async fn serve(
                 .flat_map(|it| machine.apply(it, Timestamp::now()));
             goodbye = effects.filter_map(|effect| server.perform(effect)).last().or(goodbye);
         }
-        let delay =
-            if machine.is_well_supplied() && goodbye.is_none() { BUNDLING } else { Duration::ZERO };
-        let sends = server.send_unless_younger_than(delay);
+        let sends = server.send_unless_younger_than(machine.bundling_time());
         if let Some(goodbye) = goodbye {
             break goodbye;
         }
@@ -176,12 +171,18 @@ impl Server {
             }
             Effect::Signal(attempt, number) => self.order(attempt, Order::Signal(number)),
             Effect::Kill(attempt) => self.order(attempt, Order::Kill),
-            Effect::Collect(job, verdict, replied) => {
-                self.running.remove(&job.assignment.attempt);
+            Effect::Collect(job, verdict, remains) => {
+                let attempt = job.assignment.attempt;
+                self.running.remove(&attempt);
+                if collect::needs_no_file(&remains) {
+                    let findings = collect::without_folders(&verdict, remains);
+                    let _ = self.events.send(Event::Collected(attempt, verdict, findings));
+                    return None;
+                }
                 self.off_loop(move || {
-                    shop.doors.blocking_lock().remove(&job.assignment.attempt);
-                    let (verdict, findings) = collect::collect(&shop.node, &job, verdict, replied);
-                    Event::Collected(job.assignment.attempt, verdict, findings)
+                    shop.doors.blocking_lock().remove(&attempt);
+                    let (verdict, findings) = collect::collect(&shop.node, &job, verdict, remains);
+                    Event::Collected(attempt, verdict, findings)
                 });
             }
             Effect::Post(report) => self.off_loop(move || {

@@ -9,6 +9,7 @@ use scavenge_common::problem::Problem;
 use scavenge_common::protocol::worker::{DEFAULT_LEASE, FromWorker, heartbeat_interval};
 use scavenge_common::protocol::{FromCoordinator, ToCoordinator};
 use scavenge_common::time::seconds;
+use std::time::Duration;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender};
 use tokio::time::{sleep, timeout};
 
@@ -74,8 +75,11 @@ impl Uplink {
 
     async fn connect(&mut self) {
         let lease = self.pool.contact().map_or(DEFAULT_LEASE, |contact| contact.lease());
+        // After a restart all workers knock at once, and each that gives up makes the line longer.
+        let patience =
+            if self.failure.is_none() { lease.min(DEFAULT_LEASE) / 3 } else { Duration::ZERO };
         for (tries, pause) in reconnect_pauses(heartbeat_interval(lease) / 2).enumerate() {
-            let error = match Link::connect(&self.pool, &self.key).await {
+            let error = match Link::connect(&self.pool, &self.key, patience).await {
                 Ok(link) => {
                     tracing::info!("connected to the coordinator");
                     self.takes_bundles = link.edition > 0;

@@ -38,7 +38,8 @@ pub enum Unreachable {
 
 impl Link {
     /// Reads the published addresses afresh, and takes the first at which the coordinator answers.
-    pub async fn connect(pool: &Pool, key: &Key) -> Result<Self, Unreachable> {
+    /// It waits for each a few seconds, or `patience` if that is longer.
+    pub async fn connect(pool: &Pool, key: &Key, patience: Duration) -> Result<Self, Unreachable> {
         let contact = pool.contact().ok_or(Unreachable::NoAddress)?;
         let mut racing = JoinSet::new();
         for (place, address) in (0..).zip(contact.addresses) {
@@ -47,7 +48,8 @@ impl Link {
                 if place > 0 {
                     sleep(STAGGER * place).await;
                 }
-                let greeted = timeout(CONNECT_TIME, Self::greet(&address, &key)).await;
+                let greeted =
+                    timeout(patience.max(CONNECT_TIME), Self::greet(&address, &key)).await;
                 greeted.context("timed out").flatten().map_err(|error| (address, error))
             });
         }

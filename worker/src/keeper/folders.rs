@@ -1,49 +1,120 @@
 //! The folders that a command finds ready. A keeper may wait for a file system, which spares the
 //! worker a thread.
 
-use crate::machine::Status;
+use crate::collect::LARGEST_RESULT;
+use crate::machine::{Exit, Status};
 use scavenge_common::text::Text;
+use scavenge_common::time::seconds;
 use serde::{Deserialize, Serialize};
 use std::fs;
-use std::os::unix::fs::PermissionsExt;
-use std::path::PathBuf;
+use std::os::unix::fs::MetadataExt;
+use std::time::{Duration, Instant};
+
+/// Beside a longer task, making folders costs nothing.
+const LONGEST_TASK: Duration = seconds(1);
+/// Less than any verdict takes to settle, so that a kill leaves no folder of a task that is done.
+const KEEPING_TIME: Duration = Duration::from_millis(20);
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Folders {
     pub scratch: Text,
     pub output: Text,
+    /// Whether nothing will look for them afterwards, if the command leaves them untouched.
+    pub are_disposable: bool,
 }
 
-/// Passes an unused scratch folder on: renaming it costs far less than deleting and making one.
+/// Passes untouched folders on to the next command: renaming one costs far less than deleting it
+/// and making another.
 #[derive(Default)]
 pub struct Maker {
-    unused: Option<PathBuf>,
+    untouched: Option<([Folder; 2], Instant)>,
 }
+
+struct Folder {
+    path: Text,
+    made: Stamp,
+}
+
+/// A folder's identity, permissions and last change. Renaming alters none of them.
+type Stamp = (u64, u32, u32, i64, i64);
 
 impl Maker {
-    pub fn make(&mut self, Folders { scratch, output }: &Folders) -> Result<(), Status> {
-        if self.unused.as_ref().is_some_and(|it| fs::rename(it, scratch.path()).is_ok()) {
-            self.unused = None;
-        } else {
-            fs::create_dir_all(scratch.path()).map_err(Status::of_folders)?;
+    pub fn around(&mut self, folders: Option<Folders>, run: impl FnOnce() -> Exit) -> Exit {
+        let Some(Folders { scratch, output, are_disposable }) = folders else {
+            self.remove();
+            return run();
+        };
+        // Folders that are not disposable may be there already, and hold something.
+        if !are_disposable {
+            self.remove();
         }
-        fs::create_dir_all(output.path()).map_err(Status::of_folders)
+        let [old_scratch, old_output] =
+            self.untouched.take().map_or([None, None], |it| it.0.map(Some));
+        let made = match (Folder::make(scratch, old_scratch), Folder::make(output, old_output)) {
+            (Ok(scratch), Ok(output)) => [scratch, output],
+            (Err(status), _) | (_, Err(status)) => return status.into(),
+        };
+        let started = Instant::now();
+        let mut exit = run();
+        exit.remains.has_no_folders = are_disposable
+            && exit.status == Status::Code(0)
+            && exit.remains.result.as_ref().is_none_or(|json| json.len() as u64 <= LARGEST_RESULT)
+            && started.elapsed() <= LONGEST_TASK
+            && made.iter().all(Folder::is_untouched);
+        if exit.remains.has_no_folders {
+            self.untouched = Some((made, Instant::now() + KEEPING_TIME));
+        }
+        exit
     }
 
-    pub fn take_back(&mut self, folders: &Folders) {
-        let scratch = folders.scratch.path();
-        let is_usable = |it: fs::Metadata| it.is_dir() && it.permissions().mode() & 0o700 == 0o700;
-        if fs::symlink_metadata(scratch).is_ok_and(is_usable)
-            && fs::read_dir(scratch).is_ok_and(|mut entries| entries.next().is_none())
-        {
-            let aside = scratch.with_file_name(format!("unused.{}", std::process::id()));
-            self.unused = fs::rename(scratch, &aside).ok().map(|()| aside);
+    pub fn deadline(&self) -> Option<Instant> {
+        self.untouched.as_ref().map(|(_, deadline)| *deadline)
+    }
+
+    pub fn remove_if_due(&mut self) {
+        if self.deadline().is_some_and(|deadline| deadline <= Instant::now()) {
+            self.remove();
+        }
+    }
+
+    pub fn remove(&mut self) {
+        for folder in self.untouched.take().into_iter().flat_map(|(folders, _)| folders) {
+            let _ = fs::remove_dir(folder.path.path());
         }
     }
 }
 
-impl Drop for Maker {
-    fn drop(&mut self) {
-        let _ = self.unused.as_ref().map(fs::remove_dir);
+impl Folder {
+    fn make(path: Text, old: Option<Self>) -> Result<Self, Status> {
+        if let Some(old) = old {
+            if fs::rename(old.path.path(), path.path()).is_ok() {
+                return Ok(Self { path, ..old });
+            }
+            let _ = fs::remove_dir(old.path.path());
+        }
+        let made = fs::create_dir_all(path.path()).and_then(|()| fs::metadata(path.path()));
+        Ok(Self { path, made: stamp(&made.map_err(Status::of_folders)?) })
     }
+
+    /// Times are too coarse to show this alone. And only a fresh opening shows what another host
+    /// has written.
+    fn is_untouched(&self) -> bool {
+        use rustix::fs::{Mode, OFlags, RawDir, open};
+        let flags = OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+        let Ok(folder) = open(self.path.path(), flags, Mode::empty()).map(fs::File::from) else {
+            return false;
+        };
+        let mut buffer = [std::mem::MaybeUninit::uninit(); 512];
+        let mut entries = RawDir::new(&folder, &mut buffer);
+        while let Some(entry) = entries.next() {
+            if !entry.is_ok_and(|entry| [c".", c".."].contains(&entry.file_name())) {
+                return false;
+            }
+        }
+        folder.metadata().is_ok_and(|about| stamp(&about) == self.made)
+    }
+}
+
+fn stamp(about: &fs::Metadata) -> Stamp {
+    (about.ino(), about.mode(), about.gid(), about.mtime(), about.mtime_nsec())
 }

@@ -1,6 +1,6 @@
 //! The worker's side of its keepers.
 
-use super::{Command, Order, VERB, family, read_frame, write_frame};
+use super::{Command, Order, VERB, family, frame};
 use crate::machine::{Exit, Status, WarmId};
 use nix::sys::signal::Signal;
 use nix::sys::wait::{WaitPidFlag, waitpid};
@@ -12,6 +12,7 @@ use std::os::fd::OwnedFd;
 use std::process::Stdio;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 use tokio::net::UnixStream;
 use tokio::process::Child;
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
@@ -44,7 +45,7 @@ impl Keeper {
 
     pub async fn host(&mut self, command: Command, folder: Text) {
         self.is_host = true;
-        write_frame(&mut self.socket, &Order::Host(Box::new(command), folder)).await;
+        let _ = self.socket.write_all(&frame(&Order::Host(command.into(), folder))).await;
     }
 }
 
@@ -69,9 +70,7 @@ impl Keepers {
     /// Returns only when every process of the command is gone.
     pub async fn run(&self, command: Command, orders: &mut Orders) -> Exit {
         match self.take(None).await {
-            Ok(keeper) => {
-                self.order(keeper, None, Order::Run(Box::new(command), None), orders).await
-            }
+            Ok(keeper) => self.order(keeper, None, Order::Run(command.into(), None), orders).await,
             Err(exit) => exit,
         }
     }
@@ -96,14 +95,14 @@ impl Keepers {
         let (from_keeper, mut to_keeper) = keeper.socket.split();
         let mut from_keeper = tokio::io::BufReader::with_capacity(512, from_keeper);
         let relay = async {
-            write_frame(&mut to_keeper, &first).await;
+            let _ = to_keeper.write_all(&frame(&first)).await;
             while let Some(order) = orders.recv().await {
-                write_frame(&mut to_keeper, &order).await;
+                let _ = to_keeper.write_all(&frame(&order)).await;
             }
             std::future::pending().await
         };
         let exit = tokio::select! {
-            exit = read_frame(&mut from_keeper) => exit,
+            exit = read_exit(&mut from_keeper) => exit,
             never = relay => never,
         };
         let Some(exit) = exit else {
@@ -159,4 +158,11 @@ impl Keepers {
             }
         }
     }
+}
+
+/// `None` when the keeper has gone.
+async fn read_exit(from: &mut (impl AsyncRead + Unpin)) -> Option<Exit> {
+    let mut body = vec![0; from.read_u32().await.ok()? as usize];
+    from.read_exact(&mut body).await.ok()?;
+    rmp_serde::from_slice(&body).ok()
 }

@@ -1,37 +1,26 @@
 //! A command's processes, from its start until the last of them is gone.
 
+use super::cues::{Cues, Stirrings, read_available, readable};
 use super::logs::Log;
-use super::{Command, Order, family};
+use super::{Order, Program, family};
 use crate::machine::{Exit, Status};
+use nix::fcntl::{FcntlArg, OFlag, fcntl};
+use nix::poll::PollFd;
 use nix::sys::signal::Signal;
+use nix::unistd::Pid;
 use rustix::process::{WaitOptions, wait};
-use scavenge_common::process::find_program;
 use scavenge_common::text::Text;
 use scavenge_common::time::seconds;
 use std::collections::BTreeSet;
-use std::io;
-use std::os::unix::process::CommandExt;
-use std::process::Stdio;
-use std::time::Duration;
-use tokio::io::AsyncReadExt;
-use tokio::net::unix::pipe;
-use tokio::signal::unix;
-use tokio::sync::mpsc::UnboundedReceiver;
-use tokio::time::{Instant, sleep_until};
+use std::io::{self, PipeReader, PipeWriter};
+use std::time::{Duration, Instant};
 
 /// Slurm's SIGTERM can kill a shell wrapper a moment before the worker passes the warning on. The
 /// program below the wrapper is left alive for this long, as it may be saving.
 const LINGER: Duration = seconds(1);
-const CHUNK: usize = 1 << 16;
-
-/// What a keeper waits for, besides output.
-pub struct Cues {
-    pub orders: UnboundedReceiver<Order>,
-    pub deaths: unix::Signal,
-}
 
 pub struct Kept {
-    pid: u32,
+    pid: Pid,
     saves: bool,
     streams: [Stream; 2],
     status: Option<Status>,
@@ -40,92 +29,87 @@ pub struct Kept {
     is_doomed: bool,
 }
 
+/// Why [`Kept::tend`] has returned.
+#[derive(PartialEq)]
+pub enum Turn {
+    /// No descendant is left.
+    Gone,
+    PipeReady,
+    Order,
+    Other,
+}
+
 struct Stream {
-    pipe: Option<pipe::Receiver>,
+    pipe: PipeReader,
+    /// Held open, so that the pipe wakes us for output alone. Its end would prove nothing: a
+    /// stranger may have been handed it.
+    inlet: PipeWriter,
     log: Log,
-    buffer: Vec<u8>,
 }
 
 impl Kept {
-    pub fn spawn(command: &Command) -> Result<Self, String> {
-        let Command { argv, environment, folder, logs: [out_log, err_log], saves } = command;
-        let (name, arguments) = argv.split_first().ok_or("the command is empty")?;
-        // With an absolute path, std uses posix_spawn, which is several times faster than fork.
-        let path = environment.get("PATH").map(|path| path.os());
-        let program = find_program(name.path(), path, folder.path());
-        let explain = |cause: &dyn std::fmt::Display| match folder.path().is_dir() {
-            true => format!("{name}: {cause}"),
-            false => format!("the working folder {folder} is not on this node"),
-        };
-        let program = program.ok_or_else(|| explain(&"no such program"))?;
-        let spawn = || -> io::Result<Self> {
-            let ((out, out_end), (err, err_end)) = (Stream::new(out_log)?, Stream::new(err_log)?);
-            let mut process = std::process::Command::new(program);
-            process.arg0(name.os()).args(arguments.iter().map(|argument| argument.os()));
-            process
-                .env_clear()
-                .envs(environment.iter().map(|(name, value)| (name.os(), value.os())));
-            process.current_dir(folder.path()).process_group(0);
-            Ok(Self {
-                pid: process.stdin(Stdio::null()).stdout(out_end).stderr(err_end).spawn()?.id(),
-                saves: *saves,
-                streams: [out, err],
-                status: None,
-                kill_at: None,
-                is_warned: false,
-                is_doomed: false,
-            })
-        };
-        spawn().map_err(|error| match error.raw_os_error() {
-            Some(nix::libc::ENOEXEC) => explain(&"not a program; a script needs a #! line"),
-            Some(nix::libc::ENOENT) => explain(&"the interpreter on its #! line is missing"),
-            _ => explain(&error),
+    pub fn spawn(program: &Program) -> Result<Self, String> {
+        let stream = |log| Stream::new(log).map_err(|error| format!("no pipes: {error}"));
+        let (out, err) = (stream(&program.logs[0])?, stream(&program.logs[1])?);
+        Ok(Self {
+            pid: program.spawn(&out.inlet, &err.inlet)?,
+            saves: program.saves,
+            streams: [out, err],
+            status: None,
+            kill_at: None,
+            is_warned: false,
+            is_doomed: false,
         })
     }
 
-    /// Obeys orders until no descendant is left. Safe to cancel.
-    pub async fn watch(&mut self, Cues { orders, deaths }: &mut Cues) {
+    /// Obeys orders until `pipe` is ready or no descendant is left. True for the second.
+    pub fn watch(&mut self, cues: &mut Cues, pipe: Option<PollFd>) -> bool {
         loop {
-            let listens = !self.is_doomed;
-            tokio::select! {
-                () = self.tend(deaths) => return,
-                order = orders.recv(), if listens => match order {
-                    Some(Order::Signal(number)) => {
-                        (self.kill_at, self.is_warned) = (None, true);
-                        let mut warned = everyone();
-                        warned.retain(|&pid| !family::is_a_mount(pid));
-                        family::signal(&warned, Signal::try_from(number).unwrap_or(Signal::SIGTERM));
-                    }
-                    _ => self.doom(Duration::ZERO),
-                },
+            match self.tend(cues, pipe.clone(), None) {
+                Turn::Gone => return true,
+                Turn::PipeReady => return false,
+                Turn::Order => self.obey(cues.order()),
+                Turn::Other => {}
             }
         }
     }
 
-    /// Logs and reaps until no descendant is left. Safe to cancel.
-    pub async fn tend(&mut self, deaths: &mut unix::Signal) {
-        loop {
-            let ([out, err], kill_at) = (&mut self.streams, self.kill_at);
-            tokio::select! {
-                () = out.pump(), if out.pipe.is_some() => {}
-                () = err.pump(), if err.pipe.is_some() => {}
-                _ = deaths.recv() => {
-                    if !self.reap() {
-                        return;
-                    }
-                    // After a warning, the worker says when the grace is over.
-                    if let (Some(status), false) = (&self.status, self.is_warned) {
-                        let may_be_saving = self.saves && *status != Status::Code(0);
-                        let linger = if may_be_saving { LINGER } else { Duration::ZERO };
-                        self.kill_at.get_or_insert(Instant::now() + linger);
-                    }
-                }
-                () = async { sleep_until(kill_at.unwrap_or_else(Instant::now)).await }, if kill_at.is_some() => {
-                    // Again and again, as one may fork between the look and the signal.
-                    family::signal(&everyone(), Signal::SIGKILL);
-                    self.kill_at = Some(Instant::now() + Duration::from_millis(50));
-                }
-            }
+    fn obey(&mut self, order: Option<Order>) {
+        let Some(Order::Signal(number)) = order else { return self.doom(Duration::ZERO) };
+        (self.kill_at, self.is_warned) = (None, true);
+        let mut warned = everyone();
+        warned.retain(|&pid| !family::is_a_mount(pid));
+        family::signal(&warned, Signal::try_from(number).unwrap_or(Signal::SIGTERM));
+    }
+
+    /// Waits once, and then logs, reaps and kills what is due.
+    pub fn tend(&mut self, cues: &Cues, pipe: Option<PollFd>, deadline: Option<Instant>) -> Turn {
+        let [out, err] = self.streams.each_ref().map(|it| Some(readable(&it.pipe)));
+        let deadline = deadline.into_iter().chain(self.kill_at).min();
+        let Stirrings { has_order, has_death, are_ready } =
+            cues.wait([out, err, pipe], deadline, !self.is_doomed);
+        for (stream, _) in self.streams.iter_mut().zip(are_ready).filter(|(_, is_ready)| *is_ready)
+        {
+            stream.drain();
+        }
+        if has_death && !self.reap() {
+            return Turn::Gone;
+        }
+        // After a warning, the worker says when the grace is over.
+        if let (Some(status), false) = (&self.status, self.is_warned) {
+            let may_be_saving = self.saves && *status != Status::Code(0);
+            let linger = if may_be_saving { LINGER } else { Duration::ZERO };
+            self.kill_at.get_or_insert(Instant::now() + linger);
+        }
+        if self.kill_at.is_some_and(|time| time <= Instant::now()) {
+            // Again and again, as one may fork between the look and the signal.
+            family::signal(&everyone(), Signal::SIGKILL);
+            self.kill_at = Some(Instant::now() + Duration::from_millis(50));
+        }
+        match (are_ready[2], has_order) {
+            (true, _) => Turn::PipeReady,
+            (false, true) => Turn::Order,
+            (false, false) => Turn::Other,
         }
     }
 
@@ -149,7 +133,7 @@ impl Kept {
     fn reap(&mut self) -> bool {
         loop {
             match wait(WaitOptions::NOHANG) {
-                Ok(Some((pid, status))) if pid.as_raw_nonzero().get() as u32 == self.pid => {
+                Ok(Some((pid, status))) if pid.as_raw_nonzero().get() == self.pid.as_raw() => {
                     let killed = status.terminating_signal().map(Status::Signal);
                     self.status =
                         self.status.take().or(status.exit_status().map(Status::Code)).or(killed);
@@ -187,37 +171,15 @@ fn everyone() -> Vec<i32> {
 }
 
 impl Stream {
-    fn new(log: &Text) -> io::Result<(Self, io::PipeWriter)> {
-        let (reader, writer) = io::pipe()?;
-        let pipe = Some(pipe::Receiver::from_owned_fd(reader.into())?);
-        Ok((Self { pipe, log: Log::new(log.clone()), buffer: Vec::with_capacity(CHUNK) }, writer))
+    fn new(log: &Text) -> io::Result<Self> {
+        let (pipe, inlet) = io::pipe()?;
+        fcntl(&pipe, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
+        Ok(Self { pipe, inlet, log: Log::new(log.clone()) })
     }
 
-    async fn pump(&mut self) {
-        let Some(pipe) = &mut self.pipe else { return };
-        self.buffer.clear();
-        match pipe.read_buf(&mut self.buffer).await {
-            Ok(1..) => self.log.append(&self.buffer),
-            _ => self.pipe = None,
-        }
-    }
-
-    /// Takes what is in the pipe without waiting for its end: a stranger may have been handed it.
     fn drain(&mut self) {
-        if let Some(pipe) = &self.pipe {
-            self.buffer.clear();
-            read_available(pipe, &mut self.buffer);
-            self.log.append(&self.buffer);
-        }
-    }
-}
-
-/// Appends what the pipe holds now. Tokio's own reads would go by what it has last heard of it.
-pub fn read_available(pipe: &pipe::Receiver, bytes: &mut Vec<u8>) {
-    let (start, waiting) = (bytes.len(), rustix::io::ioctl_fionread(pipe).unwrap_or(0) as usize);
-    if waiting > 0 {
-        bytes.resize(start + waiting, 0);
-        let length = rustix::io::read(pipe, &mut bytes[start..]).unwrap_or(0);
-        bytes.truncate(start + length);
+        let mut bytes = Vec::new();
+        read_available(&self.pipe, &mut bytes);
+        self.log.append(&bytes);
     }
 }

@@ -1,23 +1,24 @@
 //! Each seat's processes live under a keeper: a small process that adopts every orphan below it,
 //! and kills them all when the command ends or the worker goes, by SIGKILL included.
 
+mod cues;
 mod family;
 mod folders;
 mod handle;
 mod kept;
 mod logs;
 mod process;
+mod program;
 mod warm;
 
 pub(crate) use folders::Folders;
 pub(crate) use handle::{Keeper, Keepers, Orders};
 pub use process::main;
 
+use program::Program;
 use scavenge_common::environment::Environment;
 use scavenge_common::text::Text;
-use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
 /// The argument by which `scavenge` becomes a keeper.
 pub const VERB: &str = "keeper";
@@ -28,9 +29,9 @@ pub const WARM_FILES: [&str; 3] = ["requests", "replies", "task"];
 /// The keeper answers `Run`, `Ask` and `Retire` with one `Exit` each, and the others not at all.
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Order {
-    Run(Box<Command>, Option<Folders>),
+    Run(Program, Option<Folders>),
     /// From here until `Retire`, this warm command answers each `Ask`. Its pipes go in the folder.
-    Host(Box<Command>, Text),
+    Host(Program, Text),
     Ask(Request, Folders),
     Retire,
     Signal(i32),
@@ -45,7 +46,6 @@ pub(crate) struct Request {
     pub logs: [Text; 2],
 }
 
-#[derive(Serialize, Deserialize)]
 pub(crate) struct Command {
     pub argv: Vec<Text>,
     pub environment: Environment,
@@ -56,14 +56,12 @@ pub(crate) struct Command {
     pub saves: bool,
 }
 
-async fn write_frame(to: &mut (impl AsyncWrite + Unpin), message: &impl Serialize) -> Option<()> {
-    let body = rmp_serde::to_vec(message).ok()?;
-    to.write_all(&[&(body.len() as u32).to_be_bytes()[..], &body].concat()).await.ok()
-}
-
-/// `None` when the other end has gone.
-async fn read_frame<T: DeserializeOwned>(from: &mut (impl AsyncRead + Unpin)) -> Option<T> {
-    let mut body = vec![0; from.read_u32().await.ok()? as usize];
-    from.read_exact(&mut body).await.ok()?;
-    rmp_serde::from_slice(&body).ok()
+/// A message between a worker and a keeper, behind its length.
+fn frame(message: &impl Serialize) -> Vec<u8> {
+    let mut bytes = Vec::with_capacity(1024);
+    bytes.extend([0; 4]);
+    rmp_serde::encode::write(&mut bytes, message).expect("our messages encode into memory");
+    let length = bytes.len() as u32 - 4;
+    bytes[..4].copy_from_slice(&length.to_be_bytes());
+    bytes
 }

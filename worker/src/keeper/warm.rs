@@ -3,8 +3,9 @@
 //! The keeper holds both ends of each pipe, so that the program may open them in any order, and as
 //! often as it likes.
 
-use super::kept::{Cues, Kept, read_available};
-use super::{Command, Folders, Order, Request, WARM_FILES};
+use super::cues::{Cues, read_available, readable, writable};
+use super::kept::{Kept, Turn};
+use super::{Program, Request, WARM_FILES};
 use crate::machine::{CONTINUE, Exit, Status};
 use nix::sys::stat::Mode;
 use scavenge_common::files;
@@ -13,25 +14,24 @@ use scavenge_common::time::seconds;
 use scavenge_common::verdict::Failure;
 use serde_json::Value;
 use std::fs::{self, File};
-use std::io;
-use std::os::unix::fs::FileExt;
-use std::time::Duration;
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::unix::pipe;
+use std::io::{self, Write};
+use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::time::{Duration, Instant};
 
 const LONGEST_REPLY: usize = 64 << 20;
 /// From the end of its requests until it is killed.
 const EXIT_TIME: Duration = seconds(3);
 
+#[derive(Default)]
 pub struct Host {
-    command: Command,
-    folder: Text,
+    /// With the folder for its pipes.
+    program: Option<(Program, Text)>,
     process: Option<(Kept, Pipes)>,
 }
 
 struct Pipes {
-    requests: Option<pipe::Sender>,
-    replies: pipe::Receiver,
+    requests: Option<File>,
+    replies: File,
     in_hand: File,
     /// How much of the request in hand is in the pipe or past it.
     sent: usize,
@@ -39,48 +39,38 @@ struct Pipes {
 }
 
 impl Host {
-    pub fn new(command: Command, folder: Text) -> Self {
-        Self { command, folder, process: None }
+    pub fn take_on(&mut self, program: Program, folder: Text) {
+        self.program = Some((program, folder));
     }
 
-    /// `None` when it is to retire.
-    pub async fn next_request(&mut self, cues: &mut Cues) -> Option<(Request, Folders)> {
-        loop {
-            let order = match &mut self.process {
-                None => cues.orders.recv().await,
-                Some((kept, _)) => tokio::select! {
-                    order = cues.orders.recv() => order,
-                    () = kept.tend(&mut cues.deaths) => {
-                        self.process.take().map(|(kept, _)| kept.finish());
-                        continue;
-                    }
-                },
-            };
-            match order? {
-                Order::Ask(request, folders) => return Some((request, folders)),
-                Order::Retire => return None,
-                _ => {}
-            }
-        }
+    /// Waits once between tasks, looking after the process if there is one. True if an order has come.
+    pub fn idle(&mut self, cues: &Cues, deadline: Option<Instant>) -> bool {
+        let Some((kept, _)) = &mut self.process else {
+            return cues.wait([None, None, None], deadline, true).has_order;
+        };
+        let turn = kept.tend(cues, None, deadline);
+        self.process.take_if(|_| turn == Turn::Gone).map(|(kept, _)| kept.finish());
+        turn == Turn::Order
     }
 
-    pub async fn ask(&mut self, request: Request, cues: &mut Cues) -> Exit {
+    pub fn ask(&mut self, request: Request, cues: &mut Cues) -> Exit {
         if let Some((mut kept, mut pipes)) = self.process.take() {
             kept.switch_logs(&request.logs);
             // One that has died or spoken out of turn since its last task costs this one nothing.
             if kept.is_disturbed() || pipes.has_spoken() {
                 kept.doom(Duration::ZERO);
-                kept.tend(&mut cues.deaths).await;
+                kept.watch(cues, None);
                 kept.finish();
-            } else if let Some(exit) = self.exchange(kept, pipes, &request, cues, false).await {
+            } else if let Some(exit) = self.exchange(kept, pipes, &request, cues, false) {
                 return exit;
             }
         }
-        self.command.logs = request.logs.clone();
-        let pipes = Pipes::make(&self.folder).map_err(|error| format!("no pipes: {error}"));
-        match pipes.and_then(|pipes| Ok((Kept::spawn(&self.command)?, pipes))) {
+        let Some((program, folder)) = &mut self.program else { return Status::KeeperLost.into() };
+        program.logs = request.logs.clone();
+        let pipes = Pipes::make(folder).map_err(|error| format!("no pipes: {error}"));
+        match pipes.and_then(|pipes| Ok((Kept::spawn(program)?, pipes))) {
             Ok((kept, pipes)) => {
-                let exit = self.exchange(kept, pipes, &request, cues, true).await;
+                let exit = self.exchange(kept, pipes, &request, cues, true);
                 exit.unwrap_or_else(|| Status::KeeperLost.into())
             }
             Err(cause) => Status::CannotStart(cause).into(),
@@ -88,7 +78,7 @@ impl Host {
     }
 
     /// `None` if a process that had served before ended without having read the request.
-    async fn exchange(
+    fn exchange(
         &mut self,
         mut kept: Kept,
         mut pipes: Pipes,
@@ -96,11 +86,7 @@ impl Host {
         cues: &mut Cues,
         is_new: bool,
     ) -> Option<Exit> {
-        let is_gone = tokio::select! {
-            biased;
-            () = pipes.exchange(&request.line) => false,
-            () = kept.watch(cues) => true,
-        };
+        let is_gone = pipes.exchange(&request.line, &mut kept, cues);
         // Before the replies: a reply that is there already cannot be to a request still unread.
         let was_read = pipes.was_read();
         read_available(&pipes.replies, &mut pipes.received);
@@ -120,7 +106,7 @@ impl Host {
         if !is_gone {
             pipes.requests = None;
             kept.doom(if is_sound { EXIT_TIME } else { Duration::ZERO });
-            kept.watch(cues).await;
+            kept.watch(cues, None);
         }
         let Exit { status, last_words, .. } = kept.finish();
         let broken = |cause: &str| Status::Failed(Failure::NoReply(cause.to_owned())).into();
@@ -135,14 +121,16 @@ impl Host {
         Some(Exit { last_words, ..exit })
     }
 
-    pub async fn retire(mut self, cues: &mut Cues) {
+    pub fn retire(&mut self, cues: &mut Cues) {
         if let Some((mut kept, mut pipes)) = self.process.take() {
             pipes.requests = None;
             kept.doom(EXIT_TIME);
-            kept.watch(cues).await;
+            kept.watch(cues, None);
             kept.finish();
         }
-        let _ = files::remove_tree(self.folder.path());
+        if let Some((_, folder)) = self.program.take() {
+            let _ = files::remove_tree(folder.path());
+        }
     }
 }
 
@@ -155,36 +143,41 @@ impl Pipes {
         for path in [&requests, &replies] {
             nix::unistd::mkfifo(path, Mode::S_IRUSR | Mode::S_IWUSR)?;
         }
-        let mut options = pipe::OpenOptions::new();
-        options.read_write(true);
+        let mut options = File::options();
+        options.read(true).write(true).custom_flags(nix::libc::O_NONBLOCK);
         Ok(Self {
-            requests: Some(options.open_sender(requests)?),
-            replies: options.open_receiver(replies)?,
+            requests: Some(options.open(requests)?),
+            replies: options.open(replies)?,
             in_hand: File::create(in_hand)?,
             sent: 0,
             received: Vec::new(),
         })
     }
 
-    /// Sends the line, and waits for one back.
-    async fn exchange(&mut self, line: &str) {
+    /// Sends the line, and waits for one back. True if no process is left instead.
+    fn exchange(&mut self, line: &str, kept: &mut Kept, cues: &mut Cues) -> bool {
         let _ = self.in_hand.write_all_at(line.as_bytes(), 0);
         self.sent = 0;
         while let Some(requests) = self.requests.as_mut().filter(|_| self.sent < line.len()) {
-            let Ok(length) = requests.write(&line.as_bytes()[self.sent..]).await else { return };
-            self.sent += length;
+            match requests.write(&line.as_bytes()[self.sent..]) {
+                Ok(length) => self.sent += length,
+                Err(error) if error.kind() != io::ErrorKind::WouldBlock => return false,
+                Err(_) if kept.watch(cues, Some(writable(requests))) => return true,
+                Err(_) => {}
+            }
         }
         let mut searched = 0;
         while !self.received[searched..].contains(&b'\n') && searched <= LONGEST_REPLY {
             searched = self.received.len();
-            self.received.reserve(4096);
-            if !matches!(self.replies.read_buf(&mut self.received).await, Ok(1..)) {
-                return;
+            if kept.watch(cues, Some(readable(&self.replies))) {
+                return true;
             }
+            read_available(&self.replies, &mut self.received);
             if self.received.trim_ascii().is_empty() {
                 self.received.clear();
             }
         }
+        false
     }
 
     fn was_read(&self) -> bool {
@@ -221,8 +214,10 @@ fn parse(line: &[u8], id: &str) -> Result<(Exit, Option<String>), String> {
         (None, _) => return Err(garbled(&"\"ok\" is neither true nor false")),
         (Some(true), _) if reply["continue"] == true => (Status::Code(CONTINUE).into(), None),
         (Some(true), _) => {
-            let result = Some(&reply["result"]).filter(|it| !it.is_null()).map(Value::to_string);
-            (Exit { result, ..Status::Code(0).into() }, None)
+            let mut exit = Exit::from(Status::Code(0));
+            exit.remains.result =
+                Some(&reply["result"]).filter(|it| !it.is_null()).map(Value::to_string);
+            (exit, None)
         }
         (Some(false), error) => {
             let other = || (!error.is_null()).then(|| error.to_string());

@@ -90,9 +90,9 @@ impl Node {
         environment
     }
 
-    pub fn command(&self, launch: &Launch) -> Command {
+    pub fn command(&self, launch: &Launch, paths: &Paths) -> Command {
         let (job, spec) = (&*launch.job, &launch.job.spec);
-        let (paths, staged) = (self.paths(job), staged_files(launch));
+        let staged = staged_files(launch);
         let values =
             Values { staged: &staged, is_warm: launch.warm.is_some(), ..paths.values(job) };
         let argv = match (launch.step, &spec.limits.until) {
@@ -102,7 +102,7 @@ impl Node {
         let mut environment = self.environment(spec, &launch.provisions);
         let own = match launch.warm {
             Some(warm) => self.warm_variables(warm, &environment),
-            None => task_variables(job, &paths),
+            None => task_variables(job, paths),
         };
         for (name, value) in self.seat_variables(launch).into_iter().chain(own) {
             value.into_iter().for_each(|value| environment.set(name, value));

@@ -1,47 +1,52 @@
 //! A task as a line for a warm process.
 
-use super::{Node, staged_files, task_name};
+use super::{Node, Paths, staged_files, task_name};
 use crate::keeper::Request;
 use crate::machine::{Job, Launch};
-use std::path::PathBuf;
+use std::fmt::{self, Write};
+use std::path::Path;
 
 impl Node {
     /// What a warm process is sent in place of a task's variables.
-    pub fn request(&self, launch: &Launch) -> Request {
-        let job = &*launch.job;
-        let (Job { assignment, spec }, paths) = (job, self.paths(job));
-        let path = |path: &PathBuf| json_string(path.as_os_str().as_encoded_bytes());
-        let or_null = |json: Option<String>| json.unwrap_or("null".to_owned());
+    pub fn request(&self, launch: &Launch, paths: &Paths) -> Request {
+        let job @ Job { assignment, spec } = &*launch.job;
         let (id, input) = (task_name(job), &assignment.input);
-        let members = [
-            ("id", json_string(id.as_bytes())),
-            ("input", or_null((!input.is_none()).then(|| json_string(input.value())))),
-            ("fields", serde_json::Value::from(input.fields_json()).to_string()),
-            ("output", path(&paths.output)),
-            ("checkpoint", or_null(spec.limits.resumes().then(|| path(&paths.checkpoint)))),
-            ("scratch", path(&paths.scratch)),
-            (
-                "staged",
-                format!(
-                    "[{}]",
-                    staged_files(launch).iter().map(path).collect::<Vec<_>>().join(",")
-                ),
-            ),
-            ("attempt", assignment.attempt.number.to_string()),
-            ("round", assignment.round.to_string()),
-        ];
-        let members = members.map(|(name, json)| format!("\"{name}\":{json}"));
-        Request { id, line: format!("{{{}}}\n", members.join(",")), logs: self.logs(job) }
+        let staged: Vec<_> = staged_files(launch).iter().map(|it| path(it).to_string()).collect();
+        let mut line = String::with_capacity(512);
+        let _ = writeln!(
+            line,
+            r#"{{"id":{},"input":{},"fields":{},"output":{},"checkpoint":{},"scratch":{},"staged":[{}],"attempt":{},"round":{}}}"#,
+            Json(Some(id.as_bytes())),
+            Json((!input.is_none()).then(|| input.value())),
+            serde_json::Value::from(input.fields_json()),
+            path(&paths.output),
+            if spec.limits.resumes() { path(&paths.checkpoint) } else { Json(None) },
+            path(&paths.scratch),
+            staged.join(","),
+            assignment.attempt.number,
+            assignment.round,
+        );
+        Request { id, line, logs: self.logs(job) }
     }
 }
 
-/// A byte that is not UTF-8 becomes a lone surrogate, which Python turns back into that byte.
-fn json_string(bytes: &[u8]) -> String {
-    let mut json = String::from('"');
-    for chunk in bytes.utf8_chunks() {
-        let valid = serde_json::Value::from(chunk.valid()).to_string();
-        json += &valid[1..valid.len() - 1];
-        json.extend(chunk.invalid().iter().map(|byte| format!("\\udc{byte:02x}")));
+/// A string or null. A byte that is not UTF-8 becomes a lone surrogate, which Python turns back
+/// into that byte.
+struct Json<'a>(Option<&'a [u8]>);
+
+fn path(path: &Path) -> Json<'_> {
+    Json(Some(path.as_os_str().as_encoded_bytes()))
+}
+
+impl fmt::Display for Json<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Some(bytes) = self.0 else { return f.write_str("null") };
+        f.write_char('"')?;
+        for chunk in bytes.utf8_chunks() {
+            let quoted = serde_json::to_string(chunk.valid()).map_err(|_| fmt::Error)?;
+            f.write_str(&quoted[1..quoted.len() - 1])?;
+            chunk.invalid().iter().try_for_each(|byte| write!(f, "\\udc{byte:02x}"))?;
+        }
+        f.write_char('"')
     }
-    json + "\""
 }

@@ -1,6 +1,6 @@
 //! One attempt on its way from an assignment to a verdict.
 
-use super::{CONTINUE, Effect, Exit, Job, Status, Step, WarmId};
+use super::{CONTINUE, Effect, Exit, Job, Remains, Status, Step, WarmId};
 use scavenge_common::batch::Checkpoint;
 use scavenge_common::ids::AttemptId;
 use scavenge_common::protocol::gang::{Cue, Meeting, Stage};
@@ -29,7 +29,7 @@ pub(super) struct Attempt {
     took: Duration,
     exit_code: Option<i32>,
     last_words: String,
-    result: Option<String>,
+    remains: Remains,
     usage: Option<Usage>,
 }
 
@@ -54,8 +54,8 @@ pub(super) enum Phase {
 }
 
 impl Attempt {
-    pub fn new(job: Job, now: Timestamp) -> Self {
-        Self {
+    pub fn new(job: Job, now: Timestamp) -> Box<Self> {
+        Box::new(Self {
             job: Arc::new(job),
             phase: Phase::Queued,
             started: now,
@@ -64,13 +64,17 @@ impl Attempt {
             last_words: String::new(),
             warm: None,
             cue: None,
-            result: None,
+            remains: Remains::default(),
             usage: None,
-        }
+        })
     }
 
     fn id(&self) -> AttemptId {
         self.job.assignment.attempt
+    }
+
+    pub fn took(&self) -> Duration {
+        self.took
     }
 
     fn checkpoint(&self) -> Option<Checkpoint> {
@@ -234,7 +238,11 @@ impl Attempt {
     ) -> Option<Effect> {
         self.next_deadline(limit).filter(|deadline| *deadline <= now)?;
         if let Phase::Settling { verdict, .. } = &self.phase {
-            let collect = Effect::Collect(self.job.clone(), verdict.clone(), self.result.take());
+            let collect = Effect::Collect(
+                self.job.clone(),
+                verdict.clone(),
+                std::mem::take(&mut self.remains),
+            );
             self.phase = Phase::Collecting { holds_seat: !went_well(verdict) };
             return Some(collect);
         }
@@ -259,7 +267,7 @@ impl Attempt {
         self.took = now.since(self.started);
         self.last_words = exit.last_words;
         if step == Step::Command {
-            (self.result, self.usage) = (exit.result, exit.usage);
+            (self.remains, self.usage) = (exit.remains, exit.usage);
             self.exit_code = if let Status::Code(code) = exit.status { Some(code) } else { None };
         }
         let (verdict, settling) = match (stopped, exit.status) {

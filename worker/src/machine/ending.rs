@@ -11,17 +11,17 @@ use std::collections::{BTreeMap, BTreeSet};
 
 #[derive(Default)]
 pub(super) struct Ending {
-    attempts: BTreeMap<AttemptId, Attempt>,
+    attempts: BTreeMap<AttemptId, Box<Attempt>>,
     deadlines: BTreeSet<(Timestamp, AttemptId)>,
 }
 
 impl Ending {
-    pub fn insert(&mut self, id: AttemptId, attempt: Attempt) {
+    pub fn insert(&mut self, id: AttemptId, attempt: Box<Attempt>) {
         self.deadlines.extend(attempt.next_deadline(None).map(|time| (time, id)));
         self.attempts.insert(id, attempt);
     }
 
-    pub fn remove(&mut self, id: AttemptId) -> Option<Attempt> {
+    pub fn remove(&mut self, id: AttemptId) -> Option<Box<Attempt>> {
         self.attempts.remove(&id)
     }
 

@@ -49,9 +49,17 @@ pub struct Launch {
 pub struct Exit {
     pub status: Status,
     pub last_words: String,
+    pub remains: Remains,
+    pub usage: Option<Usage>,
+}
+
+/// What there is to collect of a command.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Remains {
     /// The JSON that a warm process returned.
     pub result: Option<String>,
-    pub usage: Option<Usage>,
+    /// It left them untouched, and its keeper has taken them back.
+    pub has_no_folders: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -80,7 +88,7 @@ impl Status {
 
 impl From<Status> for Exit {
     fn from(status: Status) -> Self {
-        Self { status, last_words: String::new(), result: None, usage: None }
+        Self { status, last_words: String::new(), remains: Remains::default(), usage: None }
     }
 }
 

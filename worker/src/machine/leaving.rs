@@ -25,7 +25,7 @@ impl Machine {
         if self.leaving.is_none() {
             self.effects.push(Effect::Log(format!("leaving: {why}")));
             self.leaving = Some(Leaving { wants_replacing, is_preempted: false, terminated: None });
-            self.attempts.values_mut().for_each(super::Attempt::hand_back_if_queued);
+            self.attempts.values_mut().for_each(|attempt| attempt.hand_back_if_queued());
             self.heartbeat();
         }
     }

@@ -11,7 +11,7 @@ mod seating;
 mod spares;
 mod warm;
 
-pub use job::{CONTINUE, Exit, Job, Launch, Status, Step};
+pub use job::{CONTINUE, Exit, Job, Launch, Remains, Status, Step};
 pub use prerequisites::{Image, MpsDaemon, Prerequisite, Provision, Setback};
 pub use warm::WarmId;
 
@@ -72,8 +72,8 @@ pub enum Effect {
     /// To every process of the attempt.
     Signal(AttemptId, i32),
     Kill(AttemptId),
-    /// Sync what is to be kept of its folders, and delete the rest. With a warm process's result.
-    Collect(Arc<Job>, Verdict, Option<String>),
+    /// Sync what is to be kept of its folders, and delete the rest.
+    Collect(Arc<Job>, Verdict, Remains),
     /// Put it in the pool's inbox.
     Post(Report),
     HostCoordinator,
@@ -101,8 +101,10 @@ pub struct Machine {
     link: Link,
     next_heartbeat: Timestamp,
     spares: VecDeque<Spare>,
+    /// How long the last task to succeed took, if a spare has had its seat; otherwise zero.
+    relieved_after: Duration,
     /// Those that claim a seat.
-    attempts: BTreeMap<AttemptId, Attempt>,
+    attempts: BTreeMap<AttemptId, Box<Attempt>>,
     ending: Ending,
     /// All that it holds or has lately finished, so that a repeated assignment does not run again.
     known: BTreeSet<AttemptId>,
@@ -137,6 +139,7 @@ impl Machine {
             attempts: BTreeMap::new(),
             finished: VecDeque::new(),
             spares: VecDeque::new(),
+            relieved_after: Duration::ZERO,
             ending: Ending::default(),
             known: BTreeSet::new(),
             prerequisites: Prerequisites::default(),
@@ -294,11 +297,6 @@ impl Machine {
         if self.is_linked() {
             self.link = Link::Down { heal_at: self.now + heal_delay(self.config.lease) };
         }
-    }
-
-    /// Whether its seats have work in hand, so that what it says need not go at once.
-    pub fn is_well_supplied(&self) -> bool {
-        self.spares.len() > self.attempts.len() * 4
     }
 
     fn has_no_attempts(&self) -> bool {

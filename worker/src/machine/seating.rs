@@ -39,7 +39,7 @@ impl Machine {
     pub(super) fn advance_attempts(&mut self) {
         let (limit, now) = (self.time_limit(), self.now);
         self.effects.extend(self.attempts.values_mut().filter_map(|it| it.advance(limit, now)));
-        if self.attempts.values().any(Attempt::is_out_of_time) {
+        if self.attempts.values().any(|attempt| attempt.is_out_of_time()) {
             self.attempts.values_mut().for_each(|it| it.desert_if_mustered(Eviction::TimeLimit));
             self.begin_leaving("its time limit is near", true);
         }
@@ -118,7 +118,7 @@ impl Machine {
         if attempt.claimed_seat().is_none()
             && let Some(attempt) = self.attempts.remove(&id)
         {
-            let news = self.relieve(&attempt.job);
+            let news = self.relieve(&attempt);
             self.effects.push(Effect::Send(news));
             self.ending.insert(id, attempt);
         }

@@ -9,6 +9,7 @@ use std::time::Duration;
 
 /// After this, the tasks ahead of it are longer than was thought, and it may do better elsewhere.
 const PATIENCE: Duration = seconds(2);
+const BUNDLING: Duration = Duration::from_millis(8);
 
 pub(super) struct Spare {
     pub job: Job,
@@ -16,8 +17,17 @@ pub(super) struct Spare {
 }
 
 impl Machine {
-    /// Gives the seat that `finished` has left to a spare, if one may have it.
-    pub(super) fn relieve(&mut self, finished: &Job) -> FromWorker {
+    /// How long what it says may gather. Each bundle costs the coordinator a sync, and there is no
+    /// hurry while the seats have work in hand.
+    pub fn bundling_time(&self) -> Duration {
+        let is_supplied =
+            self.spares.len() > self.attempts.len() * 4 || self.relieved_after > BUNDLING * 4;
+        if is_supplied && self.leaving.is_none() { BUNDLING } else { Duration::ZERO }
+    }
+
+    /// Gives the seat that `attempt` has left to a spare, if one may have it.
+    pub(super) fn relieve(&mut self, attempt: &Attempt) -> FromWorker {
+        let finished = &attempt.job;
         let (id, seat) = (finished.assignment.attempt, finished.assignment.seat);
         // The coordinator may have given that seat away.
         let is_promised = self.attempts.values().any(|it| matches!(it.phase, Phase::Queued));
@@ -28,8 +38,10 @@ impl Machine {
         };
         let next = self.spares.iter().position(is_alike).filter(|_| !is_promised);
         let Some(Spare { mut job, .. }) = next.and_then(|at| self.spares.remove(at)) else {
+            self.relieved_after = Duration::ZERO;
             return FromWorker::Vacated(id);
         };
+        self.relieved_after = attempt.took();
         job.assignment.seat = seat;
         let spare = job.assignment.attempt;
         self.attempts.insert(spare, Attempt::new(job, self.now));

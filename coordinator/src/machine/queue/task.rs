@@ -19,30 +19,47 @@ pub struct Task {
     /// The number of the latest attempt.
     pub attempts: u32,
     /// Attempts that were handed back before they started.
+    #[serde(skip_serializing_if = "is_default")]
     pub unstarted: u32,
+    #[serde(skip_serializing_if = "is_default")]
     pub evictions: u32,
+    #[serde(skip_serializing_if = "is_default")]
     pub failures: u32,
+    #[serde(skip_serializing_if = "is_default")]
     pub rounds_done: u32,
     /// A success of an earlier attempt than this is too late: it was cancelled or beaten, or its
     /// folders were handed on.
+    #[serde(skip_serializing_if = "is_default")]
     pub accept_from: u32,
     /// The latest attempt has not been reported, so its processes may live.
+    #[serde(skip_serializing_if = "is_default")]
     pub unreported: bool,
     /// The latest attempt was taken back as a spare, though it may have started.
+    #[serde(skip_serializing_if = "is_default")]
     pub was_spare: bool,
+    #[serde(skip_serializing_if = "is_default")]
     pub folders: Option<Folders>,
     /// Its folders hold something to resume from, or may.
+    #[serde(skip_serializing_if = "is_default")]
     pub has_saved: bool,
+    #[serde(skip_serializing_if = "is_default")]
     pub exit_code: Option<i32>,
+    #[serde(skip_serializing_if = "is_default")]
     pub has_output: bool,
+    #[serde(skip_serializing_if = "is_default")]
     pub output_kib: u32,
+    #[serde(skip_serializing_if = "is_default")]
     pub has_result: bool,
     /// Its history says what it did with its GPUs.
+    #[serde(skip_serializing_if = "is_default")]
     pub is_gauged: bool,
     /// Its parent has started over, so it does too if it is added again.
+    #[serde(skip_serializing_if = "is_default")]
     pub is_stale: bool,
     /// How long the accepted attempt ran.
+    #[serde(skip_serializing_if = "is_default")]
     pub took: Option<Duration>,
+    #[serde(skip_serializing_if = "is_default")]
     pub trouble: Option<Box<Trouble>>,
 }
 
@@ -119,6 +136,11 @@ pub struct Trouble {
     /// The checkpoint that it last came back with, and how often in a row that was unchanged.
     pub checkpoint: Option<u64>,
     pub unchanged: u32,
+}
+
+/// Each task is stored twice or more, and the names of its fields would be most of its record.
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
 }
 
 impl Default for State {

@@ -1,0 +1,106 @@
+//! What a keeper waits for. It has one thread and no runtime, as each of its calls is paid for
+//! with every task.
+
+use super::{Order, frame};
+use crate::machine::Exit;
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::sys::signal::{SigSet, Signal};
+use nix::sys::signalfd::{SfdFlags, SignalFd};
+use std::fs::File;
+use std::io::{self, BufReader, Read, Write};
+use std::os::fd::AsFd;
+use std::os::unix::net::UnixStream;
+use std::sync::Arc;
+use std::time::Instant;
+
+pub struct Cues {
+    worker: BufReader<UnixStream>,
+    deaths: SignalFd,
+}
+
+/// What has happened during a wait.
+pub struct Stirrings {
+    pub has_order: bool,
+    pub has_death: bool,
+    /// For each of those that were given.
+    pub are_ready: [bool; 3],
+}
+
+impl Cues {
+    /// Takes the worker's socket from standard input, and leaves /dev/null there for commands.
+    pub fn listen() -> io::Result<Self> {
+        let socket = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
+        socket.set_nonblocking(false)?;
+        nix::unistd::dup2_stdin(File::open("/dev/null")?)?;
+        // Slurm may signal every process of the job.
+        SigSet::from_iter([Signal::SIGTERM, Signal::SIGINT, Signal::SIGHUP, Signal::SIGCHLD])
+            .thread_block()?;
+        // If it came to us ignored, children would be reaped unseen.
+        signal_hook::flag::register(Signal::SIGCHLD as i32, Arc::default())?;
+        let flags = SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK;
+        let deaths = SignalFd::with_flags(&Signal::SIGCHLD.into(), flags)?;
+        Ok(Self { worker: BufReader::with_capacity(32 << 10, socket), deaths })
+    }
+
+    /// Waits for a child's death, for one of `pipes`, for `deadline`, and for an order if it `listens`.
+    pub fn wait(
+        &self,
+        pipes: [Option<PollFd>; 3],
+        deadline: Option<Instant>,
+        listens: bool,
+    ) -> Stirrings {
+        let is_buffered = listens && !self.worker.buffer().is_empty();
+        let timeout = deadline.map_or(PollTimeout::NONE, |deadline| {
+            let left = deadline.saturating_duration_since(Instant::now());
+            left.as_micros().div_ceil(1000).try_into().unwrap_or(PollTimeout::MAX)
+        });
+        let [first, second, third] = pipes;
+        let worker = listens.then(|| readable(self.worker.get_ref()));
+        let wanted = [first, second, third, Some(readable(&self.deaths)), worker];
+        let are_wanted = wanted.each_ref().map(Option::is_some);
+        let mut polled: Vec<PollFd> = wanted.into_iter().flatten().collect();
+        let _ = poll(&mut polled, if is_buffered { PollTimeout::ZERO } else { timeout });
+        let mut answers = polled.iter().map(|it| it.any() != Some(false));
+        let [first, second, third, has_death, has_order] =
+            are_wanted.map(|is_wanted| is_wanted && answers.next() == Some(true));
+        if has_death {
+            let _ = self.deaths.read_signal();
+        }
+        Stirrings {
+            has_order: has_order || is_buffered,
+            has_death,
+            are_ready: [first, second, third],
+        }
+    }
+
+    /// `None` when the worker has gone.
+    pub fn order(&mut self) -> Option<Order> {
+        let mut length = [0; 4];
+        self.worker.read_exact(&mut length).ok()?;
+        let mut body = vec![0; u32::from_be_bytes(length) as usize];
+        self.worker.read_exact(&mut body).ok()?;
+        rmp_serde::from_slice(&body).ok()
+    }
+
+    pub fn answer(&mut self, exit: &Exit) {
+        let _ = self.worker.get_mut().write_all(&frame(exit));
+    }
+}
+
+pub fn readable(file: &impl AsFd) -> PollFd<'_> {
+    PollFd::new(file.as_fd(), PollFlags::POLLIN)
+}
+
+pub fn writable(file: &impl AsFd) -> PollFd<'_> {
+    PollFd::new(file.as_fd(), PollFlags::POLLOUT)
+}
+
+/// Appends what the pipe holds now, without waiting for more.
+pub fn read_available(pipe: &impl AsFd, bytes: &mut Vec<u8>) {
+    let (start, waiting) = (bytes.len(), rustix::io::ioctl_fionread(pipe).unwrap_or(0) as usize);
+    if waiting > 0 {
+        bytes.resize(start + waiting, 0);
+        let length = rustix::io::read(pipe, &mut bytes[start..]).unwrap_or(0);
+        bytes.truncate(start + length);
+    }
+}
