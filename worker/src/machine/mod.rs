@@ -103,6 +103,8 @@ pub struct Machine {
     spares: VecDeque<Spare>,
     /// How long the last task to succeed took, if a spare has had its seat; otherwise zero.
     relieved_after: Duration,
+    /// Successes that left their seats empty, until their reports are acknowledged.
+    vacated: BTreeMap<AttemptId, Arc<Job>>,
     /// Those that claim a seat.
     attempts: BTreeMap<AttemptId, Box<Attempt>>,
     ending: Ending,
@@ -140,6 +142,7 @@ impl Machine {
             finished: VecDeque::new(),
             spares: VecDeque::new(),
             relieved_after: Duration::ZERO,
+            vacated: BTreeMap::new(),
             ending: Ending::default(),
             known: BTreeSet::new(),
             prerequisites: Prerequisites::default(),
@@ -244,7 +247,10 @@ impl Machine {
                     self.is_awaited = true;
                 }
             }
-            ToWorker::Ack(attempt) => self.outbox.acknowledged(attempt),
+            ToWorker::Ack(attempt) => {
+                self.outbox.acknowledged(attempt);
+                self.fill_vacated_seat(attempt);
+            }
             ToWorker::Drain => self.begin_leaving("its fleet has shrunk", true),
             ToWorker::Leave => self.terminate(Eviction::Preempted),
         }

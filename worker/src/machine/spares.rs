@@ -1,9 +1,9 @@
 //! Tasks that were sent ahead, each waiting for the seat of a task of its batch that succeeds.
 
 use super::attempt::{Attempt, Phase};
-use super::{Job, Machine};
+use super::{Effect, Job, Machine};
 use scavenge_common::ids::AttemptId;
-use scavenge_common::protocol::worker::FromWorker;
+use scavenge_common::protocol::worker::{Assignment, FromWorker};
 use scavenge_common::time::{Timestamp, seconds};
 use std::time::Duration;
 
@@ -27,25 +27,37 @@ impl Machine {
 
     /// Gives the seat that `attempt` has left to a spare, if one may have it.
     pub(super) fn relieve(&mut self, attempt: &Attempt) -> FromWorker {
-        let finished = &attempt.job;
-        let (id, seat) = (finished.assignment.attempt, finished.assignment.seat);
+        let id = attempt.job.assignment.attempt;
+        let relief = self.seat_a_spare(&attempt.job);
+        self.relieved_after = if relief.is_some() { attempt.took() } else { Duration::ZERO };
+        relief.unwrap_or_else(|| {
+            self.vacated.insert(id, attempt.job.clone());
+            FromWorker::Vacated(id)
+        })
+    }
+
+    /// A spare can arrive just after the seat that it was meant for was left. By the time that the
+    /// coordinator acknowledges that task, it has given the seat away if it had anything for it.
+    pub(super) fn fill_vacated_seat(&mut self, acknowledged: AttemptId) {
+        let Some(finished) = self.vacated.remove(&acknowledged) else { return };
+        let taken: Vec<_> = self.attempts.values().filter_map(|it| it.claimed_seat()).collect();
+        if self.config.info.capacity.admits(finished.assignment.seat, &taken) {
+            let relief = self.seat_a_spare(&finished);
+            self.effects.extend(relief.map(Effect::Send));
+        }
+    }
+
+    fn seat_a_spare(&mut self, Job { assignment: finished, .. }: &Job) -> Option<FromWorker> {
         // The coordinator may have given that seat away.
         let is_promised = self.attempts.values().any(|it| matches!(it.phase, Phase::Queued));
-        let is_alike = |spare: &Spare| {
-            let assignment = &spare.job.assignment;
-            (assignment.attempt.task.batch, assignment.revision)
-                == (id.task.batch, finished.assignment.revision)
-        };
-        let next = self.spares.iter().position(is_alike).filter(|_| !is_promised);
-        let Some(Spare { mut job, .. }) = next.and_then(|at| self.spares.remove(at)) else {
-            self.relieved_after = Duration::ZERO;
-            return FromWorker::Vacated(id);
-        };
-        self.relieved_after = attempt.took();
-        job.assignment.seat = seat;
+        let kind = |it: &Assignment| (it.attempt.task.batch, it.revision);
+        let is_alike = |spare: &Spare| kind(&spare.job.assignment) == kind(finished);
+        let next = self.spares.iter().position(is_alike).filter(|_| !is_promised)?;
+        let mut job = self.spares.remove(next)?.job;
+        job.assignment.seat = finished.seat;
         let spare = job.assignment.attempt;
         self.attempts.insert(spare, Attempt::new(job, self.now));
-        FromWorker::Relieved(id, spare, seat)
+        Some(FromWorker::Relieved(finished.attempt, spare, finished.seat))
     }
 
     pub(super) fn recall_spare(&mut self, id: AttemptId) {
@@ -69,5 +81,66 @@ impl Machine {
         let (id, mut attempt) = (job.assignment.attempt, Attempt::new(job, self.now));
         attempt.hand_back_if_queued();
         self.ending.insert(id, attempt);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::{Config, Event, Status};
+    use super::*;
+    use scavenge_common::batch::BatchSpec;
+    use scavenge_common::ids::{BatchId, TaskId};
+    use scavenge_common::protocol::worker::{Folders, ToWorker, WorkerInfo};
+    use scavenge_common::seats::{Capacity, Seat};
+    use scavenge_common::verdict::Verdict;
+
+    fn attempt(number: u32) -> AttemptId {
+        TaskId { batch: BatchId(1), number }.attempt(1)
+    }
+
+    fn assign(number: u32, is_spare: bool) -> Event {
+        let (recipe, limits, environment) = Default::default();
+        let spec = BatchSpec { name: "batch".parse().unwrap(), recipe, limits, environment };
+        Event::Message(ToWorker::Assign(Box::new(Assignment {
+            attempt: attempt(number),
+            input: Default::default(),
+            round: 1,
+            seat: Seat::default(),
+            folders: Folders::only(1),
+            gang: None,
+            is_spare,
+            revision: 1,
+            spec: Some(spec.into()),
+        })))
+    }
+
+    /// The tasks that one seat starts if spare 2 comes just after task 1 has left it, and then `next`.
+    fn starts_after_a_late_spare(next: Event) -> Vec<u32> {
+        let capacity = Capacity { gpus: 0, cpus: 1, slots: Some(1) };
+        let info = WorkerInfo { capacity, ..WorkerInfo::default() };
+        let (ends, idle_exit, lease) = (None, None, seconds(60));
+        let config = Config { info, ends, idle_exit, heals: false, cache_bytes: 0, lease };
+        let mut machine = Machine::new(config, Timestamp(0));
+        let events = [
+            Event::Linked,
+            assign(1, false),
+            Event::Exited(attempt(1), Status::Code(0).into()),
+            assign(2, true),
+            next,
+            Event::Collected(attempt(1), Verdict::Done, Default::default()),
+            Event::Message(ToWorker::Ack(attempt(1))),
+        ];
+        let effects = (0..).zip(events).flat_map(|(at, it)| machine.apply(it, Timestamp(at * 50)));
+        let started = |effect| match effect {
+            Effect::Start(launch) => Some(launch.job.assignment.attempt.task.number),
+            _ => None,
+        };
+        effects.filter_map(started).collect()
+    }
+
+    #[test]
+    fn a_late_spare_takes_the_seat_unless_the_coordinator_has_given_it_away() {
+        assert_eq!(starts_after_a_late_spare(Event::Timer), [1, 2]);
+        assert_eq!(starts_after_a_late_spare(assign(3, false)), [1, 3]);
     }
 }
