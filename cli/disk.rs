@@ -1,5 +1,6 @@
 //! How much room a pool takes, as far as that can be told quickly.
 
+use scavenge_common::files::free_bytes;
 use scavenge_common::pool::Pool;
 use serde::Serialize;
 use std::fs;
@@ -30,11 +31,6 @@ impl Disk {
         let used_bytes = others + if is_exact { results } else { results.max(result_bytes) };
         Self { used_bytes, is_exact, free_bytes: free_bytes(pool.root()) }
     }
-}
-
-pub fn free_bytes(folder: &std::path::Path) -> Option<u64> {
-    let space = nix::sys::statvfs::statvfs(folder).ok()?;
-    Some(space.blocks_available().saturating_mul(space.fragment_size()))
 }
 
 fn measure(mut paths: Vec<PathBuf>, end: Instant) -> u64 {

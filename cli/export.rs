@@ -88,16 +88,8 @@ pub fn lay_out(pool: &Pool, done: &[TaskView], pattern: &Text) -> Result<(), Pro
 }
 
 fn place_of(task: &TaskView, pattern: &Text) -> Result<PathBuf, Problem> {
-    let (none, id) = (Path::new(""), render::task_id(task));
-    let values = Values {
-        input: &task.input,
-        number: task.id.number,
-        round: task.round,
-        output: none,
-        checkpoint: none,
-        staged: &[],
-        is_warm: false,
-    };
+    let id = render::task_id(task);
+    let values = Values { round: task.round, ..Values::of(&task.input, task.id.number) };
     let is_unknown = |name: &[u8]| {
         let word = Text::from([b"{", name, b"}"].concat());
         [word.clone(), Text::default()].contains(&values.expand(&word))

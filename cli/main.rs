@@ -20,6 +20,7 @@ mod sources;
 mod verbs;
 mod watch;
 
+use clap::error::{ContextKind, ContextValue, ErrorKind};
 use clap::{FromArgMatches, Parser};
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -40,8 +41,9 @@ fn main() -> ExitCode {
     if std::env::args_os().nth(1).is_some_and(|it| it == scavenge_worker::keeper::VERB) {
         return exit::report(scavenge_worker::keeper::main().map_err(Into::into));
     }
-    let parsed = Cli::from_arg_matches(&verbs::examples::command().get_matches());
-    let Cli { pool, verb } = parsed.unwrap_or_else(|error| error.exit());
+    let parsed =
+        verbs::examples::command().try_get_matches().and_then(|it| Cli::from_arg_matches(&it));
+    let Cli { pool, verb } = parsed.unwrap_or_else(|error| with_apt_tip(error).exit());
     // One thread: login nodes limit them, and all that blocks has threads of its own.
     let runtime = match tokio::runtime::Builder::new_current_thread().enable_all().build() {
         Ok(runtime) => runtime,
@@ -51,4 +53,18 @@ fn main() -> ExitCode {
     // A thread stuck on a hung file system must not keep the process alive.
     runtime.shutdown_background();
     exit::report(outcome)
+}
+
+/// clap offers to put an unknown option after `--`, which is where only a command belongs.
+fn with_apt_tip(mut error: clap::Error) -> clap::Error {
+    if error.kind() == ErrorKind::UnknownArgument {
+        error.remove(ContextKind::Suggested);
+        let said = |kind| error.get(kind).map(ToString::to_string).unwrap_or_default();
+        let word = said(ContextKind::InvalidArg);
+        if !word.starts_with('-') && said(ContextKind::Usage).contains("-- <COMMAND>") {
+            let tip = "the command to run goes last, after `--`".into();
+            error.insert(ContextKind::Suggested, ContextValue::StyledStrs(vec![tip]));
+        }
+    }
+    error
 }

@@ -120,7 +120,7 @@ impl Watch {
             let cause =
                 format!("tasks have written into their snapshot, such as {}", shown_path(&file));
             let hint = "`scavenge remove` deletes that too; write to {out}, or to a folder that is ignored";
-            say(render::problem("warning", &Problem::tasks(cause, hint)));
+            render::warn(&Problem::tasks(cause, hint));
         }
         if progress.unreturned_results > 0 {
             let tasks = counted(progress.unreturned_results, "task");

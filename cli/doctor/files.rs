@@ -1,8 +1,8 @@
 //! The pool's file system.
 
 use super::{Finding, Level};
-use crate::disk::free_bytes;
 use crate::render::bytes;
+use scavenge_common::files::free_bytes;
 use scavenge_common::pool::Pool;
 use scavenge_common::time::brief;
 use std::fs;
@@ -78,8 +78,7 @@ fn judge_kind(kind: &str, has_slurm: bool) -> Finding {
         Level::Note
             .of(fact, "it is this host's memory: no other node sees it, and a reboot loses it")
     } else if has_slurm {
-        Level::Note
-            .of(fact, "it looks local to this host, and pilots must see it; --partition tries that")
+        Level::Note.of(fact, "it looks local to this host, and pilots must see it")
     } else {
         Level::Ok.of(fact, "")
     }

@@ -11,7 +11,7 @@ use scavenge_common::process::{host_name, own_program};
 use scavenge_common::text::{Text, counted, last_lines};
 use scavenge_common::time::{Timestamp, brief, seconds};
 use scavenge_common::{addresses, files, protocol};
-use scavenge_deploy::answers::{Refusal, never_clears};
+use scavenge_deploy::answers::never_clears;
 use scavenge_deploy::job::Job;
 use scavenge_deploy::{commands, site};
 use serde::{Deserialize, Serialize};
@@ -77,9 +77,9 @@ pub async fn send(
     let mut interrupt = tokio::signal::unix::signal(tokio::signal::unix::SignalKind::interrupt())?;
     let job = match site::submit_probe(spec, &words, trial.root()).await {
         Ok(job) => job,
-        Err(Refusal::NotNow(words) | Refusal::Unanswered(words) | Refusal::Rejected(words)) => {
+        Err(refusal) => {
             return Ok(vec![Level::Problem.of(
-                format!("Slurm takes no probe job: {words}"),
+                format!("Slurm takes no probe job: {}", refusal.words()),
                 "it would take no pilot either",
             )]);
         }

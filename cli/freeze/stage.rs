@@ -1,6 +1,6 @@
 //! `--stage`: a file as it is at submission, stored once by its content.
 
-use crate::render::{self, say};
+use crate::render::{self};
 use scavenge_common::batch::Recipe;
 use scavenge_common::files;
 use scavenge_common::ids::Name;
@@ -51,10 +51,7 @@ pub fn attach(
                 "where the task reads {} by that path, it reads the live file",
                 Text::from(&**file)
             );
-            say(render::problem(
-                "warning",
-                &Problem::usage(cause, format!("its frozen copy is {placeholder}")),
-            ));
+            render::warn(&Problem::usage(cause, format!("its frozen copy is {placeholder}")));
         }
     }
     let staged: Vec<Staged> = stages.iter().map(|stage| stage.staged.clone()).collect();

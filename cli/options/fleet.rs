@@ -2,7 +2,7 @@
 
 use crate::client::{Client, answer_of};
 use crate::locate::Location;
-use crate::render::{self, say};
+use crate::render::{self};
 use clap::Args;
 use scavenge_common::fleet::FleetSpec;
 use scavenge_common::ids::Name;
@@ -40,7 +40,7 @@ pub struct FleetOptions {
     /// Its memory, as in 32G
     #[arg(long, value_name = "SIZE")]
     mem: Option<String>,
-    /// Its time limit, as in 4:00:00
+    /// Its time limit, as in 4:00:00 or 4h
     #[arg(long)]
     time: Option<String>,
     /// Any other option of sbatch, as in --sbatch=--nice=10 (repeatable)
@@ -103,16 +103,16 @@ impl FleetOptions {
             }
             Err(Refusal::NotNow(words) | Refusal::Unanswered(words)) => {
                 let cause = format!("Slurm takes no pilot just now:\n{words}");
-                say(render::problem(
-                    "warning",
-                    &Problem::pool(cause, "they go in as soon as it does"),
-                ));
+                render::warn(&Problem::pool(cause, "they go in as soon as it does"));
             }
         }
         Ok(FleetOrder { name, spec, size })
     }
 
     pub fn spec(&self, needs: Needs) -> Result<FleetSpec, Problem> {
+        // sbatch knows no units, and counts whole minutes.
+        let in_minutes = |span: Duration| span.as_millis().div_ceil(60_000).to_string();
+        let time = self.time.as_ref().map(|it| super::duration(it).map_or(it.clone(), in_minutes));
         let named = [
             ("partition", &self.partition),
             ("account", &self.account),
@@ -121,7 +121,7 @@ impl FleetOptions {
             ("gres", &self.gres),
             ("cpus-per-task", &self.cpus_per_task),
             ("mem", &self.mem),
-            ("time", &self.time),
+            ("time", &time),
         ];
         let named = named
             .into_iter()

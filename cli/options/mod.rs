@@ -21,6 +21,13 @@ pub fn duration(text: &str) -> Result<Duration, String> {
     }
 }
 
+/// A duration, or a time limit as sbatch spells it. A bare number has no unit, and is refused.
+pub fn time_limit(text: &str) -> Result<Duration, String> {
+    let as_sbatch =
+        scavenge_deploy::options::parse_time(text).filter(|_| text.contains([':', '-']));
+    as_sbatch.map_or_else(|| duration(text), |limit| Ok(limit.min(LONGEST)))
+}
+
 /// A number of bytes, as in 500M or 20G.
 pub fn size(text: &str) -> Result<u64, &'static str> {
     let text = text.trim_end_matches(['i', 'B']).to_uppercase();

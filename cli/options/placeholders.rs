@@ -55,15 +55,7 @@ fn check_warm(recipe: &Recipe, example: &Input) -> Result<(), Problem> {
 }
 
 fn values(input: &Input) -> Values<'_> {
-    Values {
-        input,
-        number: 1,
-        round: 1,
-        output: Path::new("out"),
-        checkpoint: Path::new("saved"),
-        staged: &[],
-        is_warm: false,
-    }
+    Values { output: Path::new("out"), checkpoint: Path::new("saved"), ..Values::of(input, 1) }
 }
 
 /// `argv` runs the line of bash that is made of `words`, for the first input.

@@ -83,7 +83,7 @@ pub struct TaskOptions {
     /// Run another round until this line of bash succeeds
     #[arg(long, value_name = "CMD")]
     until: Option<OsString>,
-    /// Start the command once for each seat, and send it task after task; see docs/warm.md
+    /// Start the command once for each seat, and send it task after task, as scavenge.tasks() in Python expects
     #[arg(long)]
     warm: bool,
     /// Run tasks that share a GPU under NVIDIA's MPS, each limited to its share

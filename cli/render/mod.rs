@@ -30,6 +30,10 @@ pub fn json(document: &impl Serialize) -> anyhow::Result<()> {
     Ok(print(serde_json::to_string_pretty(document)?)?)
 }
 
+pub fn warn(warning: &Problem) {
+    say(problem("warning", warning));
+}
+
 pub fn problem(level: &str, problem: &Problem) -> String {
     let cause: Vec<String> = problem.cause.lines().map(harmless).collect();
     match problem.hint.as_str() {

@@ -7,7 +7,7 @@ mod paths;
 mod range;
 mod table;
 
-use crate::render::{self, say};
+use crate::render::{self};
 use clap::Args;
 use encoding_rs::{Encoding, UTF_8};
 use scavenge_common::input::{BadInput, Input, MOST_TASKS};
@@ -54,7 +54,7 @@ impl Source {
         if self.glob.is_none() && self.range.is_none() {
             reading.remarks.extend(paths::missing(&inputs, Path::exists));
         }
-        reading.remarks.iter().for_each(|remark| say(render::problem("warning", remark)));
+        reading.remarks.iter().for_each(render::warn);
         Ok(inputs)
     }
 

@@ -67,7 +67,12 @@ impl Doctor {
         }
         let spec = self.fleet.spec(Needs::default())?;
         findings.extend(slurm::check(scavenge_deploy::options::partition(&spec.sbatch)).await);
-        if self.fleet.are_given() {
+        if !self.fleet.are_given() {
+            findings.push(
+                Level::Note
+                    .of("no compute node was tried", "with --partition, one short job tries one"),
+            );
+        } else {
             let mut client = location.existing()?.map(Client::new).transpose()?;
             let has_coordinator = match &mut client {
                 Some(client) => client.connect().await?,

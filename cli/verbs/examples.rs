@@ -4,7 +4,7 @@ use clap::{Command, CommandFactory};
 
 /// Each is shown for its own command, and the first few for `scavenge` itself.
 const EXAMPLES: &str = "\
-run --list datasets.txt --pilots 5 --partition scavenger -- python reconstruct.py {} {out}
+run --list scans.txt --pilots 5 --partition scavenger -- ./reconstruct {} {out}
 run --range 1-10 --local -- echo task {}
 status
 why reconstruct/7

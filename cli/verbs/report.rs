@@ -11,8 +11,8 @@ use std::path::PathBuf;
 
 #[derive(Args)]
 pub struct Report {
-    /// [default: the whole pool]
-    #[arg(value_name = "BATCH")]
+    /// As in reconstruct, reconstruct/7 or an input [default: the whole pool]
+    #[arg(value_name = "BATCH|TASK")]
     tasks: Vec<OsString>,
     /// The file to write; - is standard output
     #[arg(

@@ -13,8 +13,8 @@ const OWN_COLUMNS: [&str; 3] = ["id", "input", "output"];
 
 #[derive(Args)]
 pub struct Results {
-    /// [default: the whole pool]
-    #[arg(value_name = "BATCH")]
+    /// As in reconstruct, reconstruct/7 or an input [default: the whole pool]
+    #[arg(value_name = "BATCH|TASK")]
     tasks: Vec<OsString>,
     /// Lay the output folders out under these names instead, as in 'out/{/.}'
     #[arg(long, value_name = "PATTERN", conflicts_with = "json")]

@@ -14,7 +14,7 @@ use std::time::{Duration, Instant};
 
 #[derive(Args)]
 pub struct Retry {
-    /// [default: the whole pool]
+    /// As in reconstruct, reconstruct/7 or an input [default: the whole pool]
     #[arg(value_name = "BATCH|TASK")]
     tasks: Vec<OsString>,
     /// Also delete the results of done tasks, and compute everything again from nothing
@@ -24,6 +24,7 @@ pub struct Retry {
 
 #[derive(Args)]
 pub struct Cancel {
+    /// As in reconstruct, reconstruct/7 or an input
     #[arg(value_name = "BATCH|TASK", required = true)]
     tasks: Vec<OsString>,
 }

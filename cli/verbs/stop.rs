@@ -34,10 +34,7 @@ pub async fn stop(location: Location) -> anyhow::Result<()> {
         && let Err(words) = cancel_pilots(&pool).await
     {
         let hint = "any that are left will exit as soon as they start";
-        say(render::problem(
-            "warning",
-            &Problem::pool(format!("cannot cancel the pilots:\n{words}"), hint),
-        ));
+        render::warn(&Problem::pool(format!("cannot cancel the pilots:\n{words}"), hint));
     }
     say("the pool is stopped, and its queue kept; `scavenge resume` starts it again");
     Ok(())
@@ -55,11 +52,11 @@ pub struct Resume {
     /// Also start this machine's worker, for the batches that were run locally
     #[arg(long)]
     local: bool,
-    /// How many tasks run here at once
-    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..), requires = "local")]
+    /// How many tasks run here at once; implies --local
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     slots: Option<u32>,
-    /// The GPUs to use here
-    #[arg(long, value_name = "A,B", requires = "local")]
+    /// The GPUs to use here; implies --local
+    #[arg(long, value_name = "A,B")]
     devices: Option<String>,
 }
 
@@ -67,7 +64,7 @@ impl Resume {
     pub async fn run(self, location: Location) -> anyhow::Result<()> {
         let mut client = Client::new(location.open()?)?;
         undo(&mut client).await?;
-        if self.local {
+        if self.local || self.slots.is_some() || self.devices.is_some() {
             LocalWorker::new(client.pool.clone(), self.slots, self.devices).provide()?;
         }
         say(format!("the pool is running: {}", render::counts(client.status().await?.tasks)));

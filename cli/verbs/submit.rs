@@ -95,11 +95,11 @@ pub async fn send(client: &mut Client, draft: Draft) -> anyhow::Result<Receipt> 
 
 fn tell(name: &Name, count: usize, receipt: Receipt) -> Receipt {
     let count = count as u64;
-    let under_way = count.saturating_sub(receipt.added + receipt.requeued + receipt.already_done);
+    let queued = count.saturating_sub(receipt.added + receipt.requeued + receipt.already_done);
     let others = [
         (receipt.requeued, "requeued"),
         (receipt.already_done, "already done"),
-        (under_way, "under way"),
+        (queued, "already queued"),
     ];
     let others = others
         .iter()
@@ -136,16 +136,9 @@ pub async fn print_commands(location: &Location, draft: Draft) -> anyhow::Result
     let show = |input: &Input, number: u32| {
         let output = location.path().join(format!("results/{}/{number}", spec.name));
         let checkpoint = output.with_extension("checkpoint");
-        Values {
-            input,
-            number,
-            round: 1,
-            output: &output,
-            checkpoint: &checkpoint,
-            staged: &staged,
-            is_warm,
-        }
-        .shown(&spec.recipe)
+        let (output, checkpoint, staged) = (&*output, &*checkpoint, &*staged);
+        Values { output, checkpoint, staged, is_warm, ..Values::of(input, number) }
+            .shown(&spec.recipe)
     };
     for (input, number) in inputs.iter().zip(numbers) {
         match show(input, number) {

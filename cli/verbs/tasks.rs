@@ -9,8 +9,8 @@ use std::io::{self, Write};
 
 #[derive(Args)]
 pub struct Tasks {
-    /// [default: the whole pool]
-    #[arg(value_name = "BATCH")]
+    /// As in reconstruct, reconstruct/7 or an input [default: the whole pool]
+    #[arg(value_name = "BATCH|TASK")]
     tasks: Vec<OsString>,
     /// Only those that are waiting, running, done, failed or cancelled
     #[arg(long, value_name = "S", value_parser = state)]

@@ -7,7 +7,7 @@ use std::ffi::OsString;
 
 #[derive(Args)]
 pub struct Wait {
-    /// [default: the whole pool]
+    /// As in reconstruct, reconstruct/7 or an input [default: the whole pool]
     #[arg(value_name = "BATCH|TASK")]
     tasks: Vec<OsString>,
     /// Print one JSON document at the end

@@ -14,8 +14,8 @@ pub struct Worker {
     /// How many tasks may run at once, whatever the number of CPUs
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..))]
     slots: Option<u32>,
-    /// End after this long [default: with the Slurm job]
-    #[arg(long, value_name = "T", value_parser = options::duration)]
+    /// End after this long, as in 4h or 4:00:00 [default: with the Slurm job]
+    #[arg(long, value_name = "T", value_parser = options::time_limit)]
     time: Option<Duration>,
     /// End after this long with nothing to do [default: 5m in a Slurm job, otherwise never]
     #[arg(long, value_name = "D", value_parser = options::duration)]

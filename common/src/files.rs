@@ -11,7 +11,7 @@ pub fn sibling(path: &Path) -> PathBuf {
 }
 
 /// Puts `bytes` at `path` whole or not at all, synced, readable by the user alone.
-pub fn write_whole(path: &Path, bytes: &[u8]) -> io::Result<()> {
+pub(crate) fn write_whole(path: &Path, bytes: &[u8]) -> io::Result<()> {
     let draft = sibling(path);
     let written = write_new(&draft, bytes).and_then(|()| fs::rename(&draft, path));
     if written.is_err() {
@@ -20,7 +20,7 @@ pub fn write_whole(path: &Path, bytes: &[u8]) -> io::Result<()> {
     written.and_then(|()| path.parent().map_or(Ok(()), sync))
 }
 
-pub fn write_new(path: &Path, bytes: &[u8]) -> io::Result<()> {
+pub(crate) fn write_new(path: &Path, bytes: &[u8]) -> io::Result<()> {
     let mut file = OpenOptions::new().write(true).create_new(true).mode(0o600).open(path)?;
     file.write_all(bytes)?;
     file.sync_all()
@@ -80,6 +80,12 @@ pub fn move_folder(from: &Path, to: &Path) -> io::Result<()> {
 /// Whether the disk or the user's quota is used up.
 pub fn means_full(error: &io::Error) -> bool {
     matches!(error.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded)
+}
+
+/// On the file system that holds `folder`. A quota may allow less.
+pub fn free_bytes(folder: &Path) -> Option<u64> {
+    let space = nix::sys::statvfs::statvfs(folder).ok()?;
+    Some(space.blocks_available().saturating_mul(space.fragment_size()))
 }
 
 /// The last few kilobytes of a log; empty if it cannot be read.

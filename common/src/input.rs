@@ -7,7 +7,7 @@ use std::borrow::Cow;
 /// The most tasks that a batch holds.
 pub const MOST_TASKS: usize = 10_000_000;
 /// The most bytes in one input, with its columns.
-pub const LONGEST_INPUT: usize = 64 << 10;
+const LONGEST_INPUT: usize = 64 << 10;
 
 /// A value, or a table's row. No argument can hold a NUL, so a row is packed as
 /// `NUL column NUL cell…`, which keeps a million inputs small. Staged files follow as further

@@ -16,7 +16,7 @@ use std::time::Duration;
 pub const FORMAT: u32 = 2;
 pub const DEFAULT_NAME: &str = "scavenge-pool";
 /// The name of the owner file in a pool that has never had a coordinator.
-pub const FIRST_OWNER_FILE: &str = "0.free";
+const FIRST_OWNER_FILE: &str = "0.free";
 
 #[derive(Clone, Debug)]
 pub struct Pool {

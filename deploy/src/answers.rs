@@ -54,6 +54,11 @@ pub enum Refusal {
 }
 
 impl Refusal {
+    pub fn words(&self) -> &str {
+        let (Self::NotNow(words) | Self::Unanswered(words) | Self::Rejected(words)) = self;
+        words
+    }
+
     pub(crate) fn of(words: String) -> Self {
         let lower = words.to_lowercase();
         let says = |phrases: &[&str]| phrases.iter().any(|phrase| lower.contains(phrase));

@@ -1,4 +1,4 @@
-//! The pilot's job script.
+//! Job scripts.
 
 use scavenge_common::fleet::FleetSpec;
 use scavenge_common::ids::Name;
@@ -6,7 +6,6 @@ use scavenge_common::pool::Pool;
 use scavenge_common::text::{Text, command_line};
 use std::path::Path;
 
-/// It must `exec`: under `proctrack/cgroup`, only the script's own process gets SIGTERM.
 pub(crate) fn pilot(program: &Path, pool: &Pool, fleet: &Name, spec: &FleetSpec) -> Vec<u8> {
     let mut words: Vec<Text> = vec![program.into(), "worker".into(), "--pilot".into()];
     words.extend(["--pool".into(), pool.root().into(), format!("--fleet={fleet}").into()]);
@@ -17,5 +16,10 @@ pub(crate) fn pilot(program: &Path, pool: &Pool, fleet: &Name, spec: &FleetSpec)
     if spec.heals {
         words.push("--heal".into());
     }
-    [b"#!/bin/sh\nexec ", command_line(&words).bytes(), b"\n"].concat()
+    becoming(&words)
+}
+
+/// It must `exec`: under `proctrack/cgroup`, only the script's own process gets SIGTERM.
+pub(crate) fn becoming(words: &[Text]) -> Vec<u8> {
+    [b"#!/bin/sh\nexec ", command_line(words).bytes(), b"\n"].concat()
 }

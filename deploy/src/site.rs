@@ -4,7 +4,7 @@ use crate::answers::{self, Refusal};
 use crate::commands::{command, log_option, run};
 use scavenge_common::fleet::FleetSpec;
 use scavenge_common::ids::JobId;
-use scavenge_common::text::{Text, command_line};
+use scavenge_common::text::Text;
 use std::collections::BTreeMap;
 use std::path::Path;
 
@@ -49,8 +49,7 @@ pub async fn submit_probe(
     // Of two limits sbatch takes the last, and a short job starts sooner.
     sbatch.arg("--time=2").args(&spec.sbatch).arg(log_option(folder)).current_dir(folder);
     sbatch.args(["--parsable", "--no-requeue", "--export=ALL", "--job-name=scavenge_doctor"]);
-    let script = [b"#!/bin/sh\nexec ", command_line(words).bytes(), b"\n"].concat();
-    let printed = run(sbatch, &script).await.map_err(Refusal::of)?;
+    let printed = run(sbatch, &crate::script::becoming(words)).await.map_err(Refusal::of)?;
     answers::parse_job_id(&printed).ok_or(Refusal::Unanswered(printed))
 }
 

@@ -10,7 +10,7 @@ use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tokio_rustls::rustls::{ClientConfig, ClientConnection, RootCertStore, StreamOwned, crypto};
 
 /// How every ZeroMQ greeting starts.
-const SIGNATURE: [u8; 10] = [0xff, 0, 0, 0, 0, 0, 0, 0, 0, 0x7f];
+pub(super) const SIGNATURE: [u8; 10] = [0xff, 0, 0, 0, 0, 0, 0, 0, 0, 0x7f];
 
 fn knock(lab: &Lab) -> TcpStream {
     let stream =
@@ -27,8 +27,8 @@ fn assert_turned_away(mut stream: TcpStream) {
     assert!(answer.len() <= 7, "{answer:?}");
 }
 
-/// Whether a peer that trusts the pool, and shows the key in `key_file`, gets through to ZeroMQ.
-fn is_admitted(lab: &Lab, key_file: Option<&str>) -> bool {
+/// As a peer that trusts the pool, and shows the key in `key_file`.
+pub(super) fn knock_with(lab: &Lab, key_file: Option<&str>) -> impl Read + Write + use<> {
     let certificate = |file: &str| CertificateDer::from_pem_file(lab.path(file)).unwrap();
     let mut roots = RootCertStore::empty();
     roots.add(certificate("pool/private/key.pem")).unwrap();
@@ -45,8 +45,13 @@ fn is_admitted(lab: &Lab, key_file: Option<&str>) -> bool {
     };
     let tls =
         ClientConnection::new(Arc::new(config), "scavenge.invalid".try_into().unwrap()).unwrap();
+    StreamOwned::new(tls, knock(lab))
+}
+
+/// Whether such a peer gets through to ZeroMQ.
+fn is_admitted(lab: &Lab, key_file: Option<&str>) -> bool {
     let mut greeting = [0; 10];
-    StreamOwned::new(tls, knock(lab)).read_exact(&mut greeting).is_ok() && greeting == SIGNATURE
+    knock_with(lab, key_file).read_exact(&mut greeting).is_ok() && greeting == SIGNATURE
 }
 
 #[test]

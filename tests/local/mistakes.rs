@@ -36,6 +36,9 @@ fn mistakes_are_refused_before_slurm_or_the_pool_is_touched() {
         assert_says(&said, &[cause, "hint: "]);
     }
     assert_says(&lab.exits(2, "scavenge run --timeout 10 -- true").stderr, &["needs a unit"]);
+    assert_says(&lab.exits(2, "scavenge worker --time 10").stderr, &["needs a unit"]);
+    assert_says(&lab.exits(2, "scavenge run --range 1-3 python fit.py").stderr, &["after `--`"]);
+    assert!(!lab.exits(2, "scavenge pilots add --gpus 2").stderr.contains("-- --gpus"));
     assert_says(&lab.exits(2, "scavenge run --partition p -- true").stderr, &["--pilots N"]);
     assert_says(
         &lab.exits(2, "scavenge run --local --gpus 1 -- true").stderr,
@@ -44,6 +47,15 @@ fn mistakes_are_refused_before_slurm_or_the_pool_is_touched() {
     assert_says(&lab.exits(2, "scavenge run -- true").stderr, &["login node", "--local"]);
     assert_says(&lab.exits(3, "scavenge status").stderr, &["there is no pool"]);
     assert!(!lab.pool().exists() && !lab.path("record").exists());
+}
+
+#[test]
+fn a_workers_time_limit_can_be_spelt_as_for_sbatch() {
+    let lab = Lab::new();
+    lab.ok(r#"scavenge submit --shell -- 'echo $((SCAVENGE_DEADLINE - $(date +%s))) >left'"#);
+    let _worker = lab.start("scavenge worker --time 1-2:00:00");
+    lab.ok("scavenge wait");
+    assert_eq!(lab.read("left").trim().parse::<u32>().unwrap().div_ceil(3600), 26);
 }
 
 #[test]

@@ -1,8 +1,16 @@
-//! Pools that earlier releases wrote.
+//! Pools that earlier releases wrote, and peers of other releases.
 
+use super::gate::{SIGNATURE, knock_with};
 use crate::support::{Lab, assert_says, source};
-use scavenge_common::pool::{FORMAT, Pool};
+use scavenge_common::pool::{Contact, FORMAT, Pool};
+use scavenge_common::protocol::VERSION;
 use serde_json::{Value, json};
+use std::io::{self, Read, Write};
+use std::net::{TcpListener, TcpStream};
+use std::sync::Arc;
+use tokio_rustls::rustls::pki_types::pem::PemObject;
+use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use tokio_rustls::rustls::{ServerConfig, ServerConnection, StreamOwned, crypto};
 
 #[test]
 fn a_pool_of_every_format_opens_whole_and_can_be_finished() {
@@ -26,4 +34,62 @@ fn a_pool_of_every_format_opens_whole_and_can_be_finished() {
         assert_eq!(lab.read("pool/results/old/3/state"), "half\n");
         lab.await_no_work_folders();
     }
+}
+
+/// ZeroMQ's opening for this kind of socket, and then a message of the next protocol version.
+fn words_from_the_future(socket: &str) -> Vec<u8> {
+    let greeting = [&SIGNATURE[..], &[3, 0], b"NULL", &[0; 48]].concat();
+    let ready = [b"\x05READY\x0bSocket-Type\0\0\0\x06", socket.as_bytes()].concat();
+    let message = [&(VERSION + 1).to_be_bytes()[..], b"unheard of"].concat();
+    [greeting, vec![4, ready.len() as u8], ready, vec![0, message.len() as u8], message].concat()
+}
+
+#[test]
+fn a_worker_and_a_command_of_another_protocol_version_say_so_and_leave() {
+    let lab = Lab::new();
+    let pool = Pool::create(&lab.pool()).unwrap();
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let addresses = vec![listener.local_addr().unwrap().to_string()];
+    let (host, started) = Default::default();
+    pool.publish(&Contact { host, pid: 0, addresses, lease_ms: 60_000, started, edition: 0 })
+        .unwrap();
+    let certificate = CertificateDer::from_pem_file(pool.key_file()).unwrap();
+    let key = PrivateKeyDer::from_pem_file(pool.key_file()).unwrap();
+    #[allow(deprecated, reason = "the provider that the gate uses")]
+    let builder = ServerConfig::builder_with_provider(Arc::new(crypto::ring::default_provider()));
+    let builder = builder.with_safe_default_protocol_versions().unwrap().with_no_client_auth();
+    let config = Arc::new(builder.with_single_cert(vec![certificate], key).unwrap());
+    let answer = move |stream: io::Result<TcpStream>| {
+        let tls = ServerConnection::new(config.clone()).unwrap();
+        let mut stream = StreamOwned::new(tls, stream.unwrap());
+        stream.write_all(&words_from_the_future("ROUTER")).unwrap();
+        let _ = stream.read_to_end(&mut Vec::new());
+    };
+    let coordinator = std::thread::spawn(move || listener.incoming().take(2).for_each(answer));
+
+    let versions = format!("protocol version {}, and this scavenge speaks {VERSION}", VERSION + 1);
+    assert_says(
+        &lab.exits(3, "scavenge worker").stderr,
+        &[&versions, "hint: use the same scavenge"],
+    );
+    assert_says(&lab.exits(3, "scavenge status").stderr, &[&versions, "hint: stop the pool with"]);
+    coordinator.join().unwrap();
+}
+
+#[test]
+fn a_coordinator_tells_a_peer_of_another_protocol_version_its_own() {
+    let lab = Lab::new();
+    lab.ok("scavenge submit -- true");
+    let mut stream = knock_with(&lab, Some("pool/private/key.pem"));
+    stream.write_all(&words_from_the_future("DEALER")).unwrap();
+    stream.read_exact(&mut [0; 64]).unwrap();
+    let [_ready, answer] = [(); 2].map(|()| {
+        let mut head = [0; 2];
+        stream.read_exact(&mut head).unwrap();
+        let mut frame = vec![0; head[1].into()];
+        stream.read_exact(&mut frame).unwrap();
+        frame
+    });
+    assert_eq!(answer[..2], VERSION.to_be_bytes());
+    assert_eq!(lab.status()["workers"], 0);
 }

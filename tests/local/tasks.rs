@@ -32,6 +32,42 @@ fn outputs_are_published_and_results_returned() {
 }
 
 #[test]
+fn quick_tasks_find_fresh_folders_whatever_the_last_one_did_to_its_own() {
+    let lab = Lab::new();
+    lab.script(
+        "deed",
+        r#"for folder in "$SCAVENGE_OUTPUT" "$SCAVENGE_SCRATCH"; do
+            echo "found $(stat -c %a "$folder") $(ls -A "$folder")" >>record
+        done
+        case $(($1 % 12)) in
+            1) echo "$1" >"$SCAVENGE_OUTPUT/.number" ;;
+            3) mkdir "$SCAVENGE_SCRATCH/litter" ;;
+            5) chmod 700 "$SCAVENGE_OUTPUT" ;;
+            7) chmod 500 "$SCAVENGE_SCRATCH" ;;
+            9) rmdir "$SCAVENGE_OUTPUT" "$SCAVENGE_SCRATCH" ;;
+            11) rmdir "$SCAVENGE_SCRATCH"; ln -s "$SCAVENGE_OUTPUT" "$SCAVENGE_SCRATCH" ;;
+        esac"#,
+    );
+    lab.ok("umask 022; scavenge run --range 1-120 --slots 2 -- deed");
+    assert_eq!(lab.recorded("found"), ["755 "; 240]);
+    let published: String = (1..120).step_by(12).map(|it| format!("{it}/.number:{it}\n")).collect();
+    assert_eq!(lab.ok("cd pool/results/deed; grep -r . | sort -n"), published);
+    lab.await_no_work_folders();
+}
+
+#[test]
+fn a_task_starts_with_no_signal_blocked_or_ignored_and_nothing_to_read() {
+    let lab = Lab::new();
+    lab.ok("scavenge submit --name it -- grep -hE '^Sig(Blk|Ign)' /proc/self/status -");
+    let _worker = lab.start("trap '' QUIT CHLD; exec scavenge worker");
+    lab.ok("scavenge wait");
+    let mask = |line: &str| u64::from_str_radix(&line[8..], 16).unwrap();
+    // The C library keeps those from 32 on for itself.
+    let masks: Vec<u64> = lab.ok("scavenge logs it").lines().map(|it| mask(it) << 33).collect();
+    assert_eq!(masks, [0, 0]);
+}
+
+#[test]
 fn a_silent_task_leaves_no_file() {
     let lab = Lab::new();
     lab.ok("scavenge run --range 1-20 --local -- true");

@@ -24,10 +24,11 @@ fn options_that_slurm_refuses_or_never_starts_stop_the_command() {
     assert!(cluster.pilots().is_empty());
     assert_says(
         &run(3, "--partition scavenger --time 9-0"),
-        &["will never start", "PartitionTimeLimit"],
+        &["will never start", "PartitionTimeLimit", "again with --fleet scavenger-2"],
     );
     assert_says(&cluster.ok("scavenge pilots list"), &["1 pending (PartitionTimeLimit)"]);
-    run(0, "--partition scavenger --time 10");
+    run(0, "--partition scavenger --time 9m30s --fleet scavenger-2");
+    assert_eq!(cluster.json("scavenge pilots list --json")[1]["sbatch"][1], "--time=10");
     cluster.await_empty_queue();
 }
 

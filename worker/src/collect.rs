@@ -2,12 +2,10 @@
 
 use crate::launch::{Node, Paths};
 use crate::machine::{Job, Remains};
-use nix::sys::statvfs::statvfs;
+use crate::room;
 use scavenge_common::files::{self, if_present};
 use scavenge_common::inbox;
-use scavenge_common::pool::Pool;
 use scavenge_common::protocol::worker::Findings;
-use scavenge_common::time::{Timestamp, seconds};
 use scavenge_common::verdict::{Eviction, Failure, Verdict};
 use sha2::{Digest, Sha256};
 use std::fs;
@@ -15,18 +13,14 @@ use std::io::{self, Read};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 pub const LARGEST_RESULT: u64 = 1 << 20;
 /// Larger files count as changed when their size or time has.
 const LARGEST_COMPARED: u64 = 4 << 20;
 
-/// When a small write to the pool last succeeded; zero if the last one failed.
-static HAD_ROOM: AtomicU64 = AtomicU64::new(0);
-
 /// Whether [`without_folders`] will do, in place of [`collect`].
 pub fn needs_no_file(remains: &Remains) -> bool {
-    remains.has_no_folders && !is_stale(HAD_ROOM.load(Relaxed), Timestamp::now())
+    remains.has_no_folders && room::was_seen_lately()
 }
 
 pub fn without_folders(verdict: &Verdict, remains: Remains) -> Findings {
@@ -36,7 +30,7 @@ pub fn without_folders(verdict: &Verdict, remains: Remains) -> Findings {
 
 pub fn collect(node: &Node, job: &Job, verdict: Verdict, remains: Remains) -> (Verdict, Findings) {
     if remains.has_no_folders {
-        let is_cut_short = verdict == Verdict::Done && may_be_cut_short(&node.pool, None);
+        let is_cut_short = verdict == Verdict::Done && room::may_be_cut_short(&node.pool, None);
         let verdict = if is_cut_short { Verdict::DiskFull } else { verdict };
         let findings = without_folders(&verdict, remains);
         return (verdict, findings);
@@ -120,7 +114,7 @@ fn finish_output(
     }
     // This fails unless the folder is empty, so a silent task needs no listing.
     let is_silent = if_present(fs::remove_dir(&paths.output)).is_ok();
-    if may_be_cut_short(&node.pool, Some(&*paths.output).filter(|_| !is_silent)) {
+    if room::may_be_cut_short(&node.pool, Some(&*paths.output).filter(|_| !is_silent)) {
         return Err(Verdict::DiskFull);
     } else if is_silent {
         return Ok(Findings { result: replied.map(Ok), ..Findings::default() });
@@ -136,26 +130,6 @@ fn unsaved(error: io::Error) -> Verdict {
         true => Verdict::DiskFull,
         false => Verdict::Failed(Failure::UnreadableOutput(error.to_string())),
     }
-}
-
-/// A script that ignores write errors exits 0 with its output cut short. Only a write shows that a
-/// quota is used up, so a worker tries a small one, at most once a second while there is room.
-fn may_be_cut_short(pool: &Pool, output: Option<&Path>) -> bool {
-    let (now, last) = (Timestamp::now(), HAD_ROOM.load(Relaxed));
-    let has_blocks = |output| statvfs(output).is_ok_and(|space| space.blocks_available() > 0);
-    // Of silent tasks that end together, one tries for all, unless the last try failed.
-    let is_first = || HAD_ROOM.compare_exchange(last, now.0, Relaxed, Relaxed).is_ok();
-    let is_due = is_stale(last, now) && (last == 0 || output.is_some() || is_first());
-    if !is_due && output.is_none_or(has_blocks) {
-        return false;
-    }
-    let is_full = pool.lacks_room_for(8 << 10);
-    HAD_ROOM.store(if is_full { 0 } else { Timestamp::now().0 }, Relaxed);
-    is_full
-}
-
-fn is_stale(had_room: u64, now: Timestamp) -> bool {
-    now.since(Timestamp(had_room)) > seconds(1)
 }
 
 /// A bad `result.json` does not undo an hour's work: the file is published like any other.

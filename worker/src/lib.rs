@@ -9,8 +9,10 @@ mod launch;
 pub mod machine;
 mod meeting;
 mod prepare;
+mod room;
 mod runner;
 mod serve;
+mod signals;
 mod start;
 mod uplink;
 

@@ -4,6 +4,7 @@ use crate::keeper::{Keepers, Order};
 use crate::launch::Node;
 use crate::machine::{Config, Effect, Event, Machine};
 use crate::runner::Workshop;
+use crate::signals::Signals;
 use crate::uplink::{Outgoing, Uplink};
 use crate::{collect, heal, prepare};
 use scavenge_common::ids::{AttemptId, WorkerId};
@@ -14,50 +15,11 @@ use scavenge_common::protocol::worker::FromWorker;
 use scavenge_common::time::{Timestamp, seconds};
 use scavenge_deploy::job::GraceListener;
 use std::collections::BTreeMap;
-use std::io;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
-use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
 use tokio::task::{JoinHandle, spawn_blocking};
 use tokio::time::{Instant, sleep, timeout};
-
-/// The signals that end a worker.
-pub struct Signals {
-    streams: [Signal; 2],
-    /// Set inside the handler. Tokio hears of a signal a little later, and a verdict must not
-    /// settle in between.
-    raised: Arc<AtomicBool>,
-}
-
-impl Signals {
-    pub fn listen() -> io::Result<Self> {
-        use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
-        use signal_hook::flag;
-        let (raised, interrupted) =
-            (Arc::new(AtomicBool::new(false)), Arc::new(AtomicBool::new(false)));
-        flag::register(SIGTERM, raised.clone())?;
-        flag::register(SIGINT, raised.clone())?;
-        // A second Ctrl-C does not wait for checkpoints; the keepers then kill what is left.
-        flag::register_conditional_shutdown(SIGINT, 130, interrupted.clone())?;
-        flag::register(SIGINT, interrupted)?;
-        // A dropped SSH connection stops nothing.
-        flag::register(SIGHUP, Arc::default())?;
-        Ok(Self {
-            streams: [signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?],
-            raised,
-        })
-    }
-
-    pub async fn next(&mut self) {
-        let [terminate, interrupt] = &mut self.streams;
-        tokio::select! {
-            _ = terminate.recv() => {}
-            _ = interrupt.recv() => {}
-        }
-    }
-}
 
 struct Server {
     id: WorkerId,
@@ -103,8 +65,7 @@ pub async fn serve(
         };
         let mut goodbye = None;
         for event in events.drain(..) {
-            let signalled =
-                signals.raised.swap(false, Ordering::SeqCst).then_some(Event::Terminate);
+            let signalled = signals.take().then_some(Event::Terminate);
             is_evicted |= signalled.is_some() || matches!(event, Event::Grace);
             let effects = signalled
                 .into_iter()

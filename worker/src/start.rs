@@ -4,7 +4,8 @@ use crate::devices::{self, Device};
 use crate::keeper::Keepers;
 use crate::launch::Node;
 use crate::machine::Config;
-use crate::serve::{self, Signals};
+use crate::serve;
+use crate::signals::Signals;
 use scavenge_common::environment::{DEVICE_LISTS, Environment, belongs_to_node};
 use scavenge_common::ids::Name;
 use scavenge_common::key::Key;
@@ -115,9 +116,7 @@ pub fn capacity(devices: &[Device], slots: Option<u32>, job: Option<&Job>) -> Ca
 
 /// A quarter of the free room: other jobs use this disk too, and it may be memory.
 fn usual_cache(folder: &Path) -> u64 {
-    let free = nix::sys::statvfs::statvfs(folder)
-        .map(|it| it.blocks_available().saturating_mul(it.fragment_size()));
-    (free.unwrap_or(0) / 4).min(20 << 30)
+    (scavenge_common::files::free_bytes(folder).unwrap_or(0) / 4).min(20 << 30)
 }
 
 fn missing_gpus(node: &str) -> Problem {

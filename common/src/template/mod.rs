@@ -28,6 +28,14 @@ enum Piece<'a> {
     Value { bytes: Vec<u8>, from_input: bool },
 }
 
+impl<'a> Values<'a> {
+    /// For the first round of a task that has no folders.
+    pub fn of(input: &'a Input, number: u32) -> Self {
+        let (output, checkpoint) = (Path::new(""), Path::new(""));
+        Self { input, number, round: 1, output, checkpoint, staged: &[], is_warm: false }
+    }
+}
+
 impl Values<'_> {
     /// The argument vector to run.
     pub fn argv(&self, recipe: &Recipe) -> Vec<Text> {

@@ -5,6 +5,8 @@
 //! `apply`, and of all before it, is on disk. Only [`Effect::Pulse`] and [`Effect::Log`] may go
 //! ahead.
 
+#![deny(clippy::disallowed_methods, clippy::disallowed_types)]
+
 mod explain;
 mod failures;
 pub mod fleet;

@@ -62,7 +62,7 @@ impl Machine {
             job: worker.info.pilot,
             local: worker.info.local,
             connected: worker.linked,
-            running: worker.attempts.len() - worker.spares,
+            running: worker.attempts.len() - worker.spares.len(),
         });
         let quarantined = queue.quarantines().map(|(place, until)| QuarantineView {
             node: place.node.clone(),

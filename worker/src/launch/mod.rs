@@ -40,14 +40,12 @@ pub struct Paths {
 
 impl Paths {
     pub fn values<'a>(&'a self, Job { assignment, .. }: &'a Job) -> Values<'a> {
+        let first = Values::of(&assignment.input, assignment.attempt.task.number);
         Values {
-            input: &assignment.input,
-            number: assignment.attempt.task.number,
             round: assignment.round,
             output: &self.output,
             checkpoint: &self.checkpoint,
-            staged: &[],
-            is_warm: false,
+            ..first
         }
     }
 }

@@ -1,30 +1,36 @@
 //! The worker's decisions: events go in, effects come out. Nothing below here touches a file, a
 //! socket, a process or a clock.
 
+#![deny(clippy::disallowed_methods, clippy::disallowed_types)]
+
 mod attempt;
 mod ending;
 mod job;
 mod leaving;
+mod link;
 mod outbox;
 mod prerequisites;
+mod provision;
 mod seating;
 mod spares;
 mod warm;
 
 pub use job::{CONTINUE, Exit, Job, Launch, Remains, Status, Step};
-pub use prerequisites::{Image, MpsDaemon, Prerequisite, Provision, Setback};
+pub use prerequisites::Prerequisite;
+pub use provision::{Image, MpsDaemon, Provision, Setback};
 pub use warm::WarmId;
 
 use attempt::Attempt;
 use ending::Ending;
 use leaving::Leaving;
+use link::{Link, heal_delay};
 use outbox::Outbox;
 use prerequisites::Prerequisites;
 use scavenge_common::ids::AttemptId;
 use scavenge_common::problem::Problem;
 use scavenge_common::protocol::gang::Stage;
 use scavenge_common::protocol::worker::{
-    Findings, FromWorker, Heartbeat, Report, ToWorker, WorkerInfo, heartbeat_interval,
+    Findings, FromWorker, Report, ToWorker, WorkerInfo, heartbeat_interval,
 };
 use scavenge_common::time::{Timestamp, seconds};
 use scavenge_common::verdict::{Eviction, Verdict};
@@ -123,12 +129,6 @@ pub struct Machine {
     idle_since: Timestamp,
     is_hosting: bool,
     effects: Vec<Effect>,
-}
-
-#[derive(Clone, Copy)]
-enum Link {
-    Up { heard: Timestamp },
-    Down { heal_at: Timestamp },
 }
 
 impl Machine {
@@ -256,83 +256,12 @@ impl Machine {
         }
     }
 
-    fn current_stages(&self) -> Vec<(AttemptId, Stage)> {
-        self.attempts.iter().filter_map(|(id, attempt)| Some((*id, attempt.stage()?))).collect()
-    }
-
-    fn heartbeat(&mut self) {
-        self.stages = self.current_stages();
-        self.next_heartbeat = self.now + heartbeat_interval(self.config.lease);
-        let seated = self.attempts.iter().map(|(id, attempt)| (*id, attempt.claimed_seat()));
-        let spares = self.spares.iter().map(|spare| spare.job.assignment.attempt);
-        let others = spares.chain(self.ending.ids()).chain(self.outbox.attempts());
-        let heartbeat = Heartbeat {
-            info: self.config.info.clone(),
-            held: seated.chain(others.map(|id| (id, None))).collect(),
-            preparing: self.prerequisites.preparing().collect(),
-            time_left: self.config.ends.map(|end| end.since(self.now)),
-            warned: self.leaving.as_ref().is_some_and(|leaving| leaving.wants_replacing),
-            members: self.stages.clone(),
-            remarks: self.remarks.clone(),
-        };
-        self.effects.push(Effect::Send(FromWorker::Heartbeat(Box::new(heartbeat))));
-    }
-
-    fn tend_link(&mut self) {
-        let beat = heartbeat_interval(self.config.lease);
-        match self.link {
-            Link::Up { heard } if self.now.since(heard) > (beat * 3).max(seconds(2)) => {
-                self.effects.push(Effect::Reconnect);
-                self.unlink();
-            }
-            Link::Up { .. } if self.now >= self.next_heartbeat => {
-                self.effects.extend(self.outbox.resend(self.now, beat));
-                self.heartbeat();
-            }
-            Link::Up { .. } if self.stages != self.current_stages() => self.heartbeat(),
-            Link::Down { heal_at } if self.now >= heal_at && self.may_heal() => {
-                self.link = Link::Down { heal_at: self.now + self.config.lease + seconds(30) };
-                self.is_hosting = true;
-                self.effects.push(Effect::HostCoordinator);
-            }
-            _ => {}
-        }
-    }
-
-    fn unlink(&mut self) {
-        if self.is_linked() {
-            self.link = Link::Down { heal_at: self.now + heal_delay(self.config.lease) };
-        }
-    }
-
     fn has_no_attempts(&self) -> bool {
         self.attempts.is_empty() && self.spares.is_empty() && self.ending.ids().next().is_none()
-    }
-
-    fn is_linked(&self) -> bool {
-        matches!(self.link, Link::Up { .. })
-    }
-
-    fn may_heal(&self) -> bool {
-        self.config.heals && !self.is_hosting && self.leaving.is_none()
-    }
-
-    /// How long a report waits for its acknowledgement before it goes to the inbox too.
-    fn post_delay(&self) -> Duration {
-        match (self.is_linked(), &self.leaving) {
-            (false, _) => Duration::ZERO,
-            (true, Some(_)) => Duration::from_millis(500),
-            (true, None) => seconds(2),
-        }
     }
 
     /// When the worker ends, and how long it lives in all.
     fn time_limit(&self) -> Option<(Timestamp, Duration)> {
         self.config.ends.zip(self.config.info.lifetime)
     }
-}
-
-/// A command that is watching the pool gets this long to restart the coordinator first.
-fn heal_delay(lease: Duration) -> Duration {
-    (lease / 2).clamp(seconds(2), seconds(10))
 }

@@ -33,10 +33,7 @@ impl Fleets {
         let job = match outcome {
             Ok(job) => job,
             Err(refusal) => {
-                let (Refusal::NotNow(words)
-                | Refusal::Unanswered(words)
-                | Refusal::Rejected(words)) = &refusal;
-                self.log(format!("no pilot for fleet {name}: {}", harmless(words)));
+                self.log(format!("no pilot for fleet {name}: {}", harmless(refusal.words())));
                 self.is_current &= !matches!(refusal, Refusal::Unanswered(_));
                 return self.set_back(&name, Cause::Refused(refusal));
             }

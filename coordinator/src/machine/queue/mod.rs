@@ -1,16 +1,18 @@
 //! The queue: which task runs where, and what its ending means. It never sees Slurm.
 
-pub mod account;
+pub(super) mod account;
 mod after;
-pub mod batch;
+pub(super) mod batch;
 mod breakdown;
 pub mod chores;
 mod demand;
 mod disk;
-pub mod gang;
-pub mod health;
+mod ending;
+pub(super) mod gang;
+pub(super) mod health;
+mod hearing;
 mod leases;
-pub mod lineage;
+pub(super) mod lineage;
 mod placement;
 mod reservation;
 mod search;
@@ -21,6 +23,7 @@ mod submit;
 pub mod task;
 mod verdicts;
 pub(super) mod waiting;
+mod worker;
 
 use super::Effect;
 use super::fleet::PilotNews;
@@ -30,7 +33,6 @@ use batch::Batch;
 use chores::{Chore, ChoreId};
 use disk::Disk;
 use health::{Place, Suspicion};
-pub(super) use leases::Worker;
 use reservation::Reservation;
 use scavenge_common::fleet::PilotShape;
 use scavenge_common::ids::{AttemptId, BatchId, Name, TaskId, WorkerId};
@@ -41,6 +43,7 @@ use scavenge_common::time::Timestamp;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
 use task::Task;
+pub(super) use worker::Worker;
 
 pub struct Queue {
     pub(super) now: Timestamp,
@@ -184,17 +187,19 @@ impl Queue {
         let before = holders(batch.task(id.number)?);
         let task = batch.change(id.number, edit)?;
         let after = holders(task);
-        for (id, attempt, _, is_spare) in before.iter().filter(|holder| !after.contains(holder)) {
+        for (id, attempt, _, _) in before.iter().filter(|holder| !after.contains(holder)) {
             if let Some(worker) = self.workers.get_mut(id) {
                 worker.seats.remove(attempt);
-                worker.spares -= usize::from(worker.attempts.remove(attempt) && *is_spare);
+                worker.spares.remove(attempt);
+                worker.attempts.remove(attempt);
             }
         }
         for (id, attempt, seat, is_spare) in after.iter().filter(|holder| !before.contains(holder))
         {
             if let Some(worker) = self.workers.get_mut(id) {
                 worker.seats.extend(seat.map(|seat| (*attempt, seat)));
-                worker.spares += usize::from(worker.attempts.insert(*attempt) && *is_spare);
+                worker.spares.extend(is_spare.then_some(*attempt));
+                worker.attempts.insert(*attempt);
                 self.restless.extend(seat.map(|_| *id));
             }
         }

@@ -43,11 +43,10 @@ impl Queue {
                 .get(worker)
                 .filter(|it| it.info.edition > 0 && !self.is_doubted(&it.info.node))?;
             let seats = state.seats.keys().filter(|id| id.task.batch == batch.record.id).count();
-            let spares = state.spares;
             Some((
                 *worker,
                 batch.record.id,
-                (seats * batch.spares_for_a_seat()).checked_sub(spares)?,
+                (seats * batch.spares_for_a_seat()).checked_sub(state.spares.len())?,
             ))
         };
         let lacks: Vec<_> = self.restless.iter().filter_map(lack).collect();

@@ -1,0 +1,133 @@
+//! Reaching the pool's coordinator, and starting or replacing it.
+
+use super::Client;
+use crate::render::{self, say};
+use anyhow::bail;
+use scavenge_common::files;
+use scavenge_common::link::{Link, Unreachable, reconnect_pauses};
+use scavenge_common::pool::{Pool, unwritable};
+use scavenge_common::problem::Problem;
+use scavenge_common::process;
+use scavenge_common::text::last_lines;
+use scavenge_common::time::seconds;
+use std::time::{Duration, Instant};
+use tokio::process::Child;
+use tokio::time::sleep;
+
+/// How long a coordinator may be alive and yet out of reach before we say so.
+const OUT_OF_REACH: Duration = seconds(15);
+
+impl Client {
+    /// Whether a coordinator answers. Starts none.
+    pub async fn connect(&mut self) -> Result<bool, Problem> {
+        Ok(self.try_to_connect().await?.is_none())
+    }
+
+    /// Waits until the coordinator closes the link.
+    pub async fn outlast_coordinator(&mut self) {
+        if let Some(mut link) = self.link.take() {
+            while link.receive().await.is_ok() {}
+        }
+    }
+
+    /// Ends the coordinator, if it was started on demand on this host. Its tasks go on, as after any
+    /// of its deaths.
+    pub(super) async fn retire(&mut self) -> bool {
+        let Some(older) = self.pool.contact().filter(|it| it.host == process::host_name()) else {
+            return false;
+        };
+        let arguments = std::fs::read(format!("/proc/{}/cmdline", older.pid)).unwrap_or_default();
+        let words = arguments.split(|&byte| byte == 0).skip(1).take(2);
+        if !words.eq([&b"coordinator"[..], b"--detached"]) {
+            return false;
+        }
+        say("replacing a coordinator of an earlier release; running tasks go on");
+        process::ProcessId::of(older.pid).inspect(process::ProcessId::terminate);
+        self.outlast_coordinator().await;
+        true
+    }
+
+    /// Why there is no link, if there is none.
+    async fn try_to_connect(&mut self) -> Result<Option<Unreachable>, Problem> {
+        if self.link.is_none() {
+            match Link::connect(&self.pool, &self.key, Duration::ZERO).await {
+                Ok(link) => (self.link, self.snapshot) = (Some(link), None),
+                Err(error @ Unreachable::OtherVersion(_)) => {
+                    let hint = "stop the pool with the scavenge that started it, then resume it";
+                    return Err(Problem::pool(error.to_string(), hint));
+                }
+                Err(error) => return Ok(Some(error)),
+            }
+        }
+        Ok(None)
+    }
+
+    pub(super) async fn connect_or_start(&mut self) -> anyhow::Result<()> {
+        let mut pauses = reconnect_pauses(Duration::from_millis(100));
+        let (mut child, mut since, mut has_said): (Option<Child>, _, _) =
+            (None, Instant::now(), false);
+        let mut exits = 0;
+        while let Some(why) = self.try_to_connect().await? {
+            let exit = child.as_mut().map(Child::try_wait).transpose()?.flatten();
+            if exit.is_some_and(|status| status.code().is_some_and(|code| code != 0)) {
+                bail!(self.coordinator_problem("cannot start"));
+            }
+            exits += usize::from(exit.is_some());
+            if exits >= 3 && since.elapsed() > OUT_OF_REACH {
+                bail!(Problem::pool(
+                    format!("the pool has a live coordinator, but it is out of reach: {why}"),
+                    "run this on the coordinator's host, or `scavenge stop` and `resume` here",
+                ));
+            }
+            if child.is_none() || exit.is_some() {
+                if self.wait_for_room().await? {
+                    (child, since) = (None, Instant::now());
+                    continue;
+                }
+                let command = process::detached(
+                    "coordinator",
+                    self.pool.root(),
+                    &self.pool.coordinator_log(),
+                );
+                let started = command.and_then(|mut command| command.spawn());
+                child = Some(started.map_err(|error| unwritable(self.pool.root(), &error))?);
+            }
+            if since.elapsed() > seconds(4) && !std::mem::replace(&mut has_said, true) {
+                say(
+                    "waiting for a coordinator; one that has gone silent is replaced after its lease",
+                );
+            }
+            sleep(pauses.next().unwrap_or_default()).await;
+        }
+        // One that lost the race for the pool would wait in case the winner died.
+        let winner = self.pool.contact().map(|contact| contact.pid);
+        if let Some(mut loser) = child.filter(|child| winner.is_some() && child.id() != winner) {
+            let _ = loser.kill().await;
+        }
+        Ok(())
+    }
+
+    /// Whether it had to wait.
+    async fn wait_for_room(&self) -> Result<bool, Problem> {
+        let Err(error) = self.pool.probe(Pool::WORKING_ROOM) else { return Ok(false) };
+        let mut problem = unwritable(self.pool.root(), &error);
+        if !(self.waits && files::means_full(&error)) {
+            return Err(problem);
+        }
+        problem.cause = "the pool's disk or quota is full, so no task starts".into();
+        render::warn(&problem);
+        while self.pool.is_full() {
+            sleep(seconds(1)).await;
+        }
+        Ok(true)
+    }
+
+    pub(super) fn coordinator_problem(&self, what: &str) -> Problem {
+        let log = self.pool.coordinator_log();
+        let tail = last_lines(&files::tail(&log), 4);
+        Problem::pool(
+            format!("the coordinator {what}:\n{tail}"),
+            format!("its log is {}", log.display()),
+        )
+    }
+}

@@ -1,0 +1,126 @@
+//! The one place where an ending other than success decides a task's next state.
+
+use super::task::{State, Task, Turn};
+use scavenge_common::batch::Limits;
+use scavenge_common::protocol::worker::Report;
+use scavenge_common::text::last_lines;
+use scavenge_common::time::{Timestamp, doubled, seconds};
+use scavenge_common::verdict::{Eviction, Failure, Verdict};
+use std::time::Duration;
+
+const LOSSES_THAT_FAIL: u32 = 10;
+const UNCHANGED_THAT_FAIL: u32 = 10;
+/// Without a checkpoint folder we cannot see progress, so we are slower to deny it.
+const UNSEEN_THAT_FAIL: u32 = 100;
+
+/// An ending other than success, with all that decides what follows from it.
+pub(super) struct Ending<'a> {
+    pub report: &'a Report,
+    pub limits: &'a Limits,
+    /// A full disk or a quarantined device explains a failure.
+    pub excused: bool,
+    pub lifetime: Option<Duration>,
+    pub now: Timestamp,
+}
+
+impl Ending<'_> {
+    /// Sets the task's next state, and returns the failure if this counts as one.
+    pub fn apply(&self, task: &mut Task) -> Option<Failure> {
+        let failure = match self.next_turn(task) {
+            Ok(turn) => {
+                task.state = State::Waiting(turn);
+                return None;
+            }
+            Err(failure) => failure,
+        };
+        task.failures += 1;
+        task.exit_code = self.report.exit_code;
+        let words = last_lines(&self.report.last_words, 4);
+        let trouble = task.trouble_mut();
+        trouble.spent += 1;
+        trouble.error = Some(format!("{failure}\n{words}").trim_end().to_owned());
+        let backoff = doubled(seconds(1), trouble.spent, seconds(60));
+        task.state = match trouble.spent <= self.limits.retries && failure.is_worth_retrying() {
+            true => State::Waiting(Turn::After(self.now + backoff)),
+            false => State::Failed,
+        };
+        Some(failure)
+    }
+
+    fn next_turn(&self, task: &mut Task) -> Result<Turn, Failure> {
+        match &self.report.verdict {
+            Verdict::Failed(failure) if !self.excused => return Err(failure.clone()),
+            Verdict::Failed(_) | Verdict::DiskFull | Verdict::Done => {}
+            Verdict::Unstarted => task.unstarted += 1,
+            Verdict::Evicted(why) => self.count_eviction(task, *why)?,
+            Verdict::NextRound => {
+                task.rounds_done += 1;
+                match self.limits.rounds {
+                    Some(cap) if task.rounds_done >= cap => return Err(Failure::RoundsSpent(cap)),
+                    Some(_) => {}
+                    None => self.demand_progress(task)?,
+                }
+                return Ok(Turn::Back(self.now));
+            }
+            Verdict::Sliced => {
+                self.demand_progress(task)?;
+                return Ok(Turn::Back(self.now));
+            }
+        }
+        Ok(Turn::First)
+    }
+
+    fn count_eviction(&self, task: &mut Task, why: Eviction) -> Result<(), Failure> {
+        task.evictions += 1;
+        match why {
+            Eviction::Lost => {
+                task.trouble_mut().losses += 1;
+                if task.trouble().losses >= LOSSES_THAT_FAIL {
+                    return Err(Failure::KillsWorkers(LOSSES_THAT_FAIL));
+                }
+            }
+            Eviction::TimeLimit if self.limits.checkpoint.is_none() => {
+                task.trouble_mut().needs_time = self.time_needed().max(task.trouble().needs_time);
+            }
+            Eviction::TimeLimit if self.report.resumable => self.demand_progress(task)?,
+            Eviction::TimeLimit | Eviction::Preempted | Eviction::Recalled => {}
+        }
+        Ok(())
+    }
+
+    fn demand_progress(&self, task: &mut Task) -> Result<(), Failure> {
+        let (trouble, checkpoint) = (task.trouble_mut(), self.report.findings.checkpoint);
+        if trouble.checkpoint != checkpoint {
+            // A task that gets on between the deaths of its workers is not their cause.
+            (trouble.checkpoint, trouble.unchanged, trouble.losses) = (checkpoint, 0, 0);
+            return Ok(());
+        }
+        trouble.unchanged += 1;
+        let most = if checkpoint.is_some() { UNCHANGED_THAT_FAIL } else { UNSEEN_THAT_FAIL };
+        if trouble.unchanged >= most { Err(Failure::NoProgress(most)) } else { Ok(()) }
+    }
+
+    /// What to ask for after a time limit cut the task off: more than it had, and more than the
+    /// whole worker if it had all of that.
+    fn time_needed(&self) -> Option<Duration> {
+        let (lifetime, took) = (self.lifetime?, self.report.took);
+        let unused = lifetime.saturating_sub(took);
+        let had_it_all = unused <= (lifetime / 20).max(seconds(2));
+        Some(if had_it_all {
+            lifetime + (lifetime / 20).max(seconds(2))
+        } else {
+            took + unused / 2
+        })
+    }
+
+    /// What this says of how long the batch's attempts take.
+    pub fn teaches(&self) -> Option<Duration> {
+        match self.report.verdict {
+            Verdict::NextRound => Some(self.report.took),
+            Verdict::Evicted(Eviction::TimeLimit) if self.limits.checkpoint.is_none() => {
+                self.time_needed().filter(|needed| Some(*needed) > self.lifetime)
+            }
+            _ => None,
+        }
+    }
+}

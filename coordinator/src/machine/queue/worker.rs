@@ -1,0 +1,74 @@
+//! What the queue knows of one worker.
+
+use crate::machine::fleet::{PilotNews, Sign};
+use scavenge_common::ids::{AttemptId, BatchId};
+use scavenge_common::protocol::worker::WorkerInfo;
+use scavenge_common::seats::Seat;
+use scavenge_common::time::{Timestamp, seconds};
+use scavenge_common::verdict::Eviction;
+use std::collections::{BTreeMap, BTreeSet};
+
+pub struct Worker {
+    pub info: WorkerInfo,
+    pub(super) heard: Timestamp,
+    /// Its GPU time is in the account up to here.
+    pub(super) billed: Timestamp,
+    /// Connected and answering, so that it can be given tasks.
+    pub linked: bool,
+    /// It has said that it starts nothing more.
+    pub warned: bool,
+    pub(super) draining: bool,
+    pub(super) suspended: bool,
+    pub ends: Option<Timestamp>,
+    /// Those whose lease it holds.
+    pub attempts: BTreeSet<AttemptId>,
+    /// Those of them that have a seat, and have not vacated it.
+    pub seats: BTreeMap<AttemptId, Seat>,
+    /// Those of them that were sent ahead, and are not known to have started.
+    pub spares: BTreeSet<AttemptId>,
+    pub preparing: Vec<BatchId>,
+    /// The revision of each batch that it has been sent.
+    pub specs: BTreeMap<BatchId, u32>,
+    /// Given up for this reason, pending a look at the inbox.
+    pub(super) gone: Option<Eviction>,
+}
+
+impl Worker {
+    pub(super) fn new(info: WorkerInfo, now: Timestamp) -> Self {
+        Self {
+            info,
+            heard: now,
+            billed: now,
+            linked: false,
+            warned: false,
+            draining: false,
+            suspended: false,
+            ends: None,
+            attempts: BTreeSet::new(),
+            seats: BTreeMap::new(),
+            spares: BTreeSet::new(),
+            preparing: Vec::new(),
+            specs: BTreeMap::new(),
+            gone: None,
+        }
+    }
+
+    pub fn takes_tasks(&self) -> bool {
+        self.linked && !self.warned && !self.draining
+    }
+
+    pub(super) fn news(&self, sign: Sign) -> Option<PilotNews> {
+        Some(PilotNews { job: self.info.pilot?, fleet: self.info.fleet.clone()?, sign })
+    }
+
+    /// What its silence means.
+    pub(super) fn silence(&self, now: Timestamp) -> Eviction {
+        if self.ends.is_some_and(|end| end <= now && end <= self.heard + seconds(30)) {
+            Eviction::TimeLimit
+        } else if self.warned || self.suspended {
+            Eviction::Preempted
+        } else {
+            Eviction::Lost
+        }
+    }
+}

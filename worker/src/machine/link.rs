@@ -1,0 +1,87 @@
+//! Keeping in touch with the coordinator, and starting one when there is none.
+
+use super::{Effect, Machine};
+use scavenge_common::ids::AttemptId;
+use scavenge_common::protocol::gang::Stage;
+use scavenge_common::protocol::worker::{FromWorker, Heartbeat, heartbeat_interval};
+use scavenge_common::time::{Timestamp, seconds};
+use std::time::Duration;
+
+#[derive(Clone, Copy)]
+pub(super) enum Link {
+    Up { heard: Timestamp },
+    Down { heal_at: Timestamp },
+}
+
+impl Machine {
+    fn current_stages(&self) -> Vec<(AttemptId, Stage)> {
+        self.attempts.iter().filter_map(|(id, attempt)| Some((*id, attempt.stage()?))).collect()
+    }
+
+    pub(super) fn heartbeat(&mut self) {
+        self.stages = self.current_stages();
+        self.next_heartbeat = self.now + heartbeat_interval(self.config.lease);
+        let seated = self.attempts.iter().map(|(id, attempt)| (*id, attempt.claimed_seat()));
+        let spares = self.spares.iter().map(|spare| spare.job.assignment.attempt);
+        let others = spares.chain(self.ending.ids()).chain(self.outbox.attempts());
+        let heartbeat = Heartbeat {
+            info: self.config.info.clone(),
+            held: seated.chain(others.map(|id| (id, None))).collect(),
+            preparing: self.prerequisites.preparing().collect(),
+            time_left: self.config.ends.map(|end| end.since(self.now)),
+            warned: self.leaving.as_ref().is_some_and(|leaving| leaving.wants_replacing),
+            members: self.stages.clone(),
+            remarks: self.remarks.clone(),
+        };
+        self.effects.push(Effect::Send(FromWorker::Heartbeat(Box::new(heartbeat))));
+    }
+
+    pub(super) fn tend_link(&mut self) {
+        let beat = heartbeat_interval(self.config.lease);
+        match self.link {
+            Link::Up { heard } if self.now.since(heard) > (beat * 3).max(seconds(2)) => {
+                self.effects.push(Effect::Reconnect);
+                self.unlink();
+            }
+            Link::Up { .. } if self.now >= self.next_heartbeat => {
+                self.effects.extend(self.outbox.resend(self.now, beat));
+                self.heartbeat();
+            }
+            Link::Up { .. } if self.stages != self.current_stages() => self.heartbeat(),
+            Link::Down { heal_at } if self.now >= heal_at && self.may_heal() => {
+                self.link = Link::Down { heal_at: self.now + self.config.lease + seconds(30) };
+                self.is_hosting = true;
+                self.effects.push(Effect::HostCoordinator);
+            }
+            _ => {}
+        }
+    }
+
+    pub(super) fn unlink(&mut self) {
+        if self.is_linked() {
+            self.link = Link::Down { heal_at: self.now + heal_delay(self.config.lease) };
+        }
+    }
+
+    pub(super) fn is_linked(&self) -> bool {
+        matches!(self.link, Link::Up { .. })
+    }
+
+    pub(super) fn may_heal(&self) -> bool {
+        self.config.heals && !self.is_hosting && self.leaving.is_none()
+    }
+
+    /// How long a report waits for its acknowledgement before it goes to the inbox too.
+    pub(super) fn post_delay(&self) -> Duration {
+        match (self.is_linked(), &self.leaving) {
+            (false, _) => Duration::ZERO,
+            (true, Some(_)) => Duration::from_millis(500),
+            (true, None) => seconds(2),
+        }
+    }
+}
+
+/// A command that is watching the pool gets this long to restart the coordinator first.
+pub(super) fn heal_delay(lease: Duration) -> Duration {
+    (lease / 2).clamp(seconds(2), seconds(10))
+}
