@@ -13,6 +13,8 @@ use std::time::{Duration, SystemTime};
 /// sled moves large pages into blob files that it never syncs, so a record is cut into chunks.
 /// Each is stored under the record's key and its index, behind a byte that says if more follow.
 const CHUNK: usize = 3500;
+/// While sled writes a commit, it takes five times its size in memory.
+const LARGE_COMMIT: usize = 1 << 20;
 
 #[derive(Clone)]
 pub struct Store {
@@ -61,6 +63,7 @@ impl Store {
                 }
             }
         }
+        let is_large = changes.values().flatten().map(Vec::len).sum::<usize>() > LARGE_COMMIT;
         let mut batch = sled::Batch::default();
         for (key, value) in changes {
             match value {
@@ -71,7 +74,13 @@ impl Store {
         self.db.apply_batch(batch)?;
         // `flush` only calls sync_file_range, which does not make data durable.
         self.db.flush()?;
-        self.file.sync_data()
+        self.file.sync_data()?;
+        if is_large {
+            // sled frees the buffers of a batch only in the course of later calls.
+            (0..20_000).try_for_each(|_| self.db.get([]).map(drop))?;
+            return_free_memory();
+        }
+        Ok(())
     }
 
     /// Passes on every record that the machine keeps in memory, in the order of their keys.
@@ -84,6 +93,16 @@ impl Store {
     /// Passes on every record whose key starts with this one.
     pub fn scan(&self, key: &Key, each: impl FnMut(Record)) -> io::Result<()> {
         assemble(self.db.scan_prefix(&key.0), each)
+    }
+}
+
+/// glibc keeps what has been freed, and a login node counts it against the user.
+#[allow(unsafe_code, reason = "there is no safe way to ask")]
+fn return_free_memory() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: it touches only memory that is free, under the allocator's own locks.
+    unsafe {
+        nix::libc::malloc_trim(0);
     }
 }
 

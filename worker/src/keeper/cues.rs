@@ -4,13 +4,13 @@
 use super::{Order, frame};
 use crate::machine::Exit;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
-use nix::sys::signal::{SigSet, Signal};
+use nix::sys::signal::SigSet;
+use nix::sys::signal::Signal::{SIGCHLD, SIGHUP, SIGINT, SIGPIPE, SIGTERM};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use std::fs::File;
 use std::io::{self, BufReader, Read, Write};
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
-use std::sync::Arc;
 use std::time::Instant;
 
 pub struct Cues {
@@ -33,12 +33,10 @@ impl Cues {
         socket.set_nonblocking(false)?;
         nix::unistd::dup2_stdin(File::open("/dev/null")?)?;
         // Slurm may signal every process of the job.
-        SigSet::from_iter([Signal::SIGTERM, Signal::SIGINT, Signal::SIGHUP, Signal::SIGCHLD])
-            .thread_block()?;
-        // If it came to us ignored, children would be reaped unseen.
-        signal_hook::flag::register(Signal::SIGCHLD as i32, Arc::default())?;
+        SigSet::from_iter([SIGTERM, SIGINT, SIGHUP, SIGPIPE, SIGCHLD]).thread_block()?;
+        super::spawn::drop_handlers();
         let flags = SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK;
-        let deaths = SignalFd::with_flags(&Signal::SIGCHLD.into(), flags)?;
+        let deaths = SignalFd::with_flags(&SIGCHLD.into(), flags)?;
         Ok(Self { worker: BufReader::with_capacity(32 << 10, socket), deaths })
     }
 
@@ -97,10 +95,8 @@ pub fn writable(file: &impl AsFd) -> PollFd<'_> {
 
 /// Appends what the pipe holds now, without waiting for more.
 pub fn read_available(pipe: &impl AsFd, bytes: &mut Vec<u8>) {
-    let (start, waiting) = (bytes.len(), rustix::io::ioctl_fionread(pipe).unwrap_or(0) as usize);
-    if waiting > 0 {
-        bytes.resize(start + waiting, 0);
-        let length = rustix::io::read(pipe, &mut bytes[start..]).unwrap_or(0);
-        bytes.truncate(start + length);
+    if let Ok(waiting @ 1..) = rustix::io::ioctl_fionread(pipe) {
+        bytes.reserve(waiting as usize);
+        let _ = rustix::io::read(pipe, rustix::buffer::spare_capacity(bytes));
     }
 }

@@ -9,6 +9,7 @@ mod kept;
 mod logs;
 mod process;
 mod program;
+mod spawn;
 mod warm;
 
 pub(crate) use folders::Folders;

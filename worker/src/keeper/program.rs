@@ -1,16 +1,15 @@
 //! A command as it travels to a keeper, and its start there.
 
 use super::Command;
+use super::spawn::spawn;
+use nix::NixPath;
 use nix::errno::Errno;
-use nix::spawn::{PosixSpawnAttr, PosixSpawnFileActions, PosixSpawnFlags, posix_spawn};
-use nix::sys::signal::SigSet;
 use nix::unistd::Pid;
 use scavenge_common::process::find_program;
 use scavenge_common::text::Text;
 use serde::{Deserialize, Serialize};
 use std::ffi::CStr;
 use std::io::{self, PipeWriter};
-use std::os::fd::AsRawFd;
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Program {
@@ -38,31 +37,20 @@ impl From<Command> for Program {
 }
 
 impl Program {
-    /// Starts it in a process group of its own, writing to these pipes.
+    /// Starts it, writing to these pipes.
     pub fn spawn(&self, out: &PipeWriter, err: &PipeWriter) -> Result<Pid, String> {
         let argv = strings(&self.argv);
         let name = Text::from(argv.first().ok_or("the command is empty")?.to_bytes());
-        // posix_spawn can change folder only since glibc 2.29. A keeper's own paths are absolute.
+        // The command inherits this. A keeper's own paths are absolute.
         std::env::set_current_dir(self.folder.path()).map_err(|error| match error.kind() {
             io::ErrorKind::PermissionDenied => format!("{}: {error}", self.folder),
             _ => format!("the working folder {} is not on this node", self.folder),
         })?;
         let file = find_program(name.path(), self.path.as_ref().map(Text::os), self.folder.path());
         let file = file.ok_or_else(|| format!("{name}: no such program"))?;
-        let spawn = || {
-            let mut streams = PosixSpawnFileActions::init()?;
-            streams.add_dup2(out.as_raw_fd(), 1)?;
-            streams.add_dup2(err.as_raw_fd(), 2)?;
-            let mut attributes = PosixSpawnAttr::init()?;
-            attributes.set_sigdefault(&SigSet::all())?;
-            attributes.set_flags(
-                PosixSpawnFlags::POSIX_SPAWN_SETPGROUP
-                    | PosixSpawnFlags::POSIX_SPAWN_SETSIGDEF
-                    | PosixSpawnFlags::POSIX_SPAWN_SETSIGMASK,
-            )?;
-            posix_spawn(&file, &streams, &attributes, &argv, &strings(&self.variables))
-        };
-        spawn().map_err(|error| match error {
+        let spawned =
+            file.with_nix_path(|file| spawn(file, &argv, &strings(&self.variables), [out, err]));
+        spawned.flatten().map_err(|error| match error {
             Errno::ENOEXEC => format!("{name}: not a program; a script needs a #! line"),
             Errno::ENOENT => format!("{name}: the interpreter on its #! line is missing"),
             _ => format!("{name}: {}", io::Error::from(error)),

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 /// After this, the tasks ahead of it are longer than was thought, and it may do better elsewhere.
 const PATIENCE: Duration = seconds(2);
-const BUNDLING: Duration = Duration::from_millis(8);
+const BUNDLING: Duration = Duration::from_millis(20);
 
 pub(super) struct Spare {
     pub job: Job,
@@ -21,7 +21,7 @@ impl Machine {
     /// hurry while the seats have work in hand.
     pub fn bundling_time(&self) -> Duration {
         let is_supplied =
-            self.spares.len() > self.attempts.len() * 4 || self.relieved_after > BUNDLING * 4;
+            self.spares.len() > self.attempts.len() * 8 || self.relieved_after > BUNDLING * 3;
         if is_supplied && self.leaving.is_none() { BUNDLING } else { Duration::ZERO }
     }
 

@@ -37,7 +37,9 @@ impl Machine {
             let cause = format!("Slurm does not answer:\n{error}");
             return Some(passing(cause, "running tasks go on, and pilots follow when it does"));
         }
-        let hopeless = self.fleets.of(name).find_map(|(_, pilot)| match &pilot.state {
+        // Those of the fleet's earlier options say nothing of the present ones.
+        let mut wanted = self.fleets.of(name).filter(|(_, pilot)| !pilot.is_being_cancelled());
+        let hopeless = wanted.find_map(|(_, pilot)| match &pilot.state {
             JobState::Pending { reason } if never_clears(reason) => Some(reason),
             _ => None,
         });

@@ -189,6 +189,10 @@ impl Pilot {
         }
     }
 
+    pub fn is_being_cancelled(&self) -> bool {
+        self.cancel != Cancel::No
+    }
+
     pub fn is_pending(&self) -> bool {
         self.contact == Contact::Never && matches!(self.state, JobState::Pending { .. })
     }

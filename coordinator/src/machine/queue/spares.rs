@@ -14,16 +14,13 @@ use std::time::Duration;
 /// Beside longer tasks a round trip is nothing, and a spare could miss a seat elsewhere.
 const LONGEST_TASK: Duration = seconds(1);
 /// How much work each seat has in hand.
-const RESERVE: Duration = Duration::from_millis(50);
-const MOST_FOR_A_SEAT: u128 = 64;
+const RESERVE: Duration = Duration::from_millis(100);
 
 impl Batch {
     fn spares_for_a_seat(&self) -> usize {
         let is_simple = !self.limits().resumes() && self.limits().gang.is_none();
         let usual = self.duration_within(80).filter(|usual| is_simple && *usual <= LONGEST_TASK);
-        usual.map_or(0, |it| {
-            (RESERVE.as_millis() / it.as_millis().max(1)).clamp(1, MOST_FOR_A_SEAT) as usize
-        })
+        usual.map_or(0, |it| (RESERVE.as_millis() / it.as_millis().max(1)).max(1) as usize)
     }
 }
 

@@ -1,0 +1,58 @@
+//! Starting a process as `posix_spawn` does, without its round of two calls for each signal.
+//!
+//! That round is there to keep the parent's handlers from running in a child that shares its
+//! memory. It takes a tenth of a short command's time, and a keeper has no handlers.
+
+#![allow(unsafe_code, reason = "no library starts a process without that round")]
+
+use nix::errno::Errno;
+use nix::libc;
+use nix::sched::{CloneFlags, clone};
+use nix::sys::signal::{SigHandler, SigSet, Signal, signal};
+use nix::sys::wait::waitpid;
+use nix::unistd::{Pid, dup2_stderr, dup2_stdout, setpgid};
+use std::convert::Infallible;
+use std::ffi::{CStr, c_char};
+use std::io::PipeWriter;
+
+/// Gives every signal its default action, which commands inherit. Those that the keeper must
+/// survive have to be blocked first.
+pub fn drop_handlers() {
+    for number in Signal::iterator() {
+        // SAFETY: no handler is installed, and nothing in a keeper relies on one that goes.
+        let _ = unsafe { signal(number, SigHandler::SigDfl) };
+    }
+}
+
+/// In a process group of its own, with no signal blocked. Only for a keeper, after [`drop_handlers`].
+pub fn spawn(
+    file: &CStr,
+    argv: &[&CStr],
+    variables: &[&CStr],
+    [out, err]: [&PipeWriter; 2],
+) -> Result<Pid, Errno> {
+    let (argv, variables) = (pointers(argv), pointers(variables));
+    let become_it = || -> Result<Infallible, Errno> {
+        setpgid(Pid::from_raw(0), Pid::from_raw(0))?;
+        dup2_stdout(out)?;
+        dup2_stderr(err)?;
+        SigSet::empty().thread_set_mask()?;
+        // SAFETY: both lists end with a null pointer, and their strings outlive the call.
+        unsafe { libc::execve(file.as_ptr(), argv.as_ptr(), variables.as_ptr()) };
+        Err(Errno::last())
+    };
+    let (mut failure, mut stack) = (None, [0; 16 << 10]);
+    let child = Box::new(|| {
+        failure = become_it().err();
+        127
+    });
+    let flags = CloneFlags::CLONE_VM | CloneFlags::CLONE_VFORK;
+    // SAFETY: our one thread sleeps until the child has left our memory. The child only makes
+    // system calls, which need a small part of its stack, and no handler can interrupt it.
+    let pid = unsafe { clone(child, &mut stack, flags, Some(libc::SIGCHLD)) }?;
+    failure.map_or(Ok(pid), |error| waitpid(pid, None).and(Err(error)))
+}
+
+fn pointers(strings: &[&CStr]) -> Vec<*const c_char> {
+    strings.iter().map(|string| string.as_ptr()).chain([std::ptr::null()]).collect()
+}
