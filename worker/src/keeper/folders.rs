@@ -3,11 +3,13 @@
 
 use crate::collect::LARGEST_RESULT;
 use crate::machine::{Exit, Status};
+use nix::libc::{O_DIRECTORY, O_NOFOLLOW};
+use rustix::fs::RawDir;
 use scavenge_common::text::Text;
 use scavenge_common::time::seconds;
 use serde::{Deserialize, Serialize};
 use std::fs;
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::time::{Duration, Instant};
 
 /// Beside a longer task, making folders costs nothing.
@@ -99,11 +101,9 @@ impl Folder {
     /// Times are too coarse to show this alone. And only a fresh opening shows what another host
     /// has written.
     fn is_untouched(&self) -> bool {
-        use rustix::fs::{Mode, OFlags, RawDir, open};
-        let flags = OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
-        let Ok(folder) = open(self.path.path(), flags, Mode::empty()).map(fs::File::from) else {
-            return false;
-        };
+        let mut options = fs::File::options();
+        options.read(true).custom_flags(O_DIRECTORY | O_NOFOLLOW);
+        let Ok(folder) = options.open(self.path.path()) else { return false };
         let mut buffer = [std::mem::MaybeUninit::uninit(); 512];
         let mut entries = RawDir::new(&folder, &mut buffer);
         while let Some(entry) = entries.next() {
