@@ -14,7 +14,7 @@ const MEMBER: &str = r#"trap 'echo "warned $NODE_RANK" >>record; echo $NODE_RANK
     echo "{\"rank\": $NODE_RANK}" >$SCAVENGE_OUTPUT/result.json
     [[ -e fail.$NODE_RANK ]] && exit 7
     while [[ -e hold ]]; do
-        [[ $SCAVENGE_CHECKPOINT ]] || for pid in $(cat $pids); do kill -0 $pid || [[ ! -e hold ]] || exit 1; done
+        [[ $SCAVENGE_CHECKPOINT ]] || for pid in $(cat $pids); do kill -0 $pid 2>&- || [[ ! -e hold ]] || exit 1; done
         sleep 0.05
     done"#;
 
