@@ -1,6 +1,6 @@
 //! `--stage`: a file as it is at submission, stored once by its content.
 
-use crate::render::{self};
+use crate::render;
 use scavenge_common::batch::Recipe;
 use scavenge_common::files;
 use scavenge_common::ids::Name;

@@ -2,7 +2,7 @@
 
 use crate::client::{Client, answer_of};
 use crate::locate::Location;
-use crate::render::{self};
+use crate::render;
 use clap::Args;
 use scavenge_common::fleet::FleetSpec;
 use scavenge_common::ids::Name;

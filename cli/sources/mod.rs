@@ -7,7 +7,7 @@ mod paths;
 mod range;
 mod table;
 
-use crate::render::{self};
+use crate::render;
 use clap::Args;
 use encoding_rs::{Encoding, UTF_8};
 use scavenge_common::input::{BadInput, Input, MOST_TASKS};

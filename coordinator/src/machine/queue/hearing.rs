@@ -1,8 +1,7 @@
 //! What workers say, and the answers that bring them and the queue into line.
 
-use super::Queue;
-use super::Worker;
 use super::task::{Lease, State};
+use super::{Queue, Worker};
 use crate::machine::Effect;
 use crate::machine::fleet::Sign;
 use crate::machine::records::Record;
