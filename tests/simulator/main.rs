@@ -29,6 +29,11 @@ fn a_member_preempted_before_it_hears_the_start_costs_its_gang_no_retry() {
 }
 
 #[test]
+fn a_spare_that_was_given_up_and_came_back_is_counted_once() {
+    World::new(736, false).run();
+}
+
+#[test]
 fn the_promises_hold() {
     if let Some(seed) = number("SIM_SEED") {
         return drop(World::new(seed, true).run());

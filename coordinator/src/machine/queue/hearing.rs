@@ -118,8 +118,9 @@ impl Queue {
                     self.edit(attempt.task, |task| {
                         task.state = State::Running(Box::new(lease));
                         // A spare was given up as unstarted.
+                        let was_spare = std::mem::take(&mut task.was_spare);
                         let count =
-                            if task.was_spare { &mut task.unstarted } else { &mut task.evictions };
+                            if was_spare { &mut task.unstarted } else { &mut task.evictions };
                         *count = count.saturating_sub(1);
                         task.trouble.iter_mut().for_each(|trouble| trouble.losses = 0);
                     });
