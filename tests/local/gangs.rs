@@ -5,7 +5,8 @@ use nix::sys::signal::Signal;
 use serde_json::json;
 use std::collections::BTreeSet;
 
-/// Stays while the file hold exists. As under DDP, it fails when another member dies.
+/// Stays while the file hold exists. As under DDP, it fails a moment after another member dies,
+/// which is longer than the members' starts lie apart.
 const MEMBER: &str = r#"trap 'echo "warned $NODE_RANK" >>record; echo $NODE_RANK >$SCAVENGE_CHECKPOINT/$NODE_RANK; exit' TERM
     pids=pids.$1.$SCAVENGE_ATTEMPT; echo $$ >>$pids
     echo "start $1 $SCAVENGE_ATTEMPT $NODE_RANK/$SCAVENGE_GANG_SIZE $CUDA_VISIBLE_DEVICES $MASTER_ADDR:$MASTER_PORT" >>record
@@ -14,7 +15,7 @@ const MEMBER: &str = r#"trap 'echo "warned $NODE_RANK" >>record; echo $NODE_RANK
     echo "{\"rank\": $NODE_RANK}" >$SCAVENGE_OUTPUT/result.json
     [[ -e fail.$NODE_RANK ]] && exit 7
     while [[ -e hold ]]; do
-        [[ $SCAVENGE_CHECKPOINT ]] || for pid in $(cat $pids); do kill -0 $pid 2>&- || [[ ! -e hold ]] || exit 1; done
+        [[ $SCAVENGE_CHECKPOINT ]] || for pid in $(cat $pids); do kill -0 $pid 2>&- || [[ ! -e hold ]] || { sleep 0.5; exit 1; }; done
         sleep 0.05
     done"#;
 
