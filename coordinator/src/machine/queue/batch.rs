@@ -3,7 +3,6 @@
 use super::lineage::Lineage;
 use super::task::{State, Task, Turn};
 use super::waiting::{Line, Rank};
-use hashbrown::HashTable;
 use scavenge_common::batch::{BatchSpec, Limits};
 use scavenge_common::ids::{BatchId, Name, TaskId, WorkerId};
 use scavenge_common::input::Input;
@@ -11,8 +10,7 @@ use scavenge_common::problem::Problem;
 use scavenge_common::protocol::view::Counts;
 use scavenge_common::time::{Timestamp, seconds};
 use serde::{Deserialize, Serialize};
-use std::collections::VecDeque;
-use std::hash::{BuildHasher, RandomState};
+use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -222,22 +220,15 @@ impl Batch {
 
 /// The number of each of `inputs` in a batch that holds `known`. New ones follow in order.
 pub fn number_inputs(known: &[Input], inputs: &[Input]) -> Vec<u32> {
-    // A map of the inputs themselves would be the largest thing that a coordinator ever holds.
-    let mut numbers = HashTable::with_capacity(known.len() + inputs.len());
-    let (hasher, mut numbered) = (RandomState::new(), Vec::<&Input>::new());
-    let mut number = |input| {
-        let identity = Input::identity(input);
-        let of = |number: &u32| numbered[*number as usize - 1].identity();
-        let is_it = |number: &u32| of(number) == identity;
-        let entry = numbers.entry(hasher.hash_one(&identity), is_it, |it| hasher.hash_one(of(it)));
-        let next = numbered.len() as u32 + 1;
-        // The first release told rows apart by the case of their columns, so known ones may be alike.
-        let entry =
-            if numbered.len() < known.len() { entry.insert(next) } else { entry.or_insert(next) };
-        numbered.extend((*entry.get() == next).then_some(input));
-        *entry.get()
+    let mut numbers: HashMap<_, u32> = known.iter().map(Input::identity).zip(1..).collect();
+    numbers.reserve(inputs.len().saturating_sub(known.len()));
+    let mut last = known.len() as u32;
+    let number = |input| {
+        *numbers.entry(Input::identity(input)).or_insert_with(|| {
+            last += 1;
+            last
+        })
     };
-    known.iter().for_each(|input| _ = number(input));
     inputs.iter().map(number).collect()
 }
 
@@ -245,6 +236,7 @@ pub fn number_inputs(known: &[Input], inputs: &[Input]) -> Vec<u32> {
 mod tests {
     use super::*;
 
+    /// The first release told rows apart by the case of their columns.
     #[test]
     fn known_inputs_keep_their_numbers_even_if_two_are_alike() {
         let row = |column, cell| Input::row([(column, cell)]).unwrap();
