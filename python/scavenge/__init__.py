@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 from ._errors import RemoteTraceback, ScavengeError, TaskFailed
 from ._task import Task, current_task, tasks
+from ._warning import shield_worker
 
 if TYPE_CHECKING:
     from ._command import submit
@@ -16,6 +17,7 @@ __all__ = [
     "Task",
     "TaskFailed",
     "current_task",
+    "shield_worker",
     "submit",
     "tasks",
 ]

@@ -1,4 +1,4 @@
-"""Hearing the signal that warns a task, in its process and in those that it forks."""
+"""Hearing a task's warning, a signal or a file, in its process and in those that it forks."""
 
 import mmap
 import os
@@ -10,7 +10,7 @@ _flag = mmap.mmap(-1, 1)
 
 
 def has_come() -> bool:
-    return _flag[0] == 1
+    return _flag[0] == 1 or os.path.exists(os.environ.get("SCAVENGE_WARNING", ""))
 
 
 def listen(number: int) -> None:
@@ -30,3 +30,24 @@ def listen(number: int) -> None:
             os.kill(os.getpid(), number)
 
     signal.signal(number, hear)
+
+
+def shield_worker(_worker: int = 0) -> None:
+    """A `worker_init_fn` that lets a DataLoader's workers outlive Slurm's SIGTERM.
+
+    Simply ignoring the signal would hang the parent, which ends them with it when it exits.
+    """
+    import multiprocessing
+    import threading
+
+    parent = multiprocessing.parent_process()
+    if parent is None:
+        return
+
+    def obey_only_the_parent() -> None:
+        while signal.sigwaitinfo([signal.SIGTERM]).si_pid != parent.pid:
+            pass
+        os._exit(0)
+
+    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+    threading.Thread(target=obey_only_the_parent, daemon=True).start()
