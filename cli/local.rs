@@ -94,7 +94,7 @@ impl LocalWorker {
     /// Ends it, unless it is running another command's tasks.
     pub async fn dismiss(&self, client: &mut Client) {
         let workers = client.status().await.map(|status| status.worker_list).unwrap_or_default();
-        if !workers.iter().any(|worker| worker.local && worker.running > 0) {
+        if !workers.iter().any(|worker| worker.local && worker.running + worker.finishing > 0) {
             self.end().await;
         }
     }

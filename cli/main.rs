@@ -38,8 +38,8 @@ struct Cli {
 }
 
 fn main() -> ExitCode {
-    if std::env::args_os().nth(1).is_some_and(|it| it == scavenge_worker::keeper::VERB) {
-        return exit::report(scavenge_worker::keeper::main().map_err(Into::into));
+    if let Some(code) = scavenge_worker::stand_in::main().or_else(serve_a_worker) {
+        return code;
     }
     let parsed =
         verbs::examples::command().try_get_matches().and_then(|it| Cli::from_arg_matches(&it));
@@ -53,6 +53,16 @@ fn main() -> ExitCode {
     // A thread stuck on a hung file system must not keep the process alive.
     runtime.shutdown_background();
     exit::report(outcome)
+}
+
+/// `None` unless a worker has started this program for one of its own ends.
+fn serve_a_worker() -> Option<ExitCode> {
+    let mut arguments = std::env::args_os().skip(1);
+    Some(exit::report(match arguments.next()?.to_str()? {
+        scavenge_worker::keeper::VERB => scavenge_worker::keeper::main().map_err(Into::into),
+        scavenge_worker::BEQUEATH => scavenge_worker::bequeath(arguments.next()?.as_ref()),
+        _ => return None,
+    }))
 }
 
 /// clap offers to put an unknown option after `--`, which is where only a command belongs.

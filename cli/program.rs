@@ -3,7 +3,7 @@
 use scavenge_common::batch::{Container, Recipe};
 use scavenge_common::ids::Name;
 use scavenge_common::problem::Problem;
-use scavenge_common::process::{find_program, is_executable};
+use scavenge_common::process::{SHELLS, find_program, is_executable};
 use scavenge_common::template::braces;
 use scavenge_common::text::{Text, last_lines};
 use sha2::{Digest, Sha256};
@@ -13,7 +13,6 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-pub const SHELLS: [&str; 5] = ["sh", "bash", "dash", "zsh", "ksh"];
 /// Programs whose work is named by a later word. Version numbers are ignored.
 const RUNNERS: [&str; 16] = [
     "python", "pypy", "ipython", "Rscript", "julia", "perl", "ruby", "node", "octave", "torchrun",
@@ -89,6 +88,14 @@ impl<'a> Program<'a> {
         let at = self.subject();
         let word = self.words.get(at).filter(|word| !is_runner(word) && !self.is_the_images(at))?;
         Some(if at == 0 { self.find(word)? } else { self.file(word) }).filter(|path| path.is_file())
+    }
+
+    /// The files that the command names, which may be scripts. A wrapper such as `srun` hides
+    /// the real one from [`Self::script`].
+    pub fn files(&self) -> impl Iterator<Item = PathBuf> {
+        let named =
+            self.words.iter().filter(|word| looks_like_a_script(word) || is_a_job_script(word));
+        self.script().into_iter().chain(named.map(|word| self.file(word)))
     }
 
     /// Whether that word may name something that only the container has.
@@ -221,6 +228,12 @@ fn is_runner(word: &Text) -> bool {
     let name = base_name(word);
     let name = name.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.');
     RUNNERS.contains(&name) || SHELLS.contains(&name)
+}
+
+fn is_a_job_script(word: &Text) -> bool {
+    word.path()
+        .extension()
+        .is_some_and(|it| ["sbatch", "slurm", "job"].iter().any(|own| it == *own))
 }
 
 fn looks_like_a_script(word: &Text) -> bool {

@@ -11,6 +11,7 @@ use scavenge_common::protocol::client::Selection;
 use scavenge_common::protocol::view::{Progress, TaskState};
 use scavenge_common::text::counted;
 use scavenge_common::time::{brief, seconds};
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 use tokio::signal::unix::{SignalKind, signal};
@@ -67,7 +68,7 @@ impl Watch {
 
     async fn follow(&mut self, started: Instant) -> anyhow::Result<Progress> {
         let (mut meter, mut told, mut remarks) = (Meter::new(), Vec::new(), Vec::new());
-        let mut before = (Duration::ZERO, 0);
+        let (mut before, mut stalled) = ((Duration::ZERO, 0), BTreeSet::new());
         loop {
             let mut progress = self.client.progress(&self.tasks).await?;
             if progress.tasks.unfinished() > 0 && self.client.pool.is_stopped() {
@@ -80,11 +81,18 @@ impl Watch {
                     remarks.push(remark);
                 }
             }
+            for stall in &progress.stalls {
+                if stalled.insert((stall.task.clone(), stall.attempt)) {
+                    meter.say(&render::problem("warning", &stall.problem()));
+                }
+            }
             progress.notices.retain(|notice| !remarks.contains(notice));
             if progress.tasks.unfinished() == 0 || progress.dead_end.is_some() {
                 return Ok(progress);
             }
-            if let Some(local) = self.local.as_mut().filter(|_| progress.tasks.waiting > 0) {
+            if let Some(local) = &mut self.local
+                && progress.tasks.waiting > progress.finishing
+            {
                 local.provide()?;
             }
             meter.show(&progress);
@@ -111,7 +119,7 @@ impl Watch {
             let results = results.as_ref().map(|folder| folder.to_string_lossy());
             render::json(&serde_json::json!({ "tasks": counts, "results": results }))?;
         }
-        say(format!("{} after {}", render::counts(counts), brief(took)));
+        say(format!("{} after {}", render::counts(counts, progress.finishing), brief(took)));
         if let Some(results) = results {
             say(format!("results are in {}", shown_path(&results)));
         }

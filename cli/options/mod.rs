@@ -1,5 +1,6 @@
 //! Options that several commands share, and the formats of their values.
 
+mod advice;
 mod fleet;
 mod placeholders;
 mod task;

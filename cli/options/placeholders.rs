@@ -1,9 +1,10 @@
 //! Mistakes with placeholders that are best caught before any task runs.
 
-use crate::program::{SHELLS, base_name, check_syntax};
+use crate::program::{base_name, check_syntax};
 use scavenge_common::batch::{BatchSpec, Recipe};
 use scavenge_common::input::Input;
 use scavenge_common::problem::Problem;
+use scavenge_common::process::SHELLS;
 use scavenge_common::template::{OWN_NAMES, Values, braces, staged_name};
 use scavenge_common::text::{Text, quoted};
 use std::path::Path;
@@ -54,7 +55,7 @@ fn check_warm(recipe: &Recipe, example: &Input) -> Result<(), Problem> {
     }
 }
 
-fn values(input: &Input) -> Values<'_> {
+pub(super) fn values(input: &Input) -> Values<'_> {
     Values { output: Path::new("out"), checkpoint: Path::new("saved"), ..Values::of(input, 1) }
 }
 
@@ -138,11 +139,14 @@ fn check_inline(script: &Text, input: &Input) -> Result<(), Problem> {
         let ascii: Vec<u8> = value.bytes().iter().copied().filter(u8::is_ascii).collect();
         !ascii.is_empty() && quoted(&ascii) != ascii
     };
-    match values(input).input_values(script).into_iter().find(is_code) {
-        None => Ok(()),
-        Some(value) => Err(Problem::usage(
-            format!("the shell behind -c would read this input as code: {value}"),
-            "drop the `sh -c` and add --shell, which quotes every value",
-        )),
-    }
+    let Some(value) = values(input).input_values(script).into_iter().find(is_code) else {
+        return Ok(());
+    };
+    let hint = match values(input).expand(script) == value {
+        true => format!("if each input is a line of bash, say so: --shell -- eval {script}"),
+        false => "drop the `sh -c` and add --shell, which quotes every value; if one is meant as \
+                  code, put `eval` before it"
+            .to_owned(),
+    };
+    Err(Problem::usage(format!("the shell behind -c would read this input as code: {value}"), hint))
 }

@@ -1,21 +1,21 @@
 //! Task options, and the batch that they describe.
 
-use super::{duration, placeholders};
+use super::{advice, duration, placeholders};
 use crate::freeze::{Draft, container, snapshot::Snapshot, stage};
 use crate::locate::Location;
 use crate::parent::Parent;
 use crate::program::{Program, check_syntax};
-use crate::render::{say, shown_path};
+use crate::render::{say, shown_path, warn};
 use crate::sources::Source;
 use clap::builder::{OsStringValueParser, TypedValueParser};
 use clap::{Args, value_parser};
 use nix::sys::signal::Signal;
 use scavenge_common::batch::{BatchSpec, Checkpoint, Limits, Recipe};
-use scavenge_common::environment::{
-    Environment, belongs_to_attempt, belongs_to_node, belongs_to_parent,
-};
+use scavenge_common::environment::Environment;
 use scavenge_common::ids::Name;
+use scavenge_common::inheritance::Inheritance;
 use scavenge_common::problem::Problem;
+use scavenge_common::process::parse_signal;
 use scavenge_common::protocol::client::{OnChange, Placement, Submission};
 use scavenge_common::protocol::gang::MOST_MEMBERS;
 use scavenge_common::seats::{MOST_DEVICES, Needs, WHOLE_GPU};
@@ -67,10 +67,13 @@ pub struct TaskOptions {
     /// Run only on this fleet's pilots
     #[arg(long, value_name = "NAME")]
     pub fleet: Option<Name>,
-    /// The task saves into $SCAVENGE_CHECKPOINT, and gets SIGNAL before an eviction [default: TERM]
-    #[arg(long, value_name = "SIGNAL", value_parser = signal, group = "saves")]
+    /// The task saves into $SCAVENGE_CHECKPOINT, and gets SIGNAL before an eviction; with `file`, only the file $SCAVENGE_WARNING appears [default: TERM]
+    #[arg(long, value_name = "SIGNAL", value_parser = warning, group = "saves")]
     #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "TERM")]
-    checkpoint: Option<Signal>,
+    checkpoint: Option<Warning>,
+    /// Keep the checkpoint folder with the result; alone, it implies --checkpoint
+    #[arg(long, group = "saves")]
+    keep_checkpoint: bool,
     /// How long a warned task has to save [default: 60s]
     #[arg(long, value_name = "D", value_parser = duration, requires = "saves")]
     grace: Option<Duration>,
@@ -125,6 +128,10 @@ pub struct TaskOptions {
     command: Vec<OsString>,
 }
 
+/// The number of its signal, if it has one.
+#[derive(Clone, Copy)]
+struct Warning(Option<i32>);
+
 impl TaskOptions {
     /// Checks all that can be checked from here.
     pub fn draft(&self, source: &Source, location: &Location) -> Result<Draft, Problem> {
@@ -166,14 +173,11 @@ impl TaskOptions {
         recipe.script_digest = program.digest();
         recipe.setup.iter().try_for_each(|setup| check_syntax("--setup", setup))?;
         let stages = stage::attach(&self.stage, &mut recipe, &mut inputs)?;
-        let is_in_a_task = Parent::current().is_some();
-        let environment = Environment::current(|it| {
-            !(belongs_to_node(it)
-                || belongs_to_attempt(it)
-                || (is_in_a_task && belongs_to_parent(it)))
-        });
-        let spec = BatchSpec { name, recipe, limits: self.limits(), environment };
+        let environment = Environment::of_submitter(Parent::current().is_some());
+        let inheritance = Some(Inheritance::current());
+        let spec = BatchSpec { name, recipe, limits: self.limits(), environment, inheritance };
         placeholders::check(&spec, &inputs)?;
+        inputs.first().iter().flat_map(|input| advice::on(&spec, input)).for_each(|it| warn(&it));
         let on_change = match (self.keep_done, self.redo) {
             (true, _) => OnChange::KeepDone,
             (_, true) => OnChange::Redo,
@@ -201,7 +205,10 @@ impl TaskOptions {
     }
 
     fn limits(&self) -> Limits {
-        let signal = self.checkpoint.or(self.slice.map(|_| Signal::SIGTERM));
+        let has_rounds = self.rounds.is_some() || self.until.is_some();
+        let is_implied = self.slice.is_some() || (self.keep_checkpoint && !has_rounds);
+        let warning =
+            self.checkpoint.or(is_implied.then_some(Warning(Some(Signal::SIGTERM as i32))));
         let (grace, slice) = (self.grace.unwrap_or(GRACE), self.slice);
         Limits {
             needs: Needs { gpus: self.gpus, cpus: self.cpus },
@@ -213,7 +220,8 @@ impl TaskOptions {
             require: self.require.iter().cloned().map(Text::from).collect(),
             fleet: None,
             local: false,
-            checkpoint: signal.map(|signal| Checkpoint { signal: signal as i32, grace, slice }),
+            checkpoint: warning.map(|Warning(signal)| Checkpoint { signal, grace, slice }),
+            keeps_checkpoint: self.keep_checkpoint,
             rounds: self.rounds,
             until: self.until.clone().map(Text::from),
             warm: self.warm,
@@ -245,9 +253,12 @@ fn variable(text: OsString) -> Result<(Text, Text), &'static str> {
     Environment::split(text.as_encoded_bytes()).ok_or("write it as NAME=VALUE")
 }
 
-fn signal(text: &str) -> Result<Signal, &'static str> {
-    let by_name = || format!("SIG{}", text.to_uppercase().trim_start_matches("SIG")).parse().ok();
-    let signal = text.parse::<i32>().map_or_else(|_| by_name(), |number| number.try_into().ok());
-    let catchable = signal.filter(|signal| ![Signal::SIGKILL, Signal::SIGSTOP].contains(signal));
-    catchable.ok_or("name a signal that a program can catch, as in TERM, INT or USR1")
+fn warning(text: &str) -> Result<Warning, &'static str> {
+    match parse_signal(text) {
+        None if text.eq_ignore_ascii_case("file") => Ok(Warning(None)),
+        None | Some(Signal::SIGKILL | Signal::SIGSTOP) => {
+            Err("name a signal that a program can catch, as in TERM, INT or USR1, or say file")
+        }
+        Some(signal) => Ok(Warning(Some(signal as i32))),
+    }
 }

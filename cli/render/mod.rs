@@ -8,7 +8,7 @@ pub mod story;
 use comfy_table::{Table, presets};
 use scavenge_common::pool::Pool;
 use scavenge_common::problem::Problem;
-use scavenge_common::protocol::view::{Counts, FleetView, TaskState, TaskView};
+use scavenge_common::protocol::view::{Counts, FleetView, TaskView};
 use scavenge_common::text::{Text, harmless};
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -67,12 +67,17 @@ pub fn shown_path(path: &Path) -> Text {
 }
 
 /// "12 of 900 done, 8 running, 880 waiting"
-pub fn counts(mut counts: Counts) -> String {
-    use TaskState::{Cancelled, Failed, Running, Waiting};
+pub fn counts(counts: Counts, finishing: u64) -> String {
     let mut parts = vec![format!("{} of {} done", counts.done, counts.total())];
-    for state in [Running, Waiting, Failed, Cancelled] {
-        let count = *counts.of(state);
-        parts.extend((count > 0).then(|| format!("{count} {}", state.word())));
+    let others = [
+        (finishing, "finishing"),
+        (counts.running, "running"),
+        (counts.waiting.saturating_sub(finishing), "waiting"),
+        (counts.failed, "failed"),
+        (counts.cancelled, "cancelled"),
+    ];
+    for (count, word) in others {
+        parts.extend((count > 0).then(|| format!("{count} {word}")));
     }
     parts.join(", ")
 }
@@ -133,6 +138,7 @@ pub fn task_json(pool: &Pool, task: &TaskView) -> Value {
         "error": task.error,
         "reason": task.reason,
         "node": task.node,
+        "elapsed_seconds": task.elapsed.map(|elapsed| elapsed.as_secs_f64()),
         "gpu": task.usage,
         "staged": task.input.staged().map(|it| json!({"name": it.name, "digest": it.digest})).collect::<Value>(),
     })

@@ -34,7 +34,8 @@ impl Meter {
             workers += &format!(", {} pending", counted(progress.pending_pilots, "pilot"));
         }
         let eta = self.time_left(progress, ended).map(|left| format!("; ETA {}", brief(left)));
-        let line = format!("{}{}; {workers}", counts(tasks), eta.unwrap_or_default());
+        let line =
+            format!("{}{}; {workers}", counts(tasks, progress.finishing), eta.unwrap_or_default());
         if !self.bar.is_hidden() {
             self.bar.set_length(tasks.total());
             self.bar.set_position(ended);
@@ -42,7 +43,7 @@ impl Meter {
         }
         // A night's run should leave a log that can be read.
         let pause = (self.started.elapsed() / 10).clamp(seconds(2), seconds(300));
-        let state = counts(tasks) + &workers;
+        let state = counts(tasks, progress.finishing) + &workers;
         if self.last_line.as_ref().is_none_or(|(when, old)| *old != state && when.elapsed() > pause)
         {
             say(line);
@@ -53,12 +54,16 @@ impl Meter {
     /// From the pace seen so far, which includes what evictions cost, or else from what the
     /// batch's tasks usually take.
     fn time_left(&self, progress: &Progress, ended: u64) -> Option<Duration> {
+        if !progress.stalls.is_empty() {
+            return None;
+        }
         let ((since, before), tasks) = (self.baseline?, progress.tasks);
         let seen = ended.saturating_sub(before);
         let left = if seen >= 2 * tasks.running.max(2) {
             since.elapsed().as_secs_f64() / seen as f64 * tasks.unfinished() as f64
         } else {
-            progress.typical?.as_secs_f64() * (0.5 + tasks.waiting as f64 / tasks.running as f64)
+            let to_start = tasks.waiting.saturating_sub(progress.finishing);
+            progress.typical?.as_secs_f64() * (0.5 + to_start as f64 / tasks.running as f64)
         };
         Duration::try_from_secs_f64(left.ceil()).ok().filter(|left| !left.is_zero())
     }

@@ -59,7 +59,7 @@ impl Screen {
         let mut hide = |all: usize, shown: usize, noun| {
             hidden.extend((all > shown).then(|| counted(all - shown, noun)))
         };
-        lines.extend(self.wrapped(&counts(status.tasks), &plain));
+        lines.extend(self.wrapped(&counts(status.tasks, status.finishing), &plain));
         lines
             .extend(gpu_hours(status.gpu_hours).iter().flat_map(|line| self.wrapped(line, &plain)));
         lines.extend(self.wrapped(&disk_line(disk), &plain));

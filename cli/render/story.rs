@@ -2,6 +2,7 @@
 
 use super::{bytes, input, problem, shown_path, table, task_id};
 use scavenge_common::pool::Pool;
+use scavenge_common::problem::Problem;
 use scavenge_common::protocol::view::{AttemptView, TaskState, TaskView};
 use scavenge_common::text::{counted, harmless};
 use scavenge_common::time::{Timestamp, brief};
@@ -47,14 +48,21 @@ pub fn story(pool: &Pool, task: &TaskView, last_words: Option<&(u32, String)>) -
         let lines: String = words.lines().map(|line| format!("\n  {}", harmless(line))).collect();
         parts.push(format!("the last of attempt {attempt} on stderr:{lines}"));
     }
+    parts.extend(loss(task).map(|loss| problem("note", loss)));
     parts.extend(next_step(pool, task));
     parts.join("\n\n")
+}
+
+/// Of the latest attempt that lost its work.
+pub fn loss(task: &TaskView) -> Option<&Problem> {
+    task.history.iter().flatten().rev().find_map(|attempt| attempt.loss.as_ref())
 }
 
 fn row(attempt: &AttemptView, is_gang: bool) -> Vec<String> {
     let or_dash = |text: String| if text.is_empty() { "-".to_owned() } else { text };
     let job = attempt.job.map(|job| format!(" (job {job})")).unwrap_or_default();
     let ending = attempt.verdict.as_ref().map_or("still running".to_owned(), ToString::to_string);
+    let lost = if attempt.loss.is_some() { "; it saved nothing" } else { "" };
     vec![
         if is_gang {
             format!("{}, rank {}", attempt.number, attempt.rank)
@@ -65,7 +73,7 @@ fn row(attempt: &AttemptView, is_gang: bool) -> Vec<String> {
         or_dash(attempt.node.clone().unwrap_or_default() + &job),
         or_dash(attempt.devices.join(",")),
         brief(attempt.took),
-        ending.lines().next().unwrap_or_default().to_owned(),
+        ending.lines().next().unwrap_or_default().to_owned() + lost,
     ]
 }
 
@@ -106,6 +114,7 @@ pub fn attempt_json(attempt: &AttemptView) -> Value {
         "seconds": attempt.took.as_secs_f64(),
         "verdict": attempt.verdict.as_ref().map_or("running", |verdict| verdict.word()),
         "ending": attempt.verdict.as_ref().map(ToString::to_string),
+        "lost": attempt.loss.is_some(),
         "gpu": attempt.usage,
     })
 }

@@ -67,7 +67,8 @@ impl Resume {
         if self.local || self.slots.is_some() || self.devices.is_some() {
             LocalWorker::new(client.pool.clone(), self.slots, self.devices).provide()?;
         }
-        say(format!("the pool is running: {}", render::counts(client.status().await?.tasks)));
+        let status = client.status().await?;
+        say(format!("the pool is running: {}", render::counts(status.tasks, status.finishing)));
         Ok(())
     }
 }

@@ -4,6 +4,7 @@ use crate::{naming, render};
 use clap::Args;
 use scavenge_common::protocol::client::Selection;
 use scavenge_common::protocol::view::{TaskState, TaskView};
+use scavenge_common::time::brief;
 use std::ffi::OsString;
 use std::io::{self, Write};
 
@@ -27,7 +28,8 @@ impl Tasks {
         if self.json {
             return print_json(&mut client, &tasks, self.state).await;
         }
-        let header = ["TASK", "STATE", "ATTEMPTS", "EVICTIONS", "FAILURES", "INPUT", "NOTE"];
+        let header =
+            ["TASK", "STATE", "ATTEMPTS", "EVICTIONS", "FAILURES", "INPUT", "ELAPSED", "NOTE"];
         let print_page = |page: Vec<TaskView>| {
             render::print(render::table(&header, page.iter().map(row)))?;
             Ok(true)
@@ -58,11 +60,15 @@ pub async fn print_json(
 
 fn row(task: &TaskView) -> Vec<String> {
     let error = task.error.as_deref().map(render::error_in_brief);
-    let place = task.node.as_ref().map(|node| format!("on {node}"));
+    let place = task.node.as_ref().map(|node| match task.stall {
+        Some(_) => format!("on {node}; may have stalled"),
+        None => format!("on {node}"),
+    });
+    let elapsed = task.elapsed.map_or("-".to_owned(), brief);
     let note = place.or(task.reason.clone()).or(error).unwrap_or_default();
     let counts = [task.attempts, task.evictions, task.failures].map(|count| count.to_string());
     let start = [render::task_id(task), task.state.word().to_owned()];
-    start.into_iter().chain(counts).chain([render::input(task), note]).collect()
+    start.into_iter().chain(counts).chain([render::input(task), elapsed, note]).collect()
 }
 
 fn state(word: &str) -> Result<TaskState, String> {

@@ -7,7 +7,7 @@ use scavenge_common::files;
 use scavenge_common::ids::AttemptId;
 use scavenge_common::pool::{Pool, Stream};
 use scavenge_common::problem::Problem;
-use scavenge_common::protocol::view::{TaskState, TaskView};
+use scavenge_common::protocol::view::{Stall, TaskState, TaskView};
 use scavenge_common::text::last_lines;
 use scavenge_common::verdict::Verdict;
 use std::ffi::OsString;
@@ -30,6 +30,7 @@ impl Why {
             task.remedy =
                 Some(Problem::pool("no coordinator answers", "`scavenge resume` starts one"));
         }
+        task.remedy = task.remedy.or(task.stall.as_ref().map(Stall::problem));
         let last_words = last_words(&client.pool, &task);
         if !self.json {
             return Ok(render::print(story::story(&client.pool, &task, last_words.as_ref()))?);
@@ -37,7 +38,7 @@ impl Why {
         let mut document = render::task_json(&client.pool, &task);
         document["history"] = task.history.iter().flatten().map(story::attempt_json).collect();
         document["stderr"] = last_words.map(|(_, words)| words).into();
-        document["hint"] = task.remedy.map(|remedy| remedy.hint).into();
+        document["hint"] = task.remedy.as_ref().or(story::loss(&task)).map(|it| &*it.hint).into();
         render::json(&document)
     }
 }

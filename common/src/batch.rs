@@ -2,7 +2,9 @@
 
 use crate::environment::Environment;
 use crate::ids::Name;
+use crate::inheritance::Inheritance;
 use crate::seats::Needs;
+use crate::template::braces;
 use crate::text::{Text, command_line};
 use serde::{Deserialize, Serialize};
 use std::time::Duration;
@@ -14,6 +16,9 @@ pub struct BatchSpec {
     pub limits: Limits,
     /// The submitter's variables. They may hold secrets.
     pub environment: Environment,
+    /// The submitter's. Batches in pools before format 3 have none, and take the worker's.
+    #[serde(default)]
+    pub inheritance: Option<Inheritance>,
 }
 
 /// What decides a task's result. A change makes it different work.
@@ -61,6 +66,8 @@ pub struct Limits {
     /// Whether the worker of `run --local`, which may be on a login node, may run it too.
     pub local: bool,
     pub checkpoint: Option<Checkpoint>,
+    /// Whether the checkpoint folder is published with the output.
+    pub keeps_checkpoint: bool,
     pub rounds: Option<u32>,
     pub until: Option<Text>,
     pub warm: bool,
@@ -78,7 +85,8 @@ pub struct Limits {
 /// How a task that can save its state is asked to.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Checkpoint {
-    pub signal: i32,
+    /// With none, the warning's file alone tells it.
+    pub signal: Option<i32>,
     pub grace: Duration,
     pub slice: Option<Duration>,
 }
@@ -94,6 +102,9 @@ impl BatchSpec {
     /// The oldest [`EDITION`](crate::protocol::EDITION) of worker that runs it as it is meant.
     pub fn edition(&self) -> u16 {
         let limits = &self.limits;
+        if limits.keeps_checkpoint || limits.checkpoint.is_some_and(|it| it.signal.is_none()) {
+            return 2;
+        }
         let is_frozen = self.recipe.snapshot.is_some() || self.recipe.container.is_some();
         let is_linked = limits.gang.is_some() || !limits.after.is_empty();
         u16::from(limits.warm || limits.mps || limits.stages || is_frozen || is_linked)
@@ -113,6 +124,12 @@ impl Limits {
 }
 
 impl Recipe {
+    /// Whether the command has the placeholder `{name}`.
+    pub fn names(&self, name: &str) -> bool {
+        let mut names = self.command.iter().flat_map(|word| braces(word.bytes()));
+        !self.no_placeholders && names.any(|(_, found)| found == name.as_bytes())
+    }
+
     /// What differs in `new`, a line each. Values of variables are never shown.
     pub fn differences(&self, new: &Self) -> Vec<String> {
         let mut lines = Vec::new();

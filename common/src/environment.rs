@@ -24,6 +24,11 @@ pub const GANG_VARIABLES: [[&str; 4]; 2] = [
     ["PET_NNODES", "PET_NODE_RANK", "PET_MASTER_ADDR", "PET_MASTER_PORT"],
 ];
 
+/// Lists, as `NAME=VALUE` words, the variables that a task has only because its submitter had not.
+const DEFAULTS: &str = "SCAVENGE_DEFAULTS";
+/// The name of the folder on a task's `PATH` that holds its worker's stand-ins for Slurm's commands.
+pub const STAND_INS: &str = "scavenge-stand-ins";
+
 /// Whether a task takes this variable from its worker.
 pub fn belongs_to_node(name: &str) -> bool {
     ["SLURM_", "SLURMD_", "SRUN_", "PMI_", "PMIX_"].iter().any(|prefix| name.starts_with(prefix))
@@ -33,7 +38,10 @@ pub fn belongs_to_node(name: &str) -> bool {
 
 /// Whether this variable is set anew for each attempt, by Scavenge or by a shell.
 pub fn belongs_to_attempt(name: &str) -> bool {
-    const OURS: [&str; 15] = [
+    const OURS: [&str; 18] = [
+        "WARNING",
+        "DEFAULTS",
+        "PILOT",
         "STAGED",
         "REQUESTS",
         "REPLIES",
@@ -71,6 +79,33 @@ impl Environment {
         variables.map(|(name, value)| (name.into(), value.into())).collect()
     }
 
+    /// The variables that tasks which this process submits should have of it.
+    pub fn of_submitter(is_in_a_task: bool) -> Self {
+        let mut environment = Self::current(|name| {
+            let is_the_parents = is_in_a_task && belongs_to_parent(name);
+            !(belongs_to_node(name) || belongs_to_attempt(name) || is_the_parents)
+        });
+        let defaults = std::env::var(DEFAULTS).unwrap_or_default();
+        for (name, value) in defaults.split(' ').filter_map(|it| Self::split(it.as_bytes())) {
+            if environment.0.get(&name) == Some(&value) {
+                environment.0.remove(&name);
+            }
+        }
+        if let Some(path) = environment.get("PATH") {
+            environment.set("PATH", without_stand_ins(path));
+        }
+        environment
+    }
+
+    /// Sets it unless the user has. Tasks that this one submits do not take it for the user's.
+    pub fn set_default(&mut self, name: &str, value: impl fmt::Display) {
+        if self.get(name).is_none() {
+            let earlier = self.get(DEFAULTS).map(|it| format!("{it} ")).unwrap_or_default();
+            self.set(DEFAULTS, format!("{earlier}{name}={value}"));
+            self.set(name, value.to_string());
+        }
+    }
+
     /// Splits `NAME=VALUE`.
     pub fn split(assignment: &[u8]) -> Option<(Text, Text)> {
         let at = assignment.iter().position(|&byte| byte == b'=').filter(|&at| at > 0)?;
@@ -101,6 +136,13 @@ impl Environment {
         let names = self.0.keys().chain(other.0.keys());
         names.filter(|name| self.0.get(name) != other.0.get(name)).collect()
     }
+}
+
+/// A value of `PATH` on which Slurm's commands are the real ones.
+pub fn without_stand_ins(path: &Text) -> Text {
+    let folders = path.bytes().split(|&byte| byte == b':');
+    let others: Vec<&[u8]> = folders.filter(|it| !it.ends_with(STAND_INS.as_bytes())).collect();
+    others.join(&b':').into()
 }
 
 impl FromIterator<(Text, Text)> for Environment {

@@ -69,12 +69,24 @@ pub fn remove_tree(path: &Path) -> io::Result<()> {
 pub fn move_folder(from: &Path, to: &Path) -> io::Result<()> {
     match fs::rename(from, to) {
         Err(error) if error.kind() == ErrorKind::PermissionDenied => {
-            let mode = fs::metadata(from)?.permissions().mode();
-            fs::set_permissions(from, Permissions::from_mode(mode | 0o700))?;
+            permit(from, &fs::metadata(from)?, 0o700)?;
             fs::rename(from, to)
         }
         other => other,
     }
+}
+
+/// Adds these permission `bits` to what `path` has, which `about` tells of.
+pub fn permit(path: &Path, about: &fs::Metadata, bits: u32) -> io::Result<()> {
+    match about.permissions().mode() {
+        mode if mode & bits == bits => Ok(()),
+        mode => fs::set_permissions(path, Permissions::from_mode(mode | bits)),
+    }
+}
+
+/// Lets its owner read a file or folder that a task has locked, so that it can be synced and copied.
+pub fn make_readable(path: &Path, about: &fs::Metadata) -> io::Result<()> {
+    permit(path, about, if about.is_dir() { 0o500 } else { 0o400 })
 }
 
 /// Whether the disk or the user's quota is used up.
@@ -99,9 +111,11 @@ pub fn tail(path: &Path) -> String {
     String::from_utf8_lossy(&bytes).into_owned()
 }
 
-/// Copies a folder and syncs the copy, keeping links as links. Files that vanish meanwhile are
+/// Copies a folder and syncs the copy, keeping links and permissions. Files that vanish meanwhile are
 /// left out. Fails with [`ErrorKind::Interrupted`] once `is_abandoned` says so.
 pub fn copy_tree(from: &Path, to: &Path, is_abandoned: &dyn Fn() -> bool) -> io::Result<()> {
+    let about = fs::metadata(from)?;
+    make_readable(from, &about)?;
     let entries = fs::read_dir(from)?;
     fs::create_dir(to)?;
     for entry in entries {
@@ -116,6 +130,7 @@ pub fn copy_tree(from: &Path, to: &Path, is_abandoned: &dyn Fn() -> bool) -> io:
             } else if about.is_symlink() {
                 std::os::unix::fs::symlink(fs::read_link(&source)?, &target)
             } else if about.is_file() {
+                make_readable(&source, &about)?;
                 fs::copy(&source, &target)?;
                 // Programs pick their newest checkpoint by its time.
                 let copy = File::open(&target)?;
@@ -127,5 +142,7 @@ pub fn copy_tree(from: &Path, to: &Path, is_abandoned: &dyn Fn() -> bool) -> io:
         });
         if_present(copied)?;
     }
+    // Some file systems have no permissions to set.
+    let _ = fs::set_permissions(to, Permissions::from_mode(about.permissions().mode() | 0o700));
     sync(to)
 }

@@ -11,6 +11,7 @@ pub mod fleet;
 mod gate;
 pub mod ids;
 pub mod inbox;
+pub mod inheritance;
 pub mod input;
 pub mod key;
 pub mod link;

@@ -13,7 +13,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 /// The version of the layout and of the records in the store.
-pub const FORMAT: u32 = 2;
+pub const FORMAT: u32 = 3;
 pub const DEFAULT_NAME: &str = "scavenge-pool";
 /// The name of the owner file in a pool that has never had a coordinator.
 const FIRST_OWNER_FILE: &str = "0.free";
@@ -96,7 +96,7 @@ impl Pool {
         }))
     }
 
-    /// Keeps older releases away, before a batch that they would misread goes in.
+    /// Keeps older releases away, before a record that they would misread goes in.
     pub fn raise_format(&self) -> io::Result<()> {
         if self.format == FORMAT {
             return Ok(());

@@ -10,6 +10,8 @@ use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::sync::LazyLock;
 
+pub const SHELLS: [&str; 5] = ["sh", "bash", "dash", "zsh", "ksh"];
+
 /// One process, for ever: a pid alone gets reused, and means nothing on another host.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ProcessId {
@@ -70,6 +72,8 @@ impl std::fmt::Display for ProcessId {
 /// The parts of `/proc/PID/stat` that we use.
 pub struct Stat {
     pub parent: i32,
+    /// By a signal, so that SIGCONT lets it go on.
+    pub is_stopped: bool,
     started: u64,
     /// A zombie with no thread left that could still write.
     is_over: bool,
@@ -84,12 +88,19 @@ impl Stat {
             let fields: Vec<&str> = text.rsplit_once(") ")?.1.split(' ').collect();
             Some(Self {
                 parent: fields.get(1)?.parse().ok()?,
+                is_stopped: fields[0] == "T",
                 started: fields.get(19)?.parse().ok()?,
                 is_over: ["Z", "X"].contains(&fields[0]) && ["0", "1"].contains(&fields[17]),
             })
         };
         parse().ok_or_else(|| io::ErrorKind::InvalidData.into())
     }
+}
+
+/// By its number, or by its name with or without `SIG`, in either case.
+pub fn parse_signal(text: &str) -> Option<Signal> {
+    let by_name = || format!("SIG{}", text.to_uppercase().trim_start_matches("SIG")).parse().ok();
+    text.parse::<i32>().map_or_else(|_| by_name(), |number| number.try_into().ok())
 }
 
 pub fn host_name() -> String {

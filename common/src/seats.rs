@@ -35,8 +35,19 @@ pub struct Seat {
 pub struct DeviceSet(u64);
 
 impl Seat {
+    /// Whether it leaves room on its card for others.
+    pub fn is_a_share(self) -> bool {
+        (1..WHOLE_GPU).contains(&self.share)
+    }
+
     pub fn gpus(self) -> f64 {
         f64::from(self.devices.0.count_ones()) * f64::from(self.share) / f64::from(WHOLE_GPU)
+    }
+}
+
+impl Needs {
+    pub fn is_a_share(self) -> bool {
+        self.gpus.is_some_and(|gpus| (1..WHOLE_GPU).contains(&gpus))
     }
 }
 

@@ -45,12 +45,27 @@ pub fn harmless(text: &str) -> String {
     shown
 }
 
-/// The last `count` lines that are not blank, each cut to a readable length.
+/// The last `count` lines that are not blank, each cut to a readable length. A progress bar shows
+/// as it was last drawn.
 pub fn last_lines(text: &str, count: usize) -> String {
-    let lines = text.rsplit(['\n', '\r']).filter(|line| !line.trim().is_empty());
-    let mut lines: Vec<String> = lines.take(count).map(|l| l.chars().take(300).collect()).collect();
-    lines.reverse();
-    lines.join("\n")
+    const UP: &str = "\x1b[A";
+    let (mut screen, mut row) = (vec![""], 0_usize);
+    for line in text.split('\n') {
+        screen.resize(screen.len().max(row + 1), "");
+        // tqdm draws an inner bar on the line below, and goes back up. Keras rubs its bar out.
+        for (at, piece) in line.split(UP).enumerate() {
+            row = row.saturating_sub(at.min(1));
+            let mut drawings =
+                piece.rsplit(['\r', '\x08']).map(|it| it.trim_start_matches("\x1b[2K"));
+            if let Some(last) = drawings.find(|it| !it.trim().is_empty()) {
+                screen[row] = last;
+            }
+        }
+        row += 1;
+    }
+    screen.retain(|line| !line.is_empty());
+    let last = &screen[screen.len().saturating_sub(count)..];
+    last.iter().map(|line| line.chars().take(300).collect()).collect::<Vec<String>>().join("\n")
 }
 
 /// "1 task", "2 tasks".
@@ -75,6 +90,12 @@ pub fn quoted(word: &[u8]) -> Vec<u8> {
 /// `words` as one line for a shell.
 pub fn command_line(words: &[Text]) -> Text {
     words.iter().map(|word| quoted(word.bytes())).collect::<Vec<_>>().join(&b' ').into()
+}
+
+impl AsRef<OsStr> for Text {
+    fn as_ref(&self) -> &OsStr {
+        self.os()
+    }
 }
 
 impl fmt::Display for Text {
@@ -154,7 +175,12 @@ mod tests {
     }
 
     #[test]
-    fn a_progress_bar_counts_as_many_lines() {
+    fn a_progress_bar_shows_as_it_was_last_drawn() {
         assert_eq!(last_lines("a\n1%\r2%\r3%\n\nboom\n", 2), "3%\nboom");
+        assert_eq!(last_lines("a\r\n\r1%\r2%\r  \r", 8), "a\n2%");
+        assert_eq!(last_lines("1/9\x08\x08\x08\r2/9\n\r\x1b[2Kb\r\x1b[2Kc", 8), "2/9\nc");
+        let nested = "\router 0\n\rinner 0\x1b[A\n\rinner 1\x1b[A\router 1\n\rinner 2\x1b[A";
+        assert_eq!(last_lines(nested, 8), "outer 1\ninner 2");
+        assert_eq!(last_lines("\x1b[A\x1b[Ax", 8), "x");
     }
 }

@@ -12,6 +12,8 @@ pub enum Verdict {
     NextRound,
     /// Its slice ran out; the same round goes on later.
     Sliced,
+    /// It asked Slurm to requeue its job; the same round goes on later.
+    Requeued,
     Evicted(Eviction),
     Failed(Failure),
     /// It failed while the pool's disk or quota was full, which is not its fault.
@@ -30,6 +32,8 @@ pub enum Eviction {
     Recalled,
     /// The worker or the keeper vanished, and nothing explains it.
     Lost,
+    /// Its pilot was ended, and Slurm says that no preemption did it. The task itself may have.
+    Cancelled,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -53,6 +57,8 @@ pub enum Failure {
     CannotMeet(String),
     /// The worker cannot start the batch's container, whatever the task.
     Container(String),
+    /// It asked Slurm to cancel its job.
+    CancelledItself,
 }
 
 impl Failure {
@@ -76,6 +82,7 @@ impl fmt::Display for Failure {
             Self::MissingOutput(file) => write!(f, "the required output {file} is missing"),
             Self::UnreadableOutput(cause) => write!(f, "its output could not be saved: {cause}"),
             Self::Container(cause) => write!(f, "its container cannot start: {cause}"),
+            Self::CancelledItself => write!(f, "it called scancel on its own job"),
             Self::Declined => write!(f, "the warm process reported an error"),
             Self::NoReply(cause) => write!(f, "the warm process {cause}"),
             Self::CannotMeet(node) => write!(
@@ -98,11 +105,23 @@ impl fmt::Display for Failure {
 }
 
 impl Verdict {
+    /// What to say instead to a peer before edition 2, if that would not know this verdict.
+    pub fn in_older_terms(&self) -> Option<Self> {
+        match self {
+            Self::Requeued => Some(Self::Sliced),
+            Self::Evicted(Eviction::Cancelled) => Some(Self::Evicted(Eviction::Lost)),
+            Self::Failed(Failure::CancelledItself) => {
+                Some(Self::Failed(Failure::Signal(nix::libc::SIGTERM)))
+            }
+            _ => None,
+        }
+    }
+
     /// The same for verdicts that a user would group. Scripts depend on these words.
     pub fn word(&self) -> &'static str {
         match self {
             Self::Done => "done",
-            Self::NextRound | Self::Sliced => "continued",
+            Self::NextRound | Self::Sliced | Self::Requeued => "continued",
             Self::Evicted(_) | Self::DiskFull | Self::Unstarted => "evicted",
             Self::Failed(_) => "failed",
         }
@@ -119,6 +138,8 @@ impl fmt::Display for Verdict {
             Self::Evicted(Eviction::TimeLimit) => "evicted: its worker's time was up",
             Self::Evicted(Eviction::Recalled) => "stopped with its gang, or recalled",
             Self::Evicted(Eviction::Lost) => "evicted: its worker vanished",
+            Self::Evicted(Eviction::Cancelled) => "evicted: its pilot was ended, not by preemption",
+            Self::Requeued => "it requeued itself with scontrol",
             Self::DiskFull => "the pool's disk was full",
             Self::Unstarted => "handed back before it started",
             Self::Failed(failure) => return write!(f, "failed: {failure}"),

@@ -67,6 +67,9 @@ impl Writer {
             if !self.owner.lock().is_fresh() {
                 self.owner.lock().renew()?;
             }
+            if group.writes.iter().any(Write::needs_format_3) {
+                self.pool.raise_format()?;
+            }
             if !group.writes.is_empty() {
                 self.store.commit(group.writes)?;
                 // Had we been deposed before this, the successor's copy could lack the writes.

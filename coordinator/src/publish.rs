@@ -8,6 +8,7 @@ use scavenge_common::files::{self, if_present};
 use scavenge_common::pool::Pool;
 use scavenge_common::time::seconds;
 use std::io::{self, ErrorKind};
+use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::sync::mpsc::Receiver;
 use std::{fs, thread};
@@ -53,9 +54,16 @@ impl Publisher {
     fn perform(&self, chore: &Chore) -> io::Result<bool> {
         let pool = &self.pool;
         match chore {
-            Chore::Publish { task, batch, folder } => {
-                return self
-                    .publish(&pool.output(*task, *folder), &pool.result(batch, task.number));
+            Chore::Publish { task, batch, folder, kept_checkpoint } => {
+                let output = pool.output(*task, *folder);
+                if let Some(name) = kept_checkpoint {
+                    let checkpoint = pool.checkpoint(*task, *folder);
+                    // An earlier coordinator may have moved it.
+                    if if_present(files::move_folder(&checkpoint, &output.join(name)))?.is_some() {
+                        files::sync(&output)?;
+                    }
+                }
+                return self.publish(&output, &pool.result(batch, task.number));
             }
             Chore::Discard { task, folders } => {
                 for generation in folders.generations() {
@@ -107,6 +115,7 @@ impl Publisher {
             }
             Err(error) => return Err(error),
         }
+        let _ = open_the_way_to(result);
         files::sync(results).map(|()| true)
     }
 
@@ -126,6 +135,14 @@ impl Publisher {
         tidy(&trash);
         Ok(())
     }
+}
+
+/// Lets those who may read a result through the two folders above it, which were made under this
+/// coordinator's umask and not the submitter's.
+fn open_the_way_to(result: &Path) -> io::Result<()> {
+    let readers = fs::metadata(result)?.permissions().mode() & 0o055;
+    let mut above = result.ancestors().skip(1).take(2);
+    above.try_for_each(|folder| files::permit(folder, &fs::metadata(folder)?, readers))
 }
 
 /// A folder that cannot be deleted wastes space, and must not hold up the results behind it.

@@ -4,6 +4,7 @@ use crate::machine::records::{History, Key, Record};
 use crate::machine::{Effect, Event, Machine};
 use crate::owner;
 use crate::store::{self, Store};
+use scavenge_common::ids::Name;
 use scavenge_common::inbox;
 use scavenge_common::node_dir::NodeDir;
 use scavenge_common::pool::Pool;
@@ -83,7 +84,7 @@ pub(crate) fn fill_in_results(store: &Store, reply: Reply) -> Reply {
         }
         if row.usage.take().is_some() || (row.history.is_some() && row.last_attempt > 0) {
             let mut ended = Vec::new();
-            let keep = |record| ended.extend(attempt_in(record));
+            let keep = |record| ended.extend(attempt_in(record, &row.batch));
             store.scan(&Key::history(row.id), keep).map_err(unreadable)?;
             row.usage =
                 ended.iter().rev().filter(|it| it.rank == 0).find_map(|it| it.usage.clone());
@@ -106,8 +107,9 @@ fn unreadable(error: io::Error) -> Problem {
     Problem::pool(format!("cannot read the pool's store: {error}"), "try again")
 }
 
-fn attempt_in(record: Record) -> Option<AttemptView> {
-    let Record::History(id, History { site, job, started, ended, verdict, usage, .. }) = record
+fn attempt_in(record: Record, batch: &Name) -> Option<AttemptView> {
+    let Record::History(id, History { site, job, started, ended, verdict, usage, loss, .. }) =
+        record
     else {
         return None;
     };
@@ -121,6 +123,7 @@ fn attempt_in(record: Record) -> Option<AttemptView> {
         started,
         took: ended.since(started),
         verdict: Some(verdict),
+        loss: loss.map(|loss| loss.problem(&format!("{batch}/{}", id.task.number))),
         usage,
     })
 }

@@ -34,8 +34,8 @@ pub enum JobState {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum JobEnd {
-    /// Preempted or cancelled.
-    TakenAway,
+    Preempted,
+    Cancelled,
     TimeLimit,
     NodeFailed,
     /// Its script ended, well or badly, or never started.
@@ -131,7 +131,8 @@ pub(crate) fn parse_listing(printed: &str, prefix: &str) -> Vec<ListedJob> {
             "CONFIGURING" => JobState::Booting,
             "SUSPENDED" | "STOPPED" => JobState::Suspended,
             "COMPLETING" | "STAGE_OUT" => JobState::Ending,
-            "PREEMPTED" | "CANCELLED" | "REVOKED" => JobState::Over(JobEnd::TakenAway),
+            "PREEMPTED" | "REVOKED" => JobState::Over(JobEnd::Preempted),
+            "CANCELLED" => JobState::Over(JobEnd::Cancelled),
             "TIMEOUT" | "DEADLINE" => JobState::Over(JobEnd::TimeLimit),
             "NODE_FAIL" | "BOOT_FAIL" => JobState::Over(JobEnd::NodeFailed),
             "COMPLETED" | "FAILED" | "OUT_OF_MEMORY" => JobState::Over(JobEnd::Exited),

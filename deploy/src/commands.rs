@@ -2,6 +2,7 @@
 
 use crate::answers::{self, LISTING_FORMAT, ListedJob, Refusal};
 use crate::{options, script};
+use scavenge_common::environment::without_stand_ins;
 use scavenge_common::fleet::FleetSpec;
 use scavenge_common::ids::{JobId, Name};
 use scavenge_common::pool::Pool;
@@ -18,6 +19,24 @@ use tokio::process::Command;
 
 /// Longer than the two minutes for which `sbatch` retries when the queue is full.
 const LONGEST_CALL: Duration = seconds(180);
+
+/// The only variables that Slurm's commands, and so pilots, get from us.
+pub(crate) const KEPT: [&str; 14] = [
+    "PATH",
+    "HOME",
+    "USER",
+    "LOGNAME",
+    "LANG",
+    "TZ",
+    "LD_LIBRARY_PATH",
+    "KRB5CCNAME",
+    "SLURM_CONF",
+    "SLURM_CONF_SERVER",
+    "SLURM_CLUSTERS",
+    "SLURM_JWT",
+    "SCAVENGE_LISTEN",
+    "SCAVENGE_LEASE",
+];
 
 pub fn is_installed() -> bool {
     find_program("sbatch".as_ref(), std::env::var_os("PATH").as_deref(), Path::new(".")).is_some()
@@ -81,24 +100,10 @@ fn job_prefix(pool: &Pool) -> String {
 /// With a clean environment, which pilots inherit. `SQUEUE_*` would filter the listing, and an
 /// enclosing job's `SLURM_*` would reach the new one and break its steps.
 pub(crate) fn command(program: &str) -> Command {
-    const KEPT: [&str; 14] = [
-        "PATH",
-        "HOME",
-        "USER",
-        "LOGNAME",
-        "LANG",
-        "TZ",
-        "LD_LIBRARY_PATH",
-        "KRB5CCNAME",
-        "SLURM_CONF",
-        "SLURM_CONF_SERVER",
-        "SLURM_CLUSTERS",
-        "SLURM_JWT",
-        "SCAVENGE_LISTEN",
-        "SCAVENGE_LEASE",
-    ];
     let mut command = Command::new(program);
     command.env_clear().envs(KEPT.iter().filter_map(|name| Some((name, std::env::var_os(name)?))));
+    // A coordinator that a task started must reach the real ones.
+    command.envs(std::env::var_os("PATH").map(|path| ("PATH", without_stand_ins(&path.into()))));
     command
 }
 

@@ -22,7 +22,13 @@ pub fn claims_the_job(name: &str) -> bool {
     HIDDEN.contains(&name) || name.starts_with("PMI_") || name.starts_with("PMIX_")
 }
 
+/// Whether a pilot with this variable has it from the site, as from a TaskProlog, and not from us.
+pub fn comes_from_the_site(name: &str) -> bool {
+    !commands::KEPT.contains(&name)
+}
+
 /// The job that this process runs in.
+#[derive(Clone)]
 pub struct Job {
     pub id: JobId,
     pub node: Option<String>,
@@ -74,10 +80,18 @@ impl Job {
         Prospect::TimeLeft(left.ok().filter(|left| *left < seconds(360 * 86400)))
     }
 
+    /// Whether Slurm has begun to take its node back. `None` if Slurm does not say.
+    pub async fn is_preempted(&self) -> Option<bool> {
+        let answer = self.ask("PreemptTime:|,State:").await?;
+        let (time, state) = answer.split_once('|')?;
+        Some(time.parse::<u64>().is_ok() || state.trim() == "PREEMPTED")
+    }
+
     async fn ask(&self, format: &str) -> Option<String> {
         let mut squeue = commands::command("squeue");
         squeue.env("SLURM_TIME_FORMAT", "%s");
-        squeue.args(["--noheader", "--Format", format, &format!("--jobs={}", self.id)]);
+        squeue.args(["--noheader", "--states=all", "--Format", format]);
+        squeue.arg(format!("--jobs={}", self.id));
         let printed = tokio::time::timeout(seconds(15), commands::run(squeue, b"")).await.ok()?;
         printed.ok()?.lines().last().map(String::from)
     }

@@ -97,7 +97,7 @@ fn value<'a>(arguments: &'a [String], long: &str, short: &str) -> Option<&'a str
     })
 }
 
-fn gpus_asked(arguments: &[String]) -> Option<u32> {
+pub(crate) fn gpus_asked(arguments: &[String]) -> Option<u32> {
     let count = |entry: &str| entry.rsplit(':').next().and_then(|it| it.parse().ok()).unwrap_or(1);
     let direct = [("--gpus", "-G"), ("--gpus-per-node", ""), ("--gpus-per-task", "")];
     if let Some(list) = direct.iter().find_map(|(long, short)| value(arguments, long, short)) {

@@ -4,6 +4,7 @@ use crate::answers::{self, Refusal};
 use crate::commands::{command, log_option, run};
 use scavenge_common::fleet::FleetSpec;
 use scavenge_common::ids::JobId;
+use scavenge_common::inheritance::Ulimit;
 use scavenge_common::text::Text;
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -22,6 +23,30 @@ impl Settings {
         let pairs = pairs.filter_map(|pair| pair.split_once('='));
         Self(pairs.map(|(name, value)| (name.trim().to_owned(), value.trim().to_owned())).collect())
     }
+}
+
+/// Those of a submitter's `ulimit`s that `sbatch` passes on to a job at a site with these settings.
+pub fn propagated(configuration: &Settings) -> Vec<Ulimit> {
+    let lists = |setting: &str, limit: Ulimit| {
+        let name = match limit {
+            Ulimit::AddressSpace => "AS",
+            Ulimit::Core => "CORE",
+            Ulimit::CpuTime => "CPU",
+            Ulimit::Data => "DATA",
+            Ulimit::FileSize => "FSIZE",
+            Ulimit::LockedMemory => "MEMLOCK",
+            Ulimit::OpenFiles => "NOFILE",
+            Ulimit::Processes => "NPROC",
+            Ulimit::Stack => "STACK",
+        };
+        let mut listed = configuration.get(setting).split(',').map(str::trim);
+        listed.any(|it| it == "ALL" || it.trim_start_matches("RLIMIT_") == name)
+    };
+    let is_passed_on = |limit: &Ulimit| match configuration.get("PropagateResourceLimitsExcept") {
+        "" | "(null)" => lists("PropagateResourceLimits", *limit),
+        _ => !lists("PropagateResourceLimitsExcept", *limit),
+    };
+    Ulimit::ALL.into_iter().filter(is_passed_on).collect()
 }
 
 async fn show(what: &[&str]) -> Result<String, String> {

@@ -5,29 +5,15 @@ use crate::support::{Lab, assert_says, source};
 use nix::sys::signal::Signal;
 use serde_json::json;
 
-/// Apptainer does not start as root without privileges that a container of CI's lacks.
-const AS_USER: &str = "exec setpriv --reuid nobody --regid nogroup --clear-groups";
-
 /// Outside /tmp and the home folder, which Apptainer binds by itself.
 fn lab_with_an_image() -> Lab {
     let lab = Lab::under("/srv").with_tools();
     let home = lab.path("home").display().to_string();
     let lab = lab.with("HOME", &home).with("USER", "nobody");
-    lab.script(
-        "scavenge",
-        &format!(
-            r#"[[ $UID != 0 ]] || {AS_USER} "$0" "$@"; exec {} "$@""#,
-            env!("CARGO_BIN_EXE_scavenge")
-        ),
-    );
     lab.ok(r"set -e; mkdir -p home image/{bin,dev,etc,proc,sys,tmp,var/tmp}; touch image/etc/{passwd,group,in-the-image}
         for program in bash cat sleep; do cp $(type -P $program) image/bin; done; ln -s bash image/bin/sh
-        ldd image/bin/{bash,cat,sleep} $(type -Pa scavenge | sed -n 2p) | grep -o '/[^ ]* (' | tr -d ' (' | sort -u | xargs cp --parents -t image");
+        ldd image/bin/{bash,cat,sleep} $(type -P scavenge) | grep -o '/[^ ]* (' | tr -d ' (' | sort -u | xargs cp --parents -t image");
     lab
-}
-
-fn hand_over(lab: &Lab) {
-    lab.ok("chown -R nobody .");
 }
 
 #[test]
@@ -43,7 +29,6 @@ fn a_task_in_a_container_has_its_inputs_variables_and_exit_codes_and_adds_tasks(
         : >$SCAVENGE_SCRATCH/x && echo "\"$(<"$1") $GIVEN $CUDA_VISIBLE_DEVICES\"" >$SCAVENGE_OUTPUT/result.json
         scavenge submit --name child -- bash -c '[[ -e /etc/in-the-image ]]'"#);
     lab.ok("ln -s ../farther/linked work/link");
-    hand_over(&lab);
     let inputs = r#"--input "$PWD/../far/a, \$(b)/scan" --input link --input missing"#;
     lab.exits(1, &format!("cd work; scavenge run {inputs} --container ../image --env 'GIVEN=$(x)' --devices g --retries 0 -- bash job.sh"));
     assert_eq!(lab.column("result")[..2], [json!("scan $(x) g"), json!("linked $(x) g")]);
@@ -59,7 +44,6 @@ fn the_gpu_flag_goes_only_to_tasks_with_a_gpu_and_singularity_serves_too() {
         "singularity",
         &format!(r#"echo "called $*" >>record; PATH=$(dirname {real}):$PATH exec {real} "$@""#),
     );
-    hand_over(&lab);
     for gpus in [0, 1] {
         lab.ok(&format!("PATH=$PWD/bin:/usr/bin scavenge run --name n{gpus} --gpus {gpus} --devices g --container image -- sleep 0"));
     }
@@ -83,8 +67,7 @@ fn a_warning_and_the_warm_protocol_pass_through_a_sif_image() {
         done <$SCAVENGE_REQUESTS"#,
     );
     lab.ok("touch hold");
-    hand_over(&lab);
-    lab.ok(&format!("{AS_USER} apptainer build image.sif image"));
+    lab.ok("apptainer build image.sif image");
     lab.ok("scavenge submit --range 1-3 --warm --checkpoint=USR1 --container image.sif -- bash serve.sh");
     let worker = lab.start("scavenge worker --slots 1");
     lab.await_record("start", 1);
@@ -104,7 +87,6 @@ fn a_warning_and_the_warm_protocol_pass_through_a_sif_image() {
 fn the_submitted_code_runs_in_a_container_too() {
     let lab = lab_with_an_image();
     write_project(&lab);
-    hand_over(&lab);
     check_that_the_submitted_code_runs(
         &lab,
         "scavenge submit --container ../image",
@@ -118,7 +100,6 @@ fn the_container_example_reads_datasets_that_lie_elsewhere() {
     let lab = lab_with_an_image();
     lab.write("scans/a", "1\n2\n");
     lab.ok("mkdir work");
-    hand_over(&lab);
     lab.ok(&format!(
         "cd work; {} ../image ../scans --local",
         source("examples/workflows/container/run").display()

@@ -22,11 +22,11 @@ fn a_submission_survives_kill_9_right_after_it_returns() {
 #[test]
 fn after_kill_9_of_everything_the_same_run_computes_nothing_that_was_done() {
     let lab = Lab::new();
-    lab.write("hold.11", "");
-    lab.write("hold.12", "");
-    let line = "scavenge run --range 1-20 --retries 0 --local --slots 2 -- witness";
+    // Short tasks start only roughly in order, so any of these may be the four that hold the seats.
+    lab.ok("touch hold.{11..20}");
+    let line = "scavenge run --range 1-20 --retries 0 --local --slots 4 -- witness";
     let run = lab.start(line);
-    until("ten are done", || lab.recorded("start").len() == 12 && lab.count("done") == 10);
+    until("ten are done", || lab.recorded("start").len() == 14 && lab.count("done") == 10);
     run.signal(Signal::SIGKILL);
     lab.processes().into_iter().for_each(|pid| signal(pid, Signal::SIGKILL));
     until("all are dead", || lab.processes().is_empty());

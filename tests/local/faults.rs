@@ -4,7 +4,7 @@ use crate::support::{Lab, Process, assert_says, until};
 use std::time::Duration;
 
 /// Undoes what a test did to the machine, once the lab's processes are gone.
-struct Undo<'a>(&'a Lab, String);
+pub struct Undo<'a>(pub &'a Lab, pub String);
 
 impl Drop for Undo<'_> {
     fn drop(&mut self) {
@@ -15,7 +15,8 @@ impl Drop for Undo<'_> {
 
 /// Puts the pool on a file system of its own.
 fn small_disk(lab: &Lab, megabytes: u32) -> Undo<'_> {
-    lab.ok(&format!("mkdir pool && mount -t tmpfs -o size={megabytes}m scavenge-test pool"));
+    lab.as_root(&format!("mkdir pool && mount -t tmpfs -o size={megabytes}m scavenge-test pool"));
+    lab.hand_over(&lab.pool());
     Undo(lab, format!("umount {}", lab.pool().display()))
 }
 
@@ -91,7 +92,7 @@ impl<'a> Network<'a> {
 #[test]
 #[ignore = "needs root, for network namespaces"]
 fn a_worker_cut_off_for_less_than_a_lease_reruns_nothing() {
-    let lab = Lab::new().with("SCAVENGE_LEASE", "16s");
+    let lab = Lab::new().privileged().with("SCAVENGE_LEASE", "16s");
     let network = Network::with_a_busy_worker(&lab);
     let _spare = lab.start(&network.at_home("scavenge worker --slots 3"));
     network.await_workers(2);
@@ -108,7 +109,7 @@ fn a_worker_cut_off_for_less_than_a_lease_reruns_nothing() {
 #[test]
 #[ignore = "needs root, for network namespaces"]
 fn a_worker_cut_off_for_longer_leaves_one_accepted_result_per_task() {
-    let lab = Lab::new().with("SCAVENGE_LEASE", "3s");
+    let lab = Lab::new().privileged().with("SCAVENGE_LEASE", "3s");
     let network = Network::with_a_busy_worker(&lab);
     let _spare = lab.start(&network.at_home("scavenge worker --slots 3"));
     network.set_wire("down");

@@ -1,5 +1,6 @@
 //! Pools with workers on this machine.
 
+mod advice;
 mod blame;
 mod checkpoints;
 mod containers;
@@ -10,14 +11,18 @@ mod faults;
 mod frozen;
 mod gangs;
 mod gate;
+mod inheritance;
 mod mistakes;
+mod outputs;
 mod releases;
 mod results;
 mod same_work;
 mod seeing;
 mod sharing;
 mod spares;
+mod stalls;
 mod steering;
 mod tasks;
 mod warm;
+mod warnings;
 mod workflows;

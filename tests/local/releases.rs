@@ -20,6 +20,7 @@ fn a_pool_of_every_format_opens_whole_and_can_be_finished() {
         lab.ok(&format!("tar -xf {} --no-same-owner", archive.display()));
         let other = Pool::create(&lab.path("other")).unwrap();
         std::fs::rename(other.key_file(), lab.path("pool/private/key.pem")).unwrap();
+        lab.hand_over(&lab.pool());
         assert_says(&lab.read("pool/private/pool.json"), &[&format!(r#""format":{format},"#)]);
 
         assert_eq!(lab.column("state"), ["done", "failed", "waiting", "waiting"]);
@@ -47,12 +48,13 @@ fn words_from_the_future(socket: &str) -> Vec<u8> {
 #[test]
 fn a_worker_and_a_command_of_another_protocol_version_say_so_and_leave() {
     let lab = Lab::new();
-    let pool = Pool::create(&lab.pool()).unwrap();
+    let pool = lab.create_pool();
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let addresses = vec![listener.local_addr().unwrap().to_string()];
     let (host, started) = Default::default();
     pool.publish(&Contact { host, pid: 0, addresses, lease_ms: 60_000, started, edition: 0 })
         .unwrap();
+    lab.hand_over(&pool.contact_file());
     let certificate = CertificateDer::from_pem_file(pool.key_file()).unwrap();
     let key = PrivateKeyDer::from_pem_file(pool.key_file()).unwrap();
     #[allow(deprecated, reason = "the provider that the gate uses")]

@@ -136,7 +136,7 @@ fn each_stall_is_named_with_a_command_that_helps() {
     lab.ok("scavenge submit --name wide --gpus 2 -- true");
     names("no worker is connected", "`scavenge pilots add N");
     let _worker = lab.worker("--devices a --time 10m");
-    names("need --gpus 2, but the largest workers have 1 GPU", "--gres gpu:K`");
+    names("need --gpus 2, but the largest workers have 1 GPU", "--gres gpu:2`");
     lab.ok("scavenge submit --name long --estimate 1h -- true");
     names("need 1h or more and cannot checkpoint", "`scavenge run` it again with a longer --time");
     lab.ok("scavenge submit --range 1-3 --retries 0 --max-failures 1 -- false");

@@ -156,10 +156,50 @@ fn with_nvml() -> Lab {
 }
 
 #[test]
-fn with_no_device_list_a_worker_asks_nvml() {
+fn with_no_device_list_a_worker_numbers_the_cards_as_cuda_will() {
     let lab = with_nvml();
-    lab.ok("unset CUDA_VISIBLE_DEVICES; scavenge run --local --gpus 2 -- printenv CUDA_VISIBLE_DEVICES");
-    assert_eq!(lab.ok("scavenge logs printenv/1"), "GPU-1,GPU-2\n");
+    let run = |name: &str, gpus: u32| {
+        lab.ok(&format!(
+            "unset CUDA_VISIBLE_DEVICES; CUDA_DEVICE_ORDER=FASTEST_FIRST scavenge run --local \
+             --name {name} --gpus {gpus} -- printenv CUDA_VISIBLE_DEVICES CUDA_DEVICE_ORDER"
+        ));
+        lab.ok(&format!("scavenge logs {name}/1"))
+    };
+    assert_eq!(run("both", 2), "0,1\nPCI_BUS_ID\n");
+    assert_eq!(run("first", 1), "0\nPCI_BUS_ID\n");
+    assert_eq!(lab.json("scavenge why --json first/1")["history"][0]["devices"], json!(["GPU-2"]));
+    assert_eq!(lab.column("gpu")[1]["model"], "Card 2");
+    lab.write("split", "");
+    assert_eq!(run("split", 3), "MIG-20,MIG-21,GPU-1\nFASTEST_FIRST\n");
+}
+
+#[test]
+fn tasks_take_turns_on_an_exclusive_card_until_the_hint_is_followed() {
+    let lab = with_nvml();
+    lab.write("exclusive", "");
+    // As the driver does, this refuses a second process.
+    lab.script("alone", "mkdir card && sleep 0.2 && rmdir card");
+    let share = "--range 1-4 --gpus 0.25 --retries 0 --devices 0";
+    let said = lab.exits(0, &format!("scavenge run {share} -- alone")).stderr;
+    assert_says(&said, &["is in exclusive-process mode", "hint: add --mps"]);
+
+    lab.script("nvidia-cuda-mps-control", MPS_CONTROL);
+    lab.script("client", MPS_CLIENT);
+    let said = lab.exits(0, &format!("scavenge run {share} --mps -- client {{}} 4")).stderr;
+    assert!(!said.contains("exclusive"), "{said}");
+}
+
+#[test]
+fn a_share_keeps_jax_and_tensorflow_from_taking_the_card_unless_told_otherwise() {
+    let lab = Lab::new();
+    lab.script(
+        "look",
+        "echo saw $XLA_PYTHON_CLIENT_PREALLOCATE,$TF_FORCE_GPU_ALLOW_GROWTH >>record",
+    );
+    lab.ok("scavenge run --name a --gpus 0.5 --devices 0 -- look
+        TF_FORCE_GPU_ALLOW_GROWTH=false scavenge run --name b --gpus 0.5 --devices 0 -- look
+        scavenge run --name c --gpus 1 --devices 0 -- look");
+    assert_eq!(lab.recorded("saw"), ["false,true", "false,false", ","]);
 }
 
 #[test]

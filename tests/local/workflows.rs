@@ -79,14 +79,31 @@ fn a_refusal_that_the_task_could_not_hear_reaches_the_user() {
 fn a_child_inherits_nothing_of_its_parents_seat() {
     let lab = Lab::new();
     lab.write("rows.csv", "a\n1\n");
-    lab.script("parent", "OWN=kept LOCAL_RANK=0 scavenge submit --gpus 0 --name child -- env");
-    lab.ok("scavenge run --table rows.csv --gang 1 --checkpoint --stage rows.csv --devices a -- parent");
+    lab.script("parent", "echo $PET_MASTER_PORT >port; OWN=kept LOCAL_RANK=0 scavenge submit --gpus 0 --name child -- env");
+    lab.ok("scavenge run --table rows.csv --gang 1 --cpus 1 --checkpoint --stage rows.csv --devices a -- parent");
     let variables = lab.ok("scavenge logs child/1");
     assert_says(
         &variables,
         &["OWN=kept\n", "CUDA_VISIBLE_DEVICES=\n", "SCAVENGE_TASK=child/1\n", "SCAVENGE_INPUT=\n"],
     );
-    for name in ["MASTER_", "_RANK", "PET_", "GANG", "CHECKPOINT", "SIGNAL", "FIELDS", "STAGED"] {
+    // Every task has a port for torchrun.
+    let (ports, others): (Vec<_>, Vec<_>) =
+        variables.lines().partition(|it| it.starts_with("PET_MASTER_PORT="));
+    assert!(ports.len() == 1 && !ports[0].ends_with(lab.read("port").trim()), "{ports:?}");
+    let variables = others.join("\n");
+    for name in [
+        "MASTER_",
+        "_RANK",
+        "PET_",
+        "GANG",
+        "CHECKPOINT",
+        "SIGNAL",
+        "FIELDS",
+        "STAGED",
+        "WARNING",
+        "THREADS",
+        "TORCH",
+    ] {
         assert!(
             !variables.lines().any(|line| line.split('=').next().unwrap().contains(name)),
             "{name} in {variables}"

@@ -200,7 +200,7 @@ impl World {
     /// False if there was nothing to publish.
     fn do_chore(&mut self, chore: Chore) -> bool {
         match chore {
-            Chore::Publish { task, batch, folder } => {
+            Chore::Publish { task, batch, folder, .. } => {
                 let Some(output) = self.disk.work.remove(&(task, folder)) else {
                     return self.disk.results.contains_key(&(batch, task.number));
                 };

@@ -20,7 +20,7 @@ fn nearly_all_gpu_time_ends_up_in_results() {
             loading_ms: 15_000,
             ..Plan::default()
         };
-        let checkpoint = Some(Checkpoint { signal: 15, grace: seconds(60), slice: None });
+        let checkpoint = Some(Checkpoint { signal: Some(15), grace: seconds(60), slice: None });
         let outcome = World::with_one_batch(
             seed,
             plan,

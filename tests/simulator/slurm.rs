@@ -60,7 +60,7 @@ impl Slurm {
     pub fn worker_exited(&mut self, worker: WorkerId) {
         if let Some(job) = self.jobs.get_mut(&JobId(worker.0)).filter(|job| job.is_live()) {
             let end =
-                if job.state == JobState::Ending { JobEnd::TakenAway } else { JobEnd::Exited };
+                if job.state == JobState::Ending { JobEnd::Preempted } else { JobEnd::Exited };
             job.state = JobState::Over(end);
         }
     }
@@ -86,9 +86,9 @@ impl World {
                 };
                 let was_running = job.node.is_some();
                 job.state =
-                    if was_running { JobState::Ending } else { JobState::Over(JobEnd::TakenAway) };
+                    if was_running { JobState::Ending } else { JobState::Over(JobEnd::Preempted) };
                 self.signal_job(worker_of(id));
-                self.soon(1000..6000, Happening::Slurm(Step::Kill(id, JobEnd::TakenAway)));
+                self.soon(1000..6000, Happening::Slurm(Step::Kill(id, JobEnd::Preempted)));
             }
             Step::Kill(id, end) => {
                 if let Some(job) = self.slurm.jobs.get_mut(&id).filter(|job| job.is_live()) {

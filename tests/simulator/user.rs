@@ -73,7 +73,7 @@ impl Batch {
             _ => {}
         }
         limits.mps = random.u8(..4) == 0;
-        let checkpoint = Checkpoint { signal: 15, grace: seconds(3), slice: None };
+        let checkpoint = Checkpoint { signal: Some(15), grace: seconds(3), slice: None };
         match random.u8(..7) {
             0 | 1 => limits.checkpoint = Some(checkpoint),
             2 => limits.checkpoint = Some(Checkpoint { slice: Some(seconds(3)), ..checkpoint }),
@@ -91,7 +91,13 @@ impl Batch {
             is_silent: !limits.resumes() && random.u8(..4) == 0,
             broken: (!plan.has_bad_device && random.u8(..4) == 0).then_some(2),
             has_children: false,
-            spec: BatchSpec { name, recipe, limits, environment: Default::default() },
+            spec: BatchSpec {
+                name,
+                recipe,
+                limits,
+                environment: Default::default(),
+                inheritance: None,
+            },
         }
     }
 

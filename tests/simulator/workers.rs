@@ -156,7 +156,7 @@ impl World {
             Effect::Reconnect if self.workers[&id].link.is_some() => self.drop_link(id),
             Effect::Reconnect | Effect::Log(_) | Effect::Release(_) => {}
             Effect::Prepare(key, ..) => {
-                let provision = Provision::Variables(Default::default());
+                let provision = Provision::Setup(Default::default(), Default::default());
                 self.soon(1..2000, later(Event::Prepared(key, Ok(Arc::new(provision)))))
             }
             Effect::Start(launch) => self.start_process(id, launch),
@@ -165,7 +165,9 @@ impl World {
                 assert!(processes.all(|it| it.warm != Some(warm)), "a busy process was retired");
                 self.soon(1..3000, Happening::Worker(id, Step::WarmEnds(warm)));
             }
-            Effect::Signal(attempt, _) => self.hasten(id, attempt, 1..800, Ending::Yields),
+            Effect::Warn(attempt, _) | Effect::Signal(attempt, ..) => {
+                self.hasten(id, attempt, 1..800, Ending::Yields)
+            }
             Effect::Kill(attempt) => {
                 self.hasten(id, attempt, 1..1500, Ending::Dies(Status::Signal(9)))
             }

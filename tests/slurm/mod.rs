@@ -2,9 +2,11 @@
 
 mod fleets;
 mod gangs;
+mod own_job;
 mod preemption;
 mod seeing;
 mod sites;
+mod steps;
 mod workflows;
 
 use crate::support::{Lab, source, until};
@@ -43,7 +45,8 @@ impl Cluster {
     fn start(lab: Lab, settings: &str) -> Self {
         let conf = lab.path("slurm/slurm.conf").display().to_string();
         let cluster = Self(lab.with("SLURM_CONF", &conf));
-        cluster.ok(&format!("{settings} {} up slurm", source("tests/slurm/cluster").display()));
+        cluster
+            .as_root(&format!("{settings} {} up slurm", source("tests/slurm/cluster").display()));
         cluster
     }
 

@@ -5,10 +5,12 @@ mod process;
 pub use process::{Process, is_alive, signal};
 
 use nix::sys::signal::Signal;
+use scavenge_common::pool::Pool;
 use serde_json::Value;
 use std::collections::BTreeMap;
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::sync::LazyLock;
@@ -22,7 +24,12 @@ static PATIENCE: LazyLock<Duration> = LazyLock::new(|| {
 /// Every process that a lab starts inherits this, with the lab's folder as its value.
 const MARK: &str = "SCAVENGE_TEST_LAB";
 
+/// `nobody`, and its group.
+const USER: u32 = 65534;
+
 pub struct Lab {
+    /// Whom its commands run as, if the tests run as root. Root would pass whatever the permissions.
+    user: Option<u32>,
     folder: tempfile::TempDir,
     variables: BTreeMap<String, String>,
     started: AtomicUsize,
@@ -100,7 +107,7 @@ impl Lab {
         let (tasks, inherited) = (source("tests/tasks"), std::env::var("PATH").unwrap());
         let variables = [
             ("PATH", format!("{root}/bin:{built}:{}:{inherited}", tasks.display())),
-            ("HOME", std::env::var("HOME").unwrap_or(root.clone())),
+            ("HOME", format!("{root}/tmp")),
             ("TMPDIR", format!("{root}/tmp")),
             ("SCAVENGE_POOL", format!("{root}/pool")),
             ("SCAVENGE_LISTEN", "127.0.0.1:0".into()),
@@ -110,7 +117,24 @@ impl Lab {
         ];
         let variables =
             variables.into_iter().map(|(name, value)| (name.to_owned(), value)).collect();
-        Self { folder, variables, started: AtomicUsize::new(0) }
+        let user = nix::unistd::geteuid().is_root().then_some(USER);
+        let lab = Self { user, folder, variables, started: AtomicUsize::new(0) };
+        lab.hand_over(lab.folder.path());
+        lab
+    }
+
+    /// Gives the lab's user what the test itself has made.
+    pub fn hand_over(&self, path: &Path) {
+        let _ = std::os::unix::fs::lchown(path, self.user, self.user);
+        let entries = fs::read_dir(path).into_iter().flatten().flatten();
+        entries.for_each(|entry| self.hand_over(&entry.path()));
+    }
+
+    /// For a test whose commands mount file systems or enter namespaces.
+    pub fn privileged(mut self) -> Self {
+        self.user = Some(0);
+        self.hand_over(self.folder.path());
+        self
     }
 
     pub fn with(mut self, name: &str, value: &str) -> Self {
@@ -140,8 +164,11 @@ impl Lab {
     }
 
     pub fn write(&self, name: &str, text: &str) {
-        fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
-        fs::write(self.path(name), text).unwrap();
+        let path = self.path(name);
+        let new = path.ancestors().take_while(|it| !it.exists()).last().map(Path::to_owned);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(&path, text).unwrap();
+        new.inspect(|new| self.hand_over(new));
     }
 
     /// Puts a bash script on the lab's `PATH`.
@@ -155,17 +182,43 @@ impl Lab {
 
     /// Starts a line of bash. A single command becomes the process itself.
     pub fn start(&self, line: &str) -> Process {
+        self.start_as(self.user, line)
+    }
+
+    /// For what only an administrator can do. Returns its standard output.
+    #[track_caller]
+    pub fn as_root(&self, line: &str) -> String {
+        self.start_as_root(line).exits(0).stdout
+    }
+
+    pub fn start_as_root(&self, line: &str) -> Process {
+        self.start_as(None, line)
+    }
+
+    fn start_as(&self, user: Option<u32>, line: &str) -> Process {
         let number = self.started.fetch_add(1, Ordering::Relaxed);
         let logs = ["out", "err"].map(|stream| self.path(&format!("tmp/{number}.{stream}")));
         let mut bash = Command::new("bash");
         bash.args(["-c", line]).current_dir(self.folder.path()).env_clear().envs(&self.variables);
+        if let Some(user) = user {
+            bash.uid(user).gid(user);
+        }
         Process::start(bash.stdin(Stdio::null()), line, logs)
     }
 
     /// Starts a worker, in a pool that need not exist yet.
     pub fn worker(&self, options: &str) -> Process {
-        scavenge_common::pool::Pool::create(&self.pool()).unwrap();
+        self.create_pool();
         self.start(&format!("scavenge worker {options}"))
+    }
+
+    pub fn create_pool(&self) -> Pool {
+        let is_new = !self.pool().exists();
+        let pool = Pool::create(&self.pool()).unwrap();
+        if is_new {
+            self.hand_over(pool.root());
+        }
+        pool
     }
 
     #[track_caller]
@@ -264,6 +317,18 @@ impl Lab {
         };
         let entries = fs::read_dir("/proc").unwrap().flatten();
         entries.filter_map(|it| it.file_name().to_str()?.parse().ok()).filter(is_ours).collect()
+    }
+
+    /// Those of them that have this name.
+    pub fn processes_named(&self, name: &str) -> Vec<u32> {
+        let has_it = |pid: &u32| {
+            fs::read_to_string(format!("/proc/{pid}/comm")).is_ok_and(|it| it.trim_end() == name)
+        };
+        self.processes().into_iter().filter(has_it).collect()
+    }
+
+    pub fn runs(&self, name: &str) -> bool {
+        !self.processes_named(name).is_empty()
     }
 
     /// Ends all that the lab has started.

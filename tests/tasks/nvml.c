@@ -1,9 +1,19 @@
 /* A stand-in for NVIDIA's management library, with two cards. The file "pid" in $SCAVENGE_TEST_LAB
- * names a process that uses 300 bytes of each; a stranger uses 4000. */
+ * names a process that uses 300 bytes of each; a stranger uses 4000. The file "split" there splits
+ * the second card with MIG, and "exclusive" puts both in exclusive-process mode. */
 #include <stdio.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 struct process { unsigned pid; unsigned long long memory; unsigned gpu_instance, compute_instance; };
+
+struct pci { char legacy[16]; unsigned domain, bus; };
+
+static int has(const char *name) {
+    char path[4096];
+    snprintf(path, sizeof path, "%s/%s", getenv("SCAVENGE_TEST_LAB"), name);
+    return access(path, F_OK) == 0;
+}
 
 int nvmlInit_v2(void) { return 0; }
 int nvmlInitWithFlags(unsigned flags) { return 0; }
@@ -11,9 +21,19 @@ int nvmlShutdown(void) { return 0; }
 int nvmlDeviceGetCount_v2(unsigned *count) { *count = 2; return 0; }
 int nvmlDeviceGetHandleByIndex_v2(unsigned index, long *card) { *card = index + 1; return 0; }
 int nvmlDeviceGetHandleByUUID(char *uuid, long *card) { return sscanf(uuid, "GPU-%ld", card) != 1; }
-int nvmlDeviceGetUUID(long card, char *uuid, unsigned size) { return snprintf(uuid, size, "GPU-%ld", card) < 0; }
+int nvmlDeviceGetUUID(long card, char *uuid, unsigned size) { return snprintf(uuid, size, card > 9 ? "MIG-%ld" : "GPU-%ld", card) < 0; }
 int nvmlDeviceGetName(long card, char *name, unsigned size) { return snprintf(name, size, "Card %ld", card) < 0; }
 int nvmlDeviceGetUtilizationRates(long card, unsigned *rates) { rates[0] = 40 * card; return 0; }
+
+/* The second card comes first on the bus. */
+int nvmlDeviceGetPciInfo_v3(long card, struct pci *pci) { pci->bus = 9 - card; return 0; }
+int nvmlDeviceGetComputeMode(long card, int *mode) { *mode = has("exclusive") ? 3 : 0; return 0; }
+int nvmlDeviceGetMigMode(long card, unsigned *now, unsigned *next) { *now = card == 2 && has("split"); return 0; }
+int nvmlDeviceGetMaxMigDeviceCount(long card, unsigned *count) { *count = 7; return 0; }
+int nvmlDeviceGetMigDeviceHandleByIndex(long card, unsigned index, long *part) {
+    *part = 10 * card + index;
+    return index < 2 ? 0 : 6; /* NVML_ERROR_NOT_FOUND */
+}
 
 /* After the version: total, reserved, free and used. */
 int nvmlDeviceGetMemoryInfo_v2(long card, unsigned long long *memory) { memory[4] = 4300; return 0; }

@@ -4,6 +4,7 @@ use nvml_wrapper::Nvml;
 use scavenge_common::problem::Problem;
 use scavenge_common::seats::MOST_DEVICES;
 use scavenge_deploy::job::Job;
+use std::path::Path;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Device {
@@ -11,6 +12,31 @@ pub struct Device {
     pub token: String,
     /// What every job on the node would call it.
     pub name: String,
+    /// Set if the token is our own number for the card, which holds only in [`BUS_ORDER`].
+    pub uuid: Option<String>,
+}
+
+/// Without it CUDA numbers the fastest card first.
+pub const BUS_ORDER: (&str, &str) = ("CUDA_DEVICE_ORDER", "PCI_BUS_ID");
+
+impl Device {
+    fn named(token: String) -> Self {
+        Self { name: token.clone(), token, uuid: None }
+    }
+
+    /// A number that we were given is taken for NVML's, as Slurm takes it.
+    pub fn card<'a>(&self, nvml: &'a Nvml) -> Option<nvml_wrapper::Device<'a>> {
+        let id = self.uuid.as_deref().unwrap_or(&self.token);
+        match id.parse() {
+            Ok(index) => nvml.device_by_index(index).ok(),
+            Err(_) => nvml.device_by_uuid(id).ok(),
+        }
+    }
+}
+
+/// AMD's runtime applies its own list of devices first, and counts CUDA's within what is left.
+pub fn is_amd() -> bool {
+    Path::new("/dev/kfd").exists() && !Path::new("/dev/nvidiactl").exists()
 }
 
 /// From `--devices`, else from what Slurm or the user granted, else from NVML.
@@ -24,27 +50,29 @@ fn choose(
     given: Option<&str>,
     granted: Option<&str>,
     job: Option<&Job>,
-    installed: impl FnOnce() -> Vec<String>,
+    installed: impl FnOnce() -> Vec<Device>,
 ) -> Result<Vec<Device>, Problem> {
-    let tokens = match (given.or(granted), job) {
-        (Some(list), _) => parse(list),
+    let mut devices = match (given.or(granted), job) {
+        (Some(list), _) => parse(list).into_iter().map(Device::named).collect(),
         // The node's GPUs belong to other jobs.
         (None, Some(_)) => Vec::new(),
         (None, None) => installed(),
     };
-    if tokens.len() > MOST_DEVICES {
+    if devices.len() > MOST_DEVICES {
         return Err(Problem::usage(
-            format!("a worker takes at most {MOST_DEVICES} GPUs, and has {}", tokens.len()),
+            format!("a worker takes at most {MOST_DEVICES} GPUs, and has {}", devices.len()),
             "split them among several workers with --devices",
         ));
     }
-    let numbers =
-        job.map(|job| &job.gpu_numbers).filter(|it| given.is_none() && it.len() == tokens.len());
-    let device = |(at, token): (usize, String)| {
-        let number = numbers.filter(|_| token.parse::<u32>().is_ok()).map(|it| it[at].clone());
-        Device { name: number.unwrap_or_else(|| token.clone()), token }
-    };
-    Ok(tokens.into_iter().enumerate().map(device).collect())
+    let numbers = job.map_or(&[][..], |job| &job.gpu_numbers);
+    if given.is_none() && numbers.len() == devices.len() {
+        for (device, number) in devices.iter_mut().zip(numbers) {
+            if device.token.parse::<u32>().is_ok() {
+                device.name = number.clone();
+            }
+        }
+    }
+    Ok(devices)
 }
 
 fn parse(list: &str) -> Vec<String> {
@@ -64,19 +92,34 @@ pub fn load_nvml() -> Option<Nvml> {
     Nvml::builder().lib_path("libnvidia-ml.so.1".as_ref()).init().ok()
 }
 
-/// The card that a token names. A number is taken for NVML's, as Slurm takes it.
-pub fn card<'a>(nvml: &'a Nvml, token: &str) -> Option<nvml_wrapper::Device<'a>> {
-    match token.parse() {
-        Ok(index) => nvml.device_by_index(index).ok(),
-        Err(_) => nvml.device_by_uuid(token).ok(),
-    }
-}
-
-/// UUIDs, as NVML and CUDA may number the cards differently. Empty without NVIDIA's driver.
-fn ask_nvml() -> Vec<String> {
+/// Numbers where they are sure to mean the same cards to CUDA, as some programs read no UUID.
+/// Empty without NVIDIA's driver.
+fn ask_nvml() -> Vec<Device> {
     let Some(nvml) = load_nvml() else { return Vec::new() };
-    let uuid = |index| nvml.device_by_index(index).and_then(|device| device.uuid()).ok();
-    (0..nvml.device_count().unwrap_or(0)).filter_map(uuid).collect()
+    let count = nvml.device_count().unwrap_or(0);
+    let mut cards: Vec<_> = (0..count).filter_map(|at| nvml.device_by_index(at).ok()).collect();
+    cards.sort_by_cached_key(|card| card.pci_info().ok().map(|it| (it.domain, it.bus, it.device)));
+    let is_split = |card: &nvml_wrapper::Device| card.mig_mode().is_ok_and(|it| it.current == 1);
+    let mut uuids = Vec::new();
+    for card in &cards {
+        if is_split(card) {
+            let parts =
+                (0..card.mig_device_count().unwrap_or(0)).map(|it| card.mig_device_by_index(it));
+            uuids.extend(parts.flatten().flat_map(|part| part.uuid()));
+        } else {
+            uuids.extend(card.uuid());
+        }
+    }
+    // How CUDA counts beside a card that is split, or out of reach, is not ours to know.
+    if cards.iter().any(is_split) || uuids.len() != count as usize {
+        return uuids.into_iter().map(Device::named).collect();
+    }
+    let numbered = |(at, uuid): (usize, String)| Device {
+        token: at.to_string(),
+        name: uuid.clone(),
+        uuid: Some(uuid),
+    };
+    uuids.into_iter().enumerate().map(numbered).collect()
 }
 
 #[cfg(test)]
@@ -91,7 +134,8 @@ mod tests {
             cpus: None,
             gpu_numbers: numbers.iter().map(|it| it.to_string()).collect(),
         });
-        let devices = choose(given, granted, job.as_ref(), || vec!["GPU-n".into()]).unwrap();
+        let devices =
+            choose(given, granted, job.as_ref(), || vec![Device::named("GPU-n".into())]).unwrap();
         devices.iter().map(|it| format!("{}={}", it.token, it.name)).collect::<Vec<_>>().join(" ")
     }
 

@@ -1,7 +1,8 @@
 //! Measuring what an attempt does with its GPUs, where NVML is present.
 
-use crate::devices::{Device, card, load_nvml};
+use crate::devices::{Device, load_nvml};
 use nvml_wrapper::Nvml;
+use nvml_wrapper::enum_wrappers::device::ComputeMode;
 use nvml_wrapper::enums::device::UsedGpuMemory;
 use scavenge_common::process::Stat;
 use scavenge_common::protocol::worker::Usage;
@@ -24,8 +25,8 @@ pub struct Gauges(OnceCell<Option<Arc<Cards>>>);
 
 struct Cards {
     nvml: Nvml,
-    /// For each of the worker's devices: its token, and its model if NVML knows it.
-    known: Vec<(String, Option<String>)>,
+    /// The worker's devices, each with its model, if NVML knows it.
+    known: Vec<(Device, Option<String>)>,
 }
 
 pub struct Gauge {
@@ -39,29 +40,46 @@ pub struct Gauge {
 impl Gauges {
     pub async fn for_seat(&self, devices: &[Device], seat: Seat) -> Option<Gauge> {
         seat.devices.pick(devices).next()?;
+        let cards = self.cards(devices).await?;
+        let model = seat.devices.pick(&cards.known).find_map(|(_, model)| model.clone())?;
+        Some(Gauge { cards, seat, usage: Usage { model, ..Usage::default() }, busy: (0, 0) })
+    }
+
+    /// The positions of the devices that admit one process at a time.
+    pub async fn exclusive(&self, devices: &[Device]) -> Vec<usize> {
+        let Some(cards) = self.cards(devices).await else { return Vec::new() };
+        let asking = spawn_blocking(move || {
+            let is_exclusive = |at: &usize| {
+                let mode = cards.known[*at].0.card(&cards.nvml).map(|card| card.compute_mode());
+                matches!(mode, Some(Ok(ComputeMode::ExclusiveProcess)))
+            };
+            (0..cards.known.len()).filter(is_exclusive).collect()
+        });
+        timeout(LOADING_TIME, asking).await.ok().and_then(Result::ok).unwrap_or_default()
+    }
+
+    async fn cards(&self, devices: &[Device]) -> Option<Arc<Cards>> {
         let load = async || {
             let devices = devices.to_vec();
             let loading = spawn_blocking(move || Cards::load(devices).map(Arc::new));
             timeout(LOADING_TIME, loading).await.ok()?.ok()?
         };
-        let cards = self.0.get_or_init(load).await.clone()?;
-        let model = seat.devices.pick(&cards.known).find_map(|(_, model)| model.clone())?;
-        Some(Gauge { cards, seat, usage: Usage { model, ..Usage::default() }, busy: (0, 0) })
+        self.0.get_or_init(load).await.clone()
     }
 }
 
 impl Cards {
     fn load(devices: Vec<Device>) -> Option<Self> {
         let nvml = load_nvml()?;
-        let model = |token: &str| card(&nvml, token)?.name().ok();
-        let known = devices.iter().map(|it| (it.token.clone(), model(&it.token))).collect();
+        let model = |device: &Device| device.card(&nvml)?.name().ok();
+        let known = devices.iter().map(|it| (it.clone(), model(it))).collect();
         Some(Self { nvml, known })
     }
 
     /// The mean utilisation of the seat's cards, and the most memory that it uses on one.
     fn read(&self, seat: Seat, keeper: i32) -> (Option<u32>, Option<u64>) {
-        let tokens = seat.devices.pick(&self.known);
-        let cards: Vec<_> = tokens.filter_map(|(token, _)| card(&self.nvml, token)).collect();
+        let devices = seat.devices.pick(&self.known);
+        let cards: Vec<_> = devices.filter_map(|(device, _)| device.card(&self.nvml)).collect();
         let rates = cards.iter().filter_map(|card| Some(card.utilization_rates().ok()?.gpu));
         let rates: Vec<u32> = rates.collect();
         let memory = cards.iter().filter_map(|card| {

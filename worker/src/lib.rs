@@ -8,13 +8,17 @@ pub mod keeper;
 mod launch;
 pub mod machine;
 mod meeting;
+mod ports;
+mod preemption;
 mod prepare;
 mod room;
 mod runner;
 mod serve;
 mod signals;
+pub mod stand_in;
 mod start;
 mod uplink;
 
 pub use devices::discover as discover_devices;
+pub use prepare::setup::{BEQUEATH, bequeath};
 pub use start::{Settings, capacity, run};

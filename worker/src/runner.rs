@@ -3,14 +3,17 @@
 use crate::gauge::Gauges;
 use crate::keeper::{Folders, Keeper, Keepers, Order, Orders};
 use crate::launch::Node;
-use crate::machine::{Exit, Launch, Status, Step};
+use crate::machine::{Event, Exit, Launch, Status, Step};
 use crate::meeting::{self, Door};
+use crate::preemption::Inquiry;
 use crate::prepare::folders;
 use crate::prepare::mps::OwnDaemon;
+use crate::stand_in::Desk;
 use scavenge_common::ids::AttemptId;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use tokio::sync::Mutex;
+use tokio::sync::mpsc::UnboundedSender;
 use tokio::task::spawn_blocking;
 
 /// All that a worker runs things with.
@@ -19,22 +22,36 @@ pub struct Workshop {
     pub keepers: Keepers,
     pub mps: Mutex<Option<OwnDaemon>>,
     pub doors: Mutex<BTreeMap<AttemptId, Door>>,
-    gauges: Gauges,
+    pub gauges: Gauges,
+    pub slurm: Option<InSlurm>,
+    pub events: UnboundedSender<Event>,
+}
+
+/// What only a worker in a Slurm job has.
+pub struct InSlurm {
+    pub desk: Desk,
+    pub inquiry: Inquiry,
 }
 
 impl Workshop {
-    pub fn new(node: Node, keepers: Keepers) -> Self {
+    pub fn new(
+        node: Node,
+        keepers: Keepers,
+        slurm: Option<InSlurm>,
+        events: UnboundedSender<Event>,
+    ) -> Self {
         let (mps, doors, gauges) = Default::default();
-        Self { node, keepers, mps, doors, gauges }
+        Self { node, keepers, mps, doors, gauges, slurm, events }
     }
 
     pub async fn run(self: Arc<Self>, launch: Launch, mut orders: Orders) -> Exit {
-        let mut made = Ok(());
+        let (launch, mut made) = (Arc::new(launch), Ok(None));
         if launch.job.spec.limits.resumes() && launch.job.leads() {
-            let (shop, job) = (self.clone(), launch.job.clone());
+            let (shop, launch) = (self.clone(), launch.clone());
             // Any order before the start means that there should be none.
-            let inherit =
-                move || (folders::inherit(&shop.node, &job, &|| !orders.is_empty()), orders);
+            let inherit = move || {
+                (folders::inherit(&shop.node, &launch, &|| !orders.is_empty()).map(Some), orders)
+            };
             let Ok(outcome) = spawn_blocking(inherit).await else {
                 return Status::Withdrawn.into();
             };
@@ -42,9 +59,13 @@ impl Workshop {
         }
         let mut exit = match made {
             _ if !orders.is_empty() => return Status::Withdrawn.into(),
-            Ok(()) if launch.step == Step::Muster => return self.muster(launch).await.into(),
-            Ok(()) => match self.keepers.take(launch.warm).await {
-                Ok(keeper) => self.run_command(keeper, &launch, &mut orders).await,
+            Ok(_) if launch.step == Step::Muster => return self.muster(&launch).await.into(),
+            Ok(inherited) => match self.keepers.take(launch.warm).await {
+                Ok(keeper) => {
+                    let mut exit = self.run_command(keeper, &launch, &mut orders).await;
+                    exit.remains.inherited = inherited;
+                    exit
+                }
                 Err(exit) => exit,
             },
             Err(error) => Status::of_folders(error).into(),
@@ -63,8 +84,8 @@ impl Workshop {
         exit
     }
 
-    async fn muster(&self, launch: Launch) -> Status {
-        if let Some(proposed) = launch.meeting.filter(|_| !launch.job.leads()) {
+    async fn muster(&self, launch: &Launch) -> Status {
+        if let Some(proposed) = launch.meeting.clone().filter(|_| !launch.job.leads()) {
             return Status::Ready(meeting::knock(proposed).await);
         }
         match meeting::propose(&self.node.pool).await {
@@ -86,18 +107,28 @@ impl Workshop {
             output: paths.output.as_path().into(),
             are_disposable,
         };
+        let port = keeper.port();
         let order = match launch.warm {
-            None => Order::Run(node.command(launch, &paths).into(), Some(folders)),
+            None => Order::Run(node.command(launch, &paths, port).into(), Some(folders)),
             Some(warm) => {
                 if !keeper.is_host {
-                    keeper.host(node.command(launch, &paths), node.warm_folder(warm).into()).await;
+                    keeper
+                        .host(node.command(launch, &paths, port), node.warm_folder(warm).into())
+                        .await;
                 }
                 Order::Ask(node.request(launch, &paths), folders)
             }
         };
         let gauge = self.gauges.for_seat(&node.devices, launch.job.assignment.seat).await;
-        let pid = keeper.pid();
-        let running = self.keepers.order(keeper, launch.warm, order, orders);
+        let (pid, attempt) = (keeper.pid(), launch.job.assignment.attempt);
+        let running = async {
+            let desk = self.slurm.as_ref().map(|it| (&it.desk, node.scratch_of(launch, &paths)));
+            desk.iter().for_each(|(desk, scratch)| desk.check_in(scratch, attempt));
+            let hear = |signs| drop(self.events.send(Event::Seen(attempt, signs)));
+            let exit = self.keepers.order(keeper, launch.warm, order, orders, hear).await;
+            desk.iter().for_each(|(desk, scratch)| desk.check_out(scratch));
+            exit
+        };
         let Some(mut gauge) = gauge else { return running.await };
         let exit = tokio::select! {
             exit = running => exit,

@@ -1,8 +1,7 @@
 //! The loop around the machine: it turns what happens into events, and performs effects.
 
-use crate::keeper::{Keepers, Order};
-use crate::launch::Node;
-use crate::machine::{Config, Effect, Event, Machine};
+use crate::keeper::Order;
+use crate::machine::{Config, Effect, Event, Job, Machine, Remains};
 use crate::runner::Workshop;
 use crate::signals::Signals;
 use crate::uplink::{Outgoing, Uplink};
@@ -13,11 +12,12 @@ use scavenge_common::key::Key;
 use scavenge_common::process::ProcessId;
 use scavenge_common::protocol::worker::FromWorker;
 use scavenge_common::time::{Timestamp, seconds};
+use scavenge_common::verdict::Verdict;
 use scavenge_deploy::job::GraceListener;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
-use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
+use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::task::{JoinHandle, spawn_blocking};
 use tokio::time::{Instant, sleep, timeout};
 
@@ -34,17 +34,17 @@ struct Server {
 
 pub async fn serve(
     config: Config,
-    node: Node,
+    shop: Workshop,
+    mut happened: UnboundedReceiver<Event>,
     key: Key,
-    keepers: Keepers,
     mut signals: Signals,
     grace: Option<GraceListener>,
 ) -> anyhow::Result<()> {
-    let (id, (events, mut happened)) = (WorkerId::draw(), unbounded_channel());
+    let (id, events) = (WorkerId::draw(), shop.events.clone());
     let (uplink, outgoing) = unbounded_channel();
     let linking =
-        tokio::spawn(Uplink::new(node.pool.clone(), key, id, events.clone()).run(outgoing));
-    let (shop, running) = (Arc::new(Workshop::new(node, keepers)), BTreeMap::new());
+        tokio::spawn(Uplink::new(shop.node.pool.clone(), key, id, events.clone()).run(outgoing));
+    let (shop, running) = (Arc::new(shop), BTreeMap::new());
     let mut server = Server { id, shop, events, uplink, running, unsent: None, hosted: None };
     if let Some(grace) = grace {
         server.shop.keepers.spare(grace.pid());
@@ -130,22 +130,10 @@ impl Server {
                     Event::Retired(warm)
                 });
             }
-            Effect::Signal(attempt, number) => self.order(attempt, Order::Signal(number)),
+            Effect::Warn(attempt, warning) => self.order(attempt, Order::Warn(warning)),
+            Effect::Signal(attempt, signal, to) => self.order(attempt, Order::Signal(signal, to)),
             Effect::Kill(attempt) => self.order(attempt, Order::Kill),
-            Effect::Collect(job, verdict, remains) => {
-                let attempt = job.assignment.attempt;
-                self.running.remove(&attempt);
-                if collect::needs_no_file(&remains) {
-                    let findings = collect::without_folders(&verdict, remains);
-                    let _ = self.events.send(Event::Collected(attempt, verdict, findings));
-                    return None;
-                }
-                self.off_loop(move || {
-                    shop.doors.blocking_lock().remove(&attempt);
-                    let (verdict, findings) = collect::collect(&shop.node, &job, verdict, remains);
-                    Event::Collected(attempt, verdict, findings)
-                });
-            }
+            Effect::Collect(job, verdict, remains) => self.collect(job, verdict, remains),
             Effect::Post(report) => self.off_loop(move || {
                 let attempt = report.attempt;
                 let posted =
@@ -157,6 +145,26 @@ impl Server {
             Effect::Exit { goodbye } => return Some(goodbye),
         }
         None
+    }
+
+    fn collect(&mut self, job: Arc<Job>, mut verdict: Verdict, remains: Remains) {
+        let (shop, attempt) = (self.shop.clone(), job.assignment.attempt);
+        self.running.remove(&attempt);
+        if collect::needs_no_file(&remains) && verdict == Verdict::Done && !remains.has_step {
+            let findings = collect::without_folders(&verdict, remains);
+            let _ = self.events.send(Event::Collected(attempt, verdict, findings));
+            return;
+        }
+        tokio::spawn(async move {
+            if let Some(slurm) = &shop.slurm {
+                verdict = slurm.inquiry.review(verdict, remains.has_step, &shop.node.pool).await;
+            }
+            spawn_blocking(move || {
+                shop.doors.blocking_lock().remove(&attempt);
+                let (verdict, findings) = collect::collect(&shop.node, &job, verdict, remains);
+                let _ = shop.events.send(Event::Collected(attempt, verdict, findings));
+            });
+        });
     }
 
     /// Returns when they are due, if they are not yet.

@@ -2,12 +2,18 @@
 
 use crate::devices::{self, Device};
 use crate::keeper::Keepers;
-use crate::launch::Node;
+use crate::launch::{Node, Ulimits};
 use crate::machine::Config;
+use crate::preemption::Inquiry;
+use crate::runner::{InSlurm, Workshop};
 use crate::serve;
 use crate::signals::Signals;
-use scavenge_common::environment::{DEVICE_LISTS, Environment, belongs_to_node};
+use crate::stand_in::Desk;
+use scavenge_common::environment::{
+    DEVICE_LISTS, Environment, belongs_to_attempt, belongs_to_node, belongs_to_parent,
+};
 use scavenge_common::ids::Name;
+use scavenge_common::inheritance::{Inheritance, Ulimit};
 use scavenge_common::key::Key;
 use scavenge_common::node_dir::NodeDir;
 use scavenge_common::pool::Pool;
@@ -17,12 +23,19 @@ use scavenge_common::protocol::worker::{DEFAULT_LEASE, WorkerInfo};
 use scavenge_common::seats::Capacity;
 use scavenge_common::time::{Timestamp, seconds};
 use scavenge_deploy::answers::WARNED;
-use scavenge_deploy::job::{Job, Prospect, claims_the_job};
+use scavenge_deploy::job::{Job, Prospect, claims_the_job, comes_from_the_site};
+use scavenge_deploy::site;
 use std::path::Path;
 use std::time::Duration;
+use tokio::sync::mpsc::unbounded_channel;
+use tokio::time::timeout;
 
 /// For a worker in a job that the user submitted, unless `--idle-exit` says otherwise.
 const IDLE_EXIT_IN_A_JOB: Duration = seconds(300);
+
+/// Outside Slurm, the `ulimit`s that a submitter may lower. Login nodes impose the others.
+const USERS_OWN_ULIMITS: [Ulimit; 4] =
+    [Ulimit::Core, Ulimit::FileSize, Ulimit::OpenFiles, Ulimit::Stack];
 
 pub struct Settings {
     pub devices: Option<String>,
@@ -39,6 +52,7 @@ pub struct Settings {
 
 pub async fn run(pool: Pool, settings: Settings) -> anyhow::Result<()> {
     let mut signals = Signals::listen()?;
+    let umask = Inheritance::current().umask;
     if pool.is_stopped() {
         tracing::info!("leaving: the pool is stopped; `scavenge resume` undoes that");
         return Ok(());
@@ -56,11 +70,11 @@ pub async fn run(pool: Pool, settings: Settings) -> anyhow::Result<()> {
 
     let keepers = Keepers::new()?;
     let grace = job.as_ref().and_then(Job::listen_for_grace);
-    let prospect = match &job {
-        None => Prospect::TimeLeft(None),
+    let (prospect, may_fall) = match &job {
+        None => (Prospect::TimeLeft(None), USERS_OWN_ULIMITS.into()),
         Some(job) => tokio::select! {
-            prospect = job.prospect() => prospect,
-            () = signals.next() => Prospect::Preempted,
+            both = async { tokio::join!(job.prospect(), propagated_ulimits()) } => both,
+            () = signals.next() => (Prospect::Preempted, Vec::new()),
         },
     };
     let Prospect::TimeLeft(time_left) = prospect else {
@@ -87,24 +101,53 @@ pub async fn run(pool: Pool, settings: Settings) -> anyhow::Result<()> {
         cache_bytes: settings.cache_bytes.unwrap_or_else(|| usual_cache(scratch.path())),
         info,
         ends,
-        idle_exit: settings.idle_exit.or(job.map(|_| IDLE_EXIT_IN_A_JOB)),
+        idle_exit: settings.idle_exit.or(job.as_ref().map(|_| IDLE_EXIT_IN_A_JOB)),
         heals: settings.heal,
         lease: pool.contact().map_or(DEFAULT_LEASE, |contact| contact.lease()),
     };
 
-    let is_passed_on = |name: &str| {
-        belongs_to_node(name) && !claims_the_job(name) && !DEVICE_LISTS.contains(&name)
-    };
+    let (events, happened) = unbounded_channel();
+    let desk = job.as_ref().map(|_| Desk::open(events.clone())).transpose()?;
+    let (variables, fallbacks) = own_variables(job.is_some() && !settings.local, settings.pilot);
     let node = Node {
         name: config.info.node.clone(),
         pool,
         devices,
-        variables: Environment::current(is_passed_on),
+        variables,
+        fallbacks,
+        umask,
+        ulimits: Ulimits::current(&may_fall),
+        job: job.as_ref().zip(desk.as_ref()).map(|(job, desk)| (job.id, desk.stand_ins())),
         scratch: scratch.path().to_owned(),
         deadline: ends,
-        is_amd: Path::new("/dev/kfd").exists() && !Path::new("/dev/nvidiactl").exists(),
+        is_amd: devices::is_amd(),
     };
-    serve::serve(config, node, key, keepers, signals, grace).await
+    let inquiry = job.map(|job| Inquiry::new(job, settings.pilot));
+    let slurm = desk.zip(inquiry).map(|(desk, inquiry)| InSlurm { desk, inquiry });
+    let shop = Workshop::new(node, keepers, slurm, events);
+    serve::serve(config, shop, happened, key, signals, grace).await
+}
+
+/// None if Slurm does not say.
+async fn propagated_ulimits() -> Vec<Ulimit> {
+    match timeout(seconds(5), site::configuration()).await {
+        Ok(Ok(configuration)) => site::propagated(&configuration),
+        _ => Vec::new(),
+    }
+}
+
+/// Those that outrank the submitter's, and those that yield to them. Our own pilots go in with
+/// almost none, so all else is the site's. In the user's own job, the site's cannot be told apart.
+fn own_variables(has_a_job_of_its_own: bool, is_a_pilot: bool) -> (Environment, Environment) {
+    let is_for_tasks = |name: &str| {
+        !(claims_the_job(name) || DEVICE_LISTS.contains(&name) || belongs_to_attempt(name))
+    };
+    let is_firm = |name: &str| belongs_to_node(name) || (is_a_pilot && comes_from_the_site(name));
+    let may_be_the_sites = |name: &str| has_a_job_of_its_own && !belongs_to_parent(name);
+    (
+        Environment::current(|name| is_for_tasks(name) && is_firm(name)),
+        Environment::current(|name| is_for_tasks(name) && !is_a_pilot && may_be_the_sites(name)),
+    )
 }
 
 /// What a worker here would have.

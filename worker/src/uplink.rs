@@ -24,8 +24,8 @@ pub struct Uplink {
     worker: WorkerId,
     events: UnboundedSender<Event>,
     link: Option<Link>,
-    /// Whether the coordinator can be sent several messages as one.
-    takes_bundles: bool,
+    /// The coordinator's.
+    edition: u16,
     /// Why it has never connected, or why it never will again.
     pub failure: Option<Problem>,
 }
@@ -33,7 +33,7 @@ pub struct Uplink {
 impl Uplink {
     pub fn new(pool: Pool, key: Key, worker: WorkerId, events: UnboundedSender<Event>) -> Self {
         let failure = Some(unreachable(&"no answer"));
-        Self { pool, key, worker, events, link: None, takes_bundles: false, failure }
+        Self { pool, key, worker, events, link: None, edition: 0, failure }
     }
 
     /// Returns when `outgoing` is closed. What is sent while there is no link is dropped.
@@ -52,7 +52,10 @@ impl Uplink {
                 },
                 next = outgoing.recv() => match next {
                     Some(Outgoing::Messages(mut messages)) => {
-                        if self.takes_bundles && messages.len() > 1 {
+                        if self.edition < 2 {
+                            messages.iter_mut().for_each(use_older_terms);
+                        }
+                        if self.edition > 0 && messages.len() > 1 {
                             messages = vec![FromWorker::Several(messages)];
                         }
                         let mut is_sent = true;
@@ -82,7 +85,7 @@ impl Uplink {
             let error = match Link::connect(&self.pool, &self.key, patience).await {
                 Ok(link) => {
                     tracing::info!("connected to the coordinator");
-                    self.takes_bundles = link.edition > 0;
+                    self.edition = link.edition;
                     (self.link, self.failure) = (Some(link), None);
                     let _ = self.events.send(Event::Linked);
                     return;
@@ -118,6 +121,14 @@ impl Uplink {
             anyhow::Ok(())
         };
         matches!(timeout(seconds(1), round_trip).await, Ok(Ok(())))
+    }
+}
+
+fn use_older_terms(message: &mut FromWorker) {
+    if let FromWorker::Report(report) = message
+        && let Some(verdict) = report.verdict.in_older_terms()
+    {
+        report.verdict = verdict;
     }
 }
 

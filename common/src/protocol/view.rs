@@ -1,10 +1,10 @@
 //! What the pool shows of itself. Field names reach `--json`, so scripts depend on them.
 
-use super::worker::Usage;
+use super::worker::{Activity, Usage};
 use crate::ids::{JobId, Name, TaskId};
 use crate::input::Input;
 use crate::problem::Problem;
-use crate::time::Timestamp;
+use crate::time::{Timestamp, brief};
 use crate::verdict::Verdict;
 use serde::{Deserialize, Serialize};
 use std::time::Duration;
@@ -88,6 +88,9 @@ pub struct Status {
     /// The size of the published outputs.
     #[serde(default)]
     pub result_bytes: u64,
+    /// Those among the waiting that have left their seats, and whose results are being saved.
+    #[serde(default)]
+    pub finishing: u64,
 }
 
 /// What was held, and the five parts that add up to it.
@@ -156,6 +159,9 @@ pub struct WorkerView {
     pub local: bool,
     pub connected: bool,
     pub running: usize,
+    /// Those that have left their seats, and that it has yet to report.
+    #[serde(default)]
+    pub finishing: usize,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -187,6 +193,45 @@ pub struct Progress {
     /// Those that the tasks run in.
     #[serde(default)]
     pub snapshots: Vec<String>,
+    /// As in [`Status`].
+    #[serde(default)]
+    pub finishing: u64,
+    #[serde(default)]
+    pub stalls: Vec<Stall>,
+}
+
+/// An attempt that has run many times as long as its batch's usually do.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Stall {
+    /// `BATCH/NUMBER`
+    pub task: String,
+    pub attempt: u32,
+    pub usual: Duration,
+    pub activity: Activity,
+}
+
+impl Stall {
+    pub fn problem(&self) -> Problem {
+        let Self { task, usual, activity, .. } = self;
+        let ago = |time: Duration| format!("{} ago", brief(time.max(Duration::from_secs(1))));
+        let printing = match activity.silent {
+            Some(time) => format!("last printed {}", ago(time)),
+            None => "has printed nothing".to_owned(),
+        };
+        Problem::tasks(
+            format!(
+                "{task} may have stalled: it has run for {}, where {} is usual; it last used CPU \
+                 {}, and {printing}",
+                brief(activity.elapsed),
+                brief(*usual),
+                ago(activity.idle),
+            ),
+            format!(
+                "it is left running; `scavenge cancel {task}`, then `scavenge retry {task}`, starts \
+                 it again, and the same command with a --timeout ends all that run longer"
+            ),
+        )
+    }
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -229,6 +274,11 @@ pub struct TaskView {
     /// If the history was asked for: what would end its wait.
     #[serde(default)]
     pub remedy: Option<Problem>,
+    /// How long it has been running, or how long its accepted attempt ran.
+    #[serde(default)]
+    pub elapsed: Option<Duration>,
+    #[serde(default)]
+    pub stall: Option<Stall>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -242,5 +292,8 @@ pub struct AttemptView {
     pub took: Duration,
     /// `None` while it runs.
     pub verdict: Option<Verdict>,
+    /// Set if it was warned or ran long, and saved nothing: how to save.
+    #[serde(default)]
+    pub loss: Option<Problem>,
     pub usage: Option<Usage>,
 }

@@ -58,6 +58,36 @@ pub struct Heartbeat {
     /// What the user should know of how it runs their tasks.
     #[serde(default)]
     pub remarks: Vec<Problem>,
+    /// Of those among `held` whose commands are running.
+    #[serde(default)]
+    pub activity: Vec<(AttemptId, Activity)>,
+    /// Seats that are out of use, each with the attempt whose processes will not die.
+    #[serde(default)]
+    pub retired: Vec<(AttemptId, Seat)>,
+}
+
+/// How a running attempt is getting on.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Activity {
+    pub elapsed: Duration,
+    /// How long ago it last used CPU.
+    pub idle: Duration,
+    /// How long ago it last printed, if it has.
+    pub silent: Option<Duration>,
+    /// The one that it is held to.
+    pub timeout: Option<Duration>,
+}
+
+impl Activity {
+    /// The same, if nothing has stirred in the `time` since.
+    pub fn after(self, time: Duration) -> Self {
+        Self {
+            elapsed: self.elapsed.saturating_add(time),
+            idle: self.idle.saturating_add(time),
+            silent: self.silent.map(|silent| silent.saturating_add(time)),
+            ..self
+        }
+    }
 }
 
 /// What never changes about a worker.
@@ -78,7 +108,7 @@ pub struct WorkerInfo {
     pub edition: u16,
 }
 
-/// Sent only when every process of the attempt is gone, or its warm process has replied.
+/// Sent when every process of the attempt is gone, or its warm process has replied, unless it `lingers`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Report {
     pub attempt: AttemptId,
@@ -97,6 +127,9 @@ pub struct Report {
     pub in_gang: bool,
     #[serde(default)]
     pub usage: Option<Usage>,
+    /// Some process of it could not be killed, and may still be in its folders.
+    #[serde(default)]
+    pub lingers: bool,
 }
 
 /// What NVML showed of an attempt's GPUs.
@@ -126,6 +159,12 @@ pub struct Findings {
     /// What it put in the inbox and is still there. A task must not end before its tasks are added.
     #[serde(default)]
     pub submissions: Vec<Submission>,
+    /// What there is to resume from is just as the attempt found it.
+    #[serde(default)]
+    pub saved_nothing: bool,
+    /// The name under which its checkpoint folder is to go into its output.
+    #[serde(default)]
+    pub kept_checkpoint: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -141,6 +180,8 @@ pub enum ToWorker {
     },
     Assign(Box<Assignment>),
     Kill(AttemptId),
+    /// Hold it to this timeout instead.
+    Retime(AttemptId, Option<Duration>),
     Several(Vec<ToWorker>),
     Cue(AttemptId, Cue),
     /// The report is on disk.

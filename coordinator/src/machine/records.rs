@@ -6,6 +6,7 @@ use super::queue::batch::BatchRecord;
 use super::queue::chores::{Chore, ChoreId};
 use super::queue::health::{Place, Site, Suspicion};
 use super::queue::lineage::Children;
+use super::queue::losses::Loss;
 use super::queue::task::Task;
 use scavenge_common::ids::{AttemptId, BatchId, JobId, Name, TaskId, WorkerId};
 use scavenge_common::input::Input;
@@ -47,6 +48,8 @@ pub struct History {
     pub last_words: String,
     #[serde(default)]
     pub usage: Option<Usage>,
+    #[serde(default)]
+    pub loss: Option<Loss>,
 }
 
 #[derive(Clone, Debug)]
@@ -130,6 +133,14 @@ impl Key {
     pub(super) fn all_of(batch: BatchId) -> [Self; 6] {
         [Table::Batch, Table::Inputs, Table::Task, Table::Lineage, Table::Result, Table::History]
             .map(|table| Self::new(table, &[batch.0]))
+    }
+}
+
+impl Write {
+    /// Whether programs that know only format 2 could not read it back.
+    pub fn needs_format_3(&self) -> bool {
+        let Self::Put(record) = self else { return false };
+        matches!(&**record, Record::History(_, it) if it.verdict.in_older_terms().is_some())
     }
 }
 

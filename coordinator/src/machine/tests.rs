@@ -38,6 +38,7 @@ impl Story {
                 recipe,
                 limits,
                 environment: Default::default(),
+                inheritance: None,
             },
             inputs: vec![Input::default()],
             on_change: OnChange::Refuse,
@@ -76,7 +77,7 @@ impl Story {
             SlurmCall::List => SlurmAnswer::Listed(Ok((0..).zip(&self.jobs).map(listed).collect())),
             SlurmCall::Cancel { jobs, .. } => {
                 jobs.iter()
-                    .for_each(|job| self.jobs[job.0 as usize] = JobState::Over(JobEnd::TakenAway));
+                    .for_each(|job| self.jobs[job.0 as usize] = JobState::Over(JobEnd::Preempted));
                 SlurmAnswer::Cancelled
             }
             other => panic!("unexpected {other:?}"),
@@ -164,7 +165,7 @@ fn one_short_lived_pilot_does_not_speak_for_its_fleet() {
 #[test]
 fn a_late_heartbeat_brings_no_dead_pilot_back() {
     let mut story = Story::new(1, None);
-    story.jobs[0] = JobState::Over(JobEnd::TakenAway);
+    story.jobs[0] = JobState::Over(JobEnd::Preempted);
     story.pass(seconds(20));
     story.connect(0, HOUR);
     let pilots = &story.status().fleets[0].pilots;

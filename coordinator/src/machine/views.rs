@@ -8,13 +8,16 @@ use scavenge_common::ids::TaskId;
 use scavenge_common::problem::Problem;
 use scavenge_common::protocol::client::{Answer, Query, Reply, Selection};
 use scavenge_common::protocol::view::{
-    AttemptView, BatchView, Counts, FleetView, PilotView, Progress, QuarantineView, Status,
+    AttemptView, BatchView, Counts, FleetView, PilotView, Progress, QuarantineView, Stall, Status,
     TaskPage, TaskState, TaskView, WorkerView,
 };
 use scavenge_common::seats::Seat;
 use scavenge_deploy::answers::JobState;
+use std::time::Duration;
 
 const ROWS_PER_PAGE: usize = 2000;
+/// For each batch.
+const MOST_STALLS: usize = 5;
 
 impl Machine {
     /// Results and histories are not in memory: a `result`, `usage` or `history` is to be filled in.
@@ -41,19 +44,26 @@ impl Machine {
 
     fn status(&self) -> Status {
         let queue = &self.queue;
-        let mut tasks = Counts::default();
-        queue.batches.values().for_each(|batch| tasks.add(batch.counts));
-        let batches = queue.batches.values().map(|batch| BatchView {
-            name: batch.name().clone(),
-            tasks: batch.counts,
-            evictions: batch.evictions,
-            paused: batch.is_paused() && batch.counts.waiting > 0,
-            priority: batch.limits().priority,
-            fleet: batch.limits().fleet.clone(),
-            local: batch.limits().local,
-            eta_seconds: batch.time_left(queue.now).map(|left| left.as_secs()),
-            dead_end: self.dead_end(batch),
-        });
+        let (mut tasks, mut finishing, mut batches) = (Counts::default(), 0, Vec::new());
+        let mut notices = self.notices(queue.batches.values(), true);
+        for batch in queue.batches.values() {
+            let (mut counts, stalls) = (batch.counts, queue.stalls(batch, |_| true));
+            finishing += count_only_seated(&mut counts, queue.seated(batch).len());
+            tasks.add(counts);
+            notices.extend(stalls.iter().take(MOST_STALLS).map(Stall::problem));
+            let time_left = if stalls.is_empty() { batch.time_left(queue.now) } else { None };
+            batches.push(BatchView {
+                name: batch.name().clone(),
+                tasks: counts,
+                evictions: batch.evictions,
+                paused: batch.is_paused() && batch.counts.waiting > 0,
+                priority: batch.limits().priority,
+                fleet: batch.limits().fleet.clone(),
+                local: batch.limits().local,
+                eta_seconds: time_left.map(|left| left.as_secs()),
+                dead_end: self.dead_end(batch),
+            });
+        }
         let workers = queue.workers.iter().map(|(id, worker)| WorkerView {
             id: id.to_string(),
             node: worker.info.node.clone(),
@@ -62,7 +72,11 @@ impl Machine {
             job: worker.info.pilot,
             local: worker.info.local,
             connected: worker.linked,
-            running: worker.attempts.len() - worker.spares.len(),
+            running: worker.seats.len(),
+            finishing: worker
+                .attempts
+                .len()
+                .saturating_sub(worker.spares.len() + worker.seats.len()),
         });
         let quarantined = queue.quarantines().map(|(place, until)| QuarantineView {
             node: place.node.clone(),
@@ -73,11 +87,12 @@ impl Machine {
             tasks,
             workers: self.connected_workers(),
             stopped: queue.stopped,
-            batches: batches.collect(),
+            finishing,
+            batches,
             fleets: self.fleets.fleets.values().map(|fleet| self.fleet_view(fleet)).collect(),
             worker_list: workers.collect(),
             quarantined: quarantined.collect(),
-            notices: self.notices(queue.batches.values(), true),
+            notices,
             gpu_hours: queue.gpu_hours(),
             failures: super::failures::groups(queue.batches.values()),
             result_bytes: queue.batches.values().map(|batch| batch.output_kib * 1024).sum(),
@@ -114,9 +129,16 @@ impl Machine {
             let mut counts = batch.counts;
             if ranges.first() != Some(&(1..=batch.last_number())) {
                 counts = Counts::default();
-                let own = ranges.into_iter().flatten().filter_map(|number| batch.task(number));
+                let own = ranges.iter().cloned().flatten().filter_map(|number| batch.task(number));
                 own.for_each(|task| *counts.of(task.shown_state()) += 1);
             }
+            waiting.extend((counts.waiting > 0).then_some(batch));
+            let is_meant = |number: u32| ranges.iter().any(|range| range.contains(&number));
+            let seated = self.queue.seated(batch).into_iter().filter(|it| is_meant(*it)).count();
+            progress.finishing += count_only_seated(&mut counts, seated);
+            progress
+                .stalls
+                .extend(self.queue.stalls(batch, is_meant).into_iter().take(MOST_STALLS));
             progress.tasks.add(counts);
             progress.refusal = progress.refusal.or(batch.record.refusal.clone());
             progress.snapshots.extend(batch.record.spec.recipe.snapshot.clone());
@@ -126,10 +148,10 @@ impl Machine {
                 unfinished.push(batch);
                 progress.typical = progress.typical.max(batch.duration_within(50));
             }
-            waiting.extend((counts.waiting > 0).then_some(batch));
         }
+        progress.remarks.extend(self.retired_seats());
         progress.notices = self.notices(unfinished.into_iter(), false);
-        if progress.tasks.running == 0 {
+        if progress.tasks.running + progress.finishing == 0 {
             let is_final = |batch: &&Batch| self.obstacle(batch).filter(|it| it.is_final);
             let obstacles: Option<Vec<_>> = waiting.iter().map(is_final).collect();
             progress.dead_end = obstacles.and_then(|mut all| all.pop()).map(|it| it.problem);
@@ -184,6 +206,8 @@ impl Machine {
                     reason: self.reason(task, obstacle.as_ref()),
                     node: worker.map(|worker| worker.info.node.clone()),
                     usage: (results && task.is_gauged).then(Default::default),
+                    elapsed: self.elapsed(batch, number),
+                    stall: self.queue.stall(batch, number),
                     members: batch.limits().members(),
                     history: history.then(|| self.running_attempts(task)),
                     remedy: obstacle
@@ -194,6 +218,13 @@ impl Machine {
             }
         }
         Ok(TaskPage { rows, more: false })
+    }
+
+    fn elapsed(&self, batch: &Batch, number: u32) -> Option<Duration> {
+        let task = batch.task(number)?;
+        let Some(lease) = task.lease().filter(|lease| !lease.is_spare) else { return task.took };
+        let activity = self.queue.activity(batch, number);
+        Some(activity.map_or(self.queue.now.since(lease.since), |it| it.elapsed))
     }
 
     fn running_attempts(&self, task: &Task) -> Vec<AttemptView> {
@@ -209,11 +240,20 @@ impl Machine {
                 started: lease.since,
                 took: self.queue.now.since(lease.since),
                 verdict: None,
+                loss: None,
                 usage: None,
             })
         };
         lease.holders().filter_map(view).collect()
     }
+}
+
+/// Counts as waiting the tasks that have left their seats and are not done yet, of which short ones
+/// have hundreds. Returns how many those are.
+fn count_only_seated(counts: &mut Counts, seated: usize) -> u64 {
+    let finishing = counts.running.saturating_sub(seated as u64);
+    (counts.running, counts.waiting) = (counts.running - finishing, counts.waiting + finishing);
+    finishing
 }
 
 fn word_for(pilot: &Pilot) -> &'static str {

@@ -1,8 +1,7 @@
 //! What a keeper waits for. It has one thread and no runtime, as each of its calls is paid for
 //! with every task.
 
-use super::{Order, frame};
-use crate::machine::Exit;
+use super::{News, Order, frame};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::signal::SigSet;
 use nix::sys::signal::Signal::{SIGCHLD, SIGHUP, SIGINT, SIGPIPE, SIGTERM};
@@ -80,8 +79,8 @@ impl Cues {
         rmp_serde::from_slice(&body).ok()
     }
 
-    pub fn answer(&mut self, exit: &Exit) {
-        let _ = self.worker.get_mut().write_all(&frame(exit));
+    pub(super) fn tell(&mut self, news: &News) {
+        let _ = self.worker.get_mut().write_all(&frame(news));
     }
 }
 

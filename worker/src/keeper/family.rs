@@ -1,42 +1,80 @@
-//! Finding and signalling every descendant of this process.
+//! Finding and signalling the processes of a command.
+//!
+//! Where /proc is mounted with `hidepid`, it hides even a user's own processes if they are setuid
+//! or forbid core dumps. Their parents' lists of children still name them.
 
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
-use rustix::process::{WaitId, WaitIdOptions, waitid};
-use scavenge_common::process::Stat;
+use procfs::process::{Process, all_processes};
+use scavenge_common::text::Text;
 use std::collections::{BTreeSet, HashMap};
+use std::path::Path;
+use std::sync::LazyLock;
 
-/// Parents come before their children. The processes in `spared` and those below them are left out.
-pub fn descendants(spared: &BTreeSet<i32>) -> Vec<i32> {
-    // Looking through /proc is slow on a busy node.
-    let any_child = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
-    if matches!(waitid(WaitId::All, any_child), Err(rustix::io::Errno::CHILD)) {
-        return Vec::new();
-    }
-    let mut children: HashMap<i32, Vec<i32>> = HashMap::new();
-    for entry in std::fs::read_dir("/proc").into_iter().flatten().flatten() {
-        let Some(pid) = entry.file_name().to_str().and_then(|it| it.parse().ok()) else { continue };
-        if let (Ok(stat), false) = (Stat::of(pid), spared.contains(&pid)) {
-            children.entry(stat.parent).or_default().push(pid);
-        }
-    }
-    let mut found = children.remove(&Pid::this().as_raw()).unwrap_or_default();
-    let mut next = 0;
-    while let Some(&parent) = found.get(next) {
-        found.extend(children.remove(&parent).unwrap_or_default());
+/// A process and its parent.
+pub type Link = (i32, i32);
+
+/// Kernels can be built without.
+static HAS_LISTS_OF_CHILDREN: LazyLock<bool> =
+    LazyLock::new(|| Path::new("/proc/thread-self/children").exists());
+
+/// All below `root`, parents before their children. Those in `spared` and below them are left out.
+/// It is quick, and may miss a process whose parent is just ending.
+pub fn descendants(root: i32, spared: &BTreeSet<i32>) -> Vec<i32> {
+    let parents = if *HAS_LISTS_OF_CHILDREN { HashMap::new() } else { children_by_parent() };
+    below(root, spared, parents).into_iter().map(|(pid, _)| pid).collect()
+}
+
+/// As [`descendants`], for a signal that is sent only once. It looks through all of /proc, which
+/// is slow on a busy node.
+pub fn every_descendant(root: i32) -> Vec<Link> {
+    below(root, &BTreeSet::new(), children_by_parent())
+}
+
+fn below(root: i32, spared: &BTreeSet<i32>, mut known: HashMap<i32, Vec<i32>>) -> Vec<Link> {
+    let (mut found, mut seen, mut next) = (vec![(root, root)], spared.clone(), 0);
+    while let Some(&(parent, _)) = found.get(next) {
+        let children = known.remove(&parent).into_iter().flatten().chain(listed_children(parent));
+        found.extend(children.filter(|pid| seen.insert(*pid)).map(|pid| (pid, parent)));
         next += 1;
     }
-    found
+    found.split_off(1)
 }
 
-/// Whether it serves a container's image. It would end at a warning, while the task still reads.
-pub fn is_a_mount(pid: i32) -> bool {
-    let name = std::fs::read_to_string(format!("/proc/{pid}/comm")).unwrap_or_default();
-    ["squashfuse", "fuse-overlayfs", "fuse2fs", "gocryptfs"].iter().any(|it| name.starts_with(it))
+fn listed_children(pid: i32) -> Vec<i32> {
+    let threads = Process::new(pid).and_then(|process| process.tasks()).into_iter().flatten();
+    let children = threads.flatten().flat_map(|thread| thread.children().unwrap_or_default());
+    children.map(u32::cast_signed).collect()
 }
 
-pub fn signal(pids: &[i32], signal: Signal) {
-    for &pid in pids {
+fn children_by_parent() -> HashMap<i32, Vec<i32>> {
+    let mut children: HashMap<i32, Vec<i32>> = HashMap::new();
+    for stat in all_processes().into_iter().flatten().flatten().flat_map(|it| it.stat()) {
+        children.entry(stat.ppid).or_default().push(stat.pid);
+    }
+    children
+}
+
+/// The processes of the Slurm steps that were started with the variable `mark`, oldest first.
+/// They descend from Slurm's daemon, and not from the `srun` that asked for them.
+pub fn of_steps(mark: &Text) -> Vec<Link> {
+    let is_marked = |process: &Process| {
+        let variables = std::fs::read(format!("/proc/{}/environ", process.pid)).unwrap_or_default();
+        variables.split(|&byte| byte == 0).any(|it| it == mark.bytes())
+    };
+    let marked = all_processes().into_iter().flatten().flatten().filter(is_marked);
+    let mut stats: Vec<_> = marked.flat_map(|process| process.stat()).collect();
+    stats.sort_by_key(|stat| (stat.starttime, stat.pid));
+    stats.into_iter().map(|stat| (stat.pid, stat.ppid)).collect()
+}
+
+/// Whether that is Slurm's own `srun`, and not the worker's stand-in for it.
+pub fn is_srun(pid: i32) -> bool {
+    Process::new(pid).and_then(|process| process.exe()).is_ok_and(|file| file.ends_with("srun"))
+}
+
+pub fn signal(pids: impl IntoIterator<Item = i32>, signal: Signal) {
+    for pid in pids {
         let _ = kill(Pid::from_raw(pid), signal);
     }
 }

@@ -4,6 +4,7 @@
 use crate::collect::LARGEST_RESULT;
 use crate::machine::{Exit, Status};
 use nix::libc::{O_DIRECTORY, O_NOFOLLOW};
+use nix::sys::stat::{Mode, umask};
 use rustix::fs::RawDir;
 use scavenge_common::text::Text;
 use scavenge_common::time::seconds;
@@ -30,6 +31,7 @@ pub(crate) struct Folders {
 #[derive(Default)]
 pub struct Maker {
     untouched: Option<([Folder; 2], Instant)>,
+    umask: Option<u32>,
 }
 
 struct Folder {
@@ -41,6 +43,17 @@ struct Folder {
 type Stamp = (u64, u32, u32, i64, i64);
 
 impl Maker {
+    /// For the folders and logs that this keeper makes from now on, and for its commands.
+    pub fn set_umask(&mut self, mask: Option<u32>) {
+        if let Some(bits) = mask
+            && mask != self.umask
+        {
+            self.remove();
+            umask(Mode::from_bits_truncate(bits));
+            self.umask = mask;
+        }
+    }
+
     pub fn around(&mut self, folders: Option<Folders>, run: impl FnOnce() -> Exit) -> Exit {
         let Some(Folders { scratch, output, are_disposable }) = folders else {
             self.remove();

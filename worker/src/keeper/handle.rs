@@ -1,11 +1,14 @@
 //! The worker's side of its keepers.
 
-use super::{Command, Order, VERB, family, frame};
-use crate::machine::{Exit, Status, WarmId};
+use super::{Command, News, Order, VERB, family, frame};
+use crate::machine::{Exit, Signs, Status, WarmId};
+use crate::ports::Reserved;
 use nix::sys::signal::Signal;
 use nix::sys::wait::{WaitPidFlag, waitpid};
 use nix::unistd::Pid;
+use scavenge_common::process::Stat;
 use scavenge_common::text::Text;
+use scavenge_common::time::seconds;
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::os::fd::OwnedFd;
@@ -16,6 +19,9 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 use tokio::net::UnixStream;
 use tokio::process::Child;
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
+
+/// A keeper that has not answered a kill by then may be unable to act.
+const KILLING_TIME: Duration = seconds(2);
 
 /// Signals and kills for a command that is running.
 pub type Orders = UnboundedReceiver<Order>;
@@ -36,11 +42,17 @@ pub struct Keeper {
     process: Child,
     /// Whether it has been told to host a warm process.
     pub is_host: bool,
+    /// For its commands to listen on. No two of them run at once.
+    port: Option<Reserved>,
 }
 
 impl Keeper {
     pub fn pid(&self) -> i32 {
         self.process.id().map_or(0, u32::cast_signed)
+    }
+
+    pub fn port(&self) -> Option<u16> {
+        self.port.as_ref().map(Reserved::number)
     }
 
     pub async fn host(&mut self, command: Command, folder: Text) {
@@ -54,7 +66,7 @@ impl Keepers {
     pub fn new() -> io::Result<Self> {
         nix::sys::prctl::set_child_subreaper(true)?;
         // A job script may have started helpers before it became the worker.
-        let own = family::descendants(&BTreeSet::new()).into_iter().collect();
+        let own = family::descendants(Pid::this().as_raw(), &BTreeSet::new()).into_iter().collect();
         Ok(Self(Arc::new(Mutex::new(Shared { idle: Vec::new(), warm: BTreeMap::new(), own }))))
     }
 
@@ -70,7 +82,9 @@ impl Keepers {
     /// Returns only when every process of the command is gone.
     pub async fn run(&self, command: Command, orders: &mut Orders) -> Exit {
         match self.take(None).await {
-            Ok(keeper) => self.order(keeper, None, Order::Run(command.into(), None), orders).await,
+            Ok(keeper) => {
+                self.order(keeper, None, Order::Run(command.into(), None), orders, drop).await
+            }
             Err(exit) => exit,
         }
     }
@@ -80,7 +94,7 @@ impl Keepers {
         let keeper = self.shared().warm.remove(&warm);
         if let Some(mut keeper) = keeper {
             keeper.is_host = false;
-            self.order(keeper, None, Order::Retire, &mut unbounded_channel().1).await;
+            self.order(keeper, None, Order::Retire, &mut unbounded_channel().1, drop).await;
         }
     }
 
@@ -91,25 +105,39 @@ impl Keepers {
         warm: Option<WarmId>,
         first: Order,
         orders: &mut Orders,
+        hear: impl Fn(Signs),
     ) -> Exit {
+        let (pid, mut was_stopped) = (keeper.pid(), false);
         let (from_keeper, mut to_keeper) = keeper.socket.split();
         let mut from_keeper = tokio::io::BufReader::with_capacity(512, from_keeper);
         let relay = async {
             let _ = to_keeper.write_all(&frame(&first)).await;
             while let Some(order) = orders.recv().await {
+                if Stat::of(pid).is_ok_and(|stat| stat.is_stopped) {
+                    was_stopped = true;
+                    family::signal([pid], Signal::SIGCONT);
+                }
                 let _ = to_keeper.write_all(&frame(&order)).await;
+                if let Order::Kill = order {
+                    tokio::time::sleep(KILLING_TIME).await;
+                    family::signal(family::descendants(pid, &BTreeSet::new()), Signal::SIGKILL);
+                }
             }
             std::future::pending().await
         };
         let exit = tokio::select! {
-            exit = read_exit(&mut from_keeper) => exit,
+            exit = read_exit(&mut from_keeper, hear) => exit,
             never = relay => never,
         };
-        let Some(exit) = exit else {
+        let Some(mut exit) = exit else {
             let _ = keeper.process.kill().await;
             self.kill_orphans().await;
             return Status::KeeperLost.into();
         };
+        if was_stopped {
+            tracing::warn!("keeper {pid} had been stopped, and was woken");
+            exit.last_words += "\n[scavenge found this task's keeper stopped, and woke it]\n";
+        }
         match warm {
             Some(warm) => drop(self.shared().warm.insert(warm, keeper)),
             None => self.shared().idle.push(keeper),
@@ -142,16 +170,16 @@ impl Keepers {
         // In a group of its own, it outlives a SIGKILL of the worker's group, and cleans up.
         let process = command.stdout(Stdio::null()).process_group(0).spawn()?;
         self.spare(process.id());
-        Ok(Keeper { socket, process, is_host: false })
+        Ok(Keeper { socket, process, is_host: false, port: Reserved::any() })
     }
 
     async fn kill_orphans(&self) {
         loop {
-            let orphans = family::descendants(&self.shared().own);
+            let orphans = family::descendants(Pid::this().as_raw(), &self.shared().own);
             if orphans.is_empty() {
                 return;
             }
-            family::signal(&orphans, Signal::SIGKILL);
+            family::signal(orphans.iter().copied(), Signal::SIGKILL);
             tokio::time::sleep(Duration::from_millis(20)).await;
             for orphan in orphans {
                 let _ = waitpid(Pid::from_raw(orphan), Some(WaitPidFlag::WNOHANG));
@@ -161,8 +189,13 @@ impl Keepers {
 }
 
 /// `None` when the keeper has gone.
-async fn read_exit(from: &mut (impl AsyncRead + Unpin)) -> Option<Exit> {
-    let mut body = vec![0; from.read_u32().await.ok()? as usize];
-    from.read_exact(&mut body).await.ok()?;
-    rmp_serde::from_slice(&body).ok()
+async fn read_exit(from: &mut (impl AsyncRead + Unpin), hear: impl Fn(Signs)) -> Option<Exit> {
+    loop {
+        let mut body = vec![0; from.read_u32().await.ok()? as usize];
+        from.read_exact(&mut body).await.ok()?;
+        match rmp_serde::from_slice(&body).ok()? {
+            News::Signs(signs) => hear(signs),
+            News::Exit(exit) => return Some(exit),
+        }
+    }
 }

@@ -1,9 +1,13 @@
 //! A command's processes, from its start until the last of them is gone.
 
+use super::audience::Member;
 use super::cues::{Cues, Stirrings, read_available, readable};
+use super::family::{self, Link};
 use super::logs::Log;
-use super::{Order, Program, family};
-use crate::machine::{Exit, Status};
+use super::vigil::Vigil;
+use super::warning::Delivery;
+use super::{News, Order, Program};
+use crate::machine::{Exit, Status, Warning};
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::poll::PollFd;
 use nix::sys::signal::Signal;
@@ -11,6 +15,7 @@ use nix::unistd::Pid;
 use rustix::process::{WaitOptions, wait};
 use scavenge_common::text::Text;
 use scavenge_common::time::seconds;
+use scavenge_deploy::calls::Reach;
 use std::collections::BTreeSet;
 use std::io::{self, PipeReader, PipeWriter};
 use std::time::{Duration, Instant};
@@ -21,7 +26,10 @@ const LINGER: Duration = seconds(1);
 
 pub struct Kept {
     pid: Pid,
-    saves: bool,
+    warning_file: Option<Text>,
+    step_mark: Option<Text>,
+    vigil: Vigil,
+    delivery: Option<Delivery>,
     streams: [Stream; 2],
     status: Option<Status>,
     kill_at: Option<Instant>,
@@ -53,7 +61,10 @@ impl Kept {
         let (out, err) = (stream(&program.logs[0])?, stream(&program.logs[1])?);
         Ok(Self {
             pid: program.spawn(&out.inlet, &err.inlet)?,
-            saves: program.saves,
+            warning_file: program.warning_file.clone(),
+            step_mark: program.step_mark.clone(),
+            vigil: Vigil::new(program.step_mark.is_some()),
+            delivery: None,
             streams: [out, err],
             status: None,
             kill_at: None,
@@ -65,7 +76,12 @@ impl Kept {
     /// Obeys orders until `pipe` is ready or no descendant is left. True for the second.
     pub fn watch(&mut self, cues: &mut Cues, pipe: Option<PollFd>) -> bool {
         loop {
-            match self.tend(cues, pipe.clone(), None) {
+            let steps =
+                || self.step_mark.iter().flat_map(family::of_steps).map(|it| it.0).collect();
+            if let Some(signs) = self.vigil.look(steps) {
+                cues.tell(&News::Signs(signs));
+            }
+            match self.tend(cues, pipe.clone(), Some(self.vigil.deadline())) {
                 Turn::Gone => return true,
                 Turn::PipeReady => return false,
                 Turn::Order => self.obey(cues.order()),
@@ -75,41 +91,94 @@ impl Kept {
     }
 
     fn obey(&mut self, order: Option<Order>) {
-        let Some(Order::Signal(number)) = order else { return self.doom(Duration::ZERO) };
+        match order {
+            Some(Order::Warn(warning)) => self.warn(warning),
+            Some(Order::Signal(number, reach)) => self.signal(number, reach),
+            _ => self.doom(Duration::ZERO),
+        }
+    }
+
+    fn warn(&mut self, Warning { signal, grace }: Warning) {
         (self.kill_at, self.is_warned) = (None, true);
-        let mut warned = everyone();
-        warned.retain(|&pid| !family::is_a_mount(pid));
-        family::signal(&warned, Signal::try_from(number).unwrap_or(Signal::SIGTERM));
+        // First, so that a handler can tell a warning from any other signal.
+        if let Some(file) = &self.warning_file {
+            let _ = std::fs::write(file.path(), "");
+        }
+        if let Some(Ok(signal)) = signal.map(Signal::try_from) {
+            self.delivery = Some(Delivery::begin(signal, self.family(), grace));
+        }
+    }
+
+    fn signal(&self, number: i32, reach: Reach) {
+        let Ok(signal) = Signal::try_from(number) else { return };
+        let is_meant = |&(pid, parent): &Link| match reach {
+            Reach::Top => pid == self.pid.as_raw(),
+            Reach::Catchers => Member::read(pid, parent).is_some_and(|it| it.handles(number)),
+            Reach::All => true,
+        };
+        family::signal(self.family().into_iter().filter(is_meant).map(|(pid, _)| pid), signal);
+    }
+
+    /// Its processes, with those of its steps as if they were below their `srun`.
+    fn family(&self) -> Vec<Link> {
+        let mut family = family::every_descendant(own_id());
+        let srun = family.iter().map(|(pid, _)| *pid).find(|pid| family::is_srun(*pid));
+        if let (Some(mark), Some(srun)) = (&self.step_mark, srun) {
+            for (pid, parent) in family::of_steps(mark) {
+                let knows = |pid| family.iter().any(|(known, _)| *known == pid);
+                if !knows(pid) {
+                    family.push((pid, if knows(parent) { parent } else { srun }));
+                }
+            }
+        }
+        family
     }
 
     /// Waits once, and then logs, reaps and kills what is due.
     pub fn tend(&mut self, cues: &Cues, pipe: Option<PollFd>, deadline: Option<Instant>) -> Turn {
         let [out, err] = self.streams.each_ref().map(|it| Some(readable(&it.pipe)));
-        let deadline = deadline.into_iter().chain(self.kill_at).min();
+        let delivery = self.delivery.as_ref().and_then(Delivery::deadline);
+        let deadline = [deadline, self.kill_at, delivery].into_iter().flatten().min();
         let Stirrings { has_order, has_death, are_ready } =
             cues.wait([out, err, pipe], deadline, !self.is_doomed);
         for (stream, _) in self.streams.iter_mut().zip(are_ready).filter(|(_, is_ready)| *is_ready)
         {
             stream.drain();
+            self.vigil.note_printing();
         }
         if has_death && !self.reap() {
+            self.end_steps();
             return Turn::Gone;
         }
+        self.delivery.iter_mut().for_each(Delivery::go_on);
         // After a warning, the worker says when the grace is over.
         if let (Some(status), false) = (&self.status, self.is_warned) {
-            let may_be_saving = self.saves && *status != Status::Code(0);
+            let may_be_saving = self.warning_file.is_some() && *status != Status::Code(0);
             let linger = if may_be_saving { LINGER } else { Duration::ZERO };
             self.kill_at.get_or_insert(Instant::now() + linger);
         }
         if self.kill_at.is_some_and(|time| time <= Instant::now()) {
             // Again and again, as one may fork between the look and the signal.
-            family::signal(&everyone(), Signal::SIGKILL);
+            family::signal(family::descendants(own_id(), &BTreeSet::new()), Signal::SIGKILL);
             self.kill_at = Some(Instant::now() + Duration::from_millis(50));
         }
         match (are_ready[2], has_order) {
             (true, _) => Turn::PipeReady,
             (false, true) => Turn::Order,
             (false, false) => Turn::Other,
+        }
+    }
+
+    /// A step outlives an `srun` that was killed.
+    fn end_steps(&self) {
+        let Some(mark) = self.step_mark.as_ref().filter(|_| self.vigil.has_step()) else { return };
+        loop {
+            let left = family::of_steps(mark);
+            if left.is_empty() {
+                return;
+            }
+            family::signal(left.into_iter().map(|(pid, _)| pid), Signal::SIGKILL);
+            std::thread::sleep(Duration::from_millis(20));
         }
     }
 
@@ -151,6 +220,12 @@ impl Kept {
         self.streams[1].log.append(format!("{}\n", text.trim_end()).as_bytes());
     }
 
+    /// For a warm process, which has done nothing yet for the task that has these `logs`.
+    pub fn begin_task(&mut self, logs: &[Text; 2]) {
+        self.switch_logs(logs);
+        self.vigil = Vigil::new(self.step_mark.is_some());
+    }
+
     /// Closes its logs and goes on in these. Returns the last that it printed.
     pub fn switch_logs(&mut self, paths: &[Text; 2]) -> String {
         let [out, err] = [0, 1].map(|at| {
@@ -161,13 +236,16 @@ impl Kept {
     }
 
     pub fn finish(mut self) -> Exit {
+        if let (Some(file), true) = (&self.warning_file, self.is_warned) {
+            let _ = std::fs::remove_file(file.path());
+        }
         let last_words = self.switch_logs(&Default::default());
         Exit { last_words, ..self.status.unwrap_or(Status::KeeperLost).into() }
     }
 }
 
-fn everyone() -> Vec<i32> {
-    family::descendants(&BTreeSet::new())
+fn own_id() -> i32 {
+    Pid::this().as_raw()
 }
 
 impl Stream {

@@ -1,6 +1,7 @@
 //! Each seat's processes live under a keeper: a small process that adopts every orphan below it,
 //! and kills them all when the command ends or the worker goes, by SIGKILL included.
 
+mod audience;
 mod cues;
 mod family;
 mod folders;
@@ -10,15 +11,20 @@ mod logs;
 mod process;
 mod program;
 mod spawn;
+mod vigil;
 mod warm;
+mod warning;
 
 pub(crate) use folders::Folders;
 pub(crate) use handle::{Keeper, Keepers, Orders};
 pub use process::main;
 
+use crate::machine::{Exit, Signs, Warning};
 use program::Program;
 use scavenge_common::environment::Environment;
+use scavenge_common::inheritance::Ulimit;
 use scavenge_common::text::Text;
+use scavenge_deploy::calls::Reach;
 use serde::{Deserialize, Serialize};
 
 /// The argument by which `scavenge` becomes a keeper.
@@ -27,7 +33,7 @@ pub const VERB: &str = "keeper";
 /// The files in a warm process's folder. The last holds the request in hand.
 pub const WARM_FILES: [&str; 3] = ["requests", "replies", "task"];
 
-/// The keeper answers `Run`, `Ask` and `Retire` with one `Exit` each, and the others not at all.
+/// The keeper answers `Run`, `Ask` and `Retire` with one `News::Exit` each, and the others not at all.
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Order {
     Run(Program, Option<Folders>),
@@ -35,8 +41,16 @@ pub(crate) enum Order {
     Host(Program, Text),
     Ask(Request, Folders),
     Retire,
-    Signal(i32),
+    Warn(Warning),
+    Signal(i32, Reach),
     Kill,
+}
+
+/// What a keeper tells its worker.
+#[derive(Serialize, Deserialize)]
+enum News {
+    Signs(Signs),
+    Exit(Exit),
 }
 
 /// One task for a warm process.
@@ -47,14 +61,20 @@ pub(crate) struct Request {
     pub logs: [Text; 2],
 }
 
+#[derive(Default)]
 pub(crate) struct Command {
     pub argv: Vec<Text>,
     pub environment: Environment,
     pub folder: Text,
     /// For its standard output and its standard error.
     pub logs: [Text; 2],
-    /// Whether what it leaves behind could be saving a checkpoint.
-    pub saves: bool,
+    pub umask: Option<u32>,
+    /// Those that differ from the worker's, each soft and hard.
+    pub ulimits: Vec<(Ulimit, u64, u64)>,
+    /// The file that appears at its warning, if it can save a checkpoint.
+    pub warning_file: Option<Text>,
+    /// In a Slurm job: a `NAME=VALUE` of its own, by which the processes of its steps are known.
+    pub step_mark: Option<Text>,
 }
 
 /// A message between a worker and a keeper, behind its length.

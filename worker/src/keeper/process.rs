@@ -1,10 +1,10 @@
 //! The keeper itself. Its standard input is a socket to the worker.
 
-use super::Order;
 use super::cues::Cues;
 use super::folders::Maker;
 use super::kept::Kept;
 use super::warm::Host;
+use super::{News, Order};
 use crate::machine::Status;
 use std::io;
 
@@ -18,14 +18,18 @@ pub fn main() -> io::Result<()> {
         }
         let Some(order) = cues.order() else { break };
         let exit = match order {
-            Order::Run(program, folders) => maker.around(folders, || match Kept::spawn(&program) {
-                Ok(mut kept) => {
-                    kept.watch(&mut cues, None);
-                    kept.finish()
-                }
-                Err(cause) => Status::CannotStart(cause).into(),
-            }),
+            Order::Run(program, folders) => {
+                maker.set_umask(program.umask);
+                maker.around(folders, || match Kept::spawn(&program) {
+                    Ok(mut kept) => {
+                        kept.watch(&mut cues, None);
+                        kept.finish()
+                    }
+                    Err(cause) => Status::CannotStart(cause).into(),
+                })
+            }
             Order::Host(program, folder) => {
+                maker.set_umask(program.umask);
                 host.take_on(program, folder);
                 continue;
             }
@@ -38,9 +42,9 @@ pub fn main() -> io::Result<()> {
                 Status::Code(0).into()
             }
             // What they were meant for has ended.
-            Order::Signal(_) | Order::Kill => continue,
+            Order::Warn(_) | Order::Signal(..) | Order::Kill => continue,
         };
-        cues.answer(&exit);
+        cues.tell(&News::Exit(exit));
     }
     maker.remove();
     host.retire(&mut cues);

@@ -5,6 +5,7 @@ use super::spawn::spawn;
 use nix::NixPath;
 use nix::errno::Errno;
 use nix::unistd::Pid;
+use scavenge_common::inheritance::Ulimit;
 use scavenge_common::process::find_program;
 use scavenge_common::text::Text;
 use serde::{Deserialize, Serialize};
@@ -19,11 +20,16 @@ pub(crate) struct Program {
     path: Option<Text>,
     folder: Text,
     pub logs: [Text; 2],
-    pub saves: bool,
+    pub umask: Option<u32>,
+    ulimits: Vec<(Ulimit, u64, u64)>,
+    pub warning_file: Option<Text>,
+    pub step_mark: Option<Text>,
 }
 
 impl From<Command> for Program {
-    fn from(Command { argv, environment, folder, logs, saves }: Command) -> Self {
+    fn from(command: Command) -> Self {
+        let Command { argv, environment, folder, logs, umask, ulimits, warning_file, step_mark } =
+            command;
         let mut variables = Vec::with_capacity(4096);
         for (name, value) in environment.iter() {
             for part in [name.bytes(), b"=", value.bytes(), b"\0"] {
@@ -32,7 +38,8 @@ impl From<Command> for Program {
         }
         let argv: Vec<&[u8]> = argv.iter().flat_map(|word| [word.bytes(), b"\0"]).collect();
         let path = environment.get("PATH").cloned();
-        Self { argv: argv.concat().into(), variables: variables.into(), path, folder, logs, saves }
+        let (argv, variables) = (argv.concat().into(), variables.into());
+        Self { argv, variables, path, folder, logs, umask, ulimits, warning_file, step_mark }
     }
 }
 
@@ -48,8 +55,9 @@ impl Program {
         })?;
         let file = find_program(name.path(), self.path.as_ref().map(Text::os), self.folder.path());
         let file = file.ok_or_else(|| format!("{name}: no such program"))?;
+        let variables = strings(&self.variables);
         let spawned =
-            file.with_nix_path(|file| spawn(file, &argv, &strings(&self.variables), [out, err]));
+            file.with_nix_path(|file| spawn(file, &argv, &variables, &self.ulimits, [out, err]));
         spawned.flatten().map_err(|error| match error {
             Errno::ENOEXEC => format!("{name}: not a program; a script needs a #! line"),
             Errno::ENOENT => format!("{name}: the interpreter on its #! line is missing"),

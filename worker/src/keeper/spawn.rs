@@ -8,9 +8,11 @@
 use nix::errno::Errno;
 use nix::libc;
 use nix::sched::{CloneFlags, clone};
+use nix::sys::resource::setrlimit;
 use nix::sys::signal::{SigHandler, SigSet, Signal, signal};
 use nix::sys::wait::waitpid;
 use nix::unistd::{Pid, dup2_stderr, dup2_stdout, setpgid};
+use scavenge_common::inheritance::Ulimit;
 use std::convert::Infallible;
 use std::ffi::{CStr, c_char};
 use std::io::PipeWriter;
@@ -29,6 +31,7 @@ pub fn spawn(
     file: &CStr,
     argv: &[&CStr],
     variables: &[&CStr],
+    ulimits: &[(Ulimit, u64, u64)],
     [out, err]: [&PipeWriter; 2],
 ) -> Result<Pid, Errno> {
     let (argv, variables) = (pointers(argv), pointers(variables));
@@ -36,6 +39,9 @@ pub fn spawn(
         setpgid(Pid::from_raw(0), Pid::from_raw(0))?;
         dup2_stdout(out)?;
         dup2_stderr(err)?;
+        for &(limit, soft, hard) in ulimits {
+            setrlimit(limit.resource(), soft, hard)?;
+        }
         SigSet::empty().thread_set_mask()?;
         // SAFETY: both lists end with a null pointer, and their strings outlive the call.
         unsafe { libc::execve(file.as_ptr(), argv.as_ptr(), variables.as_ptr()) };

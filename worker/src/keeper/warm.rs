@@ -55,7 +55,7 @@ impl Host {
 
     pub fn ask(&mut self, request: Request, cues: &mut Cues) -> Exit {
         if let Some((mut kept, mut pipes)) = self.process.take() {
-            kept.switch_logs(&request.logs);
+            kept.begin_task(&request.logs);
             // One that has died or spoken out of turn since its last task costs this one nothing.
             if kept.is_disturbed() || pipes.has_spoken() {
                 kept.doom(Duration::ZERO);

@@ -1,5 +1,6 @@
 //! A command, inside Apptainer or Singularity.
 
+use crate::devices::BUS_ORDER;
 use crate::keeper::Command;
 use crate::machine::{Image, MpsDaemon};
 use scavenge_common::batch::BatchSpec;
@@ -23,7 +24,7 @@ pub fn contained(
 
     // All other variables pass through by themselves, but yield to the image's own. These must not.
     let environment = &mut command.environment;
-    let devices = ["CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES"].into_iter();
+    let devices = ["CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", BUS_ORDER.0].into_iter();
     let devices = devices.filter_map(|name| Some((name.into(), environment.get(name)?.clone())));
     let given = spec.recipe.variables.iter().map(|(name, value)| (name.clone(), value.clone()));
     let tools = image.tools.clone().map(|folder| ("APPEND_PATH".into(), folder));

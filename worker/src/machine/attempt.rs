@@ -1,19 +1,23 @@
 //! One attempt on its way from an assignment to a verdict.
 
-use super::{CONTINUE, Effect, Exit, Job, Remains, Status, Step, WarmId};
+use super::vitals::Vitals;
+use super::{Effect, Exit, Job, Remains, Status, Step, WarmId, Warning};
 use scavenge_common::batch::Checkpoint;
 use scavenge_common::ids::AttemptId;
 use scavenge_common::protocol::gang::{Cue, Meeting, Stage};
-use scavenge_common::protocol::worker::{Findings, Report, Usage};
+use scavenge_common::protocol::worker::{Activity, Findings, Report, Usage};
 use scavenge_common::seats::Seat;
 use scavenge_common::time::{Timestamp, seconds};
 use scavenge_common::verdict::{Eviction, Failure, Verdict};
+use scavenge_deploy::calls::Wish;
 use std::sync::Arc;
 use std::time::Duration;
 
 const SIGTERM: i32 = 15;
-/// What a task that cannot checkpoint gets between SIGTERM and SIGKILL when it times out.
-const TIMEOUT_GRACE: Duration = seconds(2);
+/// For a task that cannot checkpoint.
+const BRIEF_WARNING: Warning = Warning { signal: Some(SIGTERM), grace: seconds(2) };
+/// Processes that SIGKILL has not ended by then are given up on.
+const DYING_TIME: Duration = seconds(10);
 /// Slurm may signal a task just before its worker, so a verdict waits for a warning that would
 /// overturn it.
 const SETTLING: Duration = seconds(1);
@@ -23,6 +27,12 @@ pub(super) struct Attempt {
     pub job: Arc<Job>,
     pub phase: Phase,
     pub warm: Option<WarmId>,
+    /// The batch's, which may change while it runs.
+    pub timeout: Option<Duration>,
+    pub vitals: Vitals,
+    /// Whether it has asked for its own end.
+    has_resigned: bool,
+    lingers: bool,
     /// The furthest that a gang's member has been told to go.
     cue: Option<Cue>,
     started: Timestamp,
@@ -41,8 +51,7 @@ pub(super) enum Phase {
     /// Once `stopped` is set, that is the verdict, however the processes exit.
     Running {
         step: Step,
-        stopped: Option<Verdict>,
-        kill_at: Option<Timestamp>,
+        stopped: Option<Stopped>,
     },
     Settling {
         verdict: Verdict,
@@ -53,10 +62,21 @@ pub(super) enum Phase {
     },
 }
 
+pub(super) struct Stopped {
+    verdict: Verdict,
+    is_killed: bool,
+    /// When it is killed or, if it has been, given up on.
+    deadline: Timestamp,
+}
+
 impl Attempt {
     pub fn new(job: Job, now: Timestamp) -> Box<Self> {
         Box::new(Self {
+            timeout: job.spec.limits.timeout,
             job: Arc::new(job),
+            vitals: Vitals::default(),
+            has_resigned: false,
+            lingers: false,
             phase: Phase::Queued,
             started: now,
             took: Duration::ZERO,
@@ -79,6 +99,15 @@ impl Attempt {
 
     fn checkpoint(&self) -> Option<Checkpoint> {
         self.job.spec.limits.checkpoint
+    }
+
+    fn warning(&self) -> Warning {
+        self.checkpoint().map_or(BRIEF_WARNING, |it| Warning { signal: it.signal, grace: it.grace })
+    }
+
+    pub fn activity(&self, now: Timestamp) -> Option<Activity> {
+        let is_running = matches!(self.phase, Phase::Running { step, .. } if step != Step::Muster);
+        is_running.then(|| self.vitals.activity(self.started, self.timeout, now))
     }
 
     /// A failure keeps its seat until it is reported: a bad device would otherwise fail hundreds
@@ -141,18 +170,54 @@ impl Attempt {
         if step != Step::Until {
             self.started = now;
         }
-        self.phase = Phase::Running { step, stopped: None, kill_at: None };
+        self.phase = Phase::Running { step, stopped: None };
     }
 
     /// Ends it at once.
-    pub fn kill(&mut self, why: Eviction) -> Option<Effect> {
-        let Phase::Running { stopped, kill_at, .. } = &mut self.phase else {
+    pub fn kill(&mut self, why: Eviction, now: Timestamp) -> Option<Effect> {
+        let Phase::Running { stopped, .. } = &mut self.phase else {
             self.hand_back_if_queued();
             return None;
         };
-        stopped.get_or_insert(Verdict::Evicted(why));
-        *kill_at = None;
+        if !stopped.as_ref().is_some_and(|it| it.is_killed) {
+            let verdict = stopped.take().map_or(Verdict::Evicted(why), |it| it.verdict);
+            *stopped = Some(Stopped { verdict, is_killed: true, deadline: now + DYING_TIME });
+        }
         Some(Effect::Kill(self.id()))
+    }
+
+    /// Whether it has just been given its verdict with processes left.
+    pub fn abandon_if_due(&mut self, now: Timestamp) -> bool {
+        match &self.phase {
+            Phase::Running { stopped: Some(it), .. } if it.is_killed && it.deadline <= now => {
+                self.phase = Phase::Settling { verdict: it.verdict.clone(), until: now };
+                (self.lingers, self.took) = (true, now.since(self.started));
+                self.last_words =
+                    "its processes could not be killed, and its seat was retired".into();
+                true
+            }
+            _ => false,
+        }
+    }
+
+    /// Does to this attempt what Slurm would do to a job of its own.
+    pub fn grant(&mut self, wish: Wish, now: Timestamp) -> Option<Effect> {
+        let verdict = match wish {
+            Wish::Cancel => Verdict::Failed(Failure::CancelledItself),
+            Wish::Requeue => Verdict::Requeued,
+            Wish::Signal(number, reach) => return Some(Effect::Signal(self.id(), number, reach)),
+            Wish::Step => {
+                self.vitals.has_step = true;
+                return None;
+            }
+        };
+        // A trap may answer each SIGTERM with the same call.
+        if std::mem::replace(&mut self.has_resigned, true) {
+            return None;
+        }
+        // One that was warned already keeps that verdict, and now waits for Slurm's SIGTERM.
+        let warning = Warning { signal: Some(SIGTERM), ..self.warning() };
+        self.stop(verdict, warning, now).or(Some(Effect::Warn(self.id(), warning)))
     }
 
     /// Passes on a warning of the worker's end. One that cannot save runs on unless `is_final`.
@@ -161,7 +226,7 @@ impl Attempt {
         match (self.checkpoint(), &mut self.phase) {
             // As GraceTime starts, Slurm signals job steps alone, and all of them at once.
             (_, Phase::Settling { verdict: Verdict::Done, .. })
-                if !is_final && since_exit > SHORTEST_SETTLING =>
+                if !is_final && !self.vitals.has_step && since_exit > SHORTEST_SETTLING =>
             {
                 None
             }
@@ -172,12 +237,12 @@ impl Attempt {
                 }
                 None
             }
-            (_, Phase::Running { step: Step::Muster, .. }) => self.kill(why),
-            (Some(checkpoint), Phase::Running { .. }) => {
-                self.stop(Verdict::Evicted(why), checkpoint.signal, now + checkpoint.grace)
+            (_, Phase::Running { step: Step::Muster, .. }) => self.kill(why, now),
+            (Some(_), Phase::Running { .. }) => {
+                self.stop(Verdict::Evicted(why), self.warning(), now)
             }
             (None, Phase::Running { .. }) if !is_final => None,
-            _ => self.kill(why),
+            _ => self.kill(why, now),
         }
     }
 
@@ -195,12 +260,10 @@ impl Attempt {
         }
     }
 
-    fn stop(&mut self, verdict: Verdict, signal: i32, deadline: Timestamp) -> Option<Effect> {
-        let Phase::Running { stopped: stopped @ None, kill_at, .. } = &mut self.phase else {
-            return None;
-        };
-        (*stopped, *kill_at) = (Some(verdict), Some(deadline));
-        Some(Effect::Signal(self.id(), signal))
+    fn stop(&mut self, verdict: Verdict, warning: Warning, now: Timestamp) -> Option<Effect> {
+        let Phase::Running { stopped: stopped @ None, .. } = &mut self.phase else { return None };
+        *stopped = Some(Stopped { verdict, is_killed: false, deadline: now + warning.grace });
+        Some(Effect::Warn(self.id(), warning))
     }
 
     /// The next time at which it is to be stopped, and with what verdict.
@@ -210,7 +273,7 @@ impl Attempt {
         else {
             return None;
         };
-        let timeout = self.job.spec.limits.timeout;
+        let timeout = self.timeout;
         let slice = self.checkpoint().and_then(|it| it.slice).filter(|_| step == Step::Command);
         let stops = [
             timeout.map(|limit| (self.started + limit, Verdict::Failed(Failure::TimedOut(limit)))),
@@ -223,9 +286,10 @@ impl Attempt {
     }
 
     pub fn next_deadline(&self, limit: Option<(Timestamp, Duration)>) -> Option<Timestamp> {
-        match self.phase {
-            Phase::Running { kill_at, .. } => kill_at.or(self.next_stop(limit).map(|it| it.0)),
-            Phase::Settling { until, .. } => Some(until),
+        match &self.phase {
+            Phase::Running { stopped: Some(stopped), .. } => Some(stopped.deadline),
+            Phase::Running { .. } => self.next_stop(limit).map(|(time, _)| time),
+            Phase::Settling { until, .. } => Some(*until),
             Phase::Queued | Phase::Mustered(_) | Phase::Collecting { .. } => None,
         }
     }
@@ -247,29 +311,31 @@ impl Attempt {
             return Some(collect);
         }
         let Some((_, verdict)) = self.next_stop(limit) else {
-            return self.kill(Eviction::Recalled);
+            return self.kill(Eviction::Recalled, now);
         };
-        let (signal, grace) =
-            self.checkpoint().map_or((SIGTERM, TIMEOUT_GRACE), |it| (it.signal, it.grace));
-        let end = limit.map_or(Timestamp(u64::MAX), |(end, _)| end);
-        self.stop(verdict, signal, end.min(now + grace))
+        let mut warning = self.warning();
+        if let Some((end, _)) = limit {
+            warning.grace = warning.grace.min(end.since(now));
+        }
+        self.stop(verdict, warning, now)
     }
 
     pub fn is_out_of_time(&self) -> bool {
-        let out_of_time = Some(Verdict::Evicted(Eviction::TimeLimit));
-        matches!(&self.phase, Phase::Running { stopped, .. } if *stopped == out_of_time)
+        let out_of_time = Verdict::Evicted(Eviction::TimeLimit);
+        matches!(&self.phase, Phase::Running { stopped: Some(it), .. } if it.verdict == out_of_time)
     }
 
     /// True if the `--until` check is to run next.
     pub fn exited(&mut self, exit: Exit, is_warned: bool, now: Timestamp) -> bool {
         let Phase::Running { step, stopped, .. } = &mut self.phase else { return false };
-        let (step, stopped) = (*step, stopped.take());
+        let (step, stopped) = (*step, stopped.take().map(|it| it.verdict));
         self.took = now.since(self.started);
         self.last_words = exit.last_words;
         if step == Step::Command {
             (self.remains, self.usage) = (exit.remains, exit.usage);
             self.exit_code = if let Status::Code(code) = exit.status { Some(code) } else { None };
         }
+        self.remains.has_step = self.vitals.has_step;
         let (verdict, settling) = match (stopped, exit.status) {
             (None, Status::Ready(meeting)) => {
                 self.phase = Phase::Mustered(meeting);
@@ -278,9 +344,13 @@ impl Attempt {
             (Some(_), _) if step == Step::Muster => (Verdict::Unstarted, Duration::ZERO),
             (_, Status::Withdrawn) if step != Step::Until => (Verdict::Unstarted, Duration::ZERO),
             (Some(verdict), _) => (verdict, Duration::ZERO),
-            (None, status) => match self.judge(step, &status) {
+            // Slurm signals job steps as GraceTime starts, and a program may answer with exit 0.
+            (None, _) if is_warned && self.vitals.has_step => {
+                (Verdict::Evicted(Eviction::Preempted), Duration::ZERO)
+            }
+            (None, status) => match self.job.judge(step, &status) {
                 None => return true,
-                // Slurm signals job steps as GraceTime starts, and the task may have run one.
+                // It may have run a step that we did not see.
                 Some(Verdict::Failed(_)) if is_warned => {
                     (Verdict::Evicted(Eviction::Preempted), Duration::ZERO)
                 }
@@ -295,29 +365,6 @@ impl Attempt {
         false
     }
 
-    /// `None` while the `--until` check has yet to say.
-    fn judge(&self, step: Step, status: &Status) -> Option<Verdict> {
-        let limits = &self.job.spec.limits;
-        let rounds_remain = limits.rounds.is_some_and(|rounds| self.job.assignment.round < rounds);
-        Some(match (step, status) {
-            (Step::Command, Status::Code(0)) if limits.until.is_some() && self.job.leads() => {
-                return None;
-            }
-            (Step::Command, Status::Code(0)) if rounds_remain => Verdict::NextRound,
-            (_, Status::Code(0)) => Verdict::Done,
-            (Step::Until, Status::Code(126 | 127)) => Verdict::Failed(Failure::UntilCannotRun),
-            (Step::Until, Status::Code(_)) | (_, Status::Code(CONTINUE)) => Verdict::NextRound,
-            (_, Status::Code(code)) => Verdict::Failed(Failure::Exit(*code)),
-            (_, Status::Signal(signal)) => Verdict::Failed(Failure::Signal(*signal)),
-            (_, Status::CannotStart(cause)) => Verdict::Failed(Failure::CannotStart(cause.clone())),
-            (_, Status::Failed(failure)) => Verdict::Failed(failure.clone()),
-            (_, Status::DiskFull) => Verdict::DiskFull,
-            (_, Status::KeeperLost | Status::Withdrawn | Status::Ready(_)) => {
-                Verdict::Evicted(Eviction::Lost)
-            }
-        })
-    }
-
     /// Ends it for want of a prerequisite.
     pub fn fail(&mut self, failure: Failure, last_words: String, now: Timestamp) {
         self.last_words = last_words;
@@ -326,8 +373,8 @@ impl Attempt {
 
     pub fn postpone(&mut self, by: Duration) {
         self.started = self.started + by;
-        if let Phase::Running { kill_at: Some(kill_at), .. } = &mut self.phase {
-            *kill_at = *kill_at + by;
+        if let Phase::Running { stopped: Some(stopped), .. } = &mut self.phase {
+            stopped.deadline = stopped.deadline + by;
         }
     }
 
@@ -349,6 +396,7 @@ impl Attempt {
             findings,
             in_gang: assignment.gang.is_some(),
             usage: self.usage,
+            lingers: self.lingers,
         }
     }
 }

@@ -4,9 +4,10 @@ use super::{Provision, WarmId};
 use scavenge_common::batch::BatchSpec;
 use scavenge_common::protocol::gang::Meeting;
 use scavenge_common::protocol::worker::{Assignment, Usage};
-use scavenge_common::verdict::Failure;
+use scavenge_common::verdict::{Eviction, Failure, Verdict};
 use serde::{Deserialize, Serialize};
 use std::sync::Arc;
+use std::time::Duration;
 
 /// `EX_TEMPFAIL`: the task asks for another round.
 pub const CONTINUE: i32 = 75;
@@ -22,6 +23,29 @@ impl Job {
     /// Whether its output is the task's. Of a gang, only the first member's is.
     pub fn leads(&self) -> bool {
         self.assignment.attempt.rank == 0
+    }
+
+    /// What that ending of that step means. `None` while the `--until` check has yet to say.
+    pub(super) fn judge(&self, step: Step, status: &Status) -> Option<Verdict> {
+        let limits = &self.spec.limits;
+        let rounds_remain = limits.rounds.is_some_and(|rounds| self.assignment.round < rounds);
+        Some(match (step, status) {
+            (Step::Command, Status::Code(0)) if limits.until.is_some() && self.leads() => {
+                return None;
+            }
+            (Step::Command, Status::Code(0)) if rounds_remain => Verdict::NextRound,
+            (_, Status::Code(0)) => Verdict::Done,
+            (Step::Until, Status::Code(126 | 127)) => Verdict::Failed(Failure::UntilCannotRun),
+            (Step::Until, Status::Code(_)) | (_, Status::Code(CONTINUE)) => Verdict::NextRound,
+            (_, Status::Code(code)) => Verdict::Failed(Failure::Exit(*code)),
+            (_, Status::Signal(signal)) => Verdict::Failed(Failure::Signal(*signal)),
+            (_, Status::CannotStart(cause)) => Verdict::Failed(Failure::CannotStart(cause.clone())),
+            (_, Status::Failed(failure)) => Verdict::Failed(failure.clone()),
+            (_, Status::DiskFull) => Verdict::DiskFull,
+            (_, Status::KeeperLost | Status::Withdrawn | Status::Ready(_)) => {
+                Verdict::Evicted(Eviction::Lost)
+            }
+        })
     }
 }
 
@@ -45,6 +69,25 @@ pub struct Launch {
     pub meeting: Option<Meeting>,
 }
 
+/// How a command is told to save and stop. Its file appears, if it has one.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Warning {
+    pub signal: Option<i32>,
+    /// How long it has.
+    pub grace: Duration,
+}
+
+/// What a keeper has seen of a running command.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Signs {
+    /// How long ago it last used CPU.
+    pub idle: Duration,
+    /// How long ago it last printed, if it has.
+    pub silent: Option<Duration>,
+    /// Whether it has started a step in Slurm.
+    pub has_step: bool,
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Exit {
     pub status: Status,
@@ -60,6 +103,10 @@ pub struct Remains {
     pub result: Option<String>,
     /// It left them untouched, and its keeper has taken them back.
     pub has_no_folders: bool,
+    /// Whether it started a step in Slurm, which a preemption signals behind the worker's back.
+    pub has_step: bool,
+    /// A digest of the saves that it started from, if it inherits folders.
+    pub inherited: Option<u64>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -96,7 +96,9 @@ impl Machine {
         // A hosted coordinator may first have to wait for its predecessor's lease to run out.
         let is_healing = self.is_hosting && !self.is_linked();
         let is_idle = self.has_no_attempts() && self.outbox.is_safe();
-        if self.leaving.is_some() || is_healing || !is_idle {
+        // The next worker on this machine would give the seat out again. Slurm sees to a pilot's.
+        let guards_a_seat = !self.retired.is_empty() && self.config.info.pilot.is_none();
+        if self.leaving.is_some() || is_healing || guards_a_seat || !is_idle {
             return None;
         }
         let extra =

@@ -11,11 +11,14 @@ mod link;
 mod outbox;
 mod prerequisites;
 mod provision;
+mod retired;
 mod seating;
+mod sharing;
 mod spares;
+mod vitals;
 mod warm;
 
-pub use job::{CONTINUE, Exit, Job, Launch, Remains, Status, Step};
+pub use job::{CONTINUE, Exit, Job, Launch, Remains, Signs, Status, Step, Warning};
 pub use prerequisites::Prerequisite;
 pub use provision::{Image, MpsDaemon, Provision, Setback};
 pub use warm::WarmId;
@@ -26,6 +29,7 @@ use leaving::Leaving;
 use link::{Link, heal_delay};
 use outbox::Outbox;
 use prerequisites::Prerequisites;
+use retired::RetiredSeats;
 use scavenge_common::ids::AttemptId;
 use scavenge_common::problem::Problem;
 use scavenge_common::protocol::gang::Stage;
@@ -34,6 +38,7 @@ use scavenge_common::protocol::worker::{
 };
 use scavenge_common::time::{Timestamp, seconds};
 use scavenge_common::verdict::{Eviction, Verdict};
+use scavenge_deploy::calls::{Reach, Wish};
 use spares::Spare;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
@@ -52,6 +57,9 @@ pub enum Event {
     /// SIGTERM, or the pool was stopped.
     Terminate,
     Prepared(Prerequisite, Result<Arc<Provision>, Setback>),
+    Seen(AttemptId, Signs),
+    /// The attempt has called one of Slurm's commands on what it takes for its own job.
+    Wished(AttemptId, Wish),
     /// Every process of the attempt's step is gone, or its warm process has replied.
     Exited(AttemptId, Exit),
     /// Every process of it is gone.
@@ -75,8 +83,9 @@ pub enum Effect {
     Release(Arc<Provision>),
     Start(Launch),
     Retire(WarmId),
-    /// To every process of the attempt.
-    Signal(AttemptId, i32),
+    Warn(AttemptId, Warning),
+    /// One that the attempt has asked for itself.
+    Signal(AttemptId, i32, Reach),
     Kill(AttemptId),
     /// Sync what is to be kept of its folders, and delete the rest.
     Collect(Arc<Job>, Verdict, Remains),
@@ -119,6 +128,7 @@ pub struct Machine {
     finished: VecDeque<AttemptId>,
     prerequisites: Prerequisites,
     warm: WarmSeats,
+    retired: RetiredSeats,
     remarks: Vec<Problem>,
     /// What the last heartbeat said of gang members.
     stages: Vec<(AttemptId, Stage)>,
@@ -147,6 +157,7 @@ impl Machine {
             known: BTreeSet::new(),
             prerequisites: Prerequisites::default(),
             warm: WarmSeats::default(),
+            retired: RetiredSeats::default(),
             remarks: Vec::new(),
             stages: Vec::new(),
             is_awaited: false,
@@ -174,6 +185,13 @@ impl Machine {
             Event::Grace => self.hear_grace(),
             Event::Terminate => self.terminate(Eviction::Preempted),
             Event::Prepared(prerequisite, outcome) => self.prepared(prerequisite, outcome),
+            Event::Seen(id, signs) => {
+                self.attempts.entry(id).and_modify(|attempt| attempt.vitals.note(signs, now));
+            }
+            Event::Wished(id, wish) => {
+                let attempt = self.attempts.get_mut(&id);
+                self.effects.extend(attempt.and_then(|attempt| attempt.grant(wish, now)));
+            }
             Event::Exited(attempt, exit) => self.exited(attempt, exit),
             Event::Retired(warm) => self.warm.retired(warm),
             Event::Collected(attempt, verdict, findings) => {
@@ -237,8 +255,11 @@ impl Machine {
             ToWorker::Kill(id) => {
                 self.recall_spare(id);
                 if let Some(attempt) = self.attempts.get_mut(&id) {
-                    self.effects.extend(attempt.kill(Eviction::Recalled));
+                    self.effects.extend(attempt.kill(Eviction::Recalled, self.now));
                 }
+            }
+            ToWorker::Retime(id, timeout) => {
+                self.attempts.entry(id).and_modify(|attempt| attempt.timeout = timeout);
             }
             ToWorker::Cue(id, cue) => {
                 if let Some(attempt) = self.attempts.get_mut(&id) {

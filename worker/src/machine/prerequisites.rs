@@ -18,9 +18,17 @@ const MPS_IDLE: Duration = seconds(2);
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Prerequisite {
-    Setup { batch: BatchId, revision: u32 },
+    Setup {
+        batch: BatchId,
+        revision: u32,
+    },
     Mps,
-    Container { batch: BatchId, revision: u32 },
+    /// Whether the cards can be shared at all.
+    CardModes,
+    Container {
+        batch: BatchId,
+        revision: u32,
+    },
     Staged(Staged),
 }
 
@@ -32,7 +40,8 @@ impl Prerequisite {
         let mps = (spec.limits.mps && assignment.seat.share > 0).then_some(Self::Mps);
         let container =
             spec.recipe.container.is_some().then_some(Self::Container { batch, revision });
-        [setup, mps, container]
+        let modes = assignment.seat.is_a_share().then_some(Self::CardModes);
+        [setup, mps, modes, container]
             .into_iter()
             .flatten()
             .chain(assignment.input.staged().map(Self::Staged))
@@ -118,7 +127,7 @@ impl Prerequisites {
                 (Prerequisite::Staged(file), since) => {
                     files.push((since.map(Reverse), file.bytes, key))
                 }
-                (_, None) => {}
+                (_, None) | (Prerequisite::CardModes, _) => {}
                 (Prerequisite::Mps, Some(since)) => {
                     unwanted.extend((since + MPS_IDLE <= now).then(|| key.clone()))
                 }

@@ -1,6 +1,7 @@
 //! What preparing a prerequisite yields.
 
 use scavenge_common::environment::Environment;
+use scavenge_common::inheritance::Inheritance;
 use scavenge_common::problem::Problem;
 use scavenge_common::text::Text;
 use scavenge_common::verdict::Failure;
@@ -9,7 +10,9 @@ use std::path::PathBuf;
 #[derive(Debug)]
 pub enum Provision {
     /// All that `--setup` left.
-    Variables(Environment),
+    Setup(Environment, Inheritance),
+    /// The worker's devices that admit only one process at a time, by position.
+    ExclusiveCards(Vec<usize>),
     /// Without a daemon, tasks take turns on the card.
     Mps {
         daemon: Option<MpsDaemon>,

@@ -4,6 +4,7 @@ use super::attempt::{Attempt, Phase};
 use super::spares::Spare;
 use super::{Effect, Exit, Job, Launch, Machine, Prerequisite, Provision, Setback, Status, Step};
 use scavenge_common::ids::AttemptId;
+use scavenge_common::problem::Problem;
 use scavenge_common::protocol::worker::{Assignment, Findings};
 use scavenge_common::seats::Seat;
 use scavenge_common::verdict::{Eviction, Failure, Verdict};
@@ -38,6 +39,7 @@ impl Machine {
 
     pub(super) fn advance_attempts(&mut self) {
         let (limit, now) = (self.time_limit(), self.now);
+        self.retire_hopeless_seats();
         self.effects.extend(self.attempts.values_mut().filter_map(|it| it.advance(limit, now)));
         if self.attempts.values().any(|attempt| attempt.is_out_of_time()) {
             self.attempts.values_mut().for_each(|it| it.desert_if_mustered(Eviction::TimeLimit));
@@ -60,7 +62,8 @@ impl Machine {
         let Some(provisions) = self.prerequisites.ask(&job, &mut self.effects) else { return };
         let is_warm = job.spec.limits.warm && step == Step::Command;
         let mut warm = is_warm.then(|| self.warm.reuse(&job)).flatten();
-        if !(is_seated || warm.is_some() || self.clear_seat(job.assignment.seat)) {
+        let room = self.room_for(job.assignment.seat, &provisions);
+        if !(is_seated || warm.is_some() || self.clear_seat(room)) {
             return;
         }
         let Some(attempt) = self.attempts.get_mut(&id) else { return };
@@ -77,6 +80,7 @@ impl Machine {
     fn clear_seat(&mut self, seat: Seat) -> bool {
         let cold = self.attempts.values().filter(|it| it.is_seated() && it.warm.is_none());
         let mut taken: Vec<Seat> = cold.map(|attempt| attempt.job.assignment.seat).collect();
+        taken.extend(self.retired.seats());
         let capacity = self.config.info.capacity;
         self.effects.extend(self.warm.make_room(seat, &taken, capacity));
         taken.extend(self.warm.jobs().map(|job| job.assignment.seat));
@@ -92,17 +96,25 @@ impl Machine {
                     attempt.fail(failure.clone(), last_words.clone(), self.now);
                 }
             }
-            Ok(Provision::Mps { remark: Some(remark), .. }) if !self.remarks.contains(remark) => {
-                self.effects.push(Effect::Log(remark.cause.clone()));
-                self.remarks.push(remark.clone());
-                self.heartbeat();
-            }
+            Ok(Provision::Mps { remark: Some(remark), .. }) => self.remark(remark),
             Ok(_) => {}
         }
         self.prerequisites.settle(key, outcome.ok());
     }
 
+    /// Tells the user, once.
+    pub(super) fn remark(&mut self, remark: &Problem) {
+        if !self.remarks.contains(remark) {
+            self.effects.push(Effect::Log(remark.cause.clone()));
+            self.remarks.push(remark.clone());
+            self.heartbeat();
+        }
+    }
+
     pub(super) fn exited(&mut self, id: AttemptId, exit: Exit) {
+        if self.reopen_seat(id) {
+            return;
+        }
         let is_warned = self.leaving.as_ref().is_some_and(|leaving| leaving.is_preempted);
         let Some(attempt) = self.attempts.get_mut(&id) else { return };
         let failed = (exit.status == Status::Failed(Failure::Declined)).then_some(id.task);

@@ -40,7 +40,8 @@ impl Machine {
     /// coordinator acknowledges that task, it has given the seat away if it had anything for it.
     pub(super) fn fill_vacated_seat(&mut self, acknowledged: AttemptId) {
         let Some(finished) = self.vacated.remove(&acknowledged) else { return };
-        let taken: Vec<_> = self.attempts.values().filter_map(|it| it.claimed_seat()).collect();
+        let claimed = self.attempts.values().filter_map(|it| it.claimed_seat());
+        let taken: Vec<_> = claimed.chain(self.retired.seats()).collect();
         if self.config.info.capacity.admits(finished.assignment.seat, &taken) {
             let relief = self.seat_a_spare(&finished);
             self.effects.extend(relief.map(Effect::Send));
@@ -99,8 +100,8 @@ mod tests {
     }
 
     fn assign(number: u32, is_spare: bool) -> Event {
-        let (recipe, limits, environment) = Default::default();
-        let spec = BatchSpec { name: "batch".parse().unwrap(), recipe, limits, environment };
+        let (name, (recipe, limits, environment)) = ("batch".parse().unwrap(), Default::default());
+        let spec = BatchSpec { name, recipe, limits, environment, inheritance: None };
         Event::Message(ToWorker::Assign(Box::new(Assignment {
             attempt: attempt(number),
             input: Default::default(),

@@ -46,7 +46,7 @@ pub async fn provide(
         environment: environment.clone(),
         folder: spec.recipe.folder.clone(),
         logs: [log.clone(), log.clone()],
-        saves: false,
+        ..Command::default()
     };
     let probe = |image: &Image| {
         contained(command(["/bin/sh", "-c", ":"].map(Text::from).into()), image, spec, None)

@@ -3,20 +3,28 @@
 //! A generation is whole once its checkpoint folder exists. An attempt that was given up for lost
 //! may still be writing to its own, so a successor works in a copy, never in the same place.
 
+use crate::collect::{links, saves};
 use crate::launch::{Node, Paths};
-use crate::machine::Job;
+use crate::machine::{Job, Launch};
 use scavenge_common::files::{self, if_present};
 use scavenge_common::ids::TaskId;
 use scavenge_common::pool::Pool;
 use scavenge_common::protocol::worker::Folders;
+use std::os::unix::fs::PermissionsExt;
 use std::{fs, io};
 
-pub fn inherit(node: &Node, job: &Job, is_abandoned: &dyn Fn() -> bool) -> io::Result<()> {
-    let (paths, assignment) = (node.paths(job), &job.assignment);
-    if paths.checkpoint.try_exists()? {
-        return Ok(());
+/// Returns a digest of the saves that the attempt starts from.
+pub fn inherit(node: &Node, launch: &Launch, is_abandoned: &dyn Fn() -> bool) -> io::Result<u64> {
+    let (paths, Job { assignment, spec }) = (node.paths(&launch.job), &*launch.job);
+    if !paths.checkpoint.try_exists()? {
+        copy_newest(&node.pool, assignment.attempt.task, assignment.folders, &paths, is_abandoned)?;
+        // It was made under the worker's umask, and may be published.
+        let (about, umask) =
+            (fs::metadata(&paths.checkpoint)?, node.umask(spec, &launch.provisions));
+        let mode = about.permissions().mode() & !0o077 | 0o077 & !umask;
+        let _ = fs::set_permissions(&paths.checkpoint, fs::Permissions::from_mode(mode));
     }
-    copy_newest(&node.pool, assignment.attempt.task, assignment.folders, &paths, is_abandoned)
+    Ok(saves::stamp(&paths, spec))
 }
 
 fn copy_newest(
@@ -44,6 +52,11 @@ fn copy_newest(
             // The checkpoint first, so that the output is never older than it.
             if_present(files::copy_tree(&pool.checkpoint(task, source), &draft, is_abandoned))?;
             if_present(files::copy_tree(&pool.output(task, source), &paths.output, is_abandoned))?;
+            let moves = [
+                (pool.checkpoint(task, source), &*paths.checkpoint),
+                (pool.output(task, source), &*paths.output),
+            ];
+            [&draft, &paths.output].into_iter().for_each(|copy| links::follow_copy(copy, &moves));
         }
         // A rival that finished its own copy meanwhile has been deleting our source.
         if newest()? == source {

@@ -3,7 +3,7 @@
 mod container;
 pub mod folders;
 pub mod mps;
-mod setup;
+pub mod setup;
 mod staged;
 
 use crate::machine::{Job, Prerequisite, Provision, Setback};
@@ -23,10 +23,13 @@ pub async fn provide(
     let environment = shop.node.environment(&job.spec, earlier);
     match key {
         Prerequisite::Setup { .. } => match setup::run(shop, &job.spec, environment).await {
-            Ok(variables) => Ok(Provision::Variables(variables)),
+            Ok((variables, inheritance)) => Ok(Provision::Setup(variables, inheritance)),
             Err(exit) => Err((Failure::Setup(exit.status.to_string()), exit.last_words)),
         },
         Prerequisite::Mps => Ok(mps::provide(shop, environment).await),
+        Prerequisite::CardModes => {
+            Ok(Provision::ExclusiveCards(shop.gauges.exclusive(&shop.node.devices).await))
+        }
         Prerequisite::Container { .. } => {
             match container::provide(shop, &job.spec, environment).await {
                 Ok(image) => Ok(Provision::Container(image)),
@@ -45,7 +48,7 @@ pub async fn release(shop: &Workshop, provision: &Provision) {
         Provision::Mps { .. } => return mps::stop(shop).await,
         Provision::File(path) => path.parent(),
         Provision::Container(image) => image.is_unpacked.then(|| image.path.path()),
-        Provision::Variables(_) => None,
+        Provision::Setup(..) | Provision::ExclusiveCards(_) => None,
     };
     if let Some(folder) = folder.map(Path::to_owned) {
         spawn_blocking(move || files::remove_tree(&folder));

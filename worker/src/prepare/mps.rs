@@ -2,7 +2,7 @@
 //!
 //! Nothing here fails a task: without MPS, tasks take turns on the card and give the same results.
 
-use crate::devices::{card, load_nvml};
+use crate::devices::load_nvml;
 use crate::keeper::{Command, Order};
 use crate::machine::{Exit, MpsDaemon, Provision, Status};
 use crate::runner::Workshop;
@@ -76,11 +76,11 @@ pub async fn provide(shop: &Workshop, mut environment: Environment) -> Provision
 
 /// How that daemon numbers its devices is unknown, so they go by UUID where NVML gives one.
 async fn of_the_site(shop: &Workshop, pipes: PathBuf) -> MpsDaemon {
-    let given: Vec<String> = shop.node.devices.iter().map(|it| it.token.clone()).collect();
-    let mut tokens = given.clone();
+    let given = shop.node.devices.clone();
+    let mut tokens: Vec<String> = given.iter().map(|it| it.token.clone()).collect();
     let naming = spawn_blocking(move || {
         let nvml = load_nvml()?;
-        given.iter().map(|token| card(&nvml, token)?.uuid().ok()).collect::<Option<Vec<_>>>()
+        given.iter().map(|device| device.card(&nvml)?.uuid().ok()).collect::<Option<Vec<_>>>()
     });
     if let Ok(Ok(Some(uuids))) = timeout(PATIENCE, naming).await {
         tokens = uuids;
@@ -143,6 +143,6 @@ fn command(script: String, environment: &Environment) -> Command {
         environment: environment.clone(),
         folder: "/".into(),
         logs: ["/dev/null", "/dev/null"].map(Text::from),
-        saves: false,
+        ..Command::default()
     }
 }

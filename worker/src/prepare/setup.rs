@@ -1,4 +1,4 @@
-//! Running `--setup`, and keeping the variables that it leaves.
+//! Running `--setup`, and keeping the variables, umask and `ulimit`s that it leaves.
 
 use crate::keeper::Command;
 use crate::machine::{Exit, Status};
@@ -6,26 +6,39 @@ use crate::runner::Workshop;
 use scavenge_common::batch::BatchSpec;
 use scavenge_common::environment::Environment;
 use scavenge_common::files;
+use scavenge_common::inheritance::Inheritance;
 use scavenge_common::template::bash;
 use scavenge_common::text::{Text, quoted};
 use scavenge_common::time::{brief, seconds};
 use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
 use std::time::Duration;
 use tokio::sync::mpsc::unbounded_channel;
 
 /// Long enough to build an environment; short enough that a hung setup is noticed.
 const LONGEST_SETUP: Duration = seconds(3600);
 
+/// The argument by which `scavenge` writes down all that it has inherited.
+pub const BEQUEATH: &str = "bequeath";
+
+type Bequest = (Environment, Inheritance);
+
+pub fn bequeath(file: &Path) -> anyhow::Result<()> {
+    let bequest: Bequest = (Environment::current(|_| true), Inheritance::current());
+    Ok(std::fs::write(file, rmp_serde::to_vec(&bequest)?)?)
+}
+
 pub async fn run(
     Workshop { node, keepers, .. }: &Workshop,
     spec: &BatchSpec,
     environment: Environment,
-) -> Result<Environment, Exit> {
+) -> Result<Bequest, Exit> {
     let dump = files::sibling(&node.scratch.join("variables"));
     let setup = spec.recipe.setup.clone().unwrap_or_default();
     // No positional parameters: `source activate` would take them for its own. The trap also
     // serves a setup that ends with `exit`.
-    let save = [b"command -p env -0 >", &quoted(dump.as_os_str().as_bytes())[..]].concat();
+    let program = format!("/proc/{}/exe {BEQUEATH} ", std::process::id());
+    let save = [program.as_bytes(), &quoted(dump.as_os_str().as_bytes())].concat();
     let script = [
         &b"trap "[..],
         &quoted(&save),
@@ -40,19 +53,19 @@ pub async fn run(
         environment,
         folder: spec.recipe.folder.clone(),
         logs: [log.clone(), log],
-        saves: false,
+        ..node.heir(spec, &[])
     };
     let (_sender, mut orders) = unbounded_channel();
     // Dropping the keeper kills what it keeps.
     let exit = tokio::time::timeout(LONGEST_SETUP, keepers.run(command, &mut orders)).await;
     let too_long = || Status::CannotStart(format!("still running after {}", brief(LONGEST_SETUP)));
     let exit = exit.unwrap_or_else(|_| too_long().into());
-    let dumped = std::fs::read(&dump);
+    let dumped = std::fs::read(&dump).ok().and_then(|bytes| rmp_serde::from_slice(&bytes).ok());
     let _ = std::fs::remove_file(&dump);
     match dumped {
         _ if exit.status != Status::Code(0) => Err(exit),
-        Ok(bytes) => Ok(bytes.split(|&byte| byte == 0).filter_map(Environment::split).collect()),
-        Err(_) => {
+        Some(bequest) => Ok(bequest),
+        None => {
             Err(Status::CannotStart("it replaced its shell, and left no variables".into()).into())
         }
     }

@@ -8,6 +8,11 @@ use std::time::Duration;
 
 const SLOW_SETUP: Duration = seconds(10);
 
+fn loss_in(batch: &Batch) -> Option<Problem> {
+    let (number, loss) = batch.record.loss?;
+    Some(loss.problem(&format!("{}/{number}", batch.name())))
+}
+
 impl Machine {
     /// All that the user should know of these batches and of the pool around them.
     pub(in crate::machine) fn notices<'a>(
@@ -33,6 +38,7 @@ impl Machine {
                 ),
             ));
         }
+        self.retired_seats().for_each(&mut add);
         for batch in batches {
             self.slow_setup(batch)
                 .into_iter()
@@ -41,6 +47,7 @@ impl Machine {
             if batch.counts.unfinished() > 0 {
                 self.remarks_on(batch).for_each(&mut add);
             }
+            loss_in(batch).into_iter().for_each(&mut add);
             if batch.counts.waiting == 0 {
                 continue;
             }
@@ -55,7 +62,24 @@ impl Machine {
     }
 
     pub(in crate::machine) fn remarks_on(&self, batch: &Batch) -> impl Iterator<Item = Problem> {
-        self.queue.remarks.iter().filter(|_| batch.limits().mps).cloned()
+        let shares = batch.limits().mps || batch.limits().needs.is_a_share();
+        self.queue.remarks.iter().filter(move |_| shares).cloned().chain(loss_in(batch))
+    }
+
+    pub(in crate::machine) fn retired_seats(&self) -> impl Iterator<Item = Problem> {
+        self.queue.workers.values().flat_map(|worker| {
+            worker.retired.iter().map(|(attempt, _)| {
+                Problem::pool(
+                    format!(
+                        "a process of {} on {} cannot be killed, so its seat is retired",
+                        self.queue.label(attempt.task),
+                        worker.info.node
+                    ),
+                    "a hung file system or GPU driver does this, so tell the administrators; the \
+                     seat comes back if the process ends",
+                )
+            })
+        })
     }
 
     fn slow_setup(&self, batch: &Batch) -> Option<Problem> {

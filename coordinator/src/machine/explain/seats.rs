@@ -5,6 +5,7 @@ use crate::machine::Machine;
 use crate::machine::queue::batch::Batch;
 use crate::machine::queue::task::Task;
 use scavenge_common::fleet::PilotShape;
+use scavenge_common::seats::WHOLE_GPU;
 use scavenge_common::time::brief;
 
 impl Machine {
@@ -76,7 +77,29 @@ fn misfit(batch: &Batch, task: &Task, shape: PilotShape, who: &str) -> Obstacle 
         ),
         None => passing(
             format!("tasks of {name} need {needs}, but {who} have {}", shape.capacity),
-            "submit it again asking for less, or provide larger workers, as with `scavenge pilots add N --gres gpu:K`",
+            larger_workers(batch),
+        ),
+    }
+}
+
+/// Any other fleet would pass over a batch that is tied to one, or that runs where its parent does.
+fn larger_workers(batch: &Batch) -> String {
+    let (name, needs) = (batch.name(), batch.limits().needs);
+    let gres = match needs.gpus.map_or(1, |gpus| gpus.div_ceil(WHOLE_GPU)) {
+        0 => "none".to_owned(),
+        count => format!("gpu:{count}"),
+    };
+    let cpus = needs.cpus.map(|cpus| format!(" --cpus-per-task {cpus}")).unwrap_or_default();
+    let options = format!("--partition P --gres {gres}{cpus}");
+    match &batch.limits().fleet {
+        Some(fleet) => format!(
+            "{name} runs only on fleet {fleet}; `scavenge pilots add N --fleet {fleet} {options}` \
+             makes its pilots larger. Or make such a fleet under another name, and add --fleet NAME \
+             to the command that submits {name}"
+        ),
+        None => format!(
+            "submit it again asking for less, or provide larger workers, as with `scavenge pilots \
+             add N {options}`"
         ),
     }
 }

@@ -93,7 +93,7 @@ impl Fleets {
             if self.pilots.get(&job).is_some_and(|pilot| pilot.contact == Contact::Linked) {
                 return;
             }
-            return self.end(job, if preempted { JobEnd::TakenAway } else { end });
+            return self.end(job, if preempted { JobEnd::Preempted } else { end });
         }
         let pilot = self.pilots.entry(job).or_insert(Pilot::new(fleet, state.clone(), self.now));
         pilot.released |= preempted;
@@ -111,7 +111,8 @@ impl Fleets {
     fn end(&mut self, job: JobId, end: JobEnd) {
         let Some(pilot) = self.pilots.remove(&job) else { return };
         let why = match end {
-            JobEnd::TakenAway => Eviction::Preempted,
+            JobEnd::Preempted => Eviction::Preempted,
+            JobEnd::Cancelled => Eviction::Cancelled,
             JobEnd::TimeLimit => Eviction::TimeLimit,
             JobEnd::NodeFailed | JobEnd::Exited => Eviction::Lost,
         };

@@ -40,7 +40,9 @@ impl Queue {
     pub(super) fn bill_attempt(&mut self, report: &Report) {
         let (gpus, took) = (report.seat.gpus(), report.took);
         let wasted = match report.verdict {
-            Verdict::Done | Verdict::NextRound | Verdict::Sliced => Duration::ZERO,
+            Verdict::Done | Verdict::NextRound => Duration::ZERO,
+            _ if report.findings.saved_nothing => took,
+            Verdict::Sliced | Verdict::Requeued => Duration::ZERO,
             _ => report.findings.unsaved.map_or(took, |unsaved| unsaved.min(took)),
         };
         let account = &mut self.account;

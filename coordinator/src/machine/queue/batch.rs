@@ -1,6 +1,7 @@
 //! One batch in memory: its inputs, its tasks, and what is derived from them.
 
 use super::lineage::Lineage;
+use super::losses::Loss;
 use super::task::{State, Task, Turn};
 use super::waiting::{Line, Rank};
 use scavenge_common::batch::{BatchSpec, Limits};
@@ -44,6 +45,9 @@ pub struct BatchRecord {
     /// Why its container starts nowhere.
     #[serde(default)]
     pub breakdown: Option<String>,
+    /// A task that has lost work since the batch was last asked for, and one of the largest losses.
+    #[serde(default)]
+    pub loss: Option<(u32, Loss)>,
 }
 
 pub struct Batch {

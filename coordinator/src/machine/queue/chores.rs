@@ -16,7 +16,14 @@ pub struct ChoreId(pub u64);
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Chore {
     /// Move an accepted output into `results/`.
-    Publish { task: TaskId, batch: Name, folder: u32 },
+    Publish {
+        task: TaskId,
+        batch: Name,
+        folder: u32,
+        /// The name under which its checkpoint folder goes with it.
+        #[serde(default)]
+        kept_checkpoint: Option<String>,
+    },
     /// Delete output and checkpoint folders that nothing will use.
     Discard { task: TaskId, folders: Folders },
     /// Delete published results.

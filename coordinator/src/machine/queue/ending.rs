@@ -62,7 +62,7 @@ impl Ending<'_> {
                 }
                 return Ok(Turn::Back(self.now));
             }
-            Verdict::Sliced => {
+            Verdict::Sliced | Verdict::Requeued => {
                 self.demand_progress(task)?;
                 return Ok(Turn::Back(self.now));
             }
@@ -73,7 +73,11 @@ impl Ending<'_> {
     fn count_eviction(&self, task: &mut Task, why: Eviction) -> Result<(), Failure> {
         task.evictions += 1;
         match why {
-            Eviction::Lost => {
+            Eviction::Lost | Eviction::Cancelled => {
+                // Some sites preempt by cancelling.
+                if self.report.findings.checkpoint.is_some() {
+                    self.note_progress(task);
+                }
                 task.trouble_mut().losses += 1;
                 if task.trouble().losses >= LOSSES_THAT_FAIL {
                     return Err(Failure::KillsWorkers(LOSSES_THAT_FAIL));
@@ -88,13 +92,22 @@ impl Ending<'_> {
         Ok(())
     }
 
-    fn demand_progress(&self, task: &mut Task) -> Result<(), Failure> {
+    /// Whether its checkpoint has changed.
+    fn note_progress(&self, task: &mut Task) -> bool {
         let (trouble, checkpoint) = (task.trouble_mut(), self.report.findings.checkpoint);
-        if trouble.checkpoint != checkpoint {
-            // A task that gets on between the deaths of its workers is not their cause.
-            (trouble.checkpoint, trouble.unchanged, trouble.losses) = (checkpoint, 0, 0);
+        if trouble.checkpoint == checkpoint {
+            return false;
+        }
+        // A task that gets on between the deaths of its workers is not their cause.
+        (trouble.checkpoint, trouble.unchanged, trouble.losses) = (checkpoint, 0, 0);
+        true
+    }
+
+    fn demand_progress(&self, task: &mut Task) -> Result<(), Failure> {
+        if self.note_progress(task) {
             return Ok(());
         }
+        let (trouble, checkpoint) = (task.trouble_mut(), self.report.findings.checkpoint);
         trouble.unchanged += 1;
         let most = if checkpoint.is_some() { UNCHANGED_THAT_FAIL } else { UNSEEN_THAT_FAIL };
         if trouble.unchanged >= most { Err(Failure::NoProgress(most)) } else { Ok(()) }

@@ -76,9 +76,9 @@ impl Gang {
 fn precedence(verdict: &Verdict) -> u8 {
     match verdict {
         Verdict::Evicted(Eviction::Preempted | Eviction::TimeLimit) => 0,
-        Verdict::Evicted(Eviction::Lost) => 1,
+        Verdict::Evicted(Eviction::Lost | Eviction::Cancelled) => 1,
         Verdict::DiskFull => 2,
-        Verdict::Sliced => 3,
+        Verdict::Sliced | Verdict::Requeued => 3,
         Verdict::Failed(_) => 4,
         Verdict::Evicted(Eviction::Recalled) => 5,
         Verdict::Unstarted => 6,

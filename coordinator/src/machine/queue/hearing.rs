@@ -53,7 +53,17 @@ impl Queue {
     }
 
     fn heartbeat(&mut self, id: WorkerId, heartbeat: Heartbeat) {
-        let Heartbeat { info, held, preparing, time_left, warned, members, remarks } = heartbeat;
+        let Heartbeat {
+            info,
+            held,
+            preparing,
+            time_left,
+            warned,
+            members,
+            remarks,
+            activity,
+            retired,
+        } = heartbeat;
         if self.departed.contains(&id) {
             return;
         }
@@ -79,6 +89,9 @@ impl Queue {
             (self.now, true, false, None);
         worker.ends = time_left.map(|left| self.now + left);
         worker.preparing = preparing;
+        worker.activity = activity.iter().copied().collect();
+        self.unplaced |= worker.retired != retired;
+        worker.retired = retired;
         let must_drain = worker.draining && !worker.warned;
         self.bill_worker(id);
         self.effects.push(Effect::Pulse(id));
@@ -94,6 +107,7 @@ impl Queue {
             }
         }
         self.reconcile(id, held);
+        self.retime_stragglers(id, &activity);
         for (attempt, stage) in members {
             self.note_stage(attempt, stage);
         }

@@ -58,6 +58,7 @@ impl Queue {
         if let Some(old) = old.filter(|old| old.spec.recipe == spec.recipe) {
             // Parents differ in their variables, and each change would run `--setup` again.
             spec.environment = old.spec.environment.clone();
+            spec.inheritance = old.spec.inheritance.clone();
         }
         let asks_for_more = on_change != OnChange::Refuse;
         let may_change = !asks_for_more && old.is_some_and(|old| old.may_change);

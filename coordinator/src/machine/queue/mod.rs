@@ -13,11 +13,13 @@ pub(super) mod health;
 mod hearing;
 mod leases;
 pub(super) mod lineage;
+pub(super) mod losses;
 mod placement;
 mod reservation;
 mod search;
 mod selection;
 mod spares;
+mod stalls;
 mod steering;
 mod submit;
 pub mod task;
@@ -224,7 +226,7 @@ impl Queue {
     }
 
     /// `BATCH/NUMBER`
-    fn label(&self, id: TaskId) -> String {
+    pub(super) fn label(&self, id: TaskId) -> String {
         let name = self.batches.get(&id.batch).map(|batch| batch.name().as_str());
         format!("{}/{}", name.unwrap_or("?"), id.number)
     }

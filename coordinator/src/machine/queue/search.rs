@@ -150,7 +150,7 @@ impl<'a> Search<'a> {
     fn seat(
         &self,
         batch: &Batch,
-        Worker { info, .. }: &Worker,
+        Worker { info, retired, .. }: &Worker,
         taken: &[Seat],
         claimed: &[Vec<Seat>],
         failed_at: &[&Site],
@@ -164,7 +164,9 @@ impl<'a> Search<'a> {
             info.devices.get(at).is_some_and(is_sound)
                 && claimed.iter().all(|seats| info.capacity.has_share(needs, seats, at))
         };
-        let seat = info.capacity.find_seat(needs, taken, is_usable)?;
+        let taken: Vec<Seat> =
+            taken.iter().chain(retired.iter().map(|it| &it.1)).copied().collect();
+        let seat = info.capacity.find_seat(needs, &taken, is_usable)?;
         claimed.iter().all(|seats| info.capacity.admits(seat, seats)).then_some(seat)
     }
 

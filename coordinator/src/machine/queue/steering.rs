@@ -86,6 +86,7 @@ impl Queue {
         batch.record.forgiven = batch.counts.failed;
         batch.record.done_before = batch.record.done_before.min(batch.counts.done);
         (batch.record.refusal, batch.record.breakdown, batch.unfit_in_a_row) = (None, None, 0);
+        batch.record.loss = None;
         batch.unfit.clear();
         self.save_batch(id);
         self.forget_charges(id);

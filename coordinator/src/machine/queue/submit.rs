@@ -29,6 +29,9 @@ impl Queue {
         let before = self.named(&spec.name).map(|old| old.limits().clone()).unwrap_or_default();
         let (id, receipt) = self.add(spec, inputs, on_change, true)?;
         self.resume_descendants(id, &receipt.numbers, &before, on_change);
+        if self.batches.get(&id).is_some_and(|batch| batch.limits().timeout != before.timeout) {
+            self.retime_batch(id);
+        }
         self.remarks.clear();
         self.relink();
         Ok(receipt)
@@ -120,6 +123,7 @@ impl Queue {
             may_change: false,
             refusal: None,
             breakdown: None,
+            loss: None,
         };
         self.batches.insert(id, Batch::new(record));
         id

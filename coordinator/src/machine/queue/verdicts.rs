@@ -4,9 +4,10 @@ use super::Queue;
 use super::chores::Chore;
 use super::ending::Ending;
 use super::health::Site;
+use super::losses::Loss;
 use super::task::{State, Task, Turn};
 use crate::machine::records::{History, Record};
-use scavenge_common::ids::{AttemptId, WorkerId};
+use scavenge_common::ids::{AttemptId, TaskId, WorkerId};
 use scavenge_common::protocol::worker::{Findings, Folders, Report};
 use scavenge_common::text::harmless;
 use scavenge_common::verdict::{Failure, Verdict};
@@ -18,17 +19,22 @@ impl Queue {
         let own_folders = Some(Folders::only(report.folder));
         let Some(task) = self.task(id) else { return self.discard(id, own_folders) };
         let is_alone = !report.in_gang;
-        let is_news = is_alone && task.unreported && task.attempts == number;
+        let is_gone = !report.lingers;
+        let is_news = is_alone && is_gone && task.unreported && task.attempts == number;
         let keeps_its_round = task.can_readopt(number) && report.verdict == Verdict::NextRound;
         let is_needed = task.folders.is_some_and(|it| it.generations().contains(&report.folder));
         if self.gang_of(report.attempt).is_some() {
-            self.end_member(from, report, true);
+            self.end_member(from, report, is_gone);
         } else if is_alone && report.verdict == Verdict::Done && task.accepts(number) {
             let site = self.write_history(from, &report);
             self.accept(report, site.into_iter().collect());
         } else if is_alone && (task.is_running(number) || keeps_its_round) {
             let site = self.write_history(from, &report);
-            self.conclude(&report, site, true);
+            if report.lingers {
+                // A late heartbeat must not bring it back.
+                self.change(id, Task::close_attempts);
+            }
+            self.conclude(&report, site, is_gone);
         } else {
             if is_news {
                 self.edit(id, |task| task.unreported = false);
@@ -62,6 +68,7 @@ impl Queue {
             findings: Findings::default(),
             in_gang: lease.gang.is_some(),
             usage: None,
+            lingers: false,
         };
         if report.in_gang {
             return self.end_member(worker, report, never_ran);
@@ -81,7 +88,7 @@ impl Queue {
         batch.note_finish(self.now);
         let name = batch.name().clone();
         let Some(&Task { folders, .. }) = batch.task(id.number) else { return };
-        let Findings { has_output, result, output_bytes, .. } = report.findings;
+        let Findings { has_output, result, output_bytes, kept_checkpoint, .. } = report.findings;
         self.edit(id, |task| {
             task.state = if has_output { State::Publishing } else { State::Done };
             task.close_attempts();
@@ -99,7 +106,8 @@ impl Queue {
             self.put(Record::Result(id, json));
         }
         if has_output {
-            self.add_chore(Chore::Publish { task: id, batch: name, folder: report.folder });
+            let folder = report.folder;
+            self.add_chore(Chore::Publish { task: id, batch: name, folder, kept_checkpoint });
         }
         let leaves_more = report.resumable || folders != Some(Folders::only(report.folder));
         self.discard(id, folders.filter(|_| leaves_more));
@@ -157,7 +165,10 @@ impl Queue {
             .and_then(Task::lease)
             .filter(|it| !it.is_spare)
             .map_or(self.now - report.took, |it| it.since);
+        let batch = self.batches.get(&report.attempt.task.batch);
+        let loss = batch.and_then(|batch| Loss::of(report, batch.limits()));
         let history = History {
+            loss,
             site: site.clone(),
             job: info.and_then(|info| info.pilot),
             started,
@@ -173,6 +184,16 @@ impl Queue {
         }
         self.put(Record::History(report.attempt, history));
         self.bill_attempt(report);
+        loss.into_iter().for_each(|loss| self.note_loss(report.attempt.task, loss));
         site
+    }
+
+    /// Only a far larger loss takes the place of another, as the user is told of each.
+    fn note_loss(&mut self, id: TaskId, loss: Loss) {
+        let Some(record) = self.batches.get_mut(&id.batch).map(|it| &mut it.record) else { return };
+        if record.loss.is_none_or(|(_, known)| loss.took > known.took.saturating_mul(10)) {
+            record.loss = Some((id.number, loss));
+            self.save_batch(id.batch);
+        }
     }
 }

@@ -2,7 +2,7 @@
 
 use crate::machine::fleet::{PilotNews, Sign};
 use scavenge_common::ids::{AttemptId, BatchId};
-use scavenge_common::protocol::worker::WorkerInfo;
+use scavenge_common::protocol::worker::{Activity, WorkerInfo};
 use scavenge_common::seats::Seat;
 use scavenge_common::time::{Timestamp, seconds};
 use scavenge_common::verdict::Eviction;
@@ -26,6 +26,10 @@ pub struct Worker {
     pub seats: BTreeMap<AttemptId, Seat>,
     /// Those of them that were sent ahead, and are not known to have started.
     pub spares: BTreeSet<AttemptId>,
+    /// Those that it has put out of use, each with the attempt whose processes will not die.
+    pub retired: Vec<(AttemptId, Seat)>,
+    /// As of its last heartbeat.
+    pub(super) activity: BTreeMap<AttemptId, Activity>,
     pub preparing: Vec<BatchId>,
     /// The revision of each batch that it has been sent.
     pub specs: BTreeMap<BatchId, u32>,
@@ -47,6 +51,8 @@ impl Worker {
             attempts: BTreeSet::new(),
             seats: BTreeMap::new(),
             spares: BTreeSet::new(),
+            retired: Vec::new(),
+            activity: BTreeMap::new(),
             preparing: Vec::new(),
             specs: BTreeMap::new(),
             gone: None,

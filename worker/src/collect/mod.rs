@@ -1,22 +1,22 @@
 //! After an attempt: making what is kept durable, and deleting the rest.
 
+pub mod links;
+pub mod saves;
+mod tree;
+
 use crate::launch::{Node, Paths};
 use crate::machine::{Job, Remains};
 use crate::room;
+use links::Publication;
 use scavenge_common::files::{self, if_present};
 use scavenge_common::inbox;
 use scavenge_common::protocol::worker::Findings;
 use scavenge_common::verdict::{Eviction, Failure, Verdict};
-use sha2::{Digest, Sha256};
 use std::fs;
-use std::io::{self, Read};
-use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::io;
+use std::path::Path;
 
 pub const LARGEST_RESULT: u64 = 1 << 20;
-/// Larger files count as changed when their size or time has.
-const LARGEST_COMPARED: u64 = 4 << 20;
 
 /// Whether [`without_folders`] will do, in place of [`collect`].
 pub fn needs_no_file(remains: &Remains) -> bool {
@@ -41,25 +41,24 @@ pub fn collect(node: &Node, job: &Job, verdict: Verdict, remains: Remains) -> (V
         submissions = inbox::unread_from_task(&node.pool, &paths.scratch);
         let _ = files::remove_tree(&paths.scratch);
     }
-    let (verdict, findings) = keep_or_delete(node, job, &paths, verdict, remains.result);
+    let (verdict, findings) = keep_or_delete(node, job, &paths, verdict, remains);
     (verdict, Findings { submissions, ..findings })
 }
 
-/// `replied` is the result that a warm process returned.
 fn keep_or_delete(
     node: &Node,
     job: &Job,
     paths: &Paths,
     mut verdict: Verdict,
-    replied: Option<String>,
+    remains: Remains,
 ) -> (Verdict, Findings) {
     if !job.leads() {
         // It may have saved a shard of the checkpoint.
-        let _ = job.spec.limits.resumes().then(|| sync_tree(&paths.checkpoint));
+        let _ = job.spec.limits.resumes().then(|| tree::sync(&paths.checkpoint));
         return (verdict, Findings::default());
     }
     if verdict == Verdict::Done {
-        match finish_output(node, job, paths, replied) {
+        match finish_output(node, job, paths, remains.result) {
             Ok(findings) => return (verdict, findings),
             Err(_) if node.pool.is_full() => verdict = Verdict::DiskFull,
             Err(instead) => verdict = instead,
@@ -69,30 +68,33 @@ fn keep_or_delete(
     if !job.spec.limits.resumes() {
         let _ = files::remove_tree(&paths.output);
     } else if verdict != Verdict::Unstarted {
-        let synced = sync_tree(&paths.checkpoint).and_then(|_| sync_tree(&paths.output));
+        let synced = tree::sync(&paths.checkpoint).and_then(|_| tree::sync(&paths.output));
         if synced.is_err_and(|error| files::means_full(&error)) {
             verdict = Verdict::DiskFull;
         }
-        let is_used = |folder| fs::read_dir(folder).is_ok_and(|mut it| it.next().is_some());
-        findings.has_saved = is_used(&paths.checkpoint) || is_used(&paths.output);
+        findings.has_saved = tree::is_used(&paths.checkpoint) || tree::is_used(&paths.output);
+        findings.saved_nothing = remains.inherited == Some(saves::stamp(paths, &job.spec));
         if let Verdict::Evicted(_) | Verdict::Failed(_) = verdict {
-            let saves = walk(&paths.checkpoint).unwrap_or_default().into_iter();
+            let saves = tree::walk(&paths.checkpoint).unwrap_or_default().into_iter();
             let newest = saves.filter_map(|(_, about)| about.modified().ok()).max();
             findings.unsaved = newest.map(|time| time.elapsed().unwrap_or_default());
         }
         let must_progress = matches!(
             verdict,
-            Verdict::NextRound | Verdict::Sliced | Verdict::Evicted(Eviction::TimeLimit)
+            Verdict::NextRound
+                | Verdict::Sliced
+                | Verdict::Requeued
+                | Verdict::Evicted(Eviction::TimeLimit | Eviction::Cancelled)
         );
         // A gang's verdict may be another member's.
         if must_progress || job.assignment.gang.is_some() {
-            findings.checkpoint = Some(fingerprint(paths));
+            findings.checkpoint = Some(saves::fingerprint(paths));
         }
     }
     (verdict, findings)
 }
 
-/// The error is the verdict to give instead.
+/// `replied` is the result that a warm process returned. The error is the verdict to give instead.
 fn finish_output(
     node: &Node,
     job: &Job,
@@ -112,17 +114,51 @@ fn finish_output(
             return Err(Verdict::Failed(Failure::MissingOutput(required.to_string())));
         }
     }
+    let keeps_checkpoint = job.spec.limits.keeps_checkpoint && tree::is_used(&paths.checkpoint);
+    let kept_checkpoint = keeps_checkpoint.then(|| room_for_checkpoint(&paths.output));
+    let kept_checkpoint = kept_checkpoint.transpose().map_err(unsaved)?;
     // This fails unless the folder is empty, so a silent task needs no listing.
-    let is_silent = if_present(fs::remove_dir(&paths.output)).is_ok();
+    let is_silent = !keeps_checkpoint && if_present(fs::remove_dir(&paths.output)).is_ok();
     if room::may_be_cut_short(&node.pool, Some(&*paths.output).filter(|_| !is_silent)) {
         return Err(Verdict::DiskFull);
     } else if is_silent {
         return Ok(Findings { result: replied.map(Ok), ..Findings::default() });
     }
-    let output_bytes = sync_tree(&paths.output).map_err(unsaved)?;
+    let output_bytes = make_ready(paths, kept_checkpoint.as_deref()).map_err(unsaved)?;
     files::sync(&node.pool.work()).map_err(unsaved)?;
     let result = replied.map(Ok).or_else(|| read_result(&paths.output.join("result.json")));
-    Ok(Findings { has_output: true, result, output_bytes, ..Findings::default() })
+    Ok(Findings { has_output: true, result, output_bytes, kept_checkpoint, ..Findings::default() })
+}
+
+/// A free name in the output. The coordinator moves the checkpoint there once the result is
+/// accepted: until then, another attempt may need it.
+fn room_for_checkpoint(output: &Path) -> io::Result<String> {
+    fs::create_dir_all(output)?;
+    files::permit(output, &fs::metadata(output)?, 0o700)?;
+    let (mut name, mut number) = ("checkpoint".to_owned(), 1);
+    // TensorFlow writes a file of that name.
+    while if_present(fs::symlink_metadata(output.join(&name)))?.is_some() {
+        number += 1;
+        name = format!("checkpoint.{number}");
+    }
+    Ok(name)
+}
+
+/// Mends and syncs what is to be published, and returns its size.
+fn make_ready(paths: &Paths, kept_checkpoint: Option<&str>) -> io::Result<u64> {
+    let mut publication = Publication { kept: vec![(&paths.output, "".as_ref())], deleted: None };
+    match kept_checkpoint {
+        Some(name) => publication.kept.push((&paths.checkpoint, name.as_ref())),
+        None => publication.deleted = Some(&paths.checkpoint),
+    }
+    let ready = |(folder, _): &(&Path, &Path)| {
+        let entries = tree::walk(folder)?;
+        match publication.mend(&entries)? {
+            true => tree::sync(folder),
+            false => tree::sync_entries(folder, &entries),
+        }
+    };
+    publication.kept.iter().map(ready).sum()
 }
 
 fn unsaved(error: io::Error) -> Verdict {
@@ -145,49 +181,4 @@ fn read_result(path: &Path) -> Option<Result<String, String>> {
         Ok(json.to_string())
     };
     Some(read().map_err(|cause| format!("result.json {cause}")))
-}
-
-/// Everything below `folder`, in a fixed order. Links are not followed.
-fn walk(folder: &Path) -> io::Result<Vec<(PathBuf, fs::Metadata)>> {
-    let (mut found, mut folders) = (Vec::new(), vec![folder.to_owned()]);
-    while let Some(folder) = folders.pop() {
-        for entry in fs::read_dir(folder)? {
-            let entry = entry?;
-            let about = entry.metadata()?;
-            folders.extend(about.is_dir().then(|| entry.path()));
-            found.push((entry.path(), about));
-        }
-    }
-    found.sort_by(|one, other| one.0.cmp(&other.0));
-    Ok(found)
-}
-
-/// Returns the size of its files.
-fn sync_tree(folder: &Path) -> io::Result<u64> {
-    let mut bytes = 0;
-    for (path, about) in walk(folder)?.into_iter().filter(|(_, it)| it.is_file() || it.is_dir()) {
-        files::sync(&path)?;
-        bytes += about.len();
-    }
-    files::sync(folder).map(|()| bytes)
-}
-
-/// Of the checkpoint or, for a task that keeps its state there, of the output.
-fn fingerprint(paths: &Paths) -> u64 {
-    let listed = [&paths.checkpoint, &paths.output].map(|it| (it, walk(it).unwrap_or_default()));
-    let mut digest = Sha256::new();
-    if let Some((folder, entries)) = listed.into_iter().find(|(_, entries)| !entries.is_empty()) {
-        for (path, about) in entries {
-            digest.update(path.strip_prefix(folder).unwrap_or(&path).as_os_str().as_bytes());
-            let mut content = Vec::new();
-            if about.is_file() && about.len() <= LARGEST_COMPARED {
-                let _ = fs::File::open(path).and_then(|mut file| file.read_to_end(&mut content));
-            } else if !about.is_dir() {
-                content =
-                    format!("{} {} {}", about.len(), about.mtime(), about.mtime_nsec()).into();
-            }
-            digest.update(content);
-        }
-    }
-    digest.finalize().iter().take(8).fold(0, |sum, &byte| sum << 8 | u64::from(byte))
 }

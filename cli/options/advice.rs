@@ -1,0 +1,108 @@
+//! What is allowed in a submission, and seldom meant.
+
+use super::placeholders::values;
+use crate::program::Program;
+use crate::render::shown_path;
+use scavenge_common::batch::BatchSpec;
+use scavenge_common::input::Input;
+use scavenge_common::problem::Problem;
+use scavenge_common::seats::WHOLE_GPU;
+use scavenge_common::text::{Text, command_line, quoted};
+use std::io::Read;
+
+/// Of each script, only so much is looked at.
+const LONGEST_SCRIPT: u64 = 1 << 20;
+
+/// A name for the user, and the text.
+type Source = (String, String);
+
+pub fn on(spec: &BatchSpec, example: &Input) -> Vec<Problem> {
+    let sources = sources(spec);
+    let mut advice = Vec::from_iter(vanishing_model(spec));
+    advice.extend(unfilled_variables(spec, example));
+    advice.extend(job_script(&sources));
+    advice.extend(lone_rank(spec, &sources));
+    advice
+}
+
+/// The command, and the scripts that it names.
+fn sources(spec: &BatchSpec) -> Vec<Source> {
+    let read = |path: std::path::PathBuf| {
+        let (file, mut bytes) = (path.is_file().then(|| std::fs::File::open(&path))?, Vec::new());
+        file.ok()?.take(LONGEST_SCRIPT).read_to_end(&mut bytes).ok()?;
+        // A compiled program names every variable that its libraries know.
+        let text = String::from_utf8_lossy(&bytes).into_owned();
+        (!text.contains('\0')).then(|| (shown_path(&path).to_string(), text))
+    };
+    let line = ("the command".to_owned(), command_line(&spec.recipe.command).lossy().into_owned());
+    [line].into_iter().chain(Program::of(&spec.recipe).files().filter_map(read)).collect()
+}
+
+fn vanishing_model(BatchSpec { recipe, limits, .. }: &BatchSpec) -> Option<Problem> {
+    (recipe.names("checkpoint") && !recipe.names("out") && !limits.keeps_checkpoint).then(|| {
+        Problem::usage(
+            "the command names {checkpoint} and no {out}, and a checkpoint is deleted when its \
+             task succeeds",
+            "add --keep-checkpoint to keep it with the result, or write the result to {out}",
+        )
+    })
+}
+
+fn unfilled_variables(spec: &BatchSpec, example: &Input) -> Vec<Problem> {
+    let has_a_placeholder = |(_, value): &(&Text, &Text)| {
+        values(example).expand(value) != **value || value.lossy().contains("{staged}")
+    };
+    let advise = |(name, value): (&Text, &Text)| {
+        let assignment = Text::from(quoted(&[name.bytes(), b"=", value.bytes()].concat()));
+        let hint = match (spec.limits.warm, spec.recipe.shell) {
+            (true, _) => "a warm process finds such values in each request".to_owned(),
+            (_, true) => format!("start the line with `export {name}={value};` instead"),
+            _ => format!("put `env {assignment}` before the command instead"),
+        };
+        Problem::usage(
+            format!("--env {name} holds a placeholder, and none is filled in there"),
+            hint,
+        )
+    };
+    spec.recipe.variables.iter().filter(has_a_placeholder).map(advise).collect()
+}
+
+fn job_script(sources: &[Source]) -> Vec<Problem> {
+    let first = |is_in: fn(&str) -> bool| sources.iter().find(|it| is_in(&it.1)).map(|it| &it.0);
+    let directives = first(|text| text.lines().any(|line| line.starts_with("#SBATCH"))).map(|it| {
+        Problem::usage(
+            format!("{it} has #SBATCH lines, which are not read"),
+            "give them as options: --gpus, --cpus and --timeout for a task, and --partition, --mem \
+             and --time for the pilots",
+        )
+    });
+    let id = first(|text| text.contains("SLURM_JOB_ID") || text.contains("SLURM_JOBID")).map(|it| {
+        Problem::usage(
+            format!(
+                "{it} names SLURM_JOB_ID, which all tasks of a pilot share, so files named after it \
+                 overwrite each other"
+            ),
+            "write to $SCAVENGE_OUTPUT, or name files after $SCAVENGE_TASK",
+        )
+    });
+    let array = first(|text| text.contains("SLURM_ARRAY_")).map(|it| {
+        Problem::usage(
+            format!("{it} names a SLURM_ARRAY_ variable, and tasks have none"),
+            "give the indices as --range 1-N, and read $SCAVENGE_INPUT in place of SLURM_ARRAY_TASK_ID",
+        )
+    });
+    [directives, id, array].into_iter().flatten().collect()
+}
+
+fn lone_rank(spec: &BatchSpec, sources: &[Source]) -> Option<Problem> {
+    let gpus = spec.limits.needs.gpus.map(|gpus| gpus / WHOLE_GPU).filter(|gpus| *gpus > 1)?;
+    let says = |words: &str| sources.iter().any(|(_, text)| text.contains(words));
+    let mut variables = [&spec.environment, &spec.recipe.variables].into_iter();
+    let is_told = says("--nproc") || variables.any(|it| it.get("PET_NPROC_PER_NODE").is_some());
+    ((says("torchrun") || says("torch.distributed.run")) && !is_told).then(|| {
+        Problem::usage(
+            format!("torchrun starts one process, though each task has {gpus} GPUs"),
+            format!("write `torchrun --nproc-per-node {gpus}`"),
+        )
+    })
+}

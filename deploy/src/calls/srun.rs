@@ -1,0 +1,146 @@
+//! Whether a call of `srun` starts one process, and what it asks for that one.
+
+use super::long_option;
+use crate::options::gpus_asked;
+use lexopt::{Arg, Parser, ValueExt};
+use scavenge_common::environment::Environment;
+use scavenge_common::ids::JobId;
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+/// An option in none of these lists sends the step to Slurm: it may be a plugin's, such as one
+/// that starts a container.
+const FLAGS: &str = "contiguous disable-status exact exclusive immediate kill-on-bad-exit label \
+    no-kill oom-kill-step overcommit overlap oversubscribe preserve-env propagate pty quiet \
+    quit-on-interrupt resv-ports unbuffered verbose whole";
+const VALUES: &str = "accel-bind account acctg-freq chdir comment constraint cores-per-socket \
+    cpu-bind cpu_bind cpu-freq cpus-per-gpu cpus-per-task distribution error exclude export \
+    gpu-bind gpu-freq gpus gpus-per-node gpus-per-task gres gres-flags hint input job-name jobid \
+    mail-type mail-user mem mem-bind mem-per-cpu mem-per-gpu mincpus mpi network nodelist nodes \
+    ntasks ntasks-per-gpu ntasks-per-node open-mode output partition qos signal tasks-per-node \
+    threads-per-core time time-min tmp wait";
+const LETTERS: &str = "A:account c:cpus-per-task C:constraint D:chdir e:error E:preserve-env \
+    G:gpus i:input I:immediate J:job-name k:no-kill K:kill-on-bad-exit l:label m:distribution \
+    n:ntasks N:nodes o:output O:overcommit p:partition q:qos Q:quiet s:oversubscribe t:time \
+    u:unbuffered v:verbose w:nodelist W:wait x:exclude X:disable-status";
+
+#[derive(Debug, Default, PartialEq)]
+pub struct OneProcess {
+    pub argv: Vec<OsString>,
+    pub folder: Option<PathBuf>,
+    /// Those that Slurm gives a step's process, and those of `--export`.
+    pub variables: Environment,
+    /// The files for its standard input, output and error.
+    pub streams: [Option<PathBuf>; 3],
+    pub appends: bool,
+    /// How many it asks for, if it is to have them to itself.
+    pub gpus: Option<u32>,
+}
+
+pub(super) fn one_process(
+    arguments: &[OsString],
+    job: JobId,
+    variable: impl Fn(&str) -> Option<String>,
+) -> Option<OneProcess> {
+    let (options, argv) = parse(arguments)?;
+    let option = |name: &str| options.get(name).cloned();
+    let for_each_gpu = || {
+        let each: u32 = option("ntasks-per-gpu")?.parse().ok()?;
+        Some(each.saturating_mul(variable("SLURM_GPUS_ON_NODE")?.parse().ok()?).to_string())
+    };
+    let processes = ["ntasks", "ntasks-per-node", "tasks-per-node"].into_iter().find_map(option);
+    let processes = processes.or_else(for_each_gpu).or_else(|| variable("SLURM_NTASKS"));
+    let is_one = |count: Option<String>| count.is_none_or(|it| it == "1" || it == "1-1");
+    let is_elsewhere = option("jobid").is_some_and(|id| id != job.to_string());
+    if !is_one(processes) || !is_one(option("nodes")) || is_elsewhere {
+        return None;
+    }
+
+    let mut variables = Environment::default();
+    for name in ["SLURM_NTASKS", "SLURM_NPROCS"] {
+        variables.set(name, "1");
+    }
+    for name in ["SLURM_PROCID", "SLURM_LOCALID", "SLURM_NODEID", "SLURM_GTIDS"] {
+        variables.set(name, "0");
+    }
+    if let Some(cpus) = option("cpus-per-task") {
+        variables.set("SLURM_CPUS_PER_TASK", cpus);
+    }
+    let exported = option("export").unwrap_or_default();
+    variables
+        .extend(&exported.split(',').filter_map(|it| Environment::split(it.as_ref())).collect());
+
+    let name = option("job-name").or_else(|| variable("SLURM_JOB_NAME")).unwrap_or_default();
+    let file = |stream| file_named(&option(stream)?, job, &name, &variable);
+    let output = file("output");
+    let asked: Vec<String> = options.iter().map(|(name, it)| format!("--{name}={it}")).collect();
+    Some(OneProcess {
+        argv,
+        folder: option("chdir").map(Into::into),
+        variables,
+        streams: [file("input"), output.clone(), file("error").or(output)],
+        appends: option("open-mode").is_some_and(|mode| mode.starts_with(['a', 'A'])),
+        gpus: gpus_asked(&asked).filter(|_| !options.contains_key("overlap")),
+    })
+}
+
+/// The last value of each option by its long name, and the command.
+fn parse(arguments: &[OsString]) -> Option<(BTreeMap<&'static str, String>, Vec<OsString>)> {
+    let (mut parser, mut options) = (Parser::from_args(arguments), BTreeMap::new());
+    loop {
+        let name = match parser.next().ok()?? {
+            Arg::Value(program) => {
+                let argv = [program].into_iter().chain(parser.raw_args().ok()?).collect();
+                return Some((options, argv));
+            }
+            Arg::Short(letter) => {
+                LETTERS.split(' ').find_map(|it| it.strip_prefix(letter)?.strip_prefix(':'))?
+            }
+            Arg::Long(typed) => long_option(typed, FLAGS.split(' ').chain(VALUES.split(' ')))?,
+        };
+        let value = match name {
+            _ if VALUES.split(' ').any(|it| it == name) => parser.value().ok()?,
+            "label" | "overcommit" | "oversubscribe" | "quiet" | "unbuffered" | "verbose" => {
+                OsString::new()
+            }
+            _ => parser.optional_value().unwrap_or_default(),
+        };
+        options.insert(name, value.string().ok()?);
+    }
+}
+
+/// The file that one of srun's patterns names for its first process. `None` leaves the stream be.
+fn file_named(
+    pattern: &str,
+    job: JobId,
+    job_name: &str,
+    variable: impl Fn(&str) -> Option<String>,
+) -> Option<PathBuf> {
+    match pattern {
+        "all" | "0" => return None,
+        "none" => return Some("/dev/null".into()),
+        _ => {}
+    }
+    let (mut name, mut rest) = (String::new(), pattern);
+    while let Some((before, after)) = rest.split_once('%') {
+        let field = after.trim_start_matches(|it: char| it.is_ascii_digit());
+        let width: usize = after[..after.len() - field.len()].parse().unwrap_or(0).min(10);
+        let value = match field.chars().next() {
+            Some('j' | 'A') => Some(format!("{:0width$}", job.0)),
+            // The tasks of a pilot share its id, so their steps must not share a number too.
+            Some('J') => Some(format!("{job}.{}", std::process::id())),
+            Some('s') => Some(format!("{:0width$}", std::process::id())),
+            Some('n' | 't') => Some(format!("{:0width$}", 0)),
+            Some('N') => variable("SLURMD_NODENAME"),
+            Some('u') => variable("SLURM_JOB_USER"),
+            Some('x') => Some(job_name.to_owned()),
+            Some('%') => Some("%".to_owned()),
+            _ => None,
+        };
+        name += before;
+        name += value.as_deref().unwrap_or("%");
+        rest = if value.is_some() { &field[1..] } else { after };
+    }
+    Some((name + rest).into())
+}

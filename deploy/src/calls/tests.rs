@@ -1,0 +1,89 @@
+use super::*;
+
+fn call(line: &str) -> Call {
+    let mut words = line.split(' ');
+    let (command, arguments) = (words.next().unwrap(), words.map(Into::into).collect::<Vec<_>>());
+    let variable = |name: &str| match name {
+        "SLURM_GPUS_ON_NODE" => Some("2".to_owned()),
+        "SLURMD_NODENAME" => Some("n1".to_owned()),
+        _ => None,
+    };
+    interpret(command, &arguments, JobId(7), variable)
+}
+
+fn split(wish: Option<Wish>, for_slurm: &str) -> Call {
+    let words = for_slurm.split(' ').map(Into::into).collect();
+    Call::Split { wish, for_slurm: (!for_slurm.is_empty()).then_some(words) }
+}
+
+fn one_process(line: &str) -> OneProcess {
+    match call(line) {
+        Call::OneProcess(process) => process,
+        other => panic!("{line}: {other:?}"),
+    }
+}
+
+#[test]
+fn one_process_is_found_in_every_spelling_and_keeps_its_own_arguments() {
+    let options = [
+        "--",
+        "-n1",
+        "-ul -N 1 -n 1",
+        "-K1 --cpu-bind=none --mem 4G",
+        "--unbuf --ntasks-per-n=1 --exclusive --kill-on-bad-exit=1",
+        "--ntasks=1 --ntasks-per-node=4 --jobid 7",
+    ];
+    for options in options {
+        assert_eq!(one_process(&format!("srun {options} prog -n 2")).argv, ["prog", "-n", "2"]);
+    }
+}
+
+#[test]
+fn several_processes_and_unknown_options_go_to_slurm() {
+    let options = [
+        "-n2",
+        "--nodes=2",
+        "--ntasks-per-node 2",
+        "--ntasks-per-gpu=1",
+        "--jobid=8",
+        "--container-image=x",
+        "--multi-prog",
+        "--version",
+    ];
+    for options in options {
+        let rest = format!("{options} prog");
+        assert_eq!(call(&format!("srun {rest}")), split(Some(Wish::Step), &rest));
+    }
+}
+
+#[test]
+fn files_are_named_as_srun_names_them() {
+    let process = one_process("srun -J fit -o %x-%4j.%N.%2t%%%q -i none --gres=gpu:1 prog");
+    let log = Some("fit-0007.n1.00%%q".into());
+    assert_eq!(process.streams, [Some("/dev/null".into()), log.clone(), log]);
+    assert_eq!(process.gpus, Some(1));
+}
+
+#[test]
+fn only_the_own_job_is_taken_out_of_a_call() {
+    let cases = [
+        ("scancel 7", Some(Wish::Cancel), ""),
+        ("scancel -Q 6,7 77", Some(Wish::Cancel), "--quiet 6 77"),
+        ("scancel --signal=KILL 7.batch", Some(Wish::Cancel), ""),
+        ("scancel 7 -bs USR1", Some(Wish::Signal(10, Reach::Top)), ""),
+        ("scancel -n 7", None, "-n 7"),
+        ("scancel -t PD 7", None, "-t PD 7"),
+        ("scancel 7.1 8", None, "7.1 8"),
+        ("scontrol requeue 7", Some(Wish::Requeue), ""),
+        (
+            "scontrol -Q requeue Incomplete JobId=7,8",
+            Some(Wish::Requeue),
+            "-Q requeue Incomplete 8",
+        ),
+        ("scontrol requeue 8", None, "requeue 8"),
+        ("scontrol show job 7", None, "show job 7"),
+    ];
+    for (line, wish, for_slurm) in cases {
+        assert_eq!(call(line), split(wish, for_slurm), "{line}");
+    }
+}

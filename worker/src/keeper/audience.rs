@@ -1,0 +1,173 @@
+//! Which of a command's processes a warning signal goes to.
+//!
+//! It goes to all but those whose death would keep another from saving. Nothing here sends it.
+
+use nix::libc::{SIGBUS, SIGFPE, SIGILL, SIGSEGV};
+use procfs::process::Process;
+use scavenge_common::process::SHELLS;
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+/// They serve a container's image, and would end while the task still reads.
+const MOUNTS: [&str; 4] = ["squashfuse", "fuse-overlayfs", "fuse2fs", "gocryptfs"];
+const LOADERS: [&str; 2] = ["pt_data_worker", "torch_shm_manag"];
+/// `timeout` and `torchrun` pass the signal to whole process groups, loaders and all. `srun` turns
+/// it into SIGKILL. Before PyTorch 2.4, `torchrun` is known only by its arguments.
+const RELAYS: [&str; 4] = ["timeout", "pt_elastic", "torchrun", "srun"];
+const RELAY_MODULES: [&str; 2] = ["torch.distributed.run", "torch.distributed.launch"];
+/// In the arguments of the workers that Python's process pools start afresh.
+const POOL_MODULES: [&str; 2] = ["multiprocessing", "loky"];
+
+#[derive(Clone, Default)]
+pub struct Member {
+    pub pid: i32,
+    pub parent: i32,
+    name: String,
+    program: PathBuf,
+    arguments: Vec<String>,
+    /// A bit for each signal that it has a handler for, or blocks in order to wait for it.
+    handled: u64,
+}
+
+/// Why a process is not signalled, or not yet.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Shelter {
+    Mount,
+    /// It feeds a process that raises an error the moment that it dies.
+    Loader,
+    /// It would die of the signal, and works for a process that handles it.
+    Helper,
+    /// Those below it are signalled directly.
+    Relay,
+}
+
+impl Member {
+    /// `None` for one that has ended. Of one that /proc hides, only the ids are known.
+    pub fn read(pid: i32, parent: i32) -> Option<Self> {
+        let Ok((stat, process)) = Process::new(pid).and_then(|it| Ok((it.stat()?, it))) else {
+            let exists = nix::sys::signal::kill(nix::unistd::Pid::from_raw(pid), None).is_ok();
+            return exists.then(|| Self { pid, parent, ..Self::default() });
+        };
+        (stat.state != 'Z' || stat.num_threads > 1).then(|| Self {
+            pid,
+            parent,
+            name: stat.comm,
+            program: process.exe().unwrap_or_default(),
+            arguments: process.cmdline().unwrap_or_default(),
+            handled: stat.sigcatch | stat.blocked,
+        })
+    }
+
+    pub fn handles(&self, signal: i32) -> bool {
+        (1..=64).contains(&signal) && self.handled >> (signal - 1) & 1 == 1
+    }
+
+    /// Whether it is a fork of `parent`, or a pool's worker that runs the same interpreter.
+    fn is_offshoot_of(&self, parent: &Self) -> bool {
+        let names_a_pool = |word: &String| POOL_MODULES.iter().any(|it| word.contains(it));
+        self.program == parent.program
+            && !SHELLS.iter().any(|shell| self.program.ends_with(shell))
+            && (self.arguments == parent.arguments || self.arguments.iter().any(names_a_pool))
+    }
+
+    /// Before PyTorch 2.4 a loader has no name, and is known by the faults that it handles.
+    /// Python's `faulthandler` handles SIGILL too.
+    fn is_a_loader_of(&self, parent: &Self) -> bool {
+        let has_its_handlers = [SIGBUS, SIGFPE, SIGSEGV].iter().all(|it| self.handles(*it));
+        LOADERS.contains(&&*self.name)
+            || (has_its_handlers && !self.handles(SIGILL) && self.is_offshoot_of(parent))
+    }
+
+    fn is_a_relay(&self) -> bool {
+        let launcher = self.arguments.iter().take(4).any(|it| RELAY_MODULES.contains(&&**it));
+        RELAYS.contains(&&*self.name) || launcher
+    }
+}
+
+/// `family` has parents before their children. An orphan serves nobody, and has no shelter.
+pub fn sheltered(family: &[Member], signal: i32) -> BTreeMap<i32, Shelter> {
+    let mut shelters = BTreeMap::new();
+    for member in family {
+        let parent = family.iter().find(|it| it.pid == member.parent);
+        let inherited = shelters.get(&member.parent).copied();
+        let has_children = || family.iter().any(|it| it.parent == member.pid);
+        let shelter = if MOUNTS.iter().any(|it| member.name.starts_with(it)) {
+            Shelter::Mount
+        } else if inherited == Some(Shelter::Loader)
+            || parent.is_some_and(|parent| member.is_a_loader_of(parent))
+        {
+            Shelter::Loader
+        } else if member.is_a_relay() && has_children() {
+            Shelter::Relay
+        } else if !member.handles(signal)
+            && (inherited == Some(Shelter::Helper)
+                || parent.is_some_and(|it| it.handles(signal) && member.is_offshoot_of(it)))
+        {
+            Shelter::Helper
+        } else {
+            continue;
+        };
+        shelters.insert(member.pid, shelter);
+    }
+    shelters
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use Shelter::*;
+    use nix::libc::SIGTERM;
+
+    const FAULTS: [i32; 4] = [SIGBUS, SIGFPE, SIGSEGV, SIGTERM];
+
+    /// Each is its parent's position from 1, its command line, and the signals that it handles.
+    fn shelters(family: &[(i32, &str, &[i32])]) -> Vec<Option<Shelter>> {
+        let member = |(pid, (parent, line, handled)): (i32, &(i32, &str, &[i32]))| {
+            let arguments: Vec<String> = line.split(' ').map(Into::into).collect();
+            let handled = handled.iter().map(|signal| 1 << (signal - 1)).sum();
+            let (name, program) = (arguments[0].clone(), arguments[0].clone().into());
+            Member { pid, parent: *parent, name, program, arguments, handled }
+        };
+        let members: Vec<Member> = (1..).zip(family).map(member).collect();
+        let found = sheltered(&members, SIGTERM);
+        members.iter().map(|it| found.get(&it.pid).copied()).collect()
+    }
+
+    #[test]
+    fn a_loader_with_no_name_is_told_from_a_rank_by_its_handlers() {
+        let family = [
+            (0, "python a.py", &[SIGTERM][..]),
+            (1, "python a.py", &FAULTS),
+            (2, "ffmpeg", &[SIGTERM]),
+            (1, "python a.py", &[SIGTERM]),
+            (1, "python a.py", &[SIGBUS, SIGFPE, SIGSEGV, SIGILL, SIGTERM]),
+            (0, "python a.py", &FAULTS),
+        ];
+        assert_eq!(shelters(&family), [None, Some(Loader), Some(Loader), None, None, None]);
+    }
+
+    #[test]
+    fn a_helper_is_sheltered_only_below_a_program_that_handles_the_signal() {
+        let family = [
+            (0, "bash job", &[SIGTERM][..]),
+            (1, "bash job", &[]),
+            (2, "python a.py", &[SIGTERM]),
+            (3, "python -c multiprocessing.forkserver", &[]),
+            (4, "python -c multiprocessing.forkserver", &[SIGTERM]),
+            (3, "python b.py", &[]),
+            (6, "python b.py", &[]),
+        ];
+        assert_eq!(shelters(&family), [None, None, None, Some(Helper), None, None, None]);
+    }
+
+    #[test]
+    fn a_relay_is_signalled_only_when_nothing_is_below_it() {
+        let family = [
+            (0, "timeout 1h python", &[SIGTERM][..]),
+            (1, "python -m torch.distributed.run a.py", &[SIGTERM]),
+            (2, "python a.py", &[]),
+            (0, "torchrun a.py", &[SIGTERM]),
+        ];
+        assert_eq!(shelters(&family), [Some(Relay), Some(Relay), None, None]);
+    }
+}

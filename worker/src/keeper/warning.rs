@@ -1,0 +1,50 @@
+//! A warning signal on its way to the processes that were there when it came.
+
+use super::audience::{Member, Shelter, sheltered};
+use super::family::{self, Link};
+use nix::sys::signal::Signal;
+use std::collections::BTreeSet;
+use std::time::{Duration, Instant};
+
+/// A shelter ends without notice: when a parent exits, or a rank that is starting sets its handler.
+const PAUSE: Duration = Duration::from_millis(100);
+
+pub struct Delivery {
+    signal: Signal,
+    family: Vec<Link>,
+    unsent: BTreeSet<i32>,
+    /// Then helpers get it too, as the process that would save may be waiting for one to end.
+    patience_ends: Instant,
+    next_look: Instant,
+}
+
+impl Delivery {
+    pub fn begin(signal: Signal, family: Vec<Link>, grace: Duration) -> Self {
+        let (unsent, now) = (family.iter().map(|(pid, _)| *pid).collect(), Instant::now());
+        let patience_ends = now + grace / 3;
+        let mut delivery = Self { signal, family, unsent, patience_ends, next_look: now };
+        delivery.go_on();
+        delivery
+    }
+
+    pub fn deadline(&self) -> Option<Instant> {
+        (!self.unsent.is_empty()).then_some(self.next_look)
+    }
+
+    pub fn go_on(&mut self) {
+        let now = Instant::now();
+        if self.deadline().is_none_or(|deadline| now < deadline) {
+            return;
+        }
+        let read = |&(pid, parent): &Link| Member::read(pid, parent);
+        let members: Vec<Member> = self.family.iter().filter_map(read).collect();
+        // Ids get reused, so one that has ended is forgotten.
+        self.family = members.iter().map(|it| (it.pid, it.parent)).collect();
+        let mut shelters = sheltered(&members, self.signal as i32);
+        shelters.retain(|_, shelter| *shelter != Shelter::Helper || now < self.patience_ends);
+        let alive = members.iter().map(|it| it.pid).filter(|pid| self.unsent.contains(pid));
+        let (waiting, due): (Vec<i32>, Vec<i32>) = alive.partition(|it| shelters.contains_key(it));
+        family::signal(due, self.signal);
+        (self.unsent, self.next_look) = (waiting.into_iter().collect(), now + PAUSE);
+    }
+}

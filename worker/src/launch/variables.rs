@@ -1,0 +1,182 @@
+//! A command's variables, in layers: the submitter's, the node's, `--env`, defaults for the batch,
+//! whatever `--setup` does to those, and last those of the seat and the task.
+
+use super::{Node, Paths, mps_of, task_name};
+use crate::devices::BUS_ORDER;
+use crate::keeper::WARM_FILES;
+use crate::machine::{Job, Launch, Provision, WarmId};
+use crate::stand_in::PILOT;
+use scavenge_common::batch::{BatchSpec, Limits};
+use scavenge_common::environment::{Environment, GANG_VARIABLES, without_stand_ins};
+use scavenge_common::seats::WHOLE_GPU;
+use scavenge_common::template::staged_name;
+use scavenge_common::text::Text;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+const CUDA: &str = "CUDA_VISIBLE_DEVICES";
+const ROCR: &str = "ROCR_VISIBLE_DEVICES";
+const OPENMP_THREADS: &str = "OMP_NUM_THREADS";
+/// Each of these outranks OpenMP's, which its library goes by otherwise.
+const THREADS_OVER_OPENMP: [&str; 3] =
+    ["MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "NUMEXPR_NUM_THREADS"];
+const OTHER_THREADS: [&str; 2] = ["NUMBA_NUM_THREADS", "RAYON_NUM_THREADS"];
+
+/// Those without a value are left as they are.
+type Variables = Vec<(&'static str, Option<Text>)>;
+
+impl Node {
+    /// What `--setup` left, or else what it starts from.
+    pub fn environment(&self, spec: &BatchSpec, provisions: &[Arc<Provision>]) -> Environment {
+        let mut environment = match provisions.first().map(Arc::as_ref) {
+            Some(Provision::Setup(left, _)) => left.clone(),
+            _ => self.before_setup(spec),
+        };
+        if let Some((job, stand_ins)) = &self.job {
+            // A module that `--setup` loads may have put Slurm's own commands first.
+            let rest = environment.get("PATH").map_or("/usr/bin:/bin".into(), without_stand_ins);
+            let stand_ins = stand_ins.as_os_str().as_encoded_bytes();
+            environment.set("PATH", [stand_ins, b":", rest.bytes()].concat());
+            environment.set(PILOT, job.to_string());
+        }
+        if self.devices.iter().any(|device| device.uuid.is_some()) {
+            environment.set(BUS_ORDER.0, BUS_ORDER.1);
+        }
+        environment
+    }
+
+    fn before_setup(&self, spec: &BatchSpec) -> Environment {
+        let mut environment = self.fallbacks.clone();
+        environment.extend(&spec.environment);
+        environment.extend(&self.variables);
+        environment.set("SLURM_SUBMIT_DIR", spec.recipe.folder.clone());
+        if let Some(cpus) = spec.limits.needs.cpus {
+            for name in ["SLURM_CPUS_PER_TASK", "SLURM_CPUS_ON_NODE", "SLURM_JOB_CPUS_PER_NODE"] {
+                environment.set(name, cpus.to_string());
+            }
+        }
+        environment.extend(&spec.recipe.variables);
+        set_defaults(&mut environment, &spec.limits);
+        // All of the worker's, so that `--setup` has something to unset.
+        let all: Vec<&str> = self.devices.iter().map(|device| &*device.token).collect();
+        let lists = self.device_lists(&all, true);
+        lists.into_iter().for_each(|(name, list)| environment.set(name, list));
+        environment.set("SCAVENGE_POOL", self.pool.root());
+        environment.set("PWD", spec.recipe.folder.clone());
+        environment
+    }
+
+    fn device_lists(&self, tokens: &[&str], has_rocr: bool) -> [(&'static str, String); 2] {
+        let counted = || (0..tokens.len()).map(|at| at.to_string()).collect::<Vec<_>>().join(",");
+        let cuda = if self.is_amd && has_rocr { counted() } else { tokens.join(",") };
+        [(CUDA, cuda), (ROCR, tokens.join(","))]
+    }
+
+    pub(super) fn variables_of(
+        &self,
+        launch: &Launch,
+        paths: &Paths,
+        staged: &[PathBuf],
+        port: Option<u16>,
+    ) -> Environment {
+        let mut environment = self.environment(&launch.job.spec, &launch.provisions);
+        let own = match launch.warm {
+            Some(warm) => self.warm_variables(warm, &environment),
+            None => task_variables(&launch.job, paths),
+        };
+        for (name, value) in self.seat_variables(launch, &environment, port).into_iter().chain(own)
+        {
+            value.into_iter().for_each(|value| environment.set(name, value));
+        }
+        for (at, file) in staged.iter().enumerate().filter(|_| launch.warm.is_none()) {
+            environment.set(&format!("SCAVENGE_{}", staged_name(at).to_uppercase()), file.clone());
+        }
+        environment
+    }
+
+    fn seat_variables(&self, launch: &Launch, given: &Environment, port: Option<u16>) -> Variables {
+        let Job { assignment, spec } = &*launch.job;
+        let (seat, mps) = (assignment.seat, mps_of(launch));
+        let tokens: Vec<&str> = match mps {
+            Some(mps) => seat.devices.pick(&mps.tokens).map(String::as_str).collect(),
+            None => seat.devices.pick(&self.devices).map(|it| it.token.as_str()).collect(),
+        };
+        let share = f64::from(seat.share) / f64::from(WHOLE_GPU);
+        let threads = mps.and_then(|mps| text((mps.percent * share).round().max(1.0)));
+        let mut variables = vec![
+            ("CUDA_MPS_PIPE_DIRECTORY", mps.map(|mps| mps.pipes.clone().into())),
+            ("CUDA_MPS_ACTIVE_THREAD_PERCENTAGE", threads),
+            ("PWD", Some(spec.recipe.folder.clone())),
+            ("SCAVENGE_POOL", Some(self.pool.root().into())),
+            ("SCAVENGE_DEADLINE", self.deadline.and_then(|deadline| text(deadline.0 / 1000))),
+            ("SCAVENGE_SIGNAL", spec.limits.checkpoint.and_then(|it| text(it.signal?))),
+        ];
+        if given.get("PET_MASTER_PORT").is_none() {
+            variables.push(("PET_MASTER_PORT", port.and_then(text)));
+        }
+        // These narrow what is there. One that `--setup` has unset stays so.
+        let mut narrowed = Vec::from(self.device_lists(&tokens, given.get(ROCR).is_some()));
+        if self.job.is_some() {
+            let names: Vec<&str> = seat.devices.pick(&self.devices).map(|it| &*it.name).collect();
+            narrowed.push(("SLURM_JOB_GPUS", names.join(",")));
+            narrowed.push(("SLURM_GPUS_ON_NODE", names.len().to_string()));
+        }
+        narrowed.retain(|(name, _)| given.get(name).is_some());
+        variables.extend(narrowed.into_iter().map(|(name, value)| (name, Some(value.into()))));
+        if let Some((size, meeting)) = assignment.gang.zip(launch.meeting.as_ref()) {
+            let host = meeting.hosts.first().and_then(text);
+            let values = [text(size), text(assignment.attempt.rank), host, text(meeting.port)];
+            variables.extend(
+                GANG_VARIABLES.into_iter().flat_map(|names| names.into_iter().zip(values.clone())),
+            );
+        }
+        variables
+    }
+
+    fn warm_variables(&self, warm: WarmId, given: &Environment) -> Variables {
+        let file = |name| Some(self.warm_folder(warm).join(name).into());
+        vec![
+            ("SCAVENGE_REQUESTS", file(WARM_FILES[0])),
+            ("SCAVENGE_REPLIES", file(WARM_FILES[1])),
+            // What sits in a buffer would reach the log of a later task.
+            ("PYTHONUNBUFFERED", text(1).filter(|_| given.get("PYTHONUNBUFFERED").is_none())),
+        ]
+    }
+}
+
+/// Left alone, libraries take the whole node and the whole card for their own.
+fn set_defaults(environment: &mut Environment, limits: &Limits) {
+    if let Some(cpus) = limits.needs.cpus {
+        if environment.get(OPENMP_THREADS).is_none() {
+            environment.set_default(OPENMP_THREADS, cpus);
+            THREADS_OVER_OPENMP.iter().for_each(|name| environment.set_default(name, cpus));
+        }
+        OTHER_THREADS.iter().for_each(|name| environment.set_default(name, cpus));
+    }
+    if limits.needs.is_a_share() {
+        environment.set_default("XLA_PYTHON_CLIENT_PREALLOCATE", false);
+        environment.set_default("TF_FORCE_GPU_ALLOW_GROWTH", true);
+    }
+    if let Some(checkpoint) = limits.checkpoint {
+        let seconds = checkpoint.grace.as_millis().div_ceil(1000);
+        environment.set_default("TORCH_ELASTIC_SHUTDOWN_TIMEOUT", seconds);
+    }
+}
+
+fn task_variables(job: &Job, paths: &Paths) -> Variables {
+    let Job { assignment, spec } = job;
+    let fields = Some(assignment.input.fields_json()).filter(|fields| !fields.is_empty());
+    vec![
+        ("SCAVENGE_TASK", text(task_name(job))),
+        ("SCAVENGE_INPUT", Some(assignment.input.value().into())),
+        ("SCAVENGE_FIELDS", fields.map(serde_json::Value::from).and_then(text)),
+        ("SCAVENGE_ATTEMPT", text(assignment.attempt.number)),
+        ("SCAVENGE_ROUND", text(assignment.round)),
+        ("SCAVENGE_OUTPUT", Some(paths.output.clone().into())),
+        ("SCAVENGE_CHECKPOINT", spec.limits.resumes().then(|| paths.checkpoint.clone().into())),
+    ]
+}
+
+fn text(value: impl ToString) -> Option<Text> {
+    Some(value.to_string().into())
+}

@@ -1,0 +1,64 @@
+//! Seats that are out of use, as a process in them will not die. One that waits for a hung file
+//! system or GPU driver does not, even of SIGKILL.
+
+use super::attempt::Phase;
+use super::{Effect, Machine, WarmId};
+use scavenge_common::ids::AttemptId;
+use scavenge_common::seats::Seat;
+use std::collections::BTreeMap;
+
+/// By the attempt that was in each, with its warm process if it had one.
+#[derive(Default)]
+pub(super) struct RetiredSeats(BTreeMap<AttemptId, (Seat, Option<WarmId>)>);
+
+impl RetiredSeats {
+    pub fn all(&self) -> impl Iterator<Item = (AttemptId, Seat)> {
+        self.0.iter().map(|(id, (seat, _))| (*id, *seat))
+    }
+
+    pub fn seats(&self) -> impl Iterator<Item = Seat> {
+        self.all().map(|(_, seat)| seat)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+}
+
+impl Machine {
+    /// Ends the attempts that a kill has not ended, and hands back those that wait for their seats.
+    pub(super) fn retire_hopeless_seats(&mut self) {
+        let before = self.retired.0.len();
+        for (id, attempt) in &mut self.attempts {
+            if attempt.abandon_if_due(self.now) {
+                let warm = attempt.warm.take().inspect(|warm| self.warm.retired(*warm));
+                self.retired.0.insert(*id, (attempt.job.assignment.seat, warm));
+                let (batch, number) = (&attempt.job.spec.name, id.task.number);
+                let line = format!("{batch}/{number} cannot be killed, so its seat is retired");
+                self.effects.push(Effect::Log(line));
+            }
+        }
+        if self.retired.is_empty() {
+            return;
+        }
+        let (retired, capacity) = (Vec::from_iter(self.retired.seats()), self.config.info.capacity);
+        for attempt in self.attempts.values_mut().filter(|it| matches!(it.phase, Phase::Queued)) {
+            if !capacity.admits(attempt.job.assignment.seat, &retired) {
+                attempt.hand_back_if_queued();
+            }
+        }
+        if self.retired.0.len() > before {
+            self.heartbeat();
+        }
+    }
+
+    /// Whether that attempt's seat was retired. Its processes have gone after all.
+    pub(super) fn reopen_seat(&mut self, id: AttemptId) -> bool {
+        let Some((_, warm)) = self.retired.0.remove(&id) else { return false };
+        self.effects.extend(warm.map(Effect::Retire));
+        self.effects.push(Effect::Log("a retired seat is free again".to_owned()));
+        self.idle_since = self.now;
+        self.heartbeat();
+        true
+    }
+}

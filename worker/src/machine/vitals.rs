@@ -1,0 +1,36 @@
+//! What is known of a running command, beyond that it runs.
+
+use super::Signs;
+use scavenge_common::protocol::worker::Activity;
+use scavenge_common::time::Timestamp;
+use std::time::Duration;
+
+#[derive(Default)]
+pub(super) struct Vitals {
+    computed: Option<Timestamp>,
+    printed: Option<Timestamp>,
+    /// Whether it has started a step in Slurm.
+    pub has_step: bool,
+}
+
+impl Vitals {
+    pub fn note(&mut self, signs: Signs, now: Timestamp) {
+        self.computed = Some(now - signs.idle);
+        self.printed = signs.silent.map(|silent| now - silent).or(self.printed);
+        self.has_step |= signs.has_step;
+    }
+
+    pub fn activity(
+        &self,
+        start: Timestamp,
+        timeout: Option<Duration>,
+        now: Timestamp,
+    ) -> Activity {
+        Activity {
+            elapsed: now.since(start),
+            idle: now.since(self.computed.unwrap_or(start).max(start)),
+            silent: self.printed.map(|printed| now.since(printed)),
+            timeout,
+        }
+    }
+}

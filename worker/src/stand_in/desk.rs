@@ -1,0 +1,80 @@
+//! The worker's side of the stand-ins.
+
+use super::{Plea, SOCKET};
+use crate::machine::Event;
+use scavenge_common::environment::STAND_INS;
+use scavenge_common::ids::AttemptId;
+use scavenge_common::node_dir::NodeDir;
+use scavenge_deploy::calls::COMMANDS;
+use std::collections::BTreeMap;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::{UnixListener, UnixStream};
+use tokio::sync::mpsc::UnboundedSender;
+
+const LONGEST_PLEA: u64 = 8 << 10;
+
+pub struct Desk {
+    folder: NodeDir,
+    callers: Callers,
+}
+
+/// The attempts that are running, by their `SCAVENGE_SCRATCH`.
+#[derive(Clone, Default)]
+struct Callers(Arc<Mutex<BTreeMap<PathBuf, AttemptId>>>);
+
+impl Callers {
+    fn lock(&self) -> MutexGuard<'_, BTreeMap<PathBuf, AttemptId>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Desk {
+    pub fn open(events: UnboundedSender<Event>) -> io::Result<Self> {
+        let desk = Self { folder: NodeDir::for_socket()?, callers: Callers::default() };
+        std::fs::create_dir(desk.stand_ins())?;
+        // This is the running program even after an upgrade has replaced its file.
+        let program = format!("/proc/{}/exe", std::process::id());
+        for command in COMMANDS {
+            std::os::unix::fs::symlink(&program, desk.stand_ins().join(command))?;
+        }
+        let listener = UnixListener::bind(desk.stand_ins().join(SOCKET))?;
+        let callers = desk.callers.clone();
+        tokio::spawn(async move {
+            loop {
+                match listener.accept().await {
+                    Ok((stream, _)) => {
+                        _ = tokio::spawn(hear(stream, callers.clone(), events.clone()))
+                    }
+                    Err(_) => tokio::time::sleep(Duration::from_millis(50)).await,
+                }
+            }
+        });
+        Ok(desk)
+    }
+
+    pub fn stand_ins(&self) -> PathBuf {
+        self.folder.path().join(STAND_INS)
+    }
+
+    pub fn check_in(&self, scratch: &Path, attempt: AttemptId) {
+        self.callers.lock().insert(scratch.to_owned(), attempt);
+    }
+
+    pub fn check_out(&self, scratch: &Path) {
+        self.callers.lock().remove(scratch);
+    }
+}
+
+async fn hear(mut stream: UnixStream, callers: Callers, events: UnboundedSender<Event>) {
+    let mut bytes = Vec::new();
+    let _ = (&mut stream).take(LONGEST_PLEA).read_to_end(&mut bytes).await;
+    let Ok((scratch, wish)) = rmp_serde::from_slice::<Plea>(&bytes) else { return };
+    let attempt = callers.lock().get(scratch.path()).copied();
+    if attempt.is_some_and(|attempt| events.send(Event::Wished(attempt, wish)).is_ok()) {
+        let _ = stream.write_u8(0).await;
+    }
+}
