@@ -1,10 +1,10 @@
 % Checkpoints in MATLAB or Octave: heat spreads along a rod. The input is the heat put in.
-%   scavenge run --input 1 --checkpoint --local -- octave --no-gui --quiet examples/checkpoints/diffuse.m
+%   scavenge run --input 1 --checkpoint=file --local -- octave --no-gui --quiet examples/checkpoints/diffuse.m
 % or, in this folder:
-%   scavenge run --input 1 --checkpoint --local --name diffuse --no-placeholders -- matlab -batch diffuse
-% A script cannot catch SIGTERM, so this relies on its regular saves alone.
+%   scavenge run --input 1 --checkpoint=file --local --name diffuse --no-placeholders -- matlab -batch diffuse
+% A script cannot catch SIGTERM, so this looks for the file that appears at the warning.
 if exist('OCTAVE_VERSION', 'builtin')
-    % Octave would leave its variables in the working folder at each eviction.
+    % Octave would leave its variables in the working folder when Slurm signals it.
     crash_dumps_octave_core(false);
 end
 steps = str2double(getenv('STEPS'));
@@ -25,11 +25,15 @@ last_save = tic;
 while state.done < steps
     state.heat = conv(state.heat, [0.25, 0.5, 0.25], 'same');
     state.done = state.done + 1;
-    if toc(last_save) >= save_seconds
+    must_stop = isfile(getenv('SCAVENGE_WARNING'));
+    if must_stop || toc(last_save) >= save_seconds
         save(draft, '-struct', 'state', '-v7');
         movefile(draft, saved, 'f');
         last_save = tic;
         fprintf('saved step %d\n', state.done);
+    end
+    if must_stop
+        exit(75);
     end
 end
 

@@ -2,12 +2,28 @@ import json
 import os
 import signal
 import subprocess
+import tempfile
 import time
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
 
 ROOT = Path(__file__).parents[2]
+CLUSTER = ROOT / "tests/slurm/cluster"
+
+
+@contextmanager
+def slurm_cluster(**settings):
+    """Gives the path of its slurm.conf."""
+    # Slurm's sockets need a shorter path than pytest gives.
+    with tempfile.TemporaryDirectory(dir="/tmp") as folder:
+        os.chmod(folder, 0o755)
+        subprocess.run([CLUSTER, "up", folder], env={**os.environ, **settings}, check=True)
+        try:
+            yield Path(folder, "slurm.conf")
+        finally:
+            subprocess.run([CLUSTER, "down", folder], check=True)
 
 
 class Lab:
@@ -16,13 +32,17 @@ class Lab:
     def __init__(self, folder):
         self.folder = folder
         self.started = []
+        #: Options of `subprocess` that say who types.
+        self.user = {}
 
     def start(self, *words, **options):
-        self.started.append(subprocess.Popen(words, **options))
+        self.started.append(subprocess.Popen(words, **self.user, **options))
         return self.started[-1]
 
     def run(self, *words, code=0):
-        ended = subprocess.run(words, capture_output=True, text=True, timeout=240, check=False)
+        ended = subprocess.run(
+            words, capture_output=True, text=True, timeout=240, check=False, **self.user
+        )
         assert ended.returncode == code, ended.stdout + ended.stderr
         return ended
 
@@ -81,5 +101,5 @@ def lab(tmp_path, monkeypatch):
     for process in lab.started:
         process.kill()
         process.wait()
-    subprocess.run(["scavenge", "stop"], capture_output=True, timeout=60, check=False)
+    subprocess.run(["scavenge", "stop"], capture_output=True, timeout=60, check=False, **lab.user)
     lab.until(lambda: lab.kill() == 0)

@@ -14,10 +14,9 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from conftest import ROOT
+from conftest import CLUSTER, ROOT, slurm_cluster
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-CLUSTER = ROOT / "tests/slurm/cluster"
 FENCED = re.compile(r"^ *```(?P<language>\w*)\n(?P<code>.*?)^ *```$", re.DOTALL | re.MULTILINE)
 HEADING = re.compile(r"^#+ (?P<title>[^\n]*)", re.MULTILINE)
 
@@ -82,17 +81,14 @@ def put_on_path(monkeypatch, name, script):
 
 @pytest.fixture(scope="module")
 def cluster():
-    # Slurm's sockets need a shorter path than pytest gives.
-    with tempfile.TemporaryDirectory(dir="/tmp") as folder:
-        subprocess.run([CLUSTER, "up", folder], check=True)
-        yield Path(folder)
-        subprocess.run([CLUSTER, "down", folder], check=True)
+    with slurm_cluster() as conf:
+        yield conf
 
 
 @pytest.fixture
 def login(cluster, lab, monkeypatch):
     """A lab on the test cluster's login node, which finds its pool as a newcomer's shell does."""
-    monkeypatch.setenv("SLURM_CONF", str(cluster / "slurm.conf"))
+    monkeypatch.setenv("SLURM_CONF", str(cluster))
     monkeypatch.delenv("SCAVENGE_POOL")
     yield lab
     subprocess.run(["scavenge", "stop"], capture_output=True, timeout=60, check=False)
@@ -295,6 +291,12 @@ RECIPES = {
     ),
     # To predict nothing but the mean would lose 3.4.
     "docs/checkpoints.md#pytorch": ([signal.SIGKILL], lambda result, steps: result["loss"] < 1.5),
+    "docs/checkpoints.md#lightning": ([signal.SIGKILL], lambda result, steps: result["loss"] < 1.5),
+    # To guess would lose 3.5.
+    "docs/checkpoints.md#hugging-face": (
+        [signal.SIGKILL],
+        lambda result, steps: result["loss"] < 1.5,
+    ),
     "docs/checkpoints.md#keras": ([signal.SIGTERM], lambda result, steps: result["loss"] < 1.5),
     "docs/checkpoints.md#matlab": (
         [signal.SIGTERM, signal.SIGKILL],
@@ -307,7 +309,8 @@ NEVER = 10**9
 @runs(*RECIPES)
 def test_a_recipe_resumes_after_evictions_and_ends_as_an_unbroken_run_does(lab, monkeypatch, name):
     command, (signals, is_right) = blocks()[name], RECIPES[name]
-    program, *_, script = command.partition(" -- ")[2].split()
+    program = command.partition(" -- ")[2].split()[0]
+    (script,) = re.findall(r"examples/\S+", command)
     batch = Path(script).stem
     Path("examples").symlink_to(ROOT / "examples")
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
@@ -322,13 +325,13 @@ def test_a_recipe_resumes_after_evictions_and_ends_as_an_unbroken_run_does(lab, 
         Path("draft").rename("settings")
 
     def said(words):
-        logs = sorted(Path("pool/logs", batch).glob("*.out"))
+        logs = sorted(Path("pool/logs", batch).glob("1.*"))
         text = "".join(log.read_text() for log in logs)
         return [int(step) for step in re.findall(rf"{words} step (\d+)\n", text)]
 
     def evict(number):
         """The step last saved. A script that is warned saves only for that reason."""
-        is_warned = number == signal.SIGTERM and program != "octave"
+        is_warned = number == signal.SIGTERM
         sign = "starts after" if is_warned else "saved"
         before = len(said(sign))
         allow(NEVER, NEVER if is_warned else 0)
