@@ -61,7 +61,8 @@ for task in scavenge.tasks():
 
 
 @MODES
-def test_a_warned_task_saves_and_resumes(lab, mode):
+@pytest.mark.parametrize("warning", ["USR1", "file"])
+def test_a_warned_task_saves_and_resumes(lab, mode, warning):
     script = """
 for task in scavenge.tasks():
     steps = task.load([])
@@ -71,7 +72,7 @@ for task in scavenge.tasks():
     task.save(steps)
     task.result = steps
 """
-    (task,) = run(lab, script, "--slice=1s", "--checkpoint=USR1", "--retries=0", *mode)
+    (task,) = run(lab, script, "--slice=1s", f"--checkpoint={warning}", "--retries=0", *mode)
     assert len(task["result"]) == 40 and len(set(task["result"])) > 1
 
 
@@ -138,6 +139,12 @@ for task in scavenge.tasks():
         task.result = [task.load(), os.listdir(task.checkpoint)]
 """
     assert run(lab, script, "--checkpoint")[0]["result"] == ["good", ["state.pickle"]]
+
+
+def test_importing_the_package_imports_no_framework(lab):
+    script = "import sys, scavenge; print(*sys.modules)"
+    modules = set(lab.run("python", "-c", script).stdout.split())
+    assert "scavenge" in modules and not modules & {"torch", "numpy", "multiprocessing"}
 
 
 def test_mistakes_are_named(lab):
