@@ -132,7 +132,7 @@ impl Client {
 
     pub async fn progress(&mut self, tasks: &Selection) -> anyhow::Result<Progress> {
         self.look_afresh();
-        Ok(answer_of!(Progress, self.query(Query::Progress(tasks.clone())).await?))
+        Ok(*answer_of!(Progress, self.query(Query::Progress(tasks.clone())).await?))
     }
 
     /// Passes on the tasks a page at a time, for as long as `each` says to go on.

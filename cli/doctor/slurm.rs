@@ -39,7 +39,18 @@ pub async fn check(wanted: Option<&str>) -> Vec<Finding> {
             "pilots may not hear GraceTime start; save every few minutes, and not only when warned";
         findings.push(Level::Note.of("preemption sends a job's own --signal", meaning));
     }
+    findings.extend(process_tracking(&configuration));
     findings
+}
+
+fn process_tracking(configuration: &Settings) -> Option<Finding> {
+    let kind = configuration.get("ProctrackType");
+    kind.ends_with("linuxproc").then(|| {
+        Level::Note.of(
+            format!("with {kind}, Slurm's last SIGTERM goes to every process of a task"),
+            "a data loader's workers die of it, so without GraceTime a program may save nothing then; save every few minutes too",
+        )
+    })
 }
 
 fn preemption(configuration: &Settings, partition: &Settings) -> Finding {

@@ -45,7 +45,7 @@ fn the_gpu_flag_goes_only_to_tasks_with_a_gpu_and_singularity_serves_too() {
         &format!(r#"echo "called $*" >>record; PATH=$(dirname {real}):$PATH exec {real} "$@""#),
     );
     for gpus in [0, 1] {
-        lab.ok(&format!("PATH=$PWD/bin:/usr/bin scavenge run --name n{gpus} --gpus {gpus} --devices g --container image -- sleep 0"));
+        lab.ok(&format!("own=$(type -P scavenge); PATH=$PWD/bin:/usr/bin $own run --name n{gpus} --gpus {gpus} --devices g --container image -- sleep 0"));
     }
     let tasks = lab.recorded("called").into_iter().filter(|call| call.ends_with("sleep 0"));
     assert_eq!(tasks.map(|call| call.contains(" --nv ")).collect::<Vec<_>>(), [false, true]);

@@ -89,6 +89,9 @@ fn what_cannot_be_killed_is_reported_and_its_seat_is_retired_until_it_has_gone()
             &format!("echo sit $1 $CUDA_VISIBLE_DEVICES >>record; (($1)) || {{ echo {victim} >{group}/cgroup.procs; exec sleep 999; }}"),
         );
         let _worker = lab.worker("--devices a,b");
+        until("the worker is there", || {
+            lab.json("scavenge resume && scavenge status --json")["workers"] == 1
+        });
         let said = lab.exits(1, "scavenge run --input 0 --timeout 1s --retries 0 -- hang").stderr;
         assert_says(&said, &["timed out after 1s", "a process of hang/1", "its seat is retired"]);
         assert_says(&lab.ok("scavenge status"), &["cannot be killed, so its seat is retired"]);
@@ -99,7 +102,7 @@ fn what_cannot_be_killed_is_reported_and_its_seat_is_retired_until_it_has_gone()
         assert!(lab.recorded("sit")[1..].iter().all(|it| it.ends_with(" b")));
         drop(thaw);
         wide.exits(0);
-        assert!(!lab.ok("scavenge status").contains("retired"));
+        assert!(!lab.ok("scavenge status").contains("seat is retired"));
     }
 }
 

@@ -127,3 +127,21 @@ fn an_attempt_that_was_warned_and_saved_nothing_is_said_to_have_lost_its_work() 
     let lost = story["history"].as_array().unwrap().iter().map(|it| it["lost"].clone());
     assert_eq!(lost.collect::<Vec<_>>(), [false, true, false]);
 }
+
+#[test]
+fn a_long_attempt_whose_worker_vanishes_has_lost_its_work_unless_it_had_saved() {
+    let lab = Lab::new().with("SCAVENGE_LEASE", "16s");
+    lab.script("train", "[[ $1 == careless ]] || touch $SCAVENGE_CHECKPOINT/state; exec sleep 999");
+    lab.ok("scavenge submit --input careful --input careless --checkpoint -- train");
+    let worker = lab.start("scavenge worker --slots 2");
+    until("a minute has passed, and a few heartbeats", || {
+        lab.column("elapsed_seconds").iter().all(|it| it.as_f64() > Some(68.0))
+    });
+    worker.signal(Signal::SIGKILL);
+    until("both are back", || lab.count("waiting") == 2);
+    assert_says(
+        &lab.ok("scavenge status"),
+        &["train/2 was evicted after 1m", "that work was lost"],
+    );
+    assert!(!lab.ok("scavenge why train/1").contains("was lost"));
+}

@@ -147,7 +147,7 @@ fn a_submit_limit_means_backing_off() {
 #[test]
 #[ignore = "needs root and Slurm"]
 fn an_sbatch_that_timed_out_but_was_queued_is_not_repeated() {
-    let cluster = Cluster::start(Lab::new(), "");
+    let cluster = Cluster::start(Lab::new().privileged(), "");
     // Owners hold every node, so that the pilot cannot make itself known by connecting.
     ["n1", "n2", "n3", "n4"].iter().for_each(|node| cluster.take_node(node, 999));
     cluster.script(

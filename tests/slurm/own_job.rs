@@ -21,14 +21,15 @@ fn scancel_and_requeue_of_its_own_job_touch_that_task_alone() {
         esac"#,
     );
     cluster.write("hold.1", "");
-    let run = cluster.start(&format!("scavenge run --range 1-3 --retries 1 {PILOT} -- job"));
+    let run = cluster.start(&format!("scavenge run --range 1-3 --retries 0 {PILOT} -- job"));
+    cluster.await_record("start", 1);
     until("the two have ended", || cluster.count("failed") + cluster.count("done") == 2);
     cluster.ok("rm hold.1");
     assert_says(&run.exits(1).stderr, &["job/2 (2): it called scancel on its own job"]);
     assert_eq!(cluster.column("state"), ["done", "failed", "done"]);
     assert_eq!(
         (cluster.column("attempts"), cluster.total("failures")),
-        (vec![1.into(), 2.into(), 2.into()], 2)
+        (vec![1.into(), 1.into(), 2.into()], 1)
     );
     assert_says(&cluster.ok("scavenge why job/3"), &["it requeued itself"]);
     assert_eq!((cluster.pilots().len(), cluster.inputs_that("heard")), (1, vec![3]));
@@ -62,6 +63,12 @@ fn ends_after_ten_pilots(deed: &str) {
 #[ignore = "needs root and Slurm"]
 fn a_task_that_cancels_its_pilot_behind_our_back_ends() {
     ends_after_ten_pilots("/usr/bin/scancel $SLURM_JOB_ID");
+}
+
+#[test]
+#[ignore = "needs root and Slurm"]
+fn a_task_that_has_slurm_kill_its_pilot_outright_ends() {
+    ends_after_ten_pilots("/usr/bin/scancel --signal=KILL --batch $SLURM_JOB_ID");
 }
 
 #[test]

@@ -22,6 +22,12 @@ fn survives_a_storm(proctrack: &str, partition: &str) {
     cluster.assert_whole_results(48);
     assert_eq!(cluster.total("failures"), 0);
     assert!(cluster.recorded("start").len() > cluster.recorded("finish").len());
+    // A preemption taken for a cancellation would count against the task.
+    assert!(
+        !cluster
+            .ok("for task in {1..48}; do scavenge why witness/$task; done")
+            .contains("not by preemption")
+    );
     assert!(!cluster.read("pool/coordinator.log").contains("before it connected"));
     cluster.await_empty_queue();
     cluster.await_no_work_folders();

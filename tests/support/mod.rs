@@ -108,6 +108,7 @@ impl Lab {
         let variables = [
             ("PATH", format!("{root}/bin:{built}:{}:{inherited}", tasks.display())),
             ("HOME", format!("{root}/tmp")),
+            ("SHELL", "/bin/bash".into()),
             ("TMPDIR", format!("{root}/tmp")),
             ("SCAVENGE_POOL", format!("{root}/pool")),
             ("SCAVENGE_LISTEN", "127.0.0.1:0".into()),
@@ -130,7 +131,7 @@ impl Lab {
         entries.for_each(|entry| self.hand_over(&entry.path()));
     }
 
-    /// For a test whose commands mount file systems or enter namespaces.
+    /// For a test whose commands enter namespaces or signal Slurm's daemons.
     pub fn privileged(mut self) -> Self {
         self.user = Some(0);
         self.hand_over(self.folder.path());

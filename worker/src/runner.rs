@@ -1,5 +1,6 @@
 //! Running one step of an attempt: its folders, then its command under a keeper.
 
+use crate::collect::saves;
 use crate::gauge::Gauges;
 use crate::keeper::{Folders, Keeper, Keepers, Order, Orders};
 use crate::launch::Node;
@@ -10,11 +11,16 @@ use crate::prepare::folders;
 use crate::prepare::mps::OwnDaemon;
 use crate::stand_in::Desk;
 use scavenge_common::ids::AttemptId;
+use scavenge_common::time::seconds;
 use std::collections::BTreeMap;
+use std::convert::Infallible;
 use std::sync::Arc;
+use std::time::Duration;
 use tokio::sync::Mutex;
 use tokio::sync::mpsc::UnboundedSender;
 use tokio::task::spawn_blocking;
+
+const PAUSE_FOR_SAVES: Duration = seconds(15);
 
 /// All that a worker runs things with.
 pub struct Workshop {
@@ -62,7 +68,10 @@ impl Workshop {
             Ok(_) if launch.step == Step::Muster => return self.muster(&launch).await.into(),
             Ok(inherited) => match self.keepers.take(launch.warm).await {
                 Ok(keeper) => {
-                    let mut exit = self.run_command(keeper, &launch, &mut orders).await;
+                    let mut exit = tokio::select! {
+                        exit = self.run_command(keeper, &launch, &mut orders) => exit,
+                        never = self.watch_for_a_save(&launch, inherited) => match never {},
+                    };
                     exit.remains.inherited = inherited;
                     exit
                 }
@@ -82,6 +91,19 @@ impl Workshop {
             exit.status = Status::DiskFull;
         }
         exit
+    }
+
+    /// So that the coordinator can tell what was lost if this worker ends without a word.
+    async fn watch_for_a_save(&self, launch: &Launch, inherited: Option<u64>) -> Infallible {
+        while inherited.is_some() {
+            tokio::time::sleep(PAUSE_FOR_SAVES).await;
+            let (paths, spec) = (self.node.paths(&launch.job), launch.job.spec.clone());
+            if spawn_blocking(move || saves::stamp(&paths, &spec)).await.ok() != inherited {
+                let _ = self.events.send(Event::Saved(launch.job.assignment.attempt));
+                break;
+            }
+        }
+        std::future::pending().await
     }
 
     async fn muster(&self, launch: &Launch) -> Status {

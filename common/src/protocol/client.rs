@@ -137,7 +137,7 @@ pub enum Answer {
     Changed(u64),
     Fleet(Name),
     Status(Box<Status>),
-    Progress(Progress),
+    Progress(Box<Progress>),
     Tasks(TaskPage),
     Numbers(Vec<u32>),
     FleetSpec(Option<FleetSpec>),

@@ -76,6 +76,8 @@ pub struct Activity {
     pub silent: Option<Duration>,
     /// The one that it is held to.
     pub timeout: Option<Duration>,
+    /// Whether it has been seen to save.
+    pub has_saved: bool,
 }
 
 impl Activity {

@@ -4,13 +4,14 @@ use super::queue::health::{Place, Suspicion};
 use super::*;
 use scavenge_common::batch::{BatchSpec, Limits, Recipe};
 use scavenge_common::fleet::{FleetSpec, PilotShape};
-use scavenge_common::ids::JobId;
+use scavenge_common::ids::{BatchId, JobId, TaskId};
 use scavenge_common::input::Input;
 use scavenge_common::protocol::client::{FleetOrder, OnChange, Query};
 use scavenge_common::protocol::view::Status;
-use scavenge_common::protocol::worker::{Heartbeat, WorkerInfo};
+use scavenge_common::protocol::worker::{Findings, Heartbeat, Report, WorkerInfo};
 use scavenge_common::seats::Capacity;
 use scavenge_common::time::seconds;
+use scavenge_common::verdict::{Eviction, Verdict};
 use scavenge_deploy::answers::{JobEnd, JobState, ListedJob};
 
 const ONE_GPU: Capacity = Capacity { gpus: 1, cpus: 1, slots: None };
@@ -107,6 +108,25 @@ impl Story {
         self.apply(Event::Worker(WorkerId(job), FromWorker::Heartbeat(heartbeat.into())));
     }
 
+    /// That attempt of the one task, on the worker of job 0, ends so.
+    fn end(&mut self, number: u32, verdict: Verdict, took: Duration, checkpoint: Option<u64>) {
+        let report = Report {
+            attempt: TaskId { batch: BatchId(1), number: 1 }.attempt(number),
+            folder: number,
+            resumable: false,
+            seat: Default::default(),
+            verdict,
+            exit_code: None,
+            took,
+            last_words: String::new(),
+            findings: Findings { checkpoint, ..Findings::default() },
+            in_gang: false,
+            usage: None,
+            lingers: false,
+        };
+        self.apply(Event::Worker(WorkerId(0), FromWorker::Report(report.into())));
+    }
+
     fn status(&self) -> Status {
         match self.machine.answer(&Query::Status) {
             Ok(Answer::Status(status)) => *status,
@@ -170,4 +190,29 @@ fn a_late_heartbeat_brings_no_dead_pilot_back() {
     story.connect(0, HOUR);
     let pilots = &story.status().fleets[0].pilots;
     assert_eq!(pilots.iter().map(|pilot| pilot.job).collect::<Vec<_>>(), [JobId(1)]);
+}
+
+#[test]
+fn only_a_long_attempt_that_cannot_checkpoint_is_said_to_have_lost_its_work() {
+    let mut story = Story::new(1, None);
+    story.connect(0, HOUR);
+    story.end(1, Verdict::Evicted(Eviction::Preempted), seconds(59), None);
+    assert_eq!(story.status().notices, []);
+    story.end(2, Verdict::Evicted(Eviction::Preempted), seconds(2400), None);
+    let [notice] = &story.status().notices[..] else { panic!("one notice is due") };
+    assert_eq!(notice.cause, "b/1 was evicted after 40m and saved nothing, so that work was lost");
+    assert!(notice.hint.starts_with("add --checkpoint"));
+}
+
+#[test]
+fn cancelled_pilots_fail_a_task_only_while_it_gets_no_further() {
+    let mut story = Story::new(1, None);
+    story.connect(0, HOUR);
+    for attempt in 1..=38 {
+        let checkpoint = Some(u64::from(attempt.min(30)));
+        story.end(attempt, Verdict::Evicted(Eviction::Cancelled), seconds(1), checkpoint);
+    }
+    assert_eq!(story.status().tasks.running, 1);
+    story.end(39, Verdict::Evicted(Eviction::Cancelled), seconds(1), Some(30));
+    assert_eq!(story.status().tasks.failed, 1);
 }

@@ -24,7 +24,7 @@ impl Machine {
     pub fn answer(&self, query: &Query) -> Reply {
         Ok(match query {
             Query::Status => Answer::Status(Box::new(self.status())),
-            Query::Progress(tasks) => Answer::Progress(self.progress(tasks)?),
+            Query::Progress(tasks) => Answer::Progress(Box::new(self.progress(tasks)?)),
             Query::Tasks { tasks, state, results, history, after } => {
                 Answer::Tasks(self.page(tasks, *state, (*results, *history), *after)?)
             }

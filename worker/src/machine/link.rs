@@ -1,6 +1,5 @@
 //! Keeping in touch with the coordinator, and starting one when there is none.
 
-use super::attempt::Attempt;
 use super::{Effect, Machine};
 use scavenge_common::ids::AttemptId;
 use scavenge_common::protocol::gang::Stage;
@@ -25,7 +24,8 @@ impl Machine {
         let seated = self.attempts.iter().map(|(id, attempt)| (*id, attempt.claimed_seat()));
         let spares = self.spares.iter().map(|spare| spare.job.assignment.attempt);
         let others = spares.chain(self.ending.ids()).chain(self.outbox.attempts());
-        let activity = |(id, it): (&AttemptId, &Box<Attempt>)| Some((*id, it.activity(self.now)?));
+        let activity =
+            self.attempts.iter().filter_map(|(id, it)| Some((*id, it.activity(self.now)?)));
         let heartbeat = Heartbeat {
             info: self.config.info.clone(),
             held: seated.chain(others.map(|id| (id, None))).collect(),
@@ -34,7 +34,7 @@ impl Machine {
             warned: self.leaving.as_ref().is_some_and(|leaving| leaving.wants_replacing),
             members: self.stages.clone(),
             remarks: self.remarks.clone(),
-            activity: self.attempts.iter().filter_map(activity).collect(),
+            activity: activity.collect(),
             retired: self.retired.all().collect(),
         };
         self.effects.push(Effect::Send(FromWorker::Heartbeat(Box::new(heartbeat))));

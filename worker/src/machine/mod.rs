@@ -58,6 +58,8 @@ pub enum Event {
     Terminate,
     Prepared(Prerequisite, Result<Arc<Provision>, Setback>),
     Seen(AttemptId, Signs),
+    /// For the first time in this attempt.
+    Saved(AttemptId),
     /// The attempt has called one of Slurm's commands on what it takes for its own job.
     Wished(AttemptId, Wish),
     /// Every process of the attempt's step is gone, or its warm process has replied.
@@ -187,6 +189,9 @@ impl Machine {
             Event::Prepared(prerequisite, outcome) => self.prepared(prerequisite, outcome),
             Event::Seen(id, signs) => {
                 self.attempts.entry(id).and_modify(|attempt| attempt.vitals.note(signs, now));
+            }
+            Event::Saved(id) => {
+                self.attempts.entry(id).and_modify(|attempt| attempt.vitals.has_saved = true);
             }
             Event::Wished(id, wish) => {
                 let attempt = self.attempts.get_mut(&id);

@@ -11,6 +11,7 @@ pub(super) struct Vitals {
     printed: Option<Timestamp>,
     /// Whether it has started a step in Slurm.
     pub has_step: bool,
+    pub has_saved: bool,
 }
 
 impl Vitals {
@@ -31,6 +32,7 @@ impl Vitals {
             idle: now.since(self.computed.unwrap_or(start).max(start)),
             silent: self.printed.map(|printed| now.since(printed)),
             timeout,
+            has_saved: self.has_saved,
         }
     }
 }

@@ -138,6 +138,7 @@ impl Queue {
                         *count = count.saturating_sub(1);
                         task.trouble.iter_mut().for_each(|trouble| trouble.losses = 0);
                     });
+                    self.take_back_loss(attempt.task);
                 }
                 Some(_) => self.send(id, ToWorker::Kill(attempt)),
             }

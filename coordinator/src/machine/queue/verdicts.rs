@@ -4,7 +4,7 @@ use super::Queue;
 use super::chores::Chore;
 use super::ending::Ending;
 use super::health::Site;
-use super::losses::Loss;
+use super::losses::{self, Loss};
 use super::task::{State, Task, Turn};
 use crate::machine::records::{History, Record};
 use scavenge_common::ids::{AttemptId, TaskId, WorkerId};
@@ -55,6 +55,8 @@ impl Queue {
         }
         let Some((.., Some(seat))) = lease.holders().nth(attempt.rank as usize) else { return };
         let never_ran = verdict == Verdict::Unstarted;
+        let activity = self.workers.get(&worker).and_then(|it| it.activity.get(&attempt));
+        let saved_nothing = activity.is_some_and(losses::ran_long_unsaved);
         let report = Report {
             attempt,
             folder: attempt.number,
@@ -65,7 +67,7 @@ impl Queue {
             // Its worker's silence was no part of it.
             took: self.workers.get(&worker).map_or(self.now, |it| it.billed).since(lease.since),
             last_words: String::new(),
-            findings: Findings::default(),
+            findings: Findings { saved_nothing, ..Findings::default() },
             in_gang: lease.gang.is_some(),
             usage: None,
             lingers: false,
@@ -186,6 +188,14 @@ impl Queue {
         self.bill_attempt(report);
         loss.into_iter().for_each(|loss| self.note_loss(report.attempt.task, loss));
         site
+    }
+
+    /// For an attempt that was given up, and has come back.
+    pub(super) fn take_back_loss(&mut self, id: TaskId) {
+        let record = self.batches.get_mut(&id.batch).map(|batch| &mut batch.record);
+        if record.and_then(|it| it.loss.take_if(|(number, _)| *number == id.number)).is_some() {
+            self.save_batch(id.batch);
+        }
     }
 
     /// Only a far larger loss takes the place of another, as the user is told of each.
