@@ -41,7 +41,7 @@ def slowly(item=0):
 
 
 def unnamed(_):
-    """As in PyTorch before 2.4."""
+    """As in older PyTorch."""
     with open("/proc/self/comm", "w") as name:
         name.write("python")
 

@@ -6,15 +6,17 @@ use nix::libc::{SIGBUS, SIGFPE, SIGILL, SIGSEGV};
 use procfs::process::Process;
 use scavenge_common::process::SHELLS;
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
 
 /// They serve a container's image, and would end while the task still reads.
 const MOUNTS: [&str; 4] = ["squashfuse", "fuse-overlayfs", "fuse2fs", "gocryptfs"];
 const LOADERS: [&str; 2] = ["pt_data_worker", "torch_shm_manag"];
 /// `timeout` and `torchrun` pass the signal to whole process groups, loaders and all. `srun` turns
-/// it into SIGKILL. Before PyTorch 2.4, `torchrun` is known only by its arguments.
-const RELAYS: [&str; 4] = ["timeout", "pt_elastic", "torchrun", "srun"];
-const RELAY_MODULES: [&str; 2] = ["torch.distributed.run", "torch.distributed.launch"];
+/// it into SIGKILL. In older PyTorch, `torchrun` is known only by its arguments.
+const RELAYS: [&str; 3] = ["timeout", "pt_elastic", "srun"];
+const RELAYS_IN_PYTHON: [&str; 4] =
+    ["torchrun", "torch.distributed.run", "torch.distributed.launch", "accelerate"];
 /// In the arguments of the workers that Python's process pools start afresh.
 const POOL_MODULES: [&str; 2] = ["multiprocessing", "loky"];
 
@@ -70,7 +72,7 @@ impl Member {
             && (self.arguments == parent.arguments || self.arguments.iter().any(names_a_pool))
     }
 
-    /// Before PyTorch 2.4 a loader has no name, and is known by the faults that it handles.
+    /// In older PyTorch a loader has no name, and is known by the faults that it handles.
     /// Python's `faulthandler` handles SIGILL too.
     fn is_a_loader_of(&self, parent: &Self) -> bool {
         let has_its_handlers = [SIGBUS, SIGFPE, SIGSEGV].iter().all(|it| self.handles(*it));
@@ -79,8 +81,12 @@ impl Member {
     }
 
     fn is_a_relay(&self) -> bool {
-        let launcher = self.arguments.iter().take(4).any(|it| RELAY_MODULES.contains(&&**it));
-        RELAYS.contains(&&*self.name) || launcher
+        let is_python =
+            self.program.file_name().is_some_and(|it| it.as_bytes().starts_with(b"python"));
+        let script = self.arguments.iter().skip(1).find(|word| !word.starts_with('-'));
+        let names_one =
+            |word: &String| RELAYS_IN_PYTHON.iter().any(|it| Path::new(word).ends_with(it));
+        RELAYS.contains(&&*self.name) || (is_python && script.is_some_and(names_one))
     }
 }
 
@@ -166,8 +172,10 @@ mod tests {
             (0, "timeout 1h python", &[SIGTERM][..]),
             (1, "python -m torch.distributed.run a.py", &[SIGTERM]),
             (2, "python a.py", &[]),
-            (0, "torchrun a.py", &[SIGTERM]),
+            (0, "python3.11 /env/bin/torchrun a.py", &[SIGTERM]),
+            (4, "bash wrap torchrun", &[SIGTERM]),
+            (5, "python3.11 /env/bin/torchrun a.py", &[SIGTERM]),
         ];
-        assert_eq!(shelters(&family), [Some(Relay), Some(Relay), None, None]);
+        assert_eq!(shelters(&family), [Some(Relay), Some(Relay), None, Some(Relay), None, None]);
     }
 }
