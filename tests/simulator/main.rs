@@ -80,6 +80,7 @@ fn the_promises_hold() {
         "warm process reused",
         "dependency met",
         "spare seated",
+        "process lingered",
         "task added by a task",
     ] {
         assert!(seeds < 300 || seen.contains_key(what), "no {what} in {seeds} seeds");

@@ -21,6 +21,8 @@ pub struct Process {
     ending: (Timestamp, Ending),
     /// What a signal would have done to it, had it not been about to end.
     spared: Option<Ending>,
+    /// It has been killed, and takes longer to die than its worker waits.
+    pub lingers: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -84,6 +86,7 @@ impl World {
             inherited: folder.saved,
             ending,
             spared: None,
+            lingers: false,
         };
         self.workers.entry(id).and_modify(|worker| drop(worker.processes.insert(attempt, process)));
     }
@@ -98,12 +101,26 @@ impl World {
         let time = self.after(delay);
         let process =
             self.workers.get_mut(&id).and_then(|worker| worker.processes.get_mut(&attempt));
-        let Some(process) = process else { return };
+        let Some(process) = process.filter(|it| !it.lingers) else { return };
         if time < process.ending.0 {
             process.ending = (time, ending);
             self.at(time, Happening::Worker(id, Step::ProcessEnds(attempt)));
         } else {
             process.spared = Some(ending);
+        }
+    }
+
+    pub fn will_not_die(&self, attempt: AttemptId) -> bool {
+        !self.plan.spares_workers() && (attempt.task.number + attempt.number).is_multiple_of(7)
+    }
+
+    pub fn linger(&mut self, id: WorkerId, attempt: AttemptId) {
+        let time = self.after(11_000..30_000);
+        let process = self.workers.get_mut(&id).and_then(|it| it.processes.get_mut(&attempt));
+        if let Some(process) = process.filter(|it| !it.lingers) {
+            (process.ending, process.lingers) = ((time, Ending::Dies(Status::Signal(9))), true);
+            self.at(time, Happening::Worker(id, Step::ProcessEnds(attempt)));
+            self.note("process lingered");
         }
     }
 

@@ -168,6 +168,7 @@ impl World {
             Effect::Warn(attempt, _) | Effect::Signal(attempt, ..) => {
                 self.hasten(id, attempt, 1..800, Ending::Yields)
             }
+            Effect::Kill(attempt) if self.will_not_die(attempt) => self.linger(id, attempt),
             Effect::Kill(attempt) => {
                 self.hasten(id, attempt, 1..1500, Ending::Dies(Status::Signal(9)))
             }
@@ -193,7 +194,11 @@ impl World {
                     self.post(id, FromWorker::Goodbye);
                 }
                 let Worker { processes, warm, .. } = &self.workers[&id];
-                assert!(processes.is_empty() && warm.is_empty(), "{id:?} left a process behind");
+                let is_stuck = |warm: &WarmId| processes.values().any(|it| it.warm == Some(*warm));
+                assert!(
+                    processes.values().all(|it| it.lingers) && warm.keys().all(is_stuck),
+                    "{id:?} left a process behind"
+                );
                 self.kill_worker(id);
             }
         }

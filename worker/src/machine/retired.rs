@@ -2,14 +2,15 @@
 //! system or GPU driver does not, even of SIGKILL.
 
 use super::attempt::Phase;
-use super::{Effect, Machine, WarmId};
+use super::warm::Stuck;
+use super::{Effect, Machine};
 use scavenge_common::ids::AttemptId;
 use scavenge_common::seats::Seat;
 use std::collections::BTreeMap;
 
 /// By the attempt that was in each, with its warm process if it had one.
 #[derive(Default)]
-pub(super) struct RetiredSeats(BTreeMap<AttemptId, (Seat, Option<WarmId>)>);
+pub(super) struct RetiredSeats(BTreeMap<AttemptId, (Seat, Option<Stuck>)>);
 
 impl RetiredSeats {
     pub fn all(&self) -> impl Iterator<Item = (AttemptId, Seat)> {
@@ -31,7 +32,7 @@ impl Machine {
         let before = self.retired.0.len();
         for (id, attempt) in &mut self.attempts {
             if attempt.abandon_if_due(self.now) {
-                let warm = attempt.warm.take().inspect(|warm| self.warm.retired(*warm));
+                let warm = attempt.warm.take().and_then(|warm| self.warm.set_aside(warm));
                 self.retired.0.insert(*id, (attempt.job.assignment.seat, warm));
                 let (batch, number) = (&attempt.job.spec.name, id.task.number);
                 let line = format!("{batch}/{number} cannot be killed, so its seat is retired");
@@ -55,7 +56,7 @@ impl Machine {
     /// Whether that attempt's seat was retired. Its processes have gone after all.
     pub(super) fn reopen_seat(&mut self, id: AttemptId) -> bool {
         let Some((_, warm)) = self.retired.0.remove(&id) else { return false };
-        self.effects.extend(warm.map(Effect::Retire));
+        self.effects.extend(warm.map(|warm| self.warm.retire_at_last(warm)));
         self.effects.push(Effect::Log("a retired seat is free again".to_owned()));
         self.idle_since = self.now;
         self.heartbeat();

@@ -28,6 +28,9 @@ struct Warm {
     failed: Option<TaskId>,
 }
 
+/// One that would not die, and so is not waited for.
+pub(super) struct Stuck(WarmId, Warm);
+
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
 enum State {
     Idle(Timestamp),
@@ -113,6 +116,14 @@ impl WarmSeats {
         };
         let due = self.processes.iter_mut().filter(|(_, warm)| is_due(warm));
         due.map(|(id, warm)| warm.retire(*id)).collect()
+    }
+
+    pub fn set_aside(&mut self, id: WarmId) -> Option<Stuck> {
+        Some(Stuck(id, self.processes.remove(&id)?))
+    }
+
+    pub fn retire_at_last(&mut self, Stuck(id, warm): Stuck) -> Effect {
+        self.processes.entry(id).or_insert(warm).retire(id)
     }
 
     pub fn retired(&mut self, id: WarmId) {

@@ -1,0 +1,147 @@
+//! Ending an attempt before it ends by itself: a warning, then a kill, and at last giving up.
+
+use super::{Attempt, Phase, SHORTEST_SETTLING, Stopped};
+use crate::machine::{Effect, Step, Warning};
+use scavenge_common::batch::Checkpoint;
+use scavenge_common::time::{Timestamp, seconds};
+use scavenge_common::verdict::{Eviction, Failure, Verdict};
+use scavenge_deploy::calls::Wish;
+use std::time::Duration;
+
+const SIGTERM: i32 = 15;
+/// For a task that cannot checkpoint.
+const BRIEF_WARNING: Warning = Warning { signal: Some(SIGTERM), grace: seconds(2) };
+/// Processes that SIGKILL has not ended by then are given up on.
+const DYING_TIME: Duration = seconds(10);
+
+impl Attempt {
+    fn checkpoint(&self) -> Option<Checkpoint> {
+        self.job.spec.limits.checkpoint
+    }
+
+    fn warning(&self) -> Warning {
+        self.checkpoint().map_or(BRIEF_WARNING, |it| Warning { signal: it.signal, grace: it.grace })
+    }
+
+    /// Ends it at once.
+    pub fn kill(&mut self, why: Eviction, now: Timestamp) -> Option<Effect> {
+        let Phase::Running { stopped, .. } = &mut self.phase else {
+            self.hand_back_if_queued();
+            return None;
+        };
+        if !stopped.as_ref().is_some_and(|it| it.is_killed) {
+            let verdict = stopped.take().map_or(Verdict::Evicted(why), |it| it.verdict);
+            *stopped = Some(Stopped { verdict, is_killed: true, deadline: now + DYING_TIME });
+        }
+        Some(Effect::Kill(self.id()))
+    }
+
+    /// Whether it has just been given its verdict with processes left.
+    pub fn abandon_if_due(&mut self, now: Timestamp) -> bool {
+        match &self.phase {
+            Phase::Running { stopped: Some(it), .. } if it.is_killed && it.deadline <= now => {
+                self.phase = Phase::Settling { verdict: it.verdict.clone(), until: now };
+                (self.lingers, self.took) = (true, now.since(self.started));
+                self.last_words =
+                    "its processes could not be killed, and its seat was retired".into();
+                true
+            }
+            _ => false,
+        }
+    }
+
+    /// Does to this attempt what Slurm would do to a job of its own.
+    pub fn grant(&mut self, wish: Wish, now: Timestamp) -> Option<Effect> {
+        let verdict = match wish {
+            Wish::Cancel => Verdict::Failed(Failure::CancelledItself),
+            Wish::Requeue => Verdict::Requeued,
+            Wish::Signal(number, reach) => return Some(Effect::Signal(self.id(), number, reach)),
+            Wish::Step => {
+                self.vitals.has_step = true;
+                return None;
+            }
+        };
+        // A trap may answer each SIGTERM with the same call.
+        if std::mem::replace(&mut self.has_resigned, true) {
+            return None;
+        }
+        // One that was warned already keeps that verdict, and now waits for Slurm's SIGTERM.
+        let warning = Warning { signal: Some(SIGTERM), ..self.warning() };
+        self.stop(verdict, warning, now).or(Some(Effect::Warn(self.id(), warning)))
+    }
+
+    /// Passes on a warning of the worker's end. One that cannot save runs on unless `is_final`.
+    pub fn warn(&mut self, why: Eviction, is_final: bool, now: Timestamp) -> Option<Effect> {
+        let since_exit = now.since(self.started + self.took);
+        match (self.checkpoint(), &mut self.phase) {
+            // As GraceTime starts, Slurm signals job steps alone, and all of them at once.
+            (_, Phase::Settling { verdict: Verdict::Done, .. })
+                if !is_final && !self.vitals.has_step && since_exit > SHORTEST_SETTLING =>
+            {
+                None
+            }
+            // No signal reaches a task at the worker's own time limit but through the worker.
+            (_, Phase::Settling { verdict, until }) if why == Eviction::Preempted => {
+                if *verdict != Verdict::Unstarted {
+                    (*verdict, *until) = (Verdict::Evicted(why), now);
+                }
+                None
+            }
+            (_, Phase::Running { step: Step::Muster, .. }) => self.kill(why, now),
+            (Some(_), Phase::Running { .. }) => {
+                self.stop(Verdict::Evicted(why), self.warning(), now)
+            }
+            (None, Phase::Running { .. }) if !is_final => None,
+            _ => self.kill(why, now),
+        }
+    }
+
+    fn stop(&mut self, verdict: Verdict, warning: Warning, now: Timestamp) -> Option<Effect> {
+        let Phase::Running { stopped: stopped @ None, .. } = &mut self.phase else { return None };
+        *stopped = Some(Stopped { verdict, is_killed: false, deadline: now + warning.grace });
+        Some(Effect::Warn(self.id(), warning))
+    }
+
+    /// The next time at which it is to be stopped, and with what verdict.
+    pub(super) fn next_stop(
+        &self,
+        limit: Option<(Timestamp, Duration)>,
+    ) -> Option<(Timestamp, Verdict)> {
+        let Phase::Running { step: step @ (Step::Command | Step::Until), stopped: None, .. } =
+            self.phase
+        else {
+            return None;
+        };
+        let timeout = self.timeout;
+        let slice = self.checkpoint().and_then(|it| it.slice).filter(|_| step == Step::Command);
+        let stops = [
+            timeout.map(|limit| (self.started + limit, Verdict::Failed(Failure::TimedOut(limit)))),
+            slice.map(|slice| (self.started + slice, Verdict::Sliced)),
+            self.checkpoint().zip(limit).map(|(checkpoint, (end, lifetime))| {
+                (end - checkpoint.lead(lifetime), Verdict::Evicted(Eviction::TimeLimit))
+            }),
+        ];
+        stops.into_iter().flatten().min_by_key(|(time, _)| *time)
+    }
+
+    pub fn is_out_of_time(&self) -> bool {
+        let out_of_time = Verdict::Evicted(Eviction::TimeLimit);
+        matches!(&self.phase, Phase::Running { stopped: Some(it), .. } if it.verdict == out_of_time)
+    }
+
+    /// For one that is running, and whose deadline has come.
+    pub(super) fn stop_or_kill(
+        &mut self,
+        limit: Option<(Timestamp, Duration)>,
+        now: Timestamp,
+    ) -> Option<Effect> {
+        let Some((_, verdict)) = self.next_stop(limit) else {
+            return self.kill(Eviction::Recalled, now);
+        };
+        let mut warning = self.warning();
+        if let Some((end, _)) = limit {
+            warning.grace = warning.grace.min(end.since(now));
+        }
+        self.stop(verdict, warning, now)
+    }
+}
