@@ -44,9 +44,9 @@ impl Draft {
         if spec.recipe.container.is_some() {
             spec.limits.binds = container::binds(&spec.recipe, &submission.inputs, origins);
         }
-        if spec.edition() > 0 {
-            pool.raise_format().map_err(|error| unwritable(pool.root(), &error))?;
-        }
+        // Each edition came with a format.
+        let format = u32::from(spec.edition()) + 1;
+        pool.raise_format(format).map_err(|error| unwritable(pool.root(), &error))?;
         Ok((submission, frozen))
     }
 }

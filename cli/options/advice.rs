@@ -18,7 +18,7 @@ type Source = (String, String);
 
 pub fn on(spec: &BatchSpec, example: &Input) -> Vec<Problem> {
     let sources = sources(spec);
-    let mut advice = Vec::from_iter(vanishing_model(spec));
+    let mut advice = Vec::from_iter(vanishing_model(spec, &sources));
     advice.extend(unfilled_variables(spec, example));
     advice.extend(job_script(&sources));
     advice.extend(lone_rank(spec, &sources));
@@ -38,8 +38,13 @@ fn sources(spec: &BatchSpec) -> Vec<Source> {
     [line].into_iter().chain(Program::of(&spec.recipe).files().filter_map(read)).collect()
 }
 
-fn vanishing_model(BatchSpec { recipe, limits, .. }: &BatchSpec) -> Option<Problem> {
-    (recipe.names("checkpoint") && !recipe.names("out") && !limits.keeps_checkpoint).then(|| {
+fn vanishing_model(
+    BatchSpec { recipe, limits, .. }: &BatchSpec,
+    sources: &[Source],
+) -> Option<Problem> {
+    let has_output =
+        recipe.names("out") || sources.iter().any(|(_, text)| text.contains("SCAVENGE_OUTPUT"));
+    (recipe.names("checkpoint") && !has_output && !limits.keeps_checkpoint).then(|| {
         Problem::usage(
             "the command names {checkpoint} and no {out}, and a checkpoint is deleted when its \
              task succeeds",
@@ -56,7 +61,7 @@ fn unfilled_variables(spec: &BatchSpec, example: &Input) -> Vec<Problem> {
         let assignment = Text::from(quoted(&[name.bytes(), b"=", value.bytes()].concat()));
         let hint = match (spec.limits.warm, spec.recipe.shell) {
             (true, _) => "a warm process finds such values in each request".to_owned(),
-            (_, true) => format!("start the line with `export {name}={value};` instead"),
+            (_, true) => format!("start the line with `export {assignment};` instead"),
             _ => format!("put `env {assignment}` before the command instead"),
         };
         Problem::usage(
@@ -72,17 +77,17 @@ fn job_script(sources: &[Source]) -> Vec<Problem> {
     let directives = first(|text| text.lines().any(|line| line.starts_with("#SBATCH"))).map(|it| {
         Problem::usage(
             format!("{it} has #SBATCH lines, which are not read"),
-            "give them as options: --gpus, --cpus and --timeout for a task, and --partition, --mem \
-             and --time for the pilots",
+            "give them as options: --gpus, --cpus and --timeout for a task, and --pilots N with \
+             --partition, --mem and --time for the pilots",
         )
     });
-    let id = first(|text| text.contains("SLURM_JOB_ID") || text.contains("SLURM_JOBID")).map(|it| {
+    let id = first(|text| text.lines().any(may_name_a_file_after_the_job)).map(|it| {
         Problem::usage(
             format!(
                 "{it} names SLURM_JOB_ID, which all tasks of a pilot share, so files named after it \
                  overwrite each other"
             ),
-            "write to $SCAVENGE_OUTPUT, or name files after $SCAVENGE_TASK",
+            "write to $SCAVENGE_OUTPUT, or name files after ${SCAVENGE_TASK//\\//-}",
         )
     });
     let array = first(|text| text.contains("SLURM_ARRAY_")).map(|it| {
@@ -92,6 +97,11 @@ fn job_script(sources: &[Source]) -> Vec<Problem> {
         )
     });
     [directives, id, array].into_iter().flatten().collect()
+}
+
+fn may_name_a_file_after_the_job(line: &str) -> bool {
+    let has = |words: [&str; 2]| words.iter().any(|word| line.contains(word));
+    has(["SLURM_JOB_ID", "SLURM_JOBID"]) && !has(["scancel ", "scontrol "])
 }
 
 fn lone_rank(spec: &BatchSpec, sources: &[Source]) -> Option<Problem> {

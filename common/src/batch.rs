@@ -82,6 +82,13 @@ pub struct Limits {
     pub binds: Vec<Text>,
 }
 
+/// The limits whose change reaches attempts that are running.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Terms {
+    pub timeout: Option<Duration>,
+    pub keeps_checkpoint: bool,
+}
+
 /// How a task that can save its state is asked to.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Checkpoint {
@@ -112,6 +119,10 @@ impl BatchSpec {
 }
 
 impl Limits {
+    pub fn terms(&self) -> Terms {
+        Terms { timeout: self.timeout, keeps_checkpoint: self.keeps_checkpoint }
+    }
+
     /// How many seats an attempt holds.
     pub fn members(&self) -> u32 {
         self.gang.unwrap_or(1)

@@ -38,10 +38,11 @@ pub fn belongs_to_node(name: &str) -> bool {
 
 /// Whether this variable is set anew for each attempt, by Scavenge or by a shell.
 pub fn belongs_to_attempt(name: &str) -> bool {
-    const OURS: [&str; 18] = [
+    const OURS: [&str; 19] = [
         "WARNING",
         "DEFAULTS",
         "PILOT",
+        "PILOT_NTASKS",
         "STAGED",
         "REQUESTS",
         "REPLIES",

@@ -97,11 +97,13 @@ impl Pool {
     }
 
     /// Keeps older releases away, before a record that they would misread goes in.
-    pub fn raise_format(&self) -> io::Result<()> {
-        if self.format == FORMAT {
+    pub fn raise_format(&self, format: u32) -> io::Result<()> {
+        // Another program may have raised it further since it was opened.
+        let is_there = |pool: &Self| pool.format >= format;
+        if is_there(self) || Self::open(&self.root).ok().flatten().as_ref().is_some_and(is_there) {
             return Ok(());
         }
-        let identity = Identity { format: FORMAT, id: self.id.clone() };
+        let identity = Identity { format, id: self.id.clone() };
         files::write_whole(&self.private().join("pool.json"), &serde_json::to_vec(&identity)?)
     }
 

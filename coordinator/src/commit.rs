@@ -68,7 +68,7 @@ impl Writer {
                 self.owner.lock().renew()?;
             }
             if group.writes.iter().any(Write::needs_format_3) {
-                self.pool.raise_format()?;
+                self.pool.raise_format(3)?;
             }
             if !group.writes.is_empty() {
                 self.store.commit(group.writes)?;

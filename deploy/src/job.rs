@@ -33,6 +33,7 @@ pub struct Job {
     pub id: JobId,
     pub node: Option<String>,
     pub cpus: Option<u32>,
+    pub processes: Option<u32>,
     /// The node's own numbers for the job's GPUs. With `ConstrainDevices` the device list counts
     /// from 0 in every job, so only these tell one card from another.
     pub gpu_numbers: Vec<String>,
@@ -56,6 +57,7 @@ impl Job {
             id: JobId(variable("SLURM_JOB_ID")?.parse().ok()?),
             node: variable("SLURMD_NODENAME"),
             cpus: variable("SLURM_CPUS_ON_NODE").and_then(|count| count.parse().ok()),
+            processes: variable("SLURM_NTASKS").and_then(|count| count.parse().ok()),
             gpu_numbers: gpus.iter().flat_map(|list| list.split(',')).map(String::from).collect(),
         })
     }

@@ -22,6 +22,14 @@ fn a_job_script_is_told_what_it_will_not_get() {
         &["the command names SLURM_JOB_ID"],
     );
     assert_eq!(said(&lab, "-- bash plain.sh"), "");
+    assert_eq!(said(&lab, "--shell -- 'scontrol requeue $SLURM_JOB_ID'"), "");
+    assert_eq!(said(&lab, "--checkpoint --shell -- 'cp {checkpoint}/m $SCAVENGE_OUTPUT'"), "");
+
+    let warning = said(&lab, "--shell -- 'mkdir $SLURM_JOBID'");
+    let name = warning.rsplit_once("name files after ").unwrap().1.trim();
+    lab.ok(&format!(
+        "scavenge run --local --name b --range 1-2 --shell -- 'mkdir {name}' && ls b-1 b-2"
+    ));
 }
 
 #[test]
@@ -32,14 +40,14 @@ fn a_placeholder_in_env_is_warned_of_and_the_hint_fills_it() {
     for (at, (shell, before, after)) in
         [("", "put `", "`"), ("--shell", "with `", "`")].into_iter().enumerate()
     {
-        let warning = said(&lab, &format!("--env 'WHERE=runs/{{}}' {shell} -- look"));
+        let warning = said(&lab, &format!("--env 'WHERE=my runs/{{}}' {shell} -- look"));
         assert_says(&warning, &["--env WHERE holds a placeholder"]);
         let words = warning.split_once(before).unwrap().1.split_once(after).unwrap().0;
         let command =
-            if shell.is_empty() { format!("{words} look") } else { format!("'{words} look'") };
+            if shell.is_empty() { format!("{words} look") } else { format!("\"{words} look\"") };
         lab.ok(&format!("scavenge run --local --name b{at} --input 'a b' {shell} -- {command}"));
     }
-    assert_eq!(lab.recorded("saw"), ["runs/a b"; 2]);
+    assert_eq!(lab.recorded("saw"), ["my runs/a b"; 2]);
 }
 
 #[test]

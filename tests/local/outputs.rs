@@ -70,19 +70,50 @@ fn a_model_that_would_vanish_with_its_checkpoint_is_warned_of_and_can_be_kept() 
         r#"echo weights >$2/model; ln -s $2/model $2/best
         [[ $1 == alone ]] || { echo theirs >$SCAVENGE_OUTPUT/checkpoint; ln -s $2/best $SCAVENGE_OUTPUT; }"#,
     );
-    let run = |options: &str| {
-        let line = format!(
-            "scavenge run --input alone --input beside --local {options} -- train {{}} {{checkpoint}}"
-        );
+    let advice = |options: &str| {
+        let line = format!("scavenge run --dry-run --checkpoint {options} -- ls {{checkpoint}}");
         lab.exits(0, &line).stderr
     };
-    assert_says(
-        &run("--checkpoint --dry-run"),
-        &["names {checkpoint} and no {out}", "add --keep-checkpoint"],
-    );
-    assert!(!run("--checkpoint --keep-checkpoint").contains("warning"));
+    assert_says(&advice(""), &["names {checkpoint} and no {out}", "add --keep-checkpoint"]);
+    assert_eq!(advice("--keep-checkpoint"), "");
+    lab.ok("scavenge run --input alone --input beside --local --checkpoint --keep-checkpoint -- train {} {checkpoint}");
     lab.await_no_work_folders();
     let kept = lab
         .ok("cd pool/results/train; cat 1/checkpoint/best 2/{checkpoint,checkpoint.2/model,best}");
     assert_eq!(kept, "weights\ntheirs\nweights\nweights\n");
+}
+
+#[test]
+fn keep_checkpoint_reaches_an_attempt_that_is_running() {
+    let lab = Lab::new();
+    lab.script(
+        "train",
+        "echo weights >$SCAVENGE_CHECKPOINT/model; echo start $1 >>record
+        while [[ -e hold ]]; do sleep 0.05; done",
+    );
+    lab.ok("touch hold; scavenge submit --input 1 --checkpoint -- train");
+    let _worker = lab.start("scavenge worker --slots 2");
+    lab.await_record("start", 1);
+    lab.ok("scavenge submit --input 2 --checkpoint --keep-checkpoint --require checkpoint/model -- train");
+    // Messages to a worker keep their order.
+    lab.await_record("start", 2);
+    lab.ok("rm hold; scavenge wait");
+    assert_eq!(lab.ok("cat pool/results/train/{1,2}/checkpoint/model"), "weights\nweights\n");
+}
+
+#[test]
+fn what_links_lead_to_in_a_checkpoint_is_copied_with_its_own_links() {
+    let lab = Lab::new();
+    lab.script(
+        "linker",
+        "cd $2; mkdir -p best/deep; echo blob >blob; echo own >best/own; echo locked >locked; chmod 0 locked
+        ln -s ../blob best/outer; ln -s $2/best/own best/inner; ln -s $2 best/deep/top
+        cd $1; ln -s $2/best $2/locked .; ln -s $2/best/deep way; ln -s way/../own around",
+    );
+    lab.ok("scavenge run --local --retries 0 --checkpoint -- linker {out} {checkpoint}");
+    lab.await_no_work_folders();
+    assert_eq!(
+        lab.ok("cd pool/results/linker/1; cat best/{outer,inner,deep/top/blob} locked around"),
+        "blob\nown\nblob\nlocked\nown\n"
+    );
 }

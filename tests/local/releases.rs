@@ -37,6 +37,19 @@ fn a_pool_of_every_format_opens_whole_and_can_be_finished() {
     }
 }
 
+#[test]
+fn a_pools_format_is_raised_no_further_than_its_options_need() {
+    let lab = Lab::new();
+    lab.create_pool();
+    lab.ok(r#"sed -i -E 's/"format":[0-9]+/"format":1/' pool/private/pool.json"#);
+    for (at, (options, format)) in
+        [("", 1), ("--gang 2", 2), ("--checkpoint=file", 3), ("--gang 2", 3)].iter().enumerate()
+    {
+        lab.ok(&format!("scavenge submit --name b{at} {options} -- true"));
+        assert_says(&lab.read("pool/private/pool.json"), &[&format!(r#""format":{format},"#)]);
+    }
+}
+
 /// ZeroMQ's opening for this kind of socket, and then a message of the next protocol version.
 fn words_from_the_future(socket: &str) -> Vec<u8> {
     let greeting = [&SIGNATURE[..], &[3, 0], b"NULL", &[0; 48]].concat();

@@ -69,6 +69,10 @@ fn a_stopped_keeper_does_not_defeat_a_timeout() {
     let said = lab.exits(1, "scavenge run --slots 1 --timeout 1s --retries 1 -- stopper").stderr;
     assert_says(&said, &["timed out after 1s", "keeper stopped, and woke it"]);
     assert!(lab.inputs_that("pid").len() == 2 && !lab.inputs_that("pid").into_iter().any(is_alive));
+
+    lab.script("insister", "trap '' TERM; while :; do kill -STOP $PPID; done");
+    let said = lab.exits(1, "scavenge run --slots 1 --timeout 1s --retries 0 -- insister").stderr;
+    assert!(said.contains("timed out after 1s") && !said.contains("retired"), "{said}");
 }
 
 /// A frozen process does not die of SIGKILL, like one that waits for a hung file system.

@@ -54,6 +54,34 @@ fn a_pools_workers_outlive_it_and_a_rank_hears_it_beside_its_parent() {
 
 #[test]
 #[ignore = "needs the tools that .ci/run installs"]
+fn ranks_save_below_a_launcher_that_has_no_handler() {
+    for method in ["fork", "spawn", "forkserver"] {
+        assert_eq!(
+            savers(&format!("python LOADERS launcher {method}"), 2),
+            ["rank"; 2],
+            "{method}"
+        );
+    }
+}
+
+#[test]
+#[ignore = "needs the tools that .ci/run installs"]
+fn a_program_saves_though_it_prints_into_a_pipeline() {
+    for line in ["python LOADERS pool | cat | tee log", "exec > >(tee log); python LOADERS pool"] {
+        assert_eq!(savers(&format!("bash -c '{line}'"), 1), ["main"], "{line}");
+    }
+}
+
+#[test]
+fn slices_that_save_nothing_end_though_the_task_keeps_a_log() {
+    let lab = Lab::new();
+    lab.script("forgetful", "date +%N >>$2/log; sleep 999");
+    let run = "scavenge run --local --retries 0 --slice 200ms -- forgetful {checkpoint} {out}";
+    assert_says(&lab.exits(1, run).stderr, &["came back 10 times"]);
+}
+
+#[test]
+#[ignore = "needs the tools that .ci/run installs"]
 fn a_parent_that_waits_for_its_helper_still_saves_in_time() {
     assert_eq!(savers_within("9s", "python LOADERS waiter", 1), ["main"]);
 }

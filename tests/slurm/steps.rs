@@ -109,3 +109,27 @@ fn a_real_step_hears_a_slice_and_does_not_outlive_its_task() {
     let pids = cluster.inputs_that("pid");
     assert!(pids.len() == 2 && !pids.into_iter().any(crate::support::is_alive));
 }
+
+#[test]
+#[ignore = "needs root and Slurm"]
+fn a_bare_srun_starts_as_many_as_its_pilot_asked_for_and_a_submitted_job_is_left_alone() {
+    let cluster = Cluster::start(Lab::new(), "");
+    cluster.script("other", "echo pid $$ >>record; until [[ -e go ]]; do sleep 0.05; done");
+    cluster.script(
+        "job",
+        "sbatch -o /dev/null --wrap other; until grep -q pid record; do sleep 0.05; done
+        srun bash -c 'echo rank $SLURM_PROCID >>record'",
+    );
+    cluster.ok(&format!("scavenge run {PILOT} --sbatch=--ntasks=2 --cpus-per-task 1 -- job"));
+    assert_eq!(cluster.inputs_that("rank"), [0, 1]);
+    assert!(crate::support::is_alive(cluster.inputs_that("pid")[0]));
+}
+
+#[test]
+#[ignore = "needs root and Slurm"]
+fn a_login_shell_finds_the_same_srun() {
+    let cluster = Cluster::start(Lab::new(), "");
+    cluster.write("job", "srun bash -c 'echo gpus $CUDA_VISIBLE_DEVICES >>record'");
+    cluster.ok(&format!("scavenge run {PILOT} -- bash -l job"));
+    assert_eq!(cluster.recorded("gpus"), ["0"]);
+}

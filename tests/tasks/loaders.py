@@ -32,6 +32,7 @@ def work(items, who="main"):
     # More than any loader holds in advance, and time for a forwarded signal to arrive.
     for _ in range(50):
         next(items)
+    print("saving", flush=True)
     record(f"saved {who}")
 
 
@@ -53,7 +54,7 @@ def loader(method, start=None):
     return iter(DataLoader(range(10**6), num_workers=2, **options))
 
 
-def rank():
+def rank(_=None):
     work(iter(slowly, None), "rank")
 
 
@@ -72,6 +73,10 @@ def main(kind, method="fork"):
         child.start()
         work(iter(slowly, None))
         child.join()
+    elif kind == "launcher":
+        import torch.multiprocessing
+
+        torch.multiprocessing.start_processes(rank, nprocs=2, start_method=method)
     elif kind == "waiter":
         child = context.Process(target=time.sleep, args=(999,))
         child.start()

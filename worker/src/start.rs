@@ -2,7 +2,7 @@
 
 use crate::devices::{self, Device};
 use crate::keeper::Keepers;
-use crate::launch::{Node, Ulimits};
+use crate::launch::{Node, OwnJob, Ulimits};
 use crate::machine::Config;
 use crate::preemption::Inquiry;
 use crate::runner::{InSlurm, Workshop};
@@ -117,7 +117,12 @@ pub async fn run(pool: Pool, settings: Settings) -> anyhow::Result<()> {
         fallbacks,
         umask,
         ulimits: Ulimits::current(&may_fall),
-        job: job.as_ref().zip(desk.as_ref()).map(|(job, desk)| (job.id, desk.stand_ins())),
+        job: job.as_ref().zip(desk.as_ref()).map(|(job, desk)| OwnJob {
+            id: job.id,
+            stand_ins: desk.stand_ins(),
+            // In the user's own job, they may be the workers.
+            processes: job.processes.filter(|count| *count > 1 && settings.pilot),
+        }),
         scratch: scratch.path().to_owned(),
         deadline: ends,
         is_amd: devices::is_amd(),

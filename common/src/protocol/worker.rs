@@ -5,7 +5,7 @@
 
 use super::client::Submission;
 use super::gang::{Cue, Stage};
-use crate::batch::BatchSpec;
+use crate::batch::{BatchSpec, Terms};
 use crate::ids::{AttemptId, BatchId, JobId, Name};
 use crate::input::Input;
 use crate::problem::Problem;
@@ -74,8 +74,7 @@ pub struct Activity {
     pub idle: Duration,
     /// How long ago it last printed, if it has.
     pub silent: Option<Duration>,
-    /// The one that it is held to.
-    pub timeout: Option<Duration>,
+    pub terms: Terms,
     /// Whether it has been seen to save.
     pub has_saved: bool,
 }
@@ -179,11 +178,12 @@ pub enum ToWorker {
         expects_work: bool,
         #[serde(default)]
         expects_gang: bool,
+        #[serde(default)]
+        edition: u16,
     },
     Assign(Box<Assignment>),
     Kill(AttemptId),
-    /// Hold it to this timeout instead.
-    Retime(AttemptId, Option<Duration>),
+    Amend(AttemptId, Terms),
     Several(Vec<ToWorker>),
     Cue(AttemptId, Cue),
     /// The report is on disk.

@@ -193,6 +193,7 @@ impl Machine {
             lease: self.queue.lease,
             expects_work,
             expects_gang: self.queue.expects_gang(worker),
+            edition: scavenge_common::protocol::EDITION,
         }
     }
 

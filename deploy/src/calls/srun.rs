@@ -132,6 +132,8 @@ fn file_named(
             Some('J') => Some(format!("{job}.{}", std::process::id())),
             Some('s') => Some(format!("{:0width$}", std::process::id())),
             Some('n' | 't') => Some(format!("{:0width$}", 0)),
+            // Slurm's number for a job that is in no array.
+            Some('a') => Some((u32::MAX - 1).to_string()),
             Some('N') => variable("SLURMD_NODENAME"),
             Some('u') => variable("SLURM_JOB_USER"),
             Some('x') => Some(job_name.to_owned()),

@@ -7,6 +7,9 @@ use std::fs;
 use std::io;
 use std::path::{Component, Path, PathBuf};
 
+/// Folders that lead to each other would be copied for ever.
+const DEEPEST_COPY: u32 = 4;
+
 /// Where a task's folders go when it is done.
 pub struct Publication<'a> {
     /// Each folder that is published, and its path within the result.
@@ -18,11 +21,13 @@ pub struct Publication<'a> {
 impl Publication<'_> {
     /// Makes each link among `entries` lead to the same data from the result. True if any changed.
     pub fn mend(&self, entries: &[Entry]) -> io::Result<bool> {
+        self.mend_within(entries, DEEPEST_COPY)
+    }
+
+    fn mend_within(&self, entries: &[Entry], copies_left: u32) -> io::Result<bool> {
         let mut has_changed = false;
-        for (link, _) in entries.iter().filter(|(_, about)| about.is_symlink()) {
-            let Some(folder) = link.parent() else { continue };
-            let written = fs::read_link(link)?;
-            let target = without_dots(&folder.join(&written));
+        for Link { path: link, written, target } in links_among(entries)? {
+            let folder = link.parent().unwrap_or(link);
             let wanted = match (self.place_of(&target), self.place_of(folder)) {
                 (Some(target), Some(folder)) if without_dots(&folder.join(&written)) == target => {
                     continue;
@@ -31,8 +36,12 @@ impl Publication<'_> {
                     let path = pathdiff::diff_paths(target, folder).unwrap_or_default();
                     if path.as_os_str().is_empty() { ".".into() } else { path }
                 }
-                _ if self.deleted.is_some_and(|it| target.starts_with(it)) => {
+                _ if copies_left > 0 && self.deleted.is_some_and(|it| target.starts_with(it)) => {
                     replace(link, |draft| copy(&target, draft))?;
+                    if fs::symlink_metadata(link)?.is_dir() {
+                        relink_copy(&target.canonicalize()?, link)?;
+                        self.mend_within(&walk(link)?, copies_left - 1)?;
+                    }
                     has_changed = true;
                     continue;
                 }
@@ -67,10 +76,48 @@ pub fn follow_copy(copy: &Path, moves: &[(PathBuf, &Path)]) {
     }
 }
 
+struct Link<'a> {
+    path: &'a Path,
+    written: PathBuf,
+    target: PathBuf,
+}
+
+/// All are read before any is changed, as one may lead through another.
+fn links_among(entries: &[Entry]) -> io::Result<Vec<Link<'_>>> {
+    let mut links = Vec::new();
+    for (path, _) in entries.iter().filter(|(_, about)| about.is_symlink()) {
+        let written = fs::read_link(path)?;
+        let whole = path.with_file_name(&written);
+        // `..` after a link goes up from where that link leads.
+        let may_turn = written
+            .components()
+            .skip_while(|it| *it == Component::ParentDir)
+            .any(|it| it == Component::ParentDir);
+        let target = match may_turn.then(|| whole.canonicalize()) {
+            Some(Ok(target)) => target,
+            _ => without_dots(&whole),
+        };
+        links.push(Link { path, written, target });
+    }
+    Ok(links)
+}
+
+/// Points each link in `copy` where its original leads, or at the copy of that.
+fn relink_copy(original: &Path, copy: &Path) -> io::Result<()> {
+    let copied = |path: &Path| Some(copy.join(path.strip_prefix(original).ok()?));
+    for Link { path, target, .. } in links_among(&walk(original)?)? {
+        let Some(link) = copied(path) else { continue };
+        let wanted = copied(&target).unwrap_or(target);
+        replace(&link, |draft| std::os::unix::fs::symlink(&wanted, draft))?;
+    }
+    Ok(())
+}
+
 fn copy(from: &Path, to: &Path) -> io::Result<()> {
     if from.is_dir() {
         files::copy_tree(from, to, &|| false)
     } else if from.is_file() {
+        files::make_readable(from, &fs::metadata(from)?)?;
         fs::copy(from, to).map(drop)
     } else {
         std::os::unix::fs::symlink(from, to)

@@ -58,7 +58,7 @@ fn keep_or_delete(
         return (verdict, Findings::default());
     }
     if verdict == Verdict::Done {
-        match finish_output(node, job, paths, remains.result) {
+        match finish_output(node, job, paths, remains.result, remains.keeps_checkpoint) {
             Ok(findings) => return (verdict, findings),
             Err(_) if node.pool.is_full() => verdict = Verdict::DiskFull,
             Err(instead) => verdict = instead,
@@ -88,7 +88,9 @@ fn keep_or_delete(
         );
         // A gang's verdict may be another member's.
         if must_progress || job.assignment.gang.is_some() {
-            findings.checkpoint = Some(saves::fingerprint(paths));
+            let output_counts =
+                verdict == Verdict::NextRound || saves::may_save_in_output(&job.spec);
+            findings.checkpoint = Some(saves::fingerprint(paths, output_counts));
         }
     }
     (verdict, findings)
@@ -100,7 +102,9 @@ fn finish_output(
     job: &Job,
     paths: &Paths,
     mut replied: Option<String>,
+    keeps_checkpoint: bool,
 ) -> Result<Findings, Verdict> {
+    let keeps_checkpoint = keeps_checkpoint && tree::is_used(&paths.checkpoint);
     let is_required = job.spec.limits.require.contains(&"result.json".into());
     if let Some(json) = replied.take_if(|json| is_required || json.len() as u64 > LARGEST_RESULT) {
         fs::write(paths.output.join("result.json"), json).map_err(unsaved)?;
@@ -110,11 +114,13 @@ fn finish_output(
         // A name that all tasks share proves nothing outside the output folder.
         let is_beside =
             file != *required && job.spec.recipe.folder.path().join(file.path()).exists();
-        if !paths.output.join(file.path()).exists() && !is_beside {
+        let in_checkpoint = file.path().strip_prefix("checkpoint");
+        let is_kept =
+            keeps_checkpoint && in_checkpoint.is_ok_and(|it| paths.checkpoint.join(it).exists());
+        if !(paths.output.join(file.path()).exists() || is_beside || is_kept) {
             return Err(Verdict::Failed(Failure::MissingOutput(required.to_string())));
         }
     }
-    let keeps_checkpoint = job.spec.limits.keeps_checkpoint && tree::is_used(&paths.checkpoint);
     let kept_checkpoint = keeps_checkpoint.then(|| room_for_checkpoint(&paths.output));
     let kept_checkpoint = kept_checkpoint.transpose().map_err(unsaved)?;
     // This fails unless the folder is empty, so a silent task needs no listing.

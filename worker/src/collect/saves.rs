@@ -1,6 +1,6 @@
 //! Telling whether a task has saved, and whether it has got any further.
 
-use super::tree::{Entry, walk};
+use super::tree::{Entry, list, walk};
 use crate::launch::Paths;
 use scavenge_common::batch::BatchSpec;
 use sha2::{Digest, Sha256};
@@ -12,31 +12,34 @@ use std::path::Path;
 /// Larger files count as changed when their size or time has.
 const LARGEST_COMPARED: u64 = 4 << 20;
 
-/// Changes with any save. What a task writes to its output counts only if that is where it may
-/// keep its state: a log there is no save.
+/// Changes with any save.
 pub fn stamp(paths: &Paths, spec: &BatchSpec) -> u64 {
     let files = |folder| {
-        let mut entries = walk(folder).unwrap_or_default();
+        let mut entries = list(folder).unwrap_or_default();
         entries.retain(|(_, about)| !about.is_dir());
         entries
     };
     match files(&paths.checkpoint) {
-        none if none.is_empty() && !spec.recipe.names("checkpoint") => {
+        none if none.is_empty() && may_save_in_output(spec) => {
             digest(&paths.output, files(&paths.output), None)
         }
         entries => digest(&paths.checkpoint, entries, None),
     }
 }
 
-/// Changes with the content of the checkpoint or, for a task that keeps its state there, of the
-/// output.
-pub fn fingerprint(paths: &Paths) -> u64 {
+/// Changes with the content of the checkpoint or, while that is empty, of the output if it counts.
+pub fn fingerprint(paths: &Paths, output_counts: bool) -> u64 {
     match walk(&paths.checkpoint).unwrap_or_default() {
-        none if none.is_empty() => {
+        none if none.is_empty() && output_counts => {
             digest(&paths.output, walk(&paths.output).unwrap_or_default(), Some(LARGEST_COMPARED))
         }
         entries => digest(&paths.checkpoint, entries, Some(LARGEST_COMPARED)),
     }
+}
+
+/// For any other task, what it writes there is a log and no save.
+pub fn may_save_in_output(spec: &BatchSpec) -> bool {
+    !spec.recipe.names("checkpoint")
 }
 
 fn digest(folder: &Path, entries: Vec<Entry>, largest_read: Option<u64>) -> u64 {

@@ -10,13 +10,22 @@ pub type Entry = (PathBuf, fs::Metadata);
 /// Everything below `folder`, in a fixed order. Links are not followed. What its owner could not
 /// read is made readable, and a folder that stays closed, as another user's does, counts as empty.
 pub fn walk(folder: &Path) -> io::Result<Vec<Entry>> {
-    let _ = files::make_readable(folder, &fs::metadata(folder)?);
+    walk_with(folder, |path, about| _ = files::make_readable(path, about))
+}
+
+/// As [`walk`], for a task that is still running: it changes nothing.
+pub fn list(folder: &Path) -> io::Result<Vec<Entry>> {
+    walk_with(folder, |_, _| {})
+}
+
+fn walk_with(folder: &Path, visit: impl Fn(&Path, &fs::Metadata)) -> io::Result<Vec<Entry>> {
+    visit(folder, &fs::metadata(folder)?);
     let (mut found, mut folders) = (Vec::new(), vec![folder.to_owned()]);
     while let Some(folder) = folders.pop() {
         for entry in unless_closed(fs::read_dir(folder))?.into_iter().flatten() {
             let entry = entry?;
             let Some(about) = unless_closed(entry.metadata())? else { continue };
-            let _ = files::make_readable(&entry.path(), &about);
+            visit(&entry.path(), &about);
             folders.extend(about.is_dir().then(|| entry.path()));
             found.push((entry.path(), about));
         }

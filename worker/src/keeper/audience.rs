@@ -3,7 +3,7 @@
 //! It goes to all but those whose death would keep another from saving. Nothing here sends it.
 
 use nix::libc::{SIGBUS, SIGFPE, SIGILL, SIGSEGV};
-use procfs::process::Process;
+use procfs::process::{FDPermissions, FDTarget, Process};
 use scavenge_common::process::SHELLS;
 use std::collections::BTreeMap;
 use std::os::unix::ffi::OsStrExt;
@@ -29,6 +29,9 @@ pub struct Member {
     arguments: Vec<String>,
     /// A bit for each signal that it has a handler for, or blocks in order to wait for it.
     handled: u64,
+    /// The pipe that is its standard input.
+    reads: Option<u64>,
+    writes: Vec<u64>,
 }
 
 /// Why a process is not signalled, or not yet.
@@ -41,6 +44,10 @@ pub enum Shelter {
     Helper,
     /// Those below it are signalled directly.
     Relay,
+    /// It would die of the signal, and take along the ranks that it has started, which handle it.
+    Launcher,
+    /// It would die of the signal, and so would a process that prints to it while it saves.
+    Reader,
 }
 
 impl Member {
@@ -50,6 +57,16 @@ impl Member {
             let exists = nix::sys::signal::kill(nix::unistd::Pid::from_raw(pid), None).is_ok();
             return exists.then(|| Self { pid, parent, ..Self::default() });
         };
+        let (mut reads, mut writes) = (None, Vec::new());
+        for file in process.fd().into_iter().flatten().flatten() {
+            match file.target {
+                FDTarget::Pipe(pipe) if file.mode().contains(FDPermissions::WRITE) => {
+                    writes.push(pipe)
+                }
+                FDTarget::Pipe(pipe) if file.fd == 0 => reads = Some(pipe),
+                _ => {}
+            }
+        }
         (stat.state != 'Z' || stat.num_threads > 1).then(|| Self {
             pid,
             parent,
@@ -57,6 +74,8 @@ impl Member {
             program: process.exe().unwrap_or_default(),
             arguments: process.cmdline().unwrap_or_default(),
             handled: stat.sigcatch | stat.blocked,
+            reads,
+            writes,
         })
     }
 
@@ -115,7 +134,39 @@ pub fn sheltered(family: &[Member], signal: i32) -> BTreeMap<i32, Shelter> {
         };
         shelters.insert(member.pid, shelter);
     }
+    shelter_launchers(family, signal, &mut shelters);
+    shelter_readers(family, signal, &mut shelters);
     shelters
+}
+
+/// `torch.multiprocessing.spawn` has its ranks interrupted when their parent dies.
+fn shelter_launchers(family: &[Member], signal: i32, shelters: &mut BTreeMap<i32, Shelter>) {
+    for child in family.iter().rev() {
+        let Some(parent) = family.iter().find(|it| it.pid == child.parent) else { continue };
+        let leads_to_a_rank = match shelters.get(&child.pid) {
+            None => child.handles(signal),
+            Some(shelter) => *shelter == Shelter::Launcher,
+        };
+        let is_exposed = matches!(shelters.get(&parent.pid), None | Some(Shelter::Helper));
+        if leads_to_a_rank && is_exposed && !parent.handles(signal) && child.is_offshoot_of(parent)
+        {
+            shelters.insert(parent.pid, Shelter::Launcher);
+        }
+    }
+}
+
+/// Such as `tee`, and whatever follows it in a pipeline.
+fn shelter_readers(family: &[Member], signal: i32, shelters: &mut BTreeMap<i32, Shelter>) {
+    let mut survivors: Vec<&Member> = family.iter().filter(|it| it.handles(signal)).collect();
+    while let Some(writer) = survivors.pop() {
+        for reader in family.iter().filter(|it| !it.handles(signal)) {
+            let is_fed = reader.reads.is_some_and(|pipe| writer.writes.contains(&pipe));
+            if is_fed && !shelters.contains_key(&reader.pid) {
+                shelters.insert(reader.pid, Shelter::Reader);
+                survivors.push(reader);
+            }
+        }
+    }
 }
 
 #[cfg(test)]
@@ -132,7 +183,7 @@ mod tests {
             let arguments: Vec<String> = line.split(' ').map(Into::into).collect();
             let handled = handled.iter().map(|signal| 1 << (signal - 1)).sum();
             let (name, program) = (arguments[0].clone(), arguments[0].clone().into());
-            Member { pid, parent: *parent, name, program, arguments, handled }
+            Member { pid, parent: *parent, name, program, arguments, handled, ..Member::default() }
         };
         let members: Vec<Member> = (1..).zip(family).map(member).collect();
         let found = sheltered(&members, SIGTERM);
@@ -159,11 +210,23 @@ mod tests {
             (1, "bash job", &[]),
             (2, "python a.py", &[SIGTERM]),
             (3, "python -c multiprocessing.forkserver", &[]),
-            (4, "python -c multiprocessing.forkserver", &[SIGTERM]),
+            (4, "python -c multiprocessing.forkserver", &[]),
             (3, "python b.py", &[]),
             (6, "python b.py", &[]),
         ];
-        assert_eq!(shelters(&family), [None, None, None, Some(Helper), None, None, None]);
+        assert_eq!(shelters(&family), [None, None, None, Some(Helper), Some(Helper), None, None]);
+    }
+
+    #[test]
+    fn a_launcher_is_sheltered_for_a_rank_and_not_for_a_loader() {
+        let family = [
+            (0, "python a.py", &[][..]),
+            (1, "python -c multiprocessing.forkserver", &[]),
+            (2, "python -c multiprocessing.forkserver", &[SIGTERM]),
+            (0, "python b.py", &[]),
+            (4, "python b.py", &FAULTS),
+        ];
+        assert_eq!(shelters(&family), [Some(Launcher), Some(Launcher), None, None, Some(Loader)]);
     }
 
     #[test]

@@ -14,6 +14,10 @@ use std::sync::LazyLock;
 /// A process and its parent.
 pub type Link = (i32, i32);
 
+/// `NAME=VALUE` for the task's scratch folder and its pilot's job. A job that the task submits has
+/// the first too.
+pub type StepMark = [Text; 2];
+
 /// Kernels can be built without.
 static HAS_LISTS_OF_CHILDREN: LazyLock<bool> =
     LazyLock::new(|| Path::new("/proc/thread-self/children").exists());
@@ -55,12 +59,13 @@ fn children_by_parent() -> HashMap<i32, Vec<i32>> {
     children
 }
 
-/// The processes of the Slurm steps that were started with the variable `mark`, oldest first.
+/// The processes of the Slurm steps that were started with all these variables, oldest first.
 /// They descend from Slurm's daemon, and not from the `srun` that asked for them.
-pub fn of_steps(mark: &Text) -> Vec<Link> {
+pub fn of_steps(mark: &StepMark) -> Vec<Link> {
     let is_marked = |process: &Process| {
         let variables = std::fs::read(format!("/proc/{}/environ", process.pid)).unwrap_or_default();
-        variables.split(|&byte| byte == 0).any(|it| it == mark.bytes())
+        let has = |wanted: &Text| variables.split(|&byte| byte == 0).any(|it| it == wanted.bytes());
+        mark.iter().all(has)
     };
     let marked = all_processes().into_iter().flatten().flatten().filter(is_marked);
     let mut stats: Vec<_> = marked.flat_map(|process| process.stat()).collect();

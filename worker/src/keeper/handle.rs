@@ -121,6 +121,9 @@ impl Keepers {
                 if let Order::Kill = order {
                     tokio::time::sleep(KILLING_TIME).await;
                     family::signal(family::descendants(pid, &BTreeSet::new()), Signal::SIGKILL);
+                    // The task may have stopped it again, up to its last moment.
+                    tokio::time::sleep(KILLING_TIME).await;
+                    family::signal([pid], Signal::SIGCONT);
                 }
             }
             std::future::pending().await

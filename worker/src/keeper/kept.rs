@@ -2,7 +2,7 @@
 
 use super::audience::Member;
 use super::cues::{Cues, Stirrings, read_available, readable};
-use super::family::{self, Link};
+use super::family::{self, Link, StepMark};
 use super::logs::Log;
 use super::vigil::Vigil;
 use super::warning::Delivery;
@@ -27,7 +27,7 @@ const LINGER: Duration = seconds(1);
 pub struct Kept {
     pid: Pid,
     warning_file: Option<Text>,
-    step_mark: Option<Text>,
+    step_mark: Option<StepMark>,
     vigil: Vigil,
     delivery: Option<Delivery>,
     streams: [Stream; 2],

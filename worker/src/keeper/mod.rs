@@ -74,7 +74,7 @@ pub(crate) struct Command {
     /// The file that appears at its warning, if it can save a checkpoint.
     pub warning_file: Option<Text>,
     /// In a Slurm job: a `NAME=VALUE` of its own, by which the processes of its steps are known.
-    pub step_mark: Option<Text>,
+    pub step_mark: Option<family::StepMark>,
 }
 
 /// A message between a worker and a keeper, behind its length.

@@ -23,7 +23,7 @@ pub(crate) struct Program {
     pub umask: Option<u32>,
     ulimits: Vec<(Ulimit, u64, u64)>,
     pub warning_file: Option<Text>,
-    pub step_mark: Option<Text>,
+    pub step_mark: Option<super::family::StepMark>,
 }
 
 impl From<Command> for Program {

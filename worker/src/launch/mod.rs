@@ -31,11 +31,19 @@ pub struct Node {
     pub fallbacks: Environment,
     pub umask: u32,
     pub ulimits: Ulimits,
-    /// The Slurm job that the worker is in, and the folder of its stand-ins for Slurm's commands.
-    pub job: Option<(JobId, PathBuf)>,
+    pub job: Option<OwnJob>,
     pub scratch: PathBuf,
     pub deadline: Option<Timestamp>,
     pub is_amd: bool,
+}
+
+/// The Slurm job that the worker is in.
+pub struct OwnJob {
+    pub id: JobId,
+    /// The folder of the stand-ins for Slurm's commands.
+    pub stand_ins: PathBuf,
+    /// How many processes `srun` starts unless it is told, if that is more than one.
+    pub processes: Option<u32>,
 }
 
 /// An attempt's folders.
@@ -103,9 +111,10 @@ impl Node {
         let warning_file = spec.limits.checkpoint.map(|_| beside());
         let mut environment = self.variables_of(launch, paths, &staged, port);
         warning_file.iter().for_each(|file| environment.set("SCAVENGE_WARNING", file.clone()));
-        let mark =
-            || [b"SCAVENGE_SCRATCH=", scratch.as_os_str().as_encoded_bytes()].concat().into();
-        let step_mark = self.job.is_some().then(mark);
+        let step_mark = self.job.as_ref().map(|job| {
+            let own = [b"SCAVENGE_SCRATCH=", scratch.as_os_str().as_encoded_bytes()].concat();
+            [own.into(), format!("SLURM_JOB_ID={}", job.id).into()]
+        });
         environment.set("SCAVENGE_SCRATCH", scratch);
         let command = Command {
             argv,

@@ -1,11 +1,11 @@
 //! A command's variables, in layers: the submitter's, the node's, `--env`, defaults for the batch,
 //! whatever `--setup` does to those, and last those of the seat and the task.
 
-use super::{Node, Paths, mps_of, task_name};
+use super::{Node, OwnJob, Paths, mps_of, task_name};
 use crate::devices::BUS_ORDER;
 use crate::keeper::WARM_FILES;
 use crate::machine::{Job, Launch, Provision, WarmId};
-use crate::stand_in::PILOT;
+use crate::stand_in::{AFTER_LOGIN, PILOT, PROCESSES};
 use scavenge_common::batch::{BatchSpec, Limits};
 use scavenge_common::environment::{Environment, GANG_VARIABLES, without_stand_ins};
 use scavenge_common::seats::WHOLE_GPU;
@@ -32,12 +32,16 @@ impl Node {
             Some(Provision::Setup(left, _)) => left.clone(),
             _ => self.before_setup(spec),
         };
-        if let Some((job, stand_ins)) = &self.job {
+        if let Some(OwnJob { id, stand_ins, processes }) = &self.job {
             // A module that `--setup` loads may have put Slurm's own commands first.
             let rest = environment.get("PATH").map_or("/usr/bin:/bin".into(), without_stand_ins);
-            let stand_ins = stand_ins.as_os_str().as_encoded_bytes();
-            environment.set("PATH", [stand_ins, b":", rest.bytes()].concat());
-            environment.set(PILOT, job.to_string());
+            let first = stand_ins.as_os_str().as_encoded_bytes();
+            environment.set("PATH", [first, b":", rest.bytes()].concat());
+            environment.set_default("BASH_ENV", stand_ins.join(AFTER_LOGIN).display());
+            environment.set(PILOT, id.to_string());
+            if let Some(count) = processes {
+                environment.set(PROCESSES, count.to_string());
+            }
         }
         if self.devices.iter().any(|device| device.uuid.is_some()) {
             environment.set(BUS_ORDER.0, BUS_ORDER.1);

@@ -105,6 +105,8 @@ pub struct Remains {
     pub has_no_folders: bool,
     /// Whether it started a step in Slurm, which a preemption signals behind the worker's back.
     pub has_step: bool,
+    /// Whether its checkpoint goes with its output.
+    pub keeps_checkpoint: bool,
     /// A digest of the saves that it started from, if it inherits folders.
     pub inherited: Option<u64>,
 }

@@ -248,7 +248,13 @@ impl Machine {
             *heard = self.now;
         }
         match message {
-            ToWorker::Pulse { lease, expects_work, expects_gang } => {
+            ToWorker::Pulse { lease, expects_work, expects_gang, edition } => {
+                if edition < 2 && !self.retired.is_empty() {
+                    self.begin_leaving(
+                        "its coordinator is too old to leave a retired seat alone",
+                        true,
+                    );
+                }
                 (self.config.lease, self.is_awaited) = (lease, expects_gang);
                 self.next_heartbeat = self.next_heartbeat.min(self.now + heartbeat_interval(lease));
                 if expects_work && self.is_hosting {
@@ -263,8 +269,8 @@ impl Machine {
                     self.effects.extend(attempt.kill(Eviction::Recalled, self.now));
                 }
             }
-            ToWorker::Retime(id, timeout) => {
-                self.attempts.entry(id).and_modify(|attempt| attempt.timeout = timeout);
+            ToWorker::Amend(id, terms) => {
+                self.attempts.entry(id).and_modify(|attempt| attempt.terms = terms);
             }
             ToWorker::Cue(id, cue) => {
                 if let Some(attempt) = self.attempts.get_mut(&id) {

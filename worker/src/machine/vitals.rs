@@ -1,9 +1,9 @@
 //! What is known of a running command, beyond that it runs.
 
 use super::Signs;
+use scavenge_common::batch::Terms;
 use scavenge_common::protocol::worker::Activity;
 use scavenge_common::time::Timestamp;
-use std::time::Duration;
 
 #[derive(Default)]
 pub(super) struct Vitals {
@@ -21,17 +21,12 @@ impl Vitals {
         self.has_step |= signs.has_step;
     }
 
-    pub fn activity(
-        &self,
-        start: Timestamp,
-        timeout: Option<Duration>,
-        now: Timestamp,
-    ) -> Activity {
+    pub fn activity(&self, start: Timestamp, terms: Terms, now: Timestamp) -> Activity {
         Activity {
             elapsed: now.since(start),
             idle: now.since(self.computed.unwrap_or(start).max(start)),
             silent: self.printed.map(|printed| now.since(printed)),
-            timeout,
+            terms,
             has_saved: self.has_saved,
         }
     }

@@ -1,6 +1,6 @@
 //! The worker's side of the stand-ins.
 
-use super::{Plea, SOCKET};
+use super::{AFTER_LOGIN, Plea, SOCKET};
 use crate::machine::Event;
 use scavenge_common::environment::STAND_INS;
 use scavenge_common::ids::AttemptId;
@@ -41,6 +41,8 @@ impl Desk {
         for command in COMMANDS {
             std::os::unix::fs::symlink(&program, desk.stand_ins().join(command))?;
         }
+        let first_again = "if shopt -q login_shell; then PATH=${BASH_SOURCE%/*}:$PATH; fi\n";
+        std::fs::write(desk.stand_ins().join(AFTER_LOGIN), first_again)?;
         let listener = UnixListener::bind(desk.stand_ins().join(SOCKET))?;
         let callers = desk.callers.clone();
         tokio::spawn(async move {

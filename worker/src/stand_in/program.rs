@@ -1,6 +1,6 @@
 //! What runs when a task calls one of the stand-ins.
 
-use super::{PILOT, Plea, SOCKET, step};
+use super::{PILOT, PROCESSES, Plea, SOCKET, step};
 use scavenge_common::environment::{STAND_INS, without_stand_ins};
 use scavenge_common::ids::JobId;
 use scavenge_common::process::find_program;
@@ -27,6 +27,11 @@ pub fn main() -> Option<ExitCode> {
 fn answer(command: &str, arguments: Vec<OsString>) -> io::Result<()> {
     let variable = |name: &str| std::env::var(name).ok();
     let pilot = variable(PILOT).filter(|id| variable("SLURM_JOB_ID").is_none_or(|it| it == *id));
+    let processes = variable("SLURM_NTASKS").or(pilot.as_ref().and(variable(PROCESSES)));
+    let variable = |name: &str| match name {
+        "SLURM_NTASKS" => processes.clone(),
+        other => variable(other),
+    };
     let call = match pilot.and_then(|id| id.parse().ok()) {
         Some(job) => interpret(command, &arguments, JobId(job), variable),
         None => Call::Split { wish: None, for_slurm: Some(arguments) },
@@ -39,7 +44,8 @@ fn answer(command: &str, arguments: Vec<OsString>) -> io::Result<()> {
         (None | Some(Wish::Step), Some(arguments)) => {
             // `--setup` has no attempt to tell of its steps.
             let _ = wish.map(plead);
-            Err(real(command)?.args(arguments).exec())
+            let processes = processes.map(|count| ("SLURM_NTASKS", count));
+            Err(real(command)?.args(arguments).envs(processes).exec())
         }
         (wish, for_slurm) => {
             // The other jobs first, as the wish may end this process.

@@ -107,7 +107,7 @@ impl Queue {
             }
         }
         self.reconcile(id, held);
-        self.retime_stragglers(id, &activity);
+        self.amend_stragglers(id, &activity);
         for (attempt, stage) in members {
             self.note_stage(attempt, stage);
         }

@@ -3,6 +3,7 @@
 use super::Queue;
 use super::batch::Batch;
 use scavenge_common::ids::{AttemptId, BatchId, WorkerId};
+use scavenge_common::problem::Problem;
 use scavenge_common::protocol::view::Stall;
 use scavenge_common::protocol::worker::{Activity, ToWorker};
 use scavenge_common::time::seconds;
@@ -55,29 +56,36 @@ impl Queue {
         attempts.filter(|it| it.task.batch == batch.record.id).map(|it| it.task.number).collect()
     }
 
-    /// Holds the batch's running attempts to its new timeout.
-    pub(super) fn retime_batch(&mut self, batch: BatchId) {
-        let Some(timeout) = self.batches.get(&batch).map(|it| it.limits().timeout) else { return };
+    /// Holds the batch's running attempts to its new terms.
+    pub(super) fn amend_batch(&mut self, batch: BatchId) {
+        let Some(terms) = self.batches.get(&batch).map(|it| it.limits().terms()) else { return };
         let mut held = Vec::new();
-        for (id, worker) in self.workers.iter().filter(|(_, it)| it.info.edition >= 2) {
+        for (id, worker) in &self.workers {
             let own = worker.attempts.iter().filter(|attempt| attempt.task.batch == batch);
-            held.extend(own.map(|attempt| (*id, *attempt)));
+            held.extend(own.map(|attempt| (*id, worker.info.edition, *attempt)));
         }
-        for (worker, attempt) in held {
-            self.send(worker, ToWorker::Retime(attempt, timeout));
+        for (worker, edition, attempt) in held {
+            if edition >= 2 {
+                self.send(worker, ToWorker::Amend(attempt, terms));
+            } else if self.remarks.is_empty() {
+                self.remarks.push(Problem::pool(
+                    "workers of an older scavenge keep the --timeout that their tasks began with, and ignore --keep-checkpoint",
+                    "`scavenge stop` ends them; then run this command again",
+                ));
+            }
         }
     }
 
-    /// The same for those that a heartbeat shows to have missed it.
-    pub(super) fn retime_stragglers(
+    /// The same for those that a heartbeat shows to have missed them.
+    pub(super) fn amend_stragglers(
         &mut self,
         worker: WorkerId,
         activity: &[(AttemptId, Activity)],
     ) {
         for (attempt, activity) in activity {
-            let wanted = self.batches.get(&attempt.task.batch).map(|it| it.limits().timeout);
-            if let Some(timeout) = wanted.filter(|timeout| *timeout != activity.timeout) {
-                self.send(worker, ToWorker::Retime(*attempt, timeout));
+            let wanted = self.batches.get(&attempt.task.batch).map(|it| it.limits().terms());
+            if let Some(terms) = wanted.filter(|terms| *terms != activity.terms) {
+                self.send(worker, ToWorker::Amend(*attempt, terms));
             }
         }
     }

@@ -29,10 +29,10 @@ impl Queue {
         let before = self.named(&spec.name).map(|old| old.limits().clone()).unwrap_or_default();
         let (id, receipt) = self.add(spec, inputs, on_change, true)?;
         self.resume_descendants(id, &receipt.numbers, &before, on_change);
-        if self.batches.get(&id).is_some_and(|batch| batch.limits().timeout != before.timeout) {
-            self.retime_batch(id);
-        }
         self.remarks.clear();
+        if self.batches.get(&id).is_some_and(|batch| batch.limits().terms() != before.terms()) {
+            self.amend_batch(id);
+        }
         self.relink();
         Ok(receipt)
     }

@@ -4,6 +4,7 @@ mod stopping;
 
 use super::vitals::Vitals;
 use super::{Effect, Exit, Job, Remains, Status, Step, WarmId};
+use scavenge_common::batch::Terms;
 use scavenge_common::ids::AttemptId;
 use scavenge_common::protocol::gang::{Cue, Meeting, Stage};
 use scavenge_common::protocol::worker::{Activity, Findings, Report, Usage};
@@ -23,7 +24,7 @@ pub(super) struct Attempt {
     pub phase: Phase,
     pub warm: Option<WarmId>,
     /// The batch's, which may change while it runs.
-    pub timeout: Option<Duration>,
+    pub terms: Terms,
     pub vitals: Vitals,
     /// Whether it has asked for its own end.
     has_resigned: bool,
@@ -67,7 +68,7 @@ pub(super) struct Stopped {
 impl Attempt {
     pub fn new(job: Job, now: Timestamp) -> Box<Self> {
         Box::new(Self {
-            timeout: job.spec.limits.timeout,
+            terms: job.spec.limits.terms(),
             job: Arc::new(job),
             vitals: Vitals::default(),
             has_resigned: false,
@@ -94,7 +95,7 @@ impl Attempt {
 
     pub fn activity(&self, now: Timestamp) -> Option<Activity> {
         let is_running = matches!(self.phase, Phase::Running { step, .. } if step != Step::Muster);
-        is_running.then(|| self.vitals.activity(self.started, self.timeout, now))
+        is_running.then(|| self.vitals.activity(self.started, self.terms, now))
     }
 
     /// A failure keeps its seat until it is reported: a bad device would otherwise fail hundreds
@@ -212,6 +213,7 @@ impl Attempt {
             (self.remains, self.usage) = (exit.remains, exit.usage);
             self.exit_code = if let Status::Code(code) = exit.status { Some(code) } else { None };
         }
+        self.remains.keeps_checkpoint = self.terms.keeps_checkpoint;
         self.remains.has_step = self.vitals.has_step;
         let (verdict, settling) = match (stopped, exit.status) {
             (None, Status::Ready(meeting)) => {

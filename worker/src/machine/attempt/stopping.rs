@@ -112,7 +112,7 @@ impl Attempt {
         else {
             return None;
         };
-        let timeout = self.timeout;
+        let timeout = self.terms.timeout;
         let slice = self.checkpoint().and_then(|it| it.slice).filter(|_| step == Step::Command);
         let stops = [
             timeout.map(|limit| (self.started + limit, Verdict::Failed(Failure::TimedOut(limit)))),
