@@ -43,7 +43,7 @@ impl World {
         }
         self.note(if host.is_some() { "healed" } else { "start" });
         self.coordinators_started += 1;
-        let mut machine = Machine::new(self.plan.lease, false, self.now);
+        let mut machine = Machine::new(self.plan.lease, self.disk.is_stopped, self.now);
         let kept = self.disk.store.iter().filter(|(key, _)| !Key::on_demand().contains(key));
         kept.for_each(|(_, record)| machine.restore(record.clone()));
         self.check_restored(&machine);
@@ -141,6 +141,7 @@ impl World {
     }
 
     fn dispatch(&mut self, effects: Vec<Effect>) {
+        self.pin_effects(&effects);
         let (mut writes, mut then) = (Vec::new(), Vec::new());
         for effect in effects {
             match effect {
@@ -155,6 +156,25 @@ impl World {
             coordinator.commits.push_back((writes, then));
             self.for_coordinator(1..40, Step::Commit);
         }
+    }
+
+    /// Of several writes to one record, only the last is ever on disk.
+    fn pin_effects(&mut self, effects: &[Effect]) {
+        let (mut writes, mut logs) = (std::collections::BTreeMap::new(), Vec::new());
+        for effect in effects {
+            match effect {
+                Effect::Store(Write::Put(record)) => {
+                    writes.insert(record.key().0, Some(rmp_serde::to_vec_named(record).unwrap()));
+                }
+                Effect::Store(Write::Delete(prefix)) => {
+                    writes.retain(|key, _| !key.starts_with(&prefix.0));
+                    writes.insert(prefix.0.clone(), None);
+                }
+                Effect::Log(line) => logs.push(line),
+                other => self.pin(other),
+            }
+        }
+        std::hash::Hash::hash(&(writes, logs), &mut self.outcome.conduct);
     }
 
     fn store(&mut self, write: Write) {
@@ -172,6 +192,7 @@ impl World {
             Effect::Log(line) => self.check_log(&line),
             Effect::Pulse(worker) => {
                 let pulse = coordinator.machine.pulse(worker);
+                self.pin(&pulse);
                 self.send_to_worker(worker, life, pulse);
             }
             Effect::Send(worker, message) => {
@@ -217,7 +238,11 @@ impl World {
                     .flatten()
                     .for_each(|it| _ = self.disk.results.remove(&(batch.clone(), it)));
             }
-            Chore::Remove { .. } => unreachable!("the simulated user removes nothing"),
+            Chore::Remove { id, batch, .. } => {
+                self.note("batch removed");
+                self.disk.results.retain(|(name, _), _| *name != batch);
+                self.disk.work.retain(|(task, _), _| task.batch != id);
+            }
         }
         true
     }

@@ -1,5 +1,6 @@
 //! The shared file system: the store, the inbox, work folders and results.
 
+use scavenge_common::batch::BatchSpec;
 use scavenge_common::ids::{AttemptId, BatchId, Name, TaskId};
 use scavenge_common::inbox::Letter;
 use scavenge_common::input::Input;
@@ -15,6 +16,9 @@ pub struct Disk {
     pub inbox: BTreeMap<String, Letter>,
     pub work: BTreeMap<(TaskId, u32), Folder>,
     pub results: BTreeMap<(Name, u32), Folder>,
+    pub is_stopped: bool,
+    /// Of every batch that there has been.
+    pub names: BTreeMap<BatchId, Name>,
     pub full_until: Timestamp,
 }
 
@@ -32,22 +36,32 @@ pub struct Folder {
 impl Disk {
     pub fn write(&mut self, write: Write) {
         match write {
-            Write::Put(record) => drop(self.store.insert(record.key(), *record)),
+            Write::Put(record) => {
+                if let Record::Batch(batch) = &*record {
+                    self.names.insert(batch.id, batch.spec.name.clone());
+                }
+                self.store.insert(record.key(), *record);
+            }
             Write::Delete(prefix) => self.store.retain(|key, _| !key.0.starts_with(&prefix.0)),
         }
     }
 
-    pub fn batches(&self) -> impl Iterator<Item = (BatchId, &Name)> {
+    pub fn batches(&self) -> impl Iterator<Item = (BatchId, &BatchSpec)> {
         let records = self.store.range(Key(vec![3])..Key(vec![4]));
         records.map(|(_, record)| match record {
-            Record::Batch(batch) => (batch.id, &batch.spec.name),
+            Record::Batch(batch) => (batch.id, &*batch.spec),
             other => panic!("{other:?} is among the batches"),
         })
     }
 
+    /// `None` once it has been removed.
+    pub fn spec(&self, batch: BatchId) -> Option<&BatchSpec> {
+        self.batches().find(|(id, _)| *id == batch).map(|(_, spec)| spec)
+    }
+
     /// The tasks of the batch with this name, each with its input.
     pub fn tasks_of(&self, name: &str) -> Vec<(TaskId, u32)> {
-        let batch = self.batches().find(|(_, it)| it.as_str() == name).map(|(id, _)| id);
+        let batch = self.batches().find(|(_, it)| it.name.as_str() == name).map(|(id, _)| id);
         let mut tasks = Vec::new();
         for record in self.store.values() {
             if let Record::Inputs(first, inputs) = record

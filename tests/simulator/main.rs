@@ -3,6 +3,7 @@
 //!
 //! `SIM_SEEDS=100000` runs more seeds. `SIM_SEED=7` replays one, and prints every step.
 
+mod answers;
 mod coordinator;
 mod disk;
 #[cfg(not(debug_assertions))]
@@ -82,6 +83,8 @@ fn the_promises_hold() {
         "spare seated",
         "process lingered",
         "task added by a task",
+        "batch removed",
+        "other work refused",
     ] {
         assert!(seeds < 300 || seen.contains_key(what), "no {what} in {seeds} seeds");
     }
@@ -92,4 +95,17 @@ fn a_seed_replays_exactly() {
     let digests = |seed| [0, 1].map(|_| World::new(seed, false).run().digest);
     let (one, other) = (digests(1), digests(2));
     assert!(one[0] == one[1] && other[0] == other[1] && one[0] != other[0]);
+}
+
+/// `SIM_DIGESTS=FILE` writes a digest of the coordinator's conduct in each seed, to hold a change
+/// of its structure to.
+#[test]
+fn digests() {
+    use std::hash::Hasher;
+    let Some(file) = std::env::var_os("SIM_DIGESTS") else { return };
+    let line = |seed| {
+        let outcome = std::panic::catch_unwind(|| World::new(seed, false).run());
+        format!("{seed} {:?}\n", outcome.map(|it| it.conduct.finish()).ok())
+    };
+    std::fs::write(file, (0..number("SIM_SEEDS").unwrap()).map(line).collect::<String>()).unwrap();
 }

@@ -38,6 +38,10 @@ pub enum Fault {
     FillDisk,
     Cancel,
     Redo,
+    Remove,
+    Stop,
+    ChangeCommand,
+    Scale,
 }
 
 impl Plan {
@@ -56,6 +60,10 @@ impl Plan {
             FillDisk,
             Cancel,
             Redo,
+            Remove,
+            Stop,
+            ChangeCommand,
+            Scale,
         ];
         let mut faults: Vec<Fault> = rough.into_iter().filter(|_| maybe()).collect();
         faults.extend(
@@ -81,6 +89,11 @@ impl Plan {
 
     pub fn has(&self, fault: Fault) -> bool {
         self.faults.contains(&fault)
+    }
+
+    /// Whether the user may have results deleted.
+    pub fn starts_over(&self) -> bool {
+        [Fault::Redo, Fault::Remove, Fault::ChangeCommand].iter().any(|it| self.has(*it))
     }
 
     /// Whether only a broken task can fail.

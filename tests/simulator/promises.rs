@@ -1,10 +1,11 @@
 //! The promises, as checks on what really happened in the world.
 
 use crate::disk::Folder;
-use crate::plan::Fault;
 use crate::user::{Batch, CHILDREN};
 use crate::world::World;
+use scavenge_common::batch::BatchSpec;
 use scavenge_common::ids::{AttemptId, Name, TaskId, WorkerId};
+use scavenge_common::protocol::client::{Query, Selection};
 use scavenge_common::protocol::worker::Assignment;
 use scavenge_common::seats::WHOLE_GPU;
 use scavenge_common::verdict::Verdict;
@@ -46,7 +47,7 @@ impl Ledger {
 
 impl World {
     pub fn batch_of(&self, task: TaskId) -> &Batch {
-        let (_, name) = self.disk.batches().find(|(id, _)| *id == task.batch).unwrap();
+        let name = &self.disk.names[&task.batch];
         self.user.batches.iter().find(|it| it.spec.name == *name).unwrap_or(&self.user.children)
     }
 
@@ -56,24 +57,29 @@ impl World {
             assert_eq!(stored.len(), batch.tasks as usize, "an acknowledged task is not on disk");
             stored.into_iter().map(|(id, _)| id)
         };
-        self.user.batches[..self.user.submitted].iter().flat_map(tasks).collect()
+        self.user
+            .batches
+            .iter()
+            .filter(|it| self.user.submitted.contains(&it.spec.name))
+            .flat_map(tasks)
+            .collect()
     }
 
     /// A task starts only when those that it waits for are done, with all that they added.
-    fn check_turn(&self, batch: &Batch) -> bool {
+    fn check_turn(&self, spec: &BatchSpec) -> bool {
         let adds = |name: &&Name| **name == self.user.batches[0].spec.name;
-        let after = &batch.spec.limits.after;
+        let after = &spec.limits.after;
         let names = after.iter().map(Name::as_str).chain(after.iter().find(adds).map(|_| CHILDREN));
         // A task that is redone starts afresh, and the children that it had are its no longer.
         for (other, _) in names
-            .filter(|it| *it != CHILDREN || !self.plan.has(Fault::Redo))
+            .filter(|it| *it != CHILDREN || !self.plan.starts_over())
             .flat_map(|it| self.disk.tasks_of(it))
         {
             assert_eq!(
                 self.disk.task(other).state,
                 State::Done,
                 "{} did not wait for {other:?}",
-                batch.spec.name
+                spec.name
             );
         }
         !after.is_empty()
@@ -81,24 +87,27 @@ impl World {
 
     /// What was acknowledged survives a crash.
     pub fn check_restored(&self, machine: &Machine) {
-        for id in self.acknowledged_tasks() {
-            assert!(machine.queue().task(id).is_some(), "{id:?} was acknowledged, and is lost");
+        for id in
+            self.acknowledged_tasks().chunk_by(|a, b| a.batch == b.batch).flat_map(<[_]>::last)
+        {
+            let name = self.disk.names[&id.batch].clone();
+            let query = Query::Progress(Selection::Tasks(name, vec![id.number..=id.number]));
+            assert!(machine.answer(&query).is_ok(), "{id:?} was acknowledged, and is lost");
         }
     }
 
     pub fn check_write(&mut self, write: &Write) {
         let Write::Put(record) = write else { return };
         let Record::Task(id, task) = &**record else { return };
-        if task.attempts > self.disk.task(*id).attempts && self.check_turn(self.batch_of(*id)) {
+        if task.attempts > self.disk.task(*id).attempts
+            && self.check_turn(self.disk.spec(id.batch).unwrap())
+        {
             self.note("dependency met");
         }
         let (batch, before) = (self.batch_of(*id), self.disk.task(*id));
         let was_accepted = matches!(before.state, State::Publishing | State::Done);
         let is_accepted = matches!(task.state, State::Publishing | State::Done);
-        assert!(
-            !was_accepted || is_accepted || self.plan.has(Fault::Redo),
-            "{id:?} lost its result"
-        );
+        assert!(!was_accepted || is_accepted || self.plan.starts_over(), "{id:?} lost its result");
         assert!(
             before.state != State::Cancelled || !is_accepted,
             "{id:?} was cancelled, and is done"
@@ -152,7 +161,8 @@ impl World {
     pub fn check_start(&mut self, worker: WorkerId, launch: &Launch, folder: &Folder) {
         let Assignment { attempt, folders, gang, .. } = launch.job.assignment;
         assert!(
-            self.disk.task(attempt.task).attempts >= attempt.number,
+            self.disk.task(attempt.task).attempts >= attempt.number
+                || self.disk.spec(attempt.task.batch).is_none(),
             "{attempt:?} is not on disk"
         );
         self.ledger.seated.insert(attempt);
@@ -182,7 +192,8 @@ impl World {
         let (worker, Assignment { attempt, seat, .. }) = (&self.workers[&worker], &job.assignment);
         if let Some(first) = warm.and_then(|warm| worker.warm.get(&warm)) {
             let is_free = worker.processes.values().all(|process| process.warm != *warm);
-            let is_its_own = first.spec == job.spec && first.assignment.seat == *seat;
+            let is_its_own = first.assignment.attempt.task.batch == attempt.task.batch
+                && (&first.spec.recipe, first.assignment.seat) == (&job.spec.recipe, *seat);
             return assert!(is_free && is_its_own, "{attempt:?} went to the wrong warm process");
         }
         // The check of a warm task runs beside its warm process, in the same seat.
@@ -234,7 +245,7 @@ impl World {
     }
 
     pub fn check_the_end(&self) {
-        assert_eq!(self.user.submitted, self.user.batches.len());
+        assert_eq!(self.user.submitted.len(), self.user.batches.len());
         let children = self.disk.tasks_of(CHILDREN);
         let parents: BTreeSet<u32> = children.iter().map(|(_, input)| *input).collect();
         assert_eq!(parents.len(), children.len(), "a task was added twice");

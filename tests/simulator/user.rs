@@ -9,25 +9,27 @@ use scavenge_common::fleet::{FleetSpec, PilotShape};
 use scavenge_common::ids::Name;
 use scavenge_common::input::Input;
 use scavenge_common::protocol::client::{
-    Answer, FleetOrder, OnChange, Placement, Reply, Request, Selection, Submission,
+    FleetOrder, OnChange, Placement, Reply, Request, Selection, Submission,
 };
 use scavenge_common::seats::{Capacity, Needs};
 use scavenge_common::time::seconds;
 use scavenge_coordinator::machine::{Event, Ticket};
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 
 const PILOT: Capacity = Capacity { gpus: 2, cpus: 2, slots: None };
 
 pub struct User {
     pub batches: Vec<Batch>,
     pub children: Batch,
-    /// How many of them have been acknowledged.
-    pub submitted: usize,
+    /// Those that have been acknowledged, and that it has not asked to have removed since.
+    pub submitted: BTreeSet<Name>,
+    fleet: FleetOrder,
     requests: VecDeque<Request>,
     ticket: Ticket,
     /// The coordinator that has the first request.
     asked: Option<u32>,
-    must_retry: bool,
+    /// What it asks for once the faults have stopped, to undo its meddling.
+    amends: Vec<Request>,
 }
 
 pub struct Batch {
@@ -47,6 +49,7 @@ pub const CHILDREN: &str = "children";
 #[derive(Debug)]
 pub enum Step {
     Speak,
+    Look,
     Hear(Ticket, Box<Reply>),
 }
 
@@ -128,27 +131,30 @@ impl User {
         let shape = PilotShape { capacity: PILOT, lifetime: plan.pilot_lifetime };
         let spec =
             FleetSpec { sbatch: Vec::new(), shape, idle_exit: seconds(10), heals: plan.heals };
-        let order = FleetOrder { name: None, spec, size: plan.pilots };
-        let submit = |batch: &Batch| {
-            let input = |number: u32| Input::value_of(number.to_string().as_bytes()).unwrap();
-            Request::Submit(Box::new(Submission {
-                spec: batch.spec.clone(),
-                inputs: (1..=batch.tasks).map(input).collect(),
-                on_change: OnChange::Refuse,
-                placement: Placement::Pilots(order.clone()),
-                parent: None,
-            }))
-        };
-        let requests = batches.iter().map(submit).collect();
-        Self {
+        let mut user = Self {
             batches,
             children,
-            submitted: 0,
-            requests,
+            submitted: BTreeSet::new(),
+            fleet: FleetOrder { name: None, spec, size: plan.pilots },
+            requests: VecDeque::new(),
             ticket: Ticket(1),
             asked: None,
-            must_retry: false,
-        }
+            amends: Vec::new(),
+        };
+        user.requests =
+            user.batches.iter().map(|it| user.submission(it, OnChange::Refuse)).collect();
+        user
+    }
+
+    fn submission(&self, batch: &Batch, on_change: OnChange) -> Request {
+        let input = |number: u32| Input::value_of(number.to_string().as_bytes()).unwrap();
+        Request::Submit(Box::new(Submission {
+            spec: batch.spec.clone(),
+            inputs: (1..=batch.tasks).map(input).collect(),
+            on_change,
+            placement: Placement::Pilots(self.fleet.clone()),
+            parent: None,
+        }))
     }
 
     /// What the task with this number submits.
@@ -163,7 +169,7 @@ impl User {
     }
 
     pub fn has_finished(&self) -> bool {
-        self.requests.is_empty() && !self.must_retry
+        self.requests.is_empty() && self.amends.is_empty()
     }
 }
 
@@ -176,38 +182,82 @@ impl World {
                 if let Some(request) = user.requests.front().filter(|_| life != user.asked) {
                     user.asked = life;
                     user.ticket.0 += 1;
+                    match request {
+                        Request::Remove(name) => _ = user.submitted.remove(name),
+                        Request::Stop => self.disk.is_stopped = true,
+                        Request::Resume => self.disk.is_stopped = false,
+                        _ => {}
+                    }
                     let request = Event::Request(user.ticket, request.clone());
                     self.for_coordinator(1..20, Apply(request));
                 }
-                if !self.is_stormy() && std::mem::take(&mut self.user.must_retry) {
-                    self.user
-                        .requests
-                        .push_back(Request::Retry { tasks: Selection::Pool, redo: false });
+                if !self.is_stormy() {
+                    self.user.requests.extend(self.user.amends.drain(..));
                 }
                 self.soon(100..3000, Happening::User(Step::Speak));
             }
+            Step::Look => {
+                self.look();
+                let longest = if self.is_stormy() { 8000 } else { 120_000 };
+                self.soon(100..longest, Happening::User(Step::Look));
+            }
             Step::Hear(ticket, reply) if ticket == user.ticket => {
-                user.submitted += usize::from(matches!(reply.unwrap(), Answer::Submitted(_)));
-                user.requests.pop_front();
                 user.asked = None;
+                match (user.requests.pop_front().unwrap(), *reply) {
+                    (Request::Submit(submission), Ok(_)) => {
+                        user.submitted.insert(submission.spec.name);
+                    }
+                    (Request::Submit(submission), Err(_)) if submission.spec.recipe.shell => {
+                        self.note("other work refused");
+                    }
+                    // It may have taken effect before a crash.
+                    (Request::Remove(_), _) => {}
+                    (request, reply) => assert!(reply.is_ok(), "{request:?} got {reply:?}"),
+                }
             }
             Step::Hear(..) => {}
         }
     }
 
     pub fn meddle(&mut self, fault: Fault) {
-        let Some(batch) = self.random.choice(&self.user.batches) else { return };
-        let (name, number) = (batch.spec.name.clone(), self.random.u32(1..=batch.tasks));
-        let tasks = match self.random.u8(..4) {
-            0 => Selection::Batch(name),
-            _ => Selection::Tasks(name, vec![number..=number]),
+        let (user, random) = (&mut self.user, &mut self.random);
+        let at = random.usize(..user.batches.len());
+        let (name, number) =
+            (user.batches[at].spec.name.clone(), random.u32(1..=user.batches[at].tasks));
+        let tasks = match random.u8(..4) {
+            0 => Selection::Batch(name.clone()),
+            _ => Selection::Tasks(name.clone(), vec![number..=number]),
         };
-        if fault == Fault::Cancel {
-            self.user.must_retry = true;
-            self.user.requests.push_back(Request::Cancel(tasks.clone()));
-        }
-        if fault == Fault::Redo || self.random.bool() {
-            self.user.requests.push_back(Request::Retry { tasks, redo: fault == Fault::Redo });
-        }
+        let requests = match fault {
+            Fault::Cancel => {
+                user.amends.push(Request::Retry { tasks: Selection::Pool, redo: false });
+                let retry =
+                    random.bool().then(|| Request::Retry { tasks: tasks.clone(), redo: false });
+                [Request::Cancel(tasks)].into_iter().chain(retry).collect()
+            }
+            Fault::Redo => vec![Request::Retry { tasks, redo: true }],
+            Fault::Remove => {
+                vec![Request::Remove(name), user.submission(&user.batches[at], OnChange::KeepDone)]
+            }
+            Fault::Stop => vec![Request::Stop, Request::Resume],
+            Fault::Scale => {
+                let fleet: Name = "default".parse().unwrap();
+                user.amends.push(Request::ScaleFleet(fleet.clone(), user.fleet.size));
+                vec![Request::ScaleFleet(fleet, random.u32(..=user.fleet.size))]
+            }
+            Fault::ChangeCommand => {
+                let on_change =
+                    [OnChange::Refuse, OnChange::KeepDone, OnChange::Redo][random.usize(..3)];
+                let BatchSpec { recipe, limits, .. } = &mut user.batches[at].spec;
+                recipe.command = vec![random.u8(..2).to_string().into()];
+                // This marks the submissions that may be refused.
+                recipe.shell = on_change == OnChange::Refuse;
+                limits.priority = random.i32(0..2);
+                limits.timeout = random.bool().then_some(seconds(86_400));
+                vec![user.submission(&user.batches[at], on_change)]
+            }
+            other => unreachable!("{other:?} is not the user's doing"),
+        };
+        user.requests.extend(requests);
     }
 }

@@ -56,6 +56,8 @@ pub struct Outcome {
     /// Of the time and order of every step.
     pub digest: u64,
     pub gpu_ms_held: u64,
+    /// Of every effect and answer of the coordinator.
+    pub conduct: std::hash::DefaultHasher,
 }
 
 impl World {
@@ -108,6 +110,7 @@ impl World {
         self.trace(&self.plan);
         self.soon(0..1, Happening::Restart);
         self.soon(0..100, Happening::User(user::Step::Speak));
+        self.soon(0..100, Happening::User(user::Step::Look));
         self.soon(1000..5000, Happening::Fault);
         while !self.is_over() {
             let ((time, order), happening) =
@@ -196,12 +199,16 @@ impl World {
             }
             (Fault::Partition, Some(worker)) => worker.cut_off_until = end,
             (Fault::FillDisk, _) => self.disk.full_until = end,
-            (Fault::Cancel | Fault::Redo, _) => self.meddle(fault),
             (Fault::FreezeWorker | Fault::Partition, None) => {}
+            (other, _) => self.meddle(other),
         }
         if matches!(fault, Fault::KillWorker | Fault::FreezeWorker | Fault::Partition) {
             self.ledger.unexplained_losses += 1;
         }
+    }
+
+    pub fn pin(&mut self, what: &dyn std::fmt::Debug) {
+        std::hash::Hash::hash(&format!("{what:?}"), &mut self.outcome.conduct);
     }
 
     pub fn note(&mut self, what: &'static str) {
