@@ -51,7 +51,7 @@ impl Client {
     async fn try_to_connect(&mut self) -> Result<Option<Unreachable>, Problem> {
         if self.link.is_none() {
             match Link::connect(&self.pool, &self.key, Duration::ZERO).await {
-                Ok(link) => (self.link, self.snapshot) = (Some(link), None),
+                Ok(link) => (self.link, self.replica) = (Some(link), None),
                 Err(error @ Unreachable::OtherVersion(_)) => {
                     let hint = "stop the pool with the scavenge that started it, then resume it";
                     return Err(Problem::pool(error.to_string(), hint));

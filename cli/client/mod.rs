@@ -11,7 +11,7 @@ use scavenge_common::protocol::client::{Answer, Query, Reply, Request, Selection
 use scavenge_common::protocol::view::{Progress, Status, TaskState, TaskView};
 use scavenge_common::protocol::{self, FromCoordinator, ToCoordinator};
 use scavenge_common::time::seconds;
-use scavenge_coordinator::Snapshot;
+use scavenge_coordinator::Replica;
 use std::time::Duration;
 use tokio::time::timeout;
 
@@ -22,7 +22,7 @@ pub struct Client {
     key: Key,
     link: Option<Link>,
     /// The pages of one listing come from one copy.
-    snapshot: Option<Snapshot>,
+    replica: Option<Replica>,
     /// Set for commands that wait for work: a query then starts a coordinator too, and a full disk
     /// is waited out.
     pub waits: bool,
@@ -49,7 +49,7 @@ pub(crate) use answer_of;
 
 impl Client {
     pub fn new(pool: Pool) -> Result<Self, Problem> {
-        Ok(Self { key: Key::of(&pool)?, pool, link: None, snapshot: None, waits: false })
+        Ok(Self { key: Key::of(&pool)?, pool, link: None, replica: None, waits: false })
     }
 
     /// Returns once the change is on disk.
@@ -110,14 +110,14 @@ impl Client {
             if self.link.is_none() && self.waits && !self.pool.is_stopped() {
                 self.connect_or_start().await?;
             }
-            if self.snapshot.is_none()
+            if self.replica.is_none()
                 && !(self.connect().await? && self.understands(query.edition()))
             {
                 let unreadable = || format!("cannot read the pool {}", self.pool.root().display());
-                self.snapshot = Some(Snapshot::of(&self.pool).with_context(unreadable)?);
+                self.replica = Some(Replica::of(&self.pool).with_context(unreadable)?);
             }
-            if let Some(snapshot) = &self.snapshot {
-                return Ok(snapshot.answer(&query)?);
+            if let Some(replica) = &self.replica {
+                return Ok(replica.answer(&query)?);
             }
             if let Some(reply) = self.exchange(&message, seconds(15)).await {
                 return Ok(reply?);
@@ -170,7 +170,7 @@ impl Client {
     }
 
     pub fn look_afresh(&mut self) {
-        self.snapshot = None;
+        self.replica = None;
     }
 
     pub fn is_connected(&self) -> bool {

@@ -1,10 +1,10 @@
 //! The one thread that writes to the store. It syncs whole groups of commits at once, and only
 //! then lets their effects happen.
 
-use crate::machine::records::Write;
+use crate::completion::{Completion, Completions};
+use crate::machine::format::Write;
 use crate::machine::{Effect, Event, Ticket};
 use crate::owner::Owner;
-use crate::serve::{Completion, Completions};
 use crate::store::Store;
 use scavenge_common::pool::{Contact, Pool};
 use scavenge_common::protocol::client::Request;

@@ -1,6 +1,7 @@
 //! The coordinator: it decides and remembers.
 
 mod commit;
+mod completion;
 pub mod machine;
 mod owner;
 mod publish;
@@ -10,5 +11,5 @@ mod slurm;
 mod start;
 mod store;
 
-pub use query::Snapshot;
+pub use query::Replica;
 pub use start::{Outcome, Settings, run};

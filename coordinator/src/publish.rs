@@ -1,9 +1,9 @@
-//! The thread that does the queue's chores, strictly in order.
+//! The thread that does the chores, strictly in order.
 
 use crate::commit::SharedOwner;
+use crate::completion::{Completion, Completions};
 use crate::machine::Event;
-use crate::machine::queue::chores::{Chore, ChoreId};
-use crate::serve::{Completion, Completions};
+use crate::machine::format::{Chore, ChoreId};
 use scavenge_common::files::{self, if_present};
 use scavenge_common::pool::Pool;
 use scavenge_common::time::seconds;

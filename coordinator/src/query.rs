@@ -1,32 +1,29 @@
 //! Looking at a pool, the same way with a coordinator and without.
 
-use crate::machine::records::{History, Key, Record};
-use crate::machine::{Effect, Event, Machine};
+use crate::machine::format::{Record, RecordKey};
+use crate::machine::{Effect, Event, Machine, ended_attempt};
 use crate::owner;
 use crate::store::{self, Store};
-use scavenge_common::ids::Name;
 use scavenge_common::inbox;
 use scavenge_common::node_dir::NodeDir;
 use scavenge_common::pool::Pool;
 use scavenge_common::problem::Problem;
 use scavenge_common::protocol::client::{Answer, Query, Reply};
-use scavenge_common::protocol::view::AttemptView;
 use scavenge_common::protocol::worker::DEFAULT_LEASE;
 use scavenge_common::time::Timestamp;
-use scavenge_common::verdict::Verdict;
 use std::io;
 
 const RESULT_BYTES_PER_PAGE: usize = 8 << 20;
 
 /// A private copy of the pool's records. sled cannot open a store without writing to it, and a
 /// copy needs no ownership and no room in the pool.
-pub struct Snapshot {
+pub struct Replica {
     machine: Machine,
     store: Store,
     _folder: NodeDir,
 }
 
-impl Snapshot {
+impl Replica {
     pub fn of(pool: &Pool) -> io::Result<Self> {
         // Before the store, which a letter reaches before it is removed.
         let letters = inbox::read(pool)?;
@@ -80,12 +77,16 @@ pub(crate) fn fill_in_results(store: &Store, reply: Reply) -> Reply {
                     row.result = Some(json)
                 }
             };
-            store.scan(&Key::result(row.id), keep).map_err(unreadable)?;
+            store.scan(&RecordKey::result(row.id), keep).map_err(unreadable)?;
         }
         if row.usage.take().is_some() || (row.history.is_some() && row.last_attempt > 0) {
             let mut ended = Vec::new();
-            let keep = |record| ended.extend(attempt_in(record, &row.batch));
-            store.scan(&Key::history(row.id), keep).map_err(unreadable)?;
+            let keep = |record| {
+                if let Record::History(id, history) = record {
+                    ended.extend(ended_attempt(&row.batch, id, history));
+                }
+            };
+            store.scan(&RecordKey::history(row.id), keep).map_err(unreadable)?;
             row.usage =
                 ended.iter().rev().filter(|it| it.rank == 0).find_map(|it| it.usage.clone());
             if let Some(running) = &mut row.history {
@@ -105,25 +106,4 @@ pub(crate) fn fill_in_results(store: &Store, reply: Reply) -> Reply {
 
 fn unreadable(error: io::Error) -> Problem {
     Problem::pool(format!("cannot read the pool's store: {error}"), "try again")
-}
-
-fn attempt_in(record: Record, batch: &Name) -> Option<AttemptView> {
-    let Record::History(id, History { site, job, started, ended, verdict, usage, loss, .. }) =
-        record
-    else {
-        return None;
-    };
-    let (node, devices) = site.map(|site| (site.node, site.devices)).unzip();
-    (verdict != Verdict::Unstarted).then(|| AttemptView {
-        number: id.number,
-        rank: id.rank,
-        node,
-        devices: devices.unwrap_or_default(),
-        job,
-        started,
-        took: ended.since(started),
-        verdict: Some(verdict),
-        loss: loss.map(|loss| loss.problem(&format!("{batch}/{}", id.task.number))),
-        usage,
-    })
 }

@@ -1,7 +1,8 @@
 //! The loop around the machine: it turns what arrives into events, and performs effects.
 
 use crate::commit::Commit;
-use crate::machine::queue::chores::{Chore, ChoreId};
+use crate::completion::{Completion, Completions};
+use crate::machine::format::{Chore, ChoreId};
 use crate::machine::{Effect, Event, Machine, TICK, Ticket};
 use crate::store::Store;
 use crate::{query, slurm};
@@ -18,23 +19,13 @@ use std::io;
 use std::sync::mpsc::Sender;
 use std::time::{Duration, Instant};
 use tokio::signal::unix::{Signal, SignalKind, signal};
-use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
+use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 use tokio::task::spawn_blocking;
 use tokio::time::MissedTickBehavior;
 
 const IDLE_EXIT: Duration = seconds(300);
 /// Workers that people submit themselves may spend long in Slurm's queue.
 const IDLE_EXIT_WITH_TASKS: Duration = seconds(7 * 86400);
-
-/// What work done off the loop sends back to it.
-pub enum Completion {
-    Event(Event),
-    Committed { count: usize, then: Vec<Effect> },
-    Filled(Ticket, Reply),
-    Fatal(io::Error),
-}
-
-pub type Completions = UnboundedSender<Completion>;
 
 pub struct Server {
     pool: Pool,
@@ -148,7 +139,7 @@ impl Server {
 
     /// A worker on this host whose process is gone need not be waited for.
     fn notice_deaths(&mut self) {
-        let missing = self.machine.queue().missing_processes();
+        let missing = self.machine.missing_processes();
         let dead =
             missing.filter(|(id, it)| !self.peers.contains_key(id) && it.is_alive() == Some(false));
         for worker in dead.map(|(worker, _)| worker).collect::<Vec<_>>() {

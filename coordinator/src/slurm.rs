@@ -1,6 +1,6 @@
 //! Making the fleet machine's Slurm calls.
 
-use crate::machine::fleet::{SlurmAnswer, SlurmCall};
+use crate::machine::{SlurmAnswer, SlurmCall};
 use scavenge_common::files;
 use scavenge_common::pool::Pool;
 use scavenge_deploy::commands;

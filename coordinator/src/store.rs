@@ -1,6 +1,6 @@
 //! Records in sled, with the workarounds that make it keep them.
 
-use crate::machine::records::{Key, Record, Write};
+use crate::machine::format::{Record, RecordKey, Write};
 use scavenge_common::files;
 use std::collections::BTreeMap;
 use std::fs::{self, File, Permissions};
@@ -53,7 +53,7 @@ impl Store {
                         changes.insert([&key, &index.to_be_bytes()[..]].concat(), Some(value));
                     }
                 }
-                Write::Delete(Key(prefix)) => {
+                Write::Delete(RecordKey(prefix)) => {
                     let unwritten = changes.range_mut(prefix.clone()..);
                     let unwritten = unwritten.take_while(|(key, _)| key.starts_with(&prefix));
                     unwritten.for_each(|(_, value)| *value = None);
@@ -85,13 +85,13 @@ impl Store {
 
     /// Passes on every record that the machine keeps in memory, in the order of their keys.
     pub fn load(&self, mut each: impl FnMut(Record)) -> io::Result<()> {
-        let skipped = Key::on_demand();
+        let skipped = RecordKey::on_demand();
         assemble(self.db.range(..skipped.start.0), &mut each)?;
         assemble(self.db.range(skipped.end.0..), each)
     }
 
     /// Passes on every record whose key starts with this one.
-    pub fn scan(&self, key: &Key, each: impl FnMut(Record)) -> io::Result<()> {
+    pub fn scan(&self, key: &RecordKey, each: impl FnMut(Record)) -> io::Result<()> {
         assemble(self.db.scan_prefix(&key.0), each)
     }
 }
@@ -165,7 +165,7 @@ mod tests {
             Record::Result(_, json) => length = Some(json.len()),
             other => panic!("{other:?}"),
         };
-        store.scan(&Key::result(task(number)), measure).unwrap();
+        store.scan(&RecordKey::result(task(number)), measure).unwrap();
         length
     }
 
@@ -174,7 +174,7 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let store = Store::open(&folder.path().join("a")).unwrap();
         store.commit(vec![put(1, 1 << 20), put(2, 20_000), put(3, 20_000)]).unwrap();
-        let delete = |number| Write::Delete(Key::result(task(number)));
+        let delete = |number| Write::Delete(RecordKey::result(task(number)));
         store
             .commit(vec![put(2, 5), delete(3), put(4, 9_000), delete(4), delete(5), put(5, 1)])
             .unwrap();

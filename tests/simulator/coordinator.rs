@@ -6,8 +6,8 @@ use scavenge_common::ids::WorkerId;
 use scavenge_common::protocol::client::Query;
 use scavenge_common::protocol::worker::ToWorker;
 use scavenge_common::time::Timestamp;
-use scavenge_coordinator::machine::queue::chores::{Chore, ChoreId};
-use scavenge_coordinator::machine::records::{Key, Write};
+use scavenge_coordinator::machine::format::{Chore, ChoreId};
+use scavenge_coordinator::machine::format::{RecordKey, Write};
 use scavenge_coordinator::machine::{Effect, Event, Machine, TICK};
 use std::collections::VecDeque;
 
@@ -44,7 +44,7 @@ impl World {
         self.note(if host.is_some() { "healed" } else { "start" });
         self.coordinators_started += 1;
         let mut machine = Machine::new(self.plan.lease, self.disk.is_stopped, self.now);
-        let kept = self.disk.store.iter().filter(|(key, _)| !Key::on_demand().contains(key));
+        let kept = self.disk.store.iter().filter(|(key, _)| !RecordKey::on_demand().contains(key));
         kept.for_each(|(_, record)| machine.restore(record.clone()));
         self.check_restored(&machine);
         let effects = machine.start(self.disk.inbox.values().cloned().collect(), self.now);

@@ -6,13 +6,13 @@ use scavenge_common::inbox::Letter;
 use scavenge_common::input::Input;
 use scavenge_common::protocol::worker::Folders;
 use scavenge_common::time::Timestamp;
-use scavenge_coordinator::machine::queue::task::Task;
-use scavenge_coordinator::machine::records::{Key, Record, Write};
+use scavenge_coordinator::machine::format::StoredTask;
+use scavenge_coordinator::machine::format::{Record, RecordKey, Write};
 use std::collections::BTreeMap;
 
 #[derive(Default)]
 pub struct Disk {
-    pub store: BTreeMap<Key, Record>,
+    pub store: BTreeMap<RecordKey, Record>,
     pub inbox: BTreeMap<String, Letter>,
     pub work: BTreeMap<(TaskId, u32), Folder>,
     pub results: BTreeMap<(Name, u32), Folder>,
@@ -47,7 +47,7 @@ impl Disk {
     }
 
     pub fn batches(&self) -> impl Iterator<Item = (BatchId, &BatchSpec)> {
-        let records = self.store.range(Key(vec![3])..Key(vec![4]));
+        let records = self.store.range(RecordKey(vec![3])..RecordKey(vec![4]));
         records.map(|(_, record)| match record {
             Record::Batch(batch) => (batch.id, &*batch.spec),
             other => panic!("{other:?} is among the batches"),
@@ -79,10 +79,10 @@ impl Disk {
         tasks
     }
 
-    pub fn task(&self, id: TaskId) -> Task {
-        match self.store.get(&Record::Task(id, Task::default()).key()) {
+    pub fn task(&self, id: TaskId) -> StoredTask {
+        match self.store.get(&Record::Task(id, StoredTask::default()).key()) {
             Some(Record::Task(_, task)) => task.clone(),
-            _ => Task::default(),
+            _ => StoredTask::default(),
         }
     }
 

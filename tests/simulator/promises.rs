@@ -10,8 +10,8 @@ use scavenge_common::protocol::worker::Assignment;
 use scavenge_common::seats::WHOLE_GPU;
 use scavenge_common::verdict::Verdict;
 use scavenge_coordinator::machine::Machine;
-use scavenge_coordinator::machine::queue::task::{State, Task};
-use scavenge_coordinator::machine::records::{Record, Write};
+use scavenge_coordinator::machine::format::{Record, Write};
+use scavenge_coordinator::machine::format::{StoredState as State, StoredTask};
 use scavenge_worker::machine::{Launch, Step};
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -129,7 +129,7 @@ impl World {
     }
 
     /// Ten unexplained losses do fail a task, and lost heartbeats look like one.
-    fn may_blame(&self, task: &Task) -> bool {
+    fn may_blame(&self, task: &StoredTask) -> bool {
         task.evictions >= 10 && (self.ledger.unexplained_losses >= 10 || self.plan.loses_messages)
     }
 
@@ -179,7 +179,8 @@ impl World {
             "{attempt:?} shares its folders"
         );
         self.check_seat(worker, launch);
-        let is_wanted = self.disk.task(attempt.task).is_running(attempt.number);
+        let task = self.disk.task(attempt.task);
+        let is_wanted = matches!(task.state, State::Running(_)) && task.attempts == attempt.number;
         let (latest, saved) = self.ledger.saved.entry((attempt.task, folders.oldest)).or_default();
         if attempt.number > *latest && launch.job.leads() {
             assert!(folder.saved >= *saved || !is_wanted, "{attempt:?} lost its checkpoint");

@@ -5,7 +5,7 @@ use crate::world::{Happening, World};
 use scavenge_common::fleet::FleetSpec;
 use scavenge_common::ids::{JobId, Name, WorkerId};
 use scavenge_coordinator::machine::Event;
-use scavenge_coordinator::machine::fleet::{SlurmAnswer, SlurmCall};
+use scavenge_coordinator::machine::{SlurmAnswer, SlurmCall};
 use scavenge_deploy::answers::{JobEnd, JobState, ListedJob, Refusal, WARNED};
 use std::collections::BTreeMap;
 

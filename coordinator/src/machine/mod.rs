@@ -1,5 +1,5 @@
 //! The coordinator's decisions: events go in, effects come out. Nothing below here touches a file,
-//! a socket or a clock.
+//! a socket or a clock. `docs/architecture.md` shows the parts.
 //!
 //! The shell must keep one rule: an effect happens only after every [`Effect::Store`] of the same
 //! `apply`, and of all before it, is on disk. Only [`Effect::Pulse`] and [`Effect::Log`] may go
@@ -7,214 +7,185 @@
 
 #![deny(clippy::disallowed_methods, clippy::disallowed_types)]
 
-mod explain;
-mod failures;
-pub mod fleet;
-pub mod queue;
-pub mod records;
+mod account;
+mod chores;
+mod effects;
+mod event;
+mod fleets;
+mod flows;
+pub mod format;
+mod health;
+mod links;
+mod news;
+mod numbers;
+mod parts;
+mod plan;
+mod roster;
+mod seating;
+mod show;
+mod slurm;
+mod space;
 #[cfg(test)]
-mod tests;
-mod views;
+mod stories;
+mod tasks;
 
-use fleet::{Fleets, SlurmAnswer, SlurmCall};
-use queue::Queue;
-use queue::chores::{Chore, ChoreId};
-use records::{Record, Write};
+pub use effects::Effect;
+pub use event::{Event, TICK, Ticket};
+pub use show::ended_attempt;
+pub use slurm::{SlurmAnswer, SlurmCall};
+
+use effects::Outbox;
+use flows::{assign, hearing, moves, presence, requests, restore};
+use format::Record;
+use parts::Parts;
 use scavenge_common::ids::WorkerId;
 use scavenge_common::inbox::Letter;
-use scavenge_common::protocol::client::{Answer, Placement, Reply, Request, Submission};
-use scavenge_common::protocol::worker::{FromWorker, ToWorker};
+use scavenge_common::process::ProcessId;
+use scavenge_common::protocol::client::{Query, Reply};
+use scavenge_common::protocol::worker::ToWorker;
 use scavenge_common::time::Timestamp;
 use std::time::Duration;
 
-/// How often the machine needs an [`Event::Tick`].
-pub const TICK: Duration = Duration::from_millis(200);
-
-/// Tells the shell whom a reply is for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Ticket(pub u64);
-
-#[derive(Debug)]
-pub enum Event {
-    Tick,
-    Worker(WorkerId, FromWorker),
-    /// Its connection closed. It may come back.
-    LinkLost(WorkerId),
-    /// Its process is known to be gone.
-    WorkerDied(WorkerId),
-    InboxRead(Vec<Letter>),
-    Request(Ticket, Request),
-    ChoreDone(ChoreId),
-    /// The output to publish is nowhere to be found.
-    OutputMissing(ChoreId),
-    /// The oldest chore fails, and is being tried again.
-    ChoreStuck(String),
-    DiskProbed {
-        full: bool,
-    },
-    Slurm(SlurmAnswer),
-}
-
-#[derive(Debug)]
-pub enum Effect {
-    Store(Write),
-    Pulse(WorkerId),
-    Send(WorkerId, ToWorker),
-    Reply(Ticket, Reply),
-    /// To be done in the order given.
-    Chore(ChoreId, Chore),
-    ReadInbox,
-    RemoveLetter(String),
-    ProbeDisk,
-    Slurm(SlurmCall),
-    Log(String),
-}
-
 pub struct Machine {
-    queue: Queue,
-    fleets: Fleets,
+    parts: Parts,
+    out: Outbox,
 }
 
 impl Machine {
     /// An empty pool, to [`restore`](Self::restore) records into.
     pub fn new(lease: Duration, stopped: bool, now: Timestamp) -> Self {
-        Self { queue: Queue::new(lease, stopped, now), fleets: Fleets::new(lease, now) }
+        Self { parts: Parts::new(lease, stopped, now), out: Outbox::default() }
     }
 
     /// Records must come in the order of their keys.
     pub fn restore(&mut self, record: Record) {
-        match record {
-            Record::Fleet(fleet) => self.fleets.restore(fleet),
-            Record::Worker(id, info) => {
-                self.fleets.restore_pilot(&info);
-                self.queue.restore(Record::Worker(id, info));
-            }
-            other => self.queue.restore(other),
-        }
+        restore::restore(&mut self.parts, record);
     }
 
     /// Takes up what the last coordinator left unfinished.
     pub fn start(&mut self, letters: Vec<Letter>, now: Timestamp) -> Vec<Effect> {
-        self.queue.start(now);
-        self.queue.offers = self.fleets.offers();
+        self.parts.now = now;
+        restore::resume(&mut self.parts, &mut self.out);
         self.apply(Event::InboxRead(letters), now)
     }
 
     pub fn apply(&mut self, event: Event, now: Timestamp) -> Vec<Effect> {
-        self.queue.advance(now);
-        self.fleets.advance(now);
+        self.advance(now);
         let steers = matches!(event, Event::Tick | Event::Slurm(_) | Event::Request(..));
-        let mut reply = None;
-        match event {
-            Event::Tick => self.queue.tick(),
-            Event::Worker(worker, message) => self.queue.hear(worker, message),
-            Event::LinkLost(worker) => self.queue.link_lost(worker),
-            Event::WorkerDied(worker) => self.queue.worker_died(worker),
-            Event::InboxRead(letters) => self.queue.read_inbox(letters),
-            Event::Request(ticket, request) => {
-                reply = Some(Effect::Reply(ticket, self.grant(request)));
-            }
-            Event::ChoreDone(chore) => self.queue.finish_chore(chore, true),
-            Event::OutputMissing(chore) => self.queue.finish_chore(chore, false),
-            Event::ChoreStuck(cause) => self.queue.stuck_chore = Some(cause),
-            Event::DiskProbed { full } => self.queue.disk_probed(full),
-            Event::Slurm(answer) => self.fleets.hear(answer),
+        let reply = self.route(event);
+        let Self { parts, out } = self;
+        if out.take_replan() {
+            assign::place(parts, out);
+            // Its own starts call for no further round.
+            out.take_replan();
         }
-        self.queue.place();
-        for news in self.queue.take_news() {
-            self.fleets.learn(news);
+        for (job, fleet, news) in parts.roster.take_news() {
+            parts.fleets.learn(job, fleet, news);
         }
         if steers {
-            self.queue.offers = self.fleets.offers();
-            let queue = &self.queue;
-            let demand = |name: &_, shape, size| queue.demand(name, shape, size);
-            self.fleets.steer(queue.stopped, demand, || queue.nodes_to_exclude());
+            let demand = parts.fleets.iter().map(|it| (it.name().clone(), plan::demand(parts, it)));
+            let (demand, bad_nodes) = (demand.collect(), parts.health.nodes_to_exclude());
+            parts.fleets.steer(parts.is_stopped, demand, bad_nodes);
         }
-        for (job, fate) in self.fleets.take_fates() {
-            self.queue.meet_fate(job, fate);
+        for (job, news) in parts.fleets.take_news() {
+            presence::hear_of_pilot(parts, out, job, news);
         }
-        let mut effects = self.queue.take_effects();
-        effects.extend(self.fleets.take_effects().into_iter().chain(reply));
+        let mut effects = out.take_effects();
+        effects.extend(parts.fleets.take_effects().into_iter().chain(reply));
         effects
     }
 
-    fn grant(&mut self, request: Request) -> Reply {
-        match request {
-            Request::Submit(submission) => self.submit(*submission),
-            Request::Retry { tasks, redo } => self.queue.retry(&tasks, redo).map(Answer::Changed),
-            Request::Cancel(tasks) => self.queue.cancel(&tasks).map(Answer::Changed),
-            Request::Remove(batch) => self.queue.remove(&batch).map(Answer::Changed),
-            Request::SetFleet(order) => {
-                let name = self.fleets.name_for(&order);
-                self.fleets.set(name.clone(), order);
-                Ok(Answer::Fleet(name))
+    fn advance(&mut self, now: Timestamp) {
+        let parts = &mut self.parts;
+        // After a gap in our own ticks, the silence was ours and not the workers'.
+        if now.since(parts.now) > (parts.roster.lease() / 4).max(TICK * 2) {
+            parts.roster.renew_all_leases(now);
+        }
+        parts.now = now;
+        parts.fleets.advance(now);
+    }
+
+    /// Returns the reply to a request.
+    fn route(&mut self, event: Event) -> Option<Effect> {
+        let Self { parts, out } = self;
+        match event {
+            Event::Tick => {
+                presence::check_leases(parts, out);
+                moves::end_backoffs(parts, out);
+                parts.health.expire(parts.now, out);
+                parts.space.probe_if_due(parts.now, out);
+                parts.account.save_if_old(parts.now, out);
+                if parts.seating.needs_round(parts.now) {
+                    out.replan();
+                }
             }
-            Request::ScaleFleet(name, size) => self.fleets.scale(&name, size).map(Answer::Changed),
-            Request::RemoveFleet(name) => self.fleets.remove(&name).map(Answer::Changed),
-            Request::LiftQuarantine(node) => self.queue.lift(node.as_deref()).map(Answer::Changed),
-            Request::Stop => Ok(Answer::Changed(self.queue.set_stopped(true))),
-            Request::Resume => Ok(Answer::Changed(self.queue.set_stopped(false))),
+            Event::Worker(worker, message) => hearing::hear(parts, out, worker, message),
+            Event::LinkLost(worker) => presence::link_lost(parts, out, worker),
+            Event::WorkerDied(worker) => presence::worker_died(parts, out, worker),
+            Event::InboxRead(letters) => hearing::read_inbox(parts, out, letters),
+            Event::Request(ticket, request) => {
+                return Some(Effect::Reply(ticket, requests::grant(parts, out, request)));
+            }
+            Event::ChoreDone(chore) => moves::finish_chore(parts, out, chore, true),
+            Event::OutputMissing(chore) => moves::finish_chore(parts, out, chore, false),
+            Event::ChoreStuck(cause) => parts.chores.note_stuck(cause),
+            Event::DiskProbed { full } => parts.space.probed(full, out),
+            Event::Slurm(answer) => parts.fleets.hear(answer),
         }
+        None
     }
 
-    fn submit(&mut self, submission: Submission) -> Reply {
-        if submission.parent.is_some() {
-            return self.queue.adopt(submission).map(Answer::Submitted);
-        }
-        let Submission { mut spec, inputs, on_change, placement, .. } = submission;
-        let before = self.queue.named(&spec.name).map(|batch| batch.limits());
-        let (fleet, local) = match &placement {
-            Placement::AsBefore => before.map_or((None, false), |it| (it.fleet.clone(), it.local)),
-            Placement::Local => (None, true),
-            Placement::Fleet(name) => (Some(name.clone()), false),
-            Placement::Pilots(order) => (Some(self.fleets.name_for(order)), false),
-        };
-        (spec.limits.fleet, spec.limits.local) = (fleet.clone(), local);
-        let receipt = self.queue.submit(spec, inputs, on_change)?;
-        if let (Placement::Pilots(order), Some(name)) = (placement, fleet) {
-            self.fleets.set(name, order);
-        }
-        Ok(Answer::Submitted(receipt))
-    }
-
-    pub fn is_stopped(&self) -> bool {
-        self.queue.stopped
-    }
-
-    /// Whether no worker, pilot, chore or Slurm call needs a coordinator.
-    pub fn is_idle(&self) -> bool {
-        self.queue.is_idle() && self.fleets.is_idle(self.queue.stopped)
+    /// Results and histories are not in memory: a `result`, `usage` or `history` is to be filled in.
+    pub fn answer(&self, query: &Query) -> Reply {
+        show::answer(&self.parts, query)
     }
 
     /// The answer to a heartbeat.
     pub fn pulse(&self, worker: WorkerId) -> ToWorker {
-        let expects_work = self.queue.expects_work() || self.fleets.is_held_back();
         ToWorker::Pulse {
-            lease: self.queue.lease,
-            expects_work,
-            expects_gang: self.queue.expects_gang(worker),
+            lease: self.parts.roster.lease(),
+            expects_work: plan::expects_work(&self.parts),
+            expects_gang: plan::expects_gang(&self.parts, worker),
             edition: scavenge_common::protocol::EDITION,
         }
     }
 
+    pub fn is_stopped(&self) -> bool {
+        self.parts.is_stopped
+    }
+
+    /// Whether no worker, pilot, chore or Slurm call needs a coordinator.
+    pub fn is_idle(&self) -> bool {
+        let Parts { is_stopped, roster, chores, fleets, .. } = &self.parts;
+        // Stopped workers that are out of touch see the pool's marker, and leave by themselves.
+        let has_workers = roster.workers().any(|worker| !is_stopped || worker.linked);
+        // Chores are stored, so one that is stuck need not hold up a stop.
+        let has_chores = !(chores.is_empty() || (*is_stopped && chores.stuck().is_some()));
+        !has_workers && !has_chores && fleets.is_idle(*is_stopped)
+    }
+
     /// Whether that worker can be sent several messages as one.
     pub fn takes_bundles(&self, worker: WorkerId) -> bool {
-        self.queue.workers.get(&worker).is_some_and(|worker| worker.info.edition > 0)
+        self.parts.roster.get(worker).is_some_and(|worker| worker.info.edition > 0)
     }
 
     pub fn has_pilots(&self) -> bool {
-        !self.fleets.pilots.is_empty()
+        self.parts.fleets.pilots().next().is_some()
     }
 
     pub fn has_unfinished_tasks(&self) -> bool {
-        self.queue.batches.values().any(|batch| batch.counts.unfinished() > 0)
+        self.parts.tasks.batches().any(|batch| batch.counts.unfinished() > 0)
     }
 
     pub fn is_calling_slurm(&self) -> bool {
-        self.fleets.is_calling()
+        self.parts.fleets.is_calling()
     }
 
-    pub fn queue(&self) -> &Queue {
-        &self.queue
+    /// The processes of workers that are out of touch. Slurm answers for pilots, and also says why
+    /// one ended.
+    pub fn missing_processes(&self) -> impl Iterator<Item = (WorkerId, &ProcessId)> {
+        let workers = self.parts.roster.iter();
+        let missing = workers.filter(|(_, it)| !it.linked && it.info.pilot.is_none());
+        missing.filter_map(|(id, worker)| Some((id, worker.info.process.as_ref()?)))
     }
 }

@@ -1,0 +1,65 @@
+//! What the machine asks of its shell.
+
+use super::event::Ticket;
+use super::format::{Chore, ChoreId, Record, RecordKey, Write};
+use super::slurm::SlurmCall;
+use scavenge_common::ids::WorkerId;
+use scavenge_common::protocol::client::Reply;
+use scavenge_common::protocol::worker::ToWorker;
+
+#[derive(Debug)]
+pub enum Effect {
+    Store(Write),
+    Pulse(WorkerId),
+    Send(WorkerId, ToWorker),
+    Reply(Ticket, Reply),
+    /// To be done in the order given.
+    Chore(ChoreId, Chore),
+    ReadInbox,
+    RemoveLetter(String),
+    ProbeDisk,
+    Slurm(SlurmCall),
+    Log(String),
+}
+
+/// Where the parts leave what follows from an event.
+#[derive(Default)]
+pub struct Outbox {
+    effects: Vec<Effect>,
+    needs_plan: bool,
+}
+
+impl Outbox {
+    pub fn push(&mut self, effect: Effect) {
+        self.effects.push(effect);
+    }
+
+    pub fn put(&mut self, record: Record) {
+        self.push(Effect::Store(Write::Put(Box::new(record))));
+    }
+
+    pub fn delete(&mut self, key: RecordKey) {
+        self.push(Effect::Store(Write::Delete(key)));
+    }
+
+    pub fn send(&mut self, worker: WorkerId, message: ToWorker) {
+        self.push(Effect::Send(worker, message));
+    }
+
+    pub fn log(&mut self, line: String) {
+        self.push(Effect::Log(line));
+    }
+
+    /// Something has changed that could let a task start.
+    pub fn replan(&mut self) {
+        self.needs_plan = true;
+    }
+
+    pub fn take_replan(&mut self) -> bool {
+        std::mem::take(&mut self.needs_plan)
+    }
+
+    pub fn take_effects(&mut self) -> Vec<Effect> {
+        std::mem::take(&mut self.effects)
+    }
+}

@@ -1,0 +1,37 @@
+//! What the machine is told.
+
+use super::format::ChoreId;
+use super::slurm::SlurmAnswer;
+use scavenge_common::ids::WorkerId;
+use scavenge_common::inbox::Letter;
+use scavenge_common::protocol::client::Request;
+use scavenge_common::protocol::worker::FromWorker;
+use std::time::Duration;
+
+/// How often the machine needs an [`Event::Tick`].
+pub const TICK: Duration = Duration::from_millis(200);
+
+/// Tells the shell whom a reply is for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Ticket(pub u64);
+
+#[derive(Debug)]
+pub enum Event {
+    Tick,
+    Worker(WorkerId, FromWorker),
+    /// Its connection closed. It may come back.
+    LinkLost(WorkerId),
+    /// Its process is known to be gone.
+    WorkerDied(WorkerId),
+    InboxRead(Vec<Letter>),
+    Request(Ticket, Request),
+    ChoreDone(ChoreId),
+    /// The output to publish is nowhere to be found.
+    OutputMissing(ChoreId),
+    /// The oldest chore fails, and is being tried again.
+    ChoreStuck(String),
+    DiskProbed {
+        full: bool,
+    },
+    Slurm(SlurmAnswer),
+}

@@ -1,0 +1,80 @@
+//! Tasks that add tasks.
+
+use super::intake::{add, home};
+use super::steer::{relink, requeue};
+use crate::machine::effects::Outbox;
+use crate::machine::numbers::Numbers;
+use crate::machine::parts::Parts;
+use crate::machine::tasks::{State, Tasks};
+use scavenge_common::batch::BatchSpec;
+use scavenge_common::ids::TaskId;
+use scavenge_common::problem::Problem;
+use scavenge_common::protocol::client::{OnChange, Placement, Receipt, Submission};
+use scavenge_common::text::harmless;
+
+/// A submission that a task makes. Unless it asks for more, it only adds inputs that are new, so
+/// that repeating it after an eviction changes nothing.
+pub fn adopt(parts: &mut Parts, out: &mut Outbox, work: Submission) -> Result<Receipt, Problem> {
+    let Some((parent, elder)) = parent_of(&parts.tasks, &work) else {
+        let cause = "the task that submits this has been cancelled or removed";
+        return Err(Problem::usage(cause, "nothing was added"));
+    };
+    let Submission { mut spec, inputs, on_change, placement, .. } = work;
+    inherit_container(&mut spec, elder);
+    let old = parts.tasks.named(&spec.name).map(|old| &old.record);
+    (spec.limits.fleet, spec.limits.local) = match placement {
+        Placement::Fleet(name) => (Some(name), false),
+        _ => home(old.map_or(&elder.limits, |old| &old.spec.limits)),
+    };
+    if let Some(old) = old.filter(|old| old.spec.recipe == spec.recipe) {
+        // Parents differ in their variables, and each change would run `--setup` again.
+        spec.environment = old.spec.environment.clone();
+        spec.inheritance = old.spec.inheritance.clone();
+    }
+    let (is_new, asks_for_more) = (old.is_none(), on_change != OnChange::Refuse);
+    let may_change = !asks_for_more && old.is_some_and(|old| old.may_change);
+    let on_change = if may_change { OnChange::KeepDone } else { on_change };
+    let (id, mut receipt) = add(parts, out, spec, inputs, on_change, asks_for_more)?;
+    if is_new || may_change {
+        parts.tasks.amend(id, out, |it| (it.is_adopted, it.may_change) = (true, false));
+    }
+    let listed = Numbers::from_iter(&receipt.numbers);
+    let task = |number| parts.tasks.task(TaskId { batch: id, number });
+    let stale =
+        listed.iter().filter(|number| task(*number).is_some_and(|it| it.is_stale)).collect();
+    let redone = requeue(parts, out, id, &stale, true);
+    receipt.requeued += redone;
+    receipt.already_done = receipt.already_done.saturating_sub(redone);
+    parts.lineage.add(parent, id, listed, out);
+    relink(parts);
+    Ok(receipt)
+}
+
+/// The task has gone on, and cannot be told of a refusal. Its batch keeps it for the user.
+pub(super) fn adopt_from_inbox(parts: &mut Parts, out: &mut Outbox, work: Submission) {
+    let Some((parent, _)) = parent_of(&parts.tasks, &work) else { return };
+    let Err(Problem { cause, hint, .. }) = adopt(parts, out, work) else { return };
+    let cause = format!("{} could not add its tasks: {cause}", parts.tasks.label(parent));
+    out.log(harmless(&cause));
+    parts.tasks.amend(parent.batch, out, |it| it.refusal = Some(Problem::tasks(cause, hint)));
+}
+
+/// With the spec of its batch. `None` if it is no longer wanted.
+fn parent_of<'a>(tasks: &'a Tasks, work: &Submission) -> Option<(TaskId, &'a BatchSpec)> {
+    let (name, number) = work.parent.as_ref()?;
+    let batch = tasks.named(name)?;
+    let is_wanted = batch.task(*number)?.state != State::Cancelled;
+    is_wanted.then(|| (batch.id_of(*number), &*batch.record.spec))
+}
+
+/// A command that comes from inside a container, with the variables of that inside, runs there.
+fn inherit_container(spec: &mut BatchSpec, elder: &BatchSpec) {
+    if elder.recipe.container.is_some() && spec.recipe.container.is_none() {
+        spec.recipe.container = elder.recipe.container.clone();
+        spec.recipe.setup = spec.recipe.setup.take().or(elder.recipe.setup.clone());
+        let mut variables = elder.recipe.variables.clone();
+        variables.extend(&spec.recipe.variables);
+        (spec.recipe.variables, spec.environment) = (variables, elder.environment.clone());
+        spec.limits.binds.extend(elder.limits.binds.iter().cloned());
+    }
+}

@@ -1,0 +1,61 @@
+//! Taking failures and successes to `health`, and its rulings to the tasks.
+
+use super::moves::change;
+use crate::machine::effects::Outbox;
+use crate::machine::format::PastSeat;
+use crate::machine::health::{Refund, failed_only_on};
+use crate::machine::parts::Parts;
+use crate::machine::plan::may_run_on;
+use crate::machine::tasks::{Change, State};
+use scavenge_common::ids::{BatchId, TaskId, WorkerId};
+use scavenge_common::text::harmless;
+
+/// In a batch that has worked, this many pilots in a row show that it is not their nodes.
+const UNFIT_THAT_PAUSE: u32 = 3;
+
+/// For a failure that has just been counted against the task.
+pub fn charge(parts: &mut Parts, out: &mut Outbox, id: TaskId, seat: PastSeat) {
+    change(parts, out, id, Change::NoteFailedSeat(seat.clone()));
+    let hosts_pilots = is_pilot(parts, seat.worker);
+    parts.health.charge(id, &seat, hosts_pilots, parts.now, out);
+    // Tasks that spent all their retries on suspect hardware get one attempt elsewhere.
+    for hardware in seat.hardware() {
+        for witness in parts.health.witnesses(&hardware, parts.roster.available()) {
+            let task = parts.tasks.task(witness);
+            if task.is_some_and(|task| failed_only_on(&task.trouble().failed_at, &hardware)) {
+                change(parts, out, witness, Change::TryElsewhere);
+            }
+        }
+    }
+    if let Some(task) = parts.tasks.task(id).filter(|task| task.state == State::Failed) {
+        parts.health.note_final_failure(id, &task.trouble().failed_at, out);
+    }
+}
+
+pub fn credit(parts: &mut Parts, out: &mut Outbox, id: TaskId, seats: &[PastSeat]) {
+    parts.unfit.note_success(id.batch);
+    for Refund { task, failures } in parts.health.note_success(id, seats, parts.now, out) {
+        change(parts, out, task, Change::Refund(failures));
+    }
+}
+
+/// Keeps the batch off a worker that cannot start its container, and pauses it if no other is
+/// likely to do better.
+pub fn set_aside(parts: &mut Parts, out: &mut Outbox, id: BatchId, worker: WorkerId, cause: &str) {
+    let Some(batch) = parts.tasks.batch(id) else { return };
+    if parts.unfit.contains(id, worker) {
+        return;
+    }
+    out.log(format!("the container of {} cannot start: {}", batch.name(), harmless(cause)));
+    let in_a_row = parts.unfit.add(id, worker, |known| parts.roster.get(known).is_some());
+    let mut others = parts.roster.iter().filter(|(other, _)| !parts.unfit.contains(id, *other));
+    let has_hope = others.any(|(_, other)| other.takes_tasks() && may_run_on(batch, &other.info));
+    let awaits_next = is_pilot(parts, worker) && batch.has_worked() && in_a_row < UNFIT_THAT_PAUSE;
+    if !(has_hope || awaits_next) {
+        parts.tasks.amend(id, out, |record| record.breakdown = Some(cause.to_owned()));
+    }
+}
+
+fn is_pilot(parts: &Parts, worker: WorkerId) -> bool {
+    parts.roster.get(worker).is_some_and(|worker| worker.info.pilot.is_some())
+}

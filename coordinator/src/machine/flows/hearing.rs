@@ -1,0 +1,111 @@
+//! What workers say, and the answers that bring them and the coordinator into line.
+
+use super::adopt::adopt_from_inbox;
+use super::moves::change;
+use super::{assign, presence, settle};
+use crate::machine::effects::{Effect, Outbox};
+use crate::machine::format::WorkerSeat;
+use crate::machine::parts::Parts;
+use crate::machine::tasks::Change;
+use scavenge_common::ids::{AttemptId, WorkerId};
+use scavenge_common::inbox::Letter;
+use scavenge_common::protocol::worker::{FromWorker, Heartbeat, ToWorker};
+use scavenge_common::seats::Seat;
+
+pub fn hear(parts: &mut Parts, out: &mut Outbox, from: WorkerId, message: FromWorker) {
+    match message {
+        FromWorker::Heartbeat(heartbeat) => answer_heartbeat(parts, out, from, *heartbeat),
+        FromWorker::Vacated(attempt) => parts.roster.vacate(from, attempt, out),
+        FromWorker::Relieved(finished, spare, seat) => {
+            parts.roster.vacate(from, finished, out);
+            seat_spare(parts, out, spare, seat);
+        }
+        FromWorker::Several(all) => all.into_iter().for_each(|it| hear(parts, out, from, it)),
+        FromWorker::Submit(submission) => adopt_from_inbox(parts, out, *submission),
+        FromWorker::Report(mut report) => {
+            for submission in std::mem::take(&mut report.findings.submissions) {
+                adopt_from_inbox(parts, out, submission);
+            }
+            out.send(from, ToWorker::Ack(report.attempt));
+            settle::settle(parts, out, from, *report);
+        }
+        FromWorker::Goodbye => presence::goodbye(parts, out, from),
+    }
+}
+
+pub fn read_inbox(parts: &mut Parts, out: &mut Outbox, letters: Vec<Letter>) {
+    let gone = parts.roster.open_inbox(parts.now);
+    for Letter { name, from, message } in letters {
+        hear(parts, out, from, message);
+        out.push(Effect::RemoveLetter(name));
+    }
+    gone.into_iter().for_each(|worker| presence::dismiss(parts, out, worker));
+    parts.roster.close_inbox(out);
+}
+
+fn answer_heartbeat(parts: &mut Parts, out: &mut Outbox, id: WorkerId, heartbeat: Heartbeat) {
+    if parts.roster.has_departed(id) {
+        return;
+    }
+    parts.roster.hear(id, &heartbeat, parts.now, out);
+    presence::bill(parts, id);
+    out.push(Effect::Pulse(id));
+    if parts.is_stopped {
+        out.send(id, ToWorker::Leave);
+    } else if parts.roster.get(id).is_some_and(|worker| worker.must_drain()) {
+        out.send(id, ToWorker::Drain);
+    }
+    reconcile(parts, out, id, heartbeat.held);
+    for (attempt, activity) in heartbeat.activity {
+        let wanted = parts.tasks.batch(attempt.task.batch).map(|batch| batch.limits().terms());
+        if let Some(terms) = wanted.filter(|terms| *terms != activity.terms) {
+            out.send(id, ToWorker::Amend(attempt, terms));
+        }
+    }
+    for (AttemptId { task, number, rank }, stage) in heartbeat.members {
+        change(parts, out, task, Change::NoteStage { attempt: number, rank, stage });
+    }
+    for attempt in parts.roster.get(id).into_iter().flat_map(|worker| &worker.attempts) {
+        let task = parts.tasks.task(attempt.task);
+        if let Some(cue) = task.and_then(|it| it.gang_awaiting(attempt.number, attempt.rank)?.cue())
+        {
+            out.send(id, ToWorker::Cue(*attempt, cue));
+        }
+    }
+}
+
+/// Makes what the worker holds and what we believe it holds the same.
+fn reconcile(
+    parts: &mut Parts,
+    out: &mut Outbox,
+    id: WorkerId,
+    held: Vec<(AttemptId, Option<Seat>)>,
+) {
+    let mut unreceived = parts.roster.get(id).map(|it| it.attempts.clone()).unwrap_or_default();
+    for (attempt, seat) in held {
+        match (unreceived.remove(&attempt), seat) {
+            (_, None) => parts.roster.vacate(id, attempt, out),
+            (true, Some(seat)) => seat_spare(parts, out, attempt, seat),
+            (false, Some(seat)) => {
+                let (seat, now) = (WorkerSeat(id, seat), parts.now);
+                let readopt = Change::Readopt { attempt: attempt.number, seat, now };
+                match change(parts, out, attempt.task, readopt) {
+                    Some(_) => parts.tasks.take_back_loss(attempt.task, out),
+                    None => out.send(id, ToWorker::Kill(attempt)),
+                }
+            }
+        }
+    }
+    for AttemptId { task, rank, .. } in unreceived {
+        // It may have been sent, and dropped for want of the spec.
+        parts.roster.doubt_spec(id, task.batch);
+        let holds = parts.tasks.task(task).map(|task| task.holds()).unwrap_or_default();
+        if let Some(hold) = holds.get(rank as usize) {
+            assign::send(parts, out, task, *hold);
+        }
+    }
+}
+
+fn seat_spare(parts: &mut Parts, out: &mut Outbox, id: AttemptId, seat: Seat) {
+    change(parts, out, id.task, Change::SeatSpare { attempt: id.number, seat, now: parts.now });
+}

@@ -1,0 +1,59 @@
+//! Changing a task, and keeping the workers and the files in step with it.
+
+use crate::machine::effects::Outbox;
+use crate::machine::format::{Chore, ChoreId};
+use crate::machine::parts::Parts;
+use crate::machine::tasks::{Change, Grip, Hold, Moved, Task};
+use scavenge_common::ids::TaskId;
+use scavenge_common::protocol::worker::{Folders, ToWorker};
+
+/// `None` if the change means nothing to the task as it is.
+pub fn change(parts: &mut Parts, out: &mut Outbox, id: TaskId, change: Change) -> Option<Moved> {
+    let moved = parts.tasks.change(id, change, out)?;
+    moved.released.iter().for_each(|hold| parts.roster.release(hold.worker, hold.attempt_of(id)));
+    moved.held.iter().for_each(|held| hold(parts, id, held));
+    moved.killed.iter().for_each(|hold| out.send(hold.worker, ToWorker::Kill(hold.attempt_of(id))));
+    if let Some(cue) = &moved.cue {
+        let members = parts.tasks.task(id).map(Task::holds).unwrap_or_default();
+        for member in members.iter().filter(|member| member.grip != Grip::Ended) {
+            out.send(member.worker, ToWorker::Cue(member.attempt_of(id), cue.clone()));
+        }
+    }
+    if let Some((folder, kept_checkpoint)) = moved.published.clone() {
+        let batch = parts.tasks.batch(id.batch)?.name().clone();
+        parts.chores.add(Chore::Publish { task: id, batch, folder, kept_checkpoint }, out);
+    }
+    discard(parts, out, id, moved.discarded);
+    Some(moved)
+}
+
+pub(super) fn hold(parts: &mut Parts, id: TaskId, hold: &Hold) {
+    parts.roster.hold(hold.worker, hold.attempt_of(id), hold.seat(), hold.grip == Grip::Spare);
+    if hold.seat().is_some() {
+        parts.seating.note_seated(hold.worker);
+    }
+}
+
+pub(super) fn discard(parts: &mut Parts, out: &mut Outbox, task: TaskId, folders: Option<Folders>) {
+    if let Some(folders) = folders {
+        parts.chores.add(Chore::Discard { task, folders }, out);
+    }
+}
+
+pub fn finish_chore(parts: &mut Parts, out: &mut Outbox, id: ChoreId, output_was_there: bool) {
+    if let Some(Chore::Publish { task, .. }) = parts.chores.finish(id, out)
+        && change(parts, out, task, Change::Publish { output_was_there }).is_some()
+        && !output_was_there
+    {
+        let task = parts.tasks.label(task);
+        out.log(format!("the output of {task} has vanished; it will run again"));
+    }
+}
+
+pub fn end_backoffs(parts: &mut Parts, out: &mut Outbox) {
+    let batches = parts.tasks.batches();
+    let due = batches.flat_map(|batch| batch.line.due(parts.now).map(|it| batch.id_of(it)));
+    for id in due.collect::<Vec<_>>() {
+        change(parts, out, id, Change::EndBackoff);
+    }
+}

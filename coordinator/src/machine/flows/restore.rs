@@ -1,0 +1,36 @@
+//! Handing each stored record to the part that it belongs to.
+
+use super::{moves, presence, steer};
+use crate::machine::effects::Outbox;
+use crate::machine::format::Record;
+use crate::machine::parts::Parts;
+
+pub fn restore(parts: &mut Parts, record: Record) {
+    match record {
+        Record::LastBatch(id) => parts.tasks.restore_last_batch(id),
+        Record::Worker(id, info) => {
+            parts.fleets.restore_pilot(&info);
+            parts.roster.restore(id, info, parts.now);
+            presence::bill(parts, id);
+        }
+        Record::Batch(batch) => parts.tasks.restore_batch(batch),
+        Record::Inputs(first, inputs) => parts.tasks.restore_inputs(first.batch, inputs),
+        Record::Task(id, task) => {
+            parts.tasks.restore_task(id, task).iter().for_each(|held| moves::hold(parts, id, held));
+        }
+        Record::Chore(id, chore) => parts.chores.restore(id, chore),
+        Record::Fleet(fleet) => parts.fleets.restore(fleet),
+        Record::Suspicion(hardware, suspicion) => parts.health.restore(hardware, suspicion),
+        Record::Lineage(parent, children) => parts.lineage.restore(parent, children),
+        Record::Account(account) => parts.account.restore(account),
+        Record::Result(..) | Record::History(..) => {}
+    }
+}
+
+/// Takes up what the last coordinator left unfinished.
+pub fn resume(parts: &mut Parts, out: &mut Outbox) {
+    parts.roster.renew_all_leases(parts.now);
+    steer::relink(parts);
+    parts.chores.resume(out);
+    out.replan();
+}

@@ -1,0 +1,161 @@
+//! Which reports count, and accepting or concluding their attempts.
+
+use super::blame;
+use super::moves::{change, discard};
+use crate::machine::effects::Outbox;
+use crate::machine::format::{Gang, History, Loss, MemberEnd, PastSeat, Record};
+use crate::machine::parts::Parts;
+use crate::machine::tasks::{Change, Ending, GangEnd, Task, ran_long_unsaved};
+use scavenge_common::ids::{AttemptId, WorkerId};
+use scavenge_common::protocol::worker::{Findings, Folders, Report};
+use scavenge_common::text::harmless;
+use scavenge_common::verdict::{Failure, Verdict};
+
+/// Late and repeated reports are ordinary input.
+pub fn settle(parts: &mut Parts, out: &mut Outbox, from: WorkerId, report: Report) {
+    let AttemptId { task: id, number, rank } = report.attempt;
+    let own_folders = Some(Folders::only(report.folder));
+    let Some(task) = parts.tasks.task(id) else { return discard(parts, out, id, own_folders) };
+    let (is_alone, is_gone) = (!report.in_gang, !report.lingers);
+    let keeps_its_round = task.can_readopt(number) && report.verdict == Verdict::NextRound;
+    if is_alone && report.verdict == Verdict::Done && task.accepts(number) {
+        let seat = write_history(parts, out, from, &report);
+        accept(parts, out, report, seat.as_slice());
+    } else if task.gang_awaiting(number, rank).is_some()
+        || (is_alone && (task.is_held(number) || keeps_its_round))
+    {
+        end(parts, out, from, report, is_gone);
+    } else {
+        if !task.attempts.needs_folder(report.folder) {
+            discard(parts, out, id, own_folders);
+        }
+        if is_alone && is_gone {
+            change(parts, out, id, Change::NoteGone(number));
+        }
+    }
+}
+
+/// Ends an attempt whose worker will not report it.
+pub fn lose(parts: &mut Parts, out: &mut Outbox, from: WorkerId, id: AttemptId, verdict: Verdict) {
+    if change(parts, out, id.task, Change::LoseSpare(id.number)).is_some() {
+        return;
+    }
+    let Some(task) = parts.tasks.task(id.task).filter(|task| task.is_held(id.number)) else {
+        return;
+    };
+    let seat = task.holds().get(id.rank as usize).and_then(|hold| hold.seat());
+    let (Some(seat), Some(since)) = (seat, task.held_since()) else { return };
+    let never_ran = verdict == Verdict::Unstarted;
+    let activity = parts.roster.get(from).and_then(|worker| worker.activity.get(&id));
+    let saved_nothing = activity.is_some_and(ran_long_unsaved);
+    let report = Report {
+        attempt: id,
+        folder: id.number,
+        resumable: false,
+        seat,
+        verdict,
+        exit_code: None,
+        // Its worker's silence was no part of it.
+        took: parts.account.billed_until(from).unwrap_or(parts.now).since(since),
+        last_words: String::new(),
+        findings: Findings { saved_nothing, ..Findings::default() },
+        in_gang: task.gang().is_some(),
+        usage: None,
+        lingers: false,
+    };
+    end(parts, out, from, report, never_ran);
+}
+
+/// For a member of a gang, or an attempt that has not succeeded.
+fn end(parts: &mut Parts, out: &mut Outbox, from: WorkerId, report: Report, is_gone: bool) {
+    let (id, in_gang) = (report.attempt.task, report.in_gang);
+    let end = MemberEnd { seat: write_history(parts, out, from, &report), report, is_gone };
+    if !in_gang {
+        return conclude(parts, out, end);
+    }
+    change(parts, out, id, Change::EndMember(Box::new(end)));
+    match parts.tasks.task(id).and_then(Task::gang).and_then(Gang::end) {
+        None => {}
+        Some(GangEnd::Success(report, seats)) => accept(parts, out, report, &seats),
+        Some(GangEnd::Other { end, leftover }) => {
+            conclude(parts, out, end);
+            discard(parts, out, id, leftover);
+        }
+    }
+}
+
+fn accept(parts: &mut Parts, out: &mut Outbox, report: Report, seats: &[PastSeat]) {
+    let id = report.attempt.task;
+    if change(parts, out, id, Change::Accept(&report)).is_none() {
+        return;
+    }
+    if let Some(Ok(json)) = report.findings.result {
+        out.put(Record::Result(id, json));
+    }
+    parts.tasks.note_finish(id.batch, parts.now);
+    parts.space.note_result();
+    blame::credit(parts, out, id, seats);
+}
+
+fn conclude(parts: &mut Parts, out: &mut Outbox, MemberEnd { report, seat, is_gone }: MemberEnd) {
+    let (id, now) = (report.attempt.task, parts.now);
+    if report.verdict == Verdict::DiskFull {
+        parts.space.note_full(now, out);
+    }
+    let mut is_excused =
+        parts.space.is_full() || seat.as_ref().is_some_and(|it| parts.health.is_quarantined(it));
+    if let (Verdict::Failed(Failure::Container(cause)), Some(seat)) = (&report.verdict, &seat) {
+        blame::set_aside(parts, out, id.batch, seat.worker, cause);
+        is_excused = true;
+    }
+    // Without a report, `took` is a guess, and says nothing beside the worker's lifetime.
+    let worker = seat.as_ref().and_then(|seat| parts.roster.get(seat.worker));
+    let lifetime = if is_gone { worker.and_then(|worker| worker.info.lifetime) } else { None };
+    let Some(spec) = parts.tasks.batch(id.batch).map(|it| it.record.spec.clone()) else { return };
+    let ending =
+        Ending { report: &report, limits: &spec.limits, is_gone, is_excused, lifetime, now };
+    let moved = change(parts, out, id, Change::End(ending));
+    let Some(failure) = moved.and_then(|moved| moved.failure) else { return };
+    let (label, cause) = (parts.tasks.label(id), harmless(&failure.to_string()));
+    out.log(format!("attempt {} of {label} failed: {cause}", report.attempt.number));
+    if let Some(seat) = seat
+        && failure.is_worth_retrying()
+    {
+        blame::charge(parts, out, id, seat);
+    }
+}
+
+/// Returns where the attempt ran, if its worker is still known.
+fn write_history(
+    parts: &mut Parts,
+    out: &mut Outbox,
+    from: WorkerId,
+    report: &Report,
+) -> Option<PastSeat> {
+    let AttemptId { task: id, number, .. } = report.attempt;
+    let info = parts.roster.get(from).map(|worker| &worker.info);
+    let seat = info.map(|info| PastSeat::of(from, info, report.seat));
+    let run = parts.tasks.task(id).filter(|task| task.is_held(number)).and_then(Task::run);
+    let started = run.map_or(parts.now - report.took, |run| run.since);
+    let loss = parts.tasks.batch(id.batch).and_then(|batch| Loss::of(report, batch.limits()));
+    let history = History {
+        loss,
+        seat: seat.clone(),
+        job: info.and_then(|info| info.pilot),
+        started,
+        ended: started + report.took,
+        verdict: report.verdict.clone(),
+        exit_code: report.exit_code,
+        last_words: report.last_words.clone(),
+        usage: report.usage.clone(),
+    };
+    out.put(Record::History(report.attempt, history));
+    if report.usage.is_some() {
+        change(parts, out, id, Change::NoteGauged);
+    }
+    parts.account.bill_attempt(report, parts.now, out);
+    if let Some(loss) = loss {
+        parts.tasks.note_loss(id, loss, out);
+    }
+    seat
+}

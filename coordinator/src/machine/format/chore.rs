@@ -1,0 +1,31 @@
+use scavenge_common::ids::{BatchId, Name, TaskId};
+use scavenge_common::protocol::worker::Folders;
+use serde::{Deserialize, Serialize};
+use std::ops::RangeInclusive;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct ChoreId(pub u64);
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Chore {
+    /// Move an accepted output into `results/`.
+    Publish {
+        task: TaskId,
+        batch: Name,
+        folder: u32,
+        /// The name under which its checkpoint folder goes with it.
+        #[serde(default)]
+        kept_checkpoint: Option<String>,
+    },
+    /// Delete output and checkpoint folders that nothing will use.
+    Discard { task: TaskId, folders: Folders },
+    /// Delete published results.
+    Clear { batch: Name, numbers: Vec<RangeInclusive<u32>> },
+    /// Delete all of a batch's files, and the snapshots that no other batch uses.
+    Remove {
+        id: BatchId,
+        batch: Name,
+        #[serde(default)]
+        snapshots: Vec<String>,
+    },
+}

@@ -1,0 +1,40 @@
+use super::health::PastSeat;
+use scavenge_common::ids::JobId;
+use scavenge_common::protocol::worker::Usage;
+use scavenge_common::time::Timestamp;
+use scavenge_common::verdict::Verdict;
+use serde::{Deserialize, Serialize};
+use std::time::Duration;
+
+/// How one attempt went.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct History {
+    #[serde(rename = "site")]
+    pub seat: Option<PastSeat>,
+    pub job: Option<JobId>,
+    pub started: Timestamp,
+    pub ended: Timestamp,
+    pub verdict: Verdict,
+    pub exit_code: Option<i32>,
+    pub last_words: String,
+    #[serde(default)]
+    pub usage: Option<Usage>,
+    #[serde(default)]
+    pub loss: Option<Loss>,
+}
+
+/// An attempt that was cut short and had saved nothing.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Loss {
+    pub took: Duration,
+    /// How its batch's tasks are told to save, if they are.
+    pub warning: Option<Told>,
+    /// Its worker vanished, so no warning came.
+    pub is_silent: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Told {
+    BySignal(i32),
+    ByFile,
+}

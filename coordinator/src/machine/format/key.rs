@@ -1,0 +1,91 @@
+use super::chore::ChoreId;
+use super::health::Hardware;
+use scavenge_common::ids::{AttemptId, BatchId, Name, TaskId, WorkerId};
+use std::ops::Range;
+
+/// Ordered so that a record comes after those that it refers to.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct RecordKey(pub Vec<u8>);
+
+#[derive(Clone, Copy)]
+pub(super) enum Table {
+    LastBatch = 1,
+    Worker,
+    Batch,
+    Inputs,
+    Task,
+    Chore,
+    Fleet,
+    Suspicion,
+    Result = 100,
+    History,
+    /// From here on they are held in memory again. Programs of format 1 look at none of them.
+    Lineage = 110,
+    Account,
+}
+
+impl RecordKey {
+    pub(super) fn new(table: Table, numbers: &[u32]) -> Self {
+        let bytes = numbers.iter().flat_map(|number| number.to_be_bytes());
+        Self([table as u8].into_iter().chain(bytes).collect())
+    }
+
+    pub(super) fn of_task(table: Table, task: TaskId) -> Self {
+        Self::new(table, &[task.batch.0, task.number])
+    }
+
+    fn wide(table: Table, number: u64) -> Self {
+        Self::new(table, &[(number >> 32) as u32, number as u32])
+    }
+
+    /// Each part is closed with a NUL, so that no key starts with another.
+    fn named(table: Table, parts: &[&str]) -> Self {
+        let bytes = parts.iter().flat_map(|part| part.bytes().chain([0]));
+        Self([table as u8].into_iter().chain(bytes).collect())
+    }
+
+    /// The records that are read when asked for, and never held in memory.
+    pub fn on_demand() -> Range<Self> {
+        Self::new(Table::Result, &[])..Self::new(Table::Lineage, &[])
+    }
+
+    pub fn result(task: TaskId) -> Self {
+        Self::of_task(Table::Result, task)
+    }
+
+    /// Of all of the task's attempts.
+    pub fn history(task: TaskId) -> Self {
+        Self::of_task(Table::History, task)
+    }
+
+    pub(super) fn attempt(id: AttemptId) -> Self {
+        // A rank sorts after the numbers of the first member's chunks.
+        let numbers = [id.task.batch.0, id.task.number, id.number, id.rank | 1 << 31];
+        Self::new(Table::History, &numbers[..if id.rank == 0 { 3 } else { 4 }])
+    }
+
+    pub fn lineage(task: TaskId) -> Self {
+        Self::of_task(Table::Lineage, task)
+    }
+
+    pub fn worker(id: WorkerId) -> Self {
+        Self::wide(Table::Worker, id.0)
+    }
+
+    pub fn chore(id: ChoreId) -> Self {
+        Self::wide(Table::Chore, id.0)
+    }
+
+    pub fn fleet(name: &Name) -> Self {
+        Self::named(Table::Fleet, &[name.as_str()])
+    }
+
+    pub fn suspicion(Hardware { node, device }: &Hardware) -> Self {
+        Self::named(Table::Suspicion, &[node, device.as_deref().unwrap_or("")])
+    }
+
+    pub fn all_of(batch: BatchId) -> [Self; 6] {
+        [Table::Batch, Table::Inputs, Table::Task, Table::Lineage, Table::Result, Table::History]
+            .map(|table| Self::new(table, &[batch.0]))
+    }
+}

@@ -1,0 +1,21 @@
+//! What the coordinator remembers. These types are the pool's format, and hold no rules.
+
+mod batch;
+mod chore;
+mod health;
+mod history;
+mod key;
+mod pool;
+mod record;
+mod task;
+
+pub use batch::{BatchRecord, Children};
+pub use chore::{Chore, ChoreId};
+pub use health::{Charge, Hardware, PastSeat, Suspicion};
+pub use history::{History, Loss, Told};
+pub use key::RecordKey;
+pub use pool::{AccountRecord, FleetRecord};
+pub use record::{Record, Write};
+pub use task::{
+    Gang, Member, MemberEnd, StoredRun, StoredState, StoredTask, Trouble, Turn, WorkerSeat,
+};

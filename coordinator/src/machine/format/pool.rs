@@ -1,0 +1,25 @@
+use scavenge_common::fleet::{FleetSpec, PilotShape};
+use scavenge_common::ids::Name;
+use scavenge_common::time::Timestamp;
+use serde::{Deserialize, Serialize};
+
+/// In seconds of one GPU.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct AccountRecord {
+    pub held: f64,
+    pub useful: f64,
+    pub lost: f64,
+    pub failed: f64,
+    /// When it was stored. Workers that a restart finds have held their GPUs since.
+    pub as_of: Timestamp,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct FleetRecord {
+    pub name: Name,
+    pub spec: FleetSpec,
+    pub size: u32,
+    /// The most that its pilots have really offered.
+    pub seen: Option<PilotShape>,
+}

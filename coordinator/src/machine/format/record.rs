@@ -1,0 +1,64 @@
+use super::batch::{BatchRecord, Children};
+use super::chore::{Chore, ChoreId};
+use super::health::{Hardware, Suspicion};
+use super::history::History;
+use super::key::{RecordKey, Table};
+use super::pool::{AccountRecord, FleetRecord};
+use super::task::StoredTask;
+use scavenge_common::ids::{AttemptId, BatchId, TaskId, WorkerId};
+use scavenge_common::input::Input;
+use scavenge_common::protocol::worker::WorkerInfo;
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Record {
+    /// The highest batch id ever given.
+    LastBatch(BatchId),
+    Worker(WorkerId, WorkerInfo),
+    Batch(BatchRecord),
+    /// The inputs from this task on. A task with no record of its own is fresh.
+    Inputs(TaskId, Vec<Input>),
+    Task(TaskId, StoredTask),
+    Chore(ChoreId, Chore),
+    Fleet(FleetRecord),
+    Suspicion(Hardware, Suspicion),
+    Lineage(TaskId, Children),
+    Account(AccountRecord),
+    /// The task's `result.json`.
+    Result(TaskId, String),
+    History(AttemptId, History),
+}
+
+#[derive(Clone, Debug)]
+pub enum Write {
+    Put(Box<Record>),
+    /// Every record whose key starts with this one.
+    Delete(RecordKey),
+}
+
+impl Write {
+    /// Whether programs that know only format 2 could not read it back.
+    pub fn needs_format_3(&self) -> bool {
+        let Self::Put(record) = self else { return false };
+        matches!(&**record, Record::History(_, it) if it.verdict.in_older_terms().is_some())
+    }
+}
+
+impl Record {
+    pub fn key(&self) -> RecordKey {
+        match self {
+            Self::LastBatch(_) => RecordKey::new(Table::LastBatch, &[]),
+            Self::Worker(id, _) => RecordKey::worker(*id),
+            Self::Batch(batch) => RecordKey::new(Table::Batch, &[batch.id.0]),
+            Self::Inputs(first, _) => RecordKey::of_task(Table::Inputs, *first),
+            Self::Task(id, _) => RecordKey::of_task(Table::Task, *id),
+            Self::Chore(id, _) => RecordKey::chore(*id),
+            Self::Fleet(fleet) => RecordKey::fleet(&fleet.name),
+            Self::Suspicion(hardware, _) => RecordKey::suspicion(hardware),
+            Self::Lineage(task, _) => RecordKey::lineage(*task),
+            Self::Account(_) => RecordKey::new(Table::Account, &[]),
+            Self::Result(task, _) => RecordKey::result(*task),
+            Self::History(id, _) => RecordKey::attempt(*id),
+        }
+    }
+}

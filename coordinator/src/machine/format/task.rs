@@ -1,0 +1,143 @@
+use super::health::PastSeat;
+use scavenge_common::ids::WorkerId;
+use scavenge_common::protocol::gang::Meeting;
+use scavenge_common::protocol::worker::{Folders, Report};
+use scavenge_common::seats::Seat;
+use scavenge_common::time::Timestamp;
+use serde::{Deserialize, Serialize};
+use std::time::Duration;
+
+/// A task as it is on disk. The type that it is read into says what each field means.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct StoredTask {
+    pub state: StoredState,
+    pub attempts: u32,
+    #[serde(skip_serializing_if = "is_default")]
+    pub unstarted: u32,
+    #[serde(skip_serializing_if = "is_default")]
+    pub evictions: u32,
+    #[serde(skip_serializing_if = "is_default")]
+    pub failures: u32,
+    #[serde(skip_serializing_if = "is_default")]
+    pub rounds_done: u32,
+    #[serde(skip_serializing_if = "is_default")]
+    pub accept_from: u32,
+    #[serde(skip_serializing_if = "is_default")]
+    pub unreported: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    pub was_spare: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    pub folders: Option<Folders>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub has_saved: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    pub exit_code: Option<i32>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub has_output: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    pub output_kib: u32,
+    #[serde(skip_serializing_if = "is_default")]
+    pub has_result: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    pub is_gauged: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    pub is_stale: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    pub took: Option<Duration>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub trouble: Option<Box<Trouble>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum StoredState {
+    Waiting(Turn),
+    Running(Box<StoredRun>),
+    Publishing,
+    Done,
+    Failed,
+    Cancelled,
+}
+
+/// A waiting task's place in line.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Turn {
+    /// Ahead of fresh tasks.
+    First,
+    Fresh,
+    /// Behind all that was waiting at this time.
+    Back(Timestamp),
+    /// First, once this time has come.
+    After(Timestamp),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct StoredRun {
+    pub worker: WorkerId,
+    /// Empty for a spare.
+    pub seat: Seat,
+    pub since: Timestamp,
+    /// All of its members, the one above included.
+    #[serde(default)]
+    pub gang: Option<Box<Gang>>,
+    #[serde(default)]
+    pub is_spare: bool,
+}
+
+/// A worker, and a seat there.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct WorkerSeat(pub WorkerId, pub Seat);
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Gang {
+    /// By rank.
+    pub members: Vec<Member>,
+    pub is_halted: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Member {
+    #[serde(rename = "berth")]
+    pub seat: WorkerSeat,
+    /// What it said when it was ready.
+    pub meeting: Option<Meeting>,
+    pub end: Option<MemberEnd>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct MemberEnd {
+    pub report: Report,
+    #[serde(rename = "site")]
+    pub seat: Option<PastSeat>,
+    /// Its processes are known to be gone.
+    #[serde(rename = "is_reported")]
+    pub is_gone: bool,
+}
+
+/// What has gone wrong since the task was last asked for. Most tasks have none.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Trouble {
+    /// Failures that count against `--retries`.
+    pub spent: u32,
+    pub error: Option<String>,
+    pub failed_at: Vec<PastSeat>,
+    /// Workers in a row that vanished under it without explanation.
+    pub losses: u32,
+    /// A time limit cut it off, so it needs at least this long.
+    pub needs_time: Option<Duration>,
+    /// The checkpoint that it last came back with, and how often in a row that was unchanged.
+    pub checkpoint: Option<u64>,
+    pub unchanged: u32,
+}
+
+/// Each task is stored twice or more, and the names of its fields would be most of its record.
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
+
+impl Default for StoredState {
+    fn default() -> Self {
+        Self::Waiting(Turn::Fresh)
+    }
+}

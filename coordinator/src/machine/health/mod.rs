@@ -1,0 +1,7 @@
+//! Which hardware and workers are to blame for failures. It gives rulings, and changes no task.
+
+mod suspicions;
+mod unfit;
+
+pub use suspicions::{Health, Refund, failed_only_on};
+pub use unfit::Unfit;

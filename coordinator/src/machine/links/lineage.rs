@@ -1,0 +1,86 @@
+//! Which tasks have added which.
+
+use crate::machine::effects::Outbox;
+use crate::machine::format::{Children, Record, RecordKey};
+use crate::machine::numbers::{Numbers, TaskSet};
+use scavenge_common::ids::{BatchId, TaskId};
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::RangeInclusive;
+
+#[derive(Default)]
+pub struct Lineage(BTreeMap<BatchId, Brood>);
+
+/// What one batch's tasks have added.
+#[derive(Default)]
+struct Brood {
+    children: BTreeMap<u32, Children>,
+    /// The batches that those are in.
+    heirs: BTreeSet<BatchId>,
+}
+
+impl Lineage {
+    pub fn restore(&mut self, parent: TaskId, children: Children) {
+        let brood = self.0.entry(parent.batch).or_default();
+        brood.heirs.extend(children.iter().map(|(batch, _)| *batch));
+        brood.children.insert(parent.number, children);
+    }
+
+    pub fn add(&mut self, parent: TaskId, batch: BatchId, numbers: Numbers, out: &mut Outbox) {
+        let mut children = self.take(parent).unwrap_or_default();
+        match children.iter_mut().find(|(known, _)| *known == batch) {
+            Some((_, known)) => *known = (numbers | Numbers::from_iter(&*known)).ranges().collect(),
+            None => children.push((batch, numbers.ranges().collect())),
+        }
+        out.put(Record::Lineage(parent, children.clone()));
+        self.restore(parent, children);
+    }
+
+    /// For a task that starts over, and will add its own again. Returns those that it had.
+    pub fn disown(&mut self, parent: TaskId, out: &mut Outbox) -> Children {
+        let Some(children) = self.take(parent) else { return Children::new() };
+        out.delete(RecordKey::lineage(parent));
+        children
+    }
+
+    fn take(&mut self, parent: TaskId) -> Option<Children> {
+        self.0.get_mut(&parent.batch)?.children.remove(&parent.number)
+    }
+
+    pub fn forget(&mut self, batch: BatchId) {
+        self.0.remove(&batch);
+    }
+
+    /// The tasks that these have added, directly or not.
+    pub fn descendants(&self, of: &TaskSet) -> Vec<(BatchId, RangeInclusive<u32>)> {
+        let each = of.iter().flat_map(|(id, numbers)| numbers.ranges().map(|range| (*id, range)));
+        let mut unvisited: Vec<_> = each.collect();
+        // A task may add an input that one of its ancestors has.
+        let (mut visited, mut found) = (BTreeSet::new(), Vec::new());
+        while let Some((id, numbers)) = unvisited.pop() {
+            let Some(brood) = self.0.get(&id) else { continue };
+            let parents = brood.children.range(numbers);
+            let parents = parents.filter(|(number, _)| visited.insert((id, **number)));
+            for (batch, ranges) in parents.flat_map(|(_, children)| children) {
+                let children = ranges.iter().map(|range| (*batch, range.clone()));
+                found.extend(children.clone());
+                unvisited.extend(children);
+            }
+        }
+        found
+    }
+
+    /// The batches whose tasks have added any.
+    pub fn parents(&self) -> impl Iterator<Item = BatchId> {
+        self.0.keys().copied()
+    }
+
+    /// The batches to which this one's tasks have added tasks, directly or not.
+    pub fn heirs_of(&self, id: BatchId) -> BTreeSet<BatchId> {
+        let (mut heirs, mut unvisited) = (BTreeSet::new(), vec![id]);
+        while let Some(next) = unvisited.pop() {
+            let own = self.0.get(&next).into_iter().flat_map(|brood| &brood.heirs);
+            unvisited.extend(own.filter(|heir| heirs.insert(**heir)));
+        }
+        heirs
+    }
+}

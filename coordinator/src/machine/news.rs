@@ -1,0 +1,26 @@
+//! What the roster and the fleets have to tell each other, as each sees one side of a pilot.
+
+use scavenge_common::fleet::PilotShape;
+use scavenge_common::verdict::Eviction;
+
+/// What a worker has shown of itself.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum WorkerNews {
+    Linked(PilotShape),
+    Warned,
+    Silent,
+    /// Silent for so long that its tasks have been taken back.
+    Lost,
+    Left,
+    /// It is leaving, having waited in vain for the rest of a gang's workers.
+    GaveUpOnGang,
+}
+
+/// What has become of the job around a worker.
+#[derive(Clone, Copy, Debug)]
+pub enum PilotNews {
+    Suspended,
+    /// The fleet has shrunk, and can do without it once its tasks have ended.
+    Surplus,
+    Over(Eviction),
+}

@@ -1,0 +1,50 @@
+//! All that the coordinator knows. Each part keeps its own state, and names no other.
+
+use super::account::Account;
+use super::chores::Chores;
+use super::fleets::Fleets;
+use super::health::{Health, Unfit};
+use super::links::{After, Lineage};
+use super::roster::Roster;
+use super::seating::Seating;
+use super::space::Space;
+use super::tasks::Tasks;
+use scavenge_common::time::Timestamp;
+use std::time::Duration;
+
+/// It has no rules of its own: `plan` and `show` read it, and `flows` carry news between its parts.
+pub struct Parts {
+    pub now: Timestamp,
+    pub is_stopped: bool,
+    pub tasks: Tasks,
+    pub roster: Roster,
+    pub health: Health,
+    pub unfit: Unfit,
+    pub chores: Chores,
+    pub space: Space,
+    pub account: Account,
+    pub lineage: Lineage,
+    pub after: After,
+    pub fleets: Fleets,
+    pub seating: Seating,
+}
+
+impl Parts {
+    pub fn new(lease: Duration, is_stopped: bool, now: Timestamp) -> Self {
+        Self {
+            now,
+            is_stopped,
+            tasks: Tasks::default(),
+            roster: Roster::new(lease),
+            health: Health::default(),
+            unfit: Unfit::default(),
+            chores: Chores::default(),
+            space: Space::default(),
+            account: Account::default(),
+            lineage: Lineage::default(),
+            after: After::default(),
+            fleets: Fleets::new(lease, now),
+            seating: Seating::default(),
+        }
+    }
+}

@@ -1,0 +1,19 @@
+//! Decisions that need a look at several parts: what starts where, what waits, and how many pilots
+//! are wanted. Nothing here changes anything.
+
+mod demand;
+mod fit;
+mod order;
+mod reservation;
+mod search;
+mod selection;
+mod spares;
+mod start;
+
+pub use demand::{can_gather, demand, expects_gang, expects_work, most_seats};
+pub use fit::{fits, may_run_on, may_use_fleet, time_needed};
+pub use order::{Round, Start};
+pub use search::Search;
+pub use selection::select;
+pub use spares::{next_spare, spares_lacking};
+pub use start::{Wait, can_start, gate, has_home};

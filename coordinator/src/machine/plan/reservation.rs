@@ -1,0 +1,48 @@
+//! Which seats to keep for a task that finds none free.
+
+use super::search::Search;
+use crate::machine::format::WorkerSeat;
+use crate::machine::tasks::{Batch, Task};
+use scavenge_common::seats::Seat;
+
+pub enum Claim {
+    /// Its reservation has just lapsed, or the present workers could never seat it.
+    None,
+    AsBefore,
+    New(Vec<WorkerSeat>),
+}
+
+pub fn claim(search: &Search, batch: &Batch, task: &Task) -> Claim {
+    let (parts, wanted) = (search.parts, batch.limits().members() as usize);
+    let is_there =
+        |WorkerSeat(worker, _): &_| search.seat_beside(batch, task, *worker, &[]).is_some();
+    match parts.seating.reservation(batch.id()) {
+        Some(held) if held.has_lapsed(parts.now) => return Claim::None,
+        Some(held) if held.seats.len() == wanted && held.seats.iter().all(is_there) => {
+            return Claim::AsBefore;
+        }
+        _ => {}
+    }
+    // Each seat, with the number of tasks that must end first. The oldest will end soonest.
+    let mut offers: Vec<(usize, WorkerSeat)> = Vec::new();
+    for (worker, _) in parts.roster.iter() {
+        let running = search.seats_by_age(worker);
+        let (mut ended, mut own) = (0, Vec::new());
+        while ended <= running.len() && own.len() < wanted {
+            let staying = running[ended..].iter().map(|(_, seat)| *seat);
+            let taken: Vec<Seat> = staying.chain(own.iter().copied()).collect();
+            match search.seat_beside(batch, task, worker, &taken) {
+                Some(seat) => {
+                    offers.push((ended, WorkerSeat(worker, seat)));
+                    own.push(seat);
+                }
+                None => ended += 1,
+            }
+        }
+    }
+    if offers.len() < wanted {
+        return Claim::None;
+    }
+    offers.sort_by_key(|(ended, _)| *ended);
+    Claim::New(offers.into_iter().take(wanted).map(|(_, seat)| seat).collect())
+}

@@ -1,0 +1,178 @@
+//! Looking for seats among the workers as they are now.
+
+use super::fit::{may_run_on, time_needed};
+use crate::machine::format::{Hardware, PastSeat, WorkerSeat};
+use crate::machine::parts::Parts;
+use crate::machine::roster::Worker;
+use crate::machine::seating::Reservation;
+use crate::machine::tasks::{Batch, Task};
+use scavenge_common::ids::WorkerId;
+use scavenge_common::seats::Seat;
+use scavenge_common::time::Timestamp;
+
+/// A task that has lost this many workers shares none with another such task, so that those that
+/// merely ran beside the culprit are not failed with it.
+const LOSSES_THAT_ISOLATE: u32 = 2;
+
+pub struct Search<'a> {
+    pub parts: &'a Parts,
+    barred: Vec<&'a Hardware>,
+}
+
+/// Which seats a search counts. The default is those that are free now.
+#[derive(Clone, Copy, Default)]
+pub struct Scope<'a> {
+    pub distance: Option<Distance>,
+    /// Those that running tasks will leave count too.
+    pub is_patient: bool,
+    /// Those beside another task that has lost workers count too.
+    pub ignores_isolation: bool,
+    /// To be left alone.
+    pub reserved: &'a [&'a Reservation],
+}
+
+/// How far a retry keeps from where it failed.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Distance {
+    Device,
+    Worker,
+    Node,
+}
+
+impl Scope<'_> {
+    pub fn patient(self) -> Self {
+        Self { is_patient: true, ignores_isolation: true, ..self }
+    }
+}
+
+impl<'a> Search<'a> {
+    pub fn new(parts: &'a Parts) -> Self {
+        Self { parts, barred: parts.health.barred(parts.roster.available(), parts.now) }
+    }
+
+    /// How many of the seats that the task needs are free.
+    pub fn free_seats(&self, batch: &Batch, task: &Task) -> u32 {
+        self.some(batch, task, Scope::default()).len() as u32
+    }
+
+    /// Whether that worker could seat a member of a fresh task, when it is less busy.
+    pub(super) fn suits(&self, batch: &Batch, worker: WorkerId) -> bool {
+        self.seat_beside(batch, Task::fresh(), worker, &[]).is_some()
+    }
+
+    pub(super) fn seat_beside(
+        &self,
+        batch: &Batch,
+        task: &Task,
+        id: WorkerId,
+        taken: &[Seat],
+    ) -> Option<Seat> {
+        let worker = self.parts.roster.get(id).filter(|it| self.may_use(batch, task, id, it))?;
+        self.seat(batch, worker, taken, &[], &[])
+    }
+
+    /// A seat for each of the task's members.
+    pub(super) fn all(&self, batch: &Batch, task: &Task, scope: Scope) -> Option<Vec<WorkerSeat>> {
+        Some(self.some(batch, task, scope))
+            .filter(|seats| seats.len() == batch.limits().members() as usize)
+    }
+
+    fn some(&self, batch: &Batch, task: &Task, scope: Scope) -> Vec<WorkerSeat> {
+        let failed_at: &[PastSeat] =
+            if scope.distance.is_some() { &task.trouble().failed_at } else { &[] };
+        let (wanted, mut found, mut taken) = (batch.limits().members(), Vec::new(), Vec::new());
+        let workers = self.parts.roster.iter();
+        for (id, worker) in workers.filter(|(id, it)| self.may_use(batch, task, *id, it)) {
+            let here: Vec<&PastSeat> =
+                failed_at.iter().filter(|it| it.node == worker.info.node).collect();
+            let is_too_near = here.iter().any(|seat| match scope.distance {
+                Some(Distance::Node) => true,
+                Some(Distance::Worker) => seat.worker == id,
+                Some(Distance::Device) | None => false,
+            });
+            if is_too_near || (!scope.ignores_isolation && self.would_join_a_suspect(task, worker))
+            {
+                continue;
+            }
+            taken.clear();
+            if !scope.is_patient {
+                taken.extend(worker.seats.values());
+            }
+            let claims = scope.reserved.iter().map(|it| self.claims(it, id));
+            let mut claimed: Vec<_> = claims.filter(|seats| !seats.is_empty()).collect();
+            while let Some(seat) = self.seat(batch, worker, &taken, &claimed, &here) {
+                found.push(WorkerSeat(id, seat));
+                if found.len() == wanted as usize {
+                    return found;
+                }
+                taken.push(seat);
+                claimed.iter_mut().for_each(|seats| seats.push(seat));
+            }
+        }
+        found
+    }
+
+    fn may_use(&self, batch: &Batch, task: &Task, id: WorkerId, worker: &Worker) -> bool {
+        let has_time = |(end, lifetime): (Timestamp, _)| {
+            end.since(self.parts.now) > time_needed(batch, task, lifetime)
+        };
+        worker.takes_tasks()
+            && may_run_on(batch, &worker.info)
+            && !self.parts.unfit.contains(batch.id(), id)
+            && !self.barred.iter().any(|hardware| hardware.holds(&worker.info.node, None))
+            && worker.ends.zip(worker.info.lifetime).is_none_or(has_time)
+    }
+
+    /// One that is free beside those `taken`, and also beside each set of those `claimed`.
+    fn seat(
+        &self,
+        batch: &Batch,
+        Worker { info, retired, .. }: &Worker,
+        taken: &[Seat],
+        claimed: &[Vec<Seat>],
+        failed_at: &[&PastSeat],
+    ) -> Option<Seat> {
+        let needs = batch.limits().needs;
+        let is_sound = |device: &String| {
+            !failed_at.iter().any(|seat| seat.devices.contains(device))
+                && !self.barred.iter().any(|hardware| hardware.holds(&info.node, Some(device)))
+        };
+        let is_usable = |at: usize| {
+            info.devices.get(at).is_some_and(is_sound)
+                && claimed.iter().all(|seats| info.capacity.has_share(needs, seats, at))
+        };
+        let taken: Vec<Seat> =
+            taken.iter().chain(retired.iter().map(|it| &it.1)).copied().collect();
+        let seat = info.capacity.find_seat(needs, &taken, is_usable)?;
+        claimed.iter().all(|seats| info.capacity.admits(seat, seats)).then_some(seat)
+    }
+
+    /// The seats that will be in use on a worker once the tasks in the reservation's way have
+    /// ended: the reserved ones, and those of the tasks that have started since.
+    fn claims(&self, reservation: &Reservation, worker: WorkerId) -> Vec<Seat> {
+        let own = reservation.seats.iter().filter(|it| it.0 == worker);
+        let mut claims: Vec<Seat> = own.map(|WorkerSeat(_, seat)| *seat).collect();
+        if !claims.is_empty() {
+            let later =
+                self.seats_by_age(worker).into_iter().filter(|it| it.0 >= reservation.since);
+            claims.extend(later.map(|(_, seat)| seat));
+        }
+        claims
+    }
+
+    pub(super) fn seats_by_age(&self, worker: WorkerId) -> Vec<(Timestamp, Seat)> {
+        let Parts { roster, tasks, .. } = self.parts;
+        let seats = roster.get(worker).into_iter().flat_map(|worker| &worker.seats);
+        let seats =
+            seats.filter_map(|(id, seat)| Some((tasks.task(id.task)?.held_since()?, *seat)));
+        let mut seats: Vec<_> = seats.collect();
+        seats.sort_by_key(|(since, _)| *since);
+        seats
+    }
+
+    fn would_join_a_suspect(&self, task: &Task, worker: &Worker) -> bool {
+        let is_suspect = |task: &Task| task.trouble().losses >= LOSSES_THAT_ISOLATE;
+        let mut others = worker.attempts.iter().filter_map(|it| self.parts.tasks.task(it.task));
+        is_suspect(task) && others.any(is_suspect)
+    }
+}

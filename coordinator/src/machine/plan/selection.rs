@@ -1,0 +1,85 @@
+//! Which tasks a command means.
+
+use crate::machine::numbers::TaskSet;
+use crate::machine::parts::Parts;
+use crate::machine::tasks::{Batch, Tasks};
+use scavenge_common::input::Input;
+use scavenge_common::problem::Problem;
+use scavenge_common::protocol::client::{NO_SUCH_INPUT, Selection};
+use scavenge_common::text::Text;
+use std::ops::RangeInclusive;
+
+const MOST_NAMED: usize = 6;
+
+pub fn select(parts: &Parts, selection: &Selection) -> Result<TaskSet, Problem> {
+    let mut chosen = TaskSet::new();
+    choose(parts, selection, &mut chosen)?;
+    chosen.retain(|id, _| parts.tasks.batch(*id).is_some());
+    Ok(chosen)
+}
+
+fn choose(parts: &Parts, selection: &Selection, chosen: &mut TaskSet) -> Result<(), Problem> {
+    let mut add = |batch: &Batch, numbers: &[RangeInclusive<u32>]| {
+        chosen.entry(batch.id()).or_default().extend(numbers.iter().cloned());
+    };
+    let tasks = &parts.tasks;
+    match selection {
+        Selection::Pool => tasks.batches().for_each(|it| add(it, &[1..=it.last_number()])),
+        Selection::Batch(name) => tasks.find(name).map(|it| add(it, &[1..=it.last_number()]))?,
+        Selection::Tasks(name, numbers) => {
+            let batch = tasks.find(name)?;
+            let mut ends = numbers.iter().flat_map(|range| [*range.start(), *range.end()]);
+            if let Some(number) = ends.find(|&number| batch.task(number).is_none()) {
+                return Err(Problem::usage(
+                    format!("there is no task {name}/{number}"),
+                    format!("the tasks of {name} are numbered 1 to {}", batch.last_number()),
+                ));
+            }
+            add(batch, numbers);
+        }
+        Selection::Input(text) => {
+            let (batch, number) = find_input(tasks, text)?;
+            add(batch, &[number..=number]);
+        }
+        Selection::Several(all) => all.iter().try_for_each(|it| choose(parts, it, chosen))?,
+        Selection::Family(elders) => {
+            choose(parts, elders, chosen)?;
+            for (batch, numbers) in parts.lineage.descendants(chosen) {
+                chosen.entry(batch).or_default().ranges_insert(numbers);
+            }
+        }
+    }
+    Ok(())
+}
+
+fn find_input<'a>(tasks: &'a Tasks, text: &Text) -> Result<(&'a Batch, u32), Problem> {
+    let given = text.bytes();
+    let ways: [fn(&Input, &[u8]) -> bool; 3] = [
+        |input, text| input.value() == text,
+        |input, text| input.values().any(|cell| cell == text),
+        |input, text| input.value().strip_suffix(text).is_some_and(|rest| rest.ends_with(b"/")),
+    ];
+    for is_it in ways {
+        let in_batch = |batch: &'a Batch| {
+            let own = given.strip_prefix(format!("{}/", batch.name()).as_bytes());
+            let is_meant =
+                move |input: &Input| is_it(input, given) || own.is_some_and(|it| is_it(input, it));
+            let meant = (1..).zip(batch.inputs.all()).filter(move |(_, input)| is_meant(input));
+            meant.map(move |(number, _)| (batch, number))
+        };
+        let found: Vec<_> = tasks.batches().flat_map(in_batch).take(MOST_NAMED).collect();
+        match found[..] {
+            [] => {}
+            [task] => return Ok(task),
+            _ => {
+                let ids: Vec<_> =
+                    found.iter().map(|(batch, number)| batch.label(*number)).collect();
+                return Err(Problem::usage(
+                    format!("{text} is the input of several tasks"),
+                    format!("name one, such as {}", ids.join(" or ")),
+                ));
+            }
+        }
+    }
+    Err(Problem::usage(format!("{NO_SUCH_INPUT} {text}"), "`scavenge tasks` lists them"))
+}

@@ -1,0 +1,107 @@
+//! The one function that says whether a task can start. Placement and demand act on its answer, and
+//! `show` puts it into words.
+
+use super::search::{Distance, Scope, Search};
+use crate::machine::format::{Turn, WorkerSeat};
+use crate::machine::parts::Parts;
+use crate::machine::seating::Reservation;
+use crate::machine::tasks::{Batch, State, Task};
+use scavenge_common::ids::{BatchId, Name};
+use scavenge_common::time::Timestamp;
+
+/// Why a task cannot start.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Wait {
+    Stopped,
+    DiskFull,
+    Paused,
+    /// Its `--after` names a batch that was removed unfinished.
+    AwaitsRemoved(Name),
+    Awaits(Vec<BatchId>),
+    /// Old results of its batch are being deleted.
+    Clearing,
+    Backoff(Timestamp),
+    /// The workers have no seats for it, however idle they may become.
+    NoWorker,
+    /// It passes up any free seats, to make its last attempt away from where it failed.
+    Elsewhere,
+    /// The free seats are beside another task that has lost workers, as it has.
+    Isolated,
+    /// The free seats are kept for a more urgent task.
+    Reserved,
+    Busy,
+}
+
+/// `reserved` are the reservations of more urgent tasks.
+pub fn can_start(
+    search: &Search,
+    batch: &Batch,
+    task: &Task,
+    reserved: &[&Reservation],
+) -> Result<Vec<WorkerSeat>, Wait> {
+    gate(search.parts, batch)?;
+    if let State::Waiting(Turn::After(time)) = task.state {
+        return Err(Wait::Backoff(time));
+    }
+    let free = Scope { reserved, ..Scope::default() };
+    let find = |scope| search.all(batch, task, scope);
+    if !task.trouble().failed_at.is_empty() {
+        for distance in [Distance::Node, Distance::Worker, Distance::Device] {
+            let away = Scope { distance: Some(distance), ..free };
+            if let Some(seats) = find(away) {
+                return Ok(seats);
+            }
+            if is_last_chance(batch, task) && find(away.patient()).is_some() {
+                return Err(Wait::Elsewhere);
+            }
+        }
+    }
+    find(free).ok_or_else(|| {
+        if find(Scope::default().patient()).is_none() {
+            Wait::NoWorker
+        } else if !reserved.is_empty() && find(Scope::default()).is_some() {
+            Wait::Reserved
+        } else if task.trouble().losses > 0
+            && find(Scope { ignores_isolation: true, ..Scope::default() }).is_some()
+        {
+            Wait::Isolated
+        } else {
+            Wait::Busy
+        }
+    })
+}
+
+/// The part of [`can_start`] that is the same for all of a batch's tasks.
+pub fn gate(parts: &Parts, batch: &Batch) -> Result<(), Wait> {
+    let Parts { tasks, after, .. } = parts;
+    if parts.is_stopped {
+        return Err(Wait::Stopped);
+    }
+    if parts.space.is_full() {
+        return Err(Wait::DiskFull);
+    }
+    if batch.is_paused() {
+        return Err(Wait::Paused);
+    }
+    if let Some(removed) = batch.limits().after.iter().find(|name| tasks.named(name).is_none()) {
+        return Err(Wait::AwaitsRemoved(removed.clone()));
+    }
+    let is_unfinished = |id: &BatchId| tasks.batch(*id).is_some_and(|other| !other.is_done());
+    let awaited: Vec<BatchId> = after.awaited_by(batch.id()).filter(is_unfinished).collect();
+    if !awaited.is_empty() {
+        return Err(Wait::Awaits(awaited));
+    }
+    if parts.chores.is_clearing(batch.name()) {
+        return Err(Wait::Clearing);
+    }
+    Ok(())
+}
+
+/// Earlier retries take any free seat; the last one waits for another place, if there is one.
+pub(super) fn is_last_chance(batch: &Batch, task: &Task) -> bool {
+    !task.trouble().failed_at.is_empty() && task.trouble().spent >= batch.limits().retries
+}
+
+pub fn has_home(search: &Search, batch: &Batch, task: &Task) -> bool {
+    search.all(batch, task, Scope::default().patient()).is_some()
+}

@@ -1,0 +1,265 @@
+//! The workers: which are alive, and what each holds. It never looks at a task.
+
+mod inbox;
+mod worker;
+
+pub use worker::Worker;
+
+use super::effects::Outbox;
+use super::format::{Record, RecordKey};
+use super::news::WorkerNews;
+use inbox::Inbox;
+use scavenge_common::fleet::PilotShape;
+use scavenge_common::ids::{AttemptId, BatchId, JobId, Name, WorkerId};
+use scavenge_common::problem::Problem;
+use scavenge_common::protocol::worker::{Heartbeat, ToWorker, WorkerInfo, heartbeat_interval};
+use scavenge_common::seats::Seat;
+use scavenge_common::text::harmless;
+use scavenge_common::time::Timestamp;
+use scavenge_common::verdict::Eviction;
+use std::collections::{BTreeMap, VecDeque};
+use std::time::Duration;
+
+const REMARKS_KEPT: usize = 4;
+const DEPARTED_KEPT: usize = 1024;
+
+pub struct Roster {
+    lease: Duration,
+    workers: BTreeMap<WorkerId, Worker>,
+    /// Those that said goodbye lately, so that a late heartbeat does not bring one back.
+    departed: VecDeque<WorkerId>,
+    inbox: Inbox,
+    /// What workers have lately said of how they run tasks.
+    remarks: Vec<Problem>,
+    /// Of those that are pilots, with the job and the fleet of each.
+    news: Vec<(JobId, Name, WorkerNews)>,
+}
+
+impl Roster {
+    pub fn new(lease: Duration) -> Self {
+        let (workers, departed, inbox, remarks, news) = Default::default();
+        Self { lease, workers, departed, inbox, remarks, news }
+    }
+
+    pub fn lease(&self) -> Duration {
+        self.lease
+    }
+
+    pub fn get(&self, id: WorkerId) -> Option<&Worker> {
+        self.workers.get(&id)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (WorkerId, &Worker)> + Clone {
+        self.workers.iter().map(|(id, worker)| (*id, worker))
+    }
+
+    pub fn workers(&self) -> impl Iterator<Item = &Worker> + Clone {
+        self.workers.values()
+    }
+
+    pub fn connected(&self) -> impl Iterator<Item = (WorkerId, &Worker)> {
+        self.iter().filter(|(_, worker)| worker.linked)
+    }
+
+    /// Those that take tasks.
+    pub fn available(&self) -> impl Iterator<Item = &WorkerInfo> + Clone {
+        self.workers().filter(|worker| worker.takes_tasks()).map(|worker| &worker.info)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.workers.is_empty()
+    }
+
+    pub fn has_departed(&self, id: WorkerId) -> bool {
+        self.departed.contains(&id)
+    }
+
+    pub fn restore(&mut self, id: WorkerId, info: WorkerInfo, now: Timestamp) {
+        self.workers.insert(id, Worker::new(info, now));
+    }
+
+    /// Takes in what a worker says of itself, and renews its lease.
+    pub fn hear(&mut self, id: WorkerId, heartbeat: &Heartbeat, now: Timestamp, out: &mut Outbox) {
+        let Heartbeat { info, time_left, .. } = heartbeat;
+        let worker = self.workers.entry(id).or_insert_with(|| {
+            let (node, capacity) = (harmless(&info.node), info.capacity);
+            out.log(format!("worker {id} joined on {node} with {capacity}"));
+            out.put(Record::Worker(id, info.clone()));
+            Worker::new(info.clone(), now)
+        });
+        let (is_back, is_newly_warned) = (!worker.linked, heartbeat.warned && !worker.warned);
+        if is_back || worker.retired != heartbeat.retired {
+            out.replan();
+        }
+        (worker.heard, worker.linked, worker.suspended, worker.gone) = (now, true, false, None);
+        worker.warned |= heartbeat.warned;
+        worker.ends = time_left.map(|left| now + left);
+        worker.preparing.clone_from(&heartbeat.preparing);
+        worker.activity = heartbeat.activity.iter().copied().collect();
+        worker.retired.clone_from(&heartbeat.retired);
+        if is_back {
+            let shape = PilotShape { capacity: worker.info.capacity, lifetime: *time_left };
+            self.announce(id, WorkerNews::Linked(shape));
+        }
+        if is_newly_warned {
+            self.announce(id, WorkerNews::Warned);
+        }
+        for remark in &heartbeat.remarks {
+            if self.remark(remark.clone()) {
+                out.log(harmless(&remark.cause));
+            }
+        }
+    }
+
+    pub fn renew_all_leases(&mut self, now: Timestamp) {
+        self.workers.values_mut().for_each(|worker| worker.heard = now);
+    }
+
+    /// Those that have fallen silent, and whether the lease of each has run out.
+    pub fn silent(&self, now: Timestamp) -> Vec<(WorkerId, bool)> {
+        let beat = heartbeat_interval(self.lease);
+        let silences = self.iter().map(|(id, worker)| (id, now.since(worker.heard)));
+        // The silence begins with the first heartbeat that does not come, and a worker that was cut
+        // off needs a moment to connect again.
+        let judge = |(id, silence)| (id, silence > self.lease + beat * 2);
+        silences.filter(|(_, silence)| *silence > beat * 4).map(judge).collect()
+    }
+
+    /// False if it was not linked.
+    pub fn unlink(&mut self, id: WorkerId, out: &mut Outbox) -> bool {
+        let Some(worker) = self.workers.get_mut(&id).filter(|worker| worker.linked) else {
+            return false;
+        };
+        worker.linked = false;
+        self.announce(id, WorkerNews::Silent);
+        // A retry may have been waiting for this worker.
+        out.replan();
+        true
+    }
+
+    pub fn suspend(&mut self, id: WorkerId) {
+        self.workers.entry(id).and_modify(|worker| worker.suspended = true);
+    }
+
+    pub fn drain(&mut self, id: WorkerId, out: &mut Outbox) {
+        self.workers.entry(id).and_modify(|worker| worker.draining = true);
+        out.send(id, ToWorker::Drain);
+    }
+
+    pub fn give_up(&mut self, id: WorkerId, why: Eviction, out: &mut Outbox) {
+        if self.get(id).is_some_and(|worker| worker.gone.is_none()) {
+            self.mark_gone(id, why, WorkerNews::Lost, out);
+        }
+    }
+
+    pub fn see_off(&mut self, id: WorkerId, out: &mut Outbox) {
+        if self.departed.len() == DEPARTED_KEPT {
+            self.departed.pop_front();
+        }
+        self.departed.push_back(id);
+        self.mark_gone(id, Eviction::Preempted, WorkerNews::Left, out);
+    }
+
+    fn mark_gone(&mut self, id: WorkerId, why: Eviction, news: WorkerNews, out: &mut Outbox) {
+        if let Some(worker) = self.workers.get_mut(&id) {
+            (worker.linked, worker.gone) = (false, Some(why));
+            self.announce(id, news);
+            self.ask_for_inbox(out);
+        }
+    }
+
+    pub fn forget(&mut self, id: WorkerId, out: &mut Outbox) {
+        let how = if self.has_departed(id) { "left" } else { "is gone without a word" };
+        out.log(format!("worker {id} {how}"));
+        self.workers.remove(&id);
+        out.delete(RecordKey::worker(id));
+        out.replan();
+    }
+
+    pub fn poll_inbox(&mut self, now: Timestamp, out: &mut Outbox) {
+        if !self.is_empty() && self.inbox.is_due(now) {
+            self.ask_for_inbox(out);
+        }
+    }
+
+    /// Returns the workers that can have left nothing beyond the letters of this read.
+    pub fn open_inbox(&mut self, now: Timestamp) -> Vec<WorkerId> {
+        self.inbox.open(now)
+    }
+
+    pub fn close_inbox(&mut self, out: &mut Outbox) {
+        self.inbox.close();
+        if self.workers().any(|worker| worker.gone.is_some()) {
+            self.ask_for_inbox(out);
+        }
+    }
+
+    fn ask_for_inbox(&mut self, out: &mut Outbox) {
+        let gone = self.workers.iter().filter(|(_, worker)| worker.gone.is_some());
+        self.inbox.ask(gone.map(|(id, _)| *id), out);
+    }
+
+    pub fn hold(&mut self, id: WorkerId, attempt: AttemptId, seat: Option<Seat>, is_spare: bool) {
+        if let Some(worker) = self.workers.get_mut(&id) {
+            worker.attempts.insert(attempt);
+            worker.seats.extend(seat.map(|seat| (attempt, seat)));
+            if is_spare {
+                worker.spares.insert(attempt);
+            }
+        }
+    }
+
+    pub fn release(&mut self, id: WorkerId, attempt: AttemptId) {
+        if let Some(worker) = self.workers.get_mut(&id) {
+            worker.attempts.remove(&attempt);
+            worker.seats.remove(&attempt);
+            worker.spares.remove(&attempt);
+        }
+    }
+
+    /// Its seat is free, though its verdict has yet to come.
+    pub fn vacate(&mut self, id: WorkerId, attempt: AttemptId, out: &mut Outbox) {
+        if self.workers.get_mut(&id).and_then(|worker| worker.seats.remove(&attempt)).is_some() {
+            out.replan();
+        }
+    }
+
+    /// Notes that the worker is being sent this revision. False if it had it already.
+    pub fn teach_spec(&mut self, id: WorkerId, batch: BatchId, revision: u32) -> bool {
+        let worker = self.workers.get_mut(&id);
+        worker.is_some_and(|worker| worker.specs.insert(batch, revision) != Some(revision))
+    }
+
+    pub fn doubt_spec(&mut self, id: WorkerId, batch: BatchId) {
+        self.workers.entry(id).and_modify(|worker| _ = worker.specs.remove(&batch));
+    }
+
+    pub fn remarks(&self) -> &[Problem] {
+        &self.remarks
+    }
+
+    /// False if it is known, or there is no room for it.
+    pub fn remark(&mut self, remark: Problem) -> bool {
+        let is_kept = !self.remarks.contains(&remark) && self.remarks.len() < REMARKS_KEPT;
+        if is_kept {
+            self.remarks.push(remark);
+        }
+        is_kept
+    }
+
+    pub fn forget_remarks(&mut self) {
+        self.remarks.clear();
+    }
+
+    pub fn announce(&mut self, id: WorkerId, news: WorkerNews) {
+        if let Some(WorkerInfo { pilot: Some(job), fleet: Some(fleet), .. }) =
+            self.workers.get(&id).map(|worker| &worker.info)
+        {
+            self.news.push((*job, fleet.clone(), news));
+        }
+    }
+
+    pub fn take_news(&mut self) -> Vec<(JobId, Name, WorkerNews)> {
+        std::mem::take(&mut self.news)
+    }
+}

@@ -1,0 +1,81 @@
+//! What is known of one worker.
+
+use scavenge_common::ids::{AttemptId, BatchId};
+use scavenge_common::protocol::worker::{Activity, WorkerInfo};
+use scavenge_common::seats::Seat;
+use scavenge_common::time::{Timestamp, seconds};
+use scavenge_common::verdict::Eviction;
+use std::collections::{BTreeMap, BTreeSet};
+
+pub struct Worker {
+    pub info: WorkerInfo,
+    pub heard: Timestamp,
+    /// Connected and answering, so that it can be given tasks.
+    pub linked: bool,
+    /// It has said that it starts nothing more.
+    pub(super) warned: bool,
+    pub(super) draining: bool,
+    pub(super) suspended: bool,
+    pub ends: Option<Timestamp>,
+    /// Those that it holds.
+    pub attempts: BTreeSet<AttemptId>,
+    /// Those of them that have a seat, and have not vacated it.
+    pub seats: BTreeMap<AttemptId, Seat>,
+    /// Those of them that were sent ahead, and are not known to have started.
+    pub spares: BTreeSet<AttemptId>,
+    /// Those that it has put out of use, each with the attempt whose processes will not die.
+    pub retired: Vec<(AttemptId, Seat)>,
+    /// As of its last heartbeat.
+    pub activity: BTreeMap<AttemptId, Activity>,
+    pub preparing: Vec<BatchId>,
+    /// The revision of each batch that it has been sent.
+    pub(super) specs: BTreeMap<BatchId, u32>,
+    /// Given up for this reason, pending a look at the inbox.
+    pub gone: Option<Eviction>,
+}
+
+impl Worker {
+    pub(super) fn new(info: WorkerInfo, now: Timestamp) -> Self {
+        Self {
+            info,
+            heard: now,
+            linked: false,
+            warned: false,
+            draining: false,
+            suspended: false,
+            ends: None,
+            attempts: BTreeSet::new(),
+            seats: BTreeMap::new(),
+            spares: BTreeSet::new(),
+            retired: Vec::new(),
+            activity: BTreeMap::new(),
+            preparing: Vec::new(),
+            specs: BTreeMap::new(),
+            gone: None,
+        }
+    }
+
+    pub fn takes_tasks(&self) -> bool {
+        self.linked && !self.warned && !self.draining
+    }
+
+    pub fn is_warned(&self) -> bool {
+        self.warned
+    }
+
+    /// Whether it has yet to learn that it should finish what it holds, and leave.
+    pub fn must_drain(&self) -> bool {
+        self.draining && !self.warned
+    }
+
+    /// What its silence means.
+    pub fn silence(&self, now: Timestamp) -> Eviction {
+        if self.ends.is_some_and(|end| end <= now && end <= self.heard + seconds(30)) {
+            Eviction::TimeLimit
+        } else if self.warned || self.suspended {
+            Eviction::Preempted
+        } else {
+            Eviction::Lost
+        }
+    }
+}

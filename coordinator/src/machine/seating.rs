@@ -1,0 +1,72 @@
+//! What placement remembers from one round to the next.
+//!
+//! Seats are reserved for a wide task or a gang, so that smaller tasks behind it do not starve it. A
+//! reservation binds only less urgent tasks, and a task starts only with all of its seats, so no two
+//! can deadlock. It lapses now and then, and lets other tasks have the idle seats.
+
+use super::format::WorkerSeat;
+use scavenge_common::ids::{BatchId, WorkerId};
+use scavenge_common::time::{Timestamp, seconds};
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+/// Doubled at each lapse, so that it outlasts the longest of the tasks in the way in the end.
+const FIRST_TERM: Duration = seconds(15 * 60);
+
+#[derive(Default)]
+pub struct Seating {
+    reservations: BTreeMap<BatchId, Reservation>,
+    /// The workers that have had a task seated since the last round.
+    restless: BTreeSet<WorkerId>,
+}
+
+pub struct Reservation {
+    pub seats: Vec<WorkerSeat>,
+    pub since: Timestamp,
+    term: Duration,
+}
+
+impl Reservation {
+    pub fn has_lapsed(&self, now: Timestamp) -> bool {
+        self.since + self.term <= now
+    }
+}
+
+impl Seating {
+    pub fn reservation(&self, batch: BatchId) -> Option<&Reservation> {
+        self.reservations.get(&batch)
+    }
+
+    pub fn reserve(&mut self, batch: BatchId, seats: Vec<WorkerSeat>, now: Timestamp) {
+        let term = self.reservation(batch).map_or(FIRST_TERM, |held| held.term);
+        self.reservations.insert(batch, Reservation { seats, since: now, term });
+    }
+
+    pub fn release(&mut self, batch: BatchId) {
+        self.reservations.remove(&batch);
+    }
+
+    pub fn release_all_but(&mut self, batches: &[BatchId]) {
+        self.reservations.retain(|batch, _| batches.contains(batch));
+    }
+
+    pub fn needs_round(&self, now: Timestamp) -> bool {
+        self.reservations.values().any(|reservation| reservation.has_lapsed(now))
+    }
+
+    pub fn note_seated(&mut self, worker: WorkerId) {
+        self.restless.insert(worker);
+    }
+
+    pub fn restless(&self) -> impl Iterator<Item = WorkerId> {
+        self.restless.iter().copied()
+    }
+
+    pub fn end_round(&mut self, now: Timestamp) {
+        self.restless.clear();
+        for lapsed in self.reservations.values_mut().filter(|it| it.has_lapsed(now)) {
+            let term = lapsed.term.saturating_mul(2);
+            *lapsed = Reservation { seats: Vec::new(), since: now, term };
+        }
+    }
+}

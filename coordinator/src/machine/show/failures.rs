@@ -1,0 +1,44 @@
+//! Failed tasks, grouped by their cause.
+
+use crate::machine::tasks::{Batch, State};
+use scavenge_common::input::Input;
+use scavenge_common::protocol::view::FailureGroup;
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+const MOST_GROUPS: usize = 20;
+const MOST_TASKS_LOOKED_AT: usize = 10_000;
+
+pub fn groups<'a>(batches: impl Iterator<Item = &'a Batch>) -> Vec<FailureGroup> {
+    let mut all = Vec::new();
+    for batch in batches.filter(|batch| batch.counts.failed > 0) {
+        let mut groups = BTreeMap::new();
+        let tasks = batch.tasks().zip(batch.inputs.all());
+        let failed = tasks.filter(|((_, task), _)| task.state == State::Failed);
+        for ((number, task), input) in failed.take(MOST_TASKS_LOOKED_AT) {
+            let error = task.trouble().error.as_deref().unwrap_or_default();
+            let example =
+                || FailureGroup { count: 0, task: batch.label(number), error: error.to_owned() };
+            groups.entry(likeness(error, input)).or_insert_with(example).count += 1;
+        }
+        all.extend(groups.into_values());
+    }
+    all.sort_by_key(|group| Reverse(group.count));
+    all.truncate(MOST_GROUPS);
+    all
+}
+
+/// How it ended, and the last line that it printed without the words that name files or numbers.
+fn likeness(error: &str, input: &Input) -> (String, Vec<String>) {
+    let mut lines = error.lines();
+    let (ending, last) = (lines.next().unwrap_or_default(), lines.next_back().unwrap_or_default());
+    let own: Vec<String> =
+        input.values().map(|it| String::from_utf8_lossy(it).into_owned()).collect();
+    let is_general = |word: &&str| {
+        let bare = word.trim_matches(|letter: char| !letter.is_alphanumeric());
+        !(bare.contains(|it: char| it.is_numeric() || it == '/')
+            || own.iter().any(|value| value.split(' ').any(|it| it == bare)))
+    };
+    let ending = ending.split_once(": ").map_or(ending, |(kind, _)| kind);
+    (ending.to_owned(), last.split_whitespace().filter(is_general).map(String::from).collect())
+}

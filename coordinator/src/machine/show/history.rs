@@ -1,0 +1,49 @@
+//! Attempts that have ended.
+
+use crate::machine::format::{History, Loss, Told};
+use nix::sys::signal::Signal;
+use scavenge_common::ids::{AttemptId, Name};
+use scavenge_common::problem::Problem;
+use scavenge_common::protocol::view::AttemptView;
+use scavenge_common::time::brief;
+use scavenge_common::verdict::Verdict;
+
+/// `None` for one that never started.
+pub fn ended_attempt(batch: &Name, id: AttemptId, history: History) -> Option<AttemptView> {
+    let History { seat, job, started, ended, verdict, usage, loss, .. } = history;
+    let (node, devices) = seat.map(|seat| (seat.node, seat.devices)).unzip();
+    (verdict != Verdict::Unstarted).then(|| AttemptView {
+        number: id.number,
+        rank: id.rank,
+        node,
+        devices: devices.unwrap_or_default(),
+        job,
+        started,
+        took: ended.since(started),
+        verdict: Some(verdict),
+        loss: loss.map(|loss| lost_work(&format!("{batch}/{}", id.task.number), loss)),
+        usage,
+    })
+}
+
+/// `task` is its `BATCH/NUMBER`.
+pub(super) fn lost_work(task: &str, loss: Loss) -> Problem {
+    let what = if loss.warning.is_some() && !loss.is_silent { "warned" } else { "evicted" };
+    let took = brief(loss.took);
+    let cause = format!("{task} was {what} after {took} and saved nothing, so that work was lost");
+    let save = |when: &str| {
+        format!(
+            "save into $SCAVENGE_CHECKPOINT every few minutes and {when}, and load from there at the start"
+        )
+    };
+    let hint = match loss.warning {
+        None => format!("add --checkpoint; {}", save("on SIGTERM")),
+        Some(Told::ByFile) => save("when the file $SCAVENGE_WARNING appears"),
+        Some(Told::BySignal(number)) => format!(
+            "{}. A slow save needs a longer --grace, and a program with no signal handlers \
+                 needs --checkpoint=file",
+            save(&format!("on {}", Signal::try_from(number).map_or("its signal", Signal::as_str)))
+        ),
+    };
+    Problem::tasks(cause, hint)
+}

@@ -1,0 +1,37 @@
+//! Answers to queries, and the words for why work waits. Nothing here changes or decides anything.
+
+mod activity;
+mod failures;
+mod history;
+mod notices;
+mod obstacle;
+mod pilots;
+mod progress;
+mod rows;
+mod seats;
+mod status;
+mod waits;
+
+pub use history::ended_attempt;
+
+use super::parts::Parts;
+use super::tasks::Inputs;
+use scavenge_common::protocol::client::{Answer, Query, Reply};
+
+pub fn answer(parts: &Parts, query: &Query) -> Reply {
+    Ok(match query {
+        Query::Status => Answer::Status(Box::new(status::status(parts))),
+        Query::Progress(tasks) => Answer::Progress(Box::new(progress::progress(parts, tasks)?)),
+        &Query::Tasks { ref tasks, state, results, history, after } => {
+            let detail = rows::Detail { results, history };
+            Answer::Tasks(rows::page(parts, tasks, state, detail, after)?)
+        }
+        Query::Numbers(name, inputs) => {
+            let known = parts.tasks.named(name).map(|batch| &batch.inputs);
+            Answer::Numbers(known.unwrap_or(&Inputs::default()).numbers_for(inputs))
+        }
+        Query::FleetSpec(name) => {
+            Answer::FleetSpec(parts.fleets.get(name).map(|fleet| fleet.record.spec.clone()))
+        }
+    })
+}

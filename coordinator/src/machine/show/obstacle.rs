@@ -1,0 +1,34 @@
+use scavenge_common::problem::Problem;
+
+/// What keeps work from starting, in words.
+#[derive(Clone)]
+pub struct Obstacle {
+    pub problem: Problem,
+    pub gravity: Gravity,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Gravity {
+    /// It is in the normal course of things, and calls for no warning.
+    Routine,
+    Passing,
+    /// Only the user can remove it.
+    Final,
+}
+
+impl Gravity {
+    pub fn of(self, problem: Problem) -> Obstacle {
+        Obstacle { problem, gravity: self }
+    }
+
+    /// For a problem of the pool's.
+    pub fn because(self, cause: impl Into<String>, hint: impl Into<String>) -> Obstacle {
+        self.of(Problem::pool(cause, hint))
+    }
+}
+
+impl Obstacle {
+    pub fn is_final(&self) -> bool {
+        self.gravity == Gravity::Final
+    }
+}

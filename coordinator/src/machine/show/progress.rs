@@ -1,0 +1,59 @@
+//! How some tasks are getting on, for the commands that wait for them.
+
+use super::activity::{count_only_seated, seated, stalls};
+use super::notices::{notices, remarks_on, retired_seats};
+use super::obstacle::Gravity;
+use super::waits::Obstacles;
+use crate::machine::numbers::Numbers;
+use crate::machine::parts::Parts;
+use crate::machine::plan::select;
+use crate::machine::tasks::Batch;
+use scavenge_common::problem::Problem;
+use scavenge_common::protocol::client::Selection;
+use scavenge_common::protocol::view::{Counts, Progress};
+
+pub fn progress(parts: &Parts, tasks: &Selection) -> Result<Progress, Problem> {
+    let mut progress = Progress {
+        workers: parts.roster.connected().count(),
+        pending_pilots: parts.fleets.pilots().filter(|pilot| pilot.is_pending()).count(),
+        ..Progress::default()
+    };
+    let (mut waiting, mut unfinished) = (Vec::new(), Vec::new());
+    for (id, numbers) in select(parts, tasks)? {
+        let Some(batch) = parts.tasks.batch(id) else { continue };
+        let (mut counts, mut seated) = (count(batch, &numbers), seated(parts, batch));
+        seated.retain(|number| numbers.contains(*number));
+        if counts.waiting > 0 {
+            waiting.push(batch);
+        }
+        if counts.unfinished() > 0 {
+            unfinished.push(batch);
+            progress.typical = progress.typical.max(batch.pace.duration_within(50));
+        }
+        progress.finishing += count_only_seated(&mut counts, seated.len());
+        progress.tasks.add(counts);
+        progress.stalls.extend(stalls(parts, batch, &seated));
+        progress.refusal = progress.refusal.or(batch.record.refusal.clone());
+        progress.snapshots.extend(batch.record.spec.recipe.snapshot.clone());
+        progress.remarks.extend(remarks_on(parts, batch));
+        progress.unreturned_results += batch.totals.unreturned;
+    }
+    let obstacles = Obstacles::of(parts, unfinished.iter().map(|batch| batch.id()));
+    progress.remarks.extend(retired_seats(parts));
+    progress.notices = notices(parts, unfinished.into_iter(), &obstacles, Gravity::Passing);
+    if progress.tasks.running + progress.finishing == 0 {
+        let dead_ends: Option<Vec<_>> = waiting.iter().map(|it| obstacles.dead_end(it)).collect();
+        progress.dead_end = dead_ends.and_then(|mut all| all.pop());
+    }
+    Ok(progress)
+}
+
+fn count(batch: &Batch, numbers: &Numbers) -> Counts {
+    if numbers.len() == batch.counts.total() {
+        return batch.counts;
+    }
+    let mut counts = Counts::default();
+    let tasks = numbers.iter().filter_map(|number| batch.task(number));
+    tasks.for_each(|task| *counts.of(task.shown_state()) += 1);
+    counts
+}

@@ -1,0 +1,110 @@
+//! Tasks one by one, a page at a time.
+
+use super::activity::{activity, stall};
+use super::waits::Obstacles;
+use crate::machine::parts::Parts;
+use crate::machine::plan::select;
+use crate::machine::tasks::{Batch, Hold, State, Task};
+use scavenge_common::ids::TaskId;
+use scavenge_common::problem::Problem;
+use scavenge_common::protocol::client::Selection;
+use scavenge_common::protocol::view::{AttemptView, TaskPage, TaskState, TaskView};
+
+const ROWS_PER_PAGE: usize = 2000;
+
+#[derive(Clone, Copy)]
+pub struct Detail {
+    pub results: bool,
+    pub history: bool,
+}
+
+pub fn page(
+    parts: &Parts,
+    tasks: &Selection,
+    state: Option<TaskState>,
+    detail: Detail,
+    after: Option<TaskId>,
+) -> Result<TaskPage, Problem> {
+    let (selected, mut rows) = (select(parts, tasks)?, Vec::new());
+    let obstacles = Obstacles::of(parts, selected.keys().copied());
+    for (id, mut numbers) in selected {
+        let Some(batch) = parts.tasks.batch(id) else { continue };
+        match after {
+            Some(after) if after.batch > id => continue,
+            Some(after) if after.batch == id => {
+                numbers = numbers.split_off(after.number.saturating_add(1));
+            }
+            _ => {}
+        }
+        let is_meant = |task: &Task| state.is_none_or(|state| state == task.shown_state());
+        for number in numbers.iter().filter(|it| batch.task(*it).is_some_and(is_meant)) {
+            if rows.len() == ROWS_PER_PAGE {
+                return Ok(TaskPage { rows, more: true });
+            }
+            rows.extend(row(parts, batch, number, detail, &obstacles));
+        }
+    }
+    Ok(TaskPage { rows, more: false })
+}
+
+fn row(
+    parts: &Parts,
+    batch: &Batch,
+    number: u32,
+    Detail { results, history }: Detail,
+    obstacles: &Obstacles,
+) -> Option<TaskView> {
+    let task = batch.task(number)?;
+    let (state, latest) = (task.shown_state(), task.attempts.latest());
+    let published =
+        if let State::Done(outcome) = task.state { outcome } else { Default::default() };
+    let worker = task.run().and_then(|_| parts.roster.get(task.holds().first()?.worker));
+    let elapsed = match (task.run(), activity(parts, batch, number)) {
+        (Some(_), Some(activity)) => Some(activity.elapsed),
+        (Some(run), None) => Some(parts.now.since(run.since)),
+        (None, _) => task.outcome().map(|outcome| outcome.took),
+    };
+    let obstacle = if history && state == TaskState::Waiting { obstacles.get(batch) } else { None };
+    Some(TaskView {
+        id: batch.id_of(number),
+        batch: batch.name().clone(),
+        input: batch.inputs.get(number)?.clone(),
+        state,
+        attempts: latest.saturating_sub(task.tally.unstarted + u32::from(task.is_spare())),
+        last_attempt: latest,
+        evictions: task.tally.evictions,
+        failures: task.tally.failures,
+        round: task.rounds_done + 1,
+        exit_code: task.exit_code,
+        has_output: published.has_output,
+        result: (results && published.has_result).then(String::new),
+        error: task.trouble().error.clone(),
+        reason: obstacles.reason(batch, task),
+        node: worker.map(|worker| worker.info.node.clone()),
+        usage: (results && task.is_gauged).then(Default::default),
+        elapsed,
+        stall: stall(parts, batch, number),
+        members: batch.limits().members(),
+        history: history.then(|| running_attempts(parts, task)),
+        remedy: obstacle.map(|obstacle| obstacle.problem.clone()),
+    })
+}
+
+fn running_attempts(parts: &Parts, task: &Task) -> Vec<AttemptView> {
+    let view = |hold: Hold| {
+        let (info, started) = (&parts.roster.get(hold.worker)?.info, task.run()?.since);
+        Some(AttemptView {
+            number: hold.attempt,
+            rank: hold.rank,
+            node: Some(info.node.clone()),
+            devices: hold.seat()?.devices.pick(&info.devices).cloned().collect(),
+            job: info.pilot,
+            started,
+            took: parts.now.since(started),
+            verdict: None,
+            loss: None,
+            usage: None,
+        })
+    };
+    task.holds().into_iter().filter_map(view).collect()
+}

@@ -1,0 +1,84 @@
+//! The whole pool at a glance.
+
+use super::activity::{count_only_seated, seated, stalls};
+use super::failures;
+use super::notices::notices;
+use super::obstacle::Gravity;
+use super::pilots::fleet_view;
+use super::waits::Obstacles;
+use crate::machine::parts::Parts;
+use crate::machine::roster::Worker;
+use crate::machine::tasks::Batch;
+use scavenge_common::ids::WorkerId;
+use scavenge_common::protocol::view::{
+    BatchView, GpuHours, QuarantineView, Stall, Status, WorkerView,
+};
+
+pub fn status(parts: &Parts) -> Status {
+    let Parts { tasks, roster, now, .. } = parts;
+    let obstacles = Obstacles::of(parts, tasks.batches().map(Batch::id));
+    let quarantined = parts.health.quarantines().map(|(hardware, until)| QuarantineView {
+        node: hardware.node.clone(),
+        device: hardware.device.clone(),
+        seconds_left: until.since(*now).as_secs(),
+    });
+    let mut status = Status {
+        workers: roster.connected().count(),
+        stopped: parts.is_stopped,
+        fleets: parts.fleets.iter().map(|fleet| fleet_view(parts, fleet)).collect(),
+        worker_list: roster.iter().map(worker_view).collect(),
+        quarantined: quarantined.collect(),
+        notices: notices(parts, tasks.batches(), &obstacles, Gravity::Routine),
+        gpu_hours: gpu_hours(parts),
+        failures: failures::groups(tasks.batches()),
+        result_bytes: tasks.batches().map(|batch| batch.totals.output_kib * 1024).sum(),
+        ..Status::default()
+    };
+    for batch in tasks.batches() {
+        let (mut counts, limits, seated) = (batch.counts, batch.limits(), seated(parts, batch));
+        let stalls = stalls(parts, batch, &seated);
+        let time_left =
+            if stalls.is_empty() { batch.pace.time_left(counts, limits, *now) } else { None };
+        let is_stuck = counts.running == 0 && counts.waiting > 0;
+        status.finishing += count_only_seated(&mut counts, seated.len());
+        status.tasks.add(counts);
+        status.notices.extend(stalls.iter().map(Stall::problem));
+        status.batches.push(BatchView {
+            name: batch.name().clone(),
+            tasks: counts,
+            evictions: batch.totals.evictions,
+            paused: batch.is_paused() && batch.counts.waiting > 0,
+            priority: limits.priority,
+            fleet: limits.fleet.clone(),
+            local: limits.local,
+            eta_seconds: time_left.map(|left| left.as_secs()),
+            dead_end: if is_stuck { obstacles.dead_end(batch) } else { None },
+        });
+    }
+    status
+}
+
+fn worker_view((id, worker): (WorkerId, &Worker)) -> WorkerView {
+    let Worker { info, attempts, seats, spares, .. } = worker;
+    WorkerView {
+        id: id.to_string(),
+        node: info.node.clone(),
+        devices: info.devices.clone(),
+        fleet: info.fleet.clone(),
+        job: info.pilot,
+        local: info.local,
+        connected: worker.linked,
+        running: seats.len(),
+        finishing: attempts.len().saturating_sub(spares.len() + seats.len()),
+    }
+}
+
+fn gpu_hours(Parts { tasks, roster, account, now, .. }: &Parts) -> GpuHours {
+    let mut running = 0.0;
+    for (attempt, seat) in roster.connected().flat_map(|(_, worker)| &worker.seats) {
+        if let Some(since) = tasks.task(attempt.task).and_then(|task| task.held_since()) {
+            running += now.since(since).as_secs_f64() * seat.gpus();
+        }
+    }
+    account.hours(roster.connected().map(|(id, it)| (id, it.info.capacity.gpus)), running, *now)
+}

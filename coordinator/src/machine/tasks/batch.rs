@@ -1,0 +1,156 @@
+//! One batch in memory: its inputs, its tasks, and what is derived from them.
+
+use super::change::{Change, Moved};
+use super::inputs::Inputs;
+use super::line::{Line, Rank};
+use super::pace::Pace;
+use super::task::{State, Task};
+use crate::machine::format::BatchRecord;
+use scavenge_common::batch::Limits;
+use scavenge_common::ids::{BatchId, Name, TaskId};
+use scavenge_common::input::Input;
+use scavenge_common::protocol::view::Counts;
+
+/// With this many failed and none done, the command itself is probably wrong.
+const FAILURES_THAT_PAUSE: u64 = 5;
+
+pub struct Batch {
+    pub record: BatchRecord,
+    pub inputs: Inputs,
+    /// `None` for one that nothing has happened to.
+    tasks: Vec<Option<Box<Task>>>,
+    pub counts: Counts,
+    pub totals: Totals,
+    pub line: Line,
+    pub pace: Pace,
+}
+
+/// Sums over a batch's tasks.
+#[derive(Default)]
+pub struct Totals {
+    pub evictions: u64,
+    /// Done tasks whose `result.json` could not be returned.
+    pub unreturned: u64,
+    pub output_kib: u64,
+}
+
+impl Batch {
+    pub(super) fn new(record: BatchRecord) -> Self {
+        let (inputs, tasks, counts, totals, line, pace) = Default::default();
+        Self { record, inputs, tasks, counts, totals, line, pace }
+    }
+
+    pub fn id(&self) -> BatchId {
+        self.record.id
+    }
+
+    pub fn name(&self) -> &Name {
+        &self.record.spec.name
+    }
+
+    pub fn limits(&self) -> &Limits {
+        &self.record.spec.limits
+    }
+
+    pub fn id_of(&self, number: u32) -> TaskId {
+        TaskId { batch: self.id(), number }
+    }
+
+    /// `BATCH/NUMBER`
+    pub fn label(&self, number: u32) -> String {
+        format!("{}/{number}", self.name())
+    }
+
+    pub fn task(&self, number: u32) -> Option<&Task> {
+        Some(self.tasks.get(number.checked_sub(1)? as usize)?.as_deref().unwrap_or(Task::fresh()))
+    }
+
+    pub fn tasks(&self) -> impl Iterator<Item = (u32, &Task)> {
+        (1..).zip(self.tasks.iter().map(|task| task.as_deref().unwrap_or(Task::fresh())))
+    }
+
+    pub fn last_number(&self) -> u32 {
+        self.tasks.len() as u32
+    }
+
+    /// The tasks that could start now, in order. The first fresh one stands for them all.
+    pub fn ready(&self) -> impl Iterator<Item = (Rank, u32, &Task)> {
+        let ready = self.line.ready(self.record.submitted);
+        ready.filter_map(|(rank, number)| Some((rank, number, self.task(number)?)))
+    }
+
+    /// With all the tasks that its own have asked for.
+    pub fn is_done(&self) -> bool {
+        self.counts.done == self.counts.total() && self.record.refusal.is_none()
+    }
+
+    pub fn has_worked(&self) -> bool {
+        self.counts.done > self.record.done_before
+    }
+
+    pub fn is_paused(&self) -> bool {
+        let failed = self.counts.failed.saturating_sub(self.record.forgiven);
+        match self.limits().max_failures {
+            _ if self.record.breakdown.is_some() => true,
+            Some(0) => false,
+            Some(most) => failed >= u64::from(most),
+            None => failed >= FAILURES_THAT_PAUSE && !self.has_worked(),
+        }
+    }
+
+    pub(super) fn add(&mut self, inputs: Vec<Input>) {
+        let first = self.last_number() + 1;
+        self.counts.waiting += inputs.len() as u64;
+        self.tasks.resize_with(self.tasks.len() + inputs.len(), || None);
+        self.line.add_fresh(first..=self.last_number());
+        self.inputs.extend(inputs);
+    }
+
+    /// `None` if the change means nothing to that task as it is.
+    pub(super) fn apply(&mut self, number: u32, change: Change) -> Option<Moved> {
+        if !self.task(number)?.admits(&change) {
+            return None;
+        }
+        match &change {
+            Change::Accept(report) => self.pace.learn_duration(report.took),
+            Change::End(ending) => {
+                ending.teaches().into_iter().for_each(|took| self.pace.learn_duration(took));
+            }
+            _ => {}
+        }
+        self.recounting(number, |task| task.apply(change))
+    }
+
+    pub(super) fn restore(&mut self, number: u32, stored: Task) {
+        if let Some(outcome) = stored.outcome() {
+            self.pace.learn_duration(outcome.took);
+        }
+        self.recounting(number, |task| *task = stored);
+    }
+
+    /// Keeps the counts and the line in step with whatever `edit` does.
+    fn recounting<T>(&mut self, number: u32, edit: impl FnOnce(&mut Task) -> T) -> Option<T> {
+        let task = self.tasks.get_mut(number.checked_sub(1)? as usize)?.get_or_insert_default();
+        *self.counts.of(task.shown_state()) -= 1;
+        self.totals.count(task, |sum, own| *sum -= own);
+        if let State::Waiting(turn) = task.state {
+            self.line.leave(number, turn);
+        }
+        let result = edit(task);
+        *self.counts.of(task.shown_state()) += 1;
+        self.totals.count(task, |sum, own| *sum += own);
+        if let State::Waiting(turn) = task.state {
+            self.line.join(number, turn);
+        }
+        Some(result)
+    }
+}
+
+impl Totals {
+    fn count(&mut self, task: &Task, join: fn(&mut u64, u64)) {
+        let is_done = matches!(task.state, State::Done(_));
+        join(&mut self.evictions, task.tally.evictions.into());
+        join(&mut self.unreturned, (is_done && task.trouble().error.is_some()).into());
+        join(&mut self.output_kib, task.outcome().map_or(0, |it| it.output_kib.into()));
+    }
+}

@@ -1,0 +1,166 @@
+//! All batches, by id and by name.
+
+use super::batch::Batch;
+use super::change::{Change, Moved};
+use super::task::{Hold, Task};
+use crate::machine::effects::Outbox;
+use crate::machine::format::{BatchRecord, Loss, Record, RecordKey, StoredTask};
+use scavenge_common::batch::BatchSpec;
+use scavenge_common::ids::{BatchId, Name, TaskId};
+use scavenge_common::input::Input;
+use scavenge_common::problem::Problem;
+use scavenge_common::time::Timestamp;
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+const INPUTS_PER_RECORD: usize = 1024;
+
+/// It lends out no batch or task for changing.
+#[derive(Default)]
+pub struct Tasks {
+    last_batch: BatchId,
+    batches: BTreeMap<BatchId, Batch>,
+    names: BTreeMap<Name, BatchId>,
+}
+
+impl Tasks {
+    pub fn batches(&self) -> impl Iterator<Item = &Batch> + Clone {
+        self.batches.values()
+    }
+
+    pub fn batch(&self, id: BatchId) -> Option<&Batch> {
+        self.batches.get(&id)
+    }
+
+    pub fn named(&self, name: &Name) -> Option<&Batch> {
+        self.batch(*self.names.get(name)?)
+    }
+
+    /// For a name that the user has given.
+    pub fn find(&self, name: &Name) -> Result<&Batch, Problem> {
+        self.named(name).ok_or_else(|| {
+            let names: Vec<&str> = self.batches().map(|it| it.name().as_str()).collect();
+            let hint = match names.len() {
+                0 => "the pool has no batches; add one with `scavenge submit`".to_owned(),
+                1..=20 => format!("the pool has: {}", names.join(", ")),
+                _ => "`scavenge status` lists the batches".to_owned(),
+            };
+            Problem::usage(format!("there is no batch named {name}"), hint)
+        })
+    }
+
+    pub fn task(&self, id: TaskId) -> Option<&Task> {
+        self.batch(id.batch)?.task(id.number)
+    }
+
+    /// `BATCH/NUMBER`
+    pub fn label(&self, id: TaskId) -> String {
+        self.batch(id.batch).map_or_else(|| format!("?/{}", id.number), |it| it.label(id.number))
+    }
+
+    /// `None` if there is no such task, or the change means nothing to it as it is.
+    pub fn change(&mut self, id: TaskId, change: Change, out: &mut Outbox) -> Option<Moved> {
+        let (batch, needs_storing) = (self.batches.get_mut(&id.batch)?, change.needs_storing());
+        let moved = batch.apply(id.number, change)?;
+        if needs_storing {
+            out.put(Record::Task(id, batch.task(id.number)?.into()));
+        }
+        out.replan();
+        Some(moved)
+    }
+
+    /// Changes and stores what the batch knows of itself, if there is such a batch.
+    pub fn amend(&mut self, id: BatchId, out: &mut Outbox, amend: impl FnOnce(&mut BatchRecord)) {
+        if let Some(batch) = self.batches.get_mut(&id) {
+            amend(&mut batch.record);
+            out.put(Record::Batch(batch.record.clone()));
+            out.replan();
+        }
+    }
+
+    /// Makes the batch, or gives it the new spec.
+    pub fn define(&mut self, mut spec: BatchSpec, now: Timestamp, out: &mut Outbox) -> BatchId {
+        let id = match self.names.get(&spec.name).and_then(|id| self.batches.get_mut(id)) {
+            Some(batch) => {
+                // These serve the tasks that it already has too.
+                spec.limits.stages |= batch.limits().stages;
+                spec.limits.binds.extend(batch.limits().binds.iter().cloned());
+                spec.limits.binds.sort();
+                spec.limits.binds.dedup();
+                if batch.record.spec.recipe != spec.recipe {
+                    batch.pace.forget_durations();
+                }
+                batch.id()
+            }
+            None => {
+                self.last_batch.0 += 1;
+                out.put(Record::LastBatch(self.last_batch));
+                self.restore_batch(BatchRecord::new(self.last_batch, spec.clone(), now));
+                self.last_batch
+            }
+        };
+        self.amend(id, out, |record| {
+            let snapshot = spec.recipe.snapshot.clone();
+            record.snapshots.extend(snapshot.filter(|name| !record.snapshots.contains(name)));
+            if *record.spec != spec {
+                (record.spec, record.revision) = (Arc::new(spec), record.revision + 1);
+            }
+        });
+        id
+    }
+
+    pub fn append(&mut self, id: BatchId, inputs: Vec<Input>, out: &mut Outbox) {
+        let Some(batch) = self.batches.get_mut(&id) else { return };
+        let firsts = (batch.last_number() + 1..).step_by(INPUTS_PER_RECORD);
+        for (first, chunk) in firsts.zip(inputs.chunks(INPUTS_PER_RECORD)) {
+            out.put(Record::Inputs(batch.id_of(first), chunk.to_vec()));
+        }
+        batch.add(inputs);
+    }
+
+    pub fn remove(&mut self, id: BatchId, out: &mut Outbox) -> Option<BatchRecord> {
+        let Batch { record, .. } = self.batches.remove(&id)?;
+        self.names.remove(&record.spec.name);
+        RecordKey::all_of(id).into_iter().for_each(|key| out.delete(key));
+        Some(record)
+    }
+
+    pub fn note_finish(&mut self, id: BatchId, now: Timestamp) {
+        self.batches.entry(id).and_modify(|batch| batch.pace.note_finish(now));
+    }
+
+    /// Only a far larger loss takes the place of another, as the user is told of each.
+    pub fn note_loss(&mut self, id: TaskId, loss: Loss, out: &mut Outbox) {
+        let known = self.batch(id.batch).and_then(|batch| batch.record.loss);
+        if known.is_none_or(|(_, known)| loss.took > known.took.saturating_mul(10)) {
+            self.amend(id.batch, out, |record| record.loss = Some((id.number, loss)));
+        }
+    }
+
+    /// For an attempt that was given up, and has come back.
+    pub fn take_back_loss(&mut self, id: TaskId, out: &mut Outbox) {
+        let known = self.batch(id.batch).and_then(|batch| batch.record.loss);
+        if known.is_some_and(|(number, _)| number == id.number) {
+            self.amend(id.batch, out, |record| record.loss = None);
+        }
+    }
+
+    pub fn restore_last_batch(&mut self, id: BatchId) {
+        self.last_batch = id;
+    }
+
+    pub fn restore_batch(&mut self, record: BatchRecord) {
+        self.names.insert(record.spec.name.clone(), record.id);
+        self.batches.insert(record.id, Batch::new(record));
+    }
+
+    pub fn restore_inputs(&mut self, id: BatchId, inputs: Vec<Input>) {
+        self.batches.entry(id).and_modify(|batch| batch.add(inputs));
+    }
+
+    /// Returns what workers hold of it.
+    pub fn restore_task(&mut self, id: TaskId, stored: StoredTask) -> Vec<Hold> {
+        self.batches.entry(id.batch).and_modify(|batch| batch.restore(id.number, stored.into()));
+        self.task(id).map(Task::holds).unwrap_or_default()
+    }
+}

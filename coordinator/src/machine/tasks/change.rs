@@ -1,0 +1,281 @@
+//! The one function that changes a task.
+
+use super::ending::Ending;
+use super::task::{Crew, Hold, Outcome, Run, State, Task};
+use crate::machine::format::{Gang, MemberEnd, PastSeat, Turn, WorkerSeat};
+use scavenge_common::ids::WorkerId;
+use scavenge_common::protocol::gang::{Cue, Stage};
+use scavenge_common::protocol::worker::{Folders, Report};
+use scavenge_common::seats::Seat;
+use scavenge_common::time::Timestamp;
+use scavenge_common::verdict::Failure;
+
+const FAILED_SEATS_KEPT: usize = 4;
+
+/// What can happen to a task. A `u32` that has no name is the number of an attempt.
+pub enum Change<'a> {
+    Start {
+        run: Run,
+        resumes: bool,
+    },
+    SendAhead {
+        worker: WorkerId,
+        now: Timestamp,
+    },
+    SeatSpare {
+        attempt: u32,
+        seat: Seat,
+        now: Timestamp,
+    },
+    LoseSpare(u32),
+    /// It was given up for lost, and its worker has come back with it.
+    Readopt {
+        attempt: u32,
+        seat: WorkerSeat,
+        now: Timestamp,
+    },
+    NoteStage {
+        attempt: u32,
+        rank: u32,
+        stage: Stage,
+    },
+    EndMember(Box<MemberEnd>),
+    NoteGauged,
+    Accept(&'a Report),
+    /// The latest attempt has ended in any way but success.
+    End(Ending<'a>),
+    /// A report that came too late to count shows that its processes are gone.
+    NoteGone(u32),
+    Publish {
+        output_was_there: bool,
+    },
+    EndBackoff,
+    NoteFailedSeat(PastSeat),
+    /// It has failed for good, but only on hardware that is suspect.
+    TryElsewhere,
+    /// This many of its failures were those of bad hardware.
+    Refund(u32),
+    /// One that has failed or was cancelled waits again, and keeps its checkpoint.
+    Requeue,
+    ForgetTimeNeeded,
+    StartOver,
+    MarkStale,
+    Cancel {
+        keeps_folders: bool,
+    },
+}
+
+/// What follows from a change.
+#[derive(Debug, Default, PartialEq)]
+pub struct Moved {
+    pub released: Vec<Hold>,
+    pub held: Vec<Hold>,
+    /// Their workers must end them.
+    pub killed: Vec<Hold>,
+    /// What the members of its gang must now be told.
+    pub cue: Option<Cue>,
+    /// The generation of folders to publish, and the name under which its checkpoint goes too.
+    pub published: Option<(u32, Option<String>)>,
+    pub discarded: Option<Folders>,
+    /// The outcome that it no longer has.
+    pub withdrawn: Option<Outcome>,
+    /// Set if an ending counts as a failure.
+    pub failure: Option<Failure>,
+}
+
+impl Change<'_> {
+    pub(super) fn needs_storing(&self) -> bool {
+        match self {
+            // Its number is on disk already, and each heartbeat repeats the seat.
+            Self::SeatSpare { .. } => false,
+            // A restart would find the time passed too.
+            Self::EndBackoff => false,
+            // The attempt's verdict follows, and stores this too.
+            Self::NoteGauged => false,
+            _ => true,
+        }
+    }
+}
+
+impl Task {
+    /// Whether the change means anything in the task's present state. Late and repeated messages
+    /// ask for many that do not.
+    pub(super) fn admits(&self, change: &Change) -> bool {
+        let awaiting = |attempt, rank| self.gang_awaiting(attempt, rank);
+        match change {
+            Change::Start { .. } | Change::SendAhead { .. } => {
+                matches!(self.state, State::Waiting(_))
+            }
+            Change::SeatSpare { attempt, .. } | Change::LoseSpare(attempt) => {
+                self.is_spare() && self.is_held(*attempt)
+            }
+            Change::Readopt { attempt, .. } => self.can_readopt(*attempt),
+            Change::NoteStage { attempt, rank, stage } => {
+                awaiting(*attempt, *rank).is_some_and(|gang| gang.is_news(*rank, stage))
+            }
+            Change::EndMember(end) => {
+                awaiting(end.report.attempt.number, end.report.attempt.rank).is_some()
+            }
+            Change::Accept(report) => self.accepts(report.attempt.number),
+            Change::End(ending) => {
+                let attempt = ending.report.attempt.number;
+                self.is_held(attempt) || self.can_readopt(attempt)
+            }
+            Change::NoteGone(attempt) => self.attempts.may_live(*attempt),
+            Change::Publish { .. } => matches!(self.state, State::Publishing(_)),
+            Change::EndBackoff => matches!(self.state, State::Waiting(Turn::After(_))),
+            Change::TryElsewhere => self.state == State::Failed,
+            Change::Requeue => matches!(self.state, State::Failed | State::Cancelled),
+            Change::ForgetTimeNeeded => self.trouble().needs_time.is_some(),
+            Change::StartOver => self.attempts.latest() > 0 || self.state == State::Cancelled,
+            Change::MarkStale => self.attempts.latest() > 0,
+            Change::Cancel { .. } => {
+                matches!(self.state, State::Waiting(_) | State::Spare { .. } | State::Running(_))
+            }
+            Change::NoteGauged | Change::NoteFailedSeat(_) | Change::Refund(_) => true,
+        }
+    }
+
+    /// Only for a change that it [`admits`](Self::admits).
+    pub(super) fn apply(&mut self, change: Change) -> Moved {
+        let (before, cue, outcome) = (self.holds(), self.cue(), self.outcome());
+        let mut moved = Moved::default();
+        match change {
+            Change::Start { run, resumes } => self.begin(State::Running(Box::new(run)), resumes),
+            Change::SendAhead { worker, now } => {
+                self.begin(State::Spare { worker, since: now }, false);
+            }
+            Change::SeatSpare { seat, now, .. } => {
+                self.state = running_alone(WorkerSeat(before[0].worker, seat), now);
+            }
+            Change::LoseSpare(_) => {
+                (self.state, self.was_spare) = (State::Waiting(Turn::First), true);
+                self.tally.unstarted += 1;
+            }
+            Change::Readopt { seat, now, .. } => self.readopt(seat, now),
+            Change::NoteStage { rank, stage, .. } => self.in_gang(|it| it.note_stage(rank, stage)),
+            Change::EndMember(end) => self.in_gang(|gang| gang.end_member(*end)),
+            Change::NoteGauged => self.is_gauged = true,
+            Change::Accept(report) => moved = self.accept(report),
+            Change::End(ending) => (self.state, moved.failure) = ending.judge(self),
+            Change::NoteGone(attempt) => self.attempts.note_gone(attempt),
+            Change::Publish { output_was_there } => match outcome {
+                Some(outcome) if output_was_there => self.state = State::Done(outcome),
+                _ => (self.state, self.rounds_done) = (State::Waiting(Turn::First), 0),
+            },
+            Change::EndBackoff | Change::TryElsewhere => self.state = State::Waiting(Turn::First),
+            Change::NoteFailedSeat(seat) => {
+                let seats = &mut self.trouble_mut().failed_at;
+                seats.retain(|earlier| *earlier != seat);
+                seats.insert(0, seat);
+                seats.truncate(FAILED_SEATS_KEPT);
+            }
+            Change::Refund(failures) => self.refund(failures),
+            Change::Requeue => (self.state, self.trouble) = (State::Waiting(Turn::Fresh), None),
+            Change::ForgetTimeNeeded => self.trouble_mut().needs_time = None,
+            Change::StartOver => {
+                moved.killed = self.recall();
+                moved.discarded = self.attempts.close_and_release();
+                self.attempts.note_gone(self.attempts.latest());
+                *self = Self { attempts: self.attempts, tally: self.tally, ..Self::default() };
+            }
+            Change::MarkStale => self.is_stale = true,
+            Change::Cancel { keeps_folders } => {
+                moved.killed = self.recall();
+                self.state = State::Cancelled;
+                if keeps_folders {
+                    self.attempts.close();
+                } else {
+                    moved.discarded = self.attempts.close_and_release();
+                }
+            }
+        }
+        let after = self.holds();
+        moved.released = before.iter().filter(|hold| !after.contains(hold)).copied().collect();
+        moved.held = after.into_iter().filter(|hold| !before.contains(hold)).collect();
+        moved.cue = self.cue().filter(|now| Some(now) != cue.as_ref());
+        if self.outcome().is_none() {
+            moved.withdrawn = outcome;
+        }
+        moved
+    }
+
+    fn cue(&self) -> Option<Cue> {
+        self.gang()?.cue()
+    }
+
+    fn begin(&mut self, state: State, resumes: bool) {
+        self.attempts.begin(resumes);
+        (self.state, self.was_spare) = (state, false);
+        self.has_saved |= resumes;
+    }
+
+    fn readopt(&mut self, seat: WorkerSeat, now: Timestamp) {
+        self.state = running_alone(seat, now);
+        // A spare was given up as unstarted.
+        let was_spare = std::mem::take(&mut self.was_spare);
+        let count = if was_spare { &mut self.tally.unstarted } else { &mut self.tally.evictions };
+        *count = count.saturating_sub(1);
+        if let Some(trouble) = &mut self.trouble {
+            trouble.losses = 0;
+        }
+    }
+
+    fn in_gang(&mut self, change: impl FnOnce(&mut Gang)) {
+        if let State::Running(run) = &mut self.state
+            && let Crew::Gang(gang) = &mut run.crew
+        {
+            change(gang);
+        }
+    }
+
+    fn accept(&mut self, report: &Report) -> Moved {
+        let (attempt, findings) = (report.attempt.number, &report.findings);
+        let mut moved = Moved::default();
+        if attempt != self.attempts.latest() {
+            moved.killed = self.recall();
+        } else if self.was_spare {
+            self.tally.unstarted -= 1;
+        }
+        self.attempts.note_gone(attempt);
+        let folders = self.attempts.close_and_release();
+        if report.resumable || folders != Some(Folders::only(report.folder)) {
+            moved.discarded = folders;
+        }
+        let outcome = Outcome {
+            took: report.took,
+            has_output: findings.has_output,
+            output_kib: findings.output_bytes.div_ceil(1024).try_into().unwrap_or(u32::MAX),
+            has_result: matches!(findings.result, Some(Ok(_))),
+        };
+        (self.state, self.exit_code, self.trouble) = (State::Done(outcome), report.exit_code, None);
+        if outcome.has_output {
+            self.state = State::Publishing(outcome);
+            moved.published = Some((report.folder, findings.kept_checkpoint.clone()));
+        }
+        if let Some(Err(cause)) = &findings.result {
+            self.trouble_mut().error = Some(cause.clone());
+        }
+        moved
+    }
+
+    fn refund(&mut self, failures: u32) {
+        self.tally.failures = self.tally.failures.saturating_sub(failures);
+        if let Some(trouble) = &mut self.trouble {
+            trouble.spent = trouble.spent.saturating_sub(failures);
+        }
+        if self.state == State::Failed {
+            self.state = State::Waiting(Turn::First);
+        }
+    }
+
+    /// Gives up the latest attempt, and returns those who hold it.
+    fn recall(&mut self) -> Vec<Hold> {
+        self.tally.unstarted += u32::from(self.is_spare());
+        self.holds()
+    }
+}
+
+fn running_alone(seat: WorkerSeat, since: Timestamp) -> State {
+    State::Running(Box::new(Run { since, crew: Crew::Alone(seat) }))
+}

@@ -1,0 +1,152 @@
+//! What an ending other than success means for a task.
+
+use super::task::{State, Task};
+use crate::machine::format::Turn;
+use scavenge_common::batch::Limits;
+use scavenge_common::protocol::worker::Report;
+use scavenge_common::text::last_lines;
+use scavenge_common::time::{Timestamp, doubled, seconds};
+use scavenge_common::verdict::{Eviction, Failure, Verdict};
+use std::time::Duration;
+
+const LOSSES_THAT_FAIL: u32 = 10;
+const UNCHANGED_THAT_FAIL: u32 = 10;
+/// Without a checkpoint folder we cannot see progress, so we are slower to deny it.
+const UNSEEN_THAT_FAIL: u32 = 100;
+
+/// An ending other than success, with all that decides what follows from it.
+pub struct Ending<'a> {
+    pub report: &'a Report,
+    pub limits: &'a Limits,
+    /// Its processes are known to be gone.
+    pub is_gone: bool,
+    /// A full disk or bad hardware explains a failure.
+    pub is_excused: bool,
+    /// Of its worker.
+    pub lifetime: Option<Duration>,
+    pub now: Timestamp,
+}
+
+impl Ending<'_> {
+    /// Counts it against the task. Returns the task's next state, and the failure if this is one.
+    pub(super) fn judge(&self, task: &mut Task) -> (State, Option<Failure>) {
+        let report = self.report;
+        // A member's success is not its gang's, and a late heartbeat must not bring back an attempt
+        // that was reported while it lingered.
+        if report.in_gang || report.lingers {
+            task.attempts.close();
+        }
+        task.attempts.end(self.is_gone, report.resumable);
+        if self.is_gone && report.verdict != Verdict::Unstarted {
+            task.has_saved = report.findings.has_saved;
+        }
+        match self.next_turn(task) {
+            Ok(turn) => (State::Waiting(turn), None),
+            Err(failure) => (self.count_failure(task, &failure), Some(failure)),
+        }
+    }
+
+    fn count_failure(&self, task: &mut Task, failure: &Failure) -> State {
+        task.tally.failures += 1;
+        task.exit_code = self.report.exit_code;
+        let words = last_lines(&self.report.last_words, 4);
+        let trouble = task.trouble_mut();
+        trouble.spent += 1;
+        trouble.error = Some(format!("{failure}\n{words}").trim_end().to_owned());
+        if trouble.spent <= self.limits.retries && failure.is_worth_retrying() {
+            State::Waiting(Turn::After(self.now + doubled(seconds(1), trouble.spent, seconds(60))))
+        } else {
+            State::Failed
+        }
+    }
+
+    fn next_turn(&self, task: &mut Task) -> Result<Turn, Failure> {
+        match &self.report.verdict {
+            Verdict::Failed(failure) if !self.is_excused => return Err(failure.clone()),
+            Verdict::Failed(_) | Verdict::DiskFull | Verdict::Done => {}
+            Verdict::Unstarted => task.tally.unstarted += 1,
+            Verdict::Evicted(why) => self.count_eviction(task, *why)?,
+            Verdict::NextRound => {
+                task.rounds_done += 1;
+                match self.limits.rounds {
+                    Some(cap) if task.rounds_done >= cap => return Err(Failure::RoundsSpent(cap)),
+                    Some(_) => {}
+                    None => self.demand_progress(task)?,
+                }
+                return Ok(Turn::Back(self.now));
+            }
+            Verdict::Sliced | Verdict::Requeued => {
+                self.demand_progress(task)?;
+                return Ok(Turn::Back(self.now));
+            }
+        }
+        Ok(Turn::First)
+    }
+
+    fn count_eviction(&self, task: &mut Task, why: Eviction) -> Result<(), Failure> {
+        task.tally.evictions += 1;
+        match why {
+            Eviction::Lost | Eviction::Cancelled => {
+                // Some sites preempt by cancelling.
+                if self.report.findings.checkpoint.is_some() {
+                    self.note_progress(task);
+                }
+                task.trouble_mut().losses += 1;
+                if task.trouble().losses >= LOSSES_THAT_FAIL {
+                    return Err(Failure::KillsWorkers(LOSSES_THAT_FAIL));
+                }
+            }
+            Eviction::TimeLimit if self.limits.checkpoint.is_none() => {
+                task.trouble_mut().needs_time = self.time_needed().max(task.trouble().needs_time);
+            }
+            Eviction::TimeLimit if self.report.resumable => self.demand_progress(task)?,
+            Eviction::TimeLimit | Eviction::Preempted | Eviction::Recalled => {}
+        }
+        Ok(())
+    }
+
+    /// Whether its checkpoint has changed.
+    fn note_progress(&self, task: &mut Task) -> bool {
+        let (trouble, checkpoint) = (task.trouble_mut(), self.report.findings.checkpoint);
+        if trouble.checkpoint == checkpoint {
+            return false;
+        }
+        // A task that gets on between the deaths of its workers is not their cause.
+        (trouble.checkpoint, trouble.unchanged, trouble.losses) = (checkpoint, 0, 0);
+        true
+    }
+
+    fn demand_progress(&self, task: &mut Task) -> Result<(), Failure> {
+        if self.note_progress(task) {
+            return Ok(());
+        }
+        let (trouble, checkpoint) = (task.trouble_mut(), self.report.findings.checkpoint);
+        trouble.unchanged += 1;
+        let most = if checkpoint.is_some() { UNCHANGED_THAT_FAIL } else { UNSEEN_THAT_FAIL };
+        if trouble.unchanged >= most { Err(Failure::NoProgress(most)) } else { Ok(()) }
+    }
+
+    /// What to ask for after a time limit cut the task off: more than it had, and more than the
+    /// whole worker if it had all of that.
+    fn time_needed(&self) -> Option<Duration> {
+        let (lifetime, took) = (self.lifetime?, self.report.took);
+        let unused = lifetime.saturating_sub(took);
+        let had_it_all = unused <= (lifetime / 20).max(seconds(2));
+        Some(if had_it_all {
+            lifetime + (lifetime / 20).max(seconds(2))
+        } else {
+            took + unused / 2
+        })
+    }
+
+    /// What this says of how long the batch's attempts take.
+    pub fn teaches(&self) -> Option<Duration> {
+        match self.report.verdict {
+            Verdict::NextRound => Some(self.report.took),
+            Verdict::Evicted(Eviction::TimeLimit) if self.limits.checkpoint.is_none() => {
+                self.time_needed().filter(|needed| Some(*needed) > self.lifetime)
+            }
+            _ => None,
+        }
+    }
+}

@@ -1,0 +1,118 @@
+//! Gangs: one attempt with several members, which start together and have one verdict.
+
+use crate::machine::format::{Gang, Member, MemberEnd, PastSeat, WorkerSeat};
+use scavenge_common::protocol::gang::{Cue, Meeting, Stage};
+use scavenge_common::protocol::worker::{Findings, Folders, Report};
+use scavenge_common::verdict::{Eviction, Failure, Verdict};
+
+/// How a gang has ended, as if it had been one process.
+pub enum GangEnd {
+    Success(Report, Vec<PastSeat>),
+    Other {
+        /// That of the member that caused it, with the folders of the first.
+        end: MemberEnd,
+        /// The output of a first member that succeeded alone.
+        leftover: Option<Folders>,
+    },
+}
+
+impl Gang {
+    pub fn new(seats: &[WorkerSeat]) -> Self {
+        let members = seats.iter().map(|&seat| Member { seat, meeting: None, end: None });
+        Self { members: members.collect(), is_halted: false }
+    }
+
+    pub fn cue(&self) -> Option<Cue> {
+        if self.is_halted || self.cannot_meet() {
+            return Some(Cue::Halt);
+        }
+        let proposal = || self.members.first()?.meeting.clone().map(Cue::Knock);
+        self.agreement().map(Cue::Start).or_else(proposal)
+    }
+
+    /// Once all are ready: the meeting, with the hosts that all of them reach.
+    fn agreement(&self) -> Option<Meeting> {
+        let mut agreed = self.members.first()?.meeting.clone()?;
+        for member in &self.members {
+            let reached = &member.meeting.as_ref()?.hosts;
+            agreed.hosts.retain(|host| reached.contains(host));
+        }
+        Some(agreed)
+    }
+
+    fn cannot_meet(&self) -> bool {
+        self.agreement().is_some_and(|meeting| meeting.hosts.is_empty())
+    }
+
+    pub(super) fn is_news(&self, rank: u32, stage: &Stage) -> bool {
+        match stage {
+            Stage::Ready(_) => self.members[rank as usize].meeting.is_none(),
+            Stage::Stopping => !self.is_halted,
+        }
+    }
+
+    pub(super) fn note_stage(&mut self, rank: u32, stage: Stage) {
+        match stage {
+            Stage::Ready(meeting) => self.members[rank as usize].meeting = Some(meeting),
+            Stage::Stopping => self.is_halted = true,
+        }
+    }
+
+    pub(super) fn end_member(&mut self, end: MemberEnd) {
+        self.is_halted |= !went_well(&end.report);
+        let rank = end.report.attempt.rank as usize;
+        self.members[rank].end = Some(end);
+    }
+
+    /// `None` until every member has ended.
+    pub fn end(&self) -> Option<GangEnd> {
+        let ends: Vec<&MemberEnd> =
+            self.members.iter().map(|member| member.end.as_ref()).collect::<Option<_>>()?;
+        // Of those that failed, the first to do so brought the others down.
+        let worst =
+            ends.iter().min_by_key(|it| (precedence(&it.report.verdict), it.report.took))?;
+        let (first, lead) = (ends[0], &ends[0].report);
+        let lead_is_done = lead.verdict == Verdict::Done;
+        if went_well(&worst.report) && lead_is_done {
+            let seats = ends.iter().filter_map(|end| end.seat.clone()).collect();
+            return Some(GangEnd::Success(lead.clone(), seats));
+        }
+        let cause = if went_well(&worst.report) { first } else { worst };
+        let has_saved = lead.findings.has_saved || (lead_is_done && lead.resumable);
+        let mut report = Report {
+            attempt: lead.attempt,
+            resumable: lead.resumable,
+            findings: Findings { has_saved, ..lead.findings.clone() },
+            in_gang: true,
+            ..cause.report.clone()
+        };
+        if self.cannot_meet() {
+            let node = first.seat.as_ref().map(|seat| seat.node.clone()).unwrap_or_default();
+            report.verdict = Verdict::Failed(Failure::CannotMeet(node));
+        }
+        let is_gone = ends.iter().all(|end| end.is_gone);
+        Some(GangEnd::Other {
+            end: MemberEnd { report, seat: cause.seat.clone(), is_gone },
+            leftover: (lead_is_done && !lead.resumable).then_some(Folders::only(lead.folder)),
+        })
+    }
+}
+
+fn went_well(report: &Report) -> bool {
+    matches!(report.verdict, Verdict::Done | Verdict::NextRound)
+}
+
+/// Which member's verdict speaks for its gang: the lowest. When one member goes, the others fail
+/// or are recalled, so an eviction explains a failure, and a failure a recall.
+fn precedence(verdict: &Verdict) -> u8 {
+    match verdict {
+        Verdict::Evicted(Eviction::Preempted | Eviction::TimeLimit) => 0,
+        Verdict::Evicted(Eviction::Lost | Eviction::Cancelled) => 1,
+        Verdict::DiskFull => 2,
+        Verdict::Sliced | Verdict::Requeued => 3,
+        Verdict::Failed(_) => 4,
+        Verdict::Evicted(Eviction::Recalled) => 5,
+        Verdict::Unstarted => 6,
+        Verdict::Done | Verdict::NextRound => 7,
+    }
+}

@@ -1,0 +1,34 @@
+//! Which attempts have lost work that the user should hear of.
+
+use crate::machine::format::{Loss, Told};
+use scavenge_common::batch::Limits;
+use scavenge_common::protocol::worker::{Activity, Report};
+use scavenge_common::time::seconds;
+use scavenge_common::verdict::{Eviction, Failure, Verdict};
+use std::time::Duration;
+
+/// Losing less than this of a task that was never meant to save is not worth a word.
+const LONG: Duration = seconds(60);
+
+/// A worker looks for saves only now and then, so its word counts only for a long attempt.
+pub fn ran_long_unsaved(activity: &Activity) -> bool {
+    !activity.has_saved && activity.elapsed >= LONG
+}
+
+impl Loss {
+    pub fn of(report: &Report, limits: &Limits) -> Option<Self> {
+        let is_cut_short = match report.verdict {
+            // The user has cancelled it, or another member speaks for its gang.
+            Verdict::Evicted(Eviction::Recalled) => report.in_gang,
+            Verdict::Evicted(_) | Verdict::Sliced | Verdict::Requeued => true,
+            Verdict::Failed(Failure::TimedOut(_)) => limits.checkpoint.is_some(),
+            _ => false,
+        };
+        let saved_nothing = report.findings.saved_nothing || !limits.resumes();
+        let warning = limits.checkpoint.map(|it| it.signal.map_or(Told::ByFile, Told::BySignal));
+        let is_silent = report.verdict == Verdict::Evicted(Eviction::Lost);
+        let is_worth_a_word = warning.is_some() || report.took >= LONG;
+        (is_cut_short && saved_nothing && is_worth_a_word && report.attempt.rank == 0)
+            .then_some(Self { took: report.took, warning, is_silent })
+    }
+}

@@ -1,0 +1,24 @@
+//! Batches and their tasks. It knows workers only by their ids.
+
+mod attempts;
+mod batch;
+mod catalogue;
+mod change;
+mod ending;
+mod gang;
+mod inputs;
+mod line;
+mod loss;
+mod pace;
+mod stored;
+mod task;
+
+pub use batch::Batch;
+pub use catalogue::Tasks;
+pub use change::{Change, Moved};
+pub use ending::Ending;
+pub use gang::GangEnd;
+pub use inputs::Inputs;
+pub use line::Rank;
+pub use loss::ran_long_unsaved;
+pub use task::{Crew, Grip, Hold, Run, State, Task};

@@ -1,0 +1,92 @@
+//! A task to and from its form on disk.
+
+use super::attempts::Attempts;
+use super::task::{Crew, Outcome, Run, State, Tally, Task};
+use crate::machine::format::{StoredRun, StoredState, StoredTask, WorkerSeat};
+use scavenge_common::seats::Seat;
+
+impl From<StoredTask> for Task {
+    fn from(stored: StoredTask) -> Self {
+        let StoredTask { unstarted, evictions, failures, accept_from, folders, .. } = stored;
+        let StoredTask { has_output, output_kib, has_result, took, .. } = stored;
+        let outcome =
+            Outcome { took: took.unwrap_or_default(), has_output, output_kib, has_result };
+        let state = match stored.state {
+            StoredState::Waiting(turn) => State::Waiting(turn),
+            StoredState::Running(run) => match *run {
+                StoredRun { is_spare: true, worker, since, .. } => State::Spare { worker, since },
+                StoredRun { worker, seat, since, gang, .. } => {
+                    let alone = Crew::Alone(WorkerSeat(worker, seat));
+                    let crew = gang.map_or(alone, |gang| Crew::Gang(*gang));
+                    State::Running(Box::new(Run { since, crew }))
+                }
+            },
+            StoredState::Publishing => State::Publishing(outcome),
+            StoredState::Done => State::Done(outcome),
+            StoredState::Failed => State::Failed,
+            StoredState::Cancelled => State::Cancelled,
+        };
+        let (latest, may_live) = (stored.attempts, stored.unreported);
+        Self {
+            state,
+            attempts: Attempts { latest, accept_from, may_live, folders },
+            tally: Tally { unstarted, evictions, failures },
+            rounds_done: stored.rounds_done,
+            was_spare: stored.was_spare,
+            has_saved: stored.has_saved,
+            exit_code: stored.exit_code,
+            is_gauged: stored.is_gauged,
+            is_stale: stored.is_stale,
+            trouble: stored.trouble,
+        }
+    }
+}
+
+impl From<&Task> for StoredTask {
+    fn from(task: &Task) -> Self {
+        let running = |WorkerSeat(worker, seat), since, gang| {
+            let is_spare = task.is_spare();
+            StoredState::Running(Box::new(StoredRun { worker, seat, since, gang, is_spare }))
+        };
+        let state = match &task.state {
+            State::Waiting(turn) => StoredState::Waiting(*turn),
+            State::Spare { worker, since } => {
+                running(WorkerSeat(*worker, Seat::default()), *since, None)
+            }
+            State::Running(run) => match &run.crew {
+                Crew::Alone(seat) => running(*seat, run.since, None),
+                Crew::Gang(gang) => {
+                    running(gang.members[0].seat, run.since, Some(Box::new(gang.clone())))
+                }
+            },
+            State::Publishing(_) => StoredState::Publishing,
+            State::Done(_) => StoredState::Done,
+            State::Failed => StoredState::Failed,
+            State::Cancelled => StoredState::Cancelled,
+        };
+        let Outcome { has_output, output_kib, has_result, .. } = task.outcome().unwrap_or_default();
+        let Attempts { latest, accept_from, may_live, folders } = task.attempts;
+        let Tally { unstarted, evictions, failures } = task.tally;
+        Self {
+            state,
+            attempts: latest,
+            unstarted,
+            evictions,
+            failures,
+            rounds_done: task.rounds_done,
+            accept_from,
+            unreported: may_live,
+            was_spare: task.was_spare,
+            folders,
+            has_saved: task.has_saved,
+            exit_code: task.exit_code,
+            has_output,
+            output_kib,
+            has_result,
+            is_gauged: task.is_gauged,
+            is_stale: task.is_stale,
+            took: task.outcome().map(|outcome| outcome.took),
+            trouble: task.trouble.clone(),
+        }
+    }
+}
