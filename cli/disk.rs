@@ -7,6 +7,7 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
+use walkdir::WalkDir;
 
 /// A shared file system may need minutes to list a pool.
 const PATIENCE: Duration = Duration::from_millis(30);
@@ -33,16 +34,7 @@ impl Disk {
     }
 }
 
-fn measure(mut paths: Vec<PathBuf>, end: Instant) -> u64 {
-    let mut bytes = 0;
-    while let Some(path) = paths.pop().filter(|_| Instant::now() < end) {
-        let Ok(about) = path.symlink_metadata() else { continue };
-        bytes += about.blocks() * 512;
-        let entries =
-            about.is_dir().then(|| fs::read_dir(path).ok()).flatten().into_iter().flatten();
-        paths.extend(
-            entries.flatten().take_while(|_| Instant::now() < end).map(|entry| entry.path()),
-        );
-    }
-    bytes
+fn measure(paths: Vec<PathBuf>, end: Instant) -> u64 {
+    let entries = paths.iter().flat_map(WalkDir::new).take_while(|_| Instant::now() < end);
+    entries.filter_map(|entry| entry.ok()?.metadata().ok()).map(|about| about.blocks() * 512).sum()
 }

@@ -9,11 +9,13 @@ use scavenge_common::problem::Problem;
 use scavenge_common::protocol::view::TaskView;
 use scavenge_common::template::{Values, braces};
 use scavenge_common::text::{Text, counted};
+use scavenge_common::tree;
 use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::{self, Read};
 use std::os::unix::fs::{MetadataExt, symlink};
 use std::path::{Component, Path, PathBuf};
+use walkdir::{DirEntry, WalkDir};
 
 const TELL_APART: &str =
     "add something that tells them apart, such as {#} or a {COLUMN}, or name one batch";
@@ -47,7 +49,7 @@ pub fn lay_out(pool: &Pool, done: &[TaskView], pattern: &Text) -> Result<(), Pro
         Some(json) if !task.has_output => {
             fs::read_to_string(place.join("result.json")).is_ok_and(|it| it.trim() == json)
         }
-        _ => is_same(&source(task), place).unwrap_or(false),
+        _ => holds_all(place, &source(task)).unwrap_or(false),
     };
     if let Some((place, task)) = old.iter().find(|(place, task)| !is_its_own(place, task)) {
         let cause = format!(
@@ -73,7 +75,7 @@ pub fn lay_out(pool: &Pool, done: &[TaskView], pattern: &Text) -> Result<(), Pro
             fs::rename(&draft, place)
         };
         make().map_err(|error| {
-            let _ = files::remove_tree(&draft);
+            let _ = tree::remove(&draft);
             let cause = format!("cannot make {}: {error}", Text::from(place.as_path()));
             Problem::usage(cause, "mend that; the same command goes on from here")
         })?;
@@ -114,30 +116,45 @@ fn place_of(task: &TaskView, pattern: &Text) -> Result<PathBuf, Problem> {
     Ok(place)
 }
 
-fn link_tree(from: &Path, to: &Path) -> io::Result<()> {
-    for entry in fs::read_dir(from)? {
+/// Everything below `from`, each with its counterpart below `to`.
+fn pairs(from: &Path, to: &Path) -> impl Iterator<Item = io::Result<(DirEntry, PathBuf)>> {
+    WalkDir::new(from).min_depth(1).into_iter().map(move |entry| {
         let entry = entry?;
-        let (source, target, kind) = (entry.path(), to.join(entry.file_name()), entry.file_type()?);
+        let counterpart = to.join(entry.path().strip_prefix(from).map_err(io::Error::other)?);
+        Ok((entry, counterpart))
+    })
+}
+
+fn link_tree(from: &Path, to: &Path) -> io::Result<()> {
+    for pair in pairs(from, to) {
+        let (entry, target) = pair?;
+        let (source, kind) = (entry.path(), entry.file_type());
         if kind.is_dir() {
-            fs::create_dir(&target).and_then(|()| link_tree(&source, &target))?;
+            fs::create_dir(&target)?;
         } else if kind.is_symlink() {
             symlink(fs::read_link(source)?, target)?;
-        } else if kind.is_file() && fs::hard_link(&source, &target).is_err() {
+        } else if kind.is_file() && fs::hard_link(source, &target).is_err() {
             fs::copy(source, target)?;
         }
     }
     Ok(())
 }
 
-/// Whether `theirs` holds all that `ours` does.
+/// Whether the folder `theirs` holds all that `ours` does.
+fn holds_all(theirs: &Path, ours: &Path) -> io::Result<bool> {
+    for pair in pairs(ours, theirs) {
+        let (entry, counterpart) = pair?;
+        if !is_same(entry.path(), &counterpart)? {
+            return Ok(false);
+        }
+    }
+    Ok(theirs.symlink_metadata()?.is_dir())
+}
+
 fn is_same(ours: &Path, theirs: &Path) -> io::Result<bool> {
     let (one, other) = (ours.symlink_metadata()?, theirs.symlink_metadata()?);
     if one.is_dir() {
-        let mut entries = fs::read_dir(ours)?;
-        return entries.try_fold(other.is_dir(), |same, entry| {
-            let name = entry?.file_name();
-            Ok(same && is_same(&ours.join(&name), &theirs.join(&name))?)
-        });
+        return Ok(other.is_dir());
     } else if !one.is_file() || (one.dev(), one.ino()) == (other.dev(), other.ino()) {
         return Ok(fs::read_link(ours).ok() == fs::read_link(theirs).ok());
     }

@@ -81,8 +81,8 @@ impl LocalWorker {
     /// Evicts what it runs, and waits until it has gone.
     pub async fn end(&self) {
         // It may have been started by an earlier command.
-        let Some(process) = self.process.clone().filter(|_| self.is_alive()).or(self.recorded().0)
-        else {
+        let process = if self.is_alive() { self.process.clone() } else { self.recorded().0 };
+        let Some(process) = process else {
             return;
         };
         process.terminate();

@@ -2,8 +2,8 @@
 
 use crate::client::{Client, Detail};
 use crate::render;
-use scavenge_common::problem::{Fault, Problem};
-use scavenge_common::protocol::client::{NO_SUCH_INPUT, Query, Selection};
+use scavenge_common::problem::{Fault, Kind, Problem};
+use scavenge_common::protocol::client::{Query, Selection};
 use scavenge_common::protocol::view::TaskView;
 use std::ffi::{OsStr, OsString};
 
@@ -60,7 +60,9 @@ async fn resolve(client: &mut Client, word: &OsStr) -> anyhow::Result<Selection>
         refusal,
     ) {
         (Ok(task), _) => Ok(Selection::Tasks(task.batch, vec![task.id.number..=task.id.number])),
-        (Err(error), Some(refusal)) if error.to_string().starts_with(NO_SUCH_INPUT) => {
+        (Err(error), Some(refusal))
+            if error.downcast_ref().is_some_and(|it: &Problem| it.kind == Kind::NoSuchTask) =>
+        {
             Err(refusal.into())
         }
         (Err(error), _) => Err(error),

@@ -150,13 +150,14 @@ impl<'a> Program<'a> {
                  nodes have it, add --setup true",
             ));
         }
-        if let Some(program) =
-            self.words.first().filter(is_plain).filter(|_| !self.is_the_images(0))
+        if let Some(program) = self.words.first().filter(is_plain)
+            && !self.is_the_images(0)
         {
             self.check_program(program)?;
         }
         let at = self.subject();
-        let script = self.words.get(at).filter(|_| at > 0 && self.words[at - 1].bytes() != b"-m");
+        let is_a_file = at > 0 && self.words.get(at - 1).is_some_and(|flag| flag.bytes() != b"-m");
+        let script = if is_a_file { self.words.get(at) } else { None };
         match script.filter(is_plain).filter(|script| !self.file(script).exists()) {
             // A shell searches PATH for its script, and a line of bash may change folder first.
             Some(script)

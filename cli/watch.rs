@@ -6,7 +6,7 @@ use crate::freeze::snapshot::stray_file;
 use crate::local::LocalWorker;
 use crate::render::progress::Meter;
 use crate::render::{self, say, shown_path};
-use scavenge_common::problem::Problem;
+use scavenge_common::problem::{Kind, Problem};
 use scavenge_common::protocol::client::Selection;
 use scavenge_common::protocol::view::{Progress, TaskState};
 use scavenge_common::text::counted;
@@ -73,7 +73,8 @@ impl Watch {
             let mut progress = self.client.progress(&self.tasks).await?;
             if progress.tasks.unfinished() > 0 && self.client.pool.is_stopped() {
                 let hint = "`scavenge resume` starts it again";
-                progress.dead_end = Some(Problem::pool("the pool is stopped", hint));
+                progress.dead_end =
+                    Some(Problem::pool("the pool is stopped", hint).about(Kind::Stopped));
             }
             for remark in std::mem::take(&mut progress.remarks) {
                 if !remarks.contains(&remark) {
@@ -177,6 +178,6 @@ fn pause_between_looks(before: (Duration, u64), (waited, left): (Duration, u64))
     let ended = before.1.saturating_sub(left) as f64;
     let to_the_end =
         Duration::try_from_secs_f64((waited - before.0).as_secs_f64() * left as f64 / ended);
-    let pause = (waited / 20).min(to_the_end.unwrap_or(Duration::MAX));
+    let pause = to_the_end.into_iter().fold(waited / 20, Duration::min);
     pause.clamp(Duration::from_millis(10), Duration::from_millis(500))
 }

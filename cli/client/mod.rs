@@ -49,7 +49,7 @@ pub(crate) use answer_of;
 
 impl Client {
     pub fn new(pool: Pool) -> Result<Self, Problem> {
-        Ok(Self { key: Key::of(&pool)?, pool, link: None, replica: None, waits: false })
+        Ok(Self { key: pool.key()?, pool, link: None, replica: None, waits: false })
     }
 
     /// Returns once the change is on disk.

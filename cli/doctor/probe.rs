@@ -4,7 +4,6 @@ use super::{Finding, Level};
 use crate::render::say;
 use scavenge_common::fleet::FleetSpec;
 use scavenge_common::ids::JobId;
-use scavenge_common::key::Key;
 use scavenge_common::link::{Link, Switchboard};
 use scavenge_common::pool::{Contact, Pool};
 use scavenge_common::process::{host_name, own_program};
@@ -30,7 +29,7 @@ pub struct Sight {
 
 /// What the job itself does.
 pub async fn look_around(pool: &Pool) -> anyhow::Result<Sight> {
-    let (job, key, mut tries) = (Job::current(), Key::of(pool)?, Vec::new());
+    let (job, key, mut tries) = (Job::current(), pool.key()?, Vec::new());
     let devices = scavenge_worker::discover_devices(None, job.as_ref())?;
     for address in pool.contact().map(|contact| contact.addresses).unwrap_or_default() {
         let failure =
@@ -57,7 +56,7 @@ pub async fn stand_in(
         started,
         edition: protocol::EDITION,
     })?;
-    let mut switchboard = Switchboard::open(listener, Key::of(trial)?).await?;
+    let mut switchboard = Switchboard::open(listener, trial.key()?).await?;
     Ok(tokio::spawn(async move {
         loop {
             switchboard.receive().await;

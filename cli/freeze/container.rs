@@ -28,9 +28,10 @@ pub fn image(given: &Path) -> Result<Container, Problem> {
         };
         return Err(Problem::usage(format!("there is no image {shown}"), hint));
     };
-    let time =
-        about.modified().ok().filter(|_| about.is_file()).map(humantime::format_rfc3339_seconds);
-    let stamp = time.map(|time| format!("({} bytes, of {time})", about.len())).unwrap_or_default();
+    let stamp = match about.modified().map(humantime::format_rfc3339_seconds) {
+        Ok(time) if about.is_file() => format!("({} bytes, of {time})", about.len()),
+        _ => String::new(),
+    };
     Ok(Container { image: image.into(), stamp })
 }
 
@@ -67,7 +68,9 @@ fn reach(path: &Path, folders: &mut BTreeSet<PathBuf>, links_followed: u32) {
             Component::ParentDir => _ = walked.pop(),
             _ => walked.push(part),
         }
-        if let Some(target) = walked.read_link().ok().filter(|_| links_followed < 16) {
+        if links_followed < 16
+            && let Ok(target) = walked.read_link()
+        {
             // Binding a link binds what it leads to, under the link's name.
             let under_its_name = if walked.is_dir() {
                 walked.join(parts.as_path())

@@ -7,10 +7,10 @@ pub mod snapshot;
 pub mod stage;
 mod survey;
 
-use scavenge_common::files;
 use scavenge_common::pool::{Pool, unwritable};
 use scavenge_common::problem::Problem;
 use scavenge_common::protocol::client::Submission;
+use scavenge_common::tree;
 use sha2::{Digest, Sha256};
 use snapshot::Snapshot;
 use stage::Stage;
@@ -54,7 +54,7 @@ impl Draft {
 impl Frozen {
     /// For a submission that was refused.
     pub fn undo(&self) {
-        self.0.iter().for_each(|path| _ = files::remove_tree(path));
+        self.0.iter().for_each(|path| _ = tree::remove(path));
     }
 }
 

@@ -11,6 +11,7 @@ use scavenge_common::input::Input;
 use scavenge_common::pool::Pool;
 use scavenge_common::problem::Problem;
 use scavenge_common::text::Text;
+use scavenge_common::tree;
 use sha2::{Digest, Sha256};
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};
@@ -62,10 +63,12 @@ impl Snapshot {
         folders.extend(home.ancestors().map(Path::to_owned));
         let mut snapshot = Self { project, here, home, frozen, folders, links: BTreeMap::new() };
         snapshot.link_the_rest()?;
-        for word in recipe.command.iter_mut().filter(|_| snapshot.here != snapshot.home) {
-            let is_frozen = |path: &PathBuf| snapshot.frozen.contains_key(path);
-            if let Some(file) = word.path().canonicalize().ok().filter(is_frozen) {
-                *word = file.into();
+        if snapshot.here != snapshot.home {
+            for word in &mut recipe.command {
+                let is_frozen = |path: &PathBuf| snapshot.frozen.contains_key(path);
+                if let Some(file) = word.path().canonicalize().ok().filter(is_frozen) {
+                    *word = file.into();
+                }
             }
         }
         let words =
@@ -99,10 +102,12 @@ impl Snapshot {
                 format!("move them to a folder of their own; {HINT}"),
             ));
         }
-        for path in few(&self.here).filter(|_| self.here != self.home).unwrap_or_default() {
-            let place = self.home.join(path.file_name().unwrap_or_default());
-            if !self.holds(&place) && !is_cache(&place) {
-                self.links.entry(place).or_insert(path);
+        if self.here != self.home {
+            for path in few(&self.here).unwrap_or_default() {
+                let place = self.home.join(path.file_name().unwrap_or_default());
+                if !self.holds(&place) && !is_cache(&place) {
+                    self.links.entry(place).or_insert(path);
+                }
             }
         }
         Ok(())
@@ -164,7 +169,7 @@ impl Snapshot {
         if is_new {
             let draft = files::sibling(&root);
             let made = self.write(&draft, &root).and_then(|()| fs::rename(&draft, &root));
-            let _ = files::remove_tree(&draft);
+            let _ = tree::remove(&draft);
             // Another command may have been quicker.
             is_new = made.is_ok();
             made.or_else(|error| if root.exists() { Ok(()) } else { Err(error) })?;
@@ -235,8 +240,11 @@ impl Snapshot {
         spec.recipe.folder = within(root, &self.home).into();
         // A folder that an argument names may be for output, and stays the original.
         for word in spec.recipe.command.iter_mut() {
-            let file = self.moved(root, word.path()).filter(|_| word.path().is_file());
-            file.into_iter().for_each(|file| *word = file.into());
+            if word.path().is_file()
+                && let Some(file) = self.moved(root, word.path())
+            {
+                *word = file.into();
+            }
         }
         let redirect = |variables: &mut Environment| {
             for name in SEARCH_PATHS {

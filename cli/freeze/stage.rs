@@ -34,13 +34,17 @@ pub fn attach(
             text.path().file_name() == file.file_name() && text.path().canonicalize().ok() == real
         };
         let replaced = |word: &[u8]| {
-            let flag = word.iter().position(|it| *it == b'=').filter(|_| word.starts_with(b"-"));
-            let (flag, value) = word.split_at(flag.map_or(0, |at| at + 1));
+            let (flag, value) = match word.iter().position(|it| *it == b'=') {
+                Some(at) if word.starts_with(b"-") => word.split_at(at + 1),
+                _ => word.split_at(0),
+            };
             [flag, if is_it(value) { placeholder.as_bytes() } else { value }].concat()
         };
-        for word in recipe.command.iter_mut().filter(|_| !recipe.no_placeholders) {
-            let parts = word.bytes().split(|byte| recipe.shell && *byte == b' ');
-            *word = parts.map(replaced).collect::<Vec<_>>().join(&b' ').into();
+        if !recipe.no_placeholders {
+            for word in &mut recipe.command {
+                let parts = word.bytes().split(|byte| recipe.shell && *byte == b' ');
+                *word = parts.map(replaced).collect::<Vec<_>>().join(&b' ').into();
+            }
         }
         let words = recipe
             .command
@@ -55,7 +59,9 @@ pub fn attach(
         }
     }
     let staged: Vec<Staged> = stages.iter().map(|stage| stage.staged.clone()).collect();
-    inputs.iter_mut().filter(|_| !staged.is_empty()).for_each(|it| *it = it.with_staged(&staged));
+    if !staged.is_empty() {
+        inputs.iter_mut().for_each(|input| *input = input.with_staged(&staged));
+    }
     Ok(stages)
 }
 

@@ -7,6 +7,7 @@ use scavenge_common::batch::BatchSpec;
 use scavenge_common::input::Input;
 use scavenge_common::problem::Problem;
 use scavenge_common::seats::WHOLE_GPU;
+use scavenge_common::template::has_placeholder;
 use scavenge_common::text::{Text, command_line, quoted};
 use std::io::Read;
 
@@ -42,9 +43,9 @@ fn vanishing_model(
     BatchSpec { recipe, limits, .. }: &BatchSpec,
     sources: &[Source],
 ) -> Option<Problem> {
-    let has_output =
-        recipe.names("out") || sources.iter().any(|(_, text)| text.contains("SCAVENGE_OUTPUT"));
-    (recipe.names("checkpoint") && !has_output && !limits.keeps_checkpoint).then(|| {
+    let has_output = has_placeholder(recipe, "out")
+        || sources.iter().any(|(_, text)| text.contains("SCAVENGE_OUTPUT"));
+    (has_placeholder(recipe, "checkpoint") && !has_output && !limits.keeps_checkpoint).then(|| {
         Problem::usage(
             "the command names {checkpoint} and no {out}, and a checkpoint is deleted when its \
              task succeeds",

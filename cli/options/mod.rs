@@ -8,6 +8,7 @@ mod task;
 pub use fleet::FleetOptions;
 pub use task::TaskOptions;
 
+use bytesize::ByteSize;
 use scavenge_common::time::seconds;
 use std::time::Duration;
 
@@ -24,16 +25,15 @@ pub fn duration(text: &str) -> Result<Duration, String> {
 
 /// A duration, or a time limit as sbatch spells it. A bare number has no unit, and is refused.
 pub fn time_limit(text: &str) -> Result<Duration, String> {
-    let as_sbatch =
-        scavenge_deploy::options::parse_time(text).filter(|_| text.contains([':', '-']));
-    as_sbatch.map_or_else(|| duration(text), |limit| Ok(limit.min(LONGEST)))
+    match scavenge_deploy::options::parse_time(text) {
+        Some(limit) if text.contains([':', '-']) => Ok(limit.min(LONGEST)),
+        _ => duration(text),
+    }
 }
 
 /// A number of bytes, as in 500M or 20G.
 pub fn size(text: &str) -> Result<u64, &'static str> {
-    let text = text.trim_end_matches(['i', 'B']).to_uppercase();
-    let power = ["K", "M", "G", "T"].iter().position(|unit| text.ends_with(unit));
-    let bytes = power
-        .and_then(|at| text[..text.len() - 1].parse::<u64>().ok()?.checked_mul(1024 << (10 * at)));
-    bytes.ok_or("a size is a whole number with a unit, as in 500M or 20G")
+    // As for sbatch, the units are powers of 1024.
+    let size = format!("{}iB", text.trim_end_matches(['i', 'B'])).parse::<ByteSize>();
+    size.map(|size| size.as_u64()).or(Err("a size is a number with a unit, as in 500M or 20G"))
 }

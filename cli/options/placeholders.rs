@@ -30,22 +30,27 @@ pub fn check(spec: &BatchSpec, inputs: &[Input]) -> Result<(), Problem> {
     for (_, name) in words.flat_map(|word| braces(word.bytes())) {
         check_name(&Text::from(name), first, limits.resumes())?;
     }
-    match inline_script(command).filter(|_| !recipe.shell) {
-        Some(script) => inputs.iter().try_for_each(|input| check_inline(script, input)),
-        None => Ok(()),
+    match inline_script(command) {
+        Some(script) if !recipe.shell => {
+            inputs.iter().try_for_each(|input| check_inline(script, input))
+        }
+        _ => Ok(()),
     }
 }
 
 /// Braces within inline code are taken for the code's own.
 fn check_warm(recipe: &Recipe, example: &Input) -> Result<(), Problem> {
-    if let Some(line) =
-        (Values { is_warm: true, ..values(example) }).argv(recipe).last().filter(|_| recipe.shell)
+    if recipe.shell
+        && let Some(line) = (Values { is_warm: true, ..values(example) }).argv(recipe).last()
     {
         check_syntax("the command", line)?;
     }
-    let words =
+    if recipe.no_placeholders {
+        return Ok(());
+    }
+    let mut words =
         recipe.command.iter().filter(|word| !word.bytes().iter().any(u8::is_ascii_whitespace));
-    match words.filter(|_| !recipe.no_placeholders).find(|it| values(example).expand(it) != **it) {
+    match words.find(|it| values(example).expand(it) != **it) {
         None => Ok(()),
         Some(word) => Err(Problem::usage(
             format!("a warm command serves many tasks, so {word} cannot stand for one of them"),

@@ -190,12 +190,8 @@ impl TaskOptions {
 
     /// Those that could be a table's columns.
     fn names_in_braces(&self) -> Vec<String> {
-        let words = self
-            .command
-            .iter()
-            .filter(|_| !self.no_placeholders)
-            .chain(&self.require)
-            .chain(&self.until);
+        let command = if self.no_placeholders { &[][..] } else { &self.command };
+        let words = command.iter().chain(&self.require).chain(&self.until);
         let names = words
             .flat_map(|word| braces(word.as_encoded_bytes()))
             .map(|(_, it)| String::from_utf8_lossy(it));

@@ -51,12 +51,7 @@ pub fn error_in_brief(error: &str) -> String {
 }
 
 pub fn bytes(count: u64) -> String {
-    let power = (count.max(1).ilog2() / 10).min(5);
-    let (size, unit) = (
-        count as f64 / (1_u64 << (10 * power)) as f64,
-        ["B", "KiB", "MiB", "GiB", "TiB", "PiB"][power as usize],
-    );
-    format!("{size:.*} {unit}", usize::from(size < 10.0 && power > 0))
+    bytesize::ByteSize(count).to_string()
 }
 
 /// Relative to the current folder, if it is below it.

@@ -2,10 +2,11 @@
 
 use super::{bytes, counts, error_in_brief, fleets, table};
 use crate::disk::Disk;
-use console::{Style, measure_text_width, truncate_str};
+use console::{Style, truncate_str};
 use scavenge_common::protocol::view::{BatchView, GpuHours, Status};
 use scavenge_common::text::{counted, harmless};
 use scavenge_common::time::{brief, seconds};
+use std::borrow::Cow;
 
 /// Below this width, the table of batches loses its bars.
 const ROOMY: usize = 76;
@@ -118,11 +119,7 @@ impl Screen {
                 Some(left) => brief(seconds(left.max(1))),
                 None => "-".to_owned(),
             };
-            let name = truncate_str(
-                batch.name.as_str(),
-                self.width.map_or(usize::MAX, |it| (it / 4).max(8)),
-                "…",
-            );
+            let name = within(self.width.map(|width| (width / 4).max(8)), batch.name.as_str());
             let done =
                 format!("{}{}/{}", if is_roomy { &bar } else { "" }, tasks.done, tasks.total());
             let counts =
@@ -135,25 +132,22 @@ impl Screen {
     }
 
     fn cut(&self, line: &str, style: &Style) -> String {
-        style.apply_to(truncate_str(line, self.width.unwrap_or(usize::MAX), "…")).to_string()
+        style.apply_to(within(self.width, line)).to_string()
     }
 
     /// Broken at spaces, as a hint must be read whole.
     fn wrapped(&self, text: &str, style: &Style) -> Vec<String> {
-        let mut lines = vec![String::new()];
-        for word in text.split_inclusive(' ') {
-            let taken = lines.last().map_or(0, |line| measure_text_width(line));
-            if taken > 2
-                && self
-                    .width
-                    .is_some_and(|width| taken + measure_text_width(word.trim_end()) > width)
-            {
-                lines.push("  ".to_owned());
-            }
-            lines.last_mut().into_iter().for_each(|line| line.push_str(word));
-        }
-        lines.iter().map(|line| self.cut(line.trim_end(), style)).collect()
+        let Some(width) = self.width else { return vec![self.cut(text, style)] };
+        let options = textwrap::Options::new(width)
+            .subsequent_indent("  ")
+            .break_words(false)
+            .word_splitter(textwrap::WordSplitter::NoHyphenation);
+        textwrap::wrap(text, options).iter().map(|line| self.cut(line, style)).collect()
     }
+}
+
+fn within(width: Option<usize>, text: &str) -> Cow<'_, str> {
+    width.map_or(text.into(), |width| truncate_str(text, width, "…"))
 }
 
 fn gpu_hours(hours: GpuHours) -> Option<String> {

@@ -84,8 +84,8 @@ fn records(text: &str, delimiter: u8) -> impl Iterator<Item = Row> {
 fn cell(raw: &str) -> String {
     let text = raw.trim_matches(|letter: char| letter.is_whitespace() || letter == '\u{feff}');
     // The reader sees no quote that follows a space. `="007"` is how Excel is made to keep zeros.
-    let opened =
-        text.strip_prefix("=\"").or(text.strip_prefix('"').filter(|_| !raw.starts_with('"')));
+    let spaced = if raw.starts_with('"') { None } else { text.strip_prefix('"') };
+    let opened = text.strip_prefix("=\"").or(spaced);
     let inner = opened.and_then(|rest| rest.strip_suffix('"')).filter(|inner| !inner.contains('"'));
     inner.unwrap_or(text).to_owned()
 }

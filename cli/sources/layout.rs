@@ -26,8 +26,9 @@ pub fn table(
         .take(MOST_TITLE_ROWS)
         .enumerate()
         .map(|(at, row)| (names_used(row, reading), at));
-    let named =
-        named.filter(|(count, _)| *count > 0).min_by_key(|&(count, at)| (usize::MAX - count, at));
+    let named = named
+        .filter(|(count, _)| *count > 0)
+        .min_by_key(|&(count, at)| (std::cmp::Reverse(count), at));
     let at = named.map_or_else(|| first_below_titles(&rows), |(_, at)| at);
     let mut body = rows.split_off(at + 1);
     let (header, width) = (&rows[at], rows[at].width());

@@ -144,7 +144,10 @@ fn decode(bytes: Vec<u8>) -> Result<Vec<u8>, Problem> {
         .into_iter()
         .find(|it| is_nul_at(it.0));
     // `find -print0` with one-letter names looks like UTF-16, but has no newline.
-    let unmarked = unmarked.filter(|_| bytes.contains(&b'\n')).map(|(_, encoding)| (encoding, 0));
+    let unmarked = match unmarked {
+        Some((_, encoding)) if bytes.contains(&b'\n') => Some((encoding, 0)),
+        _ => None,
+    };
     match Encoding::for_bom(&bytes).or(unmarked) {
         None => Ok(bytes),
         Some((encoding, mark)) if encoding == UTF_8 => Ok(bytes[mark..].to_vec()),

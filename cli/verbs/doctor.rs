@@ -32,7 +32,7 @@ struct Trial(Pool);
 
 impl Drop for Trial {
     fn drop(&mut self) {
-        let _ = scavenge_common::files::remove_tree(self.0.root());
+        let _ = scavenge_common::tree::remove(self.0.root());
     }
 }
 
@@ -78,7 +78,7 @@ impl Doctor {
                 Some(client) => client.connect().await?,
                 None => false,
             };
-            let real = client.filter(|_| has_coordinator).map(|client| client.pool);
+            let real = if has_coordinator { client.map(|client| client.pool) } else { None };
             let _stand_in = if real.is_none() {
                 Some(probe::stand_in(&trial.0, self.listen).await?)
             } else {

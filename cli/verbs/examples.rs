@@ -52,8 +52,11 @@ pub fn command() -> Command {
 /// `path` is the words that lead to it, each with a space after it.
 fn with_examples(command: Command, path: &str) -> Command {
     let own = EXAMPLES.lines().filter(|line| format!("{line} ").starts_with(path));
-    let own = own.take(if path.is_empty() { FOR_SCAVENGE_ITSELF } else { usize::MAX });
-    let help: String = own.map(|line| format!("\n  scavenge {line}")).collect();
+    let mut lines: Vec<String> = own.map(|line| format!("\n  scavenge {line}")).collect();
+    if path.is_empty() {
+        lines.truncate(FOR_SCAVENGE_ITSELF);
+    }
+    let help = lines.concat();
     command.after_help(format!("Examples:{help}")).mut_subcommands(|inner| {
         let path = format!("{path}{} ", inner.get_name());
         with_examples(inner, &path)

@@ -5,7 +5,7 @@ use crate::render::screen::Screen;
 use crate::render::{self, print, shown_path};
 use clap::Args;
 use scavenge_common::pool::Contact;
-use scavenge_common::problem::Problem;
+use scavenge_common::problem::{Kind, Problem};
 use scavenge_common::protocol::view;
 use scavenge_common::text::{Text, counted, harmless};
 use scavenge_common::time::seconds;
@@ -56,7 +56,7 @@ impl Status {
             let height = size.map(|(rows, _): (usize, usize)| rows.saturating_sub(1).max(1));
             let screen = Screen {
                 width: size.map(|(_, columns)| columns),
-                height: height.filter(|_| !self.all),
+                height: if self.all { None } else { height },
             };
             let lines = screen.show(&heading, &status, &disk);
             match height {
@@ -73,17 +73,19 @@ impl Status {
 
 async fn look(client: &mut Client) -> anyhow::Result<(view::Status, Option<Contact>)> {
     let mut status = client.status().await?;
-    let contact = client.pool.contact().filter(|_| client.is_connected());
+    let contact = if client.is_connected() { client.pool.contact() } else { None };
     if contact.is_none() && !status.stopped && status.tasks.unfinished() > 0 {
         status.notices = vec![match client.pool.is_full() {
             true => Problem::pool(
                 "the pool's disk or quota is full, so no task starts",
                 "free some space, and then `scavenge resume`",
-            ),
+            )
+            .about(Kind::DiskFull),
             false => Problem::pool(
                 "no coordinator answers, so no task starts; these are its last records",
                 "`scavenge resume` starts one",
-            ),
+            )
+            .about(Kind::NoCoordinator),
         }];
     }
     Ok((status, contact))

@@ -43,9 +43,11 @@ impl Submit {
         let parent = Parent::current().filter(|parent| parent.is_in(client.pool.root()));
         draft.submission.parent = parent.as_ref().map(|parent| parent.task.clone());
         // A letter may be read twice, and must not delete results twice.
-        let receipt = match parent.filter(|_| draft.submission.on_change == OnChange::Refuse) {
-            Some(parent) => send_or_post(&mut client, draft, &parent).await?,
-            None => Some(send(&mut client, draft).await?),
+        let receipt = match parent {
+            Some(parent) if draft.submission.on_change == OnChange::Refuse => {
+                send_or_post(&mut client, draft, &parent).await?
+            }
+            _ => Some(send(&mut client, draft).await?),
         };
         super::stop::mention_if_stopped(&client.pool);
         if self.json { print_receipt(&name, receipt.as_ref()) } else { Ok(render::print(name)?) }

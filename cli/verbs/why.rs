@@ -6,10 +6,11 @@ use clap::Args;
 use scavenge_common::files;
 use scavenge_common::ids::AttemptId;
 use scavenge_common::pool::{Pool, Stream};
-use scavenge_common::problem::Problem;
+use scavenge_common::problem::{Kind, Problem};
 use scavenge_common::protocol::view::{Stall, TaskState, TaskView};
 use scavenge_common::text::last_lines;
 use scavenge_common::verdict::Verdict;
+use std::cmp::Reverse;
 use std::ffi::OsString;
 
 #[derive(Args)]
@@ -27,8 +28,10 @@ impl Why {
         let selection = naming::tasks(&mut client, &[self.task]).await?;
         let mut task = naming::one_task(&mut client, &selection, Detail::History).await?;
         if task.state == TaskState::Waiting && !client.is_connected() && !client.pool.is_stopped() {
-            task.remedy =
-                Some(Problem::pool("no coordinator answers", "`scavenge resume` starts one"));
+            task.remedy = Some(
+                Problem::pool("no coordinator answers", "`scavenge resume` starts one")
+                    .about(Kind::NoCoordinator),
+            );
         }
         task.remedy = task.remedy.or(task.stall.as_ref().map(Stall::problem));
         let last_words = last_words(&client.pool, &task);
@@ -47,7 +50,7 @@ impl Why {
 fn last_words(pool: &Pool, task: &TaskView) -> Option<(u32, String)> {
     let mut attempts: Vec<_> = task.history.iter().flatten().collect();
     attempts.sort_by_key(|it| {
-        (u32::MAX - it.number, !matches!(it.verdict, Some(Verdict::Failed(_))), it.took)
+        (Reverse(it.number), !matches!(it.verdict, Some(Verdict::Failed(_))), it.took)
     });
     attempts.into_iter().take(20).find_map(|attempt| {
         let id = AttemptId { rank: attempt.rank, ..task.id.attempt(attempt.number) };

@@ -4,7 +4,6 @@ use crate::environment::Environment;
 use crate::ids::Name;
 use crate::inheritance::Inheritance;
 use crate::seats::Needs;
-use crate::template::braces;
 use crate::text::{Text, command_line};
 use serde::{Deserialize, Serialize};
 use std::time::Duration;
@@ -135,12 +134,6 @@ impl Limits {
 }
 
 impl Recipe {
-    /// Whether the command has the placeholder `{name}`.
-    pub fn names(&self, name: &str) -> bool {
-        let mut names = self.command.iter().flat_map(|word| braces(word.bytes()));
-        !self.no_placeholders && names.any(|(_, found)| found == name.as_bytes())
-    }
-
     /// What differs in `new`, a line each. Values of variables are never shown.
     pub fn differences(&self, new: &Self) -> Vec<String> {
         let mut lines = Vec::new();

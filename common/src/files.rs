@@ -43,28 +43,6 @@ pub fn if_present<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     }
 }
 
-/// Removes a folder, if it is there, even if a task left parts of it read-only.
-pub fn remove_tree(path: &Path) -> io::Result<()> {
-    fn unlock(folder: &Path) -> io::Result<()> {
-        fs::set_permissions(folder, Permissions::from_mode(0o700))?;
-        let entries = fs::read_dir(folder)?.flatten();
-        let mut folders = entries.filter(|entry| entry.file_type().is_ok_and(|it| it.is_dir()));
-        folders.try_for_each(|entry| unlock(&entry.path()))
-    }
-    // A keeper may rename an empty folder for its next task, so we must not be inside one.
-    if if_present(fs::remove_dir(path)).is_ok() {
-        return Ok(());
-    }
-    let removed = match fs::remove_dir_all(path) {
-        Err(error) if error.kind() == ErrorKind::PermissionDenied => {
-            unlock(path).and_then(|()| fs::remove_dir_all(path))
-        }
-        Err(error) if error.kind() == ErrorKind::NotADirectory => fs::remove_file(path),
-        other => other,
-    };
-    if_present(removed).map(drop)
-}
-
 /// Renames a folder, even a read-only one: giving it another parent writes to it.
 pub fn move_folder(from: &Path, to: &Path) -> io::Result<()> {
     match fs::rename(from, to) {
@@ -109,40 +87,4 @@ pub fn tail(path: &Path) -> String {
         file.take(4096).read_to_end(&mut bytes)
     });
     String::from_utf8_lossy(&bytes).into_owned()
-}
-
-/// Copies a folder and syncs the copy, keeping links and permissions. Files that vanish meanwhile are
-/// left out. Fails with [`ErrorKind::Interrupted`] once `is_abandoned` says so.
-pub fn copy_tree(from: &Path, to: &Path, is_abandoned: &dyn Fn() -> bool) -> io::Result<()> {
-    let about = fs::metadata(from)?;
-    make_readable(from, &about)?;
-    let entries = fs::read_dir(from)?;
-    fs::create_dir(to)?;
-    for entry in entries {
-        if is_abandoned() {
-            return Err(ErrorKind::Interrupted.into());
-        }
-        let entry = entry?;
-        let (source, target) = (entry.path(), to.join(entry.file_name()));
-        let copied = entry.metadata().and_then(|about| {
-            if about.is_dir() {
-                copy_tree(&source, &target, is_abandoned)
-            } else if about.is_symlink() {
-                std::os::unix::fs::symlink(fs::read_link(&source)?, &target)
-            } else if about.is_file() {
-                make_readable(&source, &about)?;
-                fs::copy(&source, &target)?;
-                // Programs pick their newest checkpoint by its time.
-                let copy = File::open(&target)?;
-                copy.set_modified(about.modified()?)?;
-                copy.sync_all()
-            } else {
-                Ok(())
-            }
-        });
-        if_present(copied)?;
-    }
-    // Some file systems have no permissions to set.
-    let _ = fs::set_permissions(to, Permissions::from_mode(about.permissions().mode() | 0o700));
-    sync(to)
 }

@@ -34,7 +34,8 @@ pub fn post(pool: &Pool, from: WorkerId, message: &FromWorker) -> io::Result<()>
 pub fn post_from_task(pool: &Pool, submission: Submission, scratch: &Path) -> io::Result<()> {
     // In the order of their names, a task's submissions are in the order that it made them.
     let name = format!("task-{:016x}-{:016x}", Timestamp::now().0, fastrand::u64(..));
-    let letter = (WorkerId(0), FromWorker::Submit(Box::new(submission)));
+    // Every letter names a sender, which for a submission nothing looks at.
+    let letter = (WorkerId::draw(), FromWorker::Submit(Box::new(submission)));
     files::write_whole(&folder(pool).join(&name), &encode(&letter))?;
     let _ = fs::create_dir_all(scratch.join(TRACES))
         .and_then(|()| fs::write(scratch.join(TRACES).join(name), ""));

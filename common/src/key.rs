@@ -1,8 +1,8 @@
 //! The pool's key: one self-signed certificate that both ends present and trust alone.
 
-use crate::pool::Pool;
 use crate::problem::Problem;
 use std::io;
+use std::path::Path;
 use std::sync::Arc;
 use tokio_rustls::rustls::pki_types::pem::PemObject;
 use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
@@ -31,15 +31,14 @@ pub(crate) fn generate() -> io::Result<String> {
 }
 
 impl Key {
-    pub fn of(pool: &Pool) -> Result<Self, Problem> {
-        let file = pool.key_file();
+    pub(crate) fn read(file: &Path) -> Result<Self, Problem> {
         let problem = |cause: String| {
             Problem::pool(
                 format!("cannot use the pool's key {}: {cause}", file.display()),
                 "only the user who made the pool can talk to it, with the key that was made then",
             )
         };
-        let pem = std::fs::read(&file).map_err(|error| problem(error.to_string()))?;
+        let pem = std::fs::read(file).map_err(|error| problem(error.to_string()))?;
         // The parser's own error can quote the key.
         Self::parse(&pem).map_err(|_| problem("it is damaged".into()))
     }

@@ -24,4 +24,5 @@ pub mod seats;
 pub mod template;
 pub mod text;
 pub mod time;
+pub mod tree;
 pub mod verdict;

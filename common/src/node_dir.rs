@@ -1,8 +1,8 @@
 //! A private folder on this node's own disk.
 
-use crate::files;
 use crate::process::host_name;
 use crate::time::seconds;
+use crate::tree;
 use std::fs::{self, File, Permissions};
 use std::io;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
@@ -50,7 +50,7 @@ impl NodeDir {
                 && entry.metadata().is_ok_and(old_and_ours)
                 && File::open(entry.path()).is_ok_and(|folder| folder.try_lock().is_ok())
             {
-                let _ = files::remove_tree(&entry.path());
+                let _ = tree::remove(&entry.path());
             }
         }
     }
@@ -67,6 +67,6 @@ fn prefix() -> String {
 
 impl Drop for NodeDir {
     fn drop(&mut self) {
-        let _ = files::remove_tree(&self.path);
+        let _ = tree::remove(&self.path);
     }
 }

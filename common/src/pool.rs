@@ -2,9 +2,10 @@
 
 use crate::files::{self, if_present};
 use crate::ids::{AttemptId, JobId, Name, TaskId};
-use crate::key;
+use crate::key::{self, Key};
 use crate::problem::Problem;
 use crate::time::Timestamp;
+use crate::tree;
 use serde::{Deserialize, Serialize};
 use std::fs::{self, DirBuilder};
 use std::io;
@@ -124,7 +125,7 @@ impl Pool {
         }
         let draft = files::sibling(&path.join("private"));
         let made = Self::draft(&draft).and_then(|()| fs::rename(&draft, path.join("private")));
-        let _ = files::remove_tree(&draft);
+        let _ = tree::remove(&draft);
         let made = made.and_then(|()| files::sync(path));
         match (Self::open(path), made) {
             (Ok(Some(pool)), _) => Ok(pool),
@@ -209,6 +210,10 @@ impl Pool {
         self.root.join("private")
     }
 
+    pub fn key(&self) -> Result<Key, Problem> {
+        Key::read(&self.key_file())
+    }
+
     pub fn key_file(&self) -> PathBuf {
         self.private().join("key.pem")
     }
@@ -285,7 +290,7 @@ impl Pool {
     /// Deletes one generation of a task's folders.
     pub fn discard(&self, task: TaskId, generation: u32) -> io::Result<()> {
         let folders = [Self::checkpoint, Self::checkpoint_draft, Self::output];
-        let removals = folders.map(|folder| files::remove_tree(&folder(self, task, generation)));
+        let removals = folders.map(|folder| tree::remove(&folder(self, task, generation)));
         removals.into_iter().collect()
     }
 }

@@ -9,6 +9,35 @@ pub struct Problem {
     pub fault: Fault,
     pub cause: String,
     pub hint: String,
+    #[serde(default)]
+    pub kind: Kind,
+}
+
+/// What it is about. Code and scripts test this, as the words may change.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Kind {
+    NoSuchTask,
+    /// The batch has another command.
+    OtherWork,
+    Stopped,
+    DiskFull,
+    Paused,
+    /// It waits for another batch.
+    Awaits,
+    /// No worker that is there could run it.
+    NoWorker,
+    NoCoordinator,
+    /// Results cannot be moved or deleted.
+    StuckFiles,
+    Quarantine,
+    Stall,
+    LostWork,
+    /// Done tasks would give other results now.
+    Outdated,
+    #[default]
+    #[serde(other)]
+    Other,
 }
 
 /// Where the remedy lies, which decides the exit code.
@@ -25,14 +54,18 @@ pub enum Fault {
 
 impl Problem {
     pub fn usage(cause: impl Into<String>, hint: impl Into<String>) -> Self {
-        Self { fault: Fault::Usage, cause: cause.into(), hint: hint.into() }
+        Self { fault: Fault::Usage, cause: cause.into(), hint: hint.into(), kind: Kind::Other }
     }
 
     pub fn pool(cause: impl Into<String>, hint: impl Into<String>) -> Self {
-        Self { fault: Fault::Pool, cause: cause.into(), hint: hint.into() }
+        Self { fault: Fault::Pool, cause: cause.into(), hint: hint.into(), kind: Kind::Other }
     }
 
     pub fn tasks(cause: impl Into<String>, hint: impl Into<String>) -> Self {
-        Self { fault: Fault::Tasks, cause: cause.into(), hint: hint.into() }
+        Self { fault: Fault::Tasks, cause: cause.into(), hint: hint.into(), kind: Kind::Other }
+    }
+
+    pub fn about(self, kind: Kind) -> Self {
+        Self { kind, ..self }
     }
 }

@@ -3,11 +3,10 @@
 
 use crate::completion::{Completion, Completions};
 use crate::machine::format::Write;
-use crate::machine::{Effect, Event, Ticket};
+use crate::machine::{Effect, Event};
 use crate::owner::Owner;
 use crate::store::Store;
 use scavenge_common::pool::{Contact, Pool};
-use scavenge_common::protocol::client::Request;
 use std::io;
 use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -83,8 +82,7 @@ impl Writer {
                 // `stop` may have run on a host that cannot reach us.
                 let is_stopped = self.pool.is_stopped();
                 if !std::mem::replace(&mut was_stopped, is_stopped) && is_stopped {
-                    let stop = Event::Request(Ticket(0), Request::Stop);
-                    let _ = self.completions.send(Completion::Event(stop));
+                    let _ = self.completions.send(Completion::Event(Event::StopSeen));
                 }
                 // A deposed owner that froze just before publishing can overwrite our addresses.
                 if self.pool.contact().as_ref() != Some(&self.contact) {

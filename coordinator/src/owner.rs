@@ -13,6 +13,7 @@ use scavenge_common::files;
 use scavenge_common::pool::Pool;
 use scavenge_common::process::ProcessId;
 use scavenge_common::time::seconds;
+use scavenge_common::tree;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 use std::{fs, io, thread};
@@ -167,7 +168,7 @@ impl Owner {
             Some((_, newest)) => {
                 let draft = self.pool.private().join(format!("draft.{}", self.claim.epoch));
                 let copied = store::copy(&newest, &draft).and_then(|()| fs::rename(&draft, &own));
-                let _ = files::remove_tree(&draft);
+                let _ = tree::remove(&draft);
                 copied?;
             }
         }
@@ -177,7 +178,7 @@ impl Owner {
         for (kind, epoch) in numbered(&self.pool)?.into_iter().filter(|it| it.1 < self.claim.epoch)
         {
             // NFS keeps files that a frozen owner has open; a later owner tries again.
-            let _ = files::remove_tree(&self.pool.private().join(format!("{kind}.{epoch}")));
+            let _ = tree::remove(&self.pool.private().join(format!("{kind}.{epoch}")));
         }
         Ok(own)
     }

@@ -7,6 +7,7 @@ use crate::machine::format::{Chore, ChoreId};
 use scavenge_common::files::{self, if_present};
 use scavenge_common::pool::Pool;
 use scavenge_common::time::seconds;
+use scavenge_common::tree;
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
@@ -147,7 +148,7 @@ fn open_the_way_to(result: &Path) -> io::Result<()> {
 
 /// A folder that cannot be deleted wastes space, and must not hold up the results behind it.
 fn tidy(folder: &Path) {
-    if let Err(error) = files::remove_tree(folder) {
+    if let Err(error) = tree::remove(folder) {
         tracing::warn!("cannot delete {}: {error}", folder.display());
     }
 }

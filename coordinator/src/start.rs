@@ -50,7 +50,7 @@ pub async fn run(pool: &Pool, settings: Settings) -> anyhow::Result<Outcome> {
     if let Ok((_, most)) = getrlimit(Resource::RLIMIT_NOFILE) {
         let _ = setrlimit(Resource::RLIMIT_NOFILE, most, most);
     }
-    let key = Key::of(pool)?;
+    let key = pool.key()?;
     let error = match own_and_serve(pool, key, settings).await {
         Ok(outcome) => return Ok(outcome),
         Err(error) => error.downcast::<io::Error>()?,

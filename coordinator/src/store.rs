@@ -2,6 +2,7 @@
 
 use crate::machine::format::{Record, RecordKey, Write};
 use scavenge_common::files;
+use scavenge_common::tree;
 use std::collections::BTreeMap;
 use std::fs::{self, File, Permissions};
 use std::io;
@@ -132,13 +133,12 @@ pub fn copy(from: &Path, to: &Path) -> io::Result<()> {
         Ok((db.len(), db.modified()?))
     };
     for _ in 0..20 {
-        files::remove_tree(to)?;
+        tree::remove(to)?;
         let Some(before) = files::if_present(state())? else {
             // Its owner was killed before sled had written anything, unless it has just moved.
             return fs::metadata(from).and_then(|_| fs::create_dir_all(to));
         };
-        if files::if_present(files::copy_tree(from, to, &|| false))?.is_some() && state()? == before
-        {
+        if files::if_present(tree::copy(from, to, &|| false))?.is_some() && state()? == before {
             return Ok(());
         }
         std::thread::sleep(Duration::from_millis(100));

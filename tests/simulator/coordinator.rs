@@ -150,8 +150,8 @@ impl World {
                 _ => then.push(effect),
             }
         }
-        if let Some(coordinator) =
-            self.coordinator.as_mut().filter(|_| writes.len() + then.len() > 0)
+        if writes.len() + then.len() > 0
+            && let Some(coordinator) = &mut self.coordinator
         {
             coordinator.commits.push_back((writes, then));
             self.for_coordinator(1..40, Step::Commit);

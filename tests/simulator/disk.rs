@@ -91,7 +91,7 @@ impl Disk {
         if self.work.contains_key(&(task, folders.current)) {
             return false;
         }
-        let older = (folders.oldest..folders.current).filter(|_| resumes);
+        let older = if resumes { folders.oldest..folders.current } else { 0..0 };
         let newest = older.filter_map(|generation| self.work.remove(&(task, generation))).last();
         self.work.insert((task, folders.current), newest.clone().unwrap_or_default());
         newest.is_some()

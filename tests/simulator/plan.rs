@@ -65,10 +65,17 @@ impl Plan {
             ChangeCommand,
             Scale,
         ];
-        let mut faults: Vec<Fault> = rough.into_iter().filter(|_| maybe()).collect();
-        faults.extend(
-            [CrashCoordinator, FreezeCoordinator].into_iter().filter(|_| is_gentle || maybe()),
-        );
+        let mut faults = Vec::new();
+        for fault in rough {
+            if maybe() {
+                faults.push(fault);
+            }
+        }
+        for fault in [CrashCoordinator, FreezeCoordinator] {
+            if is_gentle || maybe() {
+                faults.push(fault);
+            }
+        }
         Self {
             lease,
             pilots,

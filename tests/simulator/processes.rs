@@ -7,11 +7,11 @@ use scavenge_common::protocol::gang::Meeting;
 use scavenge_common::protocol::worker::{Findings, FromWorker};
 use scavenge_common::time::Timestamp;
 use scavenge_common::verdict::Verdict;
-use scavenge_worker::machine::{self, Event, Job, Launch, Status, WarmId};
+use scavenge_worker::machine::{self, Event, Launch, Status, WarmId, Work};
 use std::sync::Arc;
 
 pub struct Process {
-    pub job: Arc<Job>,
+    pub work: Arc<Work>,
     pub warm: Option<WarmId>,
     step: machine::Step,
     started: Timestamp,
@@ -35,10 +35,11 @@ pub enum Ending {
 
 impl World {
     pub fn start_process(&mut self, id: WorkerId, launch: Launch) {
-        let Launch { job, step, warm, .. } = &launch;
-        let (job, step, warm) = (job.clone(), *step, *warm);
-        let (attempt, folders) = (job.assignment.attempt, job.assignment.folders);
-        if job.leads() && self.disk.make_folders(attempt.task, folders, job.spec.limits.resumes()) {
+        let Launch { work, step, warm, .. } = &launch;
+        let (work, step, warm) = (work.clone(), *step, *warm);
+        let (attempt, folders) = (work.assignment.attempt, work.assignment.folders);
+        if work.leads() && self.disk.make_folders(attempt.task, folders, work.spec.limits.resumes())
+        {
             self.note("folders copied");
         }
         // A member that starts late may find that its gang is over, and its folders gone.
@@ -46,7 +47,7 @@ impl World {
             self.disk.work.get(&(attempt.task, folders.current)).cloned().unwrap_or_default();
         self.check_start(id, &launch, &folder);
         if let (Some(warm), Some(worker)) = (warm, self.workers.get_mut(&id))
-            && worker.warm.insert(warm, job.clone()).is_some()
+            && worker.warm.insert(warm, work.clone()).is_some()
         {
             self.note("warm process reused");
         }
@@ -57,9 +58,9 @@ impl World {
             let name = self.post(WorkerId(0), letter);
             self.ledger.letters.insert(attempt, name);
         }
-        let (batch, round) = (self.batch_of(attempt.task), job.assignment.round);
+        let (batch, round) = (self.batch_of(attempt.task), work.assignment.round);
         let is_on_bad_device =
-            self.workers[&id].node == "n1" && job.assignment.seat.devices.contains(0);
+            self.workers[&id].node == "n1" && work.assignment.seat.devices.contains(0);
         let (lasts, ending) = if step == machine::Step::Until {
             (20, Ending::Dies(Status::Code(i32::from(round < batch.rounds()))))
         } else if step == machine::Step::Muster {
@@ -79,7 +80,7 @@ impl World {
         let ending = (Timestamp(self.now.0 + lasts), ending);
         self.at(ending.0, Happening::Worker(id, Step::ProcessEnds(attempt)));
         let process = Process {
-            job,
+            work,
             warm,
             step,
             started: self.now,
@@ -133,7 +134,7 @@ impl World {
             return;
         };
         // As with DDP, a member waits for the others to join, and fails if one has gone.
-        if let (Some(size), Ending::Finishes) = (process.job.assignment.gang, &process.ending.1) {
+        if let (Some(size), Ending::Finishes) = (process.work.assignment.gang, &process.ending.1) {
             if self.ledger.broken_gangs.contains(&attempt.task.attempt(attempt.number)) {
                 self.note("gang broken");
                 process.ending.1 = Ending::Dies(Status::Code(1));
@@ -152,7 +153,7 @@ impl World {
             }
             Ending::Finishes => {
                 self.save(&process, true);
-                self.finish(&process.job);
+                self.finish(&process.work);
                 Status::Code(0)
             }
             Ending::Yields => {
@@ -171,7 +172,7 @@ impl World {
     }
 
     pub fn cut_short(&mut self, process: &Process, saves: bool) {
-        let AttemptId { task, number, .. } = process.job.assignment.attempt;
+        let AttemptId { task, number, .. } = process.work.assignment.attempt;
         if process.step == machine::Step::Command {
             self.ledger.broken_gangs.insert(task.attempt(number));
         }
@@ -180,7 +181,7 @@ impl World {
 
     /// Leaves all of its work in its checkpoint, or else that up to its last periodic save.
     fn save(&mut self, process: &Process, all: bool) {
-        let Job { assignment, spec } = &*process.job;
+        let Work { assignment, spec } = &*process.work;
         let worked =
             process.inherited + self.now.0.saturating_sub(process.started.0 + self.plan.loading_ms);
         let saved = if all {
@@ -189,27 +190,29 @@ impl World {
             process.inherited.max(worked - worked % self.plan.save_interval_ms)
         };
         let folder = self.disk.work.get_mut(&(assignment.attempt.task, assignment.folders.current));
-        if let Some(folder) = folder.filter(|_| {
-            spec.limits.checkpoint.is_some()
-                && process.step == machine::Step::Command
-                && process.job.leads()
-        }) {
+        if let Some(folder) = folder
+            && spec.limits.checkpoint.is_some()
+            && process.step == machine::Step::Command
+            && process.work.leads()
+        {
             folder.saved = saved;
             self.ledger.note_save(assignment, saved);
         }
     }
 
-    fn finish(&mut self, Job { assignment, .. }: &Job) {
+    fn finish(&mut self, Work { assignment, .. }: &Work) {
         let task = assignment.attempt.task;
         self.check_finish(assignment);
         let folder = self.disk.work.get_mut(&(task, assignment.folders.current));
-        if let Some(folder) = folder.filter(|_| assignment.attempt.rank == 0) {
+        if let Some(folder) = folder
+            && assignment.attempt.rank == 0
+        {
             folder.rounds |= 1 << assignment.round.min(31);
             folder.finished_by = Some(assignment.attempt);
         }
     }
 
-    pub fn collect(&mut self, Job { assignment, spec }: &Job, verdict: &Verdict) -> Findings {
+    pub fn collect(&mut self, Work { assignment, spec }: &Work, verdict: &Verdict) -> Findings {
         let key = (assignment.attempt.task, assignment.folders.current);
         let is_done = *verdict == Verdict::Done;
         self.check_verdict(assignment, verdict);
@@ -226,8 +229,11 @@ impl World {
         Findings {
             has_output: is_done && folder.is_some(),
             has_saved: !is_done && folder.is_some(),
-
-            checkpoint: folder.filter(|_| !is_done).map(|it| it.saved << 32 | u64::from(it.rounds)),
+            checkpoint: if is_done {
+                None
+            } else {
+                folder.map(|it| it.saved << 32 | u64::from(it.rounds))
+            },
             submissions,
             ..Findings::default()
         }

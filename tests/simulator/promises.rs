@@ -153,13 +153,13 @@ impl World {
     fn users_of(&self, task: TaskId, generation: u32) -> impl Iterator<Item = u32> {
         let processes = self.workers.values().flat_map(|worker| &worker.processes);
         let own = processes.filter(move |(id, it)| {
-            id.task == task && it.job.assignment.folders.current == generation
+            id.task == task && it.work.assignment.folders.current == generation
         });
         own.map(|(id, _)| id.number)
     }
 
     pub fn check_start(&mut self, worker: WorkerId, launch: &Launch, folder: &Folder) {
-        let Assignment { attempt, folders, gang, .. } = launch.job.assignment;
+        let Assignment { attempt, folders, gang, .. } = launch.work.assignment;
         assert!(
             self.disk.task(attempt.task).attempts >= attempt.number
                 || self.disk.spec(attempt.task.batch).is_none(),
@@ -182,24 +182,24 @@ impl World {
         let task = self.disk.task(attempt.task);
         let is_wanted = matches!(task.state, State::Running(_)) && task.attempts == attempt.number;
         let (latest, saved) = self.ledger.saved.entry((attempt.task, folders.oldest)).or_default();
-        if attempt.number > *latest && launch.job.leads() {
+        if attempt.number > *latest && launch.work.leads() {
             assert!(folder.saved >= *saved || !is_wanted, "{attempt:?} lost its checkpoint");
             (*latest, *saved) = (attempt.number, folder.saved);
         }
     }
 
     /// A warm process holds its seat while it is idle too.
-    fn check_seat(&self, worker: WorkerId, Launch { job, step, warm, .. }: &Launch) {
-        let (worker, Assignment { attempt, seat, .. }) = (&self.workers[&worker], &job.assignment);
+    fn check_seat(&self, worker: WorkerId, Launch { work, step, warm, .. }: &Launch) {
+        let (worker, Assignment { attempt, seat, .. }) = (&self.workers[&worker], &work.assignment);
         if let Some(first) = warm.and_then(|warm| worker.warm.get(&warm)) {
             let is_free = worker.processes.values().all(|process| process.warm != *warm);
             let is_its_own = first.assignment.attempt.task.batch == attempt.task.batch
-                && (&first.spec.recipe, first.assignment.seat) == (&job.spec.recipe, *seat);
+                && (&first.spec.recipe, first.assignment.seat) == (&work.spec.recipe, *seat);
             return assert!(is_free && is_its_own, "{attempt:?} went to the wrong warm process");
         }
         // The check of a warm task runs beside its warm process, in the same seat.
-        let cold = worker.processes.values().map(|it| &it.job).filter(|it| !it.spec.limits.warm);
-        let own = Some(job).filter(|_| !(job.spec.limits.warm && *step == Step::Until));
+        let cold = worker.processes.values().map(|it| &it.work).filter(|it| !it.spec.limits.warm);
+        let own = if work.spec.limits.warm && *step == Step::Until { None } else { Some(work) };
         let seats: Vec<_> =
             cold.chain(worker.warm.values()).chain(own).map(|it| it.assignment.seat).collect();
         for device in 0..2 {

@@ -85,6 +85,8 @@ impl World {
                     return;
                 };
                 let was_running = job.node.is_some();
+                // One that is slow to end makes way for another.
+                job.released = true;
                 job.state =
                     if was_running { JobState::Ending } else { JobState::Over(JobEnd::Preempted) };
                 self.signal_job(worker_of(id));
@@ -152,7 +154,9 @@ impl World {
             SlurmCall::List => SlurmAnswer::Listed(Ok(self.list())),
             SlurmCall::Cancel { mut jobs, only_if_pending } => {
                 jobs.retain(|job| !only_if_pending || self.slurm.jobs[job].node.is_none());
-                jobs.into_iter().filter(|_| !fails).for_each(|job| self.step_slurm(Step::End(job)));
+                if !fails {
+                    jobs.into_iter().for_each(|job| self.step_slurm(Step::End(job)));
+                }
                 SlurmAnswer::Cancelled
             }
             SlurmCall::ReadLog(job) => {

@@ -179,7 +179,9 @@ impl World {
         match step {
             Step::Speak => {
                 let life = self.coordinator.as_ref().map(|coordinator| coordinator.life);
-                if let Some(request) = user.requests.front().filter(|_| life != user.asked) {
+                if life != user.asked
+                    && let Some(request) = user.requests.front()
+                {
                     user.asked = life;
                     user.ticket.0 += 1;
                     match request {

@@ -9,7 +9,7 @@ use scavenge_common::inbox::Letter;
 use scavenge_common::protocol::worker::{FromWorker, ToWorker, WorkerInfo};
 use scavenge_common::time::Timestamp;
 use scavenge_coordinator::machine::Event as CoordinatorEvent;
-use scavenge_worker::machine::{Config, Effect, Event, Job, Machine, Provision, Status, WarmId};
+use scavenge_worker::machine::{Config, Effect, Event, Machine, Provision, Status, WarmId, Work};
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -18,8 +18,8 @@ pub struct Worker {
     pub node: String,
     born: Timestamp,
     pub processes: BTreeMap<AttemptId, Process>,
-    /// Its warm processes, each with the job that it was started for.
-    pub warm: BTreeMap<WarmId, Arc<Job>>,
+    /// Its warm processes, each with the work that it was started for.
+    pub warm: BTreeMap<WarmId, Arc<Work>>,
     /// The coordinator that it is connected to.
     link: Option<u32>,
     /// When the last message arrives, each way.
@@ -172,11 +172,11 @@ impl World {
             Effect::Kill(attempt) => {
                 self.hasten(id, attempt, 1..1500, Ending::Dies(Status::Signal(9)))
             }
-            Effect::Collect(job, verdict, _) => {
-                let findings = self.collect(&job, &verdict);
+            Effect::Collect(work, verdict, _) => {
+                let findings = self.collect(&work, &verdict);
                 self.soon(
                     1..200,
-                    later(Event::Collected(job.assignment.attempt, verdict, findings)),
+                    later(Event::Collected(work.assignment.attempt, verdict, findings)),
                 );
             }
             Effect::Post(report) => {

@@ -92,7 +92,8 @@ impl Cluster {
                 pilots.iter().filter(|it| it.state == "RUNNING" && !hit.contains(&it.id));
             let now = scavenge_common::time::Timestamp::now().0 / 1000;
             let target = match hit.len() % 2 {
-                0 => targets.next().filter(|_| last.elapsed().as_secs() >= 3),
+                0 if last.elapsed().as_secs() >= 3 => targets.next(),
+                0 => None,
                 _ => targets
                     .rfind(|it| it.started >= Some(now - 1) || last.elapsed().as_secs() >= 10),
             };

@@ -5,7 +5,7 @@ use nvml_wrapper::Nvml;
 use nvml_wrapper::enum_wrappers::device::ComputeMode;
 use nvml_wrapper::enums::device::UsedGpuMemory;
 use scavenge_common::process::Stat;
-use scavenge_common::protocol::worker::Usage;
+use scavenge_common::protocol::activity::Usage;
 use scavenge_common::seats::{Seat, WHOLE_GPU};
 use scavenge_common::time::seconds;
 use std::sync::Arc;

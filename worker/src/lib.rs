@@ -18,6 +18,7 @@ mod signals;
 pub mod stand_in;
 mod start;
 mod uplink;
+mod workshop;
 
 pub use devices::discover as discover_devices;
 pub use prepare::setup::{BEQUEATH, bequeath};

@@ -1,58 +1,23 @@
 //! Running one step of an attempt: its folders, then its command under a keeper.
 
 use crate::collect::saves;
-use crate::gauge::Gauges;
-use crate::keeper::{Folders, Keeper, Keepers, Order, Orders};
-use crate::launch::Node;
+use crate::keeper::{Folders, Keeper, Order, Orders};
 use crate::machine::{Event, Exit, Launch, Status, Step};
-use crate::meeting::{self, Door};
-use crate::preemption::Inquiry;
+use crate::meeting::{self};
 use crate::prepare::folders;
-use crate::prepare::mps::OwnDaemon;
-use crate::stand_in::Desk;
-use scavenge_common::ids::AttemptId;
+use crate::workshop::Workshop;
 use scavenge_common::time::seconds;
-use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
-use tokio::sync::Mutex;
-use tokio::sync::mpsc::UnboundedSender;
 use tokio::task::spawn_blocking;
 
 const PAUSE_FOR_SAVES: Duration = seconds(15);
 
-/// All that a worker runs things with.
-pub struct Workshop {
-    pub node: Node,
-    pub keepers: Keepers,
-    pub mps: Mutex<Option<OwnDaemon>>,
-    pub doors: Mutex<BTreeMap<AttemptId, Door>>,
-    pub gauges: Gauges,
-    pub slurm: Option<InSlurm>,
-    pub events: UnboundedSender<Event>,
-}
-
-/// What only a worker in a Slurm job has.
-pub struct InSlurm {
-    pub desk: Desk,
-    pub inquiry: Inquiry,
-}
-
 impl Workshop {
-    pub fn new(
-        node: Node,
-        keepers: Keepers,
-        slurm: Option<InSlurm>,
-        events: UnboundedSender<Event>,
-    ) -> Self {
-        let (mps, doors, gauges) = Default::default();
-        Self { node, keepers, mps, doors, gauges, slurm, events }
-    }
-
     pub async fn run(self: Arc<Self>, launch: Launch, mut orders: Orders) -> Exit {
         let (launch, mut made) = (Arc::new(launch), Ok(None));
-        if launch.job.spec.limits.resumes() && launch.job.leads() {
+        if launch.work.spec.limits.resumes() && launch.work.leads() {
             let (shop, launch) = (self.clone(), launch.clone());
             // Any order before the start means that there should be none.
             let inherit = move || {
@@ -97,9 +62,9 @@ impl Workshop {
     async fn watch_for_a_save(&self, launch: &Launch, inherited: Option<u64>) -> Infallible {
         while inherited.is_some() {
             tokio::time::sleep(PAUSE_FOR_SAVES).await;
-            let (paths, spec) = (self.node.paths(&launch.job), launch.job.spec.clone());
+            let (paths, spec) = (self.node.paths(&launch.work), launch.work.spec.clone());
             if spawn_blocking(move || saves::stamp(&paths, &spec)).await.ok() != inherited {
-                let _ = self.events.send(Event::Saved(launch.job.assignment.attempt));
+                let _ = self.events.send(Event::Saved(launch.work.assignment.attempt));
                 break;
             }
         }
@@ -107,12 +72,14 @@ impl Workshop {
     }
 
     async fn muster(&self, launch: &Launch) -> Status {
-        if let Some(proposed) = launch.meeting.clone().filter(|_| !launch.job.leads()) {
+        if !launch.work.leads()
+            && let Some(proposed) = launch.meeting.clone()
+        {
             return Status::Ready(meeting::knock(proposed).await);
         }
         match meeting::propose(&self.node.pool).await {
             Ok((meeting, door)) => {
-                self.doors.lock().await.insert(launch.job.assignment.attempt, door);
+                self.doors.lock().await.insert(launch.work.assignment.attempt, door);
                 Status::Ready(meeting)
             }
             Err(error) => Status::CannotStart(format!("no free port for the gang: {error}")),
@@ -120,8 +87,8 @@ impl Workshop {
     }
 
     async fn run_command(&self, mut keeper: Keeper, launch: &Launch, orders: &mut Orders) -> Exit {
-        let (node, paths) = (&self.node, self.node.paths(&launch.job));
-        let limits = &launch.job.spec.limits;
+        let (node, paths) = (&self.node, self.node.paths(&launch.work));
+        let limits = &launch.work.spec.limits;
         let are_disposable =
             !limits.resumes() && limits.gang.is_none() && limits.require.is_empty();
         let folders = Folders {
@@ -141,8 +108,8 @@ impl Workshop {
                 Order::Ask(node.request(launch, &paths), folders)
             }
         };
-        let gauge = self.gauges.for_seat(&node.devices, launch.job.assignment.seat).await;
-        let (pid, attempt) = (keeper.pid(), launch.job.assignment.attempt);
+        let gauge = self.gauges.for_seat(&node.devices, launch.work.assignment.seat).await;
+        let (pid, attempt) = (keeper.pid(), launch.work.assignment.attempt);
         let running = async {
             let desk = self.slurm.as_ref().map(|it| (&it.desk, node.scratch_of(launch, &paths)));
             desk.iter().for_each(|(desk, scratch)| desk.check_in(scratch, attempt));

@@ -1,10 +1,10 @@
 //! The loop around the machine: it turns what happens into events, and performs effects.
 
 use crate::keeper::Order;
-use crate::machine::{Config, Effect, Event, Job, Machine, Remains};
-use crate::runner::Workshop;
+use crate::machine::{Config, Effect, Event, Machine, Remains, Work};
 use crate::signals::Signals;
 use crate::uplink::{Outgoing, Uplink};
+use crate::workshop::Workshop;
 use crate::{collect, heal, prepare};
 use scavenge_common::ids::{AttemptId, WorkerId};
 use scavenge_common::inbox;
@@ -53,13 +53,13 @@ pub async fn serve(
 
     let (mut machine, mut is_evicted) = (Machine::new(config, Timestamp::now()), false);
     let mut timer = std::pin::pin!(sleep(Duration::ZERO));
-    let (mut wakes, mut events) = (Timestamp(0), Vec::new());
+    let (mut wakes, mut events) = (Some(Timestamp::now()), Vec::new());
     let goodbye = loop {
         tokio::select! {
             () = signals.next() => events.push(Event::Timer),
             _ = happened.recv_many(&mut events, 256) => {}
             () = &mut timer => {
-                wakes = Timestamp(u64::MAX);
+                wakes = None;
                 events.push(Event::Timer);
             }
         };
@@ -79,8 +79,8 @@ pub async fn serve(
         }
         // Waking early does no harm, and moving the timer after each event is not free.
         let deadline = sends.into_iter().fold(machine.next_deadline(), Timestamp::min);
-        if deadline < wakes {
-            wakes = deadline;
+        if wakes.is_none_or(|wakes| deadline < wakes) {
+            wakes = Some(deadline);
             timer.as_mut().reset(Instant::now() + deadline.since(Timestamp::now()));
         }
     };
@@ -97,7 +97,10 @@ pub async fn serve(
         coordinator.terminate();
         let _ = timeout(seconds(15), ended).await;
     }
-    uplink.failure.filter(|_| !is_evicted).map_or(Ok(()), |failure| Err(failure.into()))
+    match uplink.failure {
+        Some(failure) if !is_evicted => Err(failure.into()),
+        _ => Ok(()),
+    }
 }
 
 impl Server {
@@ -109,9 +112,9 @@ impl Server {
                 self.unsent.get_or_insert_with(|| (Timestamp::now(), Vec::new())).1.push(message)
             }
             Effect::Reconnect => _ = self.uplink.send(Outgoing::Reconnect),
-            Effect::Prepare(key, job, earlier) => {
+            Effect::Prepare(key, work, earlier) => {
                 self.later(async move {
-                    let outcome = prepare::provide(&shop, &key, &job, &earlier).await;
+                    let outcome = prepare::provide(&shop, &key, &work, &earlier).await;
                     Event::Prepared(key, outcome.map(Arc::new))
                 });
             }
@@ -120,7 +123,7 @@ impl Server {
             }
             Effect::Start(launch) => {
                 let (attempt, (sender, orders)) =
-                    (launch.job.assignment.attempt, unbounded_channel());
+                    (launch.work.assignment.attempt, unbounded_channel());
                 self.running.insert(attempt, sender);
                 self.later(async move { Event::Exited(attempt, shop.run(launch, orders).await) });
             }
@@ -133,7 +136,7 @@ impl Server {
             Effect::Warn(attempt, warning) => self.order(attempt, Order::Warn(warning)),
             Effect::Signal(attempt, signal, to) => self.order(attempt, Order::Signal(signal, to)),
             Effect::Kill(attempt) => self.order(attempt, Order::Kill),
-            Effect::Collect(job, verdict, remains) => self.collect(job, verdict, remains),
+            Effect::Collect(work, verdict, remains) => self.collect(work, verdict, remains),
             Effect::Post(report) => self.off_loop(move || {
                 let attempt = report.attempt;
                 let posted =
@@ -147,8 +150,8 @@ impl Server {
         None
     }
 
-    fn collect(&mut self, job: Arc<Job>, mut verdict: Verdict, remains: Remains) {
-        let (shop, attempt) = (self.shop.clone(), job.assignment.attempt);
+    fn collect(&mut self, work: Arc<Work>, mut verdict: Verdict, remains: Remains) {
+        let (shop, attempt) = (self.shop.clone(), work.assignment.attempt);
         self.running.remove(&attempt);
         if collect::needs_no_file(&remains) && verdict == Verdict::Done && !remains.has_step {
             let findings = collect::without_folders(&verdict, remains);
@@ -161,7 +164,7 @@ impl Server {
             }
             spawn_blocking(move || {
                 shop.doors.blocking_lock().remove(&attempt);
-                let (verdict, findings) = collect::collect(&shop.node, &job, verdict, remains);
+                let (verdict, findings) = collect::collect(&shop.node, &work, verdict, remains);
                 let _ = shop.events.send(Event::Collected(attempt, verdict, findings));
             });
         });

@@ -5,16 +5,15 @@ use crate::keeper::Keepers;
 use crate::launch::{Node, OwnJob, Ulimits};
 use crate::machine::Config;
 use crate::preemption::Inquiry;
-use crate::runner::{InSlurm, Workshop};
 use crate::serve;
 use crate::signals::Signals;
 use crate::stand_in::Desk;
+use crate::workshop::{InSlurm, Workshop};
 use scavenge_common::environment::{
     DEVICE_LISTS, Environment, belongs_to_attempt, belongs_to_node, belongs_to_parent,
 };
 use scavenge_common::ids::Name;
 use scavenge_common::inheritance::{Inheritance, Ulimit};
-use scavenge_common::key::Key;
 use scavenge_common::node_dir::NodeDir;
 use scavenge_common::pool::Pool;
 use scavenge_common::problem::Problem;
@@ -57,7 +56,7 @@ pub async fn run(pool: Pool, settings: Settings) -> anyhow::Result<()> {
         tracing::info!("leaving: the pool is stopped; `scavenge resume` undoes that");
         return Ok(());
     }
-    let key = Key::of(&pool)?;
+    let key = pool.key()?;
     let job = Job::current();
     let node = job.as_ref().and_then(|job| job.node.clone()).unwrap_or_else(host_name);
     let devices = devices::discover(settings.devices.as_deref(), job.as_ref())?;
@@ -89,7 +88,7 @@ pub async fn run(pool: Pool, settings: Settings) -> anyhow::Result<()> {
         capacity: capacity(&devices, settings.slots, job.as_ref()),
         lifetime,
         fleet: settings.fleet,
-        pilot: job.as_ref().filter(|_| settings.pilot).map(|job| job.id),
+        pilot: if settings.pilot { job.as_ref().map(|job| job.id) } else { None },
         local: settings.local,
         process: ProcessId::current(),
         edition: scavenge_common::protocol::EDITION,

@@ -90,9 +90,6 @@ pub enum Selection {
     Family(Box<Selection>),
 }
 
-/// Opens the refusal of a [`Selection::Input`] that matches nothing.
-pub const NO_SUCH_INPUT: &str = "no task has the input";
-
 impl Selection {
     pub fn edition(&self) -> u16 {
         matches!(self, Self::Several(_) | Self::Family(_) | Self::Input(_)).into()

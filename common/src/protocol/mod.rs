@@ -1,5 +1,6 @@
 //! The messages between the coordinator and its peers.
 
+pub mod activity;
 pub mod client;
 pub mod gang;
 pub mod view;

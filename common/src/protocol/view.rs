@@ -1,9 +1,9 @@
 //! What the pool shows of itself. Field names reach `--json`, so scripts depend on them.
 
-use super::worker::{Activity, Usage};
+use super::activity::{Activity, Usage};
 use crate::ids::{JobId, Name, TaskId};
 use crate::input::Input;
-use crate::problem::Problem;
+use crate::problem::{Kind, Problem};
 use crate::time::{Timestamp, brief};
 use crate::verdict::Verdict;
 use serde::{Deserialize, Serialize};
@@ -230,7 +230,7 @@ impl Stall {
                 "it is left running; `scavenge cancel {task}`, then `scavenge retry {task}`, starts \
                  it again, and the same command with a --timeout ends all that run longer"
             ),
-        )
+        ).about(Kind::Stall)
     }
 }
 

@@ -3,6 +3,7 @@
 //! Any message may be lost, late or repeated. A heartbeat states all that the worker holds, and the
 //! coordinator answers with whatever is missing.
 
+use super::activity::{Activity, Usage};
 use super::client::Submission;
 use super::gang::{Cue, Stage};
 use crate::batch::{BatchSpec, Terms};
@@ -66,31 +67,6 @@ pub struct Heartbeat {
     pub retired: Vec<(AttemptId, Seat)>,
 }
 
-/// How a running attempt is getting on.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Activity {
-    pub elapsed: Duration,
-    /// How long ago it last used CPU.
-    pub idle: Duration,
-    /// How long ago it last printed, if it has.
-    pub silent: Option<Duration>,
-    pub terms: Terms,
-    /// Whether it has been seen to save.
-    pub has_saved: bool,
-}
-
-impl Activity {
-    /// The same, if nothing has stirred in the `time` since.
-    pub fn after(self, time: Duration) -> Self {
-        Self {
-            elapsed: self.elapsed.saturating_add(time),
-            idle: self.idle.saturating_add(time),
-            silent: self.silent.map(|silent| silent.saturating_add(time)),
-            ..self
-        }
-    }
-}
-
 /// What never changes about a worker.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct WorkerInfo {
@@ -131,15 +107,6 @@ pub struct Report {
     /// Some process of it could not be killed, and may still be in its folders.
     #[serde(default)]
     pub lingers: bool,
-}
-
-/// What NVML showed of an attempt's GPUs.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Usage {
-    pub model: String,
-    /// The mean, in percent, for the whole card.
-    pub utilisation: Option<u32>,
-    pub peak_memory_bytes: Option<u64>,
 }
 
 /// What an attempt left in its folders.

@@ -126,6 +126,12 @@ pub fn staged_name(index: usize) -> String {
     if index == 0 { "staged".to_owned() } else { format!("staged{}", index + 1) }
 }
 
+/// Whether the command has the placeholder `{name}`.
+pub fn has_placeholder(recipe: &Recipe, name: &str) -> bool {
+    let mut names = recipe.command.iter().flat_map(|word| braces(word.bytes()));
+    !recipe.no_placeholders && names.any(|(_, found)| found == name.as_bytes())
+}
+
 /// Each `{name}` in `word` that is not a shell's `${name}`, with its position.
 pub fn braces(word: &[u8]) -> impl Iterator<Item = (usize, &[u8])> {
     let opens = |&at: &usize| word[at] == b'{' && (at == 0 || word[at - 1] != b'$');

@@ -25,6 +25,8 @@ pub enum Event {
     WorkerDied(WorkerId),
     InboxRead(Vec<Letter>),
     Request(Ticket, Request),
+    /// The pool has been marked as stopped, by a command that may not reach us.
+    StopSeen,
     ChoreDone(ChoreId),
     /// The output to publish is nowhere to be found.
     OutputMissing(ChoreId),

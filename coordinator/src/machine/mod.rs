@@ -35,7 +35,7 @@ pub use show::ended_attempt;
 pub use slurm::{SlurmAnswer, SlurmCall};
 
 use effects::Outbox;
-use flows::{assign, hearing, moves, presence, requests, restore};
+use flows::{assign, hearing, moves, presence, requests, restore, steer};
 use format::Record;
 use parts::Parts;
 use scavenge_common::ids::WorkerId;
@@ -126,6 +126,7 @@ impl Machine {
             Event::Request(ticket, request) => {
                 return Some(Effect::Reply(ticket, requests::grant(parts, out, request)));
             }
+            Event::StopSeen => _ = steer::stop(parts, out),
             Event::ChoreDone(chore) => moves::finish_chore(parts, out, chore, true),
             Event::OutputMissing(chore) => moves::finish_chore(parts, out, chore, false),
             Event::ChoreStuck(cause) => parts.chores.note_stuck(cause),

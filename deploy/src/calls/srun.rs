@@ -81,7 +81,7 @@ pub(super) fn one_process(
         variables,
         streams: [file("input"), output.clone(), file("error").or(output)],
         appends: option("open-mode").is_some_and(|mode| mode.starts_with(['a', 'A'])),
-        gpus: gpus_asked(&asked).filter(|_| !options.contains_key("overlap")),
+        gpus: if options.contains_key("overlap") { None } else { gpus_asked(&asked) },
     })
 }
 

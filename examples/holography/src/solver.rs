@@ -52,7 +52,7 @@ pub fn choose(backend: Backend, optics: Optics) -> anyhow::Result<Choice> {
         }
         _ => {}
     }
-    let fallback = given.filter(|_| backend == Backend::Auto && !is_gpu);
+    let fallback = if backend == Backend::Auto && !is_gpu { given } else { None };
     let fallback =
         fallback.map(|gpu| format!("this task was given GPU {gpu}, but OpenCL shows no GPU"));
     let (solver, backend, device): (Box<dyn Solver>, _, _) = match device {

@@ -1,8 +1,9 @@
 //! Keeping a task's symbolic links true when its folders move.
 
-use super::tree::{Entry, walk};
 use nix::unistd::{AccessFlags, access};
 use scavenge_common::files;
+use scavenge_common::tree;
+use scavenge_common::tree::{Entry, walk};
 use std::fs;
 use std::io;
 use std::path::{Component, Path, PathBuf};
@@ -115,7 +116,7 @@ fn relink_copy(original: &Path, copy: &Path) -> io::Result<()> {
 
 fn copy(from: &Path, to: &Path) -> io::Result<()> {
     if from.is_dir() {
-        files::copy_tree(from, to, &|| false)
+        tree::copy(from, to, &|| false)
     } else if from.is_file() {
         files::make_readable(from, &fs::metadata(from)?)?;
         fs::copy(from, to).map(drop)

@@ -2,21 +2,20 @@
 
 pub mod links;
 pub mod saves;
-mod tree;
+mod syncing;
 
 use crate::launch::{Node, Paths};
-use crate::machine::{Job, Remains};
+use crate::machine::{LARGEST_RESULT, Remains, Work};
 use crate::room;
 use links::Publication;
 use scavenge_common::files::{self, if_present};
 use scavenge_common::inbox;
 use scavenge_common::protocol::worker::Findings;
+use scavenge_common::tree;
 use scavenge_common::verdict::{Eviction, Failure, Verdict};
 use std::fs;
 use std::io;
 use std::path::Path;
-
-pub const LARGEST_RESULT: u64 = 1 << 20;
 
 /// Whether [`without_folders`] will do, in place of [`collect`].
 pub fn needs_no_file(remains: &Remains) -> bool {
@@ -24,56 +23,61 @@ pub fn needs_no_file(remains: &Remains) -> bool {
 }
 
 pub fn without_folders(verdict: &Verdict, remains: Remains) -> Findings {
-    let result = remains.result.filter(|_| *verdict == Verdict::Done).map(Ok);
+    let result = if *verdict == Verdict::Done { remains.result.map(Ok) } else { None };
     Findings { result, ..Findings::default() }
 }
 
-pub fn collect(node: &Node, job: &Job, verdict: Verdict, remains: Remains) -> (Verdict, Findings) {
+pub fn collect(
+    node: &Node,
+    work: &Work,
+    verdict: Verdict,
+    remains: Remains,
+) -> (Verdict, Findings) {
     if remains.has_no_folders {
         let is_cut_short = verdict == Verdict::Done && room::may_be_cut_short(&node.pool, None);
         let verdict = if is_cut_short { Verdict::DiskFull } else { verdict };
         let findings = without_folders(&verdict, remains);
         return (verdict, findings);
     }
-    let paths = node.paths(job);
+    let paths = node.paths(work);
     let mut submissions = Vec::new();
     if if_present(fs::remove_dir(&paths.scratch)).is_err() {
         submissions = inbox::unread_from_task(&node.pool, &paths.scratch);
-        let _ = files::remove_tree(&paths.scratch);
+        let _ = tree::remove(&paths.scratch);
     }
-    let (verdict, findings) = keep_or_delete(node, job, &paths, verdict, remains);
+    let (verdict, findings) = keep_or_delete(node, work, &paths, verdict, remains);
     (verdict, Findings { submissions, ..findings })
 }
 
 fn keep_or_delete(
     node: &Node,
-    job: &Job,
+    work: &Work,
     paths: &Paths,
     mut verdict: Verdict,
     remains: Remains,
 ) -> (Verdict, Findings) {
-    if !job.leads() {
+    if !work.leads() {
         // It may have saved a shard of the checkpoint.
-        let _ = job.spec.limits.resumes().then(|| tree::sync(&paths.checkpoint));
+        let _ = work.spec.limits.resumes().then(|| syncing::sync(&paths.checkpoint));
         return (verdict, Findings::default());
     }
     if verdict == Verdict::Done {
-        match finish_output(node, job, paths, remains.result, remains.keeps_checkpoint) {
+        match finish_output(node, work, paths, remains.result, remains.keeps_checkpoint) {
             Ok(findings) => return (verdict, findings),
             Err(_) if node.pool.is_full() => verdict = Verdict::DiskFull,
             Err(instead) => verdict = instead,
         }
     }
     let mut findings = Findings::default();
-    if !job.spec.limits.resumes() {
-        let _ = files::remove_tree(&paths.output);
+    if !work.spec.limits.resumes() {
+        let _ = tree::remove(&paths.output);
     } else if verdict != Verdict::Unstarted {
-        let synced = tree::sync(&paths.checkpoint).and_then(|_| tree::sync(&paths.output));
+        let synced = syncing::sync(&paths.checkpoint).and_then(|_| syncing::sync(&paths.output));
         if synced.is_err_and(|error| files::means_full(&error)) {
             verdict = Verdict::DiskFull;
         }
-        findings.has_saved = tree::is_used(&paths.checkpoint) || tree::is_used(&paths.output);
-        findings.saved_nothing = remains.inherited == Some(saves::stamp(paths, &job.spec));
+        findings.has_saved = syncing::is_used(&paths.checkpoint) || syncing::is_used(&paths.output);
+        findings.saved_nothing = remains.inherited == Some(saves::stamp(paths, &work.spec));
         if let Verdict::Evicted(_) | Verdict::Failed(_) = verdict {
             let saves = tree::walk(&paths.checkpoint).unwrap_or_default().into_iter();
             let newest = saves.filter_map(|(_, about)| about.modified().ok()).max();
@@ -87,9 +91,9 @@ fn keep_or_delete(
                 | Verdict::Evicted(Eviction::TimeLimit | Eviction::Cancelled)
         );
         // A gang's verdict may be another member's.
-        if must_progress || job.assignment.gang.is_some() {
+        if must_progress || work.assignment.gang.is_some() {
             let output_counts =
-                verdict == Verdict::NextRound || saves::may_save_in_output(&job.spec);
+                verdict == Verdict::NextRound || saves::may_save_in_output(&work.spec);
             findings.checkpoint = Some(saves::fingerprint(paths, output_counts));
         }
     }
@@ -99,21 +103,21 @@ fn keep_or_delete(
 /// `replied` is the result that a warm process returned. The error is the verdict to give instead.
 fn finish_output(
     node: &Node,
-    job: &Job,
+    work: &Work,
     paths: &Paths,
     mut replied: Option<String>,
     keeps_checkpoint: bool,
 ) -> Result<Findings, Verdict> {
-    let keeps_checkpoint = keeps_checkpoint && tree::is_used(&paths.checkpoint);
-    let is_required = job.spec.limits.require.contains(&"result.json".into());
+    let keeps_checkpoint = keeps_checkpoint && syncing::is_used(&paths.checkpoint);
+    let is_required = work.spec.limits.require.contains(&"result.json".into());
     if let Some(json) = replied.take_if(|json| is_required || json.len() as u64 > LARGEST_RESULT) {
         fs::write(paths.output.join("result.json"), json).map_err(unsaved)?;
     }
-    for required in &job.spec.limits.require {
-        let file = paths.values(job).expand(required);
+    for required in &work.spec.limits.require {
+        let file = paths.values(work).expand(required);
         // A name that all tasks share proves nothing outside the output folder.
         let is_beside =
-            file != *required && job.spec.recipe.folder.path().join(file.path()).exists();
+            file != *required && work.spec.recipe.folder.path().join(file.path()).exists();
         let in_checkpoint = file.path().strip_prefix("checkpoint");
         let is_kept =
             keeps_checkpoint && in_checkpoint.is_ok_and(|it| paths.checkpoint.join(it).exists());
@@ -125,7 +129,7 @@ fn finish_output(
     let kept_checkpoint = kept_checkpoint.transpose().map_err(unsaved)?;
     // This fails unless the folder is empty, so a silent task needs no listing.
     let is_silent = !keeps_checkpoint && if_present(fs::remove_dir(&paths.output)).is_ok();
-    if room::may_be_cut_short(&node.pool, Some(&*paths.output).filter(|_| !is_silent)) {
+    if room::may_be_cut_short(&node.pool, if is_silent { None } else { Some(&paths.output) }) {
         return Err(Verdict::DiskFull);
     } else if is_silent {
         return Ok(Findings { result: replied.map(Ok), ..Findings::default() });
@@ -160,8 +164,8 @@ fn make_ready(paths: &Paths, kept_checkpoint: Option<&str>) -> io::Result<u64> {
     let ready = |(folder, _): &(&Path, &Path)| {
         let entries = tree::walk(folder)?;
         match publication.mend(&entries)? {
-            true => tree::sync(folder),
-            false => tree::sync_entries(folder, &entries),
+            true => syncing::sync(folder),
+            false => syncing::sync_entries(folder, &entries),
         }
     };
     publication.kept.iter().map(ready).sum()

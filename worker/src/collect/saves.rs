@@ -1,8 +1,9 @@
 //! Telling whether a task has saved, and whether it has got any further.
 
-use super::tree::{Entry, list, walk};
 use crate::launch::Paths;
 use scavenge_common::batch::BatchSpec;
+use scavenge_common::template::has_placeholder;
+use scavenge_common::tree::{Entry, list, walk};
 use sha2::{Digest, Sha256};
 use std::fs;
 use std::os::unix::ffi::OsStrExt;
@@ -39,7 +40,7 @@ pub fn fingerprint(paths: &Paths, output_counts: bool) -> u64 {
 
 /// For any other task, what it writes there is a log and no save.
 pub fn may_save_in_output(spec: &BatchSpec) -> bool {
-    !spec.recipe.names("checkpoint")
+    !has_placeholder(&spec.recipe, "checkpoint")
 }
 
 fn digest(folder: &Path, entries: Vec<Entry>, largest_read: Option<u64>) -> u64 {

@@ -1,7 +1,7 @@
 //! The folders that a command finds ready. A keeper may wait for a file system, which spares the
 //! worker a thread.
 
-use crate::collect::LARGEST_RESULT;
+use crate::machine::LARGEST_RESULT;
 use crate::machine::{Exit, Status};
 use nix::libc::{O_DIRECTORY, O_NOFOLLOW};
 use nix::sys::stat::{Mode, umask};

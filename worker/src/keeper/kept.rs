@@ -39,7 +39,7 @@ pub struct Kept {
 
 /// Why [`Kept::tend`] has returned.
 #[derive(PartialEq)]
-pub enum Turn {
+pub enum Wakening {
     /// No descendant is left.
     Gone,
     PipeReady,
@@ -82,10 +82,10 @@ impl Kept {
                 cues.tell(&News::Signs(signs));
             }
             match self.tend(cues, pipe.clone(), Some(self.vigil.deadline())) {
-                Turn::Gone => return true,
-                Turn::PipeReady => return false,
-                Turn::Order => self.obey(cues.order()),
-                Turn::Other => {}
+                Wakening::Gone => return true,
+                Wakening::PipeReady => return false,
+                Wakening::Order => self.obey(cues.order()),
+                Wakening::Other => {}
             }
         }
     }
@@ -135,7 +135,12 @@ impl Kept {
     }
 
     /// Waits once, and then logs, reaps and kills what is due.
-    pub fn tend(&mut self, cues: &Cues, pipe: Option<PollFd>, deadline: Option<Instant>) -> Turn {
+    pub fn tend(
+        &mut self,
+        cues: &Cues,
+        pipe: Option<PollFd>,
+        deadline: Option<Instant>,
+    ) -> Wakening {
         let [out, err] = self.streams.each_ref().map(|it| Some(readable(&it.pipe)));
         let delivery = self.delivery.as_ref().and_then(Delivery::deadline);
         let deadline = [deadline, self.kill_at, delivery].into_iter().flatten().min();
@@ -148,7 +153,7 @@ impl Kept {
         }
         if has_death && !self.reap() {
             self.end_steps();
-            return Turn::Gone;
+            return Wakening::Gone;
         }
         self.delivery.iter_mut().for_each(Delivery::go_on);
         // After a warning, the worker says when the grace is over.
@@ -163,15 +168,18 @@ impl Kept {
             self.kill_at = Some(Instant::now() + Duration::from_millis(50));
         }
         match (are_ready[2], has_order) {
-            (true, _) => Turn::PipeReady,
-            (false, true) => Turn::Order,
-            (false, false) => Turn::Other,
+            (true, _) => Wakening::PipeReady,
+            (false, true) => Wakening::Order,
+            (false, false) => Wakening::Other,
         }
     }
 
     /// A step outlives an `srun` that was killed.
     fn end_steps(&self) {
-        let Some(mark) = self.step_mark.as_ref().filter(|_| self.vigil.has_step()) else { return };
+        let Some(mark) = &self.step_mark else { return };
+        if !self.vigil.has_step() {
+            return;
+        }
         loop {
             let left = family::of_steps(mark);
             if left.is_empty() {

@@ -4,13 +4,13 @@
 //! often as it likes.
 
 use super::cues::{Cues, read_available, readable, writable};
-use super::kept::{Kept, Turn};
+use super::kept::{Kept, Wakening};
 use super::{Program, Request, WARM_FILES};
 use crate::machine::{CONTINUE, Exit, Status};
 use nix::sys::stat::Mode;
-use scavenge_common::files;
 use scavenge_common::text::Text;
 use scavenge_common::time::seconds;
+use scavenge_common::tree;
 use scavenge_common::verdict::Failure;
 use serde_json::Value;
 use std::fs::{self, File};
@@ -49,8 +49,8 @@ impl Host {
             return cues.wait([None, None, None], deadline, true).has_order;
         };
         let turn = kept.tend(cues, None, deadline);
-        self.process.take_if(|_| turn == Turn::Gone).map(|(kept, _)| kept.finish());
-        turn == Turn::Order
+        self.process.take_if(|_| turn == Wakening::Gone).map(|(kept, _)| kept.finish());
+        turn == Wakening::Order
     }
 
     pub fn ask(&mut self, request: Request, cues: &mut Cues) -> Exit {
@@ -129,7 +129,7 @@ impl Host {
             kept.finish();
         }
         if let Some((_, folder)) = self.program.take() {
-            let _ = files::remove_tree(folder.path());
+            let _ = tree::remove(folder.path());
         }
     }
 }
@@ -137,7 +137,7 @@ impl Host {
 impl Pipes {
     /// Afresh for each process, so that nothing of the last one's is left in them.
     fn make(folder: &Text) -> io::Result<Self> {
-        files::remove_tree(folder.path())?;
+        tree::remove(folder.path())?;
         fs::create_dir_all(folder.path().join("scratch"))?;
         let [requests, replies, in_hand] = WARM_FILES.map(|name| folder.path().join(name));
         for path in [&requests, &replies] {
@@ -158,7 +158,9 @@ impl Pipes {
     fn exchange(&mut self, line: &str, kept: &mut Kept, cues: &mut Cues) -> bool {
         let _ = self.in_hand.write_all_at(line.as_bytes(), 0);
         self.sent = 0;
-        while let Some(requests) = self.requests.as_mut().filter(|_| self.sent < line.len()) {
+        while self.sent < line.len()
+            && let Some(requests) = &mut self.requests
+        {
             match requests.write(&line.as_bytes()[self.sent..]) {
                 Ok(length) => self.sent += length,
                 Err(error) if error.kind() != io::ErrorKind::WouldBlock => return false,

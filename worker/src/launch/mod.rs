@@ -10,7 +10,7 @@ pub use inheritance::Ulimits;
 
 use crate::devices::Device;
 use crate::keeper::Command;
-use crate::machine::{Job, Launch, MpsDaemon, Provision, Step, WarmId};
+use crate::machine::{Launch, MpsDaemon, Provision, Step, WarmId, Work};
 use scavenge_common::environment::Environment;
 use scavenge_common::ids::JobId;
 use scavenge_common::pool::{Pool, Stream};
@@ -54,7 +54,7 @@ pub struct Paths {
 }
 
 impl Paths {
-    pub fn values<'a>(&'a self, Job { assignment, .. }: &'a Job) -> Values<'a> {
+    pub fn values<'a>(&'a self, Work { assignment, .. }: &'a Work) -> Values<'a> {
         let first = Values::of(&assignment.input, assignment.attempt.task.number);
         Values {
             round: assignment.round,
@@ -66,13 +66,13 @@ impl Paths {
 }
 
 impl Node {
-    pub fn paths(&self, job: &Job) -> Paths {
-        let (attempt, generation) = (job.assignment.attempt, job.assignment.folders.current);
+    pub fn paths(&self, work: &Work) -> Paths {
+        let (attempt, generation) = (work.assignment.attempt, work.assignment.folders.current);
         let task = attempt.task;
         let name = format!("{}.{}.{}.{}", task.batch.0, task.number, attempt.number, attempt.rank);
         let scratch = self.scratch.join(name);
         Paths {
-            output: match job.leads() {
+            output: match work.leads() {
                 true => self.pool.output(task, generation),
                 false => scratch.join("output"),
             },
@@ -97,10 +97,10 @@ impl Node {
 
     /// `port` is free for the command to listen on.
     pub fn command(&self, launch: &Launch, paths: &Paths, port: Option<u16>) -> Command {
-        let (job, spec) = (&*launch.job, &launch.job.spec);
+        let (work, spec) = (&*launch.work, &launch.work.spec);
         let staged = staged_files(launch);
         let values =
-            Values { staged: &staged, is_warm: launch.warm.is_some(), ..paths.values(job) };
+            Values { staged: &staged, is_warm: launch.warm.is_some(), ..paths.values(work) };
         let argv = match (launch.step, &spec.limits.until) {
             (Step::Until, Some(until)) => values.shell_argv(until),
             _ => values.argv(&spec.recipe),
@@ -120,13 +120,13 @@ impl Node {
             argv,
             environment,
             folder: spec.recipe.folder.clone(),
-            logs: self.logs(job),
+            logs: self.logs(work),
             warning_file,
             step_mark,
             ..self.heir(spec, &launch.provisions)
         };
         let gpu_flag = if self.is_amd { "--rocm" } else { "--nv" };
-        let gpus = (job.assignment.seat.share > 0).then_some((gpu_flag, mps_of(launch)));
+        let gpus = (work.assignment.seat.share > 0).then_some((gpu_flag, mps_of(launch)));
         match launch
             .provisions
             .iter()
@@ -137,7 +137,7 @@ impl Node {
         }
     }
 
-    fn logs(&self, Job { assignment, spec }: &Job) -> [Text; 2] {
+    fn logs(&self, Work { assignment, spec }: &Work) -> [Text; 2] {
         [Stream::Out, Stream::Err]
             .map(|it| self.pool.log(&spec.name, assignment.attempt, it).into())
     }
@@ -158,6 +158,6 @@ fn staged_files(launch: &Launch) -> Vec<PathBuf> {
     launch.provisions.iter().filter_map(file).collect()
 }
 
-fn task_name(Job { assignment, spec }: &Job) -> String {
+fn task_name(Work { assignment, spec }: &Work) -> String {
     format!("{}/{}", spec.name, assignment.attempt.task.number)
 }

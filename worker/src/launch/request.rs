@@ -2,15 +2,15 @@
 
 use super::{Node, Paths, staged_files, task_name};
 use crate::keeper::Request;
-use crate::machine::{Job, Launch};
+use crate::machine::{Launch, Work};
 use std::fmt::{self, Write};
 use std::path::Path;
 
 impl Node {
     /// What a warm process is sent in place of a task's variables.
     pub fn request(&self, launch: &Launch, paths: &Paths) -> Request {
-        let job @ Job { assignment, spec } = &*launch.job;
-        let (id, input) = (task_name(job), &assignment.input);
+        let work @ Work { assignment, spec } = &*launch.work;
+        let (id, input) = (task_name(work), &assignment.input);
         let staged: Vec<_> = staged_files(launch).iter().map(|it| path(it).to_string()).collect();
         let mut line = String::with_capacity(512);
         let _ = writeln!(
@@ -26,7 +26,7 @@ impl Node {
             assignment.attempt.number,
             assignment.round,
         );
-        Request { id, line, logs: self.logs(job) }
+        Request { id, line, logs: self.logs(work) }
     }
 }
 

@@ -4,7 +4,7 @@
 use super::{Node, OwnJob, Paths, mps_of, task_name};
 use crate::devices::BUS_ORDER;
 use crate::keeper::WARM_FILES;
-use crate::machine::{Job, Launch, Provision, WarmId};
+use crate::machine::{Launch, Provision, WarmId, Work};
 use crate::stand_in::{AFTER_LOGIN, PILOT, PROCESSES};
 use scavenge_common::batch::{BatchSpec, Limits};
 use scavenge_common::environment::{Environment, GANG_VARIABLES, without_stand_ins};
@@ -83,23 +83,26 @@ impl Node {
         staged: &[PathBuf],
         port: Option<u16>,
     ) -> Environment {
-        let mut environment = self.environment(&launch.job.spec, &launch.provisions);
+        let mut environment = self.environment(&launch.work.spec, &launch.provisions);
         let own = match launch.warm {
             Some(warm) => self.warm_variables(warm, &environment),
-            None => task_variables(&launch.job, paths),
+            None => task_variables(&launch.work, paths),
         };
         for (name, value) in self.seat_variables(launch, &environment, port).into_iter().chain(own)
         {
             value.into_iter().for_each(|value| environment.set(name, value));
         }
-        for (at, file) in staged.iter().enumerate().filter(|_| launch.warm.is_none()) {
-            environment.set(&format!("SCAVENGE_{}", staged_name(at).to_uppercase()), file.clone());
+        if launch.warm.is_none() {
+            for (at, file) in staged.iter().enumerate() {
+                environment
+                    .set(&format!("SCAVENGE_{}", staged_name(at).to_uppercase()), file.clone());
+            }
         }
         environment
     }
 
     fn seat_variables(&self, launch: &Launch, given: &Environment, port: Option<u16>) -> Variables {
-        let Job { assignment, spec } = &*launch.job;
+        let Work { assignment, spec } = &*launch.work;
         let (seat, mps) = (assignment.seat, mps_of(launch));
         let tokens: Vec<&str> = match mps {
             Some(mps) => seat.devices.pick(&mps.tokens).map(String::as_str).collect(),
@@ -143,7 +146,10 @@ impl Node {
             ("SCAVENGE_REQUESTS", file(WARM_FILES[0])),
             ("SCAVENGE_REPLIES", file(WARM_FILES[1])),
             // What sits in a buffer would reach the log of a later task.
-            ("PYTHONUNBUFFERED", text(1).filter(|_| given.get("PYTHONUNBUFFERED").is_none())),
+            (
+                "PYTHONUNBUFFERED",
+                if given.get("PYTHONUNBUFFERED").is_none() { text(1) } else { None },
+            ),
         ]
     }
 }
@@ -167,11 +173,11 @@ fn set_defaults(environment: &mut Environment, limits: &Limits) {
     }
 }
 
-fn task_variables(job: &Job, paths: &Paths) -> Variables {
-    let Job { assignment, spec } = job;
+fn task_variables(work: &Work, paths: &Paths) -> Variables {
+    let Work { assignment, spec } = work;
     let fields = Some(assignment.input.fields_json()).filter(|fields| !fields.is_empty());
     vec![
-        ("SCAVENGE_TASK", text(task_name(job))),
+        ("SCAVENGE_TASK", text(task_name(work))),
         ("SCAVENGE_INPUT", Some(assignment.input.value().into())),
         ("SCAVENGE_FIELDS", fields.map(serde_json::Value::from).and_then(text)),
         ("SCAVENGE_ATTEMPT", text(assignment.attempt.number)),

@@ -25,7 +25,7 @@ impl Machine {
         if self.leaving.is_none() {
             self.effects.push(Effect::Log(format!("leaving: {why}")));
             self.leaving = Some(Leaving { wants_replacing, is_preempted: false, terminated: None });
-            self.attempts.values_mut().for_each(|attempt| attempt.hand_back_if_queued());
+            self.attempts.values_mut().for_each(|attempt| attempt.hand_back_if_queued(self.now));
             self.heartbeat();
         }
     }
@@ -41,10 +41,10 @@ impl Machine {
 
     fn warn(&mut self, why: Eviction, is_final: bool) {
         let is_preempted = why == Eviction::Preempted;
-        self.attempts.values_mut().for_each(|attempt| attempt.desert_if_mustered(why));
+        self.attempts.values_mut().for_each(|attempt| attempt.desert_if_mustered(why, self.now));
         self.begin_leaving(if is_preempted { WARNED } else { "its time is up" }, true);
         self.leaving.iter_mut().for_each(|leaving| leaving.is_preempted |= is_preempted);
-        self.ending.warn(why, is_final, self.now);
+        self.finishing.warn(why, is_final, self.now);
         let attempts = self.attempts.values_mut();
         self.effects.extend(attempts.filter_map(|attempt| attempt.warn(why, is_final, self.now)));
     }
@@ -83,13 +83,12 @@ impl Machine {
 
     /// The time limit, until it has been acted on.
     fn end(&self) -> Option<Timestamp> {
-        self.config.ends.filter(|_| self.terminated().is_none())
+        if self.terminated().is_none() { self.config.ends } else { None }
     }
 
     fn last_moment(&self) -> Option<Timestamp> {
-        let terminated =
-            self.terminated().filter(|_| self.has_no_attempts() && self.warm.is_empty())?;
-        Some(terminated.max(self.idle_since) + LAST_TRIES)
+        let last = self.terminated()?.max(self.idle_since) + LAST_TRIES;
+        (self.has_no_attempts() && self.warm.is_empty()).then_some(last)
     }
 
     fn idle_deadline(&self) -> Option<Timestamp> {

@@ -22,8 +22,8 @@ impl Machine {
         self.stages = self.current_stages();
         self.next_heartbeat = self.now + heartbeat_interval(self.config.lease);
         let seated = self.attempts.iter().map(|(id, attempt)| (*id, attempt.claimed_seat()));
-        let spares = self.spares.iter().map(|spare| spare.job.assignment.attempt);
-        let others = spares.chain(self.ending.ids()).chain(self.outbox.attempts());
+        let spares = self.spares.iter().map(|spare| spare.work.assignment.attempt);
+        let others = spares.chain(self.finishing.ids()).chain(self.outbox.attempts());
         let activity =
             self.attempts.iter().filter_map(|(id, it)| Some((*id, it.activity(self.now)?)));
         let heartbeat = Heartbeat {

@@ -4,8 +4,7 @@
 #![deny(clippy::disallowed_methods, clippy::disallowed_types)]
 
 mod attempt;
-mod ending;
-mod job;
+mod finishing;
 mod leaving;
 mod link;
 mod outbox;
@@ -17,14 +16,17 @@ mod sharing;
 mod spares;
 mod vitals;
 mod warm;
+mod work;
 
-pub use job::{CONTINUE, Exit, Job, Launch, Remains, Signs, Status, Step, Warning};
 pub use prerequisites::Prerequisite;
 pub use provision::{Image, MpsDaemon, Provision, Setback};
 pub use warm::WarmId;
+pub use work::{
+    CONTINUE, Exit, LARGEST_RESULT, Launch, Remains, Signs, Status, Step, Warning, Work,
+};
 
 use attempt::Attempt;
-use ending::Ending;
+use finishing::Finishing;
 use leaving::Leaving;
 use link::{Link, heal_delay};
 use outbox::Outbox;
@@ -80,8 +82,8 @@ pub enum Event {
 pub enum Effect {
     Send(FromWorker),
     Reconnect,
-    /// For this job, with the provisions that come before it.
-    Prepare(Prerequisite, Arc<Job>, Vec<Arc<Provision>>),
+    /// For this work, with the provisions that come before it.
+    Prepare(Prerequisite, Arc<Work>, Vec<Arc<Provision>>),
     Release(Arc<Provision>),
     Start(Launch),
     Retire(WarmId),
@@ -90,7 +92,7 @@ pub enum Effect {
     Signal(AttemptId, i32, Reach),
     Kill(AttemptId),
     /// Sync what is to be kept of its folders, and delete the rest.
-    Collect(Arc<Job>, Verdict, Remains),
+    Collect(Arc<Work>, Verdict, Remains),
     /// Put it in the pool's inbox.
     Post(Report),
     HostCoordinator,
@@ -121,10 +123,10 @@ pub struct Machine {
     /// How long the last task to succeed took, if a spare has had its seat; otherwise zero.
     relieved_after: Duration,
     /// Successes that left their seats empty, until their reports are acknowledged.
-    vacated: BTreeMap<AttemptId, Arc<Job>>,
+    vacated: BTreeMap<AttemptId, Arc<Work>>,
     /// Those that claim a seat.
     attempts: BTreeMap<AttemptId, Box<Attempt>>,
-    ending: Ending,
+    finishing: Finishing,
     /// All that it holds or has lately finished, so that a repeated assignment does not run again.
     known: BTreeSet<AttemptId>,
     finished: VecDeque<AttemptId>,
@@ -155,7 +157,7 @@ impl Machine {
             spares: VecDeque::new(),
             relieved_after: Duration::ZERO,
             vacated: BTreeMap::new(),
-            ending: Ending::default(),
+            finishing: Finishing::default(),
             known: BTreeSet::new(),
             prerequisites: Prerequisites::default(),
             warm: WarmSeats::default(),
@@ -224,7 +226,7 @@ impl Machine {
             self.outbox.next_post(self.post_delay()),
             self.next_step_in_leaving(),
             self.warm.next_deadline(),
-            self.ending.next_deadline(),
+            self.finishing.next_deadline(),
             self.next_stranding(),
             self.prerequisites.next_deadline(),
         ];
@@ -289,7 +291,7 @@ impl Machine {
     }
 
     fn has_no_attempts(&self) -> bool {
-        self.attempts.is_empty() && self.spares.is_empty() && self.ending.ids().next().is_none()
+        self.attempts.is_empty() && self.spares.is_empty() && self.finishing.ids().next().is_none()
     }
 
     /// When the worker ends, and how long it lives in all.

@@ -1,6 +1,6 @@
 //! What an attempt needs before it can start, prepared once and shared.
 
-use super::{Effect, Job, Provision};
+use super::{Effect, Provision, Work};
 use scavenge_common::batch::BatchSpec;
 use scavenge_common::ids::BatchId;
 use scavenge_common::input::Staged;
@@ -34,7 +34,7 @@ pub enum Prerequisite {
 
 impl Prerequisite {
     /// In the order of their preparation: `--setup` may provide what the others need.
-    pub(super) fn of(Job { assignment, spec }: &Job) -> impl Iterator<Item = Self> {
+    pub(super) fn of(Work { assignment, spec }: &Work) -> impl Iterator<Item = Self> {
         let (batch, revision) = (assignment.attempt.task.batch, assignment.revision);
         let setup = spec.recipe.setup.is_some().then_some(Self::Setup { batch, revision });
         let mps = (spec.limits.mps && assignment.seat.share > 0).then_some(Self::Mps);
@@ -74,16 +74,16 @@ impl Prerequisites {
         (*revision == assignment.revision).then(|| spec.clone())
     }
 
-    /// `None` while the job must wait.
+    /// `None` while the work must wait.
     pub fn ask(
         &mut self,
-        job: &Arc<Job>,
+        work: &Arc<Work>,
         effects: &mut Vec<Effect>,
     ) -> Option<Vec<Arc<Provision>>> {
         let mut provisions = Vec::new();
-        for key in Prerequisite::of(job) {
+        for key in Prerequisite::of(work) {
             let entry = self.cache.entry(key).or_insert_with_key(|key| {
-                effects.push(Effect::Prepare(key.clone(), job.clone(), provisions.clone()));
+                effects.push(Effect::Prepare(key.clone(), work.clone(), provisions.clone()));
                 Entry { provision: None, unused_since: None }
             });
             entry.unused_since = None;
@@ -108,10 +108,10 @@ impl Prerequisites {
         };
     }
 
-    /// Releases those that no job needs, and that are not worth keeping.
+    /// Releases those that no work needs, and that are not worth keeping.
     pub fn tidy<'a>(
         &mut self,
-        jobs: impl Iterator<Item = &'a Job>,
+        jobs: impl Iterator<Item = &'a Work>,
         cache_bytes: u64,
         now: Timestamp,
     ) -> Vec<Effect> {

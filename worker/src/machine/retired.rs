@@ -33,8 +33,8 @@ impl Machine {
         for (id, attempt) in &mut self.attempts {
             if attempt.abandon_if_due(self.now) {
                 let warm = attempt.warm.take().and_then(|warm| self.warm.set_aside(warm));
-                self.retired.0.insert(*id, (attempt.job.assignment.seat, warm));
-                let (batch, number) = (&attempt.job.spec.name, id.task.number);
+                self.retired.0.insert(*id, (attempt.work.assignment.seat, warm));
+                let (batch, number) = (&attempt.work.spec.name, id.task.number);
                 let line = format!("{batch}/{number} cannot be killed, so its seat is retired");
                 self.effects.push(Effect::Log(line));
             }
@@ -44,8 +44,8 @@ impl Machine {
         }
         let (retired, capacity) = (Vec::from_iter(self.retired.seats()), self.config.info.capacity);
         for attempt in self.attempts.values_mut().filter(|it| matches!(it.phase, Phase::Queued)) {
-            if !capacity.admits(attempt.job.assignment.seat, &retired) {
-                attempt.hand_back_if_queued();
+            if !capacity.admits(attempt.work.assignment.seat, &retired) {
+                attempt.hand_back_if_queued(self.now);
             }
         }
         if self.retired.0.len() > before {

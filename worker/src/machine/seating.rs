@@ -2,7 +2,7 @@
 
 use super::attempt::{Attempt, Phase};
 use super::spares::Spare;
-use super::{Effect, Exit, Job, Launch, Machine, Prerequisite, Provision, Setback, Status, Step};
+use super::{Effect, Exit, Launch, Machine, Prerequisite, Provision, Setback, Status, Step, Work};
 use scavenge_common::ids::AttemptId;
 use scavenge_common::problem::Problem;
 use scavenge_common::protocol::worker::{Assignment, Findings};
@@ -26,13 +26,13 @@ impl Machine {
             return self.heartbeat();
         };
         self.known.insert(id);
-        let job = Job { assignment, spec };
-        if job.assignment.is_spare {
-            return self.spares.push_back(Spare { job, since: self.now });
+        let work = Work { assignment, spec };
+        if work.assignment.is_spare {
+            return self.spares.push_back(Spare { work, since: self.now });
         }
-        let mut attempt = Attempt::new(job, self.now);
+        let mut attempt = Attempt::new(work, self.now);
         if self.leaving.is_some() {
-            attempt.hand_back_if_queued();
+            attempt.hand_back_if_queued(self.now);
         }
         self.attempts.insert(id, attempt);
     }
@@ -42,48 +42,50 @@ impl Machine {
         self.retire_hopeless_seats();
         self.effects.extend(self.attempts.values_mut().filter_map(|it| it.advance(limit, now)));
         if self.attempts.values().any(|attempt| attempt.is_out_of_time()) {
-            self.attempts.values_mut().for_each(|it| it.desert_if_mustered(Eviction::TimeLimit));
+            self.attempts
+                .values_mut()
+                .for_each(|it| it.desert_if_mustered(Eviction::TimeLimit, self.now));
             self.begin_leaving("its time limit is near", true);
         }
         self.hand_back_stranded_spares();
-        self.ending.advance(now, &mut self.effects);
+        self.finishing.advance(now, &mut self.effects);
         let due = self.attempts.iter().filter_map(|(id, it)| Some((*id, it.next_step()?)));
         for (id, step) in due.collect::<Vec<_>>() {
             self.start(id, step);
         }
         self.effects.extend(self.warm.retire_idle(self.leaving.is_some(), now));
-        let jobs = self.attempts.values().map(|attempt| &*attempt.job).chain(self.warm.jobs());
+        let jobs = self.attempts.values().map(|attempt| &*attempt.work).chain(self.warm.works());
         self.effects.extend(self.prerequisites.tidy(jobs, self.config.cache_bytes, now));
     }
 
     fn start(&mut self, id: AttemptId, step: Step) {
         let Some(attempt) = self.attempts.get(&id) else { return };
-        let (job, is_seated) = (attempt.job.clone(), attempt.is_seated());
-        let Some(provisions) = self.prerequisites.ask(&job, &mut self.effects) else { return };
-        let is_warm = job.spec.limits.warm && step == Step::Command;
-        let mut warm = is_warm.then(|| self.warm.reuse(&job)).flatten();
-        let room = self.room_for(job.assignment.seat, &provisions);
+        let (work, is_seated) = (attempt.work.clone(), attempt.is_seated());
+        let Some(provisions) = self.prerequisites.ask(&work, &mut self.effects) else { return };
+        let is_warm = work.spec.limits.warm && step == Step::Command;
+        let mut warm = is_warm.then(|| self.warm.reuse(&work)).flatten();
+        let room = self.room_for(work.assignment.seat, &provisions);
         if !(is_seated || warm.is_some() || self.clear_seat(room)) {
             return;
         }
         let Some(attempt) = self.attempts.get_mut(&id) else { return };
         if is_warm {
-            attempt.warm = Some(*warm.get_or_insert_with(|| self.warm.add(job.clone())));
+            attempt.warm = Some(*warm.get_or_insert_with(|| self.warm.add(work.clone())));
         }
         attempt.start(step, self.now);
         let meeting = attempt.meeting();
-        self.effects.push(Effect::Start(Launch { job, step, provisions, warm, meeting }));
+        self.effects.push(Effect::Start(Launch { work, step, provisions, warm, meeting }));
     }
 
     /// Whether it is free. The coordinator frees a seat when it gives an attempt up, which may be
     /// long before the attempt's processes are gone, and knows nothing of warm processes.
     fn clear_seat(&mut self, seat: Seat) -> bool {
         let cold = self.attempts.values().filter(|it| it.is_seated() && it.warm.is_none());
-        let mut taken: Vec<Seat> = cold.map(|attempt| attempt.job.assignment.seat).collect();
+        let mut taken: Vec<Seat> = cold.map(|attempt| attempt.work.assignment.seat).collect();
         taken.extend(self.retired.seats());
         let capacity = self.config.info.capacity;
         self.effects.extend(self.warm.make_room(seat, &taken, capacity));
-        taken.extend(self.warm.jobs().map(|job| job.assignment.seat));
+        taken.extend(self.warm.works().map(|work| work.assignment.seat));
         capacity.admits(seat, &taken)
     }
 
@@ -92,7 +94,8 @@ impl Machine {
             Err((failure, last_words)) => {
                 let queued =
                     self.attempts.values_mut().filter(|it| matches!(it.phase, Phase::Queued));
-                for attempt in queued.filter(|it| Prerequisite::of(&it.job).any(|own| own == key)) {
+                for attempt in queued.filter(|it| Prerequisite::of(&it.work).any(|own| own == key))
+                {
                     attempt.fail(failure.clone(), last_words.clone(), self.now);
                 }
             }
@@ -122,7 +125,7 @@ impl Machine {
             return self.start(id, Step::Until);
         }
         if self.leaving.is_some() {
-            attempt.hand_back_if_queued();
+            attempt.hand_back_if_queued(self.now);
         }
         if let Some(warm) = attempt.warm.take() {
             self.effects.extend(self.warm.release(warm, failed, self.now));
@@ -132,12 +135,12 @@ impl Machine {
         {
             let news = self.relieve(&attempt);
             self.effects.push(Effect::Send(news));
-            self.ending.insert(id, attempt);
+            self.finishing.insert(id, attempt);
         }
     }
 
     pub(super) fn collected(&mut self, id: AttemptId, verdict: Verdict, findings: Findings) {
-        let Some(attempt) = self.ending.remove(id).or_else(|| self.attempts.remove(&id)) else {
+        let Some(attempt) = self.finishing.remove(id).or_else(|| self.attempts.remove(&id)) else {
             return;
         };
         if self.finished.len() == FINISHED_KEPT {

@@ -1,7 +1,7 @@
 //! Tasks that were sent ahead, each waiting for the seat of a task of its batch that succeeds.
 
 use super::attempt::{Attempt, Phase};
-use super::{Effect, Job, Machine};
+use super::{Effect, Machine, Work};
 use scavenge_common::ids::AttemptId;
 use scavenge_common::protocol::worker::{Assignment, FromWorker};
 use scavenge_common::time::{Timestamp, seconds};
@@ -12,7 +12,7 @@ const PATIENCE: Duration = seconds(2);
 const BUNDLING: Duration = Duration::from_millis(20);
 
 pub(super) struct Spare {
-    pub job: Job,
+    pub work: Work,
     pub since: Timestamp,
 }
 
@@ -27,11 +27,11 @@ impl Machine {
 
     /// Gives the seat that `attempt` has left to a spare, if one may have it.
     pub(super) fn relieve(&mut self, attempt: &Attempt) -> FromWorker {
-        let id = attempt.job.assignment.attempt;
-        let relief = self.seat_a_spare(&attempt.job);
+        let id = attempt.work.assignment.attempt;
+        let relief = self.seat_a_spare(&attempt.work);
         self.relieved_after = if relief.is_some() { attempt.took() } else { Duration::ZERO };
         relief.unwrap_or_else(|| {
-            self.vacated.insert(id, attempt.job.clone());
+            self.vacated.insert(id, attempt.work.clone());
             FromWorker::Vacated(id)
         })
     }
@@ -48,21 +48,23 @@ impl Machine {
         }
     }
 
-    fn seat_a_spare(&mut self, Job { assignment: finished, .. }: &Job) -> Option<FromWorker> {
+    fn seat_a_spare(&mut self, Work { assignment: finished, .. }: &Work) -> Option<FromWorker> {
         // The coordinator may have given that seat away.
-        let is_promised = self.attempts.values().any(|it| matches!(it.phase, Phase::Queued));
+        if self.attempts.values().any(|it| matches!(it.phase, Phase::Queued)) {
+            return None;
+        }
         let kind = |it: &Assignment| (it.attempt.task.batch, it.revision);
-        let is_alike = |spare: &Spare| kind(&spare.job.assignment) == kind(finished);
-        let next = self.spares.iter().position(is_alike).filter(|_| !is_promised)?;
-        let mut job = self.spares.remove(next)?.job;
-        job.assignment.seat = finished.seat;
-        let spare = job.assignment.attempt;
-        self.attempts.insert(spare, Attempt::new(job, self.now));
+        let is_alike = |spare: &Spare| kind(&spare.work.assignment) == kind(finished);
+        let next = self.spares.iter().position(is_alike)?;
+        let mut work = self.spares.remove(next)?.work;
+        work.assignment.seat = finished.seat;
+        let spare = work.assignment.attempt;
+        self.attempts.insert(spare, Attempt::new(work, self.now));
         Some(FromWorker::Relieved(finished.attempt, spare, finished.seat))
     }
 
     pub(super) fn recall_spare(&mut self, id: AttemptId) {
-        let at = self.spares.iter().position(|spare| spare.job.assignment.attempt == id);
+        let at = self.spares.iter().position(|spare| spare.work.assignment.attempt == id);
         at.and_then(|at| self.spares.remove(at)).into_iter().for_each(|it| self.hand_back(it));
     }
 
@@ -78,10 +80,10 @@ impl Machine {
         self.spares.front().map(|spare| spare.since + PATIENCE)
     }
 
-    fn hand_back(&mut self, Spare { job, .. }: Spare) {
-        let (id, mut attempt) = (job.assignment.attempt, Attempt::new(job, self.now));
-        attempt.hand_back_if_queued();
-        self.ending.insert(id, attempt);
+    fn hand_back(&mut self, Spare { work, .. }: Spare) {
+        let (id, mut attempt) = (work.assignment.attempt, Attempt::new(work, self.now));
+        attempt.hand_back_if_queued(self.now);
+        self.finishing.insert(id, attempt);
     }
 }
 
@@ -133,7 +135,7 @@ mod tests {
         ];
         let effects = (0..).zip(events).flat_map(|(at, it)| machine.apply(it, Timestamp(at * 50)));
         let started = |effect| match effect {
-            Effect::Start(launch) => Some(launch.job.assignment.attempt.task.number),
+            Effect::Start(launch) => Some(launch.work.assignment.attempt.task.number),
             _ => None,
         };
         effects.filter_map(started).collect()

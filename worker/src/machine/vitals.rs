@@ -2,7 +2,7 @@
 
 use super::Signs;
 use scavenge_common::batch::Terms;
-use scavenge_common::protocol::worker::Activity;
+use scavenge_common::protocol::activity::Activity;
 use scavenge_common::time::Timestamp;
 
 #[derive(Default)]

@@ -1,6 +1,6 @@
 //! Warm processes: each keeps its seat from one task to the next, until it is retired.
 
-use super::{Effect, Job};
+use super::{Effect, Work};
 use scavenge_common::ids::TaskId;
 use scavenge_common::seats::{Capacity, Seat};
 use scavenge_common::template::braces;
@@ -21,8 +21,8 @@ pub(super) struct WarmSeats {
 }
 
 struct Warm {
-    /// The job that it was started for.
-    first: Arc<Job>,
+    /// The work that it was started for.
+    first: Arc<Work>,
     state: State,
     /// The task that it failed last, unless it has succeeded since.
     failed: Option<TaskId>,
@@ -44,10 +44,10 @@ impl Warm {
     }
 
     /// A command that names staged files serves only the tasks that have those.
-    fn has_files_of(&self, job: &Job) -> bool {
-        let mut names = job.spec.recipe.command.iter().flat_map(|word| braces(word.bytes()));
+    fn has_files_of(&self, work: &Work) -> bool {
+        let mut names = work.spec.recipe.command.iter().flat_map(|word| braces(word.bytes()));
         !names.any(|(_, name)| name.starts_with(b"staged"))
-            || job.assignment.input.staged().eq(self.first.assignment.input.staged())
+            || work.assignment.input.staged().eq(self.first.assignment.input.staged())
     }
 
     fn is_idle(&self) -> bool {
@@ -61,17 +61,18 @@ impl Warm {
 }
 
 impl WarmSeats {
-    /// An idle process of the job's batch in the job's seat.
-    pub fn reuse(&mut self, job: &Job) -> Option<WarmId> {
-        let key = |Job { assignment: it, .. }: &Job| (it.attempt.task.batch, it.revision, it.seat);
+    /// An idle process of the same batch in the same seat.
+    pub fn reuse(&mut self, work: &Work) -> Option<WarmId> {
+        let key =
+            |Work { assignment: it, .. }: &Work| (it.attempt.task.batch, it.revision, it.seat);
         let mut idle = self.processes.iter_mut().filter(|(_, warm)| warm.is_idle());
         let (id, warm) =
-            idle.find(|(_, warm)| key(&warm.first) == key(job) && warm.has_files_of(job))?;
+            idle.find(|(_, warm)| key(&warm.first) == key(work) && warm.has_files_of(work))?;
         warm.state = State::Busy;
         Some(*id)
     }
 
-    pub fn add(&mut self, first: Arc<Job>) -> WarmId {
+    pub fn add(&mut self, first: Arc<Work>) -> WarmId {
         self.last.0 += 1;
         self.processes.insert(self.last, Warm { first, state: State::Busy, failed: None });
         self.last
@@ -138,8 +139,8 @@ impl WarmSeats {
         self.processes.values().filter_map(deadline).min()
     }
 
-    /// A job for each process, which holds that job's seat and prerequisites.
-    pub fn jobs(&self) -> impl Iterator<Item = &Job> {
+    /// For each process, the work whose seat and prerequisites it holds.
+    pub fn works(&self) -> impl Iterator<Item = &Work> {
         self.processes.values().map(|warm| &*warm.first)
     }
 

@@ -3,13 +3,13 @@
 use crate::keeper::Command;
 use crate::launch::contained;
 use crate::machine::{Image, Status};
-use crate::runner::Workshop;
+use crate::workshop::Workshop;
 use scavenge_common::batch::{BatchSpec, Container};
 use scavenge_common::environment::Environment;
-use scavenge_common::files;
 use scavenge_common::process::{find_program, own_program};
 use scavenge_common::text::{Text, last_lines};
 use scavenge_common::time::{brief, seconds};
+use scavenge_common::tree;
 use std::path::Path;
 use std::time::Duration;
 use tokio::sync::mpsc::unbounded_channel;
@@ -67,7 +67,7 @@ pub async fn provide(
             return Ok(image);
         }
     }
-    let _ = files::remove_tree(copy.path());
+    let _ = tree::remove(copy.path());
     Err(format!("on {}, {cause}", node.name))
 }
 

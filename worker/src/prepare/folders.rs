@@ -5,17 +5,18 @@
 
 use crate::collect::{links, saves};
 use crate::launch::{Node, Paths};
-use crate::machine::{Job, Launch};
+use crate::machine::{Launch, Work};
 use scavenge_common::files::{self, if_present};
 use scavenge_common::ids::TaskId;
 use scavenge_common::pool::Pool;
 use scavenge_common::protocol::worker::Folders;
+use scavenge_common::tree;
 use std::os::unix::fs::PermissionsExt;
 use std::{fs, io};
 
 /// Returns a digest of the saves that the attempt starts from.
 pub fn inherit(node: &Node, launch: &Launch, is_abandoned: &dyn Fn() -> bool) -> io::Result<u64> {
-    let (paths, Job { assignment, spec }) = (node.paths(&launch.job), &*launch.job);
+    let (paths, Work { assignment, spec }) = (node.paths(&launch.work), &*launch.work);
     if !paths.checkpoint.try_exists()? {
         copy_newest(&node.pool, assignment.attempt.task, assignment.folders, &paths, is_abandoned)?;
         // It was made under the worker's umask, and may be published.
@@ -47,11 +48,11 @@ fn copy_newest(
     let draft = pool.checkpoint_draft(task, folders.current);
     loop {
         let source = newest()?;
-        files::remove_tree(&draft).and_then(|()| files::remove_tree(&paths.output))?;
+        tree::remove(&draft).and_then(|()| tree::remove(&paths.output))?;
         if let Some(source) = source {
             // The checkpoint first, so that the output is never older than it.
-            if_present(files::copy_tree(&pool.checkpoint(task, source), &draft, is_abandoned))?;
-            if_present(files::copy_tree(&pool.output(task, source), &paths.output, is_abandoned))?;
+            if_present(tree::copy(&pool.checkpoint(task, source), &draft, is_abandoned))?;
+            if_present(tree::copy(&pool.output(task, source), &paths.output, is_abandoned))?;
             let moves = [
                 (pool.checkpoint(task, source), &*paths.checkpoint),
                 (pool.output(task, source), &*paths.output),

@@ -6,9 +6,9 @@ pub mod mps;
 pub mod setup;
 mod staged;
 
-use crate::machine::{Job, Prerequisite, Provision, Setback};
-use crate::runner::Workshop;
-use scavenge_common::files;
+use crate::machine::{Prerequisite, Provision, Setback, Work};
+use crate::workshop::Workshop;
+use scavenge_common::tree;
 use scavenge_common::verdict::Failure;
 use std::path::Path;
 use std::sync::Arc;
@@ -17,12 +17,12 @@ use tokio::task::spawn_blocking;
 pub async fn provide(
     shop: &Workshop,
     key: &Prerequisite,
-    job: &Job,
+    work: &Work,
     earlier: &[Arc<Provision>],
 ) -> Result<Provision, Setback> {
-    let environment = shop.node.environment(&job.spec, earlier);
+    let environment = shop.node.environment(&work.spec, earlier);
     match key {
-        Prerequisite::Setup { .. } => match setup::run(shop, &job.spec, environment).await {
+        Prerequisite::Setup { .. } => match setup::run(shop, &work.spec, environment).await {
             Ok((variables, inheritance)) => Ok(Provision::Setup(variables, inheritance)),
             Err(exit) => Err((Failure::Setup(exit.status.to_string()), exit.last_words)),
         },
@@ -31,12 +31,12 @@ pub async fn provide(
             Ok(Provision::ExclusiveCards(shop.gauges.exclusive(&shop.node.devices).await))
         }
         Prerequisite::Container { .. } => {
-            match container::provide(shop, &job.spec, environment).await {
+            match container::provide(shop, &work.spec, environment).await {
                 Ok(image) => Ok(Provision::Container(image)),
                 Err(cause) => Err((Failure::Container(cause), String::new())),
             }
         }
-        Prerequisite::Staged(file) => match staged::copy(&shop.node, &job.spec.name, file).await {
+        Prerequisite::Staged(file) => match staged::copy(&shop.node, &work.spec.name, file).await {
             Ok(path) => Ok(Provision::File(path)),
             Err(cause) => Err((Failure::CannotStart(cause), String::new())),
         },
@@ -51,6 +51,6 @@ pub async fn release(shop: &Workshop, provision: &Provision) {
         Provision::Setup(..) | Provision::ExclusiveCards(_) => None,
     };
     if let Some(folder) = folder.map(Path::to_owned) {
-        spawn_blocking(move || files::remove_tree(&folder));
+        spawn_blocking(move || tree::remove(&folder));
     }
 }

@@ -4,8 +4,8 @@
 
 use crate::devices::load_nvml;
 use crate::keeper::{Command, Order};
-use crate::machine::{Exit, MpsDaemon, Provision, Status};
-use crate::runner::Workshop;
+use crate::machine::{MpsDaemon, Provision, Status};
+use crate::workshop::{OwnDaemon, Workshop};
 use scavenge_common::environment::Environment;
 use scavenge_common::node_dir::NodeDir;
 use scavenge_common::problem::Problem;
@@ -15,22 +15,14 @@ use scavenge_common::text::{Text, last_lines};
 use scavenge_common::time::seconds;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
-use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
-use tokio::task::{JoinHandle, spawn_blocking};
+use tokio::sync::mpsc::unbounded_channel;
+use tokio::task::spawn_blocking;
 use tokio::time::{sleep, timeout};
 
 const CONTROL: &str = "nvidia-cuda-mps-control";
 const PIPES: &str = "CUDA_MPS_PIPE_DIRECTORY";
 const USUAL_PIPES: &str = "/tmp/nvidia-mps";
 const PATIENCE: Duration = seconds(10);
-
-/// The worker's own daemon. It lives under a keeper, and so never outlives the worker.
-pub struct OwnDaemon {
-    environment: Environment,
-    orders: UnboundedSender<Order>,
-    ended: JoinHandle<Exit>,
-    folder: NodeDir,
-}
 
 pub async fn provide(shop: &Workshop, mut environment: Environment) -> Provision {
     let node = &shop.node.name;

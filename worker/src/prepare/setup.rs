@@ -2,7 +2,7 @@
 
 use crate::keeper::Command;
 use crate::machine::{Exit, Status};
-use crate::runner::Workshop;
+use crate::workshop::Workshop;
 use scavenge_common::batch::BatchSpec;
 use scavenge_common::environment::Environment;
 use scavenge_common::files;

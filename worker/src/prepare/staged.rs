@@ -1,9 +1,9 @@
 //! Copying a staged file from the pool to the node's own disk.
 
 use crate::launch::Node;
-use scavenge_common::files;
 use scavenge_common::ids::Name;
 use scavenge_common::input::Staged;
+use scavenge_common::tree;
 use std::fs;
 use std::path::PathBuf;
 use tokio::task::spawn_blocking;
@@ -15,7 +15,7 @@ pub async fn copy(node: &Node, batch: &Name, file: &Staged) -> Result<PathBuf, S
     let target = folder.join(file.name.path().file_name().unwrap_or("file".as_ref()));
     let copying = spawn_blocking(move || {
         let copied = fs::create_dir(&folder).and_then(|()| fs::copy(source, &target));
-        copied.map(|bytes| (target, bytes)).inspect_err(|_| _ = files::remove_tree(&folder))
+        copied.map(|bytes| (target, bytes)).inspect_err(|_| _ = tree::remove(&folder))
     });
     let (name, place) = (&file.name, node.scratch.display());
     match copying.await.unwrap_or_else(|error| Err(error.into())) {

@@ -60,7 +60,10 @@ fn claim_gpus(count: usize, command: &mut Command) -> io::Result<Vec<File>> {
         DEVICE_LISTS.into_iter().filter_map(|name| Some((name, list(name)?))).collect();
     let seated = lists.iter().map(|(_, devices)| devices.len()).min().unwrap_or(0);
     let scratch = std::env::var_os("SCAVENGE_SCRATCH").map(PathBuf::from);
-    let Some(scratch) = scratch.filter(|_| (1..seated).contains(&count)) else { return Ok(vec![]) };
+    let Some(scratch) = scratch else { return Ok(vec![]) };
+    if !(1..seated).contains(&count) {
+        return Ok(vec![]);
+    }
     let claims = loop {
         let mut claims = Vec::new();
         for at in 0..seated {

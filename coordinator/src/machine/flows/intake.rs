@@ -9,7 +9,7 @@ use crate::machine::tasks::{Batch, Inputs, State, Task, Tasks};
 use scavenge_common::batch::{BatchSpec, Limits};
 use scavenge_common::ids::{BatchId, Name};
 use scavenge_common::input::{Input, MOST_TASKS};
-use scavenge_common::problem::Problem;
+use scavenge_common::problem::{Kind, Problem};
 use scavenge_common::protocol::client::{OnChange, Placement, Receipt, Submission};
 use scavenge_common::protocol::worker::ToWorker;
 use scavenge_common::text::counted;
@@ -138,7 +138,8 @@ fn refuse_other_work(old: &Batch, new: &BatchSpec) -> Result<(), Problem> {
         ),
         "add --keep-done to keep its results and checkpoints and go on the new way, --redo to \
          delete them and compute the whole batch again, or --name to start another batch",
-    ))
+    )
+    .about(Kind::OtherWork))
 }
 
 /// Where a batch runs: its fleet, and whether on the local worker.

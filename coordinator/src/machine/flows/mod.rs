@@ -11,4 +11,4 @@ pub mod presence;
 pub mod requests;
 pub mod restore;
 mod settle;
-mod steer;
+pub mod steer;

@@ -145,8 +145,7 @@ fn write_history(
         started,
         ended: started + report.took,
         verdict: report.verdict.clone(),
-        exit_code: report.exit_code,
-        last_words: report.last_words.clone(),
+        last_words: "",
         usage: report.usage.clone(),
     };
     out.put(Record::History(report.attempt, history));

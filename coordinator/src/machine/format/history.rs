@@ -1,6 +1,6 @@
 use super::health::PastSeat;
 use scavenge_common::ids::JobId;
-use scavenge_common::protocol::worker::Usage;
+use scavenge_common::protocol::activity::Usage;
 use scavenge_common::time::Timestamp;
 use scavenge_common::verdict::Verdict;
 use serde::{Deserialize, Serialize};
@@ -15,8 +15,9 @@ pub struct History {
     pub started: Timestamp,
     pub ended: Timestamp,
     pub verdict: Verdict,
-    pub exit_code: Option<i32>,
-    pub last_words: String,
+    /// Always empty. Programs of formats 1 and 2 cannot read a record without it.
+    #[serde(skip_deserializing)]
+    pub last_words: &'static str,
     #[serde(default)]
     pub usage: Option<Usage>,
     #[serde(default)]

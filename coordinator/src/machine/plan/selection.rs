@@ -4,8 +4,8 @@ use crate::machine::numbers::TaskSet;
 use crate::machine::parts::Parts;
 use crate::machine::tasks::{Batch, Tasks};
 use scavenge_common::input::Input;
-use scavenge_common::problem::Problem;
-use scavenge_common::protocol::client::{NO_SUCH_INPUT, Selection};
+use scavenge_common::problem::{Kind, Problem};
+use scavenge_common::protocol::client::Selection;
 use scavenge_common::text::Text;
 use std::ops::RangeInclusive;
 
@@ -33,7 +33,8 @@ fn choose(parts: &Parts, selection: &Selection, chosen: &mut TaskSet) -> Result<
                 return Err(Problem::usage(
                     format!("there is no task {name}/{number}"),
                     format!("the tasks of {name} are numbered 1 to {}", batch.last_number()),
-                ));
+                )
+                .about(Kind::NoSuchTask));
             }
             add(batch, numbers);
         }
@@ -81,5 +82,6 @@ fn find_input<'a>(tasks: &'a Tasks, text: &Text) -> Result<(&'a Batch, u32), Pro
             }
         }
     }
-    Err(Problem::usage(format!("{NO_SUCH_INPUT} {text}"), "`scavenge tasks` lists them"))
+    Err(Problem::usage(format!("no task has the input {text}"), "`scavenge tasks` lists them")
+        .about(Kind::NoSuchTask))
 }

@@ -1,7 +1,8 @@
 //! What is known of one worker.
 
 use scavenge_common::ids::{AttemptId, BatchId};
-use scavenge_common::protocol::worker::{Activity, WorkerInfo};
+use scavenge_common::protocol::activity::Activity;
+use scavenge_common::protocol::worker::WorkerInfo;
 use scavenge_common::seats::Seat;
 use scavenge_common::time::{Timestamp, seconds};
 use scavenge_common::verdict::Eviction;

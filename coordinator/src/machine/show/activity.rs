@@ -2,8 +2,8 @@
 
 use crate::machine::parts::Parts;
 use crate::machine::tasks::Batch;
+use scavenge_common::protocol::activity::Activity;
 use scavenge_common::protocol::view::{Counts, Stall};
-use scavenge_common::protocol::worker::Activity;
 use scavenge_common::time::seconds;
 use std::cmp::Reverse;
 use std::collections::BTreeSet;

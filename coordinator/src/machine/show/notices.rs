@@ -6,7 +6,7 @@ use super::pilots::{fleets_for, trouble_of};
 use super::waits::Obstacles;
 use crate::machine::parts::Parts;
 use crate::machine::tasks::Batch;
-use scavenge_common::problem::Problem;
+use scavenge_common::problem::{Kind, Problem};
 use scavenge_common::time::seconds;
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -23,16 +23,19 @@ pub fn notices<'a>(
     let mut notices = Vec::new();
     if let Some(cause) = parts.chores.stuck() {
         let hint = "mend that; the coordinator keeps trying, and loses nothing";
-        notices.push(Problem::pool(cause, hint));
+        notices.push(Problem::pool(cause, hint).about(Kind::StuckFiles));
     }
     for (hardware, _) in parts.health.quarantines() {
-        notices.push(Problem::pool(
-            format!("{hardware} is quarantined: it failed tasks that succeeded elsewhere"),
-            format!(
-                "this ends within an hour, or with `scavenge quarantine lift {}`",
-                hardware.node
-            ),
-        ));
+        notices.push(
+            Problem::pool(
+                format!("{hardware} is quarantined: it failed tasks that succeeded elsewhere"),
+                format!(
+                    "this ends within an hour, or with `scavenge quarantine lift {}`",
+                    hardware.node
+                ),
+            )
+            .about(Kind::Quarantine),
+        );
     }
     notices.extend(retired_seats(parts));
     for batch in batches {

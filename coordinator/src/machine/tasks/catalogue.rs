@@ -8,7 +8,7 @@ use crate::machine::format::{BatchRecord, Loss, Record, RecordKey, StoredTask};
 use scavenge_common::batch::BatchSpec;
 use scavenge_common::ids::{BatchId, Name, TaskId};
 use scavenge_common::input::Input;
-use scavenge_common::problem::Problem;
+use scavenge_common::problem::{Kind, Problem};
 use scavenge_common::time::Timestamp;
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -45,7 +45,7 @@ impl Tasks {
                 1..=20 => format!("the pool has: {}", names.join(", ")),
                 _ => "`scavenge status` lists the batches".to_owned(),
             };
-            Problem::usage(format!("there is no batch named {name}"), hint)
+            Problem::usage(format!("there is no batch named {name}"), hint).about(Kind::NoSuchTask)
         })
     }
 

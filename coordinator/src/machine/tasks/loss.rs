@@ -2,7 +2,8 @@
 
 use crate::machine::format::{Loss, Told};
 use scavenge_common::batch::Limits;
-use scavenge_common::protocol::worker::{Activity, Report};
+use scavenge_common::protocol::activity::Activity;
+use scavenge_common::protocol::worker::Report;
 use scavenge_common::time::seconds;
 use scavenge_common::verdict::{Eviction, Failure, Verdict};
 use std::time::Duration;

@@ -3,11 +3,12 @@
 mod stopping;
 
 use super::vitals::Vitals;
-use super::{Effect, Exit, Job, Remains, Status, Step, WarmId};
+use super::{Effect, Exit, Remains, Status, Step, WarmId, Work};
 use scavenge_common::batch::Terms;
 use scavenge_common::ids::AttemptId;
+use scavenge_common::protocol::activity::{Activity, Usage};
 use scavenge_common::protocol::gang::{Cue, Meeting, Stage};
-use scavenge_common::protocol::worker::{Activity, Findings, Report, Usage};
+use scavenge_common::protocol::worker::{Findings, Report};
 use scavenge_common::seats::Seat;
 use scavenge_common::time::{Timestamp, seconds};
 use scavenge_common::verdict::{Eviction, Failure, Verdict};
@@ -20,7 +21,7 @@ const SETTLING: Duration = seconds(1);
 const SHORTEST_SETTLING: Duration = Duration::from_millis(100);
 
 pub(super) struct Attempt {
-    pub job: Arc<Job>,
+    pub work: Arc<Work>,
     pub phase: Phase,
     pub warm: Option<WarmId>,
     /// The batch's, which may change while it runs.
@@ -66,10 +67,10 @@ pub(super) struct Stopped {
 }
 
 impl Attempt {
-    pub fn new(job: Job, now: Timestamp) -> Box<Self> {
+    pub fn new(work: Work, now: Timestamp) -> Box<Self> {
         Box::new(Self {
-            terms: job.spec.limits.terms(),
-            job: Arc::new(job),
+            terms: work.spec.limits.terms(),
+            work: Arc::new(work),
             vitals: Vitals::default(),
             has_resigned: false,
             lingers: false,
@@ -86,7 +87,7 @@ impl Attempt {
     }
 
     fn id(&self) -> AttemptId {
-        self.job.assignment.attempt
+        self.work.assignment.attempt
     }
 
     pub fn took(&self) -> Duration {
@@ -106,7 +107,7 @@ impl Attempt {
             Phase::Settling { verdict, .. } => !went_well(verdict),
             Phase::Collecting { holds_seat } => *holds_seat,
         };
-        holds_seat.then_some(self.job.assignment.seat)
+        holds_seat.then_some(self.work.assignment.seat)
     }
 
     /// Whether anything of its own is in its seat.
@@ -117,8 +118,8 @@ impl Attempt {
     /// What it would start now, given a seat and its prerequisites.
     pub fn next_step(&self) -> Option<Step> {
         match (&self.phase, &self.cue) {
-            (Phase::Queued, _) if self.job.assignment.gang.is_none() => Some(Step::Command),
-            (Phase::Queued, cue) => (self.job.leads() || cue.is_some()).then_some(Step::Muster),
+            (Phase::Queued, _) if self.work.assignment.gang.is_none() => Some(Step::Command),
+            (Phase::Queued, cue) => (self.work.leads() || cue.is_some()).then_some(Step::Muster),
             (Phase::Mustered(_), Some(Cue::Start(_))) => Some(Step::Command),
             _ => None,
         }
@@ -132,7 +133,7 @@ impl Attempt {
     }
 
     pub fn stage(&self) -> Option<Stage> {
-        self.job.assignment.gang?;
+        self.work.assignment.gang?;
         match &self.phase {
             Phase::Mustered(meeting) => Some(Stage::Ready(meeting.clone())),
             Phase::Running { stopped: Some(_), .. } => Some(Stage::Stopping),
@@ -161,17 +162,17 @@ impl Attempt {
         self.phase = Phase::Running { step, stopped: None };
     }
 
-    pub fn hand_back_if_queued(&mut self) {
+    pub fn hand_back_if_queued(&mut self, now: Timestamp) {
         if matches!(self.phase, Phase::Queued | Phase::Mustered(_)) {
-            self.phase = Phase::Settling { verdict: Verdict::Unstarted, until: Timestamp(0) };
+            self.phase = Phase::Settling { verdict: Verdict::Unstarted, until: now };
         }
     }
 
     /// The other members may have started, and will fail for want of this one. An eviction
     /// excuses that.
-    pub fn desert_if_mustered(&mut self, why: Eviction) {
+    pub fn desert_if_mustered(&mut self, why: Eviction, now: Timestamp) {
         if matches!(self.phase, Phase::Mustered(_)) {
-            self.phase = Phase::Settling { verdict: Verdict::Evicted(why), until: Timestamp(0) };
+            self.phase = Phase::Settling { verdict: Verdict::Evicted(why), until: now };
         }
     }
 
@@ -193,7 +194,7 @@ impl Attempt {
         self.next_deadline(limit).filter(|deadline| *deadline <= now)?;
         if let Phase::Settling { verdict, .. } = &self.phase {
             let collect = Effect::Collect(
-                self.job.clone(),
+                self.work.clone(),
                 verdict.clone(),
                 std::mem::take(&mut self.remains),
             );
@@ -227,7 +228,7 @@ impl Attempt {
             (None, _) if is_warned && self.vitals.has_step => {
                 (Verdict::Evicted(Eviction::Preempted), Duration::ZERO)
             }
-            (None, status) => match self.job.judge(step, &status) {
+            (None, status) => match self.work.judge(step, &status) {
                 None => return true,
                 // It may have run a step that we did not see.
                 Some(Verdict::Failed(_)) if is_warned => {
@@ -258,7 +259,7 @@ impl Attempt {
     }
 
     pub fn into_report(self, verdict: Verdict, findings: Findings) -> Report {
-        let Job { assignment, spec } = &*self.job;
+        let Work { assignment, spec } = &*self.work;
         Report {
             attempt: assignment.attempt,
             folder: assignment.folders.current,

@@ -16,7 +16,7 @@ const DYING_TIME: Duration = seconds(10);
 
 impl Attempt {
     fn checkpoint(&self) -> Option<Checkpoint> {
-        self.job.spec.limits.checkpoint
+        self.work.spec.limits.checkpoint
     }
 
     fn warning(&self) -> Warning {
@@ -26,7 +26,7 @@ impl Attempt {
     /// Ends it at once.
     pub fn kill(&mut self, why: Eviction, now: Timestamp) -> Option<Effect> {
         let Phase::Running { stopped, .. } = &mut self.phase else {
-            self.hand_back_if_queued();
+            self.hand_back_if_queued(now);
             return None;
         };
         if !stopped.as_ref().is_some_and(|it| it.is_killed) {
@@ -113,7 +113,8 @@ impl Attempt {
             return None;
         };
         let timeout = self.terms.timeout;
-        let slice = self.checkpoint().and_then(|it| it.slice).filter(|_| step == Step::Command);
+        let slice =
+            if step == Step::Command { self.checkpoint().and_then(|it| it.slice) } else { None };
         let stops = [
             timeout.map(|limit| (self.started + limit, Verdict::Failed(Failure::TimedOut(limit)))),
             slice.map(|slice| (self.started + slice, Verdict::Sliced)),

@@ -10,12 +10,12 @@ use scavenge_common::verdict::Eviction;
 use std::collections::{BTreeMap, BTreeSet};
 
 #[derive(Default)]
-pub(super) struct Ending {
+pub(super) struct Finishing {
     attempts: BTreeMap<AttemptId, Box<Attempt>>,
     deadlines: BTreeSet<(Timestamp, AttemptId)>,
 }
 
-impl Ending {
+impl Finishing {
     pub fn insert(&mut self, id: AttemptId, attempt: Box<Attempt>) {
         self.deadlines.extend(attempt.next_deadline(None).map(|time| (time, id)));
         self.attempts.insert(id, attempt);

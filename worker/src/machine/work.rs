@@ -2,8 +2,9 @@
 
 use super::{Provision, WarmId};
 use scavenge_common::batch::BatchSpec;
+use scavenge_common::protocol::activity::Usage;
 use scavenge_common::protocol::gang::Meeting;
-use scavenge_common::protocol::worker::{Assignment, Usage};
+use scavenge_common::protocol::worker::Assignment;
 use scavenge_common::verdict::{Eviction, Failure, Verdict};
 use serde::{Deserialize, Serialize};
 use std::sync::Arc;
@@ -14,12 +15,12 @@ pub const CONTINUE: i32 = 75;
 
 /// An assignment with its batch's spec.
 #[derive(Debug)]
-pub struct Job {
+pub struct Work {
     pub assignment: Assignment,
     pub spec: Arc<BatchSpec>,
 }
 
-impl Job {
+impl Work {
     /// Whether its output is the task's. Of a gang, only the first member's is.
     pub fn leads(&self) -> bool {
         self.assignment.attempt.rank == 0
@@ -58,10 +59,10 @@ pub enum Step {
     Until,
 }
 
-/// One step of a job, with all that has been readied for it.
+/// One step of some work, with all that has been readied for it.
 #[derive(Debug)]
 pub struct Launch {
-    pub job: Arc<Job>,
+    pub work: Arc<Work>,
     pub step: Step,
     pub provisions: Vec<Arc<Provision>>,
     /// The warm process to ask, which is started if need be.
@@ -95,6 +96,9 @@ pub struct Exit {
     pub remains: Remains,
     pub usage: Option<Usage>,
 }
+
+/// The most bytes of JSON that are returned with a report.
+pub const LARGEST_RESULT: u64 = 1 << 20;
 
 /// What there is to collect of a command.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

@@ -1,0 +1,39 @@
+//! What a worker measures of an attempt.
+
+use crate::batch::Terms;
+use serde::{Deserialize, Serialize};
+use std::time::Duration;
+
+/// How a running attempt is getting on.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Activity {
+    pub elapsed: Duration,
+    /// How long ago it last used CPU.
+    pub idle: Duration,
+    /// How long ago it last printed, if it has.
+    pub silent: Option<Duration>,
+    pub terms: Terms,
+    /// Whether it has been seen to save.
+    pub has_saved: bool,
+}
+
+impl Activity {
+    /// The same, if nothing has stirred in the `time` since.
+    pub fn after(self, time: Duration) -> Self {
+        Self {
+            elapsed: self.elapsed.saturating_add(time),
+            idle: self.idle.saturating_add(time),
+            silent: self.silent.map(|silent| silent.saturating_add(time)),
+            ..self
+        }
+    }
+}
+
+/// What NVML showed of an attempt's GPUs.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Usage {
+    pub model: String,
+    /// The mean, in percent, for the whole card.
+    pub utilisation: Option<u32>,
+    pub peak_memory_bytes: Option<u64>,
+}

@@ -1,0 +1,28 @@
+//! Making what a task has left durable.
+
+use scavenge_common::files;
+use scavenge_common::tree::{Entry, walk};
+use std::fs;
+use std::io::{self, ErrorKind};
+use std::path::Path;
+
+/// Returns the size of its files.
+pub fn sync(folder: &Path) -> io::Result<u64> {
+    sync_entries(folder, &walk(folder)?)
+}
+
+pub fn sync_entries(folder: &Path, entries: &[Entry]) -> io::Result<u64> {
+    let mut bytes = 0;
+    for (path, about) in entries.iter().filter(|(_, it)| it.is_file() || it.is_dir()) {
+        match files::sync(path) {
+            // Another user's file stays closed.
+            Err(error) if error.kind() != ErrorKind::PermissionDenied => return Err(error),
+            _ => bytes += about.len(),
+        }
+    }
+    files::sync(folder).map(|()| bytes)
+}
+
+pub fn is_used(folder: &Path) -> bool {
+    fs::read_dir(folder).is_ok_and(|mut entries| entries.next().is_some())
+}

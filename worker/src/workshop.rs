@@ -1,0 +1,52 @@
+//! All that a worker runs things with.
+
+use crate::gauge::Gauges;
+use crate::keeper::{Keepers, Order};
+use crate::launch::Node;
+use crate::machine::{Event, Exit};
+use crate::meeting::Door;
+use crate::preemption::Inquiry;
+use crate::stand_in::Desk;
+use scavenge_common::environment::Environment;
+use scavenge_common::ids::AttemptId;
+use scavenge_common::node_dir::NodeDir;
+use std::collections::BTreeMap;
+use tokio::sync::Mutex;
+use tokio::sync::mpsc::UnboundedSender;
+use tokio::task::JoinHandle;
+
+pub struct Workshop {
+    pub node: Node,
+    pub keepers: Keepers,
+    pub mps: Mutex<Option<OwnDaemon>>,
+    pub doors: Mutex<BTreeMap<AttemptId, Door>>,
+    pub gauges: Gauges,
+    pub slurm: Option<InSlurm>,
+    pub events: UnboundedSender<Event>,
+}
+
+/// What only a worker in a Slurm job has.
+pub struct InSlurm {
+    pub desk: Desk,
+    pub inquiry: Inquiry,
+}
+
+/// The worker's own MPS daemon. It lives under a keeper, and so never outlives the worker.
+pub struct OwnDaemon {
+    pub environment: Environment,
+    pub orders: UnboundedSender<Order>,
+    pub ended: JoinHandle<Exit>,
+    pub folder: NodeDir,
+}
+
+impl Workshop {
+    pub fn new(
+        node: Node,
+        keepers: Keepers,
+        slurm: Option<InSlurm>,
+        events: UnboundedSender<Event>,
+    ) -> Self {
+        let (mps, doors, gauges) = Default::default();
+        Self { node, keepers, mps, doors, gauges, slurm, events }
+    }
+}
