@@ -16,7 +16,7 @@ from types import FrameType
 
 FOLDS = 10
 EPOCHS_PER_ROUND = 30
-SECONDS_PER_EPOCH = 0.1
+SECONDS_PER_EPOCH = 0.15
 SMALLEST_GAIN = 2e-4
 
 Sample = tuple[list[float], int]
