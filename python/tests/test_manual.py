@@ -30,7 +30,14 @@ NOT_RUN = {
     "docs/testing.md#the-simulator": "100,000 seeds take minutes; cargo test runs 300",
 }
 RUN = set()
-OPTIONS_OF_OTHER_PROGRAMS = {"--nv", "--rocm", "--no-requeue", "--root", "--scavenge-"}
+OPTIONS_OF_OTHER_PROGRAMS = {
+    "--nv",
+    "--rocm",
+    "--no-requeue",
+    "--nproc-per-node",
+    "--root",
+    "--scavenge-",
+}
 
 
 def anchor(title):
