@@ -1,28 +1,47 @@
-//! What the pool says of itself, held against what is true in the world.
+//! What the pool says of itself must not contradict what else it says.
 
 use crate::world::World;
-use scavenge_common::protocol::client::{Query, Selection};
+use scavenge_common::protocol::client::{Answer, Query, Selection};
+use scavenge_common::protocol::view::{Counts, Status, TaskState, TaskView};
 
 impl World {
     pub fn look(&mut self) {
-        let Some(coordinator) = &self.coordinator else { return };
-        let batch = &self.user.batches[self.random.usize(..self.user.batches.len())];
-        let some = Selection::Tasks(batch.spec.name.clone(), vec![2..=batch.tasks]);
+        let Some(machine) = self.coordinator.as_ref().map(|it| &it.machine) else { return };
+        let (tasks, state, after) = (Selection::Pool, None, None);
         let queries = [
             Query::Status,
-            Query::Progress(Selection::Pool),
-            Query::Progress(Selection::Family(some.into())),
-            Query::Progress(Selection::Input("12".into())),
-            Query::Tasks {
-                tasks: Selection::Pool,
-                state: None,
-                results: true,
-                history: true,
-                after: None,
-            },
+            Query::Progress(Selection::Family(Selection::Pool.into())),
+            Query::Tasks { tasks, state, results: true, history: true, after },
         ];
-        let answers = queries.map(|query| coordinator.machine.answer(&query));
+        let answers = queries.map(|query| machine.answer(&query).unwrap());
         self.trace(&answers);
-        self.pin(&answers);
+        let [Answer::Status(status), Answer::Progress(progress), Answer::Tasks(page)] = answers
+        else {
+            panic!("an answer is of the wrong kind");
+        };
+        let mut counts = Counts::default();
+        page.rows.iter().for_each(|row| *counts.of(row.state) += 1);
+        (counts.running, counts.waiting) =
+            (counts.running - status.finishing, counts.waiting + status.finishing);
+        assert_eq!([counts, counts], [status.tasks, progress.tasks]);
+        let mut reasons = page.rows.iter().filter_map(|row| row.reason.as_ref());
+        let has_spares = reasons.any(|reason| reason.starts_with("is next in line"));
+        for row in page.rows.iter().filter(|row| row.state == TaskState::Waiting) {
+            self.check_reason(row, &status, has_spares);
+        }
+    }
+
+    fn check_reason(&mut self, task: &TaskView, status: &Status, has_spares: bool) {
+        let reason = task.reason.as_deref().expect("a task waits for no reason");
+        // Every pilot has room for any one task.
+        let has_free_seat = status.worker_list.iter().any(|it| it.connected && it.running == 0);
+        assert!(!(has_free_seat && reason == "waits for a seat"), "{task:?} waits beside a seat");
+        // The end of an isolation or of a rest is noticed at the next tick, and the seats that were
+        // kept for a task that has gone ahead as a spare when the next short task ends.
+        let may_be_due = task.evictions >= 2 || self.plan.has_bad_device || has_spares;
+        assert!(reason != "is about to start" || may_be_due, "{task:?} could start, and does not");
+        if has_free_seat {
+            self.note("waiting beside a free seat");
+        }
     }
 }

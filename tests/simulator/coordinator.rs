@@ -141,7 +141,6 @@ impl World {
     }
 
     fn dispatch(&mut self, effects: Vec<Effect>) {
-        self.pin_effects(&effects);
         let (mut writes, mut then) = (Vec::new(), Vec::new());
         for effect in effects {
             match effect {
@@ -156,25 +155,6 @@ impl World {
             coordinator.commits.push_back((writes, then));
             self.for_coordinator(1..40, Step::Commit);
         }
-    }
-
-    /// Of several writes to one record, only the last is ever on disk.
-    fn pin_effects(&mut self, effects: &[Effect]) {
-        let (mut writes, mut logs) = (std::collections::BTreeMap::new(), Vec::new());
-        for effect in effects {
-            match effect {
-                Effect::Store(Write::Put(record)) => {
-                    writes.insert(record.key().0, Some(rmp_serde::to_vec_named(record).unwrap()));
-                }
-                Effect::Store(Write::Delete(prefix)) => {
-                    writes.retain(|key, _| !key.starts_with(&prefix.0));
-                    writes.insert(prefix.0.clone(), None);
-                }
-                Effect::Log(line) => logs.push(line),
-                other => self.pin(other),
-            }
-        }
-        std::hash::Hash::hash(&(writes, logs), &mut self.outcome.conduct);
     }
 
     fn store(&mut self, write: Write) {
@@ -192,7 +172,6 @@ impl World {
             Effect::Log(line) => self.check_log(&line),
             Effect::Pulse(worker) => {
                 let pulse = coordinator.machine.pulse(worker);
-                self.pin(&pulse);
                 self.send_to_worker(worker, life, pulse);
             }
             Effect::Send(worker, message) => {

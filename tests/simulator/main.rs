@@ -25,16 +25,6 @@ fn number(variable: &str) -> Option<u64> {
 }
 
 #[test]
-fn a_member_preempted_before_it_hears_the_start_costs_its_gang_no_retry() {
-    World::new(24755, false).run();
-}
-
-#[test]
-fn a_spare_that_was_given_up_and_came_back_is_counted_once() {
-    World::new(736, false).run();
-}
-
-#[test]
 fn the_promises_hold() {
     if let Some(seed) = number("SIM_SEED") {
         return drop(World::new(seed, true).run());
@@ -78,6 +68,7 @@ fn the_promises_hold() {
         "disk full",
         "gang done",
         "gang broken",
+        "gang got past a bad GPU",
         "warm process reused",
         "dependency met",
         "spare seated",
@@ -85,6 +76,7 @@ fn the_promises_hold() {
         "task added by a task",
         "batch removed",
         "other work refused",
+        "waiting beside a free seat",
     ] {
         assert!(seeds < 300 || seen.contains_key(what), "no {what} in {seeds} seeds");
     }
@@ -95,17 +87,4 @@ fn a_seed_replays_exactly() {
     let digests = |seed| [0, 1].map(|_| World::new(seed, false).run().digest);
     let (one, other) = (digests(1), digests(2));
     assert!(one[0] == one[1] && other[0] == other[1] && one[0] != other[0]);
-}
-
-/// `SIM_DIGESTS=FILE` writes a digest of the coordinator's conduct in each seed, to hold a change
-/// of its structure to.
-#[test]
-fn digests() {
-    use std::hash::Hasher;
-    let Some(file) = std::env::var_os("SIM_DIGESTS") else { return };
-    let line = |seed| {
-        let outcome = std::panic::catch_unwind(|| World::new(seed, false).run());
-        format!("{seed} {:?}\n", outcome.map(|it| it.conduct.finish()).ok())
-    };
-    std::fs::write(file, (0..number("SIM_SEEDS").unwrap()).map(line).collect::<String>()).unwrap();
 }

@@ -27,6 +27,8 @@ pub struct Ledger {
     pub broken_gangs: BTreeSet<AttemptId>,
     /// The letter that each attempt has put in the inbox.
     pub letters: BTreeMap<AttemptId, String>,
+    /// How many evictions each task had when it last finished a round.
+    forgiven: BTreeMap<TaskId, u32>,
     /// How often a worker has vanished with no preemption to explain it.
     pub unexplained_losses: u32,
 }
@@ -104,6 +106,9 @@ impl World {
         {
             self.note("dependency met");
         }
+        if task.rounds_done > self.disk.task(*id).rounds_done && task.failures == 0 {
+            self.ledger.forgiven.insert(*id, task.evictions);
+        }
         let (batch, before) = (self.batch_of(*id), self.disk.task(*id));
         let was_accepted = matches!(before.state, State::Publishing | State::Done);
         let is_accepted = matches!(task.state, State::Publishing | State::Done);
@@ -123,14 +128,16 @@ impl World {
         }
         let may_fail = batch.broken == Some(id.number) || self.plan.has_bad_device;
         assert!(
-            task.failures == 0 || may_fail || self.may_blame(task),
+            task.failures == 0 || may_fail || self.may_blame(*id, task),
             "an eviction cost {id:?} a retry: {task:?}"
         );
     }
 
-    /// Ten unexplained losses do fail a task, and lost heartbeats look like one.
-    fn may_blame(&self, task: &StoredTask) -> bool {
-        task.evictions >= 10 && (self.ledger.unexplained_losses >= 10 || self.plan.loses_messages)
+    /// Ten unexplained losses with no round finished between them do fail a task, and lost
+    /// heartbeats look like one.
+    fn may_blame(&self, id: TaskId, task: &StoredTask) -> bool {
+        task.evictions >= 10 + self.ledger.forgiven.get(&id).unwrap_or(&0)
+            && (self.ledger.unexplained_losses >= 10 || self.plan.loses_messages)
     }
 
     pub fn check_publication(&mut self, task: TaskId, generation: u32, output: &Folder) {
@@ -146,6 +153,9 @@ impl World {
         assert!(!is_in_use, "{task:?} was published with a process inside");
         if members > 1 {
             self.note("gang done");
+            if self.plan.has_bad_device && self.disk.task(task).failures > 0 {
+                self.note("gang got past a bad GPU");
+            }
         }
     }
 
@@ -254,7 +264,15 @@ impl World {
             let (batch, task) = (self.batch_of(id), self.disk.task(id));
             let is_broken = batch.broken == Some(id.number);
             let expected = if is_broken { State::Failed } else { State::Done };
-            assert!(task.state == expected || self.may_blame(&task), "{id:?} ended as {task:?}");
+            let mut failed_at = task.trouble.iter().flat_map(|trouble| &trouble.failed_at);
+            let had_no_choice = self.plan.has_bad_device
+                && !batch.can_avoid_a_gpu()
+                && task.state == State::Failed
+                && failed_at.all(|seat| seat.node == "n1" && seat.devices == ["0"]);
+            assert!(
+                task.state == expected || had_no_choice || self.may_blame(id, &task),
+                "{id:?} ended as {task:?}"
+            );
             let has_result = self.disk.results.contains_key(&(batch.spec.name.clone(), id.number));
             assert_eq!(has_result, task.state == State::Done && !batch.is_silent, "{id:?}");
             let leftovers = self.disk.work.keys().filter(|(task, _)| *task == id).count();

@@ -67,9 +67,7 @@ impl Batch {
             gpus: gpus[random.usize(..if plan.has_bad_device { 4 } else { 6 })],
             cpus: None,
         };
-        // Nor can a gang that needs every GPU that is there.
-        let seats = PILOT.seats_for(limits.needs) * plan.pilots;
-        let largest_gang = if plan.has_bad_device { 0 } else { seats };
+        let largest_gang = PILOT.seats_for(limits.needs) * plan.pilots;
         match random.u8(..4) {
             0 => limits.warm = true,
             1 if largest_gang > 1 => limits.gang = Some(random.u32(2..=largest_gang.min(5))),
@@ -102,6 +100,13 @@ impl Batch {
                 inheritance: None,
             },
         }
+    }
+
+    /// Whether the pilots that one of its tasks calls for have a GPU to spare.
+    pub fn can_avoid_a_gpu(&self) -> bool {
+        let (members, seats) =
+            (self.spec.limits.members(), PILOT.seats_for(self.spec.limits.needs));
+        members.next_multiple_of(seats) - members >= seats / PILOT.gpus
     }
 
     pub fn rounds(&self) -> u32 {

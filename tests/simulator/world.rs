@@ -56,8 +56,6 @@ pub struct Outcome {
     /// Of the time and order of every step.
     pub digest: u64,
     pub gpu_ms_held: u64,
-    /// Of every effect and answer of the coordinator.
-    pub conduct: std::hash::DefaultHasher,
 }
 
 impl World {
@@ -87,9 +85,12 @@ impl World {
     }
 
     fn of(random: Rng, plan: Plan, user: User) -> Self {
+        // A bad GPU is rested after each failure of a gang that cannot do without it.
+        let is_slow = plan.has_bad_device
+            && user.batches.iter().chain([&user.children]).any(|batch| !batch.can_avoid_a_gpu());
         Self {
             user,
-            end: START + CHAOS + RECOVERY,
+            end: START + CHAOS + RECOVERY * if is_slow { 5 } else { 1 },
             random,
             now: START,
             plan,
@@ -205,10 +206,6 @@ impl World {
         if matches!(fault, Fault::KillWorker | Fault::FreezeWorker | Fault::Partition) {
             self.ledger.unexplained_losses += 1;
         }
-    }
-
-    pub fn pin(&mut self, what: &dyn std::fmt::Debug) {
-        std::hash::Hash::hash(&format!("{what:?}"), &mut self.outcome.conduct);
     }
 
     pub fn note(&mut self, what: &'static str) {

@@ -12,7 +12,8 @@ use std::sync::Arc;
 use std::time::Duration;
 use tokio::task::spawn_blocking;
 
-const PAUSE_FOR_SAVES: Duration = seconds(15);
+/// It begins at a second, and doubles.
+const LONGEST_PAUSE_FOR_SAVES: Duration = seconds(15);
 
 impl Workshop {
     pub async fn run(self: Arc<Self>, launch: Launch, mut orders: Orders) -> Exit {
@@ -58,10 +59,12 @@ impl Workshop {
         exit
     }
 
-    /// So that the coordinator can tell what was lost if this worker ends without a word.
+    /// So that the coordinator can tell whether it got on, if this worker ends without a word.
     async fn watch_for_a_save(&self, launch: &Launch, inherited: Option<u64>) -> Infallible {
+        let mut pause = seconds(1);
         while inherited.is_some() {
-            tokio::time::sleep(PAUSE_FOR_SAVES).await;
+            tokio::time::sleep(pause).await;
+            pause = (pause * 2).min(LONGEST_PAUSE_FOR_SAVES);
             let (paths, spec) = (self.node.paths(&launch.work), launch.work.spec.clone());
             if spawn_blocking(move || saves::stamp(&paths, &spec)).await.ok() != inherited {
                 let _ = self.events.send(Event::Saved(launch.work.assignment.attempt));

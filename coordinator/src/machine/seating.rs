@@ -18,6 +18,8 @@ pub struct Seating {
     reservations: BTreeMap<BatchId, Reservation>,
     /// The workers that have had a task seated since the last round.
     restless: BTreeSet<WorkerId>,
+    /// The last round left a task that waits for nothing but time to pass.
+    waits_for_time: bool,
 }
 
 pub struct Reservation {
@@ -37,6 +39,10 @@ impl Seating {
         self.reservations.get(&batch)
     }
 
+    pub fn reservations(&self) -> impl Iterator<Item = (BatchId, &Reservation)> {
+        self.reservations.iter().map(|(batch, reservation)| (*batch, reservation))
+    }
+
     pub fn reserve(&mut self, batch: BatchId, seats: Vec<WorkerSeat>, now: Timestamp) {
         let term = self.reservation(batch).map_or(FIRST_TERM, |held| held.term);
         self.reservations.insert(batch, Reservation { seats, since: now, term });
@@ -51,7 +57,8 @@ impl Seating {
     }
 
     pub fn needs_round(&self, now: Timestamp) -> bool {
-        self.reservations.values().any(|reservation| reservation.has_lapsed(now))
+        self.waits_for_time
+            || self.reservations.values().any(|reservation| reservation.has_lapsed(now))
     }
 
     pub fn note_seated(&mut self, worker: WorkerId) {
@@ -62,7 +69,8 @@ impl Seating {
         self.restless.iter().copied()
     }
 
-    pub fn end_round(&mut self, now: Timestamp) {
+    pub fn end_round(&mut self, waits_for_time: bool, now: Timestamp) {
+        self.waits_for_time = waits_for_time;
         self.restless.clear();
         for lapsed in self.reservations.values_mut().filter(|it| it.has_lapsed(now)) {
             let term = lapsed.term.saturating_mul(2);

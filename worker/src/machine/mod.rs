@@ -194,6 +194,7 @@ impl Machine {
             }
             Event::Saved(id) => {
                 self.attempts.entry(id).and_modify(|attempt| attempt.vitals.has_saved = true);
+                self.heartbeat();
             }
             Event::Wished(id, wish) => {
                 let attempt = self.attempts.get_mut(&id);

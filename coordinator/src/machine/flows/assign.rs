@@ -27,7 +27,7 @@ pub fn place(parts: &mut Parts, out: &mut Outbox) {
             begin(parts, out, id, Change::SendAhead { worker, now: parts.now });
         }
     }
-    parts.seating.end_round(parts.now);
+    parts.seating.end_round(round.waits_for_time(), parts.now);
 }
 
 fn seat(parts: &mut Parts, out: &mut Outbox, start: Start) {

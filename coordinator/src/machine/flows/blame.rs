@@ -5,7 +5,7 @@ use crate::machine::effects::Outbox;
 use crate::machine::format::PastSeat;
 use crate::machine::health::{Refund, failed_only_on};
 use crate::machine::parts::Parts;
-use crate::machine::plan::may_run_on;
+use crate::machine::plan::{Search, may_run_on};
 use crate::machine::tasks::{Change, State};
 use scavenge_common::ids::{BatchId, TaskId, WorkerId};
 use scavenge_common::text::harmless;
@@ -18,11 +18,16 @@ pub fn charge(parts: &mut Parts, out: &mut Outbox, id: TaskId, seat: PastSeat) {
     change(parts, out, id, Change::NoteFailedSeat(seat.clone()));
     let hosts_pilots = is_pilot(parts, seat.worker);
     parts.health.charge(id, &seat, hosts_pilots, parts.now, out);
-    // Tasks that spent all their retries on suspect hardware get one attempt elsewhere.
+    // Tasks that spent all their retries on suspect hardware get one attempt elsewhere. A gang that
+    // needs every GPU has no elsewhere, and would be tried for ever.
     for hardware in seat.hardware() {
         for witness in parts.health.witnesses(&hardware, parts.roster.available()) {
-            let task = parts.tasks.task(witness);
-            if task.is_some_and(|task| failed_only_on(&task.trouble().failed_at, &hardware)) {
+            if let Some((batch, task)) =
+                parts.tasks.batch(witness.batch).zip(parts.tasks.task(witness))
+                && task.state == State::Failed
+                && failed_only_on(&task.trouble().failed_at, &hardware)
+                && Search::new(parts).has_seats_elsewhere(batch, task)
+            {
                 change(parts, out, witness, Change::TryElsewhere);
             }
         }

@@ -57,6 +57,9 @@ fn answer_heartbeat(parts: &mut Parts, out: &mut Outbox, id: WorkerId, heartbeat
     }
     reconcile(parts, out, id, heartbeat.held);
     for (attempt, activity) in heartbeat.activity {
+        if activity.has_saved {
+            change(parts, out, attempt.task, Change::NoteProgress(attempt.number));
+        }
         let wanted = parts.tasks.batch(attempt.task.batch).map(|batch| batch.limits().terms());
         if let Some(terms) = wanted.filter(|terms| *terms != activity.terms) {
             out.send(id, ToWorker::Amend(attempt, terms));

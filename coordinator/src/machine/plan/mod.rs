@@ -12,8 +12,8 @@ mod start;
 
 pub use demand::{can_gather, demand, expects_gang, expects_work, most_seats};
 pub use fit::{fits, may_run_on, may_use_fleet, time_needed};
-pub use order::{Round, Start};
+pub use order::{Round, Start, reserved_ahead_of};
 pub use search::Search;
 pub use selection::select;
 pub use spares::{next_spare, spares_lacking};
-pub use start::{Wait, can_start, gate, has_home};
+pub use start::{Wait, can_start, gate};

@@ -2,9 +2,10 @@
 
 use super::reservation::{Claim, claim};
 use super::search::{Scope, Search};
-use super::start::{can_start, gate};
+use super::start::{Wait, can_start, gate};
 use crate::machine::format::WorkerSeat;
 use crate::machine::parts::Parts;
+use crate::machine::seating::Reservation;
 use crate::machine::tasks::{Batch, Rank, Task};
 use scavenge_common::ids::{BatchId, TaskId};
 use std::cmp::Reverse;
@@ -31,6 +32,7 @@ pub struct Round {
     open: Vec<BatchId>,
     /// The first task of each that only lacks free seats.
     blocked: Vec<Urgency>,
+    waits_for_time: bool,
 }
 
 /// The reservations that a start must leave alone.
@@ -57,7 +59,7 @@ impl Round {
     pub fn new(parts: &Parts) -> Self {
         let open =
             parts.tasks.batches().filter(|it| it.counts.waiting > 0 && gate(parts, it).is_ok());
-        Self { open: open.map(Batch::id).collect(), blocked: Vec::new() }
+        Self { open: open.map(Batch::id).collect(), blocked: Vec::new(), waits_for_time: false }
     }
 
     pub fn open(&self) -> &[BatchId] {
@@ -76,8 +78,9 @@ impl Round {
                 return false;
             }
             let start = batch.ready().take(MOST_PASSED_OVER).find_map(|(rank, number, task)| {
-                let seats = can_start(&search, batch, task, &[]).ok()?;
-                Some(Start { urgency: Urgency::of(batch, rank, number), seats })
+                let seats = can_start(&search, batch, task, &[]);
+                self.waits_for_time |= seats == Err(Wait::Isolated);
+                Some(Start { urgency: Urgency::of(batch, rank, number), seats: seats.ok()? })
             });
             start.map(|start| starts.push(start)).is_some()
         });
@@ -125,8 +128,24 @@ impl Round {
         Some(Start { urgency, seats: seats.ok()? })
     }
 
+    /// Whether some task waits for nothing but time to pass.
+    pub fn waits_for_time(&self) -> bool {
+        self.waits_for_time
+    }
+
     /// Once nothing more can start: the batches that wait for seats, the most urgent first.
     pub fn blocked(&self) -> Vec<BatchId> {
         self.blocked.iter().map(|urgency| urgency.task.batch).collect()
     }
+}
+
+/// The reservations of the other batches whose first tasks are more urgent than this task.
+pub fn reserved_ahead_of<'a>(parts: &'a Parts, batch: &Batch, task: &Task) -> Vec<&'a Reservation> {
+    let own = batch.rank_of(task).map(|rank| (Reverse(batch.limits().priority), rank, batch.id()));
+    let first = |other: &Batch| {
+        Some((Reverse(other.limits().priority), other.ready().next()?.0, other.id()))
+    };
+    let is_ahead = |id| parts.tasks.batch(id).and_then(first).is_some_and(|it| Some(it) < own);
+    let others = parts.seating.reservations().filter(|(id, _)| *id != batch.id() && is_ahead(*id));
+    others.map(|(_, reservation)| reservation).collect()
 }

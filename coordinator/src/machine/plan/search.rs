@@ -8,11 +8,15 @@ use crate::machine::seating::Reservation;
 use crate::machine::tasks::{Batch, Task};
 use scavenge_common::ids::WorkerId;
 use scavenge_common::seats::Seat;
-use scavenge_common::time::Timestamp;
+use scavenge_common::time::{Timestamp, seconds};
+use std::time::Duration;
 
 /// A task that has lost this many workers shares none with another such task, so that those that
 /// merely ran beside the culprit are not failed with it.
 const LOSSES_THAT_ISOLATE: u32 = 2;
+/// Once it has run for this long, it may have company again. Each further loss makes that four times
+/// as long, so a culprit that is slow to strike is alone before anything is failed.
+const FIRST_ISOLATION: Duration = seconds(10);
 
 pub struct Search<'a> {
     pub parts: &'a Parts,
@@ -27,6 +31,8 @@ pub struct Scope<'a> {
     pub is_patient: bool,
     /// Those beside another task that has lost workers count too.
     pub ignores_isolation: bool,
+    /// Those count too that are retired, or whose workers are leaving, short of time or set aside.
+    pub ignores_fitness: bool,
     /// To be left alone.
     pub reserved: &'a [&'a Reservation],
 }
@@ -50,9 +56,20 @@ impl<'a> Search<'a> {
         Self { parts, barred: parts.health.barred(parts.roster.available(), parts.now) }
     }
 
+    /// Whether any hardware is being rested, or is quarantined.
+    pub fn bars_hardware(&self) -> bool {
+        !self.barred.is_empty()
+    }
+
     /// How many of the seats that the task needs are free.
     pub fn free_seats(&self, batch: &Batch, task: &Task) -> u32 {
         self.some(batch, task, Scope::default()).len() as u32
+    }
+
+    /// Whether the workers could seat it on none of the devices that it has failed on.
+    pub fn has_seats_elsewhere(&self, batch: &Batch, task: &Task) -> bool {
+        let away = Scope { distance: Some(Distance::Device), ..Scope::default() };
+        self.all(batch, task, away.patient()).is_some()
     }
 
     /// Whether that worker could seat a member of a fresh task, when it is less busy.
@@ -82,7 +99,11 @@ impl<'a> Search<'a> {
             if scope.distance.is_some() { &task.trouble().failed_at } else { &[] };
         let (wanted, mut found, mut taken) = (batch.limits().members(), Vec::new(), Vec::new());
         let workers = self.parts.roster.iter();
-        for (id, worker) in workers.filter(|(id, it)| self.may_use(batch, task, *id, it)) {
+        let counts = |(id, worker): &(WorkerId, &Worker)| match scope.ignores_fitness {
+            true => worker.linked && may_run_on(batch, &worker.info),
+            false => self.may_use(batch, task, *id, worker),
+        };
+        for (id, worker) in workers.filter(counts) {
             let here: Vec<&PastSeat> =
                 failed_at.iter().filter(|it| it.node == worker.info.node).collect();
             let is_too_near = here.iter().any(|seat| match scope.distance {
@@ -100,7 +121,10 @@ impl<'a> Search<'a> {
             }
             let claims = scope.reserved.iter().map(|it| self.claims(it, id));
             let mut claimed: Vec<_> = claims.filter(|seats| !seats.is_empty()).collect();
-            while let Some(seat) = self.seat(batch, worker, &taken, &claimed, &here) {
+            while let Some(seat) = match scope.ignores_fitness {
+                true => worker.info.capacity.find_seat(batch.limits().needs, &taken, |_| true),
+                false => self.seat(batch, worker, &taken, &claimed, &here),
+            } {
                 found.push(WorkerSeat(id, seat));
                 if found.len() == wanted as usize {
                     return found;
@@ -171,8 +195,14 @@ impl<'a> Search<'a> {
     }
 
     fn would_join_a_suspect(&self, task: &Task, worker: &Worker) -> bool {
-        let is_suspect = |task: &Task| task.trouble().losses >= LOSSES_THAT_ISOLATE;
-        let mut others = worker.attempts.iter().filter_map(|it| self.parts.tasks.task(it.task));
-        is_suspect(task) && others.any(is_suspect)
+        let Parts { tasks, now, .. } = self.parts;
+        let is_on_trial = |other: &Task| {
+            let further = other.trouble().losses.checked_sub(LOSSES_THAT_ISOLATE)?;
+            let term = FIRST_ISOLATION.saturating_mul(4_u32.saturating_pow(further));
+            Some(now.since(other.held_since()?) < term)
+        };
+        let mut others = worker.attempts.iter().filter_map(|it| tasks.task(it.task));
+        task.trouble().losses >= LOSSES_THAT_ISOLATE
+            && others.any(|it| is_on_trial(it) == Some(true))
     }
 }

@@ -29,6 +29,8 @@ pub enum Wait {
     Isolated,
     /// The free seats are kept for a more urgent task.
     Reserved,
+    /// The free seats are retired, or their workers are leaving, short of time or set aside.
+    Unfit,
     Busy,
 }
 
@@ -56,18 +58,22 @@ pub fn can_start(
             }
         }
     }
-    find(free).ok_or_else(|| {
-        if find(Scope::default().patient()).is_none() {
-            Wait::NoWorker
-        } else if !reserved.is_empty() && find(Scope::default()).is_some() {
-            Wait::Reserved
-        } else if task.trouble().losses > 0
-            && find(Scope { ignores_isolation: true, ..Scope::default() }).is_some()
-        {
-            Wait::Isolated
-        } else {
-            Wait::Busy
-        }
+    if let Some(seats) = find(free) {
+        return Ok(seats);
+    }
+    // The reason is the first rule without which there would be seats.
+    let unreserved = Scope::default();
+    let in_company = Scope { ignores_isolation: true, ..unreserved };
+    Err(if find(unreserved.patient()).is_none() {
+        Wait::NoWorker
+    } else if find(unreserved).is_some() {
+        Wait::Reserved
+    } else if find(in_company).is_some() {
+        Wait::Isolated
+    } else if find(Scope { ignores_fitness: true, ..in_company }).is_some() {
+        Wait::Unfit
+    } else {
+        Wait::Busy
     })
 }
 
@@ -100,8 +106,4 @@ pub fn gate(parts: &Parts, batch: &Batch) -> Result<(), Wait> {
 /// Earlier retries take any free seat; the last one waits for another place, if there is one.
 pub(super) fn is_last_chance(batch: &Batch, task: &Task) -> bool {
     !task.trouble().failed_at.is_empty() && task.trouble().spent >= batch.limits().retries
-}
-
-pub fn has_home(search: &Search, batch: &Batch, task: &Task) -> bool {
-    search.all(batch, task, Scope::default().patient()).is_some()
 }

@@ -1,4 +1,4 @@
-use scavenge_common::problem::Problem;
+use scavenge_common::problem::{Kind, Problem};
 
 /// What keeps work from starting, in words.
 #[derive(Clone)]
@@ -28,6 +28,10 @@ impl Gravity {
 }
 
 impl Obstacle {
+    pub fn about(self, kind: Kind) -> Self {
+        Self { problem: self.problem.about(kind), ..self }
+    }
+
     pub fn is_final(&self) -> bool {
         self.gravity == Gravity::Final
     }

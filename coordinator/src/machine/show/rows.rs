@@ -9,6 +9,7 @@ use scavenge_common::ids::TaskId;
 use scavenge_common::problem::Problem;
 use scavenge_common::protocol::client::Selection;
 use scavenge_common::protocol::view::{AttemptView, TaskPage, TaskState, TaskView};
+use std::cell::LazyCell;
 
 const ROWS_PER_PAGE: usize = 2000;
 
@@ -37,11 +38,17 @@ pub fn page(
             _ => {}
         }
         let is_meant = |task: &Task| state.is_none_or(|state| state == task.shown_state());
+        // Most waiting tasks are fresh, and all of those wait for the same.
+        let fresh = LazyCell::new(|| obstacles.reason(batch, Task::fresh()));
+        let reason = |task: &Task| match task == Task::fresh() {
+            true => fresh.clone(),
+            false => obstacles.reason(batch, task),
+        };
         for number in numbers.iter().filter(|it| batch.task(*it).is_some_and(is_meant)) {
             if rows.len() == ROWS_PER_PAGE {
                 return Ok(TaskPage { rows, more: true });
             }
-            rows.extend(row(parts, batch, number, detail, &obstacles));
+            rows.extend(row(parts, batch, number, detail, &obstacles, reason));
         }
     }
     Ok(TaskPage { rows, more: false })
@@ -53,6 +60,7 @@ fn row(
     number: u32,
     Detail { results, history }: Detail,
     obstacles: &Obstacles,
+    reason: impl Fn(&Task) -> Option<String>,
 ) -> Option<TaskView> {
     let task = batch.task(number)?;
     let (state, latest) = (task.shown_state(), task.attempts.latest());
@@ -79,7 +87,7 @@ fn row(
         has_output: published.has_output,
         result: (results && published.has_result).then(String::new),
         error: task.trouble().error.clone(),
-        reason: obstacles.reason(batch, task),
+        reason: reason(task),
         node: worker.map(|worker| worker.info.node.clone()),
         usage: (results && task.is_gauged).then(Default::default),
         elapsed,

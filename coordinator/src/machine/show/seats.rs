@@ -33,7 +33,7 @@ pub fn lack_of_seats(search: &Search, batch: &Batch, ready: &[&Task]) -> Option<
     let trouble = troubles.and_then(|all| all.into_iter().min_by_key(|it| it.gravity));
     let gathering = || {
         let (size, there) = (batch.limits().gang?, search.free_seats(batch, first));
-        (there > 0).then(|| {
+        (there > 0 && !search.bars_hardware()).then(|| {
             Passing.because(
                 format!("a gang of {} has {there} of its {size} seats", batch.name()),
                 "it starts when Slurm has started enough pilots; `scavenge pilots list` shows them",

@@ -3,27 +3,37 @@
 use super::obstacle::Gravity::{Final, Passing, Routine};
 use super::obstacle::Obstacle;
 use super::seats::lack_of_seats;
-use crate::machine::format::Turn;
 use crate::machine::parts::Parts;
-use crate::machine::plan::{Search, Wait, can_start, gate, has_home};
+use crate::machine::plan::{Search, Wait, can_start, gate, reserved_ahead_of};
 use crate::machine::tasks::{Batch, State, Task};
-use scavenge_common::ids::BatchId;
-use scavenge_common::problem::Problem;
+use scavenge_common::ids::{BatchId, Name};
+use scavenge_common::problem::{Kind, Problem};
 use scavenge_common::text::counted;
 use scavenge_common::time::brief;
 use std::collections::BTreeMap;
 
 const MOST_TASKS_LOOKED_AT: usize = 1000;
+const ISOLATED: &str = "kept apart for a while from other tasks whose workers were lost";
 
-/// For some batches, what keeps all of their waiting tasks from starting, other than busy seats.
+/// For some batches, what keeps all of their waiting tasks from starting.
 pub struct Obstacles<'a> {
     search: Search<'a>,
     by_batch: BTreeMap<BatchId, Obstacle>,
+    /// For each that waits for others: the batch at the end of that chain, and what holds that up.
+    roots: BTreeMap<BatchId, Root<'a>>,
+}
+
+#[derive(Clone)]
+struct Root<'a> {
+    batch: &'a Name,
+    /// Its cause continues a sentence that ends with the batch's name.
+    obstacle: Obstacle,
 }
 
 impl<'a> Obstacles<'a> {
     pub fn of(parts: &'a Parts, batches: impl IntoIterator<Item = BatchId>) -> Self {
-        let mut all = Self { search: Search::new(parts), by_batch: BTreeMap::new() };
+        let (by_batch, roots) = Default::default();
+        let mut all = Self { search: Search::new(parts), by_batch, roots };
         // In this order each is worked out once, from those of the batches that it awaits.
         for id in parts.after.in_order(batches) {
             if let Some(obstacle) = parts.tasks.batch(id).and_then(|batch| all.find(batch)) {
@@ -44,75 +54,119 @@ impl<'a> Obstacles<'a> {
 
     /// The one reason for which a task waits.
     pub fn reason(&self, batch: &Batch, task: &Task) -> Option<String> {
-        let turn = match task.state {
-            State::Waiting(turn) => turn,
-            State::Spare { .. } => Turn::First,
-            State::Publishing(_) => {
+        let parts = self.search.parts;
+        let wait = match (&task.state, self.get(batch)) {
+            (State::Publishing(_), _) => {
                 return Some("finished; a coordinator has yet to publish it".into());
+            }
+            (State::Spare { worker, .. }, _) => {
+                return Some(format!(
+                    "is next in line on {}",
+                    parts.roster.get(*worker)?.info.node
+                ));
+            }
+            (State::Waiting(_), Some(Obstacle { problem, .. })) => {
+                return problem.cause.lines().next().map(String::from);
+            }
+            (State::Waiting(_), None) => {
+                can_start(&self.search, batch, task, &reserved_ahead_of(parts, batch, task)).err()
             }
             _ => return None,
         };
-        Some(match (self.get(batch), turn) {
-            (Some(obstacle), _) => obstacle.problem.cause.lines().next()?.to_owned(),
-            (None, Turn::After(time)) => {
-                format!("retries in {}", brief(time.since(self.search.parts.now)))
+        Some(match (wait, batch.limits().gang) {
+            (Some(Wait::Backoff(time)), _) => {
+                format!("retries in {}", brief(time.since(parts.now)))
             }
-            (None, _) => "waits for a seat".to_owned(),
+            (Some(Wait::NoWorker), _) => "waits for a worker that can run it".into(),
+            (Some(Wait::Elsewhere), _) => {
+                "waits to make its last try away from where it failed".into()
+            }
+            (Some(Wait::Isolated), _) => format!("is {ISOLATED}"),
+            (Some(Wait::Reserved), _) => "the free seats are kept for a more urgent task".into(),
+            (Some(Wait::Unfit), _) => {
+                "the free seats are about to go, or are set aside after failures".into()
+            }
+            (Some(Wait::Busy), Some(size)) => {
+                format!("waits for {} at once", counted(size, "seat"))
+            }
+            (Some(Wait::Busy), None) => "waits for a seat".into(),
+            // Every other wait is its whole batch's, and is an obstacle.
+            _ => "is about to start".into(),
         })
     }
 
-    fn find(&self, batch: &Batch) -> Option<Obstacle> {
+    fn find(&mut self, batch: &Batch) -> Option<Obstacle> {
         let (search, name) = (&self.search, batch.name());
-        let ready = || batch.ready().take(MOST_TASKS_LOOKED_AT).map(|(.., task)| task);
-        match gate(search.parts, batch) {
-            Err(Wait::Stopped) => {
-                Some(Final.because("the pool is stopped", "`scavenge resume` starts it again"))
-            }
-            Err(Wait::DiskFull) => Some(Passing.because(
+        let ready: Vec<_> = batch.ready().take(MOST_TASKS_LOOKED_AT).map(|(.., it)| it).collect();
+        let shared = || {
+            let mut waits = ready.iter().map(|task| can_start(search, batch, task, &[]).err());
+            let first = waits.next()??;
+            waits.all(|other| other.as_ref() == Some(&first)).then_some(first)
+        };
+        Some(match gate(search.parts, batch).err().or_else(shared)? {
+            Wait::Stopped => Final
+                .because("the pool is stopped", "`scavenge resume` starts it again")
+                .about(Kind::Stopped),
+            Wait::DiskFull => Passing.because(
                 "the pool's disk or quota is full, so no task starts",
                 "free some space, as with `scavenge remove BATCH`; the work then goes on by itself",
-            )),
-            Err(Wait::Paused) => Some(Final.of(pause_of(batch))),
-            Err(Wait::AwaitsRemoved(removed)) => Some(Final.because(
+            ).about(Kind::DiskFull),
+            Wait::Paused => Final.of(pause_of(batch)).about(Kind::Paused),
+            Wait::AwaitsRemoved(removed) => Final.because(
                 format!("{name} waits for batch {removed}, which was removed unfinished"),
                 format!("submit {removed} again, or {name} without that --after"),
-            )),
-            Err(Wait::Awaits(others)) => {
-                let others = others.iter().filter_map(|id| search.parts.tasks.batch(*id));
-                others.map(|other| self.wait_for(batch, other)).max_by_key(|it| it.gravity)
-            }
-            Err(Wait::Clearing) if ready().any(|task| has_home(search, batch, task)) => None,
-            Err(Wait::Clearing) => lack_of_seats(search, batch, &ready().collect::<Vec<_>>()),
-            _ if ready().all(|it| can_start(search, batch, it, &[]) == Err(Wait::NoWorker)) => {
-                lack_of_seats(search, batch, &ready().collect::<Vec<_>>())
-            }
-            _ => None,
-        }
+            ).about(Kind::Awaits),
+            Wait::Awaits(others) => self.wait_for(batch, &others)?.about(Kind::Awaits),
+            Wait::Clearing => Routine.because(
+                format!("{name} waits while its tasks are changed, or its old results deleted"),
+                "it starts when that is done",
+            ),
+            Wait::NoWorker => lack_of_seats(search, batch, &ready)?.about(Kind::NoWorker),
+            Wait::Isolated => Passing.because(
+                format!("tasks of {name} are {ISOLATED}"),
+                "that shows whether a task kills its worker; they start one after another, with no \
+                 help from you",
+            ),
+            Wait::Backoff(_) | Wait::Elsewhere | Wait::Reserved | Wait::Unfit | Wait::Busy => return None,
+        })
     }
 
-    fn wait_for(&self, batch: &Batch, other: &Batch) -> Obstacle {
-        let (name, counts) = (other.name(), other.counts);
-        let cause = format!("{} waits for batch {name}", batch.name());
-        if let Some(Problem { cause: refusal, hint, .. }) = &other.record.refusal {
-            return Final.of(Problem::tasks(format!("{cause}, and {refusal}"), hint));
-        }
-        if counts.unfinished() == 0 {
-            let ended = counted(counts.failed + counts.cancelled, "task");
-            return Final.of(Problem::tasks(
-                format!("{cause}, of which {ended} failed or cancelled"),
-                format!(
-                    "`scavenge retry {name}` runs them again; {} follows by itself",
-                    batch.name()
-                ),
-            ));
-        }
-        match self.get(other).cloned() {
-            Some(mut inner) if counts.running == 0 => {
-                inner.problem.cause = format!("{cause}, and {}", inner.problem.cause);
-                inner
+    /// Only the two ends of a chain are named, so that its words do not grow with it.
+    fn wait_for(&mut self, batch: &Batch, others: &[BatchId]) -> Option<Obstacle> {
+        let others = others.iter().filter_map(|id| self.search.parts.tasks.batch(*id));
+        let (next, root) = others
+            .map(|other| (other.name(), self.root_at(other)))
+            .max_by_key(|(_, root)| root.obstacle.gravity)?;
+        let (mut obstacle, name) = (root.obstacle.clone(), batch.name());
+        let further =
+            if root.batch == next { String::new() } else { format!(", and so for {}", root.batch) };
+        obstacle.problem.cause.insert_str(0, &format!("{name} waits for batch {next}{further}"));
+        self.roots.insert(batch.id(), root);
+        Some(obstacle)
+    }
+
+    fn root_at(&self, batch: &'a Batch) -> Root<'a> {
+        let (name, counts) = (batch.name(), batch.counts);
+        let obstacle = match (&batch.record.refusal, self.roots.get(&batch.id()), self.get(batch)) {
+            (Some(Problem { cause, hint, .. }), ..) => {
+                Final.of(Problem::tasks(format!(", and {cause}"), hint))
             }
-            _ => Routine.because(cause, "it starts when that one is done"),
-        }
+            _ if counts.unfinished() == 0 => {
+                let ended = counted(counts.failed + counts.cancelled, "task");
+                Final.of(Problem::tasks(
+                    format!(", of which {ended} failed or cancelled"),
+                    format!("`scavenge retry {name}` runs them again; the rest follows by itself"),
+                ))
+            }
+            (_, Some(root), _) if counts.running == 0 => return root.clone(),
+            (.., Some(own)) if counts.running == 0 => {
+                let mut own = own.clone();
+                own.problem.cause.insert_str(0, ", and ");
+                own
+            }
+            _ => Routine.because("", "it starts when that one is done"),
+        };
+        Root { batch: name, obstacle }
     }
 }
 

@@ -5,7 +5,7 @@ use super::inputs::Inputs;
 use super::line::{Line, Rank};
 use super::pace::Pace;
 use super::task::{State, Task};
-use crate::machine::format::BatchRecord;
+use crate::machine::format::{BatchRecord, Turn};
 use scavenge_common::batch::Limits;
 use scavenge_common::ids::{BatchId, Name, TaskId};
 use scavenge_common::input::Input;
@@ -77,6 +77,16 @@ impl Batch {
     pub fn ready(&self) -> impl Iterator<Item = (Rank, u32, &Task)> {
         let ready = self.line.ready(self.record.submitted);
         ready.filter_map(|(rank, number)| Some((rank, number, self.task(number)?)))
+    }
+
+    /// `None` unless it is ready.
+    pub fn rank_of(&self, task: &Task) -> Option<Rank> {
+        match task.state {
+            State::Waiting(Turn::First) => Some(Rank::First),
+            State::Waiting(Turn::Fresh) => Some(Rank::Since(self.record.submitted)),
+            State::Waiting(Turn::Back(since)) => Some(Rank::Since(since)),
+            _ => None,
+        }
     }
 
     /// With all the tasks that its own have asked for.

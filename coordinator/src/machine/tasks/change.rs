@@ -40,6 +40,8 @@ pub enum Change<'a> {
         stage: Stage,
     },
     EndMember(Box<MemberEnd>),
+    /// It has been seen to save.
+    NoteProgress(u32),
     NoteGauged,
     Accept(&'a Report),
     /// The latest attempt has ended in any way but success.
@@ -121,6 +123,7 @@ impl Task {
                 let attempt = ending.report.attempt.number;
                 self.is_held(attempt) || self.can_readopt(attempt)
             }
+            Change::NoteProgress(attempt) => self.is_held(*attempt) && self.trouble().losses > 0,
             Change::NoteGone(attempt) => self.attempts.may_live(*attempt),
             Change::Publish { .. } => matches!(self.state, State::Publishing(_)),
             Change::EndBackoff => matches!(self.state, State::Waiting(Turn::After(_))),
@@ -155,6 +158,7 @@ impl Task {
             Change::Readopt { seat, now, .. } => self.readopt(seat, now),
             Change::NoteStage { rank, stage, .. } => self.in_gang(|it| it.note_stage(rank, stage)),
             Change::EndMember(end) => self.in_gang(|gang| gang.end_member(*end)),
+            Change::NoteProgress(_) => self.forgive_losses(),
             Change::NoteGauged => self.is_gauged = true,
             Change::Accept(report) => moved = self.accept(report),
             Change::End(ending) => (self.state, moved.failure) = ending.judge(self),
@@ -216,9 +220,7 @@ impl Task {
         let was_spare = std::mem::take(&mut self.was_spare);
         let count = if was_spare { &mut self.tally.unstarted } else { &mut self.tally.evictions };
         *count = count.saturating_sub(1);
-        if let Some(trouble) = &mut self.trouble {
-            trouble.losses = 0;
-        }
+        self.forgive_losses();
     }
 
     fn in_gang(&mut self, change: impl FnOnce(&mut Gang)) {

@@ -68,6 +68,7 @@ impl Ending<'_> {
             Verdict::Evicted(why) => self.count_eviction(task, *why)?,
             Verdict::NextRound => {
                 task.rounds_done += 1;
+                task.forgive_losses();
                 match self.limits.rounds {
                     Some(cap) if task.rounds_done >= cap => return Err(Failure::RoundsSpent(cap)),
                     Some(_) => {}
@@ -111,8 +112,8 @@ impl Ending<'_> {
         if trouble.checkpoint == checkpoint {
             return false;
         }
-        // A task that gets on between the deaths of its workers is not their cause.
-        (trouble.checkpoint, trouble.unchanged, trouble.losses) = (checkpoint, 0, 0);
+        (trouble.checkpoint, trouble.unchanged) = (checkpoint, 0);
+        task.forgive_losses();
         true
     }
 

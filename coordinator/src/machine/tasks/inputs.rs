@@ -2,15 +2,14 @@
 
 use hashbrown::HashTable;
 use scavenge_common::input::Input;
-use std::cell::OnceCell;
 use std::collections::HashMap;
 use std::hash::{BuildHasher, RandomState};
 
 #[derive(Default)]
 pub struct Inputs {
     list: Vec<Input>,
-    /// Their numbers, at five to ten bytes each. A batch that is never added to builds none.
-    index: OnceCell<HashTable<u32>>,
+    /// Their numbers, at five to ten bytes each.
+    index: HashTable<u32>,
     hasher: RandomState,
 }
 
@@ -24,11 +23,13 @@ impl Inputs {
     }
 
     pub(super) fn extend(&mut self, inputs: Vec<Input>) {
-        let known = self.list.len();
-        self.list.extend(inputs);
-        if let Some(mut index) = self.index.take() {
-            self.enter(&mut index, known);
-            self.index = index.into();
+        let Self { list, index, hasher } = self;
+        let (first, count) = (list.len() as u32 + 1, inputs.len());
+        list.extend(inputs);
+        let hash = |number: &u32| hasher.hash_one(&*list[*number as usize - 1].identity());
+        index.reserve(count, hash);
+        for number in first..=list.len() as u32 {
+            index.insert_unique(hash(&number), number, hash);
         }
     }
 
@@ -44,27 +45,9 @@ impl Inputs {
     }
 
     fn find(&self, identity: &[u8]) -> Option<u32> {
-        if self.list.is_empty() {
-            return None;
-        }
-        let index = self.index.get_or_init(|| {
-            let mut index = HashTable::new();
-            self.enter(&mut index, 0);
-            index
-        });
         let is_it = |number: &&u32| *self.list[**number as usize - 1].identity() == *identity;
         // Pools of format 1 may hold rows that differ only in the case of their columns.
-        index.iter_hash(self.hasher.hash_one(identity)).filter(is_it).max().copied()
-    }
-
-    /// Enters all but the first `known`.
-    fn enter(&self, index: &mut HashTable<u32>, known: usize) {
-        let hash =
-            |number: &u32| self.hasher.hash_one(&*self.list[*number as usize - 1].identity());
-        index.reserve(self.list.len() - known, hash);
-        for number in known as u32 + 1..=self.list.len() as u32 {
-            index.insert_unique(hash(&number), number, hash);
-        }
+        self.index.iter_hash(self.hasher.hash_one(identity)).filter(is_it).max().copied()
     }
 }
 

@@ -203,6 +203,13 @@ impl Task {
         self.trouble.as_deref().unwrap_or(&NONE)
     }
 
+    /// A task that gets on between the deaths of its workers is not their cause.
+    pub(super) fn forgive_losses(&mut self) {
+        if let Some(trouble) = &mut self.trouble {
+            trouble.losses = 0;
+        }
+    }
+
     pub(super) fn trouble_mut(&mut self) -> &mut Trouble {
         self.trouble.get_or_insert_default()
     }
