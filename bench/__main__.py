@@ -6,6 +6,7 @@ A peer that is not installed is left out, with a word. The storms need root and 
 import subprocess
 import sys
 
+import cost
 import rates
 import scale
 import storm
@@ -19,6 +20,9 @@ BENCHMARKS = {
     "files": rates.file_operations,
     "warm": warm_against_cold,
     "million": scale.million_tasks,
+    "add": cost.one_more_input,
+    "chain": cost.chained_status,
+    "bulk": cost.bulk_changes,
     "workers": scale.many_workers,
     "idle": scale.idle_worker,
     "eviction": storm.eviction,

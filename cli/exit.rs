@@ -16,14 +16,18 @@ const INTERRUPTED: u8 = 130;
 #[error("interrupted")]
 pub struct Interrupted;
 
+/// Whoever stops reading our output has all of it that they want, but may still ask how it went.
+pub fn unless_unread(printed: anyhow::Result<()>) -> anyhow::Result<()> {
+    let is_unread = |error: &io::Error| error.kind() == io::ErrorKind::BrokenPipe;
+    printed.or_else(
+        |error| if error.downcast_ref().is_some_and(is_unread) { Ok(()) } else { Err(error) },
+    )
+}
+
 pub fn report(outcome: anyhow::Result<()>) -> ExitCode {
-    let Err(error) = outcome else { return ExitCode::SUCCESS };
+    let Err(error) = unless_unread(outcome) else { return ExitCode::SUCCESS };
     if error.is::<Interrupted>() {
         return INTERRUPTED.into();
-    }
-    // Whoever read our output has all that they want.
-    if error.downcast_ref::<io::Error>().is_some_and(|it| it.kind() == io::ErrorKind::BrokenPipe) {
-        return ExitCode::SUCCESS;
     }
     let problem = error.downcast().unwrap_or_else(|other| Problem::pool(format!("{other:#}"), ""));
     render::say(render::problem("error", &problem));

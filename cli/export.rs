@@ -2,15 +2,20 @@
 //!
 //! Files are hard links where they can be, which take no quota and outlive the batch.
 
+use crate::client::{Client, Detail};
 use crate::render::{self, say};
+use crate::spool::Spool;
+use anyhow::bail;
 use scavenge_common::files;
-use scavenge_common::pool::Pool;
 use scavenge_common::problem::Problem;
-use scavenge_common::protocol::view::TaskView;
+use scavenge_common::protocol::client::Selection;
+use scavenge_common::protocol::view::{TaskState, TaskView};
 use scavenge_common::template::{Values, braces};
 use scavenge_common::text::{Text, counted};
 use scavenge_common::tree;
+use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
+use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io::{self, Read};
 use std::os::unix::fs::{MetadataExt, symlink};
@@ -20,73 +25,102 @@ use walkdir::{DirEntry, WalkDir};
 const TELL_APART: &str =
     "add something that tells them apart, such as {#} or a {COLUMN}, or name one batch";
 
+/// Where one result goes, and from what it is made.
+#[derive(Serialize, Deserialize)]
+struct Export {
+    /// Paths need not be UTF-8, and JSON holds no other text.
+    place: OsString,
+    source: Source,
+}
+
+#[derive(Serialize, Deserialize)]
+enum Source {
+    Folder(OsString),
+    /// The result of a task that left no folder.
+    Json(String),
+}
+
 /// Checks every name before it makes any.
-pub fn lay_out(pool: &Pool, done: &[TaskView], pattern: &Text) -> Result<(), Problem> {
-    let mut places: BTreeMap<PathBuf, &TaskView> = BTreeMap::new();
-    for task in done.iter().filter(|task| task.has_output || task.result.is_some()) {
-        let place = place_of(task, pattern)?;
-        if let Some(other) = places.insert(place.clone(), task) {
-            let (one, other) = (render::task_id(other), render::task_id(task));
-            return Err(Problem::usage(
-                format!("{one} and {other} would both go to {}", Text::from(place)),
-                TELL_APART,
-            ));
+pub async fn lay_out(client: &mut Client, tasks: &Selection, pattern: &Text) -> anyhow::Result<()> {
+    let (pool, mut exports) = (client.pool.clone(), Spool::new()?);
+    let mut places: BTreeMap<PathBuf, String> = BTreeMap::new();
+    let (mut old, mut silent) = (0, 0);
+    let check = |page: Vec<TaskView>| {
+        for task in page {
+            let source = match &task.result {
+                _ if task.has_output => {
+                    Source::Folder(pool.result(&task.batch, task.id.number).into())
+                }
+                Some(json) => Source::Json(json.clone()),
+                None => {
+                    silent += 1;
+                    continue;
+                }
+            };
+            let (place, id) = (place_of(&task, pattern)?, render::task_id(&task));
+            if let Some(other) = places.insert(place.clone(), id.clone()) {
+                let cause = format!("{other} and {id} would both go to {}", Text::from(place));
+                bail!(Problem::usage(cause, TELL_APART));
+            }
+            if place.symlink_metadata().is_err() {
+                exports.push(&Export { place: place.into(), source })?;
+            } else if source.is_at(&place) {
+                old += 1;
+            } else {
+                let cause = format!("{} exists, and is not the result of {id}", Text::from(place));
+                bail!(Problem::usage(
+                    cause,
+                    "move it away, or choose other names; nothing was changed"
+                ));
+            }
         }
-    }
+        Ok(true)
+    };
+    client.tasks(tasks, Some(TaskState::Done), Detail::Results, check).await?;
     if let Some((outer, inner)) =
         places.keys().zip(places.keys().skip(1)).find(|(outer, it)| it.starts_with(outer))
     {
         let (outer, inner) = (Text::from(&**outer), Text::from(&**inner));
-        return Err(Problem::usage(
-            format!("the result at {inner} would lie within that at {outer}"),
-            TELL_APART,
-        ));
+        let cause = format!("the result at {inner} would lie within that at {outer}");
+        bail!(Problem::usage(cause, TELL_APART));
     }
-    let source = |task: &TaskView| pool.result(&task.batch, task.id.number);
-    let (old, new): (Vec<_>, Vec<_>) =
-        places.iter().partition(|(place, _)| place.symlink_metadata().is_ok());
-    let is_its_own = |place: &Path, task: &TaskView| match &task.result {
-        Some(json) if !task.has_output => {
-            fs::read_to_string(place.join("result.json")).is_ok_and(|it| it.trim() == json)
+    for export in exports.read()? {
+        let Export { place, source } = export?;
+        source.put_at(place.as_ref())?;
+    }
+    let others = [(old, "were there already"), (silent, "left no output")];
+    let others = others.iter().filter(|(count, _)| *count > 0);
+    let others: String = others.map(|(count, what)| format!("; {count} {what}")).collect();
+    say(format!("laid out {}{others}", counted(places.len() - old, "result")));
+    Ok(())
+}
+
+impl Source {
+    fn is_at(&self, place: &Path) -> bool {
+        match self {
+            Self::Folder(folder) => holds_all(place, folder.as_ref()).unwrap_or(false),
+            Self::Json(json) => {
+                fs::read_to_string(place.join("result.json")).is_ok_and(|it| it.trim() == json)
+            }
         }
-        _ => holds_all(place, &source(task)).unwrap_or(false),
-    };
-    if let Some((place, task)) = old.iter().find(|(place, task)| !is_its_own(place, task)) {
-        let cause = format!(
-            "{} exists, and is not the result of {}",
-            Text::from(place.as_path()),
-            render::task_id(task)
-        );
-        return Err(Problem::usage(
-            cause,
-            "move it away, or choose other names; nothing was changed",
-        ));
     }
-    for (place, task) in &new {
+
+    fn put_at(&self, place: &Path) -> Result<(), Problem> {
         let draft = files::sibling(place);
         let make = || {
             fs::create_dir_all(&draft)?;
-            match &task.result {
-                Some(json) if !task.has_output => {
-                    fs::write(draft.join("result.json"), format!("{json}\n"))?
-                }
-                _ => link_tree(&source(task), &draft)?,
+            match self {
+                Self::Folder(folder) => link_tree(folder.as_ref(), &draft)?,
+                Self::Json(json) => fs::write(draft.join("result.json"), format!("{json}\n"))?,
             }
             fs::rename(&draft, place)
         };
         make().map_err(|error| {
             let _ = tree::remove(&draft);
-            let cause = format!("cannot make {}: {error}", Text::from(place.as_path()));
+            let cause = format!("cannot make {}: {error}", Text::from(place));
             Problem::usage(cause, "mend that; the same command goes on from here")
-        })?;
+        })
     }
-    let others = [(old.len(), "were there already"), (done.len() - places.len(), "left no output")];
-    let others = others
-        .iter()
-        .filter(|(count, _)| *count > 0)
-        .map(|(count, what)| format!("; {count} {what}"));
-    say(format!("laid out {}{}", counted(new.len(), "result"), others.collect::<String>()));
-    Ok(())
 }
 
 fn place_of(task: &TaskView, pattern: &Text) -> Result<PathBuf, Problem> {

@@ -1,5 +1,6 @@
 //! The `scavenge` command.
 
+mod caution;
 mod client;
 mod disk;
 mod doctor;
@@ -17,6 +18,7 @@ mod program;
 mod render;
 mod report;
 mod sources;
+mod spool;
 mod verbs;
 mod watch;
 

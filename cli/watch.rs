@@ -1,7 +1,7 @@
 //! Following tasks until they end, for `run` and `wait`.
 
 use crate::client::{Client, Detail};
-use crate::exit::Interrupted;
+use crate::exit::{Interrupted, unless_unread};
 use crate::freeze::snapshot::stray_file;
 use crate::local::LocalWorker;
 use crate::render::progress::Meter;
@@ -25,6 +25,8 @@ pub struct Watch {
     pub tasks: Selection,
     pub local: Option<LocalWorker>,
     pub json: bool,
+    /// The warnings that the user has had already.
+    pub told: Vec<Problem>,
 }
 
 impl Watch {
@@ -118,7 +120,8 @@ impl Watch {
         let results = Some(results).filter(|folder| folder.exists());
         if self.json {
             let results = results.as_ref().map(|folder| folder.to_string_lossy());
-            render::json(&serde_json::json!({ "tasks": counts, "results": results }))?;
+            let document = serde_json::json!({ "tasks": counts, "results": results });
+            unless_unread(render::json(&document))?;
         }
         say(format!("{} after {}", render::counts(counts, progress.finishing), brief(took)));
         if let Some(results) = results {
@@ -131,6 +134,7 @@ impl Watch {
             let hint = "`scavenge remove` deletes that too; write to {out}, or to a folder that is ignored";
             render::warn(&Problem::tasks(cause, hint));
         }
+        progress.outdated.iter().filter(|it| !self.told.contains(it)).for_each(render::warn);
         if progress.unreturned_results > 0 {
             let tasks = counted(progress.unreturned_results, "task");
             say(format!(

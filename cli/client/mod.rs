@@ -4,16 +4,18 @@ mod connect;
 
 use anyhow::{Context, bail};
 use scavenge_common::key::Key;
-use scavenge_common::link::Link;
+use scavenge_common::link::{Link, reconnect_pauses};
 use scavenge_common::pool::Pool;
 use scavenge_common::problem::Problem;
-use scavenge_common::protocol::client::{Answer, Query, Reply, Request, Selection};
+use scavenge_common::protocol::client::{
+    Answer, Preview, Query, Removal, Reply, Request, RequestId, Selection,
+};
 use scavenge_common::protocol::view::{Progress, Status, TaskState, TaskView};
 use scavenge_common::protocol::{self, FromCoordinator, ToCoordinator};
 use scavenge_common::time::seconds;
 use scavenge_coordinator::Replica;
 use std::time::Duration;
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 
 const MOST_TRIES: usize = 20;
 
@@ -52,12 +54,14 @@ impl Client {
         Ok(Self { key: pool.key()?, pool, link: None, replica: None, waits: false })
     }
 
-    /// Returns once the change is on disk.
+    /// Returns once the change is on disk. It takes effect once, however often a reply is lost.
     pub async fn request(&mut self, request: Request) -> anyhow::Result<Answer> {
         // The tasks of a new batch may come to ask for more than it does itself.
         let needed = request.edition();
         let wanted = if let Request::Submit(_) = request { protocol::EDITION } else { needed };
-        let (message, mut has_retired_one) = (ToCoordinator::Request(request), false);
+        // The pool's marker says whether it is stopped, so those two need not be remembered.
+        let is_repeatable = matches!(request, Request::Stop | Request::Resume);
+        let (id, mut has_retired_one) = (RequestId::draw(), false);
         for _ in 0..MOST_TRIES {
             self.connect_or_start().await?;
             if !self.understands(if has_retired_one { needed } else { wanted })
@@ -71,6 +75,10 @@ impl Client {
                     "`scavenge stop`, then `scavenge resume`, replaces it and keeps the queue",
                 ));
             }
+            let message = match request.clone() {
+                request if is_repeatable || !self.understands(2) => ToCoordinator::Request(request),
+                request => ToCoordinator::Once(id, request),
+            };
             if let Some(reply) = self.exchange(&message, seconds(120)).await {
                 return Ok(reply?);
             }
@@ -126,6 +134,35 @@ impl Client {
         Err(self.coordinator_problem("keeps going away before it answers").into())
     }
 
+    pub async fn preview(&mut self, request: Request) -> anyhow::Result<Preview> {
+        self.connect_or_start().await?;
+        Ok(answer_of!(Preview, self.query(Query::Preview(request.into())).await?))
+    }
+
+    /// Waits until the files of the removals that `is_meant` accepts have gone. Returns what holds
+    /// one up, if anything does.
+    pub async fn outlast_removals(
+        &mut self,
+        is_meant: impl Fn(&Removal) -> bool,
+    ) -> anyhow::Result<Option<Problem>> {
+        let mut pauses = reconnect_pauses(Duration::from_millis(200));
+        loop {
+            self.connect_or_start().await?;
+            // One of an earlier release would never say that it is stuck.
+            if !self.understands(2) && self.retire().await {
+                continue;
+            } else if !self.understands(2) {
+                return Ok(None);
+            }
+            let mut removals = answer_of!(Removals, self.query(Query::Removals).await?);
+            removals.retain(&is_meant);
+            match removals.iter().find_map(|removal| removal.trouble.clone()) {
+                None if !removals.is_empty() => sleep(pauses.next().unwrap_or_default()).await,
+                trouble => return Ok(trouble),
+            }
+        }
+    }
+
     pub async fn status(&mut self) -> anyhow::Result<Status> {
         Ok(*answer_of!(Status, self.query(Query::Status).await?))
     }
@@ -153,20 +190,6 @@ impl Client {
                 return Ok(());
             }
         }
-    }
-
-    pub async fn all_tasks(
-        &mut self,
-        tasks: &Selection,
-        state: Option<TaskState>,
-        detail: Detail,
-    ) -> anyhow::Result<Vec<TaskView>> {
-        let mut all = Vec::new();
-        let keep = |page| {
-            all.extend(page);
-            Ok(true)
-        };
-        self.tasks(tasks, state, detail, keep).await.map(|()| all)
     }
 
     pub fn look_afresh(&mut self) {

@@ -26,6 +26,10 @@ pub struct Draft {
 pub struct Frozen(Vec<PathBuf>);
 
 impl Draft {
+    pub fn has_files(&self) -> bool {
+        !self.stages.is_empty() || self.snapshot.is_some()
+    }
+
     pub fn freeze(self, pool: &Pool) -> Result<(Submission, Frozen), Problem> {
         let (mut submission, mut frozen) = (self.submission, Frozen(Vec::new()));
         let spec = &mut submission.spec;

@@ -9,7 +9,8 @@ use scavenge_common::ids::Name;
 use scavenge_common::problem::Problem;
 use scavenge_common::protocol::client::{FleetOrder, Query};
 use scavenge_common::seats::Needs;
-use scavenge_common::time::seconds;
+use scavenge_common::text::harmless;
+use scavenge_common::time::{brief, seconds};
 use scavenge_deploy::answers::Refusal;
 use scavenge_deploy::{commands, options};
 use std::time::Duration;
@@ -59,15 +60,15 @@ impl FleetOptions {
         *self != Self::default()
     }
 
-    /// An order for `size` pilots, once Slurm has said that it would take one. A fleet that is
-    /// only named keeps the options that it has.
+    /// An order for `size` pilots, once Slurm has said that it would take one, and what it changes
+    /// in a fleet that exists. One that is only named keeps the options that it has.
     pub async fn order(
         &self,
         location: &Location,
         name: Option<Name>,
         size: u32,
         needs: Needs,
-    ) -> anyhow::Result<FleetOrder> {
+    ) -> anyhow::Result<(FleetOrder, Option<String>)> {
         if !commands::is_installed() {
             let hint = "run this on the cluster's login node, or use `scavenge run --local`";
             return Err(
@@ -75,14 +76,17 @@ impl FleetOptions {
             );
         }
         let mut known = None;
-        if let (Some(name), Ok(Some(pool)), false) = (&name, location.existing(), self.are_given())
-        {
+        if let (Some(name), Ok(Some(pool))) = (&name, location.existing()) {
             known = answer_of!(
                 FleetSpec,
                 Client::new(pool)?.query(Query::FleetSpec(name.clone())).await?
             );
         }
-        let spec = known.map_or_else(|| self.spec(needs), Ok)?;
+        let spec = match &known {
+            Some(known) if !self.are_given() => known.clone(),
+            Some(known) => self.spec(needs, &known.sbatch)?,
+            None => self.spec(needs, &[])?,
+        };
         if spec.shape.capacity.seats_for(needs) == 0 {
             return Err(Problem::usage(
                 format!("a task needs {needs}, but a pilot would have {}", spec.shape.capacity),
@@ -106,10 +110,12 @@ impl FleetOptions {
                 render::warn(&Problem::pool(cause, "they go in as soon as it does"));
             }
         }
-        Ok(FleetOrder { name, spec, size })
+        let changes = known.and_then(|known| changes(&known, &spec));
+        Ok((FleetOrder { name, spec, size }, changes))
     }
 
-    pub fn spec(&self, needs: Needs) -> Result<FleetSpec, Problem> {
+    /// `earlier` are the arguments that the fleet has had so far.
+    pub fn spec(&self, needs: Needs, earlier: &[String]) -> Result<FleetSpec, Problem> {
         // sbatch knows no units, and counts whole minutes.
         let in_minutes = |span: Duration| span.as_millis().div_ceil(60_000).to_string();
         let time = self.time.as_ref().map(|it| super::duration(it).map_or(it.clone(), in_minutes));
@@ -127,6 +133,7 @@ impl FleetOptions {
             .into_iter()
             .filter_map(|(name, value)| Some(format!("--{name}={}", value.as_ref()?)));
         let arguments = named.chain(self.sbatch.iter().cloned()).collect();
+        let arguments = options::keeping_the_payer(arguments, earlier);
         let (sbatch, shape) = options::complete(arguments, needs, |name| std::env::var(name).ok())?;
         Ok(FleetSpec {
             sbatch,
@@ -134,5 +141,39 @@ impl FleetOptions {
             idle_exit: self.idle_exit.unwrap_or(IDLE_EXIT),
             heals: !self.no_heal,
         })
+    }
+}
+
+/// `None` if there are none.
+fn changes(old: &FleetSpec, new: &FleetSpec) -> Option<String> {
+    let (old, new) = (words(old), words(new));
+    let name = |word: &String| word.split('=').next().map(String::from);
+    let (mut set, mut dropped) = (Vec::new(), Vec::new());
+    for word in new.iter().filter(|word| !old.contains(word)) {
+        match old.iter().find(|earlier| name(earlier) == name(word) && !new.contains(earlier)) {
+            Some(earlier) => set.push(format!("{word} (was {earlier})")),
+            None => set.push(word.clone()),
+        }
+    }
+    dropped.extend(old.iter().filter(|word| new.iter().all(|it| name(it) != name(word))).cloned());
+    let lists = [("now", set), ("dropped", dropped)].into_iter().filter(|(_, it)| !it.is_empty());
+    let lists = lists.map(|(what, words)| format!("{what} {}", harmless(&words.join(", "))));
+    lists.reduce(|one, other| format!("{one}; {other}"))
+}
+
+fn words(spec: &FleetSpec) -> Vec<String> {
+    let mut words = spec.sbatch.clone();
+    if spec.idle_exit != IDLE_EXIT {
+        words.push(format!("--idle-exit={}", brief(spec.idle_exit)));
+    }
+    if !spec.heals {
+        words.push("--no-heal".into());
+    }
+    words
+}
+
+pub fn say_changes(fleet: &Name, changes: Option<String>) {
+    if let Some(changes) = changes {
+        render::say(format!("fleet {fleet}: {changes}; running pilots keep their earlier options"));
     }
 }

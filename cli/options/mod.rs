@@ -5,7 +5,7 @@ mod fleet;
 mod placeholders;
 mod task;
 
-pub use fleet::FleetOptions;
+pub use fleet::{FleetOptions, say_changes};
 pub use task::TaskOptions;
 
 use bytesize::ByteSize;

@@ -114,10 +114,12 @@ pub struct TaskOptions {
     /// Run the command as it is: replace no placeholder, and append no input
     #[arg(long)]
     no_placeholders: bool,
-    /// If the command has changed, keep the batch's results and run the rest the new way
+    /// If the command, its options or its inputs have changed, keep the batch's results and run the
+    /// rest the new way
     #[arg(long, conflicts_with = "redo")]
     keep_done: bool,
-    /// Delete these tasks' results and compute them again
+    /// Delete these tasks' results and checkpoints, and compute them again. If the command has
+    /// changed, that is done to the whole batch
     #[arg(long)]
     redo: bool,
     /// Print the commands, and change nothing

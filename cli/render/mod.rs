@@ -91,9 +91,9 @@ pub fn fleets(fleets: &[FleetView]) -> String {
     let row = |fleet: &FleetView| {
         let mut tally = std::collections::BTreeMap::<String, usize>::new();
         for pilot in &fleet.pilots {
-            let reason = pilot.reason.as_ref().map(|reason| format!(" ({reason})"));
-            *tally.entry(format!("{}{}", pilot.state, reason.unwrap_or_default())).or_default() +=
-                1;
+            let reason = pilot.reason.as_ref().map(|it| format!(" ({it})")).unwrap_or_default();
+            let age = if pilot.outdated { " with earlier options" } else { "" };
+            *tally.entry(format!("{}{reason}{age}", pilot.state)).or_default() += 1;
         }
         let tally: Vec<String> =
             tally.iter().map(|(state, count)| format!("{count} {state}")).collect();

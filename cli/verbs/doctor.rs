@@ -1,5 +1,6 @@
 use crate::client::Client;
 use crate::doctor::{Finding, Level, files, probe, slurm};
+use crate::exit::unless_unread;
 use crate::locate::Location;
 use crate::options::{self, FleetOptions};
 use crate::render::{self, print};
@@ -39,11 +40,10 @@ impl Drop for Trial {
 impl Doctor {
     pub async fn run(self, location: Location) -> anyhow::Result<()> {
         let findings = self.examine(&location).await?;
-        if self.json {
-            render::json(&findings)?;
-        } else {
-            findings.iter().try_for_each(show)?;
-        }
+        unless_unread(match self.json {
+            true => render::json(&findings),
+            false => findings.iter().try_for_each(show).map_err(Into::into),
+        })?;
         match findings.iter().filter(|finding| finding.level == Level::Problem).count() {
             0 => Ok(()),
             count => Err(Problem::pool(format!("found {}", counted(count, "problem")), "").into()),
@@ -65,7 +65,7 @@ impl Doctor {
             );
             return Ok(findings);
         }
-        let spec = self.fleet.spec(Needs::default())?;
+        let spec = self.fleet.spec(Needs::default(), &[])?;
         findings.extend(slurm::check(scavenge_deploy::options::partition(&spec.sbatch)).await);
         if !self.fleet.are_given() {
             findings.push(

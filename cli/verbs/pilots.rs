@@ -1,6 +1,6 @@
 use crate::client::{Client, answer_of};
 use crate::locate::Location;
-use crate::options::FleetOptions;
+use crate::options::{FleetOptions, say_changes};
 use crate::render::{self, print, say};
 use clap::{Subcommand, value_parser};
 use scavenge_common::fleet::MOST_PILOTS;
@@ -42,20 +42,26 @@ impl Pilots {
         let client = || Client::new(location.open()?);
         match self {
             Self::Add { size, fleet, options } => {
-                let order = options.order(&location, fleet, size, Needs::default()).await?;
+                let (order, changes) =
+                    options.order(&location, fleet, size, Needs::default()).await?;
                 let mut client = Client::new(location.open_or_create()?)?;
                 let name = answer_of!(Fleet, client.request(Request::SetFleet(order)).await?);
-                say_size(&name, size);
+                say_changes(&name, changes);
+                say_size(&mut client, &name, size).await?;
                 super::stop::mention_if_stopped(&client.pool);
                 print(name)?;
             }
             Self::List { json } => match client()?.status().await?.fleets {
                 fleets if json => render::json(&fleets)?,
-                fleets => print(render::fleets(&fleets))?,
+                fleets => {
+                    print(render::fleets(&fleets))?;
+                    fleets.iter().filter_map(|it| it.unusable.as_ref()).for_each(render::warn);
+                }
             },
             Self::Scale { fleet, size } => {
-                client()?.change(Request::ScaleFleet(fleet.clone(), size)).await?;
-                say_size(&fleet, size);
+                let mut client = client()?;
+                client.change(Request::ScaleFleet(fleet.clone(), size)).await?;
+                say_size(&mut client, &fleet, size).await?;
             }
             Self::Remove { fleet } => {
                 let count = client()?.change(Request::RemoveFleet(fleet.clone())).await?;
@@ -66,6 +72,9 @@ impl Pilots {
     }
 }
 
-fn say_size(fleet: &Name, size: u32) {
+async fn say_size(client: &mut Client, fleet: &Name, size: u32) -> anyhow::Result<()> {
     say(format!("fleet {fleet}: up to {} while there is work", counted(size, "pilot")));
+    let own = client.status().await?.fleets.into_iter().find(|it| it.name == *fleet);
+    own.and_then(|own| own.unusable).iter().for_each(render::warn);
+    Ok(())
 }

@@ -1,5 +1,6 @@
 use crate::client::{Client, Detail};
 use crate::locate::Location;
+use crate::spool::Spool;
 use crate::{naming, render};
 use clap::Args;
 use scavenge_common::protocol::view::{TaskState, TaskView};
@@ -7,7 +8,7 @@ use scavenge_common::text::harmless;
 use serde_json::{Map, Value};
 use std::collections::HashSet;
 use std::ffi::OsString;
-use std::io::{self, IsTerminal, Write};
+use std::io::{self, IsTerminal};
 
 const OWN_COLUMNS: [&str; 3] = ["id", "input", "output"];
 
@@ -29,32 +30,47 @@ impl Results {
         let mut client = Client::new(location.open()?)?;
         let tasks = naming::tasks(&mut client, &self.tasks).await?;
         if let Some(pattern) = self.to {
-            let done = client.all_tasks(&tasks, Some(TaskState::Done), Detail::Results).await?;
-            return Ok(crate::export::lay_out(&client.pool, &done, &pattern.into())?);
+            return crate::export::lay_out(&mut client, &tasks, &pattern.into()).await;
         } else if self.json {
             return super::tasks::print_json(&mut client, &tasks, Some(TaskState::Done)).await;
         }
-        let (pool, mut rows) = (client.pool.clone(), Vec::new());
+        // The last row may still add a column.
+        let (pool, mut rows) = (client.pool.clone(), Spool::new()?);
+        let (mut columns, mut seen) = (Vec::new(), HashSet::new());
+        let mut note = |name: &str| {
+            if !seen.contains(name) {
+                seen.insert(name.to_owned());
+                columns.push(name.to_owned());
+            }
+        };
         let keep = |page: Vec<TaskView>| {
-            rows.extend(page.iter().map(|task| flatten(render::task_json(&pool, task))));
+            for row in page.iter().map(|task| flatten(render::task_json(&pool, task))) {
+                row.keys().for_each(|name| note(name));
+                rows.push(&row)?;
+            }
             Ok(true)
         };
         client.tasks(&tasks, Some(TaskState::Done), Detail::Results, keep).await?;
+        OWN_COLUMNS.into_iter().for_each(note);
 
-        let mut seen = HashSet::new();
-        let names = rows.iter().flat_map(Map::keys).map(String::as_str).chain(OWN_COLUMNS);
-        let columns: Vec<&str> = names.filter(|name| seen.insert(*name)).collect();
-        let is_terminal = io::stdout().is_terminal();
-        let mut csv = csv::Writer::from_writer(Vec::new());
-        csv.write_record(columns.iter().map(|name| cell(&Value::from(*name), is_terminal)))?;
-        for row in &rows {
-            csv.write_record(
-                columns
-                    .iter()
-                    .map(|name| cell(row.get(*name).unwrap_or(&Value::Null), is_terminal)),
-            )?;
+        let (mut csv, is_terminal) =
+            (csv::Writer::from_writer(io::stdout()), io::stdout().is_terminal());
+        let header = columns.iter().map(|name| cell(&Value::from(&**name), is_terminal));
+        csv.write_record(header).map_err(plain)?;
+        for row in rows.read()? {
+            let row: Map<String, Value> = row?;
+            let values = columns.iter().map(|name| row.get(name).unwrap_or(&Value::Null));
+            csv.write_record(values.map(|value| cell(value, is_terminal))).map_err(plain)?;
         }
-        Ok(io::stdout().write_all(&csv.into_inner()?)?)
+        Ok(csv.flush()?)
+    }
+}
+
+/// So that a reader who has gone is known as such.
+fn plain(error: csv::Error) -> io::Error {
+    match error.into_kind() {
+        csv::ErrorKind::Io(error) => error,
+        other => io::Error::other(format!("{other:?}")),
     }
 }
 

@@ -2,7 +2,7 @@ use super::{stop, submit};
 use crate::client::Client;
 use crate::local::LocalWorker;
 use crate::locate::Location;
-use crate::options::{FleetOptions, TaskOptions};
+use crate::options::{FleetOptions, TaskOptions, say_changes};
 use crate::render::{print, say};
 use crate::sources::Source;
 use crate::watch::Watch;
@@ -11,6 +11,7 @@ use scavenge_common::batch::Limits;
 use scavenge_common::fleet::MOST_PILOTS;
 use scavenge_common::problem::Problem;
 use scavenge_common::protocol::client::{Placement, Selection};
+use scavenge_common::protocol::view::Status;
 use scavenge_common::text::counted;
 use scavenge_deploy::commands;
 use scavenge_deploy::job::Job;
@@ -60,23 +61,37 @@ impl Run {
         }
         let submission = &mut draft.submission;
         let (name, needs) = (submission.spec.name.clone(), submission.spec.limits.needs);
-        let is_local = self.pilots.is_none() && self.runs_locally(&location).await?;
+        let asks_for_local = self.local || self.slots.is_some() || self.devices.is_some();
+        let status = match location.existing() {
+            Ok(Some(pool)) if self.pilots.is_none() && !asks_for_local => {
+                Client::new(pool)?.status().await?
+            }
+            _ => Status::default(),
+        };
+        let is_local = asks_for_local || (self.pilots.is_none() && self.runs_locally(&status)?);
+        let mut changes = None;
         if let Some(size) = self.pilots {
             let order =
                 self.fleet_options.order(&location, self.options.fleet.clone(), size, needs);
-            let order = order.await?;
+            let (order, changed) = order.await?;
+            changes = changed;
             let seats = order.spec.shape.capacity.seats_for(needs).saturating_mul(size);
             check_gang_fit(&submission.spec.limits, seats, "these pilots have")?;
             submission.placement = Placement::Pilots(order);
         } else if is_local {
             self.check_local_fit(&submission.spec.limits)?;
             submission.placement = Placement::Local;
+        } else if submission.placement == Placement::AsBefore
+            && status.batches.iter().any(|batch| batch.name == name && batch.local)
+        {
+            submission.placement = Placement::Anywhere;
         }
 
         let mut client = Client::new(location.open_or_create()?)?;
         let receipt = submit::send(&mut client, draft).await?;
         stop::undo(&mut client).await?;
         if let Some((size, fleet)) = self.pilots.zip(receipt.fleet.as_ref()) {
+            say_changes(fleet, changes);
             say(format!(
                 "fleet {fleet}: up to {}; the work goes on if you log out",
                 counted(size, "pilot")
@@ -93,18 +108,13 @@ impl Run {
             };
         }
         let tasks = Selection::Tasks(name, receipt.numbers);
-        Watch { client, tasks, local, json: self.json }.until_the_end().await
+        Watch { client, tasks, local, json: self.json, told: receipt.warnings }
+            .until_the_end()
+            .await
     }
 
     /// With no word on where to run, the pool's own fleets and workers come first.
-    async fn runs_locally(&self, location: &Location) -> anyhow::Result<bool> {
-        if self.local || self.slots.is_some() || self.devices.is_some() {
-            return Ok(true);
-        }
-        let status = match location.existing() {
-            Ok(Some(pool)) => Client::new(pool)?.status().await?,
-            _ => Default::default(),
-        };
+    fn runs_locally(&self, status: &Status) -> anyhow::Result<bool> {
         let fleets =
             status.fleets.iter().filter(|fleet| fleet.size > 0).map(|fleet| Some(&fleet.name));
         let workers = status.worker_list.iter().filter(|it| !it.local).map(|it| it.fleet.as_ref());

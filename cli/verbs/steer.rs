@@ -1,23 +1,22 @@
 //! The commands that are one request each.
 
-use crate::client::Client;
+use crate::client::{Client, answer_of};
 use crate::locate::Location;
-use crate::naming;
-use crate::render::say;
+use crate::render::{self, say};
+use crate::{caution, naming};
 use clap::{Args, Subcommand};
 use scavenge_common::ids::Name;
-use scavenge_common::pool::Pool;
-use scavenge_common::protocol::client::Request;
+use scavenge_common::protocol::client::{Answer, Request};
 use scavenge_common::text::counted;
 use std::ffi::OsString;
-use std::time::{Duration, Instant};
 
 #[derive(Args)]
 pub struct Retry {
     /// As in reconstruct, reconstruct/7 or an input [default: the whole pool]
     #[arg(value_name = "BATCH|TASK")]
     tasks: Vec<OsString>,
-    /// Also delete the results of done tasks, and compute everything again from nothing
+    /// Delete the results and checkpoints of all these tasks, done or not, and start them afresh.
+    /// With no name, that is the whole pool
     #[arg(long)]
     redo: bool,
 }
@@ -47,10 +46,19 @@ impl Retry {
     pub async fn run(self, location: Location) -> anyhow::Result<()> {
         let mut client = Client::new(location.open()?)?;
         let tasks = naming::tasks(&mut client, &self.tasks).await?;
-        let count = client.change(Request::Retry { tasks: tasks.clone(), redo: self.redo }).await?;
+        let request = Request::Retry { tasks: tasks.clone(), redo: self.redo };
+        let preview = client.preview(request.clone()).await?;
+        let edits = preview.recipes.iter().filter_map(|(name, it)| caution::edited(name, it));
+        edits.for_each(|edit| render::warn(&edit));
+        let (count, deleted) = match caution::request(&mut client, request, &preview).await? {
+            Answer::Requeued(count, deleted) => (count, deleted),
+            // From a coordinator of an earlier release.
+            other => (answer_of!(Changed, other), preview.deleted),
+        };
         say(format!("requeued {}", counted(count, "task")));
+        caution::report(deleted);
         for notice in client.progress(&tasks).await?.notices {
-            say(crate::render::problem("note", &notice));
+            say(render::problem("note", &notice));
         }
         Ok(())
     }
@@ -71,13 +79,12 @@ impl Remove {
         let mut client = Client::new(location.open()?)?;
         let count = client.change(Request::Remove(self.batch.clone())).await?;
         // The folders go just after the answer, and a script should find them gone.
-        let folders =
-            [Pool::staged, Pool::results, Pool::logs].map(|of| of(&client.pool, &self.batch));
-        let asked = Instant::now();
-        while folders.iter().any(|folder| folder.exists()) && asked.elapsed().as_secs() < 30 {
-            tokio::time::sleep(Duration::from_millis(10)).await;
-        }
+        let trouble = client.outlast_removals(|removal| removal.batch == self.batch).await?;
         say(format!("removed {}, with {}", self.batch, counted(count, "task")));
+        if let Some(mut problem) = trouble {
+            problem.cause = format!("its files are still there: {}", problem.cause);
+            render::warn(&problem);
+        }
         Ok(())
     }
 }

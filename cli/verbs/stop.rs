@@ -20,15 +20,25 @@ pub async fn stop(location: Location) -> anyhow::Result<()> {
     pool.set_stopped(true).map_err(|error| unwritable(pool.root(), &error))?;
     if client.connect().await? {
         client.change(Request::Stop).await?;
-        let mut leaving = std::pin::pin!(client.outlast_coordinator());
-        if timeout(seconds(3), &mut leaving).await.is_err() {
-            say("waiting for the workers to hand their tasks back");
-            leaving.await;
+        let resumed = async {
+            while pool.is_stopped() {
+                sleep(Duration::from_millis(200)).await;
+            }
+        };
+        tokio::select! {
+            () = outlast_workers(&mut client) => {}
+            () = resumed => {}
         }
         let closed = Instant::now();
-        while pool.contact_file().exists() && closed.elapsed() < seconds(5) {
+        while pool.is_stopped() && pool.contact_file().exists() && closed.elapsed() < seconds(5) {
             sleep(Duration::from_millis(10)).await;
         }
+    }
+    if !pool.is_stopped() {
+        // The coordinator may have heard the two commands in the other order.
+        client.change(Request::Resume).await?;
+        let cause = "another command has resumed the pool meanwhile, so it is not stopped";
+        return Err(Problem::pool(cause, "`scavenge stop` again stops it").into());
     }
     if pool.pilot_logs().exists()
         && let Err(words) = cancel_pilots(&pool).await
@@ -38,6 +48,14 @@ pub async fn stop(location: Location) -> anyhow::Result<()> {
     }
     say("the pool is stopped, and its queue kept; `scavenge resume` starts it again");
     Ok(())
+}
+
+async fn outlast_workers(client: &mut Client) {
+    let mut leaving = std::pin::pin!(client.outlast_coordinator());
+    if timeout(seconds(3), &mut leaving).await.is_err() {
+        say("waiting for the workers to hand their tasks back");
+        leaving.await;
+    }
 }
 
 async fn cancel_pilots(pool: &Pool) -> Result<(), String> {

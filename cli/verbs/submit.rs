@@ -1,4 +1,6 @@
+use crate::caution;
 use crate::client::{Client, answer_of};
+use crate::exit::Interrupted;
 use crate::freeze::Draft;
 use crate::locate::Location;
 use crate::options::TaskOptions;
@@ -11,7 +13,9 @@ use scavenge_common::inbox;
 use scavenge_common::input::Input;
 use scavenge_common::pool::unwritable;
 use scavenge_common::problem::{Fault, Problem};
-use scavenge_common::protocol::client::{OnChange, Query, Receipt, Request, Submission};
+use scavenge_common::protocol::client::{
+    OnChange, Placement, Preview, Query, Receipt, Request, Submission,
+};
 use scavenge_common::template::Values;
 use scavenge_common::text::counted;
 use scavenge_common::time::seconds;
@@ -60,6 +64,7 @@ pub fn print_receipt(batch: &Name, receipt: Option<&Receipt>) -> anyhow::Result<
         "added": receipt.map(|it| it.added),
         "requeued": receipt.map(|it| it.requeued),
         "already_done": receipt.map(|it| it.already_done),
+        "deleted": receipt.map(|it| it.deleted),
         "numbers": receipt.map(|it| it.numbers.iter().map(|it| [it.start(), it.end()]).collect::<Vec<_>>()),
     }))
 }
@@ -85,14 +90,40 @@ async fn send_or_post(
 
 /// Returns once the tasks are on disk, and says what has changed.
 pub async fn send(client: &mut Client, draft: Draft) -> anyhow::Result<Receipt> {
+    // A removal that is still under way would take files that this finds in the pool, and counts on.
+    if draft.has_files()
+        && let Some(trouble) = client.outlast_removals(|it| it.is_of_frozen_files).await?
+    {
+        return Err(trouble.into());
+    }
     let (submission, frozen) = draft.freeze(&client.pool)?;
     let (name, count) = (submission.spec.name.clone(), submission.inputs.len());
-    let answer = client.request(Request::Submit(submission.into())).await.inspect_err(|error| {
-        if error.downcast_ref().is_some_and(|it: &Problem| it.fault == Fault::Usage) {
+    let answer = async {
+        let preview = preview(client, &submission).await?;
+        caution::request(client, Request::Submit(submission.into()), &preview).await
+    };
+    let answer = answer.await.inspect_err(|error| {
+        let is_refused = error.downcast_ref().is_some_and(|it: &Problem| it.fault == Fault::Usage);
+        if is_refused || error.is::<Interrupted>() {
             frozen.undo();
         }
     });
     Ok(tell(&name, count, answer_of!(Submitted, answer?)))
+}
+
+async fn preview(client: &mut Client, submission: &Submission) -> anyhow::Result<Preview> {
+    let inputs = match submission.inputs.first() {
+        _ if submission.on_change == OnChange::Redo && caution::is_watched() => {
+            submission.inputs.clone()
+        }
+        // One row shows a table's columns.
+        Some(row) if row.fields().next().is_some() => vec![row.clone()],
+        _ => return Ok(Preview::default()),
+    };
+    let Submission { spec, on_change, .. } = submission;
+    let (spec, on_change, placement) = (spec.clone(), *on_change, Placement::AsBefore);
+    let sample = Submission { spec, inputs, on_change, placement, parent: None };
+    client.preview(Request::Submit(sample.into())).await
 }
 
 fn tell(name: &Name, count: usize, receipt: Receipt) -> Receipt {
@@ -112,6 +143,8 @@ fn tell(name: &Name, count: usize, receipt: Receipt) -> Receipt {
         counted(receipt.added, "new task"),
         others.collect::<String>()
     ));
+    caution::report(receipt.deleted);
+    receipt.warnings.iter().for_each(render::warn);
     receipt
 }
 

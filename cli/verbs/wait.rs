@@ -19,6 +19,8 @@ impl Wait {
     pub async fn run(self, location: Location) -> anyhow::Result<()> {
         let mut client = Client::new(location.open()?)?;
         let tasks = naming::tasks(&mut client, &self.tasks).await?;
-        Watch { client, tasks, local: None, json: self.json }.until_the_end().await
+        Watch { client, tasks, local: None, json: self.json, told: Vec::new() }
+            .until_the_end()
+            .await
     }
 }

@@ -2,20 +2,24 @@
 //! then lets their effects happen.
 
 use crate::completion::{Completion, Completions};
-use crate::machine::format::Write;
+use crate::machine::format::{RecordKey, Write};
 use crate::machine::{Effect, Event};
 use crate::owner::Owner;
 use crate::store::Store;
+use scavenge_common::ids::BatchId;
 use scavenge_common::pool::{Contact, Pool};
+use std::collections::VecDeque;
 use std::io;
 use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 #[derive(Default)]
 pub struct Commit {
     pub writes: Vec<Write>,
     pub then: Vec<Effect>,
+    /// A removed batch, whose records go bit by bit between other commits.
+    pub purge: Option<BatchId>,
 }
 
 #[derive(Clone)]
@@ -52,16 +56,21 @@ impl Writer {
     fn write_all(&self, commits: &Receiver<Commit>) -> io::Result<()> {
         let (interval, mut checked) = (self.owner.lock().interval(), Instant::now());
         let mut was_stopped = self.was_stopped;
+        let mut purges: VecDeque<BatchId> = VecDeque::new();
         loop {
-            let (mut group, mut count) = match commits.recv_timeout(interval / 2) {
-                Ok(first) => (first, 1),
-                Err(RecvTimeoutError::Timeout) => (Commit::default(), 0),
+            let patience = if purges.is_empty() { interval / 2 } else { Duration::ZERO };
+            let first = match commits.recv_timeout(patience) {
                 Err(RecvTimeoutError::Disconnected) => return Ok(()),
+                other => other.ok(),
             };
-            for next in commits.try_iter() {
+            let (mut group, mut count) = (Commit::default(), 0);
+            for next in first.into_iter().chain(commits.try_iter()) {
                 group.writes.extend(next.writes);
                 group.then.extend(next.then);
-                count += 1;
+                match next.purge {
+                    Some(batch) => purges.push_back(batch),
+                    None => count += 1,
+                }
             }
             if !self.owner.lock().is_fresh() {
                 self.owner.lock().renew()?;
@@ -76,6 +85,12 @@ impl Writer {
             }
             if count > 0 {
                 let _ = self.completions.send(Completion::Committed { count, then: group.then });
+            }
+            if let Some(&batch) = purges.front()
+                && !self.store.thin_out(&RecordKey::remains_of(batch))?
+            {
+                purges.pop_front();
+                let _ = self.completions.send(Completion::Committed { count: 1, then: Vec::new() });
             }
             if checked.elapsed() > interval * 5 {
                 checked = Instant::now();

@@ -2,6 +2,7 @@
 
 mod commit;
 mod completion;
+mod lanes;
 pub mod machine;
 mod owner;
 mod publish;

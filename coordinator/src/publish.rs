@@ -1,54 +1,65 @@
-//! The thread that does the chores, strictly in order.
+//! Doing one chore. Results that must go are only moved to the trash, which is emptied apart.
 
 use crate::commit::SharedOwner;
-use crate::completion::{Completion, Completions};
 use crate::machine::Event;
-use crate::machine::format::{Chore, ChoreId};
+use crate::machine::format::{Chore, ChoreId, Files};
 use scavenge_common::files::{self, if_present};
 use scavenge_common::pool::Pool;
-use scavenge_common::time::seconds;
 use scavenge_common::tree;
+use std::collections::BTreeSet;
+use std::fs;
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::PermissionsExt;
-use std::path::Path;
-use std::sync::mpsc::Receiver;
-use std::{fs, thread};
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
 
 pub struct Publisher {
-    pub pool: Pool,
-    pub owner: SharedOwner,
-    pub completions: Completions,
+    pool: Pool,
+    owner: SharedOwner,
+    has_trash: AtomicBool,
 }
 
 impl Publisher {
-    pub fn run(self, chores: Receiver<(ChoreId, Chore)>) {
-        for (id, chore) in chores {
-            let event = loop {
-                match self.perform(&chore) {
-                    Ok(true) => break Event::ChoreDone(id),
-                    Ok(false) => break Event::OutputMissing(id),
-                    Err(error) => {
-                        let place = match &chore {
-                            Chore::Publish { batch, .. }
-                            | Chore::Clear { batch, .. }
-                            | Chore::Remove { batch, .. } => self.pool.results(batch),
-                            Chore::Discard { .. } => self.pool.work(),
-                        };
-                        let place = place.display();
-                        let cause = format!("cannot update the results in {place}: {error}");
-                        if self
-                            .completions
-                            .send(Completion::Event(Event::ChoreStuck(cause)))
-                            .is_err()
-                        {
-                            return;
-                        }
-                        thread::sleep(seconds(1));
-                    }
-                }
-            };
-            let _ = self.completions.send(Completion::Event(event));
+    pub fn new(pool: Pool, owner: SharedOwner) -> Self {
+        // An earlier coordinator may have left some.
+        Self { pool, owner, has_trash: true.into() }
+    }
+
+    /// Whether anything has gone into the trash since this was last asked.
+    pub fn take_has_trash(&self) -> bool {
+        self.has_trash.swap(false, Ordering::SeqCst)
+    }
+
+    /// Returns how it went.
+    pub fn attempt(&self, id: ChoreId, chore: &Chore) -> Event {
+        match self.perform(chore) {
+            Ok(true) => Event::ChoreDone(id),
+            Ok(false) => Event::OutputMissing(id),
+            Err(error) => {
+                let place = match chore {
+                    Chore::Remove { files: Files::Frozen, .. } => self.pool.private(),
+                    Chore::Publish { batch, .. }
+                    | Chore::Clear { batch, .. }
+                    | Chore::Remove { batch, .. } => self.pool.results(batch),
+                    Chore::Discard { .. } => self.pool.work(),
+                };
+                let cause = format!("cannot update the results in {}: {error}", place.display());
+                Event::ChoreStuck(id, cause)
+            }
         }
+    }
+
+    /// A folder that cannot be deleted only wastes space.
+    pub fn empty_trash(&self) {
+        for entry in fs::read_dir(self.trash()).into_iter().flatten().flatten() {
+            if let Err(error) = tree::remove(&entry.path()) {
+                tracing::warn!("cannot delete {}: {error}", entry.path().display());
+            }
+        }
+    }
+
+    fn trash(&self) -> PathBuf {
+        self.pool.private().join("trash")
     }
 
     /// False if there was nothing to publish.
@@ -77,22 +88,22 @@ impl Publisher {
                 }
             }
             Chore::Clear { batch, numbers } => {
-                for number in numbers.iter().cloned().flatten() {
-                    self.withdraw(&pool.result(batch, number))?;
-                }
+                let numbers = numbers.iter().cloned().flatten();
+                self.withdraw(numbers.map(|number| pool.result(batch, number)))?;
             }
-            Chore::Remove { id, batch, snapshots } => {
-                snapshots
-                    .iter()
-                    .try_for_each(|name| self.withdraw(&pool.snapshots().join(name)))?;
-                self.withdraw(&pool.staged(batch))?;
-                self.withdraw(&pool.results(batch))?;
-                self.withdraw(&pool.logs(batch))?;
-                let prefix = format!("{}.", id.0);
-                let entries = fs::read_dir(pool.work()).into_iter().flatten().flatten();
-                let own =
-                    entries.filter(|it| it.file_name().to_string_lossy().starts_with(&prefix));
-                own.for_each(|entry| tidy(&entry.path()));
+            Chore::Remove { id, batch, snapshots, files } => {
+                if *files != Files::Made {
+                    let snapshots = snapshots.iter().map(|name| pool.snapshots().join(name));
+                    self.withdraw(snapshots.chain([pool.staged(batch)]))?;
+                }
+                if *files != Files::Frozen {
+                    self.withdraw([pool.results(batch), pool.logs(batch)])?;
+                    let prefix = format!("{}.", id.0);
+                    let entries = fs::read_dir(pool.work()).into_iter().flatten().flatten();
+                    let own =
+                        entries.filter(|it| it.file_name().to_string_lossy().starts_with(&prefix));
+                    self.withdraw(own.map(|entry| entry.path()))?;
+                }
             }
         }
         Ok(true)
@@ -111,7 +122,7 @@ impl Publisher {
             }
             // Something that we did not publish is in the way.
             Err(_) if result.try_exists()? => {
-                self.withdraw(result)?;
+                self.withdraw([result.to_owned()])?;
                 files::move_folder(output, result)?;
             }
             Err(error) => return Err(error),
@@ -120,21 +131,22 @@ impl Publisher {
         files::sync(results).map(|()| true)
     }
 
-    /// Takes a folder away whole, then deletes it.
-    fn withdraw(&self, folder: &Path) -> io::Result<()> {
-        // A deposed owner that wakes must not delete its successor's results.
-        if !self.owner.lock().is_fresh() {
-            self.owner.lock().renew()?;
+    /// Takes each folder away whole.
+    fn withdraw(&self, folders: impl IntoIterator<Item = PathBuf>) -> io::Result<()> {
+        fs::create_dir_all(self.trash())?;
+        let mut changed = BTreeSet::new();
+        for folder in folders {
+            // A deposed owner that wakes must not delete its successor's results.
+            if !self.owner.lock().is_fresh() {
+                self.owner.lock().renew()?;
+            }
+            let aside = files::sibling(&self.trash().join("it"));
+            if if_present(files::move_folder(&folder, &aside))?.is_some() {
+                self.has_trash.store(true, Ordering::SeqCst);
+                changed.extend(folder.parent().map(Path::to_owned));
+            }
         }
-        let trash = self.pool.private().join("trash");
-        tidy(&trash);
-        fs::create_dir_all(&trash)?;
-        let aside = files::sibling(&trash.join("it"));
-        if if_present(files::move_folder(folder, &aside))?.is_some() {
-            folder.parent().map_or(Ok(()), files::sync)?;
-        }
-        tidy(&trash);
-        Ok(())
+        changed.iter().try_for_each(|parent| files::sync(parent))
     }
 }
 
@@ -144,11 +156,4 @@ fn open_the_way_to(result: &Path) -> io::Result<()> {
     let readers = fs::metadata(result)?.permissions().mode() & 0o055;
     let mut above = result.ancestors().skip(1).take(2);
     above.try_for_each(|folder| files::permit(folder, &fs::metadata(folder)?, readers))
-}
-
-/// A folder that cannot be deleted wastes space, and must not hold up the results behind it.
-fn tidy(folder: &Path) {
-    if let Err(error) = tree::remove(folder) {
-        tracing::warn!("cannot delete {}: {error}", folder.display());
-    }
 }

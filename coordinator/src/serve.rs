@@ -2,15 +2,16 @@
 
 use crate::commit::Commit;
 use crate::completion::{Completion, Completions};
-use crate::machine::format::{Chore, ChoreId};
+use crate::lanes::Lanes;
 use crate::machine::{Effect, Event, Machine, TICK, Ticket};
+use crate::publish::Publisher;
 use crate::store::Store;
 use crate::{query, slurm};
 use scavenge_common::ids::WorkerId;
 use scavenge_common::inbox::{self, Letter};
 use scavenge_common::link::{Arrival, Peer, Switchboard};
 use scavenge_common::pool::Pool;
-use scavenge_common::protocol::client::Reply;
+use scavenge_common::protocol::client::{Reply, Request, RequestId};
 use scavenge_common::protocol::worker::ToWorker;
 use scavenge_common::protocol::{FromCoordinator, ToCoordinator};
 use scavenge_common::time::{Timestamp, seconds};
@@ -34,7 +35,7 @@ pub struct Server {
     switchboard: Switchboard,
     commits: Sender<Commit>,
     uncommitted: usize,
-    chores: Sender<(ChoreId, Chore)>,
+    lanes: Lanes,
     completions: Completions,
     completed: UnboundedReceiver<Completion>,
     peers: HashMap<WorkerId, Peer>,
@@ -54,7 +55,7 @@ impl Server {
         store: Store,
         switchboard: Switchboard,
         commits: Sender<Commit>,
-        chores: Sender<(ChoreId, Chore)>,
+        publisher: Publisher,
     ) -> io::Result<Self> {
         // A dropped SSH connection stops nothing. The handler outlives its stream.
         drop(signal(SignalKind::hangup())?);
@@ -66,7 +67,7 @@ impl Server {
             switchboard,
             commits,
             uncommitted: 0,
-            chores,
+            lanes: Lanes::new(publisher, completions.clone()),
             completions,
             completed,
             peers: HashMap::new(),
@@ -98,7 +99,8 @@ impl Server {
                 _ = terminate.recv() => self.prepare_to_leave(),
                 _ = interrupt.recv() => self.prepare_to_leave(),
                 _ = ticks.tick() => {
-                    if let Some(why) = self.reason_to_leave(started, leaves_when_idle) {
+                    let has_trash = self.lanes.tend_trash();
+                    if let Some(why) = self.reason_to_leave(started, leaves_when_idle, has_trash) {
                         tracing::info!("leaving: {why}");
                         return Ok(());
                     }
@@ -113,7 +115,12 @@ impl Server {
         self.told_to_leave.get_or_insert_with(Instant::now);
     }
 
-    fn reason_to_leave(&self, started: Instant, leaves_when_idle: bool) -> Option<&'static str> {
+    fn reason_to_leave(
+        &self,
+        started: Instant,
+        leaves_when_idle: bool,
+        has_trash: bool,
+    ) -> Option<&'static str> {
         let machine = &self.machine;
         if let Some(waited) = self.told_to_leave.map(|told| told.elapsed()) {
             // The pilot that hosts us may be ending too, and its replacement should go in first.
@@ -121,7 +128,7 @@ impl Server {
                 (machine.has_pilots() && waited < seconds(2)) || machine.is_calling_slurm();
             return (!is_needed || waited > seconds(10)).then_some("it was sent a signal");
         }
-        if !machine.is_idle() || self.uncommitted > 0 {
+        if !machine.is_idle() || self.uncommitted > 0 || has_trash {
             return None;
         }
         if machine.is_stopped() {
@@ -157,9 +164,10 @@ impl Server {
                 self.apply(Event::Worker(worker, message));
             }
             Arrival::Message(peer, ToCoordinator::Request(request)) => {
-                self.last_request = Some(Instant::now());
-                let ticket = self.ticket_for(peer);
-                self.apply(Event::Request(ticket, request));
+                self.ask(peer, None, request)
+            }
+            Arrival::Message(peer, ToCoordinator::Once(id, request)) => {
+                self.ask(peer, Some(id), request)
             }
             Arrival::Message(peer, ToCoordinator::Query(query)) => {
                 // It waits for the disk like any reply: what it shows must survive a crash.
@@ -174,6 +182,12 @@ impl Server {
                 }
             }
         }
+    }
+
+    fn ask(&mut self, peer: Peer, id: Option<RequestId>, request: Request) {
+        self.last_request = Some(Instant::now());
+        let ticket = self.ticket_for(peer);
+        self.apply(Event::Request(ticket, id, request));
     }
 
     fn ticket_for(&mut self, peer: Peer) -> Ticket {
@@ -219,10 +233,14 @@ impl Server {
             }
         }
         if !(commit.writes.is_empty() && commit.then.is_empty()) {
-            self.uncommitted += 1;
-            // If the writer has failed, its error is on its way here.
-            let _ = self.commits.send(commit);
+            self.commit(commit);
         }
+    }
+
+    fn commit(&mut self, commit: Commit) {
+        self.uncommitted += 1;
+        // If the writer has failed, its error is on its way here.
+        let _ = self.commits.send(commit);
     }
 
     fn perform(&mut self, effect: Effect) {
@@ -238,7 +256,9 @@ impl Server {
                 });
             }
             Effect::Reply(ticket, reply) => self.reply(ticket, reply),
-            Effect::Chore(id, chore) => _ = self.chores.send((id, chore)),
+            Effect::Chore(lane, id, chore) => self.lanes.add(lane, id, chore),
+            Effect::Purge(batch) => self.commit(Commit { purge: Some(batch), ..Commit::default() }),
+            Effect::Continue => _ = self.completions.send(Completion::Event(Event::Continue)),
             Effect::ReadInbox => self.off_loop(|pool| match inbox::read(pool) {
                 Ok(letters) => Completion::Event(Event::InboxRead(letters)),
                 Err(error) => Completion::Fatal(error),

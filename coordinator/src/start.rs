@@ -96,22 +96,20 @@ async fn own_and_serve(pool: &Pool, key: Key, settings: Settings) -> anyhow::Res
     };
     let switchboard = Switchboard::open(listener, key).await?;
     let (commits, to_commit) = mpsc::channel();
-    let (chores, to_do) = mpsc::channel();
-    let server = Server::new(pool.clone(), machine, store.clone(), switchboard, commits, chores)?;
     owner.renew()?;
+    let owner = SharedOwner::new(owner);
+    let publisher = Publisher::new(pool.clone(), owner.clone());
+    let server =
+        Server::new(pool.clone(), machine, store.clone(), switchboard, commits, publisher)?;
     pool.publish(&contact)?;
     tracing::info!("coordinating {} at {}", pool.root().display(), contact.addresses.join(", "));
 
-    let (owner, completions) = (SharedOwner::new(owner), server.completions());
-    let publisher =
-        Publisher { pool: pool.clone(), owner: owner.clone(), completions: completions.clone() };
-    thread::Builder::new().spawn(move || publisher.run(to_do))?;
     let writer = Writer {
         pool: pool.clone(),
         store,
         owner: owner.clone(),
         contact,
-        completions,
+        completions: server.completions(),
         was_stopped,
     };
     let writer = thread::Builder::new().spawn(move || writer.run(to_commit))?;

@@ -16,6 +16,7 @@ use std::time::{Duration, SystemTime};
 const CHUNK: usize = 3500;
 /// While sled writes a commit, it takes five times its size in memory.
 const LARGE_COMMIT: usize = 1 << 20;
+const CHUNKS_DELETED_AT_ONCE: usize = 1000;
 
 #[derive(Clone)]
 pub struct Store {
@@ -82,6 +83,25 @@ impl Store {
             return_free_memory();
         }
         Ok(())
+    }
+
+    /// Deletes some of the records whose keys start with one of these, in their order. False once
+    /// there are none.
+    pub fn thin_out(&self, prefixes: &[RecordKey]) -> io::Result<bool> {
+        let (mut batch, mut had_any) = (sled::Batch::default(), false);
+        let mut is_within_a_record = false;
+        let chunks = prefixes.iter().flat_map(|prefix| self.db.scan_prefix(&prefix.0));
+        for (count, chunk) in chunks.enumerate() {
+            if count >= CHUNKS_DELETED_AT_ONCE && !is_within_a_record {
+                break;
+            }
+            let (key, value) = chunk?;
+            (had_any, is_within_a_record) = (true, value.first() != Some(&0));
+            batch.remove(key);
+        }
+        self.db.apply_batch(batch)?;
+        self.db.flush()?;
+        self.file.sync_data().map(|()| had_any)
     }
 
     /// Passes on every record that the machine keeps in memory, in the order of their keys.

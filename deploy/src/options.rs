@@ -69,6 +69,17 @@ pub fn complete(
     Ok((arguments, PilotShape { capacity: Capacity { gpus, cpus, slots: None }, lifetime }))
 }
 
+/// `arguments`, with the partition, account and QOS of `earlier` unless they name any of the three.
+/// Those decide who pays, so a change of something else must not drop them.
+pub fn keeping_the_payer(mut arguments: Vec<String>, earlier: &[String]) -> Vec<String> {
+    let payer = [("--partition", "-p"), ("--account", "-A"), ("--qos", "-q")];
+    if payer.iter().all(|(long, short)| value(&arguments, long, short).is_none()) {
+        let kept = |(long, short)| Some(format!("{long}={}", value(earlier, long, short)?));
+        arguments.splice(..0, payer.into_iter().filter_map(kept));
+    }
+    arguments
+}
+
 /// The partition that `arguments` name.
 pub fn partition(arguments: &[String]) -> Option<&str> {
     value(arguments, "--partition", "-p")
@@ -139,6 +150,14 @@ pub fn parse_time(text: &str) -> Option<Duration> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn who_pays_is_kept_unless_any_part_of_it_is_given() {
+        let words = |line: &str| Vec::from_iter(line.split(' ').map(String::from));
+        let kept = |new| keeping_the_payer(words(new), &words("-p free -Alab --mem=4G")).join(" ");
+        assert_eq!(kept("--time=30"), "--partition=free --account=lab --time=30");
+        assert_eq!(kept("--time=30 -q low"), "--time=30 -q low");
+    }
 
     fn completed(given: &str, gpus: Option<u32>, cpus: Option<u32>) -> Result<String, Problem> {
         let given = given.split_whitespace().map(String::from).collect();

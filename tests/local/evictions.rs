@@ -1,6 +1,6 @@
 //! Workers that are signalled, killed and frozen.
 
-use crate::support::{Lab, Process, is_alive, signal, until};
+use crate::support::{Lab, Process, assert_says, is_alive, signal, until};
 use nix::sys::signal::Signal;
 
 /// A worker in the middle of the batch's only task, with no retry to spend.
@@ -141,4 +141,40 @@ fn a_woken_worker_keeps_the_tasks_that_nobody_else_took() {
     until("it is back", || lab.count("running") == 1);
     lab.ok("rm hold; scavenge wait");
     assert_eq!((lab.recorded("start").len(), lab.total("evictions")), (1, 0));
+}
+
+#[test]
+fn a_task_that_finishes_rounds_between_the_deaths_of_its_workers_does_not_fail() {
+    let lab = Lab::new();
+    lab.ok("scavenge submit --input 1 --rounds 500 -- witness {} 0.05");
+    for _ in 0..11 {
+        let (worker, before) = (lab.worker("--slots 1"), lab.total("round"));
+        until("a round is over", || lab.total("round") > before);
+        lab.write("hold", "");
+        until("the next one is held", || {
+            lab.recorded("pid").last().is_some_and(|pid| is_alive(pid.parse().unwrap()))
+        });
+        worker.signal(Signal::SIGKILL);
+        until("it is requeued", || lab.status()["worker_list"][0].is_null());
+        lab.ok("rm hold");
+    }
+    assert_eq!((lab.count("waiting"), lab.total("failures")), (1, 0));
+    assert!(lab.total("evictions") >= 10);
+}
+
+#[test]
+fn tasks_whose_worker_was_killed_twice_say_why_they_wait_and_all_run_again() {
+    let lab = Lab::new();
+    lab.write("hold", "");
+    lab.ok("scavenge submit --range 1-4 -- witness");
+    for started in [4, 8] {
+        let worker = lab.worker("--slots 4");
+        lab.await_record("start", started);
+        worker.signal(Signal::SIGKILL);
+        until("they are requeued", || lab.count("waiting") == 4);
+    }
+    let _worker = lab.worker("--slots 4");
+    lab.await_record("start", 9);
+    assert_says(&lab.ok("scavenge why witness/4"), &["kept apart", "workers were lost"]);
+    until("all four run", || lab.count("running") == 4);
 }

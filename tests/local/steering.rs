@@ -115,3 +115,29 @@ fn a_batch_tied_to_a_fleet_waits_for_it_and_says_so() {
     let _own = lab.start("scavenge worker --fleet big");
     lab.ok("scavenge wait");
 }
+
+#[test]
+fn a_reader_who_has_gone_does_not_hide_a_failure() {
+    let lab = Lab::new();
+    let unread = |line: &str| format!("{line} | true; exit ${{PIPESTATUS[0]}}");
+    lab.exits(1, &unread("scavenge run --slots 1 --json --retries 0 -- false"));
+    lab.exits(1, &unread("scavenge wait --json"));
+    lab.exits(0, &unread("{ sleep 0.2; scavenge results; }"));
+}
+
+#[test]
+fn stop_ends_when_the_pool_is_resumed_under_it() {
+    let lab = Lab::new();
+    lab.write("hold", "");
+    lab.ok("scavenge submit --input 1 -- witness");
+    let worker = lab.worker("--slots 1");
+    lab.await_record("start", 1);
+    worker.signal(Signal::SIGSTOP);
+    let stop = lab.start("scavenge stop");
+    stop.await_saying("waiting for the workers");
+    lab.ok("scavenge resume");
+    assert_says(&stop.exits(3).stderr, &["resumed the pool meanwhile"]);
+    assert_eq!(lab.status()["stopped"], false);
+    worker.signal(Signal::SIGCONT);
+    lab.ok("rm hold; scavenge run --slots 1 --input 1 -- witness");
+}

@@ -6,10 +6,10 @@ use scavenge_common::ids::WorkerId;
 use scavenge_common::protocol::client::Query;
 use scavenge_common::protocol::worker::ToWorker;
 use scavenge_common::time::Timestamp;
-use scavenge_coordinator::machine::format::{Chore, ChoreId};
+use scavenge_coordinator::machine::format::{Chore, ChoreId, Files};
 use scavenge_coordinator::machine::format::{RecordKey, Write};
-use scavenge_coordinator::machine::{Effect, Event, Machine, TICK};
-use std::collections::VecDeque;
+use scavenge_coordinator::machine::{Effect, Event, Lane, Machine, TICK};
+use std::collections::{BTreeMap, VecDeque};
 
 pub struct Coordinator {
     pub life: u32,
@@ -18,14 +18,14 @@ pub struct Coordinator {
     /// The worker on whose node it runs.
     pub host: Option<WorkerId>,
     commits: VecDeque<(Vec<Write>, Vec<Effect>)>,
-    chores: VecDeque<(ChoreId, Chore)>,
+    chores: BTreeMap<Lane, VecDeque<(ChoreId, Chore)>>,
 }
 
 #[derive(Debug)]
 pub enum Step {
     Apply(Event),
     Commit,
-    Chore,
+    Chore(Lane),
     ReadInbox,
     Exit,
 }
@@ -95,8 +95,11 @@ impl World {
                 let letters = self.disk.inbox.values().cloned().collect();
                 self.for_coordinator(1..300, Step::Apply(Event::InboxRead(letters)));
             }
-            Step::Chore => {
-                let Some((id, chore)) = coordinator.chores.pop_front() else { return };
+            Step::Chore(lane) => {
+                let Some((id, chore)) = coordinator.chores.entry(lane).or_default().pop_front()
+                else {
+                    return;
+                };
                 let event = if self.do_chore(chore) {
                     Event::ChoreDone(id)
                 } else {
@@ -183,10 +186,16 @@ impl World {
             Effect::Reply(ticket, reply) => {
                 self.soon(1..20, Happening::User(user::Step::Hear(ticket, Box::new(reply))))
             }
-            Effect::Chore(id, chore) => {
-                coordinator.chores.push_back((id, chore));
-                self.for_coordinator(1..400, Step::Chore);
+            Effect::Chore(lane, id, chore) => {
+                coordinator.chores.entry(lane.clone()).or_default().push_back((id, chore));
+                self.for_coordinator(1..400, Step::Chore(lane));
             }
+            Effect::Purge(batch) => {
+                RecordKey::remains_of(batch)
+                    .into_iter()
+                    .for_each(|it| self.store(Write::Delete(it)));
+            }
+            Effect::Continue => self.for_coordinator(1..20, Step::Apply(Event::Continue)),
             Effect::ReadInbox => self.for_coordinator(1..100, Step::ReadInbox),
             Effect::RemoveLetter(name) => drop(self.disk.inbox.remove(&name)),
             Effect::ProbeDisk => {
@@ -217,6 +226,7 @@ impl World {
                     .flatten()
                     .for_each(|it| _ = self.disk.results.remove(&(batch.clone(), it)));
             }
+            Chore::Remove { files: Files::Frozen, .. } => {}
             Chore::Remove { id, batch, .. } => {
                 self.note("batch removed");
                 self.disk.results.retain(|(name, _), _| *name != batch);

@@ -133,6 +133,11 @@ impl World {
         let Some(mut process) = is_due.then(|| processes.remove(&attempt)).flatten() else {
             return;
         };
+        if let Some(warm) = process.warm
+            && process.lingers
+        {
+            self.workers.entry(id).and_modify(|worker| _ = worker.warm.remove(&warm));
+        }
         // As with DDP, a member waits for the others to join, and fails if one has gone.
         if let (Some(size), Ending::Finishes) = (process.work.assignment.gang, &process.ending.1) {
             if self.ledger.broken_gangs.contains(&attempt.task.attempt(attempt.number)) {

@@ -257,6 +257,15 @@ impl World {
 
     pub fn check_the_end(&self) {
         assert_eq!(self.user.submitted.len(), self.user.batches.len());
+        let is_orphan = |record: &&Record| match record {
+            Record::Inputs(id, _) | Record::Task(id, _) => self.disk.spec(id.batch).is_none(),
+            _ => false,
+        };
+        assert_eq!(
+            self.disk.store.values().filter(is_orphan).count(),
+            0,
+            "a removed batch remains"
+        );
         let children = self.disk.tasks_of(CHILDREN);
         let parents: BTreeSet<u32> = children.iter().map(|(_, input)| *input).collect();
         assert_eq!(parents.len(), children.len(), "a task was added twice");

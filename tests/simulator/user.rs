@@ -9,7 +9,7 @@ use scavenge_common::fleet::{FleetSpec, PilotShape};
 use scavenge_common::ids::Name;
 use scavenge_common::input::Input;
 use scavenge_common::protocol::client::{
-    FleetOrder, OnChange, Placement, Reply, Request, Selection, Submission,
+    FleetOrder, OnChange, Placement, Reply, Request, RequestId, Selection, Submission,
 };
 use scavenge_common::seats::{Capacity, Needs};
 use scavenge_common::time::seconds;
@@ -26,6 +26,8 @@ pub struct User {
     fleet: FleetOrder,
     requests: VecDeque<Request>,
     ticket: Ticket,
+    /// Of the first request.
+    request_id: RequestId,
     /// The coordinator that has the first request.
     asked: Option<u32>,
     /// What it asks for once the faults have stopped, to undo its meddling.
@@ -143,6 +145,7 @@ impl User {
             fleet: FleetOrder { name: None, spec, size: plan.pilots },
             requests: VecDeque::new(),
             ticket: Ticket(1),
+            request_id: RequestId(1),
             asked: None,
             amends: Vec::new(),
         };
@@ -195,7 +198,8 @@ impl World {
                         Request::Resume => self.disk.is_stopped = false,
                         _ => {}
                     }
-                    let request = Event::Request(user.ticket, request.clone());
+                    let request =
+                        Event::Request(user.ticket, Some(user.request_id), request.clone());
                     self.for_coordinator(1..20, Apply(request));
                 }
                 if !self.is_stormy() {
@@ -209,7 +213,7 @@ impl World {
                 self.soon(100..longest, Happening::User(Step::Look));
             }
             Step::Hear(ticket, reply) if ticket == user.ticket => {
-                user.asked = None;
+                (user.asked, user.request_id.0) = (None, user.request_id.0 + 1);
                 match (user.requests.pop_front().unwrap(), *reply) {
                     (Request::Submit(submission), Ok(_)) => {
                         user.submitted.insert(submission.spec.name);
@@ -217,8 +221,6 @@ impl World {
                     (Request::Submit(submission), Err(_)) if submission.spec.recipe.shell => {
                         self.note("other work refused");
                     }
-                    // It may have taken effect before a crash.
-                    (Request::Remove(_), _) => {}
                     (request, reply) => assert!(reply.is_ok(), "{request:?} got {reply:?}"),
                 }
             }

@@ -212,3 +212,41 @@ fn a_fleets_only_node_is_still_used_when_one_of_its_gpus_is_quarantined() {
     run.exits(0);
     assert_eq!(cluster.total("failures"), 0);
 }
+
+#[test]
+#[ignore = "needs root and Slurm"]
+fn a_change_of_options_keeps_who_pays_and_is_told() {
+    let cluster = Cluster::start(Lab::new(), "");
+    cluster.write("hold", "");
+    let fleet = "--pilots 1 --partition scavenger --mem 100M --time 20";
+    cluster.ok(&format!("scavenge run {fleet} --range 1-2 --no-wait -- witness"));
+    cluster.await_record("start", 1);
+    let said = cluster.exits(0, "scavenge pilots add 2 --fleet scavenger --time 30").stderr;
+    assert_says(&said, &["now --time=30 (was --time=20); dropped --mem=100M"]);
+    cluster.await_record("start", 2);
+    assert_eq!(cluster.ok("squeue -h -S i -o '%P %l'"), "scavenger 20:00\nscavenger 30:00\n");
+    cluster.kill_coordinator();
+    cluster.ok("scavenge resume");
+    until("old and new are told apart", || {
+        cluster.ok("scavenge pilots list").contains("1 running, 1 running with earlier options")
+    });
+
+    let said = cluster.exits(0, "scavenge pilots add 1 --partition scavenger-cancel").stderr;
+    let words =
+        "no unfinished batch can use fleet scavenger-cancel: witness runs only on fleet scavenger";
+    assert_says(&said, &[words]);
+    assert_says(&cluster.exits(0, "scavenge pilots list").stderr, &[words]);
+    let moved = "scavenge run --fleet scavenger-cancel --range 1-2 --no-wait -- witness";
+    assert!(!cluster.ok(&format!("{moved}; scavenge pilots list 2>&1")).contains(words));
+}
+
+#[test]
+#[ignore = "needs root and Slurm"]
+fn a_local_run_submits_no_pilots_and_a_later_run_does() {
+    let cluster = Cluster::start(Lab::new(), "");
+    cluster.ok("scavenge pilots add 2 --partition scavenger");
+    cluster.ok("scavenge run --slots 1 --range 1-8 -- witness {} 1");
+    assert!(cluster.pilots().is_empty());
+    cluster.ok("scavenge run --range 1-9 -- witness {} 1");
+    assert_eq!((cluster.pilots().len(), cluster.count("done")), (1, 9));
+}

@@ -1,7 +1,7 @@
-//! What commands ask of the coordinator. Asking twice does no harm.
+//! What commands ask of the coordinator.
 
 use super::view::{Progress, Status, TaskPage, TaskState};
-use crate::batch::BatchSpec;
+use crate::batch::{BatchSpec, Recipe};
 use crate::fleet::FleetSpec;
 use crate::ids::{Name, TaskId};
 use crate::input::Input;
@@ -29,10 +29,21 @@ pub enum Request {
     Resume,
 }
 
+/// Drawn by a command for one request, which then takes effect once however often it is sent.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct RequestId(pub u64);
+
+impl RequestId {
+    pub fn draw() -> Self {
+        Self(fastrand::u64(..))
+    }
+}
+
 impl Request {
     /// The oldest [`EDITION`](super::EDITION) of coordinator that understands all of it.
     pub fn edition(&self) -> u16 {
         match self {
+            Self::Submit(submission) if submission.placement == Placement::Anywhere => 2,
             Self::Submit(submission) => submission.spec.edition(),
             Self::Retry { tasks, .. } | Self::Cancel(tasks) => tasks.edition(),
             _ => 0,
@@ -63,8 +74,10 @@ pub enum OnChange {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Placement {
     AsBefore,
-    /// Any, that of `run --local` included.
+    /// Any that are there, that of `run --local` included. No pilots are submitted for it.
     Local,
+    /// Any but that of `run --local`.
+    Anywhere,
     Fleet(Name),
     /// This fleet, which is set up with the submission or not at all.
     Pilots(FleetOrder),
@@ -112,12 +125,17 @@ pub enum Query {
     /// The numbers that these inputs have or would get.
     Numbers(Name, Vec<Input>),
     FleetSpec(Name),
+    /// What the user should know before this is asked for.
+    Preview(Box<Request>),
+    /// The removed batches whose files have yet to go.
+    Removals,
 }
 
 impl Query {
     /// The oldest [`EDITION`](super::EDITION) of coordinator that understands it.
     pub fn edition(&self) -> u16 {
         match self {
+            Self::Preview(_) | Self::Removals => 2,
             Self::Tasks { history: true, .. } => 1,
             Self::Progress(tasks) | Self::Tasks { tasks, .. } => tasks.edition(),
             _ => 0,
@@ -138,6 +156,34 @@ pub enum Answer {
     Tasks(TaskPage),
     Numbers(Vec<u32>),
     FleetSpec(Option<FleetSpec>),
+    /// In place of `Changed`, for a [`Request::Retry`] that came with a [`RequestId`].
+    Requeued(u64, Deleted),
+    Preview(Preview),
+    Removals(Vec<Removal>),
+}
+
+/// What starting tasks over costs.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Deleted {
+    pub results: u64,
+    pub checkpoints: u64,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Preview {
+    pub deleted: Deleted,
+    pub warnings: Vec<Problem>,
+    /// Of the batches in which a retry would requeue tasks.
+    pub recipes: Vec<(Name, Recipe)>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Removal {
+    pub batch: Name,
+    /// Of staged files and snapshots, which a new submission could mistake for its own.
+    pub is_of_frozen_files: bool,
+    /// Why it makes no headway.
+    pub trouble: Option<Problem>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -148,4 +194,8 @@ pub struct Receipt {
     pub requeued: u64,
     pub already_done: u64,
     pub fleet: Option<Name>,
+    #[serde(default)]
+    pub deleted: Deleted,
+    #[serde(default)]
+    pub warnings: Vec<Problem>,
 }

@@ -22,6 +22,8 @@ pub enum ToCoordinator {
     Worker(WorkerId, worker::FromWorker),
     Request(client::Request),
     Query(client::Query),
+    /// From edition 2.
+    Once(client::RequestId, client::Request),
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -139,6 +139,9 @@ pub struct FleetView {
     pub size: u32,
     pub sbatch: Vec<String>,
     pub pilots: Vec<PilotView>,
+    /// Set if work waits, and none of it can use this fleet.
+    #[serde(default)]
+    pub unusable: Option<Problem>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -147,6 +150,9 @@ pub struct PilotView {
     pub state: String,
     /// Slurm's word for why it is pending.
     pub reason: Option<String>,
+    /// It was submitted with options that its fleet no longer has.
+    #[serde(default)]
+    pub outdated: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -198,6 +204,9 @@ pub struct Progress {
     pub finishing: u64,
     #[serde(default)]
     pub stalls: Vec<Stall>,
+    /// Once all have ended: which results would be different now.
+    #[serde(default)]
+    pub outdated: Vec<Problem>,
 }
 
 /// An attempt that has run many times as long as its batch's usually do.

@@ -1,7 +1,7 @@
 //! File work that has been decided on. A chore is stored with its decision and forgotten once done,
 //! so a restart finishes it; each can be done twice.
 
-use super::effects::{Effect, Outbox};
+use super::effects::{Effect, Lane, Outbox};
 use super::format::{Chore, ChoreId, Record, RecordKey};
 use scavenge_common::ids::Name;
 use std::collections::{BTreeMap, BTreeSet};
@@ -9,52 +9,66 @@ use std::collections::{BTreeMap, BTreeSet};
 #[derive(Default)]
 pub struct Chores {
     last: ChoreId,
-    pending: BTreeMap<ChoreId, Chore>,
+    pending: BTreeMap<ChoreId, (Lane, Chore)>,
     /// Those of them that delete results.
     clearing: BTreeSet<(Name, ChoreId)>,
-    stuck: Option<String>,
+    /// Why the first chore of a lane fails.
+    stuck: BTreeMap<Lane, String>,
 }
 
 impl Chores {
-    pub fn restore(&mut self, id: ChoreId, chore: Chore) {
+    pub fn restore(&mut self, lane: Lane, id: ChoreId, chore: Chore) {
         self.clearing.extend(cleared_by(&chore).map(|batch| (batch, id)));
-        self.pending.insert(id, chore);
+        self.pending.insert(id, (lane, chore));
         self.last = id;
     }
 
     /// Asks again for those that the last coordinator left.
     pub fn resume(&self, out: &mut Outbox) {
-        self.pending.iter().for_each(|(id, chore)| out.push(Effect::Chore(*id, chore.clone())));
+        for (id, (lane, chore)) in &self.pending {
+            out.push(Effect::Chore(lane.clone(), *id, chore.clone()));
+        }
     }
 
-    pub fn add(&mut self, chore: Chore, out: &mut Outbox) {
+    pub fn add(&mut self, lane: Lane, chore: Chore, out: &mut Outbox) {
         let id = ChoreId(self.last.0 + 1);
         out.put(Record::Chore(id, chore.clone()));
-        out.push(Effect::Chore(id, chore.clone()));
-        self.restore(id, chore);
+        out.push(Effect::Chore(lane.clone(), id, chore.clone()));
+        self.restore(lane, id, chore);
     }
 
     pub fn finish(&mut self, id: ChoreId, out: &mut Outbox) -> Option<Chore> {
-        let chore = self.pending.remove(&id)?;
+        let (lane, chore) = self.pending.remove(&id)?;
         if let Some(batch) = cleared_by(&chore) {
             self.clearing.remove(&(batch, id));
         }
-        self.stuck = None;
+        self.stuck.remove(&lane);
         out.delete(RecordKey::chore(id));
         out.replan();
         Some(chore)
     }
 
-    pub fn note_stuck(&mut self, cause: String) {
-        self.stuck = Some(cause);
+    pub fn note_stuck(&mut self, id: ChoreId, cause: String) {
+        if let Some((lane, _)) = self.pending.get(&id) {
+            self.stuck.insert(lane.clone(), cause);
+        }
     }
 
-    pub fn stuck(&self) -> Option<&String> {
-        self.stuck.as_ref()
+    pub fn stuck(&self) -> &BTreeMap<Lane, String> {
+        &self.stuck
     }
 
     pub fn is_empty(&self) -> bool {
         self.pending.is_empty()
+    }
+
+    pub fn are_all_stuck(&self) -> bool {
+        self.pending.values().all(|(lane, _)| self.stuck.contains_key(lane))
+    }
+
+    /// Those that delete results or whole batches.
+    pub fn deletions(&self) -> impl Iterator<Item = &(Lane, Chore)> {
+        self.clearing.iter().filter_map(|(_, id)| self.pending.get(id))
     }
 
     /// Nothing of a batch may start while its old results are being deleted: a restart could

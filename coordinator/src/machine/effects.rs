@@ -3,9 +3,17 @@
 use super::event::Ticket;
 use super::format::{Chore, ChoreId, Record, RecordKey, Write};
 use super::slurm::SlurmCall;
-use scavenge_common::ids::WorkerId;
+use scavenge_common::ids::{BatchId, Name, WorkerId};
 use scavenge_common::protocol::client::Reply;
 use scavenge_common::protocol::worker::ToWorker;
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Lane {
+    /// All that touches its results and its tasks' folders.
+    Batch(Name),
+    /// What no result depends on.
+    Other,
+}
 
 #[derive(Debug)]
 pub enum Effect {
@@ -13,8 +21,12 @@ pub enum Effect {
     Pulse(WorkerId),
     Send(WorkerId, ToWorker),
     Reply(Ticket, Reply),
-    /// To be done in the order given.
-    Chore(ChoreId, Chore),
+    /// To be done after the earlier ones of its lane, whatever becomes of other lanes.
+    Chore(Lane, ChoreId, Chore),
+    /// Delete what the store still holds of this removed batch, at any pace.
+    Purge(BatchId),
+    /// A request has more to change, now that this much is on disk.
+    Continue,
     ReadInbox,
     RemoveLetter(String),
     ProbeDisk,

@@ -4,7 +4,7 @@ use super::format::ChoreId;
 use super::slurm::SlurmAnswer;
 use scavenge_common::ids::WorkerId;
 use scavenge_common::inbox::Letter;
-use scavenge_common::protocol::client::Request;
+use scavenge_common::protocol::client::{Request, RequestId};
 use scavenge_common::protocol::worker::FromWorker;
 use std::time::Duration;
 
@@ -24,14 +24,16 @@ pub enum Event {
     /// Its process is known to be gone.
     WorkerDied(WorkerId),
     InboxRead(Vec<Letter>),
-    Request(Ticket, Request),
+    Request(Ticket, Option<RequestId>, Request),
+    /// Answers an `Effect::Continue`.
+    Continue,
     /// The pool has been marked as stopped, by a command that may not reach us.
     StopSeen,
     ChoreDone(ChoreId),
     /// The output to publish is nowhere to be found.
     OutputMissing(ChoreId),
-    /// The oldest chore fails, and is being tried again.
-    ChoreStuck(String),
+    /// It fails, and is being tried again.
+    ChoreStuck(ChoreId, String),
     DiskProbed {
         full: bool,
     },

@@ -20,6 +20,7 @@ mod news;
 mod numbers;
 mod parts;
 mod plan;
+mod requests;
 mod roster;
 mod seating;
 mod show;
@@ -29,13 +30,13 @@ mod space;
 mod stories;
 mod tasks;
 
-pub use effects::Effect;
+pub use effects::{Effect, Lane};
 pub use event::{Event, TICK, Ticket};
 pub use show::ended_attempt;
 pub use slurm::{SlurmAnswer, SlurmCall};
 
 use effects::Outbox;
-use flows::{assign, hearing, moves, presence, requests, restore, steer};
+use flows::{assign, hearing, moves, presence, restore, steer};
 use format::Record;
 use parts::Parts;
 use scavenge_common::ids::WorkerId;
@@ -72,7 +73,7 @@ impl Machine {
     pub fn apply(&mut self, event: Event, now: Timestamp) -> Vec<Effect> {
         self.advance(now);
         let steers = matches!(event, Event::Tick | Event::Slurm(_) | Event::Request(..));
-        let reply = self.route(event);
+        self.route(event);
         let Self { parts, out } = self;
         if out.take_replan() {
             assign::place(parts, out);
@@ -91,7 +92,7 @@ impl Machine {
             presence::hear_of_pilot(parts, out, job, news);
         }
         let mut effects = out.take_effects();
-        effects.extend(parts.fleets.take_effects().into_iter().chain(reply));
+        effects.extend(parts.fleets.take_effects());
         effects
     }
 
@@ -105,8 +106,7 @@ impl Machine {
         parts.fleets.advance(now);
     }
 
-    /// Returns the reply to a request.
-    fn route(&mut self, event: Event) -> Option<Effect> {
+    fn route(&mut self, event: Event) {
         let Self { parts, out } = self;
         match event {
             Event::Tick => {
@@ -123,17 +123,17 @@ impl Machine {
             Event::LinkLost(worker) => presence::link_lost(parts, out, worker),
             Event::WorkerDied(worker) => presence::worker_died(parts, out, worker),
             Event::InboxRead(letters) => hearing::read_inbox(parts, out, letters),
-            Event::Request(ticket, request) => {
-                return Some(Effect::Reply(ticket, requests::grant(parts, out, request)));
+            Event::Request(ticket, id, request) => {
+                flows::requests::receive(parts, out, ticket, id, request)
             }
+            Event::Continue => flows::requests::go_on(parts, out),
             Event::StopSeen => _ = steer::stop(parts, out),
             Event::ChoreDone(chore) => moves::finish_chore(parts, out, chore, true),
             Event::OutputMissing(chore) => moves::finish_chore(parts, out, chore, false),
-            Event::ChoreStuck(cause) => parts.chores.note_stuck(cause),
+            Event::ChoreStuck(chore, cause) => parts.chores.note_stuck(chore, cause),
             Event::DiskProbed { full } => parts.space.probed(full, out),
             Event::Slurm(answer) => parts.fleets.hear(answer),
         }
-        None
     }
 
     /// Results and histories are not in memory: a `result`, `usage` or `history` is to be filled in.
@@ -155,14 +155,14 @@ impl Machine {
         self.parts.is_stopped
     }
 
-    /// Whether no worker, pilot, chore or Slurm call needs a coordinator.
+    /// Whether no worker, pilot, request, chore or Slurm call needs a coordinator.
     pub fn is_idle(&self) -> bool {
-        let Parts { is_stopped, roster, chores, fleets, .. } = &self.parts;
+        let Parts { is_stopped, roster, chores, fleets, requests, .. } = &self.parts;
         // Stopped workers that are out of touch see the pool's marker, and leave by themselves.
         let has_workers = roster.workers().any(|worker| !is_stopped || worker.linked);
         // Chores are stored, so one that is stuck need not hold up a stop.
-        let has_chores = !(chores.is_empty() || (*is_stopped && chores.stuck().is_some()));
-        !has_workers && !has_chores && fleets.is_idle(*is_stopped)
+        let has_chores = !(chores.is_empty() || (*is_stopped && chores.are_all_stuck()));
+        !has_workers && !has_chores && requests.is_idle() && fleets.is_idle(*is_stopped)
     }
 
     /// Whether that worker can be sent several messages as one.

@@ -5,6 +5,7 @@ use super::chores::Chores;
 use super::fleets::Fleets;
 use super::health::{Health, Unfit};
 use super::links::{After, Lineage};
+use super::requests::Requests;
 use super::roster::Roster;
 use super::seating::Seating;
 use super::space::Space;
@@ -27,6 +28,7 @@ pub struct Parts {
     pub after: After,
     pub fleets: Fleets,
     pub seating: Seating,
+    pub requests: Requests,
 }
 
 impl Parts {
@@ -45,6 +47,7 @@ impl Parts {
             after: After::default(),
             fleets: Fleets::new(lease, now),
             seating: Seating::default(),
+            requests: Requests::default(),
         }
     }
 }

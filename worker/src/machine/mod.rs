@@ -14,6 +14,8 @@ mod retired;
 mod seating;
 mod sharing;
 mod spares;
+#[cfg(test)]
+mod stories;
 mod vitals;
 mod warm;
 mod work;

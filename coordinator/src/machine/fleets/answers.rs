@@ -4,6 +4,7 @@ use super::{Cancel, Cause, Fleets, Pilot, Presence, STEADY_LISTING_PAUSE, Setbac
 use crate::machine::effects::Effect;
 use crate::machine::news::PilotNews;
 use crate::machine::slurm::{SlurmAnswer, SlurmCall};
+use scavenge_common::fleet::FleetSpec;
 use scavenge_common::ids::{JobId, Name};
 use scavenge_common::protocol::worker::gathering_time;
 use scavenge_common::text::{harmless, last_lines};
@@ -18,8 +19,8 @@ const LOGS_KEPT: usize = 100;
 impl Fleets {
     pub fn hear(&mut self, answer: SlurmAnswer) {
         match (self.call.take(), answer) {
-            (Some(SlurmCall::Submit { fleet, .. }), SlurmAnswer::Submitted(outcome)) => {
-                self.submitted(fleet, outcome);
+            (Some(SlurmCall::Submit { fleet, spec, .. }), SlurmAnswer::Submitted(outcome)) => {
+                self.submitted(fleet, &spec, outcome);
             }
             (_, SlurmAnswer::Listed(listing)) => self.take_listing(listing),
             (_, SlurmAnswer::Log { job, tail }) => self.judge_stillborn(job, &tail),
@@ -27,7 +28,7 @@ impl Fleets {
         }
     }
 
-    fn submitted(&mut self, name: Name, outcome: Result<JobId, Refusal>) {
+    fn submitted(&mut self, name: Name, spec: &FleetSpec, outcome: Result<JobId, Refusal>) {
         self.stir();
         let job = match outcome {
             Ok(job) => job,
@@ -42,8 +43,19 @@ impl Fleets {
             fleet.setback.take_if(|setback| matches!(setback.cause, Cause::Refused(_)));
         }
         // Its worker may have connected before sbatch returned.
-        let new = Pilot::new(name, JobState::Pending { reason: String::new() }, self.now);
-        self.pilots.entry(job).or_insert(new).submitted = Some(self.now);
+        let new = Pilot::new(name.clone(), JobState::Pending { reason: String::new() }, self.now);
+        let pilot = self.pilots.entry(job).or_insert(new);
+        pilot.submitted = Some(self.now);
+        // Its fleet's options may have changed meanwhile.
+        if let Some(fleet) =
+            self.fleets.get_mut(&name).filter(|it| it.record.spec.sbatch != spec.sbatch)
+        {
+            if pilot.is_pending() {
+                pilot.cancel = Cancel::Due;
+            }
+            fleet.record.outdated.push(job);
+            self.save(&name);
+        }
     }
 
     pub(super) fn set_back(&mut self, name: &Name, cause: Cause) {

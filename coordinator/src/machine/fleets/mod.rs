@@ -201,7 +201,7 @@ impl Fleets {
             }
             if is_first_contact {
                 pilot.cancel = Cancel::No;
-                self.note_working_pilot(&fleet, shape);
+                self.note_working_pilot(&fleet, job, shape);
             }
             return;
         }

@@ -3,7 +3,7 @@
 use super::{Cancel, Fleet, Fleets};
 use crate::machine::format::{FleetRecord, Record, RecordKey};
 use scavenge_common::fleet::PilotShape;
-use scavenge_common::ids::Name;
+use scavenge_common::ids::{JobId, Name};
 use scavenge_common::problem::Problem;
 use scavenge_common::protocol::client::FleetOrder;
 use scavenge_deploy::options;
@@ -22,13 +22,15 @@ impl Fleets {
     }
 
     pub fn set(&mut self, name: Name, FleetOrder { spec, size, .. }: FleetOrder) {
-        if self.fleets.get(&name).is_some_and(|old| old.record.spec.sbatch != spec.sbatch) {
-            let outdated =
-                self.pilots.values_mut().filter(|it| it.fleet == name && it.is_pending());
-            outdated.for_each(|pilot| pilot.cancel = Cancel::Due);
+        let old = self.fleets.get(&name).map(|old| &old.record);
+        let mut outdated = old.map(|old| old.outdated.clone()).unwrap_or_default();
+        if old.is_some_and(|old| old.spec.sbatch != spec.sbatch) {
+            outdated = self.of(&name).map(|(job, _)| job).collect();
+            let pending = self.pilots.values_mut().filter(|it| it.fleet == name && it.is_pending());
+            pending.for_each(|pilot| pilot.cancel = Cancel::Due);
         }
         // The user may have mended what went wrong, so setbacks and measures are forgotten.
-        let record = FleetRecord { name: name.clone(), spec, size, seen: None };
+        let record = FleetRecord { name: name.clone(), spec, size, seen: None, outdated };
         self.fleets.insert(name.clone(), Fleet::new(record));
         self.save(&name);
     }
@@ -48,8 +50,9 @@ impl Fleets {
         Ok(self.of(name).count() as u64)
     }
 
-    pub(super) fn note_working_pilot(&mut self, name: &Name, mut shape: PilotShape) {
-        let Some(fleet) = self.fleets.get_mut(name) else { return };
+    pub(super) fn note_working_pilot(&mut self, name: &Name, job: JobId, mut shape: PilotShape) {
+        let fleet = self.fleets.get_mut(name).filter(|it| !it.record.outdated.contains(&job));
+        let Some(fleet) = fleet else { return };
         fleet.setback.take_if(|setback| !matches!(setback.cause, super::Cause::Refused(_)));
         // One that started slowly, or was given less, does not speak for the others.
         let asked = fleet.record.spec.shape.lifetime.map(|asked| asked * 19 / 20);
@@ -71,7 +74,7 @@ impl Fleets {
         })
     }
 
-    fn save(&mut self, name: &Name) {
+    pub(super) fn save(&mut self, name: &Name) {
         if let Some(fleet) = self.fleets.get(name) {
             self.out.put(Record::Fleet(fleet.record.clone()));
         }

@@ -1,8 +1,10 @@
 //! Tasks that add tasks.
 
 use super::intake::{add, home};
-use super::steer::{relink, requeue};
+use super::steer::relink;
+use super::sweep::{self, outdate_waiters};
 use crate::machine::effects::Outbox;
+use crate::machine::format::{Action, Pass};
 use crate::machine::numbers::Numbers;
 use crate::machine::parts::Parts;
 use crate::machine::tasks::{State, Tasks};
@@ -14,7 +16,11 @@ use scavenge_common::text::harmless;
 
 /// A submission that a task makes. Unless it asks for more, it only adds inputs that are new, so
 /// that repeating it after an eviction changes nothing.
-pub fn adopt(parts: &mut Parts, out: &mut Outbox, work: Submission) -> Result<Receipt, Problem> {
+pub fn adopt(
+    parts: &mut Parts,
+    out: &mut Outbox,
+    work: Submission,
+) -> Result<(Receipt, Vec<Pass>), Problem> {
     let Some((parent, elder)) = parent_of(&parts.tasks, &work) else {
         let cause = "the task that submits this has been cancelled or removed";
         return Err(Problem::usage(cause, "nothing was added"));
@@ -34,25 +40,36 @@ pub fn adopt(parts: &mut Parts, out: &mut Outbox, work: Submission) -> Result<Re
     let (is_new, asks_for_more) = (old.is_none(), on_change != OnChange::Refuse);
     let may_change = !asks_for_more && old.is_some_and(|old| old.may_change);
     let on_change = if may_change { OnChange::KeepDone } else { on_change };
-    let (id, mut receipt) = add(parts, out, spec, inputs, on_change, asks_for_more)?;
+    let (mut receipt, pass) = add(parts, out, spec, inputs, on_change)?;
+    let id = pass.batch;
     if is_new || may_change {
         parts.tasks.amend(id, out, |it| (it.is_adopted, it.may_change) = (true, false));
     }
     let listed = Numbers::from_iter(&receipt.numbers);
-    let task = |number| parts.tasks.task(TaskId { batch: id, number });
-    let stale =
-        listed.iter().filter(|number| task(*number).is_some_and(|it| it.is_stale)).collect();
-    let redone = requeue(parts, out, id, &stale, true);
-    receipt.requeued += redone;
-    receipt.already_done = receipt.already_done.saturating_sub(redone);
+    // A redo takes in the stale ones anyway.
+    if pass.action != Action::Redo {
+        let task = |number| parts.tasks.task(TaskId { batch: id, number });
+        let is_stale = |number: &u32| task(*number).is_some_and(|task| task.is_stale);
+        let mut stale: Numbers = listed.iter().filter(is_stale).collect();
+        let all = stale.len();
+        let redone = sweep::apply(parts, out, id, Action::Redo, &mut stale, all);
+        (receipt.requeued, receipt.deleted) = (redone.changed, redone.deleted);
+        receipt.already_done = receipt.already_done.saturating_sub(redone.deleted.results);
+    }
     parts.lineage.add(parent, id, listed, out);
     relink(parts);
-    Ok(receipt)
+    // Those that wait for its parent's batch have only now come to wait for this one.
+    if is_new {
+        outdate_waiters(parts, out, id);
+    }
+    Ok((receipt, Vec::from_iter(asks_for_more.then_some(pass))))
 }
 
 /// The task has gone on, and cannot be told of a refusal. Its batch keeps it for the user.
 pub(super) fn adopt_from_inbox(parts: &mut Parts, out: &mut Outbox, work: Submission) {
     let Some((parent, _)) = parent_of(&parts.tasks, &work) else { return };
+    // A letter may be read twice, so it only ever adds.
+    let work = Submission { on_change: OnChange::Refuse, ..work };
     let Err(Problem { cause, hint, .. }) = adopt(parts, out, work) else { return };
     let cause = format!("{} could not add its tasks: {cause}", parts.tasks.label(parent));
     out.log(harmless(&cause));

@@ -1,7 +1,7 @@
 //! Changing a task, and keeping the workers and the files in step with it.
 
-use crate::machine::effects::Outbox;
-use crate::machine::format::{Chore, ChoreId};
+use crate::machine::effects::{Lane, Outbox};
+use crate::machine::format::{Chore, ChoreId, Files};
 use crate::machine::parts::Parts;
 use crate::machine::tasks::{Change, Grip, Hold, Moved, Task};
 use scavenge_common::ids::TaskId;
@@ -21,7 +21,7 @@ pub fn change(parts: &mut Parts, out: &mut Outbox, id: TaskId, change: Change) -
     }
     if let Some((folder, kept_checkpoint)) = moved.published.clone() {
         let batch = parts.tasks.batch(id.batch)?.name().clone();
-        parts.chores.add(Chore::Publish { task: id, batch, folder, kept_checkpoint }, out);
+        add_chore(parts, out, Chore::Publish { task: id, batch, folder, kept_checkpoint });
     }
     discard(parts, out, id, moved.discarded);
     Some(moved)
@@ -36,7 +36,24 @@ pub(super) fn hold(parts: &mut Parts, id: TaskId, hold: &Hold) {
 
 pub(super) fn discard(parts: &mut Parts, out: &mut Outbox, task: TaskId, folders: Option<Folders>) {
     if let Some(folders) = folders {
-        parts.chores.add(Chore::Discard { task, folders }, out);
+        add_chore(parts, out, Chore::Discard { task, folders });
+    }
+}
+
+pub(super) fn add_chore(parts: &mut Parts, out: &mut Outbox, chore: Chore) {
+    parts.chores.add(lane_of(parts, &chore), chore, out);
+}
+
+pub(super) fn lane_of(parts: &Parts, chore: &Chore) -> Lane {
+    match chore {
+        // The next submission waits for this, which must therefore wait for nothing.
+        Chore::Remove { files: Files::Frozen, .. } => Lane::Other,
+        Chore::Publish { batch, .. } | Chore::Clear { batch, .. } | Chore::Remove { batch, .. } => {
+            Lane::Batch(batch.clone())
+        }
+        Chore::Discard { task, .. } => {
+            parts.tasks.batch(task.batch).map_or(Lane::Other, |it| Lane::Batch(it.name().clone()))
+        }
     }
 }
 

@@ -1,18 +1,80 @@
 //! What commands ask for.
 
-use super::{adopt, intake, steer};
-use crate::machine::effects::Outbox;
+use super::{adopt, intake, steer, sweep};
+use crate::machine::effects::{Effect, Outbox};
+use crate::machine::event::Ticket;
+use crate::machine::format::{Pass, Sweep};
 use crate::machine::parts::Parts;
-use scavenge_common::protocol::client::{Answer, Reply, Request};
+use crate::machine::plan::passes_of;
+use scavenge_common::problem::Problem;
+use scavenge_common::protocol::client::{Answer, Deleted, Request, RequestId};
 
-pub fn grant(parts: &mut Parts, out: &mut Outbox, request: Request) -> Reply {
-    Ok(match request {
-        Request::Submit(work) if work.parent.is_some() => {
-            Answer::Submitted(adopt::adopt(parts, out, *work)?)
+pub fn receive(
+    parts: &mut Parts,
+    out: &mut Outbox,
+    ticket: Ticket,
+    id: Option<RequestId>,
+    request: Request,
+) {
+    parts.requests.receive(ticket, id, request);
+    take_turns(parts, out);
+}
+
+pub fn go_on(parts: &mut Parts, out: &mut Outbox) {
+    if let Some((ticket, sweep)) = parts.requests.take_sweep(out) {
+        advance(parts, out, ticket, sweep);
+    }
+    take_turns(parts, out);
+}
+
+fn take_turns(parts: &mut Parts, out: &mut Outbox) {
+    while let Some((ticket, id, request)) = parts.requests.next(out) {
+        match grant(parts, out, request, id.is_some()) {
+            Err(problem) => out.push(Effect::Reply(ticket, Err(problem))),
+            Ok((answer, passes)) => {
+                let (passes, deleted) = (passes.into(), Deleted::default());
+                let sweep = Sweep { request: id, answer, passes, changed: 0, deleted };
+                advance(parts, out, Some(ticket), sweep);
+            }
         }
-        Request::Submit(work) => Answer::Submitted(intake::submit(parts, out, *work)?),
-        Request::Retry { tasks, redo } => Answer::Changed(steer::retry(parts, out, &tasks, redo)?),
-        Request::Cancel(tasks) => Answer::Changed(steer::cancel(parts, out, &tasks)?),
+    }
+}
+
+fn advance(parts: &mut Parts, out: &mut Outbox, ticket: Option<Ticket>, mut sweep: Sweep) {
+    sweep::advance(parts, out, &mut sweep);
+    if !sweep.passes.is_empty() {
+        return parts.requests.suspend(ticket, sweep, out);
+    }
+    let Sweep { request, mut answer, changed, deleted, .. } = sweep;
+    match &mut answer {
+        Answer::Changed(count) => *count += changed,
+        Answer::Requeued(..) => answer = Answer::Requeued(changed, deleted),
+        Answer::Submitted(receipt) => {
+            receipt.requeued += changed;
+            receipt.deleted.results += deleted.results;
+            receipt.deleted.checkpoints += deleted.checkpoints;
+        }
+        _ => {}
+    }
+    parts.requests.answer(ticket, request, answer, out);
+}
+
+/// Does all but the changes to tasks, and returns those.
+fn grant(
+    parts: &mut Parts,
+    out: &mut Outbox,
+    request: Request,
+    has_id: bool,
+) -> Result<(Answer, Vec<Pass>), Problem> {
+    let passes = passes_of(parts, &request)?;
+    let answer = match request {
+        Request::Submit(work) => {
+            let take = if work.parent.is_some() { adopt::adopt } else { intake::submit };
+            let (receipt, passes) = take(parts, out, *work)?;
+            return Ok((Answer::Submitted(receipt), passes));
+        }
+        Request::Retry { .. } if has_id => Answer::Requeued(0, Deleted::default()),
+        Request::Retry { .. } | Request::Cancel(_) => Answer::Changed(0),
         Request::Remove(batch) => Answer::Changed(steer::remove(parts, out, &batch)?),
         Request::SetFleet(order) => {
             let name = parts.fleets.name_for(&order);
@@ -27,5 +89,6 @@ pub fn grant(parts: &mut Parts, out: &mut Outbox, request: Request) -> Reply {
             steer::resume(parts, out);
             Answer::Changed(0)
         }
-    })
+    };
+    Ok((answer, passes))
 }

@@ -18,11 +18,14 @@ pub fn restore(parts: &mut Parts, record: Record) {
         Record::Task(id, task) => {
             parts.tasks.restore_task(id, task).iter().for_each(|held| moves::hold(parts, id, held));
         }
-        Record::Chore(id, chore) => parts.chores.restore(id, chore),
+        Record::Chore(id, chore) => parts.chores.restore(moves::lane_of(parts, &chore), id, chore),
         Record::Fleet(fleet) => parts.fleets.restore(fleet),
         Record::Suspicion(hardware, suspicion) => parts.health.restore(hardware, suspicion),
+        Record::Lineage(parent, _) if parts.tasks.batch(parent.batch).is_none() => {}
         Record::Lineage(parent, children) => parts.lineage.restore(parent, children),
         Record::Account(account) => parts.account.restore(account),
+        Record::Answer(serial, id, answer) => parts.requests.restore_answer(serial, id, answer),
+        Record::Sweep(sweep) => parts.requests.restore_sweep(sweep),
         Record::Result(..) | Record::History(..) => {}
     }
 }
@@ -31,6 +34,8 @@ pub fn restore(parts: &mut Parts, record: Record) {
 pub fn resume(parts: &mut Parts, out: &mut Outbox) {
     parts.roster.renew_all_leases(parts.now);
     steer::relink(parts);
+    parts.tasks.resume(out);
     parts.chores.resume(out);
+    parts.requests.resume(out);
     out.replan();
 }

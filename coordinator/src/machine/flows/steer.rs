@@ -1,104 +1,16 @@
-//! Retrying, cancelling, removing and stopping.
+//! Removing batches, and stopping the pool.
 
-use super::moves::change;
+use super::moves::{add_chore, change};
 use crate::machine::effects::Outbox;
-use crate::machine::format::{Chore, RecordKey};
+use crate::machine::format::{Chore, Files};
 use crate::machine::links::After;
-use crate::machine::numbers::Numbers;
 use crate::machine::parts::Parts;
-use crate::machine::plan::select;
 use crate::machine::tasks::{Batch, Change};
-use scavenge_common::ids::{BatchId, Name, TaskId};
+use scavenge_common::ids::Name;
 use scavenge_common::problem::Problem;
-use scavenge_common::protocol::client::Selection;
 use scavenge_common::protocol::worker::ToWorker;
 use std::collections::BTreeSet;
 use std::sync::Arc;
-
-pub fn retry(
-    parts: &mut Parts,
-    out: &mut Outbox,
-    tasks: &Selection,
-    redo: bool,
-) -> Result<u64, Problem> {
-    let mut count = 0;
-    for (batch, numbers) in select(parts, tasks)? {
-        count += requeue(parts, out, batch, &numbers, redo);
-        forgive(parts, out, batch);
-    }
-    Ok(count)
-}
-
-/// Requeues the failed and cancelled among these tasks, which keep their checkpoints. With `redo`,
-/// every one starts again from nothing.
-pub(super) fn requeue(
-    parts: &mut Parts,
-    out: &mut Outbox,
-    batch: BatchId,
-    numbers: &Numbers,
-    redo: bool,
-) -> u64 {
-    let (mut count, mut published) = (0, Numbers::new());
-    for id in numbers.iter().map(|number| TaskId { batch, number }) {
-        let asked = if redo { Change::StartOver } else { Change::Requeue };
-        let Some(moved) = change(parts, out, id, asked) else {
-            change(parts, out, id, Change::ForgetTimeNeeded);
-            continue;
-        };
-        count += 1;
-        if redo {
-            disown_children(parts, out, id);
-        }
-        let Some(outcome) = moved.withdrawn else { continue };
-        if outcome.has_result {
-            out.delete(RecordKey::result(id));
-        }
-        if outcome.has_output {
-            published.insert(id.number);
-        }
-    }
-    if let Some(batch) = parts.tasks.batch(batch).map(|batch| batch.name().clone())
-        && !published.is_empty()
-    {
-        parts.chores.add(Chore::Clear { batch, numbers: published.ranges().collect() }, out);
-    }
-    count
-}
-
-fn disown_children(parts: &mut Parts, out: &mut Outbox, parent: TaskId) {
-    for (batch, numbers) in parts.lineage.disown(parent, out) {
-        let children = numbers.into_iter().flatten().map(|number| TaskId { batch, number });
-        for child in children.filter(|child| *child != parent) {
-            change(parts, out, child, Change::MarkStale);
-        }
-        parts.tasks.amend(batch, out, |record| record.may_change = record.is_adopted);
-    }
-}
-
-/// The user has asked to go on, so failures so far no longer pause the batch.
-pub(super) fn forgive(parts: &mut Parts, out: &mut Outbox, id: BatchId) {
-    let Some(counts) = parts.tasks.batch(id).map(|batch| batch.counts) else { return };
-    parts.tasks.amend(id, out, |record| {
-        (record.forgiven, record.done_before) =
-            (counts.failed, record.done_before.min(counts.done));
-        (record.refusal, record.breakdown, record.loss) = (None, None, None);
-    });
-    parts.unfit.forget(id);
-    parts.health.forget_charges(id, out);
-}
-
-pub fn cancel(parts: &mut Parts, out: &mut Outbox, tasks: &Selection) -> Result<u64, Problem> {
-    let mut count = 0;
-    for (batch, numbers) in select(parts, tasks)? {
-        let keeps_folders = parts.tasks.batch(batch).is_some_and(|it| it.limits().resumes());
-        for id in numbers.iter().map(|number| TaskId { batch, number }) {
-            count += u64::from(change(parts, out, id, Change::Cancel { keeps_folders }).is_some());
-        }
-        // A quarantine must not bring the batch's failed tasks back.
-        parts.health.forget_charges(batch, out);
-    }
-    Ok(count)
-}
 
 pub fn remove(parts: &mut Parts, out: &mut Outbox, name: &Name) -> Result<u64, Problem> {
     let batch = parts.tasks.find(name)?;
@@ -114,7 +26,9 @@ pub fn remove(parts: &mut Parts, out: &mut Outbox, name: &Name) -> Result<u64, P
     parts.unfit.forget(id);
     parts.health.forget_charges(id, out);
     relink(parts);
-    parts.chores.add(Chore::Remove { id, batch: name.clone(), snapshots }, out);
+    for (files, snapshots) in [(Files::Frozen, snapshots), (Files::Made, Vec::new())] {
+        add_chore(parts, out, Chore::Remove { id, batch: name.clone(), snapshots, files });
+    }
     Ok(count.into())
 }
 

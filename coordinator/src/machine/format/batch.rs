@@ -1,7 +1,8 @@
 use super::history::Loss;
 use scavenge_common::batch::BatchSpec;
-use scavenge_common::ids::BatchId;
+use scavenge_common::ids::{BatchId, Name};
 use scavenge_common::problem::Problem;
+use scavenge_common::text::Text;
 use scavenge_common::time::Timestamp;
 use serde::{Deserialize, Serialize};
 use std::ops::RangeInclusive;
@@ -35,6 +36,32 @@ pub struct BatchRecord {
     /// A task that has lost work since the batch was last asked for, and one of the largest losses.
     #[serde(default)]
     pub loss: Option<(u32, Loss)>,
+    #[serde(default)]
+    pub eras: Eras,
+    /// The user wants the results of tasks that their redone parents did not add again.
+    #[serde(default)]
+    pub keeps_stale: bool,
+}
+
+/// A batch begins an era whenever its tasks would give other results, though its recipe is the same.
+/// Each task knows in which its latest attempt started.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Eras {
+    pub current: u32,
+    /// The earlier goals in order, each with the last era that had it.
+    pub goals: Vec<(u32, Goal)>,
+    /// The last era before a batch that it waits for changed, and that batch.
+    pub old_inputs: Option<(u32, Name)>,
+}
+
+/// The options that say when a task is done, and what it is.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Goal {
+    pub rounds: Option<u32>,
+    pub until: Option<Text>,
+    pub require: Vec<Text>,
+    pub gang: Option<u32>,
 }
 
 /// The tasks that one task has added.
@@ -55,6 +82,8 @@ impl BatchRecord {
             refusal: None,
             breakdown: None,
             loss: None,
+            eras: Eras::default(),
+            keeps_stale: false,
         }
     }
 }

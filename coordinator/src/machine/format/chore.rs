@@ -21,11 +21,25 @@ pub enum Chore {
     Discard { task: TaskId, folders: Folders },
     /// Delete published results.
     Clear { batch: Name, numbers: Vec<RangeInclusive<u32>> },
-    /// Delete all of a batch's files, and the snapshots that no other batch uses.
+    /// Delete a batch's files, and the snapshots that no other batch uses.
     Remove {
         id: BatchId,
         batch: Name,
         #[serde(default)]
         snapshots: Vec<String>,
+        #[serde(default)]
+        files: Files,
     },
+}
+
+/// Which of a removed batch's files a chore deletes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub enum Files {
+    /// In pools before format 3.
+    #[default]
+    All,
+    /// Staged files and snapshots.
+    Frozen,
+    /// Results, logs and checkpoints.
+    Made,
 }

@@ -19,7 +19,10 @@ pub(super) enum Table {
     Suspicion,
     Result = 100,
     History,
-    /// From here on they are held in memory again. Programs of format 1 look at none of them.
+    /// From here on they are held in memory again. Programs of format 2 skip the next two, and those
+    /// of format 1 all.
+    Answer,
+    Sweep,
     Lineage = 110,
     Account,
 }
@@ -46,7 +49,7 @@ impl RecordKey {
 
     /// The records that are read when asked for, and never held in memory.
     pub fn on_demand() -> Range<Self> {
-        Self::new(Table::Result, &[])..Self::new(Table::Lineage, &[])
+        Self::new(Table::Result, &[])..Self::new(Table::Answer, &[])
     }
 
     pub fn result(task: TaskId) -> Self {
@@ -62,10 +65,6 @@ impl RecordKey {
         // A rank sorts after the numbers of the first member's chunks.
         let numbers = [id.task.batch.0, id.task.number, id.number, id.rank | 1 << 31];
         Self::new(Table::History, &numbers[..if id.rank == 0 { 3 } else { 4 }])
-    }
-
-    pub fn lineage(task: TaskId) -> Self {
-        Self::of_task(Table::Lineage, task)
     }
 
     pub fn worker(id: WorkerId) -> Self {
@@ -84,8 +83,22 @@ impl RecordKey {
         Self::named(Table::Suspicion, &[node, device.as_deref().unwrap_or("")])
     }
 
-    pub fn all_of(batch: BatchId) -> [Self; 6] {
-        [Table::Batch, Table::Inputs, Table::Task, Table::Lineage, Table::Result, Table::History]
+    pub fn answer(serial: u64) -> Self {
+        Self::wide(Table::Answer, serial)
+    }
+
+    pub fn sweep() -> Self {
+        Self::new(Table::Sweep, &[])
+    }
+
+    pub fn batch(id: BatchId) -> Self {
+        Self::new(Table::Batch, &[id.0])
+    }
+
+    /// What a removed batch leaves, in the order in which to delete it. Inputs without their batch
+    /// tell a restart that this is unfinished.
+    pub fn remains_of(batch: BatchId) -> [Self; 5] {
+        [Table::Task, Table::Lineage, Table::Result, Table::History, Table::Inputs]
             .map(|table| Self::new(table, &[batch.0]))
     }
 }

@@ -7,15 +7,17 @@ mod history;
 mod key;
 mod pool;
 mod record;
+mod request;
 mod task;
 
-pub use batch::{BatchRecord, Children};
-pub use chore::{Chore, ChoreId};
+pub use batch::{BatchRecord, Children, Eras, Goal};
+pub use chore::{Chore, ChoreId, Files};
 pub use health::{Charge, Hardware, PastSeat, Suspicion};
 pub use history::{History, Loss, Told};
 pub use key::RecordKey;
 pub use pool::{AccountRecord, FleetRecord};
 pub use record::{Record, Write};
+pub use request::{Action, Pass, Sweep};
 pub use task::{
     Gang, Member, MemberEnd, StoredRun, StoredState, StoredTask, Trouble, Turn, WorkerSeat,
 };

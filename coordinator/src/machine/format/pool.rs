@@ -1,5 +1,5 @@
 use scavenge_common::fleet::{FleetSpec, PilotShape};
-use scavenge_common::ids::Name;
+use scavenge_common::ids::{JobId, Name};
 use scavenge_common::time::Timestamp;
 use serde::{Deserialize, Serialize};
 
@@ -22,4 +22,7 @@ pub struct FleetRecord {
     pub size: u32,
     /// The most that its pilots have really offered.
     pub seen: Option<PilotShape>,
+    /// The pilots that it had when its options last changed.
+    #[serde(default)]
+    pub outdated: Vec<JobId>,
 }

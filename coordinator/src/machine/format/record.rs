@@ -4,9 +4,11 @@ use super::health::{Hardware, Suspicion};
 use super::history::History;
 use super::key::{RecordKey, Table};
 use super::pool::{AccountRecord, FleetRecord};
+use super::request::Sweep;
 use super::task::StoredTask;
 use scavenge_common::ids::{AttemptId, BatchId, TaskId, WorkerId};
 use scavenge_common::input::Input;
+use scavenge_common::protocol::client::{Answer, RequestId};
 use scavenge_common::protocol::worker::WorkerInfo;
 use serde::{Deserialize, Serialize};
 
@@ -27,6 +29,9 @@ pub enum Record {
     /// The task's `result.json`.
     Result(TaskId, String),
     History(AttemptId, History),
+    /// To one of the latest requests, which are numbered in order.
+    Answer(u64, RequestId, Answer),
+    Sweep(Sweep),
 }
 
 #[derive(Clone, Debug)]
@@ -37,10 +42,14 @@ pub enum Write {
 }
 
 impl Write {
-    /// Whether programs that know only format 2 could not read it back.
+    /// Whether programs that know only format 2 would misread the pool.
     pub fn needs_format_3(&self) -> bool {
         let Self::Put(record) = self else { return false };
-        matches!(&**record, Record::History(_, it) if it.verdict.in_older_terms().is_some())
+        match &**record {
+            Record::History(_, history) => history.verdict.in_older_terms().is_some(),
+            Record::Sweep(_) => true,
+            _ => false,
+        }
     }
 }
 
@@ -49,16 +58,18 @@ impl Record {
         match self {
             Self::LastBatch(_) => RecordKey::new(Table::LastBatch, &[]),
             Self::Worker(id, _) => RecordKey::worker(*id),
-            Self::Batch(batch) => RecordKey::new(Table::Batch, &[batch.id.0]),
+            Self::Batch(batch) => RecordKey::batch(batch.id),
             Self::Inputs(first, _) => RecordKey::of_task(Table::Inputs, *first),
             Self::Task(id, _) => RecordKey::of_task(Table::Task, *id),
             Self::Chore(id, _) => RecordKey::chore(*id),
             Self::Fleet(fleet) => RecordKey::fleet(&fleet.name),
             Self::Suspicion(hardware, _) => RecordKey::suspicion(hardware),
-            Self::Lineage(task, _) => RecordKey::lineage(*task),
+            Self::Lineage(task, _) => RecordKey::of_task(Table::Lineage, *task),
             Self::Account(_) => RecordKey::new(Table::Account, &[]),
             Self::Result(task, _) => RecordKey::result(*task),
             Self::History(id, _) => RecordKey::attempt(*id),
+            Self::Answer(serial, ..) => RecordKey::answer(*serial),
+            Self::Sweep(_) => RecordKey::sweep(),
         }
     }
 }

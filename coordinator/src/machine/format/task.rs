@@ -47,6 +47,8 @@ pub struct StoredTask {
     pub took: Option<Duration>,
     #[serde(skip_serializing_if = "is_default")]
     pub trouble: Option<Box<Trouble>>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub era: u32,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

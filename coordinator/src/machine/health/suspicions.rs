@@ -258,3 +258,28 @@ fn are_enough<'a>(charges: impl Iterator<Item = &'a Charge>, against: &Hardware)
     let is_spread = |it: &&Charge| it.devices.is_empty() || it.devices != charges[0].devices;
     charges.len() >= STREAK && (against.device.is_some() || charges.iter().any(is_spread))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use scavenge_common::ids::WorkerId;
+
+    #[test]
+    fn a_device_that_fails_three_tasks_which_succeed_elsewhere_is_quarantined() {
+        let (mut health, out, now) = (Health::default(), &mut Outbox::default(), Timestamp(1000));
+        let [bad, good] = ["0", "1"].map(|it| PastSeat {
+            worker: WorkerId(1),
+            node: "n".into(),
+            devices: vec![it.into()],
+        });
+        let tasks = [1, 2, 3].map(|number| TaskId { batch: BatchId(1), number });
+        tasks.iter().for_each(|task| health.charge(*task, &bad, true, now, out));
+        let refunds =
+            tasks.map(|task| health.note_success(task, std::slice::from_ref(&good), now, out));
+        assert_eq!(
+            refunds,
+            [vec![], vec![], tasks.map(|task| Refund { task, failures: 1 }).into()]
+        );
+        assert!(health.is_quarantined(&bad) && !health.is_quarantined(&good));
+    }
+}

@@ -44,6 +44,10 @@ impl After {
         self.0.get(&waiter).into_iter().flatten().copied()
     }
 
+    pub fn waiters_of(&self, awaited: BatchId) -> impl Iterator<Item = BatchId> {
+        self.0.iter().filter(move |(_, others)| others.contains(&awaited)).map(|(id, _)| *id)
+    }
+
     /// These batches and all that they wait for, directly or not, each after those that it awaits.
     pub fn in_order(&self, batches: impl IntoIterator<Item = BatchId>) -> Vec<BatchId> {
         let (mut order, mut seen) = (Vec::new(), BTreeSet::new());
@@ -84,4 +88,22 @@ pub fn refuse_circle<'a>(
         }
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::machine::effects::Outbox;
+    use scavenge_common::ids::TaskId;
+
+    #[test]
+    fn a_batch_waits_for_the_children_of_those_that_it_names_and_comes_after_them() {
+        let [parent, waiter, child, last] = [1, 2, 3, 4].map(BatchId);
+        let mut lineage = Lineage::default();
+        lineage.add(TaskId { batch: parent, number: 1 }, child, [1].into(), &mut Outbox::default());
+        let named = [(waiter, [parent].into()), (last, [waiter].into())];
+        let after = After::new(named.into(), &lineage);
+        assert_eq!(Vec::from_iter(after.awaited_by(waiter)), [parent, child]);
+        assert_eq!(after.in_order([last, waiter])[2..], [waiter, last]);
+    }
 }

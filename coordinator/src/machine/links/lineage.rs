@@ -1,7 +1,7 @@
 //! Which tasks have added which.
 
 use crate::machine::effects::Outbox;
-use crate::machine::format::{Children, Record, RecordKey};
+use crate::machine::format::{Children, Record};
 use crate::machine::numbers::{Numbers, TaskSet};
 use scavenge_common::ids::{BatchId, TaskId};
 use std::collections::{BTreeMap, BTreeSet};
@@ -38,7 +38,10 @@ impl Lineage {
     /// For a task that starts over, and will add its own again. Returns those that it had.
     pub fn disown(&mut self, parent: TaskId, out: &mut Outbox) -> Children {
         let Some(children) = self.take(parent) else { return Children::new() };
-        out.delete(RecordKey::lineage(parent));
+        // Their batches are still its heirs, also after a restart.
+        let none: Children = children.iter().map(|(batch, _)| (*batch, Vec::new())).collect();
+        out.put(Record::Lineage(parent, none.clone()));
+        self.restore(parent, none);
         children
     }
 

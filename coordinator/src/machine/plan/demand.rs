@@ -1,12 +1,13 @@
 //! How many more pilots the waiting tasks could use, and which workers should stay for them.
 
-use super::fit::{fits, may_run_on, may_use_fleet};
+use super::fit::{calls_for, fits, may_run_on};
 use super::search::Search;
 use super::start::{Wait, can_start, gate, is_last_chance};
 use crate::machine::fleets::Fleet;
 use crate::machine::parts::Parts;
 use crate::machine::tasks::{Batch, State, Task};
 use scavenge_common::ids::WorkerId;
+use scavenge_common::protocol::worker::WorkerInfo;
 
 /// Counts up to the fleet's size, and only tasks that one of its pilots could start now.
 pub fn demand(parts: &Parts, fleet: &Fleet) -> u32 {
@@ -17,7 +18,7 @@ pub fn demand(parts: &Parts, fleet: &Fleet) -> u32 {
     let mut pilots = 0.0;
     for batch in parts.tasks.batches().filter(|batch| batch.counts.unfinished() > 0) {
         let seats = shape.capacity.seats_for(batch.limits().needs);
-        let is_servable = seats > 0 && may_use_fleet(batch, Some(fleet.name()));
+        let is_servable = seats > 0 && calls_for(batch, fleet.name());
         if !(is_servable && can_gather(parts, batch) && gate(parts, batch).is_ok()) {
             continue;
         }
@@ -53,9 +54,10 @@ pub fn demand(parts: &Parts, fleet: &Fleet) -> u32 {
 
 /// The seats that the batch could have at once, if Slurm granted every pilot.
 pub fn most_seats(parts: &Parts, batch: &Batch) -> u64 {
-    let fleets = parts.fleets.iter().filter(|fleet| may_use_fleet(batch, Some(fleet.name())));
+    let fleets = parts.fleets.iter().filter(|fleet| calls_for(batch, fleet.name()));
     let pilots = fleets.map(|fleet| (fleet.shape().capacity, fleet.record.size));
-    let others = parts.roster.available().filter(|it| it.pilot.is_none() && may_run_on(batch, it));
+    let is_counted = |it: &WorkerInfo| it.pilot.is_some() && !batch.limits().local;
+    let others = parts.roster.available().filter(|it| !is_counted(it) && may_run_on(batch, it));
     let all = pilots.chain(others.map(|worker| (worker.capacity, 1)));
     all.map(|(each, count)| u64::from(each.seats_for(batch.limits().needs)) * u64::from(count))
         .sum()

@@ -6,7 +6,12 @@ use scavenge_common::ids::Name;
 use scavenge_common::protocol::worker::WorkerInfo;
 use std::time::Duration;
 
-pub fn may_use_fleet(batch: &Batch, fleet: Option<&Name>) -> bool {
+/// Whether the fleet submits pilots for the batch.
+pub fn calls_for(batch: &Batch, fleet: &Name) -> bool {
+    !batch.limits().local && may_use_fleet(batch, Some(fleet))
+}
+
+fn may_use_fleet(batch: &Batch, fleet: Option<&Name>) -> bool {
     batch.limits().fleet.as_ref().is_none_or(|own| Some(own) == fleet)
 }
 

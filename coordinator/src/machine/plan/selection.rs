@@ -1,11 +1,12 @@
 //! Which tasks a command means.
 
+use crate::machine::format::{Action, Pass};
 use crate::machine::numbers::TaskSet;
 use crate::machine::parts::Parts;
 use crate::machine::tasks::{Batch, Tasks};
 use scavenge_common::input::Input;
 use scavenge_common::problem::{Kind, Problem};
-use scavenge_common::protocol::client::Selection;
+use scavenge_common::protocol::client::{Request, Selection};
 use scavenge_common::text::Text;
 use std::ops::RangeInclusive;
 
@@ -16,6 +17,18 @@ pub fn select(parts: &Parts, selection: &Selection) -> Result<TaskSet, Problem> 
     choose(parts, selection, &mut chosen)?;
     chosen.retain(|id, _| parts.tasks.batch(*id).is_some());
     Ok(chosen)
+}
+
+/// What a retry or a cancellation asks of which tasks. Nothing for any other request.
+pub fn passes_of(parts: &Parts, request: &Request) -> Result<Vec<Pass>, Problem> {
+    let (tasks, action) = match request {
+        Request::Retry { tasks, redo: true } => (tasks, Action::Redo),
+        Request::Retry { tasks, redo: false } => (tasks, Action::Requeue),
+        Request::Cancel(tasks) => (tasks, Action::Cancel),
+        _ => return Ok(Vec::new()),
+    };
+    let chosen = select(parts, tasks)?.into_iter();
+    Ok(chosen.map(|(id, numbers)| Pass::new(id, action, numbers.ranges().collect())).collect())
 }
 
 fn choose(parts: &Parts, selection: &Selection, chosen: &mut TaskSet) -> Result<(), Problem> {

@@ -18,7 +18,7 @@ pub enum Wait {
     /// Its `--after` names a batch that was removed unfinished.
     AwaitsRemoved(Name),
     Awaits(Vec<BatchId>),
-    /// Old results of its batch are being deleted.
+    /// A request is changing its batch's tasks, or their old results are being deleted.
     Clearing,
     Backoff(Timestamp),
     /// The workers have no seats for it, however idle they may become.
@@ -97,7 +97,7 @@ pub fn gate(parts: &Parts, batch: &Batch) -> Result<(), Wait> {
     if !awaited.is_empty() {
         return Err(Wait::Awaits(awaited));
     }
-    if parts.chores.is_clearing(batch.name()) {
+    if parts.chores.is_clearing(batch.name()) || parts.requests.is_sweeping(batch.id()) {
         return Err(Wait::Clearing);
     }
     Ok(())

@@ -263,3 +263,22 @@ impl Roster {
         std::mem::take(&mut self.news)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use scavenge_common::time::seconds;
+
+    #[test]
+    fn a_read_of_the_inbox_answers_only_for_those_that_were_gone_when_it_began() {
+        let (mut roster, out, now) =
+            (Roster::new(seconds(60)), &mut Outbox::default(), Timestamp(1000));
+        let workers = [WorkerId(1), WorkerId(2)];
+        workers.iter().for_each(|id| roster.hear(*id, &Heartbeat::default(), now, out));
+        workers.iter().for_each(|id| roster.give_up(*id, Eviction::Lost, out));
+        assert_eq!(roster.open_inbox(now), workers[..1]);
+        roster.forget(workers[0], out);
+        roster.close_inbox(out);
+        assert_eq!(roster.open_inbox(now), workers[1..]);
+    }
+}

@@ -5,7 +5,9 @@ mod failures;
 mod history;
 mod notices;
 mod obstacle;
+mod outdated;
 mod pilots;
+mod preview;
 mod progress;
 mod rows;
 mod seats;
@@ -13,6 +15,7 @@ mod status;
 mod waits;
 
 pub use history::ended_attempt;
+pub use outdated::caveats;
 
 use super::parts::Parts;
 use super::tasks::Inputs;
@@ -30,6 +33,8 @@ pub fn answer(parts: &Parts, query: &Query) -> Reply {
             let known = parts.tasks.named(name).map(|batch| &batch.inputs);
             Answer::Numbers(known.unwrap_or(&Inputs::default()).numbers_for(inputs))
         }
+        Query::Preview(request) => Answer::Preview(preview::preview(parts, request)?),
+        Query::Removals => Answer::Removals(notices::removals(parts)),
         Query::FleetSpec(name) => {
             Answer::FleetSpec(parts.fleets.get(name).map(|fleet| fleet.record.spec.clone()))
         }

@@ -4,9 +4,12 @@ use super::history::lost_work;
 use super::obstacle::Gravity;
 use super::pilots::{fleets_for, trouble_of};
 use super::waits::Obstacles;
+use crate::machine::effects::Lane;
+use crate::machine::format::{Chore, Files};
 use crate::machine::parts::Parts;
 use crate::machine::tasks::Batch;
 use scavenge_common::problem::{Kind, Problem};
+use scavenge_common::protocol::client::Removal;
 use scavenge_common::time::seconds;
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -21,10 +24,6 @@ pub fn notices<'a>(
     least: Gravity,
 ) -> Vec<Problem> {
     let mut notices = Vec::new();
-    if let Some(cause) = parts.chores.stuck() {
-        let hint = "mend that; the coordinator keeps trying, and loses nothing";
-        notices.push(Problem::pool(cause, hint).about(Kind::StuckFiles));
-    }
     for (hardware, _) in parts.health.quarantines() {
         notices.push(
             Problem::pool(
@@ -39,6 +38,7 @@ pub fn notices<'a>(
     }
     notices.extend(retired_seats(parts));
     for batch in batches {
+        notices.extend(stuck(parts, &Lane::Batch(batch.name().clone())));
         notices.extend(slow_setup(parts, batch));
         notices.extend(batch.record.refusal.clone());
         if batch.counts.unfinished() > 0 {
@@ -54,6 +54,20 @@ pub fn notices<'a>(
     let mut seen = BTreeSet::new();
     notices.retain(|notice| seen.insert((notice.cause.clone(), notice.hint.clone())));
     notices
+}
+
+pub fn stuck(parts: &Parts, lane: &Lane) -> Option<Problem> {
+    let hint = "mend that; the coordinator keeps trying, and loses nothing";
+    Some(Problem::pool(parts.chores.stuck().get(lane)?, hint).about(Kind::StuckFiles))
+}
+
+pub fn removals(parts: &Parts) -> Vec<Removal> {
+    let removal = |(lane, chore): &(Lane, Chore)| {
+        let Chore::Remove { batch, files, .. } = chore else { return None };
+        let (is_of_frozen_files, trouble) = (*files != Files::Made, stuck(parts, lane));
+        Some(Removal { batch: batch.clone(), is_of_frozen_files, trouble })
+    };
+    parts.chores.deletions().filter_map(removal).collect()
 }
 
 pub fn remarks_on(parts: &Parts, batch: &Batch) -> impl Iterator<Item = Problem> {

@@ -4,26 +4,57 @@ use super::obstacle::Gravity::{Final, Passing, Routine};
 use super::obstacle::Obstacle;
 use crate::machine::fleets::{Cause, Fleet, Pilot, Presence};
 use crate::machine::parts::Parts;
-use crate::machine::plan::may_use_fleet;
+use crate::machine::plan::calls_for;
 use crate::machine::tasks::Batch;
+use scavenge_common::problem::Problem;
 use scavenge_common::protocol::view::{FleetView, PilotView};
 use scavenge_deploy::answers::{JobState, Refusal, never_clears};
 
 /// After this many tries, pilots that are rejected or die before connecting are not bad luck.
 const SETBACKS_THAT_END_HOPE: u32 = 3;
 
-pub fn fleet_view(parts: &Parts, Fleet { record, .. }: &Fleet) -> FleetView {
+pub fn fleet_view(parts: &Parts, fleet @ Fleet { record, .. }: &Fleet) -> FleetView {
     let view = |(job, pilot): (_, &Pilot)| PilotView {
         job,
         state: word_for(pilot).to_owned(),
         reason: pilot.reason().map(String::from),
+        outdated: record.outdated.contains(&job),
     };
     FleetView {
         name: record.name.clone(),
         size: record.size,
         sbatch: record.spec.sbatch.clone(),
         pilots: parts.fleets.of(&record.name).map(view).collect(),
+        unusable: unusable(parts, fleet),
     }
+}
+
+fn unusable(parts: &Parts, fleet: &Fleet) -> Option<Problem> {
+    let (name, capacity) = (fleet.name(), fleet.shape().capacity);
+    let mut unfinished = parts.tasks.batches().filter(|batch| batch.counts.unfinished() > 0);
+    let fits = |batch: &Batch| capacity.seats_for(batch.limits().needs) > 0;
+    if fleet.record.size == 0 || unfinished.clone().any(|it| calls_for(it, name) && fits(it)) {
+        return None;
+    }
+    let example = unfinished.next()?;
+    let (batch, limits) = (example.name(), example.limits());
+    let moves = format!(
+        "the command that runs {batch}, with --fleet {name} in place of --pilots or --local, moves it there"
+    );
+    let (why, hint) = match &limits.fleet {
+        Some(own) if own != name => (
+            format!("runs only on fleet {own}"),
+            format!("{moves}; `scavenge pilots scale {own} N` gives its own more pilots"),
+        ),
+        _ if limits.local => ("was run with --local".to_owned(), moves),
+        _ => (
+            format!("needs {}, and its pilots have {capacity}", limits.needs),
+            format!(
+                "`scavenge pilots add N --fleet {name}` with a larger --gres or --cpus-per-task mends that"
+            ),
+        ),
+    };
+    Some(Problem::pool(format!("no unfinished batch can use fleet {name}: {batch} {why}"), hint))
 }
 
 fn word_for(pilot: &Pilot) -> &'static str {
@@ -40,7 +71,7 @@ fn word_for(pilot: &Pilot) -> &'static str {
 
 pub fn fleets_for<'a>(parts: &'a Parts, batch: &Batch) -> impl Iterator<Item = &'a Fleet> {
     let fleets = parts.fleets.iter().filter(|fleet| fleet.record.size > 0);
-    fleets.filter(|fleet| may_use_fleet(batch, Some(fleet.name())))
+    fleets.filter(|fleet| calls_for(batch, fleet.name()))
 }
 
 pub fn wait_for_slurm(parts: &Parts, fleets: &[&Fleet]) -> Option<Obstacle> {

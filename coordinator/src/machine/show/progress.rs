@@ -3,6 +3,7 @@
 use super::activity::{count_only_seated, seated, stalls};
 use super::notices::{notices, remarks_on, retired_seats};
 use super::obstacle::Gravity;
+use super::outdated::{by_inputs, by_options};
 use super::waits::Obstacles;
 use crate::machine::numbers::Numbers;
 use crate::machine::parts::Parts;
@@ -11,6 +12,7 @@ use crate::machine::tasks::Batch;
 use scavenge_common::problem::Problem;
 use scavenge_common::protocol::client::Selection;
 use scavenge_common::protocol::view::{Counts, Progress};
+use std::collections::BTreeSet;
 
 pub fn progress(parts: &Parts, tasks: &Selection) -> Result<Progress, Problem> {
     let mut progress = Progress {
@@ -19,9 +21,10 @@ pub fn progress(parts: &Parts, tasks: &Selection) -> Result<Progress, Problem> {
         ..Progress::default()
     };
     let (mut waiting, mut unfinished) = (Vec::new(), Vec::new());
-    for (id, numbers) in select(parts, tasks)? {
-        let Some(batch) = parts.tasks.batch(id) else { continue };
-        let (mut counts, mut seated) = (count(batch, &numbers), seated(parts, batch));
+    let selected = select(parts, tasks)?;
+    for (id, numbers) in &selected {
+        let Some(batch) = parts.tasks.batch(*id) else { continue };
+        let (mut counts, mut seated) = (count(batch, numbers), seated(parts, batch));
         seated.retain(|number| numbers.contains(*number));
         if counts.waiting > 0 {
             waiting.push(batch);
@@ -44,6 +47,13 @@ pub fn progress(parts: &Parts, tasks: &Selection) -> Result<Progress, Problem> {
     if progress.tasks.running + progress.finishing == 0 {
         let dead_ends: Option<Vec<_>> = waiting.iter().map(|it| obstacles.dead_end(it)).collect();
         progress.dead_end = dead_ends.and_then(|mut all| all.pop());
+    }
+    if progress.tasks.unfinished() == 0 {
+        let heirs = selected.keys().flat_map(|id| parts.lineage.heirs_of(*id));
+        let family: BTreeSet<_> = selected.keys().copied().chain(heirs).collect();
+        for batch in family.into_iter().filter_map(|id| parts.tasks.batch(id)) {
+            progress.outdated.extend(by_options(batch).into_iter().chain(by_inputs(parts, batch)));
+        }
     }
     Ok(progress)
 }

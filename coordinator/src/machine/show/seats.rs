@@ -79,6 +79,11 @@ fn lack_of_workers(parts: &Parts, batch: &Batch, task: &Task) -> Problem {
             format!("{name} runs only on fleet {fleet}, which has no pilots"),
             format!("`scavenge pilots add N --fleet {fleet}` provides some"),
         ),
+        None if batch.limits().local => Problem::pool(
+            format!("no worker is connected to run {name}, and pilots are not for --local batches"),
+            "`scavenge resume --local` starts this machine's; the command that runs it, with \
+             --pilots N in place of --local, moves it to Slurm",
+        ),
         None => Problem::pool(
             format!("no worker is connected to run {name}"),
             "`scavenge pilots add N --partition P` or `scavenge worker` provides some",

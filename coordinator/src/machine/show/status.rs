@@ -1,11 +1,11 @@
 //! The whole pool at a glance.
 
 use super::activity::{count_only_seated, seated, stalls};
-use super::failures;
-use super::notices::notices;
+use super::notices::{notices, stuck};
 use super::obstacle::Gravity;
 use super::pilots::fleet_view;
 use super::waits::Obstacles;
+use super::{failures, outdated};
 use crate::machine::parts::Parts;
 use crate::machine::roster::Worker;
 use crate::machine::tasks::Batch;
@@ -34,6 +34,12 @@ pub fn status(parts: &Parts) -> Status {
         result_bytes: tasks.batches().map(|batch| batch.totals.output_kib * 1024).sum(),
         ..Status::default()
     };
+    for problem in parts.chores.stuck().keys().filter_map(|lane| stuck(parts, lane)) {
+        // Those of batches that are still there have been told.
+        if !status.notices.contains(&problem) {
+            status.notices.push(problem);
+        }
+    }
     for batch in tasks.batches() {
         let (mut counts, limits, seated) = (batch.counts, batch.limits(), seated(parts, batch));
         let stalls = stalls(parts, batch, &seated);
@@ -43,6 +49,7 @@ pub fn status(parts: &Parts) -> Status {
         status.finishing += count_only_seated(&mut counts, seated.len());
         status.tasks.add(counts);
         status.notices.extend(stalls.iter().map(Stall::problem));
+        status.notices.extend(outdated::by_inputs(parts, batch));
         status.batches.push(BatchView {
             name: batch.name().clone(),
             tasks: counts,

@@ -6,7 +6,7 @@ use super::seats::lack_of_seats;
 use crate::machine::parts::Parts;
 use crate::machine::plan::{Search, Wait, can_start, gate, reserved_ahead_of};
 use crate::machine::tasks::{Batch, State, Task};
-use scavenge_common::ids::{BatchId, Name};
+use scavenge_common::ids::BatchId;
 use scavenge_common::problem::{Kind, Problem};
 use scavenge_common::text::counted;
 use scavenge_common::time::brief;
@@ -19,21 +19,21 @@ const ISOLATED: &str = "kept apart for a while from other tasks whose workers we
 pub struct Obstacles<'a> {
     search: Search<'a>,
     by_batch: BTreeMap<BatchId, Obstacle>,
-    /// For each that waits for others: the batch at the end of that chain, and what holds that up.
-    roots: BTreeMap<BatchId, Root<'a>>,
+    /// For each that waits for others: the last link of that chain.
+    last_links: BTreeMap<BatchId, Link>,
 }
 
+/// One batch's wait for another.
 #[derive(Clone)]
-struct Root<'a> {
-    batch: &'a Name,
-    /// Its cause continues a sentence that ends with the batch's name.
+struct Link {
+    waiter: BatchId,
     obstacle: Obstacle,
 }
 
 impl<'a> Obstacles<'a> {
     pub fn of(parts: &'a Parts, batches: impl IntoIterator<Item = BatchId>) -> Self {
-        let (by_batch, roots) = Default::default();
-        let mut all = Self { search: Search::new(parts), by_batch, roots };
+        let (by_batch, last_links) = Default::default();
+        let mut all = Self { search: Search::new(parts), by_batch, last_links };
         // In this order each is worked out once, from those of the batches that it awaits.
         for id in parts.after.in_order(batches) {
             if let Some(obstacle) = parts.tasks.batch(id).and_then(|batch| all.find(batch)) {
@@ -131,42 +131,48 @@ impl<'a> Obstacles<'a> {
         })
     }
 
-    /// Only the two ends of a chain are named, so that its words do not grow with it.
+    /// Only the first and the last link of a chain are named, so that its words do not grow with it.
     fn wait_for(&mut self, batch: &Batch, others: &[BatchId]) -> Option<Obstacle> {
         let others = others.iter().filter_map(|id| self.search.parts.tasks.batch(*id));
-        let (next, root) = others
-            .map(|other| (other.name(), self.root_at(other)))
-            .max_by_key(|(_, root)| root.obstacle.gravity)?;
-        let (mut obstacle, name) = (root.obstacle.clone(), batch.name());
-        let further =
-            if root.batch == next { String::new() } else { format!(", and so for {}", root.batch) };
-        obstacle.problem.cause.insert_str(0, &format!("{name} waits for batch {next}{further}"));
-        self.roots.insert(batch.id(), root);
+        let links = others.map(|other| (other, self.last_link(batch, other)));
+        let (next, last) = links.max_by_key(|(_, link)| link.obstacle.gravity)?;
+        let mut obstacle = last.obstacle.clone();
+        if last.waiter != batch.id() {
+            let gap = if last.waiter == next.id() { "" } else { "in the end " };
+            let first = format!("{} waits for batch {}, and {gap}", batch.name(), next.name());
+            obstacle.problem.cause.insert_str(0, &first);
+        }
+        self.last_links.insert(batch.id(), last);
         Some(obstacle)
     }
 
-    fn root_at(&self, batch: &'a Batch) -> Root<'a> {
-        let (name, counts) = (batch.name(), batch.counts);
-        let obstacle = match (&batch.record.refusal, self.roots.get(&batch.id()), self.get(batch)) {
-            (Some(Problem { cause, hint, .. }), ..) => {
-                Final.of(Problem::tasks(format!(", and {cause}"), hint))
+    fn last_link(&self, waiter: &Batch, other: &Batch) -> Link {
+        let (name, counts) = (other.name(), other.counts);
+        let cause = format!("{} waits for batch {name}", waiter.name());
+        let further = self.last_links.get(&other.id());
+        let obstacle = match (&other.record.refusal, further, self.get(other)) {
+            (Some(Problem { cause: refusal, hint, .. }), ..) => {
+                Final.of(Problem::tasks(format!("{cause}, and {refusal}"), hint))
             }
             _ if counts.unfinished() == 0 => {
                 let ended = counted(counts.failed + counts.cancelled, "task");
                 Final.of(Problem::tasks(
-                    format!(", of which {ended} failed or cancelled"),
-                    format!("`scavenge retry {name}` runs them again; the rest follows by itself"),
+                    format!("{cause}, of which {ended} failed or cancelled"),
+                    format!(
+                        "`scavenge retry {name}` runs them again; {} follows by itself",
+                        waiter.name()
+                    ),
                 ))
             }
-            (_, Some(root), _) if counts.running == 0 => return root.clone(),
+            (_, Some(link), _) if counts.running == 0 => return link.clone(),
             (.., Some(own)) if counts.running == 0 => {
                 let mut own = own.clone();
-                own.problem.cause.insert_str(0, ", and ");
+                own.problem.cause.insert_str(0, &format!("{cause}, and "));
                 own
             }
-            _ => Routine.because("", "it starts when that one is done"),
+            _ => Routine.because(cause, "it starts when that one is done"),
         };
-        Root { batch: name, obstacle }
+        Link { waiter: waiter.id(), obstacle }
     }
 }
 

@@ -10,6 +10,7 @@ use scavenge_common::batch::Limits;
 use scavenge_common::ids::{BatchId, Name, TaskId};
 use scavenge_common::input::Input;
 use scavenge_common::protocol::view::Counts;
+use std::collections::BTreeMap;
 
 /// With this many failed and none done, the command itself is probably wrong.
 const FAILURES_THAT_PAUSE: u64 = 5;
@@ -32,6 +33,9 @@ pub struct Totals {
     /// Done tasks whose `result.json` could not be returned.
     pub unreturned: u64,
     pub output_kib: u64,
+    pub done_by_era: BTreeMap<u32, u64>,
+    /// Done tasks that their redone parents have not added again.
+    pub stale: u64,
 }
 
 impl Batch {
@@ -128,7 +132,8 @@ impl Batch {
             }
             _ => {}
         }
-        self.recounting(number, |task| task.apply(change))
+        let era = self.record.eras.current;
+        self.recounting(number, |task| task.apply(change, era))
     }
 
     pub(super) fn restore(&mut self, number: u32, stored: Task) {
@@ -158,9 +163,12 @@ impl Batch {
 
 impl Totals {
     fn count(&mut self, task: &Task, join: fn(&mut u64, u64)) {
-        let is_done = matches!(task.state, State::Done(_));
         join(&mut self.evictions, task.tally.evictions.into());
-        join(&mut self.unreturned, (is_done && task.trouble().error.is_some()).into());
         join(&mut self.output_kib, task.outcome().map_or(0, |it| it.output_kib.into()));
+        if task.is_done() {
+            join(&mut self.unreturned, task.trouble().error.is_some().into());
+            join(&mut self.stale, task.is_stale.into());
+            join(self.done_by_era.entry(task.era).or_default(), 1);
+        }
     }
 }

@@ -3,14 +3,14 @@
 use super::batch::Batch;
 use super::change::{Change, Moved};
 use super::task::{Hold, Task};
-use crate::machine::effects::Outbox;
-use crate::machine::format::{BatchRecord, Loss, Record, RecordKey, StoredTask};
+use crate::machine::effects::{Effect, Outbox};
+use crate::machine::format::{BatchRecord, Goal, Loss, Record, RecordKey, StoredTask};
 use scavenge_common::batch::BatchSpec;
 use scavenge_common::ids::{BatchId, Name, TaskId};
 use scavenge_common::input::Input;
 use scavenge_common::problem::{Kind, Problem};
 use scavenge_common::time::Timestamp;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 const INPUTS_PER_RECORD: usize = 1024;
@@ -21,6 +21,8 @@ pub struct Tasks {
     last_batch: BatchId,
     batches: BTreeMap<BatchId, Batch>,
     names: BTreeMap<Name, BatchId>,
+    /// Removed batches of which the store still holds records.
+    unpurged: BTreeSet<BatchId>,
 }
 
 impl Tasks {
@@ -102,6 +104,10 @@ impl Tasks {
         self.amend(id, out, |record| {
             let snapshot = spec.recipe.snapshot.clone();
             record.snapshots.extend(snapshot.filter(|name| !record.snapshots.contains(name)));
+            let goal = Goal::of(&record.spec.limits);
+            if goal != Goal::of(&spec.limits) {
+                record.eras.leave_goal(goal);
+            }
             if *record.spec != spec {
                 (record.spec, record.revision) = (Arc::new(spec), record.revision + 1);
             }
@@ -118,10 +124,12 @@ impl Tasks {
         batch.add(inputs);
     }
 
+    /// Its other records may be millions, and are deleted a few at a time.
     pub fn remove(&mut self, id: BatchId, out: &mut Outbox) -> Option<BatchRecord> {
         let Batch { record, .. } = self.batches.remove(&id)?;
         self.names.remove(&record.spec.name);
-        RecordKey::all_of(id).into_iter().for_each(|key| out.delete(key));
+        out.delete(RecordKey::batch(id));
+        out.push(Effect::Purge(id));
         Some(record)
     }
 
@@ -155,7 +163,14 @@ impl Tasks {
     }
 
     pub fn restore_inputs(&mut self, id: BatchId, inputs: Vec<Input>) {
-        self.batches.entry(id).and_modify(|batch| batch.add(inputs));
+        match self.batches.get_mut(&id) {
+            Some(batch) => batch.add(inputs),
+            None => _ = self.unpurged.insert(id),
+        }
+    }
+
+    pub fn resume(&mut self, out: &mut Outbox) {
+        std::mem::take(&mut self.unpurged).into_iter().for_each(|id| out.push(Effect::Purge(id)));
     }
 
     /// Returns what workers hold of it.

@@ -2,7 +2,8 @@
 
 use super::ending::Ending;
 use super::task::{Crew, Hold, Outcome, Run, State, Task};
-use crate::machine::format::{Gang, MemberEnd, PastSeat, Turn, WorkerSeat};
+use crate::machine::format::{Action, Gang, MemberEnd, PastSeat, Turn, WorkerSeat};
+use scavenge_common::batch::Limits;
 use scavenge_common::ids::WorkerId;
 use scavenge_common::protocol::gang::{Cue, Stage};
 use scavenge_common::protocol::worker::{Folders, Report};
@@ -81,11 +82,21 @@ pub struct Moved {
     pub discarded: Option<Folders>,
     /// The outcome that it no longer has.
     pub withdrawn: Option<Outcome>,
+    pub loses_checkpoint: bool,
     /// Set if an ending counts as a failure.
     pub failure: Option<Failure>,
 }
 
 impl Change<'_> {
+    /// What a sweep asks of each task of a batch with these limits.
+    pub fn asked(action: Action, limits: &Limits) -> Self {
+        match action {
+            Action::Requeue => Self::Requeue,
+            Action::Redo => Self::StartOver,
+            Action::Cancel => Self::Cancel { keeps_folders: limits.resumes() },
+        }
+    }
+
     pub(super) fn needs_storing(&self) -> bool {
         match self {
             // Its number is on disk already, and each heartbeat repeats the seat.
@@ -102,7 +113,7 @@ impl Change<'_> {
 impl Task {
     /// Whether the change means anything in the task's present state. Late and repeated messages
     /// ask for many that do not.
-    pub(super) fn admits(&self, change: &Change) -> bool {
+    pub fn admits(&self, change: &Change) -> bool {
         let awaiting = |attempt, rank| self.gang_awaiting(attempt, rank);
         match change {
             Change::Start { .. } | Change::SendAhead { .. } => {
@@ -139,14 +150,16 @@ impl Task {
         }
     }
 
-    /// Only for a change that it [`admits`](Self::admits).
-    pub(super) fn apply(&mut self, change: Change) -> Moved {
+    /// Only for a change that it [`admits`](Self::admits). `era` is that of its batch.
+    pub(super) fn apply(&mut self, change: Change, era: u32) -> Moved {
         let (before, cue, outcome) = (self.holds(), self.cue(), self.outcome());
         let mut moved = Moved::default();
         match change {
-            Change::Start { run, resumes } => self.begin(State::Running(Box::new(run)), resumes),
+            Change::Start { run, resumes } => {
+                self.begin(State::Running(Box::new(run)), resumes, era)
+            }
             Change::SendAhead { worker, now } => {
-                self.begin(State::Spare { worker, since: now }, false);
+                self.begin(State::Spare { worker, since: now }, false, era);
             }
             Change::SeatSpare { seat, now, .. } => {
                 self.state = running_alone(WorkerSeat(before[0].worker, seat), now);
@@ -178,6 +191,7 @@ impl Task {
             Change::Requeue => (self.state, self.trouble) = (State::Waiting(Turn::Fresh), None),
             Change::ForgetTimeNeeded => self.trouble_mut().needs_time = None,
             Change::StartOver => {
+                moved.loses_checkpoint = self.has_checkpoint();
                 moved.killed = self.recall();
                 moved.discarded = self.attempts.close_and_release();
                 self.attempts.note_gone(self.attempts.latest());
@@ -208,9 +222,9 @@ impl Task {
         self.gang()?.cue()
     }
 
-    fn begin(&mut self, state: State, resumes: bool) {
+    fn begin(&mut self, state: State, resumes: bool, era: u32) {
         self.attempts.begin(resumes);
-        (self.state, self.was_spare) = (state, false);
+        (self.state, self.was_spare, self.era) = (state, false, era);
         self.has_saved |= resumes;
     }
 
@@ -280,4 +294,66 @@ impl Task {
 
 fn running_alone(seat: WorkerSeat, since: Timestamp) -> State {
     State::Running(Box::new(Run { since, crew: Crew::Alone(seat) }))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use scavenge_common::ids::{BatchId, TaskId};
+    use scavenge_common::protocol::worker::Findings;
+    use scavenge_common::verdict::Verdict;
+
+    const NOW: Timestamp = Timestamp(1000);
+    const WORKER: WorkerId = WorkerId(7);
+
+    fn after(changes: Vec<Change>) -> (Task, Moved) {
+        let (mut task, mut moved) = (Task::default(), Moved::default());
+        for change in changes {
+            assert!(task.admits(&change), "{task:?}");
+            moved = task.apply(change, 0);
+        }
+        (task, moved)
+    }
+
+    fn success(attempt: u32) -> Report {
+        Report {
+            attempt: TaskId { batch: BatchId(1), number: 1 }.attempt(attempt),
+            folder: attempt,
+            resumable: false,
+            seat: Seat::default(),
+            verdict: Verdict::Done,
+            exit_code: Some(0),
+            took: Default::default(),
+            last_words: String::new(),
+            findings: Findings { has_output: true, ..Findings::default() },
+            in_gang: false,
+            usage: None,
+            lingers: false,
+        }
+    }
+
+    fn lost_spare() -> Vec<Change<'static>> {
+        vec![Change::SendAhead { worker: WORKER, now: NOW }, Change::LoseSpare(1)]
+    }
+
+    #[test]
+    fn a_spare_that_was_given_up_and_came_back_is_counted_once() {
+        let (report, mut changes) = (success(1), Vec::<Change>::new());
+        let seat = WorkerSeat(WORKER, Seat::default());
+        changes.extend(lost_spare());
+        changes.extend([Change::Readopt { attempt: 1, seat, now: NOW }, Change::Accept(&report)]);
+        let (task, _) = after(changes);
+        assert_eq!((task.attempts.latest(), task.tally), (1, Default::default()));
+    }
+
+    #[test]
+    fn a_late_success_kills_the_attempt_that_took_its_place() {
+        let (report, mut changes) = (success(1), Vec::<Change>::new());
+        changes.extend(lost_spare());
+        changes.extend([Change::SendAhead { worker: WORKER, now: NOW }, Change::Accept(&report)]);
+        let (task, moved) = after(changes);
+        assert_eq!(Vec::from_iter(moved.killed.iter().map(|hold| hold.attempt)), [2]);
+        assert_eq!((moved.released, moved.published), (moved.killed, Some((1, None))));
+        assert!(!task.admits(&Change::Accept(&success(2))));
+    }
 }

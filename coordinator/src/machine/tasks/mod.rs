@@ -5,6 +5,7 @@ mod batch;
 mod catalogue;
 mod change;
 mod ending;
+mod eras;
 mod gang;
 mod inputs;
 mod line;

@@ -38,6 +38,7 @@ impl From<StoredTask> for Task {
             is_gauged: stored.is_gauged,
             is_stale: stored.is_stale,
             trouble: stored.trouble,
+            era: stored.era,
         }
     }
 }
@@ -87,6 +88,7 @@ impl From<&Task> for StoredTask {
             is_stale: task.is_stale,
             took: task.outcome().map(|outcome| outcome.took),
             trouble: task.trouble.clone(),
+            era: task.era,
         }
     }
 }

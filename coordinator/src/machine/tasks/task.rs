@@ -26,6 +26,8 @@ pub struct Task {
     /// Its parent has started over, so it does too if it is added again.
     pub is_stale: bool,
     pub trouble: Option<Box<Trouble>>,
+    /// That of its batch when its latest attempt started.
+    pub era: u32,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -144,6 +146,14 @@ impl Task {
             State::Publishing(outcome) | State::Done(outcome) => Some(outcome),
             _ => None,
         }
+    }
+
+    pub fn is_done(&self) -> bool {
+        matches!(self.state, State::Done(_))
+    }
+
+    pub fn has_checkpoint(&self) -> bool {
+        self.has_saved && self.attempts.folders().is_some()
     }
 
     pub fn is_spare(&self) -> bool {

@@ -1,0 +1,133 @@
+//! Requeueing, redoing and cancelling any number of tasks, a slice at a time.
+
+use super::moves::{add_chore, change};
+use crate::machine::effects::Outbox;
+use crate::machine::format::{Action, Chore, Pass, RecordKey, Sweep};
+use crate::machine::numbers::Numbers;
+use crate::machine::parts::Parts;
+use crate::machine::tasks::Change;
+use scavenge_common::ids::{BatchId, TaskId};
+use scavenge_common::protocol::client::Deleted;
+
+/// How many tasks one commit changes.
+const SLICE: u64 = 2000;
+
+/// What has been done to some tasks.
+#[derive(Default)]
+pub struct Swept {
+    pub changed: u64,
+    pub deleted: Deleted,
+}
+
+/// Makes the next slice of changes. The sweep is over when it has no passes left.
+pub fn advance(parts: &mut Parts, out: &mut Outbox, sweep: &mut Sweep) {
+    let mut room = SLICE;
+    while let Some(Pass { batch, action, numbers, is_counted }) = sweep.passes.front_mut() {
+        let mut left = Numbers::from_iter(&*numbers);
+        let Swept { changed, deleted } = apply(parts, out, *batch, *action, &mut left, room);
+        room -= changed;
+        sweep.changed += if *is_counted { changed } else { 0 };
+        sweep.deleted.results += deleted.results;
+        sweep.deleted.checkpoints += deleted.checkpoints;
+        if !left.is_empty() {
+            return *numbers = left.ranges().collect();
+        }
+        match action {
+            // A quarantine must not bring the batch's failed tasks back.
+            Action::Cancel => parts.health.forget_charges(*batch, out),
+            Action::Requeue | Action::Redo => forgive(parts, out, *batch),
+        }
+        sweep.passes.pop_front();
+    }
+}
+
+/// Takes tasks out of `numbers` until the `most` have changed.
+pub fn apply(
+    parts: &mut Parts,
+    out: &mut Outbox,
+    batch: BatchId,
+    action: Action,
+    numbers: &mut Numbers,
+    most: u64,
+) -> Swept {
+    let (mut swept, mut published) = (Swept::default(), Numbers::new());
+    let Some(spec) = parts.tasks.batch(batch).map(|it| it.record.spec.clone()) else {
+        numbers.clear();
+        return swept;
+    };
+    let mut all = std::mem::take(numbers);
+    for number in all.clone() {
+        if swept.changed == most {
+            *numbers = all.split_off(number);
+            break;
+        }
+        let id = TaskId { batch, number };
+        let Some(moved) = change(parts, out, id, Change::asked(action, &spec.limits)) else {
+            if action != Action::Cancel {
+                change(parts, out, id, Change::ForgetTimeNeeded);
+            }
+            continue;
+        };
+        swept.changed += 1;
+        swept.deleted.checkpoints += u64::from(moved.loses_checkpoint);
+        if action == Action::Redo {
+            disown_children(parts, out, id);
+        }
+        let Some(outcome) = moved.withdrawn else { continue };
+        swept.deleted.results += 1;
+        if outcome.has_result {
+            out.delete(RecordKey::result(id));
+        }
+        if outcome.has_output {
+            published.insert(number);
+        }
+    }
+    if !published.is_empty() {
+        let numbers = published.ranges().collect();
+        add_chore(parts, out, Chore::Clear { batch: spec.name.clone(), numbers });
+    }
+    if swept.deleted.results > 0 {
+        outdate_waiters(parts, out, batch);
+    }
+    swept
+}
+
+/// For a batch that is about to have other results.
+pub fn outdate_waiters(parts: &mut Parts, out: &mut Outbox, id: BatchId) {
+    for waiter in parts.after.waiters_of(id).collect::<Vec<_>>() {
+        outdate(parts, out, waiter, id);
+    }
+}
+
+/// What the `waiter` has started so far has not seen the coming results of `awaited`.
+pub fn outdate(parts: &mut Parts, out: &mut Outbox, waiter: BatchId, awaited: BatchId) {
+    if parts.tasks.batch(waiter).is_some_and(|it| it.counts.done + it.counts.running > 0)
+        && let Some(name) = parts.tasks.batch(awaited).map(|batch| batch.name().clone())
+    {
+        parts.tasks.amend(waiter, out, |record| record.eras.note_new_inputs(name));
+    }
+}
+
+fn disown_children(parts: &mut Parts, out: &mut Outbox, parent: TaskId) {
+    for (batch, numbers) in parts.lineage.disown(parent, out) {
+        let children = numbers.into_iter().flatten().map(|number| TaskId { batch, number });
+        for child in children.filter(|child| *child != parent) {
+            change(parts, out, child, Change::MarkStale);
+        }
+        parts
+            .tasks
+            .amend(batch, out, |it| (it.may_change, it.keeps_stale) = (it.is_adopted, false));
+    }
+}
+
+/// The user has asked to go on, so failures so far no longer pause the batch.
+fn forgive(parts: &mut Parts, out: &mut Outbox, id: BatchId) {
+    let Some(counts) = parts.tasks.batch(id).map(|batch| batch.counts) else { return };
+    parts.tasks.amend(id, out, |record| {
+        (record.forgiven, record.done_before) =
+            (counts.failed, record.done_before.min(counts.done));
+        (record.refusal, record.breakdown, record.loss) = (None, None, None);
+    });
+    parts.unfit.forget(id);
+    parts.health.forget_charges(id, out);
+}

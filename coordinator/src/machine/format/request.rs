@@ -1,0 +1,41 @@
+use scavenge_common::ids::BatchId;
+use scavenge_common::protocol::client::{Answer, Deleted, RequestId};
+use serde::{Deserialize, Serialize};
+use std::collections::VecDeque;
+use std::ops::RangeInclusive;
+
+/// A request that changes tasks, with what is left of it. It is stored if it takes several commits.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Sweep {
+    pub request: Option<RequestId>,
+    /// As it would be if no task were changed.
+    pub answer: Answer,
+    pub passes: VecDeque<Pass>,
+    pub changed: u64,
+    pub deleted: Deleted,
+}
+
+/// The part of a sweep that concerns one batch.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Pass {
+    pub batch: BatchId,
+    pub action: Action,
+    pub numbers: Vec<RangeInclusive<u32>>,
+    /// Whether the answer counts these tasks.
+    pub is_counted: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Action {
+    /// Those that have failed or were cancelled, which keep their checkpoints.
+    Requeue,
+    /// Every one starts again from nothing.
+    Redo,
+    Cancel,
+}
+
+impl Pass {
+    pub fn new(batch: BatchId, action: Action, numbers: Vec<RangeInclusive<u32>>) -> Self {
+        Self { batch, action, numbers, is_counted: true }
+    }
+}

@@ -1,0 +1,103 @@
+//! Results that are kept, though their tasks would give others now.
+
+use crate::machine::format::Goal;
+use crate::machine::numbers::Numbers;
+use crate::machine::parts::Parts;
+use crate::machine::tasks::{Batch, Task};
+use scavenge_common::batch::Limits;
+use scavenge_common::problem::{Kind, Problem};
+use scavenge_common::text::counted;
+use std::collections::BTreeSet;
+
+/// More of them make a hint that nobody would type.
+const MOST_RANGES: usize = 12;
+
+/// What a submission should tell of its batch's done tasks. `before` are its limits so far.
+pub fn caveats(parts: &Parts, batch: &Batch, before: &Limits) -> Vec<Problem> {
+    let mut caveats = Vec::from_iter(by_options(batch).into_iter().chain(by_inputs(parts, batch)));
+    if batch.limits().keeps_checkpoint && !before.keeps_checkpoint && batch.counts.done > 0 {
+        let cause = format!(
+            "--keep-checkpoint comes too late for {} of {}",
+            counted(batch.counts.done, "done task"),
+            batch.name()
+        );
+        let hint = "the same command with --redo computes them again";
+        caveats.push(Problem::tasks(cause, hint).about(Kind::Outdated));
+    }
+    caveats
+}
+
+pub fn by_options(batch: &Batch) -> Option<Problem> {
+    let goal = Goal::of(batch.limits());
+    let unmet =
+        |era| batch.record.eras.goal_in(era).map(|it| goal.unmet_by(it)).unwrap_or_default();
+    let is_outdated = |era| !unmet(era).is_empty();
+    let count = done_in(batch, is_outdated)?;
+    let eras = batch.totals.done_by_era.iter().filter(|(_, done)| **done > 0);
+    let options = Vec::from_iter(eras.flat_map(|(era, _)| unmet(*era)).collect::<BTreeSet<_>>());
+    let (tasks, name) = (counted(count, "done task"), batch.name());
+    let cause = format!("{tasks} of {name} did not run with the present {}", options.join(" and "));
+    Some(with_remedy(cause, batch, |task| is_outdated(task.era)))
+}
+
+pub fn by_inputs(parts: &Parts, batch: &Batch) -> impl Iterator<Item = Problem> {
+    older_than_awaited(batch).into_iter().chain(left_by_parents(parts, batch))
+}
+
+fn older_than_awaited(batch: &Batch) -> Option<Problem> {
+    let (name, eras) = (batch.name(), &batch.record.eras);
+    let (_, awaited) = eras.old_inputs.as_ref()?;
+    let results = match done_in(batch, |era| eras.had_old_inputs(era))? {
+        1 => format!("1 result of {name} is older than its inputs"),
+        count => format!("{count} results of {name} are older than their inputs"),
+    };
+    let cause = format!("{results}: batch {awaited} has changed since");
+    Some(with_remedy(cause, batch, |task| eras.had_old_inputs(task.era)))
+}
+
+fn left_by_parents(Parts { tasks, lineage, .. }: &Parts, batch: &Batch) -> Option<Problem> {
+    let may_add_them = |parent| {
+        tasks.batch(parent).is_some_and(|parent| parent.counts.unfinished() > 0)
+            && lineage.heirs_of(parent).contains(&batch.id())
+    };
+    if batch.totals.stale == 0 || batch.record.keeps_stale || lineage.parents().any(may_add_them) {
+        return None;
+    }
+    let name = batch.name();
+    let cause = match batch.totals.stale {
+        1 => format!("1 result of {name} is older than its parent, which did not add it again"),
+        count => format!(
+            "{count} results of {name} are older than their parents, which did not add them again"
+        ),
+    };
+    Some(with_remedy(cause, batch, |task| task.is_stale))
+}
+
+/// How many done tasks are of such eras, if any are.
+fn done_in(batch: &Batch, is_meant: impl Fn(u32) -> bool) -> Option<u64> {
+    let eras = batch.totals.done_by_era.iter().filter(|(era, _)| is_meant(**era));
+    Some(eras.map(|(_, done)| done).sum()).filter(|count| *count > 0)
+}
+
+fn with_remedy(cause: String, batch: &Batch, is_outdated: impl Fn(&Task) -> bool) -> Problem {
+    let outdated = batch.tasks().filter(|(_, task)| task.is_done() && is_outdated(task));
+    let numbers: Numbers = outdated.map(|(number, _)| number).collect();
+    let mut tasks = batch.name().to_string();
+    if numbers.len() < batch.counts.total() && numbers.ranges_len() <= MOST_RANGES {
+        tasks = format!("{tasks}/{}", spelt(&numbers));
+    }
+    let hint = format!(
+        "`scavenge retry --redo {tasks}` computes again; `scavenge run` with --keep-done accepts \
+         what is there"
+    );
+    Problem::tasks(cause, hint).about(Kind::Outdated)
+}
+
+/// `1,5-9`
+fn spelt(numbers: &Numbers) -> String {
+    let range = |range: std::ops::RangeInclusive<u32>| match range.into_inner() {
+        (first, last) if first == last => first.to_string(),
+        (first, last) => format!("{first}-{last}"),
+    };
+    numbers.ranges().map(range).collect::<Vec<_>>().join(",")
+}

@@ -1,0 +1,80 @@
+//! What a request would do that its user may not expect.
+
+use crate::machine::format::{Action, Pass};
+use crate::machine::parts::Parts;
+use crate::machine::plan::{Admission, passes_of};
+use crate::machine::tasks::{Batch, Change};
+use scavenge_common::input::{Input, column_key};
+use scavenge_common::problem::{Kind, Problem};
+use scavenge_common::protocol::client::{Preview, Request, Submission};
+use scavenge_common::text::counted;
+use std::collections::BTreeMap;
+
+pub fn preview(parts: &Parts, request: &Request) -> Result<Preview, Problem> {
+    let (mut preview, mut passes) = (Preview::default(), passes_of(parts, request)?);
+    if let Request::Submit(work) = request
+        && let Some(batch) = parts.tasks.named(&work.spec.name)
+    {
+        let Submission { spec, inputs, on_change, .. } = &**work;
+        let admission = Admission::of(&parts.tasks, spec, inputs, *on_change)?;
+        if let (Some(first), Some(number)) = (inputs.first(), admission.numbers.first())
+            && *number > admission.known
+        {
+            preview.warnings.extend(other_columns(batch, first));
+        }
+        passes.push(admission.pass(batch.id()));
+    }
+    for Pass { batch, action, numbers, .. } in passes {
+        let Some(batch) = parts.tasks.batch(batch) else { continue };
+        let tasks = numbers.into_iter().flatten().filter_map(|number| batch.task(number));
+        let change = Change::asked(action, batch.limits());
+        let mut changed = tasks.filter(|task| task.admits(&change)).peekable();
+        if changed.peek().is_some() {
+            preview.recipes.push((batch.name().clone(), batch.record.spec.recipe.clone()));
+        }
+        if action == Action::Redo {
+            for task in changed {
+                preview.deleted.results += u64::from(task.outcome().is_some());
+                preview.deleted.checkpoints += u64::from(task.has_checkpoint());
+            }
+        }
+    }
+    Ok(preview)
+}
+
+/// For a new `row` that has other columns than the rows whose results the batch has.
+fn other_columns(batch: &Batch, row: &Input) -> Option<Problem> {
+    let (known, now) = (batch.inputs.all(), columns(row));
+    let (first, last) = (columns(known.first()?), columns(known.last()?));
+    let is_alike = |other: &BTreeMap<_, _>| other.keys().eq(now.keys());
+    if batch.counts.done == 0
+        || now.is_empty()
+        || last.is_empty()
+        || is_alike(&first)
+        || is_alike(&last)
+    {
+        return None;
+    }
+    let only_in = |one: &BTreeMap<String, String>, other: &BTreeMap<_, _>, how| {
+        let own = one.iter().filter(|(key, _)| !other.contains_key(*key));
+        own.map(|(_, name)| format!("{name} {how}")).collect::<Vec<_>>()
+    };
+    let changes = [only_in(&now, &last, "is new"), only_in(&last, &now, "is gone")].concat();
+    let (name, results) = (batch.name(), counted(batch.counts.done, "result"));
+    let cause = format!(
+        "every row counts as a new task beside the {results} of {name}, as a task is its whole \
+         row, and column {}",
+        changes.join(", column ")
+    );
+    let hint = format!(
+        "to keep those results and compute nothing again, run the table with its earlier columns; \
+         `scavenge cancel {name}` ends new tasks that have gone in"
+    );
+    Some(Problem::usage(cause, hint).about(Kind::OtherWork))
+}
+
+/// By key, each as it is spelt.
+fn columns(row: &Input) -> BTreeMap<String, String> {
+    let names = row.fields().map(|(name, _)| String::from_utf8_lossy(name).into_owned());
+    names.map(|name| (column_key(&name), name)).collect()
+}

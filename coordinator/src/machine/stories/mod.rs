@@ -1,0 +1,196 @@
+//! Stories that take too long, or a stranger Slurm, for the tests with real parts.
+
+mod losses;
+mod pilots;
+mod requests;
+
+use super::format::{Hardware, RecordKey, Suspicion, Write};
+use super::*;
+use scavenge_common::batch::{BatchSpec, Limits, Recipe};
+use scavenge_common::fleet::{FleetSpec, PilotShape};
+use scavenge_common::ids::{BatchId, JobId, TaskId};
+use scavenge_common::input::Input;
+use scavenge_common::protocol::client::{
+    Answer, FleetOrder, OnChange, Placement, Request, RequestId, Selection, Submission,
+};
+use scavenge_common::protocol::view::{Status, TaskView};
+use scavenge_common::protocol::worker::{Findings, FromWorker, Heartbeat, Report, WorkerInfo};
+use scavenge_common::seats::Capacity;
+use scavenge_common::time::seconds;
+use scavenge_common::verdict::{Eviction, Verdict};
+use scavenge_deploy::answers::{JobEnd, JobState, ListedJob};
+use std::collections::BTreeMap;
+
+const ONE_GPU: Capacity = Capacity { gpus: 1, cpus: 1, slots: None };
+const HOUR: Duration = seconds(3600);
+
+/// A batch, a fleet of one-hour pilots, and a Slurm that answers at once.
+struct Story {
+    machine: Machine,
+    now: Timestamp,
+    /// Job `n` is at index `n`.
+    jobs: Vec<JobState>,
+    store: BTreeMap<RecordKey, Record>,
+    /// The effects that the story has to see to itself.
+    left: Vec<Effect>,
+}
+
+impl Story {
+    /// With one task.
+    fn new(pilots: u32, estimate: Option<Duration>) -> Self {
+        Self::of(1, Limits { estimate, ..Limits::default() }, pilots)
+    }
+
+    fn of(tasks: u32, limits: Limits, pilots: u32) -> Self {
+        let (now, (jobs, store, left)) = (Timestamp(1 << 40), Default::default());
+        let mut story =
+            Self { machine: Machine::new(seconds(60), false, now), now, jobs, store, left };
+        let shape = PilotShape { capacity: ONE_GPU, lifetime: Some(HOUR) };
+        let fleet = FleetSpec { sbatch: Vec::new(), shape, idle_exit: seconds(10), heals: true };
+        let placement = Placement::Pilots(FleetOrder { name: None, spec: fleet, size: pilots });
+        story.submit(Submission { placement, ..submission("b", tasks, limits) });
+        story
+    }
+
+    fn submit(&mut self, submission: Submission) {
+        self.apply(Event::Request(Ticket(1), None, Request::Submit(submission.into())));
+        assert!(matches!(self.replies()[..], [Ok(_)]));
+    }
+
+    fn apply(&mut self, event: Event) {
+        let effects = self.machine.apply(event, self.now);
+        self.perform(effects);
+    }
+
+    fn perform(&mut self, effects: Vec<Effect>) {
+        for effect in effects {
+            match effect {
+                Effect::Store(Write::Put(record)) => _ = self.store.insert(record.key(), *record),
+                Effect::Store(Write::Delete(prefix)) => {
+                    self.store.retain(|key, _| !key.0.starts_with(&prefix.0));
+                }
+                Effect::ReadInbox => self.apply(Event::InboxRead(Vec::new())),
+                Effect::Slurm(call) => {
+                    let answer = self.answer(call);
+                    self.apply(Event::Slurm(answer));
+                }
+                other => self.left.push(other),
+            }
+        }
+    }
+
+    fn restart(&mut self) {
+        (self.machine, self.left) = (Machine::new(seconds(60), false, self.now), Vec::new());
+        self.store.values().for_each(|record| self.machine.restore(record.clone()));
+        let effects = self.machine.start(Vec::new(), self.now);
+        self.perform(effects);
+    }
+
+    /// Those since it was last asked.
+    fn replies(&mut self) -> Vec<Reply> {
+        let reply = |effect| if let Effect::Reply(_, reply) = effect { Some(reply) } else { None };
+        self.left.extract_if(.., |it| matches!(it, Effect::Reply(..))).filter_map(reply).collect()
+    }
+
+    fn answer(&mut self, call: SlurmCall) -> SlurmAnswer {
+        let listed = |(job, state): (u64, &JobState)| ListedJob {
+            job: JobId(job),
+            fleet: "default".parse().unwrap(),
+            state: state.clone(),
+            preempted: false,
+        };
+        match call {
+            SlurmCall::Submit { .. } => {
+                self.jobs.push(JobState::Pending { reason: "Priority".into() });
+                SlurmAnswer::Submitted(Ok(JobId(self.jobs.len() as u64 - 1)))
+            }
+            SlurmCall::List => SlurmAnswer::Listed(Ok((0..).zip(&self.jobs).map(listed).collect())),
+            SlurmCall::Cancel { jobs, .. } => {
+                jobs.iter()
+                    .for_each(|job| self.jobs[job.0 as usize] = JobState::Over(JobEnd::Preempted));
+                SlurmAnswer::Cancelled
+            }
+            other => panic!("unexpected {other:?}"),
+        }
+    }
+
+    fn pass(&mut self, time: Duration) {
+        for _ in 0..time.as_secs() {
+            self.now = self.now + seconds(1);
+            self.apply(Event::Tick);
+        }
+    }
+
+    fn connect(&mut self, job: u64, time_left: Duration) {
+        self.connect_with(job, Heartbeat { time_left: Some(time_left), ..Heartbeat::default() });
+    }
+
+    fn connect_with(&mut self, job: u64, heartbeat: Heartbeat) {
+        self.jobs[job as usize] = JobState::Running;
+        let info = WorkerInfo {
+            node: "n1".into(),
+            devices: vec!["0".into()],
+            capacity: ONE_GPU,
+            lifetime: heartbeat.time_left,
+            fleet: "default".parse().ok(),
+            pilot: Some(JobId(job)),
+            edition: scavenge_common::protocol::EDITION,
+            ..WorkerInfo::default()
+        };
+        let heartbeat = Heartbeat { info, ..heartbeat };
+        self.apply(Event::Worker(WorkerId(job), FromWorker::Heartbeat(heartbeat.into())));
+    }
+
+    /// That attempt of the one task, on the worker of job 0, ends so.
+    fn end(&mut self, number: u32, verdict: Verdict, took: Duration, checkpoint: Option<u64>) {
+        let report = Report {
+            attempt: TaskId { batch: BatchId(1), number: 1 }.attempt(number),
+            folder: number,
+            resumable: false,
+            seat: Default::default(),
+            verdict,
+            exit_code: None,
+            took,
+            last_words: String::new(),
+            findings: Findings { checkpoint, ..Findings::default() },
+            in_gang: false,
+            usage: None,
+            lingers: false,
+        };
+        self.apply(Event::Worker(WorkerId(0), FromWorker::Report(report.into())));
+    }
+
+    fn tasks(&self) -> Vec<TaskView> {
+        let (tasks, state, after) = (Selection::Pool, None, None);
+        match self.machine.answer(&Query::Tasks {
+            tasks,
+            state,
+            results: false,
+            history: false,
+            after,
+        }) {
+            Ok(Answer::Tasks(page)) => page.rows,
+            other => panic!("{other:?}"),
+        }
+    }
+
+    fn status(&self) -> Status {
+        match self.machine.answer(&Query::Status) {
+            Ok(Answer::Status(status)) => *status,
+            other => panic!("{other:?}"),
+        }
+    }
+}
+
+fn submission(name: &str, tasks: u32, limits: Limits) -> Submission {
+    let (name, recipe, environment) =
+        (name.parse().unwrap(), Recipe::default(), Default::default());
+    let input = |number: u32| Input::value_of(number.to_string().as_bytes()).unwrap();
+    Submission {
+        spec: BatchSpec { name, recipe, limits, environment, inheritance: None },
+        inputs: (1..=tasks).map(input).collect(),
+        on_change: OnChange::Refuse,
+        parent: None,
+        placement: Placement::AsBefore,
+    }
+}

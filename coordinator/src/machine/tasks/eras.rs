@@ -1,0 +1,54 @@
+//! Knowing results that the same command would no longer give.
+
+use crate::machine::format::{Eras, Goal};
+use scavenge_common::batch::Limits;
+use scavenge_common::ids::Name;
+
+impl Goal {
+    pub fn of(limits: &Limits) -> Self {
+        Self {
+            // Beside `--until` it is only a cap, which a done task has kept to.
+            rounds: if limits.until.is_none() { limits.rounds } else { None },
+            until: limits.until.clone(),
+            require: limits.require.clone(),
+            gang: limits.gang,
+        }
+    }
+
+    /// The options in which a task that reached the `earlier` goal falls short of this one.
+    pub fn unmet_by(&self, earlier: &Self) -> Vec<&'static str> {
+        let options = [
+            ("--rounds", self.rounds != earlier.rounds && self.until.is_none()),
+            ("--until", self.until != earlier.until),
+            ("--require", self.require.iter().any(|file| !earlier.require.contains(file))),
+            ("--gang", self.gang != earlier.gang),
+        ];
+        options.into_iter().filter(|(_, is_unmet)| *is_unmet).map(|(option, _)| option).collect()
+    }
+}
+
+impl Eras {
+    /// `None` for the present one.
+    pub fn goal_in(&self, era: u32) -> Option<&Goal> {
+        self.goals.iter().find(|(last, _)| era <= *last).map(|(_, goal)| goal)
+    }
+
+    pub fn had_old_inputs(&self, era: u32) -> bool {
+        self.old_inputs.as_ref().is_some_and(|(last, _)| era <= *last)
+    }
+
+    pub(super) fn leave_goal(&mut self, goal: Goal) {
+        self.goals.push((self.current, goal));
+        self.current += 1;
+    }
+
+    pub fn note_new_inputs(&mut self, from: Name) {
+        self.old_inputs = Some((self.current, from));
+        self.current += 1;
+    }
+
+    /// The results so far are good enough.
+    pub fn accept(&mut self) {
+        (self.goals, self.old_inputs) = (Vec::new(), None);
+    }
+}
