@@ -194,9 +194,12 @@ impl World {
                     self.post(id, FromWorker::Goodbye);
                 }
                 let Worker { processes, warm, .. } = &self.workers[&id];
-                let is_stuck = |warm: &WarmId| processes.values().any(|it| it.warm == Some(*warm));
+                // A retired seat keeps its warm process, also if it is the check beside it that lingers.
+                let is_stuck = |warm: &Arc<Work>| {
+                    processes.values().any(|it| it.work.assignment.seat == warm.assignment.seat)
+                };
                 assert!(
-                    processes.values().all(|it| it.lingers) && warm.keys().all(is_stuck),
+                    processes.values().all(|it| it.lingers) && warm.values().all(is_stuck),
                     "{id:?} left a process behind"
                 );
                 self.kill_worker(id);

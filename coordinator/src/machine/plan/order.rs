@@ -9,6 +9,7 @@ use crate::machine::seating::Reservation;
 use crate::machine::tasks::{Batch, Rank, Task};
 use scavenge_common::ids::{BatchId, TaskId};
 use std::cmp::Reverse;
+use std::collections::BTreeSet;
 
 /// How many tasks with wishes of their own are passed over before a batch waits as a whole.
 const MOST_PASSED_OVER: usize = 1000;
@@ -32,6 +33,8 @@ pub struct Round {
     open: Vec<BatchId>,
     /// The first task of each that only lacks free seats.
     blocked: Vec<Urgency>,
+    /// Tasks with wishes of their own, which reservations leave no seats for.
+    passed_over: BTreeSet<TaskId>,
     waits_for_time: bool,
 }
 
@@ -59,7 +62,12 @@ impl Round {
     pub fn new(parts: &Parts) -> Self {
         let open =
             parts.tasks.batches().filter(|it| it.counts.waiting > 0 && gate(parts, it).is_ok());
-        Self { open: open.map(Batch::id).collect(), blocked: Vec::new(), waits_for_time: false }
+        Self {
+            open: open.map(Batch::id).collect(),
+            blocked: Vec::new(),
+            passed_over: BTreeSet::new(),
+            waits_for_time: false,
+        }
     }
 
     pub fn open(&self) -> &[BatchId] {
@@ -77,7 +85,10 @@ impl Round {
                 self.blocked.push(Urgency::of(batch, rank, number));
                 return false;
             }
-            let start = batch.ready().take(MOST_PASSED_OVER).find_map(|(rank, number, task)| {
+            let ready = batch.ready().take(MOST_PASSED_OVER);
+            let mut ready =
+                ready.filter(|(_, number, _)| !self.passed_over.contains(&batch.id_of(*number)));
+            let start = ready.find_map(|(rank, number, task)| {
                 let seats = can_start(&search, batch, task, &[]);
                 self.waits_for_time |= seats == Err(Wait::Isolated);
                 Some(Start { urgency: Urgency::of(batch, rank, number), seats: seats.ok()? })
@@ -111,7 +122,7 @@ impl Round {
         ahead
     }
 
-    /// The same start beside the reservations of these batches. Without one, its batch is blocked.
+    /// The same start beside the reservations of these batches. Without one, the round goes on.
     pub fn beside(&mut self, start: Start, ahead: &[BatchId], parts: &Parts) -> Option<Start> {
         if ahead.is_empty() {
             return Some(start);
@@ -121,9 +132,13 @@ impl Round {
             ahead.iter().filter_map(|it| parts.seating.reservation(*it)).collect();
         let (batch, task) = parts.tasks.batch(id.batch).zip(parts.tasks.task(id))?;
         let seats = can_start(&Search::new(parts), batch, task, &reserved);
-        if seats.is_err() {
-            self.open.retain(|batch| *batch != id.batch);
-            self.blocked.push(urgency);
+        match seats {
+            Ok(_) => {}
+            Err(Wait::Elsewhere) => _ = self.passed_over.insert(id),
+            Err(_) => {
+                self.open.retain(|batch| *batch != id.batch);
+                self.blocked.push(urgency);
+            }
         }
         Some(Start { urgency, seats: seats.ok()? })
     }

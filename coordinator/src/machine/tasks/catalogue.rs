@@ -130,6 +130,7 @@ impl Tasks {
         self.names.remove(&record.spec.name);
         out.delete(RecordKey::batch(id));
         out.push(Effect::Purge(id));
+        out.replan();
         Some(record)
     }
 
