@@ -24,7 +24,7 @@ pub struct Disk {
 impl Disk {
     /// `result_bytes` is what the coordinator has been told of the results.
     pub fn of(pool: &Pool, result_bytes: u64) -> Self {
-        let (end, results) = (Instant::now() + PATIENCE, pool.root().join("results"));
+        let (end, results) = (Instant::now() + PATIENCE, pool.all_results());
         let others = fs::read_dir(pool.root()).into_iter().flatten().flatten().map(|it| it.path());
         let others = measure(others.filter(|path| *path != results).collect(), end);
         let results = measure(vec![results], end);

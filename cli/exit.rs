@@ -37,3 +37,24 @@ pub fn report(outcome: anyhow::Result<()>) -> ExitCode {
         Fault::Pool => POOL_IN_TROUBLE,
     })
 }
+
+/// Makes a panic in any thread end the process, as a kill would. After one in a thread of sled's, the
+/// others would hang, or write what cannot be read.
+pub fn on_any_panic(tell: fn(anyhow::Result<()>) -> ExitCode) {
+    let explain = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        let mut trial = Vec::<u8>::new();
+        let lacks_memory = trial.try_reserve(16 << 20).is_err();
+        drop(std::hint::black_box(trial));
+        match scavenge_coordinator::check::blame_for_panic() {
+            _ if lacks_memory => {
+                let hint =
+                    "raise `ulimit -d` and `ulimit -v`, or use another host; nothing is lost";
+                tell(Err(Problem::pool("there is not enough memory", hint).into()));
+            }
+            Some(damage) => _ = tell(Err(damage.into())),
+            None => explain(panic),
+        }
+        std::process::exit(POOL_IN_TROUBLE.into());
+    }));
+}

@@ -3,6 +3,7 @@
 //! Files are hard links where they can be, which take no quota and outlive the batch.
 
 use crate::client::{Client, Detail};
+use crate::missing::Missing;
 use crate::render::{self, say};
 use crate::spool::Spool;
 use anyhow::bail;
@@ -41,13 +42,22 @@ enum Source {
 }
 
 /// Checks every name before it makes any.
-pub async fn lay_out(client: &mut Client, tasks: &Selection, pattern: &Text) -> anyhow::Result<()> {
+pub async fn lay_out(
+    client: &mut Client,
+    tasks: &Selection,
+    pattern: &Text,
+    missing: &Missing,
+) -> anyhow::Result<()> {
     let (pool, mut exports) = (client.pool.clone(), Spool::new()?);
     let mut places: BTreeMap<PathBuf, String> = BTreeMap::new();
-    let (mut old, mut silent) = (0, 0);
+    let (mut old, mut silent, mut lost) = (0, 0, 0);
     let check = |page: Vec<TaskView>| {
         for task in page {
             let source = match &task.result {
+                _ if missing.contains(&task.batch, task.id.number) => {
+                    lost += 1;
+                    continue;
+                }
                 _ if task.has_output => {
                     Source::Folder(pool.result(&task.batch, task.id.number).into())
                 }
@@ -92,6 +102,9 @@ pub async fn lay_out(client: &mut Client, tasks: &Selection, pattern: &Text) -> 
     let others = others.iter().filter(|(count, _)| *count > 0);
     let others: String = others.map(|(count, what)| format!("; {count} {what}")).collect();
     say(format!("laid out {}{others}", counted(places.len() - old, "result")));
+    if lost > 0 {
+        bail!(Problem::usage(format!("left out {}", counted(lost, "missing result")), ""));
+    }
     Ok(())
 }
 

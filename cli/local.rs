@@ -32,7 +32,7 @@ impl LocalWorker {
     }
 
     fn record(&self) -> PathBuf {
-        self.pool.private().join(format!("local-worker.{}", host_name()))
+        self.pool.local_worker(&host_name())
     }
 
     /// The last worker that was started here, and its arguments.

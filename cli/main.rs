@@ -11,6 +11,7 @@ mod freeze;
 mod interface;
 mod local;
 mod locate;
+mod missing;
 mod naming;
 mod options;
 mod parent;

@@ -4,8 +4,10 @@ use crate::client::{Client, Detail};
 use crate::exit::{Interrupted, unless_unread};
 use crate::freeze::snapshot::stray_file;
 use crate::local::LocalWorker;
+use crate::missing::{Depth, Missing};
 use crate::render::progress::Meter;
 use crate::render::{self, say, shown_path};
+use scavenge_common::fresh;
 use scavenge_common::problem::{Kind, Problem};
 use scavenge_common::protocol::client::Selection;
 use scavenge_common::protocol::view::{Progress, TaskState};
@@ -27,6 +29,7 @@ pub struct Watch {
     pub json: bool,
     /// The warnings that the user has had already.
     pub told: Vec<Problem>,
+    pub known_missing: Missing,
 }
 
 impl Watch {
@@ -34,7 +37,7 @@ impl Watch {
         self.client.waits = true;
         let results = match &self.tasks {
             Selection::Batch(name) | Selection::Tasks(name, _) => self.client.pool.results(name),
-            _ => self.client.pool.root().join("results"),
+            _ => self.client.pool.all_results(),
         };
         let family = Selection::Family(Box::new(self.tasks.clone()));
         if self.client.understands(family.edition()) {
@@ -70,10 +73,16 @@ impl Watch {
 
     async fn follow(&mut self, started: Instant) -> anyhow::Result<Progress> {
         let (mut meter, mut told, mut remarks) = (Meter::new(), Vec::new(), Vec::new());
+        let mut looked = started;
         let (mut before, mut stalled) = ((Duration::ZERO, 0), BTreeSet::new());
         loop {
             let mut progress = self.client.progress(&self.tasks).await?;
-            if progress.tasks.unfinished() > 0 && self.client.pool.is_stopped() {
+            // Each look at the marker is a call to the file server.
+            let looks = !self.client.is_connected() || looked.elapsed() > seconds(1);
+            if looks {
+                looked = Instant::now();
+            }
+            if progress.tasks.unfinished() > 0 && looks && self.client.pool.is_stopped() {
                 let hint = "`scavenge resume` starts it again";
                 progress.dead_end =
                     Some(Problem::pool("the pool is stopped", hint).about(Kind::Stopped));
@@ -117,6 +126,7 @@ impl Watch {
         took: Duration,
     ) -> anyhow::Result<()> {
         let counts = progress.tasks;
+        fresh::ways_to([&*results]);
         let results = Some(results).filter(|folder| folder.exists());
         if self.json {
             let results = results.as_ref().map(|folder| folder.to_string_lossy());
@@ -135,6 +145,9 @@ impl Watch {
             render::warn(&Problem::tasks(cause, hint));
         }
         progress.outdated.iter().filter(|it| !self.told.contains(it)).for_each(render::warn);
+        // A purge may have come by while the others ran.
+        let missing = Missing::among(&mut self.client, &self.tasks, Depth::Listing).await?;
+        missing.without(&self.known_missing).warn();
         if progress.unreturned_results > 0 {
             let tasks = counted(progress.unreturned_results, "task");
             say(format!(

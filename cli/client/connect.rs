@@ -3,13 +3,18 @@
 use super::Client;
 use crate::render::{self, say};
 use anyhow::bail;
+use nix::libc::SIGABRT;
+use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit};
 use scavenge_common::files;
 use scavenge_common::link::{Link, Unreachable, reconnect_pauses};
 use scavenge_common::pool::{Pool, unwritable};
-use scavenge_common::problem::Problem;
+use scavenge_common::problem::{Kind, Problem};
 use scavenge_common::process;
 use scavenge_common::text::last_lines;
 use scavenge_common::time::seconds;
+use scavenge_coordinator::check;
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
 use std::time::{Duration, Instant};
 use tokio::process::Child;
 use tokio::time::sleep;
@@ -50,7 +55,7 @@ impl Client {
     /// Why there is no link, if there is none.
     async fn try_to_connect(&mut self) -> Result<Option<Unreachable>, Problem> {
         if self.link.is_none() {
-            match Link::connect(&self.pool, &self.key, Duration::ZERO).await {
+            match Link::connect(&self.pool, Duration::ZERO).await {
                 Ok(link) => (self.link, self.replica) = (Some(link), None),
                 Err(error @ Unreachable::OtherVersion(_)) => {
                     let hint = "stop the pool with the scavenge that started it, then resume it";
@@ -62,15 +67,20 @@ impl Client {
         Ok(None)
     }
 
-    pub(super) async fn connect_or_start(&mut self) -> anyhow::Result<()> {
+    pub async fn connect_or_start(&mut self) -> anyhow::Result<()> {
         let mut pauses = reconnect_pauses(Duration::from_millis(100));
         let (mut child, mut since, mut has_said): (Option<Child>, _, _) =
             (None, Instant::now(), false);
         let mut exits = 0;
         while let Some(why) = self.try_to_connect().await? {
             let exit = child.as_mut().map(Child::try_wait).transpose()?.flatten();
-            if exit.is_some_and(|status| status.code().is_some_and(|code| code != 0)) {
-                bail!(self.coordinator_problem("cannot start"));
+            // Rust aborts a program that gets no more memory.
+            let has_failed = |it: ExitStatus| {
+                it.code().is_some_and(|code| code != 0) || it.signal() == Some(SIGABRT)
+            };
+            if exit.is_some_and(has_failed) {
+                let damage = check::apart(&self.pool).err().filter(|it| it.kind == Kind::Damaged);
+                bail!(damage.unwrap_or_else(|| self.coordinator_problem("cannot start")));
             }
             exits += usize::from(exit.is_some());
             if exits >= 3 && since.elapsed() > OUT_OF_REACH {
@@ -107,12 +117,23 @@ impl Client {
         Ok(())
     }
 
+    pub(super) fn make_room(&self) {
+        if self.may_spend_reserve && self.pool.is_full() {
+            self.pool.spend_reserve();
+        }
+    }
+
     /// Whether it had to wait.
     async fn wait_for_room(&self) -> Result<bool, Problem> {
+        self.make_room();
         let Err(error) = self.pool.probe(Pool::WORKING_ROOM) else { return Ok(false) };
         let mut problem = unwritable(self.pool.root(), &error);
         if !(self.waits && files::means_full(&error)) {
-            return Err(problem);
+            return Err(if files::means_full(&error) {
+                problem.about(Kind::DiskFull)
+            } else {
+                problem
+            });
         }
         problem.cause = "the pool's disk or quota is full, so no task starts".into();
         render::warn(&problem);
@@ -125,9 +146,11 @@ impl Client {
     pub(super) fn coordinator_problem(&self, what: &str) -> Problem {
         let log = self.pool.coordinator_log();
         let tail = last_lines(&files::tail(&log), 4);
-        Problem::pool(
-            format!("the coordinator {what}:\n{tail}"),
-            format!("its log is {}", log.display()),
-        )
+        let is_capped = |it| getrlimit(it).is_ok_and(|(soft, _)| soft != RLIM_INFINITY);
+        let cap = [Resource::RLIMIT_DATA, Resource::RLIMIT_AS].into_iter().any(is_capped).then_some(
+            "; `ulimit` caps its memory here, so submit fewer inputs, or run it on another host",
+        );
+        let hint = format!("its log is {}{}", log.display(), cap.unwrap_or_default());
+        Problem::pool(format!("the coordinator {what}:\n{tail}"), hint)
     }
 }

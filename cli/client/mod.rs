@@ -2,8 +2,8 @@
 
 mod connect;
 
-use anyhow::{Context, bail};
-use scavenge_common::key::Key;
+use anyhow::bail;
+use scavenge_common::fresh;
 use scavenge_common::link::{Link, reconnect_pauses};
 use scavenge_common::pool::Pool;
 use scavenge_common::problem::Problem;
@@ -14,6 +14,7 @@ use scavenge_common::protocol::view::{Progress, Status, TaskState, TaskView};
 use scavenge_common::protocol::{self, FromCoordinator, ToCoordinator};
 use scavenge_common::time::seconds;
 use scavenge_coordinator::Replica;
+use std::collections::BTreeSet;
 use std::time::Duration;
 use tokio::time::{sleep, timeout};
 
@@ -21,13 +22,14 @@ const MOST_TRIES: usize = 20;
 
 pub struct Client {
     pub pool: Pool,
-    key: Key,
     link: Option<Link>,
     /// The pages of one listing come from one copy.
     replica: Option<Replica>,
     /// Set for commands that wait for work: a query then starts a coordinator too, and a full disk
     /// is waited out.
     pub waits: bool,
+    /// Set for commands that must work on a full disk.
+    pub may_spend_reserve: bool,
 }
 
 /// How much a listing says of each task. Each includes those before it.
@@ -50,8 +52,8 @@ macro_rules! answer_of {
 pub(crate) use answer_of;
 
 impl Client {
-    pub fn new(pool: Pool) -> Result<Self, Problem> {
-        Ok(Self { key: pool.key()?, pool, link: None, replica: None, waits: false })
+    pub fn new(pool: Pool) -> Self {
+        Self { pool, link: None, replica: None, waits: false, may_spend_reserve: false }
     }
 
     /// Returns once the change is on disk. It takes effect once, however often a reply is lost.
@@ -61,6 +63,7 @@ impl Client {
         let wanted = if let Request::Submit(_) = request { protocol::EDITION } else { needed };
         // The pool's marker says whether it is stopped, so those two need not be remembered.
         let is_repeatable = matches!(request, Request::Stop | Request::Resume);
+        self.make_room();
         let (id, mut has_retired_one) = (RequestId::draw(), false);
         for _ in 0..MOST_TRIES {
             self.connect_or_start().await?;
@@ -121,8 +124,7 @@ impl Client {
             if self.replica.is_none()
                 && !(self.connect().await? && self.understands(query.edition()))
             {
-                let unreadable = || format!("cannot read the pool {}", self.pool.root().display());
-                self.replica = Some(Replica::of(&self.pool).with_context(unreadable)?);
+                self.replica = Some(Replica::of(&self.pool)?);
             }
             if let Some(replica) = &self.replica {
                 return Ok(replica.answer(&query)?);
@@ -186,6 +188,11 @@ impl Client {
             let query = Query::Tasks { tasks: tasks.clone(), state, results, history, after };
             let page = answer_of!(Tasks, self.query(query).await?);
             after = page.rows.last().map(|row| row.id);
+            // Whoever is told of an output folder will look for it.
+            let batches: BTreeSet<_> =
+                page.rows.iter().filter(|it| it.has_output).map(|it| &it.batch).collect();
+            let results = Vec::from_iter(batches.into_iter().map(|it| self.pool.results(it)));
+            fresh::ways_to(results.iter().map(|it| &**it));
             if !each(page.rows)? || !page.more {
                 return Ok(());
             }
@@ -204,7 +211,7 @@ impl Client {
     async fn exchange(&mut self, message: &ToCoordinator, patience: Duration) -> Option<Reply> {
         // Out of `self` meanwhile, so that a cancelled exchange leaves no reply for the next one.
         let mut link = self.link.take()?;
-        link.send(message).await.ok()?;
+        link.send(message.clone()).await.ok()?;
         let FromCoordinator::Reply(reply) = timeout(patience, link.receive()).await.ok()?.ok()?
         else {
             return None;

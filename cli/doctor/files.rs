@@ -27,12 +27,12 @@ pub fn check(trial: &Pool, has_slurm: bool) -> Vec<Finding> {
     let mounts = fs::read_to_string("/proc/self/mounts").unwrap_or_default();
     let mut findings = vec![judge_kind(kind_of(trial.root(), &mounts), has_slurm)];
     let started = Instant::now();
-    let written = (0..5).try_for_each(|_| trial.probe(4096));
+    let written = (0..5).try_for_each(|_| trial.probe(4096).map(drop));
     let took = format!(
         "a synced write takes {}",
         brief((started.elapsed() / 5).max(Duration::from_millis(1)))
     );
-    findings.push(match written.and_then(|()| trial.probe(Pool::WORKING_ROOM)) {
+    findings.push(match written.and_then(|()| trial.probe(Pool::WORKING_ROOM).map(drop)) {
         Err(error) => Level::Problem.of(
             format!("it takes no writes: {error}"),
             "free some space or quota, or choose another --pool",

@@ -3,6 +3,7 @@
 pub mod files;
 pub mod probe;
 pub mod slurm;
+pub mod store;
 
 use serde::Serialize;
 

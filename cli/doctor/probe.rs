@@ -9,7 +9,7 @@ use scavenge_common::pool::{Contact, Pool};
 use scavenge_common::process::{host_name, own_program};
 use scavenge_common::text::{Text, counted, last_lines};
 use scavenge_common::time::{Timestamp, brief, seconds};
-use scavenge_common::{addresses, files, protocol};
+use scavenge_common::{addresses, files, fresh, protocol};
 use scavenge_deploy::answers::never_clears;
 use scavenge_deploy::job::Job;
 use scavenge_deploy::{commands, site};
@@ -25,10 +25,12 @@ pub struct Sight {
     gpus: Vec<String>,
     /// Each address of the coordinator's, and why it failed if it did.
     tries: Vec<(String, Option<String>)>,
+    /// Why no coordinator can start there.
+    hindrance: Option<String>,
 }
 
 /// What the job itself does.
-pub async fn look_around(pool: &Pool) -> anyhow::Result<Sight> {
+pub async fn look_around(pool: &Pool, listen: SocketAddr) -> anyhow::Result<Sight> {
     let (job, key, mut tries) = (Job::current(), pool.key()?, Vec::new());
     let devices = scavenge_worker::discover_devices(None, job.as_ref())?;
     for address in pool.contact().map(|contact| contact.addresses).unwrap_or_default() {
@@ -37,7 +39,13 @@ pub async fn look_around(pool: &Pool) -> anyhow::Result<Sight> {
         tries.push((address, failure));
     }
     let node = job.and_then(|job| job.node).unwrap_or_else(host_name);
-    Ok(Sight { node, gpus: devices.into_iter().map(|device| device.name).collect(), tries })
+    let hindrance = super::store::hindrance(&pool.private(), listen).await;
+    Ok(Sight {
+        node,
+        gpus: devices.into_iter().map(|device| device.name).collect(),
+        tries,
+        hindrance,
+    })
 }
 
 /// Answers as a coordinator on this host would, for as long as the task that it returns lives.
@@ -55,6 +63,7 @@ pub async fn stand_in(
         lease_ms: 60_000,
         started,
         edition: protocol::EDITION,
+        pool: None,
     })?;
     let mut switchboard = Switchboard::open(listener, trial.key()?).await?;
     Ok(tokio::spawn(async move {
@@ -69,10 +78,14 @@ pub async fn send(
     spec: &FleetSpec,
     pool: &Pool,
     trial: &Pool,
+    listen: SocketAddr,
     patience: Duration,
 ) -> anyhow::Result<Vec<Finding>> {
-    let words: [Text; 4] =
-        [own_program()?.into(), "probe".into(), "--pool".into(), pool.root().into()];
+    // An address of the login node's cannot be bound there.
+    let listen =
+        if listen.ip().is_loopback() { "--listen=127.0.0.1:0" } else { "--listen=0.0.0.0:0" };
+    let words: [Text; 5] =
+        [own_program()?.into(), "probe".into(), listen.into(), "--pool".into(), pool.root().into()];
     let mut interrupt = tokio::signal::unix::signal(tokio::signal::unix::SignalKind::interrupt())?;
     let job = match site::submit_probe(spec, &words, trial.root()).await {
         Ok(job) => job,
@@ -100,6 +113,7 @@ async fn follow(job: JobId, trial: &Pool, patience: Duration) -> Result<Sight, F
     let mut ended: Option<Instant> = None;
     loop {
         sleep((started.elapsed() / 4).clamp(Duration::from_millis(500), seconds(5))).await;
+        fresh::folder(trial.root());
         let (state, tail) = (site::job_state(job).await, files::tail(&log));
         if let Some(sight) = tail.lines().find_map(|line| serde_json::from_str(line).ok()) {
             return Ok(sight);
@@ -139,7 +153,7 @@ async fn follow(job: JobId, trial: &Pool, patience: Duration) -> Result<Sight, F
     }
 }
 
-fn judge(Sight { node, gpus, tries }: &Sight, spec: &FleetSpec) -> Vec<Finding> {
+fn judge(Sight { node, gpus, tries, hindrance }: &Sight, spec: &FleetSpec) -> Vec<Finding> {
     let seen = format!(
         "on {node}, it saw {}{}{}",
         counted(gpus.len(), "GPU"),
@@ -155,6 +169,7 @@ fn judge(Sight { node, gpus, tries }: &Sight, spec: &FleetSpec) -> Vec<Finding> 
             true => Level::Problem.of(seen, "it asked for some; tell the cluster's administrators"),
             false => Level::Ok.of(seen, ""),
         },
+        super::store::judge(&format!("on {node}"), hindrance.as_deref()),
     ];
     findings.extend(tries.iter().map(|(address, failure)| match failure {
         None => Level::Ok.of(format!("it reached the coordinator at {address}"), ""),

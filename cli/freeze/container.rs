@@ -1,7 +1,7 @@
 //! `--container`: checking the image, and finding the folders that its tasks must see.
 
 use scavenge_common::batch::{Container, Recipe};
-use scavenge_common::input::Input;
+use scavenge_common::input::{InputList, InputRef};
 use scavenge_common::problem::Problem;
 use scavenge_common::text::Text;
 use std::collections::BTreeSet;
@@ -36,13 +36,13 @@ pub fn image(given: &Path) -> Result<Container, Problem> {
 }
 
 /// Besides the working folder, which is always bound.
-pub fn binds(recipe: &Recipe, inputs: &[Input], also: Vec<PathBuf>) -> Vec<Text> {
+pub fn binds(recipe: &Recipe, inputs: &InputList, also: Vec<PathBuf>) -> Vec<Text> {
     let (home, mut folders) = (recipe.folder.path(), BTreeSet::from_iter(also));
     let words = recipe.command.iter().flat_map(|word| word.bytes().split(|it| b" =".contains(it)));
     // The program is the image's, and so is what it has in /opt.
     let arguments = words.skip(1).filter(|word| !word.starts_with(b"/opt/"));
     let mut parents = BTreeSet::new();
-    for (count, value) in arguments.chain(inputs.iter().flat_map(Input::values)).enumerate() {
+    for (count, value) in arguments.chain(inputs.iter().flat_map(InputRef::values)).enumerate() {
         let path = home.join(Text::from(value).path());
         let Some(parent) = path.parent() else { continue };
         if parents.insert(parent.to_owned()) && parent.is_dir() {

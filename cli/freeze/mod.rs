@@ -10,7 +10,7 @@ mod survey;
 use scavenge_common::pool::{Pool, unwritable};
 use scavenge_common::problem::Problem;
 use scavenge_common::protocol::client::Submission;
-use scavenge_common::tree;
+use scavenge_common::{fresh, tree};
 use sha2::{Digest, Sha256};
 use snapshot::Snapshot;
 use stage::Stage;
@@ -31,8 +31,13 @@ impl Draft {
     }
 
     pub fn freeze(self, pool: &Pool) -> Result<(Submission, Frozen), Problem> {
+        let has_files = self.has_files();
         let (mut submission, mut frozen) = (self.submission, Frozen(Vec::new()));
         let spec = &mut submission.spec;
+        if has_files {
+            // A coordinator on another host may have deleted what this one remembers.
+            fresh::ways_to([&*pool.staged(&spec.name), &pool.snapshots()]);
+        }
         for stage in &self.stages {
             frozen.0.extend(stage.store(pool, &spec.name).inspect_err(|_| frozen.undo())?);
         }

@@ -4,10 +4,9 @@
 //! Whatever is not frozen, in the project or beside it, is a link to the original.
 
 use super::survey::{Entry, HINT, MOST_ENTRIES, is_cache, survey};
-use scavenge_common::batch::{BatchSpec, Recipe};
-use scavenge_common::environment::Environment;
+use scavenge_common::batch::{BatchSpec, Recipe, redirect_search_paths};
 use scavenge_common::files;
-use scavenge_common::input::Input;
+use scavenge_common::input::{InputList, InputRef};
 use scavenge_common::pool::Pool;
 use scavenge_common::problem::Problem;
 use scavenge_common::text::Text;
@@ -21,7 +20,6 @@ use std::path::{Component, Path, PathBuf};
 
 /// A folder outside the project that has more gets links only to what inputs and arguments name.
 const MOST_NEIGHBOURS: usize = 200;
-const SEARCH_PATHS: [&str; 3] = ["PATH", "PYTHONPATH", "LD_LIBRARY_PATH"];
 
 /// All paths are absolute, and those of the original.
 pub struct Snapshot {
@@ -41,7 +39,7 @@ impl Snapshot {
     pub fn take(
         project: &Path,
         recipe: &mut Recipe,
-        inputs: &[Input],
+        inputs: &InputList,
         spared: Vec<PathBuf>,
     ) -> Result<Self, Problem> {
         let shown = Text::from(project);
@@ -73,7 +71,7 @@ impl Snapshot {
         }
         let words =
             recipe.command.iter().flat_map(|word| word.bytes().split(|it| b" =".contains(it)));
-        for value in inputs.iter().flat_map(Input::values).chain(words) {
+        for value in inputs.iter().flat_map(InputRef::values).chain(words) {
             snapshot.link_named(Text::from(value).path())?;
         }
         recipe.folder = snapshot.home.clone().into();
@@ -168,15 +166,18 @@ impl Snapshot {
         let mut is_new = !root.exists();
         if is_new {
             let draft = files::sibling(&root);
-            let made = self.write(&draft, &root).and_then(|()| fs::rename(&draft, &root));
+            let made = self.write(&draft).and_then(|()| fs::rename(&draft, &root));
             let _ = tree::remove(&draft);
             // Another command may have been quicker.
             is_new = made.is_ok();
             made.or_else(|error| if root.exists() { Ok(()) } else { Err(error) })?;
+        } else {
+            // A purge may have taken some of it.
+            self.write(&root)?;
         }
         // A longer list may name more than the first one did.
         for (place, target) in &self.links {
-            let target = if self.holds(target) { within(&root, target) } else { target.clone() };
+            let target = if self.holds(target) { relative(place, target) } else { target.clone() };
             let linked = symlink(target, within(&root, place));
             linked.or_else(
                 |it| if it.kind() == ErrorKind::AlreadyExists { Ok(()) } else { Err(it) },
@@ -206,26 +207,29 @@ impl Snapshot {
         super::name_of(digest)
     }
 
-    fn write(&self, draft: &Path, root: &Path) -> io::Result<()> {
-        self.folders.iter().try_for_each(|folder| fs::create_dir_all(within(draft, folder)))?;
-        for (path, entry) in &self.frozen {
+    /// Writes what `root` lacks.
+    fn write(&self, root: &Path) -> io::Result<()> {
+        self.folders.iter().try_for_each(|folder| fs::create_dir_all(within(root, folder)))?;
+        for (path, entry) in
+            self.frozen.iter().filter(|it| within(root, it.0).symlink_metadata().is_err())
+        {
+            let draft = files::sibling(&within(root, path));
             match entry {
                 Entry::File { content, is_executable } => {
                     let mode = if *is_executable { 0o555 } else { 0o444 };
-                    let mut file = File::options()
-                        .write(true)
-                        .create_new(true)
-                        .mode(mode)
-                        .open(within(draft, path))?;
+                    let mut file =
+                        File::options().write(true).create_new(true).mode(mode).open(&draft)?;
                     file.write_all(content).and_then(|()| file.sync_all())?;
                 }
                 Entry::Link(target) => {
                     let real = path
                         .canonicalize()
                         .unwrap_or_else(|_| path.with_file_name("").join(target));
-                    symlink(self.moved(root, &real).unwrap_or(real), within(draft, path))?;
+                    let is_frozen = self.moved(root, &real).is_some();
+                    symlink(if is_frozen { relative(path, &real) } else { real }, &draft)?;
                 }
             }
+            fs::rename(draft, within(root, path))?;
         }
         Ok(())
     }
@@ -246,21 +250,20 @@ impl Snapshot {
                 *word = file.into();
             }
         }
-        let redirect = |variables: &mut Environment| {
-            for name in SEARCH_PATHS {
-                let Some(list) = variables.get(name) else { continue };
-                let moved =
-                    std::env::split_paths(list.os()).map(|it| self.moved(root, &it).unwrap_or(it));
-                std::env::join_paths(moved).into_iter().for_each(|list| variables.set(name, list));
-            }
-        };
-        redirect(&mut spec.environment);
-        redirect(&mut spec.recipe.variables);
+        for variables in [&mut spec.environment, &mut spec.recipe.variables] {
+            redirect_search_paths(variables, |path| self.moved(root, &path).unwrap_or(path));
+        }
     }
 }
 
 fn within(root: &Path, absolute: &Path) -> PathBuf {
     root.join(absolute.strip_prefix("/").unwrap_or(absolute))
+}
+
+/// The way from a link to its target within the copy, wherever the pool is moved.
+fn relative(link: &Path, target: &Path) -> PathBuf {
+    let up: PathBuf = link.ancestors().skip(2).map(|_| Component::ParentDir).collect();
+    within(&up, target)
 }
 
 /// A file that a task has written into the copy. Frozen ones are read-only.

@@ -4,7 +4,7 @@ use crate::render;
 use scavenge_common::batch::Recipe;
 use scavenge_common::files;
 use scavenge_common::ids::Name;
-use scavenge_common::input::{Input, Staged};
+use scavenge_common::input::{InputList, InputRef, Staged};
 use scavenge_common::pool::{Pool, unwritable};
 use scavenge_common::problem::Problem;
 use scavenge_common::template::staged_name;
@@ -24,7 +24,7 @@ pub struct Stage {
 pub fn attach(
     files: &[PathBuf],
     recipe: &mut Recipe,
-    inputs: &mut [Input],
+    inputs: &mut InputList,
 ) -> Result<Vec<Stage>, Problem> {
     let stages: Vec<Stage> = files.iter().map(|file| Stage::of(file)).collect::<Result<_, _>>()?;
     for (at, file) in files.iter().enumerate() {
@@ -50,7 +50,7 @@ pub fn attach(
             .command
             .iter()
             .flat_map(|it| it.bytes().split(|it| b" \t\n=<>;|&()'\"".contains(it)));
-        if words.chain(inputs.iter().flat_map(Input::values)).any(is_it) {
+        if words.chain(inputs.iter().flat_map(InputRef::values)).any(is_it) {
             let cause = format!(
                 "where the task reads {} by that path, it reads the live file",
                 Text::from(&**file)
@@ -60,7 +60,7 @@ pub fn attach(
     }
     let staged: Vec<Staged> = stages.iter().map(|stage| stage.staged.clone()).collect();
     if !staged.is_empty() {
-        inputs.iter_mut().for_each(|input| *input = input.with_staged(&staged));
+        *inputs = inputs.iter().map(|input| input.with_staged(&staged)).collect();
     }
     Ok(stages)
 }

@@ -4,7 +4,7 @@ use super::placeholders::values;
 use crate::program::Program;
 use crate::render::shown_path;
 use scavenge_common::batch::BatchSpec;
-use scavenge_common::input::Input;
+use scavenge_common::input::InputRef;
 use scavenge_common::problem::Problem;
 use scavenge_common::seats::WHOLE_GPU;
 use scavenge_common::template::has_placeholder;
@@ -17,7 +17,7 @@ const LONGEST_SCRIPT: u64 = 1 << 20;
 /// A name for the user, and the text.
 type Source = (String, String);
 
-pub fn on(spec: &BatchSpec, example: &Input) -> Vec<Problem> {
+pub fn on(spec: &BatchSpec, example: &InputRef) -> Vec<Problem> {
     let sources = sources(spec);
     let mut advice = Vec::from_iter(vanishing_model(spec, &sources));
     advice.extend(unfilled_variables(spec, example));
@@ -54,7 +54,7 @@ fn vanishing_model(
     })
 }
 
-fn unfilled_variables(spec: &BatchSpec, example: &Input) -> Vec<Problem> {
+fn unfilled_variables(spec: &BatchSpec, example: &InputRef) -> Vec<Problem> {
     let has_a_placeholder = |(_, value): &(&Text, &Text)| {
         values(example).expand(value) != **value || value.lossy().contains("{staged}")
     };

@@ -79,7 +79,7 @@ impl FleetOptions {
         if let (Some(name), Ok(Some(pool))) = (&name, location.existing()) {
             known = answer_of!(
                 FleetSpec,
-                Client::new(pool)?.query(Query::FleetSpec(name.clone())).await?
+                Client::new(pool).query(Query::FleetSpec(name.clone())).await?
             );
         }
         let spec = match &known {

@@ -2,14 +2,14 @@
 
 use crate::program::{base_name, check_syntax};
 use scavenge_common::batch::{BatchSpec, Recipe};
-use scavenge_common::input::Input;
+use scavenge_common::input::{InputList, InputRef};
 use scavenge_common::problem::Problem;
 use scavenge_common::process::SHELLS;
-use scavenge_common::template::{OWN_NAMES, Values, braces, staged_name};
+use scavenge_common::template::{OWN_NAMES, VALUE_NAMES, Values, braces, staged_name};
 use scavenge_common::text::{Text, quoted};
 use std::path::Path;
 
-pub fn check(spec: &BatchSpec, inputs: &[Input]) -> Result<(), Problem> {
+pub fn check(spec: &BatchSpec, inputs: &InputList) -> Result<(), Problem> {
     let Some(first) = inputs.first() else { return Ok(()) };
     let (recipe, limits) = (&spec.recipe, &spec.limits);
     if limits.warm {
@@ -27,9 +27,13 @@ pub fn check(spec: &BatchSpec, inputs: &[Input]) -> Result<(), Problem> {
     }
     let command = if recipe.no_placeholders || limits.warm { &[][..] } else { &recipe.command };
     let words = command.iter().chain(&limits.require).chain(&limits.until);
-    for (_, name) in words.flat_map(|word| braces(word.bytes())) {
-        check_name(&Text::from(name), first, limits.resumes())?;
+    let names: Vec<&[u8]> = words.flat_map(|word| braces(word.bytes())).map(|it| it.1).collect();
+    for name in &names {
+        check_name(&Text::from(*name), first, limits.resumes())?;
     }
+    let takes_all =
+        !command.is_empty() && command.iter().all(|it| values(first).input_values(it).is_empty());
+    check_keys(inputs, first, &names, takes_all)?;
     match inline_script(command) {
         Some(script) if !recipe.shell => {
             inputs.iter().try_for_each(|input| check_inline(script, input))
@@ -38,8 +42,42 @@ pub fn check(spec: &BatchSpec, inputs: &[Input]) -> Result<(), Problem> {
     }
 }
 
+/// Rows of JSON may differ in their keys, but not in those that the command uses: by `names` in
+/// braces, or because it has none and so `takes_all` cells in order.
+fn check_keys(
+    inputs: &InputList,
+    first: &InputRef,
+    names: &[&[u8]],
+    takes_all: bool,
+) -> Result<(), Problem> {
+    let takes_value = names.iter().any(|name| VALUE_NAMES.iter().any(|it| it.as_bytes() == *name));
+    let is_used =
+        |(at, key): &(usize, &[u8])| takes_all || names.contains(key) || (takes_value && *at == 0);
+    let used = Vec::from_iter(keys(first).enumerate().filter(is_used).map(|it| it.1));
+    for (number, row) in (1..).zip(inputs.iter()) {
+        if used.is_empty() || keys(row).eq(keys(first)) {
+            continue;
+        }
+        if let Some(key) = used.iter().find(|key| !keys(row).any(|it| it == **key)) {
+            let cause =
+                format!("object {number} has no key {}, which the command uses", Text::from(*key));
+            return Err(Problem::usage(cause, "add it there; null gives an empty value"));
+        } else if takes_all {
+            let cause = format!(
+                "object {number} has more keys than the first, and the command gets every value"
+            );
+            return Err(Problem::usage(cause, "name those that it needs, as {KEY}"));
+        }
+    }
+    Ok(())
+}
+
+fn keys(row: &InputRef) -> impl Iterator<Item = &[u8]> {
+    row.fields().map(|(key, _)| key)
+}
+
 /// Braces within inline code are taken for the code's own.
-fn check_warm(recipe: &Recipe, example: &Input) -> Result<(), Problem> {
+fn check_warm(recipe: &Recipe, example: &InputRef) -> Result<(), Problem> {
     if recipe.shell
         && let Some(line) = (Values { is_warm: true, ..values(example) }).argv(recipe).last()
     {
@@ -60,18 +98,23 @@ fn check_warm(recipe: &Recipe, example: &Input) -> Result<(), Problem> {
     }
 }
 
-pub(super) fn values(input: &Input) -> Values<'_> {
+pub(super) fn values(input: &InputRef) -> Values<'_> {
     Values { output: Path::new("out"), checkpoint: Path::new("saved"), ..Values::of(input, 1) }
 }
 
 /// `argv` runs the line of bash that is made of `words`, for the first input.
-fn check_line(what: &str, argv: &[Text], words: &[Text], inputs: &[Input]) -> Result<(), Problem> {
+fn check_line(
+    what: &str,
+    argv: &[Text],
+    words: &[Text],
+    inputs: &InputList,
+) -> Result<(), Problem> {
     let Some(script) = argv.last() else { return Ok(()) };
     check_syntax(what, script)?;
     let code = words.iter().map(Text::lossy).collect::<Vec<_>>().join(" ").replace("<<<", "");
     let body = code.split_once("<<").and_then(|(_, rest)| rest.split_once('\n'));
-    if body
-        .is_some_and(|(_, body)| values(&inputs[0]).expand(&body.into()).bytes() != body.as_bytes())
+    if let Some(((_, body), first)) = body.zip(inputs.first())
+        && values(first).expand(&body.into()).bytes() != body.as_bytes()
     {
         return Err(Problem::usage(
             format!(
@@ -86,7 +129,7 @@ fn check_line(what: &str, argv: &[Text], words: &[Text], inputs: &[Input]) -> Re
     }
     let is_trap =
         |value: &&[u8]| value.iter().skip_while(|&&it| it != b'[').any(|it| b"$`".contains(it));
-    match inputs.iter().flat_map(Input::values).find(is_trap) {
+    match inputs.iter().flat_map(InputRef::values).find(is_trap) {
         None => Ok(()),
         Some(value) => Err(Problem::usage(
             format!(
@@ -98,7 +141,7 @@ fn check_line(what: &str, argv: &[Text], words: &[Text], inputs: &[Input]) -> Re
     }
 }
 
-fn check_name(name: &Text, example: &Input, resumes: bool) -> Result<(), Problem> {
+fn check_name(name: &Text, example: &InputRef, resumes: bool) -> Result<(), Problem> {
     let columns: Vec<Text> = example.fields().map(|(column, _)| column.into()).collect();
     let is_staged = (0..example.staged().count()).any(|at| staged_name(at) == name.lossy());
     let (is_own, is_column) =
@@ -139,7 +182,7 @@ fn inline_script(command: &[Text]) -> Option<&Text> {
     command.get(shell + 2 + options.into_iter().position(runs_code)?)
 }
 
-fn check_inline(script: &Text, input: &Input) -> Result<(), Problem> {
+fn check_inline(script: &Text, input: &InputRef) -> Result<(), Problem> {
     let is_code = |value: &Text| {
         let ascii: Vec<u8> = value.bytes().iter().copied().filter(u8::is_ascii).collect();
         !ascii.is_empty() && quoted(&ascii) != ascii

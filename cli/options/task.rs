@@ -122,6 +122,9 @@ pub struct TaskOptions {
     /// changed, that is done to the whole batch
     #[arg(long)]
     redo: bool,
+    /// Compute again those of these tasks whose results are gone from the pool, or incomplete
+    #[arg(long, conflicts_with = "redo")]
+    pub redo_missing: bool,
     /// Print the commands, and change nothing
     #[arg(long)]
     pub dry_run: bool,

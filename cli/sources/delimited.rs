@@ -1,10 +1,14 @@
 //! From CSV in any of its dialects to rows of cells.
 
+use csv::ByteRecord;
+use scavenge_common::input::{LONGEST_INPUT, MOST_TASKS};
 use scavenge_common::problem::Problem;
 use std::collections::BTreeMap;
 
 /// Enough to get past any title.
 const ROWS_SAMPLED: usize = 60;
+/// No more fit in an input, where each takes its name and two bytes.
+const MOST_COLUMNS: usize = LONGEST_INPUT / 3;
 
 pub struct Row {
     /// On which it starts.
@@ -32,6 +36,7 @@ pub fn rows(text: &str) -> Result<Vec<Row>, Problem> {
         [b's', b'e', b'p', b'=', delimiter, b'\r' | b'\n', ..] => (*delimiter, 1),
         _ => (delimiter_of(text), 0),
     };
+    check_size(text, delimiter, skipped)?;
     let rows: Vec<Row> = records(text, delimiter).skip(skipped).collect();
     // The reader would take all that follows an open quote for one cell.
     let is_runaway = |row: &&Row| row.cells.iter().any(|cell| cell.contains(['\n', '\r']));
@@ -42,6 +47,22 @@ pub fn rows(text: &str) -> Result<Vec<Row>, Problem> {
         )),
         None => Ok(rows),
     }
+}
+
+/// Before any row is kept, as rows take many times their size.
+fn check_size(text: &str, delimiter: u8, skipped: usize) -> Result<(), Problem> {
+    let (mut reader, mut record, mut rows) = (reader(text, delimiter), ByteRecord::new(), 0);
+    while reader.read_byte_record(&mut record).unwrap_or(false) {
+        let filled = record.iter().filter(|cell| !cell.trim_ascii().is_empty()).count();
+        rows += usize::from(filled > 0);
+        if rows > skipped + 1 + MOST_TASKS {
+            return Err(super::too_many());
+        } else if filled > MOST_COLUMNS {
+            let cause = format!("a row has {filled} columns, and the limit is {MOST_COLUMNS}");
+            return Err(Problem::usage(cause, "keep bulk data in files, and list those"));
+        }
+    }
+    Ok(())
 }
 
 /// Of comma, semicolon and tab, the one that splits the most rows alike, and then into the most cells.
@@ -56,11 +77,14 @@ fn delimiter_of(text: &str) -> u8 {
     [b',', b';', b'\t'].into_iter().max_by_key(evenness).unwrap_or(b',')
 }
 
-fn records(text: &str, delimiter: u8) -> impl Iterator<Item = Row> {
+/// Valid text in memory, read flexibly, gives no errors.
+fn reader(text: &str, delimiter: u8) -> csv::Reader<&[u8]> {
     let mut builder = csv::ReaderBuilder::new();
-    builder.delimiter(delimiter).has_headers(false).flexible(true);
-    // Valid text in memory, read flexibly, gives no errors.
-    let records = builder.from_reader(text.as_bytes()).into_records().flatten();
+    builder.delimiter(delimiter).has_headers(false).flexible(true).from_reader(text.as_bytes())
+}
+
+fn records(text: &str, delimiter: u8) -> impl Iterator<Item = Row> {
+    let records = reader(text, delimiter).into_records().flatten();
     let (mut line, mut counted, mut next_line) = (1, 0, 1);
     records.filter_map(move |record| {
         // The reader's own count is off after blank lines and with CRLF.

@@ -7,6 +7,7 @@ use super::Reading;
 use super::delimited::Row;
 use scavenge_common::input::column_key;
 use scavenge_common::problem::Problem;
+use std::collections::HashSet;
 use std::path::Path;
 
 const MOST_TITLE_ROWS: usize = 30;
@@ -48,11 +49,9 @@ pub fn table(
     let only_kept =
         |cells: &[String]| -> Vec<String> { kept.iter().map(|&at| cells[at].clone()).collect() };
     let names = only_kept(&columns);
-    if let Some(at) = (1..names.len()).find(|&at| names[..at].contains(&names[at])) {
-        return Err(Problem::usage(
-            format!("line {line} names the column {:?} twice", names[at]),
-            RAGGED,
-        ));
+    let mut seen = HashSet::new();
+    if let Some(name) = names.iter().find(|name| !seen.insert(*name)) {
+        return Err(Problem::usage(format!("line {line} names the column {name:?} twice"), RAGGED));
     }
     // Files joined with `cat` repeat it.
     body.retain(|row| width == 1 || row.cells.get(..row.width()) != Some(&columns[..]));

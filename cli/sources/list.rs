@@ -1,35 +1,57 @@
 //! `--list`: one input a line.
 
 use super::{Reading, push};
-use scavenge_common::input::Input;
+use scavenge_common::input::{Input, InputList};
 use scavenge_common::problem::Problem;
 use scavenge_common::text::Text;
 
-pub fn parse(text: &[u8], reading: &mut Reading) -> Result<Vec<Input>, Problem> {
-    let mut inputs = Vec::new();
-    if text.contains(&0) {
-        // From `find -print0`: every byte counts.
-        for (line, value) in (1..).zip(text.split(|&byte| byte == 0)).filter(|it| !it.1.is_empty())
-        {
-            push(&mut inputs, Input::value_of(value), line)?;
-        }
-        return Ok(inputs);
-    }
-    let ending = if text.contains(&b'\n') { b'\n' } else { b'\r' };
-    for (line, raw) in (1..).zip(text.split(|&byte| byte == ending)) {
-        for value in raw.split(|&byte| byte == b'\r').map(trimmed) {
-            if !value.is_empty() && !value.starts_with(b"#") {
-                let value = unquoted(value);
-                let mended = mended(value, line, reading);
-                push(
-                    &mut inputs,
-                    Input::value_of(mended.as_ref().map_or(value, Text::bytes)),
-                    line,
-                )?;
+const BLOCK: usize = 1 << 20;
+
+pub fn parse(text: Vec<u8>, reading: &mut Reading) -> Result<InputList, Problem> {
+    let ending = [0, b'\n'].into_iter().find(|it| text.contains(it)).unwrap_or(b'\r');
+    let (mut inputs, mut line) = (InputList::default(), 0);
+    for block in blocks(text, ending) {
+        for raw in block.split(|&byte| byte == ending) {
+            line += 1;
+            if ending != 0 {
+                read_line(raw, line, &mut inputs, reading)?;
+            } else if !raw.is_empty() {
+                // From `find -print0`: every byte counts.
+                push(&mut inputs, Input::value_of(raw), line)?;
             }
         }
     }
     Ok(inputs)
+}
+
+/// Cuts `text` at some of its line endings, so that what has been read can be freed.
+fn blocks(mut text: Vec<u8>, ending: u8) -> impl Iterator<Item = Vec<u8>> {
+    let mut last_first = Vec::new();
+    while let Some(at) =
+        text[..text.len().saturating_sub(BLOCK)].iter().rposition(|&it| it == ending)
+    {
+        last_first.push(text.split_off(at + 1));
+        text.pop();
+        text.shrink_to_fit();
+    }
+    last_first.push(text);
+    last_first.into_iter().rev()
+}
+
+fn read_line(
+    raw: &[u8],
+    line: usize,
+    inputs: &mut InputList,
+    reading: &mut Reading,
+) -> Result<(), Problem> {
+    for value in raw.split(|&byte| byte == b'\r').map(trimmed) {
+        if !value.is_empty() && !value.starts_with(b"#") {
+            let value = unquoted(value);
+            let mended = mended(value, line, reading);
+            push(inputs, Input::value_of(mended.as_ref().map_or(value, Text::bytes)), line)?;
+        }
+    }
+    Ok(())
 }
 
 /// The path that a value must mean, if it is no path as it stands. Any of these could also be part

@@ -10,10 +10,9 @@ mod table;
 use crate::render;
 use clap::Args;
 use encoding_rs::{Encoding, UTF_8};
-use scavenge_common::input::{BadInput, Input, MOST_TASKS};
+use scavenge_common::input::{BadInput, Input, InputList, MOST_TASKS};
 use scavenge_common::problem::Problem;
 use scavenge_common::text::{Text, counted};
-use std::collections::HashSet;
 use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, Read};
@@ -48,7 +47,7 @@ impl Source {
     }
 
     /// At least one input, and none twice. `wanted` are the names that the command has in braces.
-    pub fn read(&self, wanted: &[String]) -> Result<Vec<Input>, Problem> {
+    pub fn read(&self, wanted: &[String]) -> Result<InputList, Problem> {
         let mut reading = Reading { wanted, remarks: Vec::new() };
         let inputs = without_duplicates(self.inputs(&mut reading)?, &mut reading);
         if self.glob.is_none() && self.range.is_none() {
@@ -58,13 +57,13 @@ impl Source {
         Ok(inputs)
     }
 
-    fn inputs(&self, reading: &mut Reading) -> Result<Vec<Input>, Problem> {
+    fn inputs(&self, reading: &mut Reading) -> Result<InputList, Problem> {
         Ok(match self {
             Self { list: Some(file), .. } => from_file(file, "list", list::parse, reading)?,
             Self { table: Some(file), .. } => from_file(file, "table", table::parse, reading)?,
             Self { glob: Some(pattern), .. } => from_glob(pattern)?,
             Self { range: Some(range), .. } => range::parse(range, reading)?,
-            Self { input, .. } if input.is_empty() => vec![Input::default()],
+            Self { input, .. } if input.is_empty() => InputList::from_iter([Input::default()]),
             Self { input, .. } => {
                 let bad =
                     |error| Problem::usage(format!("an --input {error}"), "give another value");
@@ -94,9 +93,9 @@ impl Reading<'_> {
 fn from_file(
     file: &Path,
     kind: &str,
-    parse: fn(&[u8], &mut Reading) -> Result<Vec<Input>, Problem>,
+    parse: fn(Vec<u8>, &mut Reading) -> Result<InputList, Problem>,
     reading: &mut Reading,
-) -> Result<Vec<Input>, Problem> {
+) -> Result<InputList, Problem> {
     let name = Text::from(file);
     let bytes = read(file).map_err(|error| {
         Problem::usage(
@@ -106,7 +105,7 @@ fn from_file(
     })?;
     let in_file =
         |problem: Problem| Problem::usage(format!("{name}: {}", problem.cause), problem.hint);
-    match decode(bytes).and_then(|text| parse(&text, reading)).map_err(in_file)? {
+    match decode(bytes).and_then(|text| parse(text, reading)).map_err(in_file)? {
         inputs if inputs.is_empty() => {
             Err(Problem::usage(format!("the {kind} {name} holds no inputs"), "check what wrote it"))
         }
@@ -159,7 +158,7 @@ fn decode(bytes: Vec<u8>) -> Result<Vec<u8>, Problem> {
     }
 }
 
-fn from_glob(pattern: &str) -> Result<Vec<Input>, Problem> {
+fn from_glob(pattern: &str) -> Result<InputList, Problem> {
     let bad = |cause: &dyn std::fmt::Display| {
         Problem::usage(
             format!("--glob {pattern:?} {cause}"),
@@ -168,7 +167,7 @@ fn from_glob(pattern: &str) -> Result<Vec<Input>, Problem> {
     };
     let as_a_shell =
         glob::MatchOptions { require_literal_leading_dot: true, ..glob::MatchOptions::new() };
-    let mut inputs = Vec::new();
+    let mut inputs = InputList::default();
     for path in glob::glob_with(pattern, as_a_shell)
         .map_err(|error| bad(&format!("is not valid: {error}")))?
     {
@@ -180,7 +179,7 @@ fn from_glob(pattern: &str) -> Result<Vec<Input>, Problem> {
 
 /// Adds what was read at `line`, within the limits.
 fn push(
-    inputs: &mut Vec<Input>,
+    inputs: &mut InputList,
     input: Result<Input, BadInput>,
     line: usize,
 ) -> Result<(), Problem> {
@@ -188,7 +187,7 @@ fn push(
         return Err(too_many());
     }
     let hint = "an input is a name or a value; keep bulk data in files, and list those";
-    inputs.push(input.map_err(|error| Problem::usage(format!("line {line} {error}"), hint))?);
+    inputs.push(&input.map_err(|error| Problem::usage(format!("line {line} {error}"), hint))?);
     Ok(())
 }
 
@@ -197,17 +196,17 @@ fn too_many() -> Problem {
     Problem::usage(cause, "split them into several batches, or give each task more to do")
 }
 
-fn without_duplicates(inputs: Vec<Input>, reading: &mut Reading) -> Vec<Input> {
-    let mut seen = HashSet::with_capacity(inputs.len());
-    let is_first: Vec<bool> = inputs.iter().map(|input| seen.insert(input.identity())).collect();
-    if let Some(repeat) = is_first.iter().position(|first| !first) {
-        let (count, example) = (inputs.len() - seen.len(), Text::from(inputs[repeat].value()));
+fn without_duplicates(inputs: InputList, reading: &mut Reading) -> InputList {
+    let is_first: Vec<bool> = inputs.repeats().map(|earlier| earlier.is_none()).collect();
+    if let Some(example) = is_first.iter().position(|first| !first).and_then(|at| inputs.get(at)) {
+        let count = is_first.iter().filter(|first| !**first).count();
+        let example = Text::from(example.value());
         reading.remark(
             || format!("left out {}, such as {example}", counted(count, "repeated input")),
             "",
         );
     }
-    inputs.into_iter().zip(is_first).filter_map(|(input, first)| first.then_some(input)).collect()
+    inputs.filtered(is_first.into_iter())
 }
 
 #[cfg(test)]

@@ -1,6 +1,6 @@
 //! Finding the few inputs that should be paths and are not.
 
-use scavenge_common::input::Input;
+use scavenge_common::input::InputList;
 use scavenge_common::problem::Problem;
 use scavenge_common::text::{Text, counted};
 use std::path::Path;
@@ -11,7 +11,7 @@ const MOST_LOOKED_AT: usize = 100_000;
 const MOST_NAMED: usize = 10;
 
 /// One warning for the values, or for each column, of which most exist.
-pub fn missing(inputs: &[Input], exists: impl Fn(&Path) -> bool) -> Vec<Problem> {
+pub fn missing(inputs: &InputList, exists: impl Fn(&Path) -> bool) -> Vec<Problem> {
     let Some(first) = inputs.first() else { return Vec::new() };
     let check = |column: usize| {
         let cells =

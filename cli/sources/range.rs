@@ -1,7 +1,7 @@
 //! `--range`: numbers in the forms of sbatch's `--array`.
 
 use super::{Reading, push, too_many};
-use scavenge_common::input::{Input, MOST_TASKS};
+use scavenge_common::input::{Input, InputList, MOST_TASKS};
 use scavenge_common::problem::Problem;
 
 struct Run {
@@ -12,7 +12,7 @@ struct Run {
     width: usize,
 }
 
-pub fn parse(text: &str, reading: &mut Reading) -> Result<Vec<Input>, Problem> {
+pub fn parse(text: &str, reading: &mut Reading) -> Result<InputList, Problem> {
     let bare = text.trim().strip_prefix('[').and_then(|it| it.strip_suffix(']')).unwrap_or(text);
     let throttled = bare.split_once('%').filter(|(_, most)| most.parse::<u32>().is_ok());
     let parts = throttled.map_or(bare, |(numbers, _)| numbers).split(',');
@@ -29,7 +29,7 @@ pub fn parse(text: &str, reading: &mut Reading) -> Result<Vec<Input>, Problem> {
     if counts.sum::<u128>() > MOST_TASKS as u128 {
         return Err(too_many());
     }
-    let mut inputs = Vec::new();
+    let mut inputs = InputList::default();
     for Run { first, last, step, width } in runs {
         for number in (first..=last).step_by(step) {
             push(&mut inputs, Input::value_of(format!("{number:0width$}").as_bytes()), 1)?;

@@ -1,27 +1,31 @@
 //! `--table`: a row is an input. Cells stay text, as typed.
 
 use super::delimited::{self, Row};
-use super::{Reading, layout, push};
-use scavenge_common::input::{Input, column_key};
+use super::{Reading, layout, push, too_many};
+use scavenge_common::input::{BadInput, Input, InputList, MOST_TASKS, column_key};
 use scavenge_common::problem::Problem;
+use serde::Deserialize;
+use serde::de::IgnoredAny;
 use serde_json::{Map, Value};
 
-pub fn parse(bytes: &[u8], reading: &mut Reading) -> Result<Vec<Input>, Problem> {
+pub fn parse(bytes: Vec<u8>, reading: &mut Reading) -> Result<InputList, Problem> {
     // What is not UTF-8 is, in practice, what Excel writes on Windows.
-    let text = str::from_utf8(bytes)
-        .map_or_else(|_| encoding_rs::WINDOWS_1252.decode(bytes).0, Into::into);
-    let is_json = text.trim_start().trim_start_matches('[').trim_start().starts_with('{');
-    let (mut columns, rows) = match is_json {
-        true => json_rows(&text)?,
-        false => layout::table(delimited::rows(&text)?, reading)?,
-    };
+    let text = str::from_utf8(&bytes)
+        .map_or_else(|_| encoding_rs::WINDOWS_1252.decode(&bytes).0, Into::into);
+    if text.trim_start().trim_start_matches('[').trim_start().starts_with('{') {
+        return json_rows(&text, reading.wanted);
+    }
+    let (mut columns, rows) = layout::table(delimited::rows(&text)?, reading)?;
     spell_as_wanted(&mut columns, reading.wanted);
-    let mut inputs = Vec::new();
+    let mut inputs = InputList::default();
     for Row { line, cells, .. } in rows {
-        let row = Input::row(columns.iter().zip(&cells).map(|(name, cell)| (&**name, &**cell)));
-        push(&mut inputs, row, line)?;
+        push(&mut inputs, row(&columns, &cells), line)?;
     }
     Ok(inputs)
+}
+
+fn row(columns: &[String], cells: &[String]) -> Result<Input, BadInput> {
+    Input::row(columns.iter().zip(cells).map(|(name, cell)| (&**name, &**cell)))
 }
 
 /// Gives `Learning Rate` the name `learning_rate`, if that is how the command spells it.
@@ -36,30 +40,39 @@ fn spell_as_wanted(columns: &mut [String], wanted: &[String]) {
     }
 }
 
-fn json_rows(text: &str) -> Result<(Vec<String>, Vec<Row>), Problem> {
-    let hint = "write one JSON object a line, or one array of objects, all with the same keys";
-    let objects: Result<Vec<Map<String, Value>>, _> = match text.trim_start().starts_with('[') {
-        true => serde_json::from_str(text),
-        false => serde_json::Deserializer::from_str(text).into_iter().collect(),
-    };
-    let objects = objects.map_err(|error| Problem::usage(error.to_string(), hint))?;
-    let columns: Vec<String> = objects.iter().take(1).flat_map(Map::keys).cloned().collect();
-    let row = |(number, object): (usize, Map<String, Value>)| {
-        let cell = |column| match object.get(column)? {
-            Value::String(text) => Some(text.clone()),
-            Value::Null => Some(String::new()),
-            other => Some(other.to_string()),
+/// Objects may differ in their keys. Those that the first has come in its order.
+fn json_rows(text: &str, wanted: &[String]) -> Result<InputList, Problem> {
+    if objects::<IgnoredAny>(text)?.nth(MOST_TASKS).is_some() {
+        return Err(too_many());
+    }
+    let (mut inputs, mut order) = (InputList::default(), None::<Vec<String>>);
+    for (number, object) in (1..).zip(objects::<Map<String, Value>>(text)?) {
+        let mut object = object?;
+        let order = order.get_or_insert_with(|| object.keys().cloned().collect());
+        let known: Vec<_> = order.iter().filter_map(|key| object.swap_remove_entry(key)).collect();
+        let as_text = |(key, value)| match value {
+            Value::String(text) => (key, text),
+            Value::Null => (key, String::new()),
+            other => (key, other.to_string()),
         };
-        let cells: Option<Vec<String>> = columns.iter().map(cell).collect();
-        let cells = cells.filter(|cells| cells.len() == object.len()).ok_or_else(|| {
-            let cause = format!(
-                "object {number} has other keys than the first, which has {}",
-                columns.join(", ")
-            );
-            Problem::usage(cause, hint)
-        })?;
-        Ok(Row { line: number, cells, follows_a_gap: false })
+        let (mut columns, cells): (Vec<_>, Vec<_>) =
+            known.into_iter().chain(object).map(as_text).unzip();
+        spell_as_wanted(&mut columns, wanted);
+        push(&mut inputs, row(&columns, &cells), number)?;
+    }
+    Ok(inputs)
+}
+
+type Objects<'a, T> = Box<dyn Iterator<Item = Result<T, Problem>> + 'a>;
+
+fn objects<'a, T: Deserialize<'a> + 'a>(text: &'a str) -> Result<Objects<'a, T>, Problem> {
+    let malformed = |error: serde_json::Error| {
+        Problem::usage(error.to_string(), "write one JSON object a line, or one array of objects")
     };
-    let rows = (1..).zip(objects).map(row).collect::<Result<_, Problem>>()?;
-    Ok((columns, rows))
+    if text.trim_start().starts_with('[') {
+        let all: Vec<T> = serde_json::from_str(text).map_err(malformed)?;
+        return Ok(Box::new(all.into_iter().map(Ok)));
+    }
+    let stream = serde_json::Deserializer::from_str(text).into_iter();
+    Ok(Box::new(stream.map(move |object| object.map_err(malformed))))
 }

@@ -1,19 +1,20 @@
 use super::*;
+use scavenge_common::input::InputRef;
 
-fn values(inputs: Vec<Input>) -> Vec<Text> {
+fn values(inputs: InputList) -> Vec<Text> {
     inputs.iter().map(|input| input.value().into()).collect()
 }
 
 fn listed(file: &[u8]) -> Vec<Text> {
-    values(list::parse(&decode(file.to_vec()).unwrap(), &mut Reading::default()).unwrap())
+    values(list::parse(decode(file.to_vec()).unwrap(), &mut Reading::default()).unwrap())
 }
 
 /// The rows as JSON, and the warnings; or the refusal.
 fn read_table(file: &[u8], wanted: &[&str]) -> Result<(String, Vec<String>), String> {
     let wanted: Vec<String> = wanted.iter().map(|name| name.to_string()).collect();
     let mut reading = Reading { wanted: &wanted, remarks: Vec::new() };
-    let inputs = decode(file.to_vec()).and_then(|text| table::parse(&text, &mut reading));
-    let json = |input: &Input| serde_json::Value::from(input.fields_json()).to_string();
+    let inputs = decode(file.to_vec()).and_then(|text| table::parse(text, &mut reading));
+    let json = |input: &InputRef| serde_json::Value::from(input.fields_json()).to_string();
     let rows = inputs.map_err(|problem| problem.cause)?.iter().map(json).collect();
     Ok((rows, reading.remarks.into_iter().map(|remark| remark.cause).collect()))
 }
@@ -67,14 +68,14 @@ fn a_line_is_mended_only_if_that_makes_it_the_path_of_a_file() {
         assert_eq!(listed(&in_folder(form)), [Text::from(in_folder(form))]);
     }
     let mut reading = Reading::default();
-    list::parse(b"a\nb # redo", &mut reading).unwrap();
+    list::parse(b"a\nb # redo".to_vec(), &mut reading).unwrap();
     assert_eq!(reading.remarks[0].cause, "line 2 is one input, with its #: b # redo");
 }
 
 #[test]
 fn the_few_paths_that_are_missing_are_named() {
     let causes = |file: &[u8]| -> Vec<String> {
-        let inputs = table::parse(file, &mut Reading::default()).unwrap();
+        let inputs = table::parse(file.to_vec(), &mut Reading::default()).unwrap();
         paths::missing(&inputs, |path| path.starts_with("in"))
             .into_iter()
             .map(|it| it.cause)
@@ -162,7 +163,7 @@ fn a_doubtful_table_is_refused_with_its_line() {
         (b"a\n1,2\n3,4\n", "line 2 has 2 cells, but the columns on line 1 are: a"),
         (b"a,a\n1,2\n", "line 1 names the column \"a\" twice"),
         (b"a,b\n1,\"2\n3,4\n", "a quote on line 2 is never closed"),
-        (b"{\"a\": 1}\n{\"b\": 1}", "object 2 has other keys than the first, which has a"),
+        (b"{\"a\": 1}\n[1]", "invalid type: sequence, expected a map at line 2 column 0"),
         (b"1,2\n3,4", "line 1 looks like an input, not like the names of columns: 1, 2"),
         (b"file,f\n,Hz\na,1", "line 2 looks like a row of units: , Hz"),
         (b"f,t\n[Hz],[s]\n1,2", "line 2 looks like a row of units: [Hz], [s]"),
@@ -210,7 +211,7 @@ fn no_file_makes_a_reader_panic() {
             (0..random.usize(..12)).flat_map(|_| parts[random.usize(..14)]).copied().collect();
         let Ok(text) = decode(file) else { continue };
         for inputs in [list::parse, table::parse]
-            .map(|parse| parse(&text, &mut Reading::default()))
+            .map(|parse| parse(text.clone(), &mut Reading::default()))
             .into_iter()
             .flatten()
         {

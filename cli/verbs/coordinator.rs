@@ -27,8 +27,8 @@ pub struct Coordinator {
 impl Coordinator {
     pub async fn run(self, location: Location) -> anyhow::Result<()> {
         let Self { listen, advertise, lease, detached } = self;
-        super::become_a_daemon(detached);
         let pool = if detached { location.open() } else { location.open_or_create() }?;
+        super::become_a_daemon(detached.then(|| pool.coordinator_log()));
         match scavenge_coordinator::run(&pool, Settings { listen, advertise, lease, detached })
             .await?
         {

@@ -1,4 +1,5 @@
 use crate::client::Client;
+use crate::doctor::store::{self, Trial};
 use crate::doctor::{Finding, Level, files, probe, slurm};
 use crate::exit::unless_unread;
 use crate::locate::Location;
@@ -6,7 +7,6 @@ use crate::options::{self, FleetOptions};
 use crate::render::{self, print};
 use clap::Args;
 use console::style;
-use scavenge_common::pool::Pool;
 use scavenge_common::problem::Problem;
 use scavenge_common::seats::Needs;
 use scavenge_common::text::{counted, harmless};
@@ -28,15 +28,6 @@ pub struct Doctor {
     fleet: FleetOptions,
 }
 
-/// A throwaway pool, so that looking starts nothing in the real one.
-struct Trial(Pool);
-
-impl Drop for Trial {
-    fn drop(&mut self) {
-        let _ = scavenge_common::tree::remove(self.0.root());
-    }
-}
-
 impl Doctor {
     pub async fn run(self, location: Location) -> anyhow::Result<()> {
         let findings = self.examine(&location).await?;
@@ -53,11 +44,24 @@ impl Doctor {
     async fn examine(&self, location: &Location) -> anyhow::Result<Vec<Finding>> {
         let nearest =
             location.path().ancestors().find(|folder| folder.is_dir()).unwrap_or(location.path());
-        let trial = match Pool::create(&scavenge_common::files::sibling(&nearest.join("trial"))) {
-            Ok(trial) => Trial(trial),
-            Err(problem) => return Ok(vec![Level::Problem.of(problem.cause, problem.hint)]),
+        let existing = match location.existing() {
+            Ok(Some(pool)) => store::examine(pool).await?,
+            Ok(None) => Vec::new(),
+            Err(problem) => vec![Level::Problem.of(problem.cause, problem.hint)],
+        };
+        let trial = match Trial::within(nearest) {
+            Ok(trial) => trial,
+            Err(problem) => {
+                return Ok(existing
+                    .into_iter()
+                    .chain([Level::Problem.of(problem.cause, problem.hint)])
+                    .collect());
+            }
         };
         let mut findings = files::check(&trial.0, commands::is_installed());
+        findings
+            .push(store::judge("here", store::hindrance(nearest, self.listen).await.as_deref()));
+        findings.extend(existing);
         if !commands::is_installed() {
             let level = if self.fleet.are_given() { Level::Problem } else { Level::Note };
             findings.push(
@@ -73,7 +77,7 @@ impl Doctor {
                     .of("no compute node was tried", "with --partition, one short job tries one"),
             );
         } else {
-            let mut client = location.existing()?.map(Client::new).transpose()?;
+            let mut client = location.existing()?.map(Client::new);
             let has_coordinator = match &mut client {
                 Some(client) => client.connect().await?,
                 None => false,
@@ -85,7 +89,14 @@ impl Doctor {
                 None
             };
             findings.extend(
-                probe::send(&spec, real.as_ref().unwrap_or(&trial.0), &trial.0, self.wait).await?,
+                probe::send(
+                    &spec,
+                    real.as_ref().unwrap_or(&trial.0),
+                    &trial.0,
+                    self.listen,
+                    self.wait,
+                )
+                .await?,
             );
         }
         Ok(findings)

@@ -5,6 +5,7 @@ use crate::{naming, render};
 use anyhow::Context;
 use clap::Args;
 use scavenge_common::files::if_present;
+use scavenge_common::fresh;
 use scavenge_common::ids::AttemptId;
 use scavenge_common::pool::Stream;
 use scavenge_common::protocol::view::TaskState;
@@ -39,7 +40,7 @@ pub struct Logs {
 
 impl Logs {
     pub async fn run(self, location: Location) -> anyhow::Result<()> {
-        let mut client = Client::new(location.open()?)?;
+        let mut client = Client::new(location.open()?);
         let selection = naming::tasks(&mut client, std::slice::from_ref(&self.task)).await?;
         let streams = [(Stream::Out, "stdout", self.stderr), (Stream::Err, "stderr", self.stdout)];
         let (mut printed, mut first) = (BTreeMap::<PathBuf, u64>::new(), 1);
@@ -47,6 +48,7 @@ impl Logs {
             // Asked before the files are read, so that nothing is printed after our last look.
             let task = naming::one_task(&mut client, &selection, Detail::Brief).await?;
             client.look_afresh();
+            fresh::ways_to([&*client.pool.logs(&task.batch)]);
             let attempts = (first..=task.last_attempt)
                 .filter(|it| self.attempt.is_none_or(|only| only == *it));
             let ranks =

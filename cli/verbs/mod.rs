@@ -6,6 +6,7 @@ pub mod examples;
 mod logs;
 mod manual;
 mod pilots;
+mod repair;
 mod report;
 mod results;
 mod run;
@@ -18,8 +19,12 @@ mod wait;
 mod why;
 mod worker;
 
+use crate::exit;
 use crate::locate::Location;
 use clap::Subcommand;
+use scavenge_common::shared_log::SharedLog;
+use std::path::PathBuf;
+use tracing_subscriber::fmt::writer::BoxMakeWriter;
 
 #[derive(Subcommand)]
 pub enum Verb {
@@ -59,6 +64,8 @@ pub enum Verb {
     Stop,
     /// Undo a stop, and restart a dead coordinator
     Resume(stop::Resume),
+    /// Rebuild a damaged store, and keep the results
+    Repair,
     /// Run the coordinator in the foreground
     Coordinator(coordinator::Coordinator),
     /// Run a worker in the foreground, in any job script or shell
@@ -69,12 +76,23 @@ pub enum Verb {
     Man(manual::Man),
     /// What the job of `doctor` runs
     #[command(hide = true)]
-    Probe,
+    Probe {
+        #[arg(long)]
+        listen: std::net::SocketAddr,
+    },
+    #[command(hide = true, name = scavenge_coordinator::check::VERB)]
+    CheckStore,
 }
 
 impl Verb {
     pub async fn run(self, pool: Location) -> anyhow::Result<()> {
+        // A worker has no store, and its other tasks need not end.
+        if !matches!(self, Self::Worker(_) | Self::CheckStore) {
+            exit::on_any_panic(exit::report);
+        }
         match self {
+            Self::Repair => repair::repair(pool),
+            Self::CheckStore => repair::check_store(pool),
             Self::Run(verb) => verb.run(pool).await,
             Self::Submit(verb) => verb.run(pool).await,
             Self::Status(verb) => verb.run(pool).await,
@@ -86,8 +104,8 @@ impl Verb {
             Self::Doctor(verb) => verb.run(pool).await,
             Self::Completions(verb) => Ok(verb.run()?),
             Self::Man(verb) => verb.run(),
-            Self::Probe => {
-                let sight = crate::doctor::probe::look_around(&pool.open()?).await?;
+            Self::Probe { listen } => {
+                let sight = crate::doctor::probe::look_around(&pool.open()?, listen).await?;
                 Ok(crate::render::print(serde_json::to_string(&sight)?)?)
             }
             Self::Wait(verb) => verb.run(pool).await,
@@ -104,12 +122,17 @@ impl Verb {
     }
 }
 
-/// Prepares a coordinator or a worker, which log to stderr.
-fn become_a_daemon(detached: bool) {
-    if detached {
-        scavenge_common::process::detach();
-    }
+/// Prepares a coordinator or a worker, which log to stderr. For one that is detached, that leads to
+/// a `shared` log in the pool.
+fn become_a_daemon(shared: Option<PathBuf>) {
+    let writer = match shared {
+        Some(log) => {
+            scavenge_common::process::detach();
+            BoxMakeWriter::new(move || SharedLog::at(&log))
+        }
+        None => BoxMakeWriter::new(std::io::stderr),
+    };
     // Reporting that a log line could not be written would panic on a full disk.
-    let log = tracing_subscriber::fmt().with_writer(std::io::stderr).log_internal_errors(false);
+    let log = tracing_subscriber::fmt().with_writer(writer).log_internal_errors(false);
     log.with_target(false).with_max_level(tracing::Level::INFO).init();
 }

@@ -39,12 +39,12 @@ pub enum Pilots {
 
 impl Pilots {
     pub async fn run(self, location: Location) -> anyhow::Result<()> {
-        let client = || Client::new(location.open()?);
+        let client = || location.open().map(Client::new);
         match self {
             Self::Add { size, fleet, options } => {
                 let (order, changes) =
                     options.order(&location, fleet, size, Needs::default()).await?;
-                let mut client = Client::new(location.open_or_create()?)?;
+                let mut client = Client::new(location.open_or_create()?);
                 let name = answer_of!(Fleet, client.request(Request::SetFleet(order)).await?);
                 say_changes(&name, changes);
                 say_size(&mut client, &name, size).await?;

@@ -27,7 +27,7 @@ pub struct Report {
 
 impl Report {
     pub async fn run(self, location: Location) -> anyhow::Result<()> {
-        let mut client = Client::new(location.open()?)?;
+        let mut client = Client::new(location.open()?);
         let tasks = naming::tasks(&mut client, &self.tasks).await?;
         let (status, progress) = (client.status().await?, client.progress(&tasks).await?);
         let mut page = Page::new(&client.pool, status, progress.tasks);

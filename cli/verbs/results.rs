@@ -1,5 +1,6 @@
 use crate::client::{Client, Detail};
 use crate::locate::Location;
+use crate::missing::{Depth, Missing, QUICK};
 use crate::spool::Spool;
 use crate::{naming, render};
 use clap::Args;
@@ -27,10 +28,14 @@ pub struct Results {
 
 impl Results {
     pub async fn run(self, location: Location) -> anyhow::Result<()> {
-        let mut client = Client::new(location.open()?)?;
+        let mut client = Client::new(location.open()?);
         let tasks = naming::tasks(&mut client, &self.tasks).await?;
+        let missing =
+            Missing::among(&mut client, &tasks, if self.to.is_some() { Depth::All } else { QUICK })
+                .await?;
+        missing.warn();
         if let Some(pattern) = self.to {
-            return crate::export::lay_out(&mut client, &tasks, &pattern.into()).await;
+            return crate::export::lay_out(&mut client, &tasks, &pattern.into(), &missing).await;
         } else if self.json {
             return super::tasks::print_json(&mut client, &tasks, Some(TaskState::Done)).await;
         }

@@ -2,6 +2,7 @@ use super::{stop, submit};
 use crate::client::Client;
 use crate::local::LocalWorker;
 use crate::locate::Location;
+use crate::missing::{Missing, QUICK};
 use crate::options::{FleetOptions, TaskOptions, say_changes};
 use crate::render::{print, say};
 use crate::sources::Source;
@@ -64,7 +65,7 @@ impl Run {
         let asks_for_local = self.local || self.slots.is_some() || self.devices.is_some();
         let status = match location.existing() {
             Ok(Some(pool)) if self.pilots.is_none() && !asks_for_local => {
-                Client::new(pool)?.status().await?
+                Client::new(pool).status().await?
             }
             _ => Status::default(),
         };
@@ -87,8 +88,16 @@ impl Run {
             submission.placement = Placement::Anywhere;
         }
 
-        let mut client = Client::new(location.open_or_create()?)?;
-        let receipt = submit::send(&mut client, draft).await?;
+        let mut client = Client::new(location.open_or_create()?);
+        let mut receipt = submit::send(&mut client, draft).await?;
+        let mut known_missing = Missing::default();
+        if self.options.redo_missing {
+            submit::redo_missing(&mut client, &name, &mut receipt).await?;
+        } else if receipt.already_done > 0 {
+            known_missing =
+                Missing::among(&mut client, &submit::family(&name, &receipt), QUICK).await?;
+            known_missing.warn();
+        }
         stop::undo(&mut client).await?;
         if let Some((size, fleet)) = self.pilots.zip(receipt.fleet.as_ref()) {
             say_changes(fleet, changes);
@@ -108,7 +117,7 @@ impl Run {
             };
         }
         let tasks = Selection::Tasks(name, receipt.numbers);
-        Watch { client, tasks, local, json: self.json, told: receipt.warnings }
+        Watch { client, tasks, local, json: self.json, told: receipt.warnings, known_missing }
             .until_the_end()
             .await
     }

@@ -26,7 +26,7 @@ pub struct Status {
 
 impl Status {
     pub async fn run(self, location: Location) -> anyhow::Result<()> {
-        let mut client = Client::new(location.open()?)?;
+        let mut client = Client::new(location.open()?);
         loop {
             let (status, contact) = look(&mut client).await?;
             let disk = Disk::of(&client.pool, status.result_bytes);
@@ -78,7 +78,7 @@ async fn look(client: &mut Client) -> anyhow::Result<(view::Status, Option<Conta
         status.notices = vec![match client.pool.is_full() {
             true => Problem::pool(
                 "the pool's disk or quota is full, so no task starts",
-                "free some space, and then `scavenge resume`",
+                "free some space, as with `scavenge remove BATCH`, and then `scavenge resume`",
             )
             .about(Kind::DiskFull),
             false => Problem::pool(

@@ -2,12 +2,15 @@
 
 use crate::client::{Client, answer_of};
 use crate::locate::Location;
+use crate::missing::{Depth, Missing};
 use crate::render::{self, say};
 use crate::{caution, naming};
 use clap::{Args, Subcommand};
 use scavenge_common::ids::Name;
-use scavenge_common::protocol::client::{Answer, Request};
+use scavenge_common::problem::{Kind, Problem};
+use scavenge_common::protocol::client::{Answer, Request, Selection};
 use scavenge_common::text::counted;
+use scavenge_common::tree;
 use std::ffi::OsString;
 
 #[derive(Args)]
@@ -19,6 +22,9 @@ pub struct Retry {
     /// With no name, that is the whole pool
     #[arg(long)]
     redo: bool,
+    /// Compute again only those whose results are gone from the pool, or incomplete
+    #[arg(long, conflicts_with = "redo")]
+    redo_missing: bool,
 }
 
 #[derive(Args)]
@@ -44,19 +50,24 @@ pub enum Quarantine {
 
 impl Retry {
     pub async fn run(self, location: Location) -> anyhow::Result<()> {
-        let mut client = Client::new(location.open()?)?;
+        let mut client = Client::new(location.open()?);
         let tasks = naming::tasks(&mut client, &self.tasks).await?;
-        let request = Request::Retry { tasks: tasks.clone(), redo: self.redo };
+        let redo = self.redo || self.redo_missing;
+        let request = Request::Retry { tasks: tasks.clone(), redo };
         let preview = client.preview(request.clone()).await?;
         let edits = preview.recipes.iter().filter_map(|(name, it)| caution::edited(name, it));
         edits.for_each(|edit| render::warn(&edit));
-        let (count, deleted) = match caution::request(&mut client, request, &preview).await? {
-            Answer::Requeued(count, deleted) => (count, deleted),
-            // From a coordinator of an earlier release.
-            other => (answer_of!(Changed, other), preview.deleted),
-        };
-        say(format!("requeued {}", counted(count, "task")));
-        caution::report(deleted);
+        if self.redo_missing {
+            Missing::among(&mut client, &tasks, Depth::All).await?.redo(&mut client).await?;
+        } else {
+            let (count, deleted) = match caution::request(&mut client, request, &preview).await? {
+                Answer::Requeued(count, deleted) => (count, deleted),
+                // From a coordinator of an earlier release.
+                other => (answer_of!(Changed, other), preview.deleted),
+            };
+            say(format!("requeued {}", counted(count, "task")));
+            caution::report(deleted);
+        }
         for notice in client.progress(&tasks).await?.notices {
             say(render::problem("note", &notice));
         }
@@ -66,7 +77,8 @@ impl Retry {
 
 impl Cancel {
     pub async fn run(self, location: Location) -> anyhow::Result<()> {
-        let mut client = Client::new(location.open()?)?;
+        let mut client = Client::new(location.open()?);
+        client.may_spend_reserve = true;
         let tasks = naming::tasks(&mut client, &self.tasks).await?;
         let count = client.change(Request::Cancel(tasks)).await?;
         say(format!("cancelled {}", counted(count, "task")));
@@ -76,8 +88,18 @@ impl Cancel {
 
 impl Remove {
     pub async fn run(self, location: Location) -> anyhow::Result<()> {
-        let mut client = Client::new(location.open()?)?;
-        let count = client.change(Request::Remove(self.batch.clone())).await?;
+        let mut client = Client::new(location.open()?);
+        client.may_spend_reserve = true;
+        let is_for_room = |error: &anyhow::Error| {
+            error.downcast_ref().is_some_and(|it: &Problem| it.kind == Kind::DiskFull)
+        };
+        let count = match client.change(Request::Remove(self.batch.clone())).await {
+            Err(error) if is_for_room(&error) => {
+                self.delete_results(&mut client).await?;
+                client.change(Request::Remove(self.batch.clone())).await?
+            }
+            outcome => outcome?,
+        };
         // The folders go just after the answer, and a script should find them gone.
         let trouble = client.outlast_removals(|removal| removal.batch == self.batch).await?;
         say(format!("removed {}, with {}", self.batch, counted(count, "task")));
@@ -87,12 +109,24 @@ impl Remove {
         }
         Ok(())
     }
+
+    /// Makes room to record the removal, when the pool's reserve is spent or not enough.
+    async fn delete_results(&self, client: &mut Client) -> anyhow::Result<()> {
+        let done = client.progress(&Selection::Batch(self.batch.clone())).await?.tasks.done;
+        say(format!(
+            "deleting the files of {} first, with {}, to make room",
+            self.batch,
+            counted(done, "result")
+        ));
+        let folders = [client.pool.logs(&self.batch), client.pool.results(&self.batch)];
+        Ok(folders.iter().try_for_each(|folder| tree::remove(folder))?)
+    }
 }
 
 impl Quarantine {
     pub async fn run(self, location: Location) -> anyhow::Result<()> {
         let Self::Lift { node } = self;
-        let count = Client::new(location.open()?)?.change(Request::LiftQuarantine(node)).await?;
+        let count = Client::new(location.open()?).change(Request::LiftQuarantine(node)).await?;
         say(format!("lifted {}", counted(count, "quarantine")));
         Ok(())
     }

@@ -4,6 +4,7 @@ use crate::client::Client;
 use crate::local::LocalWorker;
 use crate::locate::Location;
 use crate::render::{self, say};
+use scavenge_common::fresh;
 use scavenge_common::pool::{Pool, unwritable};
 use scavenge_common::problem::Problem;
 use scavenge_common::protocol::client::Request;
@@ -14,10 +15,15 @@ use std::time::{Duration, Instant};
 use tokio::time::{sleep, timeout};
 
 pub async fn stop(location: Location) -> anyhow::Result<()> {
-    let mut client = Client::new(location.open()?)?;
+    let mut client = Client::new(location.open()?);
     let pool = client.pool.clone();
     // First, so that nothing restarts the coordinator, and workers out of its reach leave too.
-    pool.set_stopped(true).map_err(|error| unwritable(pool.root(), &error))?;
+    let mark = || pool.set_stopped(true);
+    let spend_and_mark = |_| {
+        pool.spend_reserve();
+        mark()
+    };
+    mark().or_else(spend_and_mark).map_err(|error| unwritable(pool.root(), &error))?;
     if client.connect().await? {
         client.change(Request::Stop).await?;
         let resumed = async {
@@ -30,7 +36,7 @@ pub async fn stop(location: Location) -> anyhow::Result<()> {
             () = resumed => {}
         }
         let closed = Instant::now();
-        while pool.is_stopped() && pool.contact_file().exists() && closed.elapsed() < seconds(5) {
+        while pool.is_stopped() && pool.contact().is_some() && closed.elapsed() < seconds(5) {
             sleep(Duration::from_millis(10)).await;
         }
     }
@@ -40,7 +46,7 @@ pub async fn stop(location: Location) -> anyhow::Result<()> {
         let cause = "another command has resumed the pool meanwhile, so it is not stopped";
         return Err(Problem::pool(cause, "`scavenge stop` again stops it").into());
     }
-    if pool.pilot_logs().exists()
+    if fresh::exists(&pool.pilot_logs())?
         && let Err(words) = cancel_pilots(&pool).await
     {
         let hint = "any that are left will exit as soon as they start";
@@ -80,7 +86,7 @@ pub struct Resume {
 
 impl Resume {
     pub async fn run(self, location: Location) -> anyhow::Result<()> {
-        let mut client = Client::new(location.open()?)?;
+        let mut client = Client::new(location.open()?);
         undo(&mut client).await?;
         if self.local || self.slots.is_some() || self.devices.is_some() {
             LocalWorker::new(client.pool.clone(), self.slots, self.devices).provide()?;
@@ -92,6 +98,8 @@ impl Resume {
 }
 
 pub async fn undo(client: &mut Client) -> anyhow::Result<()> {
+    // First, so that a damaged pool stays as it is.
+    client.connect_or_start().await?;
     client.pool.set_stopped(false).map_err(|error| unwritable(client.pool.root(), &error))?;
     client.change(Request::Resume).await.map(drop)
 }

@@ -3,6 +3,7 @@ use crate::client::{Client, answer_of};
 use crate::exit::Interrupted;
 use crate::freeze::Draft;
 use crate::locate::Location;
+use crate::missing::{Depth, Missing};
 use crate::options::TaskOptions;
 use crate::parent::Parent;
 use crate::render::{self, say};
@@ -10,11 +11,11 @@ use crate::sources::Source;
 use clap::Args;
 use scavenge_common::ids::Name;
 use scavenge_common::inbox;
-use scavenge_common::input::Input;
+use scavenge_common::input::InputRef;
 use scavenge_common::pool::unwritable;
 use scavenge_common::problem::{Fault, Problem};
 use scavenge_common::protocol::client::{
-    OnChange, Placement, Preview, Query, Receipt, Request, Submission,
+    OnChange, Placement, Preview, Query, Receipt, Request, Selection, Submission,
 };
 use scavenge_common::template::Values;
 use scavenge_common::text::counted;
@@ -43,19 +44,43 @@ impl Submit {
             return print_commands(&location, draft).await;
         }
         let name = draft.submission.spec.name.clone();
-        let mut client = Client::new(location.open_or_create()?)?;
+        let mut client = Client::new(location.open_or_create()?);
         let parent = Parent::current().filter(|parent| parent.is_in(client.pool.root()));
         draft.submission.parent = parent.as_ref().map(|parent| parent.task.clone());
         // A letter may be read twice, and must not delete results twice.
-        let receipt = match parent {
+        let mut receipt = match parent {
             Some(parent) if draft.submission.on_change == OnChange::Refuse => {
                 send_or_post(&mut client, draft, &parent).await?
             }
             _ => Some(send(&mut client, draft).await?),
         };
+        if self.options.redo_missing
+            && let Some(receipt) = &mut receipt
+        {
+            redo_missing(&mut client, &name, receipt).await?;
+        }
         super::stop::mention_if_stopped(&client.pool);
         if self.json { print_receipt(&name, receipt.as_ref()) } else { Ok(render::print(name)?) }
     }
+}
+
+/// The submitted tasks, with all that they have added.
+pub fn family(batch: &Name, receipt: &Receipt) -> Selection {
+    Selection::Family(Selection::Tasks(batch.clone(), receipt.numbers.clone()).into())
+}
+
+pub async fn redo_missing(
+    client: &mut Client,
+    batch: &Name,
+    receipt: &mut Receipt,
+) -> anyhow::Result<()> {
+    let missing = Missing::among(client, &family(batch, receipt), Depth::All).await?;
+    let own =
+        receipt.numbers.iter().cloned().flatten().filter(|it| missing.contains(batch, *it)).count()
+            as u64;
+    receipt.already_done = receipt.already_done.saturating_sub(own);
+    receipt.requeued += own;
+    missing.redo(client).await
 }
 
 pub fn print_receipt(batch: &Name, receipt: Option<&Receipt>) -> anyhow::Result<()> {
@@ -117,7 +142,7 @@ async fn preview(client: &mut Client, submission: &Submission) -> anyhow::Result
             submission.inputs.clone()
         }
         // One row shows a table's columns.
-        Some(row) if row.fields().next().is_some() => vec![row.clone()],
+        Some(row) if row.fields().next().is_some() => row.into(),
         _ => return Ok(Preview::default()),
     };
     let Submission { spec, on_change, .. } = submission;
@@ -158,17 +183,17 @@ pub async fn print_commands(location: &Location, draft: Draft) -> anyhow::Result
             "this starts once for each seat, and serves {}",
             counted(inputs.len(), "task")
         ));
-        inputs.truncate(1);
+        inputs = inputs.first().map(Into::into).unwrap_or_default();
     }
     let numbers = match location.existing()? {
         Some(pool) => {
             let query = Query::Numbers(spec.name.clone(), inputs.clone());
-            answer_of!(Numbers, Client::new(pool)?.query(query).await?)
+            answer_of!(Numbers, Client::new(pool).query(query).await?)
         }
         None => (1..).take(inputs.len()).collect(),
     };
     let (mut out, is_terminal) = (io::BufWriter::new(io::stdout()), io::stdout().is_terminal());
-    let show = |input: &Input, number: u32| {
+    let show = |input: &InputRef, number: u32| {
         let output = location.path().join(format!("results/{}/{number}", spec.name));
         let checkpoint = output.with_extension("checkpoint");
         let (output, checkpoint, staged) = (&*output, &*checkpoint, &*staged);

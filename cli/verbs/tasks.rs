@@ -23,7 +23,7 @@ pub struct Tasks {
 
 impl Tasks {
     pub async fn run(self, location: Location) -> anyhow::Result<()> {
-        let mut client = Client::new(location.open()?)?;
+        let mut client = Client::new(location.open()?);
         let tasks = naming::tasks(&mut client, &self.tasks).await?;
         if self.json {
             return print_json(&mut client, &tasks, self.state).await;

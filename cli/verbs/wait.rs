@@ -17,10 +17,17 @@ pub struct Wait {
 
 impl Wait {
     pub async fn run(self, location: Location) -> anyhow::Result<()> {
-        let mut client = Client::new(location.open()?)?;
+        let mut client = Client::new(location.open()?);
         let tasks = naming::tasks(&mut client, &self.tasks).await?;
-        Watch { client, tasks, local: None, json: self.json, told: Vec::new() }
-            .until_the_end()
-            .await
+        Watch {
+            client,
+            tasks,
+            local: None,
+            json: self.json,
+            told: Vec::new(),
+            known_missing: Default::default(),
+        }
+        .until_the_end()
+        .await
     }
 }

@@ -24,7 +24,7 @@ pub struct Why {
 
 impl Why {
     pub async fn run(self, location: Location) -> anyhow::Result<()> {
-        let mut client = Client::new(location.open()?)?;
+        let mut client = Client::new(location.open()?);
         let selection = naming::tasks(&mut client, &[self.task]).await?;
         let mut task = naming::one_task(&mut client, &selection, Detail::History).await?;
         if task.state == TaskState::Waiting && !client.is_connected() && !client.pool.is_stopped() {

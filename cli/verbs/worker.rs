@@ -41,7 +41,8 @@ pub struct Worker {
 
 impl Worker {
     pub async fn run(self, location: Location) -> anyhow::Result<()> {
-        super::become_a_daemon(self.detached);
+        let pool = location.open()?;
+        super::become_a_daemon(self.detached.then(|| pool.local_worker_log()));
         let Self {
             devices, slots, time, idle_exit, fleet, heal, pilot, expect_gpus, local, ..
         } = self;
@@ -57,6 +58,6 @@ impl Worker {
             heal,
             cache_bytes: self.cache,
         };
-        scavenge_worker::run(location.open()?, settings).await
+        scavenge_worker::run(pool, settings).await
     }
 }

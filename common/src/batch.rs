@@ -6,6 +6,7 @@ use crate::inheritance::Inheritance;
 use crate::seats::Needs;
 use crate::text::{Text, command_line};
 use serde::{Deserialize, Serialize};
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -114,6 +115,33 @@ impl BatchSpec {
         let is_frozen = self.recipe.snapshot.is_some() || self.recipe.container.is_some();
         let is_linked = limits.gang.is_some() || !limits.after.is_empty();
         u16::from(limits.warm || limits.mps || limits.stages || is_frozen || is_linked)
+    }
+
+    /// For a pool that has been moved or copied: makes its paths lead into these `snapshots`.
+    pub fn follow_snapshot(&mut self, snapshots: &Path) {
+        let Some(name) = self.recipe.snapshot.clone() else { return };
+        let mut above = self.recipe.folder.path().ancestors();
+        let Some(old) = above.find(|it| it.ends_with(&name)).map(Path::to_owned) else { return };
+        let new = snapshots.join(name);
+        let moved = |path: &Path| path.strip_prefix(&old).map_or(path.into(), |it| new.join(it));
+        let Recipe { folder, command, variables, .. } = &mut self.recipe;
+        for word in command.iter_mut().chain([folder]).chain(&mut self.limits.binds) {
+            if word.path().starts_with(&old) {
+                *word = moved(word.path()).into();
+            }
+        }
+        for variables in [variables, &mut self.environment] {
+            redirect_search_paths(variables, |path| moved(&path));
+        }
+    }
+}
+
+/// Changes the folders in which programs and modules are looked for.
+pub fn redirect_search_paths(variables: &mut Environment, redirect: impl Fn(PathBuf) -> PathBuf) {
+    for name in ["PATH", "PYTHONPATH", "LD_LIBRARY_PATH"] {
+        let Some(list) = variables.get(name) else { continue };
+        let moved = std::env::split_paths(list.os()).map(&redirect);
+        std::env::join_paths(moved).into_iter().for_each(|list| variables.set(name, list));
     }
 }
 

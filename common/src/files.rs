@@ -1,8 +1,9 @@
 //! File operations that survive a crash.
 
+use nix::sys::statvfs::statvfs;
 use std::fs::{self, File, OpenOptions, Permissions};
 use std::io::{self, ErrorKind, Read, Seek, SeekFrom, Write};
-use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 /// A hidden name beside `path` that nobody else uses.
@@ -24,6 +25,14 @@ pub(crate) fn write_new(path: &Path, bytes: &[u8]) -> io::Result<()> {
     let mut file = OpenOptions::new().write(true).create_new(true).mode(0o600).open(path)?;
     file.write_all(bytes)?;
     file.sync_all()
+}
+
+/// Makes a folder that only the user can enter, unless it is there.
+pub fn make_private_folder(path: &Path) -> io::Result<()> {
+    match fs::DirBuilder::new().mode(0o700).create(path) {
+        Err(error) if error.kind() == ErrorKind::AlreadyExists => Ok(()),
+        other => other,
+    }
 }
 
 /// Syncs a file, or a folder's entries.
@@ -74,8 +83,17 @@ pub fn means_full(error: &io::Error) -> bool {
 
 /// On the file system that holds `folder`. A quota may allow less.
 pub fn free_bytes(folder: &Path) -> Option<u64> {
-    let space = nix::sys::statvfs::statvfs(folder).ok()?;
+    let space = statvfs(folder).ok().filter(|space| space.blocks() > 0)?;
     Some(space.blocks_available().saturating_mul(space.fragment_size()))
+}
+
+/// Whether the file system that holds `folder` is about to refuse a file, or has fewer than `bytes`.
+pub fn is_nearly_full(folder: &Path, bytes: u64) -> bool {
+    // One that has no such limit states a total of zero.
+    statvfs(folder).is_ok_and(|it| {
+        (it.blocks() > 0 && it.blocks_available().saturating_mul(it.fragment_size()) < bytes)
+            || (it.files() > 0 && it.files_available() < 4)
+    })
 }
 
 /// The last few kilobytes of a log; empty if it cannot be read.

@@ -1,13 +1,13 @@
 //! Messages that workers and tasks leave in the pool when no coordinator answers.
 
-use crate::files;
 use crate::ids::WorkerId;
 use crate::pool::Pool;
 use crate::protocol::client::Submission;
 use crate::protocol::worker::FromWorker;
 use crate::protocol::{decode, encode};
 use crate::time::Timestamp;
-use std::path::{Path, PathBuf};
+use crate::{files, fresh};
+use std::path::Path;
 use std::{fs, io};
 
 const TRACES: &str = ".scavenge-letters";
@@ -20,14 +20,20 @@ pub struct Letter {
     pub message: FromWorker,
 }
 
-fn folder(pool: &Pool) -> PathBuf {
-    pool.private().join("inbox")
+fn put(pool: &Pool, name: &str, letter: &[u8]) -> io::Result<()> {
+    let path = pool.inbox().join(name);
+    let write = || files::write_whole(&path, letter);
+    // A purge takes empty folders.
+    write().or_else(|_| {
+        fresh::folder(&pool.private());
+        files::make_private_folder(&pool.inbox()).and_then(|()| write())
+    })
 }
 
 /// Returns once the message is on disk.
 pub fn post(pool: &Pool, from: WorkerId, message: &FromWorker) -> io::Result<()> {
     let name = format!("{from}-{:016x}", fastrand::u64(..));
-    files::write_whole(&folder(pool).join(name), &encode(&(from, message)))
+    put(pool, &name, &encode(&(from, message)))
 }
 
 /// Returns once the submission is on disk. A trace of it goes in the task's `scratch` folder.
@@ -36,7 +42,7 @@ pub fn post_from_task(pool: &Pool, submission: Submission, scratch: &Path) -> io
     let name = format!("task-{:016x}-{:016x}", Timestamp::now().0, fastrand::u64(..));
     // Every letter names a sender, which for a submission nothing looks at.
     let letter = (WorkerId::draw(), FromWorker::Submit(Box::new(submission)));
-    files::write_whole(&folder(pool).join(&name), &encode(&letter))?;
+    put(pool, &name, &encode(&letter))?;
     let _ = fs::create_dir_all(scratch.join(TRACES))
         .and_then(|()| fs::write(scratch.join(TRACES).join(name), ""));
     Ok(())
@@ -47,7 +53,7 @@ pub fn unread_from_task(pool: &Pool, scratch: &Path) -> Vec<Submission> {
     let traces = fs::read_dir(scratch.join(TRACES)).into_iter().flatten().flatten();
     let mut names: Vec<_> = traces.map(|trace| trace.file_name()).collect();
     names.sort();
-    let submission = |name| match decode(&fs::read(folder(pool).join(name)).ok()?).ok()? {
+    let submission = |name| match decode(&fs::read(pool.inbox().join(name)).ok()?).ok()? {
         (WorkerId(_), FromWorker::Submit(submission)) => Some(*submission),
         _ => None,
     };
@@ -57,21 +63,28 @@ pub fn unread_from_task(pool: &Pool, scratch: &Path) -> Vec<Submission> {
 /// Every whole letter. One that cannot be decoded is set aside under a hidden name.
 pub fn read(pool: &Pool) -> io::Result<Vec<Letter>> {
     let mut letters = Vec::new();
-    for entry in fs::read_dir(folder(pool))? {
+    let inbox = pool.inbox();
+    for entry in
+        files::if_present(fresh::retrying(&inbox, || fs::read_dir(&inbox)))?.into_iter().flatten()
+    {
         let entry = entry?;
         let name = entry.file_name().to_string_lossy().into_owned();
-        // The first release sets a task's letter aside.
+        // A coordinator of edition 0 sets a task's letter aside.
         let is_set_aside = name.starts_with(".unreadable-task-");
         if (name.starts_with('.') && !is_set_aside) || !entry.file_type()?.is_file() {
             continue;
         }
-        let Some(bytes) = files::if_present(fs::read(entry.path()))? else { continue };
+        let Some(bytes) =
+            files::if_present(fresh::retrying(&entry.path(), || fs::read(entry.path())))?
+        else {
+            continue;
+        };
         match decode(&bytes) {
             Ok((from, message)) => letters.push(Letter { name, from, message }),
             Err(_) if is_set_aside => {}
             Err(error) => {
                 tracing::warn!("setting aside {name:?} in the inbox: {error}");
-                fs::rename(entry.path(), folder(pool).join(format!(".unreadable-{name}")))?;
+                let _ = fs::rename(entry.path(), inbox.join(format!(".unreadable-{name}")));
             }
         }
     }
@@ -81,5 +94,5 @@ pub fn read(pool: &Pool) -> io::Result<Vec<Letter>> {
 
 /// A letter that cannot be removed is read again, which does no harm.
 pub fn remove(pool: &Pool, name: &str) {
-    let _ = fs::remove_file(folder(pool).join(name));
+    let _ = fs::remove_file(pool.inbox().join(name));
 }

@@ -15,30 +15,42 @@ pub(crate) const SERVER_NAME: &str = "scavenge.invalid";
 
 #[derive(Clone)]
 pub struct Key {
+    pem: Arc<[u8]>,
     pub(crate) acceptor: TlsAcceptor,
     pub(crate) connector: TlsConnector,
 }
 
-/// A new certificate and its private key, in PEM.
-pub(crate) fn generate() -> io::Result<String> {
-    // Every worker shakes hands at once after a restart, and P-384, the default, takes milliseconds.
-    let make = || {
-        let key = rcgen::KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?;
-        let certificate = rcgen::CertificateParams::new([SERVER_NAME.into()])?.self_signed(&key)?;
-        Ok::<_, rcgen::Error>(certificate.pem() + &key.serialize_pem())
-    };
-    make().map_err(io::Error::other)
+impl PartialEq for Key {
+    fn eq(&self, other: &Self) -> bool {
+        self.pem == other.pem
+    }
 }
 
 impl Key {
+    pub fn generate() -> io::Result<Self> {
+        // Every worker shakes hands at once after a restart, and P-384, the default, takes milliseconds.
+        let make = || {
+            let key = rcgen::KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?;
+            let certificate =
+                rcgen::CertificateParams::new([SERVER_NAME.into()])?.self_signed(&key)?;
+            Self::parse((certificate.pem() + &key.serialize_pem()).as_bytes())
+        };
+        make().map_err(io::Error::other)
+    }
+
+    /// Its certificate and its private key.
+    pub(crate) fn pem(&self) -> &[u8] {
+        &self.pem
+    }
+
     pub(crate) fn read(file: &Path) -> Result<Self, Problem> {
         let problem = |cause: String| {
             Problem::pool(
                 format!("cannot use the pool's key {}: {cause}", file.display()),
-                "only the user who made the pool can talk to it, with the key that was made then",
+                "if you made the pool, `scavenge resume` makes a key again",
             )
         };
-        let pem = std::fs::read(file).map_err(|error| problem(error.to_string()))?;
+        let pem = crate::fresh::read(file).map_err(|error| problem(error.to_string()))?;
         // The parser's own error can quote the key.
         Self::parse(&pem).map_err(|_| problem("it is damaged".into()))
     }
@@ -62,6 +74,7 @@ impl Key {
             .with_safe_default_protocol_versions()?
             .with_root_certificates(roots)
             .with_client_auth_cert(vec![certificate], private)?;
-        Ok(Self { acceptor: Arc::new(server).into(), connector: Arc::new(client).into() })
+        let (acceptor, connector) = (Arc::new(server).into(), Arc::new(client).into());
+        Ok(Self { pem: pem.into(), acceptor, connector })
     }
 }

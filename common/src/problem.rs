@@ -35,6 +35,10 @@ pub enum Kind {
     LostWork,
     /// Done tasks would give other results now.
     Outdated,
+    /// The store has lost something that was acknowledged.
+    Damaged,
+    /// The output folders of done tasks are gone or incomplete.
+    MissingResults,
     #[default]
     #[serde(other)]
     Other,

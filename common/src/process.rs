@@ -116,6 +116,7 @@ pub fn own_program() -> io::Result<PathBuf> {
 /// A command that runs `scavenge VERB --detached` on `pool` and writes to `log`. The flag makes it
 /// call [`detach`].
 pub fn detached(verb: &str, pool: &Path, log: &Path) -> io::Result<tokio::process::Command> {
+    log.parent().into_iter().for_each(crate::fresh::folder);
     if fs::metadata(log).is_ok_and(|old| old.len() > 8 << 20) {
         fs::rename(log, log.with_extension("log.old"))?;
     }

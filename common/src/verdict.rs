@@ -59,12 +59,21 @@ pub enum Failure {
     Container(String),
     /// It asked Slurm to cancel its job.
     CancelledItself,
+    /// It filled the pool's disk each time, with this many bytes. Only the coordinator says so.
+    TooLarge(u64),
 }
 
 impl Failure {
+    pub fn output_deleted() -> Self {
+        Self::UnreadableOutput("its output folder was deleted or moved while it ran".into())
+    }
+
     /// Whether another attempt could end differently.
     pub fn is_worth_retrying(&self) -> bool {
-        !matches!(self, Self::RoundsSpent(_) | Self::NoProgress(_) | Self::KillsWorkers(_))
+        !matches!(
+            self,
+            Self::RoundsSpent(_) | Self::NoProgress(_) | Self::KillsWorkers(_) | Self::TooLarge(_)
+        )
     }
 }
 
@@ -83,6 +92,12 @@ impl fmt::Display for Failure {
             Self::UnreadableOutput(cause) => write!(f, "its output could not be saved: {cause}"),
             Self::Container(cause) => write!(f, "its container cannot start: {cause}"),
             Self::CancelledItself => write!(f, "it called scancel on its own job"),
+            Self::TooLarge(bytes) => write!(
+                f,
+                "its output does not fit: it filled the pool's disk or quota each time that it \
+                 ran, last with {}; it needs more room than that",
+                bytesize::ByteSize(*bytes)
+            ),
             Self::Declined => write!(f, "the warm process reported an error"),
             Self::NoReply(cause) => write!(f, "the warm process {cause}"),
             Self::CannotMeet(node) => write!(

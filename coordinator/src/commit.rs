@@ -4,14 +4,13 @@
 use crate::completion::{Completion, Completions};
 use crate::machine::format::{RecordKey, Write};
 use crate::machine::{Effect, Event};
-use crate::owner::Owner;
-use crate::store::Store;
+use crate::storage::{Owner, Storage};
 use scavenge_common::ids::BatchId;
-use scavenge_common::pool::{Contact, Pool};
+use scavenge_common::key::Key;
+use scavenge_common::pool::Contact;
 use std::collections::VecDeque;
 use std::io;
 use std::sync::mpsc::{Receiver, RecvTimeoutError};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 #[derive(Default)]
@@ -22,23 +21,10 @@ pub struct Commit {
     pub purge: Option<BatchId>,
 }
 
-#[derive(Clone)]
-pub struct SharedOwner(Arc<Mutex<Owner>>);
-
-impl SharedOwner {
-    pub fn new(owner: Owner) -> Self {
-        Self(Arc::new(Mutex::new(owner)))
-    }
-
-    pub fn lock(&self) -> MutexGuard<'_, Owner> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-}
-
 pub struct Writer {
-    pub pool: Pool,
-    pub store: Store,
-    pub owner: SharedOwner,
+    pub storage: Storage,
+    pub owner: Owner,
+    pub key: Key,
     pub contact: Contact,
     pub completions: Completions,
     pub was_stopped: bool,
@@ -47,15 +33,14 @@ pub struct Writer {
 impl Writer {
     /// Returns when `commits` is closed, or at the first error: after one, sled can show a write
     /// that is not on disk.
-    pub fn run(self, commits: Receiver<Commit>) {
+    pub fn run(mut self, commits: Receiver<Commit>) {
         if let Err(error) = self.write_all(&commits) {
             let _ = self.completions.send(Completion::Fatal(error));
         }
     }
 
-    fn write_all(&self, commits: &Receiver<Commit>) -> io::Result<()> {
-        let (interval, mut checked) = (self.owner.lock().interval(), Instant::now());
-        let mut was_stopped = self.was_stopped;
+    fn write_all(&mut self, commits: &Receiver<Commit>) -> io::Result<()> {
+        let (interval, mut checked) = (self.owner.interval(), Instant::now());
         let mut purges: VecDeque<BatchId> = VecDeque::new();
         loop {
             let patience = if purges.is_empty() { interval / 2 } else { Duration::ZERO };
@@ -72,38 +57,44 @@ impl Writer {
                     None => count += 1,
                 }
             }
-            if !self.owner.lock().is_fresh() {
-                self.owner.lock().renew()?;
-            }
-            if group.writes.iter().any(Write::needs_format_3) {
-                self.pool.raise_format(3)?;
-            }
+            self.owner.hold()?;
             if !group.writes.is_empty() {
-                self.store.commit(group.writes)?;
-                // Had we been deposed before this, the successor's copy could lack the writes.
-                self.owner.lock().renew()?;
+                self.storage.commit(group.writes)?;
             }
             if count > 0 {
                 let _ = self.completions.send(Completion::Committed { count, then: group.then });
             }
             if let Some(&batch) = purges.front()
-                && !self.store.thin_out(&RecordKey::remains_of(batch))?
+                && !self.storage.store.thin_out(&RecordKey::remains_of(batch))?
             {
                 purges.pop_front();
                 let _ = self.completions.send(Completion::Committed { count: 1, then: Vec::new() });
             }
-            if checked.elapsed() > interval * 5 {
+            if checked.elapsed() > interval * 3 {
                 checked = Instant::now();
-                // `stop` may have run on a host that cannot reach us.
-                let is_stopped = self.pool.is_stopped();
-                if !std::mem::replace(&mut was_stopped, is_stopped) && is_stopped {
-                    let _ = self.completions.send(Completion::Event(Event::StopSeen));
-                }
-                // A deposed owner that froze just before publishing can overwrite our addresses.
-                if self.pool.contact().as_ref() != Some(&self.contact) {
-                    let _ = self.pool.publish(&self.contact);
-                }
+                self.look_after_the_pool()?;
             }
         }
+    }
+
+    /// Only the store's errors are returned. What else fails is tried again.
+    fn look_after_the_pool(&mut self) -> io::Result<()> {
+        let pool = self.owner.pool();
+        let tell = |event| _ = self.completions.send(Completion::Event(event));
+        // `stop` may have run on a host that cannot reach us.
+        let is_stopped = pool.is_stopped();
+        if !std::mem::replace(&mut self.was_stopped, is_stopped) && is_stopped {
+            tell(Event::StopSeen);
+        }
+        // A deposed owner that froze just before publishing can overwrite our addresses.
+        if pool.contact().as_ref() != Some(&self.contact) {
+            let _ = pool.publish(&self.contact);
+        }
+        let _ = pool.mend(&self.key);
+        if pool.has_reserve() || pool.keep_reserve() {
+            return self.storage.tend_ledger();
+        }
+        tell(Event::DiskProbed { full: true });
+        Ok(())
     }
 }

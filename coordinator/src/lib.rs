@@ -4,13 +4,13 @@ mod commit;
 mod completion;
 mod lanes;
 pub mod machine;
-mod owner;
 mod publish;
 mod query;
 mod serve;
 mod slurm;
 mod start;
-mod store;
+mod storage;
 
 pub use query::Replica;
-pub use start::{Outcome, Settings, run};
+pub use start::{Outcome, Settings, run, try_out};
+pub use storage::{check, repair};

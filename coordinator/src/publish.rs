@@ -1,26 +1,26 @@
 //! Doing one chore. Results that must go are only moved to the trash, which is emptied apart.
 
-use crate::commit::SharedOwner;
 use crate::machine::Event;
 use crate::machine::format::{Chore, ChoreId, Files};
+use crate::storage::Owner;
 use scavenge_common::files::{self, if_present};
 use scavenge_common::pool::Pool;
-use scavenge_common::tree;
+use scavenge_common::{fresh, tree};
 use std::collections::BTreeSet;
 use std::fs;
-use std::io::{self, ErrorKind};
+use std::io;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 
 pub struct Publisher {
     pool: Pool,
-    owner: SharedOwner,
+    owner: Owner,
     has_trash: AtomicBool,
 }
 
 impl Publisher {
-    pub fn new(pool: Pool, owner: SharedOwner) -> Self {
+    pub fn new(pool: Pool, owner: Owner) -> Self {
         // An earlier coordinator may have left some.
         Self { pool, owner, has_trash: true.into() }
     }
@@ -65,6 +65,15 @@ impl Publisher {
     /// False if there was nothing to publish.
     fn perform(&self, chore: &Chore) -> io::Result<bool> {
         let pool = &self.pool;
+        match chore {
+            Chore::Publish { kept_checkpoint: None, .. } => {}
+            Chore::Publish { .. } | Chore::Discard { .. } => fresh::ways_to([&*pool.work()]),
+            Chore::Clear { batch, .. } | Chore::Remove { batch, .. } => {
+                let folders =
+                    [pool.results(batch), pool.logs(batch), pool.staged(batch), pool.snapshots()];
+                fresh::ways_to(folders.iter().map(PathBuf::as_path));
+            }
+        }
         match chore {
             Chore::Publish { task, batch, folder, kept_checkpoint } => {
                 let output = pool.output(*task, *folder);
@@ -111,21 +120,25 @@ impl Publisher {
 
     fn publish(&self, output: &Path, result: &Path) -> io::Result<bool> {
         let results = result.parent().unwrap_or(result);
-        match files::move_folder(output, result) {
-            Ok(()) => {}
-            // An earlier coordinator may have moved it.
-            Err(_) if !output.try_exists()? => return result.try_exists(),
-            Err(error) if error.kind() == ErrorKind::NotFound => {
-                fs::create_dir_all(results)?;
-                results.ancestors().skip(1).take(2).try_for_each(files::sync)?;
-                files::move_folder(output, result)?;
+        if files::move_folder(output, result).is_err() {
+            fresh::ways_to([output, results]);
+            if !fresh::exists(output)? {
+                // An earlier coordinator may have moved it.
+                return fresh::exists(result);
             }
-            // Something that we did not publish is in the way.
-            Err(_) if result.try_exists()? => {
-                self.withdraw([result.to_owned()])?;
-                files::move_folder(output, result)?;
+            fs::create_dir_all(results)?;
+            results.ancestors().skip(1).take(2).try_for_each(files::sync)?;
+            // We did not publish it, so it may be the only copy of another input's result.
+            if fresh::exists(result)? {
+                self.owner.hold()?;
+                let place = self.pool.set_aside(result)?;
+                tracing::warn!(
+                    "{} was in the way, and is now {}",
+                    result.display(),
+                    place.display()
+                );
             }
-            Err(error) => return Err(error),
+            files::move_folder(output, result)?;
         }
         let _ = open_the_way_to(result);
         files::sync(results).map(|()| true)
@@ -137,9 +150,7 @@ impl Publisher {
         let mut changed = BTreeSet::new();
         for folder in folders {
             // A deposed owner that wakes must not delete its successor's results.
-            if !self.owner.lock().is_fresh() {
-                self.owner.lock().renew()?;
-            }
+            self.owner.hold()?;
             let aside = files::sibling(&self.trash().join("it"));
             if if_present(files::move_folder(&folder, &aside))?.is_some() {
                 self.has_trash.store(true, Ordering::SeqCst);

@@ -2,46 +2,36 @@
 
 use crate::machine::format::{Record, RecordKey};
 use crate::machine::{Effect, Event, Machine, ended_attempt};
-use crate::owner;
-use crate::store::{self, Store};
-use scavenge_common::inbox;
-use scavenge_common::node_dir::NodeDir;
+use crate::storage::Store;
+use crate::storage::check::{Copy, explain};
+use scavenge_common::inbox::{self, Letter};
 use scavenge_common::pool::Pool;
 use scavenge_common::problem::Problem;
 use scavenge_common::protocol::client::{Answer, Query, Reply};
 use scavenge_common::protocol::worker::DEFAULT_LEASE;
 use scavenge_common::time::Timestamp;
 use std::io;
+use std::sync::Arc;
 
 const RESULT_BYTES_PER_PAGE: usize = 8 << 20;
 
-/// A private copy of the pool's records. sled cannot open a store without writing to it, and a
-/// copy needs no ownership and no room in the pool.
+/// A private copy of the pool's records, which needs no ownership and no room in the pool.
 pub struct Replica {
     machine: Machine,
-    store: Store,
-    _folder: NodeDir,
+    copy: Copy,
 }
 
 impl Replica {
-    pub fn of(pool: &Pool) -> io::Result<Self> {
+    pub fn of(pool: &Pool) -> Result<Self, Problem> {
         // Before the store, which a letter reaches before it is removed.
-        let letters = inbox::read(pool)?;
-        let folder = NodeDir::new()?;
-        let copy = folder.path().join("store");
-        // A coordinator that is starting renames the store.
-        while let Some(newest) = owner::newest_store(pool)? {
-            match store::copy(&newest, &copy) {
-                Err(_) if owner::newest_store(pool)? != Some(newest) => {}
-                copied => {
-                    copied?;
-                    break;
-                }
-            }
-        }
-        let store = Store::open(&copy)?;
+        let letters = inbox::read(pool).map_err(unreadable)?;
+        Self::replay(pool, Copy::of(pool)?, letters).map_err(|error| explain(pool, &error))
+    }
+
+    fn replay(pool: &Pool, copy: Copy, letters: Vec<Letter>) -> io::Result<Self> {
+        let store = &copy.store;
         let mut machine = Machine::new(DEFAULT_LEASE, pool.is_stopped(), Timestamp::now());
-        store.load(|record| machine.restore(record))?;
+        restore(&mut machine, store, pool)?;
         // What workers have left since is shown too. Its results go in the copy; all other effects
         // are for a coordinator to perform.
         let mut effects = machine.start(letters, Timestamp::now());
@@ -49,14 +39,23 @@ impl Replica {
         let write = |effect| if let Effect::Store(write) = effect { Some(write) } else { None };
         let writes: Vec<_> = effects.into_iter().filter_map(write).collect();
         if !writes.is_empty() {
-            store.commit(writes)?;
+            store.commit(writes, store.tally()?, || Ok(()))?;
         }
-        Ok(Self { machine, store, _folder: folder })
+        Ok(Self { machine, copy })
     }
 
     pub fn answer(&self, query: &Query) -> Reply {
-        fill_in_results(&self.store, self.machine.answer(query))
+        fill_in_results(&self.copy.store, self.machine.answer(query))
     }
+}
+
+pub(crate) fn restore(machine: &mut Machine, store: &Store, pool: &Pool) -> io::Result<()> {
+    store.load(|mut record| {
+        if let Record::Batch(batch) = &mut record {
+            Arc::make_mut(&mut batch.spec).follow_snapshot(&pool.snapshots());
+        }
+        machine.restore(record);
+    })
 }
 
 pub(crate) fn lacks_results(reply: &Reply) -> bool {
@@ -105,5 +104,5 @@ pub(crate) fn fill_in_results(store: &Store, reply: Reply) -> Reply {
 }
 
 fn unreadable(error: io::Error) -> Problem {
-    Problem::pool(format!("cannot read the pool's store: {error}"), "try again")
+    Problem::pool(format!("cannot read the pool's records: {error}"), "try again")
 }

@@ -5,11 +5,11 @@ use crate::completion::{Completion, Completions};
 use crate::lanes::Lanes;
 use crate::machine::{Effect, Event, Machine, TICK, Ticket};
 use crate::publish::Publisher;
-use crate::store::Store;
+use crate::storage::{Owner, Store};
 use crate::{query, slurm};
 use scavenge_common::ids::WorkerId;
 use scavenge_common::inbox::{self, Letter};
-use scavenge_common::link::{Arrival, Peer, Switchboard};
+use scavenge_common::link::{Arrival, Peer, Switchboard, reconnect_pauses};
 use scavenge_common::pool::Pool;
 use scavenge_common::protocol::client::{Reply, Request, RequestId};
 use scavenge_common::protocol::worker::ToWorker;
@@ -30,6 +30,7 @@ const IDLE_EXIT_WITH_TASKS: Duration = seconds(7 * 86400);
 
 pub struct Server {
     pool: Pool,
+    owner: Owner,
     machine: Machine,
     store: Store,
     switchboard: Switchboard,
@@ -50,18 +51,19 @@ pub struct Server {
 
 impl Server {
     pub fn new(
-        pool: Pool,
+        owner: Owner,
         machine: Machine,
         store: Store,
         switchboard: Switchboard,
         commits: Sender<Commit>,
-        publisher: Publisher,
     ) -> io::Result<Self> {
         // A dropped SSH connection stops nothing. The handler outlives its stream.
         drop(signal(SignalKind::hangup())?);
         let (completions, completed) = unbounded_channel();
+        let publisher = Publisher::new(owner.pool().clone(), owner.clone());
         Ok(Self {
-            pool,
+            pool: owner.pool().clone(),
+            owner,
             machine,
             store,
             switchboard,
@@ -93,8 +95,10 @@ impl Server {
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
             let [terminate, interrupt] = &mut self.signals;
+            // Workers start another coordinator only if this one is silent.
+            let is_of_use = !self.owner.is_cut_off();
             tokio::select! {
-                arrival = self.switchboard.receive() => self.arrive(arrival),
+                arrival = self.switchboard.receive(), if is_of_use => self.arrive(arrival),
                 Some(completion) = self.completed.recv() => self.complete(completion)?,
                 _ = terminate.recv() => self.prepare_to_leave(),
                 _ = interrupt.recv() => self.prepare_to_leave(),
@@ -104,8 +108,10 @@ impl Server {
                         tracing::info!("leaving: {why}");
                         return Ok(());
                     }
-                    self.notice_deaths();
-                    self.apply(Event::Tick);
+                    if is_of_use {
+                        self.notice_deaths();
+                        self.apply(Event::Tick);
+                    }
                 }
             }
         }
@@ -157,7 +163,7 @@ impl Server {
     fn arrive(&mut self, arrival: Arrival) {
         self.last_message = Instant::now();
         match arrival {
-            Arrival::Message(_, ToCoordinator::Greeting) => {}
+            Arrival::Message(_, ToCoordinator::Greeting | ToCoordinator::Inputs { .. }) => {}
             Arrival::Message(peer, ToCoordinator::Worker(worker, message)) => {
                 self.peers.insert(worker, peer.clone());
                 self.workers.insert(peer, worker);
@@ -259,16 +265,17 @@ impl Server {
             Effect::Chore(lane, id, chore) => self.lanes.add(lane, id, chore),
             Effect::Purge(batch) => self.commit(Commit { purge: Some(batch), ..Commit::default() }),
             Effect::Continue => _ = self.completions.send(Completion::Event(Event::Continue)),
-            Effect::ReadInbox => self.off_loop(|pool| match inbox::read(pool) {
-                Ok(letters) => Completion::Event(Event::InboxRead(letters)),
-                Err(error) => Completion::Fatal(error),
-            }),
+            Effect::ReadInbox => {
+                self.off_loop(|pool| Completion::Event(Event::InboxRead(read_inbox(pool))))
+            }
             Effect::RemoveLetter(name) => {
                 let pool = self.pool.clone();
                 spawn_blocking(move || inbox::remove(&pool, &name));
             }
             Effect::ProbeDisk => {
-                self.off_loop(|pool| Completion::Event(Event::DiskProbed { full: pool.is_full() }));
+                self.off_loop(|pool| {
+                    Completion::Event(Event::DiskProbed { full: !pool.keep_reserve() })
+                });
             }
             Effect::Slurm(call) => {
                 let (pool, completions) = (self.pool.clone(), self.completions());
@@ -297,4 +304,18 @@ impl Server {
             self.switchboard.send(&peer, &FromCoordinator::Reply(reply));
         }
     }
+}
+
+/// Errors on a shared file system mostly pass. If one does not, the tasks of the unread letters run
+/// again, which is better than a pool that waits for ever.
+pub fn read_inbox(pool: &Pool) -> Vec<Letter> {
+    for pause in reconnect_pauses(seconds(1)).take(12) {
+        match inbox::read(pool) {
+            Ok(letters) => return letters,
+            Err(_) => std::thread::sleep(pause),
+        }
+    }
+    inbox::read(pool)
+        .inspect_err(|it| tracing::warn!("cannot read the inbox: {it}"))
+        .unwrap_or_default()
 }

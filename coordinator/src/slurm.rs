@@ -1,8 +1,8 @@
 //! Making the fleet machine's Slurm calls.
 
 use crate::machine::{SlurmAnswer, SlurmCall};
-use scavenge_common::files;
 use scavenge_common::pool::Pool;
+use scavenge_common::{files, fresh};
 use scavenge_deploy::commands;
 use tokio::task::spawn_blocking;
 
@@ -20,7 +20,11 @@ pub async fn call(pool: Pool, call: SlurmCall) -> Option<SlurmAnswer> {
             SlurmAnswer::Cancelled
         }
         SlurmCall::ReadLog(job) => {
-            let tail = spawn_blocking(move || files::tail(&pool.pilot_log(job))).await;
+            let read = move || {
+                fresh::ways_to([&*pool.pilot_logs()]);
+                files::tail(&pool.pilot_log(job))
+            };
+            let tail = spawn_blocking(read).await;
             SlurmAnswer::Log { job, tail: tail.unwrap_or_default() }
         }
         SlurmCall::RemoveLog(job) => {

@@ -1,19 +1,22 @@
 //! A coordinator's life: taking the pool, opening its store and its port, and handing it on.
 
-use crate::commit::{SharedOwner, Writer};
-use crate::machine::Machine;
-use crate::owner::{Deposed, Owner};
-use crate::publish::Publisher;
-use crate::serve::Server;
-use crate::store::Store;
+use crate::commit::Writer;
+use crate::completion::Completion;
+use crate::machine::format::{Record, RecordKey, Write};
+use crate::machine::{Event, Machine};
+use crate::query;
+use crate::serve::{Server, read_inbox};
+use crate::storage::{Deposed, Owner, Storage};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use scavenge_common::ids::WorkerId;
 use scavenge_common::key::Key;
 use scavenge_common::link::Switchboard;
 use scavenge_common::pool::{Contact, Pool};
 use scavenge_common::problem::Problem;
 use scavenge_common::process::host_name;
+use scavenge_common::protocol::worker::{DEFAULT_LEASE, WorkerInfo};
 use scavenge_common::time::{Timestamp, seconds};
-use scavenge_common::{addresses, files, inbox, protocol};
+use scavenge_common::{addresses, files, protocol};
 use std::net::SocketAddr;
 use std::sync::mpsc;
 use std::time::Duration;
@@ -50,8 +53,7 @@ pub async fn run(pool: &Pool, settings: Settings) -> anyhow::Result<Outcome> {
     if let Ok((_, most)) = getrlimit(Resource::RLIMIT_NOFILE) {
         let _ = setrlimit(Resource::RLIMIT_NOFILE, most, most);
     }
-    let key = pool.key()?;
-    let error = match own_and_serve(pool, key, settings).await {
+    let error = match own_and_serve(pool, settings).await {
         Ok(outcome) => return Ok(outcome),
         Err(error) => error.downcast::<io::Error>()?,
     };
@@ -70,21 +72,26 @@ pub async fn run(pool: &Pool, settings: Settings) -> anyhow::Result<Outcome> {
     .into())
 }
 
-async fn own_and_serve(pool: &Pool, key: Key, settings: Settings) -> anyhow::Result<Outcome> {
-    let Some(mut owner) = Owner::acquire(pool, settings.lease)? else {
+async fn own_and_serve(pool: &Pool, settings: Settings) -> anyhow::Result<Outcome> {
+    let Some(owner) = Owner::acquire(pool, settings.lease)? else {
         return Ok(Outcome::AlreadyOwned);
     };
-    let folder = owner.take_store()?;
+    let mut storage = Storage::open(&owner)?;
+    let has_room = pool.has_reserve() || pool.keep_reserve();
     let listener = listen(settings.listen).inspect_err(|_| _ = owner.release())?;
     if !settings.detached {
         pool.set_stopped(false)?;
     }
-    let store = Store::open(&folder)?;
-    files::sync(&folder.join("conf")).and_then(|()| files::sync(&folder))?;
+    let (key, strangers) = match pool.key() {
+        _ if pool.is_new_copy() => (Key::generate()?, disown_workers(pool, &mut storage)?),
+        Ok(key) => (key, Vec::new()),
+        Err(_) => (Key::generate()?, Vec::new()),
+    };
+    pool.mend(&key)?;
     let was_stopped = pool.is_stopped();
     let mut machine = Machine::new(settings.lease, was_stopped, Timestamp::now());
-    store.load(|record| machine.restore(record))?;
-    let letters = inbox::read(pool)?;
+    query::restore(&mut machine, &storage.store, pool)?;
+    let letters = read_inbox(pool);
 
     let contact = Contact {
         host: host_name(),
@@ -93,35 +100,53 @@ async fn own_and_serve(pool: &Pool, key: Key, settings: Settings) -> anyhow::Res
         lease_ms: settings.lease.as_millis().try_into()?,
         started: Timestamp::now(),
         edition: protocol::EDITION,
+        pool: Some(pool.identity().clone()),
     };
-    let switchboard = Switchboard::open(listener, key).await?;
+    let switchboard = Switchboard::open(listener, key.clone()).await?;
     let (commits, to_commit) = mpsc::channel();
-    owner.renew()?;
-    let owner = SharedOwner::new(owner);
-    let publisher = Publisher::new(pool.clone(), owner.clone());
-    let server =
-        Server::new(pool.clone(), machine, store.clone(), switchboard, commits, publisher)?;
+    owner.hold()?;
+    let server = Server::new(owner.clone(), machine, storage.store.clone(), switchboard, commits)?;
+    let completions = server.completions();
+    for event in
+        strangers.into_iter().map(Event::WorkerDied).chain([Event::DiskProbed { full: !has_room }])
+    {
+        let _ = completions.send(Completion::Event(event));
+    }
     pool.publish(&contact)?;
     tracing::info!("coordinating {} at {}", pool.root().display(), contact.addresses.join(", "));
 
-    let writer = Writer {
-        pool: pool.clone(),
-        store,
-        owner: owner.clone(),
-        contact,
-        completions: server.completions(),
-        was_stopped,
-    };
+    let writer = Writer { storage, owner: owner.clone(), key, contact, completions, was_stopped };
     let writer = thread::Builder::new().spawn(move || writer.run(to_commit))?;
     server.serve(letters, settings.detached).await?;
 
     // The store is closed once the writer has dropped it.
     let _ = writer.join();
-    let mut owner = owner.lock();
-    owner.renew()?;
+    owner.hold()?;
     let _ = std::fs::remove_file(pool.contact_file());
     owner.release()?;
     Ok(Outcome::Finished)
+}
+
+/// A copy has the records of the original's workers, and must leave them and their jobs alone.
+fn disown_workers(pool: &Pool, storage: &mut Storage) -> io::Result<Vec<WorkerId>> {
+    let (mut workers, mut writes) = (Vec::new(), Vec::new());
+    storage.store.scan(&RecordKey::workers(), |record| {
+        if let Record::Worker(id, info) = record {
+            let info = WorkerInfo { pilot: None, process: None, ..info };
+            workers.push(id);
+            writes.push(Write::Put(Record::Worker(id, info).into()));
+        }
+    })?;
+    storage.commit(writes)?;
+    pool.local_workers().try_for_each(std::fs::remove_file).map(|()| workers)
+}
+
+/// Does on this host all that a coordinator does to start, in a throwaway pool.
+pub async fn try_out(trial: &Pool, address: SocketAddr) -> anyhow::Result<()> {
+    let owner = Owner::acquire(trial, DEFAULT_LEASE)?.ok_or(Deposed)?;
+    Storage::open(&owner)?.commit(Vec::new())?;
+    Switchboard::open(listen(address)?, trial.key()?).await?;
+    Ok(owner.release()?)
 }
 
 fn listen(address: SocketAddr) -> Result<TcpListener, Problem> {

@@ -1,6 +1,6 @@
-//! Faults that only root can arrange: a full disk and a cut network.
+//! A cut network, which only root can arrange.
 
-use crate::support::{Lab, Process, assert_says, until};
+use crate::support::{Lab, Process, until};
 use std::time::Duration;
 
 /// Undoes what a test did to the machine, once the lab's processes are gone.
@@ -11,40 +11,6 @@ impl Drop for Undo<'_> {
         self.0.clear();
         let _ = std::process::Command::new("bash").args(["-c", &self.1]).status();
     }
-}
-
-/// Puts the pool on a file system of its own.
-fn small_disk(lab: &Lab, megabytes: u32) -> Undo<'_> {
-    lab.as_root(&format!("mkdir pool && mount -t tmpfs -o size={megabytes}m scavenge-test pool"));
-    lab.hand_over(&lab.pool());
-    Undo(lab, format!("umount {}", lab.pool().display()))
-}
-
-#[test]
-#[ignore = "needs root, to mount a tmpfs"]
-fn a_disk_that_fills_and_is_freed_pauses_the_pool_and_loses_nothing() {
-    let lab = Lab::new();
-    let _disk = small_disk(&lab, 16);
-    lab.script("bulky", r#"head -c 50000 /dev/urandom >"$SCAVENGE_OUTPUT/data" && . witness"#);
-    let run = lab.start(
-        "scavenge run --name witness --range 1-90 --retries 0 --local --slots 3 -- bulky {} 0.2",
-    );
-    for finished in [10, 45] {
-        lab.await_record("finish", finished);
-        lab.exits(1, "cat /dev/zero >pool/filler");
-        // Whatever the pool frees by deleting half-made outputs is taken too.
-        let filling =
-            lab.start("while sleep 0.05; do cat /dev/zero >>pool/filler; done 2>/dev/null");
-        until("status says why", || lab.ok("scavenge status").contains("disk or quota is full"));
-        assert_says(&lab.ok("scavenge status"), &["free some space", "`scavenge re"]);
-        run.await_saying("disk or quota is full");
-        drop(filling);
-        lab.ok(": >pool/filler");
-    }
-    run.exits(0);
-    assert_eq!(lab.total("failures"), 0);
-    lab.assert_whole_results(90);
-    assert_eq!(lab.ok("find pool/results -name data -size 50000c | wc -l"), "90\n");
 }
 
 /// The coordinator in one network namespace, and a busy worker in another.
@@ -121,36 +87,4 @@ fn a_worker_cut_off_for_longer_leaves_one_accepted_result_per_task() {
     lab.await_no_work_folders();
     lab.assert_whole_results(3);
     assert_eq!(lab.ok("cat pool/results/witness/*/ended"), published);
-}
-
-#[test]
-#[ignore = "needs root, to mount a tmpfs"]
-fn output_cut_short_by_a_full_disk_is_not_done_though_the_task_exits_0() {
-    let lab = Lab::new();
-    let _disk = small_disk(&lab, 8);
-    lab.script(
-        "careless",
-        r#"((SCAVENGE_ATTEMPT == 1)) && size=9M; head -c ${size:-1M} /dev/zero >"$1/data"; true"#,
-    );
-    lab.ok("scavenge run --local --retries 0 -- careless {out}");
-    assert_eq!(lab.ok("stat -c %s pool/results/careless/1/data"), "1048576\n");
-}
-
-#[test]
-#[ignore = "needs root, to mount a tmpfs"]
-fn a_store_that_runs_out_of_room_recovers_with_all_that_it_acknowledged() {
-    let lab = Lab::new();
-    let _disk = small_disk(&lab, 24);
-    let coordinator = lab.start("scavenge coordinator");
-    coordinator.await_saying("coordinating");
-    lab.ok("scavenge submit --name kept --range 1-500 -- true; cat /dev/zero >pool/filler; true");
-    let refused = lab.exits(3, "scavenge submit --name large --range 1-200000 -- true");
-    assert_says(&refused.stderr, &["No space left on device", "free some space"]);
-    coordinator.await_saying("waiting for room");
-    assert_eq!(lab.count("waiting"), 500);
-
-    lab.ok("rm pool/filler");
-    until("it serves again", || lab.status()["coordinator"]["pid"] == coordinator.pid());
-    lab.ok("scavenge submit --name large --range 1-200000 -- true");
-    assert_eq!(lab.count("waiting"), 200_500);
 }

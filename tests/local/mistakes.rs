@@ -104,3 +104,38 @@ fn a_closed_pipe_is_no_error() {
     let line = "set -o pipefail; scavenge run --dry-run --range 1-100000 -- echo | head -1";
     assert_eq!(lab.exits(0, line).stderr, "");
 }
+
+#[test]
+fn json_rows_may_differ_only_in_keys_that_the_command_does_not_use() {
+    let lab = Lab::new();
+    lab.write(
+        "rows",
+        r#"{"a": 1, "b": 2, "note": "x"} {"b": 4, "a": 3} {"b": 6, "a": 5, "more": []}"#,
+    );
+    lab.write("ragged", r#"{"a": 1} {"a": 2, "b": 3} {"b": 4}"#);
+    let dry_run = |rest| format!("scavenge submit --dry-run --table {rest}");
+    assert_eq!(lab.ok(&dry_run("rows -- echo {} {b}")), "echo 1 2\necho 3 4\necho 5 6\n");
+    for (rest, cause) in [
+        ("rows -- echo {note}", "object 2 has no key note"),
+        ("rows -- echo", "object 2 has no key note"),
+        ("ragged -- echo {}", "object 3 has no key a"),
+        ("ragged -- echo", "object 2 has more keys"),
+    ] {
+        assert_says(&lab.exits(2, &dry_run(rest)).stderr, &[cause]);
+    }
+}
+
+#[test]
+fn a_table_past_a_limit_is_refused_under_a_memory_cap() {
+    let lab = Lab::new();
+    for (table, cause) in [
+        ("yes a | head -n 10000002", "more inputs than the limit"),
+        ("yes '{}' | head -n 10000001", "more inputs than the limit"),
+        ("seq -s, -f c%.0f 300000; seq -s, 300000", "a row has 300000 columns"),
+    ] {
+        let submit = format!(
+            "{{ {table}; }} >table; ulimit -d 200000; scavenge submit --table table -- true"
+        );
+        assert_says(&lab.exits(2, &submit).stderr, &[cause]);
+    }
+}

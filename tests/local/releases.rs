@@ -2,7 +2,7 @@
 
 use super::gate::{SIGNATURE, knock_with};
 use crate::support::{Lab, assert_says, source};
-use scavenge_common::pool::{Contact, FORMAT, Pool};
+use scavenge_common::pool::{Contact, FORMAT};
 use scavenge_common::protocol::VERSION;
 use serde_json::{Value, json};
 use std::io::{self, Read, Write};
@@ -13,14 +13,11 @@ use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tokio_rustls::rustls::{ServerConfig, ServerConnection, StreamOwned, crypto};
 
 #[test]
-fn a_pool_of_every_format_opens_whole_and_can_be_finished() {
+fn a_pool_of_every_format_opens_whole_and_can_be_finished_and_then_repaired() {
     for format in 1..=FORMAT {
         let lab = Lab::new();
         let archive = source(&format!("tests/pools/format-{format}.tar.gz"));
         lab.ok(&format!("tar -xf {} --no-same-owner", archive.display()));
-        let other = Pool::create(&lab.path("other")).unwrap();
-        std::fs::rename(other.key_file(), lab.path("pool/private/key.pem")).unwrap();
-        lab.hand_over(&lab.pool());
         assert_says(&lab.read("pool/private/pool.json"), &[&format!(r#""format":{format},"#)]);
 
         assert_eq!(lab.column("state"), ["done", "failed", "waiting", "waiting"]);
@@ -34,19 +31,22 @@ fn a_pool_of_every_format_opens_whole_and_can_be_finished() {
         assert_eq!(lab.column("result"), attempts);
         assert_eq!(lab.read("pool/results/old/3/state"), "half\n");
         lab.await_no_work_folders();
+
+        lab.ok("scavenge stop; rm -r pool/private/store.*");
+        lab.exits(3, "scavenge status");
+        lab.ok("scavenge repair");
+        assert_eq!(lab.column("input"), ["done", "failed", "saved", "waiting"]);
+        assert_eq!(lab.column("result"), attempts);
     }
 }
 
 #[test]
-fn a_pools_format_is_raised_no_further_than_its_options_need() {
+fn a_pools_format_is_raised_by_its_first_coordinator_and_not_by_a_look() {
     let lab = Lab::new();
-    lab.create_pool();
-    lab.ok(r#"sed -i -E 's/"format":[0-9]+/"format":1/' pool/private/pool.json"#);
-    for (at, (options, format)) in
-        [("", 1), ("--gang 2", 2), ("--checkpoint=file", 3), ("--gang 2", 3)].iter().enumerate()
-    {
-        lab.ok(&format!("scavenge submit --name b{at} {options} -- true"));
-        assert_says(&lab.read("pool/private/pool.json"), &[&format!(r#""format":{format},"#)]);
+    lab.ok(&format!("tar -xf {} --no-same-owner", source("tests/pools/format-1.tar.gz").display()));
+    for (command, format) in [("status", 1), ("resume", FORMAT)] {
+        lab.ok(&format!("scavenge {command}"));
+        assert_eq!(lab.json("cat pool/private/pool.json")["format"], format);
     }
 }
 
@@ -65,8 +65,16 @@ fn a_worker_and_a_command_of_another_protocol_version_say_so_and_leave() {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let addresses = vec![listener.local_addr().unwrap().to_string()];
     let (host, started) = Default::default();
-    pool.publish(&Contact { host, pid: 0, addresses, lease_ms: 60_000, started, edition: 0 })
-        .unwrap();
+    pool.publish(&Contact {
+        host,
+        pid: 0,
+        addresses,
+        lease_ms: 60_000,
+        started,
+        edition: 0,
+        pool: None,
+    })
+    .unwrap();
     lab.hand_over(&pool.contact_file());
     let certificate = CertificateDer::from_pem_file(pool.key_file()).unwrap();
     let key = PrivateKeyDer::from_pem_file(pool.key_file()).unwrap();

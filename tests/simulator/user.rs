@@ -169,7 +169,9 @@ impl User {
     pub fn child_of(&self, number: u32) -> Submission {
         Submission {
             spec: self.children.spec.clone(),
-            inputs: vec![Input::value_of(number.to_string().as_bytes()).unwrap()],
+            inputs: FromIterator::from_iter([
+                Input::value_of(number.to_string().as_bytes()).unwrap()
+            ]),
             on_change: OnChange::Refuse,
             placement: Placement::AsBefore,
             parent: Some((self.batches[0].spec.name.clone(), number)),

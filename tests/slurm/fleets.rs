@@ -250,3 +250,16 @@ fn a_local_run_submits_no_pilots_and_a_later_run_does() {
     cluster.ok("scavenge run --range 1-9 -- witness {} 1");
     assert_eq!((cluster.pilots().len(), cluster.count("done")), (1, 9));
 }
+
+#[test]
+#[ignore = "needs root and Slurm"]
+fn stopping_a_copy_of_the_pool_leaves_the_originals_pilots_alone() {
+    let cluster = Cluster::start(Lab::new(), "");
+    cluster.ok(
+        "touch hold; scavenge run --input 1 --pilots 1 --partition scavenger --no-wait -- witness",
+    );
+    cluster.await_record("start", 1);
+    cluster.ok("cp -a pool copy; scavenge stop --pool copy; scavenge cancel witness --pool copy");
+    cluster.ok("scavenge resume --pool copy; scavenge stop --pool copy; rm hold; scavenge wait");
+    assert_eq!((cluster.pilots().len(), cluster.inputs_that("start")), (1, vec![1]));
+}

@@ -24,6 +24,9 @@ static PATIENCE: LazyLock<Duration> = LazyLock::new(|| {
 /// Every process that a lab starts inherits this, with the lab's folder as its value.
 const MARK: &str = "SCAVENGE_TEST_LAB";
 
+/// Without Slurm on its `PATH`, which it would try.
+pub const DOCTOR: &str = "PATH=$(dirname $(command -v scavenge)) scavenge doctor";
+
 /// `nobody`, and its group.
 const USER: u32 = 65534;
 

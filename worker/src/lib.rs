@@ -2,6 +2,7 @@
 
 mod collect;
 mod devices;
+mod freshness;
 mod gauge;
 mod heal;
 pub mod keeper;

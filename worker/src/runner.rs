@@ -2,7 +2,7 @@
 
 use crate::collect::saves;
 use crate::keeper::{Folders, Keeper, Order, Orders};
-use crate::machine::{Event, Exit, Launch, Status, Step};
+use crate::machine::{CONTINUE, Event, Exit, Launch, Status, Step};
 use crate::meeting::{self};
 use crate::prepare::folders;
 use crate::workshop::Workshop;
@@ -18,42 +18,41 @@ const LONGEST_PAUSE_FOR_SAVES: Duration = seconds(15);
 impl Workshop {
     pub async fn run(self: Arc<Self>, launch: Launch, mut orders: Orders) -> Exit {
         let (launch, mut made) = (Arc::new(launch), Ok(None));
-        if launch.work.spec.limits.resumes() && launch.work.leads() {
+        self.freshness.ensure(&self.node.pool, &launch.work).await;
+        if launch.work.spec.limits.resumes() {
             let (shop, launch) = (self.clone(), launch.clone());
             // Any order before the start means that there should be none.
-            let inherit = move || {
-                (folders::inherit(&shop.node, &launch, &|| !orders.is_empty()).map(Some), orders)
-            };
+            let inherit =
+                move || (folders::inherit(&shop.node, &launch, &|| !orders.is_empty()), orders);
             let Ok(outcome) = spawn_blocking(inherit).await else {
                 return Status::Withdrawn.into();
             };
             (made, orders) = outcome;
         }
-        let mut exit = match made {
+        let inherited = match made {
             _ if !orders.is_empty() => return Status::Withdrawn.into(),
             Ok(_) if launch.step == Step::Muster => return self.muster(&launch).await.into(),
-            Ok(inherited) => match self.keepers.take(launch.warm).await {
-                Ok(keeper) => {
-                    let mut exit = tokio::select! {
-                        exit = self.run_command(keeper, &launch, &mut orders) => exit,
-                        never = self.watch_for_a_save(&launch, inherited) => match never {},
-                    };
-                    exit.remains.inherited = inherited;
-                    exit
-                }
-                Err(exit) => exit,
+            Ok(inherited) => inherited,
+            Err(error) => return Status::of_folders(error).into(),
+        };
+        let mut room = self.room.watch(&self.node.paths(&launch.work)).await;
+        let mut exit = match self.keepers.take(launch.warm).await {
+            Ok(keeper) => tokio::select! {
+                exit = self.run_command(keeper, &launch, &mut orders) => exit,
+                never = self.watch_for_a_save(&launch, inherited) => match never {},
+                never = room.keep_looking() => match never {},
             },
-            Err(error) => Status::of_folders(error).into(),
+            Err(exit) => exit,
+        };
+        exit.remains.inherited = inherited;
+        let has_failed = match exit.status {
+            _ if launch.step != Step::Command => return exit,
+            Status::Code(0 | CONTINUE) => false,
+            Status::Code(_) | Status::Signal(_) | Status::Failed(_) => true,
+            _ => return exit,
         };
         // Asked at once: deleting this attempt's output would make room, and hide the cause.
-        let has_failed = matches!(
-            exit.status,
-            Status::Code(1..=74 | 76..) | Status::Signal(_) | Status::Failed(_)
-        );
-        if has_failed
-            && launch.step == Step::Command
-            && spawn_blocking(move || self.node.pool.is_full()).await.unwrap_or(false)
-        {
+        if room.blames_the_disk(&exit, has_failed).await {
             exit.status = Status::DiskFull;
         }
         exit

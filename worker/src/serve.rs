@@ -8,7 +8,6 @@ use crate::workshop::Workshop;
 use crate::{collect, heal, prepare};
 use scavenge_common::ids::{AttemptId, WorkerId};
 use scavenge_common::inbox;
-use scavenge_common::key::Key;
 use scavenge_common::process::ProcessId;
 use scavenge_common::protocol::worker::FromWorker;
 use scavenge_common::time::{Timestamp, seconds};
@@ -36,14 +35,13 @@ pub async fn serve(
     config: Config,
     shop: Workshop,
     mut happened: UnboundedReceiver<Event>,
-    key: Key,
     mut signals: Signals,
     grace: Option<GraceListener>,
 ) -> anyhow::Result<()> {
     let (id, events) = (WorkerId::draw(), shop.events.clone());
     let (uplink, outgoing) = unbounded_channel();
     let linking =
-        tokio::spawn(Uplink::new(shop.node.pool.clone(), key, id, events.clone()).run(outgoing));
+        tokio::spawn(Uplink::new(shop.node.pool.clone(), id, events.clone()).run(outgoing));
     let (shop, running) = (Arc::new(shop), BTreeMap::new());
     let mut server = Server { id, shop, events, uplink, running, unsent: None, hosted: None };
     if let Some(grace) = grace {
@@ -153,7 +151,7 @@ impl Server {
     fn collect(&mut self, work: Arc<Work>, mut verdict: Verdict, remains: Remains) {
         let (shop, attempt) = (self.shop.clone(), work.assignment.attempt);
         self.running.remove(&attempt);
-        if collect::needs_no_file(&remains) && verdict == Verdict::Done && !remains.has_step {
+        if remains.has_no_folders && verdict == Verdict::Done && !remains.has_step {
             let findings = collect::without_folders(&verdict, remains);
             let _ = self.events.send(Event::Collected(attempt, verdict, findings));
             return;
@@ -164,7 +162,8 @@ impl Server {
             }
             spawn_blocking(move || {
                 shop.doors.blocking_lock().remove(&attempt);
-                let (verdict, findings) = collect::collect(&shop.node, &work, verdict, remains);
+                let (verdict, findings) =
+                    collect::collect(&shop.node, &shop.room, &work, verdict, remains);
                 let _ = shop.events.send(Event::Collected(attempt, verdict, findings));
             });
         });

@@ -56,7 +56,6 @@ pub async fn run(pool: Pool, settings: Settings) -> anyhow::Result<()> {
         tracing::info!("leaving: the pool is stopped; `scavenge resume` undoes that");
         return Ok(());
     }
-    let key = pool.key()?;
     let job = Job::current();
     let node = job.as_ref().and_then(|job| job.node.clone()).unwrap_or_else(host_name);
     let devices = devices::discover(settings.devices.as_deref(), job.as_ref())?;
@@ -129,7 +128,7 @@ pub async fn run(pool: Pool, settings: Settings) -> anyhow::Result<()> {
     let inquiry = job.map(|job| Inquiry::new(job, settings.pilot));
     let slurm = desk.zip(inquiry).map(|(desk, inquiry)| InSlurm { desk, inquiry });
     let shop = Workshop::new(node, keepers, slurm, events);
-    serve::serve(config, shop, happened, key, signals, grace).await
+    serve::serve(config, shop, happened, signals, grace).await
 }
 
 /// None if Slurm does not say.

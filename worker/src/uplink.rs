@@ -2,7 +2,6 @@
 
 use crate::machine::Event;
 use scavenge_common::ids::WorkerId;
-use scavenge_common::key::Key;
 use scavenge_common::link::{Link, Unreachable, reconnect_pauses};
 use scavenge_common::pool::Pool;
 use scavenge_common::problem::Problem;
@@ -20,7 +19,6 @@ pub enum Outgoing {
 
 pub struct Uplink {
     pool: Pool,
-    key: Key,
     worker: WorkerId,
     events: UnboundedSender<Event>,
     link: Option<Link>,
@@ -31,9 +29,9 @@ pub struct Uplink {
 }
 
 impl Uplink {
-    pub fn new(pool: Pool, key: Key, worker: WorkerId, events: UnboundedSender<Event>) -> Self {
+    pub fn new(pool: Pool, worker: WorkerId, events: UnboundedSender<Event>) -> Self {
         let failure = Some(unreachable(&"no answer"));
-        Self { pool, key, worker, events, link: None, edition: 0, failure }
+        Self { pool, worker, events, link: None, edition: 0, failure }
     }
 
     /// Returns when `outgoing` is closed. What is sent while there is no link is dropped.
@@ -60,7 +58,7 @@ impl Uplink {
                         }
                         let mut is_sent = true;
                         for message in messages {
-                            is_sent = is_sent && link.send(&ToCoordinator::Worker(self.worker, message)).await.is_ok();
+                            is_sent = is_sent && link.send(ToCoordinator::Worker(self.worker, message)).await.is_ok();
                         }
                         is_sent
                     }
@@ -82,7 +80,7 @@ impl Uplink {
         let patience =
             if self.failure.is_none() { lease.min(DEFAULT_LEASE) / 3 } else { Duration::ZERO };
         for (tries, pause) in reconnect_pauses(heartbeat_interval(lease) / 2).enumerate() {
-            let error = match Link::connect(&self.pool, &self.key, patience).await {
+            let error = match Link::connect(&self.pool, patience).await {
                 Ok(link) => {
                     tracing::info!("connected to the coordinator");
                     self.edition = link.edition;
@@ -115,8 +113,8 @@ impl Uplink {
     pub async fn say_goodbye(&mut self) -> bool {
         let Some(link) = &mut self.link else { return false };
         let round_trip = async {
-            link.send(&ToCoordinator::Worker(self.worker, FromWorker::Goodbye)).await?;
-            link.send(&ToCoordinator::Greeting).await?;
+            link.send(ToCoordinator::Worker(self.worker, FromWorker::Goodbye)).await?;
+            link.send(ToCoordinator::Greeting).await?;
             while !matches!(link.receive().await?, FromCoordinator::Greeting) {}
             anyhow::Ok(())
         };

@@ -1,16 +1,19 @@
 //! All that a worker runs things with.
 
+use crate::freshness::Freshness;
 use crate::gauge::Gauges;
 use crate::keeper::{Keepers, Order};
 use crate::launch::Node;
 use crate::machine::{Event, Exit};
 use crate::meeting::Door;
 use crate::preemption::Inquiry;
+use crate::room::Room;
 use crate::stand_in::Desk;
 use scavenge_common::environment::Environment;
 use scavenge_common::ids::AttemptId;
 use scavenge_common::node_dir::NodeDir;
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use tokio::sync::Mutex;
 use tokio::sync::mpsc::UnboundedSender;
 use tokio::task::JoinHandle;
@@ -21,6 +24,8 @@ pub struct Workshop {
     pub mps: Mutex<Option<OwnDaemon>>,
     pub doors: Mutex<BTreeMap<AttemptId, Door>>,
     pub gauges: Gauges,
+    pub room: Arc<Room>,
+    pub freshness: Freshness,
     pub slurm: Option<InSlurm>,
     pub events: UnboundedSender<Event>,
 }
@@ -46,7 +51,8 @@ impl Workshop {
         slurm: Option<InSlurm>,
         events: UnboundedSender<Event>,
     ) -> Self {
-        let (mps, doors, gauges) = Default::default();
-        Self { node, keepers, mps, doors, gauges, slurm, events }
+        let (mps, doors, gauges, freshness) = Default::default();
+        let room = Room::of(node.pool.clone());
+        Self { node, keepers, mps, doors, gauges, room, freshness, slurm, events }
     }
 }

@@ -4,6 +4,7 @@ use crate::gate;
 use crate::key::Key;
 use crate::node_dir::NodeDir;
 use crate::pool::Pool;
+use crate::problem::Problem;
 use crate::protocol::{FromCoordinator, ToCoordinator, Undecodable, decode, encode};
 use crate::time::seconds;
 use anyhow::{Context, bail};
@@ -33,14 +34,17 @@ pub enum Unreachable {
     #[error("no answer from the coordinator on {host} ({})", .tries.join("; "))]
     NoAnswer { host: String, tries: Vec<String> },
     #[error(transparent)]
+    NoKey(Problem),
+    #[error(transparent)]
     OtherVersion(Undecodable),
 }
 
 impl Link {
-    /// Reads the published addresses afresh, and takes the first at which the coordinator answers.
+    /// Reads the published addresses and the key afresh, and takes the first at which the coordinator answers.
     /// It waits for each a few seconds, or `patience` if that is longer.
-    pub async fn connect(pool: &Pool, key: &Key, patience: Duration) -> Result<Self, Unreachable> {
+    pub async fn connect(pool: &Pool, patience: Duration) -> Result<Self, Unreachable> {
         let contact = pool.contact().ok_or(Unreachable::NoAddress)?;
+        let key = pool.key().map_err(Unreachable::NoKey)?;
         let mut racing = JoinSet::new();
         for (place, address) in (0..).zip(contact.addresses) {
             let key = key.clone();
@@ -86,12 +90,24 @@ impl Link {
         });
         let mut link = Self { socket: DealerSocket::new(), carrier, edition: 0 };
         link.socket.connect(&super::endpoint(&path)).await?;
-        link.send(&ToCoordinator::Greeting).await?;
+        link.send(ToCoordinator::Greeting).await?;
         link.receive().await?;
         Ok(link)
     }
 
-    pub async fn send(&mut self, message: &ToCoordinator) -> anyhow::Result<()> {
+    pub async fn send(&mut self, mut message: ToCoordinator) -> anyhow::Result<()> {
+        if self.edition >= 2
+            && let Some(inputs) = message.inputs().filter(|inputs| inputs.len() > 1)
+        {
+            let of_total = inputs.len();
+            for page in std::mem::take(inputs).into_pages() {
+                self.send_whole(&ToCoordinator::Inputs { page, of_total }).await?;
+            }
+        }
+        self.send_whole(&message).await
+    }
+
+    async fn send_whole(&mut self, message: &ToCoordinator) -> anyhow::Result<()> {
         Ok(timeout(CONNECT_TIME, self.socket.send(encode(message).into())).await??)
     }
 

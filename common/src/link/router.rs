@@ -1,12 +1,14 @@
 //! The coordinator's end of the link.
 
 use crate::gate;
+use crate::input::InputList;
 use crate::key::Key;
 use crate::node_dir::NodeDir;
 use crate::protocol::{FromCoordinator, ToCoordinator, Undecodable, decode, encode};
 use bytes::Bytes;
 use futures_channel::mpsc::Receiver;
 use futures_util::{FutureExt, StreamExt};
+use std::collections::HashMap;
 use tokio::net::TcpListener;
 use tokio::task::JoinSet;
 use zeromq::{RouterSocket, Socket, SocketEvent, SocketRecv, SocketSend, ZmqMessage};
@@ -23,6 +25,8 @@ pub enum Arrival {
 pub struct Switchboard {
     socket: RouterSocket,
     events: Receiver<SocketEvent>,
+    /// The inputs that each peer has sent ahead of its next message, and how many it has.
+    inputs: HashMap<Peer, (InputList, usize)>,
     _gate: JoinSet<()>,
     _folder: NodeDir,
 }
@@ -37,7 +41,7 @@ impl Switchboard {
         socket.bind(&super::endpoint(&path)).await?;
         let mut gate = JoinSet::new();
         gate.spawn(gate::admit(listener, key, path));
-        Ok(Self { socket, events, _gate: gate, _folder: folder })
+        Ok(Self { socket, events, inputs: HashMap::new(), _gate: gate, _folder: folder })
     }
 
     /// Safe to cancel. Greetings, and peers of other versions, are answered here.
@@ -46,7 +50,11 @@ impl Switchboard {
             let message = tokio::select! {
                 Ok(message) = self.socket.recv() => message,
                 event = self.events.next() => match event {
-                    Some(SocketEvent::Disconnected(id)) => return Arrival::Closed(Peer(id.into())),
+                    Some(SocketEvent::Disconnected(id)) => {
+                        let peer = Peer(id.into());
+                        self.inputs.remove(&peer);
+                        return Arrival::Closed(peer);
+                    }
                     _ => continue,
                 },
             };
@@ -56,7 +64,21 @@ impl Switchboard {
                 Ok(ToCoordinator::Greeting) | Err(Undecodable::Version(_)) => {
                     self.send(&peer, &FromCoordinator::Greeting);
                 }
-                Ok(message) => return Arrival::Message(peer, message),
+                Ok(ToCoordinator::Inputs { page, of_total }) => {
+                    self.inputs
+                        .entry(peer)
+                        .or_insert((InputList::default(), of_total))
+                        .0
+                        .append(page);
+                }
+                Ok(mut message) => {
+                    match message.inputs().zip(self.inputs.remove(&peer)) {
+                        Some((_, (ahead, total))) if ahead.len() != total => continue,
+                        Some((own, (ahead, _))) => *own = ahead,
+                        None => {}
+                    }
+                    return Arrival::Message(peer, message);
+                }
                 Err(error) => tracing::warn!("ignoring a peer's message: {error}"),
             }
         }

@@ -3,8 +3,9 @@
 use super::view::{Progress, Status, TaskPage, TaskState};
 use crate::batch::{BatchSpec, Recipe};
 use crate::fleet::FleetSpec;
-use crate::ids::{Name, TaskId};
-use crate::input::Input;
+use crate::ids::{BatchId, Name, TaskId};
+use crate::input::InputList;
+use crate::output::Extent;
 use crate::problem::Problem;
 use crate::text::Text;
 use serde::{Deserialize, Serialize};
@@ -54,7 +55,7 @@ impl Request {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Submission {
     pub spec: BatchSpec,
-    pub inputs: Vec<Input>,
+    pub inputs: InputList,
     pub on_change: OnChange,
     pub placement: Placement,
     /// The batch and number of the task that makes it, if one does.
@@ -123,19 +124,24 @@ pub enum Query {
         after: Option<TaskId>,
     },
     /// The numbers that these inputs have or would get.
-    Numbers(Name, Vec<Input>),
+    Numbers(Name, InputList),
     FleetSpec(Name),
     /// What the user should know before this is asked for.
     Preview(Box<Request>),
     /// The removed batches whose files have yet to go.
     Removals,
+    /// The published output folders of these tasks, a page at a time.
+    Outputs {
+        tasks: Selection,
+        after: Option<TaskId>,
+    },
 }
 
 impl Query {
     /// The oldest [`EDITION`](super::EDITION) of coordinator that understands it.
     pub fn edition(&self) -> u16 {
         match self {
-            Self::Preview(_) | Self::Removals => 2,
+            Self::Preview(_) | Self::Removals | Self::Outputs { .. } => 2,
             Self::Tasks { history: true, .. } => 1,
             Self::Progress(tasks) | Self::Tasks { tasks, .. } => tasks.edition(),
             _ => 0,
@@ -160,6 +166,16 @@ pub enum Answer {
     Requeued(u64, Deleted),
     Preview(Preview),
     Removals(Vec<Removal>),
+    /// `None` after the last page.
+    Outputs(Option<Outputs>),
+}
+
+/// Of one batch, by number.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Outputs {
+    pub id: BatchId,
+    pub batch: Name,
+    pub extents: Vec<(u32, Extent)>,
 }
 
 /// What starting tasks over costs.

@@ -7,6 +7,8 @@ pub mod view;
 pub mod worker;
 
 use crate::ids::WorkerId;
+use crate::input::InputList;
+use client::{Query, Request};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -16,14 +18,32 @@ pub const VERSION: u16 = 1;
 /// is asked for what it lacks. The first release states none, which reads as zero.
 pub const EDITION: u16 = 2;
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum ToCoordinator {
     Greeting,
     Worker(WorkerId, worker::FromWorker),
-    Request(client::Request),
-    Query(client::Query),
+    Request(Request),
+    Query(Query),
     /// From edition 2.
-    Once(client::RequestId, client::Request),
+    Once(client::RequestId, Request),
+    /// A page of the inputs of the next other message, which would be too large to hold twice.
+    /// From edition 2.
+    Inputs {
+        page: InputList,
+        of_total: usize,
+    },
+}
+
+impl ToCoordinator {
+    pub(crate) fn inputs(&mut self) -> Option<&mut InputList> {
+        let request = match self {
+            Self::Query(Query::Numbers(_, inputs)) => return Some(inputs),
+            Self::Query(Query::Preview(request)) => &mut **request,
+            Self::Request(request) | Self::Once(_, request) => request,
+            _ => return None,
+        };
+        if let Request::Submit(submission) = request { Some(&mut submission.inputs) } else { None }
+    }
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -9,6 +9,7 @@ use super::gang::{Cue, Stage};
 use crate::batch::{BatchSpec, Terms};
 use crate::ids::{AttemptId, BatchId, JobId, Name};
 use crate::input::Input;
+use crate::output::Extent;
 use crate::problem::Problem;
 use crate::process::ProcessId;
 use crate::seats::{Capacity, Seat};
@@ -122,6 +123,7 @@ pub struct Findings {
     /// How long before its end it last wrote to its checkpoint.
     #[serde(default)]
     pub unsaved: Option<Duration>,
+    /// With [`Verdict::DiskFull`], how much it had written by then.
     #[serde(default)]
     pub output_bytes: u64,
     /// What it put in the inbox and is still there. A task must not end before its tasks are added.
@@ -133,6 +135,9 @@ pub struct Findings {
     /// The name under which its checkpoint folder is to go into its output.
     #[serde(default)]
     pub kept_checkpoint: Option<String>,
+    /// Of what is to be published.
+    #[serde(default)]
+    pub extent: Extent,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

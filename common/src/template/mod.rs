@@ -3,14 +3,14 @@
 mod shell;
 
 use crate::batch::Recipe;
-use crate::input::Input;
+use crate::input::InputRef;
 use crate::text::{Text, command_line};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 /// What the placeholders of one attempt stand for.
 pub struct Values<'a> {
-    pub input: &'a Input,
+    pub input: &'a InputRef,
     pub number: u32,
     pub round: u32,
     pub output: &'a Path,
@@ -22,6 +22,8 @@ pub struct Values<'a> {
 
 /// The names that are not columns.
 pub const OWN_NAMES: [&str; 3] = ["out", "checkpoint", "round"];
+/// Those that stand for the input's value, or a part of it.
+pub const VALUE_NAMES: [&str; 5] = ["", "/", "//", ".", "/."];
 
 enum Piece<'a> {
     Literal(&'a [u8]),
@@ -30,7 +32,7 @@ enum Piece<'a> {
 
 impl<'a> Values<'a> {
     /// For the first round of a task that has no folders.
-    pub fn of(input: &'a Input, number: u32) -> Self {
+    pub fn of(input: &'a InputRef, number: u32) -> Self {
         let (output, checkpoint) = (Path::new(""), Path::new(""));
         Self { input, number, round: 1, output, checkpoint, staged: &[], is_warm: false }
     }

@@ -1,4 +1,5 @@
 use super::*;
+use crate::input::Input;
 use std::process::Command;
 
 fn values(input: &Input) -> Values<'_> {

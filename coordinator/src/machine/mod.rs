@@ -131,7 +131,7 @@ impl Machine {
             Event::ChoreDone(chore) => moves::finish_chore(parts, out, chore, true),
             Event::OutputMissing(chore) => moves::finish_chore(parts, out, chore, false),
             Event::ChoreStuck(chore, cause) => parts.chores.note_stuck(chore, cause),
-            Event::DiskProbed { full } => parts.space.probed(full, out),
+            Event::DiskProbed { full } => parts.space.probed(full, parts.now, out),
             Event::Slurm(answer) => parts.fleets.hear(answer),
         }
     }

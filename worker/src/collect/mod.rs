@@ -5,11 +5,12 @@ pub mod saves;
 mod syncing;
 
 use crate::launch::{Node, Paths};
-use crate::machine::{LARGEST_RESULT, Remains, Work};
-use crate::room;
+use crate::machine::{Remains, Work};
+use crate::room::Room;
 use links::Publication;
 use scavenge_common::files::{self, if_present};
 use scavenge_common::inbox;
+use scavenge_common::output::{Extent, LARGEST_RESULT, read_result};
 use scavenge_common::protocol::worker::Findings;
 use scavenge_common::tree;
 use scavenge_common::verdict::{Eviction, Failure, Verdict};
@@ -17,11 +18,7 @@ use std::fs;
 use std::io;
 use std::path::Path;
 
-/// Whether [`without_folders`] will do, in place of [`collect`].
-pub fn needs_no_file(remains: &Remains) -> bool {
-    remains.has_no_folders && room::was_seen_lately()
-}
-
+/// In place of [`collect`], for an attempt that has no folders left. It touches no file.
 pub fn without_folders(verdict: &Verdict, remains: Remains) -> Findings {
     let result = if *verdict == Verdict::Done { remains.result.map(Ok) } else { None };
     Findings { result, ..Findings::default() }
@@ -29,13 +26,12 @@ pub fn without_folders(verdict: &Verdict, remains: Remains) -> Findings {
 
 pub fn collect(
     node: &Node,
+    room: &Room,
     work: &Work,
     verdict: Verdict,
     remains: Remains,
 ) -> (Verdict, Findings) {
     if remains.has_no_folders {
-        let is_cut_short = verdict == Verdict::Done && room::may_be_cut_short(&node.pool, None);
-        let verdict = if is_cut_short { Verdict::DiskFull } else { verdict };
         let findings = without_folders(&verdict, remains);
         return (verdict, findings);
     }
@@ -45,12 +41,13 @@ pub fn collect(
         submissions = inbox::unread_from_task(&node.pool, &paths.scratch);
         let _ = tree::remove(&paths.scratch);
     }
-    let (verdict, findings) = keep_or_delete(node, work, &paths, verdict, remains);
+    let (verdict, findings) = keep_or_delete(node, room, work, &paths, verdict, remains);
     (verdict, Findings { submissions, ..findings })
 }
 
 fn keep_or_delete(
     node: &Node,
+    room: &Room,
     work: &Work,
     paths: &Paths,
     mut verdict: Verdict,
@@ -69,7 +66,12 @@ fn keep_or_delete(
         }
     }
     let mut findings = Findings::default();
+    if verdict == Verdict::DiskFull {
+        let sizes = [&paths.output, &paths.checkpoint].map(|it| tree::list(it).unwrap_or_default());
+        findings.output_bytes = Extent::of(sizes.iter().flatten()).bytes;
+    }
     if !work.spec.limits.resumes() {
+        room.let_all_see_a_shortage();
         let _ = tree::remove(&paths.output);
     } else if verdict != Verdict::Unstarted {
         let synced = syncing::sync(&paths.checkpoint).and_then(|_| syncing::sync(&paths.output));
@@ -128,22 +130,31 @@ fn finish_output(
     let kept_checkpoint = keeps_checkpoint.then(|| room_for_checkpoint(&paths.output));
     let kept_checkpoint = kept_checkpoint.transpose().map_err(unsaved)?;
     // This fails unless the folder is empty, so a silent task needs no listing.
-    let is_silent = !keeps_checkpoint && if_present(fs::remove_dir(&paths.output)).is_ok();
-    if room::may_be_cut_short(&node.pool, if is_silent { None } else { Some(&paths.output) }) {
-        return Err(Verdict::DiskFull);
-    } else if is_silent {
-        return Ok(Findings { result: replied.map(Ok), ..Findings::default() });
+    match (!keeps_checkpoint).then(|| if_present(fs::remove_dir(&paths.output))) {
+        Some(Ok(Some(()))) => {
+            return Ok(Findings { result: replied.map(Ok), ..Findings::default() });
+        }
+        Some(Ok(None)) => return Err(Verdict::Failed(Failure::output_deleted())),
+        _ => {}
     }
-    let output_bytes = make_ready(paths, kept_checkpoint.as_deref()).map_err(unsaved)?;
+    let extent = make_ready(paths, kept_checkpoint.as_deref()).map_err(unsaved)?;
     files::sync(&node.pool.work()).map_err(unsaved)?;
-    let result = replied.map(Ok).or_else(|| read_result(&paths.output.join("result.json")));
-    Ok(Findings { has_output: true, result, output_bytes, kept_checkpoint, ..Findings::default() })
+    // A bad `result.json` does not undo an hour's work: the file is published like any other.
+    let result = replied.map(Ok).or_else(|| read_result(&paths.output));
+    let output_bytes = extent.bytes;
+    Ok(Findings {
+        has_output: true,
+        result,
+        output_bytes,
+        extent,
+        kept_checkpoint,
+        ..Findings::default()
+    })
 }
 
 /// A free name in the output. The coordinator moves the checkpoint there once the result is
 /// accepted: until then, another attempt may need it.
 fn room_for_checkpoint(output: &Path) -> io::Result<String> {
-    fs::create_dir_all(output)?;
     files::permit(output, &fs::metadata(output)?, 0o700)?;
     let (mut name, mut number) = ("checkpoint".to_owned(), 1);
     // TensorFlow writes a file of that name.
@@ -155,20 +166,22 @@ fn room_for_checkpoint(output: &Path) -> io::Result<String> {
 }
 
 /// Mends and syncs what is to be published, and returns its size.
-fn make_ready(paths: &Paths, kept_checkpoint: Option<&str>) -> io::Result<u64> {
+fn make_ready(paths: &Paths, kept_checkpoint: Option<&str>) -> io::Result<Extent> {
     let mut publication = Publication { kept: vec![(&paths.output, "".as_ref())], deleted: None };
     match kept_checkpoint {
         Some(name) => publication.kept.push((&paths.checkpoint, name.as_ref())),
         None => publication.deleted = Some(&paths.checkpoint),
     }
-    let ready = |(folder, _): &(&Path, &Path)| {
-        let entries = tree::walk(folder)?;
-        match publication.mend(&entries)? {
-            true => syncing::sync(folder),
-            false => syncing::sync_entries(folder, &entries),
+    let mut all = Vec::new();
+    for (folder, _) in &publication.kept {
+        let mut entries = tree::walk(folder)?;
+        if publication.mend(&entries)? {
+            entries = tree::walk(folder)?;
         }
-    };
-    publication.kept.iter().map(ready).sum()
+        syncing::sync_entries(folder, &entries)?;
+        all.extend(entries);
+    }
+    Ok(Extent::of(&all))
 }
 
 fn unsaved(error: io::Error) -> Verdict {
@@ -176,19 +189,4 @@ fn unsaved(error: io::Error) -> Verdict {
         true => Verdict::DiskFull,
         false => Verdict::Failed(Failure::UnreadableOutput(error.to_string())),
     }
-}
-
-/// A bad `result.json` does not undo an hour's work: the file is published like any other.
-fn read_result(path: &Path) -> Option<Result<String, String>> {
-    let about = fs::metadata(path).ok()?;
-    let read = || {
-        if !about.is_file() || about.len() > LARGEST_RESULT {
-            return Err("is not a file of at most 1 MiB".to_owned());
-        }
-        let text = fs::read_to_string(path).map_err(|error| format!("cannot be read: {error}"))?;
-        let json: serde_json::Value = serde_json::from_str(text.trim_start_matches('\u{feff}'))
-            .map_err(|error| format!("is not valid JSON: {error}"))?;
-        Ok(json.to_string())
-    };
-    Some(read().map_err(|cause| format!("result.json {cause}")))
 }

@@ -6,21 +6,19 @@ use std::fs;
 use std::io::{self, ErrorKind};
 use std::path::Path;
 
-/// Returns the size of its files.
-pub fn sync(folder: &Path) -> io::Result<u64> {
+pub fn sync(folder: &Path) -> io::Result<()> {
     sync_entries(folder, &walk(folder)?)
 }
 
-pub fn sync_entries(folder: &Path, entries: &[Entry]) -> io::Result<u64> {
-    let mut bytes = 0;
-    for (path, about) in entries.iter().filter(|(_, it)| it.is_file() || it.is_dir()) {
+pub fn sync_entries(folder: &Path, entries: &[Entry]) -> io::Result<()> {
+    for (path, _) in entries.iter().filter(|(_, it)| it.is_file() || it.is_dir()) {
         match files::sync(path) {
             // Another user's file stays closed.
             Err(error) if error.kind() != ErrorKind::PermissionDenied => return Err(error),
-            _ => bytes += about.len(),
+            _ => {}
         }
     }
-    files::sync(folder).map(|()| bytes)
+    files::sync(folder)
 }
 
 pub fn is_used(folder: &Path) -> bool {

@@ -1,13 +1,15 @@
 //! The folders that a command finds ready. A keeper may wait for a file system, which spares the
 //! worker a thread.
 
-use crate::machine::LARGEST_RESULT;
-use crate::machine::{Exit, Status};
+use crate::machine::{CONTINUE, Exit, Status};
+use crate::room;
 use nix::libc::{O_DIRECTORY, O_NOFOLLOW};
 use nix::sys::stat::{Mode, umask};
 use rustix::fs::RawDir;
+use scavenge_common::output::LARGEST_RESULT;
 use scavenge_common::text::Text;
 use scavenge_common::time::seconds;
+use scavenge_common::verdict::Failure;
 use serde::{Deserialize, Serialize};
 use std::fs;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
@@ -71,6 +73,8 @@ impl Maker {
         };
         let started = Instant::now();
         let mut exit = run();
+        let output = made[1].path.path();
+        exit.remains.saw_shortage = room::is_short(output);
         exit.remains.has_no_folders = are_disposable
             && exit.status == Status::Code(0)
             && exit.remains.result.as_ref().is_none_or(|json| json.len() as u64 <= LARGEST_RESULT)
@@ -78,6 +82,10 @@ impl Maker {
             && made.iter().all(Folder::is_untouched);
         if exit.remains.has_no_folders {
             self.untouched = Some((made, Instant::now() + KEEPING_TIME));
+        } else if matches!(exit.status, Status::Code(0 | CONTINUE))
+            && output.symlink_metadata().is_err()
+        {
+            exit.status = Status::Failed(Failure::output_deleted());
         }
         exit
     }

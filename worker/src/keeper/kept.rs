@@ -143,7 +143,8 @@ impl Kept {
     ) -> Wakening {
         let [out, err] = self.streams.each_ref().map(|it| Some(readable(&it.pipe)));
         let delivery = self.delivery.as_ref().and_then(Delivery::deadline);
-        let deadline = [deadline, self.kill_at, delivery].into_iter().flatten().min();
+        let sharing = self.streams.iter().map(|it| it.log.deadline());
+        let deadline = sharing.chain([deadline, self.kill_at, delivery]).flatten().min();
         let Stirrings { has_order, has_death, are_ready } =
             cues.wait([out, err, pipe], deadline, !self.is_doomed);
         for (stream, _) in self.streams.iter_mut().zip(are_ready).filter(|(_, is_ready)| *is_ready)
@@ -151,6 +152,7 @@ impl Kept {
             stream.drain();
             self.vigil.note_printing();
         }
+        self.streams.iter_mut().for_each(|it| it.log.share_if_due());
         if has_death && !self.reap() {
             self.end_steps();
             return Wakening::Gone;

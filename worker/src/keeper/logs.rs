@@ -1,15 +1,20 @@
 //! One stream of a command's output, on its way to a capped file.
 
+use scavenge_common::fresh;
 use scavenge_common::text::Text;
+use scavenge_common::time::seconds;
 use std::collections::VecDeque;
 use std::fs::{self, File, OpenOptions};
 use std::io::Write;
+use std::time::{Duration, Instant};
 
 /// Written as it comes, so that it survives a SIGKILL.
 const HEAD: usize = 8 << 20;
 /// Past the head, only this much of the end is kept, and written when the command is over.
 const TAIL: usize = 1 << 20;
 const LAST_WORDS: usize = 2048;
+/// NFS would keep what is written from other hosts for half a minute.
+const SHARING_DELAY: Duration = seconds(2);
 
 pub struct Log {
     path: Text,
@@ -17,11 +22,12 @@ pub struct Log {
     file: Option<File>,
     length: usize,
     tail: VecDeque<u8>,
+    share_at: Option<Instant>,
 }
 
 impl Log {
     pub fn new(path: Text) -> Self {
-        Self { path, file: None, length: 0, tail: VecDeque::new() }
+        Self { path, file: None, length: 0, tail: VecDeque::new(), share_at: None }
     }
 
     pub fn append(&mut self, bytes: &[u8]) {
@@ -31,6 +37,16 @@ impl Log {
         self.tail.extend(bytes);
         let kept = self.overflow().clamp(LAST_WORDS, TAIL);
         self.tail.drain(..self.tail.len().saturating_sub(kept));
+    }
+
+    pub fn deadline(&self) -> Option<Instant> {
+        self.share_at
+    }
+
+    pub fn share_if_due(&mut self) {
+        if self.share_at.take_if(|time| *time <= Instant::now()).is_some() {
+            self.file.iter().for_each(fresh::share);
+        }
     }
 
     /// Returns the last of what was printed.
@@ -59,6 +75,7 @@ impl Log {
         }
         if let Some(file) = &mut self.file {
             let _ = file.write_all(bytes);
+            self.share_at.get_or_insert_with(|| Instant::now() + SHARING_DELAY);
         }
     }
 }

@@ -23,9 +23,7 @@ mod work;
 pub use prerequisites::Prerequisite;
 pub use provision::{Image, MpsDaemon, Provision, Setback};
 pub use warm::WarmId;
-pub use work::{
-    CONTINUE, Exit, LARGEST_RESULT, Launch, Remains, Signs, Status, Step, Warning, Work,
-};
+pub use work::{CONTINUE, Exit, Launch, Remains, Signs, Status, Step, Warning, Work};
 
 use attempt::Attempt;
 use finishing::Finishing;

@@ -97,9 +97,6 @@ pub struct Exit {
     pub usage: Option<Usage>,
 }
 
-/// The most bytes of JSON that are returned with a report.
-pub const LARGEST_RESULT: u64 = 1 << 20;
-
 /// What there is to collect of a command.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Remains {
@@ -113,6 +110,8 @@ pub struct Remains {
     pub keeps_checkpoint: bool,
     /// A digest of the saves that it started from, if it inherits folders.
     pub inherited: Option<u64>,
+    /// Whether the pool's file system was nearly full as it ended.
+    pub saw_shortage: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -126,7 +125,7 @@ pub enum Status {
     /// It was told to stop before its command had started.
     Withdrawn,
     KeeperLost,
-    /// It failed, and the pool's disk was full at that moment.
+    /// The pool lacked room for what it wrote, or may have.
     DiskFull,
 }
 

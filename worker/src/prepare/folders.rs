@@ -7,38 +7,50 @@ use crate::collect::{links, saves};
 use crate::launch::{Node, Paths};
 use crate::machine::{Launch, Work};
 use scavenge_common::files::{self, if_present};
-use scavenge_common::ids::TaskId;
 use scavenge_common::pool::Pool;
-use scavenge_common::protocol::worker::Folders;
-use scavenge_common::tree;
+use scavenge_common::protocol::worker::Assignment;
+use scavenge_common::{fresh, tree};
 use std::os::unix::fs::PermissionsExt;
 use std::{fs, io};
 
-/// Returns a digest of the saves that the attempt starts from.
-pub fn inherit(node: &Node, launch: &Launch, is_abandoned: &dyn Fn() -> bool) -> io::Result<u64> {
+/// Returns a digest of the saves that the attempt starts from. Of a gang, the first member makes the
+/// folders, and the others only look.
+pub fn inherit(
+    node: &Node,
+    launch: &Launch,
+    is_abandoned: &dyn Fn() -> bool,
+) -> io::Result<Option<u64>> {
     let (paths, Work { assignment, spec }) = (node.paths(&launch.work), &*launch.work);
-    if !paths.checkpoint.try_exists()? {
-        copy_newest(&node.pool, assignment.attempt.task, assignment.folders, &paths, is_abandoned)?;
+    let is_there = fresh::exists(&paths.checkpoint)?;
+    if is_there {
+        // This host may remember them from before another one had its turn.
+        [&paths.checkpoint, &paths.output].into_iter().for_each(|folder| fresh::tree(folder));
+    }
+    if !launch.work.leads() {
+        return Ok(None);
+    }
+    if !is_there {
+        copy_newest(&node.pool, assignment, &paths, is_abandoned)?;
         // It was made under the worker's umask, and may be published.
         let (about, umask) =
             (fs::metadata(&paths.checkpoint)?, node.umask(spec, &launch.provisions));
         let mode = about.permissions().mode() & !0o077 | 0o077 & !umask;
         let _ = fs::set_permissions(&paths.checkpoint, fs::Permissions::from_mode(mode));
     }
-    Ok(saves::stamp(&paths, spec))
+    Ok(Some(saves::stamp(&paths, spec)))
 }
 
 fn copy_newest(
     pool: &Pool,
-    task: TaskId,
-    folders: Folders,
+    assignment: &Assignment,
     paths: &Paths,
     is_abandoned: &dyn Fn() -> bool,
 ) -> io::Result<()> {
+    let (task, folders) = (assignment.attempt.task, assignment.folders);
     let older = || folders.oldest..folders.current;
     let newest = || -> io::Result<Option<u32>> {
         for generation in older().rev() {
-            if pool.checkpoint(task, generation).try_exists()? {
+            if fresh::exists(&pool.checkpoint(task, generation))? {
                 return Ok(Some(generation));
             }
         }
@@ -49,7 +61,16 @@ fn copy_newest(
     loop {
         let source = newest()?;
         tree::remove(&draft).and_then(|()| tree::remove(&paths.output))?;
+        if source.is_none() && assignment.round > 1 {
+            return Err(io::Error::other(
+                "the checkpoint of its earlier rounds has been deleted; `scavenge retry --redo` \
+                 with this task's name starts it from round 1",
+            ));
+        }
         if let Some(source) = source {
+            [pool.checkpoint(task, source), pool.output(task, source)]
+                .iter()
+                .for_each(|it| fresh::tree(it));
             // The checkpoint first, so that the output is never older than it.
             if_present(tree::copy(&pool.checkpoint(task, source), &draft, is_abandoned))?;
             if_present(tree::copy(&pool.output(task, source), &paths.output, is_abandoned))?;

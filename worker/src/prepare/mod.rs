@@ -20,6 +20,7 @@ pub async fn provide(
     work: &Work,
     earlier: &[Arc<Provision>],
 ) -> Result<Provision, Setback> {
+    shop.freshness.ensure(&shop.node.pool, work).await;
     let environment = shop.node.environment(&work.spec, earlier);
     match key {
         Prerequisite::Setup { .. } => match setup::run(shop, &work.spec, environment).await {

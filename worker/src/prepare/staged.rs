@@ -3,7 +3,7 @@
 use crate::launch::Node;
 use scavenge_common::ids::Name;
 use scavenge_common::input::Staged;
-use scavenge_common::tree;
+use scavenge_common::{fresh, tree};
 use std::fs;
 use std::path::PathBuf;
 use tokio::task::spawn_blocking;
@@ -14,13 +14,17 @@ pub async fn copy(node: &Node, batch: &Name, file: &Staged) -> Result<PathBuf, S
     let source = node.pool.staged(batch).join(&file.digest);
     let target = folder.join(file.name.path().file_name().unwrap_or("file".as_ref()));
     let copying = spawn_blocking(move || {
-        let copied = fs::create_dir(&folder).and_then(|()| fs::copy(source, &target));
+        let copied = fs::create_dir(&folder)
+            .and_then(|()| fresh::retrying(&source, || fs::copy(&source, &target)));
         copied.map(|bytes| (target, bytes)).inspect_err(|_| _ = tree::remove(&folder))
     });
     let (name, place) = (&file.name, node.scratch.display());
     match copying.await.unwrap_or_else(|error| Err(error.into())) {
         Ok((target, bytes)) if bytes == file.bytes => Ok(target),
         Ok(_) => Err(format!("the pool's copy of the staged file {name} is damaged")),
+        Err(error) if error.kind() == std::io::ErrorKind::NotFound => Err(format!(
+            "the pool's copy of the staged file {name} is gone; the same command stages it again"
+        )),
         Err(error) => Err(format!("cannot copy the staged file {name} to {place}: {error}")),
     }
 }

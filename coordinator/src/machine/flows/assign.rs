@@ -61,7 +61,7 @@ pub(super) fn send(parts: &mut Parts, out: &mut Outbox, id: TaskId, hold: Hold) 
     let lacks_spec = parts.roster.teach_spec(hold.worker, id.batch, revision);
     let assignment = Assignment {
         attempt: hold.attempt_of(id),
-        input: input.clone(),
+        input: input.into(),
         round: task.rounds_done + 1,
         seat: hold.seat().unwrap_or_default(),
         folders,

@@ -10,7 +10,7 @@ use crate::machine::plan::Admission;
 use crate::machine::show::caveats;
 use scavenge_common::batch::{BatchSpec, Limits};
 use scavenge_common::ids::{BatchId, Name};
-use scavenge_common::input::Input;
+use scavenge_common::input::InputList;
 use scavenge_common::problem::Problem;
 use scavenge_common::protocol::client::{OnChange, Placement, Receipt, Submission};
 use scavenge_common::protocol::worker::ToWorker;
@@ -63,11 +63,11 @@ pub(super) fn add(
     parts: &mut Parts,
     out: &mut Outbox,
     spec: BatchSpec,
-    inputs: Vec<Input>,
+    inputs: InputList,
     on_change: OnChange,
 ) -> Result<(Receipt, Pass), Problem> {
-    let admission = Admission::of(&parts.tasks, &spec, &inputs, on_change)?;
-    let new = first_of_each_new(inputs, &admission.numbers, admission.known);
+    let mut admission = Admission::of(&parts.tasks, &spec, &inputs, on_change)?;
+    let new = first_of_each_new(inputs, std::mem::take(&mut admission.numbers), admission.known);
     let mut receipt = Receipt {
         numbers: admission.listed.ranges().collect(),
         added: new.len() as u64,
@@ -94,14 +94,13 @@ pub(super) fn add(
 }
 
 /// New inputs are numbered in the order in which they first come, from `known` on.
-fn first_of_each_new(inputs: Vec<Input>, numbers: &[u32], known: u32) -> Vec<Input> {
-    let mut new = Vec::new();
-    for (input, number) in inputs.into_iter().zip(numbers) {
-        if *number > known + new.len() as u32 {
-            new.push(input);
-        }
-    }
-    new
+fn first_of_each_new(inputs: InputList, numbers: Vec<u32>, known: u32) -> InputList {
+    let mut last = known;
+    inputs.filtered(numbers.into_iter().map(|number| {
+        let is_new = number > last;
+        last = last.max(number);
+        is_new
+    }))
 }
 
 /// Where a batch runs: its fleet, and whether on the local worker.

@@ -99,8 +99,12 @@ fn accept(parts: &mut Parts, out: &mut Outbox, report: Report, seats: &[PastSeat
 
 fn conclude(parts: &mut Parts, out: &mut Outbox, MemberEnd { report, seat, is_gone }: MemberEnd) {
     let (id, now) = (report.attempt.task, parts.now);
+    let mut has_filled_the_disk = false;
     if report.verdict == Verdict::DiskFull {
+        let bytes = report.findings.output_bytes;
+        let usual = parts.tasks.batch(id.batch).map_or(0, |it| it.totals.largest_output_kib);
         parts.space.note_full(now, out);
+        has_filled_the_disk = parts.space.blames(id, bytes, u64::from(usual) << 10);
     }
     let mut is_excused =
         parts.space.is_full() || seat.as_ref().is_some_and(|it| parts.health.is_quarantined(it));
@@ -112,8 +116,15 @@ fn conclude(parts: &mut Parts, out: &mut Outbox, MemberEnd { report, seat, is_go
     let worker = seat.as_ref().and_then(|seat| parts.roster.get(seat.worker));
     let lifetime = if is_gone { worker.and_then(|worker| worker.info.lifetime) } else { None };
     let Some(spec) = parts.tasks.batch(id.batch).map(|it| it.record.spec.clone()) else { return };
-    let ending =
-        Ending { report: &report, limits: &spec.limits, is_gone, is_excused, lifetime, now };
+    let ending = Ending {
+        report: &report,
+        limits: &spec.limits,
+        is_gone,
+        is_excused,
+        has_filled_the_disk,
+        lifetime,
+        now,
+    };
     let moved = change(parts, out, id, Change::End(ending));
     let Some(failure) = moved.and_then(|moved| moved.failure) else { return };
     let (label, cause) = (parts.tasks.label(id), harmless(&failure.to_string()));

@@ -47,6 +47,27 @@ impl RecordKey {
         Self([table as u8].into_iter().chain(bytes).collect())
     }
 
+    /// No record's key is lower.
+    pub fn first() -> Self {
+        Self::new(Table::LastBatch, &[])
+    }
+
+    pub fn workers() -> Self {
+        Self::new(Table::Worker, &[])
+    }
+
+    /// Those of the inputs of this task, and of the later ones of its batch.
+    pub fn inputs_from(first: TaskId) -> Range<Self> {
+        Self::of_task(Table::Inputs, first)..Self::new(Table::Inputs, &[first.batch.0, u32::MAX])
+    }
+
+    /// Itself, and for a batch the keys of all that goes with it.
+    pub fn with_dependents(&self) -> Vec<Self> {
+        let id = self.0.last_chunk().map(|id| BatchId(u32::from_be_bytes(*id)));
+        let remains = id.filter(|id| Self::batch(*id) == *self).map(Self::remains_of);
+        [self.clone()].into_iter().chain(remains.into_iter().flatten()).collect()
+    }
+
     /// The records that are read when asked for, and never held in memory.
     pub fn on_demand() -> Range<Self> {
         Self::new(Table::Result, &[])..Self::new(Table::Answer, &[])

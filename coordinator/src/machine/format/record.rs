@@ -7,7 +7,7 @@ use super::pool::{AccountRecord, FleetRecord};
 use super::request::Sweep;
 use super::task::StoredTask;
 use scavenge_common::ids::{AttemptId, BatchId, TaskId, WorkerId};
-use scavenge_common::input::Input;
+use scavenge_common::input::InputList;
 use scavenge_common::protocol::client::{Answer, RequestId};
 use scavenge_common::protocol::worker::WorkerInfo;
 use serde::{Deserialize, Serialize};
@@ -19,7 +19,7 @@ pub enum Record {
     Worker(WorkerId, WorkerInfo),
     Batch(BatchRecord),
     /// The inputs from this task on. A task with no record of its own is fresh.
-    Inputs(TaskId, Vec<Input>),
+    Inputs(TaskId, InputList),
     Task(TaskId, StoredTask),
     Chore(ChoreId, Chore),
     Fleet(FleetRecord),
@@ -41,19 +41,21 @@ pub enum Write {
     Delete(RecordKey),
 }
 
-impl Write {
-    /// Whether programs that know only format 2 would misread the pool.
-    pub fn needs_format_3(&self) -> bool {
-        let Self::Put(record) = self else { return false };
-        match &**record {
-            Record::History(_, history) => history.verdict.in_older_terms().is_some(),
-            Record::Sweep(_) => true,
-            _ => false,
-        }
-    }
-}
-
 impl Record {
+    /// Whether it says what the user has asked for, which no file in the pool shows.
+    pub fn is_irreplaceable(&self) -> bool {
+        matches!(
+            self,
+            Self::LastBatch(_)
+                | Self::Batch(_)
+                | Self::Inputs(..)
+                | Self::Fleet(_)
+                | Self::Lineage(..)
+                | Self::Sweep(_)
+                | Self::Chore(_, Chore::Clear { .. } | Chore::Remove { .. })
+        )
+    }
+
     pub fn key(&self) -> RecordKey {
         match self {
             Self::LastBatch(_) => RecordKey::new(Table::LastBatch, &[]),

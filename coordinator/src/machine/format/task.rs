@@ -1,5 +1,6 @@
 use super::health::PastSeat;
 use scavenge_common::ids::WorkerId;
+use scavenge_common::output::Extent;
 use scavenge_common::protocol::gang::Meeting;
 use scavenge_common::protocol::worker::{Folders, Report};
 use scavenge_common::seats::Seat;
@@ -49,6 +50,8 @@ pub struct StoredTask {
     pub trouble: Option<Box<Trouble>>,
     #[serde(skip_serializing_if = "is_default")]
     pub era: u32,
+    #[serde(skip_serializing_if = "is_default")]
+    pub extent: Extent,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -131,6 +134,9 @@ pub struct Trouble {
     /// The checkpoint that it last came back with, and how often in a row that was unchanged.
     pub checkpoint: Option<u64>,
     pub unchanged: u32,
+    /// How often in a row it has found the disk full, and how much it had written the last time.
+    pub fillings: u32,
+    pub filled_bytes: u64,
 }
 
 /// Each task is stored twice or more, and the names of its fields would be most of its record.

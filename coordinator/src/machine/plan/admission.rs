@@ -6,7 +6,7 @@ use crate::machine::numbers::Numbers;
 use crate::machine::tasks::{Batch, Inputs, Tasks};
 use scavenge_common::batch::BatchSpec;
 use scavenge_common::ids::{BatchId, Name};
-use scavenge_common::input::{Input, MOST_TASKS};
+use scavenge_common::input::{InputList, MOST_TASKS};
 use scavenge_common::problem::{Kind, Problem};
 use scavenge_common::protocol::client::OnChange;
 use scavenge_common::text::counted;
@@ -26,7 +26,7 @@ impl Admission {
     pub fn of(
         tasks: &Tasks,
         spec: &BatchSpec,
-        inputs: &[Input],
+        inputs: &InputList,
         on_change: OnChange,
     ) -> Result<Self, Problem> {
         check_after(tasks, spec)?;
@@ -71,7 +71,7 @@ fn check_after(tasks: &Tasks, spec: &BatchSpec) -> Result<(), Problem> {
 
 fn refuse_other_work(old: &Batch, new: &BatchSpec) -> Result<(), Problem> {
     let (done, live) = (old.counts.done, old.counts.unfinished());
-    let saved = old.tasks().filter(|(_, it)| it.has_checkpoint()).count();
+    let saved = old.touched_tasks().filter(|(_, it)| it.has_checkpoint()).count();
     // A paused batch with nothing running is waiting for just such a change.
     if done == 0 && saved == 0 && (live == 0 || (old.is_paused() && old.counts.running == 0)) {
         return Ok(());

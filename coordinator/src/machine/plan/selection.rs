@@ -4,7 +4,7 @@ use crate::machine::format::{Action, Pass};
 use crate::machine::numbers::TaskSet;
 use crate::machine::parts::Parts;
 use crate::machine::tasks::{Batch, Tasks};
-use scavenge_common::input::Input;
+use scavenge_common::input::InputRef;
 use scavenge_common::problem::{Kind, Problem};
 use scavenge_common::protocol::client::{Request, Selection};
 use scavenge_common::text::Text;
@@ -68,7 +68,7 @@ fn choose(parts: &Parts, selection: &Selection, chosen: &mut TaskSet) -> Result<
 
 fn find_input<'a>(tasks: &'a Tasks, text: &Text) -> Result<(&'a Batch, u32), Problem> {
     let given = text.bytes();
-    let ways: [fn(&Input, &[u8]) -> bool; 3] = [
+    let ways: [fn(&InputRef, &[u8]) -> bool; 3] = [
         |input, text| input.value() == text,
         |input, text| input.values().any(|cell| cell == text),
         |input, text| input.value().strip_suffix(text).is_some_and(|rest| rest.ends_with(b"/")),
@@ -76,9 +76,11 @@ fn find_input<'a>(tasks: &'a Tasks, text: &Text) -> Result<(&'a Batch, u32), Pro
     for is_it in ways {
         let in_batch = |batch: &'a Batch| {
             let own = given.strip_prefix(format!("{}/", batch.name()).as_bytes());
-            let is_meant =
-                move |input: &Input| is_it(input, given) || own.is_some_and(|it| is_it(input, it));
-            let meant = (1..).zip(batch.inputs.all()).filter(move |(_, input)| is_meant(input));
+            let is_meant = move |input: &InputRef| {
+                is_it(input, given) || own.is_some_and(|it| is_it(input, it))
+            };
+            let meant =
+                (1..).zip(batch.inputs.all().iter()).filter(move |(_, input)| is_meant(input));
             meant.map(move |(number, _)| (batch, number))
         };
         let found: Vec<_> = tasks.batches().flat_map(in_batch).take(MOST_NAMED).collect();

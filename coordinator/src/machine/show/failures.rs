@@ -1,7 +1,7 @@
 //! Failed tasks, grouped by their cause.
 
 use crate::machine::tasks::{Batch, State};
-use scavenge_common::input::Input;
+use scavenge_common::input::InputRef;
 use scavenge_common::protocol::view::FailureGroup;
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -13,9 +13,9 @@ pub fn groups<'a>(batches: impl Iterator<Item = &'a Batch>) -> Vec<FailureGroup>
     let mut all = Vec::new();
     for batch in batches.filter(|batch| batch.counts.failed > 0) {
         let mut groups = BTreeMap::new();
-        let tasks = batch.tasks().zip(batch.inputs.all());
-        let failed = tasks.filter(|((_, task), _)| task.state == State::Failed);
-        for ((number, task), input) in failed.take(MOST_TASKS_LOOKED_AT) {
+        let failed = batch.touched_tasks().filter(|(_, task)| task.state == State::Failed);
+        for (number, task) in failed.take(MOST_TASKS_LOOKED_AT) {
+            let Some(input) = batch.inputs.get(number) else { continue };
             let error = task.trouble().error.as_deref().unwrap_or_default();
             let example =
                 || FailureGroup { count: 0, task: batch.label(number), error: error.to_owned() };
@@ -29,7 +29,7 @@ pub fn groups<'a>(batches: impl Iterator<Item = &'a Batch>) -> Vec<FailureGroup>
 }
 
 /// How it ended, and the last line that it printed without the words that name files or numbers.
-fn likeness(error: &str, input: &Input) -> (String, Vec<String>) {
+fn likeness(error: &str, input: &InputRef) -> (String, Vec<String>) {
     let mut lines = error.lines();
     let (ending, last) = (lines.next().unwrap_or_default(), lines.next_back().unwrap_or_default());
     let own: Vec<String> =

@@ -34,6 +34,7 @@ pub fn answer(parts: &Parts, query: &Query) -> Reply {
             Answer::Numbers(known.unwrap_or(&Inputs::default()).numbers_for(inputs))
         }
         Query::Preview(request) => Answer::Preview(preview::preview(parts, request)?),
+        Query::Outputs { tasks, after } => Answer::Outputs(rows::outputs(parts, tasks, *after)?),
         Query::Removals => Answer::Removals(notices::removals(parts)),
         Query::FleetSpec(name) => {
             Answer::FleetSpec(parts.fleets.get(name).map(|fleet| fleet.record.spec.clone()))

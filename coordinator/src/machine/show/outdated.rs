@@ -80,7 +80,7 @@ fn done_in(batch: &Batch, is_meant: impl Fn(u32) -> bool) -> Option<u64> {
 }
 
 fn with_remedy(cause: String, batch: &Batch, is_outdated: impl Fn(&Task) -> bool) -> Problem {
-    let outdated = batch.tasks().filter(|(_, task)| task.is_done() && is_outdated(task));
+    let outdated = batch.touched_tasks().filter(|(_, task)| task.is_done() && is_outdated(task));
     let numbers: Numbers = outdated.map(|(number, _)| number).collect();
     let mut tasks = batch.name().to_string();
     if numbers.len() < batch.counts.total() && numbers.ranges_len() <= MOST_RANGES {

@@ -4,7 +4,7 @@ use crate::machine::format::{Action, Pass};
 use crate::machine::parts::Parts;
 use crate::machine::plan::{Admission, passes_of};
 use crate::machine::tasks::{Batch, Change};
-use scavenge_common::input::{Input, column_key};
+use scavenge_common::input::{InputRef, column_key};
 use scavenge_common::problem::{Kind, Problem};
 use scavenge_common::protocol::client::{Preview, Request, Submission};
 use scavenge_common::text::counted;
@@ -43,7 +43,7 @@ pub fn preview(parts: &Parts, request: &Request) -> Result<Preview, Problem> {
 }
 
 /// For a new `row` that has other columns than the rows whose results the batch has.
-fn other_columns(batch: &Batch, row: &Input) -> Option<Problem> {
+fn other_columns(batch: &Batch, row: &InputRef) -> Option<Problem> {
     let (known, now) = (batch.inputs.all(), columns(row));
     let (first, last) = (columns(known.first()?), columns(known.last()?));
     let is_alike = |other: &BTreeMap<_, _>| other.keys().eq(now.keys());
@@ -74,7 +74,7 @@ fn other_columns(batch: &Batch, row: &Input) -> Option<Problem> {
 }
 
 /// By key, each as it is spelt.
-fn columns(row: &Input) -> BTreeMap<String, String> {
+fn columns(row: &InputRef) -> BTreeMap<String, String> {
     let names = row.fields().map(|(name, _)| String::from_utf8_lossy(name).into_owned());
     names.map(|name| (column_key(&name), name)).collect()
 }

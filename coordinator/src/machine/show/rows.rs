@@ -2,16 +2,18 @@
 
 use super::activity::{activity, stall};
 use super::waits::Obstacles;
+use crate::machine::numbers::{Numbers, TaskSet};
 use crate::machine::parts::Parts;
 use crate::machine::plan::select;
 use crate::machine::tasks::{Batch, Hold, State, Task};
 use scavenge_common::ids::TaskId;
 use scavenge_common::problem::Problem;
-use scavenge_common::protocol::client::Selection;
+use scavenge_common::protocol::client::{Outputs, Selection};
 use scavenge_common::protocol::view::{AttemptView, TaskPage, TaskState, TaskView};
 use std::cell::LazyCell;
 
 const ROWS_PER_PAGE: usize = 2000;
+const OUTPUTS_PER_PAGE: usize = 50_000;
 
 #[derive(Clone, Copy)]
 pub struct Detail {
@@ -28,15 +30,7 @@ pub fn page(
 ) -> Result<TaskPage, Problem> {
     let (selected, mut rows) = (select(parts, tasks)?, Vec::new());
     let obstacles = Obstacles::of(parts, selected.keys().copied());
-    for (id, mut numbers) in selected {
-        let Some(batch) = parts.tasks.batch(id) else { continue };
-        match after {
-            Some(after) if after.batch > id => continue,
-            Some(after) if after.batch == id => {
-                numbers = numbers.split_off(after.number.saturating_add(1));
-            }
-            _ => {}
-        }
+    for (batch, numbers) in following(parts, selected, after) {
         let is_meant = |task: &Task| state.is_none_or(|state| state == task.shown_state());
         // Most waiting tasks are fresh, and all of those wait for the same.
         let fresh = LazyCell::new(|| obstacles.reason(batch, Task::fresh()));
@@ -52,6 +46,44 @@ pub fn page(
         }
     }
     Ok(TaskPage { rows, more: false })
+}
+
+pub fn outputs(
+    parts: &Parts,
+    tasks: &Selection,
+    after: Option<TaskId>,
+) -> Result<Option<Outputs>, Problem> {
+    let page = |(batch, numbers): (&Batch, Numbers)| {
+        let extent = |number| match batch.task(number)?.state {
+            State::Done(outcome) if outcome.has_output => Some((number, outcome.extent)),
+            _ => None,
+        };
+        let extents: Vec<_> = numbers.iter().filter_map(extent).take(OUTPUTS_PER_PAGE).collect();
+        (!extents.is_empty()).then(|| Outputs {
+            id: batch.id(),
+            batch: batch.name().clone(),
+            extents,
+        })
+    };
+    Ok(following(parts, select(parts, tasks)?, after).find_map(page))
+}
+
+/// Those of the tasks that come `after` the last of an earlier page.
+fn following(
+    parts: &Parts,
+    tasks: TaskSet,
+    after: Option<TaskId>,
+) -> impl Iterator<Item = (&Batch, Numbers)> {
+    tasks.into_iter().filter_map(move |(id, mut numbers)| {
+        match after {
+            Some(after) if after.batch > id => return None,
+            Some(after) if after.batch == id => {
+                numbers = numbers.split_off(after.number.saturating_add(1))
+            }
+            _ => {}
+        }
+        Some((parts.tasks.batch(id)?, numbers))
+    })
 }
 
 fn row(
@@ -76,7 +108,7 @@ fn row(
     Some(TaskView {
         id: batch.id_of(number),
         batch: batch.name().clone(),
-        input: batch.inputs.get(number)?.clone(),
+        input: batch.inputs.get(number)?.into(),
         state,
         attempts: latest.saturating_sub(task.tally.unstarted + u32::from(task.is_spare())),
         last_attempt: latest,

@@ -107,15 +107,14 @@ impl<'a> Obstacles<'a> {
             Wait::Stopped => Final
                 .because("the pool is stopped", "`scavenge resume` starts it again")
                 .about(Kind::Stopped),
-            Wait::DiskFull => Passing.because(
-                "the pool's disk or quota is full, so no task starts",
-                "free some space, as with `scavenge remove BATCH`; the work then goes on by itself",
-            ).about(Kind::DiskFull),
+            Wait::DiskFull => Passing.of(full_disk(search.parts)).about(Kind::DiskFull),
             Wait::Paused => Final.of(pause_of(batch)).about(Kind::Paused),
-            Wait::AwaitsRemoved(removed) => Final.because(
-                format!("{name} waits for batch {removed}, which was removed unfinished"),
-                format!("submit {removed} again, or {name} without that --after"),
-            ).about(Kind::Awaits),
+            Wait::AwaitsRemoved(removed) => Final
+                .because(
+                    format!("{name} waits for batch {removed}, which was removed unfinished"),
+                    format!("submit {removed} again, or {name} without that --after"),
+                )
+                .about(Kind::Awaits),
             Wait::Awaits(others) => self.wait_for(batch, &others)?.about(Kind::Awaits),
             Wait::Clearing => Routine.because(
                 format!("{name} waits while its tasks are changed, or its old results deleted"),
@@ -127,7 +126,9 @@ impl<'a> Obstacles<'a> {
                 "that shows whether a task kills its worker; they start one after another, with no \
                  help from you",
             ),
-            Wait::Backoff(_) | Wait::Elsewhere | Wait::Reserved | Wait::Unfit | Wait::Busy => return None,
+            Wait::Backoff(_) | Wait::Elsewhere | Wait::Reserved | Wait::Unfit | Wait::Busy => {
+                return None;
+            }
         })
     }
 
@@ -184,7 +185,7 @@ fn pause_of(batch: &Batch) -> Problem {
              same command again",
         );
     }
-    let mut failed = batch.tasks().filter(|(_, task)| task.state == State::Failed);
+    let mut failed = batch.touched_tasks().filter(|(_, task)| task.state == State::Failed);
     let example = failed.next().map(|(number, task)| {
         let error = task.trouble().error.as_deref().unwrap_or_default();
         format!("\n{}/{number}: {error}", batch.name())
@@ -205,4 +206,16 @@ fn pause_of(batch: &Batch) -> Problem {
             batch.name()
         ),
     )
+}
+
+fn full_disk(parts: &Parts) -> Problem {
+    let mut problem = Problem::pool(
+        "the pool's disk or quota is full, so no task starts",
+        "free some space, as with `scavenge remove BATCH`; the work then goes on by itself",
+    );
+    if let Some((task, bytes)) = parts.space.filler() {
+        let (task, bytes) = (parts.tasks.label(task), bytesize::ByteSize(bytes));
+        problem.cause += &format!("; {task} alone had written {bytes}");
+    }
+    problem
 }

@@ -8,7 +8,7 @@ use super::task::{State, Task};
 use crate::machine::format::{BatchRecord, Turn};
 use scavenge_common::batch::Limits;
 use scavenge_common::ids::{BatchId, Name, TaskId};
-use scavenge_common::input::Input;
+use scavenge_common::input::InputList;
 use scavenge_common::protocol::view::Counts;
 use std::collections::BTreeMap;
 
@@ -18,7 +18,7 @@ const FAILURES_THAT_PAUSE: u64 = 5;
 pub struct Batch {
     pub record: BatchRecord,
     pub inputs: Inputs,
-    /// `None` for one that nothing has happened to.
+    /// `None` for one that nothing has happened to. It ends with the last that is not.
     tasks: Vec<Option<Box<Task>>>,
     pub counts: Counts,
     pub totals: Totals,
@@ -33,6 +33,8 @@ pub struct Totals {
     /// Done tasks whose `result.json` could not be returned.
     pub unreturned: u64,
     pub output_kib: u64,
+    /// Never lowered.
+    pub largest_output_kib: u32,
     pub done_by_era: BTreeMap<u32, u64>,
     /// Done tasks that their redone parents have not added again.
     pub stale: u64,
@@ -66,15 +68,17 @@ impl Batch {
     }
 
     pub fn task(&self, number: u32) -> Option<&Task> {
-        Some(self.tasks.get(number.checked_sub(1)? as usize)?.as_deref().unwrap_or(Task::fresh()))
+        let stored = self.tasks.get(number.checked_sub(1)? as usize).and_then(Option::as_deref);
+        (number <= self.last_number()).then(|| stored.unwrap_or(Task::fresh()))
     }
 
-    pub fn tasks(&self) -> impl Iterator<Item = (u32, &Task)> {
-        (1..).zip(self.tasks.iter().map(|task| task.as_deref().unwrap_or(Task::fresh())))
+    /// All but fresh ones.
+    pub fn touched_tasks(&self) -> impl Iterator<Item = (u32, &Task)> {
+        (1..).zip(&self.tasks).filter_map(|(number, task)| Some((number, task.as_deref()?)))
     }
 
     pub fn last_number(&self) -> u32 {
-        self.tasks.len() as u32
+        self.inputs.all().len() as u32
     }
 
     /// The tasks that could start now, in order. The first fresh one stands for them all.
@@ -112,12 +116,11 @@ impl Batch {
         }
     }
 
-    pub(super) fn add(&mut self, inputs: Vec<Input>) {
+    pub(super) fn add(&mut self, inputs: InputList) {
         let first = self.last_number() + 1;
         self.counts.waiting += inputs.len() as u64;
-        self.tasks.resize_with(self.tasks.len() + inputs.len(), || None);
-        self.line.add_fresh(first..=self.last_number());
         self.inputs.extend(inputs);
+        self.line.add_fresh(first..=self.last_number());
     }
 
     /// `None` if the change means nothing to that task as it is.
@@ -145,7 +148,9 @@ impl Batch {
 
     /// Keeps the counts and the line in step with whatever `edit` does.
     fn recounting<T>(&mut self, number: u32, edit: impl FnOnce(&mut Task) -> T) -> Option<T> {
-        let task = self.tasks.get_mut(number.checked_sub(1)? as usize)?.get_or_insert_default();
+        self.task(number)?;
+        self.tasks.resize_with(self.tasks.len().max(number as usize), || None);
+        let task = self.tasks[number as usize - 1].get_or_insert_default();
         *self.counts.of(task.shown_state()) -= 1;
         self.totals.count(task, |sum, own| *sum -= own);
         if let State::Waiting(turn) = task.state {
@@ -165,6 +170,8 @@ impl Totals {
     fn count(&mut self, task: &Task, join: fn(&mut u64, u64)) {
         join(&mut self.evictions, task.tally.evictions.into());
         join(&mut self.output_kib, task.outcome().map_or(0, |it| it.output_kib.into()));
+        self.largest_output_kib =
+            self.largest_output_kib.max(task.outcome().map_or(0, |it| it.output_kib));
         if task.is_done() {
             join(&mut self.unreturned, task.trouble().error.is_some().into());
             join(&mut self.stale, task.is_stale.into());

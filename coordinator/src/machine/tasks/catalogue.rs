@@ -7,13 +7,11 @@ use crate::machine::effects::{Effect, Outbox};
 use crate::machine::format::{BatchRecord, Goal, Loss, Record, RecordKey, StoredTask};
 use scavenge_common::batch::BatchSpec;
 use scavenge_common::ids::{BatchId, Name, TaskId};
-use scavenge_common::input::Input;
+use scavenge_common::input::InputList;
 use scavenge_common::problem::{Kind, Problem};
 use scavenge_common::time::Timestamp;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
-
-const INPUTS_PER_RECORD: usize = 1024;
 
 /// It lends out no batch or task for changing.
 #[derive(Default)]
@@ -115,11 +113,13 @@ impl Tasks {
         id
     }
 
-    pub fn append(&mut self, id: BatchId, inputs: Vec<Input>, out: &mut Outbox) {
+    pub fn append(&mut self, id: BatchId, inputs: InputList, out: &mut Outbox) {
         let Some(batch) = self.batches.get_mut(&id) else { return };
-        let firsts = (batch.last_number() + 1..).step_by(INPUTS_PER_RECORD);
-        for (first, chunk) in firsts.zip(inputs.chunks(INPUTS_PER_RECORD)) {
-            out.put(Record::Inputs(batch.id_of(first), chunk.to_vec()));
+        let mut first = batch.last_number() + 1;
+        for page in inputs.clone().into_pages() {
+            let count = page.len() as u32;
+            out.put(Record::Inputs(batch.id_of(first), page));
+            first += count;
         }
         batch.add(inputs);
     }
@@ -163,7 +163,7 @@ impl Tasks {
         self.batches.insert(record.id, Batch::new(record));
     }
 
-    pub fn restore_inputs(&mut self, id: BatchId, inputs: Vec<Input>) {
+    pub fn restore_inputs(&mut self, id: BatchId, inputs: InputList) {
         match self.batches.get_mut(&id) {
             Some(batch) => batch.add(inputs),
             None => _ = self.unpurged.insert(id),

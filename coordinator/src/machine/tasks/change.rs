@@ -263,6 +263,7 @@ impl Task {
             has_output: findings.has_output,
             output_kib: findings.output_bytes.div_ceil(1024).try_into().unwrap_or(u32::MAX),
             has_result: matches!(findings.result, Some(Ok(_))),
+            extent: findings.extent,
         };
         (self.state, self.exit_code, self.trouble) = (State::Done(outcome), report.exit_code, None);
         if outcome.has_output {

@@ -10,6 +10,7 @@ use scavenge_common::verdict::{Eviction, Failure, Verdict};
 use std::time::Duration;
 
 const LOSSES_THAT_FAIL: u32 = 10;
+const FILLINGS_THAT_FAIL: u32 = 3;
 const UNCHANGED_THAT_FAIL: u32 = 10;
 /// Without a checkpoint folder we cannot see progress, so we are slower to deny it.
 const UNSEEN_THAT_FAIL: u32 = 100;
@@ -22,6 +23,8 @@ pub struct Ending<'a> {
     pub is_gone: bool,
     /// A full disk or bad hardware explains a failure.
     pub is_excused: bool,
+    /// It found the disk full, and its own output is the likely cause.
+    pub has_filled_the_disk: bool,
     /// Of its worker.
     pub lifetime: Option<Duration>,
     pub now: Timestamp,
@@ -63,12 +66,14 @@ impl Ending<'_> {
     fn next_turn(&self, task: &mut Task) -> Result<Turn, Failure> {
         match &self.report.verdict {
             Verdict::Failed(failure) if !self.is_excused => return Err(failure.clone()),
-            Verdict::Failed(_) | Verdict::DiskFull | Verdict::Done => {}
+            Verdict::Failed(_) | Verdict::Done => {}
+            Verdict::DiskFull => return self.count_filling(task),
             Verdict::Unstarted => task.tally.unstarted += 1,
             Verdict::Evicted(why) => self.count_eviction(task, *why)?,
             Verdict::NextRound => {
                 task.rounds_done += 1;
                 task.forgive_losses();
+                task.trouble.iter_mut().for_each(|trouble| trouble.fillings = 0);
                 match self.limits.rounds {
                     Some(cap) if task.rounds_done >= cap => return Err(Failure::RoundsSpent(cap)),
                     Some(_) => {}
@@ -82,6 +87,18 @@ impl Ending<'_> {
             }
         }
         Ok(Turn::First)
+    }
+
+    fn count_filling(&self, task: &mut Task) -> Result<Turn, Failure> {
+        let (trouble, bytes) = (task.trouble_mut(), self.report.findings.output_bytes);
+        trouble.fillings = if self.has_filled_the_disk { trouble.fillings + 1 } else { 0 };
+        trouble.filled_bytes = bytes;
+        match trouble.fillings {
+            0 => Ok(Turn::First),
+            // Other tasks get their turn before it fills the disk again.
+            1..FILLINGS_THAT_FAIL => Ok(Turn::Back(self.now)),
+            _ => Err(Failure::TooLarge(bytes)),
+        }
     }
 
     fn count_eviction(&self, task: &mut Task, why: Eviction) -> Result<(), Failure> {

@@ -1,68 +1,71 @@
 //! A batch's inputs, by number and by identity.
 
 use hashbrown::HashTable;
-use scavenge_common::input::Input;
-use std::collections::HashMap;
+use scavenge_common::input::{InputList, InputRef};
 use std::hash::{BuildHasher, RandomState};
 
 #[derive(Default)]
 pub struct Inputs {
-    list: Vec<Input>,
+    list: InputList,
     /// Their numbers, at five to ten bytes each.
     index: HashTable<u32>,
     hasher: RandomState,
 }
 
 impl Inputs {
-    pub fn all(&self) -> &[Input] {
+    pub fn all(&self) -> &InputList {
         &self.list
     }
 
-    pub fn get(&self, number: u32) -> Option<&Input> {
+    pub fn get(&self, number: u32) -> Option<&InputRef> {
         self.list.get(number.checked_sub(1)? as usize)
     }
 
-    pub(super) fn extend(&mut self, inputs: Vec<Input>) {
+    pub(super) fn extend(&mut self, inputs: InputList) {
         let Self { list, index, hasher } = self;
-        let (first, count) = (list.len() as u32 + 1, inputs.len());
-        list.extend(inputs);
-        let hash = |number: &u32| hasher.hash_one(&*list[*number as usize - 1].identity());
-        index.reserve(count, hash);
-        for number in first..=list.len() as u32 {
-            index.insert_unique(hash(&number), number, hash);
+        let first = list.len() as u32 + 1;
+        list.append(inputs.clone());
+        let hash = |input: Option<&InputRef>| hasher.hash_one(input.map(InputRef::identity));
+        let hash_of = |number: &u32| hash(list.get(*number as usize - 1));
+        index.reserve(inputs.len(), hash_of);
+        for (number, input) in (first..).zip(inputs.iter()) {
+            index.insert_unique(hash(Some(input)), number, hash_of);
         }
     }
 
     /// The number that each of `inputs` has, or would get. New ones follow in order.
-    pub fn numbers_for(&self, inputs: &[Input]) -> Vec<u32> {
-        let mut new = HashMap::new();
-        let number = |input| {
-            let (identity, next) =
-                (Input::identity(input), (self.list.len() + new.len()) as u32 + 1);
-            self.find(&identity).unwrap_or_else(|| *new.entry(identity).or_insert(next))
-        };
-        inputs.iter().map(number).collect()
+    pub fn numbers_for(&self, inputs: &InputList) -> Vec<u32> {
+        let (mut numbers, mut last) = (Vec::with_capacity(inputs.len()), self.list.len() as u32);
+        for (input, earlier) in inputs.iter().zip(inputs.repeats()) {
+            let known = earlier.map(|position| numbers[position]).or_else(|| self.find(input));
+            last += u32::from(known.is_none());
+            numbers.push(known.unwrap_or(last));
+        }
+        numbers
     }
 
-    fn find(&self, identity: &[u8]) -> Option<u32> {
-        let is_it = |number: &&u32| *self.list[**number as usize - 1].identity() == *identity;
+    fn find(&self, input: &InputRef) -> Option<u32> {
+        let identity = Some(input.identity());
+        let is_it = |number: &&u32| self.get(**number).map(InputRef::identity) == identity;
         // Pools of format 1 may hold rows that differ only in the case of their columns.
-        self.index.iter_hash(self.hasher.hash_one(identity)).filter(is_it).max().copied()
+        self.index.iter_hash(self.hasher.hash_one(&identity)).filter(is_it).max().copied()
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use scavenge_common::input::Input;
 
     #[test]
     fn known_inputs_keep_their_numbers_even_if_two_are_alike() {
         let row = |column, cell| Input::row([(column, cell)]).unwrap();
         let mut known = Inputs::default();
-        known.extend(vec![row("n", "1"), row("N", "1"), row("n", "2")]);
+        known.extend(InputList::from_iter([row("n", "1"), row("N", "1"), row("n", "2")]));
         let inputs = [row("n", "4"), row("n", "2"), row("n", "4"), row("n", "1"), row("n", "5")];
+        let inputs = InputList::from_iter(inputs);
         assert_eq!(known.numbers_for(&inputs), [4, 3, 4, 2, 5]);
-        known.extend(vec![row("n", "5")]);
+        known.extend(InputList::from_iter([row("n", "5")]));
         assert_eq!(known.numbers_for(&inputs), [5, 3, 5, 2, 4]);
     }
 }

@@ -8,9 +8,9 @@ use scavenge_common::seats::Seat;
 impl From<StoredTask> for Task {
     fn from(stored: StoredTask) -> Self {
         let StoredTask { unstarted, evictions, failures, accept_from, folders, .. } = stored;
-        let StoredTask { has_output, output_kib, has_result, took, .. } = stored;
+        let StoredTask { has_output, output_kib, has_result, took, extent, .. } = stored;
         let outcome =
-            Outcome { took: took.unwrap_or_default(), has_output, output_kib, has_result };
+            Outcome { took: took.unwrap_or_default(), has_output, output_kib, has_result, extent };
         let state = match stored.state {
             StoredState::Waiting(turn) => State::Waiting(turn),
             StoredState::Running(run) => match *run {
@@ -65,7 +65,8 @@ impl From<&Task> for StoredTask {
             State::Failed => StoredState::Failed,
             State::Cancelled => StoredState::Cancelled,
         };
-        let Outcome { has_output, output_kib, has_result, .. } = task.outcome().unwrap_or_default();
+        let Outcome { has_output, output_kib, has_result, extent, .. } =
+            task.outcome().unwrap_or_default();
         let Attempts { latest, accept_from, may_live, folders } = task.attempts;
         let Tally { unstarted, evictions, failures } = task.tally;
         Self {
@@ -89,6 +90,7 @@ impl From<&Task> for StoredTask {
             took: task.outcome().map(|outcome| outcome.took),
             trouble: task.trouble.clone(),
             era: task.era,
+            extent,
         }
     }
 }

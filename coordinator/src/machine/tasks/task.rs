@@ -3,6 +3,7 @@
 use super::attempts::Attempts;
 use crate::machine::format::{Gang, Trouble, Turn, WorkerSeat};
 use scavenge_common::ids::{AttemptId, TaskId, WorkerId};
+use scavenge_common::output::Extent;
 use scavenge_common::protocol::view::TaskState;
 use scavenge_common::seats::Seat;
 use scavenge_common::time::Timestamp;
@@ -66,6 +67,8 @@ pub struct Outcome {
     pub has_output: bool,
     pub output_kib: u32,
     pub has_result: bool,
+    /// Empty if its worker did not say.
+    pub extent: Extent,
 }
 
 /// How its attempts have ended. It outlasts a redo.

@@ -1,19 +1,30 @@
 //! What tells one task of a batch from another.
 
+mod list;
+
+pub use list::InputList;
+
 use crate::text::Text;
+use ref_cast::RefCast;
 use serde::{Deserialize, Serialize};
 use std::borrow::Cow;
+use std::ops::Deref;
 
 /// The most tasks that a batch holds.
 pub const MOST_TASKS: usize = 10_000_000;
 /// The most bytes in one input, with its columns.
-const LONGEST_INPUT: usize = 64 << 10;
+pub const LONGEST_INPUT: usize = 64 << 10;
 
 /// A value, or a table's row. No argument can hold a NUL, so a row is packed as
 /// `NUL column NUL cell…`, which keeps a million inputs small. Staged files follow as further
 /// columns, whose names start with a byte that UTF-8 never uses.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Input(Text);
+
+/// To an [`Input`] what `str` is to `String`.
+#[derive(Debug, PartialEq, Eq, RefCast)]
+#[repr(transparent)]
+pub struct InputRef([u8]);
 
 const STAGED: u8 = 0xff;
 
@@ -63,15 +74,31 @@ impl Input {
             _ => Err(BadInput::TooLong),
         }
     }
+}
 
-    pub fn with_staged(&self, files: &[Staged]) -> Self {
-        let mut packed = self.0.bytes().to_vec();
+impl Deref for Input {
+    type Target = InputRef;
+
+    fn deref(&self) -> &InputRef {
+        InputRef::ref_cast(self.0.bytes())
+    }
+}
+
+impl From<&InputRef> for Input {
+    fn from(input: &InputRef) -> Self {
+        Self(Text::from(&input.0))
+    }
+}
+
+impl InputRef {
+    pub fn with_staged(&self, files: &[Staged]) -> Input {
+        let mut packed = self.0.to_vec();
         for Staged { name, digest, bytes } in files {
             packed.extend(
                 [&[0, STAGED], name.bytes(), format!("\0{digest} {bytes}").as_bytes()].concat(),
             );
         }
-        Self(packed.into())
+        Input(packed.into())
     }
 
     pub fn staged(&self) -> impl Iterator<Item = Staged> {
@@ -93,7 +120,7 @@ impl Input {
     }
 
     fn plain_value(&self) -> &[u8] {
-        self.0.bytes().split(|&byte| byte == 0).next().unwrap_or_default()
+        self.0.split(|&byte| byte == 0).next().unwrap_or_default()
     }
 
     /// A row's columns and cells; nothing for a plain value.
@@ -108,7 +135,7 @@ impl Input {
     }
 
     fn pairs(&self) -> impl Iterator<Item = (&[u8], &[u8])> {
-        let mut parts = self.0.bytes().split(|&byte| byte == 0).skip(1);
+        let mut parts = self.0.split(|&byte| byte == 0).skip(1);
         std::iter::from_fn(move || parts.next().zip(parts.next()))
     }
 
@@ -124,7 +151,7 @@ impl Input {
         let is_plain =
             |name: &[u8]| name.iter().all(|it| it.is_ascii_lowercase() || it.is_ascii_digit());
         if self.pairs().all(|(name, _)| is_plain(name)) && self.pairs().is_sorted() {
-            return self.0.bytes().into();
+            return Cow::Borrowed(&self.0);
         }
         let keyed = |(name, cell)| (column_key(&String::from_utf8_lossy(name)).into_bytes(), cell);
         let mut pairs: Vec<(Vec<u8>, &[u8])> = self.fields().map(keyed).collect();

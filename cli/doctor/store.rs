@@ -1,0 +1,60 @@
+//! Whether a coordinator can keep a store here, and whether an existing pool is whole.
+
+use super::{Finding, Level};
+use crate::client::Client;
+use crate::missing::{Depth, Missing};
+use scavenge_common::pool::Pool;
+use scavenge_common::problem::Problem;
+use scavenge_common::protocol::client::Selection;
+use scavenge_common::time::seconds;
+use scavenge_common::{files, tree};
+use std::net::SocketAddr;
+use std::path::Path;
+
+/// A throwaway pool, so that looking starts nothing in the real one.
+pub struct Trial(pub Pool);
+
+impl Trial {
+    pub fn within(folder: &Path) -> Result<Self, Problem> {
+        Pool::create(&files::sibling(&folder.join("trial"))).map(Self)
+    }
+}
+
+impl Drop for Trial {
+    fn drop(&mut self) {
+        let _ = tree::remove(self.0.root());
+    }
+}
+
+/// Why a coordinator on this host could not start in a pool within `folder`.
+pub async fn hindrance(folder: &Path, listen: SocketAddr) -> Option<String> {
+    // A real one may have the port.
+    let listen = SocketAddr::new(listen.ip(), 0);
+    let tried = async { scavenge_coordinator::try_out(&Trial::within(folder)?.0, listen).await };
+    tried.await.err().map(|error| format!("{error:#}"))
+}
+
+pub fn judge(place: &str, hindrance: Option<&str>) -> Finding {
+    match hindrance {
+        None => Level::Ok.of(format!("a coordinator can start {place}"), ""),
+        Some(cause) => Level::Problem.of(
+            format!("no coordinator can start {place}: {cause}"),
+            "it must rename and sync files in the pool, make a socket in /tmp, and open a port",
+        ),
+    }
+}
+
+pub async fn examine(pool: Pool) -> anyhow::Result<Vec<Finding>> {
+    let of = |level: Level, problem: Problem| level.of(problem.cause, problem.hint);
+    let mut findings = Vec::from_iter(pool.key().err().map(|it| of(Level::Note, it)));
+    if let Err(problem) = scavenge_coordinator::check::apart(&pool) {
+        findings.push(of(Level::Problem, problem));
+        return Ok(findings);
+    }
+    findings.push(Level::Ok.of("the pool's store is whole", ""));
+    let depth = Depth::Within(seconds(20));
+    let missing = Missing::among(&mut Client::new(pool), &Selection::Pool, depth).await?;
+    findings.extend(missing.problems().map(|it| of(Level::Note, it)));
+    findings.extend(missing.shortfall().map(|it| Level::Note.of(it, "")));
+    Ok(findings)
+}

@@ -1,0 +1,163 @@
+//! Results that have gone from the pool, wholly or in part: purged, deleted or moved.
+
+use crate::caution;
+use crate::client::{Client, answer_of};
+use crate::render::{self, say};
+use scavenge_common::ids::{Name, TaskId};
+use scavenge_common::output::Extent;
+use scavenge_common::problem::{Kind, Problem};
+use scavenge_common::protocol::client::{Deleted, Outputs, Preview, Query, Request, Selection};
+use scavenge_common::text::counted;
+use scavenge_common::time::seconds;
+use scavenge_common::{files, fresh, tree};
+use std::collections::{BTreeMap, HashSet};
+use std::fs;
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+const MOST_NAMED: usize = 10;
+
+/// Which are gone takes one listing for each batch. Which are incomplete takes a look into each.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Depth {
+    Listing,
+    /// Into as many as it can within this time, oldest first.
+    Within(Duration),
+    All,
+}
+
+pub const QUICK: Depth = Depth::Within(seconds(2));
+
+#[derive(Default)]
+pub struct Missing {
+    batches: BTreeMap<Name, BTreeMap<u32, Loss>>,
+    /// How many there was no time to look into.
+    unseen: u64,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Loss {
+    Gone,
+    Incomplete,
+}
+
+impl Missing {
+    pub async fn among(
+        client: &mut Client,
+        tasks: &Selection,
+        depth: Depth,
+    ) -> anyhow::Result<Self> {
+        let (mut missing, mut after, started) = (Self::default(), None, Instant::now());
+        let mut listed = (None, HashSet::new());
+        loop {
+            let query = Query::Outputs { tasks: tasks.clone(), after };
+            if client.is_connected() && !client.understands(query.edition()) {
+                return Ok(missing);
+            }
+            let Some(Outputs { id, batch, extents }) =
+                answer_of!(Outputs, client.query(query).await?)
+            else {
+                return Ok(missing);
+            };
+            if listed.0 != Some(id) {
+                listed = (Some(id), numbers_in(&client.pool.results(&batch))?);
+            }
+            for (number, published) in extents {
+                after = Some(TaskId { batch: id, number });
+                let folder = || client.pool.result(&batch, number);
+                let loss = match depth {
+                    _ if !listed.1.contains(&number) => loss_in(&folder(), published),
+                    Depth::Listing => None,
+                    Depth::Within(time) if started.elapsed() > time => {
+                        missing.unseen += 1;
+                        None
+                    }
+                    _ => loss_in(&folder(), published),
+                };
+                if let Some(loss) = loss {
+                    missing.batches.entry(batch.clone()).or_default().insert(number, loss);
+                }
+            }
+        }
+    }
+
+    pub fn contains(&self, batch: &Name, number: u32) -> bool {
+        self.batches.get(batch).is_some_and(|losses| losses.contains_key(&number))
+    }
+
+    pub fn without(mut self, other: &Self) -> Self {
+        self.batches.retain(|batch, losses| {
+            losses.retain(|number, _| !other.contains(batch, *number));
+            !losses.is_empty()
+        });
+        self
+    }
+
+    /// One for each batch.
+    pub fn problems(&self) -> impl Iterator<Item = Problem> {
+        self.batches.iter().map(|(batch, losses)| {
+            let line = |(loss, word): (Loss, &str)| {
+                let numbers = Vec::from_iter(losses.iter().filter(|it| *it.1 == loss).map(|it| it.0));
+                let mut names = Vec::from_iter(numbers.iter().take(MOST_NAMED).map(|it| format!("{batch}/{it}")));
+                names.extend((numbers.len() > MOST_NAMED).then(|| format!("and {} more", numbers.len() - MOST_NAMED)));
+                let (results, verb) = (counted(numbers.len(), "result"), if numbers.len() == 1 { "is" } else { "are" });
+                (!numbers.is_empty()).then(|| format!("{results} {verb} {word}: {}", names.join(", ")))
+            };
+            let lines = [(Loss::Gone, "gone from the pool"), (Loss::Incomplete, "incomplete")].map(line);
+            let hint = format!(
+                "unless you moved them, `scavenge retry --redo-missing {batch}`, or its `scavenge run` \
+                 command with --redo-missing, computes them again"
+            );
+            Problem::pool(Vec::from_iter(lines.into_iter().flatten()).join("\n"), hint).about(Kind::MissingResults)
+        })
+    }
+
+    /// Says what it had no time for.
+    pub fn shortfall(&self) -> Option<String> {
+        let results = counted(self.unseen, "result");
+        (self.unseen > 0).then(|| {
+            format!("{results} were not checked for missing files; --redo-missing checks all")
+        })
+    }
+
+    pub fn warn(&self) {
+        self.problems().for_each(|problem| render::warn(&problem));
+        self.shortfall().into_iter().for_each(|it| say(format!("note: {it}")));
+    }
+
+    /// Starts their tasks over.
+    pub async fn redo(self, client: &mut Client) -> anyhow::Result<()> {
+        let losses = || self.batches.values().flat_map(BTreeMap::values);
+        let (count, results) =
+            (losses().count(), losses().filter(|it| **it == Loss::Incomplete).count());
+        let deleted = Deleted { results: results as u64, checkpoints: 0 };
+        let tasks = |(batch, losses): (Name, BTreeMap<u32, Loss>)| {
+            Selection::Tasks(batch, losses.into_keys().map(|it| it..=it).collect())
+        };
+        if count > 0 {
+            let tasks = Selection::Several(self.batches.into_iter().map(tasks).collect());
+            let preview = Preview { deleted, ..Preview::default() };
+            caution::request(client, Request::Retry { tasks, redo: true }, &preview).await?;
+        }
+        say(format!("requeued {} with missing results", counted(count, "task")));
+        caution::report(deleted);
+        Ok(())
+    }
+}
+
+fn numbers_in(results: &Path) -> std::io::Result<HashSet<u32>> {
+    fresh::ways_to(results.parent());
+    let entries = fs::read_dir(results).into_iter().flatten();
+    entries
+        .filter_map(|it| it.map(|it| it.file_name().to_str()?.parse().ok()).transpose())
+        .collect()
+}
+
+fn loss_in(folder: &Path, published: Extent) -> Option<Loss> {
+    match files::if_present(tree::list(folder)).ok()? {
+        Some(entries) if !entries.is_empty() => {
+            Extent::of(&entries).falls_short_of(published).then_some(Loss::Incomplete)
+        }
+        _ => Some(Loss::Gone),
+    }
+}

@@ -1,0 +1,135 @@
+//! Where everything lives in a pool.
+
+use super::Pool;
+use crate::ids::{AttemptId, JobId, Name, TaskId};
+use crate::{files, fresh, tree};
+use std::io;
+use std::path::{Path, PathBuf};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Stream {
+    Out,
+    Err,
+}
+
+impl Pool {
+    /// Holds the key, the store and the inbox. Only the user can enter it.
+    pub fn private(&self) -> PathBuf {
+        self.root.join("private")
+    }
+
+    pub fn inbox(&self) -> PathBuf {
+        self.private().join("inbox")
+    }
+
+    /// Says which local worker runs on each host.
+    pub fn local_workers(&self) -> impl Iterator<Item = PathBuf> {
+        let entries = std::fs::read_dir(self.private()).into_iter().flatten().flatten();
+        let is_one =
+            |it: &std::fs::DirEntry| it.file_name().to_string_lossy().starts_with("local-worker.");
+        entries.filter(is_one).map(|it| it.path())
+    }
+
+    pub fn local_worker(&self, host: &str) -> PathBuf {
+        self.private().join(format!("local-worker.{host}"))
+    }
+
+    /// Moves what lies among the results, and is no task's, to `unclaimed/`, from which nothing
+    /// deletes. Returns its new place.
+    pub fn set_aside(&self, stray: &Path) -> io::Result<PathBuf> {
+        let within = stray.strip_prefix(self.all_results()).map_err(io::Error::other)?;
+        let first = self.root.join("unclaimed").join(within);
+        let (mut place, mut count) = (first.clone(), 1);
+        while fresh::exists(&place)? {
+            count += 1;
+            place = first.clone();
+            place.as_mut_os_string().push(format!(".{count}"));
+        }
+        place.parent().map_or(Ok(()), std::fs::create_dir_all)?;
+        files::move_folder(stray, &place).map(|()| place)
+    }
+
+    pub fn all_results(&self) -> PathBuf {
+        self.root.join("results")
+    }
+
+    pub fn key_file(&self) -> PathBuf {
+        self.private().join("key.pem")
+    }
+
+    pub fn contact_file(&self) -> PathBuf {
+        self.root.join("coordinator.json")
+    }
+
+    pub fn coordinator_log(&self) -> PathBuf {
+        self.root.join("coordinator.log")
+    }
+
+    pub fn local_worker_log(&self) -> PathBuf {
+        self.root.join("worker.log")
+    }
+
+    pub fn pilot_logs(&self) -> PathBuf {
+        self.root.join("pilots")
+    }
+
+    pub fn pilot_log(&self, job: JobId) -> PathBuf {
+        self.pilot_logs().join(format!("{job}.log"))
+    }
+
+    pub fn results(&self, batch: &Name) -> PathBuf {
+        self.all_results().join(batch.as_str())
+    }
+
+    pub fn result(&self, batch: &Name, number: u32) -> PathBuf {
+        self.results(batch).join(number.to_string())
+    }
+
+    pub fn logs(&self, batch: &Name) -> PathBuf {
+        self.root.join("logs").join(batch.as_str())
+    }
+
+    pub fn log(&self, batch: &Name, attempt: AttemptId, stream: Stream) -> PathBuf {
+        let ending = if stream == Stream::Out { "out" } else { "err" };
+        let rank = if attempt.rank > 0 { format!(".rank{}", attempt.rank) } else { String::new() };
+        self.logs(batch).join(format!("{}.{}{rank}.{ending}", attempt.task.number, attempt.number))
+    }
+
+    pub fn setup_log(&self, batch: &Name, node: &str) -> PathBuf {
+        self.logs(batch).join(format!("setup.{}.log", Name::nearest(node, "node")))
+    }
+
+    /// Holds a batch's staged files, each named by its digest. Batches share one by hard links.
+    pub fn staged(&self, batch: &Name) -> PathBuf {
+        self.private().join("staged").join(batch.as_str())
+    }
+
+    pub fn snapshots(&self) -> PathBuf {
+        self.private().join("snapshots")
+    }
+
+    /// Holds the folders of unfinished tasks. Their names start with the batch's id and a dot.
+    pub fn work(&self) -> PathBuf {
+        self.root.join("work")
+    }
+
+    pub fn output(&self, task: TaskId, generation: u32) -> PathBuf {
+        self.work().join(format!("{}.{}.{generation}.out", task.batch.0, task.number))
+    }
+
+    pub fn checkpoint(&self, task: TaskId, generation: u32) -> PathBuf {
+        self.output(task, generation).with_extension("checkpoint")
+    }
+
+    /// Where a checkpoint is copied to before it is whole.
+    pub fn checkpoint_draft(&self, task: TaskId, generation: u32) -> PathBuf {
+        self.output(task, generation).with_extension("draft")
+    }
+
+    /// Deletes one generation of a task's folders.
+    pub fn discard(&self, task: TaskId, generation: u32) -> io::Result<()> {
+        let folders = [Self::checkpoint, Self::checkpoint_draft, Self::output];
+        let removals = folders.map(|folder| tree::remove(&folder(self, task, generation)));
+        removals.into_iter().collect()
+    }
+}

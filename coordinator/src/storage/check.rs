@@ -1,0 +1,142 @@
+//! Whether the store still holds all that was acknowledged.
+//!
+//! It is judged by a copy, as sled cannot open a store without writing to it, and cuts off whatever
+//! follows damage. sled may also panic over damage, in any of its threads.
+
+use super::claim::Claim;
+use super::epochs::Kind as Stored;
+use super::ledger::Content;
+use super::store::{self, Store};
+use scavenge_common::files;
+use scavenge_common::node_dir::NodeDir;
+use scavenge_common::pool::Pool;
+use scavenge_common::problem::{Kind, Problem};
+use scavenge_common::process::own_program;
+use scavenge_common::tree;
+use std::io::{self, ErrorKind};
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::sync::Mutex;
+
+/// The hidden command that runs [`Copy::of`], and prints any problem as JSON.
+pub const VERB: &str = "check-store";
+
+/// The pool whose copy is being opened, and the copy's folder.
+static UNDER_WAY: Mutex<Option<(PathBuf, PathBuf)>> = Mutex::new(None);
+
+/// A whole copy of the store, on this node's own disk.
+pub struct Copy {
+    pub store: Store,
+    _folder: NodeDir,
+}
+
+impl Copy {
+    pub fn of(pool: &Pool) -> Result<Self, Problem> {
+        let claim = || Claim::read(pool).map_err(|error| explain(pool, &error));
+        // Before the store, which a commit reaches first.
+        let mut before = claim()?;
+        for _ in 0..5 {
+            let copied = Self::take(pool, before.as_ref()).map_err(|error| explain(pool, &error));
+            // A coordinator may have been writing.
+            if copied.is_ok() || std::mem::replace(&mut before, claim()?) == before {
+                return copied;
+            }
+        }
+        Self::take(pool, before.as_ref()).map_err(|error| explain(pool, &error))
+    }
+
+    fn take(pool: &Pool, claim: Option<&Claim>) -> io::Result<Self> {
+        let (folder, acknowledged) = (NodeDir::new()?, acknowledged(pool, claim)?);
+        let copy = folder.path().join("store");
+        // A coordinator that is starting renames the store.
+        while let Some(newest) = Stored::Store.newest(pool)? {
+            match store::copy(&newest, &copy) {
+                Err(_) if Stored::Store.newest(pool)? != Some(newest) => {}
+                copied => {
+                    copied?;
+                    break;
+                }
+            }
+        }
+        let note = |what| UNDER_WAY.lock().map(|mut it| *it = what).is_ok();
+        note(Some((pool.root().to_owned(), folder.path().to_owned())));
+        let store = Store::open(&copy).and_then(|it| verify(pool, &it, acknowledged).map(|()| it));
+        note(None);
+        Ok(Self { store: store?, _folder: folder })
+    }
+}
+
+/// How many commits the store must have.
+pub fn acknowledged(pool: &Pool, claim: Option<&Claim>) -> io::Result<u64> {
+    match (claim.and_then(|claim| claim.commits), Stored::Ledger.newest(pool)?) {
+        (Some(commits), _) => Ok(commits),
+        // The ledger is written first, so its last commit may have got no further.
+        (None, Some(ledger)) => Ok(Content::of(&ledger)?.last_commit.saturating_sub(1)),
+        (None, None) => Ok(0),
+    }
+}
+
+pub fn verify(pool: &Pool, store: &Store, acknowledged: u64) -> io::Result<()> {
+    let lacks = |what: String| Err(io::Error::new(ErrorKind::InvalidData, what));
+    let commits = store.tally()?.commits;
+    let has_results =
+        || std::fs::read_dir(pool.all_results()).is_ok_and(|mut it| it.next().is_some());
+    if commits == 0 && store.is_empty()? && (acknowledged > 0 || has_results()) {
+        lacks("it is gone or empty".into())
+    } else if commits < acknowledged {
+        lacks(format!("it lacks the last {} of its {acknowledged} changes", acknowledged - commits))
+    } else if !store.matches_its_tally()? {
+        lacks("its records do not match their checksum".into())
+    } else {
+        Ok(())
+    }
+}
+
+/// Judges the store in a process of its own, which a panic may end.
+pub fn apart(pool: &Pool) -> Result<(), Problem> {
+    let run = || {
+        let mut command = Command::new(own_program()?);
+        command.args([VERB, "--pool"]).arg(pool.root()).stdin(Stdio::null()).output()
+    };
+    let ended = run().map_err(|error| explain(pool, &error))?;
+    match serde_json::from_slice(&ended.stdout) {
+        _ if ended.status.success() => Ok(()),
+        Ok(problem) => Err(problem),
+        Err(_) => Err(Problem::pool(
+            format!("the check of the pool's store did not finish ({})", ended.status),
+            "it may lack memory here; try on another host",
+        )),
+    }
+}
+
+/// For a process that is about to exit over a panic: the damage that explains it, if a copy was
+/// being opened.
+pub fn blame_for_panic() -> Option<Problem> {
+    let (pool, copy) = UNDER_WAY.try_lock().ok()?.take()?;
+    let _ = tree::remove(&copy);
+    Some(damage(&pool, "it cannot be read"))
+}
+
+pub fn explain(pool: &Pool, error: &io::Error) -> Problem {
+    // sled's own complaints have no number.
+    let is_damage = match error.raw_os_error() {
+        Some(number) => number == nix::libc::EIO,
+        None => {
+            let passing = [ErrorKind::OutOfMemory, ErrorKind::ResourceBusy, ErrorKind::NotFound];
+            !(files::means_full(error) || passing.contains(&error.kind()))
+        }
+    };
+    if is_damage {
+        return damage(pool.root(), &error.to_string());
+    }
+    let hint = "it is read from a copy in TMPDIR, which needs room; try again";
+    Problem::pool(format!("cannot read the pool {}: {error}", pool.root().display()), hint)
+}
+
+fn damage(pool: &Path, how: &str) -> Problem {
+    Problem::pool(
+        format!("the store of the pool {} is damaged: {how}", pool.display()),
+        "nothing has been changed; `scavenge repair` rebuilds it, and keeps the results",
+    )
+    .about(Kind::Damaged)
+}

@@ -1,0 +1,15 @@
+//! Keeping the records, and noticing when the disk has not.
+
+pub mod check;
+mod claim;
+mod epochs;
+mod ledger;
+mod owner;
+pub mod repair;
+mod store;
+mod unlocked;
+mod writing;
+
+pub use owner::{Deposed, Owner};
+pub use store::Store;
+pub use writing::Storage;

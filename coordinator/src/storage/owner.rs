@@ -1,0 +1,129 @@
+//! One owner per pool, across hosts, without file locks.
+//!
+//! The owner renames the owner file to renew it, and before it acknowledges anything. A successor
+//! takes it by renaming it too, so of any two only one succeeds, and a frozen owner that wakes finds
+//! it gone.
+
+use super::claim::{Claim, Holder};
+use scavenge_common::pool::Pool;
+use scavenge_common::process::ProcessId;
+use scavenge_common::time::seconds;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+use std::{io, thread};
+
+/// Clones are the same owner.
+#[derive(Clone)]
+pub struct Owner {
+    pool: Pool,
+    lease: Duration,
+    predecessor: Claim,
+    predecessor_is_over: bool,
+    claim: Arc<Mutex<Claim>>,
+    /// Apart from `claim`, which is held for as long as a hung rename takes.
+    renewed: Arc<Mutex<Instant>>,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("another coordinator has taken the pool over, or the pool has been deleted")]
+pub struct Deposed;
+
+impl Owner {
+    /// `None` if a live coordinator owns the pool. May take a whole lease to find out.
+    pub fn acquire(pool: &Pool, lease: Duration) -> io::Result<Option<Self>> {
+        let process =
+            ProcessId::current().map_or(fastrand::u64(..).to_string(), |it| it.to_string());
+        let holder = Holder { renewals: 0, lease, process, pool: Some(pool.id().to_owned()) };
+        let (mut seen, mut since) = (Claim::read_or_make(pool)?, Instant::now());
+        let mut has_said = false;
+        loop {
+            let predecessor_is_over = seen.is_certainly_over(pool);
+            let patience = seen.holder.as_ref().map_or(Duration::ZERO, |holder| holder.lease);
+            if predecessor_is_over || since.elapsed() >= patience {
+                let claim = Claim { epoch: seen.epoch + 1, holder: Some(holder.clone()), ..seen };
+                if seen.pass_to(&claim, pool)? {
+                    return Ok(Some(Self {
+                        pool: pool.clone(),
+                        lease,
+                        predecessor: seen,
+                        predecessor_is_over,
+                        claim: Mutex::new(claim).into(),
+                        renewed: Mutex::new(Instant::now()).into(),
+                    }));
+                }
+            }
+            if since.elapsed() > seconds(3) && !std::mem::replace(&mut has_said, true) {
+                tracing::info!("the pool's owner is silent; waiting for its lease to run out");
+            }
+            thread::sleep(Duration::from_millis(100));
+            let now = Claim::read_or_make(pool)?;
+            if now != seen && !now.is_certainly_over(pool) {
+                return Ok(None);
+            }
+            if now != seen {
+                (seen, since) = (now, Instant::now());
+            }
+        }
+    }
+
+    pub fn pool(&self) -> &Pool {
+        &self.pool
+    }
+
+    pub fn epoch(&self) -> u64 {
+        self.predecessor.epoch + 1
+    }
+
+    /// The last owner's epoch, if that can surely write no more.
+    pub fn finished_epoch(&self) -> Option<u64> {
+        self.predecessor_is_over.then_some(self.predecessor.epoch)
+    }
+
+    /// How often it must be renewed.
+    pub fn interval(&self) -> Duration {
+        (self.lease / 4).min(seconds(2))
+    }
+
+    /// Whether renewing takes so long that the file system must be hanging.
+    pub fn is_cut_off(&self) -> bool {
+        lock(&self.renewed).elapsed() > (self.lease / 2).max(seconds(2))
+    }
+
+    /// Renews it, unless the last renewal is too recent for anybody to have taken over.
+    pub fn hold(&self) -> io::Result<()> {
+        let is_fresh = lock(&self.renewed).elapsed() < self.interval();
+        if is_fresh { Ok(()) } else { self.renew(None) }
+    }
+
+    /// The commit of this number may be acknowledged once this returns. Had we been deposed before,
+    /// the successor's copy of the store could lack it.
+    pub fn witness(&self, commit: u64) -> io::Result<()> {
+        self.renew(Some(commit))
+    }
+
+    fn renew(&self, commits: Option<u64>) -> io::Result<()> {
+        let (mut claim, before) = (lock(&self.claim), Instant::now());
+        let mut next = Claim { commits: commits.or(claim.commits), ..claim.clone() };
+        next.holder.iter_mut().for_each(|holder| holder.renewals += 1);
+        if !claim.pass_to(&next, &self.pool)? {
+            return Err(io::Error::other(Deposed));
+        }
+        (*claim, *lock(&self.renewed)) = (next, before);
+        Ok(())
+    }
+
+    /// Lets the next coordinator in at once. Nothing may write to the store after this.
+    pub fn release(&self) -> io::Result<()> {
+        let claim = lock(&self.claim);
+        claim.pass_to(&Claim { holder: None, ..*claim }, &self.pool).map(drop)
+    }
+
+    /// Leaves all as it was found, for an owner that has changed nothing else.
+    pub fn give_back(&self) -> io::Result<()> {
+        lock(&self.claim).pass_to(&self.predecessor, &self.pool).map(drop)
+    }
+}
+
+fn lock<T>(shared: &Mutex<T>) -> MutexGuard<'_, T> {
+    shared.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -1,0 +1,281 @@
+//! Rebuilding a damaged store from the ledger and from the pool's files.
+//!
+//! Nothing is taken from the damaged store, whose older records could pass a task as done that has
+//! since been started over.
+
+use super::check;
+use super::claim::Claim;
+use super::epochs::Kind as Stored;
+use super::ledger::Content;
+use super::owner::Owner;
+use super::store::Store;
+use crate::machine::format::{
+    BatchRecord, Chore, Files, Record, StoredState, StoredTask, Trouble, Write,
+};
+use range_set_blaze::RangeSetBlaze;
+use scavenge_common::files::{self, if_present};
+use scavenge_common::ids::{BatchId, Name, TaskId};
+use scavenge_common::output::{Extent, read_result};
+use scavenge_common::pool::Pool;
+use scavenge_common::problem::{Kind, Problem};
+use scavenge_common::protocol::worker::{DEFAULT_LEASE, Folders};
+use scavenge_common::{fresh, tree};
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+const TASKS_PER_COMMIT: usize = 1000;
+
+#[derive(Default)]
+pub struct Repair {
+    pub batches: Vec<RepairedBatch>,
+    /// Where the damaged files are.
+    pub kept_in: PathBuf,
+    /// Otherwise the latest submissions may be missing, or all.
+    pub had_whole_ledger: bool,
+    /// Where results of unknown inputs have been moved to.
+    pub unclaimed: Vec<PathBuf>,
+}
+
+pub struct RepairedBatch {
+    pub name: Name,
+    pub tasks: u32,
+    pub done: u32,
+    /// Those among the others that go on from their checkpoints.
+    pub resuming: u32,
+}
+
+/// `None` if the store is whole.
+pub fn repair(pool: &Pool) -> anyhow::Result<Option<Repair>> {
+    let is_damaged = || match check::apart(pool) {
+        Err(problem) if problem.kind == Kind::Damaged => Ok(true),
+        outcome => outcome.map(|()| false),
+    };
+    if !is_damaged()? {
+        return Ok(None);
+    }
+    let Some(owner) = Owner::acquire(pool, DEFAULT_LEASE)? else {
+        let cause = "the store is damaged, but its coordinator still runs";
+        return Err(Problem::pool(cause, "`scavenge stop` ends it; then repair again").into());
+    };
+    // Another repair may have come first.
+    match is_damaged() {
+        Ok(true) => {}
+        other => {
+            return owner
+                .give_back()
+                .map_err(Into::into)
+                .and(other.map(|_| None).map_err(Into::into));
+        }
+    }
+    let repair = rebuild(&owner);
+    owner.release()?;
+    Ok(Some(repair.map_err(|error| scavenge_common::pool::unwritable(pool.root(), &error))?))
+}
+
+fn rebuild(owner: &Owner) -> io::Result<Repair> {
+    let (pool, epoch) = (owner.pool(), owner.epoch());
+    let ledger = Stored::Ledger.newest(pool)?;
+    let content = ledger.as_deref().map(Content::of).transpose()?.unwrap_or_default();
+    let commit =
+        check::acknowledged(pool, Claim::read(pool)?.as_ref())?.max(content.last_commit) + 1;
+    let draft = Stored::Draft.of(pool, epoch);
+    let store = Store::open(&draft)?;
+    let write = |records: Vec<Record>| {
+        let mut tally = store.tally()?;
+        tally.commits = commit;
+        let writes = records.into_iter().map(|record| Write::Put(record.into())).collect();
+        store.commit(writes, tally, || owner.hold())?;
+        owner.hold()
+    };
+    let mut repair = Repair { had_whole_ledger: content.is_whole, ..Repair::default() };
+    let mut records: Vec<Record> = content.records.into_values().collect();
+    let traces = Traces::of(pool, &records)?;
+    records.retain(|record| !matches!(record, Record::LastBatch(_)));
+    write([records.clone(), vec![Record::LastBatch(traces.last_batch)]].concat())?;
+    for record in &records {
+        let Record::Batch(batch) = record else { continue };
+        repair.batches.push(traces.rebuild_tasks(batch, &write)?);
+    }
+    for orphan in traces.orphans()? {
+        repair.unclaimed.push(pool.set_aside(&orphan)?);
+    }
+    drop(store);
+    repair.kept_in = keep_damaged(pool, epoch, ledger.filter(|_| !content.is_whole))?;
+    files::sync(&draft.join("conf")).and_then(|()| files::sync(&draft))?;
+    pool.raise_format(scavenge_common::pool::FORMAT)?;
+    fs::rename(draft, Stored::Store.of(pool, epoch))?;
+    files::sync(&pool.private())?;
+    owner.witness(commit).map(|()| repair)
+}
+
+fn keep_damaged(pool: &Pool, epoch: u64, ledger: Option<PathBuf>) -> io::Result<PathBuf> {
+    let kept = pool.private().join(format!("damaged.{epoch}"));
+    files::make_private_folder(&kept)?;
+    let place = |path: &Path| kept.join(path.file_name().unwrap_or_default());
+    while let Some(store) = Stored::Store.newest(pool)? {
+        fs::rename(&store, place(&store))?;
+    }
+    if let Some(ledger) = ledger {
+        fs::copy(&ledger, place(&ledger))?;
+    }
+    Ok(kept)
+}
+
+/// What the pool's files say of its tasks.
+struct Traces<'a> {
+    pool: &'a Pool,
+    counts: BTreeMap<BatchId, u32>,
+    names: BTreeMap<Name, BatchId>,
+    /// Results that were to be deleted, and will be.
+    doomed: BTreeMap<Name, RangeSetBlaze<u32>>,
+    /// The generations in `work/`.
+    folders: BTreeMap<TaskId, Folders>,
+    last_batch: BatchId,
+}
+
+impl<'a> Traces<'a> {
+    fn of(pool: &'a Pool, records: &[Record]) -> io::Result<Self> {
+        let (counts, names, doomed, folders, last_batch) = Default::default();
+        let mut traces = Self { pool, counts, names, doomed, folders, last_batch };
+        for record in records {
+            match record {
+                Record::LastBatch(id) => traces.last_batch = *id,
+                Record::Batch(batch) => _ = traces.names.insert(batch.spec.name.clone(), batch.id),
+                Record::Inputs(first, inputs) => {
+                    *traces.counts.entry(first.batch).or_default() += inputs.len() as u32;
+                }
+                Record::Chore(_, Chore::Clear { batch, numbers }) => {
+                    traces.doomed.entry(batch.clone()).or_default().extend(numbers.iter().cloned());
+                }
+                Record::Chore(_, Chore::Remove { batch, files: Files::All | Files::Made, .. }) => {
+                    traces.doomed.entry(batch.clone()).or_default().ranges_insert(1..=u32::MAX);
+                }
+                _ => {}
+            }
+        }
+        for name in names_in(&pool.work())? {
+            let [batch, number, generation, ..] = leading_numbers(&name)[..] else { continue };
+            let task = TaskId { batch: BatchId(batch), number };
+            let folders = traces.folders.entry(task).or_insert(Folders::only(generation));
+            folders.oldest = folders.oldest.min(generation);
+            folders.current = folders.current.max(generation);
+            // A batch that the ledger has lost must not hand its folders to a new one.
+            traces.last_batch = traces.last_batch.max(task.batch);
+        }
+        Ok(traces)
+    }
+
+    fn count(&self, id: BatchId) -> u32 {
+        self.counts.get(&id).copied().unwrap_or(0)
+    }
+
+    fn is_doomed(&self, batch: &Name, number: u32) -> bool {
+        self.doomed.get(batch).is_some_and(|numbers| numbers.contains(number))
+    }
+
+    fn rebuild_tasks(
+        &self,
+        batch: &BatchRecord,
+        write: &impl Fn(Vec<Record>) -> io::Result<()>,
+    ) -> io::Result<RepairedBatch> {
+        let (name, tasks) = (batch.spec.name.clone(), self.count(batch.id));
+        let results = names_in(&self.pool.results(&name))?;
+        let published: RangeSetBlaze<u32> =
+            results.iter().filter_map(|it| task_number(it)).collect();
+        // No number of an attempt that has left a log is used again.
+        let mut attempts = BTreeMap::new();
+        for log in names_in(&self.pool.logs(&name))? {
+            let [number, attempt, ..] = leading_numbers(&log)[..] else { continue };
+            attempts.insert(number, attempt.max(attempts.get(&number).copied().unwrap_or(0)));
+        }
+        let counts_rounds = batch.spec.limits.rounds.is_some() && batch.spec.limits.until.is_none();
+        let (mut done, mut resuming, mut records) = (0, 0, Vec::new());
+        for number in 1..=tasks {
+            let id = TaskId { batch: batch.id, number };
+            let folders = self.folders.get(&id).copied();
+            let latest = attempts.get(&number).copied().max(folders.map(|it| it.current));
+            let mut task = StoredTask { era: batch.eras.current, folders, ..StoredTask::default() };
+            let is_published = published.contains(number) && !self.is_doomed(&name, number);
+            if is_published
+                && let Some(result) = describe(&self.pool.result(&name, number), &mut task)
+            {
+                records.extend(result.map(|json| Record::Result(id, json)));
+                done += 1;
+            } else if latest.is_none() {
+                continue;
+            } else if counts_rounds || self.is_doomed(&name, number) {
+                // Going on from an unknown round would run too many.
+                task.folders = None;
+            } else if let Some(folders) = folders.filter(|_| batch.spec.limits.resumes()) {
+                let is_used =
+                    |it| names_in(&self.pool.checkpoint(id, it)).is_ok_and(|it| !it.is_empty());
+                task.has_saved = folders.generations().any(is_used);
+                resuming += u32::from(task.has_saved);
+            }
+            // Workers may still hold any attempt so far, and none of those counts.
+            task.attempts = latest.unwrap_or(1);
+            (task.accept_from, task.unreported) = (task.attempts.saturating_add(1), true);
+            records.push(Record::Task(id, task));
+            if records.len() >= TASKS_PER_COMMIT {
+                write(std::mem::take(&mut records))?;
+            }
+        }
+        write(records).map(|()| RepairedBatch { name, tasks, done, resuming })
+    }
+
+    /// Results whose inputs are not known, and whose places other inputs would get.
+    fn orphans(&self) -> io::Result<Vec<PathBuf>> {
+        let mut orphans = Vec::new();
+        for name in names_in(&self.pool.all_results())?.iter().filter_map(|it| it.parse().ok()) {
+            let Some(count) = self.names.get(&name).map(|id| self.count(*id)) else {
+                if !self.is_doomed(&name, u32::MAX) {
+                    orphans.push(self.pool.results(&name));
+                }
+                continue;
+            };
+            let results = names_in(&self.pool.results(&name))?;
+            let numbers = results.iter().filter_map(|it| task_number(it));
+            let unknown = numbers.filter(|it| *it > count && !self.is_doomed(&name, *it));
+            orphans.extend(unknown.map(|number| self.pool.result(&name, number)));
+        }
+        Ok(orphans)
+    }
+}
+
+/// Makes `task` done, and returns its `result.json`, unless `folder` holds nothing.
+fn describe(folder: &Path, task: &mut StoredTask) -> Option<Option<String>> {
+    let entries = tree::list(folder).ok().filter(|entries| !entries.is_empty())?;
+    let (extent, result) = (Extent::of(&entries), read_result(folder).transpose());
+    *task = StoredTask {
+        state: StoredState::Done,
+        exit_code: Some(0),
+        has_output: true,
+        output_kib: extent.bytes.div_ceil(1024).try_into().unwrap_or(u32::MAX),
+        extent,
+        has_result: matches!(result, Ok(Some(_))),
+        trouble: result
+            .clone()
+            .err()
+            .map(|it| Trouble { error: Some(it), ..Trouble::default() }.into()),
+        era: task.era,
+        ..StoredTask::default()
+    };
+    Some(result.ok().flatten())
+}
+
+fn names_in(folder: &Path) -> io::Result<Vec<String>> {
+    let entries = match if_present(fresh::retrying(folder, || fs::read_dir(folder))) {
+        Err(error) if error.kind() == io::ErrorKind::NotADirectory => None,
+        other => other?,
+    };
+    entries.into_iter().flatten().map(|it| Ok(it?.file_name().to_string_lossy().into())).collect()
+}
+
+fn leading_numbers(name: &str) -> Vec<u32> {
+    name.split('.').map_while(|word| word.parse().ok()).collect()
+}
+
+fn task_number(name: &str) -> Option<u32> {
+    name.parse().ok().filter(|number: &u32| number.to_string() == name)
+}
