@@ -1,12 +1,13 @@
 """python bench [NAME...]: builds Scavenge, runs these benchmarks or all, and prints their figures.
 
-A peer that is not installed is left out, with a word. The storms need root and Slurm.
+A peer that is not installed is left out, with a word. The storms and `nfs` need root.
 """
 
 import subprocess
 import sys
 
 import cost
+import nfs
 import rates
 import scale
 import storm
@@ -18,6 +19,7 @@ BENCHMARKS = {
     "functions": rates.functions,
     "gap": rates.gap,
     "files": rates.file_operations,
+    "nfs": nfs.calls,
     "warm": warm_against_cold,
     "million": scale.million_tasks,
     "add": cost.one_more_input,

@@ -1,8 +1,6 @@
 """Whether a command's cost follows its own work, and not the size of the pool."""
 
-import os
 import statistics
-import subprocess
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -68,15 +66,6 @@ def _strain(here: Lab, line: str) -> str:
     )
 
 
-def _own_peak(here: Lab, *words: str) -> float:
-    process = subprocess.Popen(
-        words, cwd=here.folder, env=here.variables, stdout=subprocess.DEVNULL
-    )
-    _, status, usage = os.wait4(process.pid, 0)
-    assert status == 0
-    return usage.ru_maxrss / 1e3
-
-
 def bulk_changes() -> Iterator[str]:
     """remove, redo and cancel of finished warm tasks (target: 50 MB more), and their results"""
     for count in (20_000, 200_000):
@@ -85,7 +74,7 @@ def bulk_changes() -> Iterator[str]:
             here.run(
                 f"scavenge run --name b --range 1-{count} --slots 4 --warm -- python3 -S server.py"
             )
-            yield f"{count:,} results: {_own_peak(here, 'scavenge', 'results'):.0f} MB in the command"
+            yield f"{count:,} results: {here.peak_of('scavenge', 'results'):.0f} MB in the command"
             here.run("scavenge stop; cp -a pool finished")
             yield f"{count:,} redo: {_strain(here, 'scavenge retry --redo b')}"
             yield f"{count:,} cancel: {_strain(here, 'scavenge cancel b')}"

@@ -47,6 +47,16 @@ class Lab:
         self.run(line)
         return time.monotonic() - started
 
+    def peak_of(self, *words: str) -> float:
+        """Run a command, and return the most megabytes that it held."""
+        quiet = subprocess.DEVNULL
+        process = subprocess.Popen(
+            words, cwd=self.folder, env=self.variables, stdout=quiet, stderr=quiet
+        )
+        _, status, usage = os.wait4(process.pid, 0)
+        assert status == 0
+        return usage.ru_maxrss / 1e3
+
     def start(self, line: str) -> None:
         """Run a single command in the background, until the lab is left."""
         words, quiet = ["bash", "-c", f"exec {line}"], subprocess.DEVNULL
@@ -66,8 +76,8 @@ class Lab:
 
 
 @contextmanager
-def lab() -> Iterator[Lab]:
-    with tempfile.TemporaryDirectory(prefix="bench") as folder:
+def lab(under: str | None = None) -> Iterator[Lab]:
+    with tempfile.TemporaryDirectory(prefix="bench", dir=under) as folder:
         made = Lab(Path(folder))
         try:
             yield made

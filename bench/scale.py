@@ -26,11 +26,13 @@ def _family(pid: int) -> list[int]:
 
 
 def million_tasks() -> Iterator[str]:
-    """waiting tasks (targets at a million: 5 s to submit and to restart, 180 MB, 100 ms for status)"""
-    for count in (100_000, 1_000_000):
+    """waiting tasks of 30 bytes (targets: a million in 3 s and 120 MB, ten million in 600 MB)"""
+    for count in (100_000, 1_000_000, 10_000_000):
         with lab() as here:
-            here.run(f"seq -f scans/%07.0f.h5 {count} >list")
-            submit = here.seconds("scavenge submit --list list -- true")
+            here.run(f"seq -f /data/scans/run-%011.0f.h5 {count} >list")
+            started = time.monotonic()
+            own = here.peak_of("scavenge", "submit", "--list", "list", "--", "true")
+            submit = time.monotonic() - started
             status = statistics.median(here.seconds("scavenge status") for _ in range(5))
             now, peak = (megabytes(here.coordinator(), field) for field in ("VmRSS", "VmHWM"))
             _kill_coordinator(here)
@@ -39,7 +41,8 @@ def million_tasks() -> Iterator[str]:
             assert here.status()["tasks"]["waiting"] == count
         yield (
             f"{count:,}: submit {submit:.2f} s, restart {restart:.2f} s, status {status * 1e3:.0f} ms; "
-            f"{now:.0f} MB ({peak:.0f} MB at the peak), and {after:.0f} MB after the restart"
+            f"{now:.0f} MB ({peak:.0f} MB at the peak), {after:.0f} MB after the restart, "
+            f"and {own:.0f} MB in the command"
         )
 
 

@@ -21,6 +21,8 @@ use tokio::time::sleep;
 
 /// How long a coordinator may be alive and yet out of reach before we say so.
 const OUT_OF_REACH: Duration = seconds(15);
+/// A worker deletes an output that has filled the disk within this time.
+const PASSING_SHORTAGE: Duration = seconds(10);
 
 impl Client {
     /// Whether a coordinator answers. Starts none.
@@ -127,17 +129,19 @@ impl Client {
     async fn wait_for_room(&self) -> Result<bool, Problem> {
         self.make_room();
         let Err(error) = self.pool.probe(Pool::WORKING_ROOM) else { return Ok(false) };
-        let mut problem = unwritable(self.pool.root(), &error);
-        if !(self.waits && files::means_full(&error)) {
-            return Err(if files::means_full(&error) {
-                problem.about(Kind::DiskFull)
-            } else {
-                problem
-            });
+        let problem = unwritable(self.pool.root(), &error);
+        if !files::means_full(&error) {
+            return Err(problem);
         }
-        problem.cause = "the pool's disk or quota is full, so no task starts".into();
-        render::warn(&problem);
+        let cause = "the pool's disk or quota is full, so no task starts".into();
+        if self.waits {
+            render::warn(&Problem { cause, ..problem.clone() });
+        }
+        let began = Instant::now();
         while self.pool.is_full() {
+            if self.may_spend_reserve || (!self.waits && began.elapsed() > PASSING_SHORTAGE) {
+                return Err(problem.about(Kind::DiskFull));
+            }
             sleep(seconds(1)).await;
         }
         Ok(true)

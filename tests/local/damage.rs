@@ -155,23 +155,24 @@ fn a_coordinator_acknowledges_nothing_into_a_store_that_has_been_deleted() {
 #[test]
 fn a_coordinator_that_runs_out_of_memory_dies_and_leaves_a_store_that_opens() {
     let lab = Lab::new();
-    lab.ok("seq -f '%01000.0f' 40000 >list; scavenge submit --name precious --range 1-5 -- true");
+    lab.ok("seq -f '%01000.0f' 15000 >list; scavenge submit --name precious --range 1-5 -- true");
     stop(&lab);
-    let mut deaths = 0;
-    for megabytes in [25, 45, 65] {
-        let capped =
-            lab.start(&format!("ulimit -d {}; exec scavenge coordinator", megabytes << 10));
-        until("it has started or died", || {
-            !capped.is_running() || lab.contact().is_some_and(|it| it["pid"] == capped.pid())
-        });
+    for spare_megabytes in [2, 9, 16] {
+        let capped = lab.start("scavenge coordinator");
+        capped.await_saying("coordinating");
+        let used = format!("$(awk '/VmData/ {{ print $2 }}' /proc/{}/status)", capped.pid());
+        lab.ok(&format!(
+            "prlimit --pid {} --data=$(({used} * 1024 + {spare_megabytes}000000))",
+            capped.pid()
+        ));
         // This starts another once the first has died.
         lab.ok("scavenge submit --name large --list list -- true");
-        deaths += u32::from(!capped.is_running());
-        assert_eq!(lab.count("waiting"), 40_005);
+        capped.await_saying("memory");
+        assert!(!capped.is_running());
+        assert_eq!(lab.count("waiting"), 15_005);
         lab.ok("scavenge remove large");
         stop(&lab);
     }
-    assert!(deaths >= 2, "{deaths}");
 }
 
 #[test]

@@ -123,7 +123,8 @@ fn a_task_that_can_never_fit_fails_with_the_reason_and_others_get_their_turn() {
         &["big/1 alone had written", "big/1: its output does not fit", "MiB"],
     );
     let order: String = lab.recorded("start").iter().map(|it| &it[..1]).collect();
-    assert_eq!(order, "012300");
+    // The second submission may have had to wait for room, and so for another round of `big`.
+    assert!(["012300", "001230"].contains(&&*order), "{order}");
 }
 
 #[test]

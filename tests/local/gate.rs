@@ -76,7 +76,10 @@ fn strangers_at_the_port_are_refused_while_work_goes_on() {
     assert!(is_admitted(&lab, Some("pool/private/key.pem")));
     assert!(!is_admitted(&lab, Some("other/private/key.pem")));
     assert!(!is_admitted(&lab, None));
-    lab.ok("scavenge --pool other stop; rm other/stopped; cp pool/coordinator.json other/");
+    lab.ok("scavenge --pool other stop; rm other/stopped");
+    let mut contact = lab.contact().unwrap();
+    contact.as_object_mut().unwrap().remove("pool");
+    lab.write("other/coordinator.json", &contact.to_string());
     let said = lab.exits(3, "scavenge --pool other worker --idle-exit 2s").stderr;
     assert_says(&said, &["never reached a coordinator", "certificate"]);
 
@@ -96,7 +99,7 @@ fn the_key_and_the_environment_are_private_and_never_printed() {
         lab.ok("grep -rlE 'hunter2|PRIVATE KEY' pool | sort | xargs stat -c '%a %n' pool/private");
     assert_eq!(
         holders,
-        "700 pool/private\n600 pool/private/key.pem\n600 pool/private/store.1/db\n"
+        "700 pool/private\n600 pool/private/key.pem\n600 pool/private/ledger.1\n600 pool/private/store.1/db\n"
     );
 }
 

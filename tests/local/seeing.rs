@@ -1,6 +1,6 @@
 //! What `status`, `why`, `logs` and `doctor` show.
 
-use crate::support::{Lab, Process, assert_says, assert_snapshot, source, until};
+use crate::support::{DOCTOR, Lab, Process, assert_says, assert_snapshot, source, until};
 use nix::sys::signal::Signal;
 
 /// Done, failed in two ways, evicted, running and waiting.
@@ -260,8 +260,7 @@ fn completions_and_man_pages_are_made_for_every_command() {
 #[test]
 fn doctor_judges_the_file_system_and_leaves_nothing() {
     let lab = Lab::new();
-    let without_slurm = format!("PATH=/nowhere {}", env!("CARGO_BIN_EXE_scavenge"));
-    let said = lab.ok(&format!("{without_slurm} doctor"));
+    let said = lab.ok(DOCTOR);
     assert_says(&said, &["the pool's file system is", "a synced write takes", "no sbatch on PATH"]);
     assert_eq!(lab.ok("ls -A"), "tmp\n");
     assert_says(

@@ -46,7 +46,7 @@ fn quick_tasks_find_fresh_folders_whatever_the_last_one_did_to_its_own() {
             3) mkdir "$SCAVENGE_SCRATCH/litter" ;;
             5) chmod 700 "$SCAVENGE_OUTPUT" ;;
             7) chmod 500 "$SCAVENGE_SCRATCH" ;;
-            9) rmdir "$SCAVENGE_OUTPUT" "$SCAVENGE_SCRATCH" ;;
+            9) rmdir "$SCAVENGE_OUTPUT" "$SCAVENGE_SCRATCH"; mkdir "$SCAVENGE_OUTPUT" ;;
             11) rmdir "$SCAVENGE_SCRATCH"; ln -s "$SCAVENGE_OUTPUT" "$SCAVENGE_SCRATCH" ;;
         esac"#,
     );

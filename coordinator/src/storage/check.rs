@@ -13,6 +13,7 @@ use scavenge_common::pool::Pool;
 use scavenge_common::problem::{Kind, Problem};
 use scavenge_common::process::own_program;
 use scavenge_common::tree;
+use std::fs;
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
@@ -79,9 +80,7 @@ pub fn acknowledged(pool: &Pool, claim: Option<&Claim>) -> io::Result<u64> {
 pub fn verify(pool: &Pool, store: &Store, acknowledged: u64) -> io::Result<()> {
     let lacks = |what: String| Err(io::Error::new(ErrorKind::InvalidData, what));
     let commits = store.tally()?.commits;
-    let has_results =
-        || std::fs::read_dir(pool.all_results()).is_ok_and(|mut it| it.next().is_some());
-    if commits == 0 && store.is_empty()? && (acknowledged > 0 || has_results()) {
+    if commits == 0 && store.is_empty()? && (acknowledged > 0 || has_results(pool)) {
         lacks("it is gone or empty".into())
     } else if commits < acknowledged {
         lacks(format!("it lacks the last {} of its {acknowledged} changes", acknowledged - commits))
@@ -90,6 +89,12 @@ pub fn verify(pool: &Pool, store: &Store, acknowledged: u64) -> io::Result<()> {
     } else {
         Ok(())
     }
+}
+
+/// The only witness that a pool before format 4 has.
+fn has_results(pool: &Pool) -> bool {
+    let mut batches = fs::read_dir(pool.all_results()).into_iter().flatten().flatten();
+    batches.any(|batch| fs::read_dir(batch.path()).is_ok_and(|mut it| it.next().is_some()))
 }
 
 /// Judges the store in a process of its own, which a panic may end.
