@@ -115,12 +115,15 @@ fn from_file(
 
 fn read(file: &Path) -> io::Result<Vec<u8>> {
     let too_large = || io::Error::other("it is larger than the limit of 1 GiB");
-    let reader: Box<dyn Read> = match file.to_str() {
-        Some("-") => Box::new(io::stdin()),
-        _ if file.metadata()?.len() > LARGEST_FILE => return Err(too_large()),
-        _ => Box::new(File::open(file)?),
+    let (reader, length): (Box<dyn Read>, _) = match file.to_str() {
+        Some("-") => (Box::new(io::stdin()), 0),
+        _ => (Box::new(File::open(file)?), file.metadata()?.len()),
     };
+    if length > LARGEST_FILE {
+        return Err(too_large());
+    }
     let mut bytes = Vec::new();
+    bytes.try_reserve_exact(length as usize)?;
     reader.take(LARGEST_FILE + 1).read_to_end(&mut bytes)?;
     if bytes.len() as u64 > LARGEST_FILE { Err(too_large()) } else { Ok(bytes) }
 }

@@ -30,7 +30,7 @@ fn what_a_purge_takes_from_private_is_made_again_with_or_without_a_coordinator()
             lab.ok(&format!("{RUN} --input {count} -- witness"));
             if !loss.starts_with("store") {
                 until(&format!("{loss} is back"), || {
-                    lab.ok(&format!("ls -d pool/private/{loss} || true")) != ""
+                    !lab.ok(&format!("ls -d pool/private/{loss} || true")).is_empty()
                 });
             }
         }

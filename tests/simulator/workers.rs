@@ -182,7 +182,7 @@ impl World {
             Effect::Post(report) => {
                 let (attempt, is_safe) = (report.attempt, self.disk.full_until <= self.now);
                 if is_safe {
-                    self.post(id, FromWorker::Report(Box::new(report)));
+                    self.post(id, FromWorker::Report(report));
                 }
                 self.soon(1..50, later(Event::Posted { attempt, is_safe }));
             }

@@ -3,7 +3,6 @@
 //! A script that ignores write errors exits 0 with its output cut short. So a worker looks at the
 //! pool's free room while its attempts run, and suspects those whose files change during a shortage.
 
-use crate::launch::Paths;
 use crate::machine::Exit;
 use scavenge_common::pool::Pool;
 use scavenge_common::time::seconds;
@@ -108,15 +107,15 @@ impl Room {
         }
     }
 
-    /// For an attempt that is about to start.
-    pub async fn watch(self: &Arc<Self>, paths: &Paths) -> Watch {
+    /// For an attempt that is about to write to these folders.
+    pub async fn watch(self: &Arc<Self>, folders: [PathBuf; 2]) -> Watch {
         let (mut seen, room) = (self.seen(), self.clone());
         if !seen.has_trial_within(TRIAL_LASTS * 2) {
             seen = spawn_blocking(move || room.look(TRIAL_LASTS)).await.unwrap_or(seen);
         }
         Watch {
             room: self.clone(),
-            folders: [paths.output.clone(), paths.checkpoint.clone()],
+            folders,
             started: Instant::now(),
             previous: seen,
             with_room: if seen.is_short() { Seen::default() } else { seen },

@@ -35,7 +35,8 @@ impl Workshop {
             Ok(inherited) => inherited,
             Err(error) => return Status::of_folders(error).into(),
         };
-        let mut room = self.room.watch(&self.node.paths(&launch.work)).await;
+        let paths = self.node.paths(&launch.work);
+        let mut room = self.room.watch([paths.output, paths.checkpoint]).await;
         let mut exit = match self.keepers.take(launch.warm).await {
             Ok(keeper) => tokio::select! {
                 exit = self.run_command(keeper, &launch, &mut orders) => exit,

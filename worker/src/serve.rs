@@ -137,8 +137,7 @@ impl Server {
             Effect::Collect(work, verdict, remains) => self.collect(work, verdict, remains),
             Effect::Post(report) => self.off_loop(move || {
                 let attempt = report.attempt;
-                let posted =
-                    inbox::post(&shop.node.pool, id, &FromWorker::Report(Box::new(report)));
+                let posted = inbox::post(&shop.node.pool, id, &FromWorker::Report(report));
                 Event::Posted { attempt, is_safe: posted.is_ok() }
             }),
             Effect::HostCoordinator => self.host_coordinator(),

@@ -1,13 +1,13 @@
 //! Inputs by the million, at four bytes each beside their own.
 
 use super::{Input, InputRef};
-use hashbrown::HashTable;
+use hashbrown::{DefaultHashBuilder, HashTable};
 use ref_cast::RefCast;
 use serde::de::{SeqAccess, Visitor};
 use serde::ser::SerializeSeq;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use std::fmt;
-use std::hash::{BuildHasher, RandomState};
+use std::hash::BuildHasher;
 use std::sync::Arc;
 
 const INPUTS_PER_PAGE: usize = 1024;
@@ -41,7 +41,8 @@ impl Page {
         self.bytes.extend(&input.0);
         self.ends.push(self.bytes.len() as u32);
         if self.is_full() {
-            self.bytes.shrink_to_fit();
+            // A copy leaves one gap that the next page can grow in. Shrinking would leave many.
+            self.bytes = self.bytes.to_vec();
         }
     }
 }
@@ -99,14 +100,20 @@ impl InputList {
     pub fn filtered(self, mut marks: impl Iterator<Item = bool>) -> Self {
         let mut kept = Self::default();
         for page in self.into_pages() {
-            page.iter().filter(|_| marks.next() == Some(true)).for_each(|input| kept.push(input));
+            let marks = Vec::from_iter(marks.by_ref().take(page.len()));
+            if marks.contains(&false) {
+                page.iter().zip(marks).filter(|it| it.1).for_each(|(input, _)| kept.push(input));
+            } else {
+                kept.append(page);
+            }
         }
         kept
     }
 
     /// For each input, the position of an earlier one that is the same work, if there is one.
     pub fn repeats(&self) -> impl Iterator<Item = Option<usize>> {
-        let (mut seen, hasher) = (HashTable::<u32>::with_capacity(self.len()), RandomState::new());
+        let (mut seen, hasher) =
+            (HashTable::<u32>::with_capacity(self.len()), DefaultHashBuilder::default());
         let identity_at = |position: &u32| self.get(*position as usize).map(InputRef::identity);
         (0..).zip(self.iter()).map(move |(position, input)| {
             let identity = Some(input.identity());
@@ -148,7 +155,7 @@ impl fmt::Debug for InputList {
 impl Serialize for InputList {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let mut list = serializer.serialize_seq(Some(self.len()))?;
-        self.iter().try_for_each(|input| list.serialize_element(&Input::from(input)))?;
+        self.iter().try_for_each(|input| list.serialize_element(input))?;
         list.end()
     }
 }
@@ -164,7 +171,11 @@ impl<'de> Deserialize<'de> for InputList {
             }
 
             fn visit_seq<A: SeqAccess<'de>>(self, mut inputs: A) -> Result<InputList, A::Error> {
-                std::iter::from_fn(|| inputs.next_element::<Input>().transpose()).collect()
+                let mut list = InputList::default();
+                while let Some(bytes) = inputs.next_element::<&[u8]>()? {
+                    list.push(InputRef::ref_cast(bytes));
+                }
+                Ok(list)
             }
         }
         deserializer.deserialize_seq(Inputs)

@@ -6,7 +6,7 @@ pub use list::InputList;
 
 use crate::text::Text;
 use ref_cast::RefCast;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, Serializer};
 use std::borrow::Cow;
 use std::ops::Deref;
 
@@ -52,7 +52,7 @@ impl Input {
         if value.contains(&0) {
             return Err(BadInput::HoldsNul);
         }
-        Self::checked(value.to_vec())
+        Self::checked(value)
     }
 
     pub fn row<'a>(cells: impl IntoIterator<Item = (&'a str, &'a str)>) -> Result<Self, BadInput> {
@@ -64,10 +64,10 @@ impl Input {
             packed.push(0);
             packed.extend(part.bytes());
         }
-        Self::checked(packed)
+        Self::checked(&packed)
     }
 
-    fn checked(packed: Vec<u8>) -> Result<Self, BadInput> {
+    fn checked(packed: &[u8]) -> Result<Self, BadInput> {
         match packed.len() {
             0 => Err(BadInput::Empty),
             1..=LONGEST_INPUT => Ok(Self(packed.into())),
@@ -87,6 +87,12 @@ impl Deref for Input {
 impl From<&InputRef> for Input {
     fn from(input: &InputRef) -> Self {
         Self(Text::from(&input.0))
+    }
+}
+
+impl Serialize for InputRef {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_bytes(&self.0)
     }
 }
 
@@ -150,7 +156,9 @@ impl InputRef {
     pub fn identity(&self) -> Cow<'_, [u8]> {
         let is_plain =
             |name: &[u8]| name.iter().all(|it| it.is_ascii_lowercase() || it.is_ascii_digit());
-        if self.pairs().all(|(name, _)| is_plain(name)) && self.pairs().is_sorted() {
+        let is_a_value = !self.0.contains(&0);
+        if is_a_value || (self.pairs().all(|(name, _)| is_plain(name)) && self.pairs().is_sorted())
+        {
             return Cow::Borrowed(&self.0);
         }
         let keyed = |(name, cell)| (column_key(&String::from_utf8_lossy(name)).into_bytes(), cell);

@@ -5,6 +5,7 @@ use crate::key::Key;
 use crate::node_dir::NodeDir;
 use crate::pool::Pool;
 use crate::problem::Problem;
+use crate::protocol::worker::DEFAULT_LEASE;
 use crate::protocol::{FromCoordinator, ToCoordinator, Undecodable, decode, encode};
 use crate::time::seconds;
 use anyhow::{Context, bail};
@@ -14,6 +15,7 @@ use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 use zeromq::{DealerSocket, Socket, SocketRecv, SocketSend};
 
+const PAGES_IN_FLIGHT: usize = 64;
 const CONNECT_TIME: Duration = seconds(5);
 /// The head start of each address over the next.
 const STAGGER: Duration = Duration::from_millis(100);
@@ -100,8 +102,13 @@ impl Link {
             && let Some(inputs) = message.inputs().filter(|inputs| inputs.len() > 1)
         {
             let of_total = inputs.len();
-            for page in std::mem::take(inputs).into_pages() {
+            for (count, page) in (1..).zip(std::mem::take(inputs).into_pages()) {
                 self.send_whole(&ToCoordinator::Inputs { page, of_total }).await?;
+                // ZeroMQ would queue them all.
+                if count % PAGES_IN_FLIGHT == 0 {
+                    self.send_whole(&ToCoordinator::Greeting).await?;
+                    timeout(DEFAULT_LEASE, self.receive()).await??;
+                }
             }
         }
         self.send_whole(&message).await

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 use std::fs::{self, File, Permissions};
 use std::io;
+use std::ops::{Bound, RangeBounds};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::Path;
 use std::sync::Arc;
@@ -40,6 +41,9 @@ pub struct Tally {
     /// From these tasks on, each batch's inputs are written ahead of a commit that has yet to come.
     ahead: Vec<TaskId>,
 }
+
+/// With its key.
+type Chunk = sled::Result<(sled::IVec, sled::IVec)>;
 
 /// New values by key; `None` deletes.
 type Changes = BTreeMap<Vec<u8>, Option<Vec<u8>>>;
@@ -82,7 +86,7 @@ impl Store {
     }
 
     fn digest(&self) -> io::Result<u64> {
-        self.db.range(RecordKey::first().0..).try_fold(0_u64, |sum, chunk| {
+        self.walk(RecordKey::first().0..).try_fold(0_u64, |sum, chunk| {
             let (key, value) = chunk?;
             Ok(sum.wrapping_add(checksum(&key, &value)))
         })
@@ -175,10 +179,7 @@ impl Store {
         self.sync().map(|()| had_any)
     }
 
-    fn delete_some(
-        &self,
-        chunks: impl Iterator<Item = sled::Result<(sled::IVec, sled::IVec)>>,
-    ) -> io::Result<bool> {
+    fn delete_some(&self, chunks: impl Iterator<Item = Chunk>) -> io::Result<bool> {
         let (mut changes, mut bytes, mut is_within_a_record) = (Changes::new(), 0, false);
         for chunk in chunks {
             let is_enough =
@@ -194,11 +195,27 @@ impl Store {
         self.apply(changes, &mut self.tally()?).map(|()| had_any)
     }
 
+    /// sled trims its cache only after thousands of accesses, and an iterator makes one for each
+    /// page. So this seeks each large chunk's successor, or it would come to hold all of them.
+    fn walk(&self, keys: impl RangeBounds<Vec<u8>>) -> impl Iterator<Item = Chunk> {
+        let end = keys.end_bound().cloned();
+        let mut chunks = self.db.range(keys);
+        std::iter::from_fn(move || {
+            let chunk = chunks.next()?;
+            if let Ok((key, value)) = &chunk
+                && value.len() > CHUNK
+            {
+                chunks = self.db.range((Bound::Excluded(key.to_vec()), end.clone()));
+            }
+            Some(chunk)
+        })
+    }
+
     /// Passes on every record that the machine keeps in memory, in the order of their keys.
     pub fn load(&self, mut each: impl FnMut(Record)) -> io::Result<()> {
         let skipped = RecordKey::on_demand();
-        assemble(self.db.range(RecordKey::first().0..skipped.start.0), &mut each)?;
-        assemble(self.db.range(skipped.end.0..), each)
+        assemble(self.walk(RecordKey::first().0..skipped.start.0), &mut each)?;
+        assemble(self.walk(skipped.end.0..), each)
     }
 
     /// Passes on every record whose key starts with this one.
@@ -233,7 +250,7 @@ fn damaged() -> io::Error {
     io::Error::new(io::ErrorKind::InvalidData, "a record is damaged")
 }
 
-fn assemble(chunks: sled::Iter, mut each: impl FnMut(Record)) -> io::Result<()> {
+fn assemble(chunks: impl Iterator<Item = Chunk>, mut each: impl FnMut(Record)) -> io::Result<()> {
     let (mut bytes, mut is_open) = (Vec::new(), false);
     for chunk in chunks {
         let (key, value) = chunk?;

@@ -94,7 +94,7 @@ pub enum Effect {
     /// Sync what is to be kept of its folders, and delete the rest.
     Collect(Arc<Work>, Verdict, Remains),
     /// Put it in the pool's inbox.
-    Post(Report),
+    Post(Box<Report>),
     HostCoordinator,
     /// With `goodbye`, every report is safe.
     Exit {

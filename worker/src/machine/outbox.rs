@@ -67,7 +67,7 @@ impl Outbox {
                 self.unposted.pop_first().and_then(|(_, id)| self.entries.get_mut(&id))
             {
                 entry.inbox = Posting::UnderWay;
-                effects.push(Effect::Post(entry.report.clone()));
+                effects.push(Effect::Post(entry.report.clone().into()));
             }
         }
         effects

@@ -1,15 +1,15 @@
 //! A batch's inputs, by number and by identity.
 
-use hashbrown::HashTable;
+use hashbrown::{DefaultHashBuilder, HashTable};
 use scavenge_common::input::{InputList, InputRef};
-use std::hash::{BuildHasher, RandomState};
+use std::hash::BuildHasher;
 
 #[derive(Default)]
 pub struct Inputs {
     list: InputList,
     /// Their numbers, at five to ten bytes each.
     index: HashTable<u32>,
-    hasher: RandomState,
+    hasher: DefaultHashBuilder,
 }
 
 impl Inputs {
@@ -23,12 +23,16 @@ impl Inputs {
 
     pub(super) fn extend(&mut self, inputs: InputList) {
         let Self { list, index, hasher } = self;
-        let first = list.len() as u32 + 1;
-        list.append(inputs.clone());
+        let (mut first, mut unindexed) = (list.len() as u32 + 1, inputs.clone());
+        list.append(inputs);
+        // Growing would hold both tables, and read the inputs at random.
+        if list.len() > index.capacity() {
+            *index = HashTable::new();
+            (*index, first, unindexed) = (HashTable::with_capacity(list.len()), 1, list.clone());
+        }
         let hash = |input: Option<&InputRef>| hasher.hash_one(input.map(InputRef::identity));
         let hash_of = |number: &u32| hash(list.get(*number as usize - 1));
-        index.reserve(inputs.len(), hash_of);
-        for (number, input) in (first..).zip(inputs.iter()) {
+        for (number, input) in (first..).zip(unindexed.iter()) {
             index.insert_unique(hash(Some(input)), number, hash_of);
         }
     }
