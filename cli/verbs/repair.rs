@@ -44,7 +44,7 @@ pub fn repair(location: Location) -> anyhow::Result<()> {
         let folders = counted(unclaimed.len(), "folder");
         render::warn(&Problem::pool(
             format!(
-                "results whose inputs are not known have been moved, in {folders}, such as:\n{}",
+                "the inputs of the results are not known for certain, so these have been moved, in {folders}, such as:\n{}",
                 named.join("\n")
             ),
             "nothing deletes or overwrites them there",

@@ -50,6 +50,21 @@ fn a_pools_format_is_raised_by_its_first_coordinator_and_not_by_a_look() {
     }
 }
 
+#[test]
+fn a_copy_of_a_pool_of_an_earlier_format_gets_an_id_of_its_own() {
+    let lab = Lab::new();
+    lab.ok(&format!("tar -xf {} --no-same-owner", source("tests/pools/format-2.tar.gz").display()));
+    let line = format!(
+        "2026-01-01T00:00:00Z  INFO coordinating {} at 127.0.0.1:9\n",
+        lab.pool().display()
+    );
+    lab.write("pool/coordinator.log", &line);
+    let id = |pool| lab.json(&format!("cat {pool}/private/pool.json"))["id"].clone();
+    let first = id("pool");
+    lab.ok("cp -a pool copy; scavenge resume --pool copy; scavenge resume");
+    assert!(id("pool") == first && id("copy") != first);
+}
+
 /// ZeroMQ's opening for this kind of socket, and then a message of the next protocol version.
 fn words_from_the_future(socket: &str) -> Vec<u8> {
     let greeting = [&SIGNATURE[..], &[3, 0], b"NULL", &[0; 48]].concat();

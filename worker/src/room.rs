@@ -99,6 +99,12 @@ impl Room {
         seen
     }
 
+    /// For a brief attempt whose verdict has settled, which takes longer than this trial lasts.
+    pub fn has_just_run_out(&self) -> bool {
+        let trial_lasts = Duration::from_millis(100);
+        !self.seen().has_trial_within(trial_lasts) && self.look(trial_lasts).is_short()
+    }
+
     /// Deleting an output would end a shortage, so every worker must have had its look first.
     pub fn let_all_see_a_shortage(&self) {
         if self.seen().is_short() {
@@ -169,28 +175,34 @@ impl Watch {
         }
     }
 
+    pub fn is_brief(&self) -> bool {
+        self.started.elapsed() < TRIAL_LASTS
+    }
+
     /// Whether lack of room explains how its command has ended, or casts doubt on its success.
     pub async fn blames_the_disk(mut self, exit: &Exit, has_failed: bool) -> bool {
-        let (seen, is_brief) = (self.room.seen(), self.started.elapsed() < TRIAL_LASTS);
+        let (seen, is_brief) = (self.room.seen(), exit.remains.was_brief);
         let was_quiet = !self.has_met_a_shortage && seen.shortage_since(&self.previous).is_none();
+        // A file that could not be made leaves no other trace.
+        let complains = COMPLAINTS.iter().any(|it| exit.last_words.contains(it));
         let saw_shortage = exit.remains.saw_shortage;
         if was_quiet
             && is_brief
             && seen.has_trial_within(TRIAL_LASTS)
             && !saw_shortage
             && !has_failed
+            && !complains
         {
             return false;
         }
-        // A file that could not be made leaves no other trace.
-        let complains = COMPLAINTS.iter().any(|it| exit.last_words.contains(it));
         let judge = move || {
             if saw_shortage {
                 let shortage = Shortage { last_seen: Instant::now(), is_of_quota: false };
                 lock(&self.room.seen).shortage = Some(shortage);
                 self.take_in(self.room.seen());
             }
-            let seen = self.room.look(if is_brief { TRIAL_LASTS } else { Duration::ZERO });
+            let seen =
+                self.room.look(if is_brief && !complains { TRIAL_LASTS } else { Duration::ZERO });
             self.take_in(seen);
             self.has_written_in_one
                 || (self.has_met_a_shortage && complains)

@@ -52,6 +52,7 @@ impl Workshop {
             Status::Code(_) | Status::Signal(_) | Status::Failed(_) => true,
             _ => return exit,
         };
+        exit.remains.was_brief = room.is_brief();
         // Asked at once: deleting this attempt's output would make room, and hide the cause.
         if room.blames_the_disk(&exit, has_failed).await {
             exit.status = Status::DiskFull;

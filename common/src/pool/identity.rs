@@ -54,7 +54,8 @@ impl Identity {
     /// Whether the folder at `root`, in which this was found, is a copy of the pool that it names.
     /// The folder at the recorded path is always the pool itself, even if a backup put it there.
     pub(super) fn is_in_a_copy(&self, root: &Path, here: &Home) -> bool {
-        let Some(home) = self.home.as_ref().filter(|home| home.path != here.path) else {
+        let home = self.home.clone().or_else(|| Some(Home { path: logged_path(root)?, ..*here }));
+        let Some(home) = home.filter(|home| home.path != here.path) else {
             return false;
         };
         let recorded = Path::new(&home.path);
@@ -72,4 +73,12 @@ impl Identity {
         let device = |path: &Path| path.ancestors().find_map(|it| Some(it.metadata().ok()?.dev()));
         home.inode != here.inode && device(recorded) == device(root)
     }
+}
+
+/// Before format 4, only its coordinators' log says where a pool was served.
+fn logged_path(root: &Path) -> Option<String> {
+    let log = fs::read(root.join("coordinator.log")).ok()?;
+    let log = String::from_utf8_lossy(&log);
+    let line = log.rsplit_once(" INFO coordinating ")?.1.lines().next()?;
+    Some(line.rsplit_once(" at ")?.0.to_owned())
 }

@@ -182,8 +182,9 @@ impl Pool {
     }
 
     pub fn contact(&self) -> Option<Contact> {
-        let is_ours =
-            |it: &Contact| it.pool.as_ref().is_none_or(|it| self.identity.is_served_by(it));
+        let is_ours = |it: &Contact| {
+            it.pool.as_ref().map_or(!self.is_new_copy, |it| self.identity.is_served_by(it))
+        };
         read_contact(&self.root).filter(is_ours)
     }
 

@@ -33,38 +33,44 @@ pub struct Copy {
 
 impl Copy {
     pub fn of(pool: &Pool) -> Result<Self, Problem> {
-        let claim = || Claim::read(pool).map_err(|error| explain(pool, &error));
+        let claim = || Claim::read(pool).map_err(|error| unreadable(pool, &error));
         // Before the store, which a commit reaches first.
         let mut before = claim()?;
         for _ in 0..5 {
-            let copied = Self::take(pool, before.as_ref()).map_err(|error| explain(pool, &error));
+            let copied = Self::take(pool, before.as_ref());
             // A coordinator may have been writing.
             if copied.is_ok() || std::mem::replace(&mut before, claim()?) == before {
                 return copied;
             }
         }
-        Self::take(pool, before.as_ref()).map_err(|error| explain(pool, &error))
+        Self::take(pool, before.as_ref())
     }
 
-    fn take(pool: &Pool, claim: Option<&Claim>) -> io::Result<Self> {
-        let (folder, acknowledged) = (NodeDir::new()?, acknowledged(pool, claim)?);
+    fn take(pool: &Pool, claim: Option<&Claim>) -> Result<Self, Problem> {
+        let folder = NodeDir::new().map_err(|error| unreadable(pool, &error))?;
+        let acknowledged = acknowledged(pool, claim).map_err(|error| unreadable(pool, &error))?;
         let copy = folder.path().join("store");
-        // A coordinator that is starting renames the store.
-        while let Some(newest) = Stored::Store.newest(pool)? {
-            match store::copy(&newest, &copy) {
-                Err(_) if Stored::Store.newest(pool)? != Some(newest) => {}
-                copied => {
-                    copied?;
-                    break;
-                }
-            }
-        }
+        copy_newest(pool, &copy).map_err(|error| match error.raw_os_error() {
+            Some(nix::libc::EIO) => damage(pool.root(), &error.to_string()),
+            _ => unreadable(pool, &error),
+        })?;
         let note = |what| UNDER_WAY.lock().map(|mut it| *it = what).is_ok();
         note(Some((pool.root().to_owned(), folder.path().to_owned())));
         let store = Store::open(&copy).and_then(|it| verify(pool, &it, acknowledged).map(|()| it));
         note(None);
-        Ok(Self { store: store?, _folder: folder })
+        Ok(Self { store: store.map_err(|error| explain(pool, &error))?, _folder: folder })
     }
+}
+
+fn copy_newest(pool: &Pool, to: &Path) -> io::Result<()> {
+    // A coordinator that is starting renames the store.
+    while let Some(newest) = Stored::Store.newest(pool)? {
+        match store::copy(&newest, to) {
+            Err(_) if Stored::Store.newest(pool)? != Some(newest) => {}
+            copied => return copied,
+        }
+    }
+    Ok(())
 }
 
 /// How many commits the store must have.
@@ -103,7 +109,7 @@ pub fn apart(pool: &Pool) -> Result<(), Problem> {
         let mut command = Command::new(own_program()?);
         command.args([VERB, "--pool"]).arg(pool.root()).stdin(Stdio::null()).output()
     };
-    let ended = run().map_err(|error| explain(pool, &error))?;
+    let ended = run().map_err(|error| unreadable(pool, &error))?;
     match serde_json::from_slice(&ended.stdout) {
         _ if ended.status.success() => Ok(()),
         Ok(problem) => Err(problem),
@@ -122,18 +128,16 @@ pub fn blame_for_panic() -> Option<Problem> {
     Some(damage(&pool, "it cannot be read"))
 }
 
+/// For an error from a store that is being opened or read.
 pub fn explain(pool: &Pool, error: &io::Error) -> Problem {
     // sled's own complaints have no number.
-    let is_damage = match error.raw_os_error() {
-        Some(number) => number == nix::libc::EIO,
-        None => {
-            let passing = [ErrorKind::OutOfMemory, ErrorKind::ResourceBusy, ErrorKind::NotFound];
-            !(files::means_full(error) || passing.contains(&error.kind()))
-        }
-    };
-    if is_damage {
-        return damage(pool.root(), &error.to_string());
-    }
+    let is_the_systems = error.raw_os_error().is_some()
+        || files::means_full(error)
+        || error.kind() == ErrorKind::OutOfMemory;
+    if is_the_systems { unreadable(pool, error) } else { damage(pool.root(), &error.to_string()) }
+}
+
+fn unreadable(pool: &Pool, error: &io::Error) -> Problem {
     let hint = "it is read from a copy in TMPDIR, which needs room; try again";
     Problem::pool(format!("cannot read the pool {}: {error}", pool.root().display()), hint)
 }

@@ -33,7 +33,7 @@ pub struct Repair {
     pub kept_in: PathBuf,
     /// Otherwise the latest submissions may be missing, or all.
     pub had_whole_ledger: bool,
-    /// Where results of unknown inputs have been moved to.
+    /// Where the results have been moved to, if their inputs are not known for certain.
     pub unclaimed: Vec<PathBuf>,
 }
 
@@ -90,15 +90,20 @@ fn rebuild(owner: &Owner) -> io::Result<Repair> {
     };
     let mut repair = Repair { had_whole_ledger: content.is_whole, ..Repair::default() };
     let mut records: Vec<Record> = content.records.into_values().collect();
-    let traces = Traces::of(pool, &records)?;
+    if !content.is_whole {
+        // These may have been carried out long ago, and would delete newer results.
+        records.retain(|record| !matches!(record, Record::Chore(..) | Record::Sweep(_)));
+        // A batch may have been given other inputs since.
+        for batch in names_in(&pool.all_results())? {
+            repair.unclaimed.push(pool.set_aside(&pool.all_results().join(batch))?);
+        }
+    }
+    let traces = Traces::of(pool, &records, content.is_whole)?;
     records.retain(|record| !matches!(record, Record::LastBatch(_)));
     write([records.clone(), vec![Record::LastBatch(traces.last_batch)]].concat())?;
     for record in &records {
         let Record::Batch(batch) = record else { continue };
         repair.batches.push(traces.rebuild_tasks(batch, &write)?);
-    }
-    for orphan in traces.orphans()? {
-        repair.unclaimed.push(pool.set_aside(&orphan)?);
     }
     drop(store);
     repair.kept_in = keep_damaged(pool, epoch, ledger.filter(|_| !content.is_whole))?;
@@ -126,22 +131,21 @@ fn keep_damaged(pool: &Pool, epoch: u64, ledger: Option<PathBuf>) -> io::Result<
 struct Traces<'a> {
     pool: &'a Pool,
     counts: BTreeMap<BatchId, u32>,
-    names: BTreeMap<Name, BatchId>,
     /// Results that were to be deleted, and will be.
     doomed: BTreeMap<Name, RangeSetBlaze<u32>>,
     /// The generations in `work/`.
     folders: BTreeMap<TaskId, Folders>,
     last_batch: BatchId,
+    may_resume: bool,
 }
 
 impl<'a> Traces<'a> {
-    fn of(pool: &'a Pool, records: &[Record]) -> io::Result<Self> {
-        let (counts, names, doomed, folders, last_batch) = Default::default();
-        let mut traces = Self { pool, counts, names, doomed, folders, last_batch };
+    fn of(pool: &'a Pool, records: &[Record], may_resume: bool) -> io::Result<Self> {
+        let (counts, doomed, folders, last_batch) = Default::default();
+        let mut traces = Self { pool, counts, doomed, folders, last_batch, may_resume };
         for record in records {
             match record {
                 Record::LastBatch(id) => traces.last_batch = *id,
-                Record::Batch(batch) => _ = traces.names.insert(batch.spec.name.clone(), batch.id),
                 Record::Inputs(first, inputs) => {
                     *traces.counts.entry(first.batch).or_default() += inputs.len() as u32;
                 }
@@ -204,7 +208,7 @@ impl<'a> Traces<'a> {
                 done += 1;
             } else if latest.is_none() {
                 continue;
-            } else if counts_rounds || self.is_doomed(&name, number) {
+            } else if counts_rounds || !self.may_resume || self.is_doomed(&name, number) {
                 // Going on from an unknown round would run too many.
                 task.folders = None;
             } else if let Some(folders) = folders.filter(|_| batch.spec.limits.resumes()) {
@@ -222,24 +226,6 @@ impl<'a> Traces<'a> {
             }
         }
         write(records).map(|()| RepairedBatch { name, tasks, done, resuming })
-    }
-
-    /// Results whose inputs are not known, and whose places other inputs would get.
-    fn orphans(&self) -> io::Result<Vec<PathBuf>> {
-        let mut orphans = Vec::new();
-        for name in names_in(&self.pool.all_results())?.iter().filter_map(|it| it.parse().ok()) {
-            let Some(count) = self.names.get(&name).map(|id| self.count(*id)) else {
-                if !self.is_doomed(&name, u32::MAX) {
-                    orphans.push(self.pool.results(&name));
-                }
-                continue;
-            };
-            let results = names_in(&self.pool.results(&name))?;
-            let numbers = results.iter().filter_map(|it| task_number(it));
-            let unknown = numbers.filter(|it| *it > count && !self.is_doomed(&name, *it));
-            orphans.extend(unknown.map(|number| self.pool.result(&name, number)));
-        }
-        Ok(orphans)
     }
 }
 

@@ -14,7 +14,8 @@ use std::{fs, io};
 
 pub struct Storage {
     pub store: Store,
-    ledger: Ledger,
+    /// `None` while there is no room for it.
+    ledger: Option<Ledger>,
     owner: Owner,
 }
 
@@ -41,16 +42,16 @@ impl Storage {
         files::sync(&folder.join("conf")).and_then(|()| files::sync(&folder))?;
         // Older programs would keep neither the tally nor the ledger.
         pool.raise_format(scavenge_common::pool::FORMAT)?;
-        let tally = store.tally()?;
-        let ledger = match Ledger::open(&Kind::Ledger.of(pool, epoch), tally.ledger)? {
-            Some(ledger) => ledger,
-            None => {
-                rewrite_ledger(&store, owner).and_then(|it| note_rewrite(&store).map(|()| it))?
-            }
-        };
-        owner.witness(store.tally()?.commits)?;
+        let ledger = Ledger::open(&Kind::Ledger.of(pool, epoch), store.tally()?.ledger)?;
+        let mut storage = Self { store, ledger, owner: owner.clone() };
+        storage.tend_ledger()?;
+        if storage.ledger.is_none() {
+            // `repair` must not take one that misses what follows for whole.
+            if_present(fs::remove_file(Kind::Ledger.of(pool, epoch)))?;
+        }
+        owner.witness(storage.store.tally()?.commits)?;
         epochs::remove_before(pool, epoch)?;
-        Ok(Self { store, ledger, owner: owner.clone() })
+        Ok(storage)
     }
 
     /// Returns once `writes` may be acknowledged.
@@ -58,7 +59,9 @@ impl Storage {
         let mut tally = self.store.tally()?;
         let commit = tally.commits + 1;
         tally.commits = commit;
-        if self.ledger.append(&writes, commit)? {
+        if let Some(ledger) = &mut self.ledger
+            && ledger.append(&writes, commit)?
+        {
             tally.ledger = commit;
         }
         self.store.commit(writes, tally, || self.owner.hold())?;
@@ -67,28 +70,20 @@ impl Storage {
 
     /// Writes the ledger anew if it needs that. If there is no room for it, it stays as it is.
     pub fn tend_ledger(&mut self) -> io::Result<()> {
-        if self.ledger.needs_rewriting()
-            && let Ok(ledger) = rewrite_ledger(&self.store, &self.owner)
-        {
-            self.ledger = ledger;
-            note_rewrite(&self.store)?;
+        if self.ledger.as_ref().is_some_and(|ledger| !ledger.needs_rewriting()) {
+            return Ok(());
         }
-        Ok(())
+        let (pool, epoch) = (self.owner.pool(), self.owner.epoch());
+        let [draft, path] = [Kind::LedgerDraft, Kind::Ledger].map(|it| it.of(pool, epoch));
+        let mut tally = self.store.tally()?;
+        tally.commits += 1;
+        tally.ledger = tally.commits;
+        let Ok(ledger) = Ledger::of(&self.store, &draft, &path, tally.commits) else {
+            return Ok(());
+        };
+        self.ledger = Some(ledger);
+        self.store.commit(Vec::new(), tally, || Ok(()))
     }
-}
-
-/// It is sealed as the next commit, which [`note_rewrite`] must then make.
-fn rewrite_ledger(store: &Store, owner: &Owner) -> io::Result<Ledger> {
-    let [draft, path] =
-        [Kind::LedgerDraft, Kind::Ledger].map(|it| it.of(owner.pool(), owner.epoch()));
-    Ledger::of(store, &draft, &path, store.tally()?.commits + 1)
-}
-
-fn note_rewrite(store: &Store) -> io::Result<()> {
-    let mut tally = store.tally()?;
-    tally.commits += 1;
-    tally.ledger = tally.commits;
-    store.commit(Vec::new(), tally, || Ok(()))
 }
 
 /// Gives the newest store the owner's epoch. Unless the last owner is certainly dead, that is a

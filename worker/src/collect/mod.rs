@@ -60,6 +60,9 @@ fn keep_or_delete(
     }
     if verdict == Verdict::Done {
         match finish_output(node, work, paths, remains.result, remains.keeps_checkpoint) {
+            Ok(findings) if findings.has_output && remains.was_brief && room.has_just_run_out() => {
+                verdict = Verdict::DiskFull;
+            }
             Ok(findings) => return (verdict, findings),
             Err(_) if node.pool.is_full() => verdict = Verdict::DiskFull,
             Err(instead) => verdict = instead,
@@ -68,7 +71,9 @@ fn keep_or_delete(
     let mut findings = Findings::default();
     if verdict == Verdict::DiskFull {
         let sizes = [&paths.output, &paths.checkpoint].map(|it| tree::list(it).unwrap_or_default());
-        findings.output_bytes = Extent::of(sizes.iter().flatten()).bytes;
+        let Extent { files, bytes } = Extent::of(sizes.iter().flatten());
+        // A host of empty files fills a disk too.
+        findings.output_bytes = bytes.max(files * 4096);
     }
     if !work.spec.limits.resumes() {
         room.let_all_see_a_shortage();

@@ -112,6 +112,8 @@ pub struct Remains {
     pub inherited: Option<u64>,
     /// Whether the pool's file system was nearly full as it ended.
     pub saw_shortage: bool,
+    /// It ended too soon for a trial write of its own.
+    pub was_brief: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

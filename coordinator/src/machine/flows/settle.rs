@@ -104,7 +104,9 @@ fn conclude(parts: &mut Parts, out: &mut Outbox, MemberEnd { report, seat, is_go
         let bytes = report.findings.output_bytes;
         let usual = parts.tasks.batch(id.batch).map_or(0, |it| it.totals.largest_output_kib);
         parts.space.note_full(now, out);
-        has_filled_the_disk = parts.space.blames(id, bytes, u64::from(usual) << 10);
+        // What a task that resumes has written may be from long before.
+        has_filled_the_disk =
+            parts.space.blames(id, bytes, u64::from(usual) << 10) && !report.resumable;
     }
     let mut is_excused =
         parts.space.is_full() || seat.as_ref().is_some_and(|it| parts.health.is_quarantined(it));

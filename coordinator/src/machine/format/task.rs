@@ -134,9 +134,8 @@ pub struct Trouble {
     /// The checkpoint that it last came back with, and how often in a row that was unchanged.
     pub checkpoint: Option<u64>,
     pub unchanged: u32,
-    /// How often in a row it has found the disk full, and how much it had written the last time.
+    /// How often in a row it has filled the disk.
     pub fillings: u32,
-    pub filled_bytes: u64,
 }
 
 /// Each task is stored twice or more, and the names of its fields would be most of its record.

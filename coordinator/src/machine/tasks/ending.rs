@@ -73,7 +73,6 @@ impl Ending<'_> {
             Verdict::NextRound => {
                 task.rounds_done += 1;
                 task.forgive_losses();
-                task.trouble.iter_mut().for_each(|trouble| trouble.fillings = 0);
                 match self.limits.rounds {
                     Some(cap) if task.rounds_done >= cap => return Err(Failure::RoundsSpent(cap)),
                     Some(_) => {}
@@ -92,11 +91,10 @@ impl Ending<'_> {
     fn count_filling(&self, task: &mut Task) -> Result<Turn, Failure> {
         let (trouble, bytes) = (task.trouble_mut(), self.report.findings.output_bytes);
         trouble.fillings = if self.has_filled_the_disk { trouble.fillings + 1 } else { 0 };
-        trouble.filled_bytes = bytes;
         match trouble.fillings {
-            0 => Ok(Turn::First),
+            0 if self.report.resumable => Ok(Turn::First),
             // Other tasks get their turn before it fills the disk again.
-            1..FILLINGS_THAT_FAIL => Ok(Turn::Back(self.now)),
+            0..FILLINGS_THAT_FAIL => Ok(Turn::Back(self.now)),
             _ => Err(Failure::TooLarge(bytes)),
         }
     }
