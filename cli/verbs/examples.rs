@@ -38,6 +38,7 @@ quarantine lift node17
 stop
 resume
 resume --local --slots 4
+repair
 coordinator --listen 0.0.0.0:5555 --advertise login1-ib
 worker --devices 0,1 --idle-exit 5m
 completions bash
