@@ -98,6 +98,7 @@ impl Workshop {
         let folders = Folders {
             scratch: paths.scratch.as_path().into(),
             output: paths.output.as_path().into(),
+            pool: node.pool.root().into(),
             are_disposable,
         };
         let port = keeper.port();

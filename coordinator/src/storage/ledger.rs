@@ -200,7 +200,7 @@ fn read_entry(reader: &mut impl Read) -> io::Result<Option<(Entry, u64)>> {
     reader.take(8).read_to_end(&mut head)?;
     let ([length, sum], []) = head.as_chunks() else { return Ok(None) };
     reader.take(u32::from_be_bytes(*length).into()).read_to_end(&mut body)?;
-    if crc32fast::hash(&body) != u32::from_be_bytes(*sum) {
+    if [body.len() as u32, crc32fast::hash(&body)].map(u32::to_be_bytes) != [*length, *sum] {
         return Ok(None);
     }
     Ok(decode(&body).ok().map(|entry| (entry, (head.len() + body.len()) as u64)))

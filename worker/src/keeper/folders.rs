@@ -24,6 +24,7 @@ const KEEPING_TIME: Duration = Duration::from_millis(20);
 pub(crate) struct Folders {
     pub scratch: Text,
     pub output: Text,
+    pub pool: Text,
     /// Whether nothing will look for them afterwards, if the command leaves them untouched.
     pub are_disposable: bool,
 }
@@ -57,7 +58,7 @@ impl Maker {
     }
 
     pub fn around(&mut self, folders: Option<Folders>, run: impl FnOnce() -> Exit) -> Exit {
-        let Some(Folders { scratch, output, are_disposable }) = folders else {
+        let Some(Folders { scratch, output, pool, are_disposable }) = folders else {
             self.remove();
             return run();
         };
@@ -74,7 +75,7 @@ impl Maker {
         let started = Instant::now();
         let mut exit = run();
         let output = made[1].path.path();
-        exit.remains.saw_shortage = room::is_short(output);
+        exit.remains.saw_shortage = room::is_short(pool.path());
         exit.remains.has_no_folders = are_disposable
             && exit.status == Status::Code(0)
             && exit.remains.result.as_ref().is_none_or(|json| json.len() as u64 <= LARGEST_RESULT)

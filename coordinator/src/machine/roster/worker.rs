@@ -56,6 +56,19 @@ impl Worker {
         }
     }
 
+    /// The attempts that are in their seats. An assignment can cross with the news that a spare has
+    /// taken its seat, and one of the two then waits on the worker.
+    pub fn seated(&self) -> Vec<AttemptId> {
+        let (mut seated, mut taken) = (Vec::new(), Vec::new());
+        for (attempt, seat) in &self.seats {
+            if self.info.capacity.admits(*seat, &taken) {
+                seated.push(*attempt);
+                taken.push(*seat);
+            }
+        }
+        seated
+    }
+
     pub fn takes_tasks(&self) -> bool {
         self.linked && !self.warned && !self.draining
     }

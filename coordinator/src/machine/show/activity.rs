@@ -49,7 +49,7 @@ pub fn seated(parts: &Parts, batch: &Batch) -> BTreeSet<u32> {
     if batch.counts.running == 0 {
         return BTreeSet::new();
     }
-    let tasks = parts.roster.workers().flat_map(|worker| worker.seats.keys()).map(|it| it.task);
+    let tasks = parts.roster.workers().flat_map(|worker| worker.seated()).map(|it| it.task);
     tasks.filter(|task| task.batch == batch.id()).map(|task| task.number).collect()
 }
 

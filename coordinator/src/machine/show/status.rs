@@ -66,7 +66,8 @@ pub fn status(parts: &Parts) -> Status {
 }
 
 fn worker_view((id, worker): (WorkerId, &Worker)) -> WorkerView {
-    let Worker { info, attempts, seats, spares, .. } = worker;
+    let Worker { info, attempts, spares, .. } = worker;
+    let running = worker.seated().len();
     WorkerView {
         id: id.to_string(),
         node: info.node.clone(),
@@ -75,8 +76,8 @@ fn worker_view((id, worker): (WorkerId, &Worker)) -> WorkerView {
         job: info.pilot,
         local: info.local,
         connected: worker.linked,
-        running: seats.len(),
-        finishing: attempts.len().saturating_sub(spares.len() + seats.len()),
+        running,
+        finishing: attempts.len().saturating_sub(spares.len() + running),
     }
 }
 
