@@ -99,10 +99,12 @@ impl Room {
         seen
     }
 
-    /// For a brief attempt whose verdict has settled, which takes longer than this trial lasts.
-    pub fn has_just_run_out(&self) -> bool {
+    /// For a brief attempt whose verdict has settled, which takes longer than this trial lasts. Any
+    /// other shortage would have shown as it ended.
+    pub fn has_just_used_up_the_quota(&self) -> bool {
         let trial_lasts = Duration::from_millis(100);
-        !self.seen().has_trial_within(trial_lasts) && self.look(trial_lasts).is_short()
+        let is_used_up = |seen: Seen| seen.shortage_since(&seen).is_some_and(|it| it.is_of_quota);
+        !self.seen().has_trial_within(trial_lasts) && is_used_up(self.look(trial_lasts))
     }
 
     /// Deleting an output would end a shortage, so every worker must have had its look first.

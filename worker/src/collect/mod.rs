@@ -60,7 +60,11 @@ fn keep_or_delete(
     }
     if verdict == Verdict::Done {
         match finish_output(node, work, paths, remains.result, remains.keeps_checkpoint) {
-            Ok(findings) if findings.has_output && remains.was_brief && room.has_just_run_out() => {
+            Ok(findings)
+                if findings.has_output
+                    && remains.was_brief
+                    && room.has_just_used_up_the_quota() =>
+            {
                 verdict = Verdict::DiskFull;
             }
             Ok(findings) => return (verdict, findings),
