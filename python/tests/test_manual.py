@@ -31,6 +31,7 @@ NOT_RUN = {
 }
 RUN = set()
 OPTIONS_OF_OTHER_PROGRAMS = {
+    "--container-image",
     "--nv",
     "--rocm",
     "--no-requeue",
