@@ -1,6 +1,6 @@
 //! How much room a pool takes, as far as that can be told quickly.
 
-use scavenge_common::files::free_bytes;
+use scavenge_common::files;
 use scavenge_common::pool::Pool;
 use serde::Serialize;
 use std::fs;
@@ -30,7 +30,7 @@ impl Disk {
         let results = measure(vec![results], end);
         let is_exact = Instant::now() < end;
         let used_bytes = others + if is_exact { results } else { results.max(result_bytes) };
-        Self { used_bytes, is_exact, free_bytes: free_bytes(pool.root()) }
+        Self { used_bytes, is_exact, free_bytes: files::free(pool.root()).bytes }
     }
 }
 

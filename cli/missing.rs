@@ -7,11 +7,10 @@ use scavenge_common::ids::{Name, TaskId};
 use scavenge_common::output::Extent;
 use scavenge_common::problem::{Kind, Problem};
 use scavenge_common::protocol::client::{Deleted, Outputs, Preview, Query, Request, Selection};
-use scavenge_common::text::counted;
+use scavenge_common::text::{counted, first_few};
 use scavenge_common::time::seconds;
 use scavenge_common::{files, fresh, tree};
 use std::collections::{BTreeMap, HashSet};
-use std::fs;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
@@ -41,6 +40,18 @@ enum Loss {
     Incomplete,
 }
 
+impl Loss {
+    /// Names the batch's results that have come to this, if any have.
+    fn line(self, batch: &Name, losses: &BTreeMap<u32, Self>) -> Option<String> {
+        let numbers = Vec::from_iter(losses.iter().filter(|it| *it.1 == self).map(|it| it.0));
+        let names = first_few(&numbers, MOST_NAMED, |number| format!("{batch}/{number}"));
+        let results = counted(numbers.len(), "result");
+        let verb = if numbers.len() == 1 { "is" } else { "are" };
+        let state = if self == Self::Gone { "gone from the pool" } else { "incomplete" };
+        (!names.is_empty()).then(|| format!("{results} {verb} {state}: {}", names.join(", ")))
+    }
+}
+
 impl Missing {
     pub async fn among(
         client: &mut Client,
@@ -60,7 +71,7 @@ impl Missing {
                 return Ok(missing);
             };
             if listed.0 != Some(id) {
-                listed = (Some(id), numbers_in(&client.pool.results(&batch))?);
+                listed = (Some(id), numbers_in(&client.pool.results(&batch)));
             }
             for (number, published) in extents {
                 after = Some(TaskId { batch: id, number });
@@ -96,19 +107,13 @@ impl Missing {
     /// One for each batch.
     pub fn problems(&self) -> impl Iterator<Item = Problem> {
         self.batches.iter().map(|(batch, losses)| {
-            let line = |(loss, word): (Loss, &str)| {
-                let numbers = Vec::from_iter(losses.iter().filter(|it| *it.1 == loss).map(|it| it.0));
-                let mut names = Vec::from_iter(numbers.iter().take(MOST_NAMED).map(|it| format!("{batch}/{it}")));
-                names.extend((numbers.len() > MOST_NAMED).then(|| format!("and {} more", numbers.len() - MOST_NAMED)));
-                let (results, verb) = (counted(numbers.len(), "result"), if numbers.len() == 1 { "is" } else { "are" });
-                (!numbers.is_empty()).then(|| format!("{results} {verb} {word}: {}", names.join(", ")))
-            };
-            let lines = [(Loss::Gone, "gone from the pool"), (Loss::Incomplete, "incomplete")].map(line);
+            let lines = [Loss::Gone, Loss::Incomplete].map(|loss| loss.line(batch, losses));
+            let cause = Vec::from_iter(lines.into_iter().flatten()).join("\n");
             let hint = format!(
-                "unless you moved them, `scavenge retry --redo-missing {batch}`, or its `scavenge run` \
-                 command with --redo-missing, computes them again"
+                "unless you moved them, `scavenge retry --redo-missing {batch}`, or its \
+                 `scavenge run` command with --redo-missing, computes them again"
             );
-            Problem::pool(Vec::from_iter(lines.into_iter().flatten()).join("\n"), hint).about(Kind::MissingResults)
+            Problem::pool(cause, hint).about(Kind::MissingResults)
         })
     }
 
@@ -145,12 +150,10 @@ impl Missing {
     }
 }
 
-fn numbers_in(results: &Path) -> std::io::Result<HashSet<u32>> {
+/// In a folder that cannot be listed, each result is looked for by itself.
+fn numbers_in(results: &Path) -> HashSet<u32> {
     fresh::ways_to(results.parent());
-    let entries = fs::read_dir(results).into_iter().flatten();
-    entries
-        .filter_map(|it| it.map(|it| it.file_name().to_str()?.parse().ok()).transpose())
-        .collect()
+    fresh::names(results).unwrap_or_default().iter().filter_map(|it| it.parse().ok()).collect()
 }
 
 fn loss_in(folder: &Path, published: Extent) -> Option<Loss> {

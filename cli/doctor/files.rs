@@ -2,7 +2,7 @@
 
 use super::{Finding, Level};
 use crate::render::bytes;
-use scavenge_common::files::free_bytes;
+use scavenge_common::files;
 use scavenge_common::pool::Pool;
 use scavenge_common::time::brief;
 use std::fs;
@@ -42,7 +42,7 @@ pub fn check(trial: &Pool, has_slurm: bool) -> Vec<Finding> {
         }
         Ok(()) => Level::Ok.of(took, ""),
     });
-    findings.extend(free_bytes(trial.root()).map(|free| {
+    findings.extend(files::free(trial.root()).bytes.map(|free| {
         let level = if free < 1 << 30 { Level::Note } else { Level::Ok };
         level.of(
             format!("{} is free", bytes(free)),

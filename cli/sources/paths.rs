@@ -2,7 +2,7 @@
 
 use scavenge_common::input::InputList;
 use scavenge_common::problem::Problem;
-use scavenge_common::text::{Text, counted};
+use scavenge_common::text::{Text, counted, first_few};
 use std::path::Path;
 
 const SAMPLE: usize = 100;
@@ -24,11 +24,7 @@ pub fn missing(inputs: &InputList, exists: impl Fn(&Path) -> bool) -> Vec<Proble
         }
         let missing: Vec<Text> =
             cells().take(MOST_LOOKED_AT).map(Text::from).filter(is_missing).collect();
-        let mut names: Vec<String> = missing.iter().take(MOST_NAMED).map(Text::to_string).collect();
-        names.extend(
-            (missing.len() > MOST_NAMED)
-                .then(|| format!("and {} more", missing.len() - MOST_NAMED)),
-        );
+        let names = first_few(&missing, MOST_NAMED, Text::to_string);
         let place =
             first.fields().nth(column).map(|(name, _)| format!(" in column {}", Text::from(name)));
         let cause = format!(

@@ -81,18 +81,18 @@ pub fn means_full(error: &io::Error) -> bool {
     matches!(error.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded)
 }
 
-/// On the file system that holds `folder`. A quota may allow less.
-pub fn free_bytes(folder: &Path) -> Option<u64> {
-    let space = statvfs(folder).ok().filter(|space| space.blocks() > 0)?;
-    Some(space.blocks_available().saturating_mul(space.fragment_size()))
+/// What a file system has left, where it has a limit. A quota may allow less.
+#[derive(Clone, Copy, Default)]
+pub struct Free {
+    pub bytes: Option<u64>,
+    pub files: Option<u64>,
 }
 
-/// Whether the file system that holds `folder` is about to refuse a file, or has fewer than `bytes`.
-pub fn is_nearly_full(folder: &Path, bytes: u64) -> bool {
-    // One that has no such limit states a total of zero.
-    statvfs(folder).is_ok_and(|it| {
-        (it.blocks() > 0 && it.blocks_available().saturating_mul(it.fragment_size()) < bytes)
-            || (it.files() > 0 && it.files_available() < 4)
+/// On the file system that holds `folder`.
+pub fn free(folder: &Path) -> Free {
+    statvfs(folder).map_or(Free::default(), |it| Free {
+        bytes: (it.blocks() > 0).then(|| it.blocks_available().saturating_mul(it.fragment_size())),
+        files: (it.files() > 0).then(|| it.files_available()),
     })
 }
 

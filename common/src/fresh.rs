@@ -48,6 +48,15 @@ pub fn exists(path: &Path) -> io::Result<bool> {
     Ok(if_present(fs::symlink_metadata(path).map_err(stale_as_missing))?.is_some())
 }
 
+/// The names in a folder, of which there are none if it is missing.
+pub fn names(folder: &Path) -> io::Result<Vec<String>> {
+    let entries = match if_present(retrying(folder, || fs::read_dir(folder))) {
+        Err(error) if error.kind() == ErrorKind::NotADirectory => None,
+        other => other?,
+    };
+    entries.into_iter().flatten().map(|it| Ok(it?.file_name().to_string_lossy().into())).collect()
+}
+
 /// For a file that other hosts make and replace.
 pub fn read(path: &Path) -> io::Result<Vec<u8>> {
     path.parent().into_iter().for_each(folder);

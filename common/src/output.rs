@@ -1,9 +1,11 @@
 //! What the pool knows of an output folder's content.
 
+use crate::text::Text;
 use crate::tree::Entry;
 use serde::{Deserialize, Serialize};
 use std::fs;
 use std::path::Path;
+use std::time::{Duration, UNIX_EPOCH};
 
 /// The most bytes of JSON that are returned with a report.
 pub const LARGEST_RESULT: u64 = 1 << 20;
@@ -35,6 +37,45 @@ impl Extent {
     pub fn falls_short_of(self, published: Self) -> bool {
         self.files < published.files || self.bytes < published.bytes
     }
+}
+
+/// A file in an output, as an attempt left it that wrote to it while there was no room.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Doubt {
+    path: Text,
+    bytes: u64,
+    modified: Duration,
+}
+
+impl Doubt {
+    const MOST_KEPT: usize = 100;
+
+    pub fn of(output: &Path, (path, about): &Entry) -> Option<Self> {
+        let path = path.strip_prefix(output).ok()?.into();
+        let modified = about.modified().ok()?.duration_since(UNIX_EPOCH).ok()?;
+        about.is_file().then_some(Self { path, bytes: about.len(), modified })
+    }
+
+    /// Keeps the latest, and one for each file.
+    pub fn merge(known: &mut Vec<Self>, later: impl IntoIterator<Item = Self>) {
+        for doubt in later {
+            known.retain(|it| it.path != doubt.path);
+            known.push(doubt);
+            known.drain(..known.len().saturating_sub(Self::MOST_KEPT));
+        }
+    }
+
+    /// The file's path in the output, unless it has been written again or deleted.
+    pub fn standing_in(&self, output: &Path) -> Option<&Text> {
+        let path = output.join(self.path.path());
+        let about = fs::symlink_metadata(&path).ok()?;
+        (Self::of(output, &(path, about))? == *self).then_some(&self.path)
+    }
+}
+
+/// How the pool keeps the size of an output.
+pub fn kibibytes(bytes: u64) -> u32 {
+    bytes.div_ceil(1024).try_into().unwrap_or(u32::MAX)
 }
 
 /// The text of the folder's `result.json`, if it has one, or why that cannot be returned.

@@ -76,6 +76,12 @@ pub fn counted(count: impl TryInto<u64>, noun: &str) -> String {
     }
 }
 
+/// The names of `most` items, and then how many more there are.
+pub fn first_few<T>(items: &[T], most: usize, name: impl Fn(&T) -> String) -> Vec<String> {
+    let rest = (items.len() > most).then(|| format!("and {} more", items.len() - most));
+    items.iter().take(most).map(name).chain(rest).collect()
+}
+
 /// `word` as a shell would need it written.
 pub fn quoted(word: &[u8]) -> Vec<u8> {
     let plain = |byte: &u8| byte.is_ascii_alphanumeric() || b"_./:=+,@%-".contains(byte);

@@ -61,6 +61,8 @@ pub enum Failure {
     CancelledItself,
     /// It filled the pool's disk each time, with this many bytes. Only the coordinator says so.
     TooLarge(u64),
+    /// An earlier attempt wrote to this file while there was no room, and none has since.
+    CutShort(String),
 }
 
 impl Failure {
@@ -72,7 +74,11 @@ impl Failure {
     pub fn is_worth_retrying(&self) -> bool {
         !matches!(
             self,
-            Self::RoundsSpent(_) | Self::NoProgress(_) | Self::KillsWorkers(_) | Self::TooLarge(_)
+            Self::RoundsSpent(_)
+                | Self::NoProgress(_)
+                | Self::KillsWorkers(_)
+                | Self::TooLarge(_)
+                | Self::CutShort(_)
         )
     }
 }
@@ -97,6 +103,12 @@ impl fmt::Display for Failure {
                 "its output does not fit: it filled the pool's disk or quota each time that it \
                  ran, last with {}; it needs more room than that",
                 bytesize::ByteSize(*bytes)
+            ),
+            Self::CutShort(file) => write!(
+                f,
+                "{file} may be cut short: it was last written while the pool's disk or quota was \
+                 full; `scavenge retry --redo` starts the task over; or, if the file is good \
+                 enough, touch it and use `scavenge retry`"
             ),
             Self::Declined => write!(f, "the warm process reported an error"),
             Self::NoReply(cause) => write!(f, "the warm process {cause}"),

@@ -91,7 +91,7 @@ impl Writer {
             let _ = pool.publish(&self.contact);
         }
         let _ = pool.mend(&self.key);
-        if pool.has_reserve() || pool.keep_reserve() {
+        if pool.keep_reserve() {
             return self.storage.tend_ledger();
         }
         tell(Event::DiskProbed { full: true });

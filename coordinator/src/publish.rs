@@ -3,6 +3,7 @@
 use crate::machine::Event;
 use crate::machine::format::{Chore, ChoreId, Files};
 use crate::storage::Owner;
+use parking_lot::Mutex;
 use scavenge_common::files::{self, if_present};
 use scavenge_common::pool::Pool;
 use scavenge_common::{fresh, tree};
@@ -13,16 +14,20 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 
+const ALL_READERS: u32 = 0o055;
+
 pub struct Publisher {
     pool: Pool,
     owner: Owner,
     has_trash: AtomicBool,
+    /// A batch's results that anybody may enter already. Each look would be a call to a file server.
+    open_to_all: Mutex<Option<PathBuf>>,
 }
 
 impl Publisher {
     pub fn new(pool: Pool, owner: Owner) -> Self {
         // An earlier coordinator may have left some.
-        Self { pool, owner, has_trash: true.into() }
+        Self { pool, owner, has_trash: true.into(), open_to_all: Mutex::default() }
     }
 
     /// Whether anything has gone into the trash since this was last asked.
@@ -126,6 +131,7 @@ impl Publisher {
                 // An earlier coordinator may have moved it.
                 return fresh::exists(result);
             }
+            *self.open_to_all.lock() = None;
             fs::create_dir_all(results)?;
             results.ancestors().skip(1).take(2).try_for_each(files::sync)?;
             // We did not publish it, so it may be the only copy of another input's result.
@@ -140,7 +146,10 @@ impl Publisher {
             }
             files::move_folder(output, result)?;
         }
-        let _ = open_the_way_to(result);
+        let is_open = self.open_to_all.lock().as_deref() == Some(results);
+        if !is_open && open_the_way_to(result).is_ok_and(|readers| readers == ALL_READERS) {
+            *self.open_to_all.lock() = Some(results.to_owned());
+        }
         files::sync(results).map(|()| true)
     }
 
@@ -162,9 +171,10 @@ impl Publisher {
 }
 
 /// Lets those who may read a result through the two folders above it, which were made under this
-/// coordinator's umask and not the submitter's.
-fn open_the_way_to(result: &Path) -> io::Result<()> {
-    let readers = fs::metadata(result)?.permissions().mode() & 0o055;
+/// coordinator's umask and not the submitter's. Returns who they are.
+fn open_the_way_to(result: &Path) -> io::Result<u32> {
+    let readers = fs::metadata(result)?.permissions().mode() & ALL_READERS;
     let mut above = result.ancestors().skip(1).take(2);
-    above.try_for_each(|folder| files::permit(folder, &fs::metadata(folder)?, readers))
+    above.try_for_each(|folder| files::permit(folder, &fs::metadata(folder)?, readers))?;
+    Ok(readers)
 }

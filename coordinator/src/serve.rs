@@ -274,7 +274,8 @@ impl Server {
             }
             Effect::ProbeDisk => {
                 self.off_loop(|pool| {
-                    Completion::Event(Event::DiskProbed { full: !pool.keep_reserve() })
+                    let full = !pool.keep_reserve() || pool.is_full();
+                    Completion::Event(Event::DiskProbed { full })
                 });
             }
             Effect::Slurm(call) => {

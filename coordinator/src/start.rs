@@ -77,7 +77,7 @@ async fn own_and_serve(pool: &Pool, settings: Settings) -> anyhow::Result<Outcom
         return Ok(Outcome::AlreadyOwned);
     };
     let mut storage = Storage::open(&owner)?;
-    let has_room = pool.has_reserve() || pool.keep_reserve();
+    let has_room = pool.keep_reserve();
     let listener = listen(settings.listen).inspect_err(|_| _ = owner.release())?;
     if !settings.detached {
         pool.set_stopped(false)?;

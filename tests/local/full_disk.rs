@@ -111,6 +111,49 @@ fn a_brief_shortage_costs_only_the_attempt_that_wrote_in_it() {
 
 #[test]
 #[ignore = "needs root, to mount a tmpfs"]
+fn a_task_that_resumes_is_done_only_if_it_writes_again_what_was_cut_short() {
+    let lab = Lab::new();
+    let _disk = small_disk(&lab, "size=12m");
+    lab.script(
+        "long",
+        r#"write() { head -c 50000 /dev/zero >"$SCAVENGE_OUTPUT/data" 2>/dev/null; true; }
+        [ -e "$SCAVENGE_CHECKPOINT/started" ] && { (($1 > 1)) || write; exit 0; }
+        echo >"$SCAVENGE_CHECKPOINT/started"; echo $$ >>pids; echo "start $1" >>record
+        until [ -e full ]; do sleep 0.05; done; write"#,
+    );
+    let line = "scavenge run --range 1-3 --slots 3 --checkpoint -- long";
+    let run = lab.start(line);
+    lab.await_record("start", 3);
+    lab.ok("cat /dev/zero >pool/filler; touch full");
+    lab.ok("for it in $(<pids); do while [ -e /proc/$it ]; do sleep 0.05; done; done");
+    run.await_saying("disk or quota is full");
+    lab.ok("rm pool/filler");
+    assert_says(&run.exits(1).stderr, &["/data may be cut short", "retry --redo"]);
+    assert_says(&lab.exits(1, line).stderr, &["/data may be cut short"]);
+    assert_eq!(lab.count("failed"), 2);
+
+    lab.ok("scavenge retry --redo long/2; touch pool/work/1.3.*/data; scavenge retry long/3");
+    lab.ok(line);
+    assert_eq!(lab.ok("stat -c %s pool/results/long/*/data | xargs"), "50000 50000 0\n");
+}
+
+#[test]
+#[ignore = "needs root, to mount a tmpfs"]
+fn a_coordinator_starts_with_no_room_for_its_ledger_and_writes_it_later() {
+    let lab = Lab::new();
+    let _disk = small_disk(&lab, "size=64m");
+    lab.ok("head -c 3000000 /dev/urandom | base64 >inputs; scavenge submit --list inputs -- true");
+    lab.ok("scavenge stop; rm pool/private/ledger*; head -c 1500000 /dev/zero >pool/room");
+    lab.ok("cat /dev/zero >pool/filler; rm pool/room; scavenge resume; scavenge cancel true/1");
+    assert_eq!(lab.ok("find pool/private -name 'ledger*' | wc -l"), "0\n");
+    lab.ok("rm pool/filler");
+    until("it is written", || lab.ok("ls pool/private").lines().any(|it| it == "ledger.2"));
+    lab.ok("scavenge stop; rm -r pool/private/store*; scavenge repair");
+    assert_eq!(lab.count("waiting").to_string(), lab.ok("wc -l <inputs").trim());
+}
+
+#[test]
+#[ignore = "needs root, to mount a tmpfs"]
 fn a_task_that_can_never_fit_fails_with_the_reason_and_others_get_their_turn() {
     let lab = Lab::new();
     let _disk = small_disk(&lab, "size=12m");

@@ -2,6 +2,7 @@
 
 mod caches;
 mod hosts;
+mod quota;
 
 use crate::support::{Lab, Process, source, until};
 use scavenge_common::text::quoted;

@@ -6,6 +6,7 @@ mod freshness;
 mod gauge;
 mod heal;
 pub mod keeper;
+mod lack;
 mod launch;
 pub mod machine;
 mod meeting;

@@ -3,15 +3,18 @@
 //! A script that ignores write errors exits 0 with its output cut short. So a worker looks at the
 //! pool's free room while its attempts run, and suspects those whose files change during a shortage.
 
-use crate::machine::Exit;
+use crate::lack::{self, Lack};
+use crate::machine::{Exit, Status};
+use parking_lot::Mutex;
+use scavenge_common::output::Doubt;
 use scavenge_common::pool::Pool;
 use scavenge_common::time::seconds;
+use scavenge_common::tree::Entry;
 use scavenge_common::{files, tree};
 use std::convert::Infallible;
-use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 use tokio::task::spawn_blocking;
 
@@ -45,6 +48,8 @@ struct Shortage {
     last_seen: Instant,
     /// Only a trial write shows that a quota is used up.
     is_of_quota: bool,
+    /// A file that could not be made leaves no trace.
+    refuses_files: bool,
 }
 
 impl Seen {
@@ -76,26 +81,28 @@ impl Room {
     }
 
     fn seen(&self) -> Seen {
-        *lock(&self.seen)
+        *self.seen.lock()
     }
 
     /// It makes a trial write unless the last is younger than `trial_lasts`.
     fn look(&self, trial_lasts: Duration) -> Seen {
-        let _looking = lock(&self.looking);
+        let _looking = self.looking.lock();
         let (mut seen, now) = (self.seen(), Instant::now());
-        if is_short(self.pool.root()) {
-            seen.shortage = Some(Shortage { last_seen: now, is_of_quota: false });
+        let shortage = |is_of_quota, lack| {
+            let refuses_files = lack == Some(Lack::Files) || lack::refuses_files(&self.pool.work());
+            Some(Shortage { last_seen: now, is_of_quota, refuses_files })
+        };
+        if let lack @ Some(_) = Lack::at(self.pool.root()) {
+            seen.shortage = shortage(false, lack);
         } else if !seen.has_trial_within(trial_lasts) {
             match self.pool.probe(TRIAL_BYTES) {
                 Ok(time) => seen.trial = Some((now, time)),
-                Err(error) if files::means_full(&error) => {
-                    seen.shortage = Some(Shortage { last_seen: now, is_of_quota: true });
-                }
+                Err(error) if files::means_full(&error) => seen.shortage = shortage(true, None),
                 Err(_) => {}
             }
         }
         seen.looked = Some(now);
-        *lock(&self.seen) = seen;
+        *self.seen.lock() = seen;
         seen
     }
 
@@ -116,14 +123,16 @@ impl Room {
     }
 
     /// For an attempt that is about to write to these folders.
-    pub async fn watch(self: &Arc<Self>, folders: [PathBuf; 2]) -> Watch {
+    pub async fn watch(self: &Arc<Self>, output: PathBuf, checkpoint: PathBuf) -> Watch {
         let (mut seen, room) = (self.seen(), self.clone());
         if !seen.has_trial_within(TRIAL_LASTS * 2) {
             seen = spawn_blocking(move || room.look(TRIAL_LASTS)).await.unwrap_or(seen);
         }
         Watch {
             room: self.clone(),
-            folders,
+            output,
+            checkpoint,
+            doubts: Vec::new(),
             started: Instant::now(),
             previous: seen,
             with_room: if seen.is_short() { Seen::default() } else { seen },
@@ -131,25 +140,15 @@ impl Room {
             has_written_in_one: false,
         }
     }
-
-    fn can_create(&self) -> bool {
-        let folder = files::sibling(&self.pool.work().join("trial"));
-        !fs::create_dir(&folder)
-            .and_then(|()| fs::remove_dir(&folder))
-            .is_err_and(|it| files::means_full(&it))
-    }
-}
-
-/// Whether the file system that holds `folder` says so, which takes one call.
-pub fn is_short(folder: &Path) -> bool {
-    files::is_nearly_full(folder, Pool::WORKING_ROOM as u64)
 }
 
 /// One attempt's share in the looks.
 #[derive(Clone)]
 pub struct Watch {
     room: Arc<Room>,
-    folders: [PathBuf; 2],
+    output: PathBuf,
+    checkpoint: PathBuf,
+    doubts: Vec<Doubt>,
     started: Instant,
     previous: Seen,
     /// The last look that found room.
@@ -177,64 +176,71 @@ impl Watch {
         }
     }
 
-    pub fn is_brief(&self) -> bool {
-        self.started.elapsed() < TRIAL_LASTS
-    }
-
-    /// Whether lack of room explains how its command has ended, or casts doubt on its success.
-    pub async fn blames_the_disk(mut self, exit: &Exit, has_failed: bool) -> bool {
-        let (seen, is_brief) = (self.room.seen(), exit.remains.was_brief);
+    /// Blames the disk if lack of room explains how the command has ended, or casts doubt on its
+    /// success.
+    pub async fn judge(mut self, exit: &mut Exit, has_failed: bool) {
+        let (seen, lack) = (self.room.seen(), exit.remains.lack);
+        let is_brief = self.started.elapsed() < TRIAL_LASTS;
+        exit.remains.was_brief = is_brief;
         let was_quiet = !self.has_met_a_shortage && seen.shortage_since(&self.previous).is_none();
-        // A file that could not be made leaves no other trace.
         let complains = COMPLAINTS.iter().any(|it| exit.last_words.contains(it));
-        let saw_shortage = exit.remains.saw_shortage;
-        if was_quiet
-            && is_brief
-            && seen.has_trial_within(TRIAL_LASTS)
-            && !saw_shortage
-            && !has_failed
-            && !complains
-        {
-            return false;
+        let has_hint = lack.is_some() || has_failed || complains;
+        if was_quiet && is_brief && seen.has_trial_within(TRIAL_LASTS) && !has_hint {
+            return;
         }
         let judge = move || {
-            if saw_shortage {
-                let shortage = Shortage { last_seen: Instant::now(), is_of_quota: false };
-                lock(&self.room.seen).shortage = Some(shortage);
-                self.take_in(self.room.seen());
+            let mut could_not_create = self.take_in(seen);
+            if let Some(lack) = lack {
+                let (last_seen, refuses_files) = (Instant::now(), lack == Lack::Files);
+                let shortage = Some(Shortage { last_seen, is_of_quota: false, refuses_files });
+                self.room.seen.lock().shortage = shortage;
+                could_not_create |= self.take_in(Seen { shortage, ..seen });
             }
-            let seen =
-                self.room.look(if is_brief && !complains { TRIAL_LASTS } else { Duration::ZERO });
-            self.take_in(seen);
-            self.has_written_in_one
+            let trial_lasts = if is_brief && !complains { TRIAL_LASTS } else { Duration::ZERO };
+            could_not_create |= self.take_in(self.room.look(trial_lasts));
+            let is_blamed = self.has_written_in_one
+                || could_not_create
                 || (self.has_met_a_shortage && complains)
-                || (seen.is_short() && !self.room.can_create())
-                || (has_failed && self.room.pool.is_full())
+                || (has_failed && self.room.pool.is_full());
+            (is_blamed, self.doubts)
         };
-        spawn_blocking(judge).await.unwrap_or(false)
+        let (is_blamed, doubts) = spawn_blocking(judge).await.unwrap_or_default();
+        if is_blamed {
+            exit.status = Status::DiskFull;
+        }
+        // One that has died of the error has not gone on beyond it.
+        if !(has_failed && complains) {
+            exit.remains.doubts = doubts;
+        }
     }
 
-    fn take_in(&mut self, seen: Seen) {
-        if let Some(shortage) = seen.shortage_since(&self.previous) {
+    /// Whether files may have been refused since the previous look.
+    fn take_in(&mut self, seen: Seen) -> bool {
+        let shortage = seen.shortage_since(&self.previous);
+        if let Some(shortage) = shortage {
             let since = self.with_room.rules_out_until(shortage).unwrap_or(UNIX_EPOCH);
+            let [output, checkpoint] =
+                [&self.output, &self.checkpoint].map(|it| changed(it, since));
             self.has_met_a_shortage = true;
-            self.has_written_in_one |= self.folders.iter().any(|it| has_changed(it, since));
+            self.has_written_in_one |= !output.is_empty() || !checkpoint.is_empty();
+            let doubts = output.iter().filter_map(|entry| Doubt::of(&self.output, entry));
+            Doubt::merge(&mut self.doubts, doubts);
         }
         self.previous = seen;
         if !seen.is_short() {
             self.with_room = seen;
         }
+        shortage.is_some_and(|it| it.refuses_files)
     }
 }
 
-/// A write that fails changes its file's times too.
-fn has_changed(folder: &Path, since: SystemTime) -> bool {
+/// Oldest first. A write that fails changes its file's times too.
+fn changed(folder: &Path, since: SystemTime) -> Vec<Entry> {
     let since = since.duration_since(UNIX_EPOCH).unwrap_or_default();
     let since = (since.as_secs() as i64, i64::from(since.subsec_nanos()));
-    let entries = tree::list(folder).unwrap_or_default();
-    entries.iter().any(|(_, about)| (about.ctime(), about.ctime_nsec()) >= since)
-}
-
-fn lock<T>(shared: &Mutex<T>) -> MutexGuard<'_, T> {
-    shared.lock().unwrap_or_else(PoisonError::into_inner)
+    let time = |(_, about): &Entry| (about.ctime(), about.ctime_nsec());
+    let mut entries = tree::list(folder).unwrap_or_default();
+    entries.retain(|entry| time(entry) >= since);
+    entries.sort_by_key(time);
+    entries
 }

@@ -36,7 +36,7 @@ impl Workshop {
             Err(error) => return Status::of_folders(error).into(),
         };
         let paths = self.node.paths(&launch.work);
-        let mut room = self.room.watch([paths.output, paths.checkpoint]).await;
+        let mut room = self.room.watch(paths.output, paths.checkpoint).await;
         let mut exit = match self.keepers.take(launch.warm).await {
             Ok(keeper) => tokio::select! {
                 exit = self.run_command(keeper, &launch, &mut orders) => exit,
@@ -52,11 +52,8 @@ impl Workshop {
             Status::Code(_) | Status::Signal(_) | Status::Failed(_) => true,
             _ => return exit,
         };
-        exit.remains.was_brief = room.is_brief();
-        // Asked at once: deleting this attempt's output would make room, and hide the cause.
-        if room.blames_the_disk(&exit, has_failed).await {
-            exit.status = Status::DiskFull;
-        }
+        // At once: deleting this attempt's output would make room, and hide the cause.
+        room.judge(&mut exit, has_failed).await;
         exit
     }
 
@@ -98,7 +95,7 @@ impl Workshop {
         let folders = Folders {
             scratch: paths.scratch.as_path().into(),
             output: paths.output.as_path().into(),
-            pool: node.pool.root().into(),
+            work: node.pool.work().as_path().into(),
             are_disposable,
         };
         let port = keeper.port();

@@ -162,7 +162,7 @@ pub fn capacity(devices: &[Device], slots: Option<u32>, job: Option<&Job>) -> Ca
 
 /// A quarter of the free room: other jobs use this disk too, and it may be memory.
 fn usual_cache(folder: &Path) -> u64 {
-    (scavenge_common::files::free_bytes(folder).unwrap_or(0) / 4).min(20 << 30)
+    (scavenge_common::files::free(folder).bytes.unwrap_or(0) / 4).min(20 << 30)
 }
 
 fn missing_gpus(node: &str) -> Problem {

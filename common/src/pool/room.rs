@@ -33,18 +33,14 @@ impl Pool {
         self.private().join("reserve")
     }
 
-    pub fn has_reserve(&self) -> bool {
-        self.reserve().join("bytes").exists()
-    }
-
-    /// Sets room aside, unless that has been done. False if the pool is, or would then be, full.
+    /// Sets room aside, unless that has been done. False if the pool would then be full.
     pub fn keep_reserve(&self) -> bool {
-        if self.has_reserve() {
-            return !self.is_full();
+        if self.reserve().join("bytes").exists() {
+            return true;
         }
         // Trying would take the last bytes from whoever is writing.
         let needed = (RESERVED_BYTES + Self::WORKING_ROOM) as u64;
-        if files::free_bytes(self.root()).is_some_and(|free| free < needed) {
+        if files::free(self.root()).bytes.is_some_and(|free| free < needed) {
             return false;
         }
         let reserve = self.reserve();

@@ -9,7 +9,7 @@ use super::gang::{Cue, Stage};
 use crate::batch::{BatchSpec, Terms};
 use crate::ids::{AttemptId, BatchId, JobId, Name};
 use crate::input::Input;
-use crate::output::Extent;
+use crate::output::{Doubt, Extent};
 use crate::problem::Problem;
 use crate::process::ProcessId;
 use crate::seats::{Capacity, Seat};
@@ -138,6 +138,9 @@ pub struct Findings {
     /// Of what is to be published.
     #[serde(default)]
     pub extent: Extent,
+    /// In the output that the next attempt inherits.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub doubts: Vec<Doubt>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -179,6 +182,9 @@ pub struct Assignment {
     /// It has no seat yet, and takes that of the next task of its batch to succeed.
     #[serde(default)]
     pub is_spare: bool,
+    /// It is not done while one of these stands.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub doubts: Vec<Doubt>,
     /// Counts the changes to the batch's spec.
     pub revision: u32,
     /// Left out when the worker has been sent this revision before.

@@ -5,10 +5,11 @@
 //! it gone.
 
 use super::claim::{Claim, Holder};
+use parking_lot::Mutex;
 use scavenge_common::pool::Pool;
 use scavenge_common::process::ProcessId;
 use scavenge_common::time::seconds;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 use std::{io, thread};
 
@@ -86,12 +87,12 @@ impl Owner {
 
     /// Whether renewing takes so long that the file system must be hanging.
     pub fn is_cut_off(&self) -> bool {
-        lock(&self.renewed).elapsed() > (self.lease / 2).max(seconds(2))
+        self.renewed.lock().elapsed() > (self.lease / 2).max(seconds(2))
     }
 
     /// Renews it, unless the last renewal is too recent for anybody to have taken over.
     pub fn hold(&self) -> io::Result<()> {
-        let is_fresh = lock(&self.renewed).elapsed() < self.interval();
+        let is_fresh = self.renewed.lock().elapsed() < self.interval();
         if is_fresh { Ok(()) } else { self.renew(None) }
     }
 
@@ -102,28 +103,24 @@ impl Owner {
     }
 
     fn renew(&self, commits: Option<u64>) -> io::Result<()> {
-        let (mut claim, before) = (lock(&self.claim), Instant::now());
+        let (mut claim, before) = (self.claim.lock(), Instant::now());
         let mut next = Claim { commits: commits.or(claim.commits), ..claim.clone() };
         next.holder.iter_mut().for_each(|holder| holder.renewals += 1);
         if !claim.pass_to(&next, &self.pool)? {
             return Err(io::Error::other(Deposed));
         }
-        (*claim, *lock(&self.renewed)) = (next, before);
+        (*claim, *self.renewed.lock()) = (next, before);
         Ok(())
     }
 
     /// Lets the next coordinator in at once. Nothing may write to the store after this.
     pub fn release(&self) -> io::Result<()> {
-        let claim = lock(&self.claim);
+        let claim = self.claim.lock();
         claim.pass_to(&Claim { holder: None, ..*claim }, &self.pool).map(drop)
     }
 
     /// Leaves all as it was found, for an owner that has changed nothing else.
     pub fn give_back(&self) -> io::Result<()> {
-        lock(&self.claim).pass_to(&self.predecessor, &self.pool).map(drop)
+        self.claim.lock().pass_to(&self.predecessor, &self.pool).map(drop)
     }
-}
-
-fn lock<T>(shared: &Mutex<T>) -> MutexGuard<'_, T> {
-    shared.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -13,9 +13,9 @@ use crate::machine::format::{
     BatchRecord, Chore, Files, Record, StoredState, StoredTask, Trouble, Write,
 };
 use range_set_blaze::RangeSetBlaze;
-use scavenge_common::files::{self, if_present};
+use scavenge_common::files;
 use scavenge_common::ids::{BatchId, Name, TaskId};
-use scavenge_common::output::{Extent, read_result};
+use scavenge_common::output::{Extent, kibibytes, read_result};
 use scavenge_common::pool::Pool;
 use scavenge_common::problem::{Kind, Problem};
 use scavenge_common::protocol::worker::{DEFAULT_LEASE, Folders};
@@ -59,14 +59,11 @@ pub fn repair(pool: &Pool) -> anyhow::Result<Option<Repair>> {
         return Err(Problem::pool(cause, "`scavenge stop` ends it; then repair again").into());
     };
     // Another repair may have come first.
-    match is_damaged() {
-        Ok(true) => {}
-        other => {
-            return owner
-                .give_back()
-                .map_err(Into::into)
-                .and(other.map(|_| None).map_err(Into::into));
-        }
+    let is_still_damaged = is_damaged();
+    if !matches!(is_still_damaged, Ok(true)) {
+        owner.give_back()?;
+        is_still_damaged?;
+        return Ok(None);
     }
     let repair = rebuild(&owner);
     owner.release()?;
@@ -94,7 +91,7 @@ fn rebuild(owner: &Owner) -> io::Result<Repair> {
         // These may have been carried out long ago, and would delete newer results.
         records.retain(|record| !matches!(record, Record::Chore(..) | Record::Sweep(_)));
         // A batch may have been given other inputs since.
-        for batch in names_in(&pool.all_results())? {
+        for batch in fresh::names(&pool.all_results())? {
             repair.unclaimed.push(pool.set_aside(&pool.all_results().join(batch))?);
         }
     }
@@ -106,7 +103,8 @@ fn rebuild(owner: &Owner) -> io::Result<Repair> {
         repair.batches.push(traces.rebuild_tasks(batch, &write)?);
     }
     drop(store);
-    repair.kept_in = keep_damaged(pool, epoch, ledger.filter(|_| !content.is_whole))?;
+    let damaged_ledger = if content.is_whole { None } else { ledger };
+    repair.kept_in = keep_damaged(pool, epoch, damaged_ledger)?;
     files::sync(&draft.join("conf")).and_then(|()| files::sync(&draft))?;
     pool.raise_format(scavenge_common::pool::FORMAT)?;
     fs::rename(draft, Stored::Store.of(pool, epoch))?;
@@ -158,7 +156,7 @@ impl<'a> Traces<'a> {
                 _ => {}
             }
         }
-        for name in names_in(&pool.work())? {
+        for name in fresh::names(&pool.work())? {
             let [batch, number, generation, ..] = leading_numbers(&name)[..] else { continue };
             let task = TaskId { batch: BatchId(batch), number };
             let folders = traces.folders.entry(task).or_insert(Folders::only(generation));
@@ -184,12 +182,12 @@ impl<'a> Traces<'a> {
         write: &impl Fn(Vec<Record>) -> io::Result<()>,
     ) -> io::Result<RepairedBatch> {
         let (name, tasks) = (batch.spec.name.clone(), self.count(batch.id));
-        let results = names_in(&self.pool.results(&name))?;
+        let results = fresh::names(&self.pool.results(&name))?;
         let published: RangeSetBlaze<u32> =
             results.iter().filter_map(|it| task_number(it)).collect();
         // No number of an attempt that has left a log is used again.
         let mut attempts = BTreeMap::new();
-        for log in names_in(&self.pool.logs(&name))? {
+        for log in fresh::names(&self.pool.logs(&name))? {
             let [number, attempt, ..] = leading_numbers(&log)[..] else { continue };
             attempts.insert(number, attempt.max(attempts.get(&number).copied().unwrap_or(0)));
         }
@@ -211,9 +209,11 @@ impl<'a> Traces<'a> {
             } else if counts_rounds || !self.may_resume || self.is_doomed(&name, number) {
                 // Going on from an unknown round would run too many.
                 task.folders = None;
-            } else if let Some(folders) = folders.filter(|_| batch.spec.limits.resumes()) {
+            } else if let Some(folders) = folders
+                && batch.spec.limits.resumes()
+            {
                 let is_used =
-                    |it| names_in(&self.pool.checkpoint(id, it)).is_ok_and(|it| !it.is_empty());
+                    |it| fresh::names(&self.pool.checkpoint(id, it)).is_ok_and(|it| !it.is_empty());
                 task.has_saved = folders.generations().any(is_used);
                 resuming += u32::from(task.has_saved);
             }
@@ -237,7 +237,7 @@ fn describe(folder: &Path, task: &mut StoredTask) -> Option<Option<String>> {
         state: StoredState::Done,
         exit_code: Some(0),
         has_output: true,
-        output_kib: extent.bytes.div_ceil(1024).try_into().unwrap_or(u32::MAX),
+        output_kib: kibibytes(extent.bytes),
         extent,
         has_result: matches!(result, Ok(Some(_))),
         trouble: result
@@ -248,14 +248,6 @@ fn describe(folder: &Path, task: &mut StoredTask) -> Option<Option<String>> {
         ..StoredTask::default()
     };
     Some(result.ok().flatten())
-}
-
-fn names_in(folder: &Path) -> io::Result<Vec<String>> {
-    let entries = match if_present(fresh::retrying(folder, || fs::read_dir(folder))) {
-        Err(error) if error.kind() == io::ErrorKind::NotADirectory => None,
-        other => other?,
-    };
-    entries.into_iter().flatten().map(|it| Ok(it?.file_name().to_string_lossy().into())).collect()
 }
 
 fn leading_numbers(name: &str) -> Vec<u32> {

@@ -58,6 +58,13 @@ fn keep_or_delete(
         let _ = work.spec.limits.resumes().then(|| syncing::sync(&paths.checkpoint));
         return (verdict, Findings::default());
     }
+    if verdict == Verdict::Done
+        && let Some(file) =
+            work.assignment.doubts.iter().find_map(|it| it.standing_in(&paths.output))
+    {
+        let file = paths.output.join(file.path());
+        verdict = Verdict::Failed(Failure::CutShort(file.display().to_string()));
+    }
     if verdict == Verdict::Done {
         match finish_output(node, work, paths, remains.result, remains.keeps_checkpoint) {
             Ok(findings)
@@ -88,6 +95,7 @@ fn keep_or_delete(
             verdict = Verdict::DiskFull;
         }
         findings.has_saved = syncing::is_used(&paths.checkpoint) || syncing::is_used(&paths.output);
+        findings.doubts = remains.doubts;
         findings.saved_nothing = remains.inherited == Some(saves::stamp(paths, &work.spec));
         if let Verdict::Evicted(_) | Verdict::Failed(_) = verdict {
             let saves = tree::walk(&paths.checkpoint).unwrap_or_default().into_iter();

@@ -1,8 +1,8 @@
 //! The folders that a command finds ready. A keeper may wait for a file system, which spares the
 //! worker a thread.
 
+use crate::lack::Lookout;
 use crate::machine::{CONTINUE, Exit, Status};
-use crate::room;
 use nix::libc::{O_DIRECTORY, O_NOFOLLOW};
 use nix::sys::stat::{Mode, umask};
 use rustix::fs::RawDir;
@@ -24,7 +24,8 @@ const KEEPING_TIME: Duration = Duration::from_millis(20);
 pub(crate) struct Folders {
     pub scratch: Text,
     pub output: Text,
-    pub pool: Text,
+    /// Where the pool keeps the outputs of all attempts.
+    pub work: Text,
     /// Whether nothing will look for them afterwards, if the command leaves them untouched.
     pub are_disposable: bool,
 }
@@ -35,6 +36,7 @@ pub(crate) struct Folders {
 pub struct Maker {
     untouched: Option<([Folder; 2], Instant)>,
     umask: Option<u32>,
+    lookout: Lookout,
 }
 
 struct Folder {
@@ -58,7 +60,7 @@ impl Maker {
     }
 
     pub fn around(&mut self, folders: Option<Folders>, run: impl FnOnce() -> Exit) -> Exit {
-        let Some(Folders { scratch, output, pool, are_disposable }) = folders else {
+        let Some(Folders { scratch, output, work, are_disposable }) = folders else {
             self.remove();
             return run();
         };
@@ -75,12 +77,15 @@ impl Maker {
         let started = Instant::now();
         let mut exit = run();
         let output = made[1].path.path();
-        exit.remains.saw_shortage = room::is_short(pool.path());
-        exit.remains.has_no_folders = are_disposable
+        let is_silent = are_disposable
             && exit.status == Status::Code(0)
-            && exit.remains.result.as_ref().is_none_or(|json| json.len() as u64 <= LARGEST_RESULT)
             && started.elapsed() <= LONGEST_TASK
-            && made.iter().all(Folder::is_untouched);
+            && made[1].is_untouched();
+        exit.remains.lack = self.lookout.lack_after(work.path(), is_silent);
+        exit.remains.has_no_folders = is_silent
+            && exit.remains.lack.is_none()
+            && exit.remains.result.as_ref().is_none_or(|json| json.len() as u64 <= LARGEST_RESULT)
+            && made[0].is_untouched();
         if exit.remains.has_no_folders {
             self.untouched = Some((made, Instant::now() + KEEPING_TIME));
         } else if matches!(exit.status, Status::Code(0 | CONTINUE))

@@ -6,6 +6,7 @@ use crate::ports::Reserved;
 use nix::sys::signal::Signal;
 use nix::sys::wait::{WaitPidFlag, waitpid};
 use nix::unistd::Pid;
+use parking_lot::Mutex;
 use scavenge_common::process::Stat;
 use scavenge_common::text::Text;
 use scavenge_common::time::seconds;
@@ -13,7 +14,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::os::fd::OwnedFd;
 use std::process::Stdio;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 use tokio::net::UnixStream;
@@ -70,13 +71,9 @@ impl Keepers {
         Ok(Self(Arc::new(Mutex::new(Shared { idle: Vec::new(), warm: BTreeMap::new(), own }))))
     }
 
-    fn shared(&self) -> MutexGuard<'_, Shared> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     /// Keeps a child of the worker's from being taken for a task's orphan.
     pub fn spare(&self, pid: Option<u32>) {
-        self.shared().own.extend(pid.map(u32::cast_signed));
+        self.0.lock().own.extend(pid.map(u32::cast_signed));
     }
 
     /// Returns only when every process of the command is gone.
@@ -91,7 +88,7 @@ impl Keepers {
 
     /// Returns only when every process of the warm command is gone.
     pub async fn retire(&self, warm: WarmId) {
-        let keeper = self.shared().warm.remove(&warm);
+        let keeper = self.0.lock().warm.remove(&warm);
         if let Some(mut keeper) = keeper {
             keeper.is_host = false;
             self.order(keeper, None, Order::Retire, &mut unbounded_channel().1, drop).await;
@@ -142,15 +139,15 @@ impl Keepers {
             exit.last_words += "\n[scavenge found this task's keeper stopped, and woke it]\n";
         }
         match warm {
-            Some(warm) => drop(self.shared().warm.insert(warm, keeper)),
-            None => self.shared().idle.push(keeper),
+            Some(warm) => drop(self.0.lock().warm.insert(warm, keeper)),
+            None => self.0.lock().idle.push(keeper),
         }
         exit
     }
 
     /// The keeper of that warm process, or else a free one.
     pub async fn take(&self, warm: Option<WarmId>) -> Result<Keeper, Exit> {
-        let host = warm.and_then(|warm| self.shared().warm.remove(&warm));
+        let host = warm.and_then(|warm| self.0.lock().warm.remove(&warm));
         if let Some(mut host) = host {
             if let Ok(None) = host.process.try_wait() {
                 return Ok(host);
@@ -161,7 +158,7 @@ impl Keepers {
     }
 
     fn free_one(&self) -> io::Result<Keeper> {
-        while let Some(mut keeper) = self.shared().idle.pop() {
+        while let Some(mut keeper) = self.0.lock().idle.pop() {
             if let Ok(None) = keeper.process.try_wait() {
                 return Ok(keeper);
             }
@@ -178,7 +175,7 @@ impl Keepers {
 
     async fn kill_orphans(&self) {
         loop {
-            let orphans = family::descendants(Pid::this().as_raw(), &self.shared().own);
+            let orphans = family::descendants(Pid::this().as_raw(), &self.0.lock().own);
             if orphans.is_empty() {
                 return;
             }

@@ -22,6 +22,7 @@ fn assignment(number: u32) -> Assignment {
         folders: Folders::only(1),
         gang: None,
         is_spare: false,
+        doubts: Vec::new(),
         revision: 1,
         spec: Some(spec.into()),
     }

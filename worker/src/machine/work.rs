@@ -1,7 +1,9 @@
 //! What the machine asks to have run, and how that can end.
 
 use super::{Provision, WarmId};
+use crate::lack::Lack;
 use scavenge_common::batch::BatchSpec;
+use scavenge_common::output::Doubt;
 use scavenge_common::protocol::activity::Usage;
 use scavenge_common::protocol::gang::Meeting;
 use scavenge_common::protocol::worker::Assignment;
@@ -110,8 +112,10 @@ pub struct Remains {
     pub keeps_checkpoint: bool,
     /// A digest of the saves that it started from, if it inherits folders.
     pub inherited: Option<u64>,
-    /// Whether the pool's file system was nearly full as it ended.
-    pub saw_shortage: bool,
+    /// What the pool's file system was short of as it ended.
+    pub lack: Option<Lack>,
+    /// The files in its output that it wrote to in a shortage, with no sign that it noticed.
+    pub doubts: Vec<Doubt>,
     /// It ended too soon for a trial write of its own.
     pub was_brief: bool,
 }

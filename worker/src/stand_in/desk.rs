@@ -2,6 +2,7 @@
 
 use super::{AFTER_LOGIN, Plea, SOCKET};
 use crate::machine::Event;
+use parking_lot::Mutex;
 use scavenge_common::environment::STAND_INS;
 use scavenge_common::ids::AttemptId;
 use scavenge_common::node_dir::NodeDir;
@@ -9,7 +10,7 @@ use scavenge_deploy::calls::COMMANDS;
 use std::collections::BTreeMap;
 use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{UnixListener, UnixStream};
@@ -23,14 +24,7 @@ pub struct Desk {
 }
 
 /// The attempts that are running, by their `SCAVENGE_SCRATCH`.
-#[derive(Clone, Default)]
-struct Callers(Arc<Mutex<BTreeMap<PathBuf, AttemptId>>>);
-
-impl Callers {
-    fn lock(&self) -> MutexGuard<'_, BTreeMap<PathBuf, AttemptId>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-}
+type Callers = Arc<Mutex<BTreeMap<PathBuf, AttemptId>>>;
 
 impl Desk {
     pub fn open(events: UnboundedSender<Event>) -> io::Result<Self> {

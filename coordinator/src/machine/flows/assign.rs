@@ -67,6 +67,7 @@ pub(super) fn send(parts: &mut Parts, out: &mut Outbox, id: TaskId, hold: Hold) 
         folders,
         gang: task.gang().map(|gang| gang.members.len() as u32),
         is_spare: hold.grip == Grip::Spare,
+        doubts: task.trouble().doubts.clone(),
         revision,
         spec: lacks_spec.then(|| batch.record.spec.clone()),
     };

@@ -1,6 +1,6 @@
 use super::health::PastSeat;
 use scavenge_common::ids::WorkerId;
-use scavenge_common::output::Extent;
+use scavenge_common::output::{Doubt, Extent};
 use scavenge_common::protocol::gang::Meeting;
 use scavenge_common::protocol::worker::{Folders, Report};
 use scavenge_common::seats::Seat;
@@ -136,6 +136,8 @@ pub struct Trouble {
     pub unchanged: u32,
     /// How often in a row it has filled the disk.
     pub fillings: u32,
+    /// These last as long as its folders, so asking for it again does not clear them.
+    pub doubts: Vec<Doubt>,
 }
 
 /// Each task is stored twice or more, and the names of its fields would be most of its record.

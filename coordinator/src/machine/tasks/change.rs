@@ -5,6 +5,7 @@ use super::task::{Crew, Hold, Outcome, Run, State, Task};
 use crate::machine::format::{Action, Gang, MemberEnd, PastSeat, Turn, WorkerSeat};
 use scavenge_common::batch::Limits;
 use scavenge_common::ids::WorkerId;
+use scavenge_common::output::kibibytes;
 use scavenge_common::protocol::gang::{Cue, Stage};
 use scavenge_common::protocol::worker::{Folders, Report};
 use scavenge_common::seats::Seat;
@@ -188,7 +189,11 @@ impl Task {
                 seats.truncate(FAILED_SEATS_KEPT);
             }
             Change::Refund(failures) => self.refund(failures),
-            Change::Requeue => (self.state, self.trouble) = (State::Waiting(Turn::Fresh), None),
+            Change::Requeue => {
+                self.state = State::Waiting(Turn::Fresh);
+                let doubts = self.trouble.take().map(|it| it.doubts).unwrap_or_default();
+                self.note_doubts(doubts);
+            }
             Change::ForgetTimeNeeded => self.trouble_mut().needs_time = None,
             Change::StartOver => {
                 moved.loses_checkpoint = self.has_checkpoint();
@@ -261,7 +266,7 @@ impl Task {
         let outcome = Outcome {
             took: report.took,
             has_output: findings.has_output,
-            output_kib: findings.output_bytes.div_ceil(1024).try_into().unwrap_or(u32::MAX),
+            output_kib: kibibytes(findings.output_bytes),
             has_result: matches!(findings.result, Some(Ok(_))),
             extent: findings.extent,
         };

@@ -43,6 +43,7 @@ impl Ending<'_> {
         if self.is_gone && report.verdict != Verdict::Unstarted {
             task.has_saved = report.findings.has_saved;
         }
+        task.note_doubts(report.findings.doubts.clone());
         match self.next_turn(task) {
             Ok(turn) => (State::Waiting(turn), None),
             Err(failure) => (self.count_failure(task, &failure), Some(failure)),

@@ -3,7 +3,7 @@
 use super::attempts::Attempts;
 use crate::machine::format::{Gang, Trouble, Turn, WorkerSeat};
 use scavenge_common::ids::{AttemptId, TaskId, WorkerId};
-use scavenge_common::output::Extent;
+use scavenge_common::output::{Doubt, Extent};
 use scavenge_common::protocol::view::TaskState;
 use scavenge_common::seats::Seat;
 use scavenge_common::time::Timestamp;
@@ -220,6 +220,12 @@ impl Task {
     pub(super) fn forgive_losses(&mut self) {
         if let Some(trouble) = &mut self.trouble {
             trouble.losses = 0;
+        }
+    }
+
+    pub(super) fn note_doubts(&mut self, doubts: Vec<Doubt>) {
+        if !doubts.is_empty() {
+            Doubt::merge(&mut self.trouble_mut().doubts, doubts);
         }
     }
 
