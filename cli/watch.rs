@@ -13,6 +13,8 @@ use scavenge_common::protocol::client::Selection;
 use scavenge_common::protocol::view::{Progress, TaskState};
 use scavenge_common::text::counted;
 use scavenge_common::time::{brief, seconds};
+use scavenge_deploy::slurm::commands;
+use scavenge_deploy::terms::Job;
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
@@ -77,6 +79,11 @@ impl Watch {
         let (mut before, mut stalled) = ((Duration::ZERO, 0), BTreeSet::new());
         loop {
             let mut progress = self.client.progress(&self.tasks).await?;
+            if progress.needs_another_host && commands::is_installed() && Job::current().is_none() {
+                meter.say("the coordinator's node cannot submit pilots, so it moves to this host");
+                self.client.take_the_coordinator().await?;
+                continue;
+            }
             // Each look at the marker is a call to the file server.
             let looks = !self.client.is_connected() || looked.elapsed() > seconds(1);
             if looks {

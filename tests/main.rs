@@ -2,5 +2,6 @@
 
 mod local;
 mod nfs;
+mod qos;
 mod slurm;
 mod support;

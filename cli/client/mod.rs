@@ -105,6 +105,12 @@ impl Client {
         Some(self.exchange(&message, patience).await?.map_err(Into::into))
     }
 
+    /// Asks the coordinator to leave, and starts the next on this host.
+    pub async fn take_the_coordinator(&mut self) -> anyhow::Result<()> {
+        self.exchange(&ToCoordinator::Yield, seconds(30)).await;
+        self.connect_or_start().await
+    }
+
     /// Whether the pool's coordinator, if it has one, is of this edition at least.
     pub fn understands(&self, edition: u16) -> bool {
         edition == 0 || self.pool.contact().is_none_or(|contact| contact.edition >= edition)

@@ -2,29 +2,6 @@
 
 pub mod files;
 pub mod probe;
-pub mod slurm;
 pub mod store;
 
-use serde::Serialize;
-
-#[derive(Clone, Copy, PartialEq, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Level {
-    Ok,
-    /// It will work, and the user should know how.
-    Note,
-    Problem,
-}
-
-#[derive(Serialize)]
-pub struct Finding {
-    pub level: Level,
-    pub fact: String,
-    pub meaning: String,
-}
-
-impl Level {
-    pub fn of(self, fact: impl Into<String>, meaning: impl Into<String>) -> Finding {
-        Finding { level: self, fact: fact.into(), meaning: meaning.into() }
-    }
-}
+pub use scavenge_common::finding::{Finding, Level};

@@ -3,16 +3,15 @@
 use super::{Finding, Level};
 use crate::render::say;
 use scavenge_common::fleet::FleetSpec;
-use scavenge_common::ids::JobId;
 use scavenge_common::link::{Link, Switchboard};
 use scavenge_common::pool::{Contact, Pool};
 use scavenge_common::process::{host_name, own_program};
 use scavenge_common::text::{Text, counted, last_lines};
 use scavenge_common::time::{Timestamp, brief, seconds};
 use scavenge_common::{addresses, files, fresh, protocol};
-use scavenge_deploy::answers::never_clears;
-use scavenge_deploy::job::Job;
-use scavenge_deploy::{commands, site};
+use scavenge_deploy::scheduler;
+use scavenge_deploy::slurm::probe::Probe;
+use scavenge_deploy::terms::{Job, Outlook, Refusal};
 use serde::{Deserialize, Serialize};
 use std::net::SocketAddr;
 use std::time::{Duration, Instant};
@@ -27,10 +26,18 @@ pub struct Sight {
     tries: Vec<(String, Option<String>)>,
     /// Why no coordinator can start there.
     hindrance: Option<String>,
+    /// Why a pilot there would not hear GraceTime start.
+    deafness: Option<String>,
+    /// Why no pilot can be submitted from there.
+    refusal: Option<String>,
 }
 
 /// What the job itself does.
-pub async fn look_around(pool: &Pool, listen: SocketAddr) -> anyhow::Result<Sight> {
+pub async fn look_around(
+    pool: &Pool,
+    listen: SocketAddr,
+    spec: &FleetSpec,
+) -> anyhow::Result<Sight> {
     let (job, key, mut tries) = (Job::current(), pool.key()?, Vec::new());
     let devices = scavenge_worker::discover_devices(None, job.as_ref())?;
     for address in pool.contact().map(|contact| contact.addresses).unwrap_or_default() {
@@ -38,6 +45,14 @@ pub async fn look_around(pool: &Pool, listen: SocketAddr) -> anyhow::Result<Sigh
             Link::try_address(&address, &key).await.err().map(|error| format!("{error:#}"));
         tries.push((address, failure));
     }
+    let deafness = match job.as_ref().and_then(Job::listen_for_grace) {
+        Some(listener) => listener.try_out().await.err(),
+        None => None,
+    };
+    let refusal = match scheduler::try_out(spec).await {
+        Err(Refusal::Rejected(words) | Refusal::Unanswered(words)) => Some(words),
+        _ => None,
+    };
     let node = job.and_then(|job| job.node).unwrap_or_else(host_name);
     let hindrance = super::store::hindrance(&pool.private(), listen).await;
     Ok(Sight {
@@ -45,6 +60,8 @@ pub async fn look_around(pool: &Pool, listen: SocketAddr) -> anyhow::Result<Sigh
         gpus: devices.into_iter().map(|device| device.name).collect(),
         tries,
         hindrance,
+        deafness,
+        refusal,
     })
 }
 
@@ -84,11 +101,18 @@ pub async fn send(
     // An address of the login node's cannot be bound there.
     let listen =
         if listen.ip().is_loopback() { "--listen=127.0.0.1:0" } else { "--listen=0.0.0.0:0" };
-    let words: [Text; 5] =
-        [own_program()?.into(), "probe".into(), listen.into(), "--pool".into(), pool.root().into()];
+    let own = format!("--spec={}", serde_json::to_string(spec)?);
+    let words: [Text; 6] = [
+        own_program()?.into(),
+        "probe".into(),
+        listen.into(),
+        own.into(),
+        "--pool".into(),
+        pool.root().into(),
+    ];
     let mut interrupt = tokio::signal::unix::signal(tokio::signal::unix::SignalKind::interrupt())?;
-    let job = match site::submit_probe(spec, &words, trial.root()).await {
-        Ok(job) => job,
+    let probe = match Probe::submit(spec, &words, trial.root()).await {
+        Ok(probe) => probe,
         Err(refusal) => {
             return Ok(vec![Level::Problem.of(
                 format!("Slurm takes no probe job: {}", refusal.words()),
@@ -96,25 +120,25 @@ pub async fn send(
             )]);
         }
     };
-    say(format!("waiting up to {} for probe job {job}", brief(patience)));
+    say(format!("waiting up to {} for probe job {}", brief(patience), probe.job));
     let outcome = tokio::select! {
-        outcome = follow(job, trial, patience) => Ok(outcome),
+        outcome = follow(&probe, trial, patience) => Ok(outcome),
         _ = interrupt.recv() => Err(crate::exit::Interrupted),
     };
     if !matches!(outcome, Ok(Ok(_))) {
-        let _ = commands::cancel(&[job], false).await;
+        probe.cancel().await;
     }
     Ok(outcome?.map_or_else(|finding| vec![finding], |sight| judge(&sight, spec)))
 }
 
-async fn follow(job: JobId, trial: &Pool, patience: Duration) -> Result<Sight, Finding> {
-    let (started, log) = (Instant::now(), trial.root().join(format!("{job}.log")));
+async fn follow(probe: &Probe<'_>, trial: &Pool, patience: Duration) -> Result<Sight, Finding> {
+    let (started, log) = (Instant::now(), trial.root().join(format!("{}.log", probe.job)));
     // A shared file system may show the log some moments after the job has ended.
     let mut ended: Option<Instant> = None;
     loop {
         sleep((started.elapsed() / 4).clamp(Duration::from_millis(500), seconds(5))).await;
         fresh::folder(trial.root());
-        let (state, tail) = (site::job_state(job).await, files::tail(&log));
+        let (state, tail) = (probe.state().await, files::tail(&log));
         if let Some(sight) = tail.lines().find_map(|line| serde_json::from_str(line).ok()) {
             return Ok(sight);
         }
@@ -130,17 +154,16 @@ async fn follow(job: JobId, trial: &Pool, patience: Duration) -> Result<Sight, F
                 let fact = format!("the probe job failed: {}", last_lines(&tail, 4));
                 return Err(Level::Problem.of(fact, "pilots would too; compute nodes must be able to run this program and read the pool"));
             }
-            Ok(Some((_, reason))) if never_clears(&reason) => {
-                return Err(Level::Problem.of(
-                    format!("the probe job can never start: {reason}"),
-                    "correct the fleet options",
-                ));
+            Ok(Some((_, Some(delay)))) if delay.outlook == Outlook::Never => {
+                return Err(Level::Problem
+                    .of(format!("the probe job can never start: {}", delay.reason), delay.hint));
             }
             _ if started.elapsed() > patience => {
-                let state = state.map_or_else(
-                    |words| words,
-                    |it| it.map(|(state, why)| format!("{state} ({why})")).unwrap_or_default(),
-                );
+                let state = match state {
+                    Ok(Some((state, Some(delay)))) => format!("{state} ({})", delay.reason),
+                    Ok(state) => state.unwrap_or_default().0,
+                    Err(refusal) => refusal.words().to_owned(),
+                };
                 let fact = format!(
                     "the probe job was still {state} after {}, and was cancelled",
                     brief(patience)
@@ -153,7 +176,8 @@ async fn follow(job: JobId, trial: &Pool, patience: Duration) -> Result<Sight, F
     }
 }
 
-fn judge(Sight { node, gpus, tries, hindrance }: &Sight, spec: &FleetSpec) -> Vec<Finding> {
+fn judge(sight: &Sight, spec: &FleetSpec) -> Vec<Finding> {
+    let Sight { node, gpus, tries, hindrance, deafness, refusal } = sight;
     let seen = format!(
         "on {node}, it saw {}{}{}",
         counted(gpus.len(), "GPU"),
@@ -170,6 +194,21 @@ fn judge(Sight { node, gpus, tries, hindrance }: &Sight, spec: &FleetSpec) -> Ve
             false => Level::Ok.of(seen, ""),
         },
         super::store::judge(&format!("on {node}"), hindrance.as_deref()),
+        match deafness {
+            None => Level::Ok.of("a pilot there hears GraceTime start", ""),
+            Some(words) => Level::Note.of(
+                format!("a pilot there cannot hear GraceTime start: {words}"),
+                "tasks are warned only by Slurm's last SIGTERM, so save every few minutes too",
+            ),
+        },
+        match refusal {
+            None => Level::Ok.of("pilots can be submitted from there", ""),
+            Some(words) => Level::Note.of(
+                format!("no pilot can be submitted from {node}: {words}"),
+                "if the coordinator dies, a pilot takes over but cannot replace itself, so the pool \
+                 may stop; `scavenge wait` on this host takes the coordinator back",
+            ),
+        },
     ];
     findings.extend(tries.iter().map(|(address, failure)| match failure {
         None => Level::Ok.of(format!("it reached the coordinator at {address}"), ""),

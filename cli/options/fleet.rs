@@ -1,28 +1,25 @@
-//! Fleet options.
+//! Fleet options, and the pilots that they describe.
 
-use crate::client::{Client, answer_of};
-use crate::locate::Location;
-use crate::render;
-use clap::Args;
+use clap::{Args, Parser};
 use scavenge_common::fleet::FleetSpec;
-use scavenge_common::ids::Name;
 use scavenge_common::problem::Problem;
-use scavenge_common::protocol::client::{FleetOrder, Query};
 use scavenge_common::seats::Needs;
-use scavenge_common::text::harmless;
-use scavenge_common::time::{brief, seconds};
-use scavenge_deploy::answers::Refusal;
-use scavenge_deploy::{commands, options};
+use scavenge_common::time::seconds;
+use scavenge_deploy::slurm::site::Rules;
+use scavenge_deploy::slurm::{commands, options};
 use std::time::Duration;
 
-const IDLE_EXIT: Duration = seconds(10);
+pub(super) const IDLE_EXIT: Duration = seconds(10);
 
-#[derive(Args, Default, PartialEq)]
+#[derive(Args, Clone, Default, PartialEq)]
 #[command(next_help_heading = "Fleet options, for each pilot, with sbatch's value formats")]
 pub struct FleetOptions {
     /// The partition to run in
     #[arg(long, value_name = "NAME")]
     partition: Option<String>,
+    /// The cluster, at a site that has several
+    #[arg(long, value_name = "NAME")]
+    clusters: Option<String>,
     /// The account to charge
     #[arg(long, value_name = "NAME")]
     account: Option<String>,
@@ -35,7 +32,7 @@ pub struct FleetOptions {
     /// Its GPUs, as in gpu:2, or none [default: what one task needs]
     #[arg(long)]
     gres: Option<String>,
-    /// Its CPUs [default: enough for its seats]
+    /// Its CPUs [default: the site's, or more if its seats need them]
     #[arg(long, value_name = "N")]
     cpus_per_task: Option<String>,
     /// Its memory, as in 32G
@@ -53,6 +50,22 @@ pub struct FleetOptions {
     /// Never start a coordinator on a pilot's node when the pool's own has died
     #[arg(long)]
     no_heal: bool,
+    /// Never let Slurm shorten its time limit to start it sooner
+    #[arg(long)]
+    no_time_min: bool,
+    /// The least time between two calls of sbatch; squeue slows down too [default: 1s]
+    #[arg(long, value_name = "D", value_parser = super::duration)]
+    pace: Option<Duration>,
+    /// Fleet options of a place that does not preempt, for tasks that evictions keep from finishing
+    #[arg(long, value_name = "OPTIONS", allow_hyphen_values = true, value_parser = fallback)]
+    fallback: Option<Box<FleetOptions>>,
+}
+
+#[derive(Parser)]
+#[command(no_binary_name = true, disable_help_flag = true)]
+struct Fallback {
+    #[command(flatten)]
+    options: FleetOptions,
 }
 
 impl FleetOptions {
@@ -60,66 +73,42 @@ impl FleetOptions {
         *self != Self::default()
     }
 
-    /// An order for `size` pilots, once Slurm has said that it would take one, and what it changes
-    /// in a fleet that exists. One that is only named keeps the options that it has.
-    pub async fn order(
+    /// `earlier` is what the fleet has had so far.
+    pub async fn spec(
         &self,
-        location: &Location,
-        name: Option<Name>,
-        size: u32,
         needs: Needs,
-    ) -> anyhow::Result<(FleetOrder, Option<String>)> {
-        if !commands::is_installed() {
-            let hint = "run this on the cluster's login node, or use `scavenge run --local`";
-            return Err(
-                Problem::usage("pilots need Slurm, and there is no sbatch on PATH", hint).into()
-            );
-        }
-        let mut known = None;
-        if let (Some(name), Ok(Some(pool))) = (&name, location.existing()) {
-            known = answer_of!(
-                FleetSpec,
-                Client::new(pool).query(Query::FleetSpec(name.clone())).await?
-            );
-        }
-        let spec = match &known {
-            Some(known) if !self.are_given() => known.clone(),
-            Some(known) => self.spec(needs, &known.sbatch)?,
-            None => self.spec(needs, &[])?,
-        };
-        if spec.shape.capacity.seats_for(needs) == 0 {
-            return Err(Problem::usage(
-                format!("a task needs {needs}, but a pilot would have {}", spec.shape.capacity),
-                "ask for less, or for larger pilots with --gres and --cpus-per-task",
-            )
-            .into());
-        }
-        match commands::try_out(&spec).await {
-            Ok(()) => {}
-            Err(Refusal::Rejected(words)) => {
-                let hint = format!(
-                    "correct the fleet options; sbatch was given {}",
-                    spec.sbatch.join(" ")
-                );
-                return Err(
-                    Problem::usage(format!("Slurm rejects such a pilot:\n{words}"), hint).into()
-                );
+        earlier: Option<&FleetSpec>,
+    ) -> Result<FleetSpec, Problem> {
+        let mut spec = self.own_spec(needs, earlier).await?;
+        if let Some(fallback) = &self.fallback {
+            // It is in the same cluster, and never in a partition that the user has not named.
+            let cluster = options::cluster(&spec.sbatch)?.map(|name| format!("--clusters={name}"));
+            let place = FleetSpec {
+                sbatch: Vec::from_iter(cluster),
+                site: spec.site.clone(),
+                ..FleetSpec::default()
+            };
+            let mut fallback = fallback.clone();
+            if options::partition(&fallback.sbatch).is_none() {
+                fallback.partition =
+                    fallback.partition.or(options::partition(&spec.sbatch).map(String::from));
             }
-            Err(Refusal::NotNow(words) | Refusal::Unanswered(words)) => {
-                let cause = format!("Slurm takes no pilot just now:\n{words}");
-                render::warn(&Problem::pool(cause, "they go in as soon as it does"));
-            }
+            let own = fallback.own_spec(needs, Some(&place)).await?;
+            spec.fallback = Some(FleetSpec { heals: own.heals && spec.heals, ..own }.into());
         }
-        let changes = known.and_then(|known| changes(&known, &spec));
-        Ok((FleetOrder { name, spec, size }, changes))
+        Ok(spec)
     }
 
-    /// `earlier` are the arguments that the fleet has had so far.
-    pub fn spec(&self, needs: Needs, earlier: &[String]) -> Result<FleetSpec, Problem> {
+    async fn own_spec(
+        &self,
+        needs: Needs,
+        earlier: Option<&FleetSpec>,
+    ) -> Result<FleetSpec, Problem> {
         // sbatch knows no units, and counts whole minutes.
         let in_minutes = |span: Duration| span.as_millis().div_ceil(60_000).to_string();
         let time = self.time.as_ref().map(|it| super::duration(it).map_or(it.clone(), in_minutes));
         let named = [
+            ("clusters", &self.clusters),
             ("partition", &self.partition),
             ("account", &self.account),
             ("qos", &self.qos),
@@ -133,47 +122,54 @@ impl FleetOptions {
             .into_iter()
             .filter_map(|(name, value)| Some(format!("--{name}={}", value.as_ref()?)));
         let arguments = named.chain(self.sbatch.iter().cloned()).collect();
-        let arguments = options::keeping_the_payer(arguments, earlier);
-        let (sbatch, shape) = options::complete(arguments, needs, |name| std::env::var(name).ok())?;
-        Ok(FleetSpec {
+        let asked = options::keeping_the_payer(arguments, earlier.map_or(&[], |it| &it.sbatch));
+        let (sbatch, shape) =
+            options::complete(asked.clone(), needs, |name| std::env::var(name).ok())?;
+        let cluster = options::cluster(&sbatch)?;
+        let site = match earlier {
+            Some(earlier)
+                if options::cluster(&earlier.sbatch)? == cluster && earlier.site.0.is_some() =>
+            {
+                earlier.site.clone()
+            }
+            _ => commands::site(cluster),
+        };
+        let mut spec = FleetSpec {
             sbatch,
             shape,
             idle_exit: self.idle_exit.unwrap_or(IDLE_EXIT),
             heals: !self.no_heal,
-        })
-    }
-}
-
-/// `None` if there are none.
-fn changes(old: &FleetSpec, new: &FleetSpec) -> Option<String> {
-    let (old, new) = (words(old), words(new));
-    let name = |word: &String| word.split('=').next().map(String::from);
-    let (mut set, mut dropped) = (Vec::new(), Vec::new());
-    for word in new.iter().filter(|word| !old.contains(word)) {
-        match old.iter().find(|earlier| name(earlier) == name(word) && !new.contains(earlier)) {
-            Some(earlier) => set.push(format!("{word} (was {earlier})")),
-            None => set.push(word.clone()),
+            site,
+            pace: self.pace,
+            needs_full_time: self.no_time_min,
+            ..FleetSpec::default()
+        };
+        if let Ok(rules) = Rules::of(&spec.site).await {
+            rules.check_time(&spec)?;
+            let usual = rules.cpus_per_gpu(&spec);
+            options::leave_cpus_to_the_site(&mut spec, &asked, usual);
         }
+        Ok(spec)
     }
-    dropped.extend(old.iter().filter(|word| new.iter().all(|it| name(it) != name(word))).cloned());
-    let lists = [("now", set), ("dropped", dropped)].into_iter().filter(|(_, it)| !it.is_empty());
-    let lists = lists.map(|(what, words)| format!("{what} {}", harmless(&words.join(", "))));
-    lists.reduce(|one, other| format!("{one}; {other}"))
 }
 
-fn words(spec: &FleetSpec) -> Vec<String> {
-    let mut words = spec.sbatch.clone();
-    if spec.idle_exit != IDLE_EXIT {
-        words.push(format!("--idle-exit={}", brief(spec.idle_exit)));
+fn fallback(text: &str) -> Result<Box<FleetOptions>, String> {
+    let words = shlex::split(text).ok_or("a quote in it is never closed")?;
+    let cause = |error: clap::Error| {
+        error.to_string().lines().take(1).collect::<String>().replace("error: ", "")
+    };
+    let Fallback { options } = Fallback::try_parse_from(words).map_err(cause)?;
+    let names_a_place = options.partition.is_some()
+        || options.qos.is_some()
+        || options::partition(&options.sbatch).is_some();
+    match options.fallback {
+        Some(_) => Err("a fallback cannot have one of its own".into()),
+        None if names_a_place => Ok(options.into()),
+        None => Err("it must name a place, as in '--partition gpu --account lab'".into()),
     }
-    if !spec.heals {
-        words.push("--no-heal".into());
-    }
-    words
 }
 
-pub fn say_changes(fleet: &Name, changes: Option<String>) {
-    if let Some(changes) = changes {
-        render::say(format!("fleet {fleet}: {changes}; running pilots keep their earlier options"));
-    }
+/// As one of our own job scripts carries it.
+pub fn stored_spec(json: &str) -> serde_json::Result<FleetSpec> {
+    serde_json::from_str(json)
 }

@@ -2,10 +2,12 @@
 
 mod advice;
 mod fleet;
+mod ordering;
 mod placeholders;
 mod task;
 
-pub use fleet::{FleetOptions, say_changes};
+pub use fleet::{FleetOptions, stored_spec};
+pub use ordering::say_changes;
 pub use task::TaskOptions;
 
 use bytesize::ByteSize;
@@ -25,7 +27,7 @@ pub fn duration(text: &str) -> Result<Duration, String> {
 
 /// A duration, or a time limit as sbatch spells it. A bare number has no unit, and is refused.
 pub fn time_limit(text: &str) -> Result<Duration, String> {
-    match scavenge_deploy::options::parse_time(text) {
+    match scavenge_deploy::slurm::options::parse_time(text) {
         Some(limit) if text.contains([':', '-']) => Ok(limit.min(LONGEST)),
         _ => duration(text),
     }

@@ -95,8 +95,9 @@ pub fn fleets(fleets: &[FleetView]) -> String {
             let age = if pilot.outdated { " with earlier options" } else { "" };
             *tally.entry(format!("{}{reason}{age}", pilot.state)).or_default() += 1;
         }
-        let tally: Vec<String> =
+        let mut tally: Vec<String> =
             tally.iter().map(|(state, count)| format!("{count} {state}")).collect();
+        tally.extend(fleet.standby.map(|_| "1 standby".into()));
         let pilots = if tally.is_empty() { "none".to_owned() } else { tally.join(", ") };
         vec![fleet.name.to_string(), fleet.size.to_string(), pilots, fleet.sbatch.join(" ")]
     };

@@ -1,6 +1,6 @@
 use crate::client::Client;
 use crate::doctor::store::{self, Trial};
-use crate::doctor::{Finding, Level, files, probe, slurm};
+use crate::doctor::{Finding, Level, files, probe};
 use crate::exit::unless_unread;
 use crate::locate::Location;
 use crate::options::{self, FleetOptions};
@@ -10,7 +10,7 @@ use console::style;
 use scavenge_common::problem::Problem;
 use scavenge_common::seats::Needs;
 use scavenge_common::text::{counted, harmless};
-use scavenge_deploy::commands;
+use scavenge_deploy::slurm::{advice, commands};
 use std::net::SocketAddr;
 use std::time::Duration;
 
@@ -69,8 +69,8 @@ impl Doctor {
             );
             return Ok(findings);
         }
-        let spec = self.fleet.spec(Needs::default(), &[])?;
-        findings.extend(slurm::check(scavenge_deploy::options::partition(&spec.sbatch)).await);
+        let spec = self.fleet.spec(Needs::default(), None).await?;
+        findings.extend(advice::check(&spec).await);
         if !self.fleet.are_given() {
             findings.push(
                 Level::Note

@@ -23,6 +23,8 @@ report
 report reconstruct --to night.html
 doctor
 doctor --partition scavenger --gres gpu:1
+idle
+idle --clusters gpu --json
 wait
 wait reconstruct
 retry

@@ -3,6 +3,7 @@
 mod coordinator;
 mod doctor;
 pub mod examples;
+mod idle;
 mod logs;
 mod manual;
 mod pilots;
@@ -22,6 +23,7 @@ mod worker;
 use crate::exit;
 use crate::locate::Location;
 use clap::Subcommand;
+use scavenge_common::fleet::FleetSpec;
 use scavenge_common::shared_log::SharedLog;
 use std::path::PathBuf;
 use tracing_subscriber::fmt::writer::BoxMakeWriter;
@@ -46,6 +48,8 @@ pub enum Verb {
     Report(report::Report),
     /// Check the file system and Slurm, and say what they mean for your work
     Doctor(Box<doctor::Doctor>),
+    /// Show the GPUs that you could have now, and the options that ask for them
+    Idle(idle::Idle),
     /// Wait until tasks have ended
     Wait(wait::Wait),
     /// Requeue failed and cancelled tasks
@@ -79,6 +83,8 @@ pub enum Verb {
     Probe {
         #[arg(long)]
         listen: std::net::SocketAddr,
+        #[arg(long, value_parser = crate::options::stored_spec)]
+        spec: FleetSpec,
     },
     #[command(hide = true, name = scavenge_coordinator::check::VERB)]
     CheckStore,
@@ -102,10 +108,11 @@ impl Verb {
             Self::Why(verb) => verb.run(pool).await,
             Self::Report(verb) => verb.run(pool).await,
             Self::Doctor(verb) => verb.run(pool).await,
+            Self::Idle(verb) => verb.run().await,
             Self::Completions(verb) => Ok(verb.run()?),
             Self::Man(verb) => verb.run(),
-            Self::Probe { listen } => {
-                let sight = crate::doctor::probe::look_around(&pool.open()?, listen).await?;
+            Self::Probe { listen, spec } => {
+                let sight = crate::doctor::probe::look_around(&pool.open()?, listen, &spec).await?;
                 Ok(crate::render::print(serde_json::to_string(&sight)?)?)
             }
             Self::Wait(verb) => verb.run(pool).await,

@@ -14,8 +14,8 @@ use scavenge_common::problem::Problem;
 use scavenge_common::protocol::client::{Placement, Selection};
 use scavenge_common::protocol::view::Status;
 use scavenge_common::text::counted;
-use scavenge_deploy::commands;
-use scavenge_deploy::job::Job;
+use scavenge_deploy::slurm::commands;
+use scavenge_deploy::terms::Job;
 
 #[derive(Args)]
 pub struct Run {
@@ -58,6 +58,10 @@ impl Run {
         }
         let mut draft = self.options.draft(&self.source, &location)?;
         if self.options.dry_run {
+            if self.pilots.is_some() {
+                let needs = draft.submission.spec.limits.needs;
+                self.fleet_options.show(&location, self.options.fleet.as_ref(), needs).await;
+            }
             return submit::print_commands(&location, draft).await;
         }
         let submission = &mut draft.submission;

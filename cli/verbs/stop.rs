@@ -9,8 +9,9 @@ use scavenge_common::pool::{Pool, unwritable};
 use scavenge_common::problem::Problem;
 use scavenge_common::protocol::client::Request;
 use scavenge_common::time::seconds;
-use scavenge_deploy::answers::JobState;
-use scavenge_deploy::commands;
+use scavenge_deploy::scheduler::Scheduler;
+use scavenge_deploy::terms::{JobState, Refusal};
+use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 use tokio::time::{sleep, timeout};
 
@@ -47,10 +48,13 @@ pub async fn stop(location: Location) -> anyhow::Result<()> {
         return Err(Problem::pool(cause, "`scavenge stop` again stops it").into());
     }
     if fresh::exists(&pool.pilot_logs())?
-        && let Err(words) = cancel_pilots(&pool).await
+        && let Err(refusal) = cancel_pilots(&pool).await
     {
         let hint = "any that are left will exit as soon as they start";
-        render::warn(&Problem::pool(format!("cannot cancel the pilots:\n{words}"), hint));
+        render::warn(&Problem::pool(
+            format!("cannot cancel the pilots:\n{}", refusal.words()),
+            hint,
+        ));
     }
     say("the pool is stopped, and its queue kept; `scavenge resume` starts it again");
     Ok(())
@@ -64,11 +68,29 @@ async fn outlast_workers(client: &mut Client) {
     }
 }
 
-async fn cancel_pilots(pool: &Pool) -> Result<(), String> {
-    let live =
-        commands::list(pool).await?.into_iter().filter(|it| !matches!(it.state, JobState::Over(_)));
-    let jobs: Vec<_> = live.map(|pilot| pilot.job).collect();
-    if jobs.is_empty() { Ok(()) } else { commands::cancel(&jobs, false).await }
+async fn cancel_pilots(pool: &Pool) -> Result<(), Refusal> {
+    let fleets = Client::new(pool.clone()).status().await.map(|it| it.fleets).unwrap_or_default();
+    let mut sites = BTreeSet::from_iter(fleets.into_iter().map(|fleet| fleet.site));
+    // A damaged store names none.
+    if sites.is_empty() {
+        sites.insert(Default::default());
+    }
+    let mut outcome = Ok(());
+    for site in &sites {
+        outcome = outcome.and(cancel_all(Scheduler { pool, site }).await);
+    }
+    outcome
+}
+
+async fn cancel_all(scheduler: Scheduler<'_>) -> Result<(), Refusal> {
+    let mut live = scheduler.list().await?.pilots;
+    live.retain(|pilot| !matches!(pilot.state, JobState::Over(_)));
+    live.sort_by(|one, other| one.fleet.cmp(&other.fleet));
+    for pilots in live.chunk_by(|one, other| one.fleet == other.fleet) {
+        let jobs = Vec::from_iter(pilots.iter().map(|pilot| pilot.job));
+        scheduler.cancel(&pilots[0].fleet, &jobs, false).await?;
+    }
+    Ok(())
 }
 
 #[derive(clap::Args)]

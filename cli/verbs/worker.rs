@@ -1,6 +1,7 @@
 use crate::locate::Location;
 use crate::options;
 use clap::{Args, value_parser};
+use scavenge_common::fleet::FleetSpec;
 use scavenge_common::ids::Name;
 use scavenge_worker::Settings;
 use std::time::Duration;
@@ -33,6 +34,8 @@ pub struct Worker {
     pilot: bool,
     #[arg(long, hide = true)]
     expect_gpus: bool,
+    #[arg(long, hide = true, value_parser = options::stored_spec)]
+    standby_of: Option<FleetSpec>,
     #[arg(long, hide = true)]
     local: bool,
     #[arg(long, hide = true)]
@@ -56,6 +59,7 @@ impl Worker {
             local,
             expect_gpus,
             heal,
+            standby_of: self.standby_of,
             cache_bytes: self.cache,
         };
         scavenge_worker::run(pool, settings).await

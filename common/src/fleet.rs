@@ -1,25 +1,53 @@
-//! What the pilots of a fleet ask of Slurm.
+//! What the pilots of a fleet ask of their scheduler.
 
 use crate::seats::Capacity;
+use crate::text::Text;
 use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 /// The most pilots in one fleet.
 pub const MOST_PILOTS: u32 = 10_000;
+/// The least time between two submissions to one scheduler, unless a fleet asks for more.
+pub const USUAL_PACE: Duration = Duration::from_secs(1);
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct FleetSpec {
     /// Arguments for sbatch, as `--name=value` where Scavenge knows the option.
     pub sbatch: Vec<String>,
+    /// Our defaults that are not passed, as the site's own are at least as good.
+    pub left_to_the_site: Vec<String>,
     /// What those arguments ask for.
     pub shape: PilotShape,
     pub idle_exit: Duration,
     /// Whether a pilot may start a coordinator when the pool has none.
     pub heals: bool,
+    pub site: Site,
+    pub pace: Option<Duration>,
+    /// Its pilots are never offered for less than their whole time limit.
+    pub needs_full_time: bool,
+    /// Pilots that are not preempted, for the few tasks that need them.
+    pub fallback: Option<Box<FleetSpec>>,
+}
+
+/// The variables that lead a scheduler's commands to one cluster. With `None`, they are those of
+/// whichever process calls.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Site(pub Option<BTreeMap<String, Text>>);
+
+impl FleetSpec {
+    /// Whether the same options made both, whatever the site's defaults were at the time.
+    pub fn is_twin_of(&self, other: &Self) -> bool {
+        let arguments = |it: &Self| [&it.sbatch[..], &it.left_to_the_site].concat();
+        let is_elsewhere =
+            self.site.0.is_some() && other.site.0.is_some() && self.site != other.site;
+        (self.sbatch == other.sbatch || arguments(self) == arguments(other)) && !is_elsewhere
+    }
 }
 
 /// What one pilot offers.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct PilotShape {
     pub capacity: Capacity,
     pub lifetime: Option<Duration>,

@@ -7,6 +7,7 @@ pub mod addresses;
 pub mod batch;
 pub mod environment;
 pub mod files;
+pub mod finding;
 pub mod fleet;
 pub mod fresh;
 mod gate;

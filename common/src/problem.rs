@@ -39,6 +39,10 @@ pub enum Kind {
     Damaged,
     /// The output folders of done tasks are gone or incomplete.
     MissingResults,
+    /// A pilot will not hear GraceTime start.
+    Unwarned,
+    /// A coordinator has ended without handing the pool back.
+    CoordinatorDied,
     #[default]
     #[serde(other)]
     Other,

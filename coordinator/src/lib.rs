@@ -6,11 +6,11 @@ mod lanes;
 pub mod machine;
 mod publish;
 mod query;
+mod scheduler;
 mod serve;
-mod slurm;
 mod start;
 mod storage;
 
-pub use query::Replica;
+pub use query::{Replica, unreplaced_death};
 pub use start::{Outcome, Settings, run, try_out};
 pub use storage::{check, repair};

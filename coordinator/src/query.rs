@@ -2,10 +2,10 @@
 
 use crate::machine::format::{Record, RecordKey};
 use crate::machine::{Effect, Event, Machine, ended_attempt};
-use crate::storage::Store;
 use crate::storage::check::{Copy, explain};
+use crate::storage::{Claim, Store};
 use scavenge_common::inbox::{self, Letter};
-use scavenge_common::pool::Pool;
+use scavenge_common::pool::{Death, Pool};
 use scavenge_common::problem::Problem;
 use scavenge_common::protocol::client::{Answer, Query, Reply};
 use scavenge_common::protocol::worker::DEFAULT_LEASE;
@@ -105,4 +105,9 @@ pub(crate) fn fill_in_results(store: &Store, reply: Reply) -> Reply {
 
 fn unreadable(error: io::Error) -> Problem {
     Problem::pool(format!("cannot read the pool's records: {error}"), "try again")
+}
+
+/// What to say of the pool's coordinator, if none answers and the last has not handed it back.
+pub fn unreplaced_death(pool: &Pool) -> Option<Death> {
+    Claim::read(pool).ok()??.death(pool)
 }

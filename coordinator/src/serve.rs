@@ -6,15 +6,16 @@ use crate::lanes::Lanes;
 use crate::machine::{Effect, Event, Machine, TICK, Ticket};
 use crate::publish::Publisher;
 use crate::storage::{Owner, Store};
-use crate::{query, slurm};
+use crate::{query, scheduler};
 use scavenge_common::ids::WorkerId;
 use scavenge_common::inbox::{self, Letter};
 use scavenge_common::link::{Arrival, Peer, Switchboard, reconnect_pauses};
 use scavenge_common::pool::Pool;
-use scavenge_common::protocol::client::{Reply, Request, RequestId};
+use scavenge_common::protocol::client::{Answer, Query, Reply, Request, RequestId};
 use scavenge_common::protocol::worker::ToWorker;
 use scavenge_common::protocol::{FromCoordinator, ToCoordinator};
 use scavenge_common::time::{Timestamp, seconds};
+use scavenge_deploy::terms::Job;
 use std::collections::HashMap;
 use std::io;
 use std::sync::mpsc::Sender;
@@ -130,8 +131,7 @@ impl Server {
         let machine = &self.machine;
         if let Some(waited) = self.told_to_leave.map(|told| told.elapsed()) {
             // The pilot that hosts us may be ending too, and its replacement should go in first.
-            let is_needed =
-                (machine.has_pilots() && waited < seconds(2)) || machine.is_calling_slurm();
+            let is_needed = (machine.has_pilots() && waited < seconds(2)) || machine.is_calling();
             return (!is_needed || waited > seconds(10)).then_some("it was sent a signal");
         }
         if !machine.is_idle() || self.uncommitted > 0 || has_trash {
@@ -164,6 +164,12 @@ impl Server {
         self.last_message = Instant::now();
         match arrival {
             Arrival::Message(_, ToCoordinator::Greeting | ToCoordinator::Inputs { .. }) => {}
+            Arrival::Message(_, ToCoordinator::Yield) => {
+                tracing::info!(
+                    "a waiting command asks for the pool, to submit pilots from its host"
+                );
+                self.prepare_to_leave();
+            }
             Arrival::Message(peer, ToCoordinator::Worker(worker, message)) => {
                 self.peers.insert(worker, peer.clone());
                 self.workers.insert(peer, worker);
@@ -177,7 +183,7 @@ impl Server {
             }
             Arrival::Message(peer, ToCoordinator::Query(query)) => {
                 // It waits for the disk like any reply: what it shows must survive a crash.
-                let reply = Effect::Reply(self.ticket_for(peer), self.machine.answer(&query));
+                let reply = Effect::Reply(self.ticket_for(peer), self.answer(&query));
                 self.dispatch(vec![reply]);
             }
             Arrival::Closed(peer) => {
@@ -188,6 +194,14 @@ impl Server {
                 }
             }
         }
+    }
+
+    fn answer(&self, query: &Query) -> Reply {
+        let mut reply = self.machine.answer(query);
+        if let Ok(Answer::Progress(progress)) = &mut reply {
+            progress.needs_another_host = self.machine.is_refused() && Job::current().is_some();
+        }
+        reply
     }
 
     fn ask(&mut self, peer: Peer, id: Option<RequestId>, request: Request) {
@@ -278,11 +292,11 @@ impl Server {
                     Completion::Event(Event::DiskProbed { full })
                 });
             }
-            Effect::Slurm(call) => {
+            Effect::Call(site, call) => {
                 let (pool, completions) = (self.pool.clone(), self.completions());
                 tokio::spawn(async move {
-                    if let Some(answer) = slurm::call(pool, call).await {
-                        let _ = completions.send(Completion::Event(Event::Slurm(answer)));
+                    if let Some(outcome) = scheduler::call(pool, &site, call).await {
+                        let _ = completions.send(Completion::Event(Event::Called(site, outcome)));
                     }
                 });
             }

@@ -15,6 +15,7 @@ use scavenge_common::pool::{Contact, Pool};
 use scavenge_common::problem::Problem;
 use scavenge_common::process::host_name;
 use scavenge_common::protocol::worker::{DEFAULT_LEASE, WorkerInfo};
+use scavenge_common::text::harmless;
 use scavenge_common::time::{Timestamp, seconds};
 use scavenge_common::{addresses, files, protocol};
 use std::net::SocketAddr;
@@ -77,6 +78,10 @@ async fn own_and_serve(pool: &Pool, settings: Settings) -> anyhow::Result<Outcom
         return Ok(Outcome::AlreadyOwned);
     };
     let mut storage = Storage::open(&owner)?;
+    if let Some(death) = &owner.death {
+        tracing::warn!("{}", harmless(&death.to_string()));
+        let _ = pool.record_death(death);
+    }
     let has_room = pool.keep_reserve();
     let listener = listen(settings.listen).inspect_err(|_| _ = owner.release())?;
     if !settings.detached {

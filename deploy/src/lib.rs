@@ -1,9 +1,10 @@
-//! All that Scavenge knows of Slurm.
+//! All that Scavenge knows of schedulers.
+//!
+//! A coordinator asks things of a [`scheduler::Scheduler`], and a pilot knows itself as a
+//! [`terms::Job`]. Both speak in [`terms`] that name no scheduler. Only commands whose subject is
+//! Slurm itself, such as `doctor` and the stand-in for `srun`, use [`slurm`] directly.
 
-pub mod answers;
-pub mod calls;
-pub mod commands;
-pub mod job;
-pub mod options;
-mod script;
-pub mod site;
+mod job;
+pub mod scheduler;
+pub mod slurm;
+pub mod terms;

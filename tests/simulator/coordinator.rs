@@ -1,11 +1,12 @@
 //! The coordinator's shell: commits, chores and messages, any of which a crash can cut short.
 
+use crate::plan::Fault;
 use crate::world::{Happening, World};
 use crate::{slurm, user, workers};
 use scavenge_common::ids::WorkerId;
 use scavenge_common::protocol::client::Query;
 use scavenge_common::protocol::worker::ToWorker;
-use scavenge_common::time::Timestamp;
+use scavenge_common::time::{Timestamp, seconds};
 use scavenge_coordinator::machine::format::{Chore, ChoreId, Files};
 use scavenge_coordinator::machine::format::{RecordKey, Write};
 use scavenge_coordinator::machine::{Effect, Event, Lane, Machine, TICK};
@@ -53,6 +54,37 @@ impl World {
         self.coordinator = Some(Coordinator { life, machine, frozen_until, host, commits, chores });
         self.dispatch(effects);
         self.for_coordinator(0..1, Step::Apply(Event::Tick));
+    }
+
+    /// As in a power cut. Nobody types a command afterwards, if Slurm holds a standby.
+    pub fn kill_everything(&mut self) {
+        assert!(
+            self.slurm.has_a_standby() || !self.owes_a_standby(),
+            "nothing would restart the pool"
+        );
+        if self.slurm.has_a_standby() && self.coordinator.take().is_some() {
+            self.note("left to the standby");
+        }
+        self.crash_coordinator();
+        for id in self.workers.keys().copied().collect::<Vec<_>>() {
+            self.kill_worker(id);
+        }
+    }
+
+    /// Whether pilots are at work, and the coordinator has had some quiet seconds to submit one.
+    fn owes_a_standby(&self) -> bool {
+        let (plan, is_past) = (&self.plan, |time: Timestamp| time + seconds(5) < self.now);
+        let is_settled = |it: &workers::Worker| {
+            is_past(it.born.max(it.cut_off_until).max(it.frozen_until)) && !it.processes.is_empty()
+        };
+        let meddles = plan.starts_over()
+            || [Fault::Stop, Fault::Scale, Fault::Cancel].into_iter().any(|it| plan.has(it));
+        plan.heals
+            && !(plan.slurm_fails || plan.slurm_lies || plan.loses_messages || meddles)
+            && self.coordinator.as_ref().is_some_and(|it| is_past(it.frozen_until))
+            && !self.workers.is_empty()
+            && self.workers.values().all(is_settled)
+            && !self.slurm.has_a_pilot_leaving()
     }
 
     pub fn crash_coordinator(&mut self) {
@@ -202,7 +234,7 @@ impl World {
                 let full = self.disk.full_until > self.now;
                 self.for_coordinator(1..50, Step::Apply(Event::DiskProbed { full }));
             }
-            Effect::Slurm(call) => self.step_slurm(slurm::Step::Call(Box::new(call))),
+            Effect::Call(_, call) => self.step_slurm(slurm::Step::Call(Box::new(call))),
         }
     }
 

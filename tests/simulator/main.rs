@@ -63,6 +63,7 @@ fn the_promises_hold() {
         "folders copied",
         "letter",
         "healed",
+        "left to the standby",
         "quarantine",
         "lie",
         "disk full",

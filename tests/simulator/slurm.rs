@@ -2,11 +2,11 @@
 
 use crate::coordinator::Step::Apply;
 use crate::world::{Happening, World};
-use scavenge_common::fleet::FleetSpec;
+use scavenge_common::fleet::{FleetSpec, Site};
 use scavenge_common::ids::{JobId, Name, WorkerId};
-use scavenge_coordinator::machine::Event;
-use scavenge_coordinator::machine::{SlurmAnswer, SlurmCall};
-use scavenge_deploy::answers::{JobEnd, JobState, ListedJob, Refusal, WARNED};
+use scavenge_common::time::Timestamp;
+use scavenge_coordinator::machine::{Call, Event, Outcome};
+use scavenge_deploy::terms::{JobEnd, JobState, ListedJob, Listing, Order, Refusal, WARNED};
 use std::collections::BTreeMap;
 
 #[derive(Default)]
@@ -25,11 +25,15 @@ struct Job {
     preempted: bool,
     /// Its worker has been warned, so it does not count towards its fleet's size.
     released: bool,
+    was_a_standby: bool,
+    /// It waits for the other jobs to end.
+    is_dependent: bool,
+    begins: Timestamp,
 }
 
 #[derive(Debug)]
 pub enum Step {
-    Call(Box<SlurmCall>),
+    Call(Box<Call>),
     Schedule(JobId),
     Preempt(JobId),
     /// SIGTERM, then SIGKILL.
@@ -53,6 +57,14 @@ impl Slurm {
         !self.jobs.values().any(Job::is_live)
     }
 
+    pub fn has_a_standby(&self) -> bool {
+        self.jobs.values().any(|job| job.was_a_standby && matches!(job.state, JobState::Pending(_)))
+    }
+
+    pub fn has_a_pilot_leaving(&self) -> bool {
+        self.jobs.values().any(|job| job.is_live() && job.released)
+    }
+
     pub fn release(&mut self, worker: WorkerId) {
         self.jobs.entry(JobId(worker.0)).and_modify(|job| job.released = true);
     }
@@ -72,7 +84,10 @@ impl World {
             Step::Call(call) => {
                 let slowest = if self.chance(self.plan.slurm_fails, 4) { 10_000 } else { 100 };
                 if let Some(answer) = self.answer(*call) {
-                    self.for_coordinator(10..slowest, Apply(Event::Slurm(answer)));
+                    self.for_coordinator(
+                        10..slowest,
+                        Apply(Event::Called(Site::default(), answer)),
+                    );
                 }
             }
             Step::Schedule(job) => self.schedule(job),
@@ -116,58 +131,78 @@ impl World {
         self.soon(if with_grace { 2000..8000 } else { 0..1 }, Happening::Slurm(Step::End(id)));
     }
 
-    fn answer(&mut self, call: SlurmCall) -> Option<SlurmAnswer> {
+    fn answer(&mut self, call: Call) -> Option<Outcome> {
         let fails = self.chance(self.plan.slurm_fails, 6);
         Some(match call {
-            SlurmCall::Submit { .. } if fails && self.random.bool() => {
-                SlurmAnswer::Submitted(Err(Refusal::NotNow("QOSMaxSubmitJobPerUserLimit".into())))
+            Call::Submit(_) if fails && self.random.bool() => {
+                Outcome::Submitted(Err(Refusal::NotNow("QOSMaxSubmitJobPerUserLimit".into())))
             }
-            SlurmCall::Submit { fleet, spec, exclude } => {
-                let counted =
-                    self.slurm.jobs.values().filter(|it| it.is_live() && !it.released).count();
+            Call::Submit(order) => {
+                let counts = |it: &&Job| {
+                    it.is_live() && !it.released && !it.is_dependent && it.begins <= self.now
+                };
+                let counted = self.slurm.jobs.values().filter(counts).count();
                 assert!(
-                    counted < self.plan.pilots as usize || self.slurm.has_lied,
+                    counted < self.plan.pilots as usize
+                        || order.standby.is_some()
+                        || self.slurm.has_lied,
                     "more pilots than asked"
                 );
-                let id = JobId(self.slurm.jobs.len() as u64 + 1);
-                let state = JobState::Pending { reason: "Priority".into() };
-                let job = Job {
-                    fleet,
-                    spec,
-                    exclude,
-                    state,
-                    node: None,
-                    preempted: false,
-                    released: false,
-                };
-                self.slurm.jobs.insert(id, job);
-                self.soon(20..4000, Happening::Slurm(Step::Schedule(id)));
-                SlurmAnswer::Submitted(if fails {
+                let id = self.queue(*order);
+                Outcome::Submitted(if fails {
                     Err(Refusal::Unanswered("timed out".into()))
                 } else {
                     Ok(id)
                 })
             }
-            SlurmCall::List if fails => {
-                SlurmAnswer::Listed(Err("Unable to contact slurm controller".into()))
-            }
-            SlurmCall::List => SlurmAnswer::Listed(Ok(self.list())),
-            SlurmCall::Cancel { mut jobs, only_if_pending } => {
+            Call::List if fails => Outcome::Listed(Err(Refusal::Unanswered(
+                "Unable to contact slurm controller".into(),
+            ))),
+            Call::List => Outcome::Listed(Ok(Listing {
+                pilots: self.list(),
+                has_live_jobs: !self.slurm.is_empty(),
+            })),
+            Call::Cancel { mut jobs, only_if_pending, .. } => {
                 jobs.retain(|job| !only_if_pending || self.slurm.jobs[job].node.is_none());
                 if !fails {
                     jobs.into_iter().for_each(|job| self.step_slurm(Step::End(job)));
                 }
-                SlurmAnswer::Cancelled
+                Outcome::Changed(Ok(()))
             }
-            SlurmCall::ReadLog(job) => {
-                let was_warned = self.slurm.jobs.get(&job).is_some_and(|job| job.preempted);
-                SlurmAnswer::Log {
-                    job,
-                    tail: if was_warned { WARNED.into() } else { String::new() },
-                }
+            Call::HoldBack(..) if fails => {
+                Outcome::Changed(Err(Refusal::Unanswered("timed out".into())))
             }
-            SlurmCall::RemoveLog(_) => return None,
+            Call::HoldBack(pilot, time) => {
+                let job = self.slurm.jobs.get_mut(&pilot.job).unwrap();
+                job.begins = self.now + time.unwrap_or_default();
+                job.is_dependent &= time.is_some();
+                Outcome::Changed(Ok(()))
+            }
+            Call::ReadLog(pilot) => {
+                let was_warned = self.slurm.jobs.get(&pilot.job).is_some_and(|job| job.preempted);
+                Outcome::Log(if was_warned { WARNED.into() } else { String::new() })
+            }
+            Call::RemoveLog(_) => return None,
         })
+    }
+
+    fn queue(&mut self, Order { fleet, spec, exclude, standby, .. }: Order) -> JobId {
+        let id = JobId(self.slurm.jobs.len() as u64 + 1);
+        let job = Job {
+            fleet,
+            spec,
+            exclude,
+            state: JobState::Pending(None),
+            node: None,
+            preempted: false,
+            released: false,
+            was_a_standby: standby.is_some(),
+            is_dependent: standby.is_some(),
+            begins: self.now + standby.unwrap_or_default(),
+        };
+        self.slurm.jobs.insert(id, job);
+        self.soon(20..4000, Happening::Slurm(Step::Schedule(id)));
+        id
     }
 
     fn list(&mut self) -> Vec<ListedJob> {
@@ -195,14 +230,21 @@ impl World {
             fleet: it.fleet.clone(),
             state: it.state.clone(),
             preempted: it.preempted,
+            is_standby: it.is_dependent,
         };
         self.slurm.jobs.iter().map(listed).collect()
     }
 
     fn schedule(&mut self, id: JobId) {
+        let is_ahead =
+            |(other, it): (&JobId, &Job)| it.is_live() && (*other < id || it.node.is_some());
+        let is_blocked = self.slurm.jobs.iter().any(is_ahead);
+        self.slurm.jobs.entry(id).and_modify(|job| job.is_dependent &= is_blocked);
         let job = &self.slurm.jobs[&id];
-        if !matches!(job.state, JobState::Pending { .. }) {
+        if !matches!(job.state, JobState::Pending(_)) {
             return;
+        } else if job.is_dependent || job.begins > self.now {
+            return self.soon(500..1000, Happening::Slurm(Step::Schedule(id)));
         }
         let is_busy = |node: &String| {
             self.slurm.jobs.values().any(|it| it.is_live() && it.node.as_ref() == Some(node))
@@ -212,6 +254,10 @@ impl World {
             return self.soon(500..1000, Happening::Slurm(Step::Schedule(id)));
         };
         let (fleet, spec) = (job.fleet.clone(), job.spec.clone());
+        if job.was_a_standby && self.coordinator.is_none() {
+            let (fleet, spec, standby) = (fleet.clone(), spec.clone(), Some(Default::default()));
+            self.queue(Order { fleet, spec, exclude: Vec::new(), shortest: None, standby });
+        }
         self.slurm
             .jobs
             .entry(id)

@@ -137,7 +137,7 @@ impl User {
     pub fn new(batches: Vec<Batch>, children: Batch, plan: &Plan) -> Self {
         let shape = PilotShape { capacity: PILOT, lifetime: plan.pilot_lifetime };
         let spec =
-            FleetSpec { sbatch: Vec::new(), shape, idle_exit: seconds(10), heals: plan.heals };
+            FleetSpec { shape, idle_exit: seconds(10), heals: plan.heals, ..FleetSpec::default() };
         let mut user = Self {
             batches,
             children,

@@ -16,7 +16,7 @@ use std::sync::Arc;
 pub struct Worker {
     machine: Machine,
     pub node: String,
-    born: Timestamp,
+    pub born: Timestamp,
     pub processes: BTreeMap<AttemptId, Process>,
     /// Its warm processes, each with the work that it was started for.
     pub warm: BTreeMap<WarmId, Arc<Work>>,

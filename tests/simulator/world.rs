@@ -195,6 +195,7 @@ impl World {
             (Fault::PreemptWithGrace, _) => self.preempt(None, true),
             (Fault::PreemptAtOnce, _) => self.preempt(None, false),
             (Fault::KillWorker, _) => worker.into_iter().for_each(|id| self.kill_worker(id)),
+            (Fault::KillEverything, _) => self.kill_everything(),
             (Fault::FreezeWorker, Some(worker)) => {
                 worker.frozen_until = end.max(worker.frozen_until)
             }
@@ -203,7 +204,10 @@ impl World {
             (Fault::FreezeWorker | Fault::Partition, None) => {}
             (other, _) => self.meddle(other),
         }
-        if matches!(fault, Fault::KillWorker | Fault::FreezeWorker | Fault::Partition) {
+        if matches!(
+            fault,
+            Fault::KillWorker | Fault::KillEverything | Fault::FreezeWorker | Fault::Partition
+        ) {
             self.ledger.unexplained_losses += 1;
         }
     }

@@ -86,16 +86,16 @@ fn pending_pilots_are_cancelled_when_the_work_runs_out_and_squeue_is_spared() {
         r#"echo "squeue $*" >>"$(dirname "$0")/../record"; exec /usr/bin/squeue "$@""#,
     );
     cluster.write("hold", "");
+    let started = Instant::now();
     let run = cluster.start("scavenge run --range 1-20 --pilots 4 --partition scavenger --constraint P100 --gres gpu:2 -- witness");
     cluster.await_record("start", 4);
     run.signal(Signal::SIGINT);
     assert_says(&run.exits(130).stderr, &["the work goes on"]);
-    let listings =
-        || cluster.recorded("squeue").iter().filter(|line| line.contains("--user")).count();
-    until("the first quick listings are over", || listings() >= 4);
-    let steady = Instant::now();
-    until("two more have been made", || listings() >= 6);
-    assert!(steady.elapsed() >= Duration::from_secs(30));
+    let listings = || cluster.recorded("squeue").iter().filter(|line| line.contains("-u ")).count();
+    until("all have gone in", || cluster.pilots().len() == 4);
+    let earlier = listings();
+    until("another has been made", || listings() > earlier);
+    assert!(started.elapsed() >= Duration::from_secs(45));
     assert_eq!(cluster.pilots_in("PENDING").len(), 2);
 
     cluster.ok("rm hold; scavenge wait");
@@ -119,8 +119,9 @@ fn pilots_that_see_no_gpu_leave_cause_a_backoff_and_show_their_log() {
         &said,
         &["ended before it connected", "should have GPUs, but sees none on n", "NoDevFiles"],
     );
-    // Three at first, then one at a time.
-    assert_eq!(cluster.pilots().len(), 5);
+    // Once one has died they go in one at a time, for two more tries.
+    let log = cluster.read("pool/coordinator.log");
+    assert_eq!(log.split_once("before it connected").unwrap().1.matches("submitted").count(), 2);
 }
 
 #[test]
@@ -224,7 +225,7 @@ fn a_change_of_options_keeps_who_pays_and_is_told() {
     let said = cluster.exits(0, "scavenge pilots add 2 --fleet scavenger --time 30").stderr;
     assert_says(&said, &["now --time=30 (was --time=20); dropped --mem=100M"]);
     cluster.await_record("start", 2);
-    assert_eq!(cluster.ok("squeue -h -S i -o '%P %l'"), "scavenger 20:00\nscavenger 30:00\n");
+    assert_eq!(cluster.ok("squeue -h -t R -S i -o '%P %l'"), "scavenger 20:00\nscavenger 30:00\n");
     cluster.kill_coordinator();
     cluster.ok("scavenge resume");
     until("old and new are told apart", || {

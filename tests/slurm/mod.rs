@@ -2,6 +2,7 @@
 
 mod fleets;
 mod gangs;
+mod habits;
 mod own_job;
 mod preemption;
 mod seeing;
@@ -50,9 +51,10 @@ impl Cluster {
         cluster
     }
 
-    /// Every pilot so far. This goes round any `squeue` that a test has put on `PATH`.
+    /// Every pilot so far, but for standbys that were never called on. This goes round any `squeue`
+    /// that a test has put on `PATH`.
     fn pilots(&self) -> Vec<Pilot> {
-        let format = "JobID:|,State:|,NodeList:|,StartTime:|,PreemptTime:|,Name:";
+        let format = "JobID:|,State:|,NodeList:|,StartTime:|,PreemptTime:|,Name:|,Dependency:";
         let listing =
             self.ok(&format!("SLURM_TIME_FORMAT=%s /usr/bin/squeue -h -t all -S i -O '{format}'"));
         let rows = listing.lines().map(|line| line.split('|').collect::<Vec<_>>());
@@ -63,7 +65,9 @@ impl Cluster {
             started: row[3].parse().ok(),
             preempted: row[4].parse().ok(),
         };
-        rows.filter(|row| row[5].starts_with("scavenge-")).map(pilot).collect()
+        rows.filter(|row| row[5].starts_with("scavenge-") && !row[6].contains("singleton"))
+            .map(pilot)
+            .collect()
     }
 
     fn pilots_in(&self, state: &str) -> Vec<Pilot> {

@@ -36,6 +36,8 @@ pub struct Lab {
     folder: tempfile::TempDir,
     variables: BTreeMap<String, String>,
     started: AtomicUsize,
+    /// Leads its commands into a site of their own. It takes a user, and then the command.
+    pub door: Option<PathBuf>,
 }
 
 pub struct Ended {
@@ -122,7 +124,7 @@ impl Lab {
         let variables =
             variables.into_iter().map(|(name, value)| (name.to_owned(), value)).collect();
         let user = nix::unistd::geteuid().is_root().then_some(USER);
-        let lab = Self { user, folder, variables, started: AtomicUsize::new(0) };
+        let lab = Self { user, folder, variables, started: AtomicUsize::new(0), door: None };
         lab.hand_over(lab.folder.path());
         lab
     }
@@ -202,11 +204,13 @@ impl Lab {
     fn start_as(&self, user: Option<u32>, line: &str) -> Process {
         let number = self.started.fetch_add(1, Ordering::Relaxed);
         let logs = ["out", "err"].map(|stream| self.path(&format!("tmp/{number}.{stream}")));
-        let mut bash = Command::new("bash");
-        bash.args(["-c", line]).current_dir(self.folder.path()).env_clear().envs(&self.variables);
-        if let Some(user) = user {
+        let mut bash = Command::new(self.door.as_deref().unwrap_or("bash".as_ref()));
+        if self.door.is_some() {
+            bash.args([&user.unwrap_or(0).to_string(), "bash"]);
+        } else if let Some(user) = user {
             bash.uid(user).gid(user);
         }
+        bash.args(["-c", line]).current_dir(self.folder.path()).env_clear().envs(&self.variables);
         Process::start(bash.stdin(Stdio::null()), line, logs)
     }
 

@@ -3,7 +3,7 @@
 use nvml_wrapper::Nvml;
 use scavenge_common::problem::Problem;
 use scavenge_common::seats::MOST_DEVICES;
-use scavenge_deploy::job::Job;
+use scavenge_deploy::terms::Job;
 use std::path::Path;
 
 #[derive(Clone, Debug, PartialEq)]

@@ -1,10 +1,18 @@
 //! Starting a coordinator on this node, when the pool has lost its own.
 
+use scavenge_common::fleet::FleetSpec;
+use scavenge_common::ids::{JobId, Name};
+use scavenge_common::link::Link;
 use scavenge_common::pool::Pool;
 use scavenge_common::process;
+use scavenge_common::time::seconds;
+use scavenge_deploy::scheduler::Scheduler;
+use scavenge_deploy::terms::Order;
 use std::io;
 use std::net::SocketAddr;
+use std::time::Duration;
 use tokio::process::Child;
+use tokio::time::timeout;
 
 /// Several workers may do this at once. One coordinator gets the pool, and the others exit.
 pub fn host_coordinator(pool: &Pool) -> io::Result<Child> {
@@ -18,4 +26,32 @@ pub fn host_coordinator(pool: &Pool) -> io::Result<Child> {
         command.env("SCAVENGE_LEASE", format!("{}ms", contact.lease_ms));
     }
     command.spawn()
+}
+
+/// The standby that a standby submits when it finds no coordinator. Taking over takes a lease, and
+/// this pilot may be preempted before that has passed.
+pub struct Successor {
+    pool: Pool,
+    order: Order,
+    job: JobId,
+}
+
+impl Successor {
+    pub async fn if_needed(pool: &Pool, fleet: Name, spec: FleetSpec) -> Option<Self> {
+        if let Ok(Ok(_)) = timeout(seconds(3), Link::connect(pool, Duration::ZERO)).await {
+            return None;
+        }
+        let standby = Some(Duration::ZERO);
+        let order = Order { fleet, spec, exclude: Vec::new(), shortest: None, standby };
+        let submitted = Scheduler { pool, site: &order.spec.site }.submit(&order).await;
+        let job = submitted.inspect_err(|it| tracing::warn!("no standby follows: {}", it.words()));
+        Some(Self { pool: pool.clone(), order, job: job.ok()? })
+    }
+
+    /// For a pool that cannot be restarted, where each standby would only submit the next.
+    pub async fn cancel(self) {
+        let Self { pool, order, job } = &self;
+        let _ =
+            Scheduler { pool, site: &order.spec.site }.cancel(&order.fleet, &[*job], true).await;
+    }
 }

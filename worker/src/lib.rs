@@ -4,6 +4,7 @@ mod collect;
 mod devices;
 mod freshness;
 mod gauge;
+mod grace;
 mod heal;
 pub mod keeper;
 mod lack;

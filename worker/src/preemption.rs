@@ -4,7 +4,8 @@
 use scavenge_common::pool::Pool;
 use scavenge_common::time::seconds;
 use scavenge_common::verdict::{Eviction, Verdict};
-use scavenge_deploy::job::Job;
+use scavenge_deploy::terms::Job;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Duration;
 use tokio::sync::OnceCell;
 use tokio::time::timeout;
@@ -16,19 +17,27 @@ pub struct Inquiry {
     job: Job,
     /// Only of our own pilots is it known that Slurm does not requeue them, and forget why.
     is_a_pilot: bool,
+    /// A cancellation always signals the worker itself, and GraceTime does not.
+    was_signalled: AtomicBool,
     was_cancelled: OnceCell<bool>,
 }
 
 impl Inquiry {
     pub fn new(job: Job, is_a_pilot: bool) -> Self {
-        Self { job, is_a_pilot, was_cancelled: OnceCell::new() }
+        Self { job, is_a_pilot, was_signalled: false.into(), was_cancelled: OnceCell::new() }
+    }
+
+    pub fn note_signal(&self) {
+        self.was_signalled.store(true, SeqCst);
     }
 
     /// The verdict stands if Slurm does not answer.
     pub async fn review(&self, verdict: Verdict, has_step: bool, pool: &Pool) -> Verdict {
         match verdict {
             // A task that ends its own pilot would otherwise do so for ever, at no cost.
-            Verdict::Evicted(Eviction::Preempted) if self.is_a_pilot => {
+            Verdict::Evicted(Eviction::Preempted)
+                if self.is_a_pilot && self.was_signalled.load(SeqCst) =>
+            {
                 let ask = async || {
                     let answer = timeout(PATIENCE_WHEN_ENDING, self.job.is_preempted()).await;
                     answer == Ok(Some(false)) && !pool.is_stopped()

@@ -5,14 +5,14 @@ use crate::machine::{Config, Effect, Event, Machine, Remains, Work};
 use crate::signals::Signals;
 use crate::uplink::{Outgoing, Uplink};
 use crate::workshop::Workshop;
-use crate::{collect, heal, prepare};
+use crate::{collect, grace, heal, prepare};
 use scavenge_common::ids::{AttemptId, WorkerId};
 use scavenge_common::inbox;
 use scavenge_common::process::ProcessId;
 use scavenge_common::protocol::worker::FromWorker;
 use scavenge_common::time::{Timestamp, seconds};
 use scavenge_common::verdict::Verdict;
-use scavenge_deploy::job::GraceListener;
+use scavenge_deploy::slurm::listener::GraceListener;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
@@ -44,9 +44,10 @@ pub async fn serve(
         tokio::spawn(Uplink::new(shop.node.pool.clone(), id, events.clone()).run(outgoing));
     let (shop, running) = (Arc::new(shop), BTreeMap::new());
     let mut server = Server { id, shop, events, uplink, running, unsent: None, hosted: None };
-    if let Some(grace) = grace {
-        server.shop.keepers.spare(grace.pid());
-        server.later(async { if grace.heard().await { Event::Grace } else { Event::Timer } });
+    if let Some(listener) = grace {
+        let shop = server.shop.clone();
+        shop.keepers.spare(listener.pid());
+        server.later(async move { grace::hear(&shop, listener).await });
     }
 
     let (mut machine, mut is_evicted) = (Machine::new(config, Timestamp::now()), false);
@@ -64,6 +65,9 @@ pub async fn serve(
         let mut goodbye = None;
         for event in events.drain(..) {
             let signalled = signals.take().then_some(Event::Terminate);
+            if let (Some(_), Some(slurm)) = (&signalled, &server.shop.slurm) {
+                slurm.inquiry.note_signal();
+            }
             is_evicted |= signalled.is_some() || matches!(event, Event::Grace);
             let effects = signalled
                 .into_iter()

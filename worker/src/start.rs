@@ -1,6 +1,7 @@
 //! Finding out what a worker has, before it starts to serve.
 
 use crate::devices::{self, Device};
+use crate::heal::Successor;
 use crate::keeper::Keepers;
 use crate::launch::{Node, OwnJob, Ulimits};
 use crate::machine::Config;
@@ -12,6 +13,7 @@ use crate::workshop::{InSlurm, Workshop};
 use scavenge_common::environment::{
     DEVICE_LISTS, Environment, belongs_to_attempt, belongs_to_node, belongs_to_parent,
 };
+use scavenge_common::fleet::FleetSpec;
 use scavenge_common::ids::Name;
 use scavenge_common::inheritance::{Inheritance, Ulimit};
 use scavenge_common::node_dir::NodeDir;
@@ -21,9 +23,8 @@ use scavenge_common::process::{ProcessId, host_name};
 use scavenge_common::protocol::worker::{DEFAULT_LEASE, WorkerInfo};
 use scavenge_common::seats::Capacity;
 use scavenge_common::time::{Timestamp, seconds};
-use scavenge_deploy::answers::WARNED;
-use scavenge_deploy::job::{Job, Prospect, claims_the_job, comes_from_the_site};
-use scavenge_deploy::site;
+use scavenge_deploy::slurm::job::{claims_the_job, comes_from_the_site};
+use scavenge_deploy::terms::{Job, Prospect, WARNED};
 use std::path::Path;
 use std::time::Duration;
 use tokio::sync::mpsc::unbounded_channel;
@@ -46,6 +47,8 @@ pub struct Settings {
     pub local: bool,
     pub expect_gpus: bool,
     pub heal: bool,
+    /// Set if it was submitted as the standby of a fleet with these options.
+    pub standby_of: Option<FleetSpec>,
     pub cache_bytes: Option<u64>,
 }
 
@@ -66,12 +69,16 @@ pub async fn run(pool: Pool, settings: Settings) -> anyhow::Result<()> {
         return Err(missing_gpus(&node).into());
     }
 
+    let successor = match settings.fleet.clone().zip(settings.standby_of) {
+        Some((fleet, spec)) => Successor::if_needed(&pool, fleet, spec).await,
+        None => None,
+    };
     let keepers = Keepers::new()?;
     let grace = job.as_ref().and_then(Job::listen_for_grace);
     let (prospect, may_fall) = match &job {
         None => (Prospect::TimeLeft(None), USERS_OWN_ULIMITS.into()),
         Some(job) => tokio::select! {
-            both = async { tokio::join!(job.prospect(), propagated_ulimits()) } => both,
+            both = async { tokio::join!(job.prospect(), propagated_ulimits(job)) } => both,
             () = signals.next() => (Prospect::Preempted, Vec::new()),
         },
     };
@@ -128,15 +135,16 @@ pub async fn run(pool: Pool, settings: Settings) -> anyhow::Result<()> {
     let inquiry = job.map(|job| Inquiry::new(job, settings.pilot));
     let slurm = desk.zip(inquiry).map(|(desk, inquiry)| InSlurm { desk, inquiry });
     let shop = Workshop::new(node, keepers, slurm, events);
-    serve::serve(config, shop, happened, signals, grace).await
+    let outcome = serve::serve(config, shop, happened, signals, grace).await;
+    if let (Err(_), Some(successor)) = (&outcome, successor) {
+        successor.cancel().await;
+    }
+    outcome
 }
 
 /// None if Slurm does not say.
-async fn propagated_ulimits() -> Vec<Ulimit> {
-    match timeout(seconds(5), site::configuration()).await {
-        Ok(Ok(configuration)) => site::propagated(&configuration),
-        _ => Vec::new(),
-    }
+async fn propagated_ulimits(job: &Job) -> Vec<Ulimit> {
+    timeout(seconds(5), job.propagated_ulimits()).await.unwrap_or_default()
 }
 
 /// Those that outrank the submitter's, and those that yield to them. Our own pilots go in with

@@ -61,6 +61,10 @@ impl Pool {
         self.root.join("coordinator.json")
     }
 
+    pub fn death_file(&self) -> PathBuf {
+        self.private().join("last-death.json")
+    }
+
     pub fn coordinator_log(&self) -> PathBuf {
         self.root.join("coordinator.log")
     }

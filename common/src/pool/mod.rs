@@ -1,9 +1,11 @@
 //! The pool's folder: how it is found, made and mended.
 
+mod death;
 mod identity;
 mod layout;
 mod room;
 
+pub use death::Death;
 pub use identity::Identity;
 pub use layout::Stream;
 

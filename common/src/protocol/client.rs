@@ -45,7 +45,11 @@ impl Request {
     pub fn edition(&self) -> u16 {
         match self {
             Self::Submit(submission) if submission.placement == Placement::Anywhere => 2,
-            Self::Submit(submission) => submission.spec.edition(),
+            Self::Submit(submission) => match &submission.placement {
+                Placement::Pilots(order) => order.edition().max(submission.spec.edition()),
+                _ => submission.spec.edition(),
+            },
+            Self::SetFleet(order) => order.edition(),
             Self::Retry { tasks, .. } | Self::Cancel(tasks) => tasks.edition(),
             _ => 0,
         }
@@ -90,6 +94,14 @@ pub struct FleetOrder {
     pub name: Option<Name>,
     pub spec: FleetSpec,
     pub size: u32,
+}
+
+impl FleetOrder {
+    fn edition(&self) -> u16 {
+        let FleetSpec { sbatch, pace, fallback, .. } = &self.spec;
+        let names_a_cluster = sbatch.iter().any(|it| it.starts_with("--clusters="));
+        if names_a_cluster || pace.is_some() || fallback.is_some() { 2 } else { 0 }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

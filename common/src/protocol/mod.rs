@@ -32,6 +32,8 @@ pub enum ToCoordinator {
         page: InputList,
         of_total: usize,
     },
+    /// Asks it to leave, so that the sender can start one on a better host. From edition 2.
+    Yield,
 }
 
 impl ToCoordinator {

@@ -1,6 +1,7 @@
 //! What the pool shows of itself. Field names reach `--json`, so scripts depend on them.
 
 use super::activity::{Activity, Usage};
+use crate::fleet::Site;
 use crate::ids::{JobId, Name, TaskId};
 use crate::input::Input;
 use crate::problem::{Kind, Problem};
@@ -142,6 +143,14 @@ pub struct FleetView {
     /// Set if work waits, and none of it can use this fleet.
     #[serde(default)]
     pub unusable: Option<Problem>,
+    /// The job that restarts the pool if all else dies. It is not among `pilots`.
+    #[serde(default)]
+    pub standby: Option<JobId>,
+    /// The fleet whose fallback this is.
+    #[serde(default)]
+    pub fallback_of: Option<Name>,
+    #[serde(default)]
+    pub site: Site,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -207,6 +216,9 @@ pub struct Progress {
     /// Once all have ended: which results would be different now.
     #[serde(default)]
     pub outdated: Vec<Problem>,
+    /// The coordinator runs inside a job, from where the scheduler refuses its calls.
+    #[serde(default)]
+    pub needs_another_host: bool,
 }
 
 /// An attempt that has run many times as long as its batch's usually do.

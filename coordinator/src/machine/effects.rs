@@ -1,8 +1,9 @@
 //! What the machine asks of its shell.
 
+use super::calls::Call;
 use super::event::Ticket;
 use super::format::{Chore, ChoreId, Record, RecordKey, Write};
-use super::slurm::SlurmCall;
+use scavenge_common::fleet::Site;
 use scavenge_common::ids::{BatchId, Name, WorkerId};
 use scavenge_common::protocol::client::Reply;
 use scavenge_common::protocol::worker::ToWorker;
@@ -30,7 +31,7 @@ pub enum Effect {
     ReadInbox,
     RemoveLetter(String),
     ProbeDisk,
-    Slurm(SlurmCall),
+    Call(Site, Call),
     Log(String),
 }
 

@@ -1,7 +1,8 @@
 //! What the machine is told.
 
+use super::calls::Outcome;
 use super::format::ChoreId;
-use super::slurm::SlurmAnswer;
+use scavenge_common::fleet::Site;
 use scavenge_common::ids::WorkerId;
 use scavenge_common::inbox::Letter;
 use scavenge_common::protocol::client::{Request, RequestId};
@@ -37,5 +38,5 @@ pub enum Event {
     DiskProbed {
         full: bool,
     },
-    Slurm(SlurmAnswer),
+    Called(Site, Outcome),
 }

@@ -8,6 +8,7 @@
 #![deny(clippy::disallowed_methods, clippy::disallowed_types)]
 
 mod account;
+mod calls;
 mod chores;
 mod effects;
 mod event;
@@ -24,16 +25,15 @@ mod requests;
 mod roster;
 mod seating;
 mod show;
-mod slurm;
 mod space;
 #[cfg(test)]
 mod stories;
 mod tasks;
 
+pub use calls::{Call, Outcome, PilotId};
 pub use effects::{Effect, Lane};
 pub use event::{Event, TICK, Ticket};
 pub use show::ended_attempt;
-pub use slurm::{SlurmAnswer, SlurmCall};
 
 use effects::Outbox;
 use flows::{assign, hearing, moves, presence, restore, steer};
@@ -72,7 +72,7 @@ impl Machine {
 
     pub fn apply(&mut self, event: Event, now: Timestamp) -> Vec<Effect> {
         self.advance(now);
-        let steers = matches!(event, Event::Tick | Event::Slurm(_) | Event::Request(..));
+        let steers = matches!(event, Event::Tick | Event::Called(..) | Event::Request(..));
         self.route(event);
         let Self { parts, out } = self;
         if out.take_replan() {
@@ -81,15 +81,15 @@ impl Machine {
             out.take_replan();
         }
         for (job, fleet, news) in parts.roster.take_news() {
-            parts.fleets.learn(job, fleet, news);
+            parts.fleets.learn(PilotId { fleet, job }, news);
         }
         if steers {
-            let demand = parts.fleets.iter().map(|it| (it.name().clone(), plan::demand(parts, it)));
-            let (demand, bad_nodes) = (demand.collect(), parts.health.nodes_to_exclude());
-            parts.fleets.steer(parts.is_stopped, demand, bad_nodes);
+            let needs = parts.fleets.iter().map(|it| (it.name().clone(), plan::need(parts, it)));
+            let (needs, bad_nodes) = (needs.collect(), parts.health.nodes_to_exclude());
+            parts.fleets.steer(parts.is_stopped, needs, bad_nodes);
         }
-        for (job, news) in parts.fleets.take_news() {
-            presence::hear_of_pilot(parts, out, job, news);
+        for (pilot, news) in parts.fleets.take_news() {
+            presence::hear_of_pilot(parts, out, &pilot, news);
         }
         let mut effects = out.take_effects();
         effects.extend(parts.fleets.take_effects());
@@ -132,7 +132,7 @@ impl Machine {
             Event::OutputMissing(chore) => moves::finish_chore(parts, out, chore, false),
             Event::ChoreStuck(chore, cause) => parts.chores.note_stuck(chore, cause),
             Event::DiskProbed { full } => parts.space.probed(full, parts.now, out),
-            Event::Slurm(answer) => parts.fleets.hear(answer),
+            Event::Called(site, outcome) => parts.fleets.hear(&site, outcome),
         }
     }
 
@@ -178,7 +178,12 @@ impl Machine {
         self.parts.tasks.batches().any(|batch| batch.counts.unfinished() > 0)
     }
 
-    pub fn is_calling_slurm(&self) -> bool {
+    /// Whether a scheduler rejects our calls, or cannot be reached.
+    pub fn is_refused(&self) -> bool {
+        self.parts.fleets.is_refused()
+    }
+
+    pub fn is_calling(&self) -> bool {
         self.parts.fleets.is_calling()
     }
 

@@ -16,6 +16,7 @@ use std::time::Duration;
 /// It has no rules of its own: `plan` and `show` read it, and `flows` carry news between its parts.
 pub struct Parts {
     pub now: Timestamp,
+    pub started: Timestamp,
     pub is_stopped: bool,
     pub tasks: Tasks,
     pub roster: Roster,
@@ -35,6 +36,7 @@ impl Parts {
     pub fn new(lease: Duration, is_stopped: bool, now: Timestamp) -> Self {
         Self {
             now,
+            started: now,
             is_stopped,
             tasks: Tasks::default(),
             roster: Roster::new(lease),

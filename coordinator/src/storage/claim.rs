@@ -2,9 +2,11 @@
 //! have been acknowledged, which the store cannot be trusted to know of itself.
 
 use super::epochs;
-use scavenge_common::pool::Pool;
+use scavenge_common::pool::{Death, Pool};
 use scavenge_common::process::ProcessId;
+use scavenge_common::time::Timestamp;
 use scavenge_common::{files, fresh, tree};
+use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::time::Duration;
 use std::{fs, io, thread};
@@ -61,6 +63,18 @@ impl Claim {
 
     fn path(&self, pool: &Pool) -> PathBuf {
         folder(pool).join(self.name())
+    }
+
+    /// What to say of its holder if that is gone. `None` if it has handed the pool back.
+    pub fn death(&self, pool: &Pool) -> Option<Death> {
+        let (holder, contact) = (self.holder.as_ref()?, pool.contact()?);
+        // A coordinator that has met a full disk starts afresh in the same process.
+        if ProcessId::current().is_some_and(|own| own.to_string() == holder.process) {
+            return None;
+        }
+        let renamed = u64::try_from(fs::metadata(self.path(pool)).ok()?.ctime()).ok()?;
+        let last_alive = Timestamp(renamed.checked_mul(1000)?);
+        Some(Death { host: contact.host, pid: contact.pid, last_alive })
     }
 
     /// `None` if a purge has taken it.

@@ -10,6 +10,7 @@ mod store;
 mod unlocked;
 mod writing;
 
+pub use claim::Claim;
 pub use owner::{Deposed, Owner};
 pub use store::Store;
 pub use writing::Storage;

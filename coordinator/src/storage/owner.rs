@@ -6,7 +6,7 @@
 
 use super::claim::{Claim, Holder};
 use parking_lot::Mutex;
-use scavenge_common::pool::Pool;
+use scavenge_common::pool::{Death, Pool};
 use scavenge_common::process::ProcessId;
 use scavenge_common::time::seconds;
 use std::sync::Arc;
@@ -20,6 +20,8 @@ pub struct Owner {
     lease: Duration,
     predecessor: Claim,
     predecessor_is_over: bool,
+    /// That of the predecessor, if it did not end cleanly.
+    pub death: Option<Death>,
     claim: Arc<Mutex<Claim>>,
     /// Apart from `claim`, which is held for as long as a hung rename takes.
     renewed: Arc<Mutex<Instant>>,
@@ -42,12 +44,14 @@ impl Owner {
             let patience = seen.holder.as_ref().map_or(Duration::ZERO, |holder| holder.lease);
             if predecessor_is_over || since.elapsed() >= patience {
                 let claim = Claim { epoch: seen.epoch + 1, holder: Some(holder.clone()), ..seen };
+                let death = seen.death(pool);
                 if seen.pass_to(&claim, pool)? {
                     return Ok(Some(Self {
                         pool: pool.clone(),
                         lease,
                         predecessor: seen,
                         predecessor_is_over,
+                        death,
                         claim: Mutex::new(claim).into(),
                         renewed: Mutex::new(Instant::now()).into(),
                     }));

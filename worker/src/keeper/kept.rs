@@ -15,7 +15,7 @@ use nix::unistd::Pid;
 use rustix::process::{WaitOptions, wait};
 use scavenge_common::text::Text;
 use scavenge_common::time::seconds;
-use scavenge_deploy::calls::Reach;
+use scavenge_deploy::slurm::calls::Reach;
 use std::collections::BTreeSet;
 use std::io::{self, PipeReader, PipeWriter};
 use std::time::{Duration, Instant};

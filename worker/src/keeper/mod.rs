@@ -24,7 +24,7 @@ use program::Program;
 use scavenge_common::environment::Environment;
 use scavenge_common::inheritance::Ulimit;
 use scavenge_common::text::Text;
-use scavenge_deploy::calls::Reach;
+use scavenge_deploy::slurm::calls::Reach;
 use serde::{Deserialize, Serialize};
 
 /// The argument by which `scavenge` becomes a keeper.

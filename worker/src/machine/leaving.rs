@@ -4,7 +4,7 @@ use super::{Effect, Machine};
 use scavenge_common::protocol::worker::gathering_time;
 use scavenge_common::time::{Timestamp, seconds};
 use scavenge_common::verdict::Eviction;
-use scavenge_deploy::answers::WARNED;
+use scavenge_deploy::terms::WARNED;
 use std::time::Duration;
 
 /// How long a worker that must go tries to make its reports safe.

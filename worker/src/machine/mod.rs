@@ -40,7 +40,7 @@ use scavenge_common::protocol::worker::{
 };
 use scavenge_common::time::{Timestamp, seconds};
 use scavenge_common::verdict::{Eviction, Verdict};
-use scavenge_deploy::calls::{Reach, Wish};
+use scavenge_deploy::slurm::calls::{Reach, Wish};
 use spares::Spare;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
@@ -56,6 +56,8 @@ pub enum Event {
     Message(ToWorker),
     /// Slurm's GraceTime has started.
     Grace,
+    /// Something that the user should know.
+    Remark(Problem),
     /// SIGTERM, or the pool was stopped.
     Terminate,
     Prepared(Prerequisite, Result<Arc<Provision>, Setback>),
@@ -187,6 +189,8 @@ impl Machine {
             Event::Unlinked => self.unlink(),
             Event::Message(message) => self.hear(message),
             Event::Grace => self.hear_grace(),
+            Event::Remark(remark) if self.leaving.is_none() => self.remark(&remark),
+            Event::Remark(_) => {}
             Event::Terminate => self.terminate(Eviction::Preempted),
             Event::Prepared(prerequisite, outcome) => self.prepared(prerequisite, outcome),
             Event::Seen(id, signs) => {

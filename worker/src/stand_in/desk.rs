@@ -6,7 +6,7 @@ use parking_lot::Mutex;
 use scavenge_common::environment::STAND_INS;
 use scavenge_common::ids::AttemptId;
 use scavenge_common::node_dir::NodeDir;
-use scavenge_deploy::calls::COMMANDS;
+use scavenge_deploy::slurm::calls::COMMANDS;
 use std::collections::BTreeMap;
 use std::io;
 use std::path::{Path, PathBuf};

@@ -11,7 +11,7 @@ pub(crate) use desk::Desk;
 pub use program::main;
 
 use scavenge_common::text::Text;
-use scavenge_deploy::calls::Wish;
+use scavenge_deploy::slurm::calls::Wish;
 
 const SOCKET: &str = "desk";
 /// The id of the job that the stand-ins answer for. A job that a task submits has another.

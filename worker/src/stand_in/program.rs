@@ -5,7 +5,7 @@ use scavenge_common::environment::{STAND_INS, without_stand_ins};
 use scavenge_common::ids::JobId;
 use scavenge_common::process::find_program;
 use scavenge_common::text::Text;
-use scavenge_deploy::calls::{COMMANDS, Call, Wish, interpret};
+use scavenge_deploy::slurm::calls::{COMMANDS, Call, Wish, interpret};
 use std::ffi::OsString;
 use std::io::{self, Read, Write};
 use std::net::Shutdown;

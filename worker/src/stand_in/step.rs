@@ -4,7 +4,7 @@ use nix::fcntl::{FcntlArg, FdFlag, fcntl};
 use scavenge_common::environment::DEVICE_LISTS;
 use scavenge_common::process::{find_program, is_executable};
 use scavenge_common::text::Text;
-use scavenge_deploy::calls::OneProcess;
+use scavenge_deploy::slurm::calls::OneProcess;
 use std::fs::{File, TryLockError};
 use std::io;
 use std::os::unix::process::CommandExt;

@@ -1,168 +1,258 @@
-//! What Slurm's answers mean for the pilots and their fleets.
+//! What a scheduler's answers mean for the pilots and their fleets.
 
-use super::{Cancel, Cause, Fleets, Pilot, Presence, STEADY_LISTING_PAUSE, Setback};
+use super::fleet::Setback;
+use super::pilot::{Cancel, Pilot, Presence, Role, Sighting};
+use super::{Cause, Fleets};
+use crate::machine::calls::{Call, Outcome, PilotId};
 use crate::machine::effects::Effect;
 use crate::machine::news::PilotNews;
-use crate::machine::slurm::{SlurmAnswer, SlurmCall};
-use scavenge_common::fleet::FleetSpec;
+use scavenge_common::fleet::Site;
 use scavenge_common::ids::{JobId, Name};
-use scavenge_common::protocol::worker::gathering_time;
 use scavenge_common::text::{harmless, last_lines};
-use scavenge_common::time::{doubled, seconds};
+use scavenge_common::time::{brief, seconds};
 use scavenge_common::verdict::Eviction;
-use scavenge_deploy::answers::{JobEnd, JobState, ListedJob, Refusal, shows_eviction};
+use scavenge_deploy::scheduler::{allows_a_standby, shows_eviction};
+use scavenge_deploy::terms::{JobEnd, JobState, ListedJob, Listing, Order, Refusal};
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 /// Shared file systems count files, and a month of evictions is many pilots.
 const LOGS_KEPT: usize = 100;
+/// Some sites answer listings from a copy that is a minute or two old.
+const LONGEST_LAG: Duration = seconds(180);
 
 impl Fleets {
-    pub fn hear(&mut self, answer: SlurmAnswer) {
-        match (self.call.take(), answer) {
-            (Some(SlurmCall::Submit { fleet, spec, .. }), SlurmAnswer::Submitted(outcome)) => {
-                self.submitted(fleet, &spec, outcome);
+    pub fn hear(&mut self, site: &Site, outcome: Outcome) {
+        let Some(desk) = self.desks.get_mut(site) else { return };
+        match (desk.call.take(), outcome) {
+            (Some(Call::Submit(order)), Outcome::Submitted(outcome)) => {
+                desk.note_submission(self.now);
+                desk.is_current &= !matches!(outcome, Err(Refusal::Unanswered(_)));
+                match outcome {
+                    Ok(job) => self.submitted(&order, job),
+                    Err(refusal) => self.refused(&order, refusal),
+                }
             }
-            (_, SlurmAnswer::Listed(listing)) => self.take_listing(listing),
-            (_, SlurmAnswer::Log { job, tail }) => self.judge_stillborn(job, &tail),
-            _ => self.stir(),
+            (_, Outcome::Listed(listing)) => {
+                if let (Err(refusal), None) = (&listing, &desk.failure) {
+                    self.out.log(format!("cannot list the pilots: {}", harmless(refusal.words())));
+                }
+                desk.note_listing(&listing, self.now);
+                listing.into_iter().for_each(|listing| self.take_listing(site, listing));
+            }
+            (Some(Call::ReadLog(id)), Outcome::Log(tail)) => self.judge_stillborn(id, &tail),
+            (Some(Call::HoldBack(id, time)), Outcome::Changed(outcome)) => {
+                self.held_back(&id, time, outcome)
+            }
+            (_, outcome) => {
+                // The next listing shows whether it worked.
+                desk.stir(self.now);
+                if let Outcome::Changed(Err(refusal)) = outcome {
+                    self.out.log(format!("cannot cancel pilots: {}", harmless(refusal.words())));
+                }
+            }
         }
     }
 
-    fn submitted(&mut self, name: Name, spec: &FleetSpec, outcome: Result<JobId, Refusal>) {
-        self.stir();
-        let job = match outcome {
-            Ok(job) => job,
-            Err(refusal) => {
-                self.out.log(format!("no pilot for fleet {name}: {}", harmless(refusal.words())));
-                self.is_current &= !matches!(refusal, Refusal::Unanswered(_));
-                return self.set_back(&name, Cause::Refused(refusal));
-            }
+    fn submitted(&mut self, Order { fleet: name, spec, standby, .. }: &Order, job: JobId) {
+        let kind = if standby.is_some() { "standby" } else { "pilot" };
+        self.out.log(format!("submitted {kind} {job} for fleet {name}"));
+        // Its worker may have connected before the call returned.
+        let new = Pilot {
+            sighting: Sighting::Awaited(self.now),
+            ..Pilot::new(JobState::Pending(None), self.now)
         };
-        self.out.log(format!("submitted pilot {job} for fleet {name}"));
-        if let Some(fleet) = self.fleets.get_mut(&name) {
-            fleet.setback.take_if(|setback| matches!(setback.cause, Cause::Refused(_)));
-        }
-        // Its worker may have connected before sbatch returned.
-        let new = Pilot::new(name.clone(), JobState::Pending { reason: String::new() }, self.now);
-        let pilot = self.pilots.entry(job).or_insert(new);
+        let pilot = self.pilots.entry(PilotId { fleet: name.clone(), job }).or_insert(new);
         pilot.submitted = Some(self.now);
+        pilot.role = standby.map_or(Role::Member, |time| Role::Standby(self.now + time));
+        let Some(fleet) = self.fleets.get_mut(name) else { return };
+        match standby {
+            Some(_) => fleet.standby_setback = None,
+            None => _ = fleet.setback.take_if(|setback| setback.cause.refusal().is_some()),
+        }
         // Its fleet's options may have changed meanwhile.
-        if let Some(fleet) =
-            self.fleets.get_mut(&name).filter(|it| it.record.spec.sbatch != spec.sbatch)
-        {
+        if fleet.record.spec.sbatch != spec.sbatch {
             if pilot.is_pending() {
                 pilot.cancel = Cancel::Due;
             }
             fleet.record.outdated.push(job);
-            self.save(&name);
+        }
+        self.note_unlisted();
+    }
+
+    fn refused(&mut self, Order { fleet: name, standby, .. }: &Order, refusal: Refusal) {
+        let kind = if standby.is_some() { "standby" } else { "pilot" };
+        self.out.log(format!("no {kind} for fleet {name}: {}", harmless(refusal.words())));
+        match standby {
+            Some(_) => self.set_standby_back(name, refusal),
+            None => self.set_back(name, Cause::Refused(refusal)),
+        }
+    }
+
+    fn held_back(&mut self, id: &PilotId, time: Option<Duration>, outcome: Result<(), Refusal>) {
+        let Some(pilot) = self.pilots.get_mut(id).filter(|it| it.is_pending()) else { return };
+        match (outcome, time, pilot.role) {
+            (Ok(()), Some(time), Role::Standby(_)) => pilot.role = Role::Standby(self.now + time),
+            (Ok(()), None, _) => pilot.role = Role::Member,
+            (Ok(()), ..) => {}
+            // It may just have started. If not, another takes its place.
+            (Err(_), ..) => (pilot.role, pilot.cancel) = (Role::Standby(self.now), Cancel::Due),
         }
     }
 
     pub(super) fn set_back(&mut self, name: &Name, cause: Cause) {
         let Some(fleet) = self.fleets.get_mut(name) else { return };
-        let count = fleet.setback.as_ref().map_or(1, |earlier| earlier.count + 1);
-        let longest =
-            if matches!(cause, Cause::Refused(Refusal::Unanswered(_))) { 60 } else { 300 };
-        let pause = match cause {
-            Cause::TooFewForGang => gathering_time(fleet.record.spec.idle_exit),
-            _ => doubled(seconds(5), count, seconds(longest)),
-        };
-        let until = self.now + pause;
-        fleet.setback = Some(Setback { cause, count, since: self.now, until });
+        fleet.setback = Some(fleet.next_setback(fleet.setback.as_ref(), cause, self.now));
     }
 
-    fn take_listing(&mut self, listing: Result<Vec<ListedJob>, String>) {
-        self.listed = Some(self.now);
-        self.listing_pause = (self.listing_pause * 2).min(STEADY_LISTING_PAUSE);
-        if let (Err(error), None) = (&listing, &self.listing_error) {
-            self.out.log(format!("cannot list the pilots: {}", harmless(error)));
-        }
-        self.listing_error = listing.as_ref().err().cloned();
-        let Ok(listing) = listing else { return };
+    fn set_standby_back(&mut self, name: &Name, refusal: Refusal) {
+        let Some(fleet) = self.fleets.get_mut(name) else { return };
+        let (earlier, cause) = (fleet.standby_setback.as_ref(), Cause::Refused(refusal));
+        fleet.standby_setback = Some(fleet.next_setback(earlier, cause, self.now));
+    }
+
+    fn setbacks_at<'a>(&'a mut self, site: &'a Site) -> impl Iterator<Item = &'a mut Setback> {
+        let fleets = self.fleets.values_mut().filter(move |it| it.record.spec.site == *site);
+        fleets.flat_map(|fleet| fleet.setback.iter_mut().chain(&mut fleet.standby_setback))
+    }
+
+    fn take_listing(&mut self, site: &Site, listing: Listing) {
+        let now = self.now;
         // A controller that hung may queue a job some moments after it answers again.
-        let is_too_soon = |setback: &Setback| {
-            matches!(setback.cause, Cause::Refused(Refusal::Unanswered(_)))
-                && self.now < setback.until
-        };
-        self.is_current =
-            !self.fleets.values().filter_map(|it| it.setback.as_ref()).any(is_too_soon);
+        let is_too_soon = self.setbacks_at(site).any(|setback| {
+            matches!(setback.cause.refusal(), Some(Refusal::Unanswered(_))) && now < setback.until
+        });
+        self.desks.entry(site.clone()).or_default().is_current = !is_too_soon;
 
-        let listed: BTreeMap<JobId, ListedJob> =
-            listing.into_iter().map(|it| (it.job, it)).collect();
-        let unlisted = self.pilots.iter_mut().filter(|(job, _)| !listed.contains_key(job));
-        let mut vanished = Vec::new();
-        for (job, pilot) in unlisted.filter(|(_, pilot)| pilot.presence != Presence::Linked) {
-            vanished.extend(std::mem::replace(&mut pilot.missed, true).then_some(*job));
+        let mut listed = BTreeMap::new();
+        for job in listing.pilots {
+            if self.sites.entry(job.fleet.clone()).or_insert_with(|| site.clone()) == site {
+                listed.insert(PilotId { fleet: job.fleet.clone(), job: job.job }, job);
+            }
         }
-        vanished.into_iter().for_each(|job| self.end(job, JobEnd::Exited));
-        listed.into_values().for_each(|job| self.update(job));
+        let is_lacking =
+            |id: &&PilotId| self.site_of(&id.fleet) == site && !listed.contains_key(id);
+        for id in Vec::from_iter(self.pilots.keys().filter(is_lacking).cloned()) {
+            self.miss(id);
+        }
+        listed.into_iter().for_each(|(id, job)| self.update(id, job));
+        self.note_unlisted();
     }
 
-    fn update(&mut self, ListedJob { job, fleet, state, preempted }: ListedJob) {
+    fn miss(&mut self, id: PilotId) {
+        let Some(pilot) = self.pilots.get_mut(&id) else { return };
+        match (pilot.sighting, pilot.presence) {
+            (_, Presence::Linked) => {}
+            (Sighting::Awaited(since), Presence::Never) if pilot.cancel != Cancel::Sent => {
+                if self.now.since(since) > LONGEST_LAG && pilot.cancel == Cancel::No {
+                    // If it exists after all, it must not start beside its replacement.
+                    pilot.cancel = Cancel::Due;
+                    let story = format!(
+                        "was in no listing of the queue for {}, and was cancelled; the site's \
+                         squeue may be a wrapper that leaves jobs out",
+                        brief(LONGEST_LAG)
+                    );
+                    self.set_back(&id.fleet, Cause::Stillborn { job: id.job, story });
+                }
+            }
+            (Sighting::Missed, _) if pilot.is_being_cancelled() => self.end(id, JobEnd::Cancelled),
+            (Sighting::Missed, _) => self.end(id, JobEnd::Exited),
+            _ => pilot.sighting = Sighting::Missed,
+        }
+    }
+
+    /// So that a successor does not submit them again.
+    fn note_unlisted(&mut self) {
+        for name in Vec::from_iter(self.fleets.keys().cloned()) {
+            let is_unlisted =
+                |it: &Pilot| matches!(it.sighting, Sighting::Awaited(_)) && it.is_pending();
+            let unlisted =
+                Vec::from_iter(self.all_of(&name).filter(|it| is_unlisted(it.1)).map(|it| it.0));
+            if let Some(fleet) =
+                self.fleets.get_mut(&name).filter(|it| it.record.unlisted != unlisted)
+            {
+                fleet.record.unlisted = unlisted;
+                self.save(&name);
+            }
+        }
+    }
+
+    fn update(&mut self, id: PilotId, ListedJob { state, preempted, is_standby, .. }: ListedJob) {
         if let JobState::Over(end) = state {
-            // A worker that still answers outranks Slurm's word.
-            if self.pilots.get(&job).is_some_and(|pilot| pilot.presence == Presence::Linked) {
+            // A worker that still answers outranks the scheduler's word.
+            if self.pilots.get(&id).is_some_and(|pilot| pilot.presence == Presence::Linked) {
                 return;
             }
-            return self.end(job, if preempted { JobEnd::Preempted } else { end });
+            return self.end(id, if preempted { JobEnd::Preempted } else { end });
         }
-        let pilot = self.pilots.entry(job).or_insert(Pilot::new(fleet, state.clone(), self.now));
+        let is_standby =
+            is_standby && self.get(&id.fleet).is_some_and(|it| allows_a_standby(&it.record.spec));
+        let new =
+            Pilot { sighting: Sighting::Awaited(self.now), ..Pilot::new(state.clone(), self.now) };
+        let pilot = self.pilots.entry(id.clone()).or_insert(new);
+        // Of the others we know better than a listing that may lag.
+        if is_standby && pilot.submitted.is_none() && matches!(pilot.sighting, Sighting::Awaited(_))
+        {
+            pilot.role = Role::Standby(self.now);
+        }
         pilot.released |= preempted;
-        pilot.missed = false;
+        pilot.sighting = Sighting::Listed;
         // If it still has to go, that is decided again.
         if pilot.cancel == Cancel::Sent && state != JobState::Ending {
             pilot.cancel = Cancel::No;
         }
         if state == JobState::Suspended {
-            self.news.push((job, PilotNews::Suspended));
+            self.news.push((id, PilotNews::Suspended));
         }
         pilot.state = state;
     }
 
-    fn end(&mut self, job: JobId, end: JobEnd) {
-        let Some(pilot) = self.pilots.remove(&job) else { return };
+    fn end(&mut self, id: PilotId, end: JobEnd) {
+        let Some(pilot) = self.pilots.remove(&id) else { return };
         let why = match end {
             JobEnd::Preempted => Eviction::Preempted,
             JobEnd::Cancelled => Eviction::Cancelled,
             JobEnd::TimeLimit => Eviction::TimeLimit,
             JobEnd::NodeFailed | JobEnd::Exited => Eviction::Lost,
         };
-        self.news.push((job, PilotNews::Over(why)));
+        self.news.push((id.clone(), PilotNews::Over(why)));
         // One job fewer may be all that a submit limit was waiting for.
-        for setback in self.fleets.values_mut().filter_map(|fleet| fleet.setback.as_mut()) {
-            if matches!(setback.cause, Cause::Refused(Refusal::NotNow(_))) {
-                setback.until = self.now;
+        let (site, now) = (self.site_of(&id.fleet).clone(), self.now);
+        for setback in self.setbacks_at(&site) {
+            if matches!(setback.cause.refusal(), Some(Refusal::AtLimit(_) | Refusal::NotNow(_))) {
+                (setback.until, setback.count) = (now, 0);
             }
         }
         let by_itself = matches!(end, JobEnd::Exited | JobEnd::TimeLimit) && !pilot.released;
         // One found after a restart may have had a worker that the last coordinator saw off.
         if by_itself && pilot.presence == Presence::Never && pilot.submitted.is_some() {
-            self.stillborn.insert(job, pilot);
+            self.stillborn.insert(id.clone(), pilot);
         }
-        self.ended.push_back(job);
+        self.ended.push_back(id);
         if self.ended.len() > LOGS_KEPT
             && let Some(oldest) = self.ended.pop_front()
         {
-            self.out.push(Effect::Slurm(SlurmCall::RemoveLog(oldest)));
+            self.out.push(Effect::Call(site, Call::RemoveLog(oldest.job)));
         }
     }
 
-    fn judge_stillborn(&mut self, job: JobId, tail: &str) {
-        let Some(pilot) = self.stillborn.remove(&job) else { return };
+    fn judge_stillborn(&mut self, id: PilotId, tail: &str) {
+        let Some(pilot) = self.stillborn.remove(&id) else { return };
         // Before Slurm 24.05, a job that exits during its grace time does not show as preempted.
         if shows_eviction(tail) {
             return;
         }
-        self.out.log(format!("pilot {job} of fleet {} ended before it connected", pilot.fleet));
+        let PilotId { fleet, job } = id;
+        self.out.log(format!("pilot {job} of fleet {fleet} ended before it connected"));
         // Pilots that went in together count as one try.
-        let setback = self.fleets.get(&pilot.fleet).and_then(|fleet| fleet.setback.as_ref());
+        let setback = self.fleets.get(&fleet).and_then(|fleet| fleet.setback.as_ref());
         if setback.is_none_or(|setback| pilot.submitted > Some(setback.since)) {
             let story = match last_lines(tail, 8).as_str() {
                 "" => "ended before it connected, and left no log; its node may not see the pool"
                     .into(),
                 tail => format!("ended before it connected; its log ends:\n{tail}"),
             };
-            self.set_back(&pilot.fleet, Cause::Stillborn { job, story });
+            self.set_back(&fleet, Cause::Stillborn { job, story });
         }
     }
 }

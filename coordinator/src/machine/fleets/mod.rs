@@ -1,183 +1,72 @@
-//! Keeping each fleet at its wanted number of pilots. It sees demand and pilots, never tasks.
-//!
-//! Only one Slurm call is under way at a time, so a listing reflects every earlier submission.
+//! Keeping each fleet at its wanted number of pilots. It sees needs and pilots, never tasks.
 
 mod answers;
+mod calling;
+mod desk;
+mod fleet;
 mod orders;
+mod pilot;
+mod standby;
 mod steering;
 
+pub use desk::Desk;
+pub use fleet::{Cause, Fleet, Need};
+pub use pilot::{Pilot, Presence};
+
+use super::calls::PilotId;
 use super::effects::{Effect, Outbox};
 use super::format::FleetRecord;
 use super::news::{PilotNews, WorkerNews};
-use super::slurm::SlurmCall;
-use scavenge_common::fleet::PilotShape;
+use pilot::{Cancel, Role, Sighting};
+use scavenge_common::fleet::Site;
 use scavenge_common::ids::{JobId, Name};
 use scavenge_common::protocol::worker::WorkerInfo;
-use scavenge_common::time::{Timestamp, seconds};
-use scavenge_deploy::answers::{JobState, Refusal};
+use scavenge_common::time::Timestamp;
+use scavenge_deploy::terms::{JobState, Refusal};
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
-
-/// The pause between listings while a pilot's state is in doubt. It doubles up to the steady one.
-const FIRST_LISTING_PAUSE: Duration = seconds(2);
-const STEADY_LISTING_PAUSE: Duration = seconds(16);
-
-pub struct Fleet {
-    pub record: FleetRecord,
-    pub setback: Option<Setback>,
-    /// It has had more pending pilots than work since then.
-    surplus_since: Option<Timestamp>,
-    wants_pilots: bool,
-}
-
-/// Why a fleet submits nothing for a while.
-pub struct Setback {
-    pub cause: Cause,
-    /// How many there have been in a row.
-    pub count: u32,
-    pub since: Timestamp,
-    pub until: Timestamp,
-}
-
-pub enum Cause {
-    Refused(Refusal),
-    /// A pilot ended before its worker connected.
-    Stillborn {
-        job: JobId,
-        story: String,
-    },
-    /// Slurm started too few at once for a gang. Another alone would only sit idle again.
-    TooFewForGang,
-}
-
-pub struct Pilot {
-    pub fleet: Name,
-    pub state: JobState,
-    pub presence: Presence,
-    /// Warned or draining, so that it no longer counts towards the fleet's size.
-    pub released: bool,
-    cancel: Cancel,
-    /// When this coordinator submitted it.
-    submitted: Option<Timestamp>,
-    /// When it last had a worker, or was pending and so needed none.
-    attended: Timestamp,
-    /// The last listing lacked it. One such listing may be wrong.
-    missed: bool,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-pub enum Presence {
-    Never,
-    Linked,
-    Silent,
-    /// Silent for so long that its tasks have been taken back.
-    Lost,
-    Left,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-enum Cancel {
-    No,
-    Due,
-    Sent,
-}
 
 pub struct Fleets {
     now: Timestamp,
     lease: Duration,
     fleets: BTreeMap<Name, Fleet>,
-    pilots: BTreeMap<JobId, Pilot>,
-    call: Option<SlurmCall>,
-    /// False while Slurm may hold pilots that we do not know of.
-    is_current: bool,
-    listed: Option<Timestamp>,
-    /// When something last happened that a listing would explain.
-    stirred: Option<Timestamp>,
-    listing_pause: Duration,
-    listing_error: Option<String>,
+    pilots: BTreeMap<PilotId, Pilot>,
+    /// Of each fleet, and of removed ones, whose pilots have yet to be cancelled there.
+    sites: BTreeMap<Name, Site>,
+    desks: BTreeMap<Site, Desk>,
     /// Ended before connecting, with their logs yet to be read.
-    stillborn: BTreeMap<JobId, Pilot>,
+    stillborn: BTreeMap<PilotId, Pilot>,
     /// Whose logs are still kept.
-    ended: VecDeque<JobId>,
+    ended: VecDeque<PilotId>,
     out: Outbox,
-    news: Vec<(JobId, PilotNews)>,
-}
-
-impl Fleet {
-    fn new(record: FleetRecord) -> Self {
-        Self { record, setback: None, surplus_since: None, wants_pilots: false }
-    }
-
-    pub fn name(&self) -> &Name {
-        &self.record.name
-    }
-
-    pub fn shape(&self) -> PilotShape {
-        self.record.seen.unwrap_or(self.record.spec.shape)
-    }
-}
-
-impl Pilot {
-    fn new(fleet: Name, state: JobState, now: Timestamp) -> Self {
-        Self {
-            fleet,
-            state,
-            presence: Presence::Never,
-            released: false,
-            cancel: Cancel::No,
-            submitted: None,
-            attended: now,
-            missed: false,
-        }
-    }
-
-    pub fn is_being_cancelled(&self) -> bool {
-        self.cancel != Cancel::No
-    }
-
-    /// Slurm's word for why it is pending.
-    pub fn reason(&self) -> Option<&str> {
-        match &self.state {
-            JobState::Pending { reason } if !["", "None"].contains(&reason.as_str()) => {
-                Some(reason)
-            }
-            _ => None,
-        }
-    }
-
-    pub fn is_pending(&self) -> bool {
-        self.presence == Presence::Never && matches!(self.state, JobState::Pending { .. })
-    }
+    news: Vec<(PilotId, PilotNews)>,
 }
 
 impl Fleets {
     pub fn new(lease: Duration, now: Timestamp) -> Self {
-        Self {
-            now,
-            lease,
-            fleets: BTreeMap::new(),
-            pilots: BTreeMap::new(),
-            call: None,
-            is_current: false,
-            listed: None,
-            stirred: None,
-            listing_pause: FIRST_LISTING_PAUSE,
-            listing_error: None,
-            stillborn: BTreeMap::new(),
-            ended: VecDeque::new(),
-            out: Outbox::default(),
-            news: Vec::new(),
-        }
+        let (fleets, pilots, sites, desks, stillborn, ended, out, news) = Default::default();
+        Self { now, lease, fleets, pilots, sites, desks, stillborn, ended, out, news }
     }
 
     pub fn restore(&mut self, record: FleetRecord) {
+        for &job in &record.unlisted {
+            let pilot = Pilot::new(JobState::Pending(None), self.now);
+            let pilot = Pilot { sighting: Sighting::Awaited(self.now), ..pilot };
+            self.pilots.entry(PilotId { fleet: record.name.clone(), job }).or_insert(pilot);
+        }
+        self.admit(record);
+    }
+
+    fn admit(&mut self, record: FleetRecord) {
+        self.sites.insert(record.name.clone(), record.spec.site.clone());
         self.fleets.insert(record.name.clone(), Fleet::new(record));
     }
 
     pub fn restore_pilot(&mut self, worker: &WorkerInfo) {
         if let Some((job, fleet)) = worker.pilot.zip(worker.fleet.clone()) {
-            let pilot = Pilot::new(fleet, JobState::Running, self.now);
-            self.pilots.insert(job, Pilot { presence: Presence::Silent, ..pilot });
+            let pilot = Pilot::new(JobState::Running, self.now);
+            self.pilots
+                .insert(PilotId { fleet, job }, Pilot { presence: Presence::Silent, ..pilot });
         }
     }
 
@@ -185,30 +74,30 @@ impl Fleets {
         self.now = now;
     }
 
-    pub fn learn(&mut self, job: JobId, fleet: Name, news: WorkerNews) {
+    pub fn learn(&mut self, id: PilotId, news: WorkerNews) {
         // A late heartbeat must not bring a pilot back, to crowd out a live one.
-        if self.ended.contains(&job) {
+        if self.ended.contains(&id) {
             return;
         }
         if let WorkerNews::Linked(shape) = news {
-            let new = || Pilot::new(fleet.clone(), JobState::Running, self.now);
-            let pilot = self.pilots.entry(job).or_insert_with(new);
+            let new = || Pilot::new(JobState::Running, self.now);
+            let pilot = self.pilots.entry(id.clone()).or_insert_with(new);
             let is_first_contact = pilot.presence == Presence::Never;
             (pilot.state, pilot.presence) = (JobState::Running, Presence::Linked);
             // The roster forgets a worker that it has given up, and that it was draining.
             if pilot.released {
-                self.news.push((job, PilotNews::Surplus));
+                self.news.push((id.clone(), PilotNews::Surplus));
             }
             if is_first_contact {
-                pilot.cancel = Cancel::No;
-                self.note_working_pilot(&fleet, job, shape);
+                (pilot.cancel, pilot.role) = (Cancel::No, Role::Member);
+                self.note_working_pilot(&id, shape);
             }
             return;
         }
         if news == WorkerNews::GaveUpOnGang {
-            return self.set_back(&fleet, Cause::TooFewForGang);
+            return self.set_back(&id.fleet, Cause::TooFewForGang);
         }
-        let Some(pilot) = self.pilots.get_mut(&job) else { return };
+        let Some(pilot) = self.pilots.get_mut(&id) else { return };
         pilot.attended = self.now;
         match news {
             WorkerNews::Silent => pilot.presence = Presence::Silent,
@@ -216,19 +105,28 @@ impl Fleets {
             WorkerNews::Left => pilot.presence = Presence::Left,
             _ => return pilot.released = true,
         }
-        self.stir();
+        let site = self.site_of(&id.fleet).clone();
+        self.desks.entry(site).or_default().stir(self.now);
     }
 
-    fn stir(&mut self) {
-        // A steady run of news must not put the listing off for ever.
-        if self.stirred <= self.listed {
-            self.stirred = Some(self.now);
-        }
-        self.listing_pause = FIRST_LISTING_PAUSE;
+    fn site_of(&self, fleet: &Name) -> &Site {
+        static UNKNOWN: Site = Site(None);
+        self.sites.get(fleet).unwrap_or(&UNKNOWN)
     }
 
+    pub fn desk_of(&self, fleet: &Name) -> Option<&Desk> {
+        self.desks.get(self.site_of(fleet))
+    }
+
+    fn all_of<'a>(&'a self, fleet: &'a Name) -> impl Iterator<Item = (JobId, &'a Pilot)> {
+        let [first, last] =
+            [0, u64::MAX].map(|job| PilotId { fleet: fleet.clone(), job: JobId(job) });
+        self.pilots.range(first..=last).map(|(id, pilot)| (id.job, pilot))
+    }
+
+    /// Without its standby.
     pub fn of<'a>(&'a self, fleet: &'a Name) -> impl Iterator<Item = (JobId, &'a Pilot)> {
-        self.pilots.iter().filter(move |(_, it)| it.fleet == *fleet).map(|(job, it)| (*job, it))
+        self.all_of(fleet).filter(|(_, pilot)| !pilot.is_standby())
     }
 
     pub fn get(&self, name: &Name) -> Option<&Fleet> {
@@ -239,32 +137,38 @@ impl Fleets {
         self.fleets.values()
     }
 
+    /// Without standbys.
     pub fn pilots(&self) -> impl Iterator<Item = &Pilot> {
-        self.pilots.values()
-    }
-
-    pub fn listing_error(&self) -> Option<&String> {
-        self.listing_error.as_ref()
+        self.pilots.values().filter(|pilot| !pilot.is_standby())
     }
 
     pub fn take_effects(&mut self) -> Vec<Effect> {
         self.out.take_effects()
     }
 
-    pub fn take_news(&mut self) -> Vec<(JobId, PilotNews)> {
+    pub fn take_news(&mut self) -> Vec<(PilotId, PilotNews)> {
         std::mem::take(&mut self.news)
     }
 
     pub fn is_held_back(&self) -> bool {
-        self.fleets.values().any(|fleet| fleet.wants_pilots && fleet.setback.is_some())
+        self.fleets.values().any(|fleet| fleet.wants_pilots() && fleet.setback.is_some())
+    }
+
+    pub fn is_refused(&self) -> bool {
+        let setbacks = self.iter().flat_map(|it| it.setback.iter().chain(&it.standby_setback));
+        let refusals = setbacks.filter_map(|setback| setback.cause.refusal());
+        let failures = self.desks.values().filter_map(|desk| Some(&desk.failure.as_ref()?.0));
+        refusals
+            .chain(failures)
+            .any(|it| matches!(it, Refusal::Rejected(_) | Refusal::Unanswered(_)))
     }
 
     pub fn is_calling(&self) -> bool {
-        self.call.is_some()
+        self.desks.values().any(|desk| desk.call.is_some())
     }
 
     pub fn is_idle(&self, stopped: bool) -> bool {
-        let is_wanted = !self.pilots.is_empty() || self.fleets.values().any(|it| it.wants_pilots);
+        let is_wanted = !self.pilots.is_empty() || self.iter().any(Fleet::wants_pilots);
         !self.is_calling() && (stopped || !is_wanted)
     }
 }

@@ -1,37 +1,74 @@
 //! Making, resizing and removing fleets.
 
-use super::{Cancel, Fleet, Fleets};
+use super::pilot::Cancel;
+use super::{Fleet, Fleets};
+use crate::machine::calls::PilotId;
 use crate::machine::format::{FleetRecord, Record, RecordKey};
-use scavenge_common::fleet::PilotShape;
-use scavenge_common::ids::{JobId, Name};
+use scavenge_common::fleet::{FleetSpec, PilotShape};
+use scavenge_common::ids::Name;
 use scavenge_common::problem::Problem;
 use scavenge_common::protocol::client::FleetOrder;
-use scavenge_deploy::options;
+use scavenge_deploy::scheduler::place_of;
 
 impl Fleets {
     /// The fleet that `order` means: the one that it names, one with its options, or a new one.
     pub fn name_for(&self, order: &FleetOrder) -> Name {
-        let twin = self.fleets.values().find(|it| it.record.spec.sbatch == order.spec.sbatch);
-        if let Some(name) = order.name.as_ref().or(twin.map(|fleet| &fleet.record.name)) {
-            return name.clone();
-        }
-        let first = Name::nearest(options::partition(&order.spec.sbatch).unwrap_or(""), "default");
+        let twin =
+            self.iter().find(|it| !it.is_a_fallback() && it.record.spec.is_twin_of(&order.spec));
+        let known = order.name.as_ref().or(twin.map(Fleet::name));
+        known.cloned().unwrap_or_else(|| self.unused_name(place_of(&order.spec).unwrap_or("")))
+    }
+
+    fn unused_name(&self, wish: &str) -> Name {
+        let first = Name::nearest(wish, "default");
         let later = (2..).filter_map(|count: u32| format!("{first}-{count}").parse().ok());
         let mut names = std::iter::once(first.clone()).chain(later);
         names.find(|name| !self.fleets.contains_key(name)).unwrap_or(first.clone())
     }
 
+    pub fn fallback_of(&self, name: &Name) -> Option<&Fleet> {
+        self.iter().find(|fleet| fleet.record.fallback_of.as_ref() == Some(name))
+    }
+
     pub fn set(&mut self, name: Name, FleetOrder { spec, size, .. }: FleetOrder) {
-        let old = self.fleets.get(&name).map(|old| &old.record);
-        let mut outdated = old.map(|old| old.outdated.clone()).unwrap_or_default();
-        if old.is_some_and(|old| old.spec.sbatch != spec.sbatch) {
-            outdated = self.of(&name).map(|(job, _)| job).collect();
-            let pending = self.pilots.values_mut().filter(|it| it.fleet == name && it.is_pending());
-            pending.for_each(|pilot| pilot.cancel = Cancel::Due);
+        let known = self.fallback_of(&name).map(|fleet| fleet.name().clone());
+        let fallback = spec.fallback.clone();
+        let fallback_of = self.get(&name).and_then(|old| old.record.fallback_of.clone());
+        self.set_one(name.clone(), spec, size, fallback_of);
+        if let Some(fallback) = fallback {
+            let own = known.unwrap_or_else(|| self.unused_name(&format!("{name}-fallback")));
+            self.set_one(own, *fallback, size, Some(name));
+        } else if let Some(known) = known {
+            let _ = self.remove(&known);
+        }
+    }
+
+    fn set_one(&mut self, name: Name, mut spec: FleetSpec, size: u32, fallback_of: Option<Name>) {
+        let old = self.fleets.get(&name).map(|old| old.record.clone());
+        let (mut outdated, mut unlisted) = Default::default();
+        if let Some(old) = old {
+            (outdated, unlisted) = (old.outdated, old.unlisted);
+            // Its pilots are there.
+            if old.spec.site.0.is_some() {
+                spec.site = old.spec.site;
+            }
+            if old.spec.sbatch != spec.sbatch {
+                outdated = self.all_of(&name).map(|(job, _)| job).collect();
+                let pending =
+                    self.pilots.iter_mut().filter(|(id, it)| id.fleet == name && it.is_pending());
+                pending.for_each(|(_, pilot)| pilot.cancel = Cancel::Due);
+            }
         }
         // The user may have mended what went wrong, so setbacks and measures are forgotten.
-        let record = FleetRecord { name: name.clone(), spec, size, seen: None, outdated };
-        self.fleets.insert(name.clone(), Fleet::new(record));
+        self.admit(FleetRecord {
+            name: name.clone(),
+            spec,
+            size,
+            seen: None,
+            outdated,
+            unlisted,
+            fallback_of,
+        });
         self.save(&name);
     }
 
@@ -39,7 +76,10 @@ impl Fleets {
         let fleet = self.find(name)?;
         (fleet.record.size, fleet.setback) = (size, None);
         self.save(name);
-        Ok(size.into())
+        match self.fallback_of(name).map(|it| it.name().clone()) {
+            Some(fallback) => self.scale(&fallback, size),
+            None => Ok(size.into()),
+        }
     }
 
     /// Returns how many pilots will be cancelled.
@@ -47,13 +87,15 @@ impl Fleets {
         self.find(name)?;
         self.fleets.remove(name);
         self.out.delete(RecordKey::fleet(name));
-        Ok(self.of(name).count() as u64)
+        let fallback = self.fallback_of(name).map(|it| it.name().clone());
+        Ok(self.of(name).count() as u64 + fallback.map_or(Ok(0), |it| self.remove(&it))?)
     }
 
-    pub(super) fn note_working_pilot(&mut self, name: &Name, job: JobId, mut shape: PilotShape) {
-        let fleet = self.fleets.get_mut(name).filter(|it| !it.record.outdated.contains(&job));
+    pub(super) fn note_working_pilot(&mut self, id: &PilotId, mut shape: PilotShape) {
+        let PilotId { fleet: name, job } = id;
+        let fleet = self.fleets.get_mut(name).filter(|it| !it.record.outdated.contains(job));
         let Some(fleet) = fleet else { return };
-        fleet.setback.take_if(|setback| !matches!(setback.cause, super::Cause::Refused(_)));
+        fleet.setback.take_if(|setback| setback.cause.refusal().is_none());
         // One that started slowly, or was given less, does not speak for the others.
         let asked = fleet.record.spec.shape.lifetime.map(|asked| asked * 19 / 20);
         shape.lifetime = shape.lifetime.max(asked);

@@ -54,7 +54,8 @@ pub fn set_aside(parts: &mut Parts, out: &mut Outbox, id: BatchId, worker: Worke
     out.log(format!("the container of {} cannot start: {}", batch.name(), harmless(cause)));
     let in_a_row = parts.unfit.add(id, worker, |known| parts.roster.get(known).is_some());
     let mut others = parts.roster.iter().filter(|(other, _)| !parts.unfit.contains(id, *other));
-    let has_hope = others.any(|(_, other)| other.takes_tasks() && may_run_on(batch, &other.info));
+    let has_hope = others
+        .any(|(_, other)| other.takes_tasks() && may_run_on(&parts.fleets, batch, &other.info));
     let awaits_next = is_pilot(parts, worker) && batch.has_worked() && in_a_row < UNFIT_THAT_PAUSE;
     if !(has_hope || awaits_next) {
         parts.tasks.amend(id, out, |record| record.breakdown = Some(cause.to_owned()));

@@ -1,11 +1,12 @@
 //! Workers that go, and what becomes of their attempts.
 
 use super::settle::lose;
+use crate::machine::calls::PilotId;
 use crate::machine::effects::Outbox;
 use crate::machine::news::{PilotNews, WorkerNews};
 use crate::machine::parts::Parts;
 use crate::machine::plan::expects_gang;
-use scavenge_common::ids::{JobId, WorkerId};
+use scavenge_common::ids::WorkerId;
 use scavenge_common::verdict::{Eviction, Verdict};
 
 pub fn link_lost(parts: &mut Parts, out: &mut Outbox, id: WorkerId) {
@@ -30,8 +31,10 @@ pub fn check_leases(parts: &mut Parts, out: &mut Outbox) {
     parts.roster.poll_inbox(parts.now, out);
 }
 
-pub fn hear_of_pilot(parts: &mut Parts, out: &mut Outbox, job: JobId, news: PilotNews) {
-    let of_job = parts.roster.iter().filter(|(_, worker)| worker.info.pilot == Some(job));
+pub fn hear_of_pilot(parts: &mut Parts, out: &mut Outbox, pilot: &PilotId, news: PilotNews) {
+    let of_job = parts.roster.iter().filter(|(_, worker)| {
+        worker.info.pilot == Some(pilot.job) && worker.info.fleet.as_ref() == Some(&pilot.fleet)
+    });
     for id in of_job.map(|(id, _)| id).collect::<Vec<_>>() {
         match news {
             PilotNews::Suspended => parts.roster.suspend(id),

@@ -25,4 +25,9 @@ pub struct FleetRecord {
     /// The pilots that it had when its options last changed.
     #[serde(default)]
     pub outdated: Vec<JobId>,
+    /// Those that no listing has shown yet, which may be a minute behind.
+    #[serde(default)]
+    pub unlisted: Vec<JobId>,
+    #[serde(default)]
+    pub fallback_of: Option<Name>,
 }

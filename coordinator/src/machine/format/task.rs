@@ -136,6 +136,9 @@ pub struct Trouble {
     pub unchanged: u32,
     /// How often in a row it has filled the disk.
     pub fillings: u32,
+    /// Evictions in a row that undid all that it had done, and the GPU time that they cost.
+    pub fruitless: u32,
+    pub wasted: Duration,
     /// These last as long as its folders, so asking for it again does not clear them.
     pub doubts: Vec<Doubt>,
 }

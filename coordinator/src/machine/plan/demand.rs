@@ -1,5 +1,6 @@
 //! How many more pilots the waiting tasks could use, and which workers should stay for them.
 
+use super::fallback::belongs_on;
 use super::fit::{calls_for, fits, may_run_on};
 use super::search::Search;
 use super::start::{Wait, can_start, gate, is_last_chance};
@@ -10,7 +11,7 @@ use scavenge_common::ids::WorkerId;
 use scavenge_common::protocol::worker::WorkerInfo;
 
 /// Counts up to the fleet's size, and only tasks that one of its pilots could start now.
-pub fn demand(parts: &Parts, fleet: &Fleet) -> u32 {
+pub(super) fn demand(parts: &Parts, fleet: &Fleet) -> u32 {
     let (search, shape, most) = (Search::new(parts), fleet.shape(), fleet.record.size);
     // Tasks on a warned worker are about to come back, and their pilot should be on its way.
     let doomed = parts.roster.workers().filter(|worker| worker.is_warned());
@@ -18,13 +19,15 @@ pub fn demand(parts: &Parts, fleet: &Fleet) -> u32 {
     let mut pilots = 0.0;
     for batch in parts.tasks.batches().filter(|batch| batch.counts.unfinished() > 0) {
         let seats = shape.capacity.seats_for(batch.limits().needs);
-        let is_servable = seats > 0 && calls_for(batch, fleet.name());
+        let is_servable = seats > 0 && calls_for(batch, fleet);
         if !(is_servable && can_gather(parts, batch) && gate(parts, batch).is_ok()) {
             continue;
         }
         let needs_pilot = |task: &Task| {
             let holds_out = || can_start(&search, batch, task, &[]) == Err(Wait::Elsewhere);
-            fits(batch, task, shape) && !(is_last_chance(batch, task) && holds_out())
+            fits(batch, task, shape)
+                && belongs_on(parts, batch, task, fleet)
+                && !(is_last_chance(batch, task) && holds_out())
         };
         let members = batch.limits().members();
         // A gang's first seats are there, and wait for the rest.
@@ -54,10 +57,14 @@ pub fn demand(parts: &Parts, fleet: &Fleet) -> u32 {
 
 /// The seats that the batch could have at once, if Slurm granted every pilot.
 pub fn most_seats(parts: &Parts, batch: &Batch) -> u64 {
-    let fleets = parts.fleets.iter().filter(|fleet| calls_for(batch, fleet.name()));
+    let fleets =
+        parts.fleets.iter().filter(|fleet| calls_for(batch, fleet) && !fleet.is_a_fallback());
     let pilots = fleets.map(|fleet| (fleet.shape().capacity, fleet.record.size));
     let is_counted = |it: &WorkerInfo| it.pilot.is_some() && !batch.limits().local;
-    let others = parts.roster.available().filter(|it| !is_counted(it) && may_run_on(batch, it));
+    let others = parts
+        .roster
+        .available()
+        .filter(|it| !is_counted(it) && may_run_on(&parts.fleets, batch, it));
     let all = pilots.chain(others.map(|worker| (worker.capacity, 1)));
     all.map(|(each, count)| u64::from(each.seats_for(batch.limits().needs)) * u64::from(count))
         .sum()

@@ -1,5 +1,6 @@
 //! Which workers and pilots are of any use to a batch.
 
+use crate::machine::fleets::{Fleet, Fleets};
 use crate::machine::tasks::{Batch, Task};
 use scavenge_common::fleet::PilotShape;
 use scavenge_common::ids::Name;
@@ -7,16 +8,17 @@ use scavenge_common::protocol::worker::WorkerInfo;
 use std::time::Duration;
 
 /// Whether the fleet submits pilots for the batch.
-pub fn calls_for(batch: &Batch, fleet: &Name) -> bool {
-    !batch.limits().local && may_use_fleet(batch, Some(fleet))
+pub fn calls_for(batch: &Batch, fleet: &Fleet) -> bool {
+    !batch.limits().local && may_use_fleet(batch, Some(fleet.principal()))
 }
 
 fn may_use_fleet(batch: &Batch, fleet: Option<&Name>) -> bool {
     batch.limits().fleet.as_ref().is_none_or(|own| Some(own) == fleet)
 }
 
-pub fn may_run_on(batch: &Batch, worker: &WorkerInfo) -> bool {
-    may_use_fleet(batch, worker.fleet.as_ref())
+pub fn may_run_on(fleets: &Fleets, batch: &Batch, worker: &WorkerInfo) -> bool {
+    let fleet = worker.fleet.as_ref().map(|name| fleets.get(name).map_or(name, Fleet::principal));
+    may_use_fleet(batch, fleet)
         && (batch.limits().local || !worker.local)
         && worker.edition >= batch.record.spec.edition()
 }

@@ -3,7 +3,9 @@
 
 mod admission;
 mod demand;
+mod fallback;
 mod fit;
+mod need;
 mod order;
 mod reservation;
 mod search;
@@ -12,8 +14,10 @@ mod spares;
 mod start;
 
 pub use admission::Admission;
-pub use demand::{can_gather, demand, expects_gang, expects_work, most_seats};
+pub use demand::{can_gather, expects_gang, expects_work, most_seats};
+pub use fallback::FRUITLESS_EVICTIONS;
 pub use fit::{calls_for, fits, may_run_on, time_needed};
+pub use need::need;
 pub use order::{Round, Start, reserved_ahead_of};
 pub use search::Search;
 pub use selection::{passes_of, select};

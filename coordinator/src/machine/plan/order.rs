@@ -81,7 +81,10 @@ impl Round {
             let Some(batch) = parts.tasks.batch(*id) else { return false };
             let Some((rank, number, _)) = batch.ready().next() else { return false };
             // Most often every seat is taken, which one look shows.
-            if search.all(batch, Task::fresh(), Scope::default()).is_none() {
+            if search
+                .all(batch, Task::fresh(), Scope { ignores_fallback: true, ..Scope::default() })
+                .is_none()
+            {
                 self.blocked.push(Urgency::of(batch, rank, number));
                 return false;
             }

@@ -1,5 +1,6 @@
 //! Looking for seats among the workers as they are now.
 
+use super::fallback::belongs_on;
 use super::fit::{may_run_on, time_needed};
 use crate::machine::format::{Hardware, PastSeat, WorkerSeat};
 use crate::machine::parts::Parts;
@@ -33,6 +34,8 @@ pub struct Scope<'a> {
     pub ignores_isolation: bool,
     /// Those count too that are retired, or whose workers are leaving, short of time or set aside.
     pub ignores_fitness: bool,
+    /// Those count too that are on the wrong side of a fallback.
+    pub ignores_fallback: bool,
     /// To be left alone.
     pub reserved: &'a [&'a Reservation],
 }
@@ -84,7 +87,10 @@ impl<'a> Search<'a> {
         id: WorkerId,
         taken: &[Seat],
     ) -> Option<Seat> {
-        let worker = self.parts.roster.get(id).filter(|it| self.may_use(batch, task, id, it))?;
+        let worker =
+            self.parts.roster.get(id).filter(|it| {
+                self.may_use(batch, task, id, it) && self.belongs_on(batch, task, it)
+            })?;
         self.seat(batch, worker, taken, &[], &[])
     }
 
@@ -100,10 +106,13 @@ impl<'a> Search<'a> {
         let (wanted, mut found, mut taken) = (batch.limits().members(), Vec::new(), Vec::new());
         let workers = self.parts.roster.iter();
         let counts = |(id, worker): &(WorkerId, &Worker)| match scope.ignores_fitness {
-            true => worker.linked && may_run_on(batch, &worker.info),
+            true => worker.linked && may_run_on(&self.parts.fleets, batch, &worker.info),
             false => self.may_use(batch, task, *id, worker),
         };
-        for (id, worker) in workers.filter(counts) {
+        let belongs = |(_, it): &(WorkerId, &Worker)| {
+            scope.ignores_fallback || self.belongs_on(batch, task, it)
+        };
+        for (id, worker) in workers.filter(counts).filter(belongs) {
             let here: Vec<&PastSeat> =
                 failed_at.iter().filter(|it| it.node == worker.info.node).collect();
             let is_too_near = here.iter().any(|seat| match scope.distance {
@@ -136,12 +145,17 @@ impl<'a> Search<'a> {
         found
     }
 
+    fn belongs_on(&self, batch: &Batch, task: &Task, worker: &Worker) -> bool {
+        let fleet = worker.info.fleet.as_ref().and_then(|name| self.parts.fleets.get(name));
+        fleet.is_none_or(|fleet| belongs_on(self.parts, batch, task, fleet))
+    }
+
     fn may_use(&self, batch: &Batch, task: &Task, id: WorkerId, worker: &Worker) -> bool {
         let has_time = |(end, lifetime): (Timestamp, _)| {
             end.since(self.parts.now) > time_needed(batch, task, lifetime)
         };
         worker.takes_tasks()
-            && may_run_on(batch, &worker.info)
+            && may_run_on(&self.parts.fleets, batch, &worker.info)
             && !self.parts.unfit.contains(batch.id(), id)
             && !self.barred.iter().any(|hardware| hardware.holds(&worker.info.node, None))
             && worker.ends.zip(worker.info.lifetime).is_none_or(has_time)

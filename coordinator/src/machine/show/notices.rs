@@ -2,11 +2,12 @@
 
 use super::history::lost_work;
 use super::obstacle::Gravity;
-use super::pilots::{fleets_for, trouble_of};
+use super::pilots::{fleets_for, lack_of_a_standby, trouble_of};
 use super::waits::Obstacles;
 use crate::machine::effects::Lane;
 use crate::machine::format::{Chore, Files};
 use crate::machine::parts::Parts;
+use crate::machine::plan::{FRUITLESS_EVICTIONS, calls_for};
 use crate::machine::tasks::Batch;
 use scavenge_common::problem::{Kind, Problem};
 use scavenge_common::protocol::client::Removal;
@@ -15,6 +16,8 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 const SLOW_SETUP: Duration = seconds(10);
+/// In a batch whose other tasks get through, less is only bad luck.
+const NOTABLE_WASTE: Duration = seconds(900);
 
 /// Of these batches and of the pool around them, with the obstacles of the `least` gravity and up.
 pub fn notices<'a>(
@@ -43,6 +46,8 @@ pub fn notices<'a>(
         notices.extend(batch.record.refusal.clone());
         if batch.counts.unfinished() > 0 {
             notices.extend(remarks_on(parts, batch));
+            notices.extend(stranded_in(parts, batch));
+            notices.extend(fleets_for(parts, batch).filter_map(lack_of_a_standby));
         }
         notices.extend(loss_in(batch));
         if batch.counts.waiting > 0 {
@@ -72,8 +77,39 @@ pub fn removals(parts: &Parts) -> Vec<Removal> {
 
 pub fn remarks_on(parts: &Parts, batch: &Batch) -> impl Iterator<Item = Problem> {
     let shares = batch.limits().mps || batch.limits().needs.is_a_share();
-    let remarks = if shares { parts.roster.remarks() } else { &[] };
-    remarks.iter().cloned().chain(loss_in(batch))
+    let remarks =
+        parts.roster.remarks().iter().filter(move |it| shares || it.kind == Kind::Unwarned);
+    remarks.cloned().chain(loss_in(batch))
+}
+
+/// Names the task that evictions have cost the most, if it may never get through.
+fn stranded_in(parts: &Parts, batch: &Batch) -> Option<Problem> {
+    let held =
+        parts.roster.workers().flat_map(|it| &it.attempts).filter(|it| it.task.batch == batch.id());
+    // Evicted tasks are first in line.
+    let numbers = batch.ready().take(100).map(|it| it.1).chain(held.map(|it| it.task.number));
+    let troubles = numbers.filter_map(|number| Some((number, batch.task(number)?.trouble())));
+    let stranded = troubles.filter(|(_, it)| it.fruitless >= FRUITLESS_EVICTIONS);
+    let (number, trouble) = stranded.max_by_key(|(number, it)| (it.wasted, *number))?;
+    if batch.counts.done > 0 && trouble.wasted < NOTABLE_WASTE {
+        return None;
+    }
+    let cause = format!(
+        "{} has been evicted {} times in a row with nothing saved, which has cost {:.2} GPU-hours; \
+         its pilots may never live long enough",
+        batch.label(number),
+        trouble.fruitless,
+        trouble.wasted.as_secs_f64() / 3600.0
+    );
+    let hint = match parts.fleets.iter().find(|it| it.is_a_fallback() && calls_for(batch, it)) {
+        Some(fallback) => format!("it moves to fleet {}", fallback.name()),
+        None => {
+            "make it save and add --checkpoint; or name a place that does not preempt, as with \
+                 --fallback '--partition gpu'"
+                .to_owned()
+        }
+    };
+    Some(Problem::tasks(cause, hint).about(Kind::LostWork))
 }
 
 fn loss_in(batch: &Batch) -> Option<Problem> {

@@ -8,16 +8,18 @@ use crate::machine::plan::calls_for;
 use crate::machine::tasks::Batch;
 use scavenge_common::problem::Problem;
 use scavenge_common::protocol::view::{FleetView, PilotView};
-use scavenge_deploy::answers::{JobState, Refusal, never_clears};
+use scavenge_deploy::terms::{Delay, JobState, Outlook, Refusal};
 
 /// After this many tries, pilots that are rejected or die before connecting are not bad luck.
 const SETBACKS_THAT_END_HOPE: u32 = 3;
+/// These take half a minute.
+const LISTINGS_THAT_END_HOPE: u32 = 4;
 
 pub fn fleet_view(parts: &Parts, fleet @ Fleet { record, .. }: &Fleet) -> FleetView {
     let view = |(job, pilot): (_, &Pilot)| PilotView {
         job,
         state: word_for(pilot).to_owned(),
-        reason: pilot.reason().map(String::from),
+        reason: pilot.delay().map(|delay| delay.reason.clone()),
         outdated: record.outdated.contains(&job),
     };
     FleetView {
@@ -26,6 +28,9 @@ pub fn fleet_view(parts: &Parts, fleet @ Fleet { record, .. }: &Fleet) -> FleetV
         sbatch: record.spec.sbatch.clone(),
         pilots: parts.fleets.of(&record.name).map(view).collect(),
         unusable: unusable(parts, fleet),
+        standby: parts.fleets.standby_of(&record.name),
+        fallback_of: record.fallback_of.clone(),
+        site: record.spec.site.clone(),
     }
 }
 
@@ -33,7 +38,7 @@ fn unusable(parts: &Parts, fleet: &Fleet) -> Option<Problem> {
     let (name, capacity) = (fleet.name(), fleet.shape().capacity);
     let mut unfinished = parts.tasks.batches().filter(|batch| batch.counts.unfinished() > 0);
     let fits = |batch: &Batch| capacity.seats_for(batch.limits().needs) > 0;
-    if fleet.record.size == 0 || unfinished.clone().any(|it| calls_for(it, name) && fits(it)) {
+    if fleet.record.size == 0 || unfinished.clone().any(|it| calls_for(it, fleet) && fits(it)) {
         return None;
     }
     let example = unfinished.next()?;
@@ -71,43 +76,72 @@ fn word_for(pilot: &Pilot) -> &'static str {
 
 pub fn fleets_for<'a>(parts: &'a Parts, batch: &Batch) -> impl Iterator<Item = &'a Fleet> {
     let fleets = parts.fleets.iter().filter(|fleet| fleet.record.size > 0);
-    fleets.filter(|fleet| calls_for(batch, fleet.name()))
+    fleets.filter(|it| calls_for(batch, it) && (it.wants_pilots() || !it.is_a_fallback()))
 }
 
 pub fn wait_for_slurm(parts: &Parts, fleets: &[&Fleet]) -> Option<Obstacle> {
-    let mut pilots = fleets.iter().flat_map(|fleet| parts.fleets.of(fleet.name()));
-    let (job, pilot) = pilots.find(|(_, pilot)| pilot.is_pending())?;
-    let why = pilot.reason().map(|reason| format!(" ({reason})")).unwrap_or_default();
-    Some(Routine.because(
-        format!("Slurm has yet to start the pilots of fleet {}{why}", pilot.fleet),
-        format!(
-            "`squeue --start --job {job}` estimates when; another --partition or a shorter --time \
-             may be sooner"
-        ),
-    ))
+    let pending = |it: &&Fleet| parts.fleets.of(it.name()).any(|(_, pilot)| pilot.is_pending());
+    let name = fleets.iter().copied().find(pending)?.name();
+    let cause = format!("Slurm has yet to start the pilots of fleet {name}");
+    Some(match parts.fleets.of(name).find_map(|(_, pilot)| pilot.delay()) {
+        Some(Delay { reason, outlook, hint }) => {
+            let gravity = if *outlook == Outlook::Lasting { Passing } else { Routine };
+            gravity.because(format!("{cause} ({reason})"), hint)
+        }
+        None => Routine.because(cause, "`scavenge pilots list` shows why, once Slurm says"),
+    })
 }
 
 /// What keeps the fleet from getting the pilots that it wants.
 pub fn trouble_of(parts: &Parts, fleet: &Fleet) -> Option<Obstacle> {
-    let name = fleet.name();
-    let mend =
-        || format!("correct the fleet options, and run the command again with --fleet {name}");
-    if let Some(error) = parts.fleets.listing_error() {
-        let cause = format!("Slurm does not answer:\n{error}");
-        return Some(Passing.because(cause, "running tasks go on, and pilots follow when it does"));
+    let (name, desk) = (fleet.name(), parts.fleets.desk_of(fleet.name()));
+    let again = format!("run the command again with --fleet {}", fleet.principal());
+    match desk.and_then(|desk| desk.failure.as_ref()) {
+        Some((Refusal::Rejected(words), LISTINGS_THAT_END_HOPE..)) => {
+            return Some(Final.because(
+                format!("the pilots of fleet {name} cannot be listed:\n{words}"),
+                "if the site's squeue is a wrapper, put Slurm's own first on PATH; then run \
+                 `scavenge stop` and the same command",
+            ));
+        }
+        Some((refusal, _)) => {
+            let cause = format!("Slurm does not answer:\n{}", refusal.words());
+            return Some(
+                Passing.because(cause, "running tasks go on, and pilots follow when it does"),
+            );
+        }
+        None => {}
     }
     // Those of the fleet's earlier options say nothing of the present ones.
-    let wanted = parts.fleets.of(name).filter(|(_, pilot)| !pilot.is_being_cancelled());
-    if let Some(reason) = wanted.filter_map(|(_, pilot)| pilot.reason()).find(|it| never_clears(it))
-    {
+    let wanted = || parts.fleets.of(name).filter(|(_, pilot)| !pilot.is_being_cancelled());
+    let with = |outlook| {
+        wanted().find_map(|(job, it)| Some((job, it.delay().filter(|it| it.outlook == outlook)?)))
+    };
+    if let Some((_, Delay { reason, hint, .. })) = with(Outlook::Never) {
         let cause = format!("the pilots of fleet {name} will never start: Slurm says {reason}");
-        return Some(Final.because(cause, mend()));
+        return Some(Final.because(cause, format!("{hint}; then {again}")));
+    } else if let Some((job, Delay { reason, hint, .. })) = with(Outlook::NeedsAPerson) {
+        return Some(
+            Passing
+                .because(format!("pilot {job} of fleet {name} is held: Slurm says {reason}"), hint),
+        );
     }
     let setback = fleet.setback.as_ref()?;
     let if_repeated = if setback.count >= SETBACKS_THAT_END_HOPE { Final } else { Passing };
+    let has_no_jobs = desk.is_some_and(|desk| !desk.has_live_jobs) && wanted().next().is_none();
     Some(match &setback.cause {
-        Cause::Refused(Refusal::Rejected(words)) => if_repeated
-            .because(format!("Slurm rejects the pilots of fleet {name}:\n{words}"), mend()),
+        Cause::Refused(Refusal::Rejected(words)) => if_repeated.because(
+            format!("Slurm rejects the pilots of fleet {name}:\n{words}"),
+            format!("correct the fleet options, and {again}"),
+        ),
+        Cause::Refused(Refusal::AtLimit(words)) if has_no_jobs => if_repeated.because(
+            format!("Slurm takes no pilot for fleet {name}, though you have no other job:\n{words}"),
+            format!("give another --account or --qos, which `scavenge idle` lists, and {again}"),
+        ),
+        Cause::Refused(Refusal::AtLimit(words)) => Passing.because(
+            format!("Slurm takes no more pilots for fleet {name} until a job of yours ends:\n{words}"),
+            "nothing is lost; one place in the queue is kept for the pilot that would restart the pool",
+        ),
         Cause::Refused(Refusal::NotNow(words) | Refusal::Unanswered(words)) => Passing.because(
             format!("Slurm takes no more pilots for fleet {name} just now:\n{words}"),
             "nothing is lost; they are submitted again after a pause",
@@ -126,4 +160,15 @@ pub fn trouble_of(parts: &Parts, fleet: &Fleet) -> Option<Obstacle> {
              command again",
         ),
     })
+}
+
+/// Set if the site will not have a standby, so that the pool may come to need a person.
+pub fn lack_of_a_standby(fleet: &Fleet) -> Option<Problem> {
+    let Cause::Refused(Refusal::Rejected(words)) = &fleet.standby_setback.as_ref()?.cause else {
+        return None;
+    };
+    Some(Problem::pool(
+        format!("Slurm rejects the standby of fleet {}:\n{words}", fleet.name()),
+        "if the coordinator and every pilot die together, run `scavenge resume`",
+    ))
 }

@@ -53,7 +53,8 @@ fn too_few_seats(parts: &Parts, batch: &Batch) -> Problem {
 
 fn lack_of_workers(parts: &Parts, batch: &Batch, task: &Task) -> Problem {
     let name = batch.name();
-    let workers = parts.roster.available().filter(|worker| may_run_on(batch, worker));
+    let workers =
+        parts.roster.available().filter(|worker| may_run_on(&parts.fleets, batch, worker));
     if let Some(worker) = workers.max_by_key(|it| (it.capacity.gpus, it.capacity.cpus)) {
         let shape = PilotShape { capacity: worker.capacity, lifetime: worker.lifetime };
         if !fits(batch, task, shape) {

@@ -1,5 +1,6 @@
 //! Stories that take too long, or a stranger Slurm, for the tests with real parts.
 
+mod calls;
 mod losses;
 mod pilots;
 mod requests;
@@ -18,7 +19,7 @@ use scavenge_common::protocol::worker::{Findings, FromWorker, Heartbeat, Report,
 use scavenge_common::seats::Capacity;
 use scavenge_common::time::seconds;
 use scavenge_common::verdict::{Eviction, Verdict};
-use scavenge_deploy::answers::{JobEnd, JobState, ListedJob};
+use scavenge_deploy::terms::{JobEnd, JobState, ListedJob, Listing, Order};
 use std::collections::BTreeMap;
 
 const ONE_GPU: Capacity = Capacity { gpus: 1, cpus: 1, slots: None };
@@ -30,6 +31,12 @@ struct Story {
     now: Timestamp,
     /// Job `n` is at index `n`.
     jobs: Vec<JobState>,
+    /// Every call so far.
+    calls: Vec<(Timestamp, Call)>,
+    /// The jobs that are held back as standbys.
+    standbys: Vec<JobId>,
+    /// How many of the latest jobs the listings lack.
+    lag: usize,
     store: BTreeMap<RecordKey, Record>,
     /// The effects that the story has to see to itself.
     left: Vec<Effect>,
@@ -41,14 +48,19 @@ impl Story {
         Self::of(1, Limits { estimate, ..Limits::default() }, pilots)
     }
 
+    /// Its fleet has no standby.
     fn of(tasks: u32, limits: Limits, pilots: u32) -> Self {
-        let (now, (jobs, store, left)) = (Timestamp(1 << 40), Default::default());
-        let mut story =
-            Self { machine: Machine::new(seconds(60), false, now), now, jobs, store, left };
-        let shape = PilotShape { capacity: ONE_GPU, lifetime: Some(HOUR) };
-        let fleet = FleetSpec { sbatch: Vec::new(), shape, idle_exit: seconds(10), heals: true };
+        Self::with(tasks, limits, pilots, fleet())
+    }
+
+    fn with(tasks: u32, limits: Limits, pilots: u32, fleet: FleetSpec) -> Self {
+        let (now, (jobs, calls, standbys, store, left)) = (Timestamp(1 << 40), Default::default());
+        let machine = Machine::new(seconds(60), false, now);
+        let mut story = Self { machine, now, jobs, calls, standbys, lag: 0, store, left };
         let placement = Placement::Pilots(FleetOrder { name: None, spec: fleet, size: pilots });
         story.submit(Submission { placement, ..submission("b", tasks, limits) });
+        // Pilots go in a second apart.
+        story.pass(seconds((pilots.min(tasks).max(1) - 1).into()));
         story
     }
 
@@ -70,9 +82,10 @@ impl Story {
                     self.store.retain(|key, _| !key.0.starts_with(&prefix.0));
                 }
                 Effect::ReadInbox => self.apply(Event::InboxRead(Vec::new())),
-                Effect::Slurm(call) => {
-                    let answer = self.answer(call);
-                    self.apply(Event::Slurm(answer));
+                Effect::Call(site, call) => {
+                    self.calls.push((self.now, call.clone()));
+                    let outcome = self.answer(call);
+                    self.apply(Event::Called(site, outcome));
                 }
                 other => self.left.push(other),
             }
@@ -92,26 +105,50 @@ impl Story {
         self.left.extract_if(.., |it| matches!(it, Effect::Reply(..))).filter_map(reply).collect()
     }
 
-    fn answer(&mut self, call: SlurmCall) -> SlurmAnswer {
-        let listed = |(job, state): (u64, &JobState)| ListedJob {
-            job: JobId(job),
-            fleet: "default".parse().unwrap(),
-            state: state.clone(),
-            preempted: false,
-        };
+    fn answer(&mut self, call: Call) -> Outcome {
+        let next = JobId(self.jobs.len() as u64);
         match call {
-            SlurmCall::Submit { .. } => {
-                self.jobs.push(JobState::Pending { reason: "Priority".into() });
-                SlurmAnswer::Submitted(Ok(JobId(self.jobs.len() as u64 - 1)))
+            Call::Submit(order) => {
+                self.standbys.extend(order.standby.map(|_| next));
+                self.jobs.push(JobState::Pending(None));
+                return Outcome::Submitted(Ok(next));
             }
-            SlurmCall::List => SlurmAnswer::Listed(Ok((0..).zip(&self.jobs).map(listed).collect())),
-            SlurmCall::Cancel { jobs, .. } => {
+            Call::List => {
+                let listed = |((job, state), order): ((u64, &JobState), &Order)| ListedJob {
+                    job: JobId(job),
+                    fleet: order.fleet.clone(),
+                    state: state.clone(),
+                    preempted: false,
+                    is_standby: self.standbys.contains(&JobId(job)),
+                };
+                let jobs = (0..)
+                    .zip(&self.jobs)
+                    .zip(self.orders())
+                    .take(self.jobs.len().saturating_sub(self.lag));
+                return Outcome::Listed(Ok(Listing {
+                    pilots: jobs.map(listed).collect(),
+                    has_live_jobs: true,
+                }));
+            }
+            Call::Cancel { jobs, .. } => {
                 jobs.iter()
                     .for_each(|job| self.jobs[job.0 as usize] = JobState::Over(JobEnd::Preempted));
-                SlurmAnswer::Cancelled
+            }
+            Call::HoldBack(pilot, time) => {
+                self.standbys.retain(|job| *job != pilot.job || time.is_some())
             }
             other => panic!("unexpected {other:?}"),
         }
+        Outcome::Changed(Ok(()))
+    }
+
+    /// That of job `n` is at index `n`.
+    fn orders(&self) -> Vec<&Order> {
+        let orders = self
+            .calls
+            .iter()
+            .map(|(_, call)| if let Call::Submit(it) = call { Some(&**it) } else { None });
+        orders.flatten().collect()
     }
 
     fn pass(&mut self, time: Duration) {
@@ -132,7 +169,7 @@ impl Story {
             devices: vec!["0".into()],
             capacity: ONE_GPU,
             lifetime: heartbeat.time_left,
-            fleet: "default".parse().ok(),
+            fleet: Some(self.orders()[job as usize].fleet.clone()),
             pilot: Some(JobId(job)),
             edition: scavenge_common::protocol::EDITION,
             ..WorkerInfo::default()
@@ -180,6 +217,11 @@ impl Story {
             other => panic!("{other:?}"),
         }
     }
+}
+
+fn fleet() -> FleetSpec {
+    let shape = PilotShape { capacity: ONE_GPU, lifetime: Some(HOUR) };
+    FleetSpec { shape, idle_exit: seconds(10), ..FleetSpec::default() }
 }
 
 fn submission(name: &str, tasks: u32, limits: Limits) -> Submission {

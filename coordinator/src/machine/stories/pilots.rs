@@ -22,7 +22,7 @@ fn a_pilot_that_hangs_is_replaced_and_named_but_one_that_boots_is_awaited() {
     assert_eq!(story.jobs, [JobState::Booting]);
     story.jobs[0] = JobState::Running;
     story.pass(seconds(600));
-    assert!(matches!(story.jobs[..], [JobState::Over(_), JobState::Pending { .. }]));
+    assert!(matches!(story.jobs[..], [JobState::Over(_), JobState::Pending(_)]));
     assert!(story.status().notices[0].cause.contains("ran for 8m without connecting"));
 }
 

@@ -135,7 +135,9 @@ impl Task {
                 let attempt = ending.report.attempt.number;
                 self.is_held(attempt) || self.can_readopt(attempt)
             }
-            Change::NoteProgress(attempt) => self.is_held(*attempt) && self.trouble().losses > 0,
+            Change::NoteProgress(attempt) => {
+                self.is_held(*attempt) && self.trouble().losses + self.trouble().fruitless > 0
+            }
             Change::NoteGone(attempt) => self.attempts.may_live(*attempt),
             Change::Publish { .. } => matches!(self.state, State::Publishing(_)),
             Change::EndBackoff => matches!(self.state, State::Waiting(Turn::After(_))),

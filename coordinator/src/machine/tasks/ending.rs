@@ -102,6 +102,9 @@ impl Ending<'_> {
 
     fn count_eviction(&self, task: &mut Task, why: Eviction) -> Result<(), Failure> {
         task.tally.evictions += 1;
+        if why != Eviction::Recalled {
+            self.count_waste(task);
+        }
         match why {
             Eviction::Lost | Eviction::Cancelled => {
                 // Some sites preempt by cancelling.
@@ -120,6 +123,18 @@ impl Ending<'_> {
             Eviction::TimeLimit | Eviction::Preempted | Eviction::Recalled => {}
         }
         Ok(())
+    }
+
+    fn count_waste(&self, task: &mut Task) {
+        let (report, trouble) = (self.report, task.trouble_mut());
+        if self.limits.resumes() && self.is_gone && !report.findings.saved_nothing {
+            (trouble.fruitless, trouble.wasted) = Default::default();
+        } else {
+            let gpus = report.seat.gpus() * f64::from(self.limits.members());
+            let wasted = Duration::try_from_secs_f64(report.took.as_secs_f64() * gpus);
+            trouble.fruitless += 1;
+            trouble.wasted = trouble.wasted.saturating_add(wasted.unwrap_or_default());
+        }
     }
 
     /// Whether its checkpoint has changed.

@@ -42,6 +42,10 @@ impl Pace {
         self.finishes.push_back(now);
     }
 
+    pub fn last_finish(&self) -> Option<Timestamp> {
+        self.finishes.back().copied()
+    }
+
     /// The duration that `percent` of the recent attempts stayed within.
     pub fn duration_within(&self, percent: usize) -> Option<Duration> {
         self.sorted.get((self.sorted.len() * percent).div_ceil(100).checked_sub(1)?).copied()

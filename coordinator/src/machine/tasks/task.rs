@@ -219,7 +219,7 @@ impl Task {
     /// A task that gets on between the deaths of its workers is not their cause.
     pub(super) fn forgive_losses(&mut self) {
         if let Some(trouble) = &mut self.trouble {
-            trouble.losses = 0;
+            (trouble.losses, trouble.fruitless, trouble.wasted) = Default::default();
         }
     }
 

@@ -5,7 +5,7 @@ use crate::machine::{Effect, Step, Warning};
 use scavenge_common::batch::Checkpoint;
 use scavenge_common::time::{Timestamp, seconds};
 use scavenge_common::verdict::{Eviction, Failure, Verdict};
-use scavenge_deploy::calls::Wish;
+use scavenge_deploy::slurm::calls::Wish;
 use std::time::Duration;
 
 const SIGTERM: i32 = 15;

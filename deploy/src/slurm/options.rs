@@ -1,6 +1,7 @@
 //! From fleet options to sbatch's arguments, and what those ask for.
 
-use scavenge_common::fleet::PilotShape;
+use crate::terms::Order;
+use scavenge_common::fleet::{FleetSpec, PilotShape};
 use scavenge_common::problem::Problem;
 use scavenge_common::seats::{Capacity, Needs, WHOLE_GPU};
 use scavenge_common::time::seconds;
@@ -16,12 +17,11 @@ const DEFAULTS: [(&str, &str, &str); 4] = [
 ];
 
 /// Options that would hide a pilot from us, or make it something else.
-const RESERVED: [(&str, &str); 8] = [
+const RESERVED: [(&str, &str); 7] = [
     ("--job-name", "-J"),
     ("--array", "-a"),
     ("--output", "-o"),
     ("--chdir", "-D"),
-    ("--clusters", "-M"),
     ("--wait", "-W"),
     ("--wrap", ""),
     ("--export", ""),
@@ -70,14 +70,53 @@ pub fn complete(
 }
 
 /// `arguments`, with the partition, account and QOS of `earlier` unless they name any of the three.
-/// Those decide who pays, so a change of something else must not drop them.
+/// Those decide who pays, so a change of something else must not drop them, or the cluster.
 pub fn keeping_the_payer(mut arguments: Vec<String>, earlier: &[String]) -> Vec<String> {
     let payer = [("--partition", "-p"), ("--account", "-A"), ("--qos", "-q")];
     if payer.iter().all(|(long, short)| value(&arguments, long, short).is_none()) {
         let kept = |(long, short)| Some(format!("{long}={}", value(earlier, long, short)?));
         arguments.splice(..0, payer.into_iter().filter_map(kept));
     }
+    if let (Ok(None), Ok(Some(name))) = (cluster(&arguments), cluster(earlier)) {
+        arguments.insert(0, format!("--clusters={name}"));
+    }
     arguments
+}
+
+/// Passes no CPU count of ours where the site's own is enough, since giving one switches off
+/// `DefCpuPerGPU` and the memory that comes with it. `asked` are the user's own arguments.
+pub fn leave_cpus_to_the_site(spec: &mut FleetSpec, asked: &[String], cpus_per_gpu: Option<u32>) {
+    let capacity = &mut spec.shape.capacity;
+    let usual = cpus_per_gpu.unwrap_or(0).saturating_mul(capacity.gpus).max(1);
+    if cpus_asked(asked, capacity.gpus).is_none() && usual >= capacity.cpus {
+        capacity.cpus = usual;
+        spec.left_to_the_site.extend(spec.sbatch.pop());
+    }
+}
+
+/// The cluster that `arguments` name.
+pub fn cluster(arguments: &[String]) -> Result<Option<&str>, Problem> {
+    match value(arguments, "--clusters", "-M") {
+        Some(names) if names.contains(',') || names == "all" => Err(Problem::usage(
+            format!("a fleet is in one cluster, but --clusters is {names}"),
+            "make a fleet for each, with `scavenge pilots add N --clusters NAME`",
+        )),
+        name => Ok(name),
+    }
+}
+
+/// Whether they say when the job may start.
+pub(crate) fn sets_a_start(arguments: &[String]) -> bool {
+    let options = [("--dependency", "-d"), ("--begin", "-b"), ("--hold", "-H")];
+    options.iter().any(|(long, short)| value(arguments, long, short).is_some())
+}
+
+pub fn qos(arguments: &[String]) -> Option<&str> {
+    value(arguments, "--qos", "-q")
+}
+
+pub fn account(arguments: &[String]) -> Option<&str> {
+    value(arguments, "--account", "-A")
 }
 
 /// The partition that `arguments` name.
@@ -85,12 +124,24 @@ pub fn partition(arguments: &[String]) -> Option<&str> {
     value(arguments, "--partition", "-p")
 }
 
-/// `arguments`, also keeping pilots off `nodes`. Of two `--exclude`s sbatch takes the last.
-pub(crate) fn excluding(arguments: &[String], nodes: &[String]) -> Vec<String> {
-    let theirs = value(arguments, "--exclude", "-x");
-    let all: Vec<&str> = theirs.into_iter().chain(nodes.iter().map(String::as_str)).collect();
-    let ours = (!nodes.is_empty()).then(|| format!("--exclude={}", all.join(",")));
-    arguments.iter().cloned().chain(ours).collect()
+/// The fleet's arguments, and what this one pilot adds to them.
+pub(super) fn for_order(order: &Order) -> Vec<String> {
+    let mut arguments = order.spec.sbatch.clone();
+    if !order.exclude.is_empty() {
+        // Of two `--exclude`s sbatch takes the last.
+        let theirs = value(&arguments, "--exclude", "-x").map(String::from);
+        let all = Vec::from_iter(theirs.into_iter().chain(order.exclude.iter().cloned()));
+        arguments.push(format!("--exclude={}", all.join(",")));
+    }
+    if let (Some(shortest), None) = (order.shortest, value(&arguments, "--time-min", "")) {
+        arguments.push(format!("--time-min={}", shortest.as_secs().div_ceil(60)));
+    }
+    if let Some(time) = order.standby {
+        // Every pilot of a fleet has the same name.
+        arguments.push("--dependency=singleton".into());
+        arguments.extend((!time.is_zero()).then(|| format!("--begin=now+{}", time.as_secs())));
+    }
+    arguments
 }
 
 /// The last value of an option, in any of getopt's spellings.
@@ -191,8 +242,32 @@ mod tests {
     }
 
     #[test]
-    fn quarantine_adds_to_the_users_own_exclusions() {
-        let arguments = excluding(&["-xn[1-2]".into()], &["n4".into()]);
-        assert_eq!(arguments, ["-xn[1-2]", "--exclude=n[1-2],n4"]);
+    fn what_an_order_adds_yields_to_the_users_own_options() {
+        let added = |given: &str| {
+            let spec = FleetSpec { sbatch: vec![given.into()], ..FleetSpec::default() };
+            let (exclude, shortest) = (vec!["n4".into()], Some(seconds(61)));
+            for_order(&Order {
+                fleet: "f".parse().unwrap(),
+                spec,
+                exclude,
+                shortest,
+                standby: None,
+            })
+        };
+        assert_eq!(added("-xn[1-2]"), ["-xn[1-2]", "--exclude=n[1-2],n4", "--time-min=2"]);
+        assert_eq!(added("--time-min=9"), ["--time-min=9", "--exclude=n4"]);
+    }
+
+    #[test]
+    fn a_fleet_stored_with_our_count_of_cpus_is_the_twin_of_one_without() {
+        let (sbatch, shape) =
+            complete(vec!["--gres=gpu:2".into()], Needs::default(), |_| None).unwrap();
+        let old = FleetSpec { sbatch, shape, ..FleetSpec::default() };
+        for (default, arguments, cpus) in [(None, 2, 2), (Some(4), 1, 8)] {
+            let mut new = old.clone();
+            leave_cpus_to_the_site(&mut new, &old.sbatch[..1], default);
+            assert_eq!((new.sbatch.len(), new.shape.capacity.cpus), (arguments, cpus));
+            assert!(new.is_twin_of(&old));
+        }
     }
 }

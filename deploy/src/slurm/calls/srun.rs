@@ -1,7 +1,7 @@
 //! Whether a call of `srun` starts one process, and what it asks for that one.
 
 use super::long_option;
-use crate::options::gpus_asked;
+use crate::slurm::options::gpus_asked;
 use lexopt::{Arg, Parser, ValueExt};
 use scavenge_common::environment::Environment;
 use scavenge_common::ids::JobId;

@@ -1,0 +1,163 @@
+//! From fleet options to an order that Slurm would take.
+
+use super::fleet::{FleetOptions, IDLE_EXIT};
+use crate::client::{Client, answer_of};
+use crate::locate::Location;
+use crate::render::{self, say};
+use scavenge_common::fleet::FleetSpec;
+use scavenge_common::ids::Name;
+use scavenge_common::problem::Problem;
+use scavenge_common::protocol::client::{FleetOrder, Query};
+use scavenge_common::seats::Needs;
+use scavenge_common::text::{Text, command_line, harmless};
+use scavenge_common::time::brief;
+use scavenge_deploy::scheduler;
+use scavenge_deploy::slurm::pilots::OUR_OPTIONS;
+use scavenge_deploy::slurm::{commands, options};
+use scavenge_deploy::terms::Refusal;
+
+impl FleetOptions {
+    /// An order for `size` pilots, once Slurm has said that it would take one, and what it changes
+    /// in a fleet that exists.
+    pub async fn order(
+        &self,
+        location: &Location,
+        name: Option<Name>,
+        size: u32,
+        needs: Needs,
+    ) -> anyhow::Result<(FleetOrder, Option<String>)> {
+        let (spec, known) = self.meant(location, name.as_ref(), needs).await?;
+        for spec in with_its_fallback(&spec) {
+            try_out(spec, needs).await?;
+        }
+        let changes = known.and_then(|known| changes(&known, &spec));
+        Ok((FleetOrder { name, spec, size }, changes))
+    }
+
+    /// For `--dry-run`, which only warns.
+    pub async fn show(&self, location: &Location, name: Option<&Name>, needs: Needs) {
+        let show = async {
+            for spec in with_its_fallback(&self.meant(location, name, needs).await?.0) {
+                let words = ["sbatch"]
+                    .into_iter()
+                    .chain(spec.sbatch.iter().map(String::as_str))
+                    .chain(OUR_OPTIONS);
+                say(format!(
+                    "a pilot would go in as: {}",
+                    command_line(&Vec::from_iter(words.map(Text::from)))
+                ));
+                try_out(spec, needs).await?;
+            }
+            anyhow::Ok(())
+        };
+        if let Err(error) = show.await {
+            render::warn(
+                &error.downcast().unwrap_or_else(|it| Problem::pool(format!("{it:#}"), "")),
+            );
+        }
+    }
+
+    /// With what the fleet of that name has now. One that is only named keeps that.
+    async fn meant(
+        &self,
+        location: &Location,
+        name: Option<&Name>,
+        needs: Needs,
+    ) -> anyhow::Result<(FleetSpec, Option<FleetSpec>)> {
+        if !commands::is_installed() {
+            let hint = "run this on the cluster's login node, or use `scavenge run --local`";
+            return Err(
+                Problem::usage("pilots need Slurm, and there is no sbatch on PATH", hint).into()
+            );
+        }
+        let (Some(name), Ok(Some(pool))) = (name, location.existing()) else {
+            return Ok((self.spec(needs, None).await?, None));
+        };
+        let known =
+            answer_of!(FleetSpec, Client::new(pool).query(Query::FleetSpec(name.clone())).await?);
+        let spec = match &known {
+            Some(known) if !self.are_given() => known.clone(),
+            known => self.spec(needs, known.as_ref()).await?,
+        };
+        if known
+            .as_ref()
+            .is_some_and(|it| options::cluster(&it.sbatch) != options::cluster(&spec.sbatch))
+        {
+            let hint = format!(
+                "give the new one another --fleet, or `scavenge pilots remove {name}` first"
+            );
+            return Err(Problem::usage(
+                format!("fleet {name} cannot move to another cluster"),
+                hint,
+            )
+            .into());
+        }
+        Ok((spec, known))
+    }
+}
+
+fn with_its_fallback(spec: &FleetSpec) -> impl Iterator<Item = &FleetSpec> {
+    std::iter::once(spec).chain(spec.fallback.as_deref())
+}
+
+async fn try_out(spec: &FleetSpec, needs: Needs) -> Result<(), Problem> {
+    if spec.shape.capacity.seats_for(needs) == 0 {
+        return Err(Problem::usage(
+            format!("a task needs {needs}, but a pilot would have {}", spec.shape.capacity),
+            "ask for less, or for larger pilots with --gres and --cpus-per-task",
+        ));
+    }
+    match scheduler::try_out(spec).await {
+        Ok(()) => {}
+        Err(Refusal::Rejected(words)) => {
+            let hint = format!(
+                "correct the fleet options; sbatch was given {}, and `scavenge idle` lists each \
+                 --partition, --account and --qos that you may use",
+                spec.sbatch.join(" ")
+            );
+            return Err(Problem::usage(format!("Slurm rejects such a pilot:\n{words}"), hint));
+        }
+        Err(refusal) => {
+            let cause = format!("Slurm takes no pilot just now:\n{}", refusal.words());
+            render::warn(&Problem::pool(cause, "they go in as soon as it does"));
+        }
+    }
+    Ok(())
+}
+
+/// `None` if there are none.
+fn changes(old: &FleetSpec, new: &FleetSpec) -> Option<String> {
+    let (old, new) = (words(old), words(new));
+    let name = |word: &String| word.split('=').next().map(String::from);
+    let (mut set, mut dropped) = (Vec::new(), Vec::new());
+    for word in new.iter().filter(|word| !old.contains(word)) {
+        match old.iter().find(|earlier| name(earlier) == name(word) && !new.contains(earlier)) {
+            Some(earlier) => set.push(format!("{word} (was {earlier})")),
+            None => set.push(word.clone()),
+        }
+    }
+    dropped.extend(old.iter().filter(|word| new.iter().all(|it| name(it) != name(word))).cloned());
+    let lists = [("now", set), ("dropped", dropped)].into_iter().filter(|(_, it)| !it.is_empty());
+    let lists = lists.map(|(what, words)| format!("{what} {}", harmless(&words.join(", "))));
+    lists.reduce(|one, other| format!("{one}; {other}"))
+}
+
+fn words(spec: &FleetSpec) -> Vec<String> {
+    let mut words = spec.sbatch.clone();
+    if spec.idle_exit != IDLE_EXIT {
+        words.push(format!("--idle-exit={}", brief(spec.idle_exit)));
+    }
+    if !spec.heals {
+        words.push("--no-heal".into());
+    }
+    words.extend(spec.needs_full_time.then(|| "--no-time-min".into()));
+    words.extend(spec.pace.map(|pace| format!("--pace={}", brief(pace))));
+    words.extend(spec.fallback.iter().map(|it| format!("--fallback='{}'", it.sbatch.join(" "))));
+    words
+}
+
+pub fn say_changes(fleet: &Name, changes: Option<String>) {
+    if let Some(changes) = changes {
+        say(format!("fleet {fleet}: {changes}; running pilots keep their earlier options"));
+    }
+}

@@ -1,0 +1,68 @@
+use crate::render::{self, print, say};
+use clap::Args;
+use scavenge_common::problem::Problem;
+use scavenge_common::text::{Text, command_line};
+use scavenge_common::time::{brief, seconds};
+use scavenge_deploy::slurm::commands;
+use scavenge_deploy::slurm::idle::{Offer, offers};
+
+#[derive(Args)]
+pub struct Idle {
+    /// The cluster, at a site that has several
+    #[arg(long, value_name = "NAME")]
+    clusters: Option<String>,
+    /// Print one JSON document
+    #[arg(long)]
+    json: bool,
+}
+
+impl Idle {
+    pub async fn run(self) -> anyhow::Result<()> {
+        if !commands::is_installed() {
+            let hint = "run this on the cluster's login node";
+            return Err(
+                Problem::usage("this asks Slurm, and there is no sbatch on PATH", hint).into()
+            );
+        }
+        let cluster = self.clusters.as_deref();
+        let mut offers = offers(&commands::site(cluster)).await.map_err(|refusal| {
+            Problem::pool(format!("Slurm does not answer:\n{}", refusal.words()), "try again later")
+        })?;
+        for offer in &mut offers {
+            offer
+                .options
+                .extend(cluster.into_iter().flat_map(|it| ["--clusters", it]).map(String::from));
+        }
+        if self.json {
+            return render::json(&offers);
+        } else if offers.is_empty() {
+            say(
+                "no partition that you may use has GPUs; at a site with several clusters, try --clusters",
+            );
+            return Ok(());
+        }
+        let header =
+            ["PARTITION", "GPU", "FREE", "CPUS", "MEMORY", "TIME LIMIT", "PREEMPTED", "OPTIONS"];
+        Ok(print(render::table(&header, offers.iter().map(row)))?)
+    }
+}
+
+fn row(offer: &Offer) -> Vec<String> {
+    let Offer { stock, preemption, .. } = offer;
+    let preemption =
+        preemption.as_ref().map(|it| match (it.mode.to_lowercase(), it.grace_seconds) {
+            (mode, 0) => mode,
+            (mode, grace) => format!("{mode} after {}", brief(seconds(grace.into()))),
+        });
+    let options = command_line(&Vec::from_iter(offer.options.iter().map(|it| Text::from(&**it))));
+    vec![
+        offer.partition.clone(),
+        offer.gpu_type.clone().unwrap_or("any".into()),
+        format!("{} of {}", stock.free_gpus, stock.gpus),
+        stock.free_cpus.to_string(),
+        render::bytes(stock.free_megabytes << 20),
+        offer.time_limit_seconds.map_or("none".into(), |it| brief(seconds(it))),
+        preemption.unwrap_or("never".into()),
+        format!("--pilots {} {options}", stock.free_gpus.max(1)),
+    ]
+}

@@ -1,0 +1,45 @@
+//! Which tasks belong on a fleet's fallback, whose pilots are not preempted and may cost money.
+
+use super::fit::fits;
+use crate::machine::fleets::Fleet;
+use crate::machine::parts::Parts;
+use crate::machine::tasks::{Batch, Task};
+use scavenge_common::time::seconds;
+use scavenge_deploy::terms::Outlook;
+use std::time::Duration;
+
+/// After this many evictions in a row that undid all of its work, a task is stranded.
+pub const FRUITLESS_EVICTIONS: u32 = 3;
+const LAST_FEW: u64 = 5;
+const LEAST_HOLDUP: Duration = seconds(30);
+
+/// Whether the task belongs on pilots of this fleet.
+pub(super) fn belongs_on(parts: &Parts, batch: &Batch, task: &Task, fleet: &Fleet) -> bool {
+    let is_stranded = task.trouble().fruitless >= FRUITLESS_EVICTIONS;
+    if fleet.is_a_fallback() {
+        return is_stranded || is_held_up(parts, batch);
+    }
+    // It would take each new pilot here, and so never be there for the fallback's.
+    !(is_stranded
+        && parts
+            .fleets
+            .fallback_of(fleet.name())
+            .is_some_and(|it| will_serve(parts, it, batch, task)))
+}
+
+fn will_serve(parts: &Parts, fallback: &Fleet, batch: &Batch, task: &Task) -> bool {
+    let mut delays = parts.fleets.of(fallback.name()).filter_map(|(_, pilot)| pilot.delay());
+    let seats = fallback.shape().capacity.seats_for(batch.limits().needs);
+    seats.saturating_mul(fallback.record.size) >= batch.limits().members()
+        && fallback.setback.is_none()
+        && fits(batch, task, fallback.shape())
+        && delays.all(|delay| delay.outlook == Outlook::Passing)
+}
+
+/// Whether only a few of its tasks are left, and none has finished for half of a task's time.
+fn is_held_up(parts: &Parts, batch: &Batch) -> bool {
+    let (left, usual) = (batch.counts.unfinished(), batch.pace.duration_within(50));
+    let holdup = usual.map_or(LEAST_HOLDUP, |usual| (usual / 2).max(LEAST_HOLDUP));
+    left <= LAST_FEW.min(batch.counts.done)
+        && parts.now.since(batch.pace.last_finish().unwrap_or(parts.started)) > holdup
+}

@@ -1,0 +1,81 @@
+//! What a Slurm job knows of itself.
+
+use super::commands;
+use crate::terms::{Job, Prospect};
+use scavenge_common::fleet::Site;
+use scavenge_common::ids::JobId;
+use scavenge_common::time::{Timestamp, seconds};
+
+/// Whether this variable makes a framework think that it owns the job and should start or join
+/// its other ranks.
+pub fn claims_the_job(name: &str) -> bool {
+    const HIDDEN: [&str; 7] = [
+        "SLURM_NTASKS",
+        "SLURM_NPROCS",
+        "SLURM_PROCID",
+        "SLURM_LOCALID",
+        "SLURM_NODEID",
+        "SLURM_NTASKS_PER_NODE",
+        "SLURM_GTIDS",
+    ];
+    HIDDEN.contains(&name) || name.starts_with("PMI_") || name.starts_with("PMIX_")
+}
+
+/// Whether a pilot with this variable has it from the site, as from a TaskProlog, and not from us.
+pub fn comes_from_the_site(name: &str) -> bool {
+    !commands::KEPT.contains(&name) && !commands::CHOOSING.contains(&name)
+}
+
+fn variable(name: &str) -> Option<String> {
+    std::env::var(name).ok().filter(|value| !value.is_empty())
+}
+
+pub(crate) fn current() -> Option<Job> {
+    let gpus = variable("SLURM_STEP_GPUS").or_else(|| variable("SLURM_JOB_GPUS"));
+    Some(Job {
+        id: JobId(variable("SLURM_JOB_ID")?.parse().ok()?),
+        node: variable("SLURMD_NODENAME"),
+        cpus: variable("SLURM_CPUS_ON_NODE").and_then(|count| count.parse().ok()),
+        processes: variable("SLURM_NTASKS").and_then(|count| count.parse().ok()),
+        gpu_numbers: gpus.iter().flat_map(|list| list.split(',')).map(String::from).collect(),
+    })
+}
+
+pub(crate) async fn prospect(job: JobId) -> Prospect {
+    // The variable came with Slurm 23.02.
+    let end = match variable("SLURM_JOB_END_TIME") {
+        Some(end) => end,
+        None => {
+            match ask(job, "PreemptTime:|,EndTime:").await.unwrap_or_default().split_once('|') {
+                // Its end has been pulled in, and says nothing of how long such jobs live.
+                Some((preempted, _)) if preempted.parse::<u64>().is_ok() => {
+                    return Prospect::Preempted;
+                }
+                answer => answer.unwrap_or_default().1.to_owned(),
+            }
+        }
+    };
+    let left = end.trim().parse().map(|end| (Timestamp(0) + seconds(end)).since(Timestamp::now()));
+    // Slurm ends a job without a limit a year after its start.
+    Prospect::TimeLeft(left.ok().filter(|left| *left < seconds(360 * 86400)))
+}
+
+/// Whether Slurm has begun to take its node back. `None` if Slurm does not say.
+pub(crate) async fn is_preempted(job: JobId) -> Option<bool> {
+    let answer = ask(job, "PreemptTime:|,State:").await?;
+    let (time, state) = answer.split_once('|')?;
+    Some(time.parse::<u64>().is_ok() || state.trim() == "PREEMPTED")
+}
+
+async fn ask(job: JobId, format: &str) -> Option<String> {
+    let mut squeue = commands::command("squeue", &Site::default());
+    squeue.env("SLURM_TIME_FORMAT", "%s");
+    squeue.args(["-h", "-t", "all", "-O", format, "-j", &job.to_string()]);
+    let printed = tokio::time::timeout(seconds(15), commands::run(squeue, b"")).await.ok()?;
+    printed.ok()?.lines().last().map(String::from)
+}
+
+/// From Slurm 26.05 a batch script has a step id too, which is -5, or the same without a sign.
+pub(crate) fn is_in_a_step() -> bool {
+    variable("SLURM_STEP_ID").is_some_and(|id| id.parse::<i32>().is_ok_and(|id| id >= 0))
+}

@@ -1,0 +1,15 @@
+//! Slurm.
+
+pub mod advice;
+pub mod calls;
+pub mod commands;
+pub mod idle;
+pub mod job;
+pub mod listener;
+pub(crate) mod listing;
+pub mod options;
+pub mod pilots;
+pub mod probe;
+mod reasons;
+mod script;
+pub mod site;
