@@ -144,11 +144,11 @@ impl FleetOptions {
             needs_full_time: self.no_time_min,
             ..FleetSpec::default()
         };
-        if let Ok(rules) = Rules::of(&spec.site).await {
-            rules.check_time(&spec)?;
-            let usual = rules.cpus_per_gpu(&spec);
-            options::leave_cpus_to_the_site(&mut spec, &asked, usual);
-        }
+        // If Slurm does not answer, the trial of the pilot says so.
+        let rules = Rules::of(&spec.site).await.unwrap_or_default();
+        rules.check_time(&spec)?;
+        let usual = rules.cpus_per_gpu(&spec);
+        options::leave_cpus_to_the_site(&mut spec, &asked, usual);
         Ok(spec)
     }
 }

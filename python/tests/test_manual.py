@@ -38,6 +38,10 @@ OPTIONS_OF_OTHER_PROGRAMS = {
     "--nproc-per-node",
     "--root",
     "--scavenge-",
+    "--time-min",
+    "--begin",
+    "--hold",
+    "--dependency",
 }
 
 
