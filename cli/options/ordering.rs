@@ -26,7 +26,12 @@ impl FleetOptions {
         size: u32,
         needs: Needs,
     ) -> anyhow::Result<(FleetOrder, Option<String>)> {
-        let (spec, known) = self.meant(location, name.as_ref(), needs).await?;
+        let (mut spec, known) = self.meant(location, name.as_ref(), needs).await?;
+        // An older coordinator knows a fleet by these arguments alone.
+        if matches!(location.existing(), Ok(Some(pool)) if !Client::new(pool.clone()).understands(2))
+        {
+            spec.sbatch.append(&mut spec.left_to_the_site);
+        }
         for spec in with_its_fallback(&spec) {
             try_out(spec, needs).await?;
         }

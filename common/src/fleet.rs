@@ -36,13 +36,18 @@ pub struct FleetSpec {
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Site(pub Option<BTreeMap<String, Text>>);
 
+impl Site {
+    pub fn differs_from(&self, other: &Self) -> bool {
+        self.0.is_some() && other.0.is_some() && self != other
+    }
+}
+
 impl FleetSpec {
     /// Whether the same options made both, whatever the site's defaults were at the time.
     pub fn is_twin_of(&self, other: &Self) -> bool {
         let arguments = |it: &Self| [&it.sbatch[..], &it.left_to_the_site].concat();
-        let is_elsewhere =
-            self.site.0.is_some() && other.site.0.is_some() && self.site != other.site;
-        (self.sbatch == other.sbatch || arguments(self) == arguments(other)) && !is_elsewhere
+        (self.sbatch == other.sbatch || arguments(self) == arguments(other))
+            && !self.site.differs_from(&other.site)
     }
 }
 

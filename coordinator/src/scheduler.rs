@@ -12,7 +12,7 @@ pub async fn call(pool: Pool, site: &Site, call: Call) -> Option<Outcome> {
     Some(match call {
         Call::Submit(order) => Outcome::Submitted(scheduler.submit(&order).await),
         Call::List => Outcome::Listed(scheduler.list().await),
-        Call::Cancel { fleet, jobs, only_if_pending } => {
+        Call::Cancel { fleet, jobs, only_if_pending, .. } => {
             Outcome::Changed(scheduler.cancel(&fleet, &jobs, only_if_pending).await)
         }
         Call::HoldBack(pilot, time) => Outcome::Changed(scheduler.hold_back(pilot.job, time).await),

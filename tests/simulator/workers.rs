@@ -55,6 +55,7 @@ impl World {
             pilot,
             local: false,
             process: None,
+            successor: None,
             edition: scavenge_common::protocol::EDITION,
         };
         let ends = lifetime.map(|lifetime| self.now + lifetime);

@@ -33,7 +33,7 @@ pub fn host_coordinator(pool: &Pool) -> io::Result<Child> {
 pub struct Successor {
     pool: Pool,
     order: Order,
-    job: JobId,
+    pub job: JobId,
 }
 
 impl Successor {

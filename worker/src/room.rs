@@ -218,12 +218,17 @@ impl Watch {
     fn take_in(&mut self, seen: Seen) -> bool {
         let shortage = seen.shortage_since(&self.previous);
         if let Some(shortage) = shortage {
-            let since = self.with_room.rules_out_until(shortage).unwrap_or(UNIX_EPOCH);
+            let ruled_out = self.with_room.rules_out_until(shortage);
+            let since = ruled_out.unwrap_or(UNIX_EPOCH);
             let [output, checkpoint] =
                 [&self.output, &self.checkpoint].map(|it| changed(it, since));
             self.has_met_a_shortage = true;
             self.has_written_in_one |= !output.is_empty() || !checkpoint.is_empty();
-            let doubts = output.iter().filter_map(|entry| Doubt::of(&self.output, entry));
+            // What it has inherited keeps its time, even in a copy.
+            let own_since =
+                ruled_out.unwrap_or(SystemTime::now() - self.started.elapsed() - seconds(1));
+            let own = output.iter().filter(|(_, it)| it.modified().is_ok_and(|it| it >= own_since));
+            let doubts = own.filter_map(|entry| Doubt::of(&self.output, entry));
             Doubt::merge(&mut self.doubts, doubts);
         }
         self.previous = seen;

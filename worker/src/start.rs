@@ -14,7 +14,7 @@ use scavenge_common::environment::{
     DEVICE_LISTS, Environment, belongs_to_attempt, belongs_to_node, belongs_to_parent,
 };
 use scavenge_common::fleet::FleetSpec;
-use scavenge_common::ids::Name;
+use scavenge_common::ids::{JobId, Name};
 use scavenge_common::inheritance::{Inheritance, Ulimit};
 use scavenge_common::node_dir::NodeDir;
 use scavenge_common::pool::Pool;
@@ -53,13 +53,29 @@ pub struct Settings {
 }
 
 pub async fn run(pool: Pool, settings: Settings) -> anyhow::Result<()> {
-    let mut signals = Signals::listen()?;
-    let umask = Inheritance::current().umask;
+    let signals = Signals::listen()?;
     if pool.is_stopped() {
         tracing::info!("leaving: the pool is stopped; `scavenge resume` undoes that");
         return Ok(());
     }
-    let job = Job::current();
+    let successor = match settings.fleet.clone().zip(settings.standby_of.clone()) {
+        Some((fleet, spec)) => Successor::if_needed(&pool, fleet, spec).await,
+        None => None,
+    };
+    let outcome = work(pool, settings, signals, successor.as_ref().map(|it| it.job)).await;
+    if let (Err(_), Some(successor)) = (&outcome, successor) {
+        successor.cancel().await;
+    }
+    outcome
+}
+
+async fn work(
+    pool: Pool,
+    settings: Settings,
+    mut signals: Signals,
+    successor: Option<JobId>,
+) -> anyhow::Result<()> {
+    let (umask, job) = (Inheritance::current().umask, Job::current());
     let node = job.as_ref().and_then(|job| job.node.clone()).unwrap_or_else(host_name);
     let devices = devices::discover(settings.devices.as_deref(), job.as_ref())?;
     let was_granted_gpus = job.as_ref().is_some_and(|job| !job.gpu_numbers.is_empty());
@@ -69,10 +85,6 @@ pub async fn run(pool: Pool, settings: Settings) -> anyhow::Result<()> {
         return Err(missing_gpus(&node).into());
     }
 
-    let successor = match settings.fleet.clone().zip(settings.standby_of) {
-        Some((fleet, spec)) => Successor::if_needed(&pool, fleet, spec).await,
-        None => None,
-    };
     let keepers = Keepers::new()?;
     let grace = job.as_ref().and_then(Job::listen_for_grace);
     let (prospect, may_fall) = match &job {
@@ -97,6 +109,7 @@ pub async fn run(pool: Pool, settings: Settings) -> anyhow::Result<()> {
         pilot: if settings.pilot { job.as_ref().map(|job| job.id) } else { None },
         local: settings.local,
         process: ProcessId::current(),
+        successor,
         edition: scavenge_common::protocol::EDITION,
     };
     tracing::info!("worker on {} with {}", info.node, info.capacity);
@@ -135,11 +148,7 @@ pub async fn run(pool: Pool, settings: Settings) -> anyhow::Result<()> {
     let inquiry = job.map(|job| Inquiry::new(job, settings.pilot));
     let slurm = desk.zip(inquiry).map(|(desk, inquiry)| InSlurm { desk, inquiry });
     let shop = Workshop::new(node, keepers, slurm, events);
-    let outcome = serve::serve(config, shop, happened, signals, grace).await;
-    if let (Err(_), Some(successor)) = (&outcome, successor) {
-        successor.cancel().await;
-    }
-    outcome
+    serve::serve(config, shop, happened, signals, grace).await
 }
 
 /// None if Slurm does not say.

@@ -84,6 +84,9 @@ pub struct WorkerInfo {
     pub process: Option<ProcessId>,
     #[serde(default)]
     pub edition: u16,
+    /// The standby that it submitted, as it found no coordinator.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub successor: Option<JobId>,
 }
 
 /// Sent when every process of the attempt is gone, or its warm process has replied, unless it `lingers`.

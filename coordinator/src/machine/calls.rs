@@ -13,6 +13,7 @@ pub enum Call {
         fleet: Name,
         jobs: Vec<JobId>,
         only_if_pending: bool,
+        is_repeated: bool,
     },
     /// Keeps a standby from starting for so long, or with `None` makes it a pilot like any other.
     HoldBack(PilotId, Option<Duration>),

@@ -1,12 +1,15 @@
 //! What the roster and the fleets have to tell each other, as each sees one side of a pilot.
 
 use scavenge_common::fleet::PilotShape;
+use scavenge_common::ids::JobId;
 use scavenge_common::verdict::Eviction;
 
 /// What a worker has shown of itself.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum WorkerNews {
     Linked(PilotShape),
+    /// It has submitted this job as its fleet's standby.
+    Submitted(JobId),
     Warned,
     Silent,
     /// Silent for so long that its tasks have been taken back.

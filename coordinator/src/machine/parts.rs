@@ -16,7 +16,8 @@ use std::time::Duration;
 /// It has no rules of its own: `plan` and `show` read it, and `flows` carry news between its parts.
 pub struct Parts {
     pub now: Timestamp,
-    pub started: Timestamp,
+    /// When work was last asked for, or else when this coordinator started.
+    pub last_asked: Timestamp,
     pub is_stopped: bool,
     pub tasks: Tasks,
     pub roster: Roster,
@@ -36,7 +37,7 @@ impl Parts {
     pub fn new(lease: Duration, is_stopped: bool, now: Timestamp) -> Self {
         Self {
             now,
-            started: now,
+            last_asked: now,
             is_stopped,
             tasks: Tasks::default(),
             roster: Roster::new(lease),

@@ -111,6 +111,11 @@ pub(crate) fn sets_a_start(arguments: &[String]) -> bool {
     options.iter().any(|(long, short)| value(arguments, long, short).is_some())
 }
 
+/// Whether a partition may take the job though its `--time` is over the limit there.
+pub(super) fn may_pass_a_time_limit(arguments: &[String]) -> bool {
+    qos(arguments).or(value(arguments, "--time-min", "")).is_some()
+}
+
 pub fn qos(arguments: &[String]) -> Option<&str> {
     value(arguments, "--qos", "-q")
 }

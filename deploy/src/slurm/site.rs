@@ -161,6 +161,9 @@ impl Rules {
 
     /// With one partition Slurm says this itself. With several, its reason is only that of one.
     pub fn check_time(&self, spec: &FleetSpec) -> Result<(), Problem> {
+        if options::may_pass_a_time_limit(&spec.sbatch) {
+            return Ok(());
+        }
         let partitions = self.partitions_for(&spec.sbatch);
         let limits: Option<Vec<_>> =
             partitions.iter().map(|it| options::parse_time(it.get("MaxTime"))).collect();

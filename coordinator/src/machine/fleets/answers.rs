@@ -9,7 +9,7 @@ use crate::machine::news::PilotNews;
 use scavenge_common::fleet::Site;
 use scavenge_common::ids::{JobId, Name};
 use scavenge_common::text::{harmless, last_lines};
-use scavenge_common::time::{brief, seconds};
+use scavenge_common::time::{Timestamp, brief, seconds};
 use scavenge_common::verdict::Eviction;
 use scavenge_deploy::scheduler::{allows_a_standby, shows_eviction};
 use scavenge_deploy::terms::{JobEnd, JobState, ListedJob, Listing, Order, Refusal};
@@ -44,9 +44,11 @@ impl Fleets {
             (Some(Call::HoldBack(id, time)), Outcome::Changed(outcome)) => {
                 self.held_back(&id, time, outcome)
             }
-            (_, outcome) => {
-                // The next listing shows whether it worked.
-                desk.stir(self.now);
+            (call, outcome) => {
+                // The next listing shows whether it worked. If the last did not, there is no hurry.
+                if !matches!(call, Some(Call::Cancel { is_repeated: true, .. })) {
+                    desk.stir(self.now);
+                }
                 if let Outcome::Changed(Err(refusal)) = outcome {
                     self.out.log(format!("cannot cancel pilots: {}", harmless(refusal.words())));
                 }
@@ -58,11 +60,9 @@ impl Fleets {
         let kind = if standby.is_some() { "standby" } else { "pilot" };
         self.out.log(format!("submitted {kind} {job} for fleet {name}"));
         // Its worker may have connected before the call returned.
-        let new = Pilot {
-            sighting: Sighting::Awaited(self.now),
-            ..Pilot::new(JobState::Pending(None), self.now)
-        };
-        let pilot = self.pilots.entry(PilotId { fleet: name.clone(), job }).or_insert(new);
+        let id = PilotId { fleet: name.clone(), job };
+        self.expect(id.clone(), self.now);
+        let Some(pilot) = self.pilots.get_mut(&id) else { return };
         pilot.submitted = Some(self.now);
         pilot.role = standby.map_or(Role::Member, |time| Role::Standby(self.now + time));
         let Some(fleet) = self.fleets.get_mut(name) else { return };
@@ -71,7 +71,7 @@ impl Fleets {
             None => _ = fleet.setback.take_if(|setback| setback.cause.refusal().is_some()),
         }
         // Its fleet's options may have changed meanwhile.
-        if fleet.record.spec.sbatch != spec.sbatch {
+        if !fleet.record.spec.is_twin_of(spec) {
             if pilot.is_pending() {
                 pilot.cancel = Cancel::Due;
             }
@@ -152,7 +152,10 @@ impl Fleets {
                          squeue may be a wrapper that leaves jobs out",
                         brief(LONGEST_LAG)
                     );
-                    self.set_back(&id.fleet, Cause::Stillborn { job: id.job, story });
+                    // A predecessor's may have ended too long ago to be listed.
+                    if let submitted @ Some(_) = pilot.submitted {
+                        self.note_stillbirth(id, submitted, story);
+                    }
                 }
             }
             (Sighting::Missed, _) if pilot.is_being_cancelled() => self.end(id, JobEnd::Cancelled),
@@ -164,10 +167,11 @@ impl Fleets {
     /// So that a successor does not submit them again.
     fn note_unlisted(&mut self) {
         for name in Vec::from_iter(self.fleets.keys().cloned()) {
-            let is_unlisted =
-                |it: &Pilot| matches!(it.sighting, Sighting::Awaited(_)) && it.is_pending();
-            let unlisted =
-                Vec::from_iter(self.all_of(&name).filter(|it| is_unlisted(it.1)).map(|it| it.0));
+            let awaited = |(job, pilot): (JobId, &Pilot)| match pilot.sighting {
+                Sighting::Awaited(since) if pilot.is_pending() => Some((job, since)),
+                _ => None,
+            };
+            let unlisted = Vec::from_iter(self.all_of(&name).filter_map(awaited));
             if let Some(fleet) =
                 self.fleets.get_mut(&name).filter(|it| it.record.unlisted != unlisted)
             {
@@ -199,7 +203,7 @@ impl Fleets {
         pilot.sighting = Sighting::Listed;
         // If it still has to go, that is decided again.
         if pilot.cancel == Cancel::Sent && state != JobState::Ending {
-            pilot.cancel = Cancel::No;
+            (pilot.cancel, pilot.has_outlasted_a_cancel) = (Cancel::No, true);
         }
         if state == JobState::Suspended {
             self.news.push((id, PilotNews::Suspended));
@@ -242,17 +246,26 @@ impl Fleets {
         if shows_eviction(tail) {
             return;
         }
-        let PilotId { fleet, job } = id;
-        self.out.log(format!("pilot {job} of fleet {fleet} ended before it connected"));
-        // Pilots that went in together count as one try.
-        let setback = self.fleets.get(&fleet).and_then(|fleet| fleet.setback.as_ref());
-        if setback.is_none_or(|setback| pilot.submitted > Some(setback.since)) {
-            let story = match last_lines(tail, 8).as_str() {
-                "" => "ended before it connected, and left no log; its node may not see the pool"
-                    .into(),
-                tail => format!("ended before it connected; its log ends:\n{tail}"),
-            };
-            self.set_back(&fleet, Cause::Stillborn { job, story });
+        self.out.log(format!("pilot {} of fleet {} ended before it connected", id.job, id.fleet));
+        let story = match last_lines(tail, 8).as_str() {
+            "" => {
+                "ended before it connected, and left no log; its node may not see the pool".into()
+            }
+            tail => format!("ended before it connected; its log ends:\n{tail}"),
+        };
+        self.note_stillbirth(id, pilot.submitted, story);
+    }
+
+    /// Pilots that went in together count as one try.
+    pub(super) fn note_stillbirth(
+        &mut self,
+        id: PilotId,
+        submitted: Option<Timestamp>,
+        story: String,
+    ) {
+        let setback = self.get(&id.fleet).and_then(|fleet| fleet.setback.as_ref());
+        if setback.is_none_or(|setback| submitted > Some(setback.since)) {
+            self.set_back(&id.fleet, Cause::Stillborn { job: id.job, story });
         }
     }
 }

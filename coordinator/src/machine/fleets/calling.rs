@@ -42,14 +42,15 @@ impl Fleets {
     fn next_cancel(&mut self, site: &Site) -> Option<Call> {
         let (first, pilot) = self.pilots_at(site).find(|(_, it)| it.cancel == Cancel::Due)?;
         let (fleet, only_if_pending) = (first.fleet.clone(), pilot.is_pending());
-        let mut jobs = Vec::new();
+        let (mut jobs, mut is_repeated) = (Vec::new(), true);
         for (id, pilot) in self.pilots.iter_mut().filter(|(id, _)| id.fleet == fleet) {
             if pilot.cancel == Cancel::Due && pilot.is_pending() == only_if_pending {
                 pilot.cancel = Cancel::Sent;
+                is_repeated &= pilot.has_outlasted_a_cancel;
                 jobs.push(id.job);
             }
         }
-        Some(Call::Cancel { fleet, jobs, only_if_pending })
+        Some(Call::Cancel { fleet, jobs, only_if_pending, is_repeated })
     }
 
     fn next_call(&self, site: &Site, wishes: &Wishes) -> Option<Call> {

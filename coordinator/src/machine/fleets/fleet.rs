@@ -27,6 +27,8 @@ pub struct Fleet {
 pub struct Need {
     /// How many more pilots could be used, beyond those that are working.
     pub pilots: u32,
+    /// How many must run together for its largest gang.
+    pub at_once: u32,
     /// The least lifetime that is of use to all of that work, if it is known.
     pub shortest: Option<Duration>,
     /// Its pilots have tasks, and no warning.
@@ -94,8 +96,12 @@ impl Fleet {
         self.setback.as_ref()?.cause.refusal()
     }
 
-    pub(super) fn has_stillbirths(&self) -> bool {
-        self.setback.as_ref().is_some_and(|it| matches!(it.cause, Cause::Stillborn { .. }))
+    /// Whether one more job would only be rejected, or die at its start.
+    pub(super) fn is_failing(&self) -> bool {
+        match self.setback.as_ref().map(|it| &it.cause) {
+            Some(Cause::Stillborn { .. }) => !self.need.is_at_work,
+            cause => matches!(cause, Some(Cause::Refused(Refusal::Rejected(_)))),
+        }
     }
 
     /// The one that follows `earlier`.

@@ -49,12 +49,16 @@ impl Fleets {
     }
 
     pub fn restore(&mut self, record: FleetRecord) {
-        for &job in &record.unlisted {
-            let pilot = Pilot::new(JobState::Pending(None), self.now);
-            let pilot = Pilot { sighting: Sighting::Awaited(self.now), ..pilot };
-            self.pilots.entry(PilotId { fleet: record.name.clone(), job }).or_insert(pilot);
+        for &(job, since) in &record.unlisted {
+            self.expect(PilotId { fleet: record.name.clone(), job }, since);
         }
         self.admit(record);
+    }
+
+    /// A job that has been submitted, and that listings may not show for a while.
+    fn expect(&mut self, id: PilotId, since: Timestamp) -> &mut Pilot {
+        let new = Pilot::new(JobState::Pending(None), self.now);
+        self.pilots.entry(id).or_insert(Pilot { sighting: Sighting::Awaited(since), ..new })
     }
 
     fn admit(&mut self, record: FleetRecord) {
@@ -91,6 +95,13 @@ impl Fleets {
             if is_first_contact {
                 (pilot.cancel, pilot.role) = (Cancel::No, Role::Member);
                 self.note_working_pilot(&id, shape);
+            }
+            return;
+        }
+        if let WorkerNews::Submitted(job) = news {
+            let (standby, now) = (PilotId { job, ..id }, self.now);
+            if !self.ended.contains(&standby) && !self.pilots.contains_key(&standby) {
+                self.expect(standby, now).role = Role::Standby(now);
             }
             return;
         }

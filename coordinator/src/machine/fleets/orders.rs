@@ -31,16 +31,19 @@ impl Fleets {
     }
 
     pub fn set(&mut self, name: Name, FleetOrder { spec, size, .. }: FleetOrder) {
-        let known = self.fallback_of(&name).map(|fleet| fleet.name().clone());
         let fallback = spec.fallback.clone();
+        let mut obsolete = self.fallback_of(&name).map(|it| it.name().clone());
         let fallback_of = self.get(&name).and_then(|old| old.record.fallback_of.clone());
         self.set_one(name.clone(), spec, size, fallback_of);
         if let Some(fallback) = fallback {
-            let own = known.unwrap_or_else(|| self.unused_name(&format!("{name}-fallback")));
+            // A fleet cannot move to another cluster.
+            let is_there =
+                |it: &mut Name| !self.fleets[it].record.spec.site.differs_from(&fallback.site);
+            let own = obsolete.take_if(is_there);
+            let own = own.unwrap_or_else(|| self.unused_name(&format!("{name}-fallback")));
             self.set_one(own, *fallback, size, Some(name));
-        } else if let Some(known) = known {
-            let _ = self.remove(&known);
         }
+        obsolete.inspect(|it| _ = self.remove(it));
     }
 
     fn set_one(&mut self, name: Name, mut spec: FleetSpec, size: u32, fallback_of: Option<Name>) {
@@ -50,9 +53,9 @@ impl Fleets {
             (outdated, unlisted) = (old.outdated, old.unlisted);
             // Its pilots are there.
             if old.spec.site.0.is_some() {
-                spec.site = old.spec.site;
+                spec.site = old.spec.site.clone();
             }
-            if old.spec.sbatch != spec.sbatch {
+            if !old.spec.is_twin_of(&spec) {
                 outdated = self.all_of(&name).map(|(job, _)| job).collect();
                 let pending =
                     self.pilots.iter_mut().filter(|(id, it)| id.fleet == name && it.is_pending());

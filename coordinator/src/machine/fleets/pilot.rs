@@ -10,6 +10,7 @@ pub struct Pilot {
     pub released: bool,
     pub(super) role: Role,
     pub(super) cancel: Cancel,
+    pub(super) has_outlasted_a_cancel: bool,
     /// When this coordinator submitted it.
     pub(super) submitted: Option<Timestamp>,
     /// When it last had a worker, or was pending and so needed none.
@@ -60,6 +61,7 @@ impl Pilot {
             released: false,
             role: Role::Member,
             cancel: Cancel::No,
+            has_outlasted_a_cancel: false,
             submitted: None,
             attended: now,
             sighting: Sighting::Listed,

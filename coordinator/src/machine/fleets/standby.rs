@@ -29,14 +29,22 @@ impl Fleets {
         let guardian = if stopped { None } else { self.guardian() };
         let standbys =
             self.pilots.iter().filter(|(_, it)| it.is_standby() && !it.is_being_cancelled());
-        let mut kept = false;
-        for id in Vec::from_iter(standbys.map(|(id, _)| id.clone())) {
-            let is_due = self.get(&id.fleet).is_some_and(|it| self.is_eager(it))
-                && !self.has_a_pilot_ahead(&id.fleet, id.job);
+        let standbys = Vec::from_iter(standbys.map(|(id, _)| id.clone()));
+        // Another fleet's serves until the guardian has its own.
+        let is_of_use = |id: &&PilotId| {
+            guardian.is_some() && self.get(&id.fleet).is_some_and(|it| self.may_guard(it))
+        };
+        let useful = standbys.iter().filter(is_of_use);
+        let kept = useful.min_by_key(|id| Some(&id.fleet) != guardian.as_ref()).cloned();
+        for id in standbys {
+            let is_due = self.get(&id.fleet).is_some_and(|fleet| {
+                self.is_eager(fleet)
+                    && (!self.has_a_pilot_ahead(&id.fleet, id.job) || self.needs_every_place(fleet))
+            });
             let Some(pilot) = self.pilots.get_mut(&id) else { continue };
             if is_due {
                 pilot.role = Role::CalledUp;
-            } else if guardian.as_ref() != Some(&id.fleet) || std::mem::replace(&mut kept, true) {
+            } else if Some(id) != kept {
                 pilot.cancel = Cancel::Due;
             }
         }
@@ -45,19 +53,25 @@ impl Fleets {
 
     /// A busy fleet holds its standby back at no cost in calls.
     fn guardian(&self) -> Option<Name> {
-        let is_able = |fleet: &&Fleet| {
-            let is_hopeless =
-                fleet.has_stillbirths() || matches!(fleet.refusal(), Some(Refusal::Rejected(_)));
-            allows_a_standby(&fleet.record.spec)
-                && fleet.record.size > 0
-                && self.now.since(fleet.was_relied_on) < PATIENCE
-                && (self.is_busy(fleet) || !fleet.is_a_fallback())
-                && !is_hopeless
-        };
         let merit = |it: &&Fleet| {
-            (self.is_busy(it), self.standby_of(it.name()).is_some(), !it.is_a_fallback())
+            let has_one = self.standby_of(it.name()).is_some();
+            (!it.is_failing(), self.is_busy(it), has_one, !it.is_a_fallback())
         };
-        Some(self.iter().filter(is_able).max_by_key(merit)?.name().clone())
+        Some(self.iter().filter(|it| self.may_guard(it)).max_by_key(merit)?.name().clone())
+    }
+
+    fn may_guard(&self, fleet: &Fleet) -> bool {
+        allows_a_standby(&fleet.record.spec)
+            && fleet.record.size > 0
+            && self.now.since(fleet.was_relied_on) < PATIENCE
+            && (self.is_busy(fleet) || !fleet.is_a_fallback())
+    }
+
+    /// Whether a submit limit keeps a gang from gathering, which matters more than a standby.
+    fn needs_every_place(&self, fleet: &Fleet) -> bool {
+        let members = self.of(fleet.name()).filter(|(_, pilot)| !pilot.released).count();
+        matches!(fleet.refusal(), Some(Refusal::AtLimit(_)))
+            && members < fleet.need.at_once as usize
     }
 
     /// Whether a pilot that started now would be welcome.
@@ -86,7 +100,8 @@ impl Fleets {
     pub(super) fn standby_to_submit(&self, name: &Name) -> Option<Duration> {
         let fleet = self.get(name)?;
         let is_set_back = fleet.standby_setback.as_ref().is_some_and(|it| self.now < it.until);
-        if self.standby_of(name).is_some() || is_set_back || !fleet.need.is_relied_on {
+        let is_barred = is_set_back || fleet.is_failing() || self.needs_every_place(fleet);
+        if self.standby_of(name).is_some() || is_barred || !fleet.need.is_relied_on {
             None
         } else if self.is_eager(fleet) || fleet.need.is_at_work {
             self.has_a_pilot_ahead(name, JobId(u64::MAX)).then_some(Duration::ZERO)
@@ -115,10 +130,12 @@ impl Fleets {
 
     /// Whether the fleet's running pilots have taken the place in the queue that its standby needs.
     pub(super) fn crowds_out_its_standby(&self, fleet: &Fleet) -> bool {
-        let cause = fleet.standby_setback.as_ref().map(|it| &it.cause);
+        let setback = fleet.standby_setback.as_ref().filter(|it| self.now < it.until);
+        let cause = setback.map(|it| &it.cause);
         let is_working = |pilot: &Pilot| pilot.presence == Presence::Linked && !pilot.released;
         matches!(cause, Some(Cause::Refused(Refusal::AtLimit(_))))
-            && self.all_of(fleet.name()).count() > 1
+            && self.all_of(fleet.name()).count() > fleet.need.at_once.max(1) as usize
+            && !self.pilots.values().any(Pilot::is_standby)
             && self.all_of(fleet.name()).all(|(_, pilot)| is_working(pilot))
     }
 }

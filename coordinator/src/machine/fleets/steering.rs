@@ -50,11 +50,15 @@ impl Fleets {
             let unattended = self.now.since(pilot.attended);
             if unattended > patience && pilot.presence == Presence::Never && !pilot.released {
                 let story = format!("ran for {} without connecting", brief(patience));
-                stillborn.push((id.clone(), story));
+                stillborn.push((id.clone(), pilot.submitted, story));
             }
             let spoiled = pilot.delay().filter(|it| it.outlook == Outlook::Spoiled).cloned();
             if let (Some(delay), false) = (&spoiled, pilot.released) {
-                stillborn.push((id.clone(), format!("could not start ({})", delay.reason)));
+                stillborn.push((
+                    id.clone(),
+                    pilot.submitted,
+                    format!("could not start ({})", delay.reason),
+                ));
             }
             // An epilog can keep a job in Slurm's queue for hours after its worker has gone.
             let is_lingering = pilot.state == JobState::Ending && unattended > self.lease;
@@ -69,9 +73,8 @@ impl Fleets {
                 pilot.cancel = Cancel::Due;
             }
         }
-        for (PilotId { fleet, job }, story) in stillborn {
-            let story = format!("{story}, and was cancelled");
-            self.set_back(&fleet, Cause::Stillborn { job, story });
+        for (id, submitted, story) in stillborn {
+            self.note_stillbirth(id, submitted, format!("{story}, and was cancelled"));
         }
     }
 

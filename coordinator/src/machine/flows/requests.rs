@@ -67,6 +67,9 @@ fn grant(
     has_id: bool,
 ) -> Result<(Answer, Vec<Pass>), Problem> {
     let passes = passes_of(parts, &request)?;
+    if matches!(request, Request::Submit(_) | Request::Retry { .. } | Request::Resume) {
+        parts.last_asked = parts.now;
+    }
     let answer = match request {
         Request::Submit(work) => {
             let take = if work.parent.is_some() { adopt::adopt } else { intake::submit };

@@ -25,9 +25,9 @@ pub struct FleetRecord {
     /// The pilots that it had when its options last changed.
     #[serde(default)]
     pub outdated: Vec<JobId>,
-    /// Those that no listing has shown yet, which may be a minute behind.
+    /// Those that no listing has shown yet, with when each went in.
     #[serde(default)]
-    pub unlisted: Vec<JobId>,
+    pub unlisted: Vec<(JobId, Timestamp)>,
     #[serde(default)]
     pub fallback_of: Option<Name>,
 }

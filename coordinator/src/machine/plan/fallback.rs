@@ -41,5 +41,6 @@ fn is_held_up(parts: &Parts, batch: &Batch) -> bool {
     let (left, usual) = (batch.counts.unfinished(), batch.pace.duration_within(50));
     let holdup = usual.map_or(LEAST_HOLDUP, |usual| (usual / 2).max(LEAST_HOLDUP));
     left <= LAST_FEW.min(batch.counts.done)
-        && parts.now.since(batch.pace.last_finish().unwrap_or(parts.started)) > holdup
+        && parts.now.since(batch.pace.last_finish().into_iter().fold(parts.last_asked, Ord::max))
+            > holdup
 }

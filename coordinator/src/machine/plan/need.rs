@@ -30,8 +30,12 @@ pub fn need(parts: &Parts, fleet: &Fleet) -> Need {
     let shortest: Option<Vec<_>> = open.map(|batch| shortest_useful(batch)).collect();
     let is_short =
         |batch: &&Batch| batch.pace.duration_within(50).is_some_and(|it| it < SHORT_TASK);
+    let pilots_for_one = |batch: &&Batch| {
+        batch.limits().members().div_ceil(fleet.shape().capacity.seats_for(batch.limits().needs))
+    };
     Need {
         pilots,
+        at_once: batches.iter().map(pilots_for_one).max().unwrap_or(0),
         shortest: shortest.and_then(|all| all.into_iter().max()),
         is_at_work,
         is_relied_on: pilots > 0 || batches.iter().any(|batch| goes_on(parts, batch)),

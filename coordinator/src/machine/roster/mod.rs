@@ -81,6 +81,7 @@ impl Roster {
     /// Takes in what a worker says of itself, and renews its lease.
     pub fn hear(&mut self, id: WorkerId, heartbeat: &Heartbeat, now: Timestamp, out: &mut Outbox) {
         let Heartbeat { info, time_left, .. } = heartbeat;
+        let is_new = !self.workers.contains_key(&id);
         let worker = self.workers.entry(id).or_insert_with(|| {
             let (node, capacity) = (harmless(&info.node), info.capacity);
             out.log(format!("worker {id} joined on {node} with {capacity}"));
@@ -100,6 +101,9 @@ impl Roster {
         if is_back {
             let shape = PilotShape { capacity: worker.info.capacity, lifetime: *time_left };
             self.announce(id, WorkerNews::Linked(shape));
+        }
+        if let (true, Some(job)) = (is_new, info.successor) {
+            self.announce(id, WorkerNews::Submitted(job));
         }
         if is_newly_warned {
             self.announce(id, WorkerNews::Warned);

@@ -6,14 +6,6 @@ impl Story {
         self.calls.iter().filter(|(_, call)| *call == Call::List).count()
     }
 
-    fn live_jobs(&self) -> Vec<u64> {
-        (0..)
-            .zip(&self.jobs)
-            .filter(|it| !matches!(it.1, JobState::Over(_)))
-            .map(|it| it.0)
-            .collect()
-    }
-
     fn work_for(&mut self, time: Duration, jobs: &[u64]) {
         for _ in 0..time.as_secs() / 5 {
             jobs.iter().for_each(|job| self.connect(*job, HOUR));
@@ -67,16 +59,69 @@ fn listings_that_lag_bring_no_extra_pilots_even_after_a_restart() {
     // One that is never listed is cancelled before another goes in, and that is said.
     story.pass(seconds(180));
     assert_eq!(story.live_jobs(), [1]);
+    story.pass(seconds(240));
+    assert_eq!(story.live_jobs(), [2]);
     assert!(story.status().notices[0].cause.contains("in no listing"));
 }
 
 #[test]
-fn a_pilot_held_after_a_failed_launch_is_replaced() {
-    let mut story = Story::new(1, None);
+fn pilots_held_after_a_failed_launch_are_replaced_and_the_standby_stays() {
+    let mut story = Story::with(9, Limits::default(), 4, healing());
+    story.work_for(seconds(5), &[0]);
     let (reason, hint) = ("launch failed requeued held".into(), String::new());
-    story.jobs[0] = JobState::Pending(Some(Delay { reason, outlook: Outlook::Spoiled, hint }));
-    story.pass(seconds(10));
+    story.jobs[2..].fill(JobState::Pending(Some(Delay {
+        reason,
+        outlook: Outlook::Spoiled,
+        hint,
+    })));
+    story.work_for(seconds(55), &[0]);
+    // They count as one try, so the next follows after the first pause.
+    assert_eq!(story.live_jobs(), [0, 1, 5]);
+}
+
+#[test]
+fn jobs_that_ended_unlisted_long_before_a_restart_hold_nothing_up() {
+    let mut story = Story::of(9, Limits::default(), 1);
+    (story.jobs[0], story.lag) = (JobState::Over(JobEnd::Preempted), 9);
+    story.now = story.now + HOUR;
+    story.restart();
+    story.pass(seconds(15));
     assert_eq!(story.live_jobs(), [1]);
+    assert!(story.status().notices.iter().all(|it| !it.cause.contains("listing")));
+}
+
+#[test]
+fn a_submit_limit_costs_one_pilot_its_place_unless_a_gang_needs_it() {
+    for (gang, standbys) in [(None, 1), (Some(2), 0)] {
+        let mut story = Story::with(9, Limits { gang, ..Limits::default() }, 1, healing());
+        story.submit_limit = 2;
+        story.apply(Event::Request(
+            Ticket(2),
+            None,
+            Request::ScaleFleet("default".parse().unwrap(), 2),
+        ));
+        story.pass(seconds(60));
+        let held = story.live_jobs().into_iter().filter(|it| story.standbys.contains(&JobId(*it)));
+        assert_eq!((story.live_jobs().len(), held.count()), (2, standbys));
+    }
+}
+
+#[test]
+fn the_last_few_go_to_the_fallback_only_once_they_hold_the_batch_up() {
+    let spec = FleetSpec { fallback: Some(fleet().into()), ..fleet() };
+    let mut story = Story::with(2, Limits::default(), 1, spec);
+    story.connect(0, HOUR);
+    story.end(1, Verdict::Done, seconds(200), None);
+    story.apply(Event::Worker(WorkerId(0), FromWorker::Goodbye));
+    story.jobs[0] = JobState::Over(JobEnd::Preempted);
+    let fleets =
+        |story: &Story| Vec::from_iter(story.orders().iter().map(|it| it.fleet.to_string()));
+    story.pass(seconds(95));
+    assert_eq!(fleets(&story), ["default", "default"]);
+    story.pass(seconds(10));
+    assert_eq!(fleets(&story), ["default", "default", "default-fallback"]);
+    story.connect(2, HOUR);
+    assert_eq!(story.status().tasks.running, 1);
 }
 
 #[test]

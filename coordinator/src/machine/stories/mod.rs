@@ -19,7 +19,7 @@ use scavenge_common::protocol::worker::{Findings, FromWorker, Heartbeat, Report,
 use scavenge_common::seats::Capacity;
 use scavenge_common::time::seconds;
 use scavenge_common::verdict::{Eviction, Verdict};
-use scavenge_deploy::terms::{JobEnd, JobState, ListedJob, Listing, Order};
+use scavenge_deploy::terms::{JobEnd, JobState, ListedJob, Listing, Order, Refusal};
 use std::collections::BTreeMap;
 
 const ONE_GPU: Capacity = Capacity { gpus: 1, cpus: 1, slots: None };
@@ -31,12 +31,13 @@ struct Story {
     now: Timestamp,
     /// Job `n` is at index `n`.
     jobs: Vec<JobState>,
-    /// Every call so far.
+    /// Every call so far, but for refused submissions.
     calls: Vec<(Timestamp, Call)>,
     /// The jobs that are held back as standbys.
     standbys: Vec<JobId>,
     /// How many of the latest jobs the listings lack.
     lag: usize,
+    submit_limit: usize,
     store: BTreeMap<RecordKey, Record>,
     /// The effects that the story has to see to itself.
     left: Vec<Effect>,
@@ -56,7 +57,17 @@ impl Story {
     fn with(tasks: u32, limits: Limits, pilots: u32, fleet: FleetSpec) -> Self {
         let (now, (jobs, calls, standbys, store, left)) = (Timestamp(1 << 40), Default::default());
         let machine = Machine::new(seconds(60), false, now);
-        let mut story = Self { machine, now, jobs, calls, standbys, lag: 0, store, left };
+        let mut story = Self {
+            machine,
+            now,
+            jobs,
+            calls,
+            standbys,
+            lag: 0,
+            submit_limit: usize::MAX,
+            store,
+            left,
+        };
         let placement = Placement::Pilots(FleetOrder { name: None, spec: fleet, size: pilots });
         story.submit(Submission { placement, ..submission("b", tasks, limits) });
         // Pilots go in a second apart.
@@ -83,8 +94,10 @@ impl Story {
                 }
                 Effect::ReadInbox => self.apply(Event::InboxRead(Vec::new())),
                 Effect::Call(site, call) => {
-                    self.calls.push((self.now, call.clone()));
-                    let outcome = self.answer(call);
+                    let outcome = self.answer(call.clone());
+                    if !matches!(outcome, Outcome::Submitted(Err(_))) {
+                        self.calls.push((self.now, call));
+                    }
                     self.apply(Event::Called(site, outcome));
                 }
                 other => self.left.push(other),
@@ -108,6 +121,11 @@ impl Story {
     fn answer(&mut self, call: Call) -> Outcome {
         let next = JobId(self.jobs.len() as u64);
         match call {
+            Call::Submit(_) if self.live_jobs().len() >= self.submit_limit => {
+                return Outcome::Submitted(Err(Refusal::AtLimit(
+                    "QOSMaxSubmitJobPerUserLimit".into(),
+                )));
+            }
             Call::Submit(order) => {
                 self.standbys.extend(order.standby.map(|_| next));
                 self.jobs.push(JobState::Pending(None));
@@ -140,6 +158,14 @@ impl Story {
             other => panic!("unexpected {other:?}"),
         }
         Outcome::Changed(Ok(()))
+    }
+
+    fn live_jobs(&self) -> Vec<u64> {
+        (0..)
+            .zip(&self.jobs)
+            .filter(|it| !matches!(it.1, JobState::Over(_)))
+            .map(|it| it.0)
+            .collect()
     }
 
     /// That of job `n` is at index `n`.
