@@ -73,7 +73,7 @@ impl Client {
         let mut pauses = reconnect_pauses(Duration::from_millis(100));
         let (mut child, mut since, mut has_said): (Option<Child>, _, _) =
             (None, Instant::now(), false);
-        let mut exits = 0;
+        let (mut exits, mut looked) = (0, Instant::now());
         while let Some(why) = self.try_to_connect().await? {
             let exit = child.as_mut().map(Child::try_wait).transpose()?.flatten();
             // Rust aborts a program that gets no more memory.
@@ -90,6 +90,13 @@ impl Client {
                     format!("the pool has a live coordinator, but it is out of reach: {why}"),
                     "run this on the coordinator's host, or `scavenge stop` and `resume` here",
                 ));
+            }
+            // The pool's owner may itself be waiting for room.
+            if self.waits && since.elapsed() > seconds(4) && looked.elapsed() > seconds(2) {
+                if self.wait_for_room().await? {
+                    (since, exits) = (Instant::now(), 0);
+                }
+                looked = Instant::now();
             }
             if child.is_none() || exit.is_some() {
                 if self.wait_for_room().await? {

@@ -66,17 +66,17 @@ fn a_task_that_is_evicted_again_and_again_is_named_and_ends_on_the_fallback() {
     );
     let line = "scavenge run --pilots 1 --account lab --qos two --time 20 --gres gpu:2";
     let run = site.start(&format!("{line} -- long"));
-    for starts in 1..=3 {
+    for starts in 1..=5 {
         site.await_record("under", starts);
         site.take_nodes("n[1-4]");
     }
-    run.await_saying("long/1 has been evicted 3 times in a row with nothing saved");
+    run.await_saying("long/1 has been evicted 5 times in a row with nothing saved");
     run.await_saying("--fallback");
-    site.await_record("under", 4);
+    site.await_record("under", 6);
 
     site.ok(&format!("{line} --no-wait --fallback '--account lab --qos normal' -- long"));
     site.ok("scavenge submit --name other --range 1-4 --fleet default -- long");
-    site.await_record("under", 5);
+    site.await_record("under", 7);
     assert_eq!(site.jobs("-q normal", "%i"), [""; 0]);
     site.take_nodes("n[1-4]");
     run.exits(0);

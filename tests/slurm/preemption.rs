@@ -15,7 +15,12 @@ fn survives_a_storm(proctrack: &str, partition: &str) {
         "scavenge run --name witness --range 1-48 --retries 0 --pilots 3 --partition {partition} --gres gpu:2 -- mixed"
     ));
     let young = || cluster.pilots().iter().filter(|it| it.was_preempted_young()).count();
-    cluster.storm(3, |preemptions| preemptions >= 10 && young() >= 2);
+    let has_cut_one_short = || {
+        let (starts, finishes) = (cluster.inputs_that("start"), cluster.inputs_that("finish"));
+        let count = |all: &[u32], input: &u32| all.iter().filter(|it| *it == input).count();
+        starts.iter().any(|input| count(&starts, input) > count(&finishes, input) + 1)
+    };
+    cluster.storm(3, |preemptions| preemptions >= 10 && young() >= 2 && has_cut_one_short());
     cluster.ok("rm hold.*");
     assert!(!run.exits(0).stderr.contains("warning"));
 
@@ -92,7 +97,7 @@ fn repeated_steps(cluster: &Cluster, partition: &str, stepper: &str) -> Vec<u64>
     let run = cluster.start(&format!(
         "scavenge run --range 1-48 --checkpoint --retries 0 --pilots 3 --partition {partition} --gres gpu:2 -- wrapped-stepper {{}} {stepper}"
     ));
-    cluster.storm(3, |preemptions| preemptions >= 10);
+    cluster.storm(3, |preemptions| preemptions >= 10 && cluster.total("evictions") >= 8);
     cluster.ok("rm hold.*");
     run.exits(0);
     assert_eq!(cluster.column("result"), vec![serde_json::json!({"steps": 25}); 48]);

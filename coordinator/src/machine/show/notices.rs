@@ -16,8 +16,9 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 const SLOW_SETUP: Duration = seconds(10);
-/// In a batch whose other tasks get through, less is only bad luck.
+/// Less than either is only bad luck. It takes more evictions in a batch whose other tasks get through.
 const NOTABLE_WASTE: Duration = seconds(900);
+const NOTABLE_EVICTIONS: u32 = 5;
 
 /// Of these batches and of the pool around them, with the obstacles of the `least` gravity and up.
 pub fn notices<'a>(
@@ -91,7 +92,8 @@ fn stranded_in(parts: &Parts, batch: &Batch) -> Option<Problem> {
     let troubles = numbers.filter_map(|number| Some((number, batch.task(number)?.trouble())));
     let stranded = troubles.filter(|(_, it)| it.fruitless >= FRUITLESS_EVICTIONS);
     let (number, trouble) = stranded.max_by_key(|(number, it)| (it.wasted, *number))?;
-    if batch.counts.done > 0 && trouble.wasted < NOTABLE_WASTE {
+    let most = if batch.counts.done == 0 { NOTABLE_EVICTIONS } else { NOTABLE_EVICTIONS * 4 };
+    if trouble.wasted < NOTABLE_WASTE && trouble.fruitless < most {
         return None;
     }
     let cause = format!(
