@@ -95,7 +95,7 @@ fn pending_pilots_are_cancelled_when_the_work_runs_out_and_squeue_is_spared() {
     until("all have gone in", || cluster.pilots().len() == 4);
     let earlier = listings();
     until("another has been made", || listings() > earlier);
-    assert!(started.elapsed() >= Duration::from_secs(45));
+    assert!(started.elapsed() >= Duration::from_secs(75));
     assert_eq!(cluster.pilots_in("PENDING").len(), 2);
 
     cluster.ok("rm hold; scavenge wait");

@@ -69,11 +69,12 @@ impl Desk {
         now: Timestamp,
     ) -> bool {
         let has_passed = |pause, since: Option<_>| since.is_none_or(|it| now.since(it) >= pause);
-        let steady = seconds(40).saturating_add(pace.saturating_mul(5));
+        // Sites ask for two a minute at most, and new pilots may make one each.
+        let steady = seconds(70).saturating_add(pace.saturating_mul(5));
         let early = match interest {
             Interest::None => return false,
             Interest::Steady => steady,
-            Interest::Brisk => self.listing_pause.min(steady / 3).max(pace.saturating_mul(2)),
+            Interest::Brisk => self.listing_pause.min(steady / 5).max(pace.saturating_mul(2)),
             Interest::Urgent => self.listing_pause.max(pace),
         };
         has_passed(early, self.listed.max(self.stirred)) || has_passed(steady, self.listed)

@@ -27,8 +27,8 @@ fn healing() -> FleetSpec {
 }
 
 #[test]
-fn light_churn_costs_under_two_listings_a_minute_and_each_eviction_is_replaced_at_once() {
-    for (pace, most) in [(None, 2 * 20), (Some(seconds(20)), 20 / 2)] {
+fn light_churn_costs_under_one_listing_a_minute_and_each_eviction_is_replaced_at_once() {
+    for (pace, most) in [(None, 20), (Some(seconds(20)), 20 / 2)] {
         let mut story = Story::with(100, Limits::default(), 4, FleetSpec { pace, ..fleet() });
         story.pass(seconds(60));
         let submissions = story.calls.iter().filter(|it| matches!(it.1, Call::Submit(_)));
@@ -59,7 +59,7 @@ fn listings_that_lag_bring_no_extra_pilots_even_after_a_restart() {
     // One that is never listed is cancelled before another goes in, and that is said.
     story.pass(seconds(180));
     assert_eq!(story.live_jobs(), [1]);
-    story.pass(seconds(240));
+    story.pass(seconds(120));
     assert_eq!(story.live_jobs(), [2]);
     assert!(story.status().notices[0].cause.contains("in no listing"));
 }
@@ -74,7 +74,7 @@ fn pilots_held_after_a_failed_launch_are_replaced_and_the_standby_stays() {
         outlook: Outlook::Spoiled,
         hint,
     })));
-    story.work_for(seconds(55), &[0]);
+    story.work_for(seconds(85), &[0]);
     // They count as one try, so the next follows after the first pause.
     assert_eq!(story.live_jobs(), [0, 1, 5]);
 }
