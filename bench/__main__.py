@@ -7,6 +7,7 @@ import subprocess
 import sys
 
 import cost
+import needs
 import nfs
 import rates
 import scale
@@ -25,6 +26,7 @@ BENCHMARKS = {
     "add": cost.one_more_input,
     "chain": cost.chained_status,
     "bulk": cost.bulk_changes,
+    "needs": needs.classes_and_links,
     "workers": scale.many_workers,
     "idle": scale.idle_worker,
     "eviction": storm.eviction,

@@ -14,6 +14,7 @@ mod locate;
 mod missing;
 mod naming;
 mod options;
+mod other_file;
 mod parent;
 mod program;
 mod render;

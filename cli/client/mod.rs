@@ -4,6 +4,8 @@ mod connect;
 
 use anyhow::bail;
 use scavenge_common::fresh;
+use scavenge_common::ids::Name;
+use scavenge_common::input::InputList;
 use scavenge_common::link::{Link, reconnect_pauses};
 use scavenge_common::pool::Pool;
 use scavenge_common::problem::Problem;
@@ -202,6 +204,20 @@ impl Client {
             if !each(page.rows)? || !page.more {
                 return Ok(());
             }
+        }
+    }
+
+    pub async fn inputs(&mut self, batch: &Name) -> anyhow::Result<InputList> {
+        let mut all = InputList::default();
+        loop {
+            let page = answer_of!(
+                Inputs,
+                self.query(Query::Inputs(batch.clone(), all.len() as u32)).await?
+            );
+            if page.is_empty() {
+                return Ok(all);
+            }
+            page.iter().for_each(|input| all.push(input));
         }
     }
 

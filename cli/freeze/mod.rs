@@ -7,9 +7,11 @@ pub mod snapshot;
 pub mod stage;
 mod survey;
 
+use scavenge_common::columns::Cells;
 use scavenge_common::pool::{Pool, unwritable};
 use scavenge_common::problem::Problem;
 use scavenge_common::protocol::client::Submission;
+use scavenge_common::seats::{Needs, WHOLE_GPU};
 use scavenge_common::{fresh, tree};
 use sha2::{Digest, Sha256};
 use snapshot::Snapshot;
@@ -28,6 +30,26 @@ pub struct Frozen(Vec<PathBuf>);
 impl Draft {
     pub fn has_files(&self) -> bool {
         !self.stages.is_empty() || self.snapshot.is_some()
+    }
+
+    /// In each respect, the most that any of its tasks needs.
+    pub fn greatest_needs(&self) -> Needs {
+        let Submission { spec, inputs, .. } = &self.submission;
+        let (columns, mut limits) = (&spec.limits.columns, spec.limits.clone());
+        let rows = inputs.iter().take(if columns.is_empty() { 1 } else { usize::MAX });
+        let own = |cells: Cells| {
+            limits.needs = spec.limits.needs;
+            cells.fill(&mut limits);
+            limits.needs
+        };
+        let greater = |one: Needs, other: Needs| Needs {
+            // With no number, it takes a GPU where there is one.
+            gpus: std::cmp::max_by_key(one.gpus, other.gpus, |gpus| gpus.unwrap_or(WHOLE_GPU)),
+            cpus: one.cpus.max(other.cpus),
+            memory: one.memory.max(other.memory),
+            ..one
+        };
+        rows.filter_map(|row| columns.read(row).ok()).map(own).reduce(greater).unwrap_or_default()
     }
 
     pub fn freeze(self, pool: &Pool) -> Result<(Submission, Frozen), Problem> {
@@ -53,8 +75,11 @@ impl Draft {
         if spec.recipe.container.is_some() {
             spec.limits.binds = container::binds(&spec.recipe, &submission.inputs, origins);
         }
-        // Each edition came with a format.
-        let format = u32::from(spec.edition()) + 1;
+        let format = match spec.edition() {
+            _ if submission.only_listed => 5,
+            edition @ 0..=2 => u32::from(edition) + 1,
+            _ => 5,
+        };
         pool.raise_format(format).map_err(|error| unwritable(pool.root(), &error))?;
         Ok((submission, frozen))
     }

@@ -62,15 +62,18 @@ fn unfilled_variables(spec: &BatchSpec, example: &InputRef) -> Vec<Problem> {
         let assignment = Text::from(quoted(&[name.bytes(), b"=", value.bytes()].concat()));
         let hint = match (spec.limits.warm, spec.recipe.shell) {
             (true, _) => "a warm process finds such values in each request".to_owned(),
-            (_, true) => format!("start the line with `export {assignment};` instead"),
-            _ => format!("put `env {assignment}` before the command instead"),
+            (_, true) => {
+                format!("add --env-placeholders, or start the line with `export {assignment};`")
+            }
+            _ => format!("add --env-placeholders, or put `env {assignment}` before the command"),
         };
         Problem::usage(
             format!("--env {name} holds a placeholder, and none is filled in there"),
             hint,
         )
     };
-    spec.recipe.variables.iter().filter(has_a_placeholder).map(advise).collect()
+    let unfilled = spec.recipe.variables.iter().filter(|_| !spec.recipe.fills_variables);
+    unfilled.filter(has_a_placeholder).map(advise).collect()
 }
 
 fn job_script(sources: &[Source]) -> Vec<Problem> {

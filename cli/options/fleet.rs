@@ -6,7 +6,7 @@ use scavenge_common::problem::Problem;
 use scavenge_common::seats::Needs;
 use scavenge_common::time::seconds;
 use scavenge_deploy::slurm::site::Rules;
-use scavenge_deploy::slurm::{commands, options};
+use scavenge_deploy::slurm::{commands, memory, options};
 use std::time::Duration;
 
 pub(super) const IDLE_EXIT: Duration = seconds(10);
@@ -35,7 +35,7 @@ pub struct FleetOptions {
     /// Its CPUs [default: the site's, or more if its seats need them]
     #[arg(long, value_name = "N")]
     cpus_per_task: Option<String>,
-    /// Its memory, as in 32G
+    /// Its memory, as in 32G [default: the site's, or more if its tasks need it]
     #[arg(long, value_name = "SIZE")]
     mem: Option<String>,
     /// Its time limit, as in 4:00:00 or 4h
@@ -149,6 +149,7 @@ impl FleetOptions {
         rules.check_time(&spec)?;
         let usual = rules.cpus_per_gpu(&spec);
         options::leave_cpus_to_the_site(&mut spec, &asked, usual);
+        memory::settle(&mut spec, &rules).await;
         Ok(spec)
     }
 }

@@ -106,10 +106,19 @@ fn with_its_fallback(spec: &FleetSpec) -> impl Iterator<Item = &FleetSpec> {
 }
 
 async fn try_out(spec: &FleetSpec, needs: Needs) -> Result<(), Problem> {
-    if spec.shape.capacity.seats_for(needs) == 0 {
+    if spec.largest().seats_for(needs) == 0 {
         return Err(Problem::usage(
-            format!("a task needs {needs}, but a pilot would have {}", spec.shape.capacity),
-            "ask for less, or for larger pilots with --gres and --cpus-per-task",
+            format!(
+                "a task needs {needs}, but a pilot would have {}",
+                spec.largest().beside(needs)
+            ),
+            match spec.largest().seats_for(needs.without_memory()) {
+                0 => "ask for less, or for larger pilots with --gres and --cpus-per-task",
+                _ if spec.most_memory.is_some() => {
+                    "no node there has more; ask for less, or name another --partition"
+                }
+                _ => "ask for less, or leave --mem out, so that pilots are sized for their tasks",
+            },
         ));
     }
     match scheduler::try_out(spec).await {

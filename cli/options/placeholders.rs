@@ -1,12 +1,13 @@
 //! Mistakes with placeholders that are best caught before any task runs.
 
-use crate::program::{base_name, check_syntax};
-use scavenge_common::batch::{BatchSpec, Recipe};
+use crate::program::check_syntax;
+use scavenge_common::batch::{BatchSpec, Limits, Recipe};
 use scavenge_common::input::{InputList, InputRef};
 use scavenge_common::problem::Problem;
-use scavenge_common::process::SHELLS;
-use scavenge_common::template::{OWN_NAMES, VALUE_NAMES, Values, braces, staged_name};
-use scavenge_common::text::{Text, quoted};
+use scavenge_common::template::{
+    OWN_NAMES, VALUE_NAMES, Values, braces, code, staged_name, templates,
+};
+use scavenge_common::text::Text;
 use std::path::Path;
 
 pub fn check(spec: &BatchSpec, inputs: &InputList) -> Result<(), Problem> {
@@ -25,20 +26,31 @@ pub fn check(spec: &BatchSpec, inputs: &InputList) -> Result<(), Problem> {
             inputs,
         )?;
     }
-    let command = if recipe.no_placeholders || limits.warm { &[][..] } else { &recipe.command };
-    let words = command.iter().chain(&limits.require).chain(&limits.until);
+    let command = templates(recipe).filter(|_| !limits.warm);
+    let words = command.chain(&limits.require).chain(&limits.until).chain(&limits.makes);
     let names: Vec<&[u8]> = words.flat_map(|word| braces(word.bytes())).map(|it| it.1).collect();
     for name in &names {
-        check_name(&Text::from(*name), first, limits.resumes())?;
+        check_name(&Text::from(*name), first, limits)?;
     }
+    limits.makes.iter().try_for_each(check_made)?;
+    let previous = limits.after_each.as_ref().map(|_| Path::new("previous"));
     let takes_all =
-        !command.is_empty() && command.iter().all(|it| values(first).input_values(it).is_empty());
+        Values { is_warm: limits.warm, previous, ..values(first) }.appends_input(recipe);
     check_keys(inputs, first, &names, takes_all)?;
-    match inline_script(command) {
-        Some(script) if !recipe.shell => {
-            inputs.iter().try_for_each(|input| check_inline(script, input))
-        }
-        _ => Ok(()),
+    code::refuse(recipe, limits, inputs.iter())
+}
+
+fn check_made(pattern: &Text) -> Result<(), Problem> {
+    let is_own =
+        |name: &str| OWN_NAMES.contains(&name) || name == "previous" || name.starts_with("staged");
+    match braces(pattern.bytes()).map(|it| Text::from(it.1)).find(|name| is_own(&name.lossy())) {
+        Some(name) => Err(Problem::usage(
+            format!(
+                "--makes is for paths outside the pool, which are the same in each attempt, and cannot have {{{name}}}"
+            ),
+            "for a file in the output folder, use --require",
+        )),
+        None => Ok(()),
     }
 }
 
@@ -123,29 +135,15 @@ fn check_line(
             "set a variable first, as in `file={}; cat <<END`, and use $file there",
         ));
     }
-    // Wherever bash wants a number, it runs the command in a value such as `a[$(command)]`.
-    if !["((", "[", "let ", "-i ", "-v ", "${"].iter().any(|sign| code.contains(sign)) {
-        return Ok(());
-    }
-    let is_trap =
-        |value: &&[u8]| value.iter().skip_while(|&&it| it != b'[').any(|it| b"$`".contains(it));
-    match inputs.iter().flat_map(InputRef::values).find(is_trap) {
-        None => Ok(()),
-        Some(value) => Err(Problem::usage(
-            format!(
-                "bash could read this input as code, if {what} does arithmetic: {}",
-                Text::from(value)
-            ),
-            "pass it to a program without --shell",
-        )),
-    }
+    Ok(())
 }
 
-fn check_name(name: &Text, example: &InputRef, resumes: bool) -> Result<(), Problem> {
+fn check_name(name: &Text, example: &InputRef, limits: &Limits) -> Result<(), Problem> {
     let columns: Vec<Text> = example.fields().map(|(column, _)| column.into()).collect();
     let is_staged = (0..example.staged().count()).any(|at| staged_name(at) == name.lossy());
+    let is_previous = name.bytes() == b"previous" && limits.after_each.is_some();
     let (is_own, is_column) =
-        (is_staged || OWN_NAMES.contains(&&*name.lossy()), columns.contains(name));
+        (is_staged || is_previous || OWN_NAMES.contains(&&*name.lossy()), columns.contains(name));
     let is_near = |column: &&Text| {
         !column.bytes().is_empty() && column.lossy().to_lowercase() == name.lossy().to_lowercase()
     };
@@ -167,34 +165,9 @@ fn check_name(name: &Text, example: &InputRef, resumes: bool) -> Result<(), Prob
         let cause = format!("the table has no column {name}; it has: {}", known.join(", "));
         return Err(Problem::usage(cause, hint));
     }
-    if name.bytes() == b"checkpoint" && !resumes {
+    if name.bytes() == b"checkpoint" && !limits.resumes() {
         let hint = "add --checkpoint, --rounds or --until";
         return Err(Problem::usage("the command uses {checkpoint}, but its tasks have none", hint));
     }
     Ok(())
-}
-
-/// The code in `sh -c CODE`.
-fn inline_script(command: &[Text]) -> Option<&Text> {
-    let shell = command.iter().position(|word| SHELLS.contains(&base_name(word).as_str()))?;
-    let runs_code = |word: &Text| matches!(word.bytes(), [b'-', flags @ ..] if flags.contains(&b'c') && !flags.starts_with(b"-"));
-    let options = command[shell + 1..].iter().take_while(|word| word.path().extension().is_none());
-    command.get(shell + 2 + options.into_iter().position(runs_code)?)
-}
-
-fn check_inline(script: &Text, input: &InputRef) -> Result<(), Problem> {
-    let is_code = |value: &Text| {
-        let ascii: Vec<u8> = value.bytes().iter().copied().filter(u8::is_ascii).collect();
-        !ascii.is_empty() && quoted(&ascii) != ascii
-    };
-    let Some(value) = values(input).input_values(script).into_iter().find(is_code) else {
-        return Ok(());
-    };
-    let hint = match values(input).expand(script) == value {
-        true => format!("if each input is a line of bash, say so: --shell -- eval {script}"),
-        false => "drop the `sh -c` and add --shell, which quotes every value; if one is meant as \
-                  code, put `eval` before it"
-            .to_owned(),
-    };
-    Err(Problem::usage(format!("the shell behind -c would read this input as code: {value}"), hint))
 }

@@ -54,6 +54,15 @@ pub fn bytes(count: u64) -> String {
     bytesize::ByteSize(count).to_string()
 }
 
+pub fn in_bytes(mebibytes: u32) -> u64 {
+    u64::from(mebibytes) << 20
+}
+
+/// A task's peak, for a column.
+pub fn memory(peak: Option<u32>) -> String {
+    peak.map_or("-".to_owned(), |it| bytes(in_bytes(it)))
+}
+
 /// Relative to the current folder, if it is below it.
 pub fn shown_path(path: &Path) -> Text {
     let here = std::env::current_dir().unwrap_or_default();
@@ -136,6 +145,7 @@ pub fn task_json(pool: &Pool, task: &TaskView) -> Value {
         "node": task.node,
         "elapsed_seconds": task.elapsed.map(|elapsed| elapsed.as_secs_f64()),
         "gpu": task.usage,
+        "peak_memory_bytes": task.peak_memory.map(in_bytes),
         "staged": task.input.staged().map(|it| json!({"name": it.name, "digest": it.digest})).collect::<Value>(),
     })
 }

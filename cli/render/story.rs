@@ -1,6 +1,6 @@
 //! One task's story, for people and for scripts.
 
-use super::{bytes, input, problem, shown_path, table, task_id};
+use super::{bytes, in_bytes, input, memory, problem, shown_path, table, task_id};
 use scavenge_common::pool::Pool;
 use scavenge_common::problem::Problem;
 use scavenge_common::protocol::view::{AttemptView, TaskState, TaskView};
@@ -30,7 +30,7 @@ pub fn story(pool: &Pool, task: &TaskView, last_words: Option<&(u32, String)>) -
         let rows = attempts[earlier..].iter().map(|attempt| row(attempt, task.members > 1));
         let more = (earlier > 0).then(|| format!("\n--json has {earlier} earlier ones too"));
         parts.push(
-            table(&["ATTEMPT", "STARTED", "NODE", "GPU", "TOOK", "ENDING"], rows)
+            table(&["ATTEMPT", "STARTED", "NODE", "GPU", "TOOK", "MEMORY", "ENDING"], rows)
                 + &more.unwrap_or_default(),
         );
     }
@@ -48,6 +48,17 @@ pub fn story(pool: &Pool, task: &TaskView, last_words: Option<&(u32, String)>) -
         let lines: String = words.lines().map(|line| format!("\n  {}", harmless(line))).collect();
         parts.push(format!("the last of attempt {attempt} on stderr:{lines}"));
     }
+    // The table has the cause, and only this has the remedy.
+    if task.state == TaskState::Failed
+        && attempts.iter().any(|it| it.number == task.last_attempt && it.shortage.is_some())
+    {
+        parts.extend(
+            task.error
+                .iter()
+                .flat_map(|it| it.lines().next())
+                .map(|it| format!("it {}", harmless(it))),
+        );
+    }
     parts.extend(loss(task).map(|loss| problem("note", loss)));
     parts.extend(next_step(pool, task));
     parts.join("\n\n")
@@ -61,7 +72,7 @@ pub fn loss(task: &TaskView) -> Option<&Problem> {
 fn row(attempt: &AttemptView, is_gang: bool) -> Vec<String> {
     let or_dash = |text: String| if text.is_empty() { "-".to_owned() } else { text };
     let job = attempt.job.map(|job| format!(" (job {job})")).unwrap_or_default();
-    let ending = attempt.verdict.as_ref().map_or("still running".to_owned(), ToString::to_string);
+    let ending = attempt.ending().unwrap_or("still running".to_owned());
     let lost = if attempt.loss.is_some() { "; it saved nothing" } else { "" };
     vec![
         if is_gang {
@@ -73,6 +84,7 @@ fn row(attempt: &AttemptView, is_gang: bool) -> Vec<String> {
         or_dash(attempt.node.clone().unwrap_or_default() + &job),
         or_dash(attempt.devices.join(",")),
         brief(attempt.took),
+        memory(attempt.peak_memory),
         ending.lines().next().unwrap_or_default().to_owned() + lost,
     ]
 }
@@ -113,8 +125,9 @@ pub fn attempt_json(attempt: &AttemptView) -> Value {
         "started": attempt.started.0 as f64 / 1000.0,
         "seconds": attempt.took.as_secs_f64(),
         "verdict": attempt.verdict.as_ref().map_or("running", |verdict| verdict.word()),
-        "ending": attempt.verdict.as_ref().map(ToString::to_string),
+        "ending": attempt.ending(),
         "lost": attempt.loss.is_some(),
         "gpu": attempt.usage,
+        "peak_memory_bytes": attempt.peak_memory.map(in_bytes),
     })
 }

@@ -10,6 +10,7 @@ mod table;
 use crate::render;
 use clap::Args;
 use encoding_rs::{Encoding, UTF_8};
+use scavenge_common::columns::Columns;
 use scavenge_common::input::{BadInput, Input, InputList, MOST_TASKS};
 use scavenge_common::problem::Problem;
 use scavenge_common::text::{Text, counted};
@@ -33,7 +34,7 @@ pub struct Source {
     /// The paths that match, in order; quote the pattern
     #[arg(long, value_name = "PATTERN")]
     glob: Option<String>,
-    /// Numbers, as in 1-900 or 0,10-50:5
+    /// Numbers, as in 1-900 or 0,10-50:5; with %20 after them, 20 run at once
     #[arg(long)]
     range: Option<String>,
     /// One input (repeatable)
@@ -46,9 +47,29 @@ impl Source {
         self.list.as_deref().or(self.table.as_deref())
     }
 
+    pub fn is_given(&self) -> bool {
+        self.file().is_some()
+            || self.glob.is_some()
+            || self.range.is_some()
+            || !self.input.is_empty()
+    }
+
+    /// The `%N` of a range.
+    pub fn most_at_once(&self) -> Result<Option<u32>, Problem> {
+        self.range.as_deref().map_or(Ok(None), |range| Ok(range::split(range)?.1))
+    }
+
     /// At least one input, and none twice. `wanted` are the names that the command has in braces.
-    pub fn read(&self, wanted: &[String]) -> Result<InputList, Problem> {
-        let mut reading = Reading { wanted, remarks: Vec::new() };
+    pub fn read(&self, wanted: &[String], columns: &Columns) -> Result<InputList, Problem> {
+        if let (Some((setting, name)), None) = (columns.0.first_key_value(), &self.table) {
+            let cause =
+                format!("{} names the column {name}, but the inputs are no table", setting.flag());
+            return Err(Problem::usage(
+                cause,
+                "give them with --table, or give the option a value",
+            ));
+        }
+        let mut reading = Reading { wanted, columns: columns.clone(), remarks: Vec::new() };
         let inputs = without_duplicates(self.inputs(&mut reading)?, &mut reading);
         if self.glob.is_none() && self.range.is_none() {
             reading.remarks.extend(paths::missing(&inputs, Path::exists));
@@ -62,7 +83,7 @@ impl Source {
             Self { list: Some(file), .. } => from_file(file, "list", list::parse, reading)?,
             Self { table: Some(file), .. } => from_file(file, "table", table::parse, reading)?,
             Self { glob: Some(pattern), .. } => from_glob(pattern)?,
-            Self { range: Some(range), .. } => range::parse(range, reading)?,
+            Self { range: Some(range), .. } => range::parse(range)?,
             Self { input, .. } if input.is_empty() => InputList::from_iter([Input::default()]),
             Self { input, .. } => {
                 let bad =
@@ -78,6 +99,8 @@ impl Source {
 #[derive(Default)]
 struct Reading<'a> {
     wanted: &'a [String],
+    /// Those that give options.
+    columns: Columns,
     remarks: Vec<Problem>,
 }
 

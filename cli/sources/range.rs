@@ -1,6 +1,6 @@
 //! `--range`: numbers in the forms of sbatch's `--array`.
 
-use super::{Reading, push, too_many};
+use super::{push, too_many};
 use scavenge_common::input::{Input, InputList, MOST_TASKS};
 use scavenge_common::problem::Problem;
 
@@ -12,19 +12,24 @@ struct Run {
     width: usize,
 }
 
-pub fn parse(text: &str, reading: &mut Reading) -> Result<InputList, Problem> {
+/// Its numbers, and the most tasks that may run at once.
+pub fn split(text: &str) -> Result<(&str, Option<u32>), Problem> {
     let bare = text.trim().strip_prefix('[').and_then(|it| it.strip_suffix(']')).unwrap_or(text);
-    let throttled = bare.split_once('%').filter(|(_, most)| most.parse::<u32>().is_ok());
-    let parts = throttled.map_or(bare, |(numbers, _)| numbers).split(',');
+    let Some((numbers, most)) = bare.split_once('%') else { return Ok((bare, None)) };
+    let unread = |_| {
+        Problem::usage(format!("cannot read the range {text:?}"), "write its limit as in 1-900%20")
+    };
+    // As for sbatch, zero is no limit.
+    Ok((numbers, Some(most.trim().parse().map_err(unread)?).filter(|most| *most > 0)))
+}
+
+pub fn parse(text: &str) -> Result<InputList, Problem> {
+    let parts = split(text)?.0.split(',');
     let runs: Option<Vec<Run>> = parts.map(|part| parse_run(part.trim())).collect();
     let runs = runs.ok_or_else(|| {
         let hint = "write it as in 1-900, 001-100 or 0,10-50:5, with the lower number first";
         Problem::usage(format!("cannot read the range {text:?}"), hint)
     })?;
-    if let Some((_, most)) = throttled {
-        let hint = "--pilots or --slots limits how many tasks run at once";
-        reading.remark(|| format!("the %{most} of the range has no effect"), hint);
-    }
     let counts = runs.iter().map(|run| u128::from(run.last - run.first) / run.step as u128 + 1);
     if counts.sum::<u128>() > MOST_TASKS as u128 {
         return Err(too_many());

@@ -13,15 +13,31 @@ pub fn parse(bytes: Vec<u8>, reading: &mut Reading) -> Result<InputList, Problem
     let text = str::from_utf8(&bytes)
         .map_or_else(|_| encoding_rs::WINDOWS_1252.decode(&bytes).0, Into::into);
     if text.trim_start().trim_start_matches('[').trim_start().starts_with('{') {
-        return json_rows(&text, reading.wanted);
+        return json_rows(&text, reading);
     }
     let (mut columns, rows) = layout::table(delimited::rows(&text)?, reading)?;
     spell_as_wanted(&mut columns, reading.wanted);
     let mut inputs = InputList::default();
     for Row { line, cells, .. } in rows {
         push(&mut inputs, row(&columns, &cells), line)?;
+        check_options(&inputs, reading, format_args!("line {line}"))?;
     }
     Ok(inputs)
+}
+
+/// Of the last row, which is at this `place`.
+fn check_options(
+    inputs: &InputList,
+    reading: &Reading,
+    place: std::fmt::Arguments,
+) -> Result<(), Problem> {
+    let Some(Err(cause)) = inputs.last().map(|row| reading.columns.read(row)) else {
+        return Ok(());
+    };
+    Err(Problem::usage(
+        format!("{place} {cause}"),
+        "correct that; an empty cell leaves the option unset",
+    ))
 }
 
 fn row(columns: &[String], cells: &[String]) -> Result<Input, BadInput> {
@@ -41,7 +57,7 @@ fn spell_as_wanted(columns: &mut [String], wanted: &[String]) {
 }
 
 /// Objects may differ in their keys. Those that the first has come in its order.
-fn json_rows(text: &str, wanted: &[String]) -> Result<InputList, Problem> {
+fn json_rows(text: &str, reading: &Reading) -> Result<InputList, Problem> {
     if objects::<IgnoredAny>(text)?.nth(MOST_TASKS).is_some() {
         return Err(too_many());
     }
@@ -57,8 +73,9 @@ fn json_rows(text: &str, wanted: &[String]) -> Result<InputList, Problem> {
         };
         let (mut columns, cells): (Vec<_>, Vec<_>) =
             known.into_iter().chain(object).map(as_text).unzip();
-        spell_as_wanted(&mut columns, wanted);
+        spell_as_wanted(&mut columns, reading.wanted);
         push(&mut inputs, row(&columns, &cells), number)?;
+        check_options(&inputs, reading, format_args!("object {number}"))?;
     }
     Ok(inputs)
 }

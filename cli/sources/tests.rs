@@ -12,7 +12,7 @@ fn listed(file: &[u8]) -> Vec<Text> {
 /// The rows as JSON, and the warnings; or the refusal.
 fn read_table(file: &[u8], wanted: &[&str]) -> Result<(String, Vec<String>), String> {
     let wanted: Vec<String> = wanted.iter().map(|name| name.to_string()).collect();
-    let mut reading = Reading { wanted: &wanted, remarks: Vec::new() };
+    let mut reading = Reading { wanted: &wanted, ..Reading::default() };
     let inputs = decode(file.to_vec()).and_then(|text| table::parse(text, &mut reading));
     let json = |input: &InputRef| serde_json::Value::from(input.fields_json()).to_string();
     let rows = inputs.map_err(|problem| problem.cause)?.iter().map(json).collect();
@@ -178,12 +178,11 @@ fn a_doubtful_table_is_refused_with_its_line() {
 
 #[test]
 fn ranges_take_slurms_forms_and_keep_padding() {
-    let mut reading = Reading::default();
-    let inputs = range::parse("08-10, 3,20-30:5%4", &mut reading).unwrap();
-    assert_eq!(reading.remarks[0].cause, "the %4 of the range has no effect");
+    let inputs = range::parse("08-10, 3,20-30:5%4").unwrap();
+    assert_eq!(range::split("[1-9%4]"), Ok(("1-9", Some(4))));
     assert_eq!(values(inputs), ["08", "09", "10", "3", "20", "25", "30"].map(Text::from));
     for bad in ["", "9-1", "1-5:0", "1-9%", "a", "0-18446744073709551615"] {
-        assert!(range::parse(bad, &mut reading).is_err(), "{bad}");
+        assert!(range::parse(bad).is_err(), "{bad}");
     }
 }
 

@@ -1,17 +1,20 @@
 use crate::client::{Client, Detail};
 use crate::locate::Location;
 use crate::missing::{Depth, Missing, QUICK};
+use crate::other_file::OtherFile;
 use crate::spool::Spool;
 use crate::{naming, render};
 use clap::Args;
+use scavenge_common::protocol::client::Selection;
 use scavenge_common::protocol::view::{TaskState, TaskView};
-use scavenge_common::text::harmless;
+use scavenge_common::text::{counted, harmless};
 use serde_json::{Map, Value};
 use std::collections::HashSet;
 use std::ffi::OsString;
 use std::io::{self, IsTerminal};
 
-const OWN_COLUMNS: [&str; 3] = ["id", "input", "output"];
+/// The last two come with `--all`.
+const OWN_COLUMNS: [&str; 5] = ["id", "input", "output", "state", "error"];
 
 #[derive(Args)]
 pub struct Results {
@@ -21,6 +24,12 @@ pub struct Results {
     /// Lay the output folders out under these names instead, as in 'out/{/.}'
     #[arg(long, value_name = "PATTERN", conflicts_with = "json")]
     to: Option<OsString>,
+    /// Include the tasks that are not done, each with its state and error
+    #[arg(long, conflicts_with = "to")]
+    all: bool,
+    /// Take the columns from this JSON file in each output folder [default: result.json]
+    #[arg(long, value_name = "FILE", conflicts_with = "to")]
+    from: Option<OsString>,
     /// Print one JSON document
     #[arg(long)]
     json: bool,
@@ -34,41 +43,81 @@ impl Results {
             Missing::among(&mut client, &tasks, if self.to.is_some() { Depth::All } else { QUICK })
                 .await?;
         missing.warn();
+        if !self.all {
+            mention_the_rest(&mut client, &tasks, self.to.is_none()).await?;
+        }
         if let Some(pattern) = self.to {
             return crate::export::lay_out(&mut client, &tasks, &pattern.into(), &missing).await;
-        } else if self.json {
-            return super::tasks::print_json(&mut client, &tasks, Some(TaskState::Done)).await;
         }
-        // The last row may still add a column.
-        let (pool, mut rows) = (client.pool.clone(), Spool::new()?);
-        let (mut columns, mut seen) = (Vec::new(), HashSet::new());
-        let mut note = |name: &str| {
-            if !seen.contains(name) {
-                seen.insert(name.to_owned());
-                columns.push(name.to_owned());
-            }
-        };
-        let keep = |page: Vec<TaskView>| {
-            for row in page.iter().map(|task| flatten(render::task_json(&pool, task))) {
-                row.keys().for_each(|name| note(name));
-                rows.push(&row)?;
-            }
-            Ok(true)
-        };
-        client.tasks(&tasks, Some(TaskState::Done), Detail::Results, keep).await?;
-        OWN_COLUMNS.into_iter().for_each(note);
-
-        let (mut csv, is_terminal) =
-            (csv::Writer::from_writer(io::stdout()), io::stdout().is_terminal());
-        let header = columns.iter().map(|name| cell(&Value::from(&**name), is_terminal));
-        csv.write_record(header).map_err(plain)?;
-        for row in rows.read()? {
-            let row: Map<String, Value> = row?;
-            let values = columns.iter().map(|name| row.get(name).unwrap_or(&Value::Null));
-            csv.write_record(values.map(|value| cell(value, is_terminal))).map_err(plain)?;
+        let other =
+            self.from.map(|name| OtherFile::new(client.pool.clone(), name.into())).transpose()?;
+        let complete = |task: &mut TaskView| other.iter().for_each(|it| it.read_into(task));
+        let state = (!self.all).then_some(TaskState::Done);
+        match self.json {
+            true => super::tasks::print_json(&mut client, &tasks, state, complete).await?,
+            false => print_csv(&mut client, &tasks, state, complete).await?,
         }
-        Ok(csv.flush()?)
+        other.iter().for_each(OtherFile::warn);
+        Ok(())
     }
+}
+
+async fn mention_the_rest(
+    client: &mut Client,
+    tasks: &Selection,
+    has_remedy: bool,
+) -> anyhow::Result<()> {
+    let mut counts = client.progress(tasks).await?.tasks;
+    let left_out = counts.total() - counts.done;
+    let states = TaskState::ALL.into_iter().filter(|state| *state != TaskState::Done);
+    let kinds =
+        states.map(|state| (*counts.of(state), state.word())).filter(|(count, _)| *count > 0);
+    let kinds = Vec::from_iter(kinds.map(|(count, word)| format!("{count} {word}"))).join(", ");
+    let remedy = if has_remedy { "; --all includes them" } else { "" };
+    if left_out > 0 {
+        render::say(format!("left out {} ({kinds}){remedy}", counted(left_out, "task")));
+    }
+    Ok(())
+}
+
+async fn print_csv(
+    client: &mut Client,
+    tasks: &Selection,
+    state: Option<TaskState>,
+    complete: impl Fn(&mut TaskView),
+) -> anyhow::Result<()> {
+    let own = &OWN_COLUMNS[..if state.is_some() { 3 } else { 5 }];
+    // The last row may still add a column.
+    let (pool, mut rows) = (client.pool.clone(), Spool::new()?);
+    let (mut columns, mut seen) = (Vec::new(), HashSet::new());
+    let mut note = |name: &str| {
+        if !seen.contains(name) {
+            seen.insert(name.to_owned());
+            columns.push(name.to_owned());
+        }
+    };
+    let keep = |page: Vec<TaskView>| {
+        for mut task in page {
+            complete(&mut task);
+            let row = flatten(render::task_json(&pool, &task), own);
+            row.keys().for_each(|name| note(name));
+            rows.push(&row)?;
+        }
+        Ok(true)
+    };
+    client.tasks(tasks, state, Detail::Results, keep).await?;
+    own.iter().copied().for_each(note);
+
+    let (mut csv, is_terminal) =
+        (csv::Writer::from_writer(io::stdout()), io::stdout().is_terminal());
+    let header = columns.iter().map(|name| cell(&Value::from(&**name), is_terminal));
+    csv.write_record(header).map_err(plain)?;
+    for row in rows.read()? {
+        let row: Map<String, Value> = row?;
+        let values = columns.iter().map(|name| row.get(name).unwrap_or(&Value::Null));
+        csv.write_record(values.map(|value| cell(value, is_terminal))).map_err(plain)?;
+    }
+    Ok(csv.flush()?)
 }
 
 /// So that a reader who has gone is known as such.
@@ -81,16 +130,16 @@ fn plain(error: csv::Error) -> io::Error {
 
 /// The task's id and input, its row's cells, its output, and the fields of its result. A name
 /// that is taken gets a prefix.
-fn flatten(mut task: Value) -> Map<String, Value> {
+fn flatten(mut task: Value, own: &[&str]) -> Map<String, Value> {
     let mut row = Map::new();
-    for part in ["id", "input", "fields", "output", "result"] {
+    for part in ["id", "input", "fields"].iter().chain(&own[2..]).chain(&["result"]).copied() {
         let fields = match task[part].take() {
             Value::Object(fields) => fields,
             Value::Null if part == "result" => continue,
             whole => Map::from_iter([(part.to_owned(), whole)]),
         };
         for (mut name, value) in fields {
-            while row.contains_key(&name) || (OWN_COLUMNS.contains(&&*name) && name != part) {
+            while row.contains_key(&name) || (own.contains(&&*name) && name != part) {
                 name = format!("{part}.{name}");
             }
             row.insert(name, value);

@@ -13,6 +13,7 @@ use scavenge_common::fleet::MOST_PILOTS;
 use scavenge_common::problem::Problem;
 use scavenge_common::protocol::client::{Placement, Selection};
 use scavenge_common::protocol::view::Status;
+use scavenge_common::seats::Needs;
 use scavenge_common::text::counted;
 use scavenge_deploy::slurm::commands;
 use scavenge_deploy::terms::Job;
@@ -56,16 +57,17 @@ impl Run {
             )
             .into());
         }
-        let mut draft = self.options.draft(&self.source, &location)?;
+        let mut draft = self.options.draft(&self.source, &location).await?;
+        let needs = draft.greatest_needs();
         if self.options.dry_run {
             if self.pilots.is_some() {
-                let needs = draft.submission.spec.limits.needs;
                 self.fleet_options.show(&location, self.options.fleet.as_ref(), needs).await;
             }
             return submit::print_commands(&location, draft).await;
         }
         let submission = &mut draft.submission;
-        let (name, needs) = (submission.spec.name.clone(), submission.spec.limits.needs);
+        let name = submission.spec.name.clone();
+        let may_grow = submission.spec.limits.after_each.as_ref().is_some_and(|it| it.gives_inputs);
         let asks_for_local = self.local || self.slots.is_some() || self.devices.is_some();
         let status = match location.existing() {
             Ok(Some(pool)) if self.pilots.is_none() && !asks_for_local => {
@@ -80,11 +82,11 @@ impl Run {
                 self.fleet_options.order(&location, self.options.fleet.clone(), size, needs);
             let (order, changed) = order.await?;
             changes = changed;
-            let seats = order.spec.shape.capacity.seats_for(needs).saturating_mul(size);
+            let seats = order.spec.largest().seats_for(needs).saturating_mul(size);
             check_gang_fit(&submission.spec.limits, seats, "these pilots have")?;
             submission.placement = Placement::Pilots(order);
         } else if is_local {
-            self.check_local_fit(&submission.spec.limits)?;
+            self.check_local_fit(&submission.spec.limits, needs)?;
             submission.placement = Placement::Local;
         } else if submission.placement == Placement::AsBefore
             && status.batches.iter().any(|batch| batch.name == name && batch.local)
@@ -120,7 +122,8 @@ impl Run {
                 Ok(print(name)?)
             };
         }
-        let tasks = Selection::Tasks(name, receipt.numbers);
+        let tasks =
+            if may_grow { Selection::Batch(name) } else { Selection::Tasks(name, receipt.numbers) };
         Watch { client, tasks, local, json: self.json, told: receipt.warnings, known_missing }
             .until_the_end()
             .await
@@ -148,15 +151,18 @@ impl Run {
         }
     }
 
-    fn check_local_fit(&self, limits: &Limits) -> Result<(), Problem> {
-        let (job, needs) = (Job::current(), limits.needs);
+    fn check_local_fit(&self, limits: &Limits, needs: Needs) -> Result<(), Problem> {
+        let job = Job::current();
         let devices = scavenge_worker::discover_devices(self.devices.as_deref(), job.as_ref())?;
         let capacity = scavenge_worker::capacity(&devices, self.slots, job.as_ref());
         if let seats @ 1.. = capacity.seats_for(needs) {
             return check_gang_fit(limits, seats, "this machine has");
         }
         let hint = "ask for less, name this machine's GPUs with --devices, or use --pilots";
-        Err(Problem::usage(format!("a task needs {needs}, but this machine has {capacity}"), hint))
+        Err(Problem::usage(
+            format!("a task needs {needs}, but this machine has {}", capacity.beside(needs)),
+            hint,
+        ))
     }
 }
 

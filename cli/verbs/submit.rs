@@ -11,16 +11,17 @@ use crate::sources::Source;
 use clap::Args;
 use scavenge_common::ids::Name;
 use scavenge_common::inbox;
-use scavenge_common::input::InputRef;
+use scavenge_common::input::{InputList, InputRef};
 use scavenge_common::pool::unwritable;
-use scavenge_common::problem::{Fault, Problem};
+use scavenge_common::problem::{Fault, Kind, Problem};
 use scavenge_common::protocol::client::{
     OnChange, Placement, Preview, Query, Receipt, Request, Selection, Submission,
 };
 use scavenge_common::template::Values;
-use scavenge_common::text::counted;
+use scavenge_common::text::{Text, counted, harmless, quoted};
 use scavenge_common::time::seconds;
 use std::io::{self, IsTerminal, Write};
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 /// How long a task waits for the coordinator, with its GPU idle, before it uses the inbox.
@@ -39,7 +40,7 @@ pub struct Submit {
 
 impl Submit {
     pub async fn run(self, location: Location) -> anyhow::Result<()> {
-        let mut draft = self.options.draft(&self.source, &location)?;
+        let mut draft = self.options.draft(&self.source, &location).await?;
         if self.options.dry_run {
             return print_commands(&location, draft).await;
         }
@@ -89,6 +90,7 @@ pub fn print_receipt(batch: &Name, receipt: Option<&Receipt>) -> anyhow::Result<
         "added": receipt.map(|it| it.added),
         "requeued": receipt.map(|it| it.requeued),
         "already_done": receipt.map(|it| it.already_done),
+        "changes": receipt.map(|it| &it.changes),
         "deleted": receipt.map(|it| it.deleted),
         "numbers": receipt.map(|it| it.numbers.iter().map(|it| [it.start(), it.end()]).collect::<Vec<_>>()),
     }))
@@ -145,9 +147,8 @@ async fn preview(client: &mut Client, submission: &Submission) -> anyhow::Result
         Some(row) if row.fields().next().is_some() => row.into(),
         _ => return Ok(Preview::default()),
     };
-    let Submission { spec, on_change, .. } = submission;
-    let (spec, on_change, placement) = (spec.clone(), *on_change, Placement::AsBefore);
-    let sample = Submission { spec, inputs, on_change, placement, parent: None };
+    let (spec, placement) = (submission.spec.clone(), Placement::AsBefore);
+    let sample = Submission { spec, inputs, placement, parent: None, ..*submission };
     client.preview(Request::Submit(sample.into())).await
 }
 
@@ -168,6 +169,11 @@ fn tell(name: &Name, count: usize, receipt: Receipt) -> Receipt {
         counted(receipt.added, "new task"),
         others.collect::<String>()
     ));
+    if !receipt.changes.is_empty()
+        && receipt.warnings.iter().all(|it| it.kind != Kind::OptionsChanged)
+    {
+        say(format!("options changed: {}", harmless(&receipt.changes.join(", "))));
+    }
     caution::report(receipt.deleted);
     receipt.warnings.iter().for_each(render::warn);
     receipt
@@ -185,26 +191,51 @@ pub async fn print_commands(location: &Location, draft: Draft) -> anyhow::Result
         ));
         inputs = inputs.first().map(Into::into).unwrap_or_default();
     }
-    let numbers = match location.existing()? {
-        Some(pool) => {
-            let query = Query::Numbers(spec.name.clone(), inputs.clone());
-            answer_of!(Numbers, Client::new(pool).query(query).await?)
-        }
-        None => (1..).take(inputs.len()).collect(),
-    };
+    let numbers = numbers_in(location, &spec.name, &inputs).await?;
+    let mut earlier = Vec::new();
+    if let Some(link) = &spec.limits.after_each {
+        let numbers = numbers_in(location, &link.batch, &inputs).await?;
+        earlier.extend(numbers.into_iter().map(|number| result(location, &link.batch, number)));
+    }
     let (mut out, is_terminal) = (io::BufWriter::new(io::stdout()), io::stdout().is_terminal());
-    let show = |input: &InputRef, number: u32| {
-        let output = location.path().join(format!("results/{}/{number}", spec.name));
+    let show = |input: &InputRef, number: u32, previous: Option<&Path>| {
+        let output = result(location, &spec.name, number);
         let checkpoint = output.with_extension("checkpoint");
         let (output, checkpoint, staged) = (&*output, &*checkpoint, &*staged);
-        Values { output, checkpoint, staged, is_warm, ..Values::of(input, number) }
-            .shown(&spec.recipe)
+        let values =
+            Values { output, checkpoint, staged, previous, is_warm, ..Values::of(input, number) };
+        let variables = values.variables(&spec.recipe);
+        let filled = variables
+            .iter()
+            .filter(|(name, it)| spec.recipe.variables.get(&name.lossy()) != Some(it));
+        let words =
+            filled.map(|(name, value)| [name.bytes(), b"=", &quoted(value.bytes()), b" "].concat());
+        Text::from(
+            Vec::from_iter(words.chain([values.shown(&spec.recipe).bytes().into()])).concat(),
+        )
     };
-    for (input, number) in inputs.iter().zip(numbers) {
-        match show(input, number) {
+    for (at, (input, number)) in inputs.iter().zip(numbers).enumerate() {
+        match show(input, number, earlier.get(at).map(|it| &**it)) {
             line if is_terminal => writeln!(out, "{line}")?,
             line => out.write_all(&[line.bytes(), b"\n"].concat())?,
         }
     }
     Ok(out.flush()?)
+}
+
+/// Those that the inputs have in that batch, or would get.
+async fn numbers_in(
+    location: &Location,
+    batch: &Name,
+    inputs: &InputList,
+) -> anyhow::Result<Vec<u32>> {
+    let Some(pool) = location.existing()? else { return Ok((1..).take(inputs.len()).collect()) };
+    Ok(answer_of!(
+        Numbers,
+        Client::new(pool).query(Query::Numbers(batch.clone(), inputs.clone())).await?
+    ))
+}
+
+fn result(location: &Location, batch: &Name, number: u32) -> PathBuf {
+    location.path().join(format!("results/{batch}/{number}"))
 }

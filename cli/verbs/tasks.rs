@@ -26,10 +26,19 @@ impl Tasks {
         let mut client = Client::new(location.open()?);
         let tasks = naming::tasks(&mut client, &self.tasks).await?;
         if self.json {
-            return print_json(&mut client, &tasks, self.state).await;
+            return print_json(&mut client, &tasks, self.state, |_| {}).await;
         }
-        let header =
-            ["TASK", "STATE", "ATTEMPTS", "EVICTIONS", "FAILURES", "INPUT", "ELAPSED", "NOTE"];
+        let header = [
+            "TASK",
+            "STATE",
+            "ATTEMPTS",
+            "EVICTIONS",
+            "FAILURES",
+            "INPUT",
+            "ELAPSED",
+            "MEMORY",
+            "NOTE",
+        ];
         let print_page = |page: Vec<TaskView>| {
             render::print(render::table(&header, page.iter().map(row)))?;
             Ok(true)
@@ -38,17 +47,19 @@ impl Tasks {
     }
 }
 
-/// One array, with a task a line.
+/// One array, with a task a line, each once it is `complete`.
 pub async fn print_json(
     client: &mut Client,
     tasks: &Selection,
     state: Option<TaskState>,
+    complete: impl Fn(&mut TaskView),
 ) -> anyhow::Result<()> {
     let (pool, mut out, mut before) =
         (client.pool.clone(), io::BufWriter::new(io::stdout()), "[\n");
     let print_page = |page: Vec<TaskView>| {
-        for task in &page {
-            write!(out, "{before}{}", render::task_json(&pool, task))?;
+        for mut task in page {
+            complete(&mut task);
+            write!(out, "{before}{}", render::task_json(&pool, &task))?;
             before = ",\n";
         }
         Ok(true)
@@ -68,7 +79,11 @@ fn row(task: &TaskView) -> Vec<String> {
     let note = place.or(task.reason.clone()).or(error).unwrap_or_default();
     let counts = [task.attempts, task.evictions, task.failures].map(|count| count.to_string());
     let start = [render::task_id(task), task.state.word().to_owned()];
-    start.into_iter().chain(counts).chain([render::input(task), elapsed, note]).collect()
+    start
+        .into_iter()
+        .chain(counts)
+        .chain([render::input(task), elapsed, render::memory(task.peak_memory), note])
+        .collect()
 }
 
 fn state(word: &str) -> Result<TaskState, String> {

@@ -1,5 +1,6 @@
 //! A batch: a command and its options.
 
+use crate::columns::Columns;
 use crate::environment::Environment;
 use crate::ids::Name;
 use crate::inheritance::Inheritance;
@@ -31,6 +32,8 @@ pub struct Recipe {
     pub folder: Text,
     /// From `--env`.
     pub variables: Environment,
+    /// Whether their values take placeholders.
+    pub fills_variables: bool,
     pub setup: Option<Text>,
     /// The SHA-256 of the script that the command runs.
     pub script_digest: Option<String>,
@@ -55,13 +58,19 @@ impl Container {
 #[serde(default)]
 pub struct Limits {
     pub needs: Needs,
+    /// Those that each row has its own value of.
+    pub columns: Columns,
     pub retries: u32,
+    /// The exit codes that are not worth a retry.
+    pub no_retry_on: Vec<i32>,
     /// Zero never pauses the batch.
     pub max_failures: Option<u32>,
     pub timeout: Option<Duration>,
     pub estimate: Option<Duration>,
     pub priority: i32,
     pub require: Vec<Text>,
+    /// The outputs that it writes in place.
+    pub makes: Vec<Text>,
     pub fleet: Option<Name>,
     /// Whether the worker of `run --local`, which may be on a login node, may run it too.
     pub local: bool,
@@ -70,16 +79,32 @@ pub struct Limits {
     pub keeps_checkpoint: bool,
     pub rounds: Option<u32>,
     pub until: Option<Text>,
+    /// It goes on from a checkpoint that it saved under earlier options.
+    pub has_old_checkpoint: bool,
     pub warm: bool,
     pub mps: bool,
     /// How many members an attempt has.
     pub gang: Option<u32>,
     /// The batches that must be done first.
     pub after: Vec<Name>,
+    /// The batches that must have ended first, well or badly.
+    pub after_any: Vec<Name>,
+    pub after_each: Option<Previous>,
+    pub max_running: Option<u32>,
+    /// A line of bash, for when the batch ends or needs a person.
+    pub notify: Option<Text>,
     /// Whether any of its tasks has staged files.
     pub stages: bool,
     /// The folders that hold its inputs, for a container to see.
     pub binds: Vec<Text>,
+}
+
+/// The step before a batch in a pipeline.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Previous {
+    pub batch: Name,
+    /// Whether each of its inputs, later ones too, is one of this batch's.
+    pub gives_inputs: bool,
 }
 
 /// The limits whose change reaches attempts that are running.
@@ -90,7 +115,7 @@ pub struct Terms {
 }
 
 /// How a task that can save its state is asked to.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Checkpoint {
     /// With none, the warning's file alone tells it.
     pub signal: Option<i32>,
@@ -109,6 +134,13 @@ impl BatchSpec {
     /// The oldest [`EDITION`](crate::protocol::EDITION) of worker that runs it as it is meant.
     pub fn edition(&self) -> u16 {
         let limits = &self.limits;
+        let is_a_step = limits.after_each.is_some() || !limits.after_any.is_empty();
+        let has_own_needs = limits.needs.memory.is_some() || !limits.columns.is_empty();
+        let has_own_ends = !(limits.makes.is_empty() && limits.no_retry_on.is_empty());
+        let is_watched = limits.max_running.is_some() || limits.notify.is_some();
+        if is_a_step || has_own_needs || has_own_ends || is_watched || self.recipe.fills_variables {
+            return 3;
+        }
         if limits.keeps_checkpoint || limits.checkpoint.is_some_and(|it| it.signal.is_none()) {
             return 2;
         }
@@ -157,7 +189,32 @@ impl Limits {
 
     /// Whether an attempt inherits the folders of the one before.
     pub fn resumes(&self) -> bool {
-        self.checkpoint.is_some() || self.rounds.is_some() || self.until.is_some()
+        self.checkpoint.is_some()
+            || self.rounds.is_some()
+            || self.until.is_some()
+            || self.has_old_checkpoint
+    }
+
+    /// The batches that its own waits for, in any way.
+    pub fn awaited(&self) -> impl Iterator<Item = &Name> {
+        self.after.iter().chain(&self.after_any).chain(self.after_each.iter().map(|it| &it.batch))
+    }
+
+    /// With those of `batch` for the limits that only a whole batch can have.
+    pub fn within(self, batch: &Self) -> Self {
+        let Self { after, after_any, after_each, notify, binds, .. } = batch.clone();
+        let Self { max_running, max_failures, stages, .. } = *batch;
+        Self {
+            after,
+            after_any,
+            after_each,
+            notify,
+            binds,
+            max_running,
+            max_failures,
+            stages,
+            ..self
+        }
     }
 }
 
@@ -184,6 +241,7 @@ impl Recipe {
         compare("command", |recipe| command_line(&recipe.command));
         compare("--shell", |recipe| recipe.shell.to_string().into());
         compare("--no-placeholders", |recipe| recipe.no_placeholders.to_string().into());
+        compare("--env-placeholders", |recipe| recipe.fills_variables.to_string().into());
         compare("folder", |recipe| recipe.folder.clone());
         compare("--setup", |recipe| recipe.setup.clone().unwrap_or("(none)".into()));
         compare("--container", |recipe| match &recipe.container {

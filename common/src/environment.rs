@@ -38,7 +38,8 @@ pub fn belongs_to_node(name: &str) -> bool {
 
 /// Whether this variable is set anew for each attempt, by Scavenge or by a shell.
 pub fn belongs_to_attempt(name: &str) -> bool {
-    const OURS: [&str; 19] = [
+    const OURS: [&str; 20] = [
+        "PREVIOUS",
         "WARNING",
         "DEFAULTS",
         "PILOT",

@@ -20,6 +20,9 @@ pub struct FleetSpec {
     pub left_to_the_site: Vec<String>,
     /// What those arguments ask for.
     pub shape: PilotShape,
+    /// In MiB, the most that a pilot may be given for tasks that need more than the usual. `None` if
+    /// the user has fixed its memory.
+    pub most_memory: Option<u32>,
     pub idle_exit: Duration,
     /// Whether a pilot may start a coordinator when the pool has none.
     pub heals: bool,
@@ -43,6 +46,11 @@ impl Site {
 }
 
 impl FleetSpec {
+    /// What the largest pilot that may be ordered would have.
+    pub fn largest(&self) -> Capacity {
+        Capacity { memory: self.most_memory.or(self.shape.capacity.memory), ..self.shape.capacity }
+    }
+
     /// Whether the same options made both, whatever the site's defaults were at the time.
     pub fn is_twin_of(&self, other: &Self) -> bool {
         let arguments = |it: &Self| [&it.sbatch[..], &it.left_to_the_site].concat();

@@ -5,6 +5,7 @@
 
 pub mod addresses;
 pub mod batch;
+pub mod columns;
 pub mod environment;
 pub mod files;
 pub mod finding;
@@ -17,12 +18,15 @@ pub mod inheritance;
 pub mod input;
 pub mod key;
 pub mod link;
+pub mod made;
 pub mod node_dir;
+pub mod options;
 pub mod output;
 pub mod pool;
 pub mod problem;
 pub mod process;
 pub mod protocol;
+pub mod quantity;
 pub mod seats;
 pub mod shared_log;
 pub mod template;

@@ -80,7 +80,12 @@ pub fn kibibytes(bytes: u64) -> u32 {
 
 /// The text of the folder's `result.json`, if it has one, or why that cannot be returned.
 pub fn read_result(folder: &Path) -> Option<Result<String, String>> {
-    let path = folder.join("result.json");
+    read_json(folder, "result.json".as_ref())
+}
+
+/// The same for a file of any name.
+pub fn read_json(folder: &Path, name: &Path) -> Option<Result<String, String>> {
+    let path = folder.join(name);
     let about = fs::metadata(&path).ok()?;
     let read = || {
         if !about.is_file() || about.len() > LARGEST_RESULT {
@@ -91,5 +96,5 @@ pub fn read_result(folder: &Path) -> Option<Result<String, String>> {
             .map_err(|error| format!("is not valid JSON: {error}"))?;
         Ok(json.to_string())
     };
-    Some(read().map_err(|cause| format!("result.json {cause}")))
+    Some(read().map_err(|cause| format!("{} {cause}", name.display())))
 }

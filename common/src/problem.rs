@@ -43,6 +43,12 @@ pub enum Kind {
     Unwarned,
     /// A coordinator has ended without handing the pool back.
     CoordinatorDied,
+    /// Other options would run more tasks at once.
+    Underused,
+    /// A task may have taken its own half-written output for a finished one.
+    HalfWritten,
+    /// A command has changed the options of tasks that it did not list.
+    OptionsChanged,
     #[default]
     #[serde(other)]
     Other,

@@ -1,5 +1,6 @@
-//! What a task needs, what a worker has, and the part of it that an attempt holds.
+//! What a task needs, what a worker has, and the part of it that an attempt holds. Memory is in MiB.
 
+use crate::quantity::spelt_memory;
 use serde::{Deserialize, Serialize};
 use std::fmt;
 
@@ -7,11 +8,29 @@ use std::fmt;
 pub const WHOLE_GPU: u32 = 1000;
 pub const MOST_DEVICES: usize = 64;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Needs {
     /// In thousandths. `None` is one GPU where the worker has any.
     pub gpus: Option<u32>,
     pub cpus: Option<u32>,
+    pub memory: Option<u32>,
+    /// A worker that has less may run it all the same, alone.
+    pub is_memory_a_hint: bool,
+    pub learned: Learned,
+}
+
+/// What a task has shown by running out of memory.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Learned {
+    /// Its seat holds this much, or all that its worker has.
+    pub likely_memory: u32,
+    /// No worker with less can run it.
+    pub least_memory: u32,
+    /// A share of a card is not enough.
+    pub needs_whole_card: bool,
+    /// It keeps off cards with no more than this, while the pool has a larger one.
+    pub outgrown_card: u32,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -20,6 +39,9 @@ pub struct Capacity {
     pub cpus: u32,
     /// How many tasks may run at once, whatever `cpus` is.
     pub slots: Option<u32>,
+    /// `None` if it is not known.
+    #[serde(default)]
+    pub memory: Option<u32>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -28,6 +50,9 @@ pub struct Seat {
     /// Thousandths of each device.
     pub share: u32,
     pub cpus: u32,
+    /// Zero if its task has not said.
+    #[serde(default)]
+    pub memory: u32,
 }
 
 /// Positions in a worker's list of devices.
@@ -48,6 +73,37 @@ impl Seat {
 impl Needs {
     pub fn is_a_share(self) -> bool {
         self.gpus.is_some_and(|gpus| (1..WHOLE_GPU).contains(&gpus))
+    }
+
+    /// What a worker must have at least.
+    pub fn least_memory(self) -> u32 {
+        self.memory.filter(|_| !self.is_memory_a_hint).unwrap_or(0).max(self.learned.least_memory)
+    }
+
+    /// What its seat holds, on a worker that has so much.
+    pub fn wanted_memory(self) -> u32 {
+        self.memory.unwrap_or(0).max(self.learned.likely_memory).max(self.learned.least_memory)
+    }
+
+    pub fn without_memory(self) -> Self {
+        Self { gpus: self.gpus, cpus: self.cpus, ..Self::default() }
+    }
+
+    pub fn knowing(self, learned: Learned) -> Self {
+        let gpus =
+            if learned.needs_whole_card && self.is_a_share() { Some(WHOLE_GPU) } else { self.gpus };
+        Self { gpus, learned, ..self }
+    }
+}
+
+impl Learned {
+    pub fn and(self, other: Self) -> Self {
+        Self {
+            likely_memory: self.likely_memory.max(other.likely_memory),
+            least_memory: self.least_memory.max(other.least_memory),
+            needs_whole_card: self.needs_whole_card || other.needs_whole_card,
+            outgrown_card: self.outgrown_card.max(other.outgrown_card),
+        }
     }
 }
 
@@ -73,7 +129,9 @@ impl Capacity {
         let gpus = self.gpus_for(needs);
         let share = gpus.min(WHOLE_GPU);
         let cpus = needs.cpus.unwrap_or(u32::from(gpus == 0));
-        let mut seat = Seat { devices: DeviceSet(0), share, cpus };
+        let memory =
+            needs.wanted_memory().min(self.memory.unwrap_or(u32::MAX)).max(needs.least_memory());
+        let mut seat = Seat { devices: DeviceSet(0), share, cpus, memory };
         for _ in 0..gpus.div_ceil(WHOLE_GPU) {
             // The fullest device first, so that whole ones stay free.
             let index = (0..self.device_count())
@@ -98,9 +156,17 @@ impl Capacity {
     pub fn admits(&self, seat: Seat, taken: &[Seat]) -> bool {
         let cpus = taken.iter().fold(seat.cpus, |sum, other| sum.saturating_add(other.cpus));
         let room = self.slots.map_or(cpus <= self.cpus, |slots| taken.len() < slots as usize);
-        room && (0..self.device_count())
-            .filter(|&index| seat.devices.contains(index))
-            .all(|index| load(taken, index) + seat.share <= WHOLE_GPU)
+        room && seat.memory.max(1) <= self.memory_beside(taken)
+            && (0..self.device_count())
+                .filter(|&index| seat.devices.contains(index))
+                .all(|index| load(taken, index) + seat.share <= WHOLE_GPU)
+    }
+
+    /// A seat that states none counts for a little, so that a task can have it all to itself.
+    pub fn memory_beside(&self, taken: &[Seat]) -> u32 {
+        let left =
+            |all| taken.iter().fold(all, |left: u32, it| left.saturating_sub(it.memory.max(1)));
+        self.memory.map_or(u32::MAX, left)
     }
 
     /// How many tasks with these needs run at once.
@@ -111,7 +177,8 @@ impl Capacity {
             each => Some(self.gpus / each * (WHOLE_GPU / seat.share)),
         };
         let by_cpus = self.slots.or(self.cpus.checked_div(seat.cpus));
-        by_gpus.into_iter().chain(by_cpus).min().unwrap_or(1)
+        let by_memory = self.memory.and_then(|all| all.checked_div(seat.memory));
+        by_gpus.into_iter().chain(by_cpus).min().unwrap_or(1).min(by_memory.unwrap_or(u32::MAX))
     }
 
     fn device_count(&self) -> usize {
@@ -127,7 +194,19 @@ impl fmt::Display for Needs {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let gpus = self.gpus.map(|gpus| format!("--gpus {}", f64::from(gpus) / 1000.0));
         let cpus = self.cpus.map(|cpus| format!("--cpus {cpus}"));
-        f.write_str(&gpus.into_iter().chain(cpus).collect::<Vec<_>>().join(" "))
+        let memory = Some(self.least_memory()).filter(|it| *it > 0);
+        let memory = memory.map(|it| format!("--mem-per-task {}", spelt_memory(it)));
+        f.write_str(&gpus.into_iter().chain(cpus).chain(memory).collect::<Vec<_>>().join(" "))
+    }
+}
+
+impl Capacity {
+    /// In words, with its memory if that matters to a task with these needs.
+    pub fn beside(self, needs: Needs) -> String {
+        match self.memory.filter(|all| *all < needs.least_memory()) {
+            Some(all) => format!("{self}, with {} of memory", spelt_memory(all)),
+            None => self.to_string(),
+        }
     }
 }
 
@@ -141,6 +220,17 @@ impl fmt::Display for Capacity {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn stated_memory_must_fit_and_a_guess_takes_what_there_is() {
+        let worker = Capacity { gpus: 4, cpus: 4, slots: None, memory: Some(300) };
+        let stated = |memory| Needs { memory: Some(memory), ..Needs::default() };
+        assert_eq!([75, 150, 300, 301].map(|it| worker.seats_for(stated(it))), [4, 2, 1, 0]);
+        let alone =
+            worker.find_seat(Needs { is_memory_a_hint: true, ..stated(900) }, &[], |_| true);
+        assert_eq!(alone.map(|seat| seat.memory), Some(300));
+        assert_eq!(worker.find_seat(Needs::default(), alone.as_slice(), |_| true), None);
+    }
 
     #[test]
     fn seats_follow_the_contract() {
@@ -159,8 +249,10 @@ mod tests {
             ((0, 2, None), (None, Some(3)), 0),
         ];
         for ((gpus, cpus, slots), task, expected) in cases {
-            let (capacity, needs) =
-                (Capacity { gpus, cpus, slots }, Needs { gpus: task.0, cpus: task.1 });
+            let (capacity, needs) = (
+                Capacity { gpus, cpus, slots, memory: None },
+                Needs { gpus: task.0, cpus: task.1, ..Needs::default() },
+            );
             let mut taken = Vec::new();
             while let Some(seat) = capacity.find_seat(needs, &taken, |_| true) {
                 taken.push(seat);

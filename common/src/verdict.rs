@@ -1,5 +1,7 @@
 //! The ways in which an attempt ends.
 
+use crate::quantity::spelt_memory;
+use crate::text::counted;
 use crate::time::brief;
 use serde::{Deserialize, Serialize};
 use std::fmt;
@@ -63,6 +65,43 @@ pub enum Failure {
     TooLarge(u64),
     /// An earlier attempt wrote to this file while there was no room, and none has since.
     CutShort(String),
+}
+
+/// What a failed attempt ran out of, in MiB.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Shortage {
+    Memory {
+        /// Of its worker.
+        limit: u32,
+        /// Its own, as far as it was seen.
+        peak: u32,
+        /// How many commands ran there with it.
+        others: u32,
+    },
+    /// With the size of its card, if that is known.
+    GpuMemory(Option<u32>),
+}
+
+impl fmt::Display for Shortage {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match *self {
+            Self::Memory { limit, peak, others } => {
+                let company = match others {
+                    0 => "alone".to_owned(),
+                    _ => format!("beside {}", counted(others, "other task")),
+                };
+                let (limit, peak) = (spelt_memory(limit), spelt_memory(peak));
+                write!(
+                    f,
+                    "ran out of memory {company}: the limit is {limit}, and its peak was {peak}"
+                )
+            }
+            Self::GpuMemory(Some(card)) => {
+                write!(f, "ran out of GPU memory, on a card of {}", spelt_memory(card))
+            }
+            Self::GpuMemory(None) => write!(f, "ran out of GPU memory"),
+        }
+    }
 }
 
 impl Failure {

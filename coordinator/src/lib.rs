@@ -4,6 +4,7 @@ mod commit;
 mod completion;
 mod lanes;
 pub mod machine;
+mod notify;
 mod publish;
 mod query;
 mod scheduler;

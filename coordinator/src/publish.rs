@@ -2,9 +2,11 @@
 
 use crate::machine::Event;
 use crate::machine::format::{Chore, ChoreId, Files};
+use crate::notify;
 use crate::storage::Owner;
 use parking_lot::Mutex;
 use scavenge_common::files::{self, if_present};
+use scavenge_common::made::Found;
 use scavenge_common::pool::Pool;
 use scavenge_common::{fresh, tree};
 use std::collections::BTreeSet;
@@ -46,7 +48,7 @@ impl Publisher {
                     Chore::Publish { batch, .. }
                     | Chore::Clear { batch, .. }
                     | Chore::Remove { batch, .. } => self.pool.results(batch),
-                    Chore::Discard { .. } => self.pool.work(),
+                    Chore::Discard { .. } | Chore::Tidy(_) | Chore::Notify(_) => self.pool.work(),
                 };
                 let cause = format!("cannot update the results in {}: {error}", place.display());
                 Event::ChoreStuck(id, cause)
@@ -71,7 +73,7 @@ impl Publisher {
     fn perform(&self, chore: &Chore) -> io::Result<bool> {
         let pool = &self.pool;
         match chore {
-            Chore::Publish { kept_checkpoint: None, .. } => {}
+            Chore::Publish { kept_checkpoint: None, .. } | Chore::Tidy(_) | Chore::Notify(_) => {}
             Chore::Publish { .. } | Chore::Discard { .. } => fresh::ways_to([&*pool.work()]),
             Chore::Clear { batch, .. } | Chore::Remove { batch, .. } => {
                 let folders =
@@ -101,6 +103,13 @@ impl Publisher {
                     }
                 }
             }
+            Chore::Tidy(task) => {
+                let note = pool.found(*task);
+                if matches!(Found::read(&note), Ok(Some(found)) if found.is_nothing()) {
+                    let _ = fs::remove_file(note);
+                }
+            }
+            Chore::Notify(notice) => notify::run(pool, notice),
             Chore::Clear { batch, numbers } => {
                 let numbers = numbers.iter().cloned().flatten();
                 self.withdraw(numbers.map(|number| pool.result(batch, number)))?;

@@ -1,6 +1,6 @@
 //! What a coordinator asks of the scheduler at one site.
 
-use crate::slurm::{listing, options, pilots};
+use crate::slurm::{listing, memory, options, pilots};
 use crate::terms::{Listing, Order, Refusal};
 use scavenge_common::fleet::{FleetSpec, Site};
 use scavenge_common::ids::{JobId, Name};
@@ -51,6 +51,11 @@ pub fn allows_a_standby(spec: &FleetSpec) -> bool {
 /// The name of the place that the pilots go to, if their options give one.
 pub fn place_of(spec: &FleetSpec) -> Option<&str> {
     options::partition(&spec.sbatch)
+}
+
+/// Whether the same order with less memory might have been taken.
+pub fn is_too_large(order: &Order, refusal: &Refusal) -> bool {
+    order.memory.is_some() && matches!(refusal, Refusal::Rejected(it) if memory::is_refused(it))
 }
 
 /// Whether a pilot's log shows that it was ended from outside.

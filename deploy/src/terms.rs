@@ -17,6 +17,8 @@ pub struct Order {
     pub exclude: Vec<String>,
     /// The least lifetime that is still of use, if that is known.
     pub shortest: Option<Duration>,
+    /// In MiB, if it needs more than its fleet's options give.
+    pub memory: Option<u32>,
     /// It starts only when the fleet has no running pilot and no older one, and this time has passed.
     pub standby: Option<Duration>,
 }
@@ -112,6 +114,8 @@ pub struct Job {
     pub id: JobId,
     pub node: Option<String>,
     pub cpus: Option<u32>,
+    /// In MiB.
+    pub memory: Option<u32>,
     pub processes: Option<u32>,
     /// The node's own numbers for the job's GPUs. With `ConstrainDevices` the device list counts
     /// from 0 in every job, so only these tell one card from another.

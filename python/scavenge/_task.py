@@ -8,7 +8,9 @@ import itertools
 import json
 import os
 import pickle
+import re
 import sys
+import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
@@ -37,7 +39,7 @@ class Task:
         #: Set this to anything that JSON can hold.
         self.result: Any = None
         self._error: str | None = None
-        self._is_unfinished = self._leaves_no_file = False
+        self._is_unfinished = self._leaves_no_file = self._is_hopeless = self._is_harmless = False
         global _current
         _current = self
 
@@ -58,6 +60,11 @@ class Task:
         return Path(self._request["scratch"])
 
     @cached_property
+    def previous(self) -> Path | None:
+        """With --after-each, the result folder of the step before."""
+        return Path(self._request["previous"]) if self._request.get("previous") else None
+
+    @cached_property
     def staged(self) -> list[Path]:
         """This node's copies of the files given to --stage, in that order."""
         return [Path(file) for file in self._request["staged"]]
@@ -73,9 +80,23 @@ class Task:
         """Ask for another round, as exit code 75 does."""
         self._is_unfinished = True
 
-    def fail(self, message: str) -> None:
-        """Fail this attempt. Unlike an exception, this keeps a warm process alive."""
-        self._error = message
+    def fail(self, message: str, retry: bool = True) -> None:
+        """Fail this attempt, and with `retry=False` the task. A warm process stays alive."""
+        self._error, self._is_hopeless = message, not retry
+
+    @contextmanager
+    def catching(self, *kinds: type[BaseException], retry: bool = True) -> Iterator[None]:
+        """Turn an exception of these kinds, or any, into a failure that spares a warm process.
+
+        One that comes from the GPU is raised all the same, as it can spoil every later call.
+        """
+        try:
+            yield
+        except kinds or Exception as error:
+            if re.search(r"\b(CUDA|HIP|CUBLAS|CUDNN|cuDNN|RESOURCE_EXHAUSTED)(\b|_)", str(error)):
+                raise
+            self.fail(traceback.format_exc(), retry)
+            self._is_harmless = True
 
     @contextmanager
     def saving(self, name: str) -> Iterator[Path]:
@@ -158,6 +179,7 @@ def _only_task() -> Iterator[Task]:
             "output": variables["SCAVENGE_OUTPUT"],
             "checkpoint": variables.get("SCAVENGE_CHECKPOINT"),
             "scratch": variables["SCAVENGE_SCRATCH"],
+            "previous": variables.get("SCAVENGE_PREVIOUS"),
         }
     )
     try:
@@ -165,6 +187,10 @@ def _only_task() -> Iterator[Task]:
     except GeneratorExit:
         _leave_early(task)
         raise
+    finally:
+        if task._is_hopeless:
+            task.scratch.mkdir(parents=True, exist_ok=True)
+            (task.scratch / ".no-retry").touch()
     _write_result(task)
     if task._error is not None:
         sys.exit(task._error)
@@ -216,6 +242,8 @@ def _reply(task: Task, replies: BinaryIO) -> None:
     if task._error is not None:
         error = task._error.encode(errors="backslashreplace").decode()
         outcome = f'"ok": false, "error": {json.dumps(error)}'
+        outcome += ', "retry": false' if task._is_hopeless else ""
+        outcome += ', "keep": true' if task._is_harmless else ""
     elif task._is_unfinished:
         outcome = '"ok": true, "continue": true'
     elif task._leaves_no_file:

@@ -22,6 +22,7 @@ from scavenge import ScavengeError
 from scavenge._driver import Driver, selection
 
 _POLL_SECONDS = 2
+_GUESS = "min(max(2*input.size_mb, 1000), 8000)"
 #: After this many seconds with no news the pool is asked why, and sooner if nothing runs.
 _STALL, _IDLE_STALL = 60, 4
 
@@ -75,15 +76,20 @@ class Executor(RemoteExecutor):
         script = f"{self.get_jobscript(job)}.{next(self._count)}"
         self.write_jobscript(job, script)
         minutes = job.resources.get("runtime")
-        needs = {
+        needs: dict[str, object] = {
             "cpus": max(1, job.resources.get("_cores") or job.threads),
             "gpus": job.resources.get("gpu") or job.resources.get("nvidia_gpu") or 0,
             "timeout": f"{minutes}m" if minutes else None,
         }
+        inputs: list[object] = [script]
+        if memory := _stated_memory(job):
+            # As a column, since a rule may work out another amount for each job. As a hint, since
+            # rules often ask for more than a pilot has, or than they use.
+            inputs, needs["mem_hint"] = [{"script": script, "mem": memory}], "{mem}"
         rule = re.sub(r"[^\w.-]", "-", job.name)[:40]
         batch = f"{rule}-{zlib.crc32(repr((os.getcwd(), needs)).encode()):08x}"
         try:
-            (number,) = self._driver.submit(batch, ["/bin/sh", "{}"], [script], **needs)
+            (number,) = self._driver.submit(batch, ["/bin/sh", "{}"], inputs, **needs)
         except ScavengeError as error:
             raise WorkflowError(f"Scavenge cannot take rule {job.name}: {error}") from None
         self._unfinished.add(f"{batch}/{number}")
@@ -121,6 +127,15 @@ class Executor(RemoteExecutor):
     def cancel_jobs(self, active_jobs: list[SubmittedJobInfo]) -> None:
         if unfinished := set(self._unfinished):
             self._driver.call("cancel", *_selections(unfinished))
+
+
+def _stated_memory(job: Any) -> int | None:
+    """In MB, unless it is only the guess that Snakemake makes for every rule."""
+    rules = [part.rule for part in job.jobs] if job.is_group() else [job.rule]
+    given = (it for rule in rules for name, it in rule.resources.items() if name.startswith("mem"))
+    memory = job.resources.get("mem_mb")
+    is_stated = any(getattr(resource, "raw", None) != _GUESS for resource in given)
+    return min(memory, 10**9) if is_stated and isinstance(memory, int) and memory > 0 else None
 
 
 def _selections(tasks: set[str]) -> list[str]:

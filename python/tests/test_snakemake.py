@@ -88,3 +88,21 @@ rule sit:
     assert snakemake.wait(timeout=120) != 0
     assert [task["state"] for task in lab.tasks()] == ["cancelled"] * 4
     lab.until(lambda: not list(lab.processes("1000")))
+
+
+def test_a_rules_memory_keeps_jobs_apart_and_fails_none_that_asks_for_too_much(lab):
+    Path("Snakefile").write_text("""
+rule all:
+    input: expand("{n}.large", n=range(3)), expand("{n}.plain", n=range(2))
+rule large:
+    output: "{n}.large"
+    resources: mem_mb=lambda wildcards: 10**8 + int(wildcards.n)
+    shell: "mkdir alone && sleep 1 && rmdir alone && touch {output}"
+rule plain:
+    output: "{n}.plain"
+    shell: "touch {output}"
+""")
+    lab.run(*SNAKEMAKE, "--scavenge-slots=3")
+    stated = sorted(task["fields"].get("mem", "") for task in lab.tasks())
+    assert stated == ["", "", "100000000", "100000001", "100000002"]
+    assert len({task["batch"] for task in lab.tasks()}) == 2

@@ -154,3 +154,39 @@ def test_mistakes_are_named(lab):
         scavenge.submit(["nonesuch"])
     (task,) = run(lab, "for task in scavenge.tasks(): task.save(1)", "--retries=0", code=1)
     assert "submit it with --checkpoint" in task["error"]
+
+
+@MODES
+def test_corrupt_inputs_fail_at_once_or_are_caught_and_cost_no_load(lab, mode):
+    script = """
+print("load", file=open("record", "a"))
+for task in scavenge.tasks():
+    with task.catching(ValueError, retry=False), task.catching(KeyError, RuntimeError):
+        if task.input == "told":
+            task.fail("no such scan", retry=False)
+        elif task.input.startswith("flaky"):
+            {}[task.input]
+        elif task.input == "card":
+            raise RuntimeError("CUDA error: an illegal memory access was encountered")
+        else:
+            task.result = int(task.input)
+"""
+    inputs = ["--input=" + it for it in ("1", "x", "y", "told", "flaky1", "flaky2", "2")]
+    tasks = run(lab, script, *inputs, "--retries=1", *mode, code=1)
+    assert [task["attempts"] for task in tasks] == [1, 1, 1, 1, 2, 2, 1]
+    assert [task["result"] for task in tasks] == [1, None, None, None, None, None, 2]
+    assert "invalid literal for int()" in tasks[1]["error"]
+    assert len(lab.lines("record")) == (1 if mode else 9)
+    assert all(task["peak_memory_bytes"] > 5e6 for task in tasks)
+
+    Path("record").unlink()
+    run(lab, script, "--input=card", "--retries=1", *mode, code=1)
+    assert len(lab.lines("record")) == 2
+
+
+@MODES
+def test_a_later_step_finds_the_result_of_the_one_before(lab, mode):
+    lab.run("scavenge", "run", "--local", "--name=prep", "--input=a", "--", "touch", "{out}/{}")
+    script = "for task in scavenge.tasks(): task.result = os.listdir(task.previous)"
+    (task,) = run(lab, script, "--after-each=prep", *mode)
+    assert task["result"] == ["a"]

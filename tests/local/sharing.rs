@@ -1,6 +1,6 @@
 //! Shared GPUs, wide tasks, MPS and NVML. The last two are stand-ins: CI has no GPU.
 
-use crate::support::{Lab, assert_says, is_alive, source, until};
+use crate::support::{Lab, assert_says, is_alive, until};
 use nix::sys::signal::Signal;
 use serde_json::json;
 
@@ -145,19 +145,9 @@ fn without_a_working_mps_tasks_still_run_and_the_user_is_told() {
     assert_eq!(seated(&lab), ["1 3", "2 3"]);
 }
 
-fn with_nvml() -> Lab {
-    let lab = Lab::new();
-    lab.ok(&format!(
-        "cc -shared -fPIC {} -o libnvidia-ml.so.1",
-        source("tests/tasks/nvml.c").display()
-    ));
-    let folder = lab.path("").display().to_string();
-    lab.with("LD_LIBRARY_PATH", &folder)
-}
-
 #[test]
 fn with_no_device_list_a_worker_numbers_the_cards_as_cuda_will() {
-    let lab = with_nvml();
+    let lab = Lab::new().with_nvml();
     let run = |name: &str, gpus: u32| {
         lab.ok(&format!(
             "unset CUDA_VISIBLE_DEVICES; CUDA_DEVICE_ORDER=FASTEST_FIRST scavenge run --local \
@@ -175,7 +165,7 @@ fn with_no_device_list_a_worker_numbers_the_cards_as_cuda_will() {
 
 #[test]
 fn tasks_take_turns_on_an_exclusive_card_until_the_hint_is_followed() {
-    let lab = with_nvml();
+    let lab = Lab::new().with_nvml();
     lab.write("exclusive", "");
     // As the driver does, this refuses a second process.
     lab.script("alone", "mkdir card && sleep 0.2 && rmdir card");
@@ -204,7 +194,7 @@ fn a_share_keeps_jax_and_tensorflow_from_taking_the_card_unless_told_otherwise()
 
 #[test]
 fn nvml_gives_each_attempts_model_utilisation_and_own_peak_memory() {
-    let lab = with_nvml();
+    let lab = Lab::new().with_nvml();
     // Seen twice, so that the first reading has surely been taken in.
     lab.script("seen", "for _ in 1 2; do echo $$ >draft; mv draft pid; while [[ -e pid ]]; do sleep 0.05; done; done");
     lab.ok("scavenge run --name shared --gpus 0.5 --devices GPU-2 -- seen");

@@ -26,6 +26,7 @@ fn outputs_are_published_and_results_returned() {
     });
     let mut task = lab.json("scavenge tasks --json")[1].take();
     assert!(task.as_object_mut().unwrap().remove("elapsed_seconds").unwrap().is_f64());
+    assert!(task.as_object_mut().unwrap().remove("peak_memory_bytes").unwrap().is_u64());
     assert_eq!(task, expected);
     let row = format!("square/2,3,{},9,'=1+1\n", output.display());
     assert_says(&lab.ok("scavenge results"), &["id,input,output,square,note\n", &row]);

@@ -1,5 +1,6 @@
 //! Pools on a recent Slurm with accounting and preemption by QOS. Each test has a site of its own.
 
+mod memory;
 mod rules;
 mod unattended;
 
@@ -11,9 +12,17 @@ pub struct Site(Lab);
 
 impl Site {
     fn start() -> Self {
+        Self::start_with("")
+    }
+
+    /// `settings` are variables for `tests/qos/site`.
+    fn start_with(settings: &str) -> Self {
         let mut site = Self(Lab::new().with("SCAVENGE_LEASE", "8s"));
         let built = Path::new(env!("CARGO_BIN_EXE_scavenge")).parent().unwrap().display();
-        site.as_root(&format!("SHARE={built} {} up .", source("tests/qos/site").display()));
+        site.as_root(&format!(
+            "{settings} SHARE={built} {} up .",
+            source("tests/qos/site").display()
+        ));
         site.0.door = Some(site.path("door"));
         site
     }

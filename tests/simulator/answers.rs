@@ -33,7 +33,7 @@ impl World {
 
     fn check_reason(&mut self, task: &TaskView, status: &Status, has_spares: bool) {
         let reason = task.reason.as_deref().expect("a task waits for no reason");
-        // Every pilot has room for any one task.
+        // Every pilot has room for any one task, or it is said to wait for another worker.
         let has_free_seat = status.worker_list.iter().any(|it| it.connected && it.running == 0);
         assert!(!(has_free_seat && reason == "waits for a seat"), "{task:?} waits beside a seat");
         // The end of an isolation or of a rest is noticed at the next tick, and the seats that were

@@ -4,7 +4,7 @@ use crate::plan::Fault;
 use crate::world::{Happening, World};
 use crate::{slurm, user, workers};
 use scavenge_common::ids::WorkerId;
-use scavenge_common::protocol::client::Query;
+use scavenge_common::protocol::client::{Answer, Query};
 use scavenge_common::protocol::worker::ToWorker;
 use scavenge_common::time::{Timestamp, seconds};
 use scavenge_coordinator::machine::format::{Chore, ChoreId, Files};
@@ -32,8 +32,10 @@ pub enum Step {
 }
 
 impl Coordinator {
-    pub fn is_at_rest(&self) -> bool {
-        self.commits.is_empty() && self.machine.is_idle() && !self.machine.has_unfinished_tasks()
+    /// So many tasks are `stranded` behind a failure.
+    pub fn is_at_rest(&self, stranded: usize) -> bool {
+        let has_ended = || matches!(self.machine.answer(&Query::Status), Ok(Answer::Status(it)) if it.tasks.unfinished() == stranded as u64);
+        self.commits.is_empty() && self.machine.is_idle() && has_ended()
     }
 }
 
@@ -258,7 +260,8 @@ impl World {
                     .flatten()
                     .for_each(|it| _ = self.disk.results.remove(&(batch.clone(), it)));
             }
-            Chore::Remove { files: Files::Frozen, .. } => {}
+            Chore::Notify(notice) => self.check_notice(&notice),
+            Chore::Remove { files: Files::Frozen, .. } | Chore::Tidy(_) => {}
             Chore::Remove { id, batch, .. } => {
                 self.note("batch removed");
                 self.disk.results.retain(|(name, _), _| *name != batch);

@@ -1,13 +1,14 @@
 //! The processes that workers run: how long they take, what they save, and how they end.
 
+use crate::user::HUNGER;
 use crate::workers::Step;
 use crate::world::{Happening, World};
 use scavenge_common::ids::{AttemptId, WorkerId};
 use scavenge_common::protocol::gang::Meeting;
 use scavenge_common::protocol::worker::{Findings, FromWorker};
 use scavenge_common::time::Timestamp;
-use scavenge_common::verdict::Verdict;
-use scavenge_worker::machine::{self, Event, Launch, Status, WarmId, Work};
+use scavenge_common::verdict::{Shortage, Verdict};
+use scavenge_worker::machine::{self, Event, Exit, Launch, Remains, Status, WarmId, Work};
 use std::sync::Arc;
 
 pub struct Process {
@@ -31,6 +32,7 @@ pub enum Ending {
     /// Saves if it can, and exits 0 with its work half done.
     Yields,
     Dies(Status),
+    RunsOutOfMemory,
 }
 
 impl World {
@@ -71,6 +73,8 @@ impl World {
             || (self.plan.has_bad_device && is_on_bad_device)
         {
             (20, Ending::Dies(Status::Code(1)))
+        } else if batch.hungry == Some(attempt.task.number) && self.workers[&id].memory < HUNGER {
+            (20, Ending::RunsOutOfMemory)
         } else {
             (
                 self.plan.loading_ms + batch.work.saturating_sub(folder.saved).max(1),
@@ -151,6 +155,7 @@ impl World {
                 return;
             }
         }
+        let mut remains = Remains::default();
         let status = match process.ending.1.clone() {
             Ending::Finishes if self.disk.full_until > self.now => {
                 self.note("disk full");
@@ -169,10 +174,21 @@ impl World {
                 self.cut_short(&process, false);
                 status
             }
+            Ending::RunsOutOfMemory => {
+                self.note("out of memory");
+                self.cut_short(&process, false);
+                let (limit, others) =
+                    (self.workers[&id].memory, self.workers[&id].processes.len() as u32);
+                remains.shortage = Some(Shortage::Memory { limit, peak: limit / 2, others });
+                Status::Signal(9)
+            }
         };
         self.at(
             self.now,
-            Happening::Worker(id, Step::Apply(Event::Exited(attempt, status.into()))),
+            Happening::Worker(
+                id,
+                Step::Apply(Event::Exited(attempt, Exit { remains, ..status.into() })),
+            ),
         );
     }
 

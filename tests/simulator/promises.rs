@@ -1,16 +1,19 @@
 //! The promises, as checks on what really happened in the world.
 
 use crate::disk::Folder;
-use crate::user::{Batch, CHILDREN};
+use crate::plan::Fault;
+use crate::user::{Batch, CHILDREN, stated_memory, stranded};
 use crate::world::World;
 use scavenge_common::batch::BatchSpec;
 use scavenge_common::ids::{AttemptId, Name, TaskId, WorkerId};
+use scavenge_common::input::InputRef;
 use scavenge_common::protocol::client::{Query, Selection};
 use scavenge_common::protocol::worker::Assignment;
 use scavenge_common::seats::WHOLE_GPU;
+use scavenge_common::time::Timestamp;
 use scavenge_common::verdict::Verdict;
 use scavenge_coordinator::machine::Machine;
-use scavenge_coordinator::machine::format::{Record, Write};
+use scavenge_coordinator::machine::format::{Notice, Record, Turn, Write};
 use scavenge_coordinator::machine::format::{StoredState as State, StoredTask};
 use scavenge_worker::machine::{Launch, Step};
 use std::collections::{BTreeMap, BTreeSet};
@@ -31,6 +34,8 @@ pub struct Ledger {
     forgiven: BTreeMap<TaskId, u32>,
     /// How often a worker has vanished with no preemption to explain it.
     pub unexplained_losses: u32,
+    /// When each summary was first told.
+    notices: BTreeMap<String, Timestamp>,
 }
 
 impl Ledger {
@@ -87,6 +92,47 @@ impl World {
         !after.is_empty()
     }
 
+    /// For a task that starts.
+    fn check_links(&mut self, id: TaskId) {
+        let BatchSpec { name, limits, .. } = self.disk.spec(id.batch).unwrap().clone();
+        let states = |name: &Name| {
+            let tasks = self.disk.tasks_of(name.as_str()).into_iter();
+            Vec::from_iter(tasks.map(|(id, _)| (id.number, self.disk.task(id).state)))
+        };
+        let running = states(&name).into_iter().filter(|(_, it)| matches!(it, State::Running(_)));
+        assert!(
+            limits.max_running.is_none_or(|most| running.count() < most as usize),
+            "{id:?} is one too many"
+        );
+        for other in &limits.after_any {
+            let batch = self.user.batches.iter().find(|it| it.spec.name == *other).unwrap();
+            // A cancelled task strands those after it too.
+            let may_be_stranded = |number| {
+                stranded(&self.user.batches, batch) == Some(number)
+                    || (batch.spec.limits.after_each.is_some() && self.plan.has(Fault::Cancel))
+            };
+            for (number, state) in states(other) {
+                let has_ended = matches!(state, State::Done | State::Failed | State::Cancelled);
+                let is_stranded = matches!(state, State::Waiting(_)) && may_be_stranded(number);
+                assert!(has_ended || is_stranded, "{id:?} did not wait for {other}/{number}");
+            }
+        }
+        if let Some(link) = &limits.after_each {
+            let before = states(&link.batch).into_iter().find(|(number, _)| *number == id.number);
+            assert_eq!(before.map(|it| it.1), Some(State::Done), "{id:?} started early");
+            self.note("step followed");
+        }
+    }
+
+    /// A chore may be done again, but nothing is told in two.
+    pub fn check_notice(&mut self, notice: &Notice) {
+        self.note("notice");
+        let first = *self.ledger.notices.entry(notice.summary.clone()).or_insert(notice.time);
+        let may_repeat =
+            self.plan.starts_over() || self.plan.has(Fault::Cancel) || !self.plan.has_no_failures();
+        assert!(first == notice.time || may_repeat, "told twice: {}", notice.summary);
+    }
+
     /// What was acknowledged survives a crash.
     pub fn check_restored(&self, machine: &Machine) {
         for id in
@@ -105,6 +151,9 @@ impl World {
             && self.check_turn(self.disk.spec(id.batch).unwrap())
         {
             self.note("dependency met");
+        }
+        if task.attempts > self.disk.task(*id).attempts {
+            self.check_links(*id);
         }
         if task.rounds_done > self.disk.task(*id).rounds_done && task.failures == 0 {
             self.ledger.forgiven.insert(*id, task.evictions);
@@ -210,8 +259,12 @@ impl World {
         // The check of a warm task runs beside its warm process, in the same seat.
         let cold = worker.processes.values().map(|it| &it.work).filter(|it| !it.spec.limits.warm);
         let own = if work.spec.limits.warm && *step == Step::Until { None } else { Some(work) };
-        let seats: Vec<_> =
-            cold.chain(worker.warm.values()).chain(own).map(|it| it.assignment.seat).collect();
+        let works = Vec::from_iter(cold.chain(worker.warm.values()).chain(own));
+        let seats = Vec::from_iter(works.iter().map(|it| it.assignment.seat));
+        let stating = works.iter().filter(|it| !it.spec.limits.columns.is_empty());
+        let number = |input: &InputRef| str::from_utf8(input.value()).unwrap().parse().unwrap();
+        let memory: u32 = stating.map(|it| stated_memory(number(&it.assignment.input))).sum();
+        assert!(memory <= worker.memory, "{attempt:?} overfills its worker");
         for device in 0..2 {
             let load: u32 =
                 seats.iter().filter(|it| it.devices.contains(device)).map(|it| it.share).sum();
@@ -266,13 +319,26 @@ impl World {
             0,
             "a removed batch remains"
         );
+        for batch in self.user.batches.iter().filter(|it| it.spec.limits.notify.is_some()) {
+            let headline = format!("batch {} has ended", batch.spec.name);
+            assert!(
+                self.ledger.notices.keys().any(|it| it.starts_with(&headline)),
+                "no {headline}"
+            );
+        }
         let children = self.disk.tasks_of(CHILDREN);
         let parents: BTreeSet<u32> = children.iter().map(|(_, input)| *input).collect();
         assert_eq!(parents.len(), children.len(), "a task was added twice");
         for id in self.acknowledged_tasks().into_iter().chain(children.into_iter().map(|it| it.0)) {
             let (batch, task) = (self.batch_of(id), self.disk.task(id));
             let is_broken = batch.broken == Some(id.number);
-            let expected = if is_broken { State::Failed } else { State::Done };
+            let expected = match is_broken {
+                _ if stranded(&self.user.batches, batch) == Some(id.number) => {
+                    State::Waiting(Turn::Fresh)
+                }
+                true => State::Failed,
+                false => State::Done,
+            };
             let mut failed_at = task.trouble.iter().flat_map(|trouble| &trouble.failed_at);
             // A retired seat may never come back, so a gang's last try does not wait for it.
             let lacked_a_seat = batch.spec.limits.members() > 2

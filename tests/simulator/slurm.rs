@@ -186,7 +186,8 @@ impl World {
         })
     }
 
-    fn queue(&mut self, Order { fleet, spec, exclude, standby, .. }: Order) -> JobId {
+    fn queue(&mut self, Order { fleet, mut spec, exclude, memory, standby, .. }: Order) -> JobId {
+        spec.shape.capacity.memory = memory.or(spec.shape.capacity.memory);
         let id = JobId(self.slurm.jobs.len() as u64 + 1);
         let job = Job {
             fleet,
@@ -256,7 +257,14 @@ impl World {
         let (fleet, spec) = (job.fleet.clone(), job.spec.clone());
         if job.was_a_standby && self.coordinator.is_none() {
             let (fleet, spec, standby) = (fleet.clone(), spec.clone(), Some(Default::default()));
-            self.queue(Order { fleet, spec, exclude: Vec::new(), shortest: None, standby });
+            self.queue(Order {
+                fleet,
+                spec,
+                exclude: Vec::new(),
+                shortest: None,
+                memory: None,
+                standby,
+            });
         }
         self.slurm
             .jobs

@@ -4,7 +4,8 @@ use crate::coordinator::Step::Apply;
 use crate::plan::{Fault, Plan};
 use crate::world::{Happening, World};
 use fastrand::Rng;
-use scavenge_common::batch::{BatchSpec, Checkpoint, Limits, Recipe};
+use scavenge_common::batch::{BatchSpec, Checkpoint, Limits, Previous, Recipe};
+use scavenge_common::columns::Setting;
 use scavenge_common::fleet::{FleetSpec, PilotShape};
 use scavenge_common::ids::Name;
 use scavenge_common::input::Input;
@@ -16,7 +17,14 @@ use scavenge_common::time::seconds;
 use scavenge_coordinator::machine::{Event, Ticket};
 use std::collections::{BTreeSet, VecDeque};
 
-const PILOT: Capacity = Capacity { gpus: 2, cpus: 2, slots: None };
+const PILOT: Capacity = Capacity { gpus: 2, cpus: 2, slots: None, memory: Some(1000) };
+/// What a hungry task really needs. It takes two doublings.
+pub const HUNGER: u32 = 2500;
+
+/// What the row of the task with this number says that it needs. One in seven fits no usual pilot.
+pub fn stated_memory(number: u32) -> u32 {
+    [100, 300, 450, 700, 100, 1500, 250][number as usize % 7]
+}
 
 pub struct User {
     pub batches: Vec<Batch>,
@@ -42,6 +50,8 @@ pub struct Batch {
     pub is_silent: bool,
     /// The task that always fails.
     pub broken: Option<u32>,
+    /// The task that runs out of memory on a pilot with less than [`HUNGER`].
+    pub hungry: Option<u32>,
     /// Each attempt that starts adds a task to [`CHILDREN`], with its own number as the input.
     pub has_children: bool,
 }
@@ -67,7 +77,7 @@ impl Batch {
         // A task that needs both GPUs of a node cannot avoid the bad one.
         limits.needs = Needs {
             gpus: gpus[random.usize(..if plan.has_bad_device { 4 } else { 6 })],
-            cpus: None,
+            ..Needs::default()
         };
         let largest_gang = PILOT.seats_for(limits.needs) * plan.pilots;
         match random.u8(..4) {
@@ -88,7 +98,15 @@ impl Batch {
         let is_short = !limits.resumes() && limits.gang.is_none() && random.bool();
         let recipe =
             Recipe { setup: random.bool().then(|| "module load".into()), ..Recipe::default() };
+        let may_vary = limits.gang.is_none() && !plan.has_bad_device;
+        if may_vary && random.bool() {
+            limits.columns.0.insert(Setting::Memory, "mem".into());
+            limits.columns.0.extend(random.bool().then(|| (Setting::Priority, "n".into())));
+        }
+        limits.max_running = (random.u8(..6) == 0).then(|| random.u32(2..5));
+        limits.notify = random.bool().then(|| "mail".into());
         Self {
+            hungry: (may_vary && random.u8(..4) == 0).then_some(1),
             tasks: if is_short { random.u32(10..60) } else { random.u32(2..10) },
             work: if is_short { random.u64(5..900) } else { random.u64(50..9000) },
             is_silent: !limits.resumes() && random.u8(..4) == 0,
@@ -116,6 +134,17 @@ impl Batch {
     }
 }
 
+/// The batch's task that never starts, as one before it always fails.
+pub fn stranded(batches: &[Batch], batch: &Batch) -> Option<u32> {
+    let link = batch.spec.limits.after_each.as_ref()?;
+    let earlier = batches.iter().find(|it| it.spec.name == link.batch)?;
+    earlier.broken.or_else(|| stranded(batches, earlier))
+}
+
+fn row(number: u32) -> Input {
+    Input::row([("n", &*number.to_string()), ("mem", &stated_memory(number).to_string())]).unwrap()
+}
+
 impl User {
     pub fn draw(random: &mut Rng, plan: &Plan) -> Self {
         let names = ["a", "b", "c"].into_iter().take(random.usize(1..=3));
@@ -124,20 +153,35 @@ impl User {
         let children =
             Batch { broken: None, ..Batch::draw(CHILDREN.parse().unwrap(), random, plan) };
         batches[0].has_children = random.u8(..3) == 0;
-        for at in 1..batches.len() {
+        for at in (1..batches.len()).filter(|_| plan.has_no_failures()) {
             let earlier = &batches[random.usize(..at)];
+            let (name, tasks) = (earlier.spec.name.clone(), earlier.tasks);
             // One that waits for a failure waits for the user.
-            let may_wait = earlier.broken.is_none() && plan.has_no_failures() && random.bool();
-            batches[at].spec.limits.after =
-                Vec::from_iter(may_wait.then(|| earlier.spec.name.clone()));
+            let is_sound = earlier.broken.is_none() && stranded(&batches, earlier).is_none();
+            let batch = &mut batches[at];
+            match random.u8(..5) {
+                0 | 1 if is_sound => batch.spec.limits.after = vec![name],
+                2 | 3 => {
+                    let gives_inputs = random.bool();
+                    batch.tasks = if gives_inputs { tasks } else { batch.tasks.min(tasks) };
+                    batch.spec.limits.after_each = Some(Previous { batch: name, gives_inputs });
+                }
+                4 => batch.spec.limits.after_any = vec![name],
+                _ => {}
+            }
         }
         Self::new(batches, children, plan)
     }
 
     pub fn new(batches: Vec<Batch>, children: Batch, plan: &Plan) -> Self {
         let shape = PilotShape { capacity: PILOT, lifetime: plan.pilot_lifetime };
-        let spec =
-            FleetSpec { shape, idle_exit: seconds(10), heals: plan.heals, ..FleetSpec::default() };
+        let spec = FleetSpec {
+            shape,
+            idle_exit: seconds(10),
+            heals: plan.heals,
+            most_memory: Some(5000),
+            ..FleetSpec::default()
+        };
         let mut user = Self {
             batches,
             children,
@@ -155,13 +199,13 @@ impl User {
     }
 
     fn submission(&self, batch: &Batch, on_change: OnChange) -> Request {
-        let input = |number: u32| Input::value_of(number.to_string().as_bytes()).unwrap();
         Request::Submit(Box::new(Submission {
             spec: batch.spec.clone(),
-            inputs: (1..=batch.tasks).map(input).collect(),
+            inputs: (1..=batch.tasks).map(row).collect(),
             on_change,
             placement: Placement::Pilots(self.fleet.clone()),
             parent: None,
+            only_listed: false,
         }))
     }
 
@@ -169,12 +213,11 @@ impl User {
     pub fn child_of(&self, number: u32) -> Submission {
         Submission {
             spec: self.children.spec.clone(),
-            inputs: FromIterator::from_iter([
-                Input::value_of(number.to_string().as_bytes()).unwrap()
-            ]),
+            inputs: FromIterator::from_iter([row(number)]),
             on_change: OnChange::Refuse,
             placement: Placement::AsBefore,
             parent: Some((self.batches[0].spec.name.clone(), number)),
+            only_listed: false,
         }
     }
 
@@ -265,7 +308,13 @@ impl World {
                 recipe.shell = on_change == OnChange::Refuse;
                 limits.priority = random.i32(0..2);
                 limits.timeout = random.bool().then_some(seconds(86_400));
-                vec![user.submission(&user.batches[at], on_change)]
+                let whole = user.submission(&user.batches[at], on_change);
+                let Request::Submit(mut one) = whole.clone() else { unreachable!() };
+                (one.only_listed, one.on_change) = (true, OnChange::Refuse);
+                (one.inputs, one.spec.limits.priority) =
+                    (FromIterator::from_iter([row(number)]), 5);
+                let is_apart = on_change != OnChange::Refuse && random.bool();
+                [whole].into_iter().chain(is_apart.then_some(Request::Submit(one))).collect()
             }
             other => unreachable!("{other:?} is not the user's doing"),
         };

@@ -17,6 +17,7 @@ pub struct Worker {
     machine: Machine,
     pub node: String,
     pub born: Timestamp,
+    pub memory: u32,
     pub processes: BTreeMap<AttemptId, Process>,
     /// Its warm processes, each with the work that it was started for.
     pub warm: BTreeMap<WarmId, Arc<Work>>,
@@ -56,6 +57,7 @@ impl World {
             local: false,
             process: None,
             successor: None,
+            card_memory: Vec::new(),
             edition: scavenge_common::protocol::EDITION,
         };
         let ends = lifetime.map(|lifetime| self.now + lifetime);
@@ -74,6 +76,7 @@ impl World {
             processes: BTreeMap::new(),
             warm: BTreeMap::new(),
             born: now,
+            memory: capacity.memory.unwrap(),
             link: None,
             arrivals: [now; 2],
             timer: now,
@@ -173,8 +176,9 @@ impl World {
             Effect::Kill(attempt) => {
                 self.hasten(id, attempt, 1..1500, Ending::Dies(Status::Signal(9)))
             }
-            Effect::Collect(work, verdict, _) => {
-                let findings = self.collect(&work, &verdict);
+            Effect::Collect(work, verdict, remains) => {
+                let mut findings = self.collect(&work, &verdict);
+                findings.shortage = remains.shortage.filter(|_| verdict.word() == "failed");
                 self.soon(
                     1..200,
                     later(Event::Collected(work.assignment.attempt, verdict, findings)),

@@ -137,7 +137,10 @@ impl World {
             && self.user.has_finished()
             && self.workers.is_empty()
             && self.slurm.is_empty()
-            && self.coordinator.as_ref().is_some_and(Coordinator::is_at_rest)
+            && self.coordinator.as_ref().is_some_and(|it| {
+                let batches = &self.user.batches;
+                it.is_at_rest(batches.iter().filter_map(|it| user::stranded(batches, it)).count())
+            })
     }
 
     pub fn is_stormy(&self) -> bool {

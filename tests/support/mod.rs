@@ -81,7 +81,7 @@ pub fn assert_snapshot(name: &str, text: &str) {
         (r"\b(\d+(ms|s|m|h))+\b", "TIME"),
         (r"\b\d+\.\d+(e-\d+)?\b", "N.N"),
         (r"(at least )?(N\.N|\d+) (B|[KMGT]iB)", "SIZE"),
-        (r#"("(pid|\w+_bytes|is_exact)": )\w+"#, "${1}N"),
+        (r#"("(pid|\w+_bytes|is_exact)": ?)\w+"#, "${1}N"),
         (r"\b[0-9a-f]{16}\b", "ID"),
         (r":\d{4,5}\b", ":PORT"),
         (r"(\S)  +", "$1  "),
@@ -154,6 +154,16 @@ impl Lab {
         let path = format!("{own}:{}:{rest}", source("target/tools/bin").display());
         let lab = self.with("PATH", &path).with("PYTHONDONTWRITEBYTECODE", "1");
         lab.with("PYTHONPATH", &source("python").display().to_string())
+    }
+
+    /// With a stand-in for NVIDIA's library.
+    pub fn with_nvml(self) -> Self {
+        self.ok(&format!(
+            "cc -shared -fPIC {} -o libnvidia-ml.so.1",
+            source("tests/tasks/nvml.c").display()
+        ));
+        let folder = self.path("").display().to_string();
+        self.with("LD_LIBRARY_PATH", &folder)
     }
 
     pub fn path(&self, name: &str) -> PathBuf {

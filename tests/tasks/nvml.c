@@ -1,4 +1,5 @@
-/* A stand-in for NVIDIA's management library, with two cards. The file "pid" in $SCAVENGE_TEST_LAB
+/* A stand-in for NVIDIA's management library, with cards of 16 and 80 GiB.
+ * The file "pid" in $SCAVENGE_TEST_LAB
  * names a process that uses 300 bytes of each; a stranger uses 4000. The file "split" there splits
  * the second card with MIG, and "exclusive" puts both in exclusive-process mode. */
 #include <stdio.h>
@@ -36,7 +37,11 @@ int nvmlDeviceGetMigDeviceHandleByIndex(long card, unsigned index, long *part) {
 }
 
 /* After the version: total, reserved, free and used. */
-int nvmlDeviceGetMemoryInfo_v2(long card, unsigned long long *memory) { memory[4] = 4300; return 0; }
+int nvmlDeviceGetMemoryInfo_v2(long card, unsigned long long *memory) {
+    memory[1] = (card == 1 ? 16ULL : 80ULL) << 30;
+    memory[4] = 4300;
+    return 0;
+}
 
 int nvmlDeviceGetComputeRunningProcesses_v3(long card, unsigned *count, struct process *list) {
     char path[4096];

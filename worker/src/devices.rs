@@ -132,6 +132,7 @@ mod tests {
             id: JobId(1),
             node: None,
             cpus: None,
+            memory: None,
             processes: None,
             gpu_numbers: numbers.iter().map(|it| it.to_string()).collect(),
         });

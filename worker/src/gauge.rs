@@ -19,7 +19,7 @@ const FIRST_PAUSE: Duration = Duration::from_millis(50);
 /// A sick driver can hang NVML, and must not hold tasks up with it.
 const LOADING_TIME: Duration = seconds(10);
 
-/// Loads NVML at the first task that has a GPU.
+/// Loads NVML only on a worker that has a GPU.
 #[derive(Default)]
 pub struct Gauges(OnceCell<Option<Arc<Cards>>>);
 
@@ -27,6 +27,8 @@ struct Cards {
     nvml: Nvml,
     /// The worker's devices, each with its model, if NVML knows it.
     known: Vec<(Device, Option<String>)>,
+    /// The size of each in MiB, or zero.
+    memory: Vec<u32>,
 }
 
 pub struct Gauge {
@@ -43,6 +45,12 @@ impl Gauges {
         let cards = self.cards(devices).await?;
         let model = seat.devices.pick(&cards.known).find_map(|(_, model)| model.clone())?;
         Some(Gauge { cards, seat, usage: Usage { model, ..Usage::default() }, busy: (0, 0) })
+    }
+
+    /// In MiB, for each device.
+    pub async fn card_memory(&self, devices: &[Device]) -> Vec<u32> {
+        let cards = if devices.is_empty() { None } else { self.cards(devices).await };
+        cards.map(|cards| cards.memory.clone()).unwrap_or_default()
     }
 
     /// The positions of the devices that admit one process at a time.
@@ -73,7 +81,10 @@ impl Cards {
         let nvml = load_nvml()?;
         let model = |device: &Device| device.card(&nvml)?.name().ok();
         let known = devices.iter().map(|it| (it.clone(), model(it))).collect();
-        Some(Self { nvml, known })
+        let size =
+            |it: &Device| u32::try_from(it.card(&nvml)?.memory_info().ok()?.total >> 20).ok();
+        let memory = devices.iter().map(|it| size(it).unwrap_or(0)).collect();
+        Some(Self { nvml, known, memory })
     }
 
     /// The mean utilisation of the seat's cards, and the most memory that it uses on one.

@@ -42,7 +42,8 @@ impl Successor {
             return None;
         }
         let standby = Some(Duration::ZERO);
-        let order = Order { fleet, spec, exclude: Vec::new(), shortest: None, standby };
+        let order =
+            Order { fleet, spec, exclude: Vec::new(), shortest: None, memory: None, standby };
         let submitted = Scheduler { pool, site: &order.spec.site }.submit(&order).await;
         let job = submitted.inspect_err(|it| tracing::warn!("no standby follows: {}", it.words()));
         Some(Self { pool: pool.clone(), order, job: job.ok()? })

@@ -3,10 +3,12 @@
 use crate::collect::saves;
 use crate::keeper::{Folders, Keeper, Order, Orders};
 use crate::machine::{CONTINUE, Event, Exit, Launch, Status, Step};
-use crate::meeting::{self};
 use crate::prepare::folders;
 use crate::workshop::Workshop;
+use crate::{made, meeting, memory};
+use scavenge_common::files;
 use scavenge_common::time::seconds;
+use scavenge_common::verdict::Shortage;
 use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
@@ -17,7 +19,7 @@ const LONGEST_PAUSE_FOR_SAVES: Duration = seconds(15);
 
 impl Workshop {
     pub async fn run(self: Arc<Self>, launch: Launch, mut orders: Orders) -> Exit {
-        let (launch, mut made) = (Arc::new(launch), Ok(None));
+        let (launch, mut folders) = (Arc::new(launch), Ok(None));
         self.freshness.ensure(&self.node.pool, &launch.work).await;
         if launch.work.spec.limits.resumes() {
             let (shop, launch) = (self.clone(), launch.clone());
@@ -27,9 +29,12 @@ impl Workshop {
             let Ok(outcome) = spawn_blocking(inherit).await else {
                 return Status::Withdrawn.into();
             };
-            (made, orders) = outcome;
+            (folders, orders) = outcome;
         }
-        let inherited = match made {
+        if let Err(status) = self.clear_paths(&launch).await {
+            return status.into();
+        }
+        let inherited = match folders {
             _ if !orders.is_empty() => return Status::Withdrawn.into(),
             Ok(_) if launch.step == Step::Muster => return self.muster(&launch).await.into(),
             Ok(inherited) => inherited,
@@ -37,6 +42,7 @@ impl Workshop {
         };
         let paths = self.node.paths(&launch.work);
         let mut room = self.room.watch(paths.output, paths.checkpoint).await;
+        let memory = self.memory.watch();
         let mut exit = match self.keepers.take(launch.warm).await {
             Ok(keeper) => tokio::select! {
                 exit = self.run_command(keeper, &launch, &mut orders) => exit,
@@ -46,15 +52,38 @@ impl Workshop {
             Err(exit) => exit,
         };
         exit.remains.inherited = inherited;
+        if launch.step == Step::Command {
+            memory.judge(&mut exit, self.keepers.idle_warm_processes(launch.warm));
+        }
         let has_failed = match exit.status {
             _ if launch.step != Step::Command => return exit,
             Status::Code(0 | CONTINUE) => false,
             Status::Code(_) | Status::Signal(_) | Status::Failed(_) => true,
             _ => return exit,
         };
+        let seat = launch.work.assignment.seat;
+        if has_failed && seat.share > 0 && memory::tells_of_a_full_card(&exit.last_words) {
+            let cards = self.gauges.card_memory(&self.node.devices).await;
+            let card = seat.devices.pick(&cards).copied().min().filter(|size| *size > 0);
+            exit.remains.shortage.get_or_insert(Shortage::GpuMemory(card));
+        }
         // At once: deleting this attempt's output would make room, and hide the cause.
         room.judge(&mut exit, has_failed).await;
         exit
+    }
+
+    /// Before anything of the attempt runs, on any of a gang's workers.
+    async fn clear_paths(self: &Arc<Self>, launch: &Launch) -> Result<(), Status> {
+        let (shop, work) = (self.clone(), launch.work.clone());
+        let first = if work.assignment.gang.is_some() { Step::Muster } else { Step::Command };
+        if work.spec.limits.makes.is_empty() || launch.step != first || !work.leads() {
+            return Ok(());
+        }
+        let outcome = spawn_blocking(move || made::clear(&shop.node.pool, &work)).await;
+        outcome.map_err(|_| Status::Withdrawn)?.map_err(|error| match files::means_full(&error) {
+            true if self.node.pool.is_full() => Status::DiskFull,
+            _ => Status::CannotStart(format!("cannot clear the way for --makes: {error}")),
+        })
     }
 
     /// So that the coordinator can tell whether it got on, if this worker ends without a word.
@@ -90,8 +119,8 @@ impl Workshop {
     async fn run_command(&self, mut keeper: Keeper, launch: &Launch, orders: &mut Orders) -> Exit {
         let (node, paths) = (&self.node, self.node.paths(&launch.work));
         let limits = &launch.work.spec.limits;
-        let are_disposable =
-            !limits.resumes() && limits.gang.is_none() && limits.require.is_empty();
+        let is_checked = !(limits.require.is_empty() && limits.makes.is_empty());
+        let are_disposable = !limits.resumes() && limits.gang.is_none() && !is_checked;
         let folders = Folders {
             scratch: paths.scratch.as_path().into(),
             output: paths.output.as_path().into(),

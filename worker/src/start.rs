@@ -1,10 +1,12 @@
 //! Finding out what a worker has, before it starts to serve.
 
 use crate::devices::{self, Device};
+use crate::gauge::Gauges;
 use crate::heal::Successor;
 use crate::keeper::Keepers;
 use crate::launch::{Node, OwnJob, Ulimits};
 use crate::machine::Config;
+use crate::memory::Memory;
 use crate::preemption::Inquiry;
 use crate::serve;
 use crate::signals::Signals;
@@ -100,6 +102,7 @@ async fn work(
     };
     let lifetime = time_left.into_iter().chain(settings.time).min();
     let ends = lifetime.map(|lifetime| Timestamp::now() + lifetime);
+    let (gauges, memory) = (Gauges::default(), Memory::find(job.as_ref(), settings.local));
     let info = WorkerInfo {
         node,
         devices: devices.iter().map(|device| device.name.clone()).collect(),
@@ -110,6 +113,7 @@ async fn work(
         local: settings.local,
         process: ProcessId::current(),
         successor,
+        card_memory: gauges.card_memory(&devices).await,
         edition: scavenge_common::protocol::EDITION,
     };
     tracing::info!("worker on {} with {}", info.node, info.capacity);
@@ -147,7 +151,7 @@ async fn work(
     };
     let inquiry = job.map(|job| Inquiry::new(job, settings.pilot));
     let slurm = desk.zip(inquiry).map(|(desk, inquiry)| InSlurm { desk, inquiry });
-    let shop = Workshop::new(node, keepers, slurm, events);
+    let shop = Workshop::new(node, keepers, gauges, memory, slurm, events);
     serve::serve(config, shop, happened, signals, grace).await
 }
 
@@ -174,7 +178,7 @@ fn own_variables(has_a_job_of_its_own: bool, is_a_pilot: bool) -> (Environment, 
 pub fn capacity(devices: &[Device], slots: Option<u32>, job: Option<&Job>) -> Capacity {
     let visible = || std::thread::available_parallelism().map_or(1, |count| count.get() as u32);
     let cpus = job.and_then(|job| job.cpus).unwrap_or_else(visible);
-    Capacity { gpus: devices.len() as u32, cpus, slots }
+    Capacity { gpus: devices.len() as u32, cpus, slots, memory: Memory::find(job, true).limit }
 }
 
 /// A quarter of the free room: other jobs use this disk too, and it may be memory.

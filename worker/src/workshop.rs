@@ -6,6 +6,7 @@ use crate::keeper::{Keepers, Order};
 use crate::launch::Node;
 use crate::machine::{Event, Exit};
 use crate::meeting::Door;
+use crate::memory::Memory;
 use crate::preemption::Inquiry;
 use crate::room::Room;
 use crate::stand_in::Desk;
@@ -24,6 +25,7 @@ pub struct Workshop {
     pub mps: Mutex<Option<OwnDaemon>>,
     pub doors: Mutex<BTreeMap<AttemptId, Door>>,
     pub gauges: Gauges,
+    pub memory: Memory,
     pub room: Arc<Room>,
     pub freshness: Freshness,
     pub slurm: Option<InSlurm>,
@@ -48,11 +50,13 @@ impl Workshop {
     pub fn new(
         node: Node,
         keepers: Keepers,
+        gauges: Gauges,
+        memory: Memory,
         slurm: Option<InSlurm>,
         events: UnboundedSender<Event>,
     ) -> Self {
-        let (mps, doors, gauges, freshness) = Default::default();
+        let (mps, doors, freshness) = Default::default();
         let room = Room::of(node.pool.clone());
-        Self { node, keepers, mps, doors, gauges, room, freshness, slurm, events }
+        Self { node, keepers, mps, doors, gauges, memory, room, freshness, slurm, events }
     }
 }

@@ -2,6 +2,7 @@
 
 use super::Pool;
 use crate::ids::{AttemptId, JobId, Name, TaskId};
+use crate::time::Timestamp;
 use crate::{files, fresh, tree};
 use std::io;
 use std::path::{Path, PathBuf};
@@ -103,6 +104,11 @@ impl Pool {
         self.logs(batch).join(format!("setup.{}.log", Name::nearest(node, "node")))
     }
 
+    /// What the `--notify` command printed when it ran at that time.
+    pub fn notice_log(&self, batch: &Name, time: Timestamp) -> PathBuf {
+        self.logs(batch).join(format!("notify.{}.log", time.0))
+    }
+
     /// Holds a batch's staged files, each named by its digest. Batches share one by hard links.
     pub fn staged(&self, batch: &Name) -> PathBuf {
         self.private().join("staged").join(batch.as_str())
@@ -119,6 +125,11 @@ impl Pool {
 
     pub fn output(&self, task: TaskId, generation: u32) -> PathBuf {
         self.work().join(format!("{}.{}.{generation}.out", task.batch.0, task.number))
+    }
+
+    /// What was at a task's `--makes` paths before it first ran.
+    pub fn found(&self, task: TaskId) -> PathBuf {
+        self.work().join(format!("{}.{}.found", task.batch.0, task.number))
     }
 
     pub fn checkpoint(&self, task: TaskId, generation: u32) -> PathBuf {

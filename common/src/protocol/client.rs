@@ -44,8 +44,9 @@ impl Request {
     /// The oldest [`EDITION`](super::EDITION) of coordinator that understands all of it.
     pub fn edition(&self) -> u16 {
         match self {
-            Self::Submit(submission) if submission.placement == Placement::Anywhere => 2,
+            Self::Submit(submission) if submission.only_listed => 3,
             Self::Submit(submission) => match &submission.placement {
+                Placement::Anywhere => submission.spec.edition().max(2),
                 Placement::Pilots(order) => order.edition().max(submission.spec.edition()),
                 _ => submission.spec.edition(),
             },
@@ -65,6 +66,9 @@ pub struct Submission {
     /// The batch and number of the task that makes it, if one does.
     #[serde(default)]
     pub parent: Option<(Name, u32)>,
+    /// Its limits and its placement are for these inputs alone.
+    #[serde(default)]
+    pub only_listed: bool,
 }
 
 /// What to do if the batch exists with another recipe.
@@ -137,6 +141,8 @@ pub enum Query {
     },
     /// The numbers that these inputs have or would get.
     Numbers(Name, InputList),
+    /// A page of the batch's inputs, after so many. It is empty at the end.
+    Inputs(Name, u32),
     FleetSpec(Name),
     /// What the user should know before this is asked for.
     Preview(Box<Request>),
@@ -153,7 +159,9 @@ impl Query {
     /// The oldest [`EDITION`](super::EDITION) of coordinator that understands it.
     pub fn edition(&self) -> u16 {
         match self {
-            Self::Preview(_) | Self::Removals | Self::Outputs { .. } => 2,
+            Self::Inputs(..) => 3,
+            Self::Preview(request) => request.edition().max(2),
+            Self::Removals | Self::Outputs { .. } => 2,
             Self::Tasks { history: true, .. } => 1,
             Self::Progress(tasks) | Self::Tasks { tasks, .. } => tasks.edition(),
             _ => 0,
@@ -173,6 +181,7 @@ pub enum Answer {
     Progress(Box<Progress>),
     Tasks(TaskPage),
     Numbers(Vec<u32>),
+    Inputs(InputList),
     FleetSpec(Option<FleetSpec>),
     /// In place of `Changed`, for a [`Request::Retry`] that came with a [`RequestId`].
     Requeued(u64, Deleted),
@@ -226,4 +235,7 @@ pub struct Receipt {
     pub deleted: Deleted,
     #[serde(default)]
     pub warnings: Vec<Problem>,
+    /// The options that differ from those which the listed tasks had.
+    #[serde(default)]
+    pub changes: Vec<String>,
 }

@@ -6,7 +6,7 @@ use crate::ids::{JobId, Name, TaskId};
 use crate::input::Input;
 use crate::problem::{Kind, Problem};
 use crate::time::{Timestamp, brief};
-use crate::verdict::Verdict;
+use crate::verdict::{Shortage, Verdict};
 use serde::{Deserialize, Serialize};
 use std::time::Duration;
 
@@ -300,6 +300,9 @@ pub struct TaskView {
     pub elapsed: Option<Duration>,
     #[serde(default)]
     pub stall: Option<Stall>,
+    /// In MiB, of its latest attempt that ended.
+    #[serde(default)]
+    pub peak_memory: Option<u32>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -317,4 +320,15 @@ pub struct AttemptView {
     #[serde(default)]
     pub loss: Option<Problem>,
     pub usage: Option<Usage>,
+    #[serde(default)]
+    pub peak_memory: Option<u32>,
+    #[serde(default)]
+    pub shortage: Option<Shortage>,
+}
+
+impl AttemptView {
+    /// `None` while it runs.
+    pub fn ending(&self) -> Option<String> {
+        self.shortage.map(|it| it.to_string()).or(self.verdict.as_ref().map(Verdict::to_string))
+    }
 }

@@ -6,7 +6,7 @@
 use super::activity::{Activity, Usage};
 use super::client::Submission;
 use super::gang::{Cue, Stage};
-use crate::batch::{BatchSpec, Terms};
+use crate::batch::{BatchSpec, Limits, Terms};
 use crate::ids::{AttemptId, BatchId, JobId, Name};
 use crate::input::Input;
 use crate::output::{Doubt, Extent};
@@ -14,7 +14,7 @@ use crate::problem::Problem;
 use crate::process::ProcessId;
 use crate::seats::{Capacity, Seat};
 use crate::time::seconds;
-use crate::verdict::Verdict;
+use crate::verdict::{Shortage, Verdict};
 use serde::{Deserialize, Serialize};
 use std::sync::Arc;
 use std::time::Duration;
@@ -87,6 +87,9 @@ pub struct WorkerInfo {
     /// The standby that it submitted, as it found no coordinator.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub successor: Option<JobId>,
+    /// In MiB, for each of its devices. Zero, or none at all, where NVML does not say.
+    #[serde(default)]
+    pub card_memory: Vec<u32>,
 }
 
 /// Sent when every process of the attempt is gone, or its warm process has replied, unless it `lingers`.
@@ -144,6 +147,14 @@ pub struct Findings {
     /// In the output that the next attempt inherits.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub doubts: Vec<Doubt>,
+    /// In MiB. Zero if it was not measured.
+    #[serde(default)]
+    pub peak_memory: u32,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub shortage: Option<Shortage>,
+    /// It has failed, and says itself that a retry would too.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_hopeless: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -192,6 +203,15 @@ pub struct Assignment {
     pub revision: u32,
     /// Left out when the worker has been sent this revision before.
     pub spec: Option<Arc<BatchSpec>>,
+    /// The task's own, if they are not the spec's.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub limits: Option<Arc<Limits>>,
+    /// The number of its input in the batch that it runs `--after-each`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub previous: Option<u32>,
+    /// It has been done before, so what is at its `--makes` paths is its own unless a note says not.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_made: bool,
 }
 
 /// The generations of a task's folders that may be on disk, each named after the attempt that

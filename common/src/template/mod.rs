@@ -1,8 +1,10 @@
 //! Placeholders: from a batch's command and one input to an argument vector.
 
+pub mod code;
 mod shell;
 
 use crate::batch::Recipe;
+use crate::environment::Environment;
 use crate::input::InputRef;
 use crate::text::{Text, command_line};
 use std::os::unix::ffi::OsStrExt;
@@ -16,6 +18,8 @@ pub struct Values<'a> {
     pub output: &'a Path,
     pub checkpoint: &'a Path,
     pub staged: &'a [PathBuf],
+    /// With `--after-each`, the result folder of the task before it.
+    pub previous: Option<&'a Path>,
     /// The command serves many tasks, so only its staged files have placeholders.
     pub is_warm: bool,
 }
@@ -34,7 +38,16 @@ impl<'a> Values<'a> {
     /// For the first round of a task that has no folders.
     pub fn of(input: &'a InputRef, number: u32) -> Self {
         let (output, checkpoint) = (Path::new(""), Path::new(""));
-        Self { input, number, round: 1, output, checkpoint, staged: &[], is_warm: false }
+        Self {
+            input,
+            number,
+            round: 1,
+            output,
+            checkpoint,
+            staged: &[],
+            previous: None,
+            is_warm: false,
+        }
     }
 }
 
@@ -65,6 +78,24 @@ impl Values<'_> {
         plain(&self.pieces(word))
     }
 
+    /// Those of `--env`.
+    pub fn variables(&self, recipe: &Recipe) -> Environment {
+        let value =
+            |text: &Text| if recipe.fills_variables { self.expand(text) } else { text.clone() };
+        recipe.variables.iter().map(|(name, text)| (name.clone(), value(text))).collect()
+    }
+
+    /// Whether the command gets the input as further arguments, as nothing else tells its tasks apart.
+    pub fn appends_input(&self, recipe: &Recipe) -> bool {
+        let names_previous = self.previous.is_some() && has_placeholder(recipe, "previous");
+        let uses_input = |piece: &Piece| matches!(piece, Piece::Value { from_input: true, .. });
+        let mut pieces = templates(recipe).flat_map(|word| self.pieces(word));
+        !(recipe.no_placeholders
+            || self.is_warm
+            || names_previous
+            || pieces.any(|it| uses_input(&it)))
+    }
+
     /// What the input puts into `word`.
     pub fn input_values(&self, word: &Text) -> Vec<Text> {
         let from_input = |piece| match piece {
@@ -79,8 +110,7 @@ impl Values<'_> {
             return recipe.command.iter().map(|word| vec![Piece::Literal(word.bytes())]).collect();
         }
         let mut words: Vec<_> = recipe.command.iter().map(|word| self.pieces(word)).collect();
-        let uses_input = |piece: &Piece| matches!(piece, Piece::Value { from_input: true, .. });
-        if !self.is_warm && !words.iter().flatten().any(uses_input) {
+        if self.appends_input(recipe) {
             let cells = self.input.values();
             words.extend(cells.map(|it| vec![Piece::Value { bytes: it.into(), from_input: true }]));
         }
@@ -112,6 +142,9 @@ impl Values<'_> {
             b"round" => return own(self.round.to_string().as_bytes()),
             b"out" => return own(self.output.as_os_str().as_bytes()),
             b"checkpoint" => return own(self.checkpoint.as_os_str().as_bytes()),
+            b"previous" if self.previous.is_some() => {
+                return own(self.previous?.as_os_str().as_bytes());
+            }
             b"" => value,
             b"/" => split_path(value).1,
             b"//" => split_path(value).0,
@@ -130,8 +163,13 @@ pub fn staged_name(index: usize) -> String {
 
 /// Whether the command has the placeholder `{name}`.
 pub fn has_placeholder(recipe: &Recipe, name: &str) -> bool {
-    let mut names = recipe.command.iter().flat_map(|word| braces(word.bytes()));
-    !recipe.no_placeholders && names.any(|(_, found)| found == name.as_bytes())
+    templates(recipe).flat_map(|word| braces(word.bytes())).any(|(_, it)| it == name.as_bytes())
+}
+
+/// The words of the command, and the values of `--env`, in which placeholders are replaced.
+pub fn templates(recipe: &Recipe) -> impl Iterator<Item = &Text> {
+    let values = recipe.variables.iter().map(|(_, value)| value).filter(|_| recipe.fills_variables);
+    recipe.command.iter().filter(|_| !recipe.no_placeholders).chain(values)
 }
 
 /// Each `{name}` in `word` that is not a shell's `${name}`, with its position.

@@ -10,6 +10,7 @@ fn values(input: &Input) -> Values<'_> {
         output: Path::new("/o"),
         checkpoint: Path::new("/c"),
         staged: &[],
+        previous: None,
         is_warm: false,
     }
 }

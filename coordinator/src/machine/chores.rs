@@ -12,6 +12,8 @@ pub struct Chores {
     pending: BTreeMap<ChoreId, (Lane, Chore)>,
     /// Those of them that delete results.
     clearing: BTreeSet<(Name, ChoreId)>,
+    /// How many of them are notices.
+    notices: usize,
     /// Why the first chore of a lane fails.
     stuck: BTreeMap<Lane, String>,
 }
@@ -19,6 +21,7 @@ pub struct Chores {
 impl Chores {
     pub fn restore(&mut self, lane: Lane, id: ChoreId, chore: Chore) {
         self.clearing.extend(cleared_by(&chore).map(|batch| (batch, id)));
+        self.notices += usize::from(lane == Lane::Notices);
         self.pending.insert(id, (lane, chore));
         self.last = id;
     }
@@ -42,6 +45,7 @@ impl Chores {
         if let Some(batch) = cleared_by(&chore) {
             self.clearing.remove(&(batch, id));
         }
+        self.notices -= usize::from(lane == Lane::Notices);
         self.stuck.remove(&lane);
         out.delete(RecordKey::chore(id));
         out.replan();
@@ -60,6 +64,10 @@ impl Chores {
 
     pub fn is_empty(&self) -> bool {
         self.pending.is_empty()
+    }
+
+    pub fn is_notifying(&self) -> bool {
+        self.notices > 0
     }
 
     pub fn are_all_stuck(&self) -> bool {
@@ -82,6 +90,6 @@ impl Chores {
 fn cleared_by(chore: &Chore) -> Option<Name> {
     match chore {
         Chore::Clear { batch, .. } | Chore::Remove { batch, .. } => Some(batch.clone()),
-        Chore::Publish { .. } | Chore::Discard { .. } => None,
+        Chore::Publish { .. } | Chore::Discard { .. } | Chore::Tidy(_) | Chore::Notify(_) => None,
     }
 }

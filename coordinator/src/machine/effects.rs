@@ -14,6 +14,8 @@ pub enum Lane {
     Batch(Name),
     /// What no result depends on.
     Other,
+    /// The user's own commands, which may be slow.
+    Notices,
 }
 
 #[derive(Debug)]

@@ -36,7 +36,7 @@ pub use event::{Event, TICK, Ticket};
 pub use show::ended_attempt;
 
 use effects::Outbox;
-use flows::{assign, hearing, moves, presence, restore, steer};
+use flows::{assign, hearing, moves, notify, presence, restore, steer};
 use format::Record;
 use parts::Parts;
 use scavenge_common::ids::WorkerId;
@@ -112,6 +112,7 @@ impl Machine {
             Event::Tick => {
                 presence::check_leases(parts, out);
                 moves::end_backoffs(parts, out);
+                notify::notify(parts, out);
                 parts.health.expire(parts.now, out);
                 parts.space.probe_if_due(parts.now, out);
                 parts.account.save_if_old(parts.now, out);

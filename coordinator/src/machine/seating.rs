@@ -6,6 +6,7 @@
 
 use super::format::WorkerSeat;
 use scavenge_common::ids::{BatchId, WorkerId};
+use scavenge_common::seats::Needs;
 use scavenge_common::time::{Timestamp, seconds};
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -22,7 +23,9 @@ pub struct Seating {
     waits_for_time: bool,
 }
 
+/// A batch has one at most, for the most urgent of its tasks that lack seats.
 pub struct Reservation {
+    pub needs: Needs,
     pub seats: Vec<WorkerSeat>,
     pub since: Timestamp,
     term: Duration,
@@ -43,13 +46,22 @@ impl Seating {
         self.reservations.iter().map(|(batch, reservation)| (*batch, reservation))
     }
 
-    pub fn reserve(&mut self, batch: BatchId, seats: Vec<WorkerSeat>, now: Timestamp) {
+    pub fn reserve(
+        &mut self,
+        batch: BatchId,
+        needs: Needs,
+        seats: Vec<WorkerSeat>,
+        now: Timestamp,
+    ) {
         let term = self.reservation(batch).map_or(FIRST_TERM, |held| held.term);
-        self.reservations.insert(batch, Reservation { seats, since: now, term });
+        self.reservations.insert(batch, Reservation { needs, seats, since: now, term });
     }
 
-    pub fn release(&mut self, batch: BatchId) {
-        self.reservations.remove(&batch);
+    /// For a task with these needs that starts.
+    pub fn release(&mut self, batch: BatchId, needs: Needs) {
+        if self.reservation(batch).is_some_and(|held| held.needs == needs) {
+            self.reservations.remove(&batch);
+        }
     }
 
     pub fn release_all_but(&mut self, batches: &[BatchId]) {
@@ -74,7 +86,7 @@ impl Seating {
         self.restless.clear();
         for lapsed in self.reservations.values_mut().filter(|it| it.has_lapsed(now)) {
             let term = lapsed.term.saturating_mul(2);
-            *lapsed = Reservation { seats: Vec::new(), since: now, term };
+            *lapsed = Reservation { needs: lapsed.needs, seats: Vec::new(), since: now, term };
         }
     }
 }

@@ -89,12 +89,7 @@ fn limits(quality: &Settings) -> Option<Finding> {
 }
 
 fn default_memory(rules: &Rules, partition: &Settings) -> Finding {
-    let for_each_gpu = rules.job_default(partition, "DefMemPerGPU").map(|it| (it, "GPU"));
-    let stated = [partition, &rules.configuration].into_iter().find_map(|settings| {
-        let units = [("DefMemPerCPU", "CPU"), ("DefMemPerNode", "node")];
-        units.into_iter().find_map(|(name, unit)| Some((settings.get(name).parse().ok()?, unit)))
-    });
-    let memory = match for_each_gpu.or(stated) {
+    let memory = match super::memory::default_of(rules, partition) {
         Some((megabytes, unit)) => format!("{megabytes} MB for each {unit}"),
         None => "all of its node's memory".to_owned(),
     };

@@ -32,10 +32,14 @@ fn variable(name: &str) -> Option<String> {
 
 pub(crate) fn current() -> Option<Job> {
     let gpus = variable("SLURM_STEP_GPUS").or_else(|| variable("SLURM_JOB_GPUS"));
+    let number = |name| variable(name)?.parse::<u32>().ok().filter(|it| *it > 0);
+    let cpus = number("SLURM_CPUS_ON_NODE");
+    let by_cpus = || number("SLURM_MEM_PER_CPU")?.checked_mul(cpus?);
     Some(Job {
         id: JobId(variable("SLURM_JOB_ID")?.parse().ok()?),
         node: variable("SLURMD_NODENAME"),
-        cpus: variable("SLURM_CPUS_ON_NODE").and_then(|count| count.parse().ok()),
+        cpus,
+        memory: number("SLURM_MEM_PER_NODE").or_else(by_cpus),
         processes: variable("SLURM_NTASKS").and_then(|count| count.parse().ok()),
         gpu_numbers: gpus.iter().flat_map(|list| list.split(',')).map(String::from).collect(),
     })

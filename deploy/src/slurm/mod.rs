@@ -7,6 +7,7 @@ pub mod idle;
 pub mod job;
 pub mod listener;
 pub(crate) mod listing;
+pub mod memory;
 pub mod options;
 pub mod pilots;
 pub mod probe;

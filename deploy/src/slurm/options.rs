@@ -59,14 +59,16 @@ pub fn complete(
     });
     let cpus = cpus_asked(&arguments, gpus).unwrap_or_else(|| {
         let on_gpus = gpus > 0 && needs.gpus != Some(0);
-        let by_gpus = Capacity { gpus, cpus: 0, slots: Some(u32::MAX) }.seats_for(needs);
+        let by_gpus =
+            Capacity { gpus, cpus: 0, slots: Some(u32::MAX), memory: None }.seats_for(needs);
         let seats = if on_gpus { by_gpus.max(1) } else { 1 };
         let cpus = seats.saturating_mul(needs.cpus.unwrap_or(1).max(1));
         arguments.push(format!("--cpus-per-task={cpus}"));
         cpus
     });
     let lifetime = value(&arguments, "--time", "-t").and_then(parse_time);
-    Ok((arguments, PilotShape { capacity: Capacity { gpus, cpus, slots: None }, lifetime }))
+    let capacity = Capacity { gpus, cpus, slots: None, memory: None };
+    Ok((arguments, PilotShape { capacity, lifetime }))
 }
 
 /// `arguments`, with the partition, account and QOS of `earlier` unless they name any of the three.
@@ -141,6 +143,7 @@ pub(super) fn for_order(order: &Order) -> Vec<String> {
     if let (Some(shortest), None) = (order.shortest, value(&arguments, "--time-min", "")) {
         arguments.push(format!("--time-min={}", shortest.as_secs().div_ceil(60)));
     }
+    arguments.extend(order.memory.map(|memory| format!("--mem={memory}M")));
     if let Some(time) = order.standby {
         // Every pilot of a fleet has the same name.
         arguments.push("--dependency=singleton".into());
@@ -150,7 +153,7 @@ pub(super) fn for_order(order: &Order) -> Vec<String> {
 }
 
 /// The last value of an option, in any of getopt's spellings.
-fn value<'a>(arguments: &'a [String], long: &str, short: &str) -> Option<&'a str> {
+pub(super) fn value<'a>(arguments: &'a [String], long: &str, short: &str) -> Option<&'a str> {
     arguments.iter().enumerate().rev().find_map(|(at, argument)| {
         let next = || arguments.get(at + 1).map_or("", String::as_str);
         match (argument.strip_prefix(long), argument.strip_prefix(short)) {
@@ -217,7 +220,8 @@ mod tests {
 
     fn completed(given: &str, gpus: Option<u32>, cpus: Option<u32>) -> Result<String, Problem> {
         let given = given.split_whitespace().map(String::from).collect();
-        complete(given, Needs { gpus, cpus }, |_| None).map(|(arguments, _)| arguments.join(" "))
+        complete(given, Needs { gpus, cpus, ..Needs::default() }, |_| None)
+            .map(|(arguments, _)| arguments.join(" "))
     }
 
     #[test]
@@ -256,6 +260,7 @@ mod tests {
                 spec,
                 exclude,
                 shortest,
+                memory: None,
                 standby: None,
             })
         };

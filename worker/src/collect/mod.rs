@@ -6,6 +6,7 @@ mod syncing;
 
 use crate::launch::{Node, Paths};
 use crate::machine::{Remains, Work};
+use crate::made;
 use crate::room::Room;
 use links::Publication;
 use scavenge_common::files::{self, if_present};
@@ -18,10 +19,13 @@ use std::fs;
 use std::io;
 use std::path::Path;
 
+/// A task that leaves this file in its scratch folder is not retried.
+const NO_RETRY: &str = ".no-retry";
+
 /// In place of [`collect`], for an attempt that has no folders left. It touches no file.
 pub fn without_folders(verdict: &Verdict, remains: Remains) -> Findings {
     let result = if *verdict == Verdict::Done { remains.result.map(Ok) } else { None };
-    Findings { result, ..Findings::default() }
+    Findings { result, peak_memory: remains.peak_memory, ..Findings::default() }
 }
 
 pub fn collect(
@@ -36,13 +40,18 @@ pub fn collect(
         return (verdict, findings);
     }
     let paths = node.paths(work);
+    let Remains { peak_memory, shortage, mut is_hopeless, .. } = remains;
     let mut submissions = Vec::new();
     if if_present(fs::remove_dir(&paths.scratch)).is_err() {
         submissions = inbox::unread_from_task(&node.pool, &paths.scratch);
+        is_hopeless |= paths.scratch.join(NO_RETRY).exists();
         let _ = tree::remove(&paths.scratch);
     }
     let (verdict, findings) = keep_or_delete(node, room, work, &paths, verdict, remains);
-    (verdict, Findings { submissions, ..findings })
+    // Whatever else ended it first is the cause.
+    let has_failed = matches!(&verdict, Verdict::Failed(it) if !matches!(it, Failure::TimedOut(_)));
+    let shortage = shortage.filter(|_| has_failed);
+    (verdict, Findings { submissions, peak_memory, shortage, is_hopeless, ..findings })
 }
 
 fn keep_or_delete(
@@ -142,6 +151,16 @@ fn finish_output(
             keeps_checkpoint && in_checkpoint.is_ok_and(|it| paths.checkpoint.join(it).exists());
         if !(paths.output.join(file.path()).exists() || is_beside || is_kept) {
             return Err(Verdict::Failed(Failure::MissingOutput(required.to_string())));
+        }
+    }
+    for path in made::paths(work) {
+        // It may be on another disk than the pool, which is then not the one that is full.
+        let unsynced = |error| {
+            Verdict::Failed(Failure::UnreadableOutput(format!("{}: {error}", path.display())))
+        };
+        if !made::secure(&path).map_err(unsynced)? {
+            let shown = path.strip_prefix(work.spec.recipe.folder.path()).unwrap_or(&path);
+            return Err(Verdict::Failed(Failure::MissingOutput(shown.display().to_string())));
         }
     }
     let kept_checkpoint = keeps_checkpoint.then(|| room_for_checkpoint(&paths.output));

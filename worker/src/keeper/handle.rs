@@ -76,6 +76,11 @@ impl Keepers {
         self.0.lock().own.extend(pid.map(u32::cast_signed));
     }
 
+    /// How many there are, besides this one.
+    pub fn idle_warm_processes(&self, own: Option<WarmId>) -> u32 {
+        self.0.lock().warm.keys().filter(|id| Some(**id) != own).count() as u32
+    }
+
     /// Returns only when every process of the command is gone.
     pub async fn run(&self, command: Command, orders: &mut Orders) -> Exit {
         match self.take(None).await {

@@ -3,21 +3,22 @@
 use super::audience::Member;
 use super::cues::{Cues, Stirrings, read_available, readable};
 use super::family::{self, Link, StepMark};
+use super::footprint::Footprint;
 use super::logs::Log;
 use super::vigil::Vigil;
 use super::warning::Delivery;
-use super::{News, Order, Program};
-use crate::machine::{Exit, Status, Warning};
+use super::{News, Order, Program, spawn};
+use crate::machine::{Exit, Remains, Status, Warning};
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::poll::PollFd;
 use nix::sys::signal::Signal;
 use nix::unistd::Pid;
-use rustix::process::{WaitOptions, wait};
 use scavenge_common::text::Text;
 use scavenge_common::time::seconds;
 use scavenge_deploy::slurm::calls::Reach;
 use std::collections::BTreeSet;
 use std::io::{self, PipeReader, PipeWriter};
+use std::os::unix::process::ExitStatusExt;
 use std::time::{Duration, Instant};
 
 /// Slurm's SIGTERM can kill a shell wrapper a moment before the worker passes the warning on. The
@@ -29,6 +30,7 @@ pub struct Kept {
     warning_file: Option<Text>,
     step_mark: Option<StepMark>,
     vigil: Vigil,
+    footprint: Footprint,
     delivery: Option<Delivery>,
     streams: [Stream; 2],
     status: Option<Status>,
@@ -64,6 +66,7 @@ impl Kept {
             warning_file: program.warning_file.clone(),
             step_mark: program.step_mark.clone(),
             vigil: Vigil::new(program.step_mark.is_some()),
+            footprint: Footprint::default(),
             delivery: None,
             streams: [out, err],
             status: None,
@@ -78,7 +81,7 @@ impl Kept {
         loop {
             let steps =
                 || self.step_mark.iter().flat_map(family::of_steps).map(|it| it.0).collect();
-            if let Some(signs) = self.vigil.look(steps) {
+            if let Some(signs) = self.vigil.look(steps, &mut self.footprint) {
                 cues.tell(&News::Signs(signs));
             }
             match self.tend(cues, pipe.clone(), Some(self.vigil.deadline())) {
@@ -211,13 +214,15 @@ impl Kept {
     /// Whether any child is left.
     fn reap(&mut self) -> bool {
         loop {
-            match wait(WaitOptions::NOHANG) {
-                Ok(Some((pid, status))) if pid.as_raw_nonzero().get() == self.pid.as_raw() => {
-                    let killed = status.terminating_signal().map(Status::Signal);
-                    self.status =
-                        self.status.take().or(status.exit_status().map(Status::Code)).or(killed);
+            match spawn::reap() {
+                Ok(Some((pid, status, peak))) => {
+                    self.footprint.note(peak);
+                    if pid == self.pid {
+                        let killed = status.signal().map(Status::Signal);
+                        self.status =
+                            self.status.take().or(status.code().map(Status::Code)).or(killed);
+                    }
                 }
-                Ok(Some(_)) => {}
                 Ok(None) => return true,
                 Err(_) => return false,
             }
@@ -236,6 +241,12 @@ impl Kept {
         self.vigil = Vigil::new(self.step_mark.is_some());
     }
 
+    /// In MiB, of a warm process since its start.
+    pub fn peak_memory(&mut self) -> u32 {
+        self.footprint.measure(|| family::descendants(own_id(), &BTreeSet::new()));
+        self.footprint.peak_mib()
+    }
+
     /// Closes its logs and goes on in these. Returns the last that it printed.
     pub fn switch_logs(&mut self, paths: &[Text; 2]) -> String {
         let [out, err] = [0, 1].map(|at| {
@@ -250,7 +261,8 @@ impl Kept {
             let _ = std::fs::remove_file(file.path());
         }
         let last_words = self.switch_logs(&Default::default());
-        Exit { last_words, ..self.status.unwrap_or(Status::KeeperLost).into() }
+        let remains = Remains { peak_memory: self.footprint.peak_mib(), ..Remains::default() };
+        Exit { last_words, remains, ..self.status.unwrap_or(Status::KeeperLost).into() }
     }
 }
 

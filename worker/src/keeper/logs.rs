@@ -12,7 +12,8 @@ use std::time::{Duration, Instant};
 const HEAD: usize = 8 << 20;
 /// Past the head, only this much of the end is kept, and written when the command is over.
 const TAIL: usize = 1 << 20;
-const LAST_WORDS: usize = 2048;
+/// Enough to hold a rank's own error above what `torchrun` adds.
+const LAST_WORDS: usize = 8192;
 /// NFS would keep what is written from other hosts for half a minute.
 const SHARING_DELAY: Duration = seconds(2);
 

@@ -5,6 +5,7 @@ mod audience;
 mod cues;
 mod family;
 mod folders;
+mod footprint;
 mod handle;
 mod kept;
 mod logs;

@@ -11,6 +11,8 @@ use std::io;
 pub fn main() -> io::Result<()> {
     nix::sys::prctl::set_child_subreaper(true)?;
     let _ = nix::sys::prctl::set_name(c"keeper");
+    // Commands inherit this, and so the kernel kills one of them for memory before the worker.
+    let _ = std::fs::write("/proc/self/oom_score_adj", "500");
     let (mut cues, mut maker, mut host) = (Cues::listen()?, Maker::default(), Host::default());
     loop {
         while !host.idle(&cues, maker.deadline()) {

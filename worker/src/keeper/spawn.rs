@@ -3,7 +3,10 @@
 //! That round is there to keep the parent's handlers from running in a child that shares its
 //! memory. It takes a tenth of a short command's time, and a keeper has no handlers.
 
-#![allow(unsafe_code, reason = "no library starts a process without that round")]
+#![allow(
+    unsafe_code,
+    reason = "no library starts a process without that round, or reaps any child with its usage"
+)]
 
 use nix::errno::Errno;
 use nix::libc;
@@ -16,6 +19,8 @@ use scavenge_common::inheritance::Ulimit;
 use std::convert::Infallible;
 use std::ffi::{CStr, c_char};
 use std::io::PipeWriter;
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
 
 /// Gives every signal its default action, which commands inherit. Those that the keeper must
 /// survive have to be blocked first.
@@ -57,6 +62,18 @@ pub fn spawn(
     // system calls, which need a small part of its stack, and no handler can interrupt it.
     let pid = unsafe { clone(child, &mut stack, flags, Some(libc::SIGCHLD)) }?;
     failure.map_or(Ok(pid), |error| waitpid(pid, None).and(Err(error)))
+}
+
+/// A child that has ended, if any has, with the peak in KiB of the largest process that it was or
+/// waited for. An error means that there is no child.
+pub fn reap() -> Result<Option<(Pid, ExitStatus, u64)>, Errno> {
+    // SAFETY: it holds only numbers.
+    let (mut status, mut usage) = (0, unsafe { std::mem::zeroed::<libc::rusage>() });
+    // SAFETY: both pointers are to our own variables.
+    let pid = Errno::result(unsafe { libc::wait4(-1, &mut status, libc::WNOHANG, &mut usage) })?;
+    Ok((pid > 0).then(|| {
+        (Pid::from_raw(pid), ExitStatus::from_raw(status), usage.ru_maxrss.unsigned_abs())
+    }))
 }
 
 fn pointers(strings: &[&CStr]) -> Vec<*const c_char> {

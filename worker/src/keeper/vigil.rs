@@ -1,6 +1,7 @@
 //! Watching a command for signs of life, and for Slurm steps.
 
 use super::family;
+use super::footprint::Footprint;
 use crate::machine::Signs;
 use procfs::process::Process;
 use scavenge_common::time::seconds;
@@ -50,13 +51,18 @@ impl Vigil {
     }
 
     /// What the worker should hear, if anything is due. `steps` gives the processes of its steps.
-    pub fn look(&mut self, steps: impl FnOnce() -> Vec<i32>) -> Option<Signs> {
+    pub fn look(
+        &mut self,
+        steps: impl FnOnce() -> Vec<i32>,
+        footprint: &mut Footprint,
+    ) -> Option<Signs> {
         let now = Instant::now();
         if now < self.next_look {
             return None;
         }
         self.next_look = now + if self.in_a_job { PAUSE_FOR_STEPS } else { PAUSE };
         let mut pids = family::descendants(std::process::id().cast_signed(), &BTreeSet::new());
+        footprint.measure(|| pids.clone());
         let had_step = self.has_step;
         self.has_step = had_step || (self.in_a_job && pids.iter().any(|it| family::is_srun(*it)));
         if now < self.next_report && had_step == self.has_step {

@@ -6,7 +6,7 @@
 use super::cues::{Cues, read_available, readable, writable};
 use super::kept::{Kept, Wakening};
 use super::{Program, Request, WARM_FILES};
-use crate::machine::{CONTINUE, Exit, Status};
+use crate::machine::{CONTINUE, Exit, Remains, Status};
 use nix::sys::stat::Mode;
 use scavenge_common::text::Text;
 use scavenge_common::time::seconds;
@@ -100,15 +100,16 @@ impl Host {
         let (is_sound, was_ordered) = (matches!(reply, Some(Ok(_))), kept.was_ordered());
         if let (Some(Ok((exit, _))), false) = (&reply, is_gone || kept.is_disturbed()) {
             let last_words = kept.switch_logs(&request.logs);
+            let remains = Remains { peak_memory: kept.peak_memory(), ..exit.remains.clone() };
             self.process = Some((kept, pipes));
-            return Some(Exit { last_words, ..exit.clone() });
+            return Some(Exit { last_words, remains, ..exit.clone() });
         }
         if !is_gone {
             pipes.requests = None;
             kept.doom(if is_sound { EXIT_TIME } else { Duration::ZERO });
             kept.watch(cues, None);
         }
-        let Exit { status, last_words, .. } = kept.finish();
+        let Exit { status, last_words, remains: Remains { peak_memory, .. }, .. } = kept.finish();
         let broken = |cause: &str| Status::Failed(Failure::NoReply(cause.to_owned())).into();
         let exit = match (reply, status) {
             _ if !(was_read || is_new || was_ordered) => return None,
@@ -118,7 +119,7 @@ impl Host {
             (None, Status::Code(0)) => broken("exited without reading $SCAVENGE_REQUESTS"),
             (None, status) => status.into(),
         };
-        Some(Exit { last_words, ..exit })
+        Some(Exit { last_words, remains: Remains { peak_memory, ..exit.remains }, ..exit })
     }
 
     pub fn retire(&mut self, cues: &mut Cues) {
@@ -223,10 +224,10 @@ fn parse(line: &[u8], id: &str) -> Result<(Exit, Option<String>), String> {
         }
         (Some(false), error) => {
             let other = || (!error.is_null()).then(|| error.to_string());
-            (
-                Status::Failed(Failure::Declined).into(),
-                error.as_str().map(Into::into).or_else(other),
-            )
+            let mut exit = Exit::from(Status::Failed(Failure::Declined));
+            exit.remains.is_hopeless = reply["retry"] == false;
+            exit.remains.is_harmless = exit.remains.is_hopeless || reply["keep"] == true;
+            (exit, error.as_str().map(Into::into).or_else(other))
         }
     })
 }

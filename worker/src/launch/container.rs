@@ -3,14 +3,15 @@
 use crate::devices::BUS_ORDER;
 use crate::keeper::Command;
 use crate::machine::{Image, MpsDaemon};
-use scavenge_common::batch::BatchSpec;
+use scavenge_common::environment::Environment;
 use scavenge_common::text::Text;
 
-/// `gpus` is the flag for the node's kind of GPU, and its MPS daemon, if the command has any.
+/// `given` are the variables of `--env`. `gpus` is the flag for the node's kind of GPU, and its MPS
+/// daemon, if the command has any.
 pub fn contained(
     mut command: Command,
     image: &Image,
-    spec: &BatchSpec,
+    given: &Environment,
     gpus: Option<(&str, Option<&MpsDaemon>)>,
 ) -> Command {
     let mut argv = vec![image.runtime.clone(), "--quiet".into(), "exec".into()];
@@ -26,7 +27,7 @@ pub fn contained(
     let environment = &mut command.environment;
     let devices = ["CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", BUS_ORDER.0].into_iter();
     let devices = devices.filter_map(|name| Some((name.into(), environment.get(name)?.clone())));
-    let given = spec.recipe.variables.iter().map(|(name, value)| (name.clone(), value.clone()));
+    let given = given.iter().map(|(name, value)| (name.clone(), value.clone()));
     let tools = image.tools.clone().map(|folder| ("APPEND_PATH".into(), folder));
     let firm: Vec<(Text, Text)> = given.chain(devices).chain(tools).collect();
     let is_apptainer = image.runtime.path().ends_with("apptainer");

@@ -51,6 +51,8 @@ pub struct Paths {
     pub output: PathBuf,
     pub checkpoint: PathBuf,
     pub scratch: PathBuf,
+    /// The result of the task before it.
+    pub previous: Option<PathBuf>,
 }
 
 impl Paths {
@@ -60,6 +62,7 @@ impl Paths {
             round: assignment.round,
             output: &self.output,
             checkpoint: &self.checkpoint,
+            previous: self.previous.as_deref(),
             ..first
         }
     }
@@ -71,6 +74,7 @@ impl Node {
         let task = attempt.task;
         let name = format!("{}.{}.{}.{}", task.batch.0, task.number, attempt.number, attempt.rank);
         let scratch = self.scratch.join(name);
+        let link = work.spec.limits.after_each.as_ref().zip(work.assignment.previous);
         Paths {
             output: match work.leads() {
                 true => self.pool.output(task, generation),
@@ -78,6 +82,7 @@ impl Node {
             },
             checkpoint: self.pool.checkpoint(task, generation),
             scratch,
+            previous: link.map(|(link, number)| self.pool.result(&link.batch, number)),
         }
     }
 
@@ -110,6 +115,11 @@ impl Node {
         let beside = || Text::from([scratch.as_os_str().as_encoded_bytes(), b".warning"].concat());
         let warning_file = spec.limits.checkpoint.map(|_| beside());
         let mut environment = self.variables_of(launch, paths, &staged, port);
+        let given = values.variables(&spec.recipe);
+        // The others are there already, as `--setup` has left them.
+        let filled =
+            given.iter().filter(|(name, it)| spec.recipe.variables.get(&name.lossy()) != Some(it));
+        filled.for_each(|(name, value)| environment.set(&name.lossy(), value.clone()));
         warning_file.iter().for_each(|file| environment.set("SCAVENGE_WARNING", file.clone()));
         let step_mark = self.job.as_ref().map(|job| {
             let own = [b"SCAVENGE_SCRATCH=", scratch.as_os_str().as_encoded_bytes()].concat();
@@ -132,7 +142,7 @@ impl Node {
             .iter()
             .find_map(|it| if let Provision::Container(it) = &**it { Some(it) } else { None })
         {
-            Some(image) => contained(command, image, spec, gpus),
+            Some(image) => contained(command, image, &given, gpus),
             None => command,
         }
     }

@@ -15,7 +15,7 @@ impl Node {
         let mut line = String::with_capacity(512);
         let _ = writeln!(
             line,
-            r#"{{"id":{},"input":{},"fields":{},"output":{},"checkpoint":{},"scratch":{},"staged":[{}],"attempt":{},"round":{}}}"#,
+            r#"{{"id":{},"input":{},"fields":{},"output":{},"checkpoint":{},"scratch":{},"staged":[{}],"attempt":{},"round":{},"previous":{}}}"#,
             Json(Some(id.as_bytes())),
             Json((!input.is_none()).then(|| input.value())),
             serde_json::Value::from(input.fields_json()),
@@ -25,6 +25,7 @@ impl Node {
             staged.join(","),
             assignment.attempt.number,
             assignment.round,
+            paths.previous.as_deref().map_or(Json(None), path),
         );
         Request { id, line, logs: self.logs(work) }
     }

@@ -183,6 +183,7 @@ fn task_variables(work: &Work, paths: &Paths) -> Variables {
         ("SCAVENGE_ATTEMPT", text(assignment.attempt.number)),
         ("SCAVENGE_ROUND", text(assignment.round)),
         ("SCAVENGE_OUTPUT", Some(paths.output.clone().into())),
+        ("SCAVENGE_PREVIOUS", paths.previous.clone().map(Text::from)),
         ("SCAVENGE_CHECKPOINT", spec.limits.resumes().then(|| paths.checkpoint.clone().into())),
     ]
 }

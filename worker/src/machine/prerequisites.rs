@@ -1,5 +1,6 @@
 //! What an attempt needs before it can start, prepared once and shared.
 
+use super::work::Variant;
 use super::{Effect, Provision, Work};
 use scavenge_common::batch::BatchSpec;
 use scavenge_common::ids::BatchId;
@@ -21,6 +22,7 @@ pub enum Prerequisite {
     Setup {
         batch: BatchId,
         revision: u32,
+        variant: Variant,
     },
     Mps,
     /// Whether the cards can be shared at all.
@@ -34,9 +36,13 @@ pub enum Prerequisite {
 
 impl Prerequisite {
     /// In the order of their preparation: `--setup` may provide what the others need.
-    pub(super) fn of(Work { assignment, spec }: &Work) -> impl Iterator<Item = Self> {
+    pub(super) fn of(work @ Work { assignment, spec }: &Work) -> impl Iterator<Item = Self> {
         let (batch, revision) = (assignment.attempt.task.batch, assignment.revision);
-        let setup = spec.recipe.setup.is_some().then_some(Self::Setup { batch, revision });
+        let setup = spec.recipe.setup.is_some().then_some(Self::Setup {
+            batch,
+            revision,
+            variant: work.variant(),
+        });
         let mps = (spec.limits.mps && assignment.seat.share > 0).then_some(Self::Mps);
         let container =
             spec.recipe.container.is_some().then_some(Self::Container { batch, revision });
@@ -61,7 +67,8 @@ pub(super) struct Prerequisites {
 }
 
 impl Prerequisites {
-    /// The spec that came with the assignment, or with an earlier one of the same revision.
+    /// The spec that came with the assignment, or with an earlier one of the same revision, and
+    /// with the task's own limits.
     pub fn spec_of(&mut self, assignment: &mut Assignment) -> Option<Arc<BatchSpec>> {
         let batch = assignment.attempt.task.batch;
         if let Some(spec) = assignment.spec.take() {
@@ -71,7 +78,12 @@ impl Prerequisites {
             self.specs.insert(batch, (assignment.revision, spec));
         }
         let (revision, spec) = self.specs.get(&batch)?;
-        (*revision == assignment.revision).then(|| spec.clone())
+        (*revision == assignment.revision).then(|| match assignment.limits.take() {
+            Some(own) => {
+                Arc::new(BatchSpec { limits: Arc::unwrap_or_clone(own), ..BatchSpec::clone(spec) })
+            }
+            None => spec.clone(),
+        })
     }
 
     /// `None` while the work must wait.
@@ -132,7 +144,7 @@ impl Prerequisites {
                     unwanted.extend((since + MPS_IDLE <= now).then(|| key.clone()))
                 }
                 (
-                    Prerequisite::Setup { batch, revision }
+                    Prerequisite::Setup { batch, revision, .. }
                     | Prerequisite::Container { batch, revision },
                     _,
                 ) => {

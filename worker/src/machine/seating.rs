@@ -120,7 +120,9 @@ impl Machine {
         }
         let is_warned = self.leaving.as_ref().is_some_and(|leaving| leaving.is_preempted);
         let Some(attempt) = self.attempts.get_mut(&id) else { return };
-        let failed = (exit.status == Status::Failed(Failure::Declined)).then_some(id.task);
+        let may_be_spoilt =
+            exit.status == Status::Failed(Failure::Declined) && !exit.remains.is_harmless;
+        let failed = may_be_spoilt.then_some(id.task);
         if attempt.exited(exit, is_warned, self.now) {
             return self.start(id, Step::Until);
         }

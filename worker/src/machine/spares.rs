@@ -4,6 +4,7 @@ use super::attempt::{Attempt, Phase};
 use super::{Effect, Machine, Work};
 use scavenge_common::ids::AttemptId;
 use scavenge_common::protocol::worker::{Assignment, FromWorker};
+use scavenge_common::seats::Seat;
 use scavenge_common::time::{Timestamp, seconds};
 use std::time::Duration;
 
@@ -40,27 +41,43 @@ impl Machine {
     /// coordinator acknowledges that task, it has given the seat away if it had anything for it.
     pub(super) fn fill_vacated_seat(&mut self, acknowledged: AttemptId) {
         let Some(finished) = self.vacated.remove(&acknowledged) else { return };
-        let claimed = self.attempts.values().filter_map(|it| it.claimed_seat());
-        let taken: Vec<_> = claimed.chain(self.retired.seats()).collect();
-        if self.config.info.capacity.admits(finished.assignment.seat, &taken) {
+        if self.config.info.capacity.admits(finished.assignment.seat, &self.claimed_seats()) {
             let relief = self.seat_a_spare(&finished);
             self.effects.extend(relief.map(Effect::Send));
         }
     }
 
-    fn seat_a_spare(&mut self, Work { assignment: finished, .. }: &Work) -> Option<FromWorker> {
+    fn seat_a_spare(&mut self, finished: &Work) -> Option<FromWorker> {
         // The coordinator may have given that seat away.
         if self.attempts.values().any(|it| matches!(it.phase, Phase::Queued)) {
             return None;
         }
         let kind = |it: &Assignment| (it.attempt.task.batch, it.revision);
-        let is_alike = |spare: &Spare| kind(&spare.work.assignment) == kind(finished);
+        let is_alike = |spare: &Spare| kind(&spare.work.assignment) == kind(&finished.assignment);
         let next = self.spares.iter().position(is_alike)?;
+        let seat = self.seat_after(finished, &self.spares[next].work)?;
         let mut work = self.spares.remove(next)?.work;
-        work.assignment.seat = finished.seat;
+        work.assignment.seat = seat;
         let spare = work.assignment.attempt;
         self.attempts.insert(spare, Attempt::new(work, self.now));
-        Some(FromWorker::Relieved(finished.attempt, spare, finished.seat))
+        Some(FromWorker::Relieved(finished.assignment.attempt, spare, seat))
+    }
+
+    /// One with other needs gets a seat of its own size, on the same devices.
+    fn seat_after(&self, finished: &Work, spare: &Work) -> Option<Seat> {
+        let (left, needs) = (finished.assignment.seat, spare.spec.limits.needs);
+        if needs == finished.spec.limits.needs {
+            return Some(left);
+        }
+        self.config
+            .info
+            .capacity
+            .find_seat(needs, &self.claimed_seats(), |at| left.devices.contains(at))
+    }
+
+    fn claimed_seats(&self) -> Vec<Seat> {
+        let claimed = self.attempts.values().filter_map(|it| it.claimed_seat());
+        claimed.chain(self.retired.seats()).collect()
     }
 
     pub(super) fn recall_spare(&mut self, id: AttemptId) {

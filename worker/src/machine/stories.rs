@@ -24,6 +24,9 @@ fn assignment(number: u32) -> Assignment {
         is_spare: false,
         doubts: Vec::new(),
         revision: 1,
+        limits: None,
+        previous: None,
+        has_made: false,
         spec: Some(spec.into()),
     }
 }
@@ -34,7 +37,7 @@ fn assign(number: u32, is_spare: bool) -> Event {
 
 /// All that a worker with one seat does about these events, which come 50 ms apart.
 fn effects_of(events: impl IntoIterator<Item = Event>) -> Vec<Effect> {
-    let capacity = Capacity { gpus: 0, cpus: 1, slots: Some(1) };
+    let capacity = Capacity { gpus: 0, cpus: 1, slots: Some(1), memory: None };
     let info = WorkerInfo { capacity, ..WorkerInfo::default() };
     let (ends, idle_exit, lease) = (None, None, seconds(60));
     let config = Config { info, ends, idle_exit, heals: false, cache_bytes: 0, lease };

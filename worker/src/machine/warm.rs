@@ -63,8 +63,9 @@ impl Warm {
 impl WarmSeats {
     /// An idle process of the same batch in the same seat.
     pub fn reuse(&mut self, work: &Work) -> Option<WarmId> {
-        let key =
-            |Work { assignment: it, .. }: &Work| (it.attempt.task.batch, it.revision, it.seat);
+        let key = |work @ Work { assignment: it, .. }: &Work| {
+            (it.attempt.task.batch, it.revision, it.seat, work.variant())
+        };
         let mut idle = self.processes.iter_mut().filter(|(_, warm)| warm.is_idle());
         let (id, warm) =
             idle.find(|(_, warm)| key(&warm.first) == key(work) && warm.has_files_of(work))?;

@@ -2,12 +2,12 @@
 
 use super::{Provision, WarmId};
 use crate::lack::Lack;
-use scavenge_common::batch::BatchSpec;
+use scavenge_common::batch::{BatchSpec, Checkpoint};
 use scavenge_common::output::Doubt;
 use scavenge_common::protocol::activity::Usage;
 use scavenge_common::protocol::gang::Meeting;
 use scavenge_common::protocol::worker::Assignment;
-use scavenge_common::verdict::{Eviction, Failure, Verdict};
+use scavenge_common::verdict::{Eviction, Failure, Shortage, Verdict};
 use serde::{Deserialize, Serialize};
 use std::sync::Arc;
 use std::time::Duration;
@@ -15,7 +15,9 @@ use std::time::Duration;
 /// `EX_TEMPFAIL`: the task asks for another round.
 pub const CONTINUE: i32 = 75;
 
-/// An assignment with its batch's spec.
+pub type Variant = (Option<u32>, bool, Option<Checkpoint>, bool);
+
+/// An assignment with its batch's spec, in which the limits are the task's own.
 #[derive(Debug)]
 pub struct Work {
     pub assignment: Assignment,
@@ -26,6 +28,12 @@ impl Work {
     /// Whether its output is the task's. Of a gang, only the first member's is.
     pub fn leads(&self) -> bool {
         self.assignment.attempt.rank == 0
+    }
+
+    /// All of its limits that decide what a command or `--setup` starts with.
+    pub(super) fn variant(&self) -> Variant {
+        let limits = &self.spec.limits;
+        (limits.needs.cpus, limits.needs.is_a_share(), limits.checkpoint, limits.mps)
     }
 
     /// What that ending of that step means. `None` while the `--until` check has yet to say.
@@ -118,6 +126,13 @@ pub struct Remains {
     pub doubts: Vec<Doubt>,
     /// It ended too soon for a trial write of its own.
     pub was_brief: bool,
+    /// In MiB.
+    pub peak_memory: u32,
+    pub shortage: Option<Shortage>,
+    /// Its warm process says that a retry would fail too.
+    pub is_hopeless: bool,
+    /// Its warm process says that the failure has done it no harm.
+    pub is_harmless: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

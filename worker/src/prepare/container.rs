@@ -49,7 +49,12 @@ pub async fn provide(
         ..Command::default()
     };
     let probe = |image: &Image| {
-        contained(command(["/bin/sh", "-c", ":"].map(Text::from).into()), image, spec, None)
+        contained(
+            command(["/bin/sh", "-c", ":"].map(Text::from).into()),
+            image,
+            &spec.recipe.variables,
+            None,
+        )
     };
     let Err(cause) = run(shop, probe(&image)).await else { return Ok(image) };
     // Where an ordinary user cannot mount an image file, it can still be unpacked.

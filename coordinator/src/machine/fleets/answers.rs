@@ -11,7 +11,7 @@ use scavenge_common::ids::{JobId, Name};
 use scavenge_common::text::{harmless, last_lines};
 use scavenge_common::time::{Timestamp, brief, seconds};
 use scavenge_common::verdict::Eviction;
-use scavenge_deploy::scheduler::{allows_a_standby, shows_eviction};
+use scavenge_deploy::scheduler::{allows_a_standby, is_too_large, shows_eviction};
 use scavenge_deploy::terms::{JobEnd, JobState, ListedJob, Listing, Order, Refusal};
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -56,14 +56,14 @@ impl Fleets {
         }
     }
 
-    fn submitted(&mut self, Order { fleet: name, spec, standby, .. }: &Order, job: JobId) {
+    fn submitted(&mut self, Order { fleet: name, spec, standby, memory, .. }: &Order, job: JobId) {
         let kind = if standby.is_some() { "standby" } else { "pilot" };
         self.out.log(format!("submitted {kind} {job} for fleet {name}"));
         // Its worker may have connected before the call returned.
         let id = PilotId { fleet: name.clone(), job };
         self.expect(id.clone(), self.now);
         let Some(pilot) = self.pilots.get_mut(&id) else { return };
-        pilot.submitted = Some(self.now);
+        (pilot.submitted, pilot.memory) = (Some(self.now), *memory);
         pilot.role = standby.map_or(Role::Member, |time| Role::Standby(self.now + time));
         let Some(fleet) = self.fleets.get_mut(name) else { return };
         match standby {
@@ -80,9 +80,15 @@ impl Fleets {
         self.note_unlisted();
     }
 
-    fn refused(&mut self, Order { fleet: name, standby, .. }: &Order, refusal: Refusal) {
+    fn refused(&mut self, order @ Order { fleet: name, standby, .. }: &Order, refusal: Refusal) {
         let kind = if standby.is_some() { "standby" } else { "pilot" };
         self.out.log(format!("no {kind} for fleet {name}: {}", harmless(refusal.words())));
+        if let (Some(fleet), Some(memory)) = (self.fleets.get_mut(name), order.memory)
+            && is_too_large(order, &refusal)
+        {
+            // A QOS, or what a node keeps for itself, allows less than the node has.
+            return fleet.memory_cap = memory - memory.div_ceil(8);
+        }
         match standby {
             Some(_) => self.set_standby_back(name, refusal),
             None => self.set_back(name, Cause::Refused(refusal)),
@@ -199,6 +205,7 @@ impl Fleets {
         {
             pilot.role = Role::Standby(self.now);
         }
+        pilot.is_unbound = !is_standby;
         pilot.released |= preempted;
         pilot.sighting = Sighting::Listed;
         // If it still has to go, that is decided again.

@@ -74,10 +74,12 @@ impl Fleets {
             && let Some(time) = self.standby_to_submit(name)
         {
             // Before further pilots, which could take the last place under a submit limit.
-            Some(submission(self.get(name)?, &wishes.exclude, Some(time)))
+            let fleet = self.get(name)?;
+            Some(submission(fleet, &wishes.exclude, fleet.need.modest_size, Some(time)))
         } else {
             let neediest = wishes.short.iter().filter(is_here).min_by_key(|it| self.of(it).count());
-            Some(submission(self.get(neediest?)?, &wishes.exclude, None))
+            let fleet = self.get(neediest?)?;
+            Some(submission(fleet, &wishes.exclude, self.next_size(fleet), None))
         }
     }
 
@@ -104,12 +106,23 @@ impl Fleets {
     }
 }
 
-fn submission(fleet: &Fleet, exclude: &[String], standby: Option<Duration>) -> Call {
+fn submission(
+    fleet: &Fleet,
+    exclude: &[String],
+    memory: Option<u32>,
+    standby: Option<Duration>,
+) -> Call {
     let spec = fleet.record.spec.clone();
     let lifetime = if spec.needs_full_time { None } else { fleet.shape().lifetime };
     let shortest = fleet.need.shortest.filter(|it| Some(*it) < lifetime);
-    let mut order =
-        Order { fleet: fleet.name().clone(), spec, exclude: exclude.to_vec(), shortest, standby };
+    let mut order = Order {
+        fleet: fleet.name().clone(),
+        spec,
+        exclude: exclude.to_vec(),
+        shortest,
+        memory,
+        standby,
+    };
     // What we add may be the cause. The good GPUs of excluded nodes are better than none.
     if matches!(fleet.refusal(), Some(Refusal::Rejected(_)))
         || fleet.standby_setback.is_some() && standby.is_some()

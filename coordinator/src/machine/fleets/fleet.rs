@@ -14,6 +14,8 @@ pub struct Fleet {
     /// This holds back no other pilot.
     pub standby_setback: Option<Setback>,
     pub(super) need: Need,
+    /// The scheduler has shown that a pilot gets no more memory than this.
+    pub(super) memory_cap: u32,
     /// It has had more pending pilots than work since then.
     pub(super) surplus_since: Option<Timestamp>,
     /// When it last had work to start, or a pilot at work.
@@ -27,6 +29,12 @@ pub struct Fleet {
 pub struct Need {
     /// How many more pilots could be used, beyond those that are working.
     pub pilots: u32,
+    /// The memory to order for each of those, the largest first. `None` is the fleet's usual.
+    pub sizes: Vec<Option<u32>>,
+    /// The memory to order for the smaller tasks.
+    pub modest_size: Option<u32>,
+    /// A pilot with less is of no use.
+    pub least_memory: u32,
     /// How many must run together for its largest gang.
     pub at_once: u32,
     /// The least lifetime that is of use to all of that work, if it is known.
@@ -68,7 +76,17 @@ impl Fleet {
     pub(super) fn new(record: FleetRecord) -> Self {
         let (setback, standby_setback, need, surplus_since) = Default::default();
         let (was_busy, was_relied_on) = (Timestamp(0), Timestamp(0));
-        Self { record, setback, standby_setback, need, surplus_since, was_busy, was_relied_on }
+        let memory_cap = u32::MAX;
+        Self {
+            record,
+            setback,
+            standby_setback,
+            need,
+            memory_cap,
+            surplus_since,
+            was_busy,
+            was_relied_on,
+        }
     }
 
     pub fn name(&self) -> &Name {

@@ -6,6 +6,7 @@ mod desk;
 mod fleet;
 mod orders;
 mod pilot;
+mod sizing;
 mod standby;
 mod steering;
 

@@ -99,6 +99,14 @@ impl Fleets {
         let fleet = self.fleets.get_mut(name).filter(|it| !it.record.outdated.contains(job));
         let Some(fleet) = fleet else { return };
         fleet.setback.take_if(|setback| setback.cause.refusal().is_none());
+        let granted = shape.capacity.memory;
+        if let Some(granted) =
+            granted.filter(|_| self.pilots.get(id).is_some_and(|it| it.memory > granted))
+        {
+            fleet.memory_cap = granted;
+        }
+        // Some are ordered larger, so the smallest shows what is usual.
+        shape.capacity.memory = granted.into_iter().chain(fleet.shape().capacity.memory).min();
         // One that started slowly, or was given less, does not speak for the others.
         let asked = fleet.record.spec.shape.lifetime.map(|asked| asked * 19 / 20);
         shape.lifetime = shape.lifetime.max(asked);

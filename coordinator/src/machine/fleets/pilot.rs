@@ -9,10 +9,14 @@ pub struct Pilot {
     /// Warned or draining, so that it no longer counts towards the fleet's size.
     pub released: bool,
     pub(super) role: Role,
+    /// A listing has shown that it waits for no other pilot, as all were gone for a moment.
+    pub(super) is_unbound: bool,
     pub(super) cancel: Cancel,
     pub(super) has_outlasted_a_cancel: bool,
     /// When this coordinator submitted it.
     pub(super) submitted: Option<Timestamp>,
+    /// What this coordinator ordered for it, beyond its fleet's options.
+    pub(super) memory: Option<u32>,
     /// When it last had a worker, or was pending and so needed none.
     pub(super) attended: Timestamp,
     pub(super) sighting: Sighting,
@@ -60,9 +64,11 @@ impl Pilot {
             presence: Presence::Never,
             released: false,
             role: Role::Member,
+            is_unbound: false,
             cancel: Cancel::No,
             has_outlasted_a_cancel: false,
             submitted: None,
+            memory: None,
             attended: now,
             sighting: Sighting::Listed,
         }

@@ -88,7 +88,11 @@ impl Fleets {
     fn has_a_pilot_ahead(&self, fleet: &Name, standby: JobId) -> bool {
         let counts =
             |it: &Pilot| !it.released && it.cancel == Cancel::No && it.presence != Presence::Left;
-        self.of(fleet).any(|(job, pilot)| counts(pilot) && (job < standby || !pilot.is_pending()))
+        let id = PilotId { fleet: fleet.clone(), job: standby };
+        !self.pilots.get(&id).is_some_and(|it| it.is_unbound)
+            && self
+                .of(fleet)
+                .any(|(job, pilot)| counts(pilot) && (job < standby || !pilot.is_pending()))
     }
 
     /// With the heal's delay and a lease, it must stay within two leases.

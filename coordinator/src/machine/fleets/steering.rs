@@ -19,6 +19,7 @@ impl Fleets {
     pub fn steer(&mut self, stopped: bool, needs: Vec<(Name, Need)>, exclude: Vec<String>) {
         needs.into_iter().for_each(|(name, need)| self.note_need(&name, need));
         self.cancel_the_useless(stopped);
+        self.cancel_the_small();
         let guardian = self.tend_standbys(stopped);
         let mut short = Vec::from_iter(self.fleets.keys().cloned());
         short.retain(|name| self.balance(name));

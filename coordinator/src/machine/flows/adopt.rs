@@ -1,13 +1,13 @@
 //! Tasks that add tasks.
 
-use super::intake::{add, home};
+use super::intake::add;
 use super::steer::relink;
 use super::sweep::{self, outdate_waiters};
 use crate::machine::effects::Outbox;
 use crate::machine::format::{Action, Pass};
 use crate::machine::numbers::Numbers;
 use crate::machine::parts::Parts;
-use crate::machine::tasks::{State, Tasks};
+use crate::machine::tasks::{Class, State, Tasks, home};
 use scavenge_common::batch::BatchSpec;
 use scavenge_common::ids::TaskId;
 use scavenge_common::problem::Problem;
@@ -25,12 +25,12 @@ pub fn adopt(
         let cause = "the task that submits this has been cancelled or removed";
         return Err(Problem::usage(cause, "nothing was added"));
     };
-    let Submission { mut spec, inputs, on_change, placement, .. } = work;
-    inherit_container(&mut spec, elder);
+    let Submission { mut spec, on_change, .. } = work;
+    inherit_container(&mut spec, &elder.batch.record.spec);
     let old = parts.tasks.named(&spec.name).map(|old| &old.record);
-    (spec.limits.fleet, spec.limits.local) = match placement {
-        Placement::Fleet(name) => (Some(name), false),
-        _ => home(old.map_or(&elder.limits, |old| &old.spec.limits)),
+    (spec.limits.fleet, spec.limits.local) = match &work.placement {
+        Placement::Fleet(name) => (Some(name.clone()), false),
+        _ => home(old.map_or(elder.limits, |old| &old.spec.limits)),
     };
     if let Some(old) = old.filter(|old| old.spec.recipe == spec.recipe) {
         // Parents differ in their variables, and each change would run `--setup` again.
@@ -40,7 +40,7 @@ pub fn adopt(
     let (is_new, asks_for_more) = (old.is_none(), on_change != OnChange::Refuse);
     let may_change = !asks_for_more && old.is_some_and(|old| old.may_change);
     let on_change = if may_change { OnChange::KeepDone } else { on_change };
-    let (mut receipt, pass) = add(parts, out, spec, inputs, on_change)?;
+    let (mut receipt, pass) = add(parts, out, Submission { spec, on_change, ..work })?;
     let id = pass.batch;
     if is_new || may_change {
         parts.tasks.amend(id, out, |it| (it.is_adopted, it.may_change) = (true, false));
@@ -76,12 +76,12 @@ pub(super) fn adopt_from_inbox(parts: &mut Parts, out: &mut Outbox, work: Submis
     parts.tasks.amend(parent.batch, out, |it| it.refusal = Some(Problem::tasks(cause, hint)));
 }
 
-/// With the spec of its batch. `None` if it is no longer wanted.
-fn parent_of<'a>(tasks: &'a Tasks, work: &Submission) -> Option<(TaskId, &'a BatchSpec)> {
+/// With its class. `None` if it is no longer wanted.
+fn parent_of<'a>(tasks: &'a Tasks, work: &Submission) -> Option<(TaskId, Class<'a>)> {
     let (name, number) = work.parent.as_ref()?;
     let batch = tasks.named(name)?;
     let is_wanted = batch.task(*number)?.state != State::Cancelled;
-    is_wanted.then(|| (batch.id_of(*number), &*batch.record.spec))
+    is_wanted.then_some((batch.id_of(*number), batch.class_of(*number)?))
 }
 
 /// A command that comes from inside a container, with the variables of that inside, runs there.

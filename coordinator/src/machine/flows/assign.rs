@@ -4,26 +4,26 @@ use super::moves::change;
 use crate::machine::effects::Outbox;
 use crate::machine::format::Gang;
 use crate::machine::parts::Parts;
-use crate::machine::plan::{Round, Start, next_spare, spares_lacking};
+use crate::machine::plan::{Round, Start, previous, spares_lacking};
 use crate::machine::tasks::{Change, Crew, Grip, Hold, Run};
 use scavenge_common::ids::TaskId;
 use scavenge_common::protocol::worker::{Assignment, ToWorker};
 
 pub fn place(parts: &mut Parts, out: &mut Outbox) {
     let mut round = Round::new(parts);
-    parts.seating.release_all_but(round.open());
+    parts.seating.release_all_but(round.batches());
     while let Some(start) = round.next(parts) {
         let ahead = round.ahead_of(&start, parts);
-        for (batch, seats) in ahead.new {
-            parts.seating.reserve(batch, seats, parts.now);
+        for (batch, needs, seats) in ahead.new {
+            parts.seating.reserve(batch, needs, seats, parts.now);
         }
         if let Some(start) = round.beside(start, &ahead.batches, parts) {
             seat(parts, out, start);
         }
     }
-    for (worker, batch, count) in spares_lacking(parts, &round.blocked()) {
+    for (worker, batch, count) in spares_lacking(parts, round.blocked(parts)) {
         for _ in 0..count {
-            let Some(id) = next_spare(parts, batch) else { break };
+            let Some(id) = round.next_spare(parts, batch, worker) else { break };
             begin(parts, out, id, Change::SendAhead { worker, now: parts.now });
         }
     }
@@ -32,14 +32,13 @@ pub fn place(parts: &mut Parts, out: &mut Outbox) {
 
 fn seat(parts: &mut Parts, out: &mut Outbox, start: Start) {
     let id = start.task();
-    let Some(limits) = parts.tasks.batch(id.batch).map(|batch| batch.limits()) else { return };
+    let Some(limits) = parts.tasks.class_of(id).map(|class| class.limits.clone()) else { return };
     let crew = match limits.gang {
         Some(_) => Crew::Gang(Gang::new(&start.seats)),
         None => Crew::Alone(start.seats[0]),
     };
-    let (run, resumes) = (Run { since: parts.now, crew }, limits.resumes());
-    parts.seating.release(id.batch);
-    begin(parts, out, id, Change::Start { run, resumes });
+    parts.seating.release(id.batch, limits.needs);
+    begin(parts, out, id, Change::Start { run: Run { since: parts.now, crew }, limits: &limits });
 }
 
 fn begin(parts: &mut Parts, out: &mut Outbox, id: TaskId, how: Change) {
@@ -50,7 +49,8 @@ fn begin(parts: &mut Parts, out: &mut Outbox, id: TaskId, how: Change) {
 
 /// Tells a worker to run its part of the task's latest attempt.
 pub(super) fn send(parts: &mut Parts, out: &mut Outbox, id: TaskId, hold: Hold) {
-    let Some((batch, task)) = parts.tasks.batch(id.batch).zip(parts.tasks.task(id)) else { return };
+    let Some((class, task)) = parts.tasks.class_of(id).zip(parts.tasks.task(id)) else { return };
+    let batch = class.batch;
     let Some((input, folders)) = batch.inputs.get(id.number).zip(task.attempts.folders()) else {
         return;
     };
@@ -70,6 +70,9 @@ pub(super) fn send(parts: &mut Parts, out: &mut Outbox, id: TaskId, hold: Hold) 
         doubts: task.trouble().doubts.clone(),
         revision,
         spec: lacks_spec.then(|| batch.record.spec.clone()),
+        limits: (!class.is_plain).then(|| class.limits.clone()),
+        previous: previous(&parts.tasks, batch, id.number).map(|(_, number)| number),
+        has_made: task.made != 0 && task.made == class.made(),
     };
     out.send(hold.worker, ToWorker::Assign(Box::new(assignment)));
 }

@@ -7,7 +7,7 @@ use crate::machine::health::{Refund, failed_only_on};
 use crate::machine::parts::Parts;
 use crate::machine::plan::{Search, may_run_on};
 use crate::machine::tasks::{Change, State};
-use scavenge_common::ids::{BatchId, TaskId, WorkerId};
+use scavenge_common::ids::{TaskId, WorkerId};
 use scavenge_common::text::harmless;
 
 /// In a batch that has worked, this many pilots in a row show that it is not their nodes.
@@ -22,11 +22,11 @@ pub fn charge(parts: &mut Parts, out: &mut Outbox, id: TaskId, seat: PastSeat) {
     // needs every GPU has no elsewhere, and would be tried for ever.
     for hardware in seat.hardware() {
         for witness in parts.health.witnesses(&hardware, parts.roster.available()) {
-            if let Some((batch, task)) =
-                parts.tasks.batch(witness.batch).zip(parts.tasks.task(witness))
+            if let Some((class, task)) =
+                parts.tasks.class_of(witness).zip(parts.tasks.task(witness))
                 && task.state == State::Failed
                 && failed_only_on(&task.trouble().failed_at, &hardware)
-                && Search::new(parts).has_seats_elsewhere(batch, task)
+                && Search::new(parts).has_seats_elsewhere(class, task)
             {
                 change(parts, out, witness, Change::TryElsewhere);
             }
@@ -46,8 +46,9 @@ pub fn credit(parts: &mut Parts, out: &mut Outbox, id: TaskId, seats: &[PastSeat
 
 /// Keeps the batch off a worker that cannot start its container, and pauses it if no other is
 /// likely to do better.
-pub fn set_aside(parts: &mut Parts, out: &mut Outbox, id: BatchId, worker: WorkerId, cause: &str) {
-    let Some(batch) = parts.tasks.batch(id) else { return };
+pub fn set_aside(parts: &mut Parts, out: &mut Outbox, task: TaskId, worker: WorkerId, cause: &str) {
+    let Some(class) = parts.tasks.class_of(task) else { return };
+    let (id, batch) = (task.batch, class.batch);
     if parts.unfit.contains(id, worker) {
         return;
     }
@@ -55,7 +56,7 @@ pub fn set_aside(parts: &mut Parts, out: &mut Outbox, id: BatchId, worker: Worke
     let in_a_row = parts.unfit.add(id, worker, |known| parts.roster.get(known).is_some());
     let mut others = parts.roster.iter().filter(|(other, _)| !parts.unfit.contains(id, *other));
     let has_hope = others
-        .any(|(_, other)| other.takes_tasks() && may_run_on(&parts.fleets, batch, &other.info));
+        .any(|(_, other)| other.takes_tasks() && may_run_on(&parts.fleets, class, &other.info));
     let awaits_next = is_pilot(parts, worker) && batch.has_worked() && in_a_row < UNFIT_THAT_PAUSE;
     if !(has_hope || awaits_next) {
         parts.tasks.amend(id, out, |record| record.breakdown = Some(cause.to_owned()));

@@ -60,7 +60,7 @@ fn answer_heartbeat(parts: &mut Parts, out: &mut Outbox, id: WorkerId, heartbeat
         if activity.has_saved {
             change(parts, out, attempt.task, Change::NoteProgress(attempt.number));
         }
-        let wanted = parts.tasks.batch(attempt.task.batch).map(|batch| batch.limits().terms());
+        let wanted = parts.tasks.class_of(attempt.task).map(|class| class.limits.terms());
         if let Some(terms) = wanted.filter(|terms| *terms != activity.terms) {
             out.send(id, ToWorker::Amend(attempt, terms));
         }

@@ -1,5 +1,6 @@
 //! Adding work, and knowing the same work again.
 
+use super::pipeline;
 use super::steer::relink;
 use super::sweep::{outdate, outdate_waiters};
 use crate::machine::effects::Outbox;
@@ -7,22 +8,26 @@ use crate::machine::format::{Action, Pass};
 use crate::machine::numbers::{Numbers, TaskSet};
 use crate::machine::parts::Parts;
 use crate::machine::plan::Admission;
-use crate::machine::show::caveats;
-use scavenge_common::batch::{BatchSpec, Limits};
-use scavenge_common::ids::{BatchId, Name};
+use crate::machine::show::{caveats, changes_of};
+use crate::machine::tasks::home;
+use scavenge_common::batch::{Limits, Terms};
+use scavenge_common::ids::{AttemptId, BatchId, WorkerId};
 use scavenge_common::input::InputList;
 use scavenge_common::problem::Problem;
 use scavenge_common::protocol::client::{OnChange, Placement, Receipt, Submission};
 use scavenge_common::protocol::worker::ToWorker;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 /// A submission by the user. Returns what is left to do to the tasks that were there.
 pub fn submit(
     parts: &mut Parts,
     out: &mut Outbox,
-    Submission { mut spec, inputs, on_change, placement, .. }: Submission,
+    mut work: Submission,
 ) -> Result<(Receipt, Vec<Pass>), Problem> {
-    let before = parts.tasks.named(&spec.name).map(|old| old.limits().clone()).unwrap_or_default();
+    let before =
+        parts.tasks.named(&work.spec.name).map(|old| old.limits().clone()).unwrap_or_default();
+    let (placement, on_change) = (work.placement.clone(), work.on_change);
     let (fleet, local) = match &placement {
         Placement::AsBefore => home(&before),
         Placement::Local => (None, true),
@@ -30,28 +35,29 @@ pub fn submit(
         Placement::Fleet(name) => (Some(name.clone()), false),
         Placement::Pilots(order) => (Some(parts.fleets.name_for(order)), false),
     };
-    (spec.limits.fleet, spec.limits.local) = (fleet.clone(), local);
-    let limits = spec.limits.clone();
-    let (mut receipt, pass) = add(parts, out, spec, inputs, on_change)?;
+    (work.spec.limits.fleet, work.spec.limits.local) = (fleet.clone(), local);
+    let (limits, old_terms) = (work.spec.limits.clone(), terms_of_attempts(parts));
+    let (mut receipt, pass) = add(parts, out, work)?;
     let (id, mut passes) = (pass.batch, vec![pass]);
     passes.extend(resume_family(parts, out, id, &receipt, &before, on_change));
-    for name in limits.after.iter().filter(|name| !before.after.contains(name)) {
+    for name in limits.awaited().filter(|name| before.awaited().all(|old| old != *name)) {
         if let Some(later) = parts.tasks.named(name).map(|it| it.id()).filter(|other| *other > id) {
             outdate(parts, out, id, later);
         }
     }
     match (on_change, parts.tasks.batch(id)) {
-        (OnChange::Refuse, Some(batch)) => receipt.warnings = caveats(parts, batch, &before),
-        (OnChange::KeepDone, _) => parts.tasks.amend(id, out, |record| {
-            record.eras.accept();
-            record.keeps_stale = true;
-        }),
+        (OnChange::Refuse, Some(batch)) => receipt.warnings.extend(caveats(parts, batch, &before)),
+        (OnChange::KeepDone, Some(batch)) => {
+            let trusted = batch.totals.comebacks.iter().copied().collect();
+            parts.tasks.amend(id, out, |record| {
+                record.eras.accept();
+                (record.keeps_stale, record.trusted) = (true, trusted);
+            })
+        }
         _ => {}
     }
     parts.roster.forget_remarks();
-    if limits.terms() != before.terms() {
-        amend_attempts(parts, out, id);
-    }
+    amend_attempts(parts, out, old_terms);
     if let (Placement::Pilots(order), Some(name)) = (placement, fleet) {
         parts.fleets.set(name, order);
     }
@@ -62,19 +68,23 @@ pub fn submit(
 pub(super) fn add(
     parts: &mut Parts,
     out: &mut Outbox,
-    spec: BatchSpec,
-    inputs: InputList,
-    on_change: OnChange,
+    mut work: Submission,
 ) -> Result<(Receipt, Pass), Problem> {
-    let mut admission = Admission::of(&parts.tasks, &spec, &inputs, on_change)?;
+    let old_link = parts.tasks.named(&work.spec.name).map(|old| old.limits().after_each.clone());
+    take_inputs_of_previous(parts, &mut work);
+    let mut admission = Admission::of(&parts.tasks, &work)?;
+    let (changes, warning) = changes_of(&parts.tasks, &work.spec, &admission);
+    let Submission { spec, inputs, on_change, .. } = work;
     let new = first_of_each_new(inputs, std::mem::take(&mut admission.numbers), admission.known);
     let mut receipt = Receipt {
         numbers: admission.listed.ranges().collect(),
         added: new.len() as u64,
         fleet: spec.limits.fleet.clone(),
+        changes,
+        warnings: Vec::from_iter(warning),
         ..Receipt::default()
     };
-    let id = parts.tasks.define(spec, parts.now, out);
+    let id = parts.tasks.define(spec, &admission.reach, parts.now, out);
     if let Some(batch) = parts.tasks.batch(id) {
         let (done, known) =
             (batch.counts.done, admission.listed.iter().map_while(|it| batch.task(it)));
@@ -85,12 +95,31 @@ pub(super) fn add(
             parts.tasks.amend(id, out, |record| record.done_before = done);
         }
     }
-    parts.tasks.append(id, new, out);
+    parts.tasks.append(id, new.clone(), out);
     relink(parts);
+    let link = parts.tasks.batch(id).and_then(|batch| batch.limits().after_each.clone());
+    if link != old_link.clone().flatten() {
+        pipeline::hold_from(parts, id, 1);
+    } else if link.is_some() {
+        pipeline::hold_from(parts, id, admission.known + 1);
+    }
+    // It was removed, and its later steps have results from before.
+    if old_link.is_none() {
+        parts.after.next_steps(id).into_iter().for_each(|step| outdate(parts, out, step, id));
+    }
     if receipt.added > 0 {
-        outdate_waiters(parts, out, id);
+        let grown = pipeline::hand_down(parts, out, id, &new);
+        grown.into_iter().chain([id]).for_each(|batch| outdate_waiters(parts, out, batch));
     }
     Ok((receipt, admission.pass(id)))
+}
+
+/// The step before may have grown since the command looked at it.
+fn take_inputs_of_previous(parts: &Parts, work: &mut Submission) {
+    let link = work.spec.limits.after_each.as_ref().filter(|link| link.gives_inputs);
+    if let Some(before) = link.and_then(|link| parts.tasks.named(&link.batch)) {
+        work.inputs = before.inputs.all().clone();
+    }
 }
 
 /// New inputs are numbered in the order in which they first come, from `known` on.
@@ -101,11 +130,6 @@ fn first_of_each_new(inputs: InputList, numbers: Vec<u32>, known: u32) -> InputL
         last = last.max(number);
         is_new
     }))
-}
-
-/// Where a batch runs: its fleet, and whether on the local worker.
-pub(super) fn home(limits: &Limits) -> (Option<Name>, bool) {
-    (limits.fleet.clone(), limits.local)
 }
 
 /// Running the same work again takes in what it has added: failed tasks are requeued, and batches
@@ -145,17 +169,28 @@ fn resume_family(
     family.into_iter().map(pass).collect()
 }
 
-/// Holds the batch's running attempts to its new terms.
-fn amend_attempts(parts: &mut Parts, out: &mut Outbox, batch: BatchId) {
-    let Some(terms) = parts.tasks.batch(batch).map(|it| it.limits().terms()) else { return };
+fn terms_of_attempts(parts: &Parts) -> BTreeMap<(WorkerId, AttemptId), Terms> {
+    let held = parts
+        .roster
+        .iter()
+        .flat_map(|(id, it)| it.attempts.iter().map(move |attempt| (id, *attempt)));
+    held.filter_map(|key| Some((key, parts.tasks.class_of(key.1.task)?.limits.terms()))).collect()
+}
+
+/// Holds running attempts to their new terms.
+fn amend_attempts(
+    parts: &mut Parts,
+    out: &mut Outbox,
+    old: BTreeMap<(WorkerId, AttemptId), Terms>,
+) {
     let mut misses_some = false;
-    for (id, worker) in parts.roster.iter() {
-        for attempt in worker.attempts.iter().filter(|attempt| attempt.task.batch == batch) {
-            if worker.info.edition >= 2 {
-                out.send(id, ToWorker::Amend(*attempt, terms));
-            } else {
-                misses_some = true;
-            }
+    for (key @ (id, attempt), terms) in terms_of_attempts(parts) {
+        if old.get(&key) == Some(&terms) {
+            continue;
+        } else if parts.roster.get(id).is_some_and(|worker| worker.info.edition >= 2) {
+            out.send(id, ToWorker::Amend(attempt, terms));
+        } else {
+            misses_some = true;
         }
     }
     if misses_some {

@@ -7,6 +7,8 @@ mod blame;
 pub mod hearing;
 mod intake;
 pub mod moves;
+pub mod notify;
+mod pipeline;
 pub mod presence;
 pub mod requests;
 pub mod restore;

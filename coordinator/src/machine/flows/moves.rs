@@ -1,5 +1,6 @@
 //! Changing a task, and keeping the workers and the files in step with it.
 
+use super::pipeline;
 use crate::machine::effects::{Lane, Outbox};
 use crate::machine::format::{Chore, ChoreId, Files};
 use crate::machine::parts::Parts;
@@ -22,6 +23,9 @@ pub fn change(parts: &mut Parts, out: &mut Outbox, id: TaskId, change: Change) -
     if let Some((folder, kept_checkpoint)) = moved.published.clone() {
         let batch = parts.tasks.batch(id.batch)?.name().clone();
         add_chore(parts, out, Chore::Publish { task: id, batch, folder, kept_checkpoint });
+    }
+    if moved.concerns_successors {
+        pipeline::pass_on(parts, id);
     }
     discard(parts, out, id, moved.discarded);
     Some(moved)
@@ -51,7 +55,8 @@ pub(super) fn lane_of(parts: &Parts, chore: &Chore) -> Lane {
         Chore::Publish { batch, .. } | Chore::Clear { batch, .. } | Chore::Remove { batch, .. } => {
             Lane::Batch(batch.clone())
         }
-        Chore::Discard { task, .. } => {
+        Chore::Notify(_) => Lane::Notices,
+        Chore::Discard { task, .. } | Chore::Tidy(task) => {
             parts.tasks.batch(task.batch).map_or(Lane::Other, |it| Lane::Batch(it.name().clone()))
         }
     }
@@ -68,8 +73,8 @@ pub fn finish_chore(parts: &mut Parts, out: &mut Outbox, id: ChoreId, output_was
 }
 
 pub fn end_backoffs(parts: &mut Parts, out: &mut Outbox) {
-    let batches = parts.tasks.batches();
-    let due = batches.flat_map(|batch| batch.line.due(parts.now).map(|it| batch.id_of(it)));
+    let classes = parts.tasks.classes();
+    let due = classes.flat_map(|class| class.line.due(parts.now).map(|it| class.batch.id_of(it)));
     for id in due.collect::<Vec<_>>() {
         change(parts, out, id, Change::EndBackoff);
     }

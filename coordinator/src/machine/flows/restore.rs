@@ -1,6 +1,6 @@
 //! Handing each stored record to the part that it belongs to.
 
-use super::{moves, presence, steer};
+use super::{moves, pipeline, presence, steer};
 use crate::machine::effects::Outbox;
 use crate::machine::format::Record;
 use crate::machine::parts::Parts;
@@ -34,6 +34,10 @@ pub fn restore(parts: &mut Parts, record: Record) {
 pub fn resume(parts: &mut Parts, out: &mut Outbox) {
     parts.roster.renew_all_leases(parts.now);
     steer::relink(parts);
+    let steps = parts.tasks.batches().filter(|batch| batch.limits().after_each.is_some());
+    for id in Vec::from_iter(steps.map(|batch| batch.id())) {
+        pipeline::hold_from(parts, id, 1);
+    }
     parts.tasks.resume(out);
     parts.chores.resume(out);
     parts.requests.resume(out);

@@ -1,15 +1,20 @@
 //! Which reports count, and accepting or concluding their attempts.
 
 use super::blame;
-use super::moves::{change, discard};
+use super::moves::{add_chore, change, discard};
 use crate::machine::effects::Outbox;
-use crate::machine::format::{Gang, History, Loss, MemberEnd, PastSeat, Record};
+use crate::machine::format::{Chore, Gang, History, Loss, MemberEnd, PastSeat, Record};
 use crate::machine::parts::Parts;
+use crate::machine::plan::{fairer_share, relief};
 use crate::machine::tasks::{Change, Ending, GangEnd, Task, ran_long_unsaved};
-use scavenge_common::ids::{AttemptId, WorkerId};
+use scavenge_common::ids::{AttemptId, TaskId, WorkerId};
 use scavenge_common::protocol::worker::{Findings, Folders, Report};
+use scavenge_common::seats::Learned;
 use scavenge_common::text::harmless;
-use scavenge_common::verdict::{Failure, Verdict};
+use scavenge_common::verdict::{Failure, Shortage, Verdict};
+
+/// With no success among them.
+const MISFITS_THAT_SPEAK_FOR_ALL: u32 = 3;
 
 /// Late and repeated reports are ordinary input.
 pub fn settle(parts: &mut Parts, out: &mut Outbox, from: WorkerId, report: Report) {
@@ -86,8 +91,12 @@ fn end(parts: &mut Parts, out: &mut Outbox, from: WorkerId, report: Report, is_g
 
 fn accept(parts: &mut Parts, out: &mut Outbox, report: Report, seats: &[PastSeat]) {
     let id = report.attempt.task;
-    if change(parts, out, id, Change::Accept(&report)).is_none() {
+    let made = parts.tasks.class_of(id).map_or(0, |class| class.made());
+    if change(parts, out, id, Change::Accept(&report, made)).is_none() {
         return;
+    }
+    if made != 0 {
+        add_chore(parts, out, Chore::Tidy(id));
     }
     if let Some(Ok(json)) = report.findings.result {
         out.put(Record::Result(id, json));
@@ -111,31 +120,70 @@ fn conclude(parts: &mut Parts, out: &mut Outbox, MemberEnd { report, seat, is_go
     let mut is_excused =
         parts.space.is_full() || seat.as_ref().is_some_and(|it| parts.health.is_quarantined(it));
     if let (Verdict::Failed(Failure::Container(cause)), Some(seat)) = (&report.verdict, &seat) {
-        blame::set_aside(parts, out, id.batch, seat.worker, cause);
+        blame::set_aside(parts, out, id, seat.worker, cause);
         is_excused = true;
     }
     // Without a report, `took` is a guess, and says nothing beside the worker's lifetime.
     let worker = seat.as_ref().and_then(|seat| parts.roster.get(seat.worker));
     let lifetime = if is_gone { worker.and_then(|worker| worker.info.lifetime) } else { None };
-    let Some(spec) = parts.tasks.batch(id.batch).map(|it| it.record.spec.clone()) else { return };
+    let Some(class) = parts.tasks.class_of(id) else { return };
+    let (limits, shortage) = (class.limits.clone(), report.findings.shortage);
+    let relief = shortage.map(|shortage| relief(parts, class, &report, shortage));
     let ending = Ending {
         report: &report,
-        limits: &spec.limits,
+        limits: &limits,
+        relief,
         is_gone,
         is_excused,
         has_filled_the_disk,
         lifetime,
         now,
     };
-    let moved = change(parts, out, id, Change::End(ending));
-    let Some(failure) = moved.and_then(|moved| moved.failure) else { return };
-    let (label, cause) = (parts.tasks.label(id), harmless(&failure.to_string()));
-    out.log(format!("attempt {} of {label} failed: {cause}", report.attempt.number));
-    if let Some(seat) = seat
-        && failure.is_worth_retrying()
-    {
-        blame::charge(parts, out, id, seat);
+    let is_worth_retrying = ending.is_worth_retrying();
+    let Some(moved) = change(parts, out, id, Change::End(ending)) else { return };
+    let (label, attempt) = (parts.tasks.label(id), report.attempt.number);
+    if let Some(shortage) = shortage {
+        out.log(format!("attempt {attempt} of {label} {shortage}"));
+        relief
+            .into_iter()
+            .flatten()
+            .for_each(|it| draw_lesson(parts, out, id, limits.needs.memory, shortage, it));
+    } else if let Some(failure) = &moved.failure {
+        out.log(format!("attempt {attempt} of {label} failed: {}", harmless(&failure.to_string())));
     }
+    match seat.filter(|_| moved.failure.is_some() && is_worth_retrying) {
+        // A card is not broken for being small, but another may do better.
+        Some(seat) if shortage.is_some() => {
+            _ = change(parts, out, id, Change::NoteFailedSeat(seat))
+        }
+        Some(seat) => blame::charge(parts, out, id, seat),
+        None => {}
+    }
+}
+
+/// Spares the tasks that have `stated` the same memory what has happened to this one.
+fn draw_lesson(
+    parts: &mut Parts,
+    out: &mut Outbox,
+    id: TaskId,
+    stated: Option<u32>,
+    shortage: Shortage,
+    learned: Learned,
+) {
+    let Shortage::Memory { limit, others, .. } = shortage else { return };
+    let has_worked = parts.tasks.batch(id.batch).is_some_and(|batch| batch.has_worked());
+    parts.tasks.teach(id.batch, stated, out, |lesson| {
+        let mut of_all = Learned::default();
+        if learned.least_memory == 0 {
+            of_all.likely_memory = fairer_share(limit, others);
+        } else if !has_worked {
+            lesson.misfits += 1;
+            if lesson.misfits >= MISFITS_THAT_SPEAK_FOR_ALL {
+                (of_all, lesson.misfits) = (learned, 0);
+            }
+        }
+        lesson.learned = lesson.learned.and(of_all);
+    });
 }
 
 /// Returns where the attempt ran, if its worker is still known.
@@ -150,7 +198,7 @@ fn write_history(
     let seat = info.map(|info| PastSeat::of(from, info, report.seat));
     let run = parts.tasks.task(id).filter(|task| task.is_held(number)).and_then(Task::run);
     let started = run.map_or(parts.now - report.took, |run| run.since);
-    let loss = parts.tasks.batch(id.batch).and_then(|batch| Loss::of(report, batch.limits()));
+    let loss = parts.tasks.class_of(id).and_then(|class| Loss::of(report, class.limits));
     let history = History {
         loss,
         seat: seat.clone(),
@@ -160,6 +208,8 @@ fn write_history(
         verdict: report.verdict.clone(),
         last_words: "",
         usage: report.usage.clone(),
+        peak_memory: report.findings.peak_memory,
+        shortage: report.findings.shortage,
     };
     out.put(Record::History(report.attempt, history));
     if report.usage.is_some() {

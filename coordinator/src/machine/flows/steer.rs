@@ -1,15 +1,17 @@
 //! Removing batches, and stopping the pool.
 
 use super::moves::{add_chore, change};
+use super::pipeline;
 use crate::machine::effects::Outbox;
 use crate::machine::format::{Chore, Files};
-use crate::machine::links::After;
+use crate::machine::links::{After, Until};
 use crate::machine::parts::Parts;
+use crate::machine::plan::has_ended;
 use crate::machine::tasks::{Batch, Change};
 use scavenge_common::ids::Name;
 use scavenge_common::problem::Problem;
 use scavenge_common::protocol::worker::ToWorker;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 pub fn remove(parts: &mut Parts, out: &mut Outbox, name: &Name) -> Result<u64, Problem> {
@@ -25,6 +27,7 @@ pub fn remove(parts: &mut Parts, out: &mut Outbox, name: &Name) -> Result<u64, P
     parts.lineage.forget(id);
     parts.unfit.forget(id);
     parts.health.forget_charges(id, out);
+    parts.after.next_steps(id).into_iter().for_each(|step| pipeline::hold_from(parts, step, 1));
     relink(parts);
     for (files, snapshots) in [(Files::Frozen, snapshots), (Files::Made, Vec::new())] {
         add_chore(parts, out, Chore::Remove { id, batch: name.clone(), snapshots, files });
@@ -32,28 +35,39 @@ pub fn remove(parts: &mut Parts, out: &mut Outbox, name: &Name) -> Result<u64, P
     Ok(count.into())
 }
 
-/// Removing a batch that is done does not undo it for those that waited.
+/// Removing a batch that is over does not undo it for those that waited.
 fn excuse_waiters(parts: &mut Parts, out: &mut Outbox, name: &Name) {
-    if !parts.tasks.named(name).is_some_and(Batch::is_done) {
+    let Some(batch) = parts.tasks.named(name).filter(|it| has_ended(&parts.tasks, it)) else {
         return;
-    }
-    let waiters = parts.tasks.batches().filter(|batch| batch.limits().after.contains(name));
+    };
+    let is_done = batch.is_done();
+    let waiters =
+        parts.tasks.batches().filter(|it| it.limits().awaited().any(|other| other == name));
     for waiter in waiters.map(Batch::id).collect::<Vec<_>>() {
         parts.tasks.amend(waiter, out, |record| {
-            Arc::make_mut(&mut record.spec).limits.after.retain(|other| other != name);
+            let limits = &mut Arc::make_mut(&mut record.spec).limits;
+            limits.after.retain(|other| other != name || !is_done);
+            limits.after_any.retain(|other| other != name);
         });
     }
 }
 
-/// Once batches, their `--after` or their families have changed.
+/// Once batches, those that they wait for or their families have changed.
 pub(super) fn relink(parts: &mut Parts) {
-    let tasks = &parts.tasks;
-    let named = |waiter: &Batch| {
-        let others = waiter.limits().after.iter().filter_map(|name| tasks.named(name));
-        (waiter.id(), others.map(Batch::id).collect())
-    };
-    let waiters = tasks.batches().filter(|batch| !batch.limits().after.is_empty());
-    parts.after = After::new(waiters.map(named).collect(), &parts.lineage);
+    let (tasks, mut named, mut steps) = (&parts.tasks, BTreeMap::new(), BTreeMap::new());
+    for batch in tasks.batches() {
+        let (id, limits) = (batch.id(), batch.limits());
+        let any = limits.after_any.iter().map(|name| (name, Until::Ended));
+        let all = any.chain(limits.after.iter().map(|name| (name, Until::Done)));
+        let bonds = BTreeMap::from_iter(
+            all.filter_map(|(name, until)| Some((tasks.named(name)?.id(), until))),
+        );
+        named.extend((!bonds.is_empty()).then_some((id, bonds)));
+        steps.extend(
+            limits.after_each.iter().filter_map(|it| Some((id, tasks.named(&it.batch)?.id()))),
+        );
+    }
+    parts.after = After::new(named, steps, &parts.lineage);
 }
 
 /// Returns the number of workers that are told to leave.

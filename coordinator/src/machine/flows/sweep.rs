@@ -1,8 +1,10 @@
 //! Requeueing, redoing and cancelling any number of tasks, a slice at a time.
 
 use super::moves::{add_chore, change};
+use super::pipeline::successors;
 use crate::machine::effects::Outbox;
-use crate::machine::format::{Action, Chore, Pass, RecordKey, Sweep};
+use crate::machine::format::{Action, Chore, Occasion, Pass, RecordKey, Sweep};
+use crate::machine::links::Until;
 use crate::machine::numbers::Numbers;
 use crate::machine::parts::Parts;
 use crate::machine::tasks::Change;
@@ -50,7 +52,7 @@ pub fn apply(
     numbers: &mut Numbers,
     most: u64,
 ) -> Swept {
-    let (mut swept, mut published) = (Swept::default(), Numbers::new());
+    let (mut swept, mut published, mut redone) = (Swept::default(), Numbers::new(), Vec::new());
     let Some(spec) = parts.tasks.batch(batch).map(|it| it.record.spec.clone()) else {
         numbers.clear();
         return swept;
@@ -62,7 +64,11 @@ pub fn apply(
             break;
         }
         let id = TaskId { batch, number };
-        let Some(moved) = change(parts, out, id, Change::asked(action, &spec.limits)) else {
+        let Some(asked) = parts.tasks.class_of(id).map(|it| Change::asked(action, it.limits))
+        else {
+            continue;
+        };
+        let Some(moved) = change(parts, out, id, asked) else {
             if action != Action::Cancel {
                 change(parts, out, id, Change::ForgetTimeNeeded);
             }
@@ -72,6 +78,7 @@ pub fn apply(
         swept.deleted.checkpoints += u64::from(moved.loses_checkpoint);
         if action == Action::Redo {
             disown_children(parts, out, id);
+            redone.push(number);
         }
         let Some(outcome) = moved.withdrawn else { continue };
         swept.deleted.results += 1;
@@ -89,12 +96,29 @@ pub fn apply(
     if swept.deleted.results > 0 {
         outdate_waiters(parts, out, batch);
     }
+    if action != Action::Cancel && swept.changed > 0 {
+        outdate_summaries(parts, out, batch);
+    }
+    for step in parts.after.next_steps(batch) {
+        let mut numbers = successors(parts, batch, redone.iter().copied(), step);
+        let Deleted { results, checkpoints } =
+            apply(parts, out, step, Action::Redo, &mut numbers, u64::MAX).deleted;
+        swept.deleted.results += results;
+        swept.deleted.checkpoints += checkpoints;
+    }
     swept
+}
+
+/// For a batch whose failures get another try. What ran `--after-any` it, or a later step, lacks those.
+fn outdate_summaries(parts: &mut Parts, out: &mut Outbox, id: BatchId) {
+    let summaries = parts.after.waiters_of(id).filter(|(_, until)| *until == Until::Ended);
+    Vec::from_iter(summaries).into_iter().for_each(|(waiter, _)| outdate(parts, out, waiter, id));
+    parts.after.next_steps(id).into_iter().for_each(|step| outdate_summaries(parts, out, step));
 }
 
 /// For a batch that is about to have other results.
 pub fn outdate_waiters(parts: &mut Parts, out: &mut Outbox, id: BatchId) {
-    for waiter in parts.after.waiters_of(id).collect::<Vec<_>>() {
+    for (waiter, _) in parts.after.waiters_of(id).collect::<Vec<_>>() {
         outdate(parts, out, waiter, id);
     }
 }
@@ -127,6 +151,7 @@ fn forgive(parts: &mut Parts, out: &mut Outbox, id: BatchId) {
         (record.forgiven, record.done_before) =
             (counts.failed, record.done_before.min(counts.done));
         (record.refusal, record.breakdown, record.loss) = (None, None, None);
+        record.notified.take_if(|it| matches!(it, Occasion::NeedsAPerson { .. }));
     });
     parts.unfit.forget(id);
     parts.health.forget_charges(id, out);

@@ -1,7 +1,8 @@
 use super::history::Loss;
-use scavenge_common::batch::BatchSpec;
+use scavenge_common::batch::{BatchSpec, Limits};
 use scavenge_common::ids::{BatchId, Name};
 use scavenge_common::problem::Problem;
+use scavenge_common::seats::Learned;
 use scavenge_common::text::Text;
 use scavenge_common::time::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -41,6 +42,39 @@ pub struct BatchRecord {
     /// The user wants the results of tasks that their redone parents did not add again.
     #[serde(default)]
     pub keeps_stale: bool,
+    /// The tasks that have other limits than the spec's. None is in two.
+    #[serde(default)]
+    pub groups: Vec<Group>,
+    #[serde(default)]
+    pub lessons: Vec<Lesson>,
+    /// Tasks that were done suspiciously soon after an eviction, and that the user has accepted.
+    #[serde(default)]
+    pub trusted: Vec<u32>,
+    /// What its `--notify` command was last told of.
+    #[serde(default)]
+    pub notified: Option<Occasion>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Group {
+    pub limits: Limits,
+    pub numbers: Vec<RangeInclusive<u32>>,
+}
+
+/// What tasks that ran out of memory have shown of all those that state the same need.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Lesson {
+    pub stated: Option<u32>,
+    pub learned: Learned,
+    /// How often one of them did not fit alone.
+    pub misfits: u32,
+}
+
+/// Each holds what tells it from the last one of its kind.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Occasion {
+    Ended { tasks: u64, attempts: u64 },
+    NeedsAPerson { done: u64 },
 }
 
 /// A batch begins an era whenever its tasks would give other results, though its recipe is the same.
@@ -84,6 +118,10 @@ impl BatchRecord {
             loss: None,
             eras: Eras::default(),
             keeps_stale: false,
+            groups: Vec::new(),
+            lessons: Vec::new(),
+            trusted: Vec::new(),
+            notified: None,
         }
     }
 }

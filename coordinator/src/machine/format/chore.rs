@@ -1,7 +1,10 @@
+use scavenge_common::batch::BatchSpec;
 use scavenge_common::ids::{BatchId, Name, TaskId};
 use scavenge_common::protocol::worker::Folders;
+use scavenge_common::time::Timestamp;
 use serde::{Deserialize, Serialize};
 use std::ops::RangeInclusive;
+use std::sync::Arc;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct ChoreId(pub u64);
@@ -30,6 +33,18 @@ pub enum Chore {
         #[serde(default)]
         files: Files,
     },
+    /// Delete a done task's note of its `--makes` paths, if it found nothing there.
+    Tidy(TaskId),
+    /// Run a batch's `--notify` command.
+    Notify(Box<Notice>),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Notice {
+    pub spec: Arc<BatchSpec>,
+    pub time: Timestamp,
+    pub summary: String,
+    pub variables: Vec<(String, String)>,
 }
 
 /// Which of a removed batch's files a chore deletes.

@@ -2,7 +2,7 @@ use super::health::PastSeat;
 use scavenge_common::ids::JobId;
 use scavenge_common::protocol::activity::Usage;
 use scavenge_common::time::Timestamp;
-use scavenge_common::verdict::Verdict;
+use scavenge_common::verdict::{Shortage, Verdict};
 use serde::{Deserialize, Serialize};
 use std::time::Duration;
 
@@ -22,6 +22,10 @@ pub struct History {
     pub usage: Option<Usage>,
     #[serde(default)]
     pub loss: Option<Loss>,
+    #[serde(default)]
+    pub peak_memory: u32,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub shortage: Option<Shortage>,
 }
 
 /// An attempt that was cut short and had saved nothing.

@@ -10,8 +10,8 @@ mod record;
 mod request;
 mod task;
 
-pub use batch::{BatchRecord, Children, Eras, Goal};
-pub use chore::{Chore, ChoreId, Files};
+pub use batch::{BatchRecord, Children, Eras, Goal, Group, Lesson, Occasion};
+pub use chore::{Chore, ChoreId, Files, Notice};
 pub use health::{Charge, Hardware, PastSeat, Suspicion};
 pub use history::{History, Loss, Told};
 pub use key::RecordKey;

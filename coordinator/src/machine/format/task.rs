@@ -1,9 +1,10 @@
 use super::health::PastSeat;
+use scavenge_common::batch::Checkpoint;
 use scavenge_common::ids::WorkerId;
 use scavenge_common::output::{Doubt, Extent};
 use scavenge_common::protocol::gang::Meeting;
 use scavenge_common::protocol::worker::{Folders, Report};
-use scavenge_common::seats::Seat;
+use scavenge_common::seats::{Learned, Seat};
 use scavenge_common::time::Timestamp;
 use serde::{Deserialize, Serialize};
 use std::time::Duration;
@@ -52,6 +53,14 @@ pub struct StoredTask {
     pub era: u32,
     #[serde(skip_serializing_if = "is_default")]
     pub extent: Extent,
+    #[serde(skip_serializing_if = "is_default")]
+    pub peak_memory: u32,
+    #[serde(skip_serializing_if = "is_default")]
+    pub cut_off_ms: u32,
+    #[serde(skip_serializing_if = "is_default")]
+    pub made: u32,
+    #[serde(skip_serializing_if = "is_default")]
+    pub warning: Option<Box<Checkpoint>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -141,6 +150,7 @@ pub struct Trouble {
     pub wasted: Duration,
     /// These last as long as its folders, so asking for it again does not clear them.
     pub doubts: Vec<Doubt>,
+    pub learned: Learned,
 }
 
 /// Each task is stored twice or more, and the names of its fields would be most of its record.

@@ -1,51 +1,81 @@
-//! `--after`: batches that wait for others.
+//! Batches that wait for others: as a whole, or with `--after-each` task by task.
 
 use super::lineage::Lineage;
 use scavenge_common::ids::{BatchId, Name};
 use scavenge_common::problem::Problem;
 use std::collections::{BTreeMap, BTreeSet};
 
-/// For each batch with an `--after`, those that must be done first. They form no circle.
+/// They form no circle.
 #[derive(Default)]
-pub struct After(BTreeMap<BatchId, BTreeSet<BatchId>>);
+pub struct After {
+    /// For each batch that waits as a whole, those that it waits for.
+    bonds: BTreeMap<BatchId, BTreeMap<BatchId, Until>>,
+    /// For each step of a pipeline, the one before it.
+    steps: BTreeMap<BatchId, BatchId>,
+}
+
+/// The greater asks for more.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Until {
+    Ended,
+    Done,
+}
 
 impl After {
     /// A `named` batch stands for its family too: those that it has added tasks to, and those that
     /// may still add tasks to it. A relative is left out only where it would close a circle.
-    pub fn new(named: BTreeMap<BatchId, BTreeSet<BatchId>>, lineage: &Lineage) -> Self {
-        if named.is_empty() {
-            return Self::default();
+    pub fn new(
+        named: BTreeMap<BatchId, BTreeMap<BatchId, Until>>,
+        steps: BTreeMap<BatchId, BatchId>,
+        lineage: &Lineage,
+    ) -> Self {
+        let mut after = Self { bonds: named, steps };
+        if after.bonds.is_empty() {
+            return after;
         }
         // Of two that would wait for each other, the later one does.
         let mut implied = BTreeSet::new();
-        let mut imply = |waiter, other| implied.insert((other > waiter, waiter, other));
+        let mut imply =
+            |waiter, other, until| implied.insert((other > waiter, waiter, other, until));
         for parent in lineage.parents() {
             let heirs = lineage.heirs_of(parent);
-            for (&waiter, named) in &named {
-                if named.contains(&parent) {
-                    heirs.iter().for_each(|heir| _ = imply(waiter, *heir));
+            for (&waiter, named) in &after.bonds {
+                if let Some(until) = named.get(&parent) {
+                    heirs.iter().for_each(|heir| _ = imply(waiter, *heir, *until));
                 }
+                let fed = named.iter().filter(|(it, _)| after.is_fed_by(**it, &heirs));
                 // Its own parent may be waiting for it.
-                if !heirs.is_disjoint(named) && !heirs.contains(&waiter) {
-                    imply(waiter, parent);
+                if let (Some(until), false) = (fed.map(|it| *it.1).max(), heirs.contains(&waiter)) {
+                    imply(waiter, parent, until);
                 }
             }
         }
-        let mut after = Self(named);
-        for (_, waiter, other) in implied {
+        for (_, waiter, other, until) in implied {
             if !after.in_order([other]).contains(&waiter) {
-                after.0.entry(waiter).or_default().insert(other);
+                let known = after.bonds.entry(waiter).or_default().entry(other).or_insert(until);
+                *known = until.max(*known);
             }
         }
         after
     }
 
-    pub fn awaited_by(&self, waiter: BatchId) -> impl Iterator<Item = BatchId> {
-        self.0.get(&waiter).into_iter().flatten().copied()
+    /// Whether it is one of these batches, or a later step of one.
+    pub fn is_fed_by(&self, batch: BatchId, these: &BTreeSet<BatchId>) -> bool {
+        std::iter::successors(Some(batch), |it| self.steps.get(it).copied())
+            .any(|it| these.contains(&it))
     }
 
-    pub fn waiters_of(&self, awaited: BatchId) -> impl Iterator<Item = BatchId> {
-        self.0.iter().filter(move |(_, others)| others.contains(&awaited)).map(|(id, _)| *id)
+    pub fn awaited_by(&self, waiter: BatchId) -> impl Iterator<Item = (BatchId, Until)> {
+        self.bonds.get(&waiter).into_iter().flatten().map(|(other, until)| (*other, *until))
+    }
+
+    pub fn waiters_of(&self, awaited: BatchId) -> impl Iterator<Item = (BatchId, Until)> {
+        self.bonds.iter().filter_map(move |(id, others)| Some((*id, *others.get(&awaited)?)))
+    }
+
+    /// The batches that run `--after-each` of this one's tasks.
+    pub fn next_steps(&self, batch: BatchId) -> Vec<BatchId> {
+        self.steps.iter().filter(|(_, previous)| **previous == batch).map(|(id, _)| *id).collect()
     }
 
     /// These batches and all that they wait for, directly or not, each after those that it awaits.
@@ -58,21 +88,22 @@ impl After {
                 order.push(id);
             } else if seen.insert(id) {
                 stack.push((id, true));
-                stack.extend(self.awaited_by(id).map(|other| (other, false)));
+                let others = self.awaited_by(id).map(|it| it.0).chain(self.steps.get(&id).copied());
+                stack.extend(others.map(|other| (other, false)));
             }
         }
         order
     }
 }
 
-/// Refuses to let batch `name` wait for `awaited` if any of those waits for it. `after` gives the
-/// `--after` of any other batch.
+/// Refuses to let batch `name` wait for `awaited` if any of those waits for it. `after` gives
+/// those that any other batch waits for.
 pub fn refuse_circle<'a>(
     name: &'a Name,
-    awaited: &'a [Name],
-    after: impl Fn(&Name) -> &'a [Name],
+    awaited: Vec<&'a Name>,
+    after: impl Fn(&Name) -> Vec<&'a Name>,
 ) -> Result<(), Problem> {
-    let mut unvisited: Vec<(&Name, &Name)> = awaited.iter().map(|it| (name, it)).collect();
+    let mut unvisited: Vec<(&Name, &Name)> = awaited.into_iter().map(|it| (name, it)).collect();
     let mut waiters: BTreeMap<&Name, &Name> = BTreeMap::new();
     while let Some((waiter, next)) = unvisited.pop() {
         if next == name {
@@ -84,7 +115,7 @@ pub fn refuse_circle<'a>(
         }
         if !waiters.contains_key(next) {
             waiters.insert(next, waiter);
-            unvisited.extend(after(next).iter().map(|further| (next, further)));
+            unvisited.extend(after(next).into_iter().map(|further| (next, further)));
         }
     }
     Ok(())
@@ -101,9 +132,13 @@ mod tests {
         let [parent, waiter, child, last] = [1, 2, 3, 4].map(BatchId);
         let mut lineage = Lineage::default();
         lineage.add(TaskId { batch: parent, number: 1 }, child, [1].into(), &mut Outbox::default());
-        let named = [(waiter, [parent].into()), (last, [waiter].into())];
-        let after = After::new(named.into(), &lineage);
-        assert_eq!(Vec::from_iter(after.awaited_by(waiter)), [parent, child]);
+        let named =
+            [(waiter, [(parent, Until::Ended)].into()), (last, [(waiter, Until::Done)].into())];
+        let after = After::new(named.into(), BTreeMap::new(), &lineage);
+        assert_eq!(
+            Vec::from_iter(after.awaited_by(waiter)),
+            [parent, child].map(|it| (it, Until::Ended))
+        );
         assert_eq!(after.in_order([last, waiter])[2..], [waiter, last]);
     }
 }

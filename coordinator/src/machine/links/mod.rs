@@ -3,5 +3,5 @@
 mod after;
 mod lineage;
 
-pub use after::{After, refuse_circle};
+pub use after::{After, Until, refuse_circle};
 pub use lineage::Lineage;

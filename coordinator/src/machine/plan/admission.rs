@@ -1,14 +1,16 @@
 //! Whether a submission is taken, and what it means beside what its batch has.
 
+use super::vetting::{self, Proposal};
 use crate::machine::format::{Action, Pass};
 use crate::machine::links::refuse_circle;
 use crate::machine::numbers::Numbers;
-use crate::machine::tasks::{Batch, Inputs, Tasks};
-use scavenge_common::batch::BatchSpec;
+use crate::machine::tasks::{Batch, Inputs, Reach, Tasks};
+use scavenge_common::batch::{BatchSpec, Limits};
 use scavenge_common::ids::{BatchId, Name};
-use scavenge_common::input::{InputList, MOST_TASKS};
+use scavenge_common::input::MOST_TASKS;
+use scavenge_common::options;
 use scavenge_common::problem::{Kind, Problem};
-use scavenge_common::protocol::client::OnChange;
+use scavenge_common::protocol::client::{OnChange, Placement, Submission};
 use scavenge_common::text::counted;
 
 pub struct Admission {
@@ -19,19 +21,18 @@ pub struct Admission {
     /// How many tasks the batch has had so far.
     pub known: u32,
     pub has_new_recipe: bool,
+    pub reach: Reach,
     redoes: bool,
 }
 
 impl Admission {
-    pub fn of(
-        tasks: &Tasks,
-        spec: &BatchSpec,
-        inputs: &InputList,
-        on_change: OnChange,
-    ) -> Result<Self, Problem> {
+    pub fn of(tasks: &Tasks, work: &Submission) -> Result<Self, Problem> {
+        let &Submission { ref spec, ref inputs, on_change, .. } = work;
         check_after(tasks, spec)?;
         let old = tasks.named(&spec.name);
         let changed = old.filter(|old| old.record.spec.recipe != spec.recipe);
+        let apart = old.filter(|_| work.only_listed);
+        apart.into_iter().try_for_each(|old| refuse_what_is_for_all(old, spec))?;
         if let (Some(old), OnChange::Refuse) = (changed, on_change) {
             refuse_other_work(old, spec)?;
         }
@@ -42,7 +43,19 @@ impl Admission {
             return Err(Problem::usage(cause, "put the rest in another batch, with --name"));
         }
         let (known, redoes) = (old.map_or(0, Batch::last_number), on_change == OnChange::Redo);
-        Ok(Self { numbers, listed, known, has_new_recipe: changed.is_some(), redoes })
+        let (reach, limits) = match apart {
+            Some(old) => (Reach::Only(listed.clone()), spec.limits.clone().within(old.limits())),
+            None => (
+                Reach::Batch { keeps_homes: work.placement == Placement::AsBefore },
+                spec.limits.clone(),
+            ),
+        };
+        let reaches_all = apart.is_none();
+        vetting::check(
+            tasks,
+            &Proposal { spec, limits: &limits, inputs, numbers: &numbers, reaches_all },
+        )?;
+        Ok(Self { numbers, listed, known, has_new_recipe: changed.is_some(), reach, redoes })
     }
 
     /// What it asks of the tasks that the batch has had so far.
@@ -58,15 +71,38 @@ impl Admission {
 }
 
 fn check_after(tasks: &Tasks, spec: &BatchSpec) -> Result<(), Problem> {
-    let after = |name: &Name| tasks.named(name).map_or(&[][..], |batch| &batch.limits().after);
-    refuse_circle(&spec.name, &spec.limits.after, after)?;
-    for name in &spec.limits.after {
+    let after =
+        |name: &Name| tasks.named(name).into_iter().flat_map(|it| it.limits().awaited()).collect();
+    refuse_circle(&spec.name, spec.limits.awaited().collect(), after)?;
+    for name in spec.limits.awaited() {
+        let flag = match &spec.limits {
+            it if it.after.contains(name) => "--after",
+            it if it.after_any.contains(name) => "--after-any",
+            _ => "--after-each",
+        };
         tasks.find(name).map_err(|Problem { cause, hint, .. }| {
             let advice = "for a batch that tasks have yet to add, name theirs";
-            Problem::usage(format!("--after: {cause}"), format!("{hint}; {advice}"))
+            Problem::usage(format!("{flag}: {cause}"), format!("{hint}; {advice}"))
         })?;
     }
     Ok(())
+}
+
+/// For `--only-listed`, which cannot change what all of a batch's tasks have in common.
+fn refuse_what_is_for_all(old: &Batch, new: &BatchSpec) -> Result<(), Problem> {
+    let of_batch = |limits| Limits::default().within(limits);
+    let changes = options::changes(&of_batch(old.limits()), &of_batch(&new.limits));
+    // One that is left out stays as it is.
+    let given = changes.into_iter().filter(|change| change.starts_with("--"));
+    let differences = [old.record.spec.recipe.differences(&new.recipe), given.collect()].concat();
+    if differences.is_empty() {
+        return Ok(());
+    }
+    let (name, differences) = (old.name(), differences.join("\n"));
+    let cause =
+        format!("--only-listed cannot change what is the same for all of {name}:\n{differences}");
+    Err(Problem::usage(cause, "give these inputs a batch of their own, with --name")
+        .about(Kind::OtherWork))
 }
 
 fn refuse_other_work(old: &Batch, new: &BatchSpec) -> Result<(), Problem> {

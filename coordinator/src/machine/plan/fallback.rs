@@ -1,9 +1,9 @@
 //! Which tasks belong on a fleet's fallback, whose pilots are not preempted and may cost money.
 
-use super::fit::fits;
+use super::fit::{fits, seats_on};
 use crate::machine::fleets::Fleet;
 use crate::machine::parts::Parts;
-use crate::machine::tasks::{Batch, Task};
+use crate::machine::tasks::{Batch, Class, Task};
 use scavenge_common::time::seconds;
 use scavenge_deploy::terms::Outlook;
 use std::time::Duration;
@@ -14,25 +14,25 @@ const LAST_FEW: u64 = 5;
 const LEAST_HOLDUP: Duration = seconds(30);
 
 /// Whether the task belongs on pilots of this fleet.
-pub(super) fn belongs_on(parts: &Parts, batch: &Batch, task: &Task, fleet: &Fleet) -> bool {
+pub(super) fn belongs_on(parts: &Parts, class: Class, task: &Task, fleet: &Fleet) -> bool {
     let is_stranded = task.trouble().fruitless >= FRUITLESS_EVICTIONS;
     if fleet.is_a_fallback() {
-        return is_stranded || is_held_up(parts, batch);
+        return is_stranded || is_held_up(parts, class.batch);
     }
     // It would take each new pilot here, and so never be there for the fallback's.
     !(is_stranded
         && parts
             .fleets
             .fallback_of(fleet.name())
-            .is_some_and(|it| will_serve(parts, it, batch, task)))
+            .is_some_and(|it| will_serve(parts, it, class, task)))
 }
 
-fn will_serve(parts: &Parts, fallback: &Fleet, batch: &Batch, task: &Task) -> bool {
+fn will_serve(parts: &Parts, fallback: &Fleet, class: Class, task: &Task) -> bool {
     let mut delays = parts.fleets.of(fallback.name()).filter_map(|(_, pilot)| pilot.delay());
-    let seats = fallback.shape().capacity.seats_for(batch.limits().needs);
-    seats.saturating_mul(fallback.record.size) >= batch.limits().members()
+    let seats = seats_on(class, fallback);
+    seats.saturating_mul(fallback.record.size) >= class.limits.members()
         && fallback.setback.is_none()
-        && fits(batch, task, fallback.shape())
+        && fits(class, task, fallback.shape_for(class.limits.needs))
         && delays.all(|delay| delay.outlook == Outlook::Passing)
 }
 

@@ -1,12 +1,14 @@
 //! All that the pool's work asks of a fleet.
 
 use super::demand::demand;
-use super::fit::calls_for;
+use super::fit::{calls_for, seats_on};
 use super::start::{Wait, gate};
 use crate::machine::fleets::{Fleet, Need};
 use crate::machine::parts::Parts;
-use crate::machine::tasks::Batch;
+use crate::machine::tasks::{Batch, Class};
 use scavenge_common::time::seconds;
+use std::cmp::Reverse;
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 /// With less, a task that saves would spend much of its pilot on loading and saving.
@@ -14,28 +16,36 @@ const SHORTEST_FOR_CHECKPOINTS: Duration = seconds(600);
 const SHORT_TASK: Duration = seconds(60);
 
 pub fn need(parts: &Parts, fleet: &Fleet) -> Need {
-    let is_served = |batch: &&Batch| {
-        batch.counts.unfinished() > 0
-            && calls_for(batch, fleet)
-            && fleet.shape().capacity.seats_for(batch.limits().needs) > 0
+    let is_served = |class: &Class| calls_for(*class, fleet) && seats_on(*class, fleet) > 0;
+    let classes = Vec::from_iter(parts.tasks.classes().filter(is_served));
+    let mut batches = Vec::from_iter(classes.iter().map(|class| class.batch));
+    batches.dedup_by_key(|batch| batch.id());
+    let demand = demand(parts, fleet);
+    let sizes = sizes(fleet, &demand);
+    let pilots = sizes.len() as u32;
+    // With nothing to start, the next pilot would take over what runs now.
+    let next = match pilots {
+        0 => classes.clone(),
+        _ => demand.iter().map(|(class, _)| *class).collect(),
     };
-    let batches = Vec::from_iter(parts.tasks.batches().filter(is_served));
-    let pilots = demand(parts, fleet);
     let is_at_work = parts.roster.workers().any(|worker| {
         let is_own =
             worker.info.pilot.is_some() && worker.info.fleet.as_ref() == Some(fleet.name());
         is_own && !worker.attempts.is_empty() && !worker.is_warned()
     });
-    let open = batches.iter().filter(|batch| gate(parts, batch).is_ok());
-    let shortest: Option<Vec<_>> = open.map(|batch| shortest_useful(batch)).collect();
+    let open =
+        BTreeSet::from_iter(batches.iter().filter(|it| gate(parts, it).is_ok()).map(|it| it.id()));
+    let open = classes.iter().filter(|class| open.contains(&class.id.batch));
+    let shortest: Option<Vec<_>> = open.map(|class| shortest_useful(*class)).collect();
     let is_short =
         |batch: &&Batch| batch.pace.duration_within(50).is_some_and(|it| it < SHORT_TASK);
-    let pilots_for_one = |batch: &&Batch| {
-        batch.limits().members().div_ceil(fleet.shape().capacity.seats_for(batch.limits().needs))
-    };
+    let pilots_for_one = |class: &Class| class.limits.members().div_ceil(seats_on(*class, fleet));
     Need {
         pilots,
-        at_once: batches.iter().map(pilots_for_one).max().unwrap_or(0),
+        sizes,
+        modest_size: modest_size(fleet, &next),
+        least_memory: next.iter().map(|it| it.limits.needs.least_memory()).min().unwrap_or(0),
+        at_once: classes.iter().map(pilots_for_one).max().unwrap_or(0),
         shortest: shortest.and_then(|all| all.into_iter().max()),
         is_at_work,
         is_relied_on: pilots > 0 || batches.iter().any(|batch| goes_on(parts, batch)),
@@ -43,22 +53,43 @@ pub fn need(parts: &Parts, fleet: &Fleet) -> Need {
     }
 }
 
+/// The memory to order for each wanted pilot, the largest first.
+fn sizes(fleet: &Fleet, demand: &[(Class, f64)]) -> Vec<Option<u32>> {
+    let sized =
+        demand.iter().map(|(class, pilots)| (fleet.memory_for(class.limits.needs), *pilots));
+    let mut demand = Vec::from_iter(sized);
+    demand.sort_by_key(|(size, _)| Reverse(*size));
+    let (mut sizes, mut filled) = (Vec::new(), 0.0);
+    for (size, pilots) in demand {
+        filled += pilots;
+        // Three thirds must not round up to two.
+        sizes.resize((filled - 1e-9).ceil().min(fleet.record.size.into()) as usize, size);
+    }
+    sizes
+}
+
+/// Enough for the smallest of these classes, and for all that need up to twice as much.
+fn modest_size(fleet: &Fleet, classes: &[Class]) -> Option<u32> {
+    let sizes = classes.iter().map(|class| fleet.memory_for(class.limits.needs));
+    let smallest = sizes.clone().min()??;
+    sizes.flatten().filter(|size| size / 2 <= smallest).max()
+}
+
 /// Whether it gets on with no help from the user, though none of its tasks can start now.
 fn goes_on(parts: &Parts, batch: &Batch) -> bool {
-    let is_under_way =
-        |it: &Batch| !it.is_paused() && (it.counts.running > 0 || it.line.has_delayed());
+    let is_under_way = |it: &Batch| !it.is_paused() && (it.counts.running > 0 || it.has_delayed());
     match gate(parts, batch) {
-        Ok(()) => is_under_way(batch),
+        Ok(()) if !batch.is_held_back() => is_under_way(batch),
         Err(Wait::DiskFull | Wait::Clearing) => !batch.is_paused(),
-        Err(Wait::Awaits(_)) => parts.tasks.batches().any(is_under_way),
+        Ok(()) | Err(Wait::Awaits(_)) => parts.tasks.batches().any(is_under_way),
         Err(_) => false,
     }
 }
 
 /// In whole minutes, with a margin for starting and for tasks that take longer than usual.
-fn shortest_useful(batch: &Batch) -> Option<Duration> {
-    let limits = batch.limits();
-    let usual = limits.estimate.or_else(|| batch.pace.duration_within(80));
+fn shortest_useful(class: Class) -> Option<Duration> {
+    let limits = class.limits;
+    let usual = limits.estimate.or_else(|| class.batch.pace.duration_within(80));
     let work = match limits.checkpoint {
         Some(checkpoint) => {
             let piece = usual
@@ -68,7 +99,7 @@ fn shortest_useful(batch: &Batch) -> Option<Duration> {
             piece.saturating_add(checkpoint.grace.saturating_mul(2))
         }
         None => usual?
-            .max(batch.ready().next().and_then(|it| it.2.trouble().needs_time).unwrap_or_default()),
+            .max(class.ready().next().and_then(|it| it.2.trouble().needs_time).unwrap_or_default()),
     };
     Some(seconds((work.as_secs() + work.as_secs() / 5 + 60).div_ceil(60) * 60))
 }

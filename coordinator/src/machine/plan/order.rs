@@ -2,16 +2,18 @@
 
 use super::reservation::{Claim, claim};
 use super::search::{Scope, Search};
+use super::spares::may_be_spare;
 use super::start::{Wait, can_start, gate};
 use crate::machine::format::WorkerSeat;
 use crate::machine::parts::Parts;
 use crate::machine::seating::Reservation;
-use crate::machine::tasks::{Batch, Rank, Task};
-use scavenge_common::ids::{BatchId, TaskId};
+use crate::machine::tasks::{Batch, Class, ClassId, Rank, Task};
+use scavenge_common::ids::{BatchId, TaskId, WorkerId};
+use scavenge_common::seats::Needs;
 use std::cmp::Reverse;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
-/// How many tasks with wishes of their own are passed over before a batch waits as a whole.
+/// How many tasks with wishes of their own are passed over before a class waits as a whole.
 const MOST_PASSED_OVER: usize = 1000;
 
 /// The lowest goes first.
@@ -24,15 +26,18 @@ struct Urgency {
 
 pub struct Start {
     urgency: Urgency,
+    class: ClassId,
     pub seats: Vec<WorkerSeat>,
 }
 
 /// One round of placement, which goes on until nothing more can start.
 pub struct Round {
-    /// The batches that may yet start a task.
-    open: Vec<BatchId>,
-    /// The first task of each that only lacks free seats.
-    blocked: Vec<Urgency>,
+    /// The batches whose tasks may start.
+    batches: Vec<BatchId>,
+    /// The classes that may yet start a task, which is no more urgent than is said here.
+    open: BTreeSet<(Urgency, ClassId)>,
+    /// Those that only lack free seats, by their first tasks.
+    blocked: BTreeSet<(Urgency, ClassId)>,
     /// Tasks with wishes of their own, which reservations leave no seats for.
     passed_over: BTreeSet<TaskId>,
     waits_for_time: bool,
@@ -43,12 +48,16 @@ pub struct Round {
 pub struct Ahead {
     pub batches: Vec<BatchId>,
     /// Those of them that have yet to be made.
-    pub new: Vec<(BatchId, Vec<WorkerSeat>)>,
+    pub new: Vec<(BatchId, Needs, Vec<WorkerSeat>)>,
 }
 
 impl Urgency {
-    fn of(batch: &Batch, rank: Rank, number: u32) -> Self {
-        Self { priority: Reverse(batch.limits().priority), rank, task: batch.id_of(number) }
+    fn of(class: Class, rank: Rank, number: u32) -> Self {
+        Self { priority: Reverse(class.limits.priority), rank, task: class.batch.id_of(number) }
+    }
+
+    fn of_first(class: Class) -> Option<Self> {
+        class.ready().next().map(|(rank, number, _)| Self::of(class, rank, number))
     }
 }
 
@@ -60,65 +69,87 @@ impl Start {
 
 impl Round {
     pub fn new(parts: &Parts) -> Self {
-        let open =
-            parts.tasks.batches().filter(|it| it.counts.waiting > 0 && gate(parts, it).is_ok());
+        let is_open = |it: &&Batch| it.counts.waiting > 0 && gate(parts, it).is_ok();
+        let batches = Vec::from_iter(parts.tasks.batches().filter(is_open));
+        let classes = batches.iter().flat_map(|batch| batch.classes());
         Self {
-            open: open.map(Batch::id).collect(),
-            blocked: Vec::new(),
+            open: classes.filter_map(|class| Some((Urgency::of_first(class)?, class.id))).collect(),
+            batches: batches.iter().map(|batch| batch.id()).collect(),
+            blocked: BTreeSet::new(),
             passed_over: BTreeSet::new(),
             waits_for_time: false,
         }
     }
 
-    pub fn open(&self) -> &[BatchId] {
-        &self.open
+    pub fn batches(&self) -> &[BatchId] {
+        &self.batches
     }
 
     /// The most urgent task that has its seats, if reservations are left aside.
     pub fn next(&mut self, parts: &Parts) -> Option<Start> {
-        let (search, mut starts) = (Search::new(parts), Vec::new());
-        self.open.retain(|id| {
-            let Some(batch) = parts.tasks.batch(*id) else { return false };
-            let Some((rank, number, _)) = batch.ready().next() else { return false };
-            // Most often every seat is taken, which one look shows.
-            if search
-                .all(batch, Task::fresh(), Scope { ignores_fallback: true, ..Scope::default() })
-                .is_none()
-            {
-                self.blocked.push(Urgency::of(batch, rank, number));
-                return false;
-            }
-            let ready = batch.ready().take(MOST_PASSED_OVER);
-            let mut ready =
-                ready.filter(|(_, number, _)| !self.passed_over.contains(&batch.id_of(*number)));
-            let start = ready.find_map(|(rank, number, task)| {
-                let seats = can_start(&search, batch, task, &[]);
-                self.waits_for_time |= seats == Err(Wait::Isolated);
-                Some(Start { urgency: Urgency::of(batch, rank, number), seats: seats.ok()? })
-            });
-            start.map(|start| starts.push(start)).is_some()
-        });
-        self.blocked.sort_unstable();
-        starts.into_iter().min_by_key(|start| start.urgency)
-    }
-
-    /// Of the more urgent batches that need the same, only the first reserves.
-    pub fn ahead_of(&self, start: &Start, parts: &Parts) -> Ahead {
-        let (mut ahead, mut kinds) = (Ahead::default(), Vec::new());
-        for Urgency { task: id, .. } in self.blocked.iter().take_while(|it| **it < start.urgency) {
-            let Some((batch, task)) = parts.tasks.batch(id.batch).zip(parts.tasks.task(*id)) else {
+        let (search, mut free_memory) = (Search::new(parts), BTreeMap::new());
+        while let Some((_, id)) = self.open.pop_first() {
+            let Some(class) = parts.tasks.class(id).filter(|it| it.batch.allowance() > 0) else {
                 continue;
             };
-            let limits = batch.limits();
-            let kind = (limits.needs, limits.gang, &limits.fleet, limits.local);
-            if kinds.contains(&kind) {
+            let Some(first) = Urgency::of_first(class) else { continue };
+            // Most often every seat is taken, which one look shows for a thousand classes.
+            let needs = class.limits.needs;
+            let free = free_memory
+                .entry(needs.without_memory())
+                .or_insert_with(|| search.most_free_memory(class));
+            let anywhere = Scope { ignores_fallback: true, ..Scope::default() };
+            if *free < Some(needs.wanted_memory())
+                || search.all(class, Task::fresh(), anywhere).is_none()
+            {
+                self.blocked.insert((first, id));
                 continue;
             }
-            kinds.push(kind);
-            match claim(&Search::new(parts), batch, task) {
+            let Some(start) = self.first_start(&search, class) else { continue };
+            self.open.insert((start.urgency, id));
+            if self.open.first().is_some_and(|(_, first)| *first == id) {
+                return Some(start);
+            }
+        }
+        None
+    }
+
+    fn first_start(&mut self, search: &Search, class: Class) -> Option<Start> {
+        let ready = class.ready().take(MOST_PASSED_OVER);
+        let mut ready =
+            ready.filter(|(_, number, _)| !self.passed_over.contains(&class.batch.id_of(*number)));
+        ready.find_map(|(rank, number, task)| {
+            let seats = can_start(search, class, task, &[]);
+            self.waits_for_time |= seats == Err(Wait::Isolated);
+            Some(Start {
+                urgency: Urgency::of(class, rank, number),
+                class: class.id,
+                seats: seats.ok()?,
+            })
+        })
+    }
+
+    /// Of the more urgent classes that need the same or are of one batch, only the first reserves.
+    pub fn ahead_of(&self, start: &Start, parts: &Parts) -> Ahead {
+        let (mut ahead, mut kinds) = (Ahead::default(), BTreeSet::new());
+        for (first, id) in self.blocked.iter().take_while(|(first, _)| *first < start.urgency) {
+            if ahead.batches.contains(&id.batch) {
+                continue;
+            }
+            let Some((class, task)) = parts.tasks.class(*id).zip(parts.tasks.task(first.task))
+            else {
+                continue;
+            };
+            let limits = class.limits;
+            if class.batch.allowance() == 0
+                || !kinds.insert((limits.needs, limits.gang, &limits.fleet, limits.local))
+            {
+                continue;
+            }
+            match claim(&Search::new(parts), class, task) {
                 Claim::None => continue,
                 Claim::AsBefore => {}
-                Claim::New(seats) => ahead.new.push((id.batch, seats)),
+                Claim::New(seats) => ahead.new.push((id.batch, limits.needs, seats)),
             }
             ahead.batches.push(id.batch);
         }
@@ -130,20 +161,16 @@ impl Round {
         if ahead.is_empty() {
             return Some(start);
         }
-        let (id, urgency) = (start.task(), start.urgency);
         let reserved: Vec<_> =
             ahead.iter().filter_map(|it| parts.seating.reservation(*it)).collect();
-        let (batch, task) = parts.tasks.batch(id.batch).zip(parts.tasks.task(id))?;
-        let seats = can_start(&Search::new(parts), batch, task, &reserved);
+        let (class, task) = parts.tasks.class(start.class).zip(parts.tasks.task(start.task()))?;
+        let seats = can_start(&Search::new(parts), class, task, &reserved);
         match seats {
             Ok(_) => {}
-            Err(Wait::Elsewhere) => _ = self.passed_over.insert(id),
-            Err(_) => {
-                self.open.retain(|batch| *batch != id.batch);
-                self.blocked.push(urgency);
-            }
+            Err(Wait::Elsewhere) => _ = self.passed_over.insert(start.task()),
+            Err(_) => self.blocked.extend(self.open.take(&(start.urgency, start.class))),
         }
-        Some(Start { urgency, seats: seats.ok()? })
+        Some(Start { seats: seats.ok()?, ..start })
     }
 
     /// Whether some task waits for nothing but time to pass.
@@ -151,19 +178,42 @@ impl Round {
         self.waits_for_time
     }
 
-    /// Once nothing more can start: the batches that wait for seats, the most urgent first.
-    pub fn blocked(&self) -> Vec<BatchId> {
-        self.blocked.iter().map(|urgency| urgency.task.batch).collect()
+    /// Once nothing more can start: the classes that wait for seats, the most urgent first.
+    pub fn blocked<'a>(&self, parts: &'a Parts) -> impl Iterator<Item = Class<'a>> + Clone {
+        self.blocked.iter().filter_map(|(_, id)| parts.tasks.class(*id))
+    }
+
+    /// The batch's next task for that worker, if it may be sent ahead.
+    pub fn next_spare(
+        &mut self,
+        parts: &Parts,
+        batch: BatchId,
+        worker: WorkerId,
+    ) -> Option<TaskId> {
+        let search = Search::new(parts);
+        loop {
+            let own = self.blocked.iter().filter(|(_, id)| id.batch == batch);
+            let mut own = own.filter_map(|(known, id)| Some((*known, parts.tasks.class(*id)?)));
+            let (known, class) = own.find(|(_, class)| search.suits(*class, worker))?;
+            let first = Urgency::of_first(class);
+            if first == Some(known) {
+                return may_be_spare(parts, class, known.task, worker).then_some(known.task);
+            }
+            self.blocked.remove(&(known, class.id));
+            self.blocked.extend(first.map(|first| (first, class.id)));
+        }
     }
 }
 
-/// The reservations of the other batches whose first tasks are more urgent than this task.
-pub fn reserved_ahead_of<'a>(parts: &'a Parts, batch: &Batch, task: &Task) -> Vec<&'a Reservation> {
-    let own = batch.rank_of(task).map(|rank| (Reverse(batch.limits().priority), rank, batch.id()));
-    let first = |other: &Batch| {
-        Some((Reverse(other.limits().priority), other.ready().next()?.0, other.id()))
+/// The reservations for other tasks that are more urgent than this one.
+pub fn reserved_ahead_of<'a>(parts: &'a Parts, class: Class, number: u32) -> Vec<&'a Reservation> {
+    let rank = class.batch.task(number).and_then(|task| class.batch.rank_of(task));
+    let own = rank.map(|rank| Urgency::of(class, rank, number));
+    let is_ahead = |(id, reservation): &(BatchId, &Reservation)| {
+        let classes = parts.tasks.batch(*id).into_iter().flat_map(Batch::classes);
+        let holders =
+            classes.filter(|it| it.limits.needs == reservation.needs && it.id != class.id);
+        holders.filter_map(Urgency::of_first).any(|first| Some(first) < own)
     };
-    let is_ahead = |id| parts.tasks.batch(id).and_then(first).is_some_and(|it| Some(it) < own);
-    let others = parts.seating.reservations().filter(|(id, _)| *id != batch.id() && is_ahead(*id));
-    others.map(|(_, reservation)| reservation).collect()
+    parts.seating.reservations().filter(is_ahead).map(|(_, reservation)| reservation).collect()
 }

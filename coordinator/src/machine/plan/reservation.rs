@@ -2,7 +2,7 @@
 
 use super::search::Search;
 use crate::machine::format::WorkerSeat;
-use crate::machine::tasks::{Batch, Task};
+use crate::machine::tasks::{Class, Task};
 use scavenge_common::seats::Seat;
 
 pub enum Claim {
@@ -12,13 +12,17 @@ pub enum Claim {
     New(Vec<WorkerSeat>),
 }
 
-pub fn claim(search: &Search, batch: &Batch, task: &Task) -> Claim {
-    let (parts, wanted) = (search.parts, batch.limits().members() as usize);
+pub fn claim(search: &Search, class: Class, task: &Task) -> Claim {
+    let (parts, wanted) = (search.parts, class.limits.members() as usize);
     let is_there =
-        |WorkerSeat(worker, _): &_| search.seat_beside(batch, task, *worker, &[]).is_some();
-    match parts.seating.reservation(batch.id()) {
+        |WorkerSeat(worker, _): &_| search.seat_beside(class, task, *worker, &[]).is_some();
+    match parts.seating.reservation(class.id.batch) {
         Some(held) if held.has_lapsed(parts.now) => return Claim::None,
-        Some(held) if held.seats.len() == wanted && held.seats.iter().all(is_there) => {
+        Some(held)
+            if held.needs == class.limits.needs
+                && held.seats.len() == wanted
+                && held.seats.iter().all(is_there) =>
+        {
             return Claim::AsBefore;
         }
         _ => {}
@@ -31,7 +35,7 @@ pub fn claim(search: &Search, batch: &Batch, task: &Task) -> Claim {
         while ended <= running.len() && own.len() < wanted {
             let staying = running[ended..].iter().map(|(_, seat)| *seat);
             let taken: Vec<Seat> = staying.chain(own.iter().copied()).collect();
-            match search.seat_beside(batch, task, worker, &taken) {
+            match search.seat_beside(class, task, worker, &taken) {
                 Some(seat) => {
                     offers.push((ended, WorkerSeat(worker, seat)));
                     own.push(seat);

@@ -6,8 +6,9 @@ use crate::machine::format::{Hardware, PastSeat, WorkerSeat};
 use crate::machine::parts::Parts;
 use crate::machine::roster::Worker;
 use crate::machine::seating::Reservation;
-use crate::machine::tasks::{Batch, Task};
+use crate::machine::tasks::{Class, Task};
 use scavenge_common::ids::WorkerId;
+use scavenge_common::protocol::worker::WorkerInfo;
 use scavenge_common::seats::Seat;
 use scavenge_common::time::{Timestamp, seconds};
 use std::time::Duration;
@@ -65,52 +66,86 @@ impl<'a> Search<'a> {
     }
 
     /// How many of the seats that the task needs are free.
-    pub fn free_seats(&self, batch: &Batch, task: &Task) -> u32 {
-        self.some(batch, task, Scope::default()).len() as u32
+    pub fn free_seats(&self, class: Class, task: &Task) -> u32 {
+        self.some(class, task, Scope::default()).len() as u32
     }
 
     /// Whether the workers could seat it on none of the devices that it has failed on.
-    pub fn has_seats_elsewhere(&self, batch: &Batch, task: &Task) -> bool {
+    pub fn has_seats_elsewhere(&self, class: Class, task: &Task) -> bool {
         let away = Scope { distance: Some(Distance::Device), ..Scope::default() };
-        self.all(batch, task, away.patient()).is_some()
+        self.all(class, task, away.patient()).is_some()
+    }
+
+    /// Whether it keeps off the cards that it has outgrown, as a worker has a larger one for it.
+    pub(super) fn holds_out_for_a_card(&self, class: Class) -> bool {
+        let outgrown = class.limits.needs.learned.outgrown_card;
+        outgrown > 0 && self.has_card_above(class, outgrown)
+    }
+
+    pub(super) fn has_card_above(&self, class: Class, memory: u32) -> bool {
+        self.parts.roster.available().any(|info| {
+            let is_larger = |at: usize| {
+                info.card_memory.get(at).is_some_and(|it| *it > memory) && self.is_sound(info, at)
+            };
+            may_run_on(&self.parts.fleets, class, info)
+                && info.capacity.find_seat(class.limits.needs, &[], is_larger).is_some()
+        })
+    }
+
+    /// The most memory that a free seat could have for a class like this but for its memory. `None` if
+    /// there is no such seat. It is quick, and may promise too much.
+    pub(super) fn most_free_memory(&self, class: Class) -> Option<u32> {
+        let (needs, mut taken) = (class.limits.needs.without_memory(), Vec::new());
+        let free = |Worker { info, seats, .. }: &Worker| {
+            taken.clear();
+            taken.extend(seats.values());
+            info.capacity.find_seat(needs, &taken, |_| true)?;
+            Some(if taken.is_empty() { u32::MAX } else { info.capacity.memory_beside(&taken) })
+        };
+        self.parts.roster.workers().filter(|worker| worker.takes_tasks()).filter_map(free).max()
+    }
+
+    fn is_sound(&self, info: &WorkerInfo, at: usize) -> bool {
+        let is_barred = |device| self.barred.iter().any(|it| it.holds(&info.node, Some(device)));
+        info.devices.get(at).is_some_and(|device| !is_barred(device))
     }
 
     /// Whether that worker could seat a member of a fresh task, when it is less busy.
-    pub(super) fn suits(&self, batch: &Batch, worker: WorkerId) -> bool {
-        self.seat_beside(batch, Task::fresh(), worker, &[]).is_some()
+    pub(super) fn suits(&self, class: Class, worker: WorkerId) -> bool {
+        self.seat_beside(class, Task::fresh(), worker, &[]).is_some()
     }
 
     pub(super) fn seat_beside(
         &self,
-        batch: &Batch,
+        class: Class,
         task: &Task,
         id: WorkerId,
         taken: &[Seat],
     ) -> Option<Seat> {
         let worker =
             self.parts.roster.get(id).filter(|it| {
-                self.may_use(batch, task, id, it) && self.belongs_on(batch, task, it)
+                self.may_use(class, task, id, it) && self.belongs_on(class, task, it)
             })?;
-        self.seat(batch, worker, taken, &[], &[])
+        self.seat(class, worker, taken, &[], &[])
     }
 
     /// A seat for each of the task's members.
-    pub(super) fn all(&self, batch: &Batch, task: &Task, scope: Scope) -> Option<Vec<WorkerSeat>> {
-        Some(self.some(batch, task, scope))
-            .filter(|seats| seats.len() == batch.limits().members() as usize)
+    pub(super) fn all(&self, class: Class, task: &Task, scope: Scope) -> Option<Vec<WorkerSeat>> {
+        Some(self.some(class, task, scope))
+            .filter(|seats| seats.len() == class.limits.members() as usize)
     }
 
-    fn some(&self, batch: &Batch, task: &Task, scope: Scope) -> Vec<WorkerSeat> {
+    fn some(&self, class: Class, task: &Task, scope: Scope) -> Vec<WorkerSeat> {
         let failed_at: &[PastSeat] =
             if scope.distance.is_some() { &task.trouble().failed_at } else { &[] };
-        let (wanted, mut found, mut taken) = (batch.limits().members(), Vec::new(), Vec::new());
+        let (wanted, mut found, mut taken) = (class.limits.members(), Vec::new(), Vec::new());
         let workers = self.parts.roster.iter();
         let counts = |(id, worker): &(WorkerId, &Worker)| match scope.ignores_fitness {
-            true => worker.linked && may_run_on(&self.parts.fleets, batch, &worker.info),
-            false => self.may_use(batch, task, *id, worker),
+            true => worker.linked && may_run_on(&self.parts.fleets, class, &worker.info),
+            false => self.may_use(class, task, *id, worker),
         };
         let belongs = |(_, it): &(WorkerId, &Worker)| {
-            scope.ignores_fallback || self.belongs_on(batch, task, it)
+            scope.ignores_fallback || self.belongs_on(class, task, it)
         };
         for (id, worker) in workers.filter(counts).filter(belongs) {
             let here: Vec<&PastSeat> =
@@ -131,8 +166,8 @@ impl<'a> Search<'a> {
             let claims = scope.reserved.iter().map(|it| self.claims(it, id));
             let mut claimed: Vec<_> = claims.filter(|seats| !seats.is_empty()).collect();
             while let Some(seat) = match scope.ignores_fitness {
-                true => worker.info.capacity.find_seat(batch.limits().needs, &taken, |_| true),
-                false => self.seat(batch, worker, &taken, &claimed, &here),
+                true => worker.info.capacity.find_seat(class.limits.needs, &taken, |_| true),
+                false => self.seat(class, worker, &taken, &claimed, &here),
             } {
                 found.push(WorkerSeat(id, seat));
                 if found.len() == wanted as usize {
@@ -145,18 +180,18 @@ impl<'a> Search<'a> {
         found
     }
 
-    fn belongs_on(&self, batch: &Batch, task: &Task, worker: &Worker) -> bool {
+    fn belongs_on(&self, class: Class, task: &Task, worker: &Worker) -> bool {
         let fleet = worker.info.fleet.as_ref().and_then(|name| self.parts.fleets.get(name));
-        fleet.is_none_or(|fleet| belongs_on(self.parts, batch, task, fleet))
+        fleet.is_none_or(|fleet| belongs_on(self.parts, class, task, fleet))
     }
 
-    fn may_use(&self, batch: &Batch, task: &Task, id: WorkerId, worker: &Worker) -> bool {
+    fn may_use(&self, class: Class, task: &Task, id: WorkerId, worker: &Worker) -> bool {
         let has_time = |(end, lifetime): (Timestamp, _)| {
-            end.since(self.parts.now) > time_needed(batch, task, lifetime)
+            end.since(self.parts.now) > time_needed(class, task, lifetime)
         };
         worker.takes_tasks()
-            && may_run_on(&self.parts.fleets, batch, &worker.info)
-            && !self.parts.unfit.contains(batch.id(), id)
+            && may_run_on(&self.parts.fleets, class, &worker.info)
+            && !self.parts.unfit.contains(class.id.batch, id)
             && !self.barred.iter().any(|hardware| hardware.holds(&worker.info.node, None))
             && worker.ends.zip(worker.info.lifetime).is_none_or(has_time)
     }
@@ -164,19 +199,20 @@ impl<'a> Search<'a> {
     /// One that is free beside those `taken`, and also beside each set of those `claimed`.
     fn seat(
         &self,
-        batch: &Batch,
+        class: Class,
         Worker { info, retired, .. }: &Worker,
         taken: &[Seat],
         claimed: &[Vec<Seat>],
         failed_at: &[&PastSeat],
     ) -> Option<Seat> {
-        let needs = batch.limits().needs;
-        let is_sound = |device: &String| {
-            !failed_at.iter().any(|seat| seat.devices.contains(device))
-                && !self.barred.iter().any(|hardware| hardware.holds(&info.node, Some(device)))
-        };
+        let needs = class.limits.needs;
+        let holds_out = self.holds_out_for_a_card(class);
+        let is_large =
+            |at| info.card_memory.get(at).is_some_and(|it| *it > needs.learned.outgrown_card);
         let is_usable = |at: usize| {
-            info.devices.get(at).is_some_and(is_sound)
+            self.is_sound(info, at)
+                && !failed_at.iter().any(|seat| seat.devices.contains(&info.devices[at]))
+                && (!holds_out || is_large(at))
                 && claimed.iter().all(|seats| info.capacity.has_share(needs, seats, at))
         };
         let taken: Vec<Seat> =

@@ -5,7 +5,7 @@
 
 use super::search::Search;
 use crate::machine::parts::Parts;
-use crate::machine::tasks::Batch;
+use crate::machine::tasks::Class;
 use scavenge_common::ids::{BatchId, TaskId, WorkerId};
 use scavenge_common::time::seconds;
 use std::time::Duration;
@@ -15,35 +15,48 @@ const LONGEST_TASK: Duration = seconds(1);
 /// How much work each seat has in hand.
 const RESERVE: Duration = Duration::from_millis(100);
 
-/// How many spares of which batch each worker lacks. `blocked` are the batches that wait for seats,
+/// How many spares of which batch each worker lacks. `blocked` are the classes that wait for seats,
 /// the most urgent first.
-pub fn spares_lacking(parts: &Parts, blocked: &[BatchId]) -> Vec<(WorkerId, BatchId, usize)> {
-    let batches = || blocked.iter().filter_map(|id| parts.tasks.batch(*id));
-    if batches().all(|batch| spares_for_a_seat(batch) == 0) {
+pub fn spares_lacking<'a>(
+    parts: &Parts,
+    blocked: impl Iterator<Item = Class<'a>> + Clone,
+) -> Vec<(WorkerId, BatchId, usize)> {
+    if blocked.clone().all(|class| spares_for_a_seat(class) == 0) {
         return Vec::new();
     }
     let search = Search::new(parts);
     let lack = |id| {
-        // A seat that comes free is for the most urgent batch that could use it.
-        let batch = batches().find(|batch| search.suits(batch, id))?;
+        // A seat that comes free is for the most urgent class that could use it.
+        let class = blocked.clone().find(|class| search.suits(*class, id))?;
         let worker = parts.roster.get(id)?;
         if worker.info.edition == 0 || parts.health.is_doubted(&worker.info.node) {
             return None;
         }
-        let seats = worker.seats.keys().filter(|it| it.task.batch == batch.id()).count();
-        Some((id, batch.id(), (seats * spares_for_a_seat(batch)).checked_sub(worker.spares.len())?))
+        let batch = class.id.batch;
+        let seats = worker.seats.keys().filter(|it| it.task.batch == batch).count();
+        Some((id, batch, (seats * spares_for_a_seat(class)).checked_sub(worker.spares.len())?))
     };
     parts.seating.restless().filter_map(lack).collect()
 }
 
-pub fn next_spare(parts: &Parts, batch: BatchId) -> Option<TaskId> {
-    let (_, number, task) = parts.tasks.batch(batch)?.ready().next()?;
+/// Whether this task of the class is likely to fit the next seat that comes free on that worker.
+pub(super) fn may_be_spare(parts: &Parts, class: Class, task: TaskId, worker: WorkerId) -> bool {
+    let Some(worker) = parts.roster.get(worker) else { return false };
+    let needs = class.limits.needs;
+    let is_no_wider = worker.info.capacity.seats_for(needs) as usize >= worker.seats.len();
+    let seated = worker.seats.keys().filter(|it| it.task.batch == task.batch);
+    let mut theirs = seated.filter_map(|it| Some(parts.tasks.class_of(it.task)?.limits.needs));
     // One with a past may have wishes as to where it runs.
-    task.trouble.is_none().then_some(TaskId { batch, number })
+    parts.tasks.task(task).is_some_and(|task| task.trouble.is_none())
+        && spares_for_a_seat(class) > 0
+        && theirs.any(|other| other == needs || (is_no_wider && other.gpus == needs.gpus))
 }
 
-fn spares_for_a_seat(batch: &Batch) -> usize {
-    let is_simple = !batch.limits().resumes() && batch.limits().gang.is_none();
+fn spares_for_a_seat(Class { batch, limits, .. }: Class) -> usize {
+    let is_simple = !limits.resumes()
+        && limits.gang.is_none()
+        && limits.makes.is_empty()
+        && limits.max_running.is_none();
     match batch.pace.duration_within(80) {
         Some(usual) if is_simple && usual <= LONGEST_TASK => {
             (RESERVE.as_millis() / usual.as_millis().max(1)).max(1) as usize

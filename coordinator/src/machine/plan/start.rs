@@ -1,11 +1,13 @@
 //! The one function that says whether a task can start. Placement and demand act on its answer, and
 //! `show` puts it into words.
 
+use super::pipeline::has_ended;
 use super::search::{Distance, Scope, Search};
 use crate::machine::format::{Turn, WorkerSeat};
+use crate::machine::links::Until;
 use crate::machine::parts::Parts;
 use crate::machine::seating::Reservation;
-use crate::machine::tasks::{Batch, State, Task};
+use crate::machine::tasks::{Batch, Class, State, Task};
 use scavenge_common::ids::{BatchId, Name};
 use scavenge_common::time::Timestamp;
 
@@ -15,12 +17,14 @@ pub enum Wait {
     Stopped,
     DiskFull,
     Paused,
-    /// Its `--after` names a batch that was removed unfinished.
+    /// It waits for a batch that was removed.
     AwaitsRemoved(Name),
     Awaits(Vec<BatchId>),
     /// A request is changing its batch's tasks, or their old results are being deleted.
     Clearing,
     Backoff(Timestamp),
+    /// As many of its batch run as `--max-running` allows.
+    Capped,
     /// The workers have no seats for it, however idle they may become.
     NoWorker,
     /// It passes up any free seats, to make its last attempt away from where it failed.
@@ -34,26 +38,30 @@ pub enum Wait {
     Busy,
 }
 
-/// `reserved` are the reservations of more urgent tasks.
+/// For a task that does not wait for the step before it. `reserved` are the reservations of more
+/// urgent tasks.
 pub fn can_start(
     search: &Search,
-    batch: &Batch,
+    class: Class,
     task: &Task,
     reserved: &[&Reservation],
 ) -> Result<Vec<WorkerSeat>, Wait> {
-    gate(search.parts, batch)?;
+    gate(search.parts, class.batch)?;
     if let State::Waiting(Turn::After(time)) = task.state {
         return Err(Wait::Backoff(time));
     }
+    if class.batch.allowance() == 0 {
+        return Err(Wait::Capped);
+    }
     let free = Scope { reserved, ..Scope::default() };
-    let find = |scope| search.all(batch, task, scope);
+    let find = |scope| search.all(class, task, scope);
     if !task.trouble().failed_at.is_empty() {
         for distance in [Distance::Node, Distance::Worker, Distance::Device] {
             let away = Scope { distance: Some(distance), ..free };
             if let Some(seats) = find(away) {
                 return Ok(seats);
             }
-            if is_last_chance(batch, task) && find(away.patient()).is_some() {
+            if is_last_chance(class, task) && find(away.patient()).is_some() {
                 return Err(Wait::Elsewhere);
             }
         }
@@ -89,11 +97,16 @@ pub fn gate(parts: &Parts, batch: &Batch) -> Result<(), Wait> {
     if batch.is_paused() {
         return Err(Wait::Paused);
     }
-    if let Some(removed) = batch.limits().after.iter().find(|name| tasks.named(name).is_none()) {
+    if let Some(removed) = batch.limits().awaited().find(|name| tasks.named(name).is_none()) {
         return Err(Wait::AwaitsRemoved(removed.clone()));
     }
-    let is_unfinished = |id: &BatchId| tasks.batch(*id).is_some_and(|other| !other.is_done());
-    let awaited: Vec<BatchId> = after.awaited_by(batch.id()).filter(is_unfinished).collect();
+    let is_pending = |(id, until): &(BatchId, Until)| {
+        tasks.batch(*id).is_some_and(|other| match until {
+            Until::Done => !other.is_done(),
+            Until::Ended => !has_ended(tasks, other),
+        })
+    };
+    let awaited = Vec::from_iter(after.awaited_by(batch.id()).filter(is_pending).map(|it| it.0));
     if !awaited.is_empty() {
         return Err(Wait::Awaits(awaited));
     }
@@ -104,6 +117,6 @@ pub fn gate(parts: &Parts, batch: &Batch) -> Result<(), Wait> {
 }
 
 /// Earlier retries take any free seat; the last one waits for another place, if there is one.
-pub(super) fn is_last_chance(batch: &Batch, task: &Task) -> bool {
-    !task.trouble().failed_at.is_empty() && task.trouble().spent >= batch.limits().retries
+pub(super) fn is_last_chance(class: Class, task: &Task) -> bool {
+    !task.trouble().failed_at.is_empty() && task.trouble().spent >= class.limits.retries
 }

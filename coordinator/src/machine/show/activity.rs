@@ -25,8 +25,8 @@ pub fn activity(parts: &Parts, batch: &Batch, number: u32) -> Option<Activity> {
 }
 
 pub fn stall(parts: &Parts, batch: &Batch, number: u32) -> Option<Stall> {
-    let usual = batch.pace.duration_within(80).max(batch.limits().estimate)?;
     let activity = activity(parts, batch, number)?;
+    let usual = batch.pace.duration_within(80).max(batch.class_of(number)?.limits.estimate)?;
     let attempt = batch.task(number)?.attempts.latest();
     (activity.elapsed >= usual.saturating_mul(TIMES_THE_USUAL).max(SHORTEST_STALL)).then(|| Stall {
         task: batch.label(number),

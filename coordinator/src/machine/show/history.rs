@@ -10,7 +10,8 @@ use scavenge_common::verdict::Verdict;
 
 /// `None` for one that never started.
 pub fn ended_attempt(batch: &Name, id: AttemptId, history: History) -> Option<AttemptView> {
-    let History { seat, job, started, ended, verdict, usage, loss, .. } = history;
+    let History { seat, job, started, ended, verdict, usage, loss, peak_memory, shortage, .. } =
+        history;
     let (node, devices) = seat.map(|seat| (seat.node, seat.devices)).unzip();
     (verdict != Verdict::Unstarted).then(|| AttemptView {
         number: id.number,
@@ -23,6 +24,8 @@ pub fn ended_attempt(batch: &Name, id: AttemptId, history: History) -> Option<At
         verdict: Some(verdict),
         loss: loss.map(|loss| lost_work(&format!("{batch}/{}", id.task.number), loss)),
         usage,
+        peak_memory: Some(peak_memory).filter(|peak| *peak > 0),
+        shortage,
     })
 }
 

@@ -1,12 +1,16 @@
 //! Answers to queries, and the words for why work waits. Nothing here changes or decides anything.
 
 mod activity;
+mod advice;
+mod changes;
 mod failures;
 mod history;
+mod news;
 mod notices;
 mod obstacle;
 mod outdated;
 mod pilots;
+mod pipeline;
 mod preview;
 mod progress;
 mod rows;
@@ -14,12 +18,17 @@ mod seats;
 mod status;
 mod waits;
 
+pub use changes::changes_of;
 pub use history::ended_attempt;
+pub use news::news_of;
 pub use outdated::caveats;
 
 use super::parts::Parts;
 use super::tasks::Inputs;
+use scavenge_common::input::Input;
 use scavenge_common::protocol::client::{Answer, Query, Reply};
+
+const INPUTS_PER_PAGE: usize = 2000;
 
 pub fn answer(parts: &Parts, query: &Query) -> Reply {
     Ok(match query {
@@ -32,6 +41,12 @@ pub fn answer(parts: &Parts, query: &Query) -> Reply {
         Query::Numbers(name, inputs) => {
             let known = parts.tasks.named(name).map(|batch| &batch.inputs);
             Answer::Numbers(known.unwrap_or(&Inputs::default()).numbers_for(inputs))
+        }
+        Query::Inputs(name, skipped) => {
+            let inputs = &parts.tasks.find(name)?.inputs;
+            let page =
+                (skipped.saturating_add(1)..=u32::MAX).map_while(|number| inputs.get(number));
+            Answer::Inputs(page.take(INPUTS_PER_PAGE).map(Input::from).collect())
         }
         Query::Preview(request) => Answer::Preview(preview::preview(parts, request)?),
         Query::Outputs { tasks, after } => Answer::Outputs(rows::outputs(parts, tasks, *after)?),

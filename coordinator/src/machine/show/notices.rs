@@ -9,6 +9,7 @@ use crate::machine::format::{Chore, Files};
 use crate::machine::parts::Parts;
 use crate::machine::plan::{FRUITLESS_EVICTIONS, calls_for};
 use crate::machine::tasks::Batch;
+use scavenge_common::batch::Limits;
 use scavenge_common::problem::{Kind, Problem};
 use scavenge_common::protocol::client::Removal;
 use scavenge_common::time::seconds;
@@ -77,7 +78,8 @@ pub fn removals(parts: &Parts) -> Vec<Removal> {
 }
 
 pub fn remarks_on(parts: &Parts, batch: &Batch) -> impl Iterator<Item = Problem> {
-    let shares = batch.limits().mps || batch.limits().needs.is_a_share();
+    let shares = |limits: &Limits| limits.mps || limits.needs.is_a_share();
+    let shares = shares(batch.limits()) || batch.classes.all().iter().any(|it| shares(&it.limits));
     let remarks =
         parts.roster.remarks().iter().filter(move |it| shares || it.kind == Kind::Unwarned);
     remarks.cloned().chain(loss_in(batch))
@@ -88,7 +90,11 @@ fn stranded_in(parts: &Parts, batch: &Batch) -> Option<Problem> {
     let held =
         parts.roster.workers().flat_map(|it| &it.attempts).filter(|it| it.task.batch == batch.id());
     // Evicted tasks are first in line.
-    let numbers = batch.ready().take(100).map(|it| it.1).chain(held.map(|it| it.task.number));
+    let numbers = batch
+        .classes()
+        .flat_map(|it| it.ready().take(100))
+        .map(|it| it.1)
+        .chain(held.map(|it| it.task.number));
     let troubles = numbers.filter_map(|number| Some((number, batch.task(number)?.trouble())));
     let stranded = troubles.filter(|(_, it)| it.fruitless >= FRUITLESS_EVICTIONS);
     let (number, trouble) = stranded.max_by_key(|(number, it)| (it.wasted, *number))?;
@@ -103,7 +109,8 @@ fn stranded_in(parts: &Parts, batch: &Batch) -> Option<Problem> {
         trouble.fruitless,
         trouble.wasted.as_secs_f64() / 3600.0
     );
-    let hint = match parts.fleets.iter().find(|it| it.is_a_fallback() && calls_for(batch, it)) {
+    let class = batch.class_of(number)?;
+    let hint = match parts.fleets.iter().find(|it| it.is_a_fallback() && calls_for(class, it)) {
         Some(fallback) => format!("it moves to fleet {}", fallback.name()),
         None => {
             "make it save and add --checkpoint; or name a place that does not preempt, as with \

@@ -6,11 +6,15 @@ use crate::machine::parts::Parts;
 use crate::machine::tasks::{Batch, Task};
 use scavenge_common::batch::Limits;
 use scavenge_common::problem::{Kind, Problem};
+use scavenge_common::template::has_placeholder;
 use scavenge_common::text::counted;
+use scavenge_common::time::{brief, seconds};
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 /// More of them make a hint that nobody would type.
 const MOST_RANGES: usize = 12;
+const TIMES_QUICKER: u32 = 4;
 
 /// What a submission should tell of its batch's done tasks. `before` are its limits so far.
 pub fn caveats(parts: &Parts, batch: &Batch, before: &Limits) -> Vec<Problem> {
@@ -71,6 +75,36 @@ fn left_by_parents(Parts { tasks, lineage, .. }: &Parts, batch: &Batch) -> Optio
         ),
     };
     Some(with_remedy(cause, batch, |task| task.is_stale))
+}
+
+/// Tasks that were evicted, and were then done in a fraction of the time that they should take.
+pub fn too_quick(batch: &Batch) -> Option<Problem> {
+    let usual = batch.pace.duration_within(80).unwrap_or_default();
+    let suspect = |number: &u32| {
+        let task = batch.task(*number).filter(|_| !batch.record.trusted.contains(number))?;
+        let (took, due) =
+            (task.outcome()?.took, usual.max(Duration::from_millis(task.cut_off_ms.into())));
+        (due >= seconds(1) && took.saturating_mul(TIMES_QUICKER) < due)
+            .then_some((*number, took, due))
+    };
+    let suspects = Vec::from_iter(batch.totals.comebacks.iter().filter_map(suspect));
+    let (_, took, due) =
+        suspects.first().filter(|_| !has_placeholder(&batch.record.spec.recipe, "out"))?;
+    let numbers = Numbers::from_iter(suspects.iter().map(|(number, ..)| number));
+    let named = Numbers::from_iter(numbers.ranges().take(MOST_RANGES));
+    let tasks = format!("{}/{}", batch.name(), spelt(&named));
+    let cause = format!(
+        "{} may have found a half-written file, and taken it for finished work: {tasks} took {} after an \
+         eviction, where {} or more is usual",
+        counted(numbers.len(), "task"),
+        brief(*took),
+        brief(*due)
+    );
+    let hint = format!(
+        "check those files, delete any that are cut short, and run `scavenge retry --redo {tasks}`; \
+         --makes PATH prevents this, and `scavenge run` with --keep-done accepts what is there"
+    );
+    Some(Problem::tasks(cause, hint).about(Kind::HalfWritten))
 }
 
 /// How many done tasks are of such eras, if any are.

@@ -4,8 +4,8 @@ use super::obstacle::Gravity::{Final, Passing, Routine};
 use super::obstacle::Obstacle;
 use crate::machine::fleets::{Cause, Fleet, Pilot, Presence};
 use crate::machine::parts::Parts;
-use crate::machine::plan::calls_for;
-use crate::machine::tasks::Batch;
+use crate::machine::plan::{calls_for, seats_on};
+use crate::machine::tasks::{Batch, Class};
 use scavenge_common::problem::Problem;
 use scavenge_common::protocol::view::{FleetView, PilotView};
 use scavenge_deploy::terms::{Delay, JobState, Outlook, Refusal};
@@ -35,14 +35,15 @@ pub fn fleet_view(parts: &Parts, fleet @ Fleet { record, .. }: &Fleet) -> FleetV
 }
 
 fn unusable(parts: &Parts, fleet: &Fleet) -> Option<Problem> {
-    let (name, capacity) = (fleet.name(), fleet.shape().capacity);
-    let mut unfinished = parts.tasks.batches().filter(|batch| batch.counts.unfinished() > 0);
-    let fits = |batch: &Batch| capacity.seats_for(batch.limits().needs) > 0;
-    if fleet.record.size == 0 || unfinished.clone().any(|it| calls_for(it, fleet) && fits(it)) {
+    let mut classes = parts.tasks.classes();
+    if fleet.record.size == 0
+        || classes.clone().any(|it| calls_for(it, fleet) && seats_on(it, fleet) > 0)
+    {
         return None;
     }
-    let example = unfinished.next()?;
-    let (batch, limits) = (example.name(), example.limits());
+    let Class { batch, limits, .. } = classes.next()?;
+    let (name, batch) = (fleet.name(), batch.name());
+    let capacity = fleet.shape_for(limits.needs).capacity.beside(limits.needs);
     let moves = format!(
         "the command that runs {batch}, with --fleet {name} in place of --pilots or --local, moves it there"
     );
@@ -55,7 +56,7 @@ fn unusable(parts: &Parts, fleet: &Fleet) -> Option<Problem> {
         _ => (
             format!("needs {}, and its pilots have {capacity}", limits.needs),
             format!(
-                "`scavenge pilots add N --fleet {name}` with a larger --gres or --cpus-per-task mends that"
+                "`scavenge pilots add N --fleet {name}` with a larger --gres, --cpus-per-task or --mem mends that"
             ),
         ),
     };
@@ -76,7 +77,10 @@ fn word_for(pilot: &Pilot) -> &'static str {
 
 pub fn fleets_for<'a>(parts: &'a Parts, batch: &Batch) -> impl Iterator<Item = &'a Fleet> {
     let fleets = parts.fleets.iter().filter(|fleet| fleet.record.size > 0);
-    fleets.filter(|it| calls_for(batch, it) && (it.wants_pilots() || !it.is_a_fallback()))
+    fleets.filter(|it| {
+        batch.classes().any(|class| calls_for(class, it))
+            && (it.wants_pilots() || !it.is_a_fallback())
+    })
 }
 
 pub fn wait_for_slurm(parts: &Parts, fleets: &[&Fleet]) -> Option<Obstacle> {

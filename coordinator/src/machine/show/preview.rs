@@ -1,12 +1,13 @@
 //! What a request would do that its user may not expect.
 
 use crate::machine::format::{Action, Pass};
+use crate::machine::numbers::Numbers;
 use crate::machine::parts::Parts;
 use crate::machine::plan::{Admission, passes_of};
 use crate::machine::tasks::{Batch, Change};
 use scavenge_common::input::{InputRef, column_key};
 use scavenge_common::problem::{Kind, Problem};
-use scavenge_common::protocol::client::{Preview, Request, Submission};
+use scavenge_common::protocol::client::{Preview, Request};
 use scavenge_common::text::counted;
 use std::collections::BTreeMap;
 
@@ -15,16 +16,15 @@ pub fn preview(parts: &Parts, request: &Request) -> Result<Preview, Problem> {
     if let Request::Submit(work) = request
         && let Some(batch) = parts.tasks.named(&work.spec.name)
     {
-        let Submission { spec, inputs, on_change, .. } = &**work;
-        let admission = Admission::of(&parts.tasks, spec, inputs, *on_change)?;
-        if let (Some(first), Some(number)) = (inputs.first(), admission.numbers.first())
+        let admission = Admission::of(&parts.tasks, work)?;
+        if let (Some(first), Some(number)) = (work.inputs.first(), admission.numbers.first())
             && *number > admission.known
         {
             preview.warnings.extend(other_columns(batch, first));
         }
         passes.push(admission.pass(batch.id()));
     }
-    for Pass { batch, action, numbers, .. } in passes {
+    for Pass { batch, action, numbers, .. } in with_successors(parts, passes) {
         let Some(batch) = parts.tasks.batch(batch) else { continue };
         let tasks = numbers.into_iter().flatten().filter_map(|number| batch.task(number));
         let change = Change::asked(action, batch.limits());
@@ -40,6 +40,27 @@ pub fn preview(parts: &Parts, request: &Request) -> Result<Preview, Problem> {
         }
     }
     Ok(preview)
+}
+
+/// A task that starts over takes the later steps for its input with it.
+fn with_successors(parts: &Parts, passes: Vec<Pass>) -> Vec<Pass> {
+    let (mut unvisited, mut all) = (passes, Vec::<Pass>::new());
+    while let Some(mut pass) = unvisited.pop() {
+        let seen = all.iter().filter(|it| it.batch == pass.batch).flat_map(|it| &it.numbers);
+        let numbers = Numbers::from_iter(&pass.numbers) - Numbers::from_iter(seen);
+        let steps =
+            parts.after.next_steps(pass.batch).into_iter().filter(|_| pass.action == Action::Redo);
+        for (step, batch) in
+            steps.filter_map(|it| parts.tasks.batch(it).zip(parts.tasks.batch(pass.batch)))
+        {
+            let later = step.inputs.alike(&batch.inputs, numbers.iter());
+            unvisited.push(Pass::new(step.id(), Action::Redo, later.ranges().collect()));
+        }
+        pass.numbers = numbers.ranges().collect();
+        all.push(pass);
+    }
+    all.sort_by_key(|pass| pass.batch);
+    all
 }
 
 /// For a new `row` that has other columns than the rows whose results the batch has.

@@ -3,7 +3,7 @@
 use super::activity::{count_only_seated, seated, stalls};
 use super::notices::{notices, remarks_on, retired_seats};
 use super::obstacle::Gravity;
-use super::outdated::{by_inputs, by_options};
+use super::outdated::{by_inputs, by_options, too_quick};
 use super::waits::Obstacles;
 use crate::machine::numbers::Numbers;
 use crate::machine::parts::Parts;
@@ -53,6 +53,7 @@ pub fn progress(parts: &Parts, tasks: &Selection) -> Result<Progress, Problem> {
         let family: BTreeSet<_> = selected.keys().copied().chain(heirs).collect();
         for batch in family.into_iter().filter_map(|id| parts.tasks.batch(id)) {
             progress.outdated.extend(by_options(batch).into_iter().chain(by_inputs(parts, batch)));
+            progress.outdated.extend(too_quick(batch));
         }
     }
     Ok(progress)

@@ -10,7 +10,7 @@ use scavenge_common::ids::TaskId;
 use scavenge_common::problem::Problem;
 use scavenge_common::protocol::client::{Outputs, Selection};
 use scavenge_common::protocol::view::{AttemptView, TaskPage, TaskState, TaskView};
-use std::cell::LazyCell;
+use std::collections::BTreeMap;
 
 const ROWS_PER_PAGE: usize = 2000;
 const OUTPUTS_PER_PAGE: usize = 50_000;
@@ -32,17 +32,19 @@ pub fn page(
     let obstacles = Obstacles::of(parts, selected.keys().copied());
     for (batch, numbers) in following(parts, selected, after) {
         let is_meant = |task: &Task| state.is_none_or(|state| state == task.shown_state());
-        // Most waiting tasks are fresh, and all of those wait for the same.
-        let fresh = LazyCell::new(|| obstacles.reason(batch, Task::fresh()));
-        let reason = |task: &Task| match task == Task::fresh() {
-            true => fresh.clone(),
-            false => obstacles.reason(batch, task),
+        // Most waiting tasks are fresh, and those of a class wait for the same.
+        let mut of_fresh = BTreeMap::new();
+        let mut reason = |number| match batch.class_of(number) {
+            Some(class) if batch.task(number) == Some(Task::fresh()) && !batch.is_held(number) => {
+                of_fresh.entry(class.id).or_insert_with(|| obstacles.reason(class, number)).clone()
+            }
+            class => obstacles.reason(class?, number),
         };
         for number in numbers.iter().filter(|it| batch.task(*it).is_some_and(is_meant)) {
             if rows.len() == ROWS_PER_PAGE {
                 return Ok(TaskPage { rows, more: true });
             }
-            rows.extend(row(parts, batch, number, detail, &obstacles, reason));
+            rows.extend(row(parts, batch, number, detail, &obstacles, reason(number)));
         }
     }
     Ok(TaskPage { rows, more: false })
@@ -92,7 +94,7 @@ fn row(
     number: u32,
     Detail { results, history }: Detail,
     obstacles: &Obstacles,
-    reason: impl Fn(&Task) -> Option<String>,
+    reason: Option<String>,
 ) -> Option<TaskView> {
     let task = batch.task(number)?;
     let (state, latest) = (task.shown_state(), task.attempts.latest());
@@ -104,7 +106,8 @@ fn row(
         (Some(run), None) => Some(parts.now.since(run.since)),
         (None, _) => task.outcome().map(|outcome| outcome.took),
     };
-    let obstacle = if history && state == TaskState::Waiting { obstacles.get(batch) } else { None };
+    let remedy =
+        if history && state == TaskState::Waiting { obstacles.remedy(batch, number) } else { None };
     Some(TaskView {
         id: batch.id_of(number),
         batch: batch.name().clone(),
@@ -119,14 +122,15 @@ fn row(
         has_output: published.has_output,
         result: (results && published.has_result).then(String::new),
         error: task.trouble().error.clone(),
-        reason: reason(task),
+        reason,
         node: worker.map(|worker| worker.info.node.clone()),
         usage: (results && task.is_gauged).then(Default::default),
         elapsed,
         stall: stall(parts, batch, number),
-        members: batch.limits().members(),
+        members: batch.class_of(number)?.limits.members(),
         history: history.then(|| running_attempts(parts, task)),
-        remedy: obstacle.map(|obstacle| obstacle.problem.clone()),
+        remedy,
+        peak_memory: Some(task.peak_memory).filter(|peak| *peak > 0),
     })
 }
 
@@ -144,6 +148,8 @@ fn running_attempts(parts: &Parts, task: &Task) -> Vec<AttemptView> {
             verdict: None,
             loss: None,
             usage: None,
+            peak_memory: None,
+            shortage: None,
         })
     };
     task.holds().into_iter().filter_map(view).collect()

@@ -1,41 +1,46 @@
-//! Why no worker, present or to come, can seat a batch's tasks.
+//! Why no worker, present or to come, can seat a class's tasks.
 
 use super::obstacle::Gravity::{Final, Passing};
 use super::obstacle::Obstacle;
 use super::pilots::{fleets_for, trouble_of, wait_for_slurm};
 use crate::machine::fleets::Fleet;
 use crate::machine::parts::Parts;
-use crate::machine::plan::{Search, can_gather, fits, may_run_on, most_seats, time_needed};
-use crate::machine::tasks::{Batch, Task};
+use crate::machine::plan::{
+    Search, calls_for, can_gather, fits, may_run_on, most_seats, time_needed,
+};
+use crate::machine::tasks::{Class, Task};
 use scavenge_common::fleet::PilotShape;
 use scavenge_common::problem::Problem;
+use scavenge_common::quantity::spelt_memory;
 use scavenge_common::seats::WHOLE_GPU;
 use scavenge_common::time::brief;
 
-/// For a batch of whose `ready` tasks the present workers could seat none.
-pub fn lack_of_seats(search: &Search, batch: &Batch, ready: &[&Task]) -> Option<Obstacle> {
+/// For a class of whose `ready` tasks the present workers could seat none.
+pub fn lack_of_seats(search: &Search, class: Class, ready: &[&Task]) -> Option<Obstacle> {
     let (parts, first) = (search.parts, ready.first()?);
-    let suits = |fleet: &&Fleet| ready.iter().any(|task| fits(batch, task, fleet.shape()));
-    let suitable: Vec<&Fleet> = fleets_for(parts, batch).filter(suits).collect();
+    let fleets = || fleets_for(parts, class.batch).filter(|fleet| calls_for(class, fleet));
+    let shape = |fleet: &Fleet| fleet.shape_for(class.limits.needs);
+    let suits = |fleet: &&Fleet| ready.iter().any(|task| fits(class, task, shape(fleet)));
+    let suitable: Vec<&Fleet> = fleets().filter(suits).collect();
     if suitable.is_empty() {
-        return Some(match fleets_for(parts, batch).next() {
+        return Some(match fleets().next() {
             Some(fleet) => {
                 let pilots = format!("the pilots of fleet {}", fleet.name());
-                Final.of(misfit(batch, first, fleet.shape(), &pilots))
+                Final.of(misfit(class, first, shape(fleet), &pilots))
             }
-            None => Passing.of(lack_of_workers(parts, batch, first)),
+            None => Passing.of(lack_of_workers(parts, class, first)),
         });
     }
-    if !can_gather(parts, batch) {
-        return Some(Final.of(too_few_seats(parts, batch)));
+    if !can_gather(parts, class) {
+        return Some(Final.of(too_few_seats(parts, class)));
     }
     let troubles: Option<Vec<_>> = suitable.iter().map(|it| trouble_of(parts, it)).collect();
     let trouble = troubles.and_then(|all| all.into_iter().min_by_key(|it| it.gravity));
     let gathering = || {
-        let (size, there) = (batch.limits().gang?, search.free_seats(batch, first));
+        let (size, there) = (class.limits.gang?, search.free_seats(class, first));
         (there > 0 && !search.bars_hardware()).then(|| {
             Passing.because(
-                format!("a gang of {} has {there} of its {size} seats", batch.name()),
+                format!("a gang of {} has {there} of its {size} seats", class.batch.name()),
                 "it starts when Slurm has started enough pilots; `scavenge pilots list` shows them",
             )
         })
@@ -43,44 +48,46 @@ pub fn lack_of_seats(search: &Search, batch: &Batch, ready: &[&Task]) -> Option<
     trouble.or_else(gathering).or_else(|| wait_for_slurm(parts, &suitable))
 }
 
-fn too_few_seats(parts: &Parts, batch: &Batch) -> Problem {
-    let (name, size, most) = (batch.name(), batch.limits().members(), most_seats(parts, batch));
+fn too_few_seats(parts: &Parts, class: Class) -> Problem {
+    let (name, size, most) = (class.batch.name(), class.limits.members(), most_seats(parts, class));
     Problem::pool(
         format!("a gang of {name} needs {size} seats at once, but its workers have at most {most}"),
         "provide more, as with `scavenge pilots scale FLEET N`, or ask for a smaller --gang",
     )
 }
 
-fn lack_of_workers(parts: &Parts, batch: &Batch, task: &Task) -> Problem {
-    let name = batch.name();
+fn lack_of_workers(parts: &Parts, class: Class, task: &Task) -> Problem {
+    let name = class.batch.name();
     let workers =
-        parts.roster.available().filter(|worker| may_run_on(&parts.fleets, batch, worker));
-    if let Some(worker) = workers.max_by_key(|it| (it.capacity.gpus, it.capacity.cpus)) {
+        parts.roster.available().filter(|worker| may_run_on(&parts.fleets, class, worker));
+    if let Some(worker) =
+        workers.max_by_key(|it| (it.capacity.gpus, it.capacity.cpus, it.capacity.memory))
+    {
         let shape = PilotShape { capacity: worker.capacity, lifetime: worker.lifetime };
-        if !fits(batch, task, shape) {
-            return misfit(batch, task, shape, "the largest workers");
+        if !fits(class, task, shape) {
+            return misfit(class, task, shape, "the largest workers");
         }
-        if !can_gather(parts, batch) {
-            return too_few_seats(parts, batch);
+        if !can_gather(parts, class) {
+            return too_few_seats(parts, class);
         }
         return Problem::pool(
             format!("the workers that could run {name} are about to end, or are set aside"),
             "start another worker, or look for a quarantine in `scavenge status`",
         );
     }
-    if parts.roster.available().any(|worker| worker.edition < batch.record.spec.edition()) {
+    if parts.roster.available().any(|worker| worker.edition < class.edition()) {
         return Problem::pool(
             format!("{name} uses options that its workers are too old to know"),
             "they leave when idle, and new ones follow; `scavenge stop`, then the same command, is \
              quicker",
         );
     }
-    match &batch.limits().fleet {
+    match &class.limits.fleet {
         Some(fleet) => Problem::pool(
             format!("{name} runs only on fleet {fleet}, which has no pilots"),
             format!("`scavenge pilots add N --fleet {fleet}` provides some"),
         ),
-        None if batch.limits().local => Problem::pool(
+        None if class.limits.local => Problem::pool(
             format!("no worker is connected to run {name}, and pilots are not for --local batches"),
             "`scavenge resume --local` starts this machine's; the command that runs it, with \
              --pilots N in place of --local, moves it to Slurm",
@@ -92,35 +99,40 @@ fn lack_of_workers(parts: &Parts, batch: &Batch, task: &Task) -> Problem {
     }
 }
 
-fn misfit(batch: &Batch, task: &Task, shape: PilotShape, who: &str) -> Problem {
-    let (name, needs) = (batch.name(), batch.limits().needs);
+fn misfit(class: Class, task: &Task, shape: PilotShape, who: &str) -> Problem {
+    let (name, needs) = (class.batch.name(), class.limits.needs);
     match shape.lifetime {
         Some(lifetime) if shape.capacity.seats_for(needs) > 0 => Problem::pool(
             format!(
                 "tasks of {name} need {} or more and cannot checkpoint, but {who} live for {}",
-                brief(time_needed(batch, task, lifetime)),
+                brief(time_needed(class, task, lifetime)),
                 brief(lifetime)
             ),
             "`scavenge run` it again with a longer --time or with --checkpoint; if they are \
              shorter, say so with --estimate",
         ),
         _ => Problem::pool(
-            format!("tasks of {name} need {needs}, but {who} have {}", shape.capacity),
-            larger_workers(batch),
+            format!(
+                "tasks of {name} need {needs}, but {who} have {}",
+                shape.capacity.beside(needs)
+            ),
+            larger_workers(class),
         ),
     }
 }
 
 /// Any other fleet would pass over a batch that is tied to one, or that runs where its parent does.
-fn larger_workers(batch: &Batch) -> String {
-    let (name, needs) = (batch.name(), batch.limits().needs);
+fn larger_workers(class: Class) -> String {
+    let (name, needs) = (class.batch.name(), class.limits.needs);
     let gres = match needs.gpus.map_or(1, |gpus| gpus.div_ceil(WHOLE_GPU)) {
         0 => "none".to_owned(),
         count => format!("gpu:{count}"),
     };
     let cpus = needs.cpus.map(|cpus| format!(" --cpus-per-task {cpus}")).unwrap_or_default();
-    let options = format!("--partition P --gres {gres}{cpus}");
-    match &batch.limits().fleet {
+    let memory = Some(needs.least_memory()).filter(|it| *it > 0).map(spelt_memory);
+    let memory = memory.map(|size| format!(" --mem {size}")).unwrap_or_default();
+    let options = format!("--partition P --gres {gres}{cpus}{memory}");
+    match &class.limits.fleet {
         Some(fleet) => format!(
             "{name} runs only on fleet {fleet}; `scavenge pilots add N --fleet {fleet} {options}` \
              makes its pilots larger. Or make such a fleet under another name, and add --fleet NAME \

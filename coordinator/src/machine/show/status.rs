@@ -5,7 +5,7 @@ use super::notices::{notices, stuck};
 use super::obstacle::Gravity;
 use super::pilots::fleet_view;
 use super::waits::Obstacles;
-use super::{failures, outdated};
+use super::{advice, failures, outdated};
 use crate::machine::parts::Parts;
 use crate::machine::roster::Worker;
 use crate::machine::tasks::Batch;
@@ -50,6 +50,8 @@ pub fn status(parts: &Parts) -> Status {
         status.tasks.add(counts);
         status.notices.extend(stalls.iter().map(Stall::problem));
         status.notices.extend(outdated::by_inputs(parts, batch));
+        status.notices.extend(outdated::too_quick(batch));
+        status.notices.extend(advice::on(parts, batch));
         status.batches.push(BatchView {
             name: batch.name().clone(),
             tasks: counts,

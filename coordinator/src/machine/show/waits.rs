@@ -2,10 +2,11 @@
 
 use super::obstacle::Gravity::{Final, Passing, Routine};
 use super::obstacle::Obstacle;
+use super::pipeline;
 use super::seats::lack_of_seats;
 use crate::machine::parts::Parts;
-use crate::machine::plan::{Search, Wait, can_start, gate, reserved_ahead_of};
-use crate::machine::tasks::{Batch, State, Task};
+use crate::machine::plan::{Holdup, Search, Wait, can_start, gate, holdup, reserved_ahead_of};
+use crate::machine::tasks::{Batch, Class, State};
 use scavenge_common::ids::BatchId;
 use scavenge_common::problem::{Kind, Problem};
 use scavenge_common::text::counted;
@@ -52,9 +53,21 @@ impl<'a> Obstacles<'a> {
         self.get(batch).filter(|it| it.is_final()).map(|it| it.problem.clone())
     }
 
-    /// The one reason for which a task waits.
-    pub fn reason(&self, batch: &Batch, task: &Task) -> Option<String> {
-        let parts = self.search.parts;
+    /// What would end the wait of one task.
+    pub fn remedy(&self, batch: &Batch, number: u32) -> Option<Problem> {
+        if self.is_held_back(batch, number) {
+            return pipeline::stranding(&self.search.parts.tasks, batch, [number].into_iter());
+        }
+        self.get(batch).map(|obstacle| obstacle.problem.clone())
+    }
+
+    fn is_held_back(&self, batch: &Batch, number: u32) -> bool {
+        batch.is_held(number) && gate(self.search.parts, batch).is_ok()
+    }
+
+    /// The one reason for which a task of the class waits.
+    pub fn reason(&self, class: Class, number: u32) -> Option<String> {
+        let (parts, batch, task) = (self.search.parts, class.batch, class.batch.task(number)?);
         let wait = match (&task.state, self.get(batch)) {
             (State::Publishing(_), _) => {
                 return Some("finished; a coordinator has yet to publish it".into());
@@ -65,18 +78,22 @@ impl<'a> Obstacles<'a> {
                     parts.roster.get(*worker)?.info.node
                 ));
             }
+            (State::Waiting(_), _) if self.is_held_back(batch, number) => {
+                return Some(pipeline::reason(&parts.tasks, batch, number));
+            }
             (State::Waiting(_), Some(Obstacle { problem, .. })) => {
                 return problem.cause.lines().next().map(String::from);
             }
             (State::Waiting(_), None) => {
-                can_start(&self.search, batch, task, &reserved_ahead_of(parts, batch, task)).err()
+                can_start(&self.search, class, task, &reserved_ahead_of(parts, class, number)).err()
             }
             _ => return None,
         };
-        Some(match (wait, batch.limits().gang) {
+        Some(match (wait, class.limits.gang) {
             (Some(Wait::Backoff(time)), _) => {
                 format!("retries in {}", brief(time.since(parts.now)))
             }
+            (Some(Wait::Capped), _) => "waits, as --max-running allows no more at once".into(),
             (Some(Wait::NoWorker), _) => "waits for a worker that can run it".into(),
             (Some(Wait::Elsewhere), _) => {
                 "waits to make its last try away from where it failed".into()
@@ -97,18 +114,40 @@ impl<'a> Obstacles<'a> {
 
     fn find(&mut self, batch: &Batch) -> Option<Obstacle> {
         let (search, name) = (&self.search, batch.name());
-        let ready: Vec<_> = batch.ready().take(MOST_TASKS_LOOKED_AT).map(|(.., it)| it).collect();
+        let gate = gate(search.parts, batch);
+        if gate.is_ok() && batch.is_held_back() {
+            return self.wait_for_steps(batch);
+        }
+        // Of each class, so that none that could go on is missed.
+        let each = (MOST_TASKS_LOOKED_AT / batch.classes.all().len().max(1)).max(1);
+        let ready = batch
+            .classes()
+            .map(|class| (class, Vec::from_iter(class.ready().take(each).map(|it| it.2))));
+        let ready = ready.filter(|(_, tasks)| !tasks.is_empty());
         let shared = || {
-            let mut waits = ready.iter().map(|task| can_start(search, batch, task, &[]).err());
-            let first = waits.next()??;
+            let tasks = ready
+                .clone()
+                .flat_map(|(class, tasks)| tasks.into_iter().map(move |it| (class, it)));
+            let mut waits = tasks.map(|(class, task)| can_start(search, class, task, &[]).err());
+            let first = waits.next()?.filter(|it| matches!(it, Wait::NoWorker | Wait::Isolated))?;
             waits.all(|other| other.as_ref() == Some(&first)).then_some(first)
         };
-        Some(match gate(search.parts, batch).err().or_else(shared)? {
+        Some(match gate.err().or_else(shared)? {
             Wait::Stopped => Final
                 .because("the pool is stopped", "`scavenge resume` starts it again")
                 .about(Kind::Stopped),
             Wait::DiskFull => Passing.of(full_disk(search.parts)).about(Kind::DiskFull),
             Wait::Paused => Final.of(pause_of(batch)).about(Kind::Paused),
+            Wait::AwaitsRemoved(removed)
+                if batch.limits().after_each.iter().any(|it| it.batch == removed) =>
+            {
+                Final
+                    .because(
+                        format!("{name} needs the results of batch {removed}, which was removed"),
+                        format!("submit {removed} again, or {name} without --after-each"),
+                    )
+                    .about(Kind::Awaits)
+            }
             Wait::AwaitsRemoved(removed) => Final
                 .because(
                     format!("{name} waits for batch {removed}, which was removed unfinished"),
@@ -120,16 +159,47 @@ impl<'a> Obstacles<'a> {
                 format!("{name} waits while its tasks are changed, or its old results deleted"),
                 "it starts when that is done",
             ),
-            Wait::NoWorker => lack_of_seats(search, batch, &ready)?.about(Kind::NoWorker),
+            Wait::NoWorker => {
+                let mut lacks = ready.map(|(class, tasks)| lack_of_seats(search, class, &tasks));
+                let is_final = |it: &Option<Obstacle>| it.as_ref().is_some_and(Obstacle::is_final);
+                // It is a dead end only if it is one for each class.
+                let first = lacks.next()?;
+                let lighter = if is_final(&first) { lacks.find(|it| !is_final(it)) } else { None };
+                lighter.unwrap_or(first)?.about(Kind::NoWorker)
+            }
             Wait::Isolated => Passing.because(
                 format!("tasks of {name} are {ISOLATED}"),
                 "that shows whether a task kills its worker; they start one after another, with no \
                  help from you",
             ),
-            Wait::Backoff(_) | Wait::Elsewhere | Wait::Reserved | Wait::Unfit | Wait::Busy => {
+            Wait::Backoff(_)
+            | Wait::Capped
+            | Wait::Elsewhere
+            | Wait::Reserved
+            | Wait::Unfit
+            | Wait::Busy => {
                 return None;
             }
         })
+    }
+
+    /// For a batch whose waiting tasks all wait for the step before.
+    fn wait_for_steps(&self, batch: &Batch) -> Option<Obstacle> {
+        let tasks = &self.search.parts.tasks;
+        let pending = batch.held_back().find_map(|number| match holdup(tasks, batch, number) {
+            Holdup::Pending(other, _) => Some(other),
+            _ => None,
+        });
+        let Some(other) = pending else {
+            return Some(Final.of(pipeline::stranding(tasks, batch, batch.held_back())?));
+        };
+        let mut theirs =
+            self.get(other).filter(|it| other.counts.running == 0 && it.gravity > Routine)?.clone();
+        theirs
+            .problem
+            .cause
+            .insert_str(0, &format!("{} waits for batch {}, and ", batch.name(), other.name()));
+        Some(theirs.about(Kind::Awaits))
     }
 
     /// Only the first and the last link of a chain are named, so that its words do not grow with it.

@@ -58,7 +58,10 @@ fn so_does_a_save_that_a_heartbeat_tells_of() {
 
 /// Four tasks share the one GPU of a worker that is killed `times`, and then comes back.
 fn after_kills(times: u64) -> Story {
-    let limits = Limits { needs: Needs { gpus: Some(250), cpus: None }, ..Limits::default() };
+    let limits = Limits {
+        needs: Needs { gpus: Some(250), cpus: None, ..Needs::default() },
+        ..Limits::default()
+    };
     let mut story = Story::of(4, limits, 1);
     for _ in 0..times {
         story.connect(0, HOUR);

@@ -22,7 +22,7 @@ use scavenge_common::verdict::{Eviction, Verdict};
 use scavenge_deploy::terms::{JobEnd, JobState, ListedJob, Listing, Order, Refusal};
 use std::collections::BTreeMap;
 
-const ONE_GPU: Capacity = Capacity { gpus: 1, cpus: 1, slots: None };
+const ONE_GPU: Capacity = Capacity { gpus: 1, cpus: 1, slots: None, memory: None };
 const HOUR: Duration = seconds(3600);
 
 /// A batch, a fleet of one-hour pilots, and a Slurm that answers at once.
@@ -259,6 +259,7 @@ fn submission(name: &str, tasks: u32, limits: Limits) -> Submission {
         inputs: (1..=tasks).map(input).collect(),
         on_change: OnChange::Refuse,
         parent: None,
+        only_listed: false,
         placement: Placement::AsBefore,
     }
 }

@@ -1,16 +1,20 @@
 //! One batch in memory: its inputs, its tasks, and what is derived from them.
 
+use super::appetite::Appetite;
 use super::change::{Change, Moved};
+use super::classes::{Classes, Traits, given};
 use super::inputs::Inputs;
-use super::line::{Line, Rank};
+use super::line::Rank;
 use super::pace::Pace;
 use super::task::{State, Task};
 use crate::machine::format::{BatchRecord, Turn};
+use crate::machine::numbers::Numbers;
 use scavenge_common::batch::Limits;
 use scavenge_common::ids::{BatchId, Name, TaskId};
 use scavenge_common::input::InputList;
 use scavenge_common::protocol::view::Counts;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::RangeInclusive;
 
 /// With this many failed and none done, the command itself is probably wrong.
 const FAILURES_THAT_PAUSE: u64 = 5;
@@ -22,8 +26,13 @@ pub struct Batch {
     tasks: Vec<Option<Box<Task>>>,
     pub counts: Counts,
     pub totals: Totals,
-    pub line: Line,
+    pub classes: Classes,
+    /// Those whose task in the step before is not done. They stand in no line.
+    held: Numbers,
+    /// How many of those are waiting.
+    held_back: u64,
     pub pace: Pace,
+    pub appetite: Appetite,
 }
 
 /// Sums over a batch's tasks.
@@ -38,12 +47,16 @@ pub struct Totals {
     pub done_by_era: BTreeMap<u32, u64>,
     /// Done tasks that their redone parents have not added again.
     pub stale: u64,
+    pub attempts: u64,
+    /// Done tasks that were evicted first, and left nothing in the pool.
+    pub comebacks: BTreeSet<u32>,
 }
 
 impl Batch {
     pub(super) fn new(record: BatchRecord) -> Self {
-        let (inputs, tasks, counts, totals, line, pace) = Default::default();
-        Self { record, inputs, tasks, counts, totals, line, pace }
+        let (inputs, tasks, counts, totals, held, held_back, pace, appetite) = Default::default();
+        let classes = Classes::new(&record);
+        Self { record, inputs, tasks, counts, totals, classes, held, held_back, pace, appetite }
     }
 
     pub fn id(&self) -> BatchId {
@@ -54,6 +67,7 @@ impl Batch {
         &self.record.spec.name
     }
 
+    /// Those of its spec. A task has those of its class.
     pub fn limits(&self) -> &Limits {
         &self.record.spec.limits
     }
@@ -81,10 +95,25 @@ impl Batch {
         self.inputs.all().len() as u32
     }
 
-    /// The tasks that could start now, in order. The first fresh one stands for them all.
-    pub fn ready(&self) -> impl Iterator<Item = (Rank, u32, &Task)> {
-        let ready = self.line.ready(self.record.submitted);
-        ready.filter_map(|(rank, number)| Some((rank, number, self.task(number)?)))
+    pub fn is_held(&self, number: u32) -> bool {
+        self.held.contains(number)
+    }
+
+    /// The tasks that wait for the step before.
+    pub fn held_back(&self) -> impl Iterator<Item = u32> {
+        self.held.iter().filter(|number| self.task(*number).is_some_and(Task::is_waiting))
+    }
+
+    /// Whether it has waiting tasks, and they all wait for the step before.
+    pub fn is_held_back(&self) -> bool {
+        self.held_back > 0 && self.held_back == self.counts.waiting
+    }
+
+    /// How many more of its tasks may run now.
+    pub fn allowance(&self) -> u64 {
+        self.limits()
+            .max_running
+            .map_or(u64::MAX, |most| u64::from(most).saturating_sub(self.counts.running))
     }
 
     /// `None` unless it is ready.
@@ -120,7 +149,55 @@ impl Batch {
         let first = self.last_number() + 1;
         self.counts.waiting += inputs.len() as u64;
         self.inputs.extend(inputs);
-        self.line.add_fresh(first..=self.last_number());
+        self.enrol(first..=self.last_number());
+    }
+
+    /// After a change to what its record says of its tasks' limits.
+    pub(super) fn reclassify(&mut self) {
+        (self.classes, self.held_back) = (Classes::new(&self.record), 0);
+        self.enrol(1..=self.last_number());
+    }
+
+    /// Puts tasks that are in no class into theirs.
+    fn enrol(&mut self, numbers: RangeInclusive<u32>) {
+        let (first, last) = numbers.into_inner();
+        // Millions of tasks that nothing sets apart go in as one range.
+        let is_uniform = self.record.groups.is_empty() && self.limits().columns.is_empty();
+        let last_apart = match is_uniform {
+            true => (self.tasks.len() as u32).max(self.held.last().unwrap_or(0)).max(first - 1),
+            false => last,
+        };
+        (first..=last_apart).for_each(|number| self.sort(number, true));
+        if last_apart < last {
+            let members = self.classes.members(&self.record, Traits::default());
+            members.counts.waiting += u64::from(last - last_apart);
+            members.line.add_fresh(last_apart + 1..=last);
+        }
+    }
+
+    /// Puts a task into its class and its place in line, or takes it out.
+    fn sort(&mut self, number: u32, joins: bool) {
+        let Some(task) = self.task(number) else { return };
+        let traits = self.classes.traits(&self.record, &self.inputs, number, task);
+        let turn = if let State::Waiting(turn) = task.state { Some(turn) } else { None };
+        let (state, is_held) = (task.shown_state(), self.is_held(number));
+        let members = self.classes.members(&self.record, traits);
+        let count = |sum: &mut u64| if joins { *sum += 1 } else { *sum -= 1 };
+        count(members.counts.of(state));
+        match turn {
+            Some(_) if is_held => count(&mut self.held_back),
+            Some(turn) if joins => members.line.join(number, turn),
+            Some(turn) => members.line.leave(number, turn),
+            None => {}
+        }
+    }
+
+    pub(super) fn hold(&mut self, number: u32, is_held: bool) {
+        if is_held != self.is_held(number) {
+            self.sort(number, false);
+            _ = if is_held { self.held.insert(number) } else { self.held.remove(number) };
+            self.sort(number, true);
+        }
     }
 
     /// `None` if the change means nothing to that task as it is.
@@ -129,7 +206,10 @@ impl Batch {
             return None;
         }
         match &change {
-            Change::Accept(report) => self.pace.learn_duration(report.took),
+            Change::Accept(report, _) => {
+                self.pace.learn_duration(report.took);
+                self.appetite.learn(report);
+            }
             Change::End(ending) => {
                 ending.teaches().into_iter().for_each(|took| self.pace.learn_duration(took));
             }
@@ -139,35 +219,43 @@ impl Batch {
         self.recounting(number, |task| task.apply(change, era))
     }
 
-    pub(super) fn restore(&mut self, number: u32, stored: Task) {
+    pub(super) fn restore(&mut self, number: u32, mut stored: Task) {
+        // Pools before format 5 do not say.
+        if stored.has_checkpoint() && stored.warning.is_none() {
+            stored.warning =
+                given(&self.record, self.classes.group_of(number)).checkpoint.map(Box::new);
+        }
         if let Some(outcome) = stored.outcome() {
             self.pace.learn_duration(outcome.took);
         }
         self.recounting(number, |task| *task = stored);
     }
 
-    /// Keeps the counts and the line in step with whatever `edit` does.
+    /// Keeps the counts and the classes in step with whatever `edit` does.
     fn recounting<T>(&mut self, number: u32, edit: impl FnOnce(&mut Task) -> T) -> Option<T> {
         self.task(number)?;
+        self.sort(number, false);
         self.tasks.resize_with(self.tasks.len().max(number as usize), || None);
         let task = self.tasks[number as usize - 1].get_or_insert_default();
         *self.counts.of(task.shown_state()) -= 1;
         self.totals.count(task, |sum, own| *sum -= own);
-        if let State::Waiting(turn) = task.state {
-            self.line.leave(number, turn);
-        }
         let result = edit(task);
         *self.counts.of(task.shown_state()) += 1;
         self.totals.count(task, |sum, own| *sum += own);
-        if let State::Waiting(turn) = task.state {
-            self.line.join(number, turn);
-        }
+        match task.outcome() {
+            Some(left) if task.cut_off_ms > 0 && !(left.has_output || left.has_result) => {
+                self.totals.comebacks.insert(number)
+            }
+            _ => self.totals.comebacks.remove(&number),
+        };
+        self.sort(number, true);
         Some(result)
     }
 }
 
 impl Totals {
     fn count(&mut self, task: &Task, join: fn(&mut u64, u64)) {
+        join(&mut self.attempts, task.attempts.latest().into());
         join(&mut self.evictions, task.tally.evictions.into());
         join(&mut self.output_kib, task.outcome().map_or(0, |it| it.output_kib.into()));
         self.largest_output_kib =

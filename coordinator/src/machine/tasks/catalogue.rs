@@ -2,10 +2,12 @@
 
 use super::batch::Batch;
 use super::change::{Change, Moved};
+use super::class::{Class, ClassId};
+use super::groups::{Reach, home};
 use super::task::{Hold, Task};
 use crate::machine::effects::{Effect, Outbox};
-use crate::machine::format::{BatchRecord, Goal, Loss, Record, RecordKey, StoredTask};
-use scavenge_common::batch::BatchSpec;
+use crate::machine::format::{BatchRecord, Goal, Lesson, Loss, Record, RecordKey, StoredTask};
+use scavenge_common::batch::{BatchSpec, Limits};
 use scavenge_common::ids::{BatchId, Name, TaskId};
 use scavenge_common::input::InputList;
 use scavenge_common::problem::{Kind, Problem};
@@ -49,6 +51,19 @@ impl Tasks {
         })
     }
 
+    pub fn class(&self, id: ClassId) -> Option<Class<'_>> {
+        self.batch(id.batch)?.class(id)
+    }
+
+    pub fn class_of(&self, id: TaskId) -> Option<Class<'_>> {
+        self.batch(id.batch)?.class_of(id.number)
+    }
+
+    /// Those that have unfinished tasks.
+    pub fn classes(&self) -> impl Iterator<Item = Class<'_>> + Clone {
+        self.batches().filter(|batch| batch.counts.unfinished() > 0).flat_map(Batch::classes)
+    }
+
     pub fn task(&self, id: TaskId) -> Option<&Task> {
         self.batch(id.batch)?.task(id.number)
     }
@@ -72,14 +87,47 @@ impl Tasks {
     /// Changes and stores what the batch knows of itself, if there is such a batch.
     pub fn amend(&mut self, id: BatchId, out: &mut Outbox, amend: impl FnOnce(&mut BatchRecord)) {
         if let Some(batch) = self.batches.get_mut(&id) {
+            let of_limits =
+                |it: &BatchRecord| (it.spec.limits.clone(), it.groups.clone(), it.lessons.clone());
+            let before = of_limits(&batch.record);
             amend(&mut batch.record);
+            if before != of_limits(&batch.record) {
+                batch.reclassify();
+            }
             out.put(Record::Batch(batch.record.clone()));
             out.replan();
         }
     }
 
-    /// Makes the batch, or gives it the new spec.
-    pub fn define(&mut self, mut spec: BatchSpec, now: Timestamp, out: &mut Outbox) -> BatchId {
+    /// Keeps a task out of line until its task in the step before is done, or lets it go.
+    pub fn hold(&mut self, id: TaskId, is_held: bool) {
+        self.batches.entry(id.batch).and_modify(|batch| batch.hold(id.number, is_held));
+    }
+
+    /// Changes what is known of the batch's tasks that state this much memory.
+    pub fn teach(
+        &mut self,
+        id: BatchId,
+        stated: Option<u32>,
+        out: &mut Outbox,
+        teach: impl FnOnce(&mut Lesson),
+    ) {
+        self.amend(id, out, |record| {
+            let known = record.lessons.extract_if(.., |it| it.stated == stated).next();
+            let mut lesson = known.unwrap_or(Lesson { stated, ..Lesson::default() });
+            teach(&mut lesson);
+            record.lessons.push(lesson);
+        });
+    }
+
+    /// Makes the batch, or gives the new spec to its tasks within `reach`.
+    pub fn define(
+        &mut self,
+        mut spec: BatchSpec,
+        reach: &Reach,
+        now: Timestamp,
+        out: &mut Outbox,
+    ) -> BatchId {
         let id = match self.names.get(&spec.name).and_then(|id| self.batches.get_mut(id)) {
             Some(batch) => {
                 // These serve the tasks that it already has too.
@@ -89,6 +137,7 @@ impl Tasks {
                 spec.limits.binds.dedup();
                 if batch.record.spec.recipe != spec.recipe {
                     batch.pace.forget_durations();
+                    batch.appetite = Default::default();
                 }
                 batch.id()
             }
@@ -102,6 +151,16 @@ impl Tasks {
         self.amend(id, out, |record| {
             let snapshot = spec.recipe.snapshot.clone();
             record.snapshots.extend(snapshot.filter(|name| !record.snapshots.contains(name)));
+            record.groups = reach.groups(record, &spec.limits);
+            if let Reach::Only(_) = reach {
+                let Limits { stages, binds, .. } = spec.limits;
+                spec = BatchSpec::clone(&record.spec);
+                (spec.limits.stages, spec.limits.binds) = (stages, binds);
+            }
+            if record.spec.recipe != spec.recipe || home(&record.spec.limits) != home(&spec.limits)
+            {
+                record.lessons.clear();
+            }
             let goal = Goal::of(&record.spec.limits);
             if goal != Goal::of(&spec.limits) {
                 record.eras.leave_goal(goal);

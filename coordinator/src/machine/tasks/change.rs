@@ -18,7 +18,7 @@ const FAILED_SEATS_KEPT: usize = 4;
 pub enum Change<'a> {
     Start {
         run: Run,
-        resumes: bool,
+        limits: &'a Limits,
     },
     SendAhead {
         worker: WorkerId,
@@ -45,7 +45,8 @@ pub enum Change<'a> {
     /// It has been seen to save.
     NoteProgress(u32),
     NoteGauged,
-    Accept(&'a Report),
+    /// With the digest of its `--makes` paths, or zero.
+    Accept(&'a Report, u32),
     /// The latest attempt has ended in any way but success.
     End(Ending<'a>),
     /// A report that came too late to count shows that its processes are gone.
@@ -84,17 +85,19 @@ pub struct Moved {
     /// The outcome that it no longer has.
     pub withdrawn: Option<Outcome>,
     pub loses_checkpoint: bool,
+    /// It has become done, or is done no longer.
+    pub concerns_successors: bool,
     /// Set if an ending counts as a failure.
     pub failure: Option<Failure>,
 }
 
 impl Change<'_> {
-    /// What a sweep asks of each task of a batch with these limits.
-    pub fn asked(action: Action, limits: &Limits) -> Self {
+    /// What a sweep asks of each task with these limits.
+    pub fn asked(action: Action, limits: &Limits) -> Change<'static> {
         match action {
-            Action::Requeue => Self::Requeue,
-            Action::Redo => Self::StartOver,
-            Action::Cancel => Self::Cancel { keeps_folders: limits.resumes() },
+            Action::Requeue => Change::Requeue,
+            Action::Redo => Change::StartOver,
+            Action::Cancel => Change::Cancel { keeps_folders: limits.resumes() },
         }
     }
 
@@ -130,7 +133,7 @@ impl Task {
             Change::EndMember(end) => {
                 awaiting(end.report.attempt.number, end.report.attempt.rank).is_some()
             }
-            Change::Accept(report) => self.accepts(report.attempt.number),
+            Change::Accept(report, _) => self.accepts(report.attempt.number),
             Change::End(ending) => {
                 let attempt = ending.report.attempt.number;
                 self.is_held(attempt) || self.can_readopt(attempt)
@@ -156,10 +159,15 @@ impl Task {
     /// Only for a change that it [`admits`](Self::admits). `era` is that of its batch.
     pub(super) fn apply(&mut self, change: Change, era: u32) -> Moved {
         let (before, cue, outcome) = (self.holds(), self.cue(), self.outcome());
-        let mut moved = Moved::default();
+        let (mut moved, was_done) = (Moved::default(), self.is_done());
         match change {
-            Change::Start { run, resumes } => {
-                self.begin(State::Running(Box::new(run)), resumes, era)
+            Change::Start { run, limits } => {
+                // It takes over the paths that an earlier attempt wrote to.
+                if !limits.makes.is_empty() {
+                    self.attempts.close();
+                }
+                self.warning = limits.checkpoint.map(Box::new);
+                self.begin(State::Running(Box::new(run)), limits.resumes(), era)
             }
             Change::SendAhead { worker, now } => {
                 self.begin(State::Spare { worker, since: now }, false, era);
@@ -176,7 +184,7 @@ impl Task {
             Change::EndMember(end) => self.in_gang(|gang| gang.end_member(*end)),
             Change::NoteProgress(_) => self.forgive_losses(),
             Change::NoteGauged => self.is_gauged = true,
-            Change::Accept(report) => moved = self.accept(report),
+            Change::Accept(report, made) => (moved, self.made) = (self.accept(report), made),
             Change::End(ending) => (self.state, moved.failure) = ending.judge(self),
             Change::NoteGone(attempt) => self.attempts.note_gone(attempt),
             Change::Publish { output_was_there } => match outcome {
@@ -202,7 +210,8 @@ impl Task {
                 moved.killed = self.recall();
                 moved.discarded = self.attempts.close_and_release();
                 self.attempts.note_gone(self.attempts.latest());
-                *self = Self { attempts: self.attempts, tally: self.tally, ..Self::default() };
+                let Self { attempts, tally, made, .. } = *self;
+                *self = Self { attempts, tally, made, ..Self::default() };
             }
             Change::MarkStale => self.is_stale = true,
             Change::Cancel { keeps_folders } => {
@@ -219,6 +228,7 @@ impl Task {
         moved.released = before.iter().filter(|hold| !after.contains(hold)).copied().collect();
         moved.held = after.into_iter().filter(|hold| !before.contains(hold)).collect();
         moved.cue = self.cue().filter(|now| Some(now) != cue.as_ref());
+        moved.concerns_successors = was_done != self.is_done();
         if self.outcome().is_none() {
             moved.withdrawn = outcome;
         }
@@ -273,6 +283,7 @@ impl Task {
             extent: findings.extent,
         };
         (self.state, self.exit_code, self.trouble) = (State::Done(outcome), report.exit_code, None);
+        (self.peak_memory, self.warning) = (findings.peak_memory, None);
         if outcome.has_output {
             self.state = State::Publishing(outcome);
             moved.published = Some((report.folder, findings.kept_checkpoint.clone()));
@@ -349,7 +360,8 @@ mod tests {
         let (report, mut changes) = (success(1), Vec::<Change>::new());
         let seat = WorkerSeat(WORKER, Seat::default());
         changes.extend(lost_spare());
-        changes.extend([Change::Readopt { attempt: 1, seat, now: NOW }, Change::Accept(&report)]);
+        changes
+            .extend([Change::Readopt { attempt: 1, seat, now: NOW }, Change::Accept(&report, 0)]);
         let (task, _) = after(changes);
         assert_eq!((task.attempts.latest(), task.tally), (1, Default::default()));
     }
@@ -358,10 +370,11 @@ mod tests {
     fn a_late_success_kills_the_attempt_that_took_its_place() {
         let (report, mut changes) = (success(1), Vec::<Change>::new());
         changes.extend(lost_spare());
-        changes.extend([Change::SendAhead { worker: WORKER, now: NOW }, Change::Accept(&report)]);
+        changes
+            .extend([Change::SendAhead { worker: WORKER, now: NOW }, Change::Accept(&report, 0)]);
         let (task, moved) = after(changes);
         assert_eq!(Vec::from_iter(moved.killed.iter().map(|hold| hold.attempt)), [2]);
         assert_eq!((moved.released, moved.published), (moved.killed, Some((1, None))));
-        assert!(!task.admits(&Change::Accept(&success(2))));
+        assert!(!task.admits(&Change::Accept(&success(2), 0)));
     }
 }

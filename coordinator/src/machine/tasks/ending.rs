@@ -4,9 +4,10 @@ use super::task::{State, Task};
 use crate::machine::format::Turn;
 use scavenge_common::batch::Limits;
 use scavenge_common::protocol::worker::Report;
+use scavenge_common::seats::Learned;
 use scavenge_common::text::last_lines;
 use scavenge_common::time::{Timestamp, doubled, seconds};
-use scavenge_common::verdict::{Eviction, Failure, Verdict};
+use scavenge_common::verdict::{Eviction, Failure, Shortage, Verdict};
 use std::time::Duration;
 
 const LOSSES_THAT_FAIL: u32 = 10;
@@ -25,6 +26,8 @@ pub struct Ending<'a> {
     pub is_excused: bool,
     /// It found the disk full, and its own output is the likely cause.
     pub has_filled_the_disk: bool,
+    /// If it ran out of memory: what would let it do better, or else what the user can do.
+    pub relief: Option<Result<Learned, &'static str>>,
     /// Of its worker.
     pub lifetime: Option<Duration>,
     pub now: Timestamp,
@@ -43,6 +46,9 @@ impl Ending<'_> {
         if self.is_gone && report.verdict != Verdict::Unstarted {
             task.has_saved = report.findings.has_saved;
         }
+        if report.findings.peak_memory > 0 {
+            task.peak_memory = report.findings.peak_memory;
+        }
         task.note_doubts(report.findings.doubts.clone());
         match self.next_turn(task) {
             Ok(turn) => (State::Waiting(turn), None),
@@ -56,15 +62,33 @@ impl Ending<'_> {
         let words = last_lines(&self.report.last_words, 4);
         let trouble = task.trouble_mut();
         trouble.spent += 1;
-        trouble.error = Some(format!("{failure}\n{words}").trim_end().to_owned());
-        if trouble.spent <= self.limits.retries && failure.is_worth_retrying() {
+        let cause = match (self.report.findings.shortage, self.relief) {
+            (Some(shortage), Some(Err(remedy))) => format!("{shortage}; {remedy}"),
+            _ => failure.to_string(),
+        };
+        trouble.error = Some(format!("{cause}\n{words}").trim_end().to_owned());
+        if trouble.spent <= self.limits.retries && self.is_worth_retrying() {
             State::Waiting(Turn::After(self.now + doubled(seconds(1), trouble.spent, seconds(60))))
         } else {
             State::Failed
         }
     }
 
+    /// If it has failed: whether another attempt could end differently.
+    pub fn is_worth_retrying(&self) -> bool {
+        let Report { verdict, findings, .. } = self.report;
+        let Verdict::Failed(failure) = verdict else { return false };
+        let is_refused =
+            matches!(failure, Failure::Exit(it) if self.limits.no_retry_on.contains(it));
+        let is_too_large = matches!(findings.shortage, Some(Shortage::Memory { .. }));
+        failure.is_worth_retrying() && !(is_refused || is_too_large || findings.is_hopeless)
+    }
+
     fn next_turn(&self, task: &mut Task) -> Result<Turn, Failure> {
+        if let Some(Ok(learned)) = self.relief {
+            task.trouble_mut().learned = task.trouble().learned.and(learned);
+            return Ok(Turn::First);
+        }
         match &self.report.verdict {
             Verdict::Failed(failure) if !self.is_excused => return Err(failure.clone()),
             Verdict::Failed(_) | Verdict::Done => {}
@@ -102,6 +126,10 @@ impl Ending<'_> {
 
     fn count_eviction(&self, task: &mut Task, why: Eviction) -> Result<(), Failure> {
         task.tally.evictions += 1;
+        if !self.limits.resumes() && self.limits.makes.is_empty() {
+            let took = self.report.took.as_millis().try_into().unwrap_or(u32::MAX);
+            task.cut_off_ms = task.cut_off_ms.max(took);
+        }
         if why != Eviction::Recalled {
             self.count_waste(task);
         }

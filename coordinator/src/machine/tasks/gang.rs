@@ -69,8 +69,9 @@ impl Gang {
         let ends: Vec<&MemberEnd> =
             self.members.iter().map(|member| member.end.as_ref()).collect::<Option<_>>()?;
         // Of those that failed, the first to do so brought the others down.
-        let worst =
-            ends.iter().min_by_key(|it| (precedence(&it.report.verdict), it.report.took))?;
+        let order =
+            |it: &Report| (precedence(&it.verdict), it.findings.shortage.is_none(), it.took);
+        let worst = ends.iter().min_by_key(|it| order(&it.report))?;
         let (first, lead) = (ends[0], &ends[0].report);
         let lead_is_done = lead.verdict == Verdict::Done;
         if went_well(&worst.report) && lead_is_done {
@@ -79,10 +80,11 @@ impl Gang {
         }
         let cause = if went_well(&worst.report) { first } else { worst };
         let has_saved = lead.findings.has_saved || (lead_is_done && lead.resumable);
+        let Findings { shortage, is_hopeless, .. } = cause.report.findings;
         let mut report = Report {
             attempt: lead.attempt,
             resumable: lead.resumable,
-            findings: Findings { has_saved, ..lead.findings.clone() },
+            findings: Findings { has_saved, shortage, is_hopeless, ..lead.findings.clone() },
             in_gang: true,
             ..cause.report.clone()
         };

@@ -1,5 +1,6 @@
 //! A batch's inputs, by number and by identity.
 
+use crate::machine::numbers::Numbers;
 use hashbrown::{DefaultHashBuilder, HashTable};
 use scavenge_common::input::{InputList, InputRef};
 use std::hash::BuildHasher;
@@ -48,7 +49,17 @@ impl Inputs {
         numbers
     }
 
-    fn find(&self, input: &InputRef) -> Option<u32> {
+    /// The numbers here of these inputs of `other`.
+    pub fn alike(&self, other: &Self, numbers: impl IntoIterator<Item = u32>) -> Numbers {
+        numbers.into_iter().filter_map(|number| self.find(other.get(number)?)).collect()
+    }
+
+    /// Those of `inputs` that are not here.
+    pub fn lacking(&self, inputs: &InputList) -> InputList {
+        inputs.clone().filtered(inputs.iter().map(|input| self.find(input).is_none()))
+    }
+
+    pub fn find(&self, input: &InputRef) -> Option<u32> {
         let identity = Some(input.identity());
         let is_it = |number: &&u32| self.get(**number).map(InputRef::identity) == identity;
         // Pools of format 1 may hold rows that differ only in the case of their columns.

@@ -1,4 +1,4 @@
-//! The order in which one batch's tasks start.
+//! The order in which one class's tasks start.
 
 use crate::machine::format::Turn;
 use range_set_blaze::RangeSetBlaze;

@@ -39,6 +39,10 @@ impl From<StoredTask> for Task {
             is_stale: stored.is_stale,
             trouble: stored.trouble,
             era: stored.era,
+            peak_memory: stored.peak_memory,
+            cut_off_ms: stored.cut_off_ms,
+            made: stored.made,
+            warning: stored.warning,
         }
     }
 }
@@ -90,6 +94,10 @@ impl From<&Task> for StoredTask {
             took: task.outcome().map(|outcome| outcome.took),
             trouble: task.trouble.clone(),
             era: task.era,
+            peak_memory: task.peak_memory,
+            cut_off_ms: task.cut_off_ms,
+            made: task.made,
+            warning: task.warning.clone(),
             extent,
         }
     }

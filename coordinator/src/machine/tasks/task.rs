@@ -2,6 +2,7 @@
 
 use super::attempts::Attempts;
 use crate::machine::format::{Gang, Trouble, Turn, WorkerSeat};
+use scavenge_common::batch::Checkpoint;
 use scavenge_common::ids::{AttemptId, TaskId, WorkerId};
 use scavenge_common::output::{Doubt, Extent};
 use scavenge_common::protocol::view::TaskState;
@@ -29,6 +30,14 @@ pub struct Task {
     pub trouble: Option<Box<Trouble>>,
     /// That of its batch when its latest attempt started.
     pub era: u32,
+    /// In MiB, of its latest attempt that was measured.
+    pub peak_memory: u32,
+    /// The longest that it ran before an eviction, where it may have left half of a file.
+    pub cut_off_ms: u32,
+    /// The digest of the `--makes` paths with which it was last done. It outlasts a redo.
+    pub made: u32,
+    /// How its latest attempt was to be warned.
+    pub warning: Option<Box<Checkpoint>>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -157,6 +166,15 @@ impl Task {
 
     pub fn has_checkpoint(&self) -> bool {
         self.has_saved && self.attempts.folders().is_some()
+    }
+
+    pub fn is_waiting(&self) -> bool {
+        matches!(self.state, State::Waiting(_))
+    }
+
+    /// Whether it has yet to end.
+    pub fn may_run(&self) -> bool {
+        matches!(self.shown_state(), TaskState::Waiting | TaskState::Running)
     }
 
     pub fn is_spare(&self) -> bool {

@@ -1,0 +1,88 @@
+//! Amounts as people write them, in options and in a table's cells.
+
+use crate::seats::{MOST_DEVICES, WHOLE_GPU};
+use crate::time::seconds;
+use bytesize::ByteSize;
+use std::time::Duration;
+
+pub const LONGEST: Duration = seconds(366 * 86400);
+const MOST_CPUS: u32 = 65536;
+
+/// With a unit, and above zero.
+pub fn duration(text: &str) -> Result<Duration, String> {
+    match humantime::parse_duration(text) {
+        Ok(span) if span > LONGEST => Err("a duration is at most a year".into()),
+        Ok(span) if span >= Duration::from_millis(1) => Ok(span),
+        _ => Err("a duration is above zero and needs a unit, as in 90s, 30m or 1h30m".into()),
+    }
+}
+
+/// A number of bytes, as in 500M or 20G.
+pub fn size(text: &str) -> Result<u64, String> {
+    // As for sbatch, the units are powers of 1024.
+    let size = format!("{}iB", text.trim_end_matches(['i', 'B', 'b'])).parse::<ByteSize>();
+    size.map(|it| it.as_u64()).or(Err("a size is a number with a unit, as in 500M or 20G".into()))
+}
+
+/// In MiB, which a bare number counts, as for sbatch.
+pub fn memory(text: &str) -> Result<u32, String> {
+    let bytes = size(text)
+        .or_else(|cause| text.parse::<f64>().map_or(Err(cause), |_| size(&format!("{text}M"))))?;
+    match u32::try_from(bytes.div_ceil(1 << 20)) {
+        Ok(mebibytes @ 1..0x4000_0000) => Ok(mebibytes),
+        _ => Err("an amount of memory is above zero and below 1024T".into()),
+    }
+}
+
+/// So many MiB, as `--mem` and `--mem-per-task` take them.
+pub fn spelt_memory(mebibytes: u32) -> String {
+    match mebibytes.is_multiple_of(1024) {
+        true => format!("{}G", mebibytes / 1024),
+        false => format!("{mebibytes}M"),
+    }
+}
+
+/// In thousandths, rounded down so that three tasks of 0.3333 share one GPU.
+pub fn gpus(text: &str) -> Result<u32, String> {
+    match text.parse::<f64>() {
+        Ok(count)
+            if (0.001..1.0).contains(&count)
+                || (count.fract() == 0.0 && (0.0..=MOST_DEVICES as f64).contains(&count)) =>
+        {
+            Ok((count * f64::from(WHOLE_GPU) + 1e-6) as u32)
+        }
+        _ => Err(format!(
+            "give a whole number up to {MOST_DEVICES}, or a fraction below 1, as in 0.25"
+        )),
+    }
+}
+
+pub fn cpus(text: &str) -> Result<u32, String> {
+    let count = whole(text).and_then(|it| u32::try_from(it).ok());
+    let count = count.filter(|it| (1..=MOST_CPUS).contains(it));
+    count.ok_or_else(|| format!("give a whole number from 1 to {MOST_CPUS}"))
+}
+
+pub fn priority(text: &str) -> Result<i32, String> {
+    whole(text).ok_or_else(|| "give a whole number, as in 10 or -1".into())
+}
+
+/// pandas writes 4 as 4.0 in a column that has an empty cell.
+fn whole(text: &str) -> Option<i32> {
+    text.strip_suffix(".0").unwrap_or(text).parse().ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn memory_reads_as_for_sbatch() {
+        for text in ["1536", "1536.0", "1536M", "1.5G", "1.5 GB", "1.5gb", "1.5GiB"] {
+            assert_eq!(memory(text), Ok(1536), "{text}");
+        }
+        for text in ["", "0", "-1", "lots", "NaN", "inf", "1e99", "9999999999999G"] {
+            assert!(memory(text).is_err(), "{text}");
+        }
+    }
+}

@@ -1,0 +1,70 @@
+//! How much memory each pilot is ordered with, where the user has not fixed that. It is in MiB.
+
+use super::pilot::{Cancel, Pilot, Presence};
+use super::{Fleet, Fleets};
+use scavenge_common::fleet::PilotShape;
+use scavenge_common::seats::Needs;
+use std::cmp::Reverse;
+
+/// For the worker itself, and a coordinator that it may host.
+const OVERHEAD: u32 = 128;
+
+impl Fleet {
+    /// `None` if its pilots cannot be ordered larger.
+    pub fn most_memory(&self) -> Option<u32> {
+        self.record.spec.most_memory.map(|most| most.min(self.memory_cap))
+    }
+
+    /// What to order for tasks with these needs. `None` if the usual will do, or has to.
+    pub fn memory_for(&self, needs: Needs) -> Option<u32> {
+        let (most, usual) = (self.most_memory()?, self.shape().capacity);
+        // A hint must not take away the whole node that some sites give by default.
+        let stated = needs.memory.filter(|_| usual.memory.is_some() || !needs.is_memory_a_hint);
+        let for_all_seats =
+            stated.unwrap_or(0).saturating_mul(usual.seats_for(needs.without_memory()));
+        let enough = usual.memory.unwrap_or(0);
+        let stated =
+            if for_all_seats > enough { for_all_seats.saturating_add(OVERHEAD) } else { 0 };
+        Some(stated.max(needs.learned.least_memory).min(most)).filter(|it| *it > enough)
+    }
+
+    /// That of a pilot which is ordered for tasks with these needs.
+    pub fn shape_for(&self, needs: Needs) -> PilotShape {
+        let mut shape = self.shape();
+        shape.capacity.memory = self.memory_for(needs).or(shape.capacity.memory);
+        shape
+    }
+}
+
+impl Fleets {
+    /// Large pilots may wait long, so they get only half of the fleet's places while they do.
+    pub(super) fn next_size(&self, fleet: &Fleet) -> Option<u32> {
+        let is_coming = |it: &&Pilot| it.presence == Presence::Never && it.cancel == Cancel::No;
+        let coming = self.of(fleet.name()).map(|it| it.1).filter(is_coming);
+        let mut coming = Vec::from_iter(coming.map(|pilot| pilot.memory));
+        coming.sort_by_key(|size| Reverse(*size));
+        let modest = fleet.need.modest_size;
+        if coming.iter().filter(|size| **size > modest).count() >= fleet.record.size as usize / 2 {
+            return modest;
+        }
+        let mut wanted = fleet.need.sizes.iter().enumerate();
+        wanted
+            .find(|(at, size)| coming.get(*at).is_none_or(|it| it < size))
+            .map_or(modest, |it| *it.1)
+    }
+
+    /// Pending pilots that could run none of the waiting tasks make way for larger ones.
+    pub(super) fn cancel_the_small(&mut self) {
+        for (id, pilot) in &mut self.pilots {
+            let Some(fleet) = self.fleets.get(&id.fleet).filter(|it| it.wants_pilots()) else {
+                continue;
+            };
+            // What an earlier coordinator ordered is not known.
+            let memory = pilot.submitted.and(pilot.memory.or(fleet.shape().capacity.memory));
+            let is_small = memory.is_some_and(|it| it < fleet.need.least_memory);
+            if is_small && pilot.is_pending() && pilot.cancel == Cancel::No {
+                pilot.cancel = Cancel::Due;
+            }
+        }
+    }
+}

@@ -1,0 +1,38 @@
+//! `--after-each`: which task comes before which, and what one that is held back waits for.
+
+use crate::machine::tasks::{Batch, State, Tasks};
+
+/// The first task up a pipeline that is not itself held back.
+pub enum Holdup<'a> {
+    Pending(&'a Batch, u32),
+    /// It has failed, or was cancelled.
+    Ended(&'a Batch, u32),
+    /// It is in this batch, and has no task before it, as that batch was removed.
+    Orphan(&'a Batch),
+}
+
+/// The task with the same input in the step before.
+pub fn previous<'a>(tasks: &'a Tasks, batch: &Batch, number: u32) -> Option<(&'a Batch, u32)> {
+    let before = tasks.named(&batch.limits().after_each.as_ref()?.batch)?;
+    Some((before, before.inputs.find(batch.inputs.get(number)?)?))
+}
+
+/// For a task that is held back.
+pub fn holdup<'a>(tasks: &'a Tasks, mut batch: &'a Batch, mut number: u32) -> Holdup<'a> {
+    loop {
+        let Some(before) = previous(tasks, batch, number) else { return Holdup::Orphan(batch) };
+        (batch, number) = before;
+        match batch.task(number).map(|task| &task.state) {
+            Some(State::Failed | State::Cancelled) => return Holdup::Ended(batch, number),
+            Some(State::Waiting(_)) if batch.is_held(number) => {}
+            _ => return Holdup::Pending(batch, number),
+        }
+    }
+}
+
+/// Whether each of its tasks has ended, or waits for one that has ended badly.
+pub fn has_ended(tasks: &Tasks, batch: &Batch) -> bool {
+    let is_stranded = |number| matches!(holdup(tasks, batch, number), Holdup::Ended(..));
+    batch.counts.unfinished() == 0
+        || (batch.counts.running == 0 && batch.is_held_back() && batch.held_back().all(is_stranded))
+}

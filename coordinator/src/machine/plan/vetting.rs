@@ -1,0 +1,184 @@
+//! Whether a submission's options suit each task that they would hold for, and whether its inputs
+//! suit the later steps that would get them.
+
+use crate::machine::numbers::Numbers;
+use crate::machine::tasks::{Batch, Tasks};
+use scavenge_common::batch::{BatchSpec, Limits, Recipe};
+use scavenge_common::columns::MOST_CLASSES;
+use scavenge_common::ids::Name;
+use scavenge_common::input::{InputList, InputRef};
+use scavenge_common::made;
+use scavenge_common::problem::Problem;
+use scavenge_common::template::code;
+use scavenge_common::text::Text;
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+
+pub struct Proposal<'a> {
+    pub spec: &'a BatchSpec,
+    /// In place of the spec's.
+    pub limits: &'a Limits,
+    pub inputs: &'a InputList,
+    /// Of each input.
+    pub numbers: &'a [u32],
+    /// Whether the limits are also for the batch's other tasks.
+    pub reaches_all: bool,
+}
+
+pub fn check(tasks: &Tasks, proposal: &Proposal) -> Result<(), Problem> {
+    check_previous(tasks, proposal)?;
+    check_own(tasks, proposal)?;
+    let mut unvisited = vec![&proposal.spec.name];
+    while let Some(name) = unvisited.pop() {
+        for step in tasks.batches() {
+            let Some(link) = step.limits().after_each.as_ref().filter(|it| it.batch == *name)
+            else {
+                continue;
+            };
+            if proposal.limits.stages {
+                return Err(staged_step());
+            }
+            if link.gives_inputs {
+                check_next_step(tasks, step, proposal.inputs)?;
+                unvisited.push(step.name());
+            }
+        }
+    }
+    Ok(())
+}
+
+fn check_next_step(tasks: &Tasks, step: &Batch, inputs: &InputList) -> Result<(), Problem> {
+    let (spec, limits, numbers) =
+        (&step.record.spec, step.limits(), step.inputs.numbers_for(inputs));
+    let proposal = Proposal { spec, limits, inputs, numbers: &numbers, reaches_all: false };
+    let outcome = code::refuse(&spec.recipe, limits, inputs.iter());
+    outcome.and_then(|()| check_own(tasks, &proposal)).map_err(|problem| Problem {
+        cause: format!("batch {} gets these inputs too, and {}", step.name(), problem.cause),
+        ..problem
+    })
+}
+
+fn check_own(tasks: &Tasks, proposal: &Proposal) -> Result<(), Problem> {
+    if !proposal.limits.columns.is_empty() {
+        check_columns(tasks.named(&proposal.spec.name), proposal)?;
+    }
+    if proposal.limits.makes.is_empty() { Ok(()) } else { check_paths(tasks, proposal) }
+}
+
+impl Proposal<'_> {
+    fn listed(&self) -> impl Iterator<Item = (u32, &InputRef)> {
+        self.numbers.iter().copied().zip(self.inputs.iter())
+    }
+
+    fn unlisted<'a>(&self, old: &'a Batch) -> impl Iterator<Item = (u32, &'a InputRef)> + use<'a> {
+        let listed = Numbers::from_iter(self.numbers);
+        (1..).zip(old.inputs.all().iter()).filter(move |(number, _)| !listed.contains(*number))
+    }
+}
+
+fn check_previous(tasks: &Tasks, proposal: &Proposal) -> Result<(), Problem> {
+    let Some(link) = &proposal.limits.after_each else { return Ok(()) };
+    let (before, old) = (tasks.find(&link.batch)?, tasks.named(&proposal.spec.name));
+    if proposal.limits.stages || before.limits().stages {
+        return Err(staged_step());
+    }
+    let relinked =
+        old.filter(|old| old.limits().after_each.as_ref().is_none_or(|it| it.batch != link.batch));
+    let mut inputs =
+        proposal.inputs.iter().chain(relinked.into_iter().flat_map(|it| it.inputs.all().iter()));
+    let Some(stray) = inputs.find(|input| before.inputs.find(input).is_none()) else {
+        return Ok(());
+    };
+    Err(Problem::usage(
+        format!(
+            "--after-each: {} has no task for the input {}",
+            link.batch,
+            Text::from(stray.value())
+        ),
+        "leave the source out, to take that batch's inputs; a table's rows must have the same columns and cells in both",
+    ))
+}
+
+fn staged_step() -> Problem {
+    Problem::usage(
+        "--after-each cannot link batches that use --stage, as a staged file makes an input another one",
+        "freeze the file with --snapshot instead, or wait for the whole batch with --after",
+    )
+}
+
+fn check_columns(old: Option<&Batch>, proposal: &Proposal) -> Result<(), Problem> {
+    let (name, columns) = (&proposal.spec.name, &proposal.limits.columns);
+    let has_them = |old: &&Batch| old.record.groups.is_empty() && old.limits().columns == *columns;
+    let changed = old.filter(|old| proposal.reaches_all && !has_them(old));
+    let staying = old.filter(|_| changed.is_none()).into_iter().flat_map(|it| it.classes.all());
+    let mut kinds = BTreeSet::from_iter(staying.map(|class| class.traits.cells));
+    let listed = proposal.listed().map(|it| (it, "correct the table, or give the option a value"));
+    let others = changed.into_iter().flat_map(|old| proposal.unlisted(old));
+    let others =
+        others.map(|it| (it, "add --only-listed, to keep the options to this command's own rows"));
+    for ((number, row), hint) in listed.chain(others) {
+        let cells = columns.read(row);
+        kinds.insert(
+            cells.map_err(|cause| Problem::usage(format!("{name}/{number} {cause}"), hint))?,
+        );
+        if kinds.len() > MOST_CLASSES {
+            let cause = format!(
+                "the rows of {name} have more than {MOST_CLASSES} different sets of options"
+            );
+            return Err(Problem::usage(
+                cause,
+                "round the values in those columns up, so that more are alike",
+            ));
+        }
+    }
+    Ok(())
+}
+
+/// One `--makes` path, and the task that has it.
+type Claim<'a> = (PathBuf, &'a Name, u32);
+
+fn check_paths(tasks: &Tasks, proposal: &Proposal) -> Result<(), Problem> {
+    let (BatchSpec { name, recipe, .. }, makes) = (proposal.spec, &proposal.limits.makes);
+    let mut claims: Vec<Claim> = Vec::new();
+    let mut claim = |name, patterns: &[Text], recipe: &Recipe, (number, input)| {
+        claims.extend(
+            made::paths(patterns, recipe, input, number).into_iter().map(|it| (it, name, number)),
+        );
+    };
+    proposal.listed().for_each(|task| claim(name, makes, recipe, task));
+    for batch in tasks.batches() {
+        let own = |number| batch.class_of(number).map_or(&[][..], |class| &class.limits.makes);
+        if batch.name() == name {
+            let patterns = |number| if proposal.reaches_all { &makes[..] } else { own(number) };
+            proposal.unlisted(batch).for_each(|task| claim(name, patterns(task.0), recipe, task));
+        } else if batch.classes().any(|class| !class.limits.makes.is_empty()) {
+            let all = (1..).zip(batch.inputs.all().iter());
+            let live = all.filter(|(number, _)| batch.task(*number).is_some_and(|it| it.may_run()));
+            live.for_each(|task| claim(batch.name(), own(task.0), &batch.record.spec.recipe, task));
+        }
+    }
+    claims.sort_unstable();
+    claims.dedup();
+    let shown =
+        |(path, ..): &Claim| Text::from(path.strip_prefix(recipe.folder.path()).unwrap_or(path));
+    if let Some((path, ..)) =
+        claims.iter().find(|it| it.1 == name && recipe.folder.path().starts_with(&it.0))
+    {
+        let cause =
+            format!("--makes names {}, which holds the working folder", Text::from(&**path));
+        return Err(Problem::usage(cause, "name only what one task writes"));
+    }
+    let Some([outer, inner]) = claims.windows(2).find(|two| two[1].0.starts_with(&two[0].0)) else {
+        return Ok(());
+    };
+    let [one, other] = [outer, inner].map(|(_, name, number)| format!("{name}/{number}"));
+    let cause = match outer.0 == inner.0 {
+        true => format!("{one} and {other} would both make {}", shown(outer)),
+        false => format!(
+            "{other} would make {}, which lies inside {} of {one}",
+            shown(inner),
+            shown(outer)
+        ),
+    };
+    Err(Problem::usage(cause, "give each task paths of its own, as in --makes 'out/{/.}.h5'"))
+}

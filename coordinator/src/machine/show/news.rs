@@ -1,0 +1,77 @@
+//! What a batch's `--notify` command is told.
+
+use super::failures;
+use super::waits::Obstacles;
+use crate::machine::format::{Notice, Occasion};
+use crate::machine::parts::Parts;
+use crate::machine::plan::has_ended;
+use crate::machine::tasks::Batch;
+use scavenge_common::problem::{Kind, Problem};
+use scavenge_common::protocol::view::TaskState;
+use scavenge_common::text::{counted, harmless};
+
+const FAILURES_NAMED: usize = 3;
+
+/// `None` unless the batch has ended or needs a person, and that has yet to be told.
+pub fn news_of(parts: &Parts, batch: &Batch) -> Option<(Occasion, Notice)> {
+    let (Parts { tasks, lineage, after, .. }, mut counts) = (parts, batch.counts);
+    if counts.running > 0 || parts.requests.is_sweeping(batch.id()) {
+        return None;
+    }
+    let is_over = has_ended(tasks, batch);
+    let (occasion, event, headline) = match is_over {
+        true => (
+            Occasion::Ended { tasks: counts.total(), attempts: batch.totals.attempts },
+            "ended",
+            "has ended",
+        ),
+        false => (Occasion::NeedsAPerson { done: counts.done }, "stuck", "needs you"),
+    };
+    let may_add_more = |parent| {
+        parent != batch.id()
+            && tasks.batch(parent).is_some_and(|it| it.counts.unfinished() > 0)
+            && after.is_fed_by(batch.id(), &lineage.heirs_of(parent))
+    };
+    if batch.record.notified == Some(occasion) || (is_over && lineage.parents().any(may_add_more)) {
+        return None;
+    }
+    let obstacles = Obstacles::of(parts, [batch.id()]);
+    let obstacle = obstacles.get(batch).filter(|_| counts.waiting > 0);
+    // The user knows of a stop.
+    let problem = obstacle.filter(|it| {
+        it.problem.kind != Kind::Stopped && (it.is_final() || it.problem.kind == Kind::DiskFull)
+    });
+    let problem = problem.map(|it| &it.problem).or(batch.record.refusal.as_ref());
+    if !is_over && problem.is_none() {
+        return None;
+    }
+    let states = TaskState::ALL.map(|state| (state.word(), *counts.of(state)));
+    let mut variables = vec![
+        ("BATCH".to_owned(), batch.name().to_string()),
+        ("EVENT".into(), event.into()),
+        ("TOTAL".into(), counts.total().to_string()),
+    ];
+    variables.extend(states.map(|(word, count)| (word.to_uppercase(), count.to_string())));
+    let others = states.iter().filter(|(word, count)| *word != "done" && *count > 0);
+    let others: String = others.map(|(word, count)| format!(", {count} {word}")).collect();
+    let first = format!(
+        "batch {} {headline}: {} of {} done{others}",
+        batch.name(),
+        counts.done,
+        counts.total()
+    );
+    let summary = summary(first, batch, problem);
+    Some((
+        occasion,
+        Notice { spec: batch.record.spec.clone(), time: parts.now, summary, variables },
+    ))
+}
+
+fn summary(first: String, batch: &Batch, problem: Option<&Problem>) -> String {
+    let failures = failures::groups([batch].into_iter()).into_iter().take(FAILURES_NAMED);
+    let failures = failures
+        .map(|it| format!("{} failed like {}: {}", counted(it.count, "task"), it.task, it.error));
+    let problem = problem.map(|it| format!("{}\nhint: {}", it.cause, it.hint));
+    let text = Vec::from_iter([first].into_iter().chain(failures).chain(problem)).join("\n");
+    text.lines().map(|line| harmless(line) + "\n").collect()
+}

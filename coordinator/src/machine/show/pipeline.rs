@@ -1,0 +1,78 @@
+//! Why tasks wait for the step before them, in words.
+
+use crate::machine::plan::{Holdup, holdup};
+use crate::machine::tasks::{Batch, State, Tasks};
+use scavenge_common::problem::{Kind, Problem};
+use scavenge_common::text::{Text, counted};
+use std::collections::BTreeSet;
+
+const MOST_NAMED: usize = 5;
+
+/// For one task that is held back.
+pub fn reason(tasks: &Tasks, batch: &Batch, number: u32) -> String {
+    match holdup(tasks, batch, number) {
+        Holdup::Pending(other, number) => format!("waits for {}", other.label(number)),
+        Holdup::Ended(other, number) => {
+            format!("waits for {}, which {}", other.label(number), fate(other, number))
+        }
+        Holdup::Orphan(other) => {
+            format!("waits for {}, which has no task for its input", step_before(other))
+        }
+    }
+}
+
+/// For those of these tasks that are held back, if only the user can let any of them go on.
+pub fn stranding(
+    tasks: &Tasks,
+    batch: &Batch,
+    numbers: impl Iterator<Item = u32>,
+) -> Option<Problem> {
+    let (mut count, mut lines, mut remedies) = (0, Vec::new(), BTreeSet::new());
+    for number in numbers {
+        let (mut line, remedy) = match holdup(tasks, batch, number) {
+            Holdup::Pending(..) => return None,
+            Holdup::Ended(other, number) => {
+                let error = other.task(number).and_then(|task| task.trouble().error.as_deref());
+                let error =
+                    error.map(|it| format!(": {}", it.lines().collect::<Vec<_>>().join(": ")));
+                (error.unwrap_or_default(), format!("`scavenge retry {}`", other.name()))
+            }
+            Holdup::Orphan(other) => {
+                (String::new(), format!("submitting those inputs to {}", step_before(other)))
+            }
+        };
+        if count < MOST_NAMED {
+            let input = Text::from(batch.inputs.get(number)?.value());
+            line.insert_str(
+                0,
+                &format!("\n{} ({input}) {}", batch.label(number), reason(tasks, batch, number)),
+            );
+            lines.push(line);
+        }
+        remedies.insert(remedy);
+        count += 1;
+    }
+    let cause = format!(
+        "{} of {} cannot start, as a step before has not succeeded{}",
+        counted(count, "task"),
+        batch.name(),
+        lines.concat()
+    );
+    let hint = format!(
+        "mend the cause; after {}, the later steps follow by themselves",
+        Vec::from_iter(remedies).join(" and ")
+    );
+    (count > 0).then(|| Problem::tasks(cause, hint).about(Kind::Awaits))
+}
+
+fn fate(batch: &Batch, number: u32) -> &'static str {
+    if batch.task(number).is_some_and(|it| it.state == State::Failed) {
+        "failed"
+    } else {
+        "was cancelled"
+    }
+}
+
+fn step_before(batch: &Batch) -> String {
+    batch.limits().after_each.iter().map(|link| format!("batch {}", link.batch)).collect()
+}

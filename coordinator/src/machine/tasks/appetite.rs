@@ -1,0 +1,43 @@
+//! The most that a batch's done tasks have been seen to use.
+
+use scavenge_common::protocol::worker::Report;
+
+#[derive(Default)]
+pub struct Appetite {
+    /// In MiB.
+    pub memory: Most,
+    /// In bytes.
+    pub gpu_memory: Most,
+    /// In percent of a card.
+    pub utilisation: Most,
+}
+
+#[derive(Default)]
+pub struct Most {
+    value: u64,
+    tasks: u64,
+}
+
+impl Appetite {
+    pub(super) fn learn(&mut self, report: &Report) {
+        self.memory.note(Some(report.findings.peak_memory.into()).filter(|peak| *peak > 0));
+        // On a shared card, the utilisation is not the task's own.
+        if let Some(usage) = report.usage.as_ref().filter(|_| !report.seat.is_a_share()) {
+            self.gpu_memory.note(usage.peak_memory_bytes);
+            self.utilisation.note(usage.utilisation.map(u64::from));
+        }
+    }
+}
+
+impl Most {
+    /// Once enough tasks have shown it.
+    pub fn get(&self) -> Option<u64> {
+        (self.tasks >= 3).then_some(self.value)
+    }
+
+    fn note(&mut self, value: Option<u64>) {
+        if let Some(value) = value {
+            (self.value, self.tasks) = (self.value.max(value), self.tasks + 1);
+        }
+    }
+}

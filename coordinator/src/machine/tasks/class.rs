@@ -1,0 +1,83 @@
+//! A class as placement sees it: some of a batch's tasks, with equal limits.
+
+use super::batch::Batch;
+use super::line::{Line, Rank};
+use super::task::Task;
+use scavenge_common::batch::Limits;
+use scavenge_common::ids::BatchId;
+use scavenge_common::made;
+use scavenge_common::protocol::view::Counts;
+use std::sync::Arc;
+
+/// It holds until its batch's options next change.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct ClassId {
+    pub batch: BatchId,
+    position: usize,
+}
+
+#[derive(Clone, Copy)]
+pub struct Class<'a> {
+    pub id: ClassId,
+    pub batch: &'a Batch,
+    pub limits: &'a Arc<Limits>,
+    /// Whether those are just the limits of the batch's spec.
+    pub is_plain: bool,
+    pub counts: &'a Counts,
+    pub line: &'a Line,
+}
+
+impl<'a> Class<'a> {
+    /// The tasks that could start now, in order. The first fresh one stands for them all.
+    pub fn ready(self) -> impl Iterator<Item = (Rank, u32, &'a Task)> {
+        let ready = self.line.ready(self.batch.record.submitted);
+        ready.filter_map(|(rank, number)| Some((rank, number, self.batch.task(number)?)))
+    }
+
+    /// The digest of its `--makes` paths, or zero if it has none.
+    pub fn made(self) -> u32 {
+        match &self.limits.makes[..] {
+            [] => 0,
+            patterns => made::digest(patterns, &self.batch.record.spec.recipe),
+        }
+    }
+
+    /// The oldest edition of worker that runs its tasks as they are meant.
+    pub fn edition(self) -> u16 {
+        if self.is_plain { self.batch.record.spec.edition() } else { 3 }
+    }
+}
+
+impl Batch {
+    /// Those that have unfinished tasks.
+    pub fn classes(&self) -> impl Iterator<Item = Class<'_>> + Clone {
+        let all = (0..self.classes.all().len()).filter_map(|position| self.class_at(position));
+        all.filter(|class| class.counts.unfinished() > 0)
+    }
+
+    pub fn class(&self, id: ClassId) -> Option<Class<'_>> {
+        self.class_at(id.position)
+    }
+
+    pub fn class_of(&self, number: u32) -> Option<Class<'_>> {
+        let traits = self.classes.traits(&self.record, &self.inputs, number, self.task(number)?);
+        self.class_at(self.classes.position(&traits)?)
+    }
+
+    /// Whether any of its tasks waits out the pause before a retry.
+    pub fn has_delayed(&self) -> bool {
+        self.classes().any(|class| class.line.has_delayed())
+    }
+
+    fn class_at(&self, position: usize) -> Option<Class<'_>> {
+        let members = self.classes.all().get(position)?;
+        Some(Class {
+            id: ClassId { batch: self.id(), position },
+            batch: self,
+            limits: &members.limits,
+            is_plain: members.is_plain,
+            counts: &members.counts,
+            line: &members.line,
+        })
+    }
+}

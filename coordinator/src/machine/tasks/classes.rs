@@ -1,0 +1,110 @@
+//! Sorting a batch's tasks into classes, each of tasks with equal limits.
+//!
+//! A task's class follows from its group, its row and its own state, so none is ever stored.
+
+use super::inputs::Inputs;
+use super::line::Line;
+use super::task::Task;
+use crate::machine::format::BatchRecord;
+use range_set_blaze::RangeMapBlaze;
+use scavenge_common::batch::{Checkpoint, Limits};
+use scavenge_common::columns::Cells;
+use scavenge_common::protocol::view::Counts;
+use scavenge_common::seats::Learned;
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+#[derive(Default)]
+pub struct Classes {
+    /// For each task in one, the position of its group in the batch's record.
+    groups: RangeMapBlaze<u32, usize>,
+    all: Vec<Members>,
+    index: BTreeMap<Traits, usize>,
+}
+
+pub struct Members {
+    pub traits: Traits,
+    pub limits: Arc<Limits>,
+    /// Whether those are just the limits of the batch's spec.
+    pub is_plain: bool,
+    pub counts: Counts,
+    pub line: Line,
+}
+
+/// All that sets a task's limits apart.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Traits {
+    pub group: Option<usize>,
+    pub cells: Cells,
+    learned: Learned,
+    /// It has saved under options that have since been dropped, and these said how to warn it.
+    old_checkpoint: Option<Option<Checkpoint>>,
+}
+
+impl Classes {
+    pub(super) fn new(record: &BatchRecord) -> Self {
+        let groups = record.groups.iter().enumerate();
+        let ranges =
+            groups.flat_map(|(at, it)| it.numbers.iter().map(move |range| (range.clone(), at)));
+        Self { groups: ranges.collect(), ..Self::default() }
+    }
+
+    pub fn all(&self) -> &[Members] {
+        &self.all
+    }
+
+    pub fn group_of(&self, number: u32) -> Option<usize> {
+        self.groups.get(number).copied()
+    }
+
+    pub(super) fn traits(
+        &self,
+        record: &BatchRecord,
+        inputs: &Inputs,
+        number: u32,
+        task: &Task,
+    ) -> Traits {
+        let group = self.group_of(number);
+        let given = given(record, group);
+        let row = if given.columns.is_empty() { None } else { inputs.get(number) };
+        // A submission is refused unless every cell can be read.
+        let cells = row.and_then(|row| given.columns.read(row).ok()).unwrap_or_default();
+        let warning = task.warning.as_deref().map(|it| Checkpoint { slice: None, ..*it });
+        let would_lose = given.checkpoint.is_none() && (warning.is_some() || !given.resumes());
+        let old_checkpoint = (would_lose && task.has_checkpoint()).then_some(warning);
+        Traits { group, cells, learned: task.trouble().learned, old_checkpoint }
+    }
+
+    pub(super) fn position(&self, traits: &Traits) -> Option<usize> {
+        self.index.get(traits).copied()
+    }
+
+    /// Makes the class if it is new.
+    pub(super) fn members(&mut self, record: &BatchRecord, traits: Traits) -> &mut Members {
+        let position = *self.index.entry(traits).or_insert_with(|| {
+            let limits = limits_of(record, traits);
+            let (is_plain, counts, line) =
+                (limits == record.spec.limits, Counts::default(), Line::default());
+            self.all.push(Members { traits, limits: limits.into(), is_plain, counts, line });
+            self.all.len() - 1
+        });
+        &mut self.all[position]
+    }
+}
+
+/// The limits that commands have given to a group, or to the tasks in none.
+pub fn given(record: &BatchRecord, group: Option<usize>) -> &Limits {
+    group.and_then(|at| record.groups.get(at)).map_or(&record.spec.limits, |it| &it.limits)
+}
+
+fn limits_of(record: &BatchRecord, traits: Traits) -> Limits {
+    let mut limits = given(record, traits.group).clone().within(&record.spec.limits);
+    traits.cells.fill(&mut limits);
+    let lessons = record.lessons.iter().filter(|it| it.stated == limits.needs.memory);
+    limits.needs =
+        limits.needs.knowing(lessons.map(|it| it.learned).fold(traits.learned, Learned::and));
+    if let Some(checkpoint) = traits.old_checkpoint {
+        (limits.checkpoint, limits.has_old_checkpoint) = (checkpoint, true);
+    }
+    limits
+}

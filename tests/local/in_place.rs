@@ -1,0 +1,92 @@
+//! Programs that write beside their inputs, and skip what is there already.
+
+use crate::support::{Lab, assert_says, until};
+
+/// Its first run at each of `held` stops after 14 of 20 lines, and is evicted.
+fn evicted_halfway(lab: &Lab, options: &str, held: usize) -> String {
+    lab.script(
+        "convert",
+        r#"mkdir -p "$(dirname "$1")"; [[ ! -e $1 ]] || exit 0
+        seq 14 >"$1"; sleep 1.2; echo half $1 >>record
+        while [[ -e hold ]]; do sleep 0.1; done; seq 15 20 >>"$1""#,
+    );
+    lab.write("hold", "");
+    let before = lab.recorded("half").len();
+    lab.ok(&format!("scavenge run --no-wait --slots 2 {options}"));
+    lab.await_record("half", before + held);
+    lab.ok("scavenge stop; rm hold");
+    lab.exits(0, &format!("scavenge run --slots 2 {options}")).stderr
+}
+
+#[test]
+fn a_half_written_file_is_suspected_without_makes_and_the_hint_mends_it() {
+    let lab = Lab::new();
+    let said = evicted_halfway(&lab, "--range 1-4 -- convert {}.txt", 2);
+    assert_says(
+        &said,
+        &["2 tasks may have found a half-written file", "retry --redo convert/1-2`", "--makes"],
+    );
+    assert_says(&lab.ok("scavenge status"), &["half-written"]);
+    lab.ok(
+        "rm 1.txt 2.txt; scavenge retry --redo convert/1-2; scavenge resume --local; scavenge wait",
+    );
+    assert_eq!(lab.ok("cat ?.txt | wc -l"), "80\n");
+    assert!(!lab.ok("scavenge status").contains("half-written"));
+}
+
+#[test]
+fn what_an_attempt_left_is_moved_aside_and_what_was_there_before_is_not() {
+    let lab = Lab::new();
+    lab.write("3.txt", "from last week\n");
+    let options = "--range 1-4 --makes {}.txt -- convert {}.txt";
+    let said = evicted_halfway(&lab, options, 2);
+    assert!(!said.contains("warning"), "{said}");
+    let lines = || lab.ok("wc -l ?.txt .*.unfinished | xargs");
+    assert_eq!(
+        lines(),
+        "20 1.txt 20 2.txt 1 3.txt 20 4.txt 14 .1.txt.unfinished 14 .2.txt.unfinished 89 total\n"
+    );
+
+    lab.ok(&format!("echo stale >4.txt; scavenge run --local --redo {options}"));
+    assert_eq!([lab.read("3.txt"), lab.read(".4.txt.unfinished")], ["from last week\n", "stale\n"]);
+    assert_eq!(lab.read("4.txt").lines().count(), 20);
+    until("one note is left", || lab.ok("ls pool/work") == "1.3.found\n");
+}
+
+#[test]
+fn a_folder_keeps_what_it_had_and_a_task_with_checkpoints_keeps_its_work() {
+    let lab = Lab::new();
+    lab.write("a/notes", "mine");
+    evicted_halfway(&lab, "--input a --input b --makes {} -- convert {}/deep/out", 2);
+    assert_eq!(
+        lab.ok("cat {a,b}/deep/out | wc -l; cat .{a,b}.unfinished/deep/out | wc -l; cat a/notes"),
+        "40\n28\nmine"
+    );
+    evicted_halfway(&lab, "--name saving --input c --checkpoint --makes {} -- convert {}/out", 1);
+    assert_eq!(lab.ok("wc -l <c/out"), "14\n");
+}
+
+#[test]
+fn success_requires_the_path_and_paths_that_clash_are_refused() {
+    let lab = Lab::new();
+    let said =
+        lab.exits(1, "scavenge run --local --retries 0 --input a --makes out/{} -- true").stderr;
+    assert_says(&said, &["the required output out/a is missing"]);
+    lab.ok("scavenge submit --name other --fleet none --input q --makes taken -- true");
+    for (options, words) in [
+        (
+            "--name x --input d/a.h5 --input e/a.h5 --makes {/.}.out",
+            "x/1 and x/2 would both make a.out",
+        ),
+        (
+            "--name x --input d --input d/e --makes ./{}",
+            "x/2 would make d/e, which lies inside d of x/1",
+        ),
+        ("--input ../out/a --makes out/{}", "true/1 and true/2 would both make out/a"),
+        ("--name x --makes taken/part", "inside taken of other/1"),
+        ("--name x --makes .", "holds the working folder"),
+        ("--name x --makes {out}/a", "use --require"),
+    ] {
+        assert_says(&lab.exits(2, &format!("scavenge submit {options} -- true")).stderr, &[words]);
+    }
+}
