@@ -1,5 +1,6 @@
 //! What the pool says of itself must not contradict what else it says.
 
+use crate::user::{HUNGER, number_in, stated_memory};
 use crate::world::World;
 use scavenge_common::protocol::client::{Answer, Query, Selection};
 use scavenge_common::protocol::view::{Counts, Status, TaskState, TaskView};
@@ -33,8 +34,21 @@ impl World {
 
     fn check_reason(&mut self, task: &TaskView, status: &Status, has_spares: bool) {
         let reason = task.reason.as_deref().expect("a task waits for no reason");
-        // Every pilot has room for any one task, or it is said to wait for another worker.
-        let has_free_seat = status.worker_list.iter().any(|it| it.connected && it.running == 0);
+        // Every pilot has room for any one task, but for its memory.
+        let batch = self.batch_named(&task.batch);
+        let stated = if batch.spec.limits.columns.is_empty() {
+            0
+        } else {
+            stated_memory(number_in(&task.input))
+        };
+        let memory = if batch.hungry.is_some() { 2 * HUNGER } else { stated };
+        let is_large = |id: &str| {
+            self.workers.iter().all(|(own, it)| own.to_string() != id || it.memory >= memory)
+        };
+        let is_there =
+            |id: &str| memory <= 1000 || self.workers.keys().any(|it| it.to_string() == id);
+        let mut idle = status.worker_list.iter().filter(|it| it.connected && it.running == 0);
+        let has_free_seat = idle.any(|it| is_there(&it.id) && is_large(&it.id));
         assert!(!(has_free_seat && reason == "waits for a seat"), "{task:?} waits beside a seat");
         // The end of an isolation or of a rest is noticed at the next tick, and the seats that were
         // kept for a task that has gone ahead as a spare when the next short task ends.

@@ -1,9 +1,9 @@
 //! The shared file system: the store, the inbox, work folders and results.
 
+use crate::user::number_in;
 use scavenge_common::batch::BatchSpec;
 use scavenge_common::ids::{AttemptId, BatchId, Name, TaskId};
 use scavenge_common::inbox::Letter;
-use scavenge_common::input::InputRef;
 use scavenge_common::protocol::worker::Folders;
 use scavenge_common::time::Timestamp;
 use scavenge_coordinator::machine::format::StoredTask;
@@ -67,13 +67,10 @@ impl Disk {
             if let Record::Inputs(first, inputs) = record
                 && Some(first.batch) == batch
             {
-                let value = |input: &InputRef| {
-                    str::from_utf8(input.value()).unwrap().parse::<u32>().unwrap()
-                };
                 tasks.extend(
                     (first.number..)
                         .map(|number| TaskId { number, ..*first })
-                        .zip(inputs.iter().map(value)),
+                        .zip(inputs.iter().map(number_in)),
                 );
             }
         }

@@ -2,11 +2,10 @@
 
 use crate::disk::Folder;
 use crate::plan::Fault;
-use crate::user::{Batch, CHILDREN, stated_memory, stranded};
+use crate::user::{Batch, CHILDREN, number_in, stated_memory, stranded};
 use crate::world::World;
 use scavenge_common::batch::BatchSpec;
 use scavenge_common::ids::{AttemptId, Name, TaskId, WorkerId};
-use scavenge_common::input::InputRef;
 use scavenge_common::protocol::client::{Query, Selection};
 use scavenge_common::protocol::worker::Assignment;
 use scavenge_common::seats::WHOLE_GPU;
@@ -54,7 +53,10 @@ impl Ledger {
 
 impl World {
     pub fn batch_of(&self, task: TaskId) -> &Batch {
-        let name = &self.disk.names[&task.batch];
+        self.batch_named(&self.disk.names[&task.batch])
+    }
+
+    pub fn batch_named(&self, name: &Name) -> &Batch {
         self.user.batches.iter().find(|it| it.spec.name == *name).unwrap_or(&self.user.children)
     }
 
@@ -262,8 +264,7 @@ impl World {
         let works = Vec::from_iter(cold.chain(worker.warm.values()).chain(own));
         let seats = Vec::from_iter(works.iter().map(|it| it.assignment.seat));
         let stating = works.iter().filter(|it| !it.spec.limits.columns.is_empty());
-        let number = |input: &InputRef| str::from_utf8(input.value()).unwrap().parse().unwrap();
-        let memory: u32 = stating.map(|it| stated_memory(number(&it.assignment.input))).sum();
+        let memory: u32 = stating.map(|it| stated_memory(number_in(&it.assignment.input))).sum();
         assert!(memory <= worker.memory, "{attempt:?} overfills its worker");
         for device in 0..2 {
             let load: u32 =

@@ -8,7 +8,7 @@ use scavenge_common::batch::{BatchSpec, Checkpoint, Limits, Previous, Recipe};
 use scavenge_common::columns::Setting;
 use scavenge_common::fleet::{FleetSpec, PilotShape};
 use scavenge_common::ids::Name;
-use scavenge_common::input::Input;
+use scavenge_common::input::{Input, InputRef};
 use scavenge_common::protocol::client::{
     FleetOrder, OnChange, Placement, Reply, Request, RequestId, Selection, Submission,
 };
@@ -139,6 +139,10 @@ pub fn stranded(batches: &[Batch], batch: &Batch) -> Option<u32> {
     let link = batch.spec.limits.after_each.as_ref()?;
     let earlier = batches.iter().find(|it| it.spec.name == link.batch)?;
     earlier.broken.or_else(|| stranded(batches, earlier))
+}
+
+pub fn number_in(row: &InputRef) -> u32 {
+    str::from_utf8(row.value()).unwrap().parse().unwrap()
 }
 
 fn row(number: u32) -> Input {
