@@ -184,6 +184,25 @@ def test_the_one_liner_reconstructs_holograms_once(login, monkeypatch, name):
     assert ran_on_pilots(login) and [it["attempts"] for it in login.tasks()] == [1] * 8
 
 
+@runs("docs/needs.md#a-value-for-each-row")
+def test_each_row_gets_its_own_values(lab, name):
+    type_in(lab, name)
+    rates = [lab.run("scavenge", "logs", task["id"]).stdout for task in lab.tasks()]
+    assert rates == ["0.1\n", "0.01\n"]
+
+
+@runs("docs/pipelines.md#several-steps-for-each-dataset")
+def test_a_later_step_copies_from_the_one_before(lab, name):
+    type_in(lab, name)
+    assert [Path(it["output"], "name").read_text() for it in lab.tasks("fit")] == ["a\n", "b\n"]
+
+
+@runs("docs/pipelines.md#programs-that-write-in-place")
+def test_gzip_makes_its_files_in_place(lab, name):
+    type_in(lab, name)
+    assert sorted(path.name for path in Path().glob("*.gz")) == ["a.txt.gz", "b.txt.gz"]
+
+
 FIRST_RUN = [
     "docs/first-run.md#1-check-the-cluster",
     "docs/first-run.md#2-read-the-commands",

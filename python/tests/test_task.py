@@ -190,3 +190,14 @@ def test_a_later_step_finds_the_result_of_the_one_before(lab, mode):
     script = "for task in scavenge.tasks(): task.result = os.listdir(task.previous)"
     (task,) = run(lab, script, "--after-each=prep", *mode)
     assert task["result"] == ["a"]
+
+
+def test_memory_that_forks_share_counts_once_and_their_own_adds_up(lab):
+    script = """
+shared = b"x" * (200 << 20)
+children = [os.fork() or (own := b"y" * (50 << 20), time.sleep(7), os._exit(0)) for _ in range(3)]
+for child in children:
+    os.waitpid(child, 0)
+"""
+    (task,) = run(lab, script)
+    assert 340 < task["peak_memory_bytes"] >> 20 < 420

@@ -85,7 +85,9 @@ impl<'a> Obstacles<'a> {
                 return problem.cause.lines().next().map(String::from);
             }
             (State::Waiting(_), None) => {
-                can_start(&self.search, class, task, &reserved_ahead_of(parts, class, number)).err()
+                // As placement does, which looks at reservations second.
+                let wait = |reserved: &[_]| can_start(&self.search, class, task, reserved).err();
+                wait(&[]).or_else(|| wait(&reserved_ahead_of(parts, class, number)))
             }
             _ => return None,
         };
