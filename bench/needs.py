@@ -1,7 +1,6 @@
 """What options of their own, and links between them, add to the cost of tasks."""
 
 import random
-import statistics
 import time
 from collections.abc import Callable, Iterator
 
@@ -22,7 +21,7 @@ def _columns(here: Lab) -> int:
 
 
 def _pipeline(here: Lab) -> int:
-    here.run(f"""
+    here.run("""
         scavenge submit --name one --table rows.csv -- true
         scavenge submit --name two --after-each one -- true
         scavenge submit --name three --after-each two -- true
@@ -44,10 +43,10 @@ def _microseconds(work: Callable[[Lab], int]) -> tuple[float, float]:
 
 
 def classes_and_links() -> Iterator[str]:
-    """100,000 rows of no-op commands on four slots, for each task, the median of three"""
+    """100,000 rows of no-op commands on four slots, for each task"""
     kinds = {"plain": _plain, "1,000 different needs": _columns, "three steps": _pipeline}
-    rounds = [{name: _microseconds(work) for name, work in kinds.items()} for _ in range(3)]
-    plain = statistics.median(each["plain"][0] for each in rounds)
-    for name in kinds:
-        clock, cpu = (statistics.median(each[name][at] for each in rounds) for at in (0, 1))
+    plain = None
+    for name, work in kinds.items():
+        clock, cpu = _microseconds(work)
+        plain = plain or clock
         yield f"{name}: {clock:,.0f} µs ({clock / plain:.2f} of plain); coordinator {cpu:,.0f} µs"

@@ -3,9 +3,8 @@
 use crate::batch::Limits;
 use crate::columns::Setting;
 use crate::ids::Name;
-use crate::quantity::spelt_memory;
 use crate::seats::WHOLE_GPU;
-use crate::text::Text;
+use crate::text::{Text, spelt_memory};
 use crate::time::brief;
 use nix::sys::signal::Signal;
 use std::collections::BTreeMap;

@@ -34,14 +34,6 @@ pub fn memory(text: &str) -> Result<u32, String> {
     }
 }
 
-/// So many MiB, as `--mem` and `--mem-per-task` take them.
-pub fn spelt_memory(mebibytes: u32) -> String {
-    match mebibytes.is_multiple_of(1024) {
-        true => format!("{}G", mebibytes / 1024),
-        false => format!("{mebibytes}M"),
-    }
-}
-
 /// In thousandths, rounded down so that three tasks of 0.3333 share one GPU.
 pub fn gpus(text: &str) -> Result<u32, String> {
     match text.parse::<f64>() {

@@ -1,6 +1,6 @@
 //! What a task needs, what a worker has, and the part of it that an attempt holds. Memory is in MiB.
 
-use crate::quantity::spelt_memory;
+use crate::text::spelt_memory;
 use serde::{Deserialize, Serialize};
 use std::fmt;
 

@@ -76,6 +76,14 @@ pub fn counted(count: impl TryInto<u64>, noun: &str) -> String {
     }
 }
 
+/// So many MiB, as `--mem` and `--mem-per-task` take them.
+pub fn spelt_memory(mebibytes: u32) -> String {
+    match mebibytes.is_multiple_of(1024) {
+        true => format!("{}G", mebibytes / 1024),
+        false => format!("{mebibytes}M"),
+    }
+}
+
 /// The names of `most` items, and then how many more there are.
 pub fn first_few<T>(items: &[T], most: usize, name: impl Fn(&T) -> String) -> Vec<String> {
     let rest = (items.len() > most).then(|| format!("and {} more", items.len() - most));

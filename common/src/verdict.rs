@@ -1,7 +1,6 @@
 //! The ways in which an attempt ends.
 
-use crate::quantity::spelt_memory;
-use crate::text::counted;
+use crate::text::{counted, spelt_memory};
 use crate::time::brief;
 use serde::{Deserialize, Serialize};
 use std::fmt;

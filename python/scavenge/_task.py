@@ -90,9 +90,10 @@ class Task:
 
         One that comes from the GPU is raised all the same, as it can spoil every later call.
         """
+        caught = kinds or (Exception,)
         try:
             yield
-        except kinds or Exception as error:
+        except caught as error:
             if re.search(r"\b(CUDA|HIP|CUBLAS|CUDNN|cuDNN|RESOURCE_EXHAUSTED)(\b|_)", str(error)):
                 raise
             self.fail(traceback.format_exc(), retry)

@@ -6,8 +6,8 @@ use crate::machine::tasks::{Batch, Class};
 use bytesize::ByteSize;
 use scavenge_common::problem::{Kind, Problem};
 use scavenge_common::protocol::worker::WorkerInfo;
-use scavenge_common::quantity::spelt_memory;
 use scavenge_common::seats::{Needs, WHOLE_GPU};
+use scavenge_common::text::spelt_memory;
 
 /// Of a card's time and of its memory, so that a somewhat larger task still fits.
 const PERCENT_TO_FILL: u64 = 85;

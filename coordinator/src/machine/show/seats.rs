@@ -11,8 +11,8 @@ use crate::machine::plan::{
 use crate::machine::tasks::{Class, Task};
 use scavenge_common::fleet::PilotShape;
 use scavenge_common::problem::Problem;
-use scavenge_common::quantity::spelt_memory;
 use scavenge_common::seats::WHOLE_GPU;
+use scavenge_common::text::spelt_memory;
 use scavenge_common::time::brief;
 
 /// For a class of whose `ready` tasks the present workers could seat none.
