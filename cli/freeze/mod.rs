@@ -39,7 +39,7 @@ impl Draft {
         let rows = inputs.iter().take(if columns.is_empty() { 1 } else { usize::MAX });
         let own = |cells: Cells| {
             limits.needs = spec.limits.needs;
-            cells.fill(&mut limits);
+            limits.fill(cells);
             limits.needs
         };
         let greater = |one: Needs, other: Needs| Needs {

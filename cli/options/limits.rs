@@ -147,7 +147,7 @@ impl LimitOptions {
             [gpus, cpus, mem_per_task, mem_hint, timeout, estimate, priority].into_iter().flatten()
         {
             match given {
-                Given::Value(cells) => cells.fill(&mut limits),
+                Given::Value(cells) => limits.fill(*cells),
                 Given::Column(setting, name) => _ = limits.columns.0.insert(*setting, name.clone()),
             }
         }

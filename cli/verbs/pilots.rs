@@ -45,7 +45,8 @@ impl Pilots {
                 let (order, changes) =
                     options.order(&location, fleet, size, Needs::default()).await?;
                 let mut client = Client::new(location.open_or_create()?);
-                let name = answer_of!(Fleet, client.request(Request::SetFleet(order)).await?);
+                let name =
+                    answer_of!(Fleet, client.request(Request::SetFleet(order.into())).await?);
                 say_changes(&name, changes);
                 say_size(&mut client, &name, size).await?;
                 super::stop::mention_if_stopped(&client.pool);

@@ -1,6 +1,6 @@
 //! A batch: a command and its options.
 
-use crate::columns::Columns;
+use crate::columns::{Cells, Columns};
 use crate::environment::Environment;
 use crate::ids::Name;
 use crate::inheritance::Inheritance;
@@ -193,6 +193,16 @@ impl Limits {
             || self.rounds.is_some()
             || self.until.is_some()
             || self.has_old_checkpoint
+    }
+
+    /// Takes the values that `cells` has.
+    pub fn fill(&mut self, cells: Cells) {
+        let needs = &mut self.needs;
+        (needs.gpus, needs.cpus) = (cells.gpus.or(needs.gpus), cells.cpus.or(needs.cpus));
+        needs.memory = cells.memory.or(needs.memory);
+        self.timeout = cells.timeout.or(self.timeout);
+        self.estimate = cells.estimate.or(self.estimate);
+        self.priority = cells.priority.unwrap_or(self.priority);
     }
 
     /// The batches that its own waits for, in any way.

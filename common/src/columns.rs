@@ -1,6 +1,5 @@
 //! Options that take their values from a table's columns, as in `--mem-per-task {mem}`.
 
-use crate::batch::Limits;
 use crate::input::{InputRef, column_key};
 use crate::quantity;
 use crate::text::Text;
@@ -27,12 +26,12 @@ pub enum Setting {
 /// What one row says. An empty cell leaves its option unset.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Cells {
-    gpus: Option<u32>,
-    cpus: Option<u32>,
-    memory: Option<u32>,
-    timeout: Option<Duration>,
-    estimate: Option<Duration>,
-    priority: Option<i32>,
+    pub(crate) gpus: Option<u32>,
+    pub(crate) cpus: Option<u32>,
+    pub(crate) memory: Option<u32>,
+    pub(crate) timeout: Option<Duration>,
+    pub(crate) estimate: Option<Duration>,
+    pub(crate) priority: Option<i32>,
 }
 
 impl Setting {
@@ -86,14 +85,5 @@ impl Cells {
             Setting::Priority => self.priority = Some(quantity::priority(text)?),
         }
         Ok(())
-    }
-
-    pub fn fill(self, limits: &mut Limits) {
-        let needs = &mut limits.needs;
-        (needs.gpus, needs.cpus) = (self.gpus.or(needs.gpus), self.cpus.or(needs.cpus));
-        needs.memory = self.memory.or(needs.memory);
-        limits.timeout = self.timeout.or(limits.timeout);
-        limits.estimate = self.estimate.or(limits.estimate);
-        limits.priority = self.priority.unwrap_or(limits.priority);
     }
 }

@@ -21,7 +21,7 @@ pub enum Request {
     },
     Cancel(Selection),
     Remove(Name),
-    SetFleet(FleetOrder),
+    SetFleet(Box<FleetOrder>),
     ScaleFleet(Name, u32),
     RemoveFleet(Name),
     /// Of one node, or of all.

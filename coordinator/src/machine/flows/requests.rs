@@ -81,7 +81,7 @@ fn grant(
         Request::Remove(batch) => Answer::Changed(steer::remove(parts, out, &batch)?),
         Request::SetFleet(order) => {
             let name = parts.fleets.name_for(&order);
-            parts.fleets.set(name.clone(), order);
+            parts.fleets.set(name.clone(), *order);
             Answer::Fleet(name)
         }
         Request::ScaleFleet(name, size) => Answer::Changed(parts.fleets.scale(&name, size)?),

@@ -99,7 +99,7 @@ pub fn given(record: &BatchRecord, group: Option<usize>) -> &Limits {
 
 fn limits_of(record: &BatchRecord, traits: Traits) -> Limits {
     let mut limits = given(record, traits.group).clone().within(&record.spec.limits);
-    traits.cells.fill(&mut limits);
+    limits.fill(traits.cells);
     let lessons = record.lessons.iter().filter(|it| it.stated == limits.needs.memory);
     limits.needs =
         limits.needs.knowing(lessons.map(|it| it.learned).fold(traits.learned, Learned::and));
