@@ -156,14 +156,18 @@ impl Machine {
         self.parts.is_stopped
     }
 
-    /// Whether no worker, pilot, request, chore or Slurm call needs a coordinator.
+    /// Whether no worker, pilot, request, chore, notice or Slurm call needs a coordinator.
     pub fn is_idle(&self) -> bool {
         let Parts { is_stopped, roster, chores, fleets, requests, .. } = &self.parts;
         // Stopped workers that are out of touch see the pool's marker, and leave by themselves.
         let has_workers = roster.workers().any(|worker| !is_stopped || worker.linked);
         // Chores are stored, so one that is stuck need not hold up a stop.
         let has_chores = !(chores.is_empty() || (*is_stopped && chores.are_all_stuck()));
-        !has_workers && !has_chores && requests.is_idle() && fleets.is_idle(*is_stopped)
+        !has_workers
+            && !has_chores
+            && requests.is_idle()
+            && fleets.is_idle(*is_stopped)
+            && notify::due(&self.parts).next().is_none()
     }
 
     /// Whether that worker can be sent several messages as one.

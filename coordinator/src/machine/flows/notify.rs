@@ -2,15 +2,18 @@
 
 use super::moves::add_chore;
 use crate::machine::effects::Outbox;
-use crate::machine::format::Chore;
+use crate::machine::format::{Chore, Notice, Occasion};
 use crate::machine::parts::Parts;
 use crate::machine::show::news_of;
+use scavenge_common::ids::BatchId;
+
+pub fn due(parts: &Parts) -> impl Iterator<Item = (BatchId, (Occasion, Notice))> {
+    let watched = parts.tasks.batches().filter(|batch| batch.limits().notify.is_some());
+    watched.filter_map(|batch| Some((batch.id(), news_of(parts, batch)?)))
+}
 
 pub fn notify(parts: &mut Parts, out: &mut Outbox) {
-    let watched = parts.tasks.batches().filter(|batch| batch.limits().notify.is_some());
-    let due =
-        Vec::from_iter(watched.filter_map(|batch| Some((batch.id(), news_of(parts, batch)?))));
-    for (id, (occasion, notice)) in due {
+    for (id, (occasion, notice)) in Vec::from_iter(due(parts)) {
         parts.tasks.amend(id, out, |record| record.notified = Some(occasion));
         add_chore(parts, out, Chore::Notify(notice.into()));
     }

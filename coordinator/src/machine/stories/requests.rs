@@ -87,3 +87,20 @@ fn a_long_chain_of_batches_is_explained_by_its_ends() {
         "c199 waits for batch c198, and in the end c1 waits for batch c0, and no worker is connected to run c0"
     );
 }
+
+#[test]
+fn a_coordinator_stays_until_it_has_told_of_a_batchs_end() {
+    let mut story = Story::of(1, Limits { notify: Some("mail".into()), ..Limits::default() }, 0);
+    story.pass(seconds(5));
+    assert!(story.machine.is_idle());
+    story.ask(7, &Request::Cancel(Selection::Pool));
+    assert!(!story.machine.is_idle(), "it would leave before the tick that sends the notice");
+
+    story.pass(seconds(1));
+    let notice = story.left.iter().find_map(|effect| match effect {
+        Effect::Chore(_, id, format::Chore::Notify(_)) => Some(*id),
+        _ => None,
+    });
+    story.apply(Event::ChoreDone(notice.unwrap()));
+    assert!(story.machine.is_idle());
+}
