@@ -22,6 +22,8 @@ fn a_job_script_is_told_what_it_will_not_get() {
         &["the command names SLURM_JOB_ID"],
     );
     assert_eq!(said(&lab, "-- bash plain.sh"), "");
+    // A dry run only looks for the program, and this machine may have no Slurm.
+    lab.script("scontrol", "exit 1");
     assert_eq!(said(&lab, "--shell -- 'scontrol requeue $SLURM_JOB_ID'"), "");
     assert_eq!(said(&lab, "--checkpoint --shell -- 'cp {checkpoint}/m $SCAVENGE_OUTPUT'"), "");
 
