@@ -341,11 +341,8 @@ impl World {
                 false => State::Done,
             };
             let mut failed_at = task.trouble.iter().flat_map(|trouble| &trouble.failed_at);
-            // A retired seat may never come back, so a gang's last try does not wait for it.
-            let lacked_a_seat = batch.spec.limits.members() > 2
-                && self.outcome.seen.contains_key("process lingered");
             let had_no_choice = self.plan.has_bad_device
-                && (!batch.can_avoid_a_gpu() || lacked_a_seat)
+                && !batch.can_avoid_a_gpu()
                 && task.state == State::Failed
                 && failed_at.all(|seat| seat.node == "n1" && seat.devices == ["0"]);
             assert!(

@@ -29,7 +29,7 @@ pub struct Search<'a> {
 #[derive(Clone, Copy, Default)]
 pub struct Scope<'a> {
     pub distance: Option<Distance>,
-    /// Those that running tasks will leave count too.
+    /// Those that running tasks will leave count too, and those that were lately retired.
     pub is_patient: bool,
     /// Those beside another task that has lost workers count too.
     pub ignores_isolation: bool,
@@ -126,7 +126,8 @@ impl<'a> Search<'a> {
             self.parts.roster.get(id).filter(|it| {
                 self.may_use(class, task, id, it) && self.belongs_on(class, task, it)
             })?;
-        self.seat(class, worker, taken, &[], &[])
+        let taken = Vec::from_iter(taken.iter().copied().chain(worker.retired_seats()));
+        self.seat(class, worker, &taken, &[], &[])
     }
 
     /// A seat for each of the task's members.
@@ -162,6 +163,10 @@ impl<'a> Search<'a> {
             taken.clear();
             if !scope.is_patient {
                 taken.extend(worker.seats.values());
+            }
+            let awaits_retired = scope.is_patient && worker.may_regain_seats(self.parts.now);
+            if !(awaits_retired || scope.ignores_fitness) {
+                taken.extend(worker.retired_seats());
             }
             let claims = scope.reserved.iter().map(|it| self.claims(it, id));
             let mut claimed: Vec<_> = claims.filter(|seats| !seats.is_empty()).collect();
@@ -200,7 +205,7 @@ impl<'a> Search<'a> {
     fn seat(
         &self,
         class: Class,
-        Worker { info, retired, .. }: &Worker,
+        Worker { info, .. }: &Worker,
         taken: &[Seat],
         claimed: &[Vec<Seat>],
         failed_at: &[&PastSeat],
@@ -215,9 +220,7 @@ impl<'a> Search<'a> {
                 && (!holds_out || is_large(at))
                 && claimed.iter().all(|seats| info.capacity.has_share(needs, seats, at))
         };
-        let taken: Vec<Seat> =
-            taken.iter().chain(retired.iter().map(|it| &it.1)).copied().collect();
-        let seat = info.capacity.find_seat(needs, &taken, is_usable)?;
+        let seat = info.capacity.find_seat(needs, taken, is_usable)?;
         claimed.iter().all(|seats| info.capacity.admits(seat, seats)).then_some(seat)
     }
 

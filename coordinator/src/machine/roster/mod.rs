@@ -89,12 +89,15 @@ impl Roster {
             Worker::new(info.clone(), now)
         });
         let (is_back, is_newly_warned) = (!worker.linked, heartbeat.warned && !worker.warned);
-        if is_back || worker.retired != heartbeat.retired {
+        let has_more_time = worker.note_end(time_left.map(|left| now + left));
+        if is_back || has_more_time || worker.retired != heartbeat.retired {
             out.replan();
+        }
+        if heartbeat.retired.iter().any(|seat| !worker.retired.contains(seat)) {
+            worker.last_retirement = Some(now);
         }
         (worker.heard, worker.linked, worker.suspended, worker.gone) = (now, true, false, None);
         worker.warned |= heartbeat.warned;
-        worker.ends = time_left.map(|left| now + left);
         worker.preparing.clone_from(&heartbeat.preparing);
         worker.activity = heartbeat.activity.iter().copied().collect();
         worker.retired.clone_from(&heartbeat.retired);

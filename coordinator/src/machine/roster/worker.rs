@@ -7,6 +7,10 @@ use scavenge_common::seats::Seat;
 use scavenge_common::time::{Timestamp, seconds};
 use scavenge_common::verdict::Eviction;
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+/// A process that is stuck for longer than this may well be stuck for good.
+const RETIRED_SEATS_AWAITED: Duration = seconds(600);
 
 pub struct Worker {
     pub info: WorkerInfo,
@@ -26,6 +30,7 @@ pub struct Worker {
     pub spares: BTreeSet<AttemptId>,
     /// Those that it has put out of use, each with the attempt whose processes will not die.
     pub retired: Vec<(AttemptId, Seat)>,
+    pub(super) last_retirement: Option<Timestamp>,
     /// As of its last heartbeat.
     pub activity: BTreeMap<AttemptId, Activity>,
     pub preparing: Vec<BatchId>,
@@ -49,11 +54,32 @@ impl Worker {
             seats: BTreeMap::new(),
             spares: BTreeSet::new(),
             retired: Vec::new(),
+            last_retirement: None,
             activity: BTreeMap::new(),
             preparing: Vec::new(),
             specs: BTreeMap::new(),
             gone: None,
         }
+    }
+
+    /// Whether its end is now thought to be later. Each heartbeat's time on the way makes it seem a
+    /// little so, which is ignored.
+    pub(super) fn note_end(&mut self, end: Option<Timestamp>) -> bool {
+        let gain = end.zip(self.ends).map_or(Duration::ZERO, |(new, old)| new.since(old));
+        let is_later = gain > seconds(1);
+        if gain.is_zero() || is_later {
+            self.ends = end;
+        }
+        is_later
+    }
+
+    pub fn retired_seats(&self) -> impl Iterator<Item = Seat> {
+        self.retired.iter().map(|(_, seat)| *seat)
+    }
+
+    /// Whether its retired seats are still worth waiting for.
+    pub fn may_regain_seats(&self, now: Timestamp) -> bool {
+        self.last_retirement.is_some_and(|time| now.since(time) < RETIRED_SEATS_AWAITED)
     }
 
     /// The attempts that are in their seats. An assignment can cross with the news that a spare has

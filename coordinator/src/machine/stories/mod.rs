@@ -4,6 +4,7 @@ mod calls;
 mod losses;
 mod pilots;
 mod requests;
+mod seats;
 
 use super::format::{Hardware, RecordKey, Suspicion, Write};
 use super::*;
@@ -210,7 +211,7 @@ impl Story {
             attempt: TaskId { batch: BatchId(1), number: 1 }.attempt(number),
             folder: number,
             resumable: false,
-            seat: Default::default(),
+            seat: ONE_GPU.find_seat(Default::default(), &[], |_| true).unwrap(),
             verdict,
             exit_code: None,
             took,
