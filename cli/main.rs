@@ -9,6 +9,7 @@ mod export;
 mod freeze;
 #[cfg(test)]
 mod interface;
+mod job;
 mod local;
 mod locate;
 mod missing;
@@ -45,8 +46,9 @@ fn main() -> ExitCode {
     if let Some(code) = scavenge_worker::stand_in::main().or_else(serve_a_worker) {
         return code;
     }
-    let parsed =
-        verbs::examples::command().try_get_matches().and_then(|it| Cli::from_arg_matches(&it));
+    let words = verbs::sbatch::sorted(std::env::args_os().collect());
+    let parsed = verbs::examples::command().try_get_matches_from(words);
+    let parsed = parsed.and_then(|it| Cli::from_arg_matches(&it));
     let Cli { pool, verb } = parsed.unwrap_or_else(|error| with_apt_tip(error).exit());
     // One thread: login nodes limit them, and all that blocks has threads of its own.
     let runtime = match tokio::runtime::Builder::new_current_thread().enable_all().build() {

@@ -76,8 +76,8 @@ impl Draft {
             spec.limits.binds = container::binds(&spec.recipe, &submission.inputs, origins);
         }
         let format = match spec.edition() {
-            _ if submission.only_listed => 5,
-            edition @ 0..=2 => u32::from(edition) + 1,
+            4.. => 6,
+            edition @ 0..=2 if !submission.only_listed => u32::from(edition) + 1,
             _ => 5,
         };
         pool.raise_format(format).map_err(|error| unwritable(pool.root(), &error))?;
@@ -93,6 +93,6 @@ impl Frozen {
 }
 
 /// 128 bits, which keeps the inputs that carry it short.
-fn name_of(content: Sha256) -> String {
+pub fn name_of(content: Sha256) -> String {
     content.finalize().iter().take(16).map(|byte| format!("{byte:02x}")).collect()
 }

@@ -81,8 +81,8 @@ fn job_script(sources: &[Source]) -> Vec<Problem> {
     let directives = first(|text| text.lines().any(|line| line.starts_with("#SBATCH"))).map(|it| {
         Problem::usage(
             format!("{it} has #SBATCH lines, which are not read"),
-            "give them as options: --gpus, --cpus and --timeout for a task, and --pilots N with \
-             --partition, --mem and --time for the pilots",
+            "`scavenge sbatch SCRIPT` reads them; here, give them as options: --gpus, --cpus and \
+             --timeout for a task, and --pilots N with --partition, --mem and --time for the pilots",
         )
     });
     let id = first(|text| text.lines().any(may_name_a_file_after_the_job)).map(|it| {
@@ -97,7 +97,8 @@ fn job_script(sources: &[Source]) -> Vec<Problem> {
     let array = first(|text| text.contains("SLURM_ARRAY_")).map(|it| {
         Problem::usage(
             format!("{it} names a SLURM_ARRAY_ variable, and tasks have none"),
-            "give the indices as --range 1-N, and read $SCAVENGE_INPUT in place of SLURM_ARRAY_TASK_ID",
+            "use `scavenge sbatch --array=1-N SCRIPT`; or give the indices as --range 1-N, and read \
+             $SCAVENGE_INPUT in place of SLURM_ARRAY_TASK_ID",
         )
     });
     [directives, id, array].into_iter().flatten().collect()

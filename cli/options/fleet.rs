@@ -5,6 +5,7 @@ use scavenge_common::fleet::FleetSpec;
 use scavenge_common::problem::Problem;
 use scavenge_common::seats::Needs;
 use scavenge_common::time::seconds;
+use scavenge_deploy::slurm::sbatch::Resources;
 use scavenge_deploy::slurm::site::Rules;
 use scavenge_deploy::slurm::{commands, memory, options};
 use std::time::Duration;
@@ -41,6 +42,9 @@ pub struct FleetOptions {
     /// Its time limit, as in 4:00:00 or 4h
     #[arg(long)]
     time: Option<String>,
+    /// How long each of its tasks may take, from which its time limit follows
+    #[arg(long, value_name = "D", value_parser = super::duration, hide = true)]
+    time_for: Option<Duration>,
     /// Any other option of sbatch, as in --sbatch=--nice=10 (repeatable)
     #[arg(long, value_name = "ARG", allow_hyphen_values = true)]
     sbatch: Vec<String>,
@@ -59,6 +63,9 @@ pub struct FleetOptions {
     /// Fleet options of a place that does not preempt, for tasks that evictions keep from finishing
     #[arg(long, value_name = "OPTIONS", allow_hyphen_values = true, value_parser = fallback)]
     fallback: Option<Box<FleetOptions>>,
+    /// Each pilot is one job's allocation, which a second task would have to share.
+    #[arg(skip)]
+    is_for_jobs: bool,
 }
 
 #[derive(Parser)]
@@ -69,6 +76,12 @@ struct Fallback {
 }
 
 impl FleetOptions {
+    /// For pilots that run job scripts, one at a time.
+    pub fn for_jobs(job: &Resources, time: Option<Duration>, idle_exit: Option<Duration>) -> Self {
+        let (sbatch, time) = (job.for_pilots.clone(), time.map(|it| format!("{}s", it.as_secs())));
+        Self { sbatch, time, time_for: job.time, idle_exit, is_for_jobs: true, ..Self::default() }
+    }
+
     pub fn are_given(&self) -> bool {
         *self != Self::default()
     }
@@ -122,9 +135,15 @@ impl FleetOptions {
             .into_iter()
             .filter_map(|(name, value)| Some(format!("--{name}={}", value.as_ref()?)));
         let arguments = named.chain(self.sbatch.iter().cloned()).collect();
-        let asked = options::keeping_the_payer(arguments, earlier.map_or(&[], |it| &it.sbatch));
-        let (sbatch, shape) =
+        let mut asked = options::keeping_the_payer(arguments, earlier.map_or(&[], |it| &it.sbatch));
+        if let (None, Some(each)) = (&self.time, self.time_for) {
+            asked.push(format!("--time={}", in_minutes(time_for_several(each, &asked).await?)));
+        }
+        // A job that asks for no GPU is given none.
+        let needs = if self.is_for_jobs { Needs { gpus: Some(0), ..needs } } else { needs };
+        let (sbatch, mut shape) =
             options::complete(asked.clone(), needs, |name| std::env::var(name).ok())?;
+        shape.capacity.slots = self.is_for_jobs.then_some(1);
         let cluster = options::cluster(&sbatch)?;
         let site = match earlier {
             Some(earlier)
@@ -152,6 +171,14 @@ impl FleetOptions {
         memory::settle(&mut spec, &rules).await;
         Ok(spec)
     }
+}
+
+/// A job starts only where it has all of its time, so a pilot's last part is of use to none.
+async fn time_for_several(each: Duration, arguments: &[String]) -> Result<Duration, Problem> {
+    let site = commands::site(options::cluster(arguments)?);
+    let rules = Rules::of(&site).await.unwrap_or_default().with_accounting(&site).await;
+    let wanted = (each * 4).max(seconds(3600));
+    Ok(rules.longest_time(arguments).map_or(wanted, |most| most.min(wanted)).max(each))
 }
 
 fn fallback(text: &str) -> Result<Box<FleetOptions>, String> {

@@ -9,6 +9,7 @@ mod task;
 
 pub use fleet::{FleetOptions, stored_spec};
 pub use ordering::say_changes;
+pub use placeholders::check as check_placeholders;
 pub use task::TaskOptions;
 
 pub use scavenge_common::quantity::{duration, size};

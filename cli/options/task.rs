@@ -76,7 +76,12 @@ pub struct TaskOptions {
     #[arg(long)]
     pub dry_run: bool,
     /// The command, with {} for the input and {out} for its output folder
-    #[arg(last = true, required = true, value_name = "COMMAND", help_heading = "Command")]
+    #[arg(
+        last = true,
+        required_unless_present = "commands",
+        value_name = "COMMAND",
+        help_heading = "Command"
+    )]
     command: Vec<OsString>,
 }
 
@@ -109,7 +114,8 @@ impl TaskOptions {
         let mut recipe = Recipe {
             command: self.command.iter().cloned().map(Text::from).collect(),
             shell: self.shell,
-            no_placeholders: self.no_placeholders,
+            no_placeholders: self.no_placeholders || source.commands().is_some(),
+            runs_its_input: source.commands().is_some(),
             folder: folder.into(),
             variables: self.env.iter().cloned().collect(),
             fills_variables: self.env_placeholders,
@@ -134,14 +140,19 @@ impl TaskOptions {
         {
             say(format!("warning: {} is ignored, and so not frozen", shown_path(&script)));
         }
-        let name = self.name.clone().unwrap_or_else(|| program.batch_name());
+        let name = self.name.clone().unwrap_or_else(|| match source.commands() {
+            Some(file) => {
+                Name::nearest(&file.file_stem().unwrap_or_default().to_string_lossy(), "commands")
+            }
+            None => program.batch_name(),
+        });
         recipe.script_digest = program.digest();
         recipe.setup.iter().try_for_each(|setup| check_syntax("--setup", setup))?;
         limits.notify.iter().try_for_each(|line| check_syntax("--notify", line))?;
         let stages = stage::attach(&self.stage, &mut recipe, &mut inputs)?;
         let environment = Environment::of_submitter(Parent::current().is_some());
         let inheritance = Some(Inheritance::current());
-        let spec = BatchSpec { name, recipe, limits, environment, inheritance };
+        let spec = BatchSpec { name, recipe, limits, environment, inheritance, script: None };
         placeholders::check(&spec, &inputs)?;
         inputs.first().iter().flat_map(|input| advice::on(&spec, input)).for_each(|it| warn(&it));
         let on_change = match (self.keep_done, self.redo) {

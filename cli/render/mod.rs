@@ -1,6 +1,7 @@
 //! What people and scripts see. Data goes to stdout, all else to stderr, and users' text is made
 //! harmless on its way to a terminal.
 
+pub mod call;
 pub mod progress;
 pub mod screen;
 pub mod story;
@@ -119,6 +120,9 @@ pub fn task_id(task: &TaskView) -> String {
 
 /// A value, or a whole row.
 pub fn input(task: &TaskView) -> String {
+    if let Some(text) = call::text(task) {
+        return text;
+    }
     let cell = |(column, cell)| format!("{}={}", Text::from(column), Text::from(cell));
     let cells: Vec<String> = task.input.fields().map(cell).collect();
     if cells.len() > 1 { cells.join(" ") } else { Text::from(task.input.value()).to_string() }

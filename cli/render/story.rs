@@ -102,9 +102,9 @@ fn next_step(pool: &Pool, task: &TaskView) -> Option<String> {
         }
         _ => {
             let folder = task.has_output.then(|| pool.result(&task.batch, task.id.number));
-            let output = folder.map_or("it left no output folder".to_owned(), |it| {
-                format!("its output is {}", shown_path(&it))
-            });
+            let returned = super::call::returned(task).map(|it| format!("it {}", harmless(&it)));
+            let output = returned.or(folder.map(|it| format!("its output is {}", shown_path(&it))));
+            let output = output.unwrap_or("it left no output folder".to_owned());
             output
                 + &task
                     .error

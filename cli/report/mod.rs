@@ -52,6 +52,7 @@ impl Page {
             .error
             .as_deref()
             .map(error_in_brief)
+            .or(render::call::returned(task))
             .or(task.result.clone())
             .or(task.reason.clone());
         let (batch, state) = (self.word(task.batch.as_str()), self.word(task.state.word()));

@@ -88,7 +88,7 @@ fn mended(value: &[u8], line: usize, reading: &mut Reading) -> Option<Text> {
 }
 
 /// Files joined with `cat` have a byte-order mark at each joint.
-fn trimmed(line: &[u8]) -> &[u8] {
+pub(super) fn trimmed(line: &[u8]) -> &[u8] {
     let is_blank = |letter: char| letter.is_whitespace() || letter == '\u{feff}';
     str::from_utf8(line).map_or(line.trim_ascii(), |text| text.trim_matches(is_blank).as_bytes())
 }

@@ -1,10 +1,12 @@
 //! Where a batch's inputs come from.
 
+mod commands;
 mod delimited;
+mod grid;
 mod layout;
 mod list;
 mod paths;
-mod range;
+pub mod range;
 mod table;
 
 use crate::render;
@@ -22,9 +24,18 @@ use std::path::{Path, PathBuf};
 const LARGEST_FILE: u64 = 1 << 30;
 
 #[derive(Args)]
-#[group(multiple = false)]
 #[command(next_help_heading = "Source (with none, there is a single task)")]
 pub struct Source {
+    #[command(flatten)]
+    origin: Origin,
+    /// Every combination of such values, alone or with each input of another source; {NAME} is the value, and 1-5 is a range (repeatable)
+    #[arg(long, value_name = "NAME=A,B,C", value_parser = grid::Axis::parse, conflicts_with = "commands")]
+    grid: Vec<grid::Axis>,
+}
+
+#[derive(Args)]
+#[group(multiple = false)]
+struct Origin {
     /// A file with one input a line; - is standard input
     #[arg(long, value_name = "FILE")]
     list: Option<PathBuf>,
@@ -40,28 +51,42 @@ pub struct Source {
     /// One input (repeatable)
     #[arg(long, value_name = "VALUE", allow_hyphen_values = true)]
     input: Vec<OsString>,
+    /// A file with a line of bash for each task, in place of a command
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["command", "warm", "shell"])]
+    commands: Option<PathBuf>,
 }
 
 impl Source {
     pub fn file(&self) -> Option<&Path> {
-        self.list.as_deref().or(self.table.as_deref())
+        let Origin { list, table, commands, .. } = &self.origin;
+        list.as_deref().or(table.as_deref()).or(commands.as_deref())
+    }
+
+    pub fn commands(&self) -> Option<&Path> {
+        self.origin.commands.as_deref()
     }
 
     pub fn is_given(&self) -> bool {
-        self.file().is_some()
-            || self.glob.is_some()
-            || self.range.is_some()
-            || !self.input.is_empty()
+        let Origin { glob, range, input, .. } = &self.origin;
+        let has_values = !(input.is_empty() && self.grid.is_empty());
+        self.file().is_some() || glob.is_some() || range.is_some() || has_values
     }
 
     /// The `%N` of a range.
     pub fn most_at_once(&self) -> Result<Option<u32>, Problem> {
-        self.range.as_deref().map_or(Ok(None), |range| Ok(range::split(range)?.1))
+        self.origin.range.as_deref().map_or(Ok(None), |range| Ok(range::split(range)?.1))
     }
 
     /// At least one input, and none twice. `wanted` are the names that the command has in braces.
     pub fn read(&self, wanted: &[String], columns: &Columns) -> Result<InputList, Problem> {
-        if let (Some((setting, name)), None) = (columns.0.first_key_value(), &self.table) {
+        let is_the_tables = |name: &String| self.grid.iter().all(|axis| axis.name != *name);
+        let wanted = Vec::from_iter(wanted.iter().filter(|it| is_the_tables(it)).cloned());
+        let mut reading =
+            Reading { wanted: &wanted, columns: columns.clone(), remarks: Vec::new() };
+        reading.columns.0.retain(|_, name| is_the_tables(name));
+        let origin = &self.origin;
+        if let (Some((setting, name)), None) = (reading.columns.0.first_key_value(), &origin.table)
+        {
             let cause =
                 format!("{} names the column {name}, but the inputs are no table", setting.flag());
             return Err(Problem::usage(
@@ -69,19 +94,29 @@ impl Source {
                 "give them with --table, or give the option a value",
             ));
         }
-        let mut reading = Reading { wanted, columns: columns.clone(), remarks: Vec::new() };
-        let inputs = without_duplicates(self.inputs(&mut reading)?, &mut reading);
-        if self.glob.is_none() && self.range.is_none() {
+        let mut inputs = without_duplicates(origin.inputs(&mut reading)?, &mut reading);
+        if origin.glob.is_none() && origin.range.is_none() && origin.commands.is_none() {
             reading.remarks.extend(paths::missing(&inputs, Path::exists));
+        }
+        if !self.grid.is_empty() {
+            inputs = without_duplicates(grid::cross(inputs, &self.grid)?, &mut reading);
+            if let Some(cause) = inputs.iter().find_map(|row| columns.read(row).err()) {
+                return Err(Problem::usage(format!("the grid {cause}"), "correct that value"));
+            }
         }
         reading.remarks.iter().for_each(render::warn);
         Ok(inputs)
     }
+}
 
+impl Origin {
     fn inputs(&self, reading: &mut Reading) -> Result<InputList, Problem> {
         Ok(match self {
             Self { list: Some(file), .. } => from_file(file, "list", list::parse, reading)?,
             Self { table: Some(file), .. } => from_file(file, "table", table::parse, reading)?,
+            Self { commands: Some(file), .. } => {
+                from_file(file, "commands", commands::parse, reading)?
+            }
             Self { glob: Some(pattern), .. } => from_glob(pattern)?,
             Self { range: Some(range), .. } => range::parse(range)?,
             Self { input, .. } if input.is_empty() => InputList::from_iter([Input::default()]),
@@ -119,10 +154,10 @@ fn from_file(
     parse: fn(Vec<u8>, &mut Reading) -> Result<InputList, Problem>,
     reading: &mut Reading,
 ) -> Result<InputList, Problem> {
-    let name = Text::from(file);
+    let (name, noun) = (Text::from(file), if kind == "commands" { "file" } else { kind });
     let bytes = read(file).map_err(|error| {
         Problem::usage(
-            format!("cannot read the {kind} {name}: {error}"),
+            format!("cannot read the {noun} {name}: {error}"),
             format!("check the path given to --{kind}"),
         )
     })?;
@@ -130,7 +165,7 @@ fn from_file(
         |problem: Problem| Problem::usage(format!("{name}: {}", problem.cause), problem.hint);
     match decode(bytes).and_then(|text| parse(text, reading)).map_err(in_file)? {
         inputs if inputs.is_empty() => {
-            Err(Problem::usage(format!("the {kind} {name} holds no inputs"), "check what wrote it"))
+            Err(Problem::usage(format!("the {noun} {name} holds no inputs"), "check what wrote it"))
         }
         inputs => Ok(inputs),
     }

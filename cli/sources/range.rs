@@ -43,6 +43,11 @@ pub fn parse(text: &str) -> Result<InputList, Problem> {
     Ok(inputs)
 }
 
+/// Whether it is `FIRST-LAST` or `FIRST-LAST:STEP`.
+pub fn is_a_span(text: &str) -> bool {
+    text.contains('-') && !text.contains('+') && parse_run(text).is_some()
+}
+
 fn parse_run(part: &str) -> Option<Run> {
     let (span, step) = part.split_once(':').unwrap_or((part, "1"));
     let (first, last) = span.split_once('-').unwrap_or((span, span));

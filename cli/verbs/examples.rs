@@ -9,6 +9,11 @@ run --range 1-10 --local -- echo task {}
 status
 why reconstruct/7
 run --table sweep.csv --local -- ./train --rate {rate} --seed {seed}
+run --grid lr=0.1,0.01 --grid seed=1-5 --pilots 4 -- python train.py --lr {lr} --seed {seed}
+run --commands jobs.txt --pilots 4 --partition scavenger
+sbatch job.sh
+sbatch --pilots 10 --partition scavenger --array 1-900 job.sh data.csv
+sbatch --array 3,7 --redo job.sh
 submit --glob 'scans/*.h5' -- python reconstruct.py {} {out}
 submit --name summary --after reconstruct -- python summarise.py
 status --watch
@@ -78,9 +83,8 @@ mod tests {
             commands.extend(next.get_subcommands().filter(|it| !it.is_hide_set()).cloned());
         }
         for line in EXAMPLES.lines() {
-            command()
-                .try_get_matches_from(["scavenge"].into_iter().chain(line.split(' ')))
-                .unwrap();
+            let words = ["scavenge"].into_iter().chain(line.split(' ')).map(Into::into);
+            command().try_get_matches_from(super::super::sbatch::sorted(words.collect())).unwrap();
         }
     }
 }

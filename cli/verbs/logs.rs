@@ -58,13 +58,18 @@ impl Logs {
                 {
                     let id = AttemptId { rank, ..task.id.attempt(attempt) };
                     let path = client.pool.log(&task.batch, id, stream);
+                    // A job script's logs lead to its own files, which its attempts share.
+                    let own_file = std::fs::read_link(&path).ok();
+                    let path = own_file.clone().unwrap_or(path);
                     let offset = printed.get(&path).copied().unwrap_or(0);
                     let news = read_from(&path, offset)
                         .with_context(|| format!("cannot read {}", path.display()))?;
                     if news.is_empty() {
                         continue;
                     }
-                    if offset == 0 {
+                    if let (0, Some(file)) = (offset, &own_file) {
+                        say(format!("--- {} ---", render::shown_path(file)));
+                    } else if offset == 0 {
                         let member = (task.members > 1).then(|| format!(", rank {rank}"));
                         say(format!(
                             "--- attempt {attempt}{}, {word} ---",
@@ -99,7 +104,7 @@ impl Logs {
 /// Opened afresh each time: NFS shows another host's writes only then.
 fn read_from(path: &Path, offset: u64) -> io::Result<Vec<u8>> {
     let mut news = Vec::new();
-    if let Some(mut file) = if_present(File::open(path))? {
+    if let Some(mut file) = if_present(File::open(path))?.filter(|_| path.is_file()) {
         file.seek(SeekFrom::Start(offset))?;
         file.read_to_end(&mut news)?;
     }

@@ -7,10 +7,12 @@ mod idle;
 mod logs;
 mod manual;
 mod pilots;
+mod provide;
 mod repair;
 mod report;
 mod results;
 mod run;
+pub mod sbatch;
 mod status;
 mod steer;
 mod stop;
@@ -34,6 +36,8 @@ pub enum Verb {
     Run(Box<run::Run>),
     /// Add tasks, and print the batch's name once they are on disk
     Submit(Box<submit::Submit>),
+    /// Take a job script or array as sbatch does, and run it in pilots
+    Sbatch(Box<sbatch::Sbatch>),
     /// Show how the pool is getting on
     Status(status::Status),
     /// List tasks
@@ -101,6 +105,7 @@ impl Verb {
             Self::CheckStore => repair::check_store(pool),
             Self::Run(verb) => verb.run(pool).await,
             Self::Submit(verb) => verb.run(pool).await,
+            Self::Sbatch(verb) => verb.run(pool).await,
             Self::Status(verb) => verb.run(pool).await,
             Self::Tasks(verb) => verb.run(pool).await,
             Self::Results(verb) => verb.run(pool).await,

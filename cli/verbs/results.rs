@@ -87,6 +87,7 @@ async fn print_csv(
     complete: impl Fn(&mut TaskView),
 ) -> anyhow::Result<()> {
     let own = &OWN_COLUMNS[..if state.is_some() { 3 } else { 5 }];
+    let is_terminal = io::stdout().is_terminal();
     // The last row may still add a column.
     let (pool, mut rows) = (client.pool.clone(), Spool::new()?);
     let (mut columns, mut seen) = (Vec::new(), HashSet::new());
@@ -99,17 +100,21 @@ async fn print_csv(
     let keep = |page: Vec<TaskView>| {
         for mut task in page {
             complete(&mut task);
-            let row = flatten(render::task_json(&pool, &task), own);
+            let mut row = flatten(render::task_json(&pool, &task), own);
+            if is_terminal && row.contains_key(render::call::TEXT) {
+                row.retain(|name, _| !render::call::UNREADABLE.contains(&&**name));
+            }
             row.keys().for_each(|name| note(name));
             rows.push(&row)?;
         }
         Ok(true)
     };
     client.tasks(tasks, state, Detail::Results, keep).await?;
-    own.iter().copied().for_each(note);
+    if columns.is_empty() {
+        columns.extend(own.iter().map(ToString::to_string));
+    }
 
-    let (mut csv, is_terminal) =
-        (csv::Writer::from_writer(io::stdout()), io::stdout().is_terminal());
+    let mut csv = csv::Writer::from_writer(io::stdout());
     let header = columns.iter().map(|name| cell(&Value::from(&**name), is_terminal));
     csv.write_record(header).map_err(plain)?;
     for row in rows.read()? {

@@ -1,20 +1,15 @@
-use super::{stop, submit};
+use super::provide::Workers;
+use super::submit;
 use crate::client::Client;
-use crate::local::LocalWorker;
 use crate::locate::Location;
-use crate::missing::{Missing, QUICK};
-use crate::options::{FleetOptions, TaskOptions, say_changes};
-use crate::render::{print, say};
+use crate::options::{FleetOptions, TaskOptions};
+use crate::render::print;
 use crate::sources::Source;
-use crate::watch::Watch;
 use clap::{Args, value_parser};
-use scavenge_common::batch::Limits;
 use scavenge_common::fleet::MOST_PILOTS;
 use scavenge_common::problem::Problem;
-use scavenge_common::protocol::client::{Placement, Selection};
+use scavenge_common::protocol::client::{Placement, Submission};
 use scavenge_common::protocol::view::Status;
-use scavenge_common::seats::Needs;
-use scavenge_common::text::counted;
 use scavenge_deploy::slurm::commands;
 use scavenge_deploy::terms::Job;
 
@@ -65,68 +60,38 @@ impl Run {
             }
             return submit::print_commands(&location, draft).await;
         }
-        let submission = &mut draft.submission;
-        let name = submission.spec.name.clone();
-        let may_grow = submission.spec.limits.after_each.as_ref().is_some_and(|it| it.gives_inputs);
-        let asks_for_local = self.local || self.slots.is_some() || self.devices.is_some();
+        let workers = self.workers(&location, &mut draft.submission).await?;
+        let mut provided = workers.provide(&location, draft, self.options.redo_missing).await?;
+        if !self.no_wait {
+            return provided.watch(self.json).await;
+        }
+        provided.leave()?;
+        match self.json {
+            true => submit::print_receipt(&provided.name, Some(&provided.receipt)),
+            false => Ok(print(provided.name)?),
+        }
+    }
+
+    async fn workers(&self, location: &Location, work: &mut Submission) -> anyhow::Result<Workers> {
+        let local = Workers::Local { slots: self.slots, devices: self.devices.clone() };
+        if let Some(count) = self.pilots {
+            let (fleet, options) = (self.options.fleet.clone(), self.fleet_options.clone().into());
+            return Ok(Workers::Pilots { count, fleet, options });
+        } else if self.local || self.slots.is_some() || self.devices.is_some() {
+            return Ok(local);
+        }
         let status = match location.existing() {
-            Ok(Some(pool)) if self.pilots.is_none() && !asks_for_local => {
-                Client::new(pool).status().await?
-            }
+            Ok(Some(pool)) => Client::new(pool).status().await?,
             _ => Status::default(),
         };
-        let is_local = asks_for_local || (self.pilots.is_none() && self.runs_locally(&status)?);
-        let mut changes = None;
-        if let Some(size) = self.pilots {
-            let order =
-                self.fleet_options.order(&location, self.options.fleet.clone(), size, needs);
-            let (order, changed) = order.await?;
-            changes = changed;
-            let seats = order.spec.largest().seats_for(needs).saturating_mul(size);
-            check_gang_fit(&submission.spec.limits, seats, "these pilots have")?;
-            submission.placement = Placement::Pilots(order);
-        } else if is_local {
-            self.check_local_fit(&submission.spec.limits, needs)?;
-            submission.placement = Placement::Local;
-        } else if submission.placement == Placement::AsBefore
-            && status.batches.iter().any(|batch| batch.name == name && batch.local)
-        {
-            submission.placement = Placement::Anywhere;
+        if self.runs_locally(&status)? {
+            return Ok(local);
         }
-
-        let mut client = Client::new(location.open_or_create()?);
-        let mut receipt = submit::send(&mut client, draft).await?;
-        let mut known_missing = Missing::default();
-        if self.options.redo_missing {
-            submit::redo_missing(&mut client, &name, &mut receipt).await?;
-        } else if receipt.already_done > 0 {
-            known_missing =
-                Missing::among(&mut client, &submit::family(&name, &receipt), QUICK).await?;
-            known_missing.warn();
+        let was_local = status.batches.iter().any(|it| it.name == work.spec.name && it.local);
+        if was_local && work.placement == Placement::AsBefore {
+            work.placement = Placement::Anywhere;
         }
-        stop::undo(&mut client).await?;
-        if let Some((size, fleet)) = self.pilots.zip(receipt.fleet.as_ref()) {
-            say_changes(fleet, changes);
-            say(format!(
-                "fleet {fleet}: up to {}; the work goes on if you log out",
-                counted(size, "pilot")
-            ));
-        }
-        let mut local =
-            is_local.then(|| LocalWorker::new(client.pool.clone(), self.slots, self.devices));
-        if self.no_wait {
-            local.iter_mut().try_for_each(LocalWorker::provide)?;
-            return if self.json {
-                submit::print_receipt(&name, Some(&receipt))
-            } else {
-                Ok(print(name)?)
-            };
-        }
-        let tasks =
-            if may_grow { Selection::Batch(name) } else { Selection::Tasks(name, receipt.numbers) };
-        Watch { client, tasks, local, json: self.json, told: receipt.warnings, known_missing }
-            .until_the_end()
-            .await
+        Ok(Workers::Existing)
     }
 
     /// With no word on where to run, the pool's own fleets and workers come first.
@@ -149,29 +114,5 @@ impl Run {
             .into()),
             None => Ok(true),
         }
-    }
-
-    fn check_local_fit(&self, limits: &Limits, needs: Needs) -> Result<(), Problem> {
-        let job = Job::current();
-        let devices = scavenge_worker::discover_devices(self.devices.as_deref(), job.as_ref())?;
-        let capacity = scavenge_worker::capacity(&devices, self.slots, job.as_ref());
-        if let seats @ 1.. = capacity.seats_for(needs) {
-            return check_gang_fit(limits, seats, "this machine has");
-        }
-        let hint = "ask for less, name this machine's GPUs with --devices, or use --pilots";
-        Err(Problem::usage(
-            format!("a task needs {needs}, but this machine has {}", capacity.beside(needs)),
-            hint,
-        ))
-    }
-}
-
-fn check_gang_fit(limits: &Limits, seats: u32, who_has: &str) -> Result<(), Problem> {
-    match limits.members() {
-        size if size > seats => Err(Problem::usage(
-            format!("a gang needs {size} seats at once, but {who_has} {seats}"),
-            "provide more with --pilots, --gres or --slots, or ask for a smaller --gang",
-        )),
-        _ => Ok(()),
     }
 }

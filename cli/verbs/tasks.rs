@@ -43,7 +43,7 @@ impl Tasks {
             render::print(render::table(&header, page.iter().map(row)))?;
             Ok(true)
         };
-        client.tasks(&tasks, self.state, Detail::Brief, print_page).await
+        client.tasks(&tasks, self.state, Detail::Results, print_page).await
     }
 }
 
@@ -76,7 +76,8 @@ fn row(task: &TaskView) -> Vec<String> {
         None => format!("on {node}"),
     });
     let elapsed = task.elapsed.map_or("-".to_owned(), brief);
-    let note = place.or(task.reason.clone()).or(error).unwrap_or_default();
+    let note = place.or(task.reason.clone()).or(error).or(render::call::returned(task));
+    let note = note.unwrap_or_default();
     let counts = [task.attempts, task.evictions, task.failures].map(|count| count.to_string());
     let start = [render::task_id(task), task.state.word().to_owned()];
     start

@@ -36,6 +36,8 @@ impl Why {
         task.remedy = task.remedy.or(task.stall.as_ref().map(Stall::problem));
         let last_words = last_words(&client.pool, &task);
         if !self.json {
+            let last_words =
+                last_words.map(|(attempt, words)| (attempt, render::call::readable(&words)));
             return Ok(render::print(story::story(&client.pool, &task, last_words.as_ref()))?);
         }
         let mut document = render::task_json(&client.pool, &task);

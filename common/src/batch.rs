@@ -4,6 +4,7 @@ use crate::columns::{Cells, Columns};
 use crate::environment::Environment;
 use crate::ids::Name;
 use crate::inheritance::Inheritance;
+use crate::script::{JobTerms, Script};
 use crate::seats::Needs;
 use crate::text::{Text, command_line};
 use serde::{Deserialize, Serialize};
@@ -20,6 +21,9 @@ pub struct BatchSpec {
     /// The submitter's. Batches in pools before format 3 have none, and take the worker's.
     #[serde(default)]
     pub inheritance: Option<Inheritance>,
+    /// From `scavenge sbatch`. The recipe's command is then its name and its arguments.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub script: Option<Box<Script>>,
 }
 
 /// What decides a task's result. A change makes it different work.
@@ -29,6 +33,8 @@ pub struct Recipe {
     pub command: Vec<Text>,
     pub shell: bool,
     pub no_placeholders: bool,
+    /// Each input is a line of bash, and there is no command.
+    pub runs_its_input: bool,
     pub folder: Text,
     /// From `--env`.
     pub variables: Environment,
@@ -97,6 +103,8 @@ pub struct Limits {
     pub stages: bool,
     /// The folders that hold its inputs, for a container to see.
     pub binds: Vec<Text>,
+    /// Set if its batch has a script.
+    pub job: Option<JobTerms>,
 }
 
 /// The step before a batch in a pipeline.
@@ -133,6 +141,9 @@ impl Checkpoint {
 impl BatchSpec {
     /// The oldest [`EDITION`](crate::protocol::EDITION) of worker that runs it as it is meant.
     pub fn edition(&self) -> u16 {
+        if self.script.is_some() || self.recipe.runs_its_input {
+            return 4;
+        }
         let limits = &self.limits;
         let is_a_step = limits.after_each.is_some() || !limits.after_any.is_empty();
         let has_own_needs = limits.needs.memory.is_some() || !limits.columns.is_empty();
@@ -195,6 +206,16 @@ impl Limits {
             || self.has_old_checkpoint
     }
 
+    /// Whether it writes outside the pool, where each attempt takes over from the one before.
+    pub fn works_in_place(&self) -> bool {
+        !self.makes.is_empty() || self.job.is_some()
+    }
+
+    /// Whether it is a job script that is told of its end, and so keeps its own checkpoints.
+    pub fn saves_in_place(&self) -> bool {
+        self.job.is_some_and(|job| job.signal.is_some())
+    }
+
     /// Takes the values that `cells` has.
     pub fn fill(&mut self, cells: Cells) {
         let needs = &mut self.needs;
@@ -249,6 +270,7 @@ impl Recipe {
             }
         };
         compare("command", |recipe| command_line(&recipe.command));
+        compare("--commands", |recipe| recipe.runs_its_input.to_string().into());
         compare("--shell", |recipe| recipe.shell.to_string().into());
         compare("--no-placeholders", |recipe| recipe.no_placeholders.to_string().into());
         compare("--env-placeholders", |recipe| recipe.fills_variables.to_string().into());

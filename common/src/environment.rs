@@ -38,7 +38,8 @@ pub fn belongs_to_node(name: &str) -> bool {
 
 /// Whether this variable is set anew for each attempt, by Scavenge or by a shell.
 pub fn belongs_to_attempt(name: &str) -> bool {
-    const OURS: [&str; 20] = [
+    const OURS: [&str; 21] = [
+        "JOB",
         "PREVIOUS",
         "WARNING",
         "DEFAULTS",

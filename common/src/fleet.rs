@@ -55,6 +55,7 @@ impl FleetSpec {
     pub fn is_twin_of(&self, other: &Self) -> bool {
         let arguments = |it: &Self| [&it.sbatch[..], &it.left_to_the_site].concat();
         (self.sbatch == other.sbatch || arguments(self) == arguments(other))
+            && self.shape.capacity.slots == other.shape.capacity.slots
             && !self.site.differs_from(&other.site)
     }
 }

@@ -27,6 +27,7 @@ pub mod problem;
 pub mod process;
 pub mod protocol;
 pub mod quantity;
+pub mod script;
 pub mod seats;
 pub mod shared_log;
 pub mod template;

@@ -64,6 +64,8 @@ pub enum Failure {
     TooLarge(u64),
     /// An earlier attempt wrote to this file while there was no room, and none has since.
     CutShort(String),
+    /// It was evicted, and its script forbids a second start. Only the coordinator says so.
+    NotRequeued,
 }
 
 /// What a failed attempt ran out of, in MiB.
@@ -148,6 +150,7 @@ impl fmt::Display for Failure {
                  full; `scavenge retry --redo` starts the task over; or, if the file is good \
                  enough, touch it and use `scavenge retry`"
             ),
+            Self::NotRequeued => write!(f, "it was evicted, and its script has --no-requeue"),
             Self::Declined => write!(f, "the warm process reported an error"),
             Self::NoReply(cause) => write!(f, "the warm process {cause}"),
             Self::CannotMeet(node) => write!(

@@ -9,6 +9,7 @@ from ._warning import shield_worker
 if TYPE_CHECKING:
     from ._command import submit
     from ._executor import Executor
+    from ._future import TaskFuture
 
 __all__ = [
     "Executor",
@@ -16,6 +17,7 @@ __all__ = [
     "ScavengeError",
     "Task",
     "TaskFailed",
+    "TaskFuture",
     "current_task",
     "shield_worker",
     "submit",
@@ -29,6 +31,10 @@ def __getattr__(name: str) -> Any:
         from ._executor import Executor
 
         return Executor
+    if name == "TaskFuture":
+        from ._future import TaskFuture
+
+        return TaskFuture
     if name == "submit":
         from ._command import submit
 

@@ -11,6 +11,7 @@ import functools
 import hashlib
 import io
 import pickle
+import reprlib
 import sys
 import traceback
 from collections.abc import Callable
@@ -23,6 +24,7 @@ from ._errors import RemoteTraceback, TaskFailed
 from ._task import Task, tasks
 
 LARGEST_INLINE = 16 << 10
+_LONGEST_TEXT = 300
 _VALUE_FILE = "value.pickle"
 _EXCEPTION_MARK = b"scavenge-exception:"
 
@@ -50,6 +52,27 @@ def fingerprint(value: object) -> bytes:
         value
     )
     return hashlib.sha256(file.getvalue()).digest()
+
+
+def call_text(name: str, args: tuple[object, ...], kwargs: dict[str, object]) -> str:
+    """As in `train(0.01, seed=3)`."""
+    words = [*map(_brief, args), *(f"{key}={_brief(value)}" for key, value in kwargs.items())]
+    return _cut(f"{name}({', '.join(words)})")
+
+
+def _brief(value: object) -> str:
+    shortener = reprlib.Repr()
+    shortener.maxstring = shortener.maxother = 80
+    shortener.maxdict = 8
+    try:
+        return _cut(" ".join(map(str.strip, shortener.repr(value).splitlines())))
+    except Exception:  # noqa: BLE001 - no call may fail for the sake of its label
+        return f"<{type(value).__name__}>"
+
+
+def _cut(text: str) -> str:
+    text = text.replace("\0", "").encode(errors="replace").decode()
+    return text if len(text) <= _LONGEST_TEXT else text[: _LONGEST_TEXT - 3] + "..."
 
 
 def to_text(data: bytes) -> str:
@@ -89,10 +112,12 @@ def _function(file: Path) -> Callable[..., object]:
 def _answer(task: Task) -> None:
     inline = task.fields["arguments"]
     args, kwargs = pickle.loads(base64.b64decode(inline) if inline else task.staged[1].read_bytes())
-    data = dumps(_function(task.staged[0])(*args, **kwargs))
+    value = _function(task.staged[0])(*args, **kwargs)
+    data, readable = dumps(value), {"value_text": _brief(value)}
     if len(data) <= LARGEST_INLINE:
-        task.result, task._leaves_no_file = {"pickle": to_text(data)}, True
+        task.result, task._leaves_no_file = {"pickle": to_text(data), **readable}, True
     else:
+        task.result = readable
         (task.output / _VALUE_FILE).write_bytes(data)
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sysconfig
@@ -85,5 +86,14 @@ def call(
     )
     if ended.returncode != 0:
         said = ended.stderr.decode(errors="replace").strip()
-        raise ScavengeError(said.partition("error: ")[2] or said or f"exit {ended.returncode}")
+        cause = said.partition("error: ")[2] or said or f"exit {ended.returncode}"
+        raise ScavengeError(_in_keywords(cause) if cause.endswith("try '--help'.") else cause)
     return ended.stdout
+
+
+def _in_keywords(complaint: str) -> str:
+    """The command line's complaint about an option, for someone who gave it as a keyword."""
+    cause = re.split(r"\s*(?:Usage:|For more information)", complaint)[0]
+    flag = r"--([a-z][a-z0-9-]*)(?:\[?[ =]<[^>]*>\]?)?"
+    cause = re.sub(flag, lambda found: found[1].replace("-", "_"), cause)
+    return re.sub(r"\n\s*tip:", "\nhint:", cause).replace("argument", "keyword")

@@ -5,7 +5,9 @@ from __future__ import annotations
 import json
 import logging
 import os
+import sys
 from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from ._command import call, flags, source_of
@@ -16,7 +18,8 @@ _LOCAL = ("slots", "devices")
 _PLACEMENT = (
     *_LOCAL,
     *("local", "pilots", "partition", "account", "qos", "constraint", "gres", "cpus_per_task"),
-    *("mem", "time", "sbatch", "idle_exit", "no_heal"),
+    *("mem", "time", "sbatch", "idle_exit", "no_heal", "clusters", "no_time_min", "pace"),
+    *("fallback", "time_for"),
 )
 
 
@@ -32,6 +35,7 @@ class Driver:
         self._folder = os.getcwd()
         self._provided: set[str] = set()
         self._told: set[str] = set()
+        self._root: str | None = None
 
     def call(self, verb: str, *arguments: str, text: bytes = b"") -> bytes:
         return call([verb, *self._pool, *arguments], text, self._variables, self._folder)
@@ -48,6 +52,12 @@ class Driver:
         receipt = json.loads(self.call(*words, "--", *command, text=text))
         self._provided.add(batch)
         return [number for first, last in receipt["numbers"] for number in range(first, last + 1)]
+
+    def pool(self) -> str:
+        """Its absolute path, once it exists."""
+        if self._root is None:
+            self._root = str(json.loads(self.call("status", "--json"))["pool"])
+        return self._root
 
     def tasks(self, selections: Iterable[str]) -> list[dict[str, Any]]:
         rows: list[dict[str, Any]] = json.loads(self.call("tasks", "--json", *selections))
@@ -86,3 +96,15 @@ def selection(batch: str, numbers: Iterable[int]) -> str:
 
 def _sentence(problem: Mapping[str, str]) -> str:
     return f"{problem['cause']}\nhint: {problem['hint']}"
+
+
+def variables_with_modules() -> dict[str, str]:
+    """The driver's, with the folders from which it imports its own modules."""
+    installed = (sys.prefix, sys.base_prefix)
+    own = (os.path.abspath(entry) for entry in sys.path)
+    folders = [folder for folder in own if not any(_is_in(folder, it) for it in installed)]
+    return {**os.environ, "PYTHONPATH": os.pathsep.join(folders)}
+
+
+def _is_in(folder: str, prefix: str) -> bool:
+    return Path(folder).is_relative_to(Path(prefix, "lib"))

@@ -7,7 +7,6 @@ import contextlib
 import functools
 import hashlib
 import itertools
-import os
 import sys
 import tempfile
 import threading
@@ -21,8 +20,9 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from . import _calls
-from ._driver import Driver, selection
+from ._driver import Driver, selection, variables_with_modules
 from ._errors import ScavengeError
+from ._future import TaskFuture
 
 T = TypeVar("T")
 
@@ -36,11 +36,15 @@ _MOST_ERRORS = 15
 
 @dataclass
 class _Call:
-    future: Future[Any]
+    future: TaskFuture[Any]
     key: str
+    text: str
     #: The function's pickle, and the arguments' if that is large.
     files: tuple[bytes, ...]
     inline: str
+
+    def row(self) -> dict[str, str]:
+        return {"call": self.key, "arguments": self.inline, "call_text": self.text}
 
 
 class Executor(concurrent.futures.Executor):
@@ -64,19 +68,19 @@ class Executor(concurrent.futures.Executor):
         self._command = [python, "-m", _calls.__name__]
         is_local = not (options.get("pilots") or options.get("fleet"))
         defaults = {"retries": 0, "max_failures": 0, "slots": max_workers if is_local else None}
-        self._driver = Driver({**defaults, **options, "warm": True}, _variables())
+        self._driver = Driver({**defaults, **options, "warm": True}, variables_with_modules())
         self._seen: Counter[bytes] = Counter()
         self._unsent: list[_Call] = []
         self._earlier: dict[str, dict[str, Any]] | None = None
         #: The futures that the pool has yet to settle, by task number.
-        self._open: dict[int, Future[Any]] = {}
+        self._open: dict[int, TaskFuture[Any]] = {}
         self._lock = threading.RLock()
         self._sending = threading.Lock()
         self._news = threading.Event()
         self._watcher: threading.Thread | None = None
         self._exists = self._is_shut = False
 
-    def submit(self, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
+    def submit(self, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> TaskFuture[T]:
         return self._add(fn, [(args, kwargs)])[0]
 
     def map(
@@ -102,12 +106,14 @@ class Executor(concurrent.futures.Executor):
 
         return values()
 
-    def futures(self) -> list[Future[Any]]:
+    def futures(self) -> list[TaskFuture[Any]]:
         """A future for every call in the batch, whoever made it, in the order of their making."""
         numbers = [_number(row) for row in self._driver.tasks([self.name])]
         with self._lock:
             futures = [self._open.setdefault(number, self._future()) for number in numbers]
             self._wake()
+        for number, future in zip(numbers, futures, strict=True):
+            future._note(f"{self.name}/{number}", is_seated=future.running())
         return futures
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
@@ -126,31 +132,33 @@ class Executor(concurrent.futures.Executor):
         is_left = kind is not None and self._is_named
         self.shutdown(wait=not is_left, cancel_futures=kind is not None and not is_left)
 
-    def _future(self) -> Future[Any]:
-        future: Future[Any] = Future()
+    def _future(self) -> TaskFuture[Any]:
+        future: TaskFuture[Any] = TaskFuture(self._driver)
         future.add_done_callback(lambda done: self._news.set() if done.cancelled() else None)
         return future
 
-    def _add(self, fn: Callable[..., T], arguments: list[Any]) -> list[Future[T]]:
+    def _add(self, fn: Callable[..., T], arguments: list[Any]) -> list[TaskFuture[T]]:
         function = _calls.dumps(fn)
         pickles = [_calls.dumps(each) for each in arguments]
         label = str(getattr(fn, "__name__", "call"))[:40]
         # Only a named batch must know a call again in another process.
         base = _calls.fingerprint(fn) if self._is_named else hashlib.sha256(function).digest()
         marks = map(_calls.fingerprint, arguments) if self._is_named else pickles
+        name = str(getattr(fn, "__name__", type(fn).__name__))
+        texts = [_calls.call_text(name, *each) for each in arguments]
         calls = []
         with self._lock:
             if self._is_shut:
                 raise RuntimeError("cannot schedule new futures after shutdown")
-            for data, mark in zip(pickles, marks, strict=True):
+            for data, mark, text in zip(pickles, marks, texts, strict=True):
                 # The same call twice is two tasks, and the same two on the next run.
                 digest = hashlib.sha256(base + mark).digest()
                 self._seen[digest] += 1
                 key = f"{label} {digest.hex()[:24]}.{self._seen[digest]}"
                 if len(data) <= _calls.LARGEST_INLINE:
-                    calls.append(_Call(self._future(), key, (function,), _calls.to_text(data)))
+                    calls.append(_Call(self._future(), key, text, (function,), _calls.to_text(data)))
                 else:
-                    calls.append(_Call(self._future(), key, (function, data), ""))
+                    calls.append(_Call(self._future(), key, text, (function, data), ""))
             # Calls that nobody could come back for need not wait for the disk one by one.
             is_deferred = self._exists and not self._is_named
             self._unsent += calls if is_deferred else []
@@ -164,7 +172,7 @@ class Executor(concurrent.futures.Executor):
         new = [call for call in calls if not self._rejoin(call)]
         for files, group in itertools.groupby(new, lambda call: call.files):
             by_key = {call.key: call for call in group}
-            rows = [{"call": call.key, "arguments": call.inline} for call in by_key.values()]
+            rows = [call.row() for call in by_key.values()]
             with self._sending, tempfile.TemporaryDirectory() as folder:
                 paths = [Path(folder, name) for name in ("function", "arguments")[: len(files)]]
                 for path, data in zip(paths, files, strict=True):
@@ -175,7 +183,7 @@ class Executor(concurrent.futures.Executor):
                 self._follow(_number(row), by_key[row["input"]].future)
 
     def _rejoin(self, call: _Call) -> bool:
-        """Whether an earlier driver made this call, with a pickle that differs only by chance."""
+        """Whether an earlier driver made this call, with a row that differs only by chance."""
         if self._earlier is None:
             self._earlier = {}
             with contextlib.suppress(ScavengeError):
@@ -186,14 +194,15 @@ class Executor(concurrent.futures.Executor):
             return False
         digests = [hashlib.sha256(data).hexdigest() for data in call.files]
         has_the_files = all(map(str.startswith, digests, (it["digest"] for it in row["staged"])))
-        if has_the_files and row["fields"]["arguments"] == call.inline:
+        if has_the_files and row["fields"] == call.row():
             return False
         if row["state"] in ("failed", "cancelled"):
             self._driver.call("retry", row["id"])
         self._follow(_number(row), call.future)
         return True
 
-    def _follow(self, number: int, future: Future[Any]) -> None:
+    def _follow(self, number: int, future: TaskFuture[Any]) -> None:
+        future._note(f"{self.name}/{number}")
         with self._lock:
             known, self._open[number] = self._open.get(number), future
         if known is not None:
@@ -255,6 +264,9 @@ class Executor(concurrent.futures.Executor):
             self._driver.call("cancel", selection(self.name, numbers))
         rows = self._driver.tasks([selection(self.name, numbers)])
         ended = [row for row in rows if cancelled or row["state"] not in ("waiting", "running")]
+        with self._lock:
+            for row in rows:
+                self._open[_number(row)]._note(row["id"], is_seated=row["state"] == "running")
         for row in ended:
             with self._lock:
                 future = self._open.pop(_number(row))
@@ -297,15 +309,3 @@ def _copy(other: Future[Any], done: Future[Any]) -> None:
 
 def _number(row: dict[str, Any]) -> int:
     return int(row["id"].rpartition("/")[2])
-
-
-def _variables() -> dict[str, str]:
-    """The driver's, with the folders from which it imports its own modules."""
-    installed = (sys.prefix, sys.base_prefix)
-    own = (os.path.abspath(entry) for entry in sys.path)
-    folders = [folder for folder in own if not any(_is_in(folder, it) for it in installed)]
-    return {**os.environ, "PYTHONPATH": os.pathsep.join(folders)}
-
-
-def _is_in(folder: str, prefix: str) -> bool:
-    return Path(folder).is_relative_to(Path(prefix, "lib"))

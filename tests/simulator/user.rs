@@ -113,6 +113,7 @@ impl Batch {
             broken: (!plan.has_bad_device && random.u8(..4) == 0).then_some(2),
             has_children: false,
             spec: BatchSpec {
+                script: None,
                 name,
                 recipe,
                 limits,

@@ -20,8 +20,13 @@ pub fn clear(pool: &Pool, work: &Work) -> io::Result<()> {
     let known = Found::read(&note)?;
     let found_nothing = known.is_none() && assignment.has_made;
     let (mut found, mut has_news) = (known.unwrap_or_default(), false);
+    let limits = &work.spec.limits;
+    let has_saved = assignment
+        .past
+        .as_ref()
+        .is_some_and(|past| past.sequel.is_some() || (past.starts > 0 && limits.saves_in_place()));
     let goes_on =
-        work.spec.limits.resumes() && assignment.folders.oldest < assignment.attempt.number;
+        has_saved || (limits.resumes() && assignment.folders.oldest < assignment.attempt.number);
     for path in paths(work) {
         fresh::ways_to([&*path]);
         if path.canonicalize().is_ok_and(|real| pool.root().starts_with(real)) {

@@ -57,7 +57,8 @@ impl Workshop {
         }
         let has_failed = match exit.status {
             _ if launch.step != Step::Command => return exit,
-            Status::Code(0 | CONTINUE) => false,
+            Status::Code(0) => false,
+            Status::Code(CONTINUE) if launch.work.spec.script.is_none() => false,
             Status::Code(_) | Status::Signal(_) | Status::Failed(_) => true,
             _ => return exit,
         };
@@ -142,11 +143,11 @@ impl Workshop {
         let gauge = self.gauges.for_seat(&node.devices, launch.work.assignment.seat).await;
         let (pid, attempt) = (keeper.pid(), launch.work.assignment.attempt);
         let running = async {
-            let desk = self.slurm.as_ref().map(|it| (&it.desk, node.scratch_of(launch, &paths)));
-            desk.iter().for_each(|(desk, scratch)| desk.check_in(scratch, attempt));
+            let scratch = node.scratch_of(launch, &paths);
+            self.desk.check_in(&scratch, attempt);
             let hear = |signs| drop(self.events.send(Event::Seen(attempt, signs)));
             let exit = self.keepers.order(keeper, launch.warm, order, orders, hear).await;
-            desk.iter().for_each(|(desk, scratch)| desk.check_out(scratch));
+            self.desk.check_out(&scratch);
             exit
         };
         let Some(mut gauge) = gauge else { return running.await };

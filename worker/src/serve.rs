@@ -65,8 +65,8 @@ pub async fn serve(
         let mut goodbye = None;
         for event in events.drain(..) {
             let signalled = signals.take().then_some(Event::Terminate);
-            if let (Some(_), Some(slurm)) = (&signalled, &server.shop.slurm) {
-                slurm.inquiry.note_signal();
+            if let (Some(_), Some(inquiry)) = (&signalled, &server.shop.inquiry) {
+                inquiry.note_signal();
             }
             is_evicted |= signalled.is_some() || matches!(event, Event::Grace);
             let effects = signalled
@@ -160,8 +160,8 @@ impl Server {
             return;
         }
         tokio::spawn(async move {
-            if let Some(slurm) = &shop.slurm {
-                verdict = slurm.inquiry.review(verdict, remains.has_step, &shop.node.pool).await;
+            if let Some(inquiry) = &shop.inquiry {
+                verdict = inquiry.review(verdict, remains.has_step, &shop.node.pool).await;
             }
             spawn_blocking(move || {
                 shop.doors.blocking_lock().remove(&attempt);

@@ -11,7 +11,7 @@ use crate::preemption::Inquiry;
 use crate::serve;
 use crate::signals::Signals;
 use crate::stand_in::Desk;
-use crate::workshop::{InSlurm, Workshop};
+use crate::workshop::Workshop;
 use scavenge_common::environment::{
     DEVICE_LISTS, Environment, belongs_to_attempt, belongs_to_node, belongs_to_parent,
 };
@@ -129,7 +129,7 @@ async fn work(
     };
 
     let (events, happened) = unbounded_channel();
-    let desk = job.as_ref().map(|_| Desk::open(events.clone())).transpose()?;
+    let desk = Desk::open(events.clone())?;
     let (variables, fallbacks) = own_variables(job.is_some() && !settings.local, settings.pilot);
     let node = Node {
         name: config.info.node.clone(),
@@ -139,19 +139,19 @@ async fn work(
         fallbacks,
         umask,
         ulimits: Ulimits::current(&may_fall),
-        job: job.as_ref().zip(desk.as_ref()).map(|(job, desk)| OwnJob {
+        job: job.as_ref().map(|job| OwnJob {
             id: job.id,
             stand_ins: desk.stand_ins(),
             // In the user's own job, they may be the workers.
             processes: job.processes.filter(|count| *count > 1 && settings.pilot),
         }),
+        stand_ins_for_scripts: desk.stand_ins_for_scripts(),
         scratch: scratch.path().to_owned(),
         deadline: ends,
         is_amd: devices::is_amd(),
     };
     let inquiry = job.map(|job| Inquiry::new(job, settings.pilot));
-    let slurm = desk.zip(inquiry).map(|(desk, inquiry)| InSlurm { desk, inquiry });
-    let shop = Workshop::new(node, keepers, gauges, memory, slurm, events);
+    let shop = Workshop::new(node, keepers, gauges, memory, desk, inquiry, events);
     serve::serve(config, shop, happened, signals, grace).await
 }
 

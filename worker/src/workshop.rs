@@ -28,14 +28,10 @@ pub struct Workshop {
     pub memory: Memory,
     pub room: Arc<Room>,
     pub freshness: Freshness,
-    pub slurm: Option<InSlurm>,
-    pub events: UnboundedSender<Event>,
-}
-
-/// What only a worker in a Slurm job has.
-pub struct InSlurm {
     pub desk: Desk,
-    pub inquiry: Inquiry,
+    /// Only in a Slurm job.
+    pub inquiry: Option<Inquiry>,
+    pub events: UnboundedSender<Event>,
 }
 
 /// The worker's own MPS daemon. It lives under a keeper, and so never outlives the worker.
@@ -52,11 +48,12 @@ impl Workshop {
         keepers: Keepers,
         gauges: Gauges,
         memory: Memory,
-        slurm: Option<InSlurm>,
+        desk: Desk,
+        inquiry: Option<Inquiry>,
         events: UnboundedSender<Event>,
     ) -> Self {
         let (mps, doors, freshness) = Default::default();
         let room = Room::of(node.pool.clone());
-        Self { node, keepers, mps, doors, gauges, memory, room, freshness, slurm, events }
+        Self { node, keepers, mps, doors, gauges, memory, room, freshness, desk, inquiry, events }
     }
 }

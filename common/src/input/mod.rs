@@ -55,14 +55,14 @@ impl Input {
         Self::checked(value)
     }
 
-    pub fn row<'a>(cells: impl IntoIterator<Item = (&'a str, &'a str)>) -> Result<Self, BadInput> {
+    pub fn row<T: AsRef<[u8]>>(cells: impl IntoIterator<Item = (T, T)>) -> Result<Self, BadInput> {
         let mut packed = Vec::new();
-        for part in cells.into_iter().flat_map(<[&str; 2]>::from) {
-            if part.contains('\0') {
+        for part in cells.into_iter().flat_map(<[T; 2]>::from) {
+            if part.as_ref().contains(&0) {
                 return Err(BadInput::HoldsNul);
             }
             packed.push(0);
-            packed.extend(part.bytes());
+            packed.extend(part.as_ref());
         }
         Self::checked(&packed)
     }

@@ -10,6 +10,7 @@ use crate::problem::Problem;
 use crate::text::Text;
 use serde::{Deserialize, Serialize};
 use std::ops::RangeInclusive;
+use std::sync::Arc;
 
 /// Changes the pool, and is answered once the change is on disk.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -44,7 +45,7 @@ impl Request {
     /// The oldest [`EDITION`](super::EDITION) of coordinator that understands all of it.
     pub fn edition(&self) -> u16 {
         match self {
-            Self::Submit(submission) if submission.only_listed => 3,
+            Self::Submit(submission) if submission.only_listed => submission.spec.edition().max(3),
             Self::Submit(submission) => match &submission.placement {
                 Placement::Anywhere => submission.spec.edition().max(2),
                 Placement::Pilots(order) => order.edition().max(submission.spec.edition()),
@@ -144,6 +145,7 @@ pub enum Query {
     /// A page of the batch's inputs, after so many. It is empty at the end.
     Inputs(Name, u32),
     FleetSpec(Name),
+    BatchSpec(Name),
     /// What the user should know before this is asked for.
     Preview(Box<Request>),
     /// The removed batches whose files have yet to go.
@@ -159,6 +161,7 @@ impl Query {
     /// The oldest [`EDITION`](super::EDITION) of coordinator that understands it.
     pub fn edition(&self) -> u16 {
         match self {
+            Self::BatchSpec(_) => 4,
             Self::Inputs(..) => 3,
             Self::Preview(request) => request.edition().max(2),
             Self::Removals | Self::Outputs { .. } => 2,
@@ -183,6 +186,7 @@ pub enum Answer {
     Numbers(Vec<u32>),
     Inputs(InputList),
     FleetSpec(Option<FleetSpec>),
+    BatchSpec(Option<Arc<BatchSpec>>),
     /// In place of `Changed`, for a [`Request::Retry`] that came with a [`RequestId`].
     Requeued(u64, Deleted),
     Preview(Preview),

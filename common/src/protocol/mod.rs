@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 pub const VERSION: u16 = 1;
 /// Counts the additions to a version. Peers of different editions work together, as long as neither
 /// is asked for what it lacks. The first release states none, which reads as zero.
-pub const EDITION: u16 = 3;
+pub const EDITION: u16 = 4;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum ToCoordinator {

@@ -12,6 +12,7 @@ use crate::input::Input;
 use crate::output::{Doubt, Extent};
 use crate::problem::Problem;
 use crate::process::ProcessId;
+use crate::script::Sequel;
 use crate::seats::{Capacity, Seat};
 use crate::time::seconds;
 use crate::verdict::{Shortage, Verdict};
@@ -155,6 +156,9 @@ pub struct Findings {
     /// It has failed, and says itself that a retry would too.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_hopeless: bool,
+    /// What a job script has asked its next round to start with.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sequel: Option<Box<Sequel>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -212,6 +216,17 @@ pub struct Assignment {
     /// It has been done before, so what is at its `--makes` paths is its own unless a note says not.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub has_made: bool,
+    /// For a job script that has run before.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub past: Option<Box<JobPast>>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct JobPast {
+    /// How often this round has been started.
+    pub starts: u32,
+    /// From the round before.
+    pub sequel: Option<Box<Sequel>>,
 }
 
 /// The generations of a task's folders that may be on disk, each named after the attempt that

@@ -54,6 +54,9 @@ impl<'a> Values<'a> {
 impl Values<'_> {
     /// The argument vector to run.
     pub fn argv(&self, recipe: &Recipe) -> Vec<Text> {
+        if recipe.runs_its_input {
+            return bash(self.input.value().into());
+        }
         let words = self.words(recipe);
         if recipe.shell {
             return bash(shell::script(&joined(words)));
@@ -63,7 +66,9 @@ impl Values<'_> {
 
     /// The command as a person would type it.
     pub fn shown(&self, recipe: &Recipe) -> Text {
-        if recipe.shell {
+        if recipe.runs_its_input {
+            return self.input.value().into();
+        } else if recipe.shell {
             return shell::shown(&joined(self.words(recipe)));
         }
         command_line(&self.argv(recipe))

@@ -152,6 +152,18 @@ pub(super) fn for_order(order: &Order) -> Vec<String> {
     arguments
 }
 
+/// The one of `names` that `typed` stands for, as `getopt_long` takes any unique beginning.
+pub(super) fn long_option<'a>(
+    typed: &str,
+    names: impl Iterator<Item = &'a str>,
+) -> Option<&'a str> {
+    let matches: Vec<&str> = names.filter(|name| name.starts_with(typed)).collect();
+    match matches[..] {
+        [only] => Some(only),
+        _ => matches.into_iter().find(|name| *name == typed),
+    }
+}
+
 /// The last value of an option, in any of getopt's spellings.
 pub(super) fn value<'a>(arguments: &'a [String], long: &str, short: &str) -> Option<&'a str> {
     arguments.iter().enumerate().rev().find_map(|(at, argument)| {

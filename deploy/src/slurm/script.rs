@@ -15,6 +15,7 @@ pub(super) fn pilot(program: &Path, pool: &Pool, order: &Order) -> Vec<u8> {
     if spec.shape.capacity.gpus > 0 {
         words.push("--expect-gpus".into());
     }
+    words.extend(spec.shape.capacity.slots.map(|slots| format!("--slots={slots}").into()));
     if spec.heals {
         words.push("--heal".into());
     }

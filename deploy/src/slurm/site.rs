@@ -9,6 +9,7 @@ use scavenge_common::problem::Problem;
 use scavenge_common::time::brief;
 use serde::Serialize;
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 /// Names and values, as `scontrol` prints them.
 #[derive(Clone, Default)]
@@ -111,6 +112,23 @@ impl Rules {
             None => it.get("Default") == "YES",
         };
         self.partitions.iter().filter(is_meant).collect()
+    }
+
+    /// The strictest limit that may hold for a job with these arguments.
+    pub fn longest_time(&self, arguments: &[String]) -> Option<Duration> {
+        let partitions = self.partitions_for(arguments);
+        let account = options::account(arguments).unwrap_or(&self.default_account);
+        let own =
+            Vec::from_iter(self.associations.iter().filter(|it| it.get("Account") == account));
+        let usual = own.iter().map(|it| it.get("DefaultQOS")).find(|it| !it.is_empty());
+        let qos = options::qos(arguments).or(usual).unwrap_or("normal");
+        let qualities = partitions.iter().map(|it| it.get("QoS")).chain([qos]);
+        let walls =
+            qualities.filter_map(|it| self.quality(it)).chain(own).map(|it| it.get("MaxWall"));
+        walls
+            .chain(partitions.iter().map(|it| it.get("MaxTime")))
+            .filter_map(options::parse_time)
+            .min()
     }
 
     pub fn quality(&self, name: &str) -> Option<&Settings> {

@@ -73,6 +73,13 @@ pub fn of_steps(mark: &StepMark) -> Vec<Link> {
     stats.into_iter().map(|stat| (stat.pid, stat.ppid)).collect()
 }
 
+/// Whether it was started by `srun` or its stand-in, or descends from one that was.
+pub fn is_in_a_step(pid: i32) -> bool {
+    let variables = std::fs::read(format!("/proc/{pid}/environ")).unwrap_or_default();
+    pid.cast_unsigned() != std::process::id()
+        && variables.split(|&byte| byte == 0).any(|it| it.starts_with(b"SLURM_STEP_ID="))
+}
+
 /// Whether that is Slurm's own `srun`, and not the worker's stand-in for it.
 pub fn is_srun(pid: i32) -> bool {
     Process::new(pid).and_then(|process| process.exe()).is_ok_and(|file| file.ends_with("srun"))

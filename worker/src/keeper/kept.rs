@@ -117,6 +117,7 @@ impl Kept {
         let is_meant = |&(pid, parent): &Link| match reach {
             Reach::Top => pid == self.pid.as_raw(),
             Reach::Catchers => Member::read(pid, parent).is_some_and(|it| it.handles(number)),
+            Reach::Steps => family::is_in_a_step(pid) && !family::is_in_a_step(parent),
             Reach::All => true,
         };
         family::signal(self.family().into_iter().filter(is_meant).map(|(pid, _)| pid), signal);

@@ -7,6 +7,7 @@ mod family;
 mod folders;
 mod footprint;
 mod handle;
+mod job_files;
 mod kept;
 mod logs;
 mod process;
@@ -18,6 +19,7 @@ mod warning;
 
 pub(crate) use folders::Folders;
 pub(crate) use handle::{Keeper, Keepers, Orders};
+pub(crate) use job_files::JobFiles;
 pub use process::main;
 
 use crate::machine::{Exit, Signs, Warning};
@@ -76,6 +78,7 @@ pub(crate) struct Command {
     pub warning_file: Option<Text>,
     /// In a Slurm job: a `NAME=VALUE` of its own, by which the processes of its steps are known.
     pub step_mark: Option<family::StepMark>,
+    pub job_files: Option<JobFiles>,
 }
 
 /// A message between a worker and a keeper, behind its length.

@@ -25,7 +25,11 @@ pub fn main() -> io::Result<()> {
                 maker.around(folders, || match Kept::spawn(&program) {
                     Ok(mut kept) => {
                         kept.watch(&mut cues, None);
-                        kept.finish()
+                        let mut exit = kept.finish();
+                        if let Some(files) = &program.job_files {
+                            exit.last_words = files.last_words();
+                        }
+                        exit
                     }
                     Err(cause) => Status::CannotStart(cause).into(),
                 })

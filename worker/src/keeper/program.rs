@@ -1,7 +1,7 @@
 //! A command as it travels to a keeper, and its start there.
 
-use super::Command;
 use super::spawn::spawn;
+use super::{Command, JobFiles};
 use nix::NixPath;
 use nix::errno::Errno;
 use nix::unistd::Pid;
@@ -11,6 +11,7 @@ use scavenge_common::text::Text;
 use serde::{Deserialize, Serialize};
 use std::ffi::CStr;
 use std::io::{self, PipeWriter};
+use std::os::fd::AsFd;
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Program {
@@ -24,12 +25,23 @@ pub(crate) struct Program {
     ulimits: Vec<(Ulimit, u64, u64)>,
     pub warning_file: Option<Text>,
     pub step_mark: Option<super::family::StepMark>,
+    pub job_files: Option<Box<JobFiles>>,
 }
 
 impl From<Command> for Program {
     fn from(command: Command) -> Self {
-        let Command { argv, environment, folder, logs, umask, ulimits, warning_file, step_mark } =
-            command;
+        let Command {
+            argv,
+            environment,
+            folder,
+            logs,
+            umask,
+            ulimits,
+            warning_file,
+            step_mark,
+            ..
+        } = command;
+        let job_files = command.job_files.map(Box::new);
         let mut variables = Vec::with_capacity(4096);
         for (name, value) in environment.iter() {
             for part in [name.bytes(), b"=", value.bytes(), b"\0"] {
@@ -39,12 +51,23 @@ impl From<Command> for Program {
         let argv: Vec<&[u8]> = argv.iter().flat_map(|word| [word.bytes(), b"\0"]).collect();
         let path = environment.get("PATH").cloned();
         let (argv, variables) = (argv.concat().into(), variables.into());
-        Self { argv, variables, path, folder, logs, umask, ulimits, warning_file, step_mark }
+        Self {
+            argv,
+            variables,
+            path,
+            folder,
+            logs,
+            umask,
+            ulimits,
+            warning_file,
+            step_mark,
+            job_files,
+        }
     }
 }
 
 impl Program {
-    /// Starts it, writing to these pipes.
+    /// Starts it, writing to these pipes unless it has files of its own.
     pub fn spawn(&self, out: &PipeWriter, err: &PipeWriter) -> Result<Pid, String> {
         let argv = strings(&self.argv);
         let name = Text::from(argv.first().ok_or("the command is empty")?.to_bytes());
@@ -56,8 +79,13 @@ impl Program {
         let file = find_program(name.path(), self.path.as_ref().map(Text::os), self.folder.path());
         let file = file.ok_or_else(|| format!("{name}: no such program"))?;
         let variables = strings(&self.variables);
+        let files = self.job_files.as_ref().map(|it| it.open(&self.logs)).transpose()?;
+        let streams = match &files {
+            Some([input, out, err]) => (Some(input.as_fd()), out.as_fd(), err.as_fd()),
+            None => (None, out.as_fd(), err.as_fd()),
+        };
         let spawned =
-            file.with_nix_path(|file| spawn(file, &argv, &variables, &self.ulimits, [out, err]));
+            file.with_nix_path(|file| spawn(file, &argv, &variables, &self.ulimits, streams));
         spawned.flatten().map_err(|error| match error {
             Errno::ENOEXEC => format!("{name}: not a program; a script needs a #! line"),
             Errno::ENOENT => format!("{name}: the interpreter on its #! line is missing"),

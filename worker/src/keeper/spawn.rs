@@ -14,11 +14,11 @@ use nix::sched::{CloneFlags, clone};
 use nix::sys::resource::setrlimit;
 use nix::sys::signal::{SigHandler, SigSet, Signal, signal};
 use nix::sys::wait::waitpid;
-use nix::unistd::{Pid, dup2_stderr, dup2_stdout, setpgid};
+use nix::unistd::{Pid, dup2_stderr, dup2_stdin, dup2_stdout, setpgid};
 use scavenge_common::inheritance::Ulimit;
 use std::convert::Infallible;
 use std::ffi::{CStr, c_char};
-use std::io::PipeWriter;
+use std::os::fd::BorrowedFd;
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 
@@ -37,11 +37,12 @@ pub fn spawn(
     argv: &[&CStr],
     variables: &[&CStr],
     ulimits: &[(Ulimit, u64, u64)],
-    [out, err]: [&PipeWriter; 2],
+    (input, out, err): (Option<BorrowedFd>, BorrowedFd, BorrowedFd),
 ) -> Result<Pid, Errno> {
     let (argv, variables) = (pointers(argv), pointers(variables));
     let become_it = || -> Result<Infallible, Errno> {
         setpgid(Pid::from_raw(0), Pid::from_raw(0))?;
+        input.map_or(Ok(()), dup2_stdin)?;
         dup2_stdout(out)?;
         dup2_stderr(err)?;
         for &(limit, soft, hard) in ulimits {

@@ -3,6 +3,7 @@
 mod container;
 mod inheritance;
 mod request;
+mod script;
 mod variables;
 
 pub use container::contained;
@@ -32,6 +33,7 @@ pub struct Node {
     pub umask: u32,
     pub ulimits: Ulimits,
     pub job: Option<OwnJob>,
+    pub stand_ins_for_scripts: PathBuf,
     pub scratch: PathBuf,
     pub deadline: Option<Timestamp>,
     pub is_amd: bool,
@@ -135,6 +137,9 @@ impl Node {
             step_mark,
             ..self.heir(spec, &launch.provisions)
         };
+        if let Some(script) = &spec.script {
+            return self.as_a_job(command, script, work, paths);
+        }
         let gpu_flag = if self.is_amd { "--rocm" } else { "--nv" };
         let gpus = (work.assignment.seat.share > 0).then_some((gpu_flag, mps_of(launch)));
         match launch

@@ -11,7 +11,7 @@ use scavenge_common::environment::{Environment, GANG_VARIABLES, without_stand_in
 use scavenge_common::seats::WHOLE_GPU;
 use scavenge_common::template::staged_name;
 use scavenge_common::text::Text;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 const CUDA: &str = "CUDA_VISIBLE_DEVICES";
@@ -33,11 +33,9 @@ impl Node {
             _ => self.before_setup(spec),
         };
         if let Some(OwnJob { id, stand_ins, processes }) = &self.job {
-            // A module that `--setup` loads may have put Slurm's own commands first.
-            let rest = environment.get("PATH").map_or("/usr/bin:/bin".into(), without_stand_ins);
-            let first = stand_ins.as_os_str().as_encoded_bytes();
-            environment.set("PATH", [first, b":", rest.bytes()].concat());
-            environment.set_default("BASH_ENV", stand_ins.join(AFTER_LOGIN).display());
+            if spec.script.is_none() {
+                put_first(&mut environment, stand_ins);
+            }
             environment.set(PILOT, id.to_string());
             if let Some(count) = processes {
                 environment.set(PROCESSES, count.to_string());
@@ -60,7 +58,9 @@ impl Node {
             }
         }
         environment.extend(&spec.recipe.variables);
-        set_defaults(&mut environment, &spec.limits);
+        if spec.script.is_none() {
+            set_defaults(&mut environment, &spec.limits);
+        }
         // All of the worker's, so that `--setup` has something to unset.
         let all: Vec<&str> = self.devices.iter().map(|device| &*device.token).collect();
         let lists = self.device_lists(&all, true);
@@ -152,6 +152,14 @@ impl Node {
             ),
         ]
     }
+}
+
+/// A module that `--setup` loads may have put Slurm's own commands first.
+pub(super) fn put_first(environment: &mut Environment, stand_ins: &Path) {
+    let rest = environment.get("PATH").map_or("/usr/bin:/bin".into(), without_stand_ins);
+    environment
+        .set("PATH", [stand_ins.as_os_str().as_encoded_bytes(), b":", rest.bytes()].concat());
+    environment.set_default("BASH_ENV", stand_ins.join(AFTER_LOGIN).display());
 }
 
 /// Left alone, libraries take the whole node and the whole card for their own.

@@ -13,7 +13,7 @@ fn attempt(number: u32) -> AttemptId {
 
 fn assignment(number: u32) -> Assignment {
     let (name, (recipe, limits, environment)) = ("batch".parse().unwrap(), Default::default());
-    let spec = BatchSpec { name, recipe, limits, environment, inheritance: None };
+    let spec = BatchSpec { name, recipe, limits, environment, inheritance: None, script: None };
     Assignment {
         attempt: attempt(number),
         input: Default::default(),
@@ -27,6 +27,7 @@ fn assignment(number: u32) -> Assignment {
         limits: None,
         previous: None,
         has_made: false,
+        past: None,
         spec: Some(spec.into()),
     }
 }

@@ -6,7 +6,7 @@ use parking_lot::Mutex;
 use scavenge_common::environment::STAND_INS;
 use scavenge_common::ids::AttemptId;
 use scavenge_common::node_dir::NodeDir;
-use scavenge_deploy::slurm::calls::COMMANDS;
+use scavenge_deploy::slurm::calls::{COMMANDS, script};
 use std::collections::BTreeMap;
 use std::io;
 use std::path::{Path, PathBuf};
@@ -16,7 +16,8 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{UnixListener, UnixStream};
 use tokio::sync::mpsc::UnboundedSender;
 
-const LONGEST_PLEA: u64 = 8 << 10;
+/// A script that submits itself sends its variables along.
+const LONGEST_PLEA: u64 = 4 << 20;
 
 pub struct Desk {
     folder: NodeDir,
@@ -29,15 +30,11 @@ type Callers = Arc<Mutex<BTreeMap<PathBuf, AttemptId>>>;
 impl Desk {
     pub fn open(events: UnboundedSender<Event>) -> io::Result<Self> {
         let desk = Self { folder: NodeDir::for_socket()?, callers: Callers::default() };
-        std::fs::create_dir(desk.stand_ins())?;
-        // This is the running program even after an upgrade has replaced its file.
-        let program = format!("/proc/{}/exe", std::process::id());
-        for command in COMMANDS {
-            std::os::unix::fs::symlink(&program, desk.stand_ins().join(command))?;
-        }
-        let first_again = "if shopt -q login_shell; then PATH=${BASH_SOURCE%/*}:$PATH; fi\n";
-        std::fs::write(desk.stand_ins().join(AFTER_LOGIN), first_again)?;
-        let listener = UnixListener::bind(desk.stand_ins().join(SOCKET))?;
+        let (usual, for_scripts) = (desk.stand_ins(), desk.stand_ins_for_scripts());
+        furnish(&usual, COMMANDS)?;
+        furnish(&for_scripts, COMMANDS.into_iter().chain(script::COMMANDS))?;
+        let listener = UnixListener::bind(usual.join(SOCKET))?;
+        std::os::unix::fs::symlink(usual.join(SOCKET), for_scripts.join(SOCKET))?;
         let callers = desk.callers.clone();
         tokio::spawn(async move {
             loop {
@@ -56,6 +53,10 @@ impl Desk {
         self.folder.path().join(STAND_INS)
     }
 
+    pub fn stand_ins_for_scripts(&self) -> PathBuf {
+        self.folder.path().join("j").join(STAND_INS)
+    }
+
     pub fn check_in(&self, scratch: &Path, attempt: AttemptId) {
         self.callers.lock().insert(scratch.to_owned(), attempt);
     }
@@ -63,6 +64,17 @@ impl Desk {
     pub fn check_out(&self, scratch: &Path) {
         self.callers.lock().remove(scratch);
     }
+}
+
+fn furnish<'a>(folder: &Path, commands: impl IntoIterator<Item = &'a str>) -> io::Result<()> {
+    std::fs::create_dir_all(folder)?;
+    // This is the running program even after an upgrade has replaced its file.
+    let program = format!("/proc/{}/exe", std::process::id());
+    for command in commands {
+        std::os::unix::fs::symlink(&program, folder.join(command))?;
+    }
+    let first_again = "if shopt -q login_shell; then PATH=${BASH_SOURCE%/*}:$PATH; fi\n";
+    std::fs::write(folder.join(AFTER_LOGIN), first_again)
 }
 
 async fn hear(mut stream: UnixStream, callers: Callers, events: UnboundedSender<Event>) {

@@ -1,30 +1,35 @@
 //! What runs when a task calls one of the stand-ins.
 
-use super::{PILOT, PROCESSES, Plea, SOCKET, step};
-use scavenge_common::environment::{STAND_INS, without_stand_ins};
+use super::plea::{plead, real};
+use super::{PILOT, PROCESSES, script, step};
 use scavenge_common::ids::JobId;
-use scavenge_common::process::find_program;
-use scavenge_common::text::Text;
-use scavenge_deploy::slurm::calls::{COMMANDS, Call, Wish, interpret};
+use scavenge_deploy::slurm::calls::{self, COMMANDS, Call, Wish, interpret};
 use std::ffi::OsString;
-use std::io::{self, Read, Write};
-use std::net::Shutdown;
-use std::os::unix::net::UnixStream;
+use std::io::{self, Write};
 use std::os::unix::process::CommandExt;
 use std::path::Path;
-use std::process::{Command, ExitCode};
+use std::process::ExitCode;
 
 /// `None` unless this program was called by the name of one of Slurm's commands.
 pub fn main() -> Option<ExitCode> {
     let mut arguments = std::env::args_os();
     let called = arguments.next()?;
-    let command = COMMANDS.into_iter().find(|name| Path::new(&called).ends_with(name))?;
+    let mut known = COMMANDS.into_iter().chain(calls::script::COMMANDS);
+    let command = known.find(|name| Path::new(&called).ends_with(name))?;
     let Err(error) = answer(command, arguments.collect()) else { return Some(ExitCode::SUCCESS) };
     let _ = writeln!(io::stderr(), "{command}: error: {error}");
     Some(ExitCode::from(if error.kind() == io::ErrorKind::NotFound { 127 } else { 1 }))
 }
 
 fn answer(command: &str, arguments: Vec<OsString>) -> io::Result<()> {
+    if let Some(job) = script::own_job() {
+        let pilot = job
+            .pilot
+            .iter()
+            .flat_map(|id| ["SLURM_JOB_ID", "SLURM_JOBID"].map(|it| (it, id.to_string())));
+        let left = script::answer(&job, command, &arguments)?;
+        return left.map_or(Ok(()), |call| make(command, call, pilot.collect()));
+    }
     let variable = |name: &str| std::env::var(name).ok();
     let pilot = variable(PILOT).filter(|id| variable("SLURM_JOB_ID").is_none_or(|it| it == *id));
     let processes = variable("SLURM_NTASKS").or(pilot.as_ref().and(variable(PROCESSES)));
@@ -36,16 +41,20 @@ fn answer(command: &str, arguments: Vec<OsString>) -> io::Result<()> {
         Some(job) => interpret(command, &arguments, JobId(job), variable),
         None => Call::Split { wish: None, for_slurm: Some(arguments) },
     };
+    make(command, call, Vec::from_iter(processes.map(|count| ("SLURM_NTASKS", count))))
+}
+
+/// `variables` are for Slurm's own command.
+fn make(command: &str, call: Call, variables: Vec<(&str, String)>) -> io::Result<()> {
     let (wish, for_slurm) = match call {
         Call::OneProcess(process) => return step::become_it(process),
         Call::Split { wish, for_slurm } => (wish, for_slurm),
     };
     match (wish, for_slurm) {
-        (None | Some(Wish::Step), Some(arguments)) => {
+        (wish @ (None | Some(Wish::Step)), Some(arguments)) => {
             // `--setup` has no attempt to tell of its steps.
             let _ = wish.map(plead);
-            let processes = processes.map(|count| ("SLURM_NTASKS", count));
-            Err(real(command)?.args(arguments).envs(processes).exec())
+            Err(real(command)?.args(arguments).envs(variables).exec())
         }
         (wish, for_slurm) => {
             // The other jobs first, as the wish may end this process.
@@ -59,21 +68,4 @@ fn answer(command: &str, arguments: Vec<OsString>) -> io::Result<()> {
             })
         }
     }
-}
-
-fn real(command: &str) -> io::Result<Command> {
-    let path = without_stand_ins(&std::env::var_os("PATH").unwrap_or_default().into());
-    let file = find_program(command.as_ref(), Some(path.os()), Path::new("."));
-    let missing = || io::Error::new(io::ErrorKind::NotFound, "Slurm's own is not on PATH");
-    file.map(Command::new).ok_or_else(missing)
-}
-
-fn plead(wish: Wish) -> io::Result<()> {
-    let path = std::env::var_os("PATH").unwrap_or_default();
-    let folder = std::env::split_paths(&path).find(|it| it.ends_with(STAND_INS));
-    let mut stream = UnixStream::connect(folder.unwrap_or_default().join(SOCKET))?;
-    let plea: Plea = (Text::from(std::env::var_os("SCAVENGE_SCRATCH").unwrap_or_default()), wish);
-    rmp_serde::encode::write(&mut stream, &plea).map_err(io::Error::other)?;
-    stream.shutdown(Shutdown::Write)?;
-    stream.read_exact(&mut [0])
 }

@@ -73,6 +73,7 @@ pub(super) fn send(parts: &mut Parts, out: &mut Outbox, id: TaskId, hold: Hold) 
         limits: (!class.is_plain).then(|| class.limits.clone()),
         previous: previous(&parts.tasks, batch, id.number).map(|(_, number)| number),
         has_made: task.made != 0 && task.made == class.made(),
+        past: task.trouble().job.clone(),
     };
     out.send(hold.worker, ToWorker::Assign(Box::new(assignment)));
 }

@@ -3,7 +3,7 @@ use scavenge_common::batch::Checkpoint;
 use scavenge_common::ids::WorkerId;
 use scavenge_common::output::{Doubt, Extent};
 use scavenge_common::protocol::gang::Meeting;
-use scavenge_common::protocol::worker::{Folders, Report};
+use scavenge_common::protocol::worker::{Folders, JobPast, Report};
 use scavenge_common::seats::{Learned, Seat};
 use scavenge_common::time::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -151,6 +151,8 @@ pub struct Trouble {
     /// These last as long as its folders, so asking for it again does not clear them.
     pub doubts: Vec<Doubt>,
     pub learned: Learned,
+    #[serde(skip_serializing_if = "is_default")]
+    pub job: Option<Box<JobPast>>,
 }
 
 /// Each task is stored twice or more, and the names of its fields would be most of its record.

@@ -41,5 +41,7 @@ pub fn time_needed(class: Class, task: &Task, lifetime: Duration) -> Duration {
         return checkpoint.lead(lifetime) * 3 / 2;
     }
     let estimate = class.limits.estimate.or_else(|| class.batch.pace.duration_within(80));
-    estimate.max(task.trouble().needs_time).unwrap_or_default()
+    // A job has all of its `--time`, or else nearly all of a pilot.
+    let promised = class.limits.job.and(class.limits.timeout).map(|it| it.min(lifetime * 9 / 10));
+    promised.or(estimate).max(task.trouble().needs_time).unwrap_or_default()
 }

@@ -98,7 +98,7 @@ fn shortest_useful(class: Class) -> Option<Duration> {
                 .fold(SHORTEST_FOR_CHECKPOINTS, Duration::min);
             piece.saturating_add(checkpoint.grace.saturating_mul(2))
         }
-        None => usual?
+        None => (limits.job.and(limits.timeout).or(usual)?)
             .max(class.ready().next().and_then(|it| it.2.trouble().needs_time).unwrap_or_default()),
     };
     Some(seconds((work.as_secs() + work.as_secs() / 5 + 60).div_ceil(60) * 60))

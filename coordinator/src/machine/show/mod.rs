@@ -51,6 +51,9 @@ pub fn answer(parts: &Parts, query: &Query) -> Reply {
         Query::Preview(request) => Answer::Preview(preview::preview(parts, request)?),
         Query::Outputs { tasks, after } => Answer::Outputs(rows::outputs(parts, tasks, *after)?),
         Query::Removals => Answer::Removals(notices::removals(parts)),
+        Query::BatchSpec(name) => {
+            Answer::BatchSpec(parts.tasks.named(name).map(|batch| batch.record.spec.clone()))
+        }
         Query::FleetSpec(name) => {
             Answer::FleetSpec(parts.fleets.get(name).map(|fleet| fleet.record.spec.clone()))
         }

@@ -256,7 +256,7 @@ fn submission(name: &str, tasks: u32, limits: Limits) -> Submission {
         (name.parse().unwrap(), Recipe::default(), Default::default());
     let input = |number: u32| Input::value_of(number.to_string().as_bytes()).unwrap();
     Submission {
-        spec: BatchSpec { name, recipe, limits, environment, inheritance: None },
+        spec: BatchSpec { name, recipe, limits, environment, inheritance: None, script: None },
         inputs: (1..=tasks).map(input).collect(),
         on_change: OnChange::Refuse,
         parent: None,

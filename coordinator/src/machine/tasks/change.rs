@@ -2,7 +2,7 @@
 
 use super::ending::Ending;
 use super::task::{Crew, Hold, Outcome, Run, State, Task};
-use crate::machine::format::{Action, Gang, MemberEnd, PastSeat, Turn, WorkerSeat};
+use crate::machine::format::{Action, Gang, MemberEnd, PastSeat, Trouble, Turn, WorkerSeat};
 use scavenge_common::batch::Limits;
 use scavenge_common::ids::WorkerId;
 use scavenge_common::output::kibibytes;
@@ -163,7 +163,7 @@ impl Task {
         match change {
             Change::Start { run, limits } => {
                 // It takes over the paths that an earlier attempt wrote to.
-                if !limits.makes.is_empty() {
+                if limits.works_in_place() {
                     self.attempts.close();
                 }
                 self.warning = limits.checkpoint.map(Box::new);
@@ -201,8 +201,9 @@ impl Task {
             Change::Refund(failures) => self.refund(failures),
             Change::Requeue => {
                 self.state = State::Waiting(Turn::Fresh);
-                let doubts = self.trouble.take().map(|it| it.doubts).unwrap_or_default();
+                let Trouble { doubts, job, .. } = *self.trouble.take().unwrap_or_default();
                 self.note_doubts(doubts);
+                job.into_iter().for_each(|past| self.trouble_mut().job = Some(past));
             }
             Change::ForgetTimeNeeded => self.trouble_mut().needs_time = None,
             Change::StartOver => {

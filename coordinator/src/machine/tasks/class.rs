@@ -44,7 +44,7 @@ impl<'a> Class<'a> {
 
     /// The oldest edition of worker that runs its tasks as they are meant.
     pub fn edition(self) -> u16 {
-        if self.is_plain { self.batch.record.spec.edition() } else { 3 }
+        self.batch.record.spec.edition().max(if self.is_plain { 0 } else { 3 })
     }
 }
 

@@ -3,7 +3,7 @@
 use super::task::{State, Task};
 use crate::machine::format::Turn;
 use scavenge_common::batch::Limits;
-use scavenge_common::protocol::worker::Report;
+use scavenge_common::protocol::worker::{JobPast, Report};
 use scavenge_common::seats::Learned;
 use scavenge_common::text::last_lines;
 use scavenge_common::time::{Timestamp, doubled, seconds};
@@ -15,6 +15,8 @@ const FILLINGS_THAT_FAIL: u32 = 3;
 const UNCHANGED_THAT_FAIL: u32 = 10;
 /// Without a checkpoint folder we cannot see progress, so we are slower to deny it.
 const UNSEEN_THAT_FAIL: u32 = 100;
+/// A job script saves where we cannot see, so one that has run for this long is taken to get on.
+const SIGN_OF_WORK: Duration = seconds(60);
 
 /// An ending other than success, with all that decides what follows from it.
 pub struct Ending<'a> {
@@ -50,9 +52,22 @@ impl Ending<'_> {
             task.peak_memory = report.findings.peak_memory;
         }
         task.note_doubts(report.findings.doubts.clone());
+        if self.limits.job.is_some() && report.verdict != Verdict::Unstarted {
+            self.remember_job(task);
+        }
         match self.next_turn(task) {
             Ok(turn) => (State::Waiting(turn), None),
             Err(failure) => (self.count_failure(task, &failure), Some(failure)),
+        }
+    }
+
+    fn remember_job(&self, task: &mut Task) {
+        let past = task.trouble_mut().job.get_or_insert_default();
+        match self.report.verdict {
+            Verdict::NextRound => {
+                **past = JobPast { starts: 0, sequel: self.report.findings.sequel.clone() }
+            }
+            _ => past.starts += 1,
         }
     }
 
@@ -126,7 +141,11 @@ impl Ending<'_> {
 
     fn count_eviction(&self, task: &mut Task, why: Eviction) -> Result<(), Failure> {
         task.tally.evictions += 1;
-        if !self.limits.resumes() && self.limits.makes.is_empty() {
+        if self.limits.job.is_some_and(|job| job.runs_once) {
+            return Err(Failure::NotRequeued);
+        }
+        let may_save = self.limits.resumes() || self.limits.saves_in_place();
+        if !may_save && self.limits.makes.is_empty() {
             let took = self.report.took.as_millis().try_into().unwrap_or(u32::MAX);
             task.cut_off_ms = task.cut_off_ms.max(took);
         }
@@ -155,7 +174,8 @@ impl Ending<'_> {
 
     fn count_waste(&self, task: &mut Task) {
         let (report, trouble) = (self.report, task.trouble_mut());
-        if self.limits.resumes() && self.is_gone && !report.findings.saved_nothing {
+        let has_saved = self.limits.resumes() && !report.findings.saved_nothing;
+        if self.is_gone && (has_saved || self.limits.saves_in_place()) {
             (trouble.fruitless, trouble.wasted) = Default::default();
         } else {
             let gpus = report.seat.gpus() * f64::from(self.limits.members());
@@ -177,7 +197,10 @@ impl Ending<'_> {
     }
 
     fn demand_progress(&self, task: &mut Task) -> Result<(), Failure> {
-        if self.note_progress(task) {
+        if self.limits.job.is_some() && self.report.took >= SIGN_OF_WORK {
+            task.trouble_mut().unchanged = 0;
+            return Ok(());
+        } else if self.note_progress(task) {
             return Ok(());
         }
         let (trouble, checkpoint) = (task.trouble_mut(), self.report.findings.checkpoint);

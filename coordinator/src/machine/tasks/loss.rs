@@ -28,7 +28,8 @@ impl Loss {
         let saved_nothing = report.findings.saved_nothing || !limits.resumes();
         let warning = limits.checkpoint.map(|it| it.signal.map_or(Told::ByFile, Told::BySignal));
         let is_silent = report.verdict == Verdict::Evicted(Eviction::Lost);
-        let is_worth_a_word = warning.is_some() || report.took >= LONG;
+        // What a job script has saved is out of our sight.
+        let is_worth_a_word = (warning.is_some() || report.took >= LONG) && limits.job.is_none();
         (is_cut_short && saved_nothing && is_worth_a_word && report.attempt.rank == 0)
             .then_some(Self { took: report.took, warning, is_silent })
     }

@@ -4,11 +4,13 @@
 //! other is Slurm's to answer. Nothing here runs a command.
 
 mod own_job;
+pub mod script;
 mod srun;
 
 pub use srun::OneProcess;
 
 use scavenge_common::ids::JobId;
+use scavenge_common::script::Sequel;
 use serde::{Deserialize, Serialize};
 use std::ffi::OsString;
 
@@ -27,13 +29,24 @@ pub enum Call {
     },
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Wish {
     Cancel,
     Requeue,
     Signal(i32, Reach),
     /// It is starting a real step, which Slurm signals directly.
     Step,
+    /// A job script is starting a step in its own seat.
+    OwnStep,
+    /// A job script has submitted itself, to start after an end of this kind.
+    Resubmit(Box<Sequel>, After),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum After {
+    Any,
+    Success,
+    Failure,
 }
 
 /// Which of a task's processes a signal is for.
@@ -43,6 +56,8 @@ pub enum Reach {
     Top,
     /// Those that catch it, which stand for the steps.
     Catchers,
+    /// What a job script has started with `srun`.
+    Steps,
     All,
 }
 
@@ -55,21 +70,13 @@ pub fn interpret(
 ) -> Call {
     let untouched = |wish| Call::Split { wish, for_slurm: Some(arguments.to_vec()) };
     match command {
-        "srun" => match srun::one_process(arguments, job, variable) {
+        "srun" => match srun::one_process(arguments, job, None, variable) {
             Some(process) => Call::OneProcess(process),
             None => untouched(Some(Wish::Step)),
         },
         "scancel" => own_job::scancel(arguments, job).unwrap_or_else(|| untouched(None)),
-        _ => own_job::scontrol(arguments, job).unwrap_or_else(|| untouched(None)),
-    }
-}
-
-/// The one of `names` that `typed` stands for, as `getopt_long` takes any unique beginning.
-fn long_option<'a>(typed: &str, names: impl Iterator<Item = &'a str>) -> Option<&'a str> {
-    let matches: Vec<&str> = names.filter(|name| name.starts_with(typed)).collect();
-    match matches[..] {
-        [only] => Some(only),
-        _ => matches.into_iter().find(|name| *name == typed),
+        "scontrol" => own_job::scontrol(arguments, job).unwrap_or_else(|| untouched(None)),
+        _ => untouched(None),
     }
 }
 

@@ -1,6 +1,7 @@
 //! `scancel` and `scontrol requeue`. Each gives `None` for a call that leaves the own job alone.
 
-use super::{Call, Reach, Wish, long_option};
+use super::{Call, Reach, Wish};
+use crate::slurm::options::long_option;
 use lexopt::{Arg, Parser, ValueExt};
 use nix::sys::signal::Signal;
 use scavenge_common::ids::JobId;

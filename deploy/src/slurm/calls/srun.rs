@@ -1,7 +1,7 @@
 //! Whether a call of `srun` starts one process, and what it asks for that one.
 
-use super::long_option;
-use crate::slurm::options::gpus_asked;
+use crate::slurm::options::{gpus_asked, long_option};
+use crate::slurm::pattern::JobFields;
 use lexopt::{Arg, Parser, ValueExt};
 use scavenge_common::environment::Environment;
 use scavenge_common::ids::JobId;
@@ -41,6 +41,7 @@ pub struct OneProcess {
 pub(super) fn one_process(
     arguments: &[OsString],
     job: JobId,
+    element: Option<(JobId, u64)>,
     variable: impl Fn(&str) -> Option<String>,
 ) -> Option<OneProcess> {
     let (options, argv) = parse(arguments)?;
@@ -72,7 +73,8 @@ pub(super) fn one_process(
         .extend(&exported.split(',').filter_map(|it| Environment::split(it.as_ref())).collect());
 
     let name = option("job-name").or_else(|| variable("SLURM_JOB_NAME")).unwrap_or_default();
-    let file = |stream| file_named(&option(stream)?, job, &name, &variable);
+    let fields = JobFields { id: job, element, name: name.into() };
+    let file = |stream| file_named(&option(stream)?, &fields, &variable);
     let output = file("output");
     let asked: Vec<String> = options.iter().map(|(name, it)| format!("--{name}={it}")).collect();
     Some(OneProcess {
@@ -113,36 +115,16 @@ fn parse(arguments: &[OsString]) -> Option<(BTreeMap<&'static str, String>, Vec<
 /// The file that one of srun's patterns names for its first process. `None` leaves the stream be.
 fn file_named(
     pattern: &str,
-    job: JobId,
-    job_name: &str,
+    job: &JobFields,
     variable: impl Fn(&str) -> Option<String>,
 ) -> Option<PathBuf> {
+    let [node, user] =
+        ["SLURMD_NODENAME", "SLURM_JOB_USER"].map(|it| variable(it).unwrap_or_default());
+    // The tasks of a pilot share its id, so their steps must not share a number too.
+    let step = Some(std::process::id());
     match pattern {
-        "all" | "0" => return None,
-        "none" => return Some("/dev/null".into()),
-        _ => {}
+        "all" | "0" => None,
+        "none" => Some("/dev/null".into()),
+        _ => Some(job.file(pattern.as_bytes(), step, &node, &user).path().into()),
     }
-    let (mut name, mut rest) = (String::new(), pattern);
-    while let Some((before, after)) = rest.split_once('%') {
-        let field = after.trim_start_matches(|it: char| it.is_ascii_digit());
-        let width: usize = after[..after.len() - field.len()].parse().unwrap_or(0).min(10);
-        let value = match field.chars().next() {
-            Some('j' | 'A') => Some(format!("{:0width$}", job.0)),
-            // The tasks of a pilot share its id, so their steps must not share a number too.
-            Some('J') => Some(format!("{job}.{}", std::process::id())),
-            Some('s') => Some(format!("{:0width$}", std::process::id())),
-            Some('n' | 't') => Some(format!("{:0width$}", 0)),
-            // Slurm's number for a job that is in no array.
-            Some('a') => Some((u32::MAX - 1).to_string()),
-            Some('N') => variable("SLURMD_NODENAME"),
-            Some('u') => variable("SLURM_JOB_USER"),
-            Some('x') => Some(job_name.to_owned()),
-            Some('%') => Some("%".to_owned()),
-            _ => None,
-        };
-        name += before;
-        name += value.as_deref().unwrap_or("%");
-        rest = if value.is_some() { &field[1..] } else { after };
-    }
-    Some((name + rest).into())
 }

@@ -87,3 +87,53 @@ fn only_the_own_job_is_taken_out_of_a_call() {
         assert_eq!(call(line), split(wish, for_slurm), "{line}");
     }
 }
+
+fn element() -> script::OwnJob {
+    let fields = vec![("JobId".into(), "904".into()), ("Command".into(), "/a b/job.sh".into())];
+    let (element, pilot) = (Some((JobId(900), 3)), Some(JobId(7)));
+    script::OwnJob { id: JobId(904), element, pilot, next_id: JobId(950), fields }
+}
+
+fn script_call(line: &str) -> script::ScriptCall {
+    let words: Vec<OsString> = line.split(' ').map(Into::into).collect();
+    let command = words[0].to_str().unwrap();
+    element().interpret(command, &words[1..], |_| None, |file| file.bytes() == b"job.sh")
+}
+
+#[test]
+fn a_script_is_known_by_each_of_its_ids_and_slurm_hears_only_the_pilots() {
+    let cases = [
+        ("scontrol requeue 904", Some(Wish::Requeue), ""),
+        ("scontrol requeue 900_3", Some(Wish::Requeue), ""),
+        ("scancel 7", Some(Wish::Cancel), ""),
+        ("scancel -s USR1 904", Some(Wish::Signal(10, Reach::Steps)), ""),
+        ("scancel 900_31 9040", None, "900_31 9040"),
+        ("squeue -h -j904 -o %L", None, "-h -j7 -o %L"),
+        (
+            "srun -n2 -o %A_%a.%t --jobid=904 prog 904",
+            Some(Wish::Step),
+            "-n2 -o 900_3.%t --jobid=7 prog 904",
+        ),
+        ("sbatch other.sh", None, "other.sh"),
+        ("sbatch --array=4-9 job.sh", None, "--array=4-9 job.sh"),
+    ];
+    for (line, wish, for_slurm) in cases {
+        assert_eq!(script_call(line), script::ScriptCall::Usual(split(wish, for_slurm)), "{line}");
+    }
+    assert_eq!(script_call("scancel 900"), script::ScriptCall::CancelArray);
+    let update = script_call("scontrol update JobId=904 JobName=x");
+    assert!(matches!(update, script::ScriptCall::Ignored(_)));
+    let follower = script_call("sbatch -d afterok:904 other.sh");
+    assert!(matches!(follower, script::ScriptCall::Refused(_)));
+    let retold = element().retold(Some("JobId=7 Account=lab\n   Command=(null)\n"));
+    assert_eq!(retold, "JobId=904 Account=lab\n   Command=/a b/job.sh\n");
+}
+
+#[test]
+fn a_script_that_submits_itself_asks_for_a_round() {
+    let call = script_call("sbatch --parsable -a 3 -d afternotok:904 --export=ALL,N=2 job.sh -x");
+    let variables = [("N".into(), "2".into())].into_iter().collect();
+    let sequel = Sequel { arguments: vec!["-x".into()], variables };
+    let wish = Wish::Resubmit(sequel.into(), After::Failure);
+    assert_eq!(call, script::ScriptCall::Resubmit(wish, "950".into()));
+}

@@ -1,5 +1,6 @@
 //! One attempt on its way from an assignment to a verdict.
 
+mod job;
 mod stopping;
 
 use super::vitals::Vitals;
@@ -27,6 +28,7 @@ pub(super) struct Attempt {
     /// The batch's, which may change while it runs.
     pub terms: Terms,
     pub vitals: Vitals,
+    job: job::Job,
     /// Whether it has asked for its own end.
     has_resigned: bool,
     lingers: bool,
@@ -72,6 +74,7 @@ impl Attempt {
             terms: work.spec.limits.terms(),
             work: Arc::new(work),
             vitals: Vitals::default(),
+            job: job::Job::default(),
             has_resigned: false,
             lingers: false,
             phase: Phase::Queued,
@@ -179,7 +182,10 @@ impl Attempt {
     pub fn next_deadline(&self, limit: Option<(Timestamp, Duration)>) -> Option<Timestamp> {
         match &self.phase {
             Phase::Running { stopped: Some(stopped), .. } => Some(stopped.deadline),
-            Phase::Running { .. } => self.next_stop(limit).map(|(time, _)| time),
+            Phase::Running { .. } => {
+                let signal = self.next_job_signal(limit).map(|(time, _)| time);
+                self.next_stop(limit).map(|(time, _)| time).into_iter().chain(signal).min()
+            }
             Phase::Settling { until, .. } => Some(*until),
             Phase::Queued | Phase::Mustered(_) | Phase::Collecting { .. } => None,
         }
@@ -195,13 +201,18 @@ impl Attempt {
         if let Phase::Settling { verdict, .. } = &self.phase {
             let collect = Effect::Collect(
                 self.work.clone(),
-                verdict.clone(),
+                self.job.conclude(verdict.clone()),
                 std::mem::take(&mut self.remains),
             );
             self.phase = Phase::Collecting { holds_seat: !went_well(verdict) };
             return Some(collect);
         }
-        self.stop_or_kill(limit, now)
+        match self.next_job_signal(limit) {
+            Some((time, is_the_workers)) if time <= now => {
+                self.signal_its_limit(is_the_workers, now)
+            }
+            _ => self.terminate_job(now).or_else(|| self.stop_or_kill(limit, now)),
+        }
     }
 
     /// True if the `--until` check is to run next.
@@ -260,6 +271,7 @@ impl Attempt {
 
     pub fn into_report(self, verdict: Verdict, findings: Findings) -> Report {
         let Work { assignment, spec } = &*self.work;
+        let sequel = self.job.into_sequel().filter(|_| verdict == Verdict::NextRound);
         Report {
             attempt: assignment.attempt,
             folder: assignment.folders.current,
@@ -273,7 +285,7 @@ impl Attempt {
                 String::new()
             },
             verdict,
-            findings,
+            findings: Findings { sequel, ..findings },
             in_gang: assignment.gang.is_some(),
             usage: self.usage,
             lingers: self.lingers,

@@ -1,5 +1,6 @@
 //! Ending an attempt before it ends by itself: a warning, then a kill, and at last giving up.
 
+use super::job::TERMINATION;
 use super::{Attempt, Phase, SHORTEST_SETTLING, Stopped};
 use crate::machine::{Effect, Step, Warning};
 use scavenge_common::batch::Checkpoint;
@@ -20,7 +21,8 @@ impl Attempt {
     }
 
     fn warning(&self) -> Warning {
-        self.checkpoint().map_or(BRIEF_WARNING, |it| Warning { signal: it.signal, grace: it.grace })
+        let usual = if self.work.spec.limits.job.is_some() { TERMINATION } else { BRIEF_WARNING };
+        self.checkpoint().map_or(usual, |it| Warning { signal: it.signal, grace: it.grace })
     }
 
     /// Ends it at once.
@@ -60,14 +62,26 @@ impl Attempt {
                 self.vitals.has_step = true;
                 return None;
             }
+            Wish::OwnStep => {
+                self.job.has_own_step = true;
+                return None;
+            }
+            Wish::Resubmit(sequel, after) => {
+                self.note_sequel(sequel, after);
+                return None;
+            }
         };
+        if verdict == Verdict::Requeued && self.work.spec.limits.job.is_some() {
+            self.note_requeue();
+        }
         // A trap may answer each SIGTERM with the same call.
         if std::mem::replace(&mut self.has_resigned, true) {
             return None;
         }
         // One that was warned already keeps that verdict, and now waits for Slurm's SIGTERM.
         let warning = Warning { signal: Some(SIGTERM), ..self.warning() };
-        self.stop(verdict, warning, now).or(Some(Effect::Warn(self.id(), warning)))
+        let effect = self.terminate_job(now).or_else(|| self.stop(verdict, warning, now));
+        effect.or(Some(Effect::Warn(self.id(), warning)))
     }
 
     /// Passes on a warning of the worker's end. One that cannot save runs on unless `is_final`.
@@ -88,6 +102,9 @@ impl Attempt {
                 None
             }
             (_, Phase::Running { step: Step::Muster, .. }) => self.kill(why, now),
+            (_, Phase::Running { .. }) if self.work.spec.limits.job.is_some() => {
+                self.warn_job(why, is_final, now)
+            }
             (Some(_), Phase::Running { .. }) => {
                 self.stop(Verdict::Evicted(why), self.warning(), now)
             }
@@ -96,7 +113,12 @@ impl Attempt {
         }
     }
 
-    fn stop(&mut self, verdict: Verdict, warning: Warning, now: Timestamp) -> Option<Effect> {
+    pub(super) fn stop(
+        &mut self,
+        verdict: Verdict,
+        warning: Warning,
+        now: Timestamp,
+    ) -> Option<Effect> {
         let Phase::Running { stopped: stopped @ None, .. } = &mut self.phase else { return None };
         *stopped = Some(Stopped { verdict, is_killed: false, deadline: now + warning.grace });
         Some(Effect::Warn(self.id(), warning))

@@ -1,0 +1,46 @@
+//! `--mail-type`: one mail for the batch. Slurm sends it, for a job of a second that is named after
+//! the outcome, as only Slurm knows how mail leaves the cluster.
+
+use crate::render::warn;
+use scavenge_common::problem::Problem;
+use scavenge_common::process::find_program;
+use scavenge_common::text::{Text, command_line};
+use scavenge_deploy::slurm::sbatch::{Line, Resources};
+use scavenge_deploy::slurm::{commands, options};
+use std::path::Path;
+
+/// A line of bash for `--notify`.
+pub fn command(line: &Line, job: &Resources) -> Option<Text> {
+    let kinds = command_line(&line.words(|name| name == "mail-type")).lossy().to_uppercase();
+    let asks = |words: &[&str]| words.iter().any(|word| kinds.contains(word));
+    let condition = match (asks(&["END", "ALL"]), asks(&["FAIL", "TIME_LIMIT"])) {
+        (true, _) => "true",
+        (_, true) => "((SCAVENGE_DONE < SCAVENGE_TOTAL))",
+        _ if kinds.is_empty() || asks(&["NONE"]) => return None,
+        _ => {
+            warn(&Problem::usage(
+                "no mail will be sent: a batch has one, at its end",
+                "add --mail-type=END",
+            ));
+            return None;
+        }
+    };
+    let sbatch =
+        find_program("sbatch".as_ref(), std::env::var_os("PATH").as_deref(), Path::new("."))?;
+    let site = commands::site(None).0.unwrap_or_default();
+    let mut words: Vec<Text> = vec!["env".into(), "-i".into()];
+    words.extend(site.iter().map(|(name, it)| [name.as_bytes(), b"=", it.bytes()].concat().into()));
+    words.extend([sbatch.into(), "--mail-type=END,FAIL".into(), "--output=/dev/null".into()]);
+    words.extend(line.words(|name| name == "mail-user"));
+    let submit = |place: &[String]| {
+        let all =
+            Vec::from_iter(words.iter().cloned().chain(place.iter().map(|it| Text::from(&**it))));
+        format!(
+            r#"{} --time=1 --job-name="$SCAVENGE_BATCH: $SCAVENGE_DONE of $SCAVENGE_TOTAL done" --wrap="exit $((SCAVENGE_DONE < SCAVENGE_TOTAL))""#,
+            command_line(&all).lossy()
+        )
+    };
+    // Some partitions take no job without a GPU.
+    let (small, whole) = (options::keeping_the_payer(Vec::new(), &job.for_pilots), &job.for_pilots);
+    Some(format!("if {condition}; then {} || {}; fi", submit(&small), submit(whole)).into())
+}

@@ -1,0 +1,215 @@
+//! From what `sbatch` would be given to a batch.
+
+mod array;
+mod identity;
+mod mail;
+mod reading;
+mod variables;
+
+use crate::freeze::{Draft, name_of};
+use crate::locate::Location;
+use array::Array;
+use identity::Earlier;
+use reading::Source;
+use scavenge_common::batch::{BatchSpec, Limits, Previous, Recipe};
+use scavenge_common::environment::Environment;
+use scavenge_common::ids::Name;
+use scavenge_common::inheritance::Inheritance;
+use scavenge_common::input::{Input, InputList};
+use scavenge_common::problem::Problem;
+use scavenge_common::process::host_name;
+use scavenge_common::protocol::client::{OnChange, Placement, Submission};
+use scavenge_common::script::{JobTerms, Script};
+use scavenge_common::seats::{Needs, WHOLE_GPU};
+use scavenge_common::text::Text;
+use scavenge_deploy::slurm::sbatch::{self, Dependency, Line, Resources};
+use sha2::{Digest, Sha256};
+use std::path::PathBuf;
+use variables::Exported;
+
+pub struct Job {
+    /// The options from all three sources.
+    pub line: Line,
+    pub resources: Resources,
+    /// The command line alone.
+    typed: Line,
+    source: Source,
+    here: PathBuf,
+}
+
+impl Job {
+    pub fn read(typed: Line) -> Result<Self, Problem> {
+        let here = std::env::current_dir().map_err(|error| {
+            Problem::usage(
+                format!("cannot tell the current folder: {error}"),
+                "cd to one that exists",
+            )
+        })?;
+        let source = Source::of(&typed)?;
+        let variables = Line::of_variables(|name| std::env::var_os(name));
+        let line = Line::default().beneath(source.directives(&typed)?);
+        let line = line.beneath(variables).beneath(typed.clone());
+        Ok(Self { resources: Resources::of(&line)?, line, typed, source, here })
+    }
+
+    pub async fn draft(
+        &self,
+        location: &Location,
+        name: Option<Name>,
+        is_local: bool,
+    ) -> anyhow::Result<Draft> {
+        let exported = Exported::by(&self.line, &self.source.text)?;
+        let mut recipe = self.recipe(exported.given)?;
+        let identity = identity::of(&self.source, &self.typed, &recipe);
+        let usual = self.line.value("job-name").map_or(self.source.stem(), |it| it.lossy().into());
+        let (name, earlier) = identity::batch_for(location, name, &usual, &identity).await?;
+
+        let mut limits = self.limits(is_local)?;
+        let mut script = self.script(identity, earlier.as_ref())?;
+        let mut inputs = InputList::from_iter([Input::default()]);
+        if let Some(indices) = self.line.value("array") {
+            // A few indices on the command line are a part of the array that is there.
+            let whole = earlier.as_ref().filter(|it| self.typed.has("array") && it.is_an_array());
+            let array = Array::parse(&indices.lossy(), whole)?;
+            // A script that shares its work out by these does other work when they change.
+            recipe.variables.extend(&variables::named_in(&self.source.text, &array.variables));
+            script.variables.extend(&array.variables);
+            (inputs, limits.max_running) = (array.indices, array.most_at_once);
+        }
+        if !is_local {
+            limits.notify = mail::command(&self.line, &self.resources);
+        }
+        let (environment, inheritance) = (exported.inherited, Some(Inheritance::current()));
+        let spec = BatchSpec {
+            name,
+            recipe,
+            limits,
+            environment,
+            inheritance,
+            script: Some(script.into()),
+        };
+        let (on_change, placement) = (OnChange::Refuse, Placement::AsBefore);
+        let submission =
+            Submission { spec, inputs, on_change, placement, parent: None, only_listed: false };
+        Ok(Draft { submission, stages: Vec::new(), snapshot: None })
+    }
+
+    fn recipe(&self, variables: Environment) -> Result<Recipe, Problem> {
+        let given =
+            self.line.value("chdir").map_or(self.here.clone(), |it| self.here.join(it.path()));
+        let folder = PathBuf::from_iter(given.components());
+        if !folder.is_dir() {
+            let cause = format!("--chdir: there is no folder {}", Text::from(folder));
+            return Err(Problem::usage(
+                cause,
+                "make it first; #SBATCH lines expand no ~ and no variables",
+            ));
+        }
+        // Asking for more time or memory does not make it other work.
+        let mut digest = Sha256::new();
+        sbatch::without_directives(self.source.text.bytes())
+            .for_each(|line| digest.update([line, b"\n"].concat()));
+        let arguments = self.typed.rest.iter().skip(1).cloned();
+        Ok(Recipe {
+            command: [self.source.name.clone()].into_iter().chain(arguments).collect(),
+            no_placeholders: true,
+            folder: folder.into(),
+            variables,
+            script_digest: Some(name_of(digest)),
+            ..Recipe::default()
+        })
+    }
+
+    fn script(&self, identity: String, earlier: Option<&Earlier>) -> Result<Script, Problem> {
+        let is_array = self.line.has("array");
+        let file = |name| {
+            self.line
+                .value(name)
+                .map(|it| if it.bytes() == b"none" { "/dev/null".into() } else { it.clone() })
+        };
+        let output = file("output")
+            .unwrap_or(if is_array { "slurm-%A_%a.out" } else { "slurm-%j.out" }.into());
+        let appends = match self
+            .line
+            .value("open-mode")
+            .map(|it| it.bytes().to_ascii_lowercase())
+            .as_deref()
+        {
+            None | Some([b't', ..]) => false,
+            Some([b'a', ..]) => true,
+            Some(_) => {
+                return Err(Problem::usage("cannot read --open-mode", "say append or truncate"));
+            }
+        };
+        let mut variables = self.resources.variables.clone();
+        variables.set("SLURM_SUBMIT_DIR", self.here.clone());
+        variables.set("SLURM_SUBMIT_HOST", host_name());
+        Ok(Script {
+            text: self.source.text.clone(),
+            path: self.source.path.clone().map_or("(null)".into(), Text::from),
+            job_name: self.line.value("job-name").unwrap_or(&self.source.name).clone(),
+            identity,
+            first_id: earlier
+                .and_then(Earlier::script)
+                .map_or_else(Script::draw_id, |it| it.first_id),
+            is_array,
+            streams: [
+                file("input").unwrap_or("/dev/null".into()),
+                output.clone(),
+                file("error").unwrap_or(output),
+            ],
+            appends,
+            variables,
+            shows_pilots_id: false,
+        })
+    }
+
+    fn limits(&self, is_local: bool) -> Result<Limits, Problem> {
+        let Resources { gpus, cpus, time, signal, .. } = self.resources;
+        let here = || std::thread::available_parallelism().map_or(1, |count| count.get() as u32);
+        let needs = Needs {
+            gpus: gpus.map(|count| count.saturating_mul(WHOLE_GPU)),
+            // On a pilot it has them all.
+            cpus: is_local.then(|| cpus.min(here())),
+            ..Needs::default()
+        };
+        let job = Some(JobTerms { signal, runs_once: self.line.has("no-requeue") });
+        let mut limits =
+            Limits { needs, timeout: time, job, max_failures: Some(0), ..Limits::default() };
+        if let Some(dependency) = self.line.value("dependency") {
+            wait_for(&dependency.lossy(), &mut limits)?;
+        }
+        Ok(limits)
+    }
+}
+
+fn wait_for(dependency: &str, limits: &mut Limits) -> Result<(), Problem> {
+    let refuse = |reason: &str| {
+        Problem::usage(
+            format!("--dependency={dependency} cannot work here: {reason}"),
+            "use afterok, afterany or aftercorr, with the name that `scavenge sbatch` printed",
+        )
+    };
+    if dependency.contains('?') {
+        return Err(refuse("a batch waits for all that it names"));
+    }
+    for Dependency { kind, jobs } in Dependency::list(dependency) {
+        let name = |job: &&str| {
+            job.parse().ok().filter(|_| !job.bytes().all(|it| it.is_ascii_digit() || it == b'_'))
+        };
+        let batches: Option<Vec<Name>> = jobs.iter().map(name).collect();
+        match (
+            kind,
+            &batches.ok_or_else(|| refuse("a batch waits for batches, not for Slurm's jobs"))?[..],
+        ) {
+            ("afterok", all) => limits.after.extend_from_slice(all),
+            ("afterany", all) => limits.after_any.extend_from_slice(all),
+            ("aftercorr", [batch]) if limits.after_each.is_none() => {
+                limits.after_each = Some(Previous { batch: batch.clone(), gives_inputs: false });
+            }
+            ("aftercorr", _) => return Err(refuse("aftercorr can name only one batch")),
+            _ => return Err(refuse("a batch has no such way to wait")),
+        }
+    }
+    Ok(())
+}

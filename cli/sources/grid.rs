@@ -1,0 +1,92 @@
+//! `--grid`: every combination of some values, as a table's rows.
+
+use super::{push, range, too_many};
+use scavenge_common::input::{Input, InputList, InputRef, MOST_TASKS, column_key};
+use scavenge_common::problem::Problem;
+use scavenge_common::text::Text;
+
+/// The column of an input that was no row before it met the grid.
+const PLAIN_INPUT: &[u8] = b"input";
+
+#[derive(Clone)]
+pub struct Axis {
+    pub name: String,
+    values: InputList,
+}
+
+impl Axis {
+    /// `NAME=A,B,C`. A value in double quotes may hold commas, and is never a range.
+    pub fn parse(text: &str) -> Result<Self, String> {
+        let (name, mut rest) = text.split_once('=').ok_or("write it as NAME=A,B,C")?;
+        let name = name.trim();
+        if !name.starts_with(char::is_alphabetic) || name.contains(['{', '}']) {
+            return Err("a name starts with a letter, and has no braces".into());
+        }
+        let mut values = InputList::default();
+        loop {
+            let (more, after) = first_value(rest.trim_start())?;
+            more.iter().for_each(|value| values.push(value));
+            if values.len() > MOST_TASKS {
+                return Err(too_many().cause);
+            }
+            match after.trim_start().strip_prefix(',') {
+                Some(next) => rest = next,
+                None if after.trim().is_empty() => return Ok(Self { name: name.into(), values }),
+                None => return Err("a comma must follow a closing quote".into()),
+            }
+        }
+    }
+}
+
+/// What it stands for, and the rest of the text.
+fn first_value(text: &str) -> Result<(InputList, &str), String> {
+    let only = |value: &str| match value {
+        "" => Ok(InputList::from(&*Input::default())),
+        _ => Input::value_of(value.as_bytes())
+            .map(|it| InputList::from(&*it))
+            .map_err(|error| format!("a value {error}")),
+    };
+    if let Some(quoted) = text.strip_prefix('"') {
+        let (value, rest) = quoted.split_once('"').ok_or("a quote in it is never closed")?;
+        return Ok((only(value)?, rest));
+    }
+    let (value, rest) = text.split_at(text.find(',').unwrap_or(text.len()));
+    match value.trim_end() {
+        "" => Err("a value is missing; write \"\" for an empty one".into()),
+        span if range::is_a_span(span) => Ok((range::parse(span).map_err(|it| it.cause)?, rest)),
+        value => Ok((only(value)?, rest)),
+    }
+}
+
+/// Each of `inputs` with each combination. The last axis changes fastest.
+pub fn cross(mut inputs: InputList, axes: &[Axis]) -> Result<InputList, Problem> {
+    let size = axes.iter().fold(inputs.len(), |size, axis| size.saturating_mul(axis.values.len()));
+    if size > MOST_TASKS {
+        return Err(too_many());
+    }
+    for Axis { name, values } in axes {
+        let mut crossed = InputList::default();
+        let is_taken = |it: &[u8]| column_key(&Text::from(it).lossy()) == column_key(name);
+        for input in inputs.iter() {
+            if cells(input).any(|(column, _)| is_taken(column)) {
+                let cause = format!("--grid {name}: there is a column of that name already");
+                return Err(Problem::usage(
+                    cause,
+                    "give it another name, or list all its values once",
+                ));
+            }
+            for value in values.iter() {
+                let row = Input::row(cells(input).chain([(name.as_bytes(), value.value())]));
+                let line = crossed.len() + 1;
+                push(&mut crossed, row, line)?;
+            }
+        }
+        inputs = crossed;
+    }
+    Ok(inputs)
+}
+
+fn cells(input: &InputRef) -> impl Iterator<Item = (&[u8], &[u8])> {
+    let is_plain = !input.is_none() && input.fields().next().is_none();
+    is_plain.then(|| (PLAIN_INPUT, input.value())).into_iter().chain(input.fields())
+}

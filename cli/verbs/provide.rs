@@ -1,0 +1,143 @@
+//! Submitting tasks together with workers for them, for `run` and `sbatch`.
+
+use super::{stop, submit};
+use crate::client::Client;
+use crate::freeze::Draft;
+use crate::local::LocalWorker;
+use crate::locate::Location;
+use crate::missing::{Missing, QUICK};
+use crate::options::{FleetOptions, say_changes};
+use crate::render::say;
+use crate::watch::Watch;
+use scavenge_common::batch::Limits;
+use scavenge_common::ids::Name;
+use scavenge_common::problem::Problem;
+use scavenge_common::protocol::client::{Placement, Receipt, Selection};
+use scavenge_common::text::counted;
+use scavenge_deploy::terms::Job;
+
+pub enum Workers {
+    Pilots {
+        count: u32,
+        fleet: Option<Name>,
+        options: Box<FleetOptions>,
+    },
+    Local {
+        slots: Option<u32>,
+        devices: Option<String>,
+    },
+    /// Those that the pool has.
+    Existing,
+}
+
+/// Tasks that are on disk.
+pub struct Provided {
+    pub name: Name,
+    pub receipt: Receipt,
+    client: Client,
+    local: Option<LocalWorker>,
+    known_missing: Missing,
+    may_grow: bool,
+}
+
+impl Workers {
+    pub async fn provide(
+        self,
+        location: &Location,
+        mut draft: Draft,
+        redoes_missing: bool,
+    ) -> anyhow::Result<Provided> {
+        let changes = self.place(location, &mut draft).await?;
+        let spec = &draft.submission.spec;
+        let name = spec.name.clone();
+        let may_grow = spec.limits.after_each.as_ref().is_some_and(|it| it.gives_inputs);
+
+        let mut client = Client::new(location.open_or_create()?);
+        let mut receipt = submit::send(&mut client, draft).await?;
+        let mut known_missing = Missing::default();
+        if redoes_missing {
+            submit::redo_missing(&mut client, &name, &mut receipt).await?;
+        } else if receipt.already_done > 0 {
+            known_missing =
+                Missing::among(&mut client, &submit::family(&name, &receipt), QUICK).await?;
+            known_missing.warn();
+        }
+        stop::undo(&mut client).await?;
+        if let (Self::Pilots { count, .. }, Some(fleet)) = (&self, &receipt.fleet) {
+            say_changes(fleet, changes);
+            let pilots = counted(*count, "pilot");
+            say(format!("fleet {fleet}: up to {pilots}; the work goes on if you log out"));
+        }
+        let local = match self {
+            Self::Local { slots, devices } => {
+                Some(LocalWorker::new(client.pool.clone(), slots, devices))
+            }
+            _ => None,
+        };
+        Ok(Provided { name, receipt, client, local, known_missing, may_grow })
+    }
+
+    /// Refuses workers that the tasks do not fit. Returns what changes in a fleet that exists.
+    async fn place(
+        &self,
+        location: &Location,
+        draft: &mut Draft,
+    ) -> anyhow::Result<Option<String>> {
+        let (needs, submission) = (draft.greatest_needs(), &mut draft.submission);
+        match self {
+            Self::Pilots { count, fleet, options } => {
+                let (order, changes) =
+                    options.order(location, fleet.clone(), *count, needs).await?;
+                let seats = order.spec.largest().seats_for(needs).saturating_mul(*count);
+                check_gang_fit(&submission.spec.limits, seats, "these pilots have")?;
+                submission.placement = Placement::Pilots(order);
+                return Ok(changes);
+            }
+            Self::Local { slots, devices } => {
+                let job = Job::current();
+                let devices = scavenge_worker::discover_devices(devices.as_deref(), job.as_ref())?;
+                let capacity = scavenge_worker::capacity(&devices, *slots, job.as_ref());
+                let seats @ 1.. = capacity.seats_for(needs) else {
+                    anyhow::bail!(Problem::usage(
+                        format!(
+                            "a task needs {needs}, but this machine has {}",
+                            capacity.beside(needs)
+                        ),
+                        "ask for less, name this machine's GPUs with --devices, or use --pilots",
+                    ));
+                };
+                check_gang_fit(&submission.spec.limits, seats, "this machine has")?;
+                submission.placement = Placement::Local;
+            }
+            Self::Existing => {}
+        }
+        Ok(None)
+    }
+}
+
+impl Provided {
+    /// For a command that returns now.
+    pub fn leave(&mut self) -> anyhow::Result<()> {
+        self.local.iter_mut().try_for_each(LocalWorker::provide)?;
+        Ok(())
+    }
+
+    pub async fn watch(self, json: bool) -> anyhow::Result<()> {
+        let Self { name, receipt, client, local, known_missing, may_grow } = self;
+        let tasks =
+            if may_grow { Selection::Batch(name) } else { Selection::Tasks(name, receipt.numbers) };
+        Watch { client, tasks, local, json, told: receipt.warnings, known_missing }
+            .until_the_end()
+            .await
+    }
+}
+
+fn check_gang_fit(limits: &Limits, seats: u32, who_has: &str) -> Result<(), Problem> {
+    match limits.members() {
+        size if size > seats => Err(Problem::usage(
+            format!("a gang needs {size} seats at once, but {who_has} {seats}"),
+            "provide more with --pilots, --gres or --slots, or ask for a smaller --gang",
+        )),
+        _ => Ok(()),
+    }
+}

@@ -1,0 +1,192 @@
+//! The calls of a job script, whose job has an id that Slurm has never heard of.
+
+use super::{After, Call, Reach, Wish, own_job, srun};
+use crate::slurm::pattern::{JobFields, fill};
+use crate::slurm::sbatch::{Dependency, Line};
+use scavenge_common::environment::Environment;
+use scavenge_common::ids::JobId;
+use scavenge_common::script::Sequel;
+use scavenge_common::text::Text;
+use serde::{Deserialize, Serialize};
+use std::ffi::OsString;
+
+/// Those that are looked at for a job script, beside the usual ones.
+pub const COMMANDS: [&str; 2] = ["sbatch", "squeue"];
+
+/// What a script's worker tells the stand-ins of its job.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct OwnJob {
+    pub id: JobId,
+    /// Its array, and its index there.
+    pub element: Option<(JobId, u64)>,
+    pub pilot: Option<JobId>,
+    /// What `sbatch` prints for its next round.
+    pub next_id: JobId,
+    /// As `scontrol show job` has them.
+    pub fields: Vec<(String, String)>,
+}
+
+#[derive(Debug, PartialEq)]
+pub enum ScriptCall {
+    Usual(Call),
+    /// Print this line, once the worker knows of the wish.
+    Resubmit(Wish, String),
+    /// Slurm's answer to these arguments is to be [`OwnJob::retold`].
+    Show(Option<Vec<OsString>>),
+    CancelArray,
+    /// It has no effect, for this reason.
+    Ignored(&'static str),
+    Refused(&'static str),
+}
+
+impl OwnJob {
+    /// `is_itself` says whether a file holds the script that is calling.
+    pub fn interpret(
+        &self,
+        command: &str,
+        arguments: &[OsString],
+        variable: impl Fn(&str) -> Option<String>,
+        is_itself: impl Fn(&Text) -> bool,
+    ) -> ScriptCall {
+        let for_slurm =
+            |wish, words| ScriptCall::Usual(Call::Split { wish, for_slurm: Some(words) });
+        if command == "srun" {
+            return match srun::one_process(arguments, self.id, self.element, &variable) {
+                Some(process) => ScriptCall::Usual(Call::OneProcess(process)),
+                None => for_slurm(Some(Wish::Step), self.for_a_real_step(arguments, variable)),
+            };
+        } else if command == "sbatch" {
+            return self
+                .sbatch(arguments, is_itself)
+                .unwrap_or(for_slurm(None, arguments.to_vec()));
+        }
+        let own = self.respelt(arguments, self.id);
+        let real = self.respelt(arguments, self.pilot.unwrap_or(self.id));
+        let names_itself = self.respelt(arguments, JobId(0)) != arguments;
+        let verb = arguments.iter().find(|it| !it.as_encoded_bytes().starts_with(b"-"));
+        let verb = verb.map(|it| it.to_string_lossy().to_lowercase()).unwrap_or_default();
+        let call = match command {
+            "scancel" if self.is_its_array(arguments) => return ScriptCall::CancelArray,
+            "scancel" => own_job::scancel(&own, self.id).map(for_steps),
+            "scontrol" if names_itself && verb.starts_with("sho") => {
+                return ScriptCall::Show(self.pilot.map(|_| real));
+            }
+            "scontrol" => own_job::scontrol(&own, self.id),
+            _ => None,
+        };
+        match call {
+            Some(call) => ScriptCall::Usual(call),
+            None if names_itself && command != "squeue" => {
+                ScriptCall::Ignored("this job is a task of scavenge's, so that has no effect")
+            }
+            None => for_slurm(None, real),
+        }
+    }
+
+    /// What Slurm has said of the pilot, as if of this job.
+    pub fn retold(&self, answer: Option<&str>) -> String {
+        let Some(answer) = answer else {
+            return self.fields.iter().map(|(name, value)| format!("{name}={value}\n")).collect();
+        };
+        let retell = |word: &str| {
+            let (name, _) = word.split_once('=')?;
+            let (_, value) = self.fields.iter().find(|(own, _)| own == name)?;
+            Some(format!("{name}={value}{}", &word[word.trim_end().len()..]))
+        };
+        let words = answer.split_inclusive(char::is_whitespace);
+        words.map(|word| retell(word).unwrap_or_else(|| word.to_owned())).collect()
+    }
+
+    fn is_own(&self, id: &str) -> bool {
+        let element = self.element.map(|(array, index)| format!("{array}_{index}"));
+        let mut names = [self.id].into_iter().chain(self.pilot).map(|it| it.to_string());
+        names.any(|it| it == id) || element.is_some_and(|it| it == id)
+    }
+
+    fn is_its_array(&self, arguments: &[OsString]) -> bool {
+        let as_for_one = |(array, _)| own_job::scancel(arguments, array);
+        matches!(
+            self.element.and_then(as_for_one),
+            Some(Call::Split { wish: Some(Wish::Cancel), .. })
+        )
+    }
+
+    /// With `id` wherever they name this job.
+    fn respelt(&self, arguments: &[OsString], id: JobId) -> Vec<OsString> {
+        let is_between = |letter: char| !(letter.is_ascii_digit() || letter == '_');
+        let piece = |piece: &str| match piece.trim_end_matches(is_between) {
+            number if self.is_own(number) => format!("{id}{}", &piece[number.len()..]),
+            _ => piece.to_owned(),
+        };
+        let word = |word: &str| String::from_iter(word.split_inclusive(is_between).map(piece));
+        arguments.iter().map(|it| it.to_str().map_or(it.clone(), |it| word(it).into())).collect()
+    }
+
+    /// Slurm would name the step's files after the pilot, which other tasks run in too.
+    fn for_a_real_step(
+        &self,
+        arguments: &[OsString],
+        variable: impl Fn(&str) -> Option<String>,
+    ) -> Vec<OsString> {
+        let name = variable("SLURM_JOB_NAME").unwrap_or_default().into();
+        let fields = JobFields { id: self.id, element: self.element, name };
+        let mut words = arguments.to_vec();
+        for (at, word) in words.iter_mut().enumerate() {
+            let is_of = |flag: &str| {
+                word.as_encoded_bytes().starts_with(flag.as_bytes())
+                    || at.checked_sub(1).is_some_and(|before| arguments[before] == flag)
+            };
+            if ["-o", "-e", "--output", "--error"].into_iter().any(is_of) {
+                *word = fill(word.as_encoded_bytes(), |it| fields.get(it)).os().into();
+            } else if is_of("--jobid") {
+                let pilot = self.pilot.unwrap_or(self.id);
+                *word = self.respelt(&arguments[at..=at], pilot).remove(0);
+            }
+        }
+        words
+    }
+
+    /// `None` for a job that is Slurm's to run.
+    fn sbatch(&self, words: &[OsString], is_itself: impl Fn(&Text) -> bool) -> Option<ScriptCall> {
+        let line = Line::parse(words, &[]).ok()?;
+        let dependency = line.value("dependency").map(|it| it.lossy()).unwrap_or_default();
+        let waits = Dependency::list(&dependency);
+        let array = self.element.map(|(array, _)| array.to_string());
+        let is_on_itself = |it: &&Dependency| {
+            it.jobs.iter().any(|job| self.is_own(job) || Some(*job) == array.as_deref())
+        };
+        let on_itself = waits.iter().find(is_on_itself);
+        let index = self.element.map(|(_, index)| index.to_string());
+        let is_this_element = line.value("array").is_none_or(|it| Some(it.lossy().into()) == index);
+        let script = line.rest.split_first().filter(|(file, _)| is_this_element && is_itself(file));
+        let Some((_, arguments)) = script else {
+            return on_itself.map(|_| {
+                ScriptCall::Refused(
+                    "this job is a task of scavenge's, so Slurm cannot wait for it; use \
+                     `scavenge sbatch --dependency=afterok:${SCAVENGE_TASK%/*}`, which waits for its batch",
+                )
+            });
+        };
+        let after = match on_itself.map(|it| it.kind) {
+            Some("afterok" | "aftercorr") => After::Success,
+            Some("afternotok") => After::Failure,
+            _ => After::Any,
+        };
+        let exported = line.value("export").map_or(&[][..], Text::bytes).split(|&it| it == b',');
+        let variables = exported.filter_map(Environment::split).collect();
+        let wish =
+            Wish::Resubmit(Sequel { arguments: arguments.to_vec(), variables }.into(), after);
+        let before = if line.has("parsable") { "" } else { "Submitted batch job " };
+        Some(ScriptCall::Resubmit(wish, format!("{before}{}", self.next_id)))
+    }
+}
+
+/// A job script's steps are known, so there is no need to guess at them.
+fn for_steps(call: Call) -> Call {
+    match call {
+        Call::Split { wish: Some(Wish::Signal(number, Reach::Catchers)), for_slurm } => {
+            Call::Split { wish: Some(Wish::Signal(number, Reach::Steps)), for_slurm }
+        }
+        other => other,
+    }
+}

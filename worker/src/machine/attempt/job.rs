@@ -1,0 +1,155 @@
+//! What a job script is sent before its end, and what it has asked for after it.
+//!
+//! Its `--signal` comes first, and it then runs on as it would under Slurm. SIGTERM and the kill
+//! are those of any task.
+
+use super::{Attempt, Phase, Stopped};
+use crate::machine::{Effect, Warning};
+use scavenge_common::script::{JobSignal, Sequel};
+use scavenge_common::time::{Timestamp, seconds};
+use scavenge_common::verdict::{Eviction, Failure, Verdict};
+use scavenge_deploy::slurm::calls::{After, Reach};
+use std::time::Duration;
+
+const SIGTERM: i32 = 15;
+/// With Slurm's usual `KillWait`.
+pub(super) const TERMINATION: Warning = Warning { signal: Some(SIGTERM), grace: seconds(30) };
+/// Between its signal and SIGTERM where a site gives no notice, so that both fit in `KillWait`.
+const SHORTEST_NOTICE: Duration = seconds(20);
+/// Longer than any `GraceTime`, whose end the worker hears of.
+const LONGEST_NOTICE: Duration = seconds(86400);
+/// Slurm looks for signals that are due this often, so it sends none sooner after the start.
+const SLURMS_ROUND: Duration = seconds(30);
+
+#[derive(Default)]
+pub(super) struct Job {
+    signalled: Option<Timestamp>,
+    pub has_own_step: bool,
+    /// It has been stopped with its signal, and SIGTERM is yet to come.
+    pub awaits_sigterm: bool,
+    sequel: Option<(Box<Sequel>, After)>,
+}
+
+impl Job {
+    /// The verdict, now that a script which has submitted itself may have another round.
+    pub fn conclude(&self, verdict: Verdict) -> Verdict {
+        match (self.sequel.as_ref().map(|(_, after)| after), &verdict) {
+            (Some(After::Any | After::Success), Verdict::Done)
+            | (Some(After::Any | After::Failure), Verdict::Failed(_)) => Verdict::NextRound,
+            _ => verdict,
+        }
+    }
+
+    pub fn into_sequel(self) -> Option<Box<Sequel>> {
+        self.sequel.map(|(sequel, _)| sequel)
+    }
+}
+
+impl Attempt {
+    fn job_signal(&self) -> Option<JobSignal> {
+        self.work.spec.limits.job?.signal
+    }
+
+    fn send_job_signal(&mut self, signal: JobSignal, now: Timestamp) -> Option<Effect> {
+        let reach = if signal.is_for_the_shell { Reach::Top } else { Reach::Steps };
+        let is_due = self.job.signalled.is_none();
+        self.job.signalled.get_or_insert(now);
+        is_due.then(|| Effect::Signal(self.id(), signal.number, reach))
+    }
+
+    /// When its signal is due for its own time limit or its worker's, and whether for the second.
+    pub(super) fn next_job_signal(
+        &self,
+        limit: Option<(Timestamp, Duration)>,
+    ) -> Option<(Timestamp, bool)> {
+        let is_ahead = matches!(self.phase, Phase::Running { stopped: None, .. });
+        let signal = self.job_signal().filter(|_| is_ahead && self.job.signalled.is_none())?;
+        let own = self.terms.timeout.map(|timeout| (self.started + timeout, false));
+        // If it has had all of its worker's time, no other would give it more.
+        let came_late = |(end, lifetime)| self.started > end - lifetime + lifetime / 20;
+        let workers = limit.map(|limit| (limit.0, came_late(limit)));
+        let (end, is_the_workers) = own.into_iter().chain(workers).min()?;
+        let time = if end - signal.lead > self.started {
+            end - signal.lead
+        } else {
+            self.started + SLURMS_ROUND
+        };
+        Some((time, is_the_workers))
+    }
+
+    pub(super) fn signal_its_limit(
+        &mut self,
+        is_the_workers: bool,
+        now: Timestamp,
+    ) -> Option<Effect> {
+        match is_the_workers {
+            true => self.warn_job(Eviction::TimeLimit, false, now),
+            false => self.send_job_signal(self.job_signal()?, now),
+        }
+    }
+
+    /// For one that is running.
+    pub(super) fn warn_job(
+        &mut self,
+        why: Eviction,
+        is_final: bool,
+        now: Timestamp,
+    ) -> Option<Effect> {
+        // As GraceTime starts, Slurm sends SIGTERM to steps.
+        let as_slurm = JobSignal { number: SIGTERM, is_for_the_shell: false, lead: Duration::ZERO };
+        let signal = self.job_signal().or((self.job.has_own_step && !is_final).then_some(as_slurm));
+        let deadline = match is_final {
+            true => now.max(self.job.signalled.unwrap_or(now) + SHORTEST_NOTICE),
+            false => now + LONGEST_NOTICE,
+        };
+        let Phase::Running { stopped, .. } = &mut self.phase else { return None };
+        match (stopped, signal) {
+            (Some(stopped), _) if self.job.awaits_sigterm => {
+                stopped.deadline = stopped.deadline.min(deadline)
+            }
+            (stopped @ None, Some(signal)) => {
+                *stopped =
+                    Some(Stopped { verdict: Verdict::Evicted(why), is_killed: false, deadline });
+                self.job.awaits_sigterm = true;
+                return self.send_job_signal(signal, now);
+            }
+            (None, None) if is_final => return self.stop(Verdict::Evicted(why), TERMINATION, now),
+            _ => {}
+        }
+        None
+    }
+
+    /// Sends the SIGTERM that it awaits, if it does.
+    pub(super) fn terminate_job(&mut self, now: Timestamp) -> Option<Effect> {
+        let Phase::Running { stopped: Some(stopped), .. } = &mut self.phase else { return None };
+        (std::mem::take(&mut self.job.awaits_sigterm) && !stopped.is_killed).then_some(())?;
+        stopped.deadline = now + TERMINATION.grace;
+        Some(Effect::Warn(self.work.assignment.attempt, TERMINATION))
+    }
+
+    /// A script that answers the end of its time with `scontrol requeue` has not run out of it.
+    pub(super) fn note_requeue(&mut self) {
+        if let Phase::Running { stopped: Some(Stopped { verdict, .. }), .. } = &mut self.phase
+            && matches!(
+                verdict,
+                Verdict::Evicted(Eviction::TimeLimit) | Verdict::Failed(Failure::TimedOut(_))
+            )
+        {
+            *verdict = Verdict::Requeued;
+        }
+    }
+
+    pub(super) fn note_sequel(&mut self, mut sequel: Box<Sequel>, after: After) {
+        let spec = &self.work.spec;
+        let given = |name: &str| spec.recipe.variables.get(name).or(spec.environment.get(name));
+        let changed = sequel.variables.iter().filter(|(name, it)| given(&name.lossy()) != Some(it));
+        sequel.variables = changed.map(|(name, value)| (name.clone(), value.clone())).collect();
+        self.job.sequel = Some((sequel, after));
+        // It has heard of its eviction, and says how to go on. One that asked earlier will again.
+        if let Phase::Running { stopped: Some(Stopped { verdict, .. }), .. } = &mut self.phase
+            && matches!(verdict, Verdict::Evicted(Eviction::Preempted | Eviction::TimeLimit))
+        {
+            *verdict = Verdict::NextRound;
+        }
+    }
+}

@@ -1,0 +1,79 @@
+//! What the stand-ins do for a job script alone.
+
+use super::plea::{plead, real};
+use super::{JOB, SCRIPT};
+use scavenge_common::environment::Environment;
+use scavenge_common::text::Text;
+use scavenge_deploy::slurm::calls::script::{OwnJob, ScriptCall};
+use scavenge_deploy::slurm::calls::{Call, Wish};
+use std::ffi::OsString;
+use std::io::{self, Write};
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::{Command, Stdio};
+
+fn variable(name: &str) -> Option<String> {
+    std::env::var(name).ok()
+}
+
+/// `None` also in a real job that a script has submitted, and that has inherited its variables.
+pub fn own_job() -> Option<OwnJob> {
+    let job: OwnJob = serde_json::from_str(&variable(JOB)?).ok()?;
+    let is_own = |id: String| job.pilot.iter().chain([&job.id]).any(|it| it.to_string() == id);
+    variable("SLURM_JOB_ID").is_none_or(is_own).then_some(job)
+}
+
+/// Returns the call if it is left to be made as any task's is.
+pub fn answer(job: &OwnJob, command: &str, arguments: &[OsString]) -> io::Result<Option<Call>> {
+    match job.interpret(command, arguments, variable, |file| is_itself(job, file)) {
+        ScriptCall::Usual(Call::OneProcess(mut process)) => {
+            let _ = plead(Wish::OwnStep);
+            // By this its worker tells the steps from the script's other processes.
+            for name in ["SLURM_STEP_ID", "SLURM_STEPID"] {
+                process.variables.set(name, std::process::id().to_string());
+            }
+            return Ok(Some(Call::OneProcess(process)));
+        }
+        ScriptCall::Usual(call) => return Ok(Some(call)),
+        ScriptCall::Resubmit(mut wish, line) => {
+            if let Wish::Resubmit(sequel, _) = &mut wish {
+                let exported =
+                    std::mem::replace(&mut sequel.variables, Environment::of_submitter(true));
+                sequel.variables.extend(&exported);
+            }
+            plead(wish)?;
+            writeln!(io::stdout(), "{line}")?;
+        }
+        ScriptCall::Show(for_slurm) => {
+            let ask = |words| real(command)?.args(words).stderr(Stdio::inherit()).output();
+            let answer = for_slurm.map(ask).transpose()?;
+            if answer.as_ref().is_some_and(|it| !it.status.success()) {
+                return Err(io::Error::other("Slurm does not show this task's pilot"));
+            }
+            let answer = answer.as_ref().map(|it| String::from_utf8_lossy(&it.stdout));
+            io::stdout().write_all(job.retold(answer.as_deref()).as_bytes())?;
+        }
+        ScriptCall::CancelArray => {
+            let task = variable("SCAVENGE_TASK").unwrap_or_default();
+            let batch = task.split('/').next().unwrap_or_default();
+            return Err(Command::new("/proc/self/exe")
+                .arg0("scavenge")
+                .args(["cancel", batch])
+                .exec());
+        }
+        ScriptCall::Ignored(reason) => writeln!(io::stderr(), "{command}: {reason}")?,
+        ScriptCall::Refused(reason) => return Err(io::Error::other(reason)),
+    }
+    Ok(None)
+}
+
+/// A copy of the running script, or the file that was submitted, even if that has changed since.
+fn is_itself(job: &OwnJob, file: &Text) -> bool {
+    let copy = Path::new(&std::env::var_os("SCAVENGE_SCRATCH").unwrap_or_default()).join(SCRIPT);
+    let submitted = job.fields.iter().find(|(name, _)| name == "Command");
+    let submitted = submitted.and_then(|(_, path)| Path::new(path).canonicalize().ok());
+    let Some(file) = file.path().canonicalize().ok().filter(|it| it.is_file()) else {
+        return false;
+    };
+    Some(&file) == submitted.as_ref() || std::fs::read(file).ok() == std::fs::read(copy).ok()
+}
