@@ -156,7 +156,9 @@ class Executor(concurrent.futures.Executor):
                 self._seen[digest] += 1
                 key = f"{label} {digest.hex()[:24]}.{self._seen[digest]}"
                 if len(data) <= _calls.LARGEST_INLINE:
-                    calls.append(_Call(self._future(), key, text, (function,), _calls.to_text(data)))
+                    calls.append(
+                        _Call(self._future(), key, text, (function,), _calls.to_text(data))
+                    )
                 else:
                     calls.append(_Call(self._future(), key, text, (function, data), ""))
             # Calls that nobody could come back for need not wait for the disk one by one.

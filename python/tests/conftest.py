@@ -1,5 +1,6 @@
 import json
 import os
+import pwd
 import signal
 import subprocess
 import tempfile
@@ -103,3 +104,28 @@ def lab(tmp_path, monkeypatch):
         process.wait()
     subprocess.run(["scavenge", "stop"], capture_output=True, timeout=60, check=False, **lab.user)
     lab.until(lambda: lab.kill() == 0)
+
+
+@pytest.fixture
+def tmp_path():
+    """Only root can enter pytest's own."""
+    with tempfile.TemporaryDirectory(dir="/tmp") as folder:
+        yield Path(folder)
+
+
+@pytest.fixture
+def researcher(cluster, lab, monkeypatch):
+    """A lab on the test cluster, whose user is not root."""
+    monkeypatch.setenv("SLURM_CONF", str(cluster))
+    monkeypatch.setenv("HOME", str(lab.folder))
+    nobody = pwd.getpwnam("nobody")
+    for folder in lab.folder, lab.folder / "tmp":
+        os.chown(folder, nobody.pw_uid, nobody.pw_gid)
+    lab.user = {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
+    return lab
+
+
+def take_the_node(lab, partition="scavenger"):
+    """An owner takes that of the partition's first running job, for a moment."""
+    node = lab.run("squeue", "-h", "-t", "R", "-p", partition, "-o", "%N").stdout.split()[0]
+    lab.run(*f"sbatch -p owner -w {node} --gres=gpu:2 -o /dev/null --wrap true".split())

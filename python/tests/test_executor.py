@@ -149,3 +149,40 @@ def test_what_cannot_run_is_an_error_and_no_hang(lab):
         lab.run("scavenge", "stop")
         with pytest.raises(scavenge.ScavengeError, match="the pool is stopped"):
             future.result(timeout=60)
+
+
+def test_a_person_can_read_a_call_and_its_value_and_a_future_knows_its_task(lab):
+    def train(rate, seed):
+        print("training")
+        wait_while_held("train")
+        return {"loss": 1 / rate}
+
+    Path("hold").touch()
+    with scavenge.Executor("sweep", max_workers=1) as executor:
+        first, second = (executor.submit(train, rate, seed=3) for rate in [0.01, 0])
+        lab.until(first.running)
+        assert (first.task_id, second.task_id, second.running()) == ("sweep/1", "sweep/2", False)
+        Path("hold").unlink()
+        assert (first.result(), first.running(), first.logs()) == (
+            {"loss": 100},
+            False,
+            "training\n",
+        )
+    on_a_terminal = f"import pty; pty.spawn({['scavenge', 'results']})"
+    for words in (
+        ["scavenge", "tasks"],
+        ["scavenge", "why", "sweep/1"],
+        ["python", "-c", on_a_terminal],
+    ):
+        shown = lab.run(*words).stdout
+        assert "train(0.01, seed=3)" in shown and "{'loss': 100.0}" in shown and "gAW" not in shown
+    assert "scavenge-exception" not in lab.run("scavenge", "why", "sweep/2").stdout
+    header = lab.run("scavenge", "results").stdout.splitlines()[0]
+    assert header == "id,input,call,arguments,call_text,output,pickle,value_text"
+
+
+def test_a_wrong_keyword_is_named_as_one(lab):
+    with pytest.raises(scavenge.ScavengeError) as caught:
+        scavenge.Executor(max_failure=1).submit(print)
+    assert str(caught.value).startswith("unexpected keyword 'max_failure'")
+    assert "'max_failures'" in str(caught.value) and "--" not in str(caught.value)

@@ -3,18 +3,16 @@
 import json
 import multiprocessing.forkserver
 import os
-import pwd
 import re
 import runpy
 import shutil
 import signal
 import socket
 import sys
-import tempfile
 from pathlib import Path
 
 import pytest
-from conftest import ROOT, slurm_cluster
+from conftest import ROOT, slurm_cluster, take_the_node
 
 PROGRAMS = ROOT / "python/tests/programs"
 SETTINGS = {"GLOO_SOCKET_IFNAME": "lo", "HF_HUB_OFFLINE": "1", "OMP_NUM_THREADS": "1"}
@@ -223,30 +221,11 @@ print(sum(next(batches).item() for _ in range(50)))
     assert int(lab.run("python", "-c", script).stdout) == sum(range(2, 52))
 
 
-@pytest.fixture
-def tmp_path():
-    """Only root can enter pytest's own."""
-    with tempfile.TemporaryDirectory(dir="/tmp") as folder:
-        yield Path(folder)
-
-
 @pytest.fixture(scope="module")
 def cluster():
     # The time to save is not what is tested, so a busy machine gets plenty.
     with slurm_cluster(GRACE_TIME="60", KILL_WAIT="60", PROCTRACK="linuxproc") as conf:
         yield conf
-
-
-@pytest.fixture
-def researcher(cluster, lab, monkeypatch):
-    """A lab on the test cluster, whose user is not root."""
-    monkeypatch.setenv("SLURM_CONF", str(cluster))
-    monkeypatch.setenv("HOME", str(lab.folder))
-    nobody = pwd.getpwnam("nobody")
-    for folder in lab.folder, lab.folder / "tmp":
-        os.chown(folder, nobody.pw_uid, nobody.pw_gid)
-    lab.user = {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
-    return lab
 
 
 def preempt(lab, partition, launcher, command, ranks):
@@ -258,8 +237,7 @@ def preempt(lab, partition, launcher, command, ranks):
     run = lab.start("scavenge", "run", "--name=it", *options.split(), "--", *task)
     lab.until(lambda: len(lab.lines("holding")) == ranks or run.poll() is not None)
     assert set(lab.lines("holding")) == {f"{lab.user['user']} {1 if 'srun' in launcher else None}"}
-    (node,) = lab.run("squeue", "-h", "-t", "R", "-p", partition, "-o", "%N").stdout.split()
-    lab.run(*f"sbatch -p owner -w {node} --gres=gpu:2 -o /dev/null --wrap true".split())
+    take_the_node(lab, partition)
     code = run.wait(timeout=240)
 
     logs = [log.read_text() for log in sorted(Path("pool/logs/it").glob("1.*.err"))]
@@ -306,3 +284,17 @@ def test_where_slurm_signals_every_process_shielded_workers_let_it_save(
 def test_where_slurm_signals_every_process_bare_workers_leave_only_the_regular_save(researcher):
     saved, log = preempt(researcher, "scavenger-cancel", "python", "loop.py", 1)
     assert saved == 3 and "is killed by signal: Terminated" in log
+
+
+def test_an_unedited_lightning_job_script_resumes_after_a_preemption(researcher):
+    lab = researcher
+    Path("job.sh").write_text(
+        "#!/bin/bash\n#SBATCH -p scavenger --gres=gpu:1 --ntasks-per-node=1 --time=30\n"
+        f"#SBATCH --signal=USR1@90 -o log --open-mode=append\nsrun python {PROGRAMS}/for_slurm.py\n"
+    )
+    run = lab.start("scavenge", "sbatch", "--wait", "job.sh")
+    lab.until(lambda: Path("holding").exists() or run.poll() is not None)
+    take_the_node(lab)
+    assert run.wait(timeout=240) == 0, Path("log").read_text()
+    assert lab.lines("steps") == [f"{step} {int(step > 4)}" for step in range(10)]
+    assert [(task["evictions"], task["failures"]) for task in lab.tasks()] == [(1, 0)]

@@ -3,6 +3,7 @@
 mod advice;
 mod blame;
 mod checkpoints;
+mod command_files;
 mod containers;
 mod crashes;
 mod damage;
@@ -16,6 +17,7 @@ mod gangs;
 mod gate;
 mod in_place;
 mod inheritance;
+mod job_scripts;
 mod memory;
 mod mistakes;
 mod morning;

@@ -126,7 +126,9 @@ class _Run:
         config = self.context.config_loader.load_sweep_config(self.config, overrides)
         with open_dict(config.hydra.job) as job:
             job.id, job.num = submitit.JobEnvironment().job_id, number
-        outcome = run_job(self.function, config, "hydra.sweep.dir", "hydra.sweep.subdir", self.context)
+        outcome = run_job(
+            self.function, config, "hydra.sweep.dir", "hydra.sweep.subdir", self.context
+        )
         if outcome.status == JobStatus.FAILED:
             traceback.print_exception(outcome._return_value)
             count_as_failed()
