@@ -1,11 +1,12 @@
 """python bench [NAME...]: builds Scavenge, runs these benchmarks or all, and prints their figures.
 
-A peer that is not installed is left out, with a word. The storms and `nfs` need root.
+A peer that is not installed is left out, with a word. The storms, `array` and `nfs` need root.
 """
 
 import subprocess
 import sys
 
+import arrays
 import cost
 import needs
 import nfs
@@ -31,6 +32,7 @@ BENCHMARKS = {
     "idle": scale.idle_worker,
     "eviction": storm.eviction,
     "efficiency": storm.efficiency,
+    "array": arrays.against_sbatch,
     "storm": storm.with_quick_slurm,
     "storm-defaults": storm.with_default_slurm,
 }

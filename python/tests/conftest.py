@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
+import tomllib
 
 ROOT = Path(__file__).parents[2]
 CLUSTER = ROOT / "tests/slurm/cluster"
@@ -129,3 +130,15 @@ def take_the_node(lab, partition="scavenger"):
     """An owner takes that of the partition's first running job, for a moment."""
     node = lab.run("squeue", "-h", "-t", "R", "-p", partition, "-o", "%N").stdout.split()[0]
     lab.run(*f"sbatch -p owner -w {node} --gres=gpu:2 -o /dev/null --wrap true".split())
+
+
+@pytest.fixture
+def submitit_plugin(lab, monkeypatch):
+    """The entry points that pip would install."""
+    project = tomllib.loads((ROOT / "python/pyproject.toml").read_text())["project"]
+    about = Path("site/scavenge-0.dist-info")
+    about.mkdir(parents=True)
+    (about / "METADATA").write_text("Name: scavenge\nVersion: 0\n")
+    points = [f"{name} = {it}\n" for name, it in project["entry-points"]["submitit"].items()]
+    (about / "entry_points.txt").write_text("[submitit]\n" + "".join(points))
+    monkeypatch.setenv("PYTHONPATH", str(about.parent.resolve()), prepend=":")

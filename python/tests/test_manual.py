@@ -42,6 +42,10 @@ OPTIONS_OF_OTHER_PROGRAMS = {
     "--begin",
     "--hold",
     "--dependency",
+    "--array",
+    "--export",
+    "--mail-type",
+    "--signal",
 }
 
 
@@ -283,6 +287,43 @@ def test_an_executor_maps_over_pilots(login, name):
     given = "import scavenge\nrates = [1, 2, 3]\ntrain = lambda rate: rate * 10\n"
     assert login.run("python", "-c", given + blocks()[name]).stdout.split() == ["10", "20", "30"]
     assert ran_on_pilots(login)
+
+
+@runs("docs/coming-from.md#a-job-script")
+def test_an_array_script_leaves_its_logs(login, name):
+    assert type_in(login, name).stdout == "square\n36\n" and ran_on_pilots(login)
+
+
+@runs("docs/coming-from.md#submitit")
+def test_submitit_maps_over_pilots(login, submitit_plugin, name):
+    assert login.run("python", "-c", blocks()[name]).stdout == "[32, 9]\n"
+    assert ran_on_pilots(login)
+
+
+@runs("docs/coming-from.md#hydra")
+def test_hydra_sweeps_over_pilots(login, name):
+    Path("app.yaml").write_text("lr: 1")
+    Path("app.py").write_text(
+        "import hydra\n@hydra.main('.', 'app', None)\ndef main(config): print(config.lr)\nmain()"
+    )
+    type_in(login, name)
+    overrides = sorted(Path("multirun").glob("*/*/*/.hydra/overrides.yaml"))
+    assert [it.read_text() for it in overrides] == ["- lr=0.1\n", "- lr=0.01\n"]
+    assert ran_on_pilots(login)
+
+
+@runs("docs/inputs.md#a-file-of-commands")
+def test_each_line_is_a_task(lab, name):
+    type_in(lab, name)
+    assert lab.lines("a.txt") == ["one"]
+    assert lab.run("scavenge", "logs", lab.tasks()[1]["id"]).stdout == "/tmp\n"
+
+
+@runs("docs/inputs.md#grids")
+def test_a_grid_has_every_combination(lab, name):
+    type_in(lab, name)
+    said = [lab.run("scavenge", "logs", task["id"]).stdout for task in lab.tasks()]
+    assert said == [f"{lr} {seed}\n" for lr in ("0.1", "1e-3") for seed in (1, 2, 3)]
 
 
 @runs("docs/python.md#in-a-task")

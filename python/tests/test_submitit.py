@@ -4,8 +4,7 @@ import textwrap
 from pathlib import Path
 
 import pytest
-import tomllib
-from conftest import ROOT, slurm_cluster, take_the_node
+from conftest import slurm_cluster, take_the_node
 
 PRELUDE = """
 import os, pathlib, pickle, sys, time, warnings
@@ -43,16 +42,7 @@ main()
 """
 
 
-@pytest.fixture(autouse=True)
-def installed(lab, monkeypatch):
-    """The entry points that pip would install."""
-    project = tomllib.loads((ROOT / "python/pyproject.toml").read_text())["project"]
-    about = Path("site/scavenge-0.dist-info")
-    about.mkdir(parents=True)
-    (about / "METADATA").write_text("Name: scavenge\nVersion: 0\n")
-    points = [f"{name} = {it}\n" for name, it in project["entry-points"]["submitit"].items()]
-    (about / "entry_points.txt").write_text("[submitit]\n" + "".join(points))
-    monkeypatch.setenv("PYTHONPATH", str(about.parent.resolve()), prepend=":")
+pytestmark = pytest.mark.usefixtures("submitit_plugin")
 
 
 @pytest.fixture(scope="module")
