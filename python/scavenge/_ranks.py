@@ -81,10 +81,10 @@ def _start(settings: Settings, paths: JobPaths, node: int) -> subprocess.Popen[b
     _clear(paths)
     paths.folder.mkdir(parents=True, exist_ok=True)
     line = f"exec {settings.python} -u -m submitit.core._submit {shlex.quote(settings.folder)}"
-    with paths.stdout.open("ab") as out:
-        with out if settings.merges_logs else paths.stderr.open("ab") as err:
-            variables = _variables(settings, paths, node)
-            return subprocess.Popen(["/bin/sh", "-c", line], stdout=out, stderr=err, env=variables)
+    errors = paths.stdout if settings.merges_logs else paths.stderr
+    with paths.stdout.open("ab") as out, errors.open("ab") as err:
+        variables = _variables(settings, paths, node)
+        return subprocess.Popen(["/bin/sh", "-c", line], stdout=out, stderr=err, env=variables)
 
 
 def _clear(paths: JobPaths) -> None:

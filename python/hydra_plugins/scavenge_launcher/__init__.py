@@ -69,7 +69,7 @@ ConfigStore.instance().store(
 
 class ScavengeLauncher(Launcher):
     def __init__(self, **parameters: Any) -> None:
-        self._parameters = {
+        self._parameters: dict[str, Any] = {
             name: OmegaConf.to_container(it, resolve=True) if OmegaConf.is_config(it) else it
             for name, it in parameters.items()
         }
@@ -119,12 +119,14 @@ class _Run:
 
     def __call__(self, number: int, overrides: list[str], state: dict[type, Any]) -> JobReturn:
         import submitit
+
         from scavenge._ranks import count_as_failed
 
         Singleton.set_state(state)
         setup_globals()
         config = self.context.config_loader.load_sweep_config(self.config, overrides)
-        with open_dict(config.hydra.job) as job:
+        job = config.hydra.job
+        with open_dict(job):
             job.id, job.num = submitit.JobEnvironment().job_id, number
         outcome = run_job(
             self.function, config, "hydra.sweep.dir", "hydra.sweep.subdir", self.context

@@ -12,11 +12,45 @@ from submitit.slurm.slurm import SlurmExecutor
 
 #: None of these may be a name of submitit's too: it would take an unprefixed one for ours.
 OWN = frozenset(
-    "after after_any clusters container devices env fallback fleet gpus idle_exit local"
-    " max_failures max_running mps no_heal no_time_min notify pace pilot_time pilots pool priority"
-    " retries sbatch slots".split()
+    [
+        "after",
+        "after_any",
+        "clusters",
+        "container",
+        "devices",
+        "env",
+        "fallback",
+        "fleet",
+        "gpus",
+        "idle_exit",
+        "local",
+        "max_failures",
+        "max_running",
+        "mps",
+        "no_heal",
+        "no_time_min",
+        "notify",
+        "pace",
+        "pilot_time",
+        "pilots",
+        "pool",
+        "priority",
+        "retries",
+        "sbatch",
+        "slots",
+    ]
 )
-_FOR_PILOTS = "clusters fallback idle_exit no_heal no_time_min pace pilots sbatch time".split()
+_FOR_PILOTS = [
+    "clusters",
+    "fallback",
+    "idle_exit",
+    "no_heal",
+    "no_time_min",
+    "pace",
+    "pilots",
+    "sbatch",
+    "time",
+]
 _PILOTS = 50
 _MAIL = "use scavenge_notify"
 _WITHOUT_EFFECT = {
