@@ -7,5 +7,6 @@
 
 srun -o 'both-%A_%a.%t' sh -c 'echo "$SLURM_PROCID of $SLURM_NTASKS, for $SLURM_ARRAY_TASK_ID"'
 srun -n1 -o 'one-%A_%a-%j' printenv SLURM_JOB_ID SLURM_PROCID
-scontrol show job "$SLURM_JOB_ID" | grep -oE '(Command|WorkDir|JobName|Restarts)=\S*'
-squeue -h -j "$SLURM_JOB_ID" -o %T
+# The id of an array's last element also stands for the others.
+scontrol show job "$SLURM_JOB_ID" | grep -oE '(Command|WorkDir|JobName|Restarts)=\S*' | sort -u
+squeue -h -j "$SLURM_JOB_ID" -o %T | grep -m1 RUNNING

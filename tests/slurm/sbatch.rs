@@ -103,7 +103,8 @@ fn one_mail_is_sent_for_the_batch_and_a_pilot_runs_job_after_job_for_as_long_as_
     cluster.exits(1, &format!("scavenge sbatch {options} {job}"));
     let pilot = cluster.pilots()[0].id;
     assert_eq!(cluster.recorded("ran"), vec![format!("{pilot} {pilot}"); 4]);
-    assert_eq!(cluster.ok(&format!("squeue -h -t all -j {pilot} -o %l")), "45:00\n");
+    // Backfill may have cut the limit of the pilot itself down to its --time-min.
+    assert_says(&cluster.ok("scavenge pilots list"), &["--time=45"]);
     cluster.await_record("mail", 1);
     cluster.await_empty_queue();
     let [mail] = &cluster.recorded("mail")[..] else { panic!("{}", cluster.read("record")) };

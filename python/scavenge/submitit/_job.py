@@ -95,7 +95,8 @@ class ScavengeJob(core.Job[core.R]):
         has_result = self.paths.result_pickle.exists()
         if self.watcher.is_done(self.job_id, "cache") and not force_check:
             return True
-        state = self.watcher.get_state(self.job_id, "force" if force_check else "standard")
+        mode = "force" if force_check or has_result else "standard"
+        state = self.watcher.get_state(self.job_id, mode)
         # Its batch may have been removed since.
         return has_result if state == "UNKNOWN" else state not in ("PENDING", "RUNNING")
 

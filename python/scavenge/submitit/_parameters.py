@@ -84,7 +84,7 @@ def with_slurms_names(given: dict[str, Any]) -> dict[str, Any]:
     """Refuses the names that neither submitit nor Scavenge has."""
     names: dict[str, Any] = dict(SlurmExecutor._equivalence_dict())
     renamed = {names.get(name, name): value for name, value in given.items()}
-    if "mem_gb" in given:
+    if given.get("mem_gb") is not None:
         renamed["mem"] = round(given["mem_gb"] * 1024)
     known = OWN | SlurmExecutor._valid_parameters()
     if unknown := sorted(set(renamed) - known):
