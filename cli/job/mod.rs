@@ -52,6 +52,17 @@ impl Job {
         Ok(Self { resources: Resources::of(&line)?, line, typed, source, here })
     }
 
+    /// For the array that job `id` of `batch` submits. Each attempt of that job comes to the same.
+    pub fn name_after(&self, batch: &Name, id: &str) -> Name {
+        let mut digest = Sha256::new_with_prefix(id);
+        for word in self.typed.words(|_| true).iter().chain(self.typed.rest.iter().skip(1)) {
+            digest.update([word.bytes(), b"\0"].concat());
+        }
+        let stem = batch.as_str().split(".next-").next().unwrap_or_default();
+        let name = format!("{}.next-{}", Name::nearest(stem, "job"), &name_of(digest)[..8]);
+        name.parse().unwrap_or(batch.clone())
+    }
+
     pub async fn draft(
         &self,
         location: &Location,

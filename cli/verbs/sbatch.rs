@@ -2,6 +2,7 @@ use super::provide::Workers;
 use crate::job::Job;
 use crate::locate::Location;
 use crate::options::{FleetOptions, duration};
+use crate::parent::Parent;
 use crate::program::check_syntax;
 use crate::render::{print, say};
 use clap::{Args, value_parser};
@@ -60,6 +61,9 @@ pub struct Sbatch {
     /// Say what would be submitted, and change nothing; so does --test-only
     #[arg(long)]
     dry_run: bool,
+    /// The job that this runs in submits its own script as another array
+    #[arg(long, value_name = "ID", hide = true)]
+    submitted_by: Option<String>,
     /// Any of sbatch's options, then the script and its arguments
     #[arg(value_name = "SCRIPT")]
     words: Vec<OsString>,
@@ -94,7 +98,11 @@ pub fn sorted(words: Vec<OsString>) -> Vec<OsString> {
 impl Sbatch {
     pub async fn run(self, location: Location) -> anyhow::Result<()> {
         let job = Job::read(Line::parse(&self.words, &[])?)?;
-        let is_local = self.local || self.slots.is_some();
+        let parent = self.submitted_by.as_ref().and(Parent::current()).map(|it| it.task);
+        let is_local = match &parent {
+            Some(_) => std::env::var_os("SCAVENGE_PILOT").is_none(),
+            None => self.local || self.slots.is_some(),
+        };
         if !is_local && !commands::is_installed() {
             let hint = "run this on the cluster's login node, or add --local to run the jobs here";
             anyhow::bail!(Problem::usage("there is no sbatch on PATH", hint));
@@ -103,8 +111,11 @@ impl Sbatch {
             let cause = "--pilot-time is less than the job's own --time";
             anyhow::bail!(Problem::usage(cause, "give the pilots more, or the job less"));
         }
-        let mut draft = job.draft(&location, self.name.clone(), is_local).await?;
+        let sequel = parent.as_ref().zip(self.submitted_by.as_ref());
+        let name = sequel.map(|((batch, _), id)| job.name_after(batch, id)).or(self.name.clone());
+        let mut draft = job.draft(&location, name, is_local).await?;
         let workers = match is_local {
+            _ if parent.is_some() => Workers::Existing,
             true => Workers::Local { slots: self.slots, devices: None },
             false => {
                 let options =
@@ -113,6 +124,7 @@ impl Sbatch {
             }
         };
         let submission = &mut draft.submission;
+        submission.parent = parent;
         submission.on_change = match (self.keep_done, self.redo) {
             (true, _) => OnChange::KeepDone,
             (_, true) => OnChange::Redo,

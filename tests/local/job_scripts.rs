@@ -142,3 +142,13 @@ fn a_signal_without_b_reaches_steps_alone_and_a_script_may_cancel_its_array() {
     lab.exits(1, &format!("{SBATCH} -a 1-9%1 --wrap 'scancel $SLURM_ARRAY_JOB_ID; sleep 600'"));
     assert_eq!(lab.count("cancelled"), 9);
 }
+
+#[test]
+fn an_element_that_submits_other_indices_of_its_script_is_waited_for_with_them() {
+    let lab = lab_with(
+        "echo \"ran $SLURM_ARRAY_TASK_ID\" >>record
+        [[ $SLURM_ARRAY_TASK_ID != 2 ]] || { sbatch -a 3-4 $0; sbatch -a 5 $0; }",
+    );
+    lab.ok(&format!("{SBATCH} -a 1-2 job.sh"));
+    assert_eq!(lab.inputs_that("ran"), [1, 2, 3, 4, 5]);
+}

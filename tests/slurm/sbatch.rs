@@ -57,6 +57,7 @@ fn scripts_in_many_idioms_leave_what_sbatch_leaves() {
         ("plain", "LEFT_OUT None"),
         ("requeue", "start 0|start 1|start 2|1 id|"),
         ("chain", "round 3 with from 3"),
+        ("next-array", "wave 3, element 0"),
         ("time-limit", "told that time is short|its child lives|resumed 1|"),
     ];
     for side in COMMANDS {

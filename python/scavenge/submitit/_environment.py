@@ -11,6 +11,7 @@ from types import FrameType
 from typing import Any, ClassVar
 
 from submitit.core.job_environment import JobEnvironment, SignalHandler
+from submitit.core.logger import get_logger
 from submitit.core.utils import DelayedSubmission, JobPaths, UncompletedJobError
 from submitit.helpers import TorchDistributedEnvironment
 
@@ -39,6 +40,10 @@ class ScavengeJobEnvironment(JobEnvironment):
         super()._handle_signals(paths, submission)
         signal.signal(self._usr_sig(), _Handler(self, paths, submission).checkpoint_and_try_requeue)
         _keep_torch_in_its_seat()
+
+    def _requeue(self, countdown: int) -> None:
+        """A task that was warned runs again unasked."""
+        get_logger().info(f"Requeued job {self.job_id} ({countdown} remaining timeouts)")
 
 
 class _Handler(SignalHandler):

@@ -11,6 +11,7 @@ use scavenge_common::text::Text;
 use scavenge_common::time::Timestamp;
 use scavenge_deploy::slurm::calls::script::OwnJob;
 use scavenge_deploy::slurm::pattern::JobFields;
+use scavenge_deploy::slurm::sbatch::directives;
 
 /// The beginnings of variables that are about the worker's own job, and that this job may lack.
 const WORKERS_OWN: [&str; 4] =
@@ -116,6 +117,7 @@ impl Node {
         let own = OwnJob {
             id: job.id,
             element: job.element,
+            states_its_array: directives(script.text.bytes()).is_ok_and(|it| it.has("array")),
             pilot: self.job.as_ref().map(|pilot| pilot.id),
             next_id: script.array_id(assignment.round + 1),
             fields: fields.map(|(name, value)| (name.to_owned(), value)).collect(),

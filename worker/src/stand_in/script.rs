@@ -56,15 +56,21 @@ pub fn answer(job: &OwnJob, command: &str, arguments: &[OsString]) -> io::Result
         ScriptCall::CancelArray => {
             let task = variable("SCAVENGE_TASK").unwrap_or_default();
             let batch = task.split('/').next().unwrap_or_default();
-            return Err(Command::new("/proc/self/exe")
-                .arg0("scavenge")
-                .args(["cancel", batch])
-                .exec());
+            return Err(scavenge("cancel").arg(batch).exec());
+        }
+        ScriptCall::SubmitArray(words) => {
+            return Err(scavenge("sbatch").args(words.iter().map(Text::os)).exec());
         }
         ScriptCall::Ignored(reason) => writeln!(io::stderr(), "{command}: {reason}")?,
         ScriptCall::Refused(reason) => return Err(io::Error::other(reason)),
     }
     Ok(None)
+}
+
+fn scavenge(verb: &str) -> Command {
+    let mut command = Command::new("/proc/self/exe");
+    command.arg0("scavenge").arg(verb);
+    command
 }
 
 /// A copy of the running script, or the file that was submitted, even if that has changed since.

@@ -19,6 +19,8 @@ pub struct OwnJob {
     pub id: JobId,
     /// Its array, and its index there.
     pub element: Option<(JobId, u64)>,
+    /// Whether the script has an `--array` line, which holds again when it submits itself.
+    pub states_its_array: bool,
     pub pilot: Option<JobId>,
     /// What `sbatch` prints for its next round.
     pub next_id: JobId,
@@ -31,6 +33,8 @@ pub enum ScriptCall {
     Usual(Call),
     /// Print this line, once the worker knows of the wish.
     Resubmit(Wish, String),
+    /// It submits itself as a whole array, which is a batch of its own: `scavenge sbatch` of these.
+    SubmitArray(Vec<Text>),
     /// Slurm's answer to these arguments is to be [`OwnJob::retold`].
     Show(Option<Vec<OsString>>),
     CancelArray,
@@ -56,8 +60,9 @@ impl OwnJob {
                 None => for_slurm(Some(Wish::Step), self.for_a_real_step(arguments, variable)),
             };
         } else if command == "sbatch" {
+            let task = variable("SCAVENGE_TASK").unwrap_or_default();
             return self
-                .sbatch(arguments, is_itself)
+                .sbatch(arguments, task.split('/').next().unwrap_or_default(), is_itself)
                 .unwrap_or(for_slurm(None, arguments.to_vec()));
         }
         let own = self.respelt(arguments, self.id);
@@ -147,7 +152,12 @@ impl OwnJob {
     }
 
     /// `None` for a job that is Slurm's to run.
-    fn sbatch(&self, words: &[OsString], is_itself: impl Fn(&Text) -> bool) -> Option<ScriptCall> {
+    fn sbatch(
+        &self,
+        words: &[OsString],
+        batch: &str,
+        is_itself: impl Fn(&Text) -> bool,
+    ) -> Option<ScriptCall> {
         let line = Line::parse(words, &[]).ok()?;
         let dependency = line.value("dependency").map(|it| it.lossy()).unwrap_or_default();
         let waits = Dependency::list(&dependency);
@@ -156,9 +166,7 @@ impl OwnJob {
             it.jobs.iter().any(|job| self.is_own(job) || Some(*job) == array.as_deref())
         };
         let on_itself = waits.iter().find(is_on_itself);
-        let index = self.element.map(|(_, index)| index.to_string());
-        let is_this_element = line.value("array").is_none_or(|it| Some(it.lossy().into()) == index);
-        let script = line.rest.split_first().filter(|(file, _)| is_this_element && is_itself(file));
+        let script = line.rest.split_first().filter(|(file, _)| is_itself(file));
         let Some((_, arguments)) = script else {
             return on_itself.map(|_| {
                 ScriptCall::Refused(
@@ -167,6 +175,14 @@ impl OwnJob {
                 )
             });
         };
+        let index = self.element.map(|(_, index)| index.to_string());
+        let is_other = |indices: &Text| Some(indices.lossy().into()) != index;
+        if line.value("array").map_or(self.states_its_array, is_other) {
+            let mut words = line.words(|name| name != "dependency" || on_itself.is_none());
+            words.extend(on_itself.map(|it| format!("--dependency={}:{batch}", it.kind).into()));
+            words.push(format!("--submitted-by={}", self.next_id).into());
+            return Some(ScriptCall::SubmitArray([words, line.rest.clone()].concat()));
+        }
         let after = match on_itself.map(|it| it.kind) {
             Some("afterok" | "aftercorr") => After::Success,
             Some("afternotok") => After::Failure,

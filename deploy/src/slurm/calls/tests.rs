@@ -91,7 +91,14 @@ fn only_the_own_job_is_taken_out_of_a_call() {
 fn element() -> script::OwnJob {
     let fields = vec![("JobId".into(), "904".into()), ("Command".into(), "/a b/job.sh".into())];
     let (element, pilot) = (Some((JobId(900), 3)), Some(JobId(7)));
-    script::OwnJob { id: JobId(904), element, pilot, next_id: JobId(950), fields }
+    script::OwnJob {
+        id: JobId(904),
+        element,
+        states_its_array: false,
+        pilot,
+        next_id: JobId(950),
+        fields,
+    }
 }
 
 fn script_call(line: &str) -> script::ScriptCall {
@@ -115,7 +122,6 @@ fn a_script_is_known_by_each_of_its_ids_and_slurm_hears_only_the_pilots() {
             "-n2 -o 900_3.%t --jobid=7 prog 904",
         ),
         ("sbatch other.sh", None, "other.sh"),
-        ("sbatch --array=4-9 job.sh", None, "--array=4-9 job.sh"),
     ];
     for (line, wish, for_slurm) in cases {
         assert_eq!(script_call(line), script::ScriptCall::Usual(split(wish, for_slurm)), "{line}");
