@@ -149,6 +149,7 @@ def interface(lab, *verb):
 def test_help_knows_every_command_and_option_that_is_named(lab):
     known = interface(lab)
     anywhere = set().union(*known.values())
+    known["sbatch",] |= set(re.findall(r"--[a-z-]+", lab.run("sbatch", "--help").stdout))
     plugin = (ROOT / "python/snakemake_executor_plugin_scavenge/__init__.py").read_text()
     fields = re.findall(r"^    (\w+):", plugin, re.MULTILINE)
     anywhere |= {f"--scavenge-{field.replace('_', '-')}" for field in fields}
@@ -301,7 +302,7 @@ def test_submitit_maps_over_pilots(login, submitit_plugin, name):
 
 
 @runs("docs/coming-from.md#hydra")
-def test_hydra_sweeps_over_pilots(login, name):
+def test_hydra_sweeps_over_pilots(login, submitit_plugin, name):
     Path("app.yaml").write_text("lr: 1")
     Path("app.py").write_text(
         "import hydra\n@hydra.main('.', 'app', None)\ndef main(config): print(config.lr)\nmain()"
