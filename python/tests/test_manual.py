@@ -149,7 +149,7 @@ def interface(lab, *verb):
 def test_help_knows_every_command_and_option_that_is_named(lab):
     known = interface(lab)
     anywhere = set().union(*known.values())
-    known["sbatch",] |= set(re.findall(r"--[a-z-]+", lab.run("sbatch", "--help").stdout))
+    known["sbatch",] |= OPTIONS_OF_OTHER_PROGRAMS | {"--requeue"}
     plugin = (ROOT / "python/snakemake_executor_plugin_scavenge/__init__.py").read_text()
     fields = re.findall(r"^    (\w+):", plugin, re.MULTILINE)
     anywhere |= {f"--scavenge-{field.replace('_', '-')}" for field in fields}
