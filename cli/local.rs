@@ -14,6 +14,13 @@ use std::path::PathBuf;
 use std::time::Duration;
 use tokio::process::Child;
 
+#[derive(Default)]
+pub struct LocalOptions {
+    pub slots: Option<u32>,
+    pub devices: Option<String>,
+    pub yields: Option<Duration>,
+}
+
 pub struct LocalWorker {
     pool: Pool,
     arguments: Vec<String>,
@@ -22,11 +29,14 @@ pub struct LocalWorker {
 }
 
 impl LocalWorker {
-    pub fn new(pool: Pool, slots: Option<u32>, devices: Option<String>) -> Self {
+    pub fn new(pool: Pool, LocalOptions { slots, devices, yields }: LocalOptions) -> Self {
         // Longer than any retry's backoff, in case nobody is left to start it again.
         let fixed = ["--local", "--idle-exit=90s"].map(String::from);
-        let given =
-            [slots.map(|it| format!("--slots={it}")), devices.map(|it| format!("--devices={it}"))];
+        let given = [
+            slots.map(|it| format!("--slots={it}")),
+            devices.map(|it| format!("--devices={it}")),
+            yields.map(|it| format!("--yield={}ms", it.as_millis())),
+        ];
         let arguments = fixed.into_iter().chain(given.into_iter().flatten()).collect();
         Self { pool, arguments, process: None, child: None }
     }
@@ -71,7 +81,7 @@ impl LocalWorker {
             let _ = fs::write(self.record(), format!("{process} {}", self.arguments.join(" ")));
         } else if arguments != self.arguments.join(" ") {
             crate::render::say(
-                "a local worker already runs here, and keeps its own --slots and --devices; \
+                "a local worker already runs here, and keeps its own --slots, --devices and --yield; \
                  `scavenge stop` ends it",
             );
         }

@@ -13,7 +13,7 @@ use scavenge_common::protocol::client::Selection;
 use scavenge_common::protocol::view::{Progress, TaskState};
 use scavenge_common::text::counted;
 use scavenge_common::time::{brief, seconds};
-use scavenge_deploy::slurm::commands;
+use scavenge_deploy::scheduler;
 use scavenge_deploy::terms::Job;
 use std::collections::BTreeSet;
 use std::path::PathBuf;
@@ -79,7 +79,10 @@ impl Watch {
         let (mut before, mut stalled) = ((Duration::ZERO, 0), BTreeSet::new());
         loop {
             let mut progress = self.client.progress(&self.tasks).await?;
-            if progress.needs_another_host && commands::is_installed() && Job::current().is_none() {
+            if progress.needs_another_host
+                && scheduler::installed().is_some()
+                && Job::current().is_none()
+            {
                 meter.say("the coordinator's node cannot submit pilots, so it moves to this host");
                 self.client.take_the_coordinator().await?;
                 continue;

@@ -1,7 +1,8 @@
-//! The whole product from outside: real processes, real signals and a real Slurm.
+//! The whole product from outside: real processes, real signals and real schedulers.
 
 mod local;
 mod nfs;
 mod qos;
+mod schedulers;
 mod slurm;
 mod support;

@@ -23,9 +23,9 @@ const SHARED: [&str; 10] = [
 ];
 
 /// `trial` is a throwaway pool on the same file system.
-pub fn check(trial: &Pool, has_slurm: bool) -> Vec<Finding> {
+pub fn check(trial: &Pool, has_a_scheduler: bool) -> Vec<Finding> {
     let mounts = fs::read_to_string("/proc/self/mounts").unwrap_or_default();
-    let mut findings = vec![judge_kind(kind_of(trial.root(), &mounts), has_slurm)];
+    let mut findings = vec![judge_kind(kind_of(trial.root(), &mounts), has_a_scheduler)];
     let started = Instant::now();
     let written = (0..5).try_for_each(|_| trial.probe(4096).map(drop));
     let took = format!(
@@ -70,14 +70,14 @@ fn kind_of<'a>(path: &Path, mounts: &'a str) -> &'a str {
     holding.max_by_key(|(mount, _)| mount.len()).map_or("unknown", |(_, kind)| kind)
 }
 
-fn judge_kind(kind: &str, has_slurm: bool) -> Finding {
+fn judge_kind(kind: &str, has_a_scheduler: bool) -> Finding {
     let fact = format!("the pool's file system is {kind}");
     if SHARED.iter().any(|shared| kind.starts_with(shared)) {
         Level::Ok.of(fact, "it is a shared one, as pilots need")
     } else if ["tmpfs", "ramfs"].contains(&kind) {
         Level::Note
             .of(fact, "it is this host's memory: no other node sees it, and a reboot loses it")
-    } else if has_slurm {
+    } else if has_a_scheduler {
         Level::Note.of(fact, "it looks local to this host, and pilots must see it")
     } else {
         Level::Ok.of(fact, "")

@@ -3,6 +3,7 @@
 use super::{Finding, Level};
 use crate::render::say;
 use scavenge_common::fleet::FleetSpec;
+use scavenge_common::ids::JobId;
 use scavenge_common::link::{Link, Switchboard};
 use scavenge_common::pool::{Contact, Pool};
 use scavenge_common::process::{host_name, own_program};
@@ -10,8 +11,7 @@ use scavenge_common::text::{Text, counted, last_lines};
 use scavenge_common::time::{Timestamp, brief, seconds};
 use scavenge_common::{addresses, files, fresh, protocol};
 use scavenge_deploy::scheduler;
-use scavenge_deploy::slurm::probe::Probe;
-use scavenge_deploy::terms::{Job, Outlook, Refusal};
+use scavenge_deploy::terms::{Job, Outlook, ProbeState, Refusal};
 use serde::{Deserialize, Serialize};
 use std::net::SocketAddr;
 use std::time::{Duration, Instant};
@@ -49,7 +49,12 @@ pub async fn look_around(
         Some(listener) => listener.try_out().await.err(),
         None => None,
     };
-    let refusal = match scheduler::try_out(spec).await {
+    // Elsewhere the pool does not count on that.
+    let tried = match job.as_ref().is_some_and(|job| job.is_slurms) {
+        true => scheduler::at(&spec.site).try_out(spec).await,
+        false => Ok(()),
+    };
+    let refusal = match tried {
         Err(Refusal::Rejected(words) | Refusal::Unanswered(words)) => Some(words),
         _ => None,
     };
@@ -111,34 +116,45 @@ pub async fn send(
         pool.root().into(),
     ];
     let mut interrupt = tokio::signal::unix::signal(tokio::signal::unix::SignalKind::interrupt())?;
-    let probe = match Probe::submit(spec, &words, trial.root()).await {
-        Ok(probe) => probe,
+    let scheduler = scheduler::at(&spec.site);
+    let jobs = match scheduler.start_probes(spec, &words, trial.root()).await {
+        Ok(jobs) => jobs,
         Err(refusal) => {
             return Ok(vec![Level::Problem.of(
-                format!("Slurm takes no probe job: {}", refusal.words()),
+                format!("{} takes no probe job: {}", scheduler.words().title, refusal.words()),
                 "it would take no pilot either",
             )]);
         }
     };
-    say(format!("waiting up to {} for probe job {}", brief(patience), probe.job));
-    let outcome = tokio::select! {
-        outcome = follow(&probe, trial, patience) => Ok(outcome),
-        _ = interrupt.recv() => Err(crate::exit::Interrupted),
-    };
-    if !matches!(outcome, Ok(Ok(_))) {
-        probe.cancel().await;
+    let mut findings = Vec::new();
+    for job in jobs {
+        say(format!("waiting up to {} for probe job {job}", brief(patience)));
+        let outcome = tokio::select! {
+            outcome = follow(spec, job, trial, patience) => Ok(outcome),
+            _ = interrupt.recv() => Err(crate::exit::Interrupted),
+        };
+        if !matches!(outcome, Ok(Ok(_))) {
+            scheduler.cancel_probe(spec, job).await;
+        }
+        findings.extend(outcome?.map_or_else(|finding| vec![finding], |sight| judge(&sight, spec)));
     }
-    Ok(outcome?.map_or_else(|finding| vec![finding], |sight| judge(&sight, spec)))
+    Ok(findings)
 }
 
-async fn follow(probe: &Probe<'_>, trial: &Pool, patience: Duration) -> Result<Sight, Finding> {
-    let (started, log) = (Instant::now(), trial.root().join(format!("{}.log", probe.job)));
+async fn follow(
+    spec: &FleetSpec,
+    job: JobId,
+    trial: &Pool,
+    patience: Duration,
+) -> Result<Sight, Finding> {
+    let (started, log) = (Instant::now(), trial.root().join(format!("{job}.log")));
     // A shared file system may show the log some moments after the job has ended.
     let mut ended: Option<Instant> = None;
     loop {
         sleep((started.elapsed() / 4).clamp(Duration::from_millis(500), seconds(5))).await;
         fresh::folder(trial.root());
-        let (state, tail) = (probe.state().await, files::tail(&log));
+        let (state, tail) =
+            (scheduler::at(&spec.site).probe_state(spec, job).await, files::tail(&log));
         if let Some(sight) = tail.lines().find_map(|line| serde_json::from_str(line).ok()) {
             return Ok(sight);
         }
@@ -154,14 +170,18 @@ async fn follow(probe: &Probe<'_>, trial: &Pool, patience: Duration) -> Result<S
                 let fact = format!("the probe job failed: {}", last_lines(&tail, 4));
                 return Err(Level::Problem.of(fact, "pilots would too; compute nodes must be able to run this program and read the pool"));
             }
-            Ok(Some((_, Some(delay)))) if delay.outlook == Outlook::Never => {
+            Ok(Some(ProbeState { delay: Some(delay), .. }))
+                if matches!(delay.outlook, Outlook::Never | Outlook::Spoiled) =>
+            {
                 return Err(Level::Problem
                     .of(format!("the probe job can never start: {}", delay.reason), delay.hint));
             }
             _ if started.elapsed() > patience => {
                 let state = match state {
-                    Ok(Some((state, Some(delay)))) => format!("{state} ({})", delay.reason),
-                    Ok(state) => state.unwrap_or_default().0,
+                    Ok(Some(ProbeState { word, delay: Some(delay) })) => {
+                        format!("{word} ({})", delay.reason)
+                    }
+                    Ok(state) => state.map(|it| it.word).unwrap_or_default(),
                     Err(refusal) => refusal.words().to_owned(),
                 };
                 let fact = format!(
@@ -189,11 +209,13 @@ fn judge(sight: &Sight, spec: &FleetSpec) -> Vec<Finding> {
             format!("the probe job ran on {node}"),
             "that node can run this program, and read and write the pool",
         ),
-        match gpus.is_empty() && spec.shape.capacity.gpus > 0 {
+        match gpus.is_empty() && spec.shape.capacity.gpus > 0 && !spec.pilots_differ {
             true => Level::Problem.of(seen, "it asked for some; tell the cluster's administrators"),
             false => Level::Ok.of(seen, ""),
         },
         super::store::judge(&format!("on {node}"), hindrance.as_deref()),
+    ];
+    let under_slurm = [
         match deafness {
             None => Level::Ok.of("a pilot there hears GraceTime start", ""),
             Some(words) => Level::Note.of(
@@ -210,6 +232,9 @@ fn judge(sight: &Sight, spec: &FleetSpec) -> Vec<Finding> {
             ),
         },
     ];
+    if spec.site.scheduler().is_none() {
+        findings.extend(under_slurm);
+    }
     findings.extend(tries.iter().map(|(address, failure)| match failure {
         None => Level::Ok.of(format!("it reached the coordinator at {address}"), ""),
         Some(cause) => {

@@ -1,13 +1,17 @@
 //! Fleet options, and the pilots that they describe.
 
+use crate::sources;
 use clap::{Args, Parser};
-use scavenge_common::fleet::FleetSpec;
+use scavenge_common::fleet::{FleetSpec, MOST_PILOTS};
 use scavenge_common::problem::Problem;
 use scavenge_common::seats::Needs;
 use scavenge_common::time::seconds;
+use scavenge_deploy::backend::{Backend, Words};
+use scavenge_deploy::scheduler;
+use scavenge_deploy::slurm::options;
 use scavenge_deploy::slurm::sbatch::Resources;
-use scavenge_deploy::slurm::site::Rules;
-use scavenge_deploy::slurm::{commands, memory, options};
+use scavenge_deploy::terms::Wishes;
+use std::path::Path;
 use std::time::Duration;
 
 pub(super) const IDLE_EXIT: Duration = seconds(10);
@@ -15,6 +19,9 @@ pub(super) const IDLE_EXIT: Duration = seconds(10);
 #[derive(Args, Clone, Default, PartialEq)]
 #[command(next_help_heading = "Fleet options, for each pilot, with sbatch's value formats")]
 pub struct FleetOptions {
+    /// Whom to ask for pilots [default: Slurm if there is an sbatch, else HTCondor]
+    #[arg(long, value_name = "NAME", value_parser = scheduler::ALL.map(|it| it.words().name))]
+    scheduler: Option<String>,
     /// The partition to run in
     #[arg(long, value_name = "NAME")]
     partition: Option<String>,
@@ -48,6 +55,16 @@ pub struct FleetOptions {
     /// Any other option of sbatch, as in --sbatch=--nice=10 (repeatable)
     #[arg(long, value_name = "ARG", allow_hyphen_values = true)]
     sbatch: Vec<String>,
+    /// Any other line of HTCondor's submit description, as in 'accounting_group = lab' (repeatable)
+    #[arg(long, value_name = "KEY = VALUE")]
+    submit_line: Vec<String>,
+    /// Run a pilot on each of these machines, or of those in a file, and yield to their owners
+    #[arg(long, value_name = "HOST,HOST")]
+    ssh: Option<String>,
+    /// With --ssh or --local: leave a GPU that another process uses alone, until it has been idle for D [default: 5m]
+    #[arg(long = "yield", value_name = "D", value_parser = super::duration)]
+    #[arg(num_args = 0..=1, default_missing_value = "5m")]
+    yields: Option<Duration>,
     /// How long it waits for work before it gives its GPUs back [default: 10s]
     #[arg(long, value_name = "D", value_parser = super::duration)]
     idle_exit: Option<Duration>,
@@ -79,34 +96,84 @@ impl FleetOptions {
     /// For pilots that run job scripts, one at a time.
     pub fn for_jobs(job: &Resources, time: Option<Duration>, idle_exit: Option<Duration>) -> Self {
         let (sbatch, time) = (job.for_pilots.clone(), time.map(|it| format!("{}s", it.as_secs())));
-        Self { sbatch, time, time_for: job.time, idle_exit, is_for_jobs: true, ..Self::default() }
+        let scheduler = Some("slurm".into());
+        Self {
+            scheduler,
+            sbatch,
+            time,
+            time_for: job.time,
+            idle_exit,
+            is_for_jobs: true,
+            ..Self::default()
+        }
+    }
+
+    /// With only those that say where to look.
+    pub fn of_a_place(
+        scheduler: Option<String>,
+        clusters: Option<String>,
+        ssh: Option<String>,
+    ) -> Self {
+        Self { scheduler, clusters, ssh, ..Self::default() }
     }
 
     pub fn are_given(&self) -> bool {
         *self != Self::default()
     }
 
+    /// How many pilots `--ssh` stands for, where no number is given.
+    pub fn implied_count(&self) -> Option<u32> {
+        self.ssh.as_ref().map(|_| MOST_PILOTS)
+    }
+
+    /// For a worker on this machine, which takes this one option too.
+    pub fn take_yield(&mut self) -> Option<Duration> {
+        self.yields.take()
+    }
+
     /// `earlier` is what the fleet has had so far.
+    pub fn scheduler(&self, earlier: Option<&FleetSpec>) -> Result<&'static dyn Backend, Problem> {
+        let name = self.scheduler.as_deref().or(self.ssh.as_ref().map(|_| "ssh"));
+        let chosen = name.and_then(scheduler::named).or(earlier.map(|it| scheduler::at(&it.site)));
+        let hint = "run this on the cluster's login node, name machines with --ssh, or use `scavenge run --local`";
+        match chosen.or_else(scheduler::installed) {
+            Some(chosen) if chosen.words().is_installed() => Ok(chosen),
+            Some(chosen) => {
+                let Words { title, submitter, .. } = chosen.words();
+                Err(Problem::usage(
+                    format!("these pilots need {title}, and there is no {submitter} on PATH"),
+                    hint,
+                ))
+            }
+            None => Err(Problem::usage(
+                "pilots need Slurm or HTCondor, and there is no sbatch on PATH, nor condor_submit",
+                hint,
+            )),
+        }
+    }
+
     pub async fn spec(
         &self,
+        pool: &Path,
         needs: Needs,
         earlier: Option<&FleetSpec>,
     ) -> Result<FleetSpec, Problem> {
-        let mut spec = self.own_spec(needs, earlier).await?;
+        let mut spec = self.own_spec(pool, needs, earlier).await?;
         if let Some(fallback) = &self.fallback {
             // It is in the same cluster, and never in a partition that the user has not named.
-            let cluster = options::cluster(&spec.sbatch)?.map(|name| format!("--clusters={name}"));
+            let cluster =
+                options::cluster(&spec.arguments)?.map(|name| format!("--clusters={name}"));
             let place = FleetSpec {
-                sbatch: Vec::from_iter(cluster),
+                arguments: Vec::from_iter(cluster),
                 site: spec.site.clone(),
                 ..FleetSpec::default()
             };
             let mut fallback = fallback.clone();
             if options::partition(&fallback.sbatch).is_none() {
                 fallback.partition =
-                    fallback.partition.or(options::partition(&spec.sbatch).map(String::from));
+                    fallback.partition.or(options::partition(&spec.arguments).map(String::from));
             }
-            let own = fallback.own_spec(needs, Some(&place)).await?;
+            let own = fallback.own_spec(pool, needs, Some(&place)).await?;
             spec.fallback = Some(FleetSpec { heals: own.heals && spec.heals, ..own }.into());
         }
         Ok(spec)
@@ -114,71 +181,80 @@ impl FleetOptions {
 
     async fn own_spec(
         &self,
+        pool: &Path,
         needs: Needs,
         earlier: Option<&FleetSpec>,
     ) -> Result<FleetSpec, Problem> {
-        // sbatch knows no units, and counts whole minutes.
-        let in_minutes = |span: Duration| span.as_millis().div_ceil(60_000).to_string();
-        let time = self.time.as_ref().map(|it| super::duration(it).map_or(it.clone(), in_minutes));
-        let named = [
-            ("clusters", &self.clusters),
-            ("partition", &self.partition),
-            ("account", &self.account),
-            ("qos", &self.qos),
-            ("constraint", &self.constraint),
-            ("gres", &self.gres),
-            ("cpus-per-task", &self.cpus_per_task),
-            ("mem", &self.mem),
-            ("time", &time),
-        ];
-        let named = named
-            .into_iter()
-            .filter_map(|(name, value)| Some(format!("--{name}={}", value.as_ref()?)));
-        let arguments = named.chain(self.sbatch.iter().cloned()).collect();
-        let mut asked = options::keeping_the_payer(arguments, earlier.map_or(&[], |it| &it.sbatch));
-        if let (None, Some(each)) = (&self.time, self.time_for) {
-            asked.push(format!("--time={}", in_minutes(time_for_several(each, &asked).await?)));
-        }
-        // A job that asks for no GPU is given none.
-        let needs = if self.is_for_jobs { Needs { gpus: Some(0), ..needs } } else { needs };
-        let (sbatch, mut shape) =
-            options::complete(asked.clone(), needs, |name| std::env::var(name).ok())?;
-        shape.capacity.slots = self.is_for_jobs.then_some(1);
-        let cluster = options::cluster(&sbatch)?;
-        let site = match earlier {
-            Some(earlier)
-                if options::cluster(&earlier.sbatch)? == cluster && earlier.site.0.is_some() =>
-            {
-                earlier.site.clone()
-            }
-            _ => commands::site(cluster),
-        };
-        let mut spec = FleetSpec {
-            sbatch,
-            shape,
+        let scheduler = self.scheduler(earlier)?;
+        let wishes = Wishes { earlier, ..self.wishes(scheduler, pool, needs)? };
+        Ok(FleetSpec {
             idle_exit: self.idle_exit.unwrap_or(IDLE_EXIT),
             heals: !self.no_heal,
-            site,
             pace: self.pace,
-            needs_full_time: self.no_time_min,
-            ..FleetSpec::default()
-        };
-        // If Slurm does not answer, the trial of the pilot says so.
-        let rules = Rules::of(&spec.site).await.unwrap_or_default();
-        rules.check_time(&spec)?;
-        let usual = rules.cpus_per_gpu(&spec);
-        options::leave_cpus_to_the_site(&mut spec, &asked, usual);
-        memory::settle(&mut spec, &rules).await;
-        Ok(spec)
+            ..scheduler.spec(&wishes).await?
+        })
+    }
+
+    /// Refuses the options that belong to another scheduler.
+    pub fn wishes<'a>(
+        &self,
+        scheduler: &dyn Backend,
+        pool: &'a Path,
+        needs: Needs,
+    ) -> Result<Wishes<'a>, Problem> {
+        let single = [
+            ("clusters", self.clusters.clone()),
+            ("partition", self.partition.clone()),
+            ("account", self.account.clone()),
+            ("qos", self.qos.clone()),
+            ("constraint", self.constraint.clone()),
+            ("gres", self.gres.clone()),
+            ("cpus-per-task", self.cpus_per_task.clone()),
+            ("mem", self.mem.clone()),
+            ("time", self.time.clone()),
+            ("yield", self.yields.map(|it| format!("{}ms", it.as_millis()))),
+            ("no-time-min", self.no_time_min.then(String::new)),
+            ("fallback", self.fallback.as_ref().map(|_| String::new())),
+        ];
+        let mut options =
+            Vec::from_iter(single.into_iter().filter_map(|(name, it)| Some((name, it?))));
+        let hosts = self.ssh.as_deref().map(hosts).transpose()?.unwrap_or_default();
+        for (name, values) in
+            [("sbatch", &self.sbatch), ("submit-line", &self.submit_line), ("ssh", &hosts)]
+        {
+            options.extend(values.iter().map(|value| (name, value.clone())));
+        }
+        let words = scheduler.words();
+        if let Some((name, _)) = options.iter().find(|it| !words.options.contains(&it.0)) {
+            let owner =
+                scheduler::ALL.iter().map(|it| it.words()).find(|it| it.options.contains(name));
+            return Err(Problem::usage(
+                format!(
+                    "--{name} is for {}, and these pilots go to {}",
+                    owner.unwrap_or(words).title,
+                    words.title
+                ),
+                format!(
+                    "leave it out, or choose with --scheduler; {} takes --{}",
+                    words.title,
+                    words.options.join(", --")
+                ),
+            ));
+        }
+        let folder = pool.ancestors().find(|it| it.is_dir()).unwrap_or(pool);
+        let Self { time_for, is_for_jobs, .. } = *self;
+        Ok(Wishes { options, needs, earlier: None, time_for, is_for_jobs, folder })
     }
 }
 
-/// A job starts only where it has all of its time, so a pilot's last part is of use to none.
-async fn time_for_several(each: Duration, arguments: &[String]) -> Result<Duration, Problem> {
-    let site = commands::site(options::cluster(arguments)?);
-    let rules = Rules::of(&site).await.unwrap_or_default().with_accounting(&site).await;
-    let wanted = (each * 4).max(seconds(3600));
-    Ok(rules.longest_time(arguments).map_or(wanted, |most| most.min(wanted)).max(each))
+/// `given` is the hosts themselves, or a file of them.
+fn hosts(given: &str) -> Result<Vec<String>, Problem> {
+    let is_a_file = Path::new(given).is_file() || (given.contains('/') && !given.contains("://"));
+    let lines =
+        if is_a_file { sources::lines_of(given.as_ref(), "ssh")? } else { vec![given.into()] };
+    let uncommented = lines.iter().filter_map(|line| line.split('#').next());
+    let names = uncommented.flat_map(|line| line.split(|it: char| it == ',' || it.is_whitespace()));
+    Ok(names.filter(|name| !name.is_empty()).map(String::from).collect())
 }
 
 fn fallback(text: &str) -> Result<Box<FleetOptions>, String> {

@@ -1,4 +1,4 @@
-//! From fleet options to an order that Slurm would take.
+//! From fleet options to an order that their scheduler would take.
 
 use super::fleet::{FleetOptions, IDLE_EXIT};
 use crate::client::{Client, answer_of};
@@ -9,15 +9,15 @@ use scavenge_common::ids::Name;
 use scavenge_common::problem::Problem;
 use scavenge_common::protocol::client::{FleetOrder, Query};
 use scavenge_common::seats::Needs;
-use scavenge_common::text::{Text, command_line, harmless};
+use scavenge_common::text::harmless;
 use scavenge_common::time::brief;
+use scavenge_deploy::backend::Words;
 use scavenge_deploy::scheduler;
-use scavenge_deploy::slurm::pilots::OUR_OPTIONS;
-use scavenge_deploy::slurm::{commands, options};
+use scavenge_deploy::slurm::options;
 use scavenge_deploy::terms::Refusal;
 
 impl FleetOptions {
-    /// An order for `size` pilots, once Slurm has said that it would take one, and what it changes
+    /// An order for `size` pilots, once their scheduler has said that it would take one, and what it changes
     /// in a fleet that exists.
     pub async fn order(
         &self,
@@ -30,12 +30,13 @@ impl FleetOptions {
         // An older coordinator knows a fleet by these arguments alone.
         if matches!(location.existing(), Ok(Some(pool)) if !Client::new(pool.clone()).understands(2))
         {
-            spec.sbatch.append(&mut spec.left_to_the_site);
+            spec.arguments.append(&mut spec.left_to_the_site);
         }
         for spec in with_its_fallback(&spec) {
             try_out(spec, needs).await?;
         }
         let changes = known.and_then(|known| changes(&known, &spec));
+        let size = scheduler::at(&spec.site).most_pilots(&spec).map_or(size, |most| most.min(size));
         Ok((FleetOrder { name, spec, size }, changes))
     }
 
@@ -43,14 +44,7 @@ impl FleetOptions {
     pub async fn show(&self, location: &Location, name: Option<&Name>, needs: Needs) {
         let show = async {
             for spec in with_its_fallback(&self.meant(location, name, needs).await?.0) {
-                let words = ["sbatch"]
-                    .into_iter()
-                    .chain(spec.sbatch.iter().map(String::as_str))
-                    .chain(OUR_OPTIONS);
-                say(format!(
-                    "a pilot would go in as: {}",
-                    command_line(&Vec::from_iter(words.map(Text::from)))
-                ));
+                say(format!("a pilot would go in as: {}", scheduler::at(&spec.site).preview(spec)));
                 try_out(spec, needs).await?;
             }
             anyhow::Ok(())
@@ -69,25 +63,28 @@ impl FleetOptions {
         name: Option<&Name>,
         needs: Needs,
     ) -> anyhow::Result<(FleetSpec, Option<FleetSpec>)> {
-        if !commands::is_installed() {
-            let hint = "run this on the cluster's login node, or use `scavenge run --local`";
-            return Err(
-                Problem::usage("pilots need Slurm, and there is no sbatch on PATH", hint).into()
-            );
-        }
         let (Some(name), Ok(Some(pool))) = (name, location.existing()) else {
-            return Ok((self.spec(needs, None).await?, None));
+            return Ok((self.spec(location.path(), needs, None).await?, None));
         };
         let known =
             answer_of!(FleetSpec, Client::new(pool).query(Query::FleetSpec(name.clone())).await?);
         let spec = match &known {
             Some(known) if !self.are_given() => known.clone(),
-            known => self.spec(needs, known.as_ref()).await?,
+            known => {
+                // What it had is of no use to another scheduler.
+                let chosen = self.scheduler(known.as_ref())?.words().name;
+                let earlier =
+                    known.as_ref().filter(|it| scheduler::at(&it.site).words().name == chosen);
+                self.spec(location.path(), needs, earlier).await?
+            }
         };
-        if known
-            .as_ref()
-            .is_some_and(|it| options::cluster(&it.sbatch) != options::cluster(&spec.sbatch))
-        {
+        let place = |it: &FleetSpec| {
+            (
+                it.site.scheduler().map(String::from),
+                options::cluster(&it.arguments).ok().flatten().map(String::from),
+            )
+        };
+        if known.as_ref().is_some_and(|it| place(it) != place(&spec)) {
             let hint = format!(
                 "give the new one another --fleet, or `scavenge pilots remove {name}` first"
             );
@@ -106,6 +103,8 @@ fn with_its_fallback(spec: &FleetSpec) -> impl Iterator<Item = &FleetSpec> {
 }
 
 async fn try_out(spec: &FleetSpec, needs: Needs) -> Result<(), Problem> {
+    let scheduler = scheduler::at(&spec.site);
+    let Words { title, submitter, if_rejected, if_too_small, .. } = scheduler.words();
     if spec.largest().seats_for(needs) == 0 {
         return Err(Problem::usage(
             format!(
@@ -113,7 +112,8 @@ async fn try_out(spec: &FleetSpec, needs: Needs) -> Result<(), Problem> {
                 spec.largest().beside(needs)
             ),
             match spec.largest().seats_for(needs.without_memory()) {
-                0 => "ask for less, or for larger pilots with --gres and --cpus-per-task",
+                0 => if_too_small,
+                _ if spec.pilots_differ => if_too_small,
                 _ if spec.most_memory.is_some() => {
                     "no node there has more; ask for less, or name another --partition"
                 }
@@ -121,18 +121,25 @@ async fn try_out(spec: &FleetSpec, needs: Needs) -> Result<(), Problem> {
             },
         ));
     }
-    match scheduler::try_out(spec).await {
+    match scheduler.try_out(spec).await {
         Ok(()) => {}
         Err(Refusal::Rejected(words)) => {
+            let given =
+                spec.arguments.join(if spec.site.scheduler().is_some() { "; " } else { " " });
             let hint = format!(
-                "correct the fleet options; sbatch was given {}, and `scavenge idle` lists each \
-                 --partition, --account and --qos that you may use",
-                spec.sbatch.join(" ")
+                "correct the fleet options; {submitter} was given {given}, and {if_rejected}"
             );
-            return Err(Problem::usage(format!("Slurm rejects such a pilot:\n{words}"), hint));
+            return Err(Problem::usage(format!("{title} rejects such a pilot:\n{words}"), hint));
+        }
+        Err(refusal) if spec.pilots_differ => {
+            let cause = format!("some hosts cannot be used just now:\n{}", refusal.words());
+            render::warn(&Problem::pool(
+                cause,
+                "they are tried again while there is work for them",
+            ));
         }
         Err(refusal) => {
-            let cause = format!("Slurm takes no pilot just now:\n{}", refusal.words());
+            let cause = format!("{title} takes no pilot just now:\n{}", refusal.words());
             render::warn(&Problem::pool(cause, "they go in as soon as it does"));
         }
     }
@@ -157,7 +164,7 @@ fn changes(old: &FleetSpec, new: &FleetSpec) -> Option<String> {
 }
 
 fn words(spec: &FleetSpec) -> Vec<String> {
-    let mut words = spec.sbatch.clone();
+    let mut words = spec.arguments.clone();
     if spec.idle_exit != IDLE_EXIT {
         words.push(format!("--idle-exit={}", brief(spec.idle_exit)));
     }
@@ -165,8 +172,9 @@ fn words(spec: &FleetSpec) -> Vec<String> {
         words.push("--no-heal".into());
     }
     words.extend(spec.needs_full_time.then(|| "--no-time-min".into()));
+    words.extend(spec.yields.map(|rest| format!("--yield={}", brief(rest))));
     words.extend(spec.pace.map(|pace| format!("--pace={}", brief(pace))));
-    words.extend(spec.fallback.iter().map(|it| format!("--fallback='{}'", it.sbatch.join(" "))));
+    words.extend(spec.fallback.iter().map(|it| format!("--fallback='{}'", it.arguments.join(" "))));
     words
 }
 

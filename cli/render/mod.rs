@@ -109,7 +109,9 @@ pub fn fleets(fleets: &[FleetView]) -> String {
             tally.iter().map(|(state, count)| format!("{count} {state}")).collect();
         tally.extend(fleet.standby.map(|_| "1 standby".into()));
         let pilots = if tally.is_empty() { "none".to_owned() } else { tally.join(", ") };
-        vec![fleet.name.to_string(), fleet.size.to_string(), pilots, fleet.sbatch.join(" ")]
+        let options =
+            fleet.arguments.join(if fleet.site.scheduler().is_some() { ", " } else { " " });
+        vec![fleet.name.to_string(), fleet.size.to_string(), pilots, options]
     };
     table(&["FLEET", "SIZE", "PILOTS", "OPTIONS"], fleets.iter().map(row))
 }

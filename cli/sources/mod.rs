@@ -148,13 +148,20 @@ impl Reading<'_> {
     }
 }
 
+/// Those of a list that is given to this option, and is no source of tasks.
+pub fn lines_of(file: &Path, option: &str) -> Result<Vec<String>, Problem> {
+    let lines = from_file(file, option, list::parse, &mut Reading::default())?;
+    Ok(lines.iter().map(|line| Text::from(line.value()).lossy().into()).collect())
+}
+
 fn from_file(
     file: &Path,
     kind: &str,
     parse: fn(Vec<u8>, &mut Reading) -> Result<InputList, Problem>,
     reading: &mut Reading,
 ) -> Result<InputList, Problem> {
-    let (name, noun) = (Text::from(file), if kind == "commands" { "file" } else { kind });
+    let (name, noun) =
+        (Text::from(file), if ["list", "table"].contains(&kind) { kind } else { "file" });
     let bytes = read(file).map_err(|error| {
         Problem::usage(
             format!("cannot read the {noun} {name}: {error}"),

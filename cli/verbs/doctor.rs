@@ -10,7 +10,6 @@ use console::style;
 use scavenge_common::problem::Problem;
 use scavenge_common::seats::Needs;
 use scavenge_common::text::{counted, harmless};
-use scavenge_deploy::slurm::{advice, commands};
 use std::net::SocketAddr;
 use std::time::Duration;
 
@@ -58,24 +57,30 @@ impl Doctor {
                     .collect());
             }
         };
-        let mut findings = files::check(&trial.0, commands::is_installed());
+        let scheduler = self.fleet.scheduler(None);
+        let mut findings = files::check(&trial.0, scheduler.is_ok());
         findings
             .push(store::judge("here", store::hindrance(nearest, self.listen).await.as_deref()));
         findings.extend(existing);
-        if !commands::is_installed() {
-            let level = if self.fleet.are_given() { Level::Problem } else { Level::Note };
-            findings.push(
-                level.of("there is no sbatch on PATH", "here, only `scavenge run --local` works"),
-            );
-            return Ok(findings);
-        }
-        let spec = self.fleet.spec(Needs::default(), None).await?;
-        findings.extend(advice::check(&spec).await);
+        let scheduler = match scheduler {
+            Ok(scheduler) => scheduler,
+            Err(problem) => {
+                let level = if self.fleet.are_given() { Level::Problem } else { Level::Note };
+                findings.push(
+                    level.of(problem.cause, "here, only `scavenge run --local` and --ssh work"),
+                );
+                return Ok(findings);
+            }
+        };
+        let spec = self.fleet.spec(location.path(), Needs::default(), None).await?;
+        findings.extend(scheduler.advice(&spec).await);
         if !self.fleet.are_given() {
-            findings.push(
-                Level::Note
-                    .of("no compute node was tried", "with --partition, one short job tries one"),
-            );
+            let option =
+                if spec.site.scheduler().is_some() { "--gres gpu:1" } else { "--partition" };
+            findings.push(Level::Note.of(
+                "no compute node was tried",
+                format!("with {option}, one short job tries one"),
+            ));
         } else {
             let mut client = location.existing()?.map(Client::new);
             let has_coordinator = match &mut client {

@@ -1,16 +1,25 @@
+use crate::options::FleetOptions;
 use crate::render::{self, print, say};
 use clap::Args;
 use scavenge_common::problem::Problem;
+use scavenge_common::seats::Needs;
 use scavenge_common::text::{Text, command_line};
 use scavenge_common::time::{brief, seconds};
-use scavenge_deploy::slurm::commands;
-use scavenge_deploy::slurm::idle::{Offer, offers};
+use scavenge_deploy::scheduler;
+use scavenge_deploy::terms::Offer;
+use std::path::Path;
 
 #[derive(Args)]
 pub struct Idle {
     /// The cluster, at a site that has several
     #[arg(long, value_name = "NAME")]
     clusters: Option<String>,
+    /// Whom to ask [default: Slurm if there is an sbatch, else HTCondor]
+    #[arg(long, value_name = "NAME", value_parser = scheduler::ALL.map(|it| it.words().name))]
+    scheduler: Option<String>,
+    /// Ask these machines, or those in a file
+    #[arg(long, value_name = "HOST,HOST")]
+    ssh: Option<String>,
     /// Print one JSON document
     #[arg(long)]
     json: bool,
@@ -18,21 +27,14 @@ pub struct Idle {
 
 impl Idle {
     pub async fn run(self) -> anyhow::Result<()> {
-        if !commands::is_installed() {
-            let hint = "run this on the cluster's login node";
-            return Err(
-                Problem::usage("this asks Slurm, and there is no sbatch on PATH", hint).into()
-            );
-        }
-        let cluster = self.clusters.as_deref();
-        let mut offers = offers(&commands::site(cluster)).await.map_err(|refusal| {
-            Problem::pool(format!("Slurm does not answer:\n{}", refusal.words()), "try again later")
+        let place = FleetOptions::of_a_place(self.scheduler, self.clusters, self.ssh);
+        let scheduler = place.scheduler(None)?;
+        let wishes = place.wishes(scheduler, Path::new("/"), Needs::default())?;
+        let offers = scheduler.offers(&wishes).await.map_err(|refusal| {
+            let cause =
+                format!("{} does not answer:\n{}", scheduler.words().title, refusal.words());
+            Problem::pool(cause, "try again later")
         })?;
-        for offer in &mut offers {
-            offer
-                .options
-                .extend(cluster.into_iter().flat_map(|it| ["--clusters", it]).map(String::from));
-        }
         if self.json {
             return render::json(&offers);
         } else if offers.is_empty() {

@@ -3,6 +3,7 @@
 mod coordinator;
 mod doctor;
 pub mod examples;
+mod guard;
 mod idle;
 mod logs;
 mod manual;
@@ -50,7 +51,7 @@ pub enum Verb {
     Why(why::Why),
     /// Write a page with a timeline, charts and a table of the tasks
     Report(report::Report),
-    /// Check the file system and Slurm, and say what they mean for your work
+    /// Check the file system and the scheduler, and say what they mean for your work
     Doctor(Box<doctor::Doctor>),
     /// Show the GPUs that you could have now, and the options that ask for them
     Idle(idle::Idle),
@@ -90,6 +91,12 @@ pub enum Verb {
         #[arg(long, value_parser = crate::options::stored_spec)]
         spec: FleetSpec,
     },
+    /// What restarts the coordinator on an access point of HTCondor's
+    #[command(hide = true)]
+    Guard,
+    /// What an SSH host is asked
+    #[command(hide = true)]
+    Inventory,
     #[command(hide = true, name = scavenge_coordinator::check::VERB)]
     CheckStore,
 }
@@ -119,6 +126,10 @@ impl Verb {
             Self::Probe { listen, spec } => {
                 let sight = crate::doctor::probe::look_around(&pool.open()?, listen, &spec).await?;
                 Ok(crate::render::print(serde_json::to_string(&sight)?)?)
+            }
+            Self::Guard => guard::guard(pool).await,
+            Self::Inventory => {
+                Ok(crate::render::print(serde_json::to_string(&scavenge_worker::inventory()?)?)?)
             }
             Self::Wait(verb) => verb.run(pool).await,
             Self::Retry(verb) => verb.run(pool).await,

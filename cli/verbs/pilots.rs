@@ -44,7 +44,7 @@ impl Pilots {
             Self::Add { size, fleet, options } => {
                 let (order, changes) =
                     options.order(&location, fleet, size, Needs::default()).await?;
-                let mut client = Client::new(location.open_or_create()?);
+                let (mut client, size) = (Client::new(location.open_or_create()?), order.size);
                 let name =
                     answer_of!(Fleet, client.request(Request::SetFleet(order.into())).await?);
                 say_changes(&name, changes);

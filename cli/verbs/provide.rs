@@ -3,7 +3,7 @@
 use super::{stop, submit};
 use crate::client::Client;
 use crate::freeze::Draft;
-use crate::local::LocalWorker;
+use crate::local::{LocalOptions, LocalWorker};
 use crate::locate::Location;
 use crate::missing::{Missing, QUICK};
 use crate::options::{FleetOptions, say_changes};
@@ -12,7 +12,7 @@ use crate::watch::Watch;
 use scavenge_common::batch::Limits;
 use scavenge_common::ids::Name;
 use scavenge_common::problem::Problem;
-use scavenge_common::protocol::client::{Placement, Receipt, Selection};
+use scavenge_common::protocol::client::{Placement, Receipt, Selection, Submission};
 use scavenge_common::text::counted;
 use scavenge_deploy::terms::Job;
 
@@ -22,10 +22,7 @@ pub enum Workers {
         fleet: Option<Name>,
         options: Box<FleetOptions>,
     },
-    Local {
-        slots: Option<u32>,
-        devices: Option<String>,
-    },
+    Local(LocalOptions),
     /// Those that the pool has.
     Existing,
 }
@@ -48,7 +45,8 @@ impl Workers {
         redoes_missing: bool,
     ) -> anyhow::Result<Provided> {
         let changes = self.place(location, &mut draft).await?;
-        let spec = &draft.submission.spec;
+        let Submission { spec, placement, .. } = &draft.submission;
+        let size = if let Placement::Pilots(order) = placement { Some(order.size) } else { None };
         let name = spec.name.clone();
         let may_grow = spec.limits.after_each.as_ref().is_some_and(|it| it.gives_inputs);
 
@@ -63,15 +61,13 @@ impl Workers {
             known_missing.warn();
         }
         stop::undo(&mut client).await?;
-        if let (Self::Pilots { count, .. }, Some(fleet)) = (&self, &receipt.fleet) {
+        if let (Some(size), Some(fleet)) = (size, &receipt.fleet) {
             say_changes(fleet, changes);
-            let pilots = counted(*count, "pilot");
+            let pilots = counted(size, "pilot");
             say(format!("fleet {fleet}: up to {pilots}; the work goes on if you log out"));
         }
         let local = match self {
-            Self::Local { slots, devices } => {
-                Some(LocalWorker::new(client.pool.clone(), slots, devices))
-            }
+            Self::Local(options) => Some(LocalWorker::new(client.pool.clone(), options)),
             _ => None,
         };
         Ok(Provided { name, receipt, client, local, known_missing, may_grow })
@@ -88,12 +84,12 @@ impl Workers {
             Self::Pilots { count, fleet, options } => {
                 let (order, changes) =
                     options.order(location, fleet.clone(), *count, needs).await?;
-                let seats = order.spec.largest().seats_for(needs).saturating_mul(*count);
+                let seats = order.spec.largest().seats_for(needs).saturating_mul(order.size);
                 check_gang_fit(&submission.spec.limits, seats, "these pilots have")?;
                 submission.placement = Placement::Pilots(order);
                 return Ok(changes);
             }
-            Self::Local { slots, devices } => {
+            Self::Local(LocalOptions { slots, devices, .. }) => {
                 let job = Job::current();
                 let devices = scavenge_worker::discover_devices(devices.as_deref(), job.as_ref())?;
                 let capacity = scavenge_worker::capacity(&devices, *slots, job.as_ref());

@@ -1,6 +1,7 @@
 use super::provide::Workers;
 use super::submit;
 use crate::client::Client;
+use crate::local::LocalOptions;
 use crate::locate::Location;
 use crate::options::{FleetOptions, TaskOptions};
 use crate::render::print;
@@ -10,12 +11,12 @@ use scavenge_common::fleet::MOST_PILOTS;
 use scavenge_common::problem::Problem;
 use scavenge_common::protocol::client::{Placement, Submission};
 use scavenge_common::protocol::view::Status;
-use scavenge_deploy::slurm::commands;
+use scavenge_deploy::scheduler;
 use scavenge_deploy::terms::Job;
 
 #[derive(Args)]
 pub struct Run {
-    /// Keep N pilots in Slurm while there is work for them
+    /// Keep N pilots in Slurm or HTCondor while there is work for them
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=i64::from(MOST_PILOTS)))]
     #[arg(conflicts_with_all = ["local", "slots", "devices"])]
     pilots: Option<u32>,
@@ -43,9 +44,16 @@ pub struct Run {
 }
 
 impl Run {
-    pub async fn run(self, location: Location) -> anyhow::Result<()> {
+    pub async fn run(mut self, location: Location) -> anyhow::Result<()> {
+        let is_local = self.local || self.slots.is_some() || self.devices.is_some();
+        let local = is_local.then(|| LocalOptions {
+            slots: self.slots,
+            devices: self.devices.clone(),
+            yields: self.fleet_options.take_yield(),
+        });
+        self.pilots = self.pilots.or(self.fleet_options.implied_count().filter(|_| !is_local));
         if self.pilots.is_none() && self.fleet_options.are_given() {
-            let hint = "say how many to keep with --pilots N";
+            let hint = "say how many to keep with --pilots N, in place of any --local; --yield goes with --ssh or --local";
             return Err(Problem::usage(
                 "fleet options describe pilots, but none are asked for",
                 hint,
@@ -60,7 +68,7 @@ impl Run {
             }
             return submit::print_commands(&location, draft).await;
         }
-        let workers = self.workers(&location, &mut draft.submission).await?;
+        let workers = self.workers(&location, local, &mut draft.submission).await?;
         let mut provided = workers.provide(&location, draft, self.options.redo_missing).await?;
         if !self.no_wait {
             return provided.watch(self.json).await;
@@ -72,20 +80,24 @@ impl Run {
         }
     }
 
-    async fn workers(&self, location: &Location, work: &mut Submission) -> anyhow::Result<Workers> {
-        let local = Workers::Local { slots: self.slots, devices: self.devices.clone() };
+    async fn workers(
+        &self,
+        location: &Location,
+        local: Option<LocalOptions>,
+        work: &mut Submission,
+    ) -> anyhow::Result<Workers> {
         if let Some(count) = self.pilots {
             let (fleet, options) = (self.options.fleet.clone(), self.fleet_options.clone().into());
             return Ok(Workers::Pilots { count, fleet, options });
-        } else if self.local || self.slots.is_some() || self.devices.is_some() {
-            return Ok(local);
+        } else if let Some(options) = local {
+            return Ok(Workers::Local(options));
         }
         let status = match location.existing() {
             Ok(Some(pool)) => Client::new(pool).status().await?,
             _ => Status::default(),
         };
         if self.runs_locally(&status)? {
-            return Ok(local);
+            return Ok(Workers::Local(LocalOptions::default()));
         }
         let was_local = status.batches.iter().any(|it| it.name == work.spec.name && it.local);
         if was_local && work.placement == Placement::AsBefore {
@@ -107,12 +119,14 @@ impl Run {
                 Err(Problem::usage(cause, "make it with --pilots N and its fleet options").into())
             }
             None if providers.next().is_some() => Ok(false),
-            None if commands::is_installed() && Job::current().is_none() => Err(Problem::usage(
-                "the pool has no workers, and this looks like a Slurm login node",
-                "add --pilots N --partition P to run on the cluster, or --local to run here",
-            )
-            .into()),
-            None => Ok(true),
+            None => match scheduler::installed().filter(|_| Job::current().is_none()) {
+                Some(scheduler) => Err(Problem::usage(
+                    format!("the pool has no workers, and this looks like a login node of {}", scheduler.words().title),
+                    "add --pilots N and its fleet options to run on the cluster, or --local to run here",
+                )
+                .into()),
+                None => Ok(true),
+            },
         }
     }
 }

@@ -1,5 +1,6 @@
 use super::provide::Workers;
 use crate::job::Job;
+use crate::local::LocalOptions;
 use crate::locate::Location;
 use crate::options::{FleetOptions, duration};
 use crate::parent::Parent;
@@ -11,7 +12,8 @@ use scavenge_common::ids::Name;
 use scavenge_common::problem::Problem;
 use scavenge_common::protocol::client::OnChange;
 use scavenge_common::text::{Text, command_line, counted};
-use scavenge_deploy::slurm::commands;
+use scavenge_deploy::backend::Backend;
+use scavenge_deploy::slurm::Slurm;
 use scavenge_deploy::slurm::sbatch::Line;
 use std::ffi::OsString;
 use std::time::Duration;
@@ -103,7 +105,7 @@ impl Sbatch {
             Some(_) => std::env::var_os("SCAVENGE_PILOT").is_none(),
             None => self.local || self.slots.is_some(),
         };
-        if !is_local && !commands::is_installed() {
+        if !is_local && parent.is_none() && !Slurm.words().is_installed() {
             let hint = "run this on the cluster's login node, or add --local to run the jobs here";
             anyhow::bail!(Problem::usage("there is no sbatch on PATH", hint));
         }
@@ -116,7 +118,7 @@ impl Sbatch {
         let mut draft = job.draft(&location, name, is_local).await?;
         let workers = match is_local {
             _ if parent.is_some() => Workers::Existing,
-            true => Workers::Local { slots: self.slots, devices: None },
+            true => Workers::Local(LocalOptions { slots: self.slots, ..LocalOptions::default() }),
             false => {
                 let options =
                     FleetOptions::for_jobs(&job.resources, self.pilot_time, self.idle_exit).into();

@@ -1,7 +1,7 @@
 //! `stop` and `resume`.
 
 use crate::client::Client;
-use crate::local::LocalWorker;
+use crate::local::{LocalOptions, LocalWorker};
 use crate::locate::Location;
 use crate::render::{self, say};
 use scavenge_common::fresh;
@@ -9,7 +9,7 @@ use scavenge_common::pool::{Pool, unwritable};
 use scavenge_common::problem::Problem;
 use scavenge_common::protocol::client::Request;
 use scavenge_common::time::seconds;
-use scavenge_deploy::scheduler::Scheduler;
+use scavenge_deploy::scheduler::{self, Scheduler};
 use scavenge_deploy::terms::{JobState, Refusal};
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
@@ -71,9 +71,11 @@ async fn outlast_workers(client: &mut Client) {
 async fn cancel_pilots(pool: &Pool) -> Result<(), Refusal> {
     let fleets = Client::new(pool.clone()).status().await.map(|it| it.fleets).unwrap_or_default();
     let mut sites = BTreeSet::from_iter(fleets.into_iter().map(|fleet| fleet.site));
-    // A damaged store names none.
+    // A damaged store names none, nor does one whose fleets have been removed.
     if sites.is_empty() {
-        sites.insert(Default::default());
+        sites.extend(
+            scheduler::ALL.iter().filter(|it| it.words().is_installed()).map(|it| it.own_site()),
+        );
     }
     let mut outcome = Ok(());
     for site in &sites {
@@ -104,14 +106,20 @@ pub struct Resume {
     /// The GPUs to use here; implies --local
     #[arg(long, value_name = "A,B")]
     devices: Option<String>,
+    /// Leave a GPU that another process uses alone, until it has been idle for D; implies --local [default: 5m]
+    #[arg(long = "yield", value_name = "D", value_parser = crate::options::duration)]
+    #[arg(num_args = 0..=1, default_missing_value = "5m")]
+    yields: Option<Duration>,
 }
 
 impl Resume {
     pub async fn run(self, location: Location) -> anyhow::Result<()> {
         let mut client = Client::new(location.open()?);
         undo(&mut client).await?;
-        if self.local || self.slots.is_some() || self.devices.is_some() {
-            LocalWorker::new(client.pool.clone(), self.slots, self.devices).provide()?;
+        let Self { local, slots, devices, yields } = self;
+        if local || slots.is_some() || devices.is_some() || yields.is_some() {
+            LocalWorker::new(client.pool.clone(), LocalOptions { slots, devices, yields })
+                .provide()?;
         }
         let status = client.status().await?;
         say(format!("the pool is running: {}", render::counts(status.tasks, status.finishing)));

@@ -3,13 +3,14 @@ use crate::options;
 use clap::{Args, value_parser};
 use scavenge_common::fleet::FleetSpec;
 use scavenge_common::ids::Name;
+use scavenge_common::problem::Problem;
 use scavenge_worker::Settings;
 use std::time::Duration;
 
 // Queued pilots carry the hidden flags in their scripts, so a later release must keep them too.
 #[derive(Args)]
 pub struct Worker {
-    /// The GPUs to use [default: what Slurm granted, or else all that NVML finds]
+    /// The GPUs to use [default: what its job was granted, and outside a job all that NVML finds]
     #[arg(long, value_name = "A,B")]
     devices: Option<String>,
     /// How many tasks may run at once, whatever the number of CPUs
@@ -18,7 +19,7 @@ pub struct Worker {
     /// End after this long, as in 4h or 4:00:00 [default: with the Slurm job]
     #[arg(long, value_name = "T", value_parser = options::time_limit)]
     time: Option<Duration>,
-    /// End after this long with nothing to do [default: 5m in a Slurm job, otherwise never]
+    /// End after this long with nothing to do [default: 5m in a job, otherwise never]
     #[arg(long, value_name = "D", value_parser = options::duration)]
     idle_exit: Option<Duration>,
     /// Also run the batches that are tied to this fleet
@@ -30,6 +31,10 @@ pub struct Worker {
     /// How much of staged files to keep on this node [default: a quarter of the free room, up to 20G]
     #[arg(long, value_name = "SIZE", value_parser = options::size)]
     cache: Option<u64>,
+    /// Leave a GPU that another process uses alone, until it has been idle for D [default: 5m]
+    #[arg(long = "yield", value_name = "D", value_parser = options::duration)]
+    #[arg(num_args = 0..=1, default_missing_value = "5m")]
+    yields: Option<Duration>,
     #[arg(long, hide = true)]
     pilot: bool,
     #[arg(long, hide = true)]
@@ -44,7 +49,13 @@ pub struct Worker {
 
 impl Worker {
     pub async fn run(self, location: Location) -> anyhow::Result<()> {
-        let pool = location.open()?;
+        let pool = location.open().map_err(|problem| match self.pilot {
+            true => Problem::pool(
+                format!("this node does not see the pool: {}", problem.cause),
+                "put the pool on a file system that every node shares",
+            ),
+            false => problem,
+        })?;
         super::become_a_daemon(self.detached.then(|| pool.local_worker_log()));
         let Self {
             devices, slots, time, idle_exit, fleet, heal, pilot, expect_gpus, local, ..
@@ -61,6 +72,7 @@ impl Worker {
             heal,
             standby_of: self.standby_of,
             cache_bytes: self.cache,
+            yields: self.yields,
         };
         scavenge_worker::run(pool, settings).await
     }

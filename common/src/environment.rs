@@ -31,14 +31,20 @@ pub const STAND_INS: &str = "scavenge-stand-ins";
 
 /// Whether a task takes this variable from its worker.
 pub fn belongs_to_node(name: &str) -> bool {
+    let of_htcondor =
+        ["ANCESTOR_", "Assigned", "CHIRP_", "JOB_", "MACHINE_AD", "SCRATCH_DIR", "SLOT"];
     ["SLURM_", "SLURMD_", "SRUN_", "PMI_", "PMIX_"].iter().any(|prefix| name.starts_with(prefix))
+        || name
+            .strip_prefix("_CONDOR_")
+            .is_some_and(|rest| of_htcondor.iter().any(|it| rest.starts_with(it)))
         || ["TMPDIR", "HOSTNAME", "XDG_RUNTIME_DIR"].contains(&name)
         || DEVICE_LISTS.contains(&name)
 }
 
 /// Whether this variable is set anew for each attempt, by Scavenge or by a shell.
 pub fn belongs_to_attempt(name: &str) -> bool {
-    const OURS: [&str; 21] = [
+    const OURS: [&str; 22] = [
+        "SSH_PILOT",
         "JOB",
         "PREVIOUS",
         "WARNING",

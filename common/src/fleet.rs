@@ -10,12 +10,15 @@ use std::time::Duration;
 pub const MOST_PILOTS: u32 = 10_000;
 /// The least time between two submissions to one scheduler, unless a fleet asks for more.
 pub const USUAL_PACE: Duration = Duration::from_secs(1);
+/// How long a GPU must have been idle before a worker that yields takes it again.
+pub const USUAL_REST: Duration = Duration::from_secs(300);
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct FleetSpec {
-    /// Arguments for sbatch, as `--name=value` where Scavenge knows the option.
-    pub sbatch: Vec<String>,
+    /// In its scheduler's own form: options of sbatch, lines of a submit description, or hosts.
+    #[serde(rename = "sbatch")]
+    pub arguments: Vec<String>,
     /// Our defaults that are not passed, as the site's own are at least as good.
     pub left_to_the_site: Vec<String>,
     /// What those arguments ask for.
@@ -32,6 +35,10 @@ pub struct FleetSpec {
     pub needs_full_time: bool,
     /// Pilots that are not preempted, for the few tasks that need them.
     pub fallback: Option<Box<FleetSpec>>,
+    /// `shape` is then that of the largest.
+    pub pilots_differ: bool,
+    /// Its pilots leave a GPU that another process uses alone, until it has been idle for so long.
+    pub yields: Option<Duration>,
 }
 
 /// The variables that lead a scheduler's commands to one cluster. With `None`, they are those of
@@ -40,8 +47,21 @@ pub struct FleetSpec {
 pub struct Site(pub Option<BTreeMap<String, Text>>);
 
 impl Site {
+    const SCHEDULER: &str = "SCAVENGE_SCHEDULER";
+
+    pub fn of(scheduler: &str, mut variables: BTreeMap<String, Text>) -> Self {
+        variables.insert(Self::SCHEDULER.into(), scheduler.into());
+        Self(Some(variables))
+    }
+
+    /// `None` is Slurm.
+    pub fn scheduler(&self) -> Option<&str> {
+        str::from_utf8(self.0.as_ref()?.get(Self::SCHEDULER)?.bytes()).ok()
+    }
+
     pub fn differs_from(&self, other: &Self) -> bool {
-        self.0.is_some() && other.0.is_some() && self != other
+        (self.0.is_some() && other.0.is_some() && self != other)
+            || self.scheduler() != other.scheduler()
     }
 }
 
@@ -53,8 +73,8 @@ impl FleetSpec {
 
     /// Whether the same options made both, whatever the site's defaults were at the time.
     pub fn is_twin_of(&self, other: &Self) -> bool {
-        let arguments = |it: &Self| [&it.sbatch[..], &it.left_to_the_site].concat();
-        (self.sbatch == other.sbatch || arguments(self) == arguments(other))
+        let arguments = |it: &Self| [&it.arguments[..], &it.left_to_the_site].concat();
+        (self.arguments == other.arguments || arguments(self) == arguments(other))
             && self.shape.capacity.slots == other.shape.capacity.slots
             && !self.site.differs_from(&other.site)
     }

@@ -47,7 +47,7 @@ impl fmt::Display for WorkerId {
     }
 }
 
-/// A Slurm job.
+/// A job of a scheduler's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct JobId(pub u64);
 

@@ -17,6 +17,30 @@ pub fn duration(text: &str) -> Result<Duration, String> {
     }
 }
 
+/// A duration, or a time limit as sbatch spells it. A bare number has no unit, and is refused.
+pub fn time_limit(text: &str) -> Result<Duration, String> {
+    match parse_time(text) {
+        Some(limit) if text.contains([':', '-']) => Ok(limit.min(LONGEST)),
+        _ => duration(text),
+    }
+}
+
+/// sbatch's `M`, `M:S`, `H:M:S`, `D-H`, `D-H:M` or `D-H:M:S`, rounded up to minutes as Slurm does.
+/// `None` for no limit, and for anything else, which Slurm will judge.
+pub fn parse_time(text: &str) -> Option<Duration> {
+    let (days, clock) = text.split_once('-').map_or((None, text), |(d, clock)| (Some(d), clock));
+    let number = |part: &str| part.parse::<u32>().ok().map(u64::from);
+    let parts: Vec<u64> = clock.split(':').map(number).collect::<Option<_>>()?;
+    let units: &[u64] = match (days, parts.len()) {
+        (None, 1 | 2) => &[60, 1],
+        (_, 1..=3) => &[3600, 60, 1],
+        _ => return None,
+    };
+    let clock: u64 = parts.iter().zip(units).map(|(part, unit)| part * unit).sum();
+    let total = days.map_or(Some(0), number)? * 86400 + clock;
+    (total > 0).then(|| seconds(total.div_ceil(60) * 60))
+}
+
 /// A number of bytes, as in 500M or 20G.
 pub fn size(text: &str) -> Result<u64, String> {
     // As for sbatch, the units are powers of 1024.

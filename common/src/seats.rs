@@ -75,6 +75,14 @@ impl Needs {
         self.gpus.is_some_and(|gpus| (1..WHOLE_GPU).contains(&gpus))
     }
 
+    /// Enough for all the seats of a pilot with so many GPUs.
+    pub fn cpus_beside(self, gpus: u32) -> u32 {
+        let by_gpus =
+            Capacity { gpus, cpus: 0, slots: Some(u32::MAX), memory: None }.seats_for(self);
+        let seats = if gpus > 0 && self.gpus != Some(0) { by_gpus.max(1) } else { 1 };
+        seats.saturating_mul(self.cpus.unwrap_or(1).max(1))
+    }
+
     /// What a worker must have at least.
     pub fn least_memory(self) -> u32 {
         self.memory.filter(|_| !self.is_memory_a_hint).unwrap_or(0).max(self.learned.least_memory)
@@ -107,7 +115,21 @@ impl Learned {
     }
 }
 
+impl FromIterator<usize> for DeviceSet {
+    fn from_iter<I: IntoIterator<Item = usize>>(positions: I) -> Self {
+        Self(positions.into_iter().filter(|at| *at < MOST_DEVICES).fold(0, |set, at| set | 1 << at))
+    }
+}
+
 impl DeviceSet {
+    pub fn is_empty(self) -> bool {
+        self.0 == 0
+    }
+
+    pub fn overlaps(self, other: Self) -> bool {
+        self.0 & other.0 != 0
+    }
+
     pub fn contains(self, index: usize) -> bool {
         index < MOST_DEVICES && self.0 >> index & 1 == 1
     }

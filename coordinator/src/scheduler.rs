@@ -17,14 +17,16 @@ pub async fn call(pool: Pool, site: &Site, call: Call) -> Option<Outcome> {
         }
         Call::HoldBack(pilot, time) => Outcome::Changed(scheduler.hold_back(pilot.job, time).await),
         Call::ReadLog(pilot) => {
+            let log = scheduler.log(pilot.job);
             let read = move || {
-                fresh::ways_to([&*pool.pilot_logs()]);
-                files::tail(&pool.pilot_log(pilot.job))
+                fresh::ways_to(log.parent());
+                files::tail(&log)
             };
             Outcome::Log(spawn_blocking(read).await.unwrap_or_default())
         }
         Call::RemoveLog(job) => {
-            spawn_blocking(move || std::fs::remove_file(pool.pilot_log(job)));
+            let log = scheduler.log(job);
+            spawn_blocking(move || std::fs::remove_file(log));
             return None;
         }
     })

@@ -2,30 +2,37 @@
 
 use crate::slurm::{job, listener::GraceListener, site};
 use crate::terms::{Job, Prospect};
+use crate::{by_hand, scheduler};
 use scavenge_common::fleet::Site;
 use scavenge_common::inheritance::Ulimit;
 
 impl Job {
     pub fn current() -> Option<Self> {
-        job::current()
+        // Slurm's come last of those, as a site may run HTCondor inside its jobs.
+        scheduler::ALL.iter().rev().find_map(|it| it.current_job()).or_else(by_hand::current_job)
     }
 
     pub async fn prospect(&self) -> Prospect {
-        job::prospect(self.id).await
+        if self.is_slurms { job::prospect(self.id).await } else { Prospect::TimeLeft(None) }
     }
 
     /// Whether its node is being taken back. `None` if the scheduler does not say.
     pub async fn is_preempted(&self) -> Option<bool> {
-        job::is_preempted(self.id).await
+        if self.is_slurms { job::is_preempted(self.id).await } else { None }
     }
 
     /// `None` if this process is sent the warning itself.
     pub fn listen_for_grace(&self) -> Option<GraceListener> {
-        (!job::is_in_a_step()).then(GraceListener::start)
+        (self.is_slurms && !job::is_in_a_step()).then(GraceListener::start)
     }
 
-    /// Those of a submitter's `ulimit`s that a job here would inherit.
-    pub async fn propagated_ulimits(&self) -> Vec<Ulimit> {
-        site::configuration(&Site::default()).await.map_or(Vec::new(), |it| site::propagated(&it))
+    /// Those of a submitter's `ulimit`s that a job here would inherit. `None` if the scheduler has no
+    /// rule for that.
+    pub async fn propagated_ulimits(&self) -> Option<Vec<Ulimit>> {
+        if !self.is_slurms {
+            return None;
+        }
+        let configuration = site::configuration(&Site::default()).await;
+        Some(configuration.map_or(Vec::new(), |it| site::propagated(&it)))
     }
 }

@@ -1,13 +1,31 @@
-//! What a coordinator asks of the scheduler at one site.
+//! Which scheduler a site has, and what a coordinator asks of it.
 
-use crate::slurm::{listing, memory, options, pilots};
+use crate::backend::Backend;
+use crate::htcondor::HtCondor;
+use crate::slurm::{Slurm, listing, memory};
+use crate::ssh::Ssh;
 use crate::terms::{Listing, Order, Refusal};
 use scavenge_common::fleet::{FleetSpec, Site};
 use scavenge_common::ids::{JobId, Name};
 use scavenge_common::pool::Pool;
+use std::path::PathBuf;
 use std::time::Duration;
 
-/// Every call that names a job also names its pool and fleet, as ids repeat between clusters.
+pub const ALL: [&dyn Backend; 3] = [&Slurm, &HtCondor, &Ssh];
+
+pub fn named(name: &str) -> Option<&'static dyn Backend> {
+    ALL.into_iter().find(|it| it.words().name == name)
+}
+
+pub fn at(site: &Site) -> &'static dyn Backend {
+    site.scheduler().and_then(named).unwrap_or(&Slurm)
+}
+
+/// The one that this host submits to. SSH is none, as it has to be told its hosts.
+pub fn installed() -> Option<&'static dyn Backend> {
+    ALL.into_iter().find(|it| it.words().is_installed() && !it.words().options.contains(&"ssh"))
+}
+
 pub struct Scheduler<'a> {
     pub pool: &'a Pool,
     pub site: &'a Site,
@@ -15,12 +33,11 @@ pub struct Scheduler<'a> {
 
 impl Scheduler<'_> {
     pub async fn submit(&self, order: &Order) -> Result<JobId, Refusal> {
-        pilots::submit(self.pool, order).await
+        at(self.site).submit(self.pool, order).await
     }
 
-    /// An error means unknown, never none.
     pub async fn list(&self) -> Result<Listing, Refusal> {
-        pilots::list(self.pool, self.site).await
+        at(self.site).list(self.pool, self.site).await
     }
 
     pub async fn cancel(
@@ -29,28 +46,20 @@ impl Scheduler<'_> {
         jobs: &[JobId],
         only_if_pending: bool,
     ) -> Result<(), Refusal> {
-        pilots::cancel(self.pool, self.site, fleet, jobs, only_if_pending).await
+        at(self.site).cancel(self.pool, self.site, fleet, jobs, only_if_pending).await
     }
 
-    /// Keeps a standby from starting for so long. With `None` it becomes a pilot like any other.
     pub async fn hold_back(&self, job: JobId, time: Option<Duration>) -> Result<(), Refusal> {
-        pilots::hold_back(self.site, job, time).await
+        at(self.site).hold_back(self.site, job, time).await
+    }
+
+    pub fn log(&self, job: JobId) -> PathBuf {
+        at(self.site).log(self.pool, job)
     }
 }
 
-/// Asks whether it would take such a pilot, and leaves no job behind.
-pub async fn try_out(spec: &FleetSpec) -> Result<(), Refusal> {
-    pilots::try_out(spec).await
-}
-
-/// Whether the user's own options leave room for those that hold a standby back.
 pub fn allows_a_standby(spec: &FleetSpec) -> bool {
-    spec.heals && !options::sets_a_start(&spec.sbatch)
-}
-
-/// The name of the place that the pilots go to, if their options give one.
-pub fn place_of(spec: &FleetSpec) -> Option<&str> {
-    options::partition(&spec.sbatch)
+    spec.heals && at(&spec.site).allows_a_standby(spec)
 }
 
 /// Whether the same order with less memory might have been taken.

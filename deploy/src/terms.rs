@@ -1,12 +1,55 @@
 //! What any scheduler is asked, and what its answers mean.
 
+use nix::sys::signal::Signal;
 use scavenge_common::fleet::FleetSpec;
 use scavenge_common::ids::{JobId, Name};
+use scavenge_common::problem::Problem;
+use scavenge_common::seats::Needs;
+use serde::{Deserialize, Serialize};
+use std::path::Path;
 use std::time::Duration;
 
 /// What a worker logs when it is told to go, so that a pilot evicted before it could connect is
 /// not taken for a broken one.
 pub const WARNED: &str = "warned that this worker is about to end";
+
+/// What the user has asked of a fleet.
+pub struct Wishes<'a> {
+    /// Each option's name and value, in order.
+    pub options: Vec<(&'static str, String)>,
+    pub needs: Needs,
+    /// What the fleet has had so far.
+    pub earlier: Option<&'a FleetSpec>,
+    /// How long each task may take, from which a pilot's time limit follows unless it is given.
+    pub time_for: Option<Duration>,
+    /// Each pilot is one job's allocation, which a second task would have to share.
+    pub is_for_jobs: bool,
+    /// The pool's folder, or the nearest above it that exists.
+    pub folder: &'a Path,
+}
+
+impl Wishes<'_> {
+    pub fn values<'a>(&'a self, option: &'a str) -> impl Iterator<Item = &'a str> {
+        self.options.iter().filter(move |it| it.0 == option).map(|it| it.1.as_str())
+    }
+
+    pub fn value(&self, option: &'static str) -> Option<&str> {
+        self.values(option).last()
+    }
+
+    /// `parse` says how such a value is written.
+    pub fn read<T>(
+        &self,
+        option: &'static str,
+        parse: impl Fn(&str) -> Result<T, String>,
+    ) -> Result<Option<T>, Problem> {
+        let read = |text| {
+            parse(text)
+                .map_err(|hint| Problem::usage(format!("cannot read --{option} {text}"), hint))
+        };
+        self.value(option).map(read).transpose()
+    }
+}
 
 /// One pilot to submit.
 #[derive(Clone, Debug, PartialEq)]
@@ -29,6 +72,8 @@ pub struct Listing {
     pub pilots: Vec<ListedJob>,
     /// Whether any job of this user's is queued or running.
     pub has_live_jobs: bool,
+    /// A job that it lacks has ended. Other listings may be of some while ago.
+    pub is_exact: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -40,6 +85,8 @@ pub struct ListedJob {
     pub preempted: bool,
     /// It waits for the fleet's other pilots to end.
     pub is_standby: bool,
+    /// It is pending again, after it has run.
+    pub is_requeued: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -82,6 +129,8 @@ pub enum JobEnd {
     Cancelled,
     TimeLimit,
     NodeFailed,
+    /// Its host does not answer, so it may yet come back.
+    Unreachable,
     /// Its script ended, well or badly, or never started.
     Exited,
 }
@@ -120,6 +169,45 @@ pub struct Job {
     /// The node's own numbers for the job's GPUs. With `ConstrainDevices` the device list counts
     /// from 0 in every job, so only these tell one card from another.
     pub gpu_numbers: Vec<String>,
+    pub gpus: Gpus,
+    /// How often it has been started before under this id.
+    pub restarts: u32,
+    /// The signals that warn of its end, beside SIGTERM and SIGINT.
+    pub warnings: &'static [Signal],
+    /// Whether a pilot's variable of this name is the site's, and so outranks the submitter's.
+    pub comes_from_the_site: fn(&str) -> bool,
+    /// Its tasks may call Slurm's commands on it.
+    pub is_slurms: bool,
+}
+
+impl Job {
+    /// One of which nothing else is known.
+    pub fn plain(id: JobId) -> Self {
+        Self {
+            id,
+            node: None,
+            cpus: None,
+            memory: None,
+            processes: None,
+            gpu_numbers: Vec::new(),
+            gpus: Gpus::Visible,
+            restarts: 0,
+            warnings: &[],
+            comes_from_the_site: |_| false,
+            is_slurms: false,
+        }
+    }
+}
+
+/// Which GPUs a job has been given.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Gpus {
+    /// Those in `CUDA_VISIBLE_DEVICES`, and none without it.
+    Visible,
+    /// These, with commas between.
+    Named(String),
+    /// It has no allocation, and is a guest on the whole machine.
+    OfTheMachine,
 }
 
 pub enum Prospect {
@@ -127,4 +215,54 @@ pub enum Prospect {
     Preempted,
     /// `None` if the job has no time limit, or the scheduler does not say.
     TimeLeft(Option<Duration>),
+}
+
+/// How a job of `doctor`'s stands.
+pub struct ProbeState {
+    /// The scheduler's own.
+    pub word: String,
+    pub delay: Option<Delay>,
+}
+
+/// One way to ask for one type of GPU in one partition, or on one host.
+#[derive(Serialize)]
+pub struct Offer {
+    pub partition: String,
+    pub account: Option<String>,
+    pub qos: Option<String>,
+    pub gpu_type: Option<String>,
+    #[serde(flatten)]
+    pub stock: Stock,
+    pub time_limit_seconds: Option<u64>,
+    pub preemption: Option<Preemption>,
+    /// The fleet options of a pilot with one such GPU.
+    pub options: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
+pub struct Stock {
+    pub gpus: u64,
+    /// Those with a free CPU and free memory beside them.
+    pub free_gpus: u64,
+    /// On the nodes that have such GPUs.
+    pub free_cpus: u64,
+    pub free_megabytes: u64,
+}
+
+#[derive(Clone, PartialEq, Serialize)]
+pub struct Preemption {
+    pub mode: String,
+    pub grace_seconds: u32,
+}
+
+/// What a machine has, as its `scavenge inventory` prints it.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Inventory {
+    pub gpus: u32,
+    /// Those that no process is using.
+    pub free_gpus: u32,
+    pub model: Option<String>,
+    pub cpus: u32,
+    pub megabytes: Option<u32>,
 }

@@ -38,3 +38,4 @@ mod tasks;
 mod warm;
 mod warnings;
 mod workflows;
+mod yielding;

@@ -161,6 +161,7 @@ impl World {
             Call::List => Outcome::Listed(Ok(Listing {
                 pilots: self.list(),
                 has_live_jobs: !self.slurm.is_empty(),
+                is_exact: false,
             })),
             Call::Cancel { mut jobs, only_if_pending, .. } => {
                 jobs.retain(|job| !only_if_pending || self.slurm.jobs[job].node.is_none());
@@ -232,6 +233,7 @@ impl World {
             state: it.state.clone(),
             preempted: it.preempted,
             is_standby: it.is_dependent,
+            is_requeued: false,
         };
         self.slurm.jobs.iter().map(listed).collect()
     }

@@ -48,6 +48,7 @@ impl World {
         let devices = vec!["0".into(), "1".into()];
         let (fleet, pilot) = (Some(fleet), Some(job));
         let info = WorkerInfo {
+            restarts: 0,
             node: node.clone(),
             devices,
             capacity,

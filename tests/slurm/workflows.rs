@@ -1,6 +1,7 @@
 //! Training that starts its own evaluations, and a pipeline.
 
 use super::Cluster;
+use crate::support::examples::assert_twelve_evaluations;
 use crate::support::{Lab, assert_says, source, until};
 
 #[test]
@@ -27,22 +28,7 @@ fn a_trainer_preempted_three_times_gets_twelve_evaluations_of_the_right_weights(
     run.exits(0);
 
     assert_eq!([&trainer()["evictions"], &trainer()["failures"]], [3, 0]);
-    let evaluations = cluster.json("scavenge tasks evaluate --json");
-    let mut epochs = Vec::new();
-    for task in evaluations.as_array().unwrap() {
-        let epoch: i32 = task["input"].as_str().unwrap().parse().unwrap();
-        // Each epoch takes the weight a tenth of the way to 3.
-        let loss = (3.0 * 0.9_f64.powi(epoch)).powi(2);
-        assert!(
-            task["result"]["epoch"] == epoch
-                && (task["result"]["loss"].as_f64().unwrap() / loss - 1.0).abs() < 1e-9,
-            "{task}"
-        );
-        epochs.push(epoch);
-    }
-    epochs.sort_unstable();
-    assert_eq!(epochs, Vec::from_iter((5..=60).step_by(5)));
-    assert_eq!(cluster.read("pool/results/summary/1/losses.csv").lines().count(), 13);
+    assert_twelve_evaluations(&cluster);
     cluster.await_empty_queue();
 }
 

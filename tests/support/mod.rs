@@ -1,8 +1,11 @@
 //! A folder in which a test types commands, as a user would.
 
+pub mod examples;
 mod process;
+mod site;
 
 pub use process::{Process, is_alive, signal};
+pub use site::Site;
 
 use nix::sys::signal::Signal;
 use scavenge_common::pool::Pool;

@@ -1,7 +1,9 @@
 /* A stand-in for NVIDIA's management library, with cards of 16 and 80 GiB.
  * The file "pid" in $SCAVENGE_TEST_LAB
  * names a process that uses 300 bytes of each; a stranger uses 4000. The file "split" there splits
- * the second card with MIG, and "exclusive" puts both in exclusive-process mode. */
+ * the second card with MIG, and "exclusive" puts both in exclusive-process mode. With a folder
+ * "users" there, the processes on card 1 are the pids in users/1, and so on. */
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -43,7 +45,19 @@ int nvmlDeviceGetMemoryInfo_v2(long card, unsigned long long *memory) {
     return 0;
 }
 
+static int users_of(long card, unsigned *count, struct process *list) {
+    char path[4096];
+    unsigned room = list ? *count : 0, pid;
+    snprintf(path, sizeof path, "%s/users/%ld", getenv("SCAVENGE_TEST_LAB"), card);
+    FILE *file = fopen(path, "r");
+    for (*count = 0; file && fscanf(file, "%u", &pid) == 1;)
+        if (kill(pid, 0) == 0 && ++*count <= room) list[*count - 1] = (struct process){pid, 300};
+    if (file) fclose(file);
+    return *count > room ? 7 : 0;
+}
+
 int nvmlDeviceGetComputeRunningProcesses_v3(long card, unsigned *count, struct process *list) {
+    if (has("users")) return users_of(card, count, list);
     char path[4096];
     int has_room = list && *count >= 2;
     *count = 2;

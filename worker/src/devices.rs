@@ -3,7 +3,7 @@
 use nvml_wrapper::Nvml;
 use scavenge_common::problem::Problem;
 use scavenge_common::seats::MOST_DEVICES;
-use scavenge_deploy::terms::Job;
+use scavenge_deploy::terms::{Gpus, Job};
 use std::path::Path;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -29,7 +29,12 @@ impl Device {
         let id = self.uuid.as_deref().unwrap_or(&self.token);
         match id.parse() {
             Ok(index) => nvml.device_by_index(index).ok(),
-            Err(_) => nvml.device_by_uuid(id).ok(),
+            // HTCondor gives only the beginning of a UUID, as CUDA allows.
+            Err(_) => nvml.device_by_uuid(id).ok().or_else(|| {
+                let mut cards =
+                    (0..nvml.device_count().ok()?).flat_map(|at| nvml.device_by_index(at));
+                cards.find(|card| card.uuid().is_ok_and(|uuid| uuid.starts_with(id)))
+            }),
         }
     }
 }
@@ -39,7 +44,7 @@ pub fn is_amd() -> bool {
     Path::new("/dev/kfd").exists() && !Path::new("/dev/nvidiactl").exists()
 }
 
-/// From `--devices`, else from what Slurm or the user granted, else from NVML.
+/// From `--devices`, else from what the scheduler or the user granted, else from NVML.
 pub fn discover(given: Option<&str>, job: Option<&Job>) -> Result<Vec<Device>, Problem> {
     let granted =
         ["CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES"].map(|name| std::env::var(name).ok());
@@ -52,11 +57,15 @@ fn choose(
     job: Option<&Job>,
     installed: impl FnOnce() -> Vec<Device>,
 ) -> Result<Vec<Device>, Problem> {
-    let mut devices = match (given.or(granted), job) {
-        (Some(list), _) => parse(list).into_iter().map(Device::named).collect(),
-        // The node's GPUs belong to other jobs.
-        (None, Some(_)) => Vec::new(),
-        (None, None) => installed(),
+    let list = match job.map_or(&Gpus::OfTheMachine, |job| &job.gpus) {
+        Gpus::Named(list) => Some(&**list),
+        // The node's other GPUs belong to other jobs.
+        Gpus::Visible => granted.or(Some("")),
+        Gpus::OfTheMachine => granted,
+    };
+    let mut devices = match given.or(list) {
+        Some(list) => parse(list).into_iter().map(Device::named).collect(),
+        None => installed(),
     };
     if devices.len() > MOST_DEVICES {
         return Err(Problem::usage(
@@ -129,12 +138,8 @@ mod tests {
 
     fn chosen(given: Option<&str>, granted: Option<&str>, numbers: Option<&[&str]>) -> String {
         let job = numbers.map(|numbers| Job {
-            id: JobId(1),
-            node: None,
-            cpus: None,
-            memory: None,
-            processes: None,
             gpu_numbers: numbers.iter().map(|it| it.to_string()).collect(),
+            ..Job::plain(JobId(1))
         });
         let devices =
             choose(given, granted, job.as_ref(), || vec![Device::named("GPU-n".into())]).unwrap();

@@ -109,7 +109,7 @@ impl Cards {
     }
 }
 
-fn descends_from(pid: i32, ancestor: i32) -> bool {
+pub fn descends_from(pid: i32, ancestor: i32) -> bool {
     let parent = |pid: &i32| Stat::of(*pid).ok().map(|stat| stat.parent);
     std::iter::successors(Some(pid), parent).take(256).any(|pid| pid == ancestor)
 }

@@ -13,6 +13,7 @@ pub mod machine;
 mod made;
 mod meeting;
 mod memory;
+mod owners;
 mod ports;
 mod preemption;
 mod prepare;
@@ -27,4 +28,4 @@ mod workshop;
 
 pub use devices::discover as discover_devices;
 pub use prepare::setup::{BEQUEATH, bequeath};
-pub use start::{Settings, capacity, run};
+pub use start::{Settings, capacity, inventory, run};

@@ -1,34 +1,37 @@
 //! The signals that end a worker.
 
+use std::future::poll_fn;
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::task::Poll;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
 pub struct Signals {
-    streams: [Signal; 2],
+    streams: Vec<Signal>,
     /// Set inside the handler. Tokio hears of a signal a little later, and a verdict must not
     /// settle in between.
     raised: Arc<AtomicBool>,
 }
 
 impl Signals {
-    pub fn listen() -> io::Result<Self> {
+    /// To SIGTERM, SIGINT and a scheduler's other `warnings`.
+    pub fn listen(warnings: &[nix::sys::signal::Signal]) -> io::Result<Self> {
         use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
         use signal_hook::flag;
         let (raised, interrupted) =
             (Arc::new(AtomicBool::new(false)), Arc::new(AtomicBool::new(false)));
-        flag::register(SIGTERM, raised.clone())?;
-        flag::register(SIGINT, raised.clone())?;
+        let mut streams = Vec::new();
+        for number in warnings.iter().map(|it| *it as i32).chain([SIGTERM, SIGINT]) {
+            flag::register(number, raised.clone())?;
+            streams.push(signal(SignalKind::from_raw(number))?);
+        }
         // A second Ctrl-C does not wait for checkpoints; the keepers then kill what is left.
         flag::register_conditional_shutdown(SIGINT, 130, interrupted.clone())?;
         flag::register(SIGINT, interrupted)?;
         // A dropped SSH connection stops nothing.
         flag::register(SIGHUP, Arc::default())?;
-        Ok(Self {
-            streams: [signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?],
-            raised,
-        })
+        Ok(Self { streams, raised })
     }
 
     /// Whether one has come since the last call.
@@ -37,10 +40,12 @@ impl Signals {
     }
 
     pub async fn next(&mut self) {
-        let [terminate, interrupt] = &mut self.streams;
-        tokio::select! {
-            _ = terminate.recv() => {}
-            _ = interrupt.recv() => {}
-        }
+        poll_fn(|context| {
+            match self.streams.iter_mut().any(|it| it.poll_recv(context).is_ready()) {
+                true => Poll::Ready(()),
+                false => Poll::Pending,
+            }
+        })
+        .await;
     }
 }

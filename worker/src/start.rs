@@ -7,6 +7,7 @@ use crate::keeper::Keepers;
 use crate::launch::{Node, OwnJob, Ulimits};
 use crate::machine::Config;
 use crate::memory::Memory;
+use crate::owners::{Lookout, gpus_of};
 use crate::preemption::Inquiry;
 use crate::serve;
 use crate::signals::Signals;
@@ -25,8 +26,8 @@ use scavenge_common::process::{ProcessId, host_name};
 use scavenge_common::protocol::worker::{DEFAULT_LEASE, WorkerInfo};
 use scavenge_common::seats::Capacity;
 use scavenge_common::time::{Timestamp, seconds};
-use scavenge_deploy::slurm::job::{claims_the_job, comes_from_the_site};
-use scavenge_deploy::terms::{Job, Prospect, WARNED};
+use scavenge_deploy::slurm::job::claims_the_job;
+use scavenge_deploy::terms::{Gpus, Inventory, Job, Prospect, WARNED};
 use std::path::Path;
 use std::time::Duration;
 use tokio::sync::mpsc::unbounded_channel;
@@ -52,10 +53,13 @@ pub struct Settings {
     /// Set if it was submitted as the standby of a fleet with these options.
     pub standby_of: Option<FleetSpec>,
     pub cache_bytes: Option<u64>,
+    /// It leaves a GPU that another process uses alone, until that has been idle for so long.
+    pub yields: Option<Duration>,
 }
 
 pub async fn run(pool: Pool, settings: Settings) -> anyhow::Result<()> {
-    let signals = Signals::listen()?;
+    let job = Job::current();
+    let signals = Signals::listen(job.as_ref().map_or(&[], |job| job.warnings))?;
     if pool.is_stopped() {
         tracing::info!("leaving: the pool is stopped; `scavenge resume` undoes that");
         return Ok(());
@@ -64,7 +68,7 @@ pub async fn run(pool: Pool, settings: Settings) -> anyhow::Result<()> {
         Some((fleet, spec)) => Successor::if_needed(&pool, fleet, spec).await,
         None => None,
     };
-    let outcome = work(pool, settings, signals, successor.as_ref().map(|it| it.job)).await;
+    let outcome = work(pool, settings, job, signals, successor.as_ref().map(|it| it.job)).await;
     if let (Err(_), Some(successor)) = (&outcome, successor) {
         successor.cancel().await;
     }
@@ -74,18 +78,25 @@ pub async fn run(pool: Pool, settings: Settings) -> anyhow::Result<()> {
 async fn work(
     pool: Pool,
     settings: Settings,
+    job: Option<Job>,
     mut signals: Signals,
     successor: Option<JobId>,
 ) -> anyhow::Result<()> {
-    let (umask, job) = (Inheritance::current().umask, Job::current());
+    let umask = Inheritance::current().umask;
     let node = job.as_ref().and_then(|job| job.node.clone()).unwrap_or_else(host_name);
     let devices = devices::discover(settings.devices.as_deref(), job.as_ref())?;
     let was_granted_gpus = job.as_ref().is_some_and(|job| !job.gpu_numbers.is_empty());
     if devices.is_empty()
         && (settings.expect_gpus || (was_granted_gpus && settings.devices.is_none()))
     {
-        return Err(missing_gpus(&node).into());
+        return Err(missing_gpus(&node, job.as_ref()).into());
     }
+    if devices.is_empty() && job.as_ref().is_some_and(|job| !job.is_slurms) && !settings.pilot {
+        tracing::info!(
+            "this job names no GPUs as its own, so none is used; --devices can name them"
+        );
+    }
+    let lookout = settings.yields.map(|rest| Lookout::new(&devices, rest)).transpose()?.flatten();
 
     let keepers = Keepers::new()?;
     let grace = job.as_ref().and_then(Job::listen_for_grace);
@@ -102,7 +113,8 @@ async fn work(
     };
     let lifetime = time_left.into_iter().chain(settings.time).min();
     let ends = lifetime.map(|lifetime| Timestamp::now() + lifetime);
-    let (gauges, memory) = (Gauges::default(), Memory::find(job.as_ref(), settings.local));
+    let is_guest = settings.local || job.as_ref().is_some_and(|job| job.gpus == Gpus::OfTheMachine);
+    let (gauges, memory) = (Gauges::default(), Memory::find(job.as_ref(), is_guest));
     let info = WorkerInfo {
         node,
         devices: devices.iter().map(|device| device.name.clone()).collect(),
@@ -110,6 +122,7 @@ async fn work(
         lifetime,
         fleet: settings.fleet,
         pilot: if settings.pilot { job.as_ref().map(|job| job.id) } else { None },
+        restarts: job.as_ref().map_or(0, |job| job.restarts),
         local: settings.local,
         process: ProcessId::current(),
         successor,
@@ -130,7 +143,9 @@ async fn work(
 
     let (events, happened) = unbounded_channel();
     let desk = Desk::open(events.clone())?;
-    let (variables, fallbacks) = own_variables(job.is_some() && !settings.local, settings.pilot);
+    lookout.into_iter().for_each(|lookout| lookout.start(events.clone()));
+    let (variables, fallbacks) =
+        own_variables(job.as_ref().filter(|_| !settings.local), settings.pilot);
     let node = Node {
         name: config.info.node.clone(),
         pool,
@@ -139,7 +154,8 @@ async fn work(
         fallbacks,
         umask,
         ulimits: Ulimits::current(&may_fall),
-        job: job.as_ref().map(|job| OwnJob {
+        pilot: job.as_ref().map(|job| job.id),
+        job: job.as_ref().filter(|job| job.is_slurms).map(|job| OwnJob {
             id: job.id,
             stand_ins: desk.stand_ins(),
             // In the user's own job, they may be the workers.
@@ -157,17 +173,20 @@ async fn work(
 
 /// None if Slurm does not say.
 async fn propagated_ulimits(job: &Job) -> Vec<Ulimit> {
-    timeout(seconds(5), job.propagated_ulimits()).await.unwrap_or_default()
+    let answer = timeout(seconds(5), job.propagated_ulimits()).await;
+    answer.map_or(Vec::new(), |rule| rule.unwrap_or(USERS_OWN_ULIMITS.into()))
 }
 
 /// Those that outrank the submitter's, and those that yield to them. Our own pilots go in with
 /// almost none, so all else is the site's. In the user's own job, the site's cannot be told apart.
-fn own_variables(has_a_job_of_its_own: bool, is_a_pilot: bool) -> (Environment, Environment) {
+fn own_variables(own_job: Option<&Job>, is_a_pilot: bool) -> (Environment, Environment) {
     let is_for_tasks = |name: &str| {
         !(claims_the_job(name) || DEVICE_LISTS.contains(&name) || belongs_to_attempt(name))
     };
-    let is_firm = |name: &str| belongs_to_node(name) || (is_a_pilot && comes_from_the_site(name));
-    let may_be_the_sites = |name: &str| has_a_job_of_its_own && !belongs_to_parent(name);
+    let is_the_sites =
+        |name: &str| is_a_pilot && own_job.is_some_and(|job| (job.comes_from_the_site)(name));
+    let is_firm = |name: &str| belongs_to_node(name) || is_the_sites(name);
+    let may_be_the_sites = |name: &str| own_job.is_some() && !belongs_to_parent(name);
     (
         Environment::current(|name| is_for_tasks(name) && is_firm(name)),
         Environment::current(|name| is_for_tasks(name) && !is_a_pilot && may_be_the_sites(name)),
@@ -181,19 +200,28 @@ pub fn capacity(devices: &[Device], slots: Option<u32>, job: Option<&Job>) -> Ca
     Capacity { gpus: devices.len() as u32, cpus, slots, memory: Memory::find(job, true).limit }
 }
 
+pub fn inventory() -> Result<Inventory, Problem> {
+    let job = Job::current();
+    let devices = devices::discover(None, job.as_ref())?;
+    let Capacity { cpus, memory, .. } = capacity(&devices, None, job.as_ref());
+    Ok(Inventory { cpus, megabytes: memory, ..gpus_of(&devices) })
+}
+
 /// A quarter of the free room: other jobs use this disk too, and it may be memory.
 fn usual_cache(folder: &Path) -> u64 {
     (scavenge_common::files::free(folder).bytes.unwrap_or(0) / 4).min(20 << 30)
 }
 
-fn missing_gpus(node: &str) -> Problem {
+fn missing_gpus(node: &str, job: Option<&Job>) -> Problem {
+    let avoid = match job.is_none_or(|job| job.is_slurms) {
+        true => format!(", and avoid the node with --sbatch=--exclude={node}"),
+        false => String::new(),
+    };
     let list = std::env::var("CUDA_VISIBLE_DEVICES").map_or("unset".into(), |it| format!("{it:?}"));
     Problem::pool(
         format!(
             "this job should have GPUs, but sees none on {node} (CUDA_VISIBLE_DEVICES is {list})"
         ),
-        format!(
-            "tell the cluster's administrators, and avoid the node with --sbatch=--exclude={node}"
-        ),
+        format!("tell the cluster's administrators{avoid}"),
     )
 }

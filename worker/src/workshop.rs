@@ -29,7 +29,7 @@ pub struct Workshop {
     pub room: Arc<Room>,
     pub freshness: Freshness,
     pub desk: Desk,
-    /// Only in a Slurm job.
+    /// Only in a job.
     pub inquiry: Option<Inquiry>,
     pub events: UnboundedSender<Event>,
 }

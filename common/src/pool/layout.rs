@@ -1,7 +1,7 @@
 //! Where everything lives in a pool.
 
 use super::Pool;
-use crate::ids::{AttemptId, JobId, Name, TaskId};
+use crate::ids::{AttemptId, Name, TaskId};
 use crate::time::Timestamp;
 use crate::{files, fresh, tree};
 use std::io;
@@ -76,10 +76,6 @@ impl Pool {
 
     pub fn pilot_logs(&self) -> PathBuf {
         self.root.join("pilots")
-    }
-
-    pub fn pilot_log(&self, job: JobId) -> PathBuf {
-        self.pilot_logs().join(format!("{job}.log"))
     }
 
     pub fn results(&self, batch: &Name) -> PathBuf {

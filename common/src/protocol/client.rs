@@ -103,8 +103,11 @@ pub struct FleetOrder {
 
 impl FleetOrder {
     fn edition(&self) -> u16 {
-        let FleetSpec { sbatch, pace, fallback, .. } = &self.spec;
-        let names_a_cluster = sbatch.iter().any(|it| it.starts_with("--clusters="));
+        let FleetSpec { arguments, pace, fallback, site, .. } = &self.spec;
+        if site.scheduler().is_some() {
+            return 4;
+        }
+        let names_a_cluster = arguments.iter().any(|it| it.starts_with("--clusters="));
         if names_a_cluster || pace.is_some() || fallback.is_some() { 2 } else { 0 }
     }
 }

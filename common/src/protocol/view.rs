@@ -138,7 +138,10 @@ pub struct BatchView {
 pub struct FleetView {
     pub name: Name,
     pub size: u32,
-    pub sbatch: Vec<String>,
+    #[serde(rename = "sbatch")]
+    pub arguments: Vec<String>,
+    #[serde(default)]
+    pub scheduler: String,
     pub pilots: Vec<PilotView>,
     /// Set if work waits, and none of it can use this fleet.
     #[serde(default)]

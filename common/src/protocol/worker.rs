@@ -13,7 +13,7 @@ use crate::output::{Doubt, Extent};
 use crate::problem::Problem;
 use crate::process::ProcessId;
 use crate::script::Sequel;
-use crate::seats::{Capacity, Seat};
+use crate::seats::{Capacity, DeviceSet, Seat};
 use crate::time::seconds;
 use crate::verdict::{Shortage, Verdict};
 use serde::{Deserialize, Serialize};
@@ -67,6 +67,18 @@ pub struct Heartbeat {
     /// Seats that are out of use, each with the attempt whose processes will not die.
     #[serde(default)]
     pub retired: Vec<(AttemptId, Seat)>,
+    /// The GPUs that it leaves to other processes for now.
+    #[serde(default)]
+    pub yielded: DeviceSet,
+}
+
+impl WorkerInfo {
+    /// Whether it is a later start of the other's pilot.
+    pub fn replaces(&self, other: &Self) -> bool {
+        self.restarts > other.restarts
+            && self.pilot.is_some()
+            && (self.pilot, &self.fleet) == (other.pilot, &other.fleet)
+    }
 }
 
 /// What never changes about a worker.
@@ -78,6 +90,9 @@ pub struct WorkerInfo {
     pub capacity: Capacity,
     pub lifetime: Option<Duration>,
     pub fleet: Option<Name>,
+    /// How often its job has been started before, under the same id.
+    #[serde(default)]
+    pub restarts: u32,
     /// Its job, if the coordinator submitted it.
     pub pilot: Option<JobId>,
     /// Whether `run --local` started it.

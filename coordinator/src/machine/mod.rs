@@ -146,7 +146,8 @@ impl Machine {
     pub fn pulse(&self, worker: WorkerId) -> ToWorker {
         ToWorker::Pulse {
             lease: self.parts.roster.lease(),
-            expects_work: plan::expects_work(&self.parts),
+            expects_work: plan::expects_work(&self.parts)
+                || plan::awaits_its_gpus(&self.parts, worker),
             expects_gang: plan::expects_gang(&self.parts, worker),
             edition: scavenge_common::protocol::EDITION,
         }

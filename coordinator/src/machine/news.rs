@@ -7,6 +7,8 @@ use scavenge_common::verdict::Eviction;
 /// What a worker has shown of itself.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum WorkerNews {
+    /// It is a new worker in a job that has run before.
+    Restarted,
     Linked(PilotShape),
     /// It has submitted this job as its fleet's standby.
     Submitted(JobId),

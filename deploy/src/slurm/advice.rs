@@ -1,7 +1,8 @@
 //! What Slurm's settings mean for scavenged work.
 
 use super::options;
-use super::site::{Preemption, Rules, Settings};
+use super::site::{Rules, Settings};
+use crate::terms::Preemption;
 use scavenge_common::finding::{Finding, Level};
 use scavenge_common::fleet::FleetSpec;
 
@@ -19,13 +20,13 @@ pub async fn check(spec: &FleetSpec) -> Vec<Finding> {
     let configuration = &rules.configuration;
     let version = configuration.get("SLURM_VERSION");
     let mut findings = vec![Level::Ok.of(format!("Slurm {version} answers"), "")];
-    let is_named = options::partition(&spec.sbatch).is_some();
+    let is_named = options::partition(&spec.arguments).is_some();
     let partitions = if is_named {
-        rules.partitions_for(&spec.sbatch)
+        rules.partitions_for(&spec.arguments)
     } else {
         rules.partitions.iter().collect()
     };
-    let quality = quality_for(&rules, &spec.sbatch);
+    let quality = quality_for(&rules, &spec.arguments);
     for partition in partitions.iter().take(MOST_PARTITIONS) {
         findings.push(preemption(&rules, partition, quality));
         if is_named {

@@ -1,46 +1,20 @@
 //! The GPUs that this user's jobs could have now.
 
 use super::commands::ask;
-use super::options::parse_time;
-use super::site::{Preemption, Rules, Settings};
-use crate::terms::Refusal;
+use super::site::{Rules, Settings};
+use crate::terms::{Offer, Refusal, Stock};
 use nix::unistd::{Group, getgid, getgroups};
 use scavenge_common::fleet::Site;
-use serde::Serialize;
+use scavenge_common::quantity::parse_time;
 use std::collections::BTreeMap;
 
 const NODES: &str = "PartitionName:|,StateLong:|,Gres:|,GresUsed:|,CPUsState:|,Memory:|,AllocMem:";
-
-/// One way to ask for one type of GPU in one partition.
-#[derive(Serialize)]
-pub struct Offer {
-    pub partition: String,
-    pub account: Option<String>,
-    pub qos: Option<String>,
-    pub gpu_type: Option<String>,
-    #[serde(flatten)]
-    pub stock: Stock,
-    pub time_limit_seconds: Option<u64>,
-    pub preemption: Option<Preemption>,
-    /// The fleet options of a pilot with one such GPU.
-    pub options: Vec<String>,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
-pub struct Stock {
-    pub gpus: u64,
-    /// Those with a free CPU and free memory beside them.
-    pub free_gpus: u64,
-    /// On the nodes that have such GPUs.
-    pub free_cpus: u64,
-    pub free_megabytes: u64,
-}
 
 /// An account and a QOS, either of which may be left to Slurm.
 type Payer<'a> = (Option<&'a Settings>, Option<&'a str>);
 
 /// Those with the most free GPUs first.
-pub async fn offers(site: &Site) -> Result<Vec<Offer>, Refusal> {
+pub(super) async fn offers(site: &Site) -> Result<Vec<Offer>, Refusal> {
     let rules = Rules::of(site).await?.with_accounting(site).await;
     let stocks = stocks(&ask("sinfo", site, &["-h", "-N", "-O", NODES]).await?);
     let (groups, mut offers) = (own_groups(), Vec::new());

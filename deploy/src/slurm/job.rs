@@ -1,6 +1,7 @@
 //! What a Slurm job knows of itself.
 
 use super::commands;
+use crate::running::{KEPT, variable};
 use crate::terms::{Job, Prospect};
 use scavenge_common::fleet::Site;
 use scavenge_common::ids::JobId;
@@ -22,12 +23,8 @@ pub fn claims_the_job(name: &str) -> bool {
 }
 
 /// Whether a pilot with this variable has it from the site, as from a TaskProlog, and not from us.
-pub fn comes_from_the_site(name: &str) -> bool {
-    !commands::KEPT.contains(&name) && !commands::CHOOSING.contains(&name)
-}
-
-fn variable(name: &str) -> Option<String> {
-    std::env::var(name).ok().filter(|value| !value.is_empty())
+fn comes_from_the_site(name: &str) -> bool {
+    !KEPT.contains(&name) && !commands::CHOOSING.contains(&name)
 }
 
 pub(crate) fn current() -> Option<Job> {
@@ -36,12 +33,14 @@ pub(crate) fn current() -> Option<Job> {
     let cpus = number("SLURM_CPUS_ON_NODE");
     let by_cpus = || number("SLURM_MEM_PER_CPU")?.checked_mul(cpus?);
     Some(Job {
-        id: JobId(variable("SLURM_JOB_ID")?.parse().ok()?),
         node: variable("SLURMD_NODENAME"),
         cpus,
         memory: number("SLURM_MEM_PER_NODE").or_else(by_cpus),
         processes: variable("SLURM_NTASKS").and_then(|count| count.parse().ok()),
         gpu_numbers: gpus.iter().flat_map(|list| list.split(',')).map(String::from).collect(),
+        is_slurms: true,
+        comes_from_the_site,
+        ..Job::plain(JobId(variable("SLURM_JOB_ID")?.parse().ok()?))
     })
 }
 

@@ -31,7 +31,14 @@ pub(super) fn parse(printed: &str, prefix: &str) -> Result<Listing, Refusal> {
             let preempted = preempt_time.starts_with(|c: char| c.is_ascii_digit());
             let is_standby =
                 matches!(state, JobState::Pending(_)) && dependency.contains("singleton");
-            listing.pilots.push(ListedJob { job, fleet, state, preempted, is_standby });
+            listing.pilots.push(ListedJob {
+                job,
+                fleet,
+                state,
+                preempted,
+                is_standby,
+                is_requeued: false,
+            });
         }
     }
     Ok(listing)

@@ -12,20 +12,20 @@ pub async fn settle(spec: &mut FleetSpec, rules: &Rules) {
     // Such a site ends all of a job's processes when one runs out of memory.
     let kills_all =
         rules.configuration.get("TaskPluginParam").to_lowercase().contains("oomkillstep");
-    if kills_all && value(&spec.sbatch, "--oom-kill-step", "").is_none() {
-        spec.sbatch.push("--oom-kill-step=0".into());
+    if kills_all && value(&spec.arguments, "--oom-kill-step", "").is_none() {
+        spec.arguments.push("--oom-kill-step=0".into());
     }
     let capacity = spec.shape.capacity;
     let units = [("--mem", 1), ("--mem-per-cpu", capacity.cpus), ("--mem-per-gpu", capacity.gpus)];
     let fixed =
-        units.iter().find_map(|(flag, count)| Some((value(&spec.sbatch, flag, "")?, *count)));
+        units.iter().find_map(|(flag, count)| Some((value(&spec.arguments, flag, "")?, *count)));
     if let Some((size, count)) = fixed {
         // Zero asks for all of the node's.
         spec.shape.capacity.memory =
             quantity::memory(size).ok().and_then(|it| it.checked_mul(count));
         return;
     }
-    let partitions = rules.partitions_for(&spec.sbatch);
+    let partitions = rules.partitions_for(&spec.arguments);
     let usual = partitions.iter().map(|partition| usual(rules, partition, capacity));
     spec.shape.capacity.memory = usual.min().flatten();
     let caps = partitions.iter().map(|it| it.get("MaxMemPerNode").parse().unwrap_or(u32::MAX));
@@ -63,7 +63,7 @@ fn usual(
 /// Of those that such a pilot could run on. `None` at a site that does not count memory.
 async fn largest_node(spec: &FleetSpec, partitions: &[&Settings]) -> Option<u32> {
     let known = Vec::from_iter(partitions.iter().map(|it| it.get("PartitionName"))).join(",");
-    let names = options::partition(&spec.sbatch).unwrap_or(&known);
+    let names = options::partition(&spec.arguments).unwrap_or(&known);
     let listing =
         ask("sinfo", &spec.site, &["-h", "-e", "-p", names, "-o", "|%m|%G"]).await.ok()?;
     let memory = |line: &str| {

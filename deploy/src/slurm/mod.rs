@@ -1,18 +1,22 @@
 //! Slurm.
 
-pub mod advice;
+mod advice;
+mod backend;
 pub mod calls;
 pub mod commands;
-pub mod idle;
+mod idle;
 pub mod job;
 pub mod listener;
 pub(crate) mod listing;
 pub mod memory;
 pub mod options;
 pub mod pattern;
-pub mod pilots;
-pub mod probe;
+mod pilots;
+mod probe;
 mod reasons;
 pub mod sbatch;
 mod script;
 pub mod site;
+mod spec;
+
+pub use backend::Slurm;

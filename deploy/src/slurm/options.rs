@@ -3,9 +3,8 @@
 use crate::terms::Order;
 use scavenge_common::fleet::{FleetSpec, PilotShape};
 use scavenge_common::problem::Problem;
+use scavenge_common::quantity::parse_time;
 use scavenge_common::seats::{Capacity, Needs, WHOLE_GPU};
-use scavenge_common::time::seconds;
-use std::time::Duration;
 
 /// Variables by which people set their defaults. Pilots go in with a clean environment, perhaps
 /// from another host, so these become arguments.
@@ -58,11 +57,7 @@ pub fn complete(
         gpus
     });
     let cpus = cpus_asked(&arguments, gpus).unwrap_or_else(|| {
-        let on_gpus = gpus > 0 && needs.gpus != Some(0);
-        let by_gpus =
-            Capacity { gpus, cpus: 0, slots: Some(u32::MAX), memory: None }.seats_for(needs);
-        let seats = if on_gpus { by_gpus.max(1) } else { 1 };
-        let cpus = seats.saturating_mul(needs.cpus.unwrap_or(1).max(1));
+        let cpus = needs.cpus_beside(gpus);
         arguments.push(format!("--cpus-per-task={cpus}"));
         cpus
     });
@@ -92,7 +87,7 @@ pub fn leave_cpus_to_the_site(spec: &mut FleetSpec, asked: &[String], cpus_per_g
     let usual = cpus_per_gpu.unwrap_or(0).saturating_mul(capacity.gpus).max(1);
     if cpus_asked(asked, capacity.gpus).is_none() && usual >= capacity.cpus {
         capacity.cpus = usual;
-        spec.left_to_the_site.extend(spec.sbatch.pop());
+        spec.left_to_the_site.extend(spec.arguments.pop());
     }
 }
 
@@ -133,7 +128,7 @@ pub fn partition(arguments: &[String]) -> Option<&str> {
 
 /// The fleet's arguments, and what this one pilot adds to them.
 pub(super) fn for_order(order: &Order) -> Vec<String> {
-    let mut arguments = order.spec.sbatch.clone();
+    let mut arguments = order.spec.arguments.clone();
     if !order.exclude.is_empty() {
         // Of two `--exclude`s sbatch takes the last.
         let theirs = value(&arguments, "--exclude", "-x").map(String::from);
@@ -202,25 +197,10 @@ fn cpus_asked(arguments: &[String], gpus: u32) -> Option<u32> {
     number("--cpus-per-task", "-c").or(per_gpu)
 }
 
-/// sbatch's `M`, `M:S`, `H:M:S`, `D-H`, `D-H:M` or `D-H:M:S`, rounded up to minutes as Slurm does.
-/// `None` for no limit, and for anything else, which Slurm will judge.
-pub fn parse_time(text: &str) -> Option<Duration> {
-    let (days, clock) = text.split_once('-').map_or((None, text), |(d, clock)| (Some(d), clock));
-    let number = |part: &str| part.parse::<u32>().ok().map(u64::from);
-    let parts: Vec<u64> = clock.split(':').map(number).collect::<Option<_>>()?;
-    let units: &[u64] = match (days, parts.len()) {
-        (None, 1 | 2) => &[60, 1],
-        (_, 1..=3) => &[3600, 60, 1],
-        _ => return None,
-    };
-    let clock: u64 = parts.iter().zip(units).map(|(part, unit)| part * unit).sum();
-    let total = days.map_or(Some(0), number)? * 86400 + clock;
-    (total > 0).then(|| seconds(total.div_ceil(60) * 60))
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
+    use scavenge_common::time::seconds;
 
     #[test]
     fn who_pays_is_kept_unless_any_part_of_it_is_given() {
@@ -265,7 +245,7 @@ mod tests {
     #[test]
     fn what_an_order_adds_yields_to_the_users_own_options() {
         let added = |given: &str| {
-            let spec = FleetSpec { sbatch: vec![given.into()], ..FleetSpec::default() };
+            let spec = FleetSpec { arguments: vec![given.into()], ..FleetSpec::default() };
             let (exclude, shortest) = (vec!["n4".into()], Some(seconds(61)));
             for_order(&Order {
                 fleet: "f".parse().unwrap(),
@@ -284,11 +264,11 @@ mod tests {
     fn a_fleet_stored_with_our_count_of_cpus_is_the_twin_of_one_without() {
         let (sbatch, shape) =
             complete(vec!["--gres=gpu:2".into()], Needs::default(), |_| None).unwrap();
-        let old = FleetSpec { sbatch, shape, ..FleetSpec::default() };
+        let old = FleetSpec { arguments: sbatch, shape, ..FleetSpec::default() };
         for (default, arguments, cpus) in [(None, 2, 2), (Some(4), 1, 8)] {
             let mut new = old.clone();
-            leave_cpus_to_the_site(&mut new, &old.sbatch[..1], default);
-            assert_eq!((new.sbatch.len(), new.shape.capacity.cpus), (arguments, cpus));
+            leave_cpus_to_the_site(&mut new, &old.arguments[..1], default);
+            assert_eq!((new.arguments.len(), new.shape.capacity.cpus), (arguments, cpus));
             assert!(new.is_twin_of(&old));
         }
     }

@@ -1,12 +1,12 @@
 //! Submitting, listing and cancelling the pilots of one pool.
 
-use super::commands::{ask, call, command, run};
+use super::commands::{ask, command, run};
 use super::{listing, options, reasons, script};
+use crate::running::call;
 use crate::terms::{Listing, Order, Refusal};
 use scavenge_common::fleet::{FleetSpec, Site};
 use scavenge_common::ids::{JobId, Name};
 use scavenge_common::pool::Pool;
-use scavenge_common::process::own_program;
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
 use std::path::Path;
@@ -14,15 +14,15 @@ use std::time::Duration;
 
 /// A requeued job is held for two minutes, and a new one is not. Two clusters may give the same id,
 /// and so share a log.
-pub const OUR_OPTIONS: [&str; 4] =
+pub(super) const OUR_OPTIONS: [&str; 4] =
     ["--parsable", "--no-requeue", "--export=ALL", "--open-mode=append"];
 
 pub(crate) async fn try_out(spec: &FleetSpec) -> Result<(), Refusal> {
     // Before Slurm 25.11.7, testing a list of partitions could crash its controller.
-    let first = options::partition(&spec.sbatch).and_then(|it| it.split_once(','));
+    let first = options::partition(&spec.arguments).and_then(|it| it.split_once(','));
     let first = first.map(|(first, _)| format!("--partition={first}"));
     let mut sbatch = command("sbatch", &spec.site);
-    sbatch.arg("--test-only").args(&spec.sbatch).args(&first);
+    sbatch.arg("--test-only").args(&spec.arguments).args(&first);
     match run(sbatch, script::EMPTY).await {
         // A test also refuses a job whose nodes are all drained, which Slurm would queue.
         Err(Refusal::Rejected(words))
@@ -30,7 +30,7 @@ pub(crate) async fn try_out(spec: &FleetSpec) -> Result<(), Refusal> {
         {
             // Slurm does not compare a held job with its nodes, so this one begins late instead.
             let mut sbatch = command("sbatch", &spec.site);
-            sbatch.args(&spec.sbatch);
+            sbatch.args(&spec.arguments);
             sbatch.args([
                 "--parsable",
                 "--begin=now+1day",
@@ -51,15 +51,12 @@ pub(crate) async fn try_out(spec: &FleetSpec) -> Result<(), Refusal> {
 }
 
 pub(crate) async fn submit(pool: &Pool, order: &Order) -> Result<JobId, Refusal> {
-    // Slurm fails a job whose log has no folder, and leaves no word of why.
-    let prepared = std::fs::create_dir_all(pool.pilot_logs()).and_then(|()| own_program());
-    let program = prepared.map_err(|e| Refusal::NotNow(format!("cannot prepare a pilot: {e}")))?;
     let mut sbatch = command("sbatch", &order.spec.site);
     sbatch.args(options::for_order(order)).args(OUR_OPTIONS);
     sbatch.arg(log_option(&pool.pilot_logs()));
     sbatch.arg(format!("--job-name={}{}", job_prefix(pool), order.fleet));
     sbatch.current_dir(pool.pilot_logs());
-    job_id(run(sbatch, &script::pilot(&program, pool, order)).await?)
+    job_id(run(sbatch, &script::pilot(pool, order)?).await?)
 }
 
 pub(crate) async fn list(pool: &Pool, site: &Site) -> Result<Listing, Refusal> {

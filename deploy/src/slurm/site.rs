@@ -2,12 +2,12 @@
 
 use super::commands::ask;
 use super::options;
-use crate::terms::Refusal;
+use crate::terms::{Preemption, Refusal};
 use scavenge_common::fleet::{FleetSpec, Site};
 use scavenge_common::inheritance::Ulimit;
 use scavenge_common::problem::Problem;
+use scavenge_common::quantity::parse_time;
 use scavenge_common::time::brief;
-use serde::Serialize;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
@@ -76,12 +76,6 @@ pub struct Rules {
     pub qualities: Vec<Settings>,
 }
 
-#[derive(Clone, PartialEq, Serialize)]
-pub struct Preemption {
-    pub mode: String,
-    pub grace_seconds: u32,
-}
-
 impl Rules {
     /// Without those of accounting, which take more calls.
     pub async fn of(site: &Site) -> Result<Self, Refusal> {
@@ -125,10 +119,7 @@ impl Rules {
         let qualities = partitions.iter().map(|it| it.get("QoS")).chain([qos]);
         let walls =
             qualities.filter_map(|it| self.quality(it)).chain(own).map(|it| it.get("MaxWall"));
-        walls
-            .chain(partitions.iter().map(|it| it.get("MaxTime")))
-            .filter_map(options::parse_time)
-            .min()
+        walls.chain(partitions.iter().map(|it| it.get("MaxTime"))).filter_map(parse_time).min()
     }
 
     pub fn quality(&self, name: &str) -> Option<&Settings> {
@@ -173,18 +164,18 @@ impl Rules {
 
     /// The fewest that a pilot would get by default, wherever it runs.
     pub fn cpus_per_gpu(&self, spec: &FleetSpec) -> Option<u32> {
-        let partitions = self.partitions_for(&spec.sbatch).into_iter();
+        let partitions = self.partitions_for(&spec.arguments).into_iter();
         partitions.map(|it| self.job_default(it, "DefCpuPerGPU")).min()?
     }
 
     /// With one partition Slurm says this itself. With several, its reason is only that of one.
     pub fn check_time(&self, spec: &FleetSpec) -> Result<(), Problem> {
-        if options::may_pass_a_time_limit(&spec.sbatch) {
+        if options::may_pass_a_time_limit(&spec.arguments) {
             return Ok(());
         }
-        let partitions = self.partitions_for(&spec.sbatch);
+        let partitions = self.partitions_for(&spec.arguments);
         let limits: Option<Vec<_>> =
-            partitions.iter().map(|it| options::parse_time(it.get("MaxTime"))).collect();
+            partitions.iter().map(|it| parse_time(it.get("MaxTime"))).collect();
         match limits.and_then(|all| all.into_iter().max()) {
             Some(most) if partitions.len() > 1 && spec.shape.lifetime > Some(most) => {
                 Err(Problem::pool(

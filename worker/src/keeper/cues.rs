@@ -4,7 +4,9 @@
 use super::{News, Order, frame};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::signal::SigSet;
-use nix::sys::signal::Signal::{SIGCHLD, SIGHUP, SIGINT, SIGPIPE, SIGTERM};
+use nix::sys::signal::Signal::{
+    SIGCHLD, SIGHUP, SIGINT, SIGPIPE, SIGTERM, SIGUSR1, SIGUSR2, SIGXCPU,
+};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use std::fs::File;
 use std::io::{self, BufReader, Read, Write};
@@ -32,7 +34,9 @@ impl Cues {
         socket.set_nonblocking(false)?;
         nix::unistd::dup2_stdin(File::open("/dev/null")?)?;
         // Slurm may signal every process of the job.
-        SigSet::from_iter([SIGTERM, SIGINT, SIGHUP, SIGPIPE, SIGCHLD]).thread_block()?;
+        // Schedulers may send their warnings to every process of a job.
+        let warnings = [SIGTERM, SIGINT, SIGUSR1, SIGUSR2, SIGXCPU];
+        SigSet::from_iter(warnings.into_iter().chain([SIGHUP, SIGPIPE, SIGCHLD])).thread_block()?;
         super::spawn::drop_handlers();
         let flags = SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK;
         let deaths = SignalFd::with_flags(&SIGCHLD.into(), flags)?;

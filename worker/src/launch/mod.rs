@@ -32,6 +32,8 @@ pub struct Node {
     pub fallbacks: Environment,
     pub umask: u32,
     pub ulimits: Ulimits,
+    /// The id of the worker's job, under any scheduler.
+    pub pilot: Option<JobId>,
     pub job: Option<OwnJob>,
     pub stand_ins_for_scripts: PathBuf,
     pub scratch: PathBuf,

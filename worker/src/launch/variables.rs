@@ -32,11 +32,11 @@ impl Node {
             Some(Provision::Setup(left, _)) => left.clone(),
             _ => self.before_setup(spec),
         };
-        if let Some(OwnJob { id, stand_ins, processes }) = &self.job {
+        self.pilot.into_iter().for_each(|id| environment.set(PILOT, id.to_string()));
+        if let Some(OwnJob { stand_ins, processes, .. }) = &self.job {
             if spec.script.is_none() {
                 put_first(&mut environment, stand_ins);
             }
-            environment.set(PILOT, id.to_string());
             if let Some(count) = processes {
                 environment.set(PROCESSES, count.to_string());
             }

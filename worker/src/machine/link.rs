@@ -36,6 +36,7 @@ impl Machine {
             remarks: self.remarks.clone(),
             activity: activity.collect(),
             retired: self.retired.all().collect(),
+            yielded: self.yielded,
         };
         self.effects.push(Effect::Send(FromWorker::Heartbeat(Box::new(heartbeat))));
     }

@@ -19,6 +19,7 @@ mod stories;
 mod vitals;
 mod warm;
 mod work;
+mod yielding;
 
 pub use prerequisites::Prerequisite;
 pub use provision::{Image, MpsDaemon, Provision, Setback};
@@ -38,6 +39,7 @@ use scavenge_common::protocol::gang::Stage;
 use scavenge_common::protocol::worker::{
     Findings, FromWorker, Report, ToWorker, WorkerInfo, heartbeat_interval,
 };
+use scavenge_common::seats::DeviceSet;
 use scavenge_common::time::{Timestamp, seconds};
 use scavenge_common::verdict::{Eviction, Verdict};
 use scavenge_deploy::slurm::calls::{Reach, Wish};
@@ -58,6 +60,8 @@ pub enum Event {
     Grace,
     /// Something that the user should know.
     Remark(Problem),
+    /// These GPUs, and no others, are to be left to other processes.
+    Yield(DeviceSet),
     /// SIGTERM, or the pool was stopped.
     Terminate,
     Prepared(Prerequisite, Result<Arc<Provision>, Setback>),
@@ -135,6 +139,7 @@ pub struct Machine {
     prerequisites: Prerequisites,
     warm: WarmSeats,
     retired: RetiredSeats,
+    yielded: DeviceSet,
     remarks: Vec<Problem>,
     /// What the last heartbeat said of gang members.
     stages: Vec<(AttemptId, Stage)>,
@@ -164,6 +169,7 @@ impl Machine {
             prerequisites: Prerequisites::default(),
             warm: WarmSeats::default(),
             retired: RetiredSeats::default(),
+            yielded: DeviceSet::default(),
             remarks: Vec::new(),
             stages: Vec::new(),
             is_awaited: false,
@@ -191,6 +197,7 @@ impl Machine {
             Event::Grace => self.hear_grace(),
             Event::Remark(remark) if self.leaving.is_none() => self.remark(&remark),
             Event::Remark(_) => {}
+            Event::Yield(gpus) => self.yield_gpus(gpus),
             Event::Terminate => self.terminate(Eviction::Preempted),
             Event::Prepared(prerequisite, outcome) => self.prepared(prerequisite, outcome),
             Event::Seen(id, signs) => {
@@ -256,15 +263,17 @@ impl Machine {
         }
         match message {
             ToWorker::Pulse { lease, expects_work, expects_gang, edition } => {
-                if edition < 2 && !self.retired.is_empty() {
+                if (edition < 2 && !self.retired.is_empty())
+                    || (edition < 4 && !self.yielded.is_empty())
+                {
                     self.begin_leaving(
-                        "its coordinator is too old to leave a retired seat alone",
+                        "its coordinator is too old to leave a retired seat or a yielded GPU alone",
                         true,
                     );
                 }
                 (self.config.lease, self.is_awaited) = (lease, expects_gang);
                 self.next_heartbeat = self.next_heartbeat.min(self.now + heartbeat_interval(lease));
-                if expects_work && self.is_hosting {
+                if expects_work && (self.is_hosting || !self.yielded.is_empty()) {
                     self.idle_since = self.now + heartbeat_interval(lease);
                 }
             }

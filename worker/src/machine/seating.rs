@@ -40,6 +40,7 @@ impl Machine {
     pub(super) fn advance_attempts(&mut self) {
         let (limit, now) = (self.time_limit(), self.now);
         self.retire_hopeless_seats();
+        self.keep_off_yielded_gpus();
         self.effects.extend(self.attempts.values_mut().filter_map(|it| it.advance(limit, now)));
         if self.attempts.values().any(|attempt| attempt.is_out_of_time()) {
             self.attempts

@@ -2,7 +2,7 @@
 
 use super::{Effect, Work};
 use scavenge_common::ids::TaskId;
-use scavenge_common::seats::{Capacity, Seat};
+use scavenge_common::seats::{Capacity, DeviceSet, Seat};
 use scavenge_common::template::braces;
 use scavenge_common::time::{Timestamp, seconds};
 use std::collections::BTreeMap;
@@ -117,6 +117,14 @@ impl WarmSeats {
             _ => false,
         };
         let due = self.processes.iter_mut().filter(|(_, warm)| is_due(warm));
+        due.map(|(id, warm)| warm.retire(*id)).collect()
+    }
+
+    pub fn retire_idle_on(&mut self, gpus: DeviceSet) -> Vec<Effect> {
+        let due = self
+            .processes
+            .iter_mut()
+            .filter(|(_, warm)| warm.is_idle() && warm.seat().devices.overlaps(gpus));
         due.map(|(id, warm)| warm.retire(*id)).collect()
     }
 

@@ -139,15 +139,15 @@ impl Fleets {
         let is_lacking =
             |id: &&PilotId| self.site_of(&id.fleet) == site && !listed.contains_key(id);
         for id in Vec::from_iter(self.pilots.keys().filter(is_lacking).cloned()) {
-            self.miss(id);
+            self.miss(id, listing.is_exact);
         }
         listed.into_iter().for_each(|(id, job)| self.update(id, job));
         self.note_unlisted();
     }
 
-    fn miss(&mut self, id: PilotId) {
+    fn miss(&mut self, id: PilotId, is_certain: bool) {
         let Some(pilot) = self.pilots.get_mut(&id) else { return };
-        match (pilot.sighting, pilot.presence) {
+        match (if is_certain { Sighting::Missed } else { pilot.sighting }, pilot.presence) {
             (_, Presence::Linked) => {}
             (Sighting::Awaited(since), Presence::Never) if pilot.cancel != Cancel::Sent => {
                 if self.now.since(since) > LONGEST_LAG && pilot.cancel == Cancel::No {
@@ -187,7 +187,8 @@ impl Fleets {
         }
     }
 
-    fn update(&mut self, id: PilotId, ListedJob { state, preempted, is_standby, .. }: ListedJob) {
+    fn update(&mut self, id: PilotId, job: ListedJob) {
+        let ListedJob { state, preempted, is_standby, is_requeued, .. } = job;
         if let JobState::Over(end) = state {
             // A worker that still answers outranks the scheduler's word.
             if self.pilots.get(&id).is_some_and(|pilot| pilot.presence == Presence::Linked) {
@@ -204,6 +205,10 @@ impl Fleets {
         if is_standby && pilot.submitted.is_none() && matches!(pilot.sighting, Sighting::Awaited(_))
         {
             pilot.role = Role::Standby(self.now);
+        }
+        if is_requeued && !matches!(pilot.presence, Presence::Never | Presence::Linked) {
+            (pilot.presence, pilot.released, pilot.submitted) = (Presence::Never, false, None);
+            self.news.push((id.clone(), PilotNews::Over(Eviction::Lost)));
         }
         pilot.is_unbound = !is_standby;
         pilot.released |= preempted;
@@ -224,7 +229,7 @@ impl Fleets {
             JobEnd::Preempted => Eviction::Preempted,
             JobEnd::Cancelled => Eviction::Cancelled,
             JobEnd::TimeLimit => Eviction::TimeLimit,
-            JobEnd::NodeFailed | JobEnd::Exited => Eviction::Lost,
+            JobEnd::NodeFailed | JobEnd::Unreachable | JobEnd::Exited => Eviction::Lost,
         };
         self.news.push((id.clone(), PilotNews::Over(why)));
         // One job fewer may be all that a submit limit was waiting for.
@@ -239,7 +244,9 @@ impl Fleets {
         if by_itself && pilot.presence == Presence::Never && pilot.submitted.is_some() {
             self.stillborn.insert(id.clone(), pilot);
         }
-        self.ended.push_back(id);
+        if end != JobEnd::Unreachable {
+            self.ended.push_back(id);
+        }
         if self.ended.len() > LOGS_KEPT
             && let Some(oldest) = self.ended.pop_front()
         {

@@ -109,9 +109,14 @@ impl Fleets {
         if news == WorkerNews::GaveUpOnGang {
             return self.set_back(&id.fleet, Cause::TooFewForGang);
         }
-        let Some(pilot) = self.pilots.get_mut(&id) else { return };
+        // News of a pilot that has no worker is of an earlier start of its job.
+        let Some(pilot) = self.pilots.get_mut(&id).filter(|it| it.presence != Presence::Never)
+        else {
+            return;
+        };
         pilot.attended = self.now;
         match news {
+            WorkerNews::Restarted => (pilot.presence, pilot.released) = (Presence::Never, false),
             WorkerNews::Silent => pilot.presence = Presence::Silent,
             WorkerNews::Lost => pilot.presence = Presence::Lost,
             WorkerNews::Left => pilot.presence = Presence::Left,

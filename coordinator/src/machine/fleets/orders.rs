@@ -8,7 +8,7 @@ use scavenge_common::fleet::{FleetSpec, PilotShape};
 use scavenge_common::ids::Name;
 use scavenge_common::problem::Problem;
 use scavenge_common::protocol::client::FleetOrder;
-use scavenge_deploy::scheduler::place_of;
+use scavenge_deploy::scheduler;
 
 impl Fleets {
     /// The fleet that `order` means: the one that it names, one with its options, or a new one.
@@ -16,7 +16,8 @@ impl Fleets {
         let twin =
             self.iter().find(|it| !it.is_a_fallback() && it.record.spec.is_twin_of(&order.spec));
         let known = order.name.as_ref().or(twin.map(Fleet::name));
-        known.cloned().unwrap_or_else(|| self.unused_name(place_of(&order.spec).unwrap_or("")))
+        let place = scheduler::at(&order.spec.site).place_of(&order.spec);
+        known.cloned().unwrap_or_else(|| self.unused_name(place.unwrap_or("")))
     }
 
     fn unused_name(&self, wish: &str) -> Name {
@@ -99,6 +100,10 @@ impl Fleets {
         let fleet = self.fleets.get_mut(name).filter(|it| !it.record.outdated.contains(job));
         let Some(fleet) = fleet else { return };
         fleet.setback.take_if(|setback| setback.cause.refusal().is_none());
+        // No one of them speaks for the others.
+        if fleet.record.spec.pilots_differ {
+            shape.capacity = fleet.shape().capacity;
+        }
         let granted = shape.capacity.memory;
         if let Some(granted) =
             granted.filter(|_| self.pilots.get(id).is_some_and(|it| it.memory > granted))

@@ -111,3 +111,16 @@ pub fn expects_work(parts: &Parts) -> bool {
         || parts.fleets.is_held_back()
         || parts.chores.is_notifying()
 }
+
+/// Whether the worker should stay though idle, as tasks wait that it could run on the GPUs it has yielded.
+pub fn awaits_its_gpus(parts: &Parts, id: WorkerId) -> bool {
+    let Some(worker) = parts.roster.get(id).filter(|it| !it.yielded.is_empty()) else {
+        return false;
+    };
+    parts.tasks.classes().any(|class| {
+        class.ready().next().is_some()
+            && gate(parts, class.batch).is_ok()
+            && may_run_on(&parts.fleets, class, &worker.info)
+            && worker.info.capacity.seats_for(class.limits.needs) > 0
+    })
+}

@@ -17,7 +17,7 @@ mod start;
 mod vetting;
 
 pub use admission::Admission;
-pub use demand::{can_gather, expects_gang, expects_work, most_seats};
+pub use demand::{awaits_its_gpus, can_gather, expects_gang, expects_work, most_seats};
 pub use fallback::FRUITLESS_EVICTIONS;
 pub use fit::{calls_for, fits, may_run_on, seats_on, time_needed};
 pub use need::need;

@@ -33,7 +33,7 @@ pub struct Scope<'a> {
     pub is_patient: bool,
     /// Those beside another task that has lost workers count too.
     pub ignores_isolation: bool,
-    /// Those count too that are retired, or whose workers are leaving, short of time or set aside.
+    /// Those count too that are retired or yielded, or whose workers are leaving, short of time or set aside.
     pub ignores_fitness: bool,
     /// Those count too that are on the wrong side of a fallback.
     pub ignores_fallback: bool,
@@ -205,7 +205,7 @@ impl<'a> Search<'a> {
     fn seat(
         &self,
         class: Class,
-        Worker { info, .. }: &Worker,
+        Worker { info, yielded, .. }: &Worker,
         taken: &[Seat],
         claimed: &[Vec<Seat>],
         failed_at: &[&PastSeat],
@@ -216,6 +216,7 @@ impl<'a> Search<'a> {
             |at| info.card_memory.get(at).is_some_and(|it| *it > needs.learned.outgrown_card);
         let is_usable = |at: usize| {
             self.is_sound(info, at)
+                && !yielded.contains(at)
                 && !failed_at.iter().any(|seat| seat.devices.contains(&info.devices[at]))
                 && (!holds_out || is_large(at))
                 && claimed.iter().all(|seats| info.capacity.has_share(needs, seats, at))

@@ -82,6 +82,13 @@ impl Roster {
     pub fn hear(&mut self, id: WorkerId, heartbeat: &Heartbeat, now: Timestamp, out: &mut Outbox) {
         let Heartbeat { info, time_left, .. } = heartbeat;
         let is_new = !self.workers.contains_key(&id);
+        let has_restarted = is_new && info.restarts > 0;
+        if has_restarted {
+            let earlier = self.iter().filter(|(_, other)| info.replaces(&other.info));
+            for other in Vec::from_iter(earlier.map(|(id, _)| id)) {
+                self.give_up(other, Eviction::Lost, out);
+            }
+        }
         let worker = self.workers.entry(id).or_insert_with(|| {
             let (node, capacity) = (harmless(&info.node), info.capacity);
             out.log(format!("worker {id} joined on {node} with {capacity}"));
@@ -90,7 +97,9 @@ impl Roster {
         });
         let (is_back, is_newly_warned) = (!worker.linked, heartbeat.warned && !worker.warned);
         let has_more_time = worker.note_end(time_left.map(|left| now + left));
-        if is_back || has_more_time || worker.retired != heartbeat.retired {
+        let has_other_seats =
+            worker.retired != heartbeat.retired || worker.yielded != heartbeat.yielded;
+        if is_back || has_more_time || has_other_seats {
             out.replan();
         }
         if heartbeat.retired.iter().any(|seat| !worker.retired.contains(seat)) {
@@ -101,8 +110,12 @@ impl Roster {
         worker.preparing.clone_from(&heartbeat.preparing);
         worker.activity = heartbeat.activity.iter().copied().collect();
         worker.retired.clone_from(&heartbeat.retired);
+        worker.yielded = heartbeat.yielded;
         if is_back {
             let shape = PilotShape { capacity: worker.info.capacity, lifetime: *time_left };
+            if has_restarted {
+                self.announce(id, WorkerNews::Restarted);
+            }
             self.announce(id, WorkerNews::Linked(shape));
         }
         if let (true, Some(job)) = (is_new, info.successor) {
@@ -259,8 +272,9 @@ impl Roster {
     }
 
     pub fn announce(&mut self, id: WorkerId, news: WorkerNews) {
-        if let Some(WorkerInfo { pilot: Some(job), fleet: Some(fleet), .. }) =
+        if let Some(info @ WorkerInfo { pilot: Some(job), fleet: Some(fleet), .. }) =
             self.workers.get(&id).map(|worker| &worker.info)
+            && !self.workers.values().any(|other| other.info.replaces(info))
         {
             self.news.push((*job, fleet.clone(), news));
         }

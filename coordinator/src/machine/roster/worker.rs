@@ -3,7 +3,7 @@
 use scavenge_common::ids::{AttemptId, BatchId};
 use scavenge_common::protocol::activity::Activity;
 use scavenge_common::protocol::worker::WorkerInfo;
-use scavenge_common::seats::Seat;
+use scavenge_common::seats::{DeviceSet, Seat};
 use scavenge_common::time::{Timestamp, seconds};
 use scavenge_common::verdict::Eviction;
 use std::collections::{BTreeMap, BTreeSet};
@@ -31,6 +31,8 @@ pub struct Worker {
     /// Those that it has put out of use, each with the attempt whose processes will not die.
     pub retired: Vec<(AttemptId, Seat)>,
     pub(super) last_retirement: Option<Timestamp>,
+    /// The GPUs that it leaves to other processes for now.
+    pub yielded: DeviceSet,
     /// As of its last heartbeat.
     pub activity: BTreeMap<AttemptId, Activity>,
     pub preparing: Vec<BatchId>,
@@ -55,6 +57,7 @@ impl Worker {
             spares: BTreeSet::new(),
             retired: Vec::new(),
             last_retirement: None,
+            yielded: DeviceSet::default(),
             activity: BTreeMap::new(),
             preparing: Vec::new(),
             specs: BTreeMap::new(),

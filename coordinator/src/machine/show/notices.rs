@@ -41,7 +41,7 @@ pub fn notices<'a>(
             .about(Kind::Quarantine),
         );
     }
-    notices.extend(retired_seats(parts));
+    notices.extend(retired_seats(parts).chain(yielded_gpus(parts)));
     for batch in batches {
         notices.extend(stuck(parts, &Lane::Batch(batch.name().clone())));
         notices.extend(slow_setup(parts, batch));
@@ -123,6 +123,20 @@ fn stranded_in(parts: &Parts, batch: &Batch) -> Option<Problem> {
 
 fn loss_in(batch: &Batch) -> Option<Problem> {
     batch.record.loss.map(|(number, loss)| lost_work(&batch.label(number), loss))
+}
+
+pub fn yielded_gpus(parts: &Parts) -> impl Iterator<Item = Problem> {
+    parts.roster.connected().flat_map(|(_, worker)| {
+        worker.yielded.pick(&worker.info.devices).map(|device| {
+            Problem::pool(
+                format!(
+                    "GPU {device} on {} is left to another process that has used it",
+                    worker.info.node
+                ),
+                "it takes tasks again once it has been idle for a while, which --yield sets",
+            )
+        })
+    })
 }
 
 pub fn retired_seats(parts: &Parts) -> impl Iterator<Item = Problem> {

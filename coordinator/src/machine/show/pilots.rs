@@ -8,6 +8,8 @@ use crate::machine::plan::{calls_for, seats_on};
 use crate::machine::tasks::{Batch, Class};
 use scavenge_common::problem::Problem;
 use scavenge_common::protocol::view::{FleetView, PilotView};
+use scavenge_deploy::backend::Words;
+use scavenge_deploy::scheduler;
 use scavenge_deploy::terms::{Delay, JobState, Outlook, Refusal};
 
 /// After this many tries, pilots that are rejected or die before connecting are not bad luck.
@@ -25,13 +27,18 @@ pub fn fleet_view(parts: &Parts, fleet @ Fleet { record, .. }: &Fleet) -> FleetV
     FleetView {
         name: record.name.clone(),
         size: record.size,
-        sbatch: record.spec.sbatch.clone(),
+        arguments: record.spec.arguments.clone(),
+        scheduler: words_of(fleet).name.into(),
         pilots: parts.fleets.of(&record.name).map(view).collect(),
         unusable: unusable(parts, fleet),
         standby: parts.fleets.standby_of(&record.name),
         fallback_of: record.fallback_of.clone(),
         site: record.spec.site.clone(),
     }
+}
+
+fn words_of(fleet: &Fleet) -> &'static Words {
+    scheduler::at(&fleet.record.spec.site).words()
 }
 
 fn unusable(parts: &Parts, fleet: &Fleet) -> Option<Problem> {
@@ -83,33 +90,37 @@ pub fn fleets_for<'a>(parts: &'a Parts, batch: &Batch) -> impl Iterator<Item = &
     })
 }
 
-pub fn wait_for_slurm(parts: &Parts, fleets: &[&Fleet]) -> Option<Obstacle> {
+pub fn wait_for_a_start(parts: &Parts, fleets: &[&Fleet]) -> Option<Obstacle> {
     let pending = |it: &&Fleet| parts.fleets.of(it.name()).any(|(_, pilot)| pilot.is_pending());
-    let name = fleets.iter().copied().find(pending)?.name();
-    let cause = format!("Slurm has yet to start the pilots of fleet {name}");
+    let fleet = fleets.iter().copied().find(pending)?;
+    let (name, title) = (fleet.name(), words_of(fleet).title);
+    let cause = format!("{title} has yet to start the pilots of fleet {name}");
     Some(match parts.fleets.of(name).find_map(|(_, pilot)| pilot.delay()) {
         Some(Delay { reason, outlook, hint }) => {
             let gravity = if *outlook == Outlook::Lasting { Passing } else { Routine };
             gravity.because(format!("{cause} ({reason})"), hint)
         }
-        None => Routine.because(cause, "`scavenge pilots list` shows why, once Slurm says"),
+        None => {
+            Routine.because(cause, format!("`scavenge pilots list` shows why, once {title} says"))
+        }
     })
 }
 
 /// What keeps the fleet from getting the pilots that it wants.
 pub fn trouble_of(parts: &Parts, fleet: &Fleet) -> Option<Obstacle> {
     let (name, desk) = (fleet.name(), parts.fleets.desk_of(fleet.name()));
+    let Words { title, lister, .. } = words_of(fleet);
     let again = format!("run the command again with --fleet {}", fleet.principal());
     match desk.and_then(|desk| desk.failure.as_ref()) {
         Some((Refusal::Rejected(words), LISTINGS_THAT_END_HOPE..)) => {
             return Some(Final.because(
                 format!("the pilots of fleet {name} cannot be listed:\n{words}"),
-                "if the site's squeue is a wrapper, put Slurm's own first on PATH; then run \
-                 `scavenge stop` and the same command",
+                format!("if the site's {lister} is a wrapper, put {title}'s own first on PATH; then run \
+                 `scavenge stop` and the same command"),
             ));
         }
         Some((refusal, _)) => {
-            let cause = format!("Slurm does not answer:\n{}", refusal.words());
+            let cause = format!("{title} does not answer:\n{}", refusal.words());
             return Some(
                 Passing.because(cause, "running tasks go on, and pilots follow when it does"),
             );
@@ -122,12 +133,14 @@ pub fn trouble_of(parts: &Parts, fleet: &Fleet) -> Option<Obstacle> {
         wanted().find_map(|(job, it)| Some((job, it.delay().filter(|it| it.outlook == outlook)?)))
     };
     if let Some((_, Delay { reason, hint, .. })) = with(Outlook::Never) {
-        let cause = format!("the pilots of fleet {name} will never start: Slurm says {reason}");
+        let cause = format!("the pilots of fleet {name} will never start: {title} says {reason}");
         return Some(Final.because(cause, format!("{hint}; then {again}")));
     } else if let Some((job, Delay { reason, hint, .. })) = with(Outlook::NeedsAPerson) {
         return Some(
-            Passing
-                .because(format!("pilot {job} of fleet {name} is held: Slurm says {reason}"), hint),
+            Passing.because(
+                format!("pilot {job} of fleet {name} is held: {title} says {reason}"),
+                hint,
+            ),
         );
     }
     let setback = fleet.setback.as_ref()?;
@@ -135,24 +148,24 @@ pub fn trouble_of(parts: &Parts, fleet: &Fleet) -> Option<Obstacle> {
     let has_no_jobs = desk.is_some_and(|desk| !desk.has_live_jobs) && wanted().next().is_none();
     Some(match &setback.cause {
         Cause::Refused(Refusal::Rejected(words)) => if_repeated.because(
-            format!("Slurm rejects the pilots of fleet {name}:\n{words}"),
+            format!("{title} rejects the pilots of fleet {name}:\n{words}"),
             format!("correct the fleet options, and {again}"),
         ),
         Cause::Refused(Refusal::AtLimit(words)) if has_no_jobs => if_repeated.because(
-            format!("Slurm takes no pilot for fleet {name}, though you have no other job:\n{words}"),
+            format!("{title} takes no pilot for fleet {name}, though you have no other job:\n{words}"),
             format!("give another --account or --qos, which `scavenge idle` lists, and {again}"),
         ),
         Cause::Refused(Refusal::AtLimit(words)) => Passing.because(
-            format!("Slurm takes no more pilots for fleet {name} until a job of yours ends:\n{words}"),
+            format!("{title} takes no more pilots for fleet {name} until a job of yours ends:\n{words}"),
             "nothing is lost; one place in the queue is kept for the pilot that would restart the pool",
         ),
         Cause::Refused(Refusal::NotNow(words) | Refusal::Unanswered(words)) => Passing.because(
-            format!("Slurm takes no more pilots for fleet {name} just now:\n{words}"),
+            format!("{title} takes no more pilots for fleet {name} just now:\n{words}"),
             "nothing is lost; they are submitted again after a pause",
         ),
         Cause::TooFewForGang => Passing.because(
             format!(
-                "Slurm has not run enough pilots of fleet {name} at once for a gang, so those that \
+                "{title} has not run enough pilots of fleet {name} at once for a gang, so those that \
                  it ran gave their GPUs back"
             ),
             "they are submitted again after a pause; a longer --idle-exit makes them wait longer \

@@ -1,7 +1,7 @@
 //! How some tasks are getting on, for the commands that wait for them.
 
 use super::activity::{count_only_seated, seated, stalls};
-use super::notices::{notices, remarks_on, retired_seats};
+use super::notices::{notices, remarks_on, retired_seats, yielded_gpus};
 use super::obstacle::Gravity;
 use super::outdated::{by_inputs, by_options, too_quick};
 use super::waits::Obstacles;
@@ -42,7 +42,7 @@ pub fn progress(parts: &Parts, tasks: &Selection) -> Result<Progress, Problem> {
         progress.unreturned_results += batch.totals.unreturned;
     }
     let obstacles = Obstacles::of(parts, unfinished.iter().map(|batch| batch.id()));
-    progress.remarks.extend(retired_seats(parts));
+    progress.remarks.extend(retired_seats(parts).chain(yielded_gpus(parts)));
     progress.notices = notices(parts, unfinished.into_iter(), &obstacles, Gravity::Passing);
     if progress.tasks.running + progress.finishing == 0 {
         let dead_ends: Option<Vec<_>> = waiting.iter().map(|it| obstacles.dead_end(it)).collect();

@@ -2,7 +2,7 @@
 
 use super::obstacle::Gravity::{Final, Passing};
 use super::obstacle::Obstacle;
-use super::pilots::{fleets_for, trouble_of, wait_for_slurm};
+use super::pilots::{fleets_for, trouble_of, wait_for_a_start};
 use crate::machine::fleets::Fleet;
 use crate::machine::parts::Parts;
 use crate::machine::plan::{
@@ -41,11 +41,11 @@ pub fn lack_of_seats(search: &Search, class: Class, ready: &[&Task]) -> Option<O
         (there > 0 && !search.bars_hardware()).then(|| {
             Passing.because(
                 format!("a gang of {} has {there} of its {size} seats", class.batch.name()),
-                "it starts when Slurm has started enough pilots; `scavenge pilots list` shows them",
+                "it starts when enough pilots have started; `scavenge pilots list` shows them",
             )
         })
     };
-    trouble.or_else(gathering).or_else(|| wait_for_slurm(parts, &suitable))
+    trouble.or_else(gathering).or_else(|| wait_for_a_start(parts, &suitable))
 }
 
 fn too_few_seats(parts: &Parts, class: Class) -> Problem {

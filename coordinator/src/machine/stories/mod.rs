@@ -4,6 +4,7 @@ mod calls;
 mod losses;
 mod pilots;
 mod requests;
+mod restarts;
 mod seats;
 
 use super::format::{Hardware, RecordKey, Suspicion, Write};
@@ -36,6 +37,8 @@ struct Story {
     calls: Vec<(Timestamp, Call)>,
     /// The jobs that are held back as standbys.
     standbys: Vec<JobId>,
+    /// The jobs that are pending again after they have run.
+    requeued: Vec<JobId>,
     /// How many of the latest jobs the listings lack.
     lag: usize,
     submit_limit: usize,
@@ -64,6 +67,7 @@ impl Story {
             jobs,
             calls,
             standbys,
+            requeued: Vec::new(),
             lag: 0,
             submit_limit: usize::MAX,
             store,
@@ -138,6 +142,7 @@ impl Story {
                     fleet: order.fleet.clone(),
                     state: state.clone(),
                     preempted: false,
+                    is_requeued: self.requeued.contains(&JobId(job)),
                     is_standby: self.standbys.contains(&JobId(job)),
                 };
                 let jobs = (0..)
@@ -147,6 +152,7 @@ impl Story {
                 return Outcome::Listed(Ok(Listing {
                     pilots: jobs.map(listed).collect(),
                     has_live_jobs: true,
+                    is_exact: false,
                 }));
             }
             Call::Cancel { jobs, .. } => {

@@ -1,10 +1,11 @@
 //! What a job's options ask of Slurm, and so of each pilot that runs such jobs one after another.
 
 use super::Line;
-use crate::slurm::options::{gpus_asked, parse_time};
+use crate::slurm::options::gpus_asked;
 use scavenge_common::environment::Environment;
 use scavenge_common::problem::Problem;
 use scavenge_common::process::parse_signal;
+use scavenge_common::quantity::parse_time;
 use scavenge_common::script::JobSignal;
 use scavenge_common::text::Text;
 use scavenge_common::time::seconds;

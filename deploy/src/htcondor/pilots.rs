@@ -1,0 +1,92 @@
+//! Submitting, listing and cancelling the pilots of one pool, and the job that guards its coordinator.
+
+use super::commands::WORDS;
+use super::description::Description;
+use super::queue::{self, Ad};
+use crate::pilot;
+use crate::terms::{ListedJob, Listing, Order, Refusal};
+use scavenge_common::fleet::Site;
+use scavenge_common::ids::{JobId, Name};
+use scavenge_common::pool::Pool;
+use scavenge_common::text::Text;
+
+pub(super) async fn submit(pool: &Pool, order: &Order) -> Result<JobId, Refusal> {
+    let mut words = pilot::command(pool, order)?;
+    words.extend(pilot::time_limit(order));
+    if order.spec.heals {
+        // A site may forbid such jobs. A pilot then takes the coordinator over, as elsewhere.
+        match ensure_a_guard(pool, &order.spec.site, &words[0]).await {
+            Ok(()) | Err(Refusal::Rejected(_)) => {}
+            Err(refusal) => return Err(refusal),
+        }
+    }
+    let mut pilot = tagged(Description::like_a_pilot(&order.spec, &words)?, pool)
+        .with("MY.ScavengeFleet", &format!("\"{}\"", order.fleet))
+        .with("batch_name", &format!("scavenge-{}", order.fleet))
+        .logging_to(&format!("{}-$(Cluster).log", WORDS.name));
+    if let Some(memory) = order.memory {
+        pilot = pilot.with("request_memory", &memory.to_string());
+    }
+    // A node's name comes from its worker.
+    let is_plain =
+        |node: &&String| node.chars().all(|it| it.is_ascii_alphanumeric() || ".-_".contains(it));
+    for node in order.exclude.iter().filter(is_plain) {
+        pilot = pilot.with(
+            "requirements",
+            &format!("($(requirements:true)) && TARGET.Machine != \"{node}\""),
+        );
+    }
+    pilot.submit(&order.spec.site, &pool.pilot_logs()).await
+}
+
+/// Nodes seldom can submit jobs, so the coordinator has to come back on the access point.
+async fn ensure_a_guard(pool: &Pool, site: &Site, program: &Text) -> Result<(), Refusal> {
+    let guards = format!("{} && ScavengeFleet =?= undefined && JobStatus <= 2", of(pool));
+    if queue::jobs(site, &guards).await?.is_empty() {
+        let words = [program.clone(), "guard".into(), "--pool".into(), pool.root().into()];
+        tagged(Description::running(&words)?, pool)
+            .with("universe", "local")
+            .with("batch_name", "scavenge-guard")
+            .with("on_exit_remove", "ExitBySignal =!= true")
+            .logging_to(&format!("{}-guard.log", WORDS.name))
+            .submit(site, &pool.pilot_logs())
+            .await?;
+    }
+    Ok(())
+}
+
+pub(super) async fn list(pool: &Pool, site: &Site) -> Result<Listing, Refusal> {
+    let listed = |ad: &Ad| {
+        Some(ListedJob {
+            job: JobId(ad.cluster_id),
+            fleet: ad.scavenge_fleet.as_ref()?.parse().ok()?,
+            state: ad.state(),
+            preempted: false,
+            is_standby: false,
+            is_requeued: ad.is_requeued(),
+        })
+    };
+    let pilots = queue::jobs(site, &of(pool)).await?.iter().filter_map(listed).collect();
+    Ok(Listing { pilots, has_live_jobs: true, is_exact: true })
+}
+
+pub(super) async fn cancel(
+    pool: &Pool,
+    site: &Site,
+    fleet: &Name,
+    jobs: &[JobId],
+    only_if_pending: bool,
+) -> Result<(), Refusal> {
+    let ids = Vec::from_iter(jobs.iter().map(JobId::to_string)).join(",");
+    let state = if only_if_pending { queue::IS_PENDING } else { "true" };
+    let which = format!("ScavengeFleet == \"{fleet}\" && member(ClusterId, {{{ids}}}) && {state}");
+    queue::remove(site, &format!("{} && {which}", of(pool))).await
+}
+
+fn tagged(description: Description, pool: &Pool) -> Description {
+    description.with("MY.ScavengePool", &format!("\"{}\"", pool.id()))
+}
+
+fn of(pool: &Pool) -> String {
+    format!("ScavengePool == \"{}\"", pool.id())
+}

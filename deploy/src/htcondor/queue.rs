@@ -1,0 +1,76 @@
+//! The jobs in HTCondor's queue, and what their states mean.
+
+use super::commands::{ads, command, run};
+use crate::terms::{Delay, JobEnd, JobState, Outlook, Refusal};
+use scavenge_common::fleet::Site;
+use serde::Deserialize;
+
+pub(super) const IS_PENDING: &str = "(JobStatus == 1 || JobStatus == 5)";
+
+const ATTRIBUTES: &str = "ClusterId,JobStatus,ScavengeFleet,NumShadowStarts,HoldReason,HoldReasonCode,LastRejMatchReason";
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
+pub(super) struct Ad {
+    pub cluster_id: u64,
+    pub scavenge_fleet: Option<String>,
+    job_status: u32,
+    num_shadow_starts: u32,
+    hold_reason: String,
+    hold_reason_code: u32,
+    last_rej_match_reason: Option<String>,
+}
+
+pub(super) async fn jobs(site: &Site, constraint: &str) -> Result<Vec<Ad>, Refusal> {
+    let mut list = command("condor_q", site);
+    list.args(["-constraint", constraint]);
+    ads(list, ATTRIBUTES).await
+}
+
+pub(super) async fn remove(site: &Site, constraint: &str) -> Result<(), Refusal> {
+    let mut remove = command("condor_rm", site);
+    remove.args(["-constraint", constraint]);
+    match run(remove, b"").await {
+        // They have ended already.
+        Err(refusal) if refusal.words().contains("Couldn't find/remove") => Ok(()),
+        outcome => outcome.map(drop),
+    }
+}
+
+impl Ad {
+    pub fn state(&self) -> JobState {
+        match self.job_status {
+            1 => JobState::Pending(self.last_rej_match_reason.as_ref().map(|reason| Delay {
+                reason: reason.trim().to_owned(),
+                outlook: Outlook::Passing,
+                hint: format!("`condor_q -better-analyze {}` says more", self.cluster_id),
+            })),
+            3 => JobState::Ending,
+            4 => JobState::Over(JobEnd::Exited),
+            5 => JobState::Pending(Some(self.hold())),
+            7 => JobState::Suspended,
+            _ => JobState::Running,
+        }
+    }
+
+    pub fn is_requeued(&self) -> bool {
+        matches!(self.state(), JobState::Pending(_)) && self.num_shadow_starts > 0
+    }
+
+    fn hold(&self) -> Delay {
+        let (reason, job) = (self.hold_reason.clone(), self.cluster_id);
+        let (outlook, hint) = match self.hold_reason_code {
+            // Its program, its log or its folder could not be opened.
+            6..=8 | 12..=14 => (Outlook::Spoiled, "its node may not see the pool's folder".into()),
+            // It has outlasted its --time.
+            46 | 47 => (Outlook::Spoiled, "it was still there after its time limit".into()),
+            code if code == 34 || reason.to_lowercase().contains("memory") => (
+                Outlook::NeedsAPerson,
+                "run the same command with a larger --mem, and with --fleet and this fleet's name"
+                    .into(),
+            ),
+            _ => (Outlook::NeedsAPerson, format!("mend that, and then run `condor_release {job}`")),
+        };
+        Delay { reason, outlook, hint }
+    }
+}

@@ -1,0 +1,51 @@
+//! From fleet options to the lines of a pilot's submit description.
+
+use super::{commands, lines, slots};
+use crate::terms::Wishes;
+use scavenge_common::fleet::{FleetSpec, PilotShape};
+use scavenge_common::problem::Problem;
+use scavenge_common::quantity;
+use scavenge_common::seats::{Capacity, WHOLE_GPU};
+
+/// In MiB, for each GPU or for a pilot with none. HTCondor's own default is 128.
+const USUAL_MEMORY: u32 = 4096;
+/// In seconds. A worker ends by itself at its time limit, and a job that outlasts one is held.
+const TIME_TO_LEAVE: u64 = 60;
+
+pub(super) async fn of(wishes: &Wishes<'_>) -> Result<FleetSpec, Problem> {
+    let needs = wishes.needs;
+    let gpus =
+        wishes.read("gres", gpus)?.unwrap_or(needs.gpus.map_or(1, |it| it.div_ceil(WHOLE_GPU)));
+    let cpus = wishes.read("cpus-per-task", |text| {
+        text.parse().ok().filter(|it| *it > 0).ok_or("give a whole number above zero".into())
+    })?;
+    let cpus = cpus.unwrap_or_else(|| needs.cpus_beside(gpus));
+    let (memory, lifetime) =
+        (wishes.read("mem", quantity::memory)?, wishes.read("time", quantity::time_limit)?);
+    let site = wishes.earlier.map_or_else(commands::own_site, |it| it.site.clone());
+    let largest = if memory.is_none() { slots::most_memory(&site, gpus).await } else { None };
+    let usual = USUAL_MEMORY.saturating_mul(gpus.max(1)).min(largest.unwrap_or(u32::MAX));
+    let memory = memory.unwrap_or(usual);
+
+    let mut arguments =
+        vec![format!("request_cpus = {cpus}"), format!("request_memory = {memory}")];
+    arguments.extend((gpus > 0).then(|| format!("request_gpus = {gpus}")));
+    arguments.extend(
+        lifetime.map(|it| format!("allowed_execute_duration = {}", it.as_secs() + TIME_TO_LEAVE)),
+    );
+    for line in wishes.values("submit-line") {
+        arguments.push(lines::checked(line)?);
+    }
+    let capacity = Capacity { gpus, cpus, slots: None, memory: Some(memory) };
+    let shape = PilotShape { capacity, lifetime };
+    Ok(FleetSpec { arguments, shape, most_memory: largest, site, ..FleetSpec::default() })
+}
+
+fn gpus(gres: &str) -> Result<u32, String> {
+    let count = match gres {
+        "none" => Some(0),
+        "gpu" => Some(1),
+        _ => gres.strip_prefix("gpu:").and_then(|count| count.parse().ok()),
+    };
+    count.ok_or("write it as gpu:2 or none; `scavenge idle` shows how to ask for one model".into())
+}

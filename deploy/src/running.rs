@@ -1,0 +1,71 @@
+//! Running a scheduler's commands.
+
+use scavenge_common::environment::without_stand_ins;
+use scavenge_common::text::last_lines;
+use scavenge_common::time::seconds;
+use std::process::Stdio;
+use std::time::Duration;
+use tokio::io::AsyncWriteExt;
+use tokio::process::Command;
+
+/// Longer than the two minutes for which `sbatch` retries when the queue is full.
+const LONGEST_CALL: Duration = seconds(180);
+
+/// The only variables that these commands, and so pilots, get from us.
+pub(crate) const KEPT: [&str; 11] = [
+    "PATH",
+    "HOME",
+    "USER",
+    "LOGNAME",
+    "LANG",
+    "TZ",
+    "LD_LIBRARY_PATH",
+    "KRB5CCNAME",
+    "SLURM_JWT",
+    "SCAVENGE_LISTEN",
+    "SCAVENGE_LEASE",
+];
+
+pub(crate) fn variable(name: &str) -> Option<String> {
+    std::env::var(name).ok().filter(|value| !value.is_empty())
+}
+
+/// With a clean environment, which pilots inherit. The user's variables could filter a listing, and
+/// those of an enclosing job would reach the new one.
+pub(crate) fn command(program: &str) -> Command {
+    let mut command = Command::new(program);
+    command.env_clear().envs(KEPT.iter().filter_map(|name| Some((name, std::env::var_os(name)?))));
+    // A coordinator that a task started must reach the real ones.
+    command.envs(std::env::var_os("PATH").map(|path| ("PATH", without_stand_ins(&path.into()))));
+    command
+}
+
+/// `harmless` are the exit codes that mean no failure unless a complaint comes with them.
+pub(crate) async fn call(
+    mut command: Command,
+    input: &[u8],
+    harmless: &[i32],
+) -> Result<String, String> {
+    let program = command.as_std().get_program().to_string_lossy().into_owned();
+    command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true);
+    let call = async {
+        let mut child = command.spawn()?;
+        if let Some(mut stdin) = child.stdin.take() {
+            // It may refuse its arguments and exit before it reads.
+            let _ = stdin.write_all(input).await;
+        }
+        child.wait_with_output().await
+    };
+    let output = match tokio::time::timeout(LONGEST_CALL, call).await {
+        Ok(output) => output.map_err(|error| format!("cannot run {program}: {error}"))?,
+        Err(_) => return Err(format!("{program} timed out")),
+    };
+    let complaint = last_lines(&String::from_utf8_lossy(&output.stderr), 6);
+    match output.status.code() {
+        Some(0) => Ok(String::from_utf8_lossy(&output.stdout).into_owned()),
+        Some(_) if !complaint.is_empty() => Err(complaint),
+        Some(code) if harmless.contains(&code) => Ok(String::new()),
+        Some(code) => Err(format!("{program} exited with code {code}")),
+        None => Err(format!("{program} was killed in mid-communication")),
+    }
+}

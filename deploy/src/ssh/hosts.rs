@@ -1,0 +1,118 @@
+//! The hosts that the user names, and what each has.
+
+use super::pilots::mark;
+use super::remote::{self, WORDS};
+use crate::terms::{Inventory, Offer, Preemption, Refusal, Stock, Wishes};
+use futures_util::future::join_all;
+use scavenge_common::fleet::{FleetSpec, PilotShape, Site, USUAL_REST};
+use scavenge_common::ids::JobId;
+use scavenge_common::problem::Problem;
+use scavenge_common::process::own_program;
+use scavenge_common::quantity;
+use scavenge_common::seats::{Capacity, WHOLE_GPU};
+use std::path::Path;
+
+/// Each listing connects to all of them at once.
+const MOST_HOSTS: usize = 100;
+
+pub(super) async fn spec(wishes: &Wishes<'_>) -> Result<FleetSpec, Problem> {
+    let (hosts, needs) = (named(wishes)?, wishes.needs);
+    let lifetime = wishes.read("time", quantity::time_limit)?;
+    let answers = inventories(&hosts, wishes.folder).await;
+    let refusals = Vec::from_iter(answers.iter().filter_map(|it| it.as_ref().err().cloned()));
+    if let (Refusal::Rejected(words), true) =
+        (remote::together(&refusals), refusals.len() == hosts.len())
+    {
+        return Err(Problem::usage(format!("no host can be used:\n{words}"), WORDS.if_rejected));
+    }
+    // One that is down may have what the tasks need.
+    let has = |answer: &Result<Inventory, Refusal>| match answer {
+        Ok(it) => Capacity { gpus: it.gpus, cpus: it.cpus, slots: None, memory: it.megabytes },
+        Err(_) => {
+            let gpus = needs.gpus.map_or(0, |it| it.div_ceil(WHOLE_GPU));
+            Capacity { gpus, cpus: needs.cpus_beside(gpus), slots: None, memory: None }
+        }
+    };
+    let capacity =
+        answers.iter().map(has).max_by_key(|it| (it.seats_for(needs) > 0, it.gpus, it.cpus));
+    Ok(FleetSpec {
+        arguments: hosts,
+        shape: PilotShape { capacity: capacity.unwrap_or_default(), lifetime },
+        site: Site::of(WORDS.name, Default::default()),
+        pilots_differ: true,
+        yields: Some(wishes.read("yield", quantity::duration)?.unwrap_or(USUAL_REST)),
+        ..FleetSpec::default()
+    })
+}
+
+/// Each once.
+fn named(wishes: &Wishes<'_>) -> Result<Vec<String>, Problem> {
+    let is_a_host = |text: &str| {
+        !text.starts_with('-')
+            && text.chars().all(|it| it.is_alphanumeric() || "._-@:/[]%".contains(it))
+    };
+    let (mut hosts, hint) =
+        (Vec::new(), "name them as you would for ssh, as in --ssh lab1,me@lab2");
+    for host in wishes.values("ssh") {
+        if !is_a_host(host) {
+            return Err(Problem::usage(format!("{host:?} is not the name of a host"), hint));
+        } else if hosts.len() == MOST_HOSTS {
+            let cause = format!("--ssh names more hosts than the limit of {MOST_HOSTS}");
+            return Err(Problem::usage(cause, "name fewer"));
+        } else if hosts.iter().all(|known| known != host) {
+            hosts.push(host.to_owned());
+        }
+    }
+    if hosts.is_empty() { Err(Problem::usage("--ssh names no host", hint)) } else { Ok(hosts) }
+}
+
+async fn inventories(hosts: &[String], folder: &Path) -> Vec<Result<Inventory, Refusal>> {
+    let ask = async |host: &String| {
+        let program = own_program().map_err(|error| Refusal::NotNow(error.to_string()))?;
+        let words = [program.into(), "inventory".into()];
+        let printed =
+            remote::run(host, &remote::becoming(folder, &mark("none", JobId(0), host), &words, ""))
+                .await?;
+        let found = printed.lines().find_map(|line| serde_json::from_str(line).ok());
+        found.ok_or_else(|| Refusal::Rejected(format!("{host}: its scavenge says: {printed}")))
+    };
+    join_all(hosts.iter().map(ask)).await
+}
+
+/// Names the hosts that cannot be used now.
+pub(super) async fn try_out(spec: &FleetSpec) -> Result<(), Refusal> {
+    let answers = inventories(&spec.arguments, Path::new("/")).await;
+    let refusals = Vec::from_iter(answers.into_iter().filter_map(Result::err));
+    if refusals.is_empty() {
+        Ok(())
+    } else {
+        Err(Refusal::NotNow(remote::together(&refusals).words().into()))
+    }
+}
+
+/// A host that does not answer is shown with no GPUs, and the reason for a model.
+pub(super) async fn offers(wishes: &Wishes<'_>) -> Result<Vec<Offer>, Refusal> {
+    let hosts = named(wishes).map_err(|problem| Refusal::Rejected(problem.cause))?;
+    let offer = |(host, answer): (&String, Result<Inventory, Refusal>)| {
+        let has = answer.unwrap_or_else(|it| Inventory {
+            model: Some(it.words().into()),
+            ..Inventory::default()
+        });
+        Offer {
+            partition: host.clone(),
+            account: None,
+            qos: None,
+            gpu_type: has.model,
+            stock: Stock {
+                gpus: has.gpus.into(),
+                free_gpus: has.free_gpus.into(),
+                free_cpus: has.cpus.into(),
+                free_megabytes: has.megabytes.unwrap_or(0).into(),
+            },
+            time_limit_seconds: None,
+            preemption: Some(Preemption { mode: "YIELD".into(), grace_seconds: 0 }),
+            options: vec!["--ssh".into(), host.clone()],
+        }
+    };
+    Ok(hosts.iter().zip(inventories(&hosts, Path::new("/")).await).map(offer).collect())
+}

@@ -1,0 +1,59 @@
+//! The pilots that may be running on hosts, as files in the pool. SSH has no queue that would know.
+
+use scavenge_common::ids::{JobId, Name};
+use scavenge_common::pool::Pool;
+use scavenge_common::{files, fresh};
+use serde::{Deserialize, Serialize};
+use std::path::PathBuf;
+use std::{fs, io};
+
+/// It is written before its pilot is started, and goes when its host has said that none runs.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Entry {
+    pub job: JobId,
+    pub fleet: Name,
+    pub host: String,
+}
+
+fn folder(pool: &Pool) -> PathBuf {
+    pool.private().join("ssh")
+}
+
+pub(super) fn entries(pool: &Pool) -> io::Result<Vec<Entry>> {
+    let mut entries = Vec::new();
+    let names = files::if_present(fresh::names(&folder(pool)))?.unwrap_or_default();
+    for name in names.iter().filter(|name| name.ends_with(".json")) {
+        let bytes = files::if_present(fresh::read(&folder(pool).join(name)))?;
+        // One that is cut short was never acted on.
+        entries.extend(bytes.and_then(|it| serde_json::from_slice(&it).ok()));
+    }
+    Ok(entries)
+}
+
+impl Entry {
+    pub fn add(pool: &Pool, fleet: &Name, host: &str) -> io::Result<Self> {
+        files::make_private_folder(&folder(pool))?;
+        // Logs outlast entries, so no id that a coordinator remembers comes again.
+        let names = [fresh::names(&folder(pool))?, fresh::names(&pool.pilot_logs())?].concat();
+        let ids = names
+            .iter()
+            .filter_map(|it| it.strip_prefix("ssh-")?.split('.').next()?.parse::<u64>().ok());
+        let job = JobId(ids.max().unwrap_or(0).saturating_add(1));
+        let entry = Self { job, fleet: fleet.clone(), host: host.into() };
+        fs::write(entry.file(pool, "json"), serde_json::to_vec(&entry)?)?;
+        Ok(entry)
+    }
+
+    /// Only its host writes and reads this.
+    pub fn pid_file(&self, pool: &Pool) -> PathBuf {
+        self.file(pool, "pid")
+    }
+
+    pub fn remove(&self, pool: &Pool) {
+        ["pid", "json"].into_iter().for_each(|it| _ = fs::remove_file(self.file(pool, it)));
+    }
+
+    fn file(&self, pool: &Pool, extension: &str) -> PathBuf {
+        folder(pool).join(format!("ssh-{}.{extension}", self.job))
+    }
+}

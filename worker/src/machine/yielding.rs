@@ -1,0 +1,28 @@
+//! Leaving GPUs to other processes. Which they are, and for how long, the shell finds out.
+
+use super::Machine;
+use scavenge_common::seats::DeviceSet;
+use scavenge_common::verdict::Eviction;
+
+impl Machine {
+    pub(super) fn yield_gpus(&mut self, gpus: DeviceSet) {
+        self.yielded = gpus;
+        // First, so that the coordinator sends no other task to those seats.
+        self.heartbeat();
+        let attempts = self.attempts.values_mut().filter(|it| it.is_seated());
+        for attempt in attempts.filter(|it| it.work.assignment.seat.devices.overlaps(gpus)) {
+            attempt.desert_if_mustered(Eviction::Preempted, self.now);
+            self.effects.extend(attempt.warn(Eviction::Preempted, true, self.now));
+        }
+    }
+
+    /// An assignment may cross with the news, and a warm process becomes idle only later.
+    pub(super) fn keep_off_yielded_gpus(&mut self) {
+        let attempts = self.attempts.values_mut();
+        for attempt in attempts.filter(|it| it.work.assignment.seat.devices.overlaps(self.yielded))
+        {
+            attempt.hand_back_if_queued(self.now);
+        }
+        self.effects.extend(self.warm.retire_idle_on(self.yielded));
+    }
+}
