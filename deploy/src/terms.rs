@@ -120,6 +120,10 @@ pub enum Outlook {
     NeedsAPerson,
     /// This job will not start, but another like it may.
     Spoiled,
+    /// It has run, and was then held. Another may fare better.
+    Ousted,
+    /// It was ousted for using more memory than it had asked for.
+    OutOfMemory,
     Never,
 }
 

@@ -8,7 +8,7 @@ fn a_deleted_job_warns_its_task_and_a_job_takes_no_gpu_that_it_was_not_given() {
     let site = Site::with(Lab::new().with_nvml(), "SERVICES=gridengine");
     let script = source("deploy/pilot.sge").display().to_string();
     let submit = |options: &str| {
-        let variables = "-v PATH,LD_LIBRARY_PATH,SCAVENGE_POOL,SCAVENGE_LISTEN,SCAVENGE_TEST_LAB";
+        let variables = "-v LD_LIBRARY_PATH,SCAVENGE_POOL,SCAVENGE_LISTEN,SCAVENGE_TEST_LAB";
         site.ok(&format!("qsub -terse {variables} {script} {options}"))
     };
     site.ok("touch hold; scavenge submit --checkpoint --retries 0 --input 1 -- wrapped-stepper {} 30 1000");

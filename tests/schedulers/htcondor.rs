@@ -36,7 +36,7 @@ fn the_main_job_outlasts_vacates_of_both_kinds_and_a_coordinator_that_no_node_co
     site.await_record("start", 4);
     let seats = BTreeSet::from_iter(site.recorded("seat"));
     assert!(
-        seats.len() == 4 && seats.iter().all(|it| it.starts_with("GPU-") && it.ends_with(" 1")),
+        seats.len() == 4 && seats.iter().all(|it| it.starts_with("GPU-") && it.ends_with(" 2")),
         "{seats:?}"
     );
     for (how, starts) in [("", 6), ("-fast", 8)] {
@@ -143,10 +143,11 @@ fn a_pilot_that_is_held_for_memory_is_explained_and_the_hint_mends_it() {
     let site = site(Lab::new(), policy);
     site.script("large", "exec python3 -c 'import os, time; kept = b\"x\" * (400 << 20)\nwhile os.path.exists(\"hold\"): time.sleep(0.1)'");
     site.ok("touch hold; scavenge run --no-wait --retries 0 --pilots 1 --mem 128M -- large");
-    until("it is explained", || site.ok("scavenge status").contains("is held: HTCondor says"));
+    until("it is explained", || site.ok("scavenge status").contains("was held, and is replaced"));
     assert_says(&site.ok("scavenge status"), &["over its memory", "larger --mem"]);
     site.ok("rm hold; scavenge run --retries 0 --pilots 1 --mem 1G --fleet htcondor -- large");
     assert!(site.ok("condor_q -held -af ClusterId").is_empty());
+    assert_eq!(site.total("failures"), 0);
 }
 
 #[test]

@@ -75,7 +75,7 @@ fn a_host_is_left_to_its_owner_and_one_that_cannot_serve_is_named() {
         ("--ssh daemon@h1", "daemon@h1: Permission denied"),
         ("--ssh ./absent", "cannot read the file ./absent"),
         ("--ssh h1 --mem 4G", "--mem is for Slurm, and these pilots go to SSH"),
-        ("--ssh h1 --gpus 3", "a task needs 3 GPUs"),
+        ("--ssh h1 --gpus 3", "a pilot would have 2 GPUs"),
     ] {
         assert_says(
             &site.exits(2, &format!("scavenge run {options} -- true")).stderr,

@@ -155,6 +155,7 @@ async fn work(
         umask,
         ulimits: Ulimits::current(&may_fall),
         pilot: job.as_ref().map(|job| job.id),
+        unconfined_cpus: job.as_ref().filter(|job| !job.is_slurms).and_then(|job| job.cpus),
         job: job.as_ref().filter(|job| job.is_slurms).map(|job| OwnJob {
             id: job.id,
             stand_ins: desk.stand_ins(),

@@ -58,18 +58,23 @@ impl Ad {
     }
 
     fn hold(&self) -> Delay {
-        let (reason, job) = (self.hold_reason.clone(), self.cluster_id);
+        let (mut reason, job) = (self.hold_reason.clone(), self.cluster_id);
+        let is_for_memory = self.hold_reason_code == 34 || reason.to_lowercase().contains("memory");
         let (outlook, hint) = match self.hold_reason_code {
             // Its program, its log or its folder could not be opened.
-            6..=8 | 12..=14 => (Outlook::Spoiled, "its node may not see the pool's folder".into()),
-            // It has outlasted its --time.
-            46 | 47 => (Outlook::Spoiled, "it was still there after its time limit".into()),
-            code if code == 34 || reason.to_lowercase().contains("memory") => (
-                Outlook::NeedsAPerson,
-                "run the same command with a larger --mem, and with --fleet and this fleet's name"
-                    .into(),
-            ),
-            _ => (Outlook::NeedsAPerson, format!("mend that, and then run `condor_release {job}`")),
+            6..=8 | 12..=14 => {
+                reason.insert_str(0, "its node may not see the pool's folder; ");
+                (Outlook::Spoiled, "put the pool on a file system that every node shares".into())
+            }
+            _ if self.num_shadow_starts == 0 => {
+                (Outlook::NeedsAPerson, format!("mend that, and then run `condor_release {job}`"))
+            }
+            _ if is_for_memory => {
+                (Outlook::OutOfMemory, "give a larger --mem, or leave it out".into())
+            }
+            _ => {
+                (Outlook::Ousted, "if that happens again, mend the cause with --submit-line".into())
+            }
         };
         Delay { reason, outlook, hint }
     }

@@ -34,6 +34,8 @@ pub struct Node {
     pub ulimits: Ulimits,
     /// The id of the worker's job, under any scheduler.
     pub pilot: Option<JobId>,
+    /// Those of its job, under a scheduler that lets a job see all of the node's.
+    pub unconfined_cpus: Option<u32>,
     pub job: Option<OwnJob>,
     pub stand_ins_for_scripts: PathBuf,
     pub scratch: PathBuf,

@@ -59,7 +59,7 @@ impl Node {
         }
         environment.extend(&spec.recipe.variables);
         if spec.script.is_none() {
-            set_defaults(&mut environment, &spec.limits);
+            set_defaults(&mut environment, &spec.limits, self.unconfined_cpus);
         }
         // All of the worker's, so that `--setup` has something to unset.
         let all: Vec<&str> = self.devices.iter().map(|device| &*device.token).collect();
@@ -163,8 +163,8 @@ pub(super) fn put_first(environment: &mut Environment, stand_ins: &Path) {
 }
 
 /// Left alone, libraries take the whole node and the whole card for their own.
-fn set_defaults(environment: &mut Environment, limits: &Limits) {
-    if let Some(cpus) = limits.needs.cpus {
+fn set_defaults(environment: &mut Environment, limits: &Limits, most_cpus: Option<u32>) {
+    if let Some(cpus) = limits.needs.cpus.or(most_cpus) {
         if environment.get(OPENMP_THREADS).is_none() {
             environment.set_default(OPENMP_THREADS, cpus);
             THREADS_OVER_OPENMP.iter().for_each(|name| environment.set_default(name, cpus));

@@ -96,6 +96,10 @@ impl Fleets {
             Presence::Left if !pilot.released || fleet.standby_setback.is_some() => {
                 Interest::Urgent
             }
+            // It may be back in the queue, or held there.
+            Presence::Left if self.desk_of(&id.fleet).is_some_and(|it| it.is_exact) => {
+                Interest::Urgent
+            }
             Presence::Left => Interest::Steady,
             Presence::Never if pilot.is_standby() => Interest::Steady,
             Presence::Never if fleet.need.has_short_tasks => Interest::Brisk,
@@ -120,7 +124,7 @@ fn submission(
         spec,
         exclude: exclude.to_vec(),
         shortest,
-        memory,
+        memory: memory.max(fleet.memory_floor),
         standby,
     };
     // What we add may be the cause. The good GPUs of excluded nodes are better than none.

@@ -18,6 +18,8 @@ pub struct Desk {
     pub failure: Option<(Refusal, u32)>,
     /// As the last listing had it.
     pub has_live_jobs: bool,
+    /// Its listings are never out of date, so one that is made early is of use.
+    pub(super) is_exact: bool,
     listed: Option<Timestamp>,
     /// When something last happened that a listing would explain.
     stirred: Option<Timestamp>,
@@ -44,6 +46,7 @@ impl Default for Desk {
             is_current: false,
             failure,
             has_live_jobs: true,
+            is_exact: false,
             listed,
             stirred,
             listing_pause,
@@ -84,7 +87,9 @@ impl Desk {
         (self.listed, self.listing_pause) = (Some(now), self.listing_pause.saturating_mul(2));
         let count = self.failure.take().map_or(1, |(_, count)| count.saturating_add(1));
         match listing {
-            Ok(listing) => self.has_live_jobs = listing.has_live_jobs,
+            Ok(listing) => {
+                (self.has_live_jobs, self.is_exact) = (listing.has_live_jobs, listing.is_exact)
+            }
             Err(refusal) => self.failure = Some((refusal.clone(), count)),
         }
     }

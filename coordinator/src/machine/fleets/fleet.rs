@@ -5,7 +5,7 @@ use scavenge_common::fleet::PilotShape;
 use scavenge_common::ids::{JobId, Name};
 use scavenge_common::protocol::worker::gathering_time;
 use scavenge_common::time::{Timestamp, doubled, seconds};
-use scavenge_deploy::terms::Refusal;
+use scavenge_deploy::terms::{Delay, Refusal};
 use std::time::Duration;
 
 pub struct Fleet {
@@ -13,6 +13,10 @@ pub struct Fleet {
     pub setback: Option<Setback>,
     /// This holds back no other pilot.
     pub standby_setback: Option<Setback>,
+    /// The last of its pilots that was held while it ran, and why.
+    pub ousted: Option<(JobId, Delay)>,
+    /// What its pilots are ordered with at least, since one was held for using more than it had.
+    pub memory_floor: Option<u32>,
     pub(super) need: Need,
     /// The scheduler has shown that a pilot gets no more memory than this.
     pub(super) memory_cap: u32,
@@ -81,6 +85,8 @@ impl Fleet {
             record,
             setback,
             standby_setback,
+            ousted: None,
+            memory_floor: None,
             need,
             memory_cap,
             surplus_since,

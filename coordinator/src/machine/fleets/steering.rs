@@ -6,8 +6,9 @@ use super::{Cause, Fleets, Need};
 use crate::machine::calls::PilotId;
 use crate::machine::news::PilotNews;
 use scavenge_common::ids::Name;
+use scavenge_common::text::harmless;
 use scavenge_common::time::{brief, seconds};
-use scavenge_deploy::terms::{JobState, Outlook};
+use scavenge_deploy::terms::{Delay, JobState, Outlook};
 use std::time::Duration;
 
 /// Demand flickers as tasks change seats, and a place in Slurm's queue is worth keeping that long.
@@ -18,6 +19,7 @@ const UNATTENDED_PATIENCE: Duration = seconds(300);
 impl Fleets {
     pub fn steer(&mut self, stopped: bool, needs: Vec<(Name, Need)>, exclude: Vec<String>) {
         needs.into_iter().for_each(|(name, need)| self.note_need(&name, need));
+        self.replace_the_ousted();
         self.cancel_the_useless(stopped);
         self.cancel_the_small();
         let guardian = self.tend_standbys(stopped);
@@ -35,6 +37,33 @@ impl Fleets {
         }
         if fleet.need.is_relied_on {
             fleet.was_relied_on = self.now;
+        }
+    }
+
+    /// A task that gets each of its pilots held must not bring the fleet to a stop.
+    fn replace_the_ousted(&mut self) {
+        for (id, pilot) in
+            self.pilots.iter_mut().filter(|(_, it)| it.is_pending() && it.cancel == Cancel::No)
+        {
+            let is_ousted =
+                |it: &&Delay| matches!(it.outlook, Outlook::Ousted | Outlook::OutOfMemory);
+            let (Some(delay), Some(fleet)) =
+                (pilot.delay().filter(is_ousted).cloned(), self.fleets.get_mut(&id.fleet))
+            else {
+                continue;
+            };
+            pilot.cancel = Cancel::Due;
+            if fleet.record.outdated.contains(&id.job) {
+                continue;
+            }
+            if delay.outlook == Outlook::OutOfMemory {
+                let had = pilot.memory.or(fleet.shape().capacity.memory);
+                let next =
+                    had.zip(fleet.most_memory()).map(|(had, most)| had.saturating_mul(2).min(most));
+                fleet.memory_floor = fleet.memory_floor.max(next);
+            }
+            self.out.log(format!("pilot {} was held: {}", id.job, harmless(&delay.reason)));
+            fleet.ousted = Some((id.job, delay));
         }
     }
 

@@ -2,7 +2,7 @@
 
 use super::history::lost_work;
 use super::obstacle::Gravity;
-use super::pilots::{fleets_for, lack_of_a_standby, trouble_of};
+use super::pilots::{fleets_for, lack_of_a_standby, last_ousting, trouble_of};
 use super::waits::Obstacles;
 use crate::machine::effects::Lane;
 use crate::machine::format::{Chore, Files};
@@ -50,6 +50,7 @@ pub fn notices<'a>(
             notices.extend(remarks_on(parts, batch));
             notices.extend(stranded_in(parts, batch));
             notices.extend(fleets_for(parts, batch).filter_map(lack_of_a_standby));
+            notices.extend(fleets_for(parts, batch).filter_map(last_ousting));
         }
         notices.extend(loss_in(batch));
         if batch.counts.waiting > 0 {

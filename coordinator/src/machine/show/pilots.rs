@@ -8,6 +8,7 @@ use crate::machine::plan::{calls_for, seats_on};
 use crate::machine::tasks::{Batch, Class};
 use scavenge_common::problem::Problem;
 use scavenge_common::protocol::view::{FleetView, PilotView};
+use scavenge_common::text::spelt_memory;
 use scavenge_deploy::backend::Words;
 use scavenge_deploy::scheduler;
 use scavenge_deploy::terms::{Delay, JobState, Outlook, Refusal};
@@ -188,4 +189,19 @@ pub fn lack_of_a_standby(fleet: &Fleet) -> Option<Problem> {
         format!("Slurm rejects the standby of fleet {}:\n{words}", fleet.name()),
         "if the coordinator and every pilot die together, run `scavenge resume`",
     ))
+}
+
+pub fn last_ousting(fleet: &Fleet) -> Option<Problem> {
+    let ((job, delay), title) = (fleet.ousted.as_ref()?, words_of(fleet).title);
+    let cause = format!(
+        "pilot {job} of fleet {} was held, and is replaced: {title} says {}",
+        fleet.name(),
+        delay.reason
+    );
+    Some(match fleet.memory_floor.filter(|_| delay.outlook == Outlook::OutOfMemory) {
+        Some(floor) => {
+            Problem::pool(cause, format!("later pilots ask for {}", spelt_memory(floor)))
+        }
+        None => Problem::pool(cause, &delay.hint),
+    })
 }

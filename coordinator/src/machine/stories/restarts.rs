@@ -40,10 +40,10 @@ fn a_restarted_job_takes_over_from_its_silent_worker_at_once_and_is_kept() {
 }
 
 #[test]
-fn a_job_that_is_held_after_it_ran_frees_its_task_and_keeps_its_place() {
+fn a_job_that_waits_for_a_person_after_it_ran_frees_its_task_and_keeps_its_place() {
     let mut story = Story::new(1, None);
     beat(&mut story, 0, false);
-    let (reason, hint) = ("too much memory".into(), String::new());
+    let (reason, hint) = ("by a person".into(), String::new());
     story.jobs[0] = JobState::Pending(Some(Delay { reason, outlook: Outlook::NeedsAPerson, hint }));
     story.requeued.push(JobId(0));
     story.apply(Event::LinkLost(WorkerId(0)));
@@ -51,7 +51,7 @@ fn a_job_that_is_held_after_it_ran_frees_its_task_and_keeps_its_place() {
     assert_eq!(story.status().tasks.waiting, 1);
     story.pass(HOUR);
     assert_eq!((states(&story), story.jobs.len()), (vec!["pending".to_owned()], 1));
-    assert!(story.status().notices.iter().any(|it| it.cause.ends_with("too much memory")));
+    assert!(story.status().notices.iter().any(|it| it.cause.ends_with("by a person")));
 }
 
 #[test]
@@ -64,4 +64,23 @@ fn a_pilot_whose_host_was_out_of_reach_counts_again_when_it_returns() {
     assert!(states(&story).is_empty());
     beat(&mut story, 0, false);
     assert_eq!(states(&story), ["running"]);
+}
+
+#[test]
+fn a_pilot_that_is_held_for_memory_makes_way_for_one_twice_as_large() {
+    let shape = PilotShape { capacity: Capacity { memory: Some(1000), ..ONE_GPU }, lifetime: None };
+    let spec = FleetSpec { shape, most_memory: Some(8000), ..fleet() };
+    let mut story = Story::with(1, Limits::default(), 1, spec);
+    beat(&mut story, 0, false);
+    let (reason, hint) = ("too much".into(), String::new());
+    story.jobs[0] = JobState::Pending(Some(Delay { reason, outlook: Outlook::OutOfMemory, hint }));
+    story.requeued.push(JobId(0));
+    story.apply(Event::LinkLost(WorkerId(0)));
+    story.pass(seconds(15));
+    assert_eq!((story.live_jobs(), story.orders()[1].memory), (vec![1], Some(2000)));
+    let notice = story.status().notices.remove(0);
+    assert!(
+        notice.cause.ends_with("too much") && notice.hint.starts_with("later pilots ask for 2"),
+        "{notice:?}"
+    );
 }
