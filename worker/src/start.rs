@@ -156,6 +156,7 @@ async fn work(
         ulimits: Ulimits::current(&may_fall),
         pilot: job.as_ref().map(|job| job.id),
         unconfined_cpus: job.as_ref().filter(|job| !job.is_slurms).and_then(|job| job.cpus),
+        warnings: job.iter().flat_map(|job| job.warnings).map(|it| *it as i32).collect(),
         job: job.as_ref().filter(|job| job.is_slurms).map(|job| OwnJob {
             id: job.id,
             stand_ins: desk.stand_ins(),

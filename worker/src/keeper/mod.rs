@@ -74,6 +74,7 @@ pub(crate) struct Command {
     pub umask: Option<u32>,
     /// Those that differ from the worker's, each soft and hard.
     pub ulimits: Vec<(Ulimit, u64, u64)>,
+    pub ignored_signals: Vec<i32>,
     /// The file that appears at its warning, if it can save a checkpoint.
     pub warning_file: Option<Text>,
     /// In a Slurm job: a `NAME=VALUE` of its own, by which the processes of its steps are known.

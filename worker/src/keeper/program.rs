@@ -23,6 +23,7 @@ pub(crate) struct Program {
     pub logs: [Text; 2],
     pub umask: Option<u32>,
     ulimits: Vec<(Ulimit, u64, u64)>,
+    ignored_signals: Vec<i32>,
     pub warning_file: Option<Text>,
     pub step_mark: Option<super::family::StepMark>,
     pub job_files: Option<Box<JobFiles>>,
@@ -37,6 +38,7 @@ impl From<Command> for Program {
             logs,
             umask,
             ulimits,
+            ignored_signals,
             warning_file,
             step_mark,
             ..
@@ -59,6 +61,7 @@ impl From<Command> for Program {
             logs,
             umask,
             ulimits,
+            ignored_signals,
             warning_file,
             step_mark,
             job_files,
@@ -84,8 +87,9 @@ impl Program {
             Some([input, out, err]) => (Some(input.as_fd()), out.as_fd(), err.as_fd()),
             None => (None, out.as_fd(), err.as_fd()),
         };
-        let spawned =
-            file.with_nix_path(|file| spawn(file, &argv, &variables, &self.ulimits, streams));
+        let spawned = file.with_nix_path(|file| {
+            spawn(file, &argv, &variables, &self.ulimits, &self.ignored_signals, streams)
+        });
         spawned.flatten().map_err(|error| match error {
             Errno::ENOEXEC => format!("{name}: not a program; a script needs a #! line"),
             Errno::ENOENT => format!("{name}: the interpreter on its #! line is missing"),

@@ -37,6 +37,7 @@ pub fn spawn(
     argv: &[&CStr],
     variables: &[&CStr],
     ulimits: &[(Ulimit, u64, u64)],
+    ignored_signals: &[i32],
     (input, out, err): (Option<BorrowedFd>, BorrowedFd, BorrowedFd),
 ) -> Result<Pid, Errno> {
     let (argv, variables) = (pointers(argv), pointers(variables));
@@ -47,6 +48,10 @@ pub fn spawn(
         dup2_stderr(err)?;
         for &(limit, soft, hard) in ulimits {
             setrlimit(limit.resource(), soft, hard)?;
+        }
+        for &number in ignored_signals {
+            // SAFETY: no handler is installed.
+            unsafe { signal(number.try_into()?, SigHandler::SigIgn) }?;
         }
         SigSet::empty().thread_set_mask()?;
         // SAFETY: both lists end with a null pointer, and their strings outlive the call.

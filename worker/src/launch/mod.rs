@@ -12,6 +12,7 @@ pub use inheritance::Ulimits;
 use crate::devices::Device;
 use crate::keeper::Command;
 use crate::machine::{Launch, MpsDaemon, Provision, Step, WarmId, Work};
+use scavenge_common::batch::Checkpoint;
 use scavenge_common::environment::Environment;
 use scavenge_common::ids::JobId;
 use scavenge_common::pool::{Pool, Stream};
@@ -36,6 +37,8 @@ pub struct Node {
     pub pilot: Option<JobId>,
     /// Those of its job, under a scheduler that lets a job see all of the node's.
     pub unconfined_cpus: Option<u32>,
+    /// The signals that its scheduler may send to every process of its job, as a warning.
+    pub warnings: Vec<i32>,
     pub job: Option<OwnJob>,
     pub stand_ins_for_scripts: PathBuf,
     pub scratch: PathBuf,
@@ -139,6 +142,10 @@ impl Node {
             logs: self.logs(work),
             warning_file,
             step_mark,
+            ignored_signals: spec
+                .limits
+                .checkpoint
+                .map_or(Vec::new(), |it| self.signals_to_outlive(it)),
             ..self.heir(spec, &launch.provisions)
         };
         if let Some(script) = &spec.script {
@@ -159,6 +166,11 @@ impl Node {
     fn logs(&self, Work { assignment, spec }: &Work) -> [Text; 2] {
         [Stream::Out, Stream::Err]
             .map(|it| self.pool.log(&spec.name, assignment.attempt, it).into())
+    }
+
+    /// They would end a task before it had heard the warning that it saves at.
+    fn signals_to_outlive(&self, checkpoint: Checkpoint) -> Vec<i32> {
+        self.warnings.iter().copied().filter(|it| Some(*it) != checkpoint.signal).collect()
     }
 }
 
