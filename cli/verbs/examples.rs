@@ -42,6 +42,7 @@ pilots list
 pilots scale scavenger 10
 pilots remove scavenger
 quarantine lift node17
+run --ssh lab1,lab2 --list datasets.txt -- python reconstruct.py {} {out}
 stop
 resume
 resume --local --slots 4

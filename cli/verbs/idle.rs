@@ -39,7 +39,7 @@ impl Idle {
             return render::json(&offers);
         } else if offers.is_empty() {
             say(
-                "no partition that you may use has GPUs; at a site with several clusters, try --clusters",
+                "no partition or machine that you may use has GPUs; at a site with several clusters, try --clusters",
             );
             return Ok(());
         }
@@ -65,6 +65,9 @@ fn row(offer: &Offer) -> Vec<String> {
         render::bytes(stock.free_megabytes << 20),
         offer.time_limit_seconds.map_or("none".into(), |it| brief(seconds(it))),
         preemption.unwrap_or("never".into()),
-        format!("--pilots {} {options}", stock.free_gpus.max(1)),
+        match offer.options.iter().any(|it| it == "--ssh") {
+            true => options.to_string(),
+            false => format!("--pilots {} {options}", stock.free_gpus.max(1)),
+        },
     ]
 }

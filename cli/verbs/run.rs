@@ -53,7 +53,7 @@ impl Run {
         });
         self.pilots = self.pilots.or(self.fleet_options.implied_count().filter(|_| !is_local));
         if self.pilots.is_none() && self.fleet_options.are_given() {
-            let hint = "say how many to keep with --pilots N, in place of any --local; --yield goes with --ssh or --local";
+            let hint = "say how many to keep with --pilots N, in place of any --local; --yield needs --ssh or --local";
             return Err(Problem::usage(
                 "fleet options describe pilots, but none are asked for",
                 hint,

@@ -40,8 +40,12 @@ pub(super) async fn remove(site: &Site, constraint: &str) -> Result<(), Refusal>
 impl Ad {
     pub fn state(&self) -> JobState {
         match self.job_status {
-            1 => JobState::Pending(self.last_rej_match_reason.as_ref().map(|reason| Delay {
-                reason: reason.trim().to_owned(),
+            1 => JobState::Pending(Some(Delay {
+                reason: self
+                    .last_rej_match_reason
+                    .as_deref()
+                    .map_or("not matched yet", str::trim)
+                    .into(),
                 outlook: Outlook::Passing,
                 hint: format!("`condor_q -better-analyze {}` says more", self.cluster_id),
             })),

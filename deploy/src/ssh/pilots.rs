@@ -46,6 +46,9 @@ pub(super) async fn submit(pool: &Pool, order: &Order) -> Result<JobId, Refusal>
         refusals.extend(own.filter_map(|(_, answer)| answer.err()));
         free = free_hosts(pool, order)?;
     }
+    // Hosts take turns at being first, so that one whose pilots fail does not keep out the others.
+    let turn = register::next_id(pool).map_err(unrecorded)?.0.checked_rem(free.len() as u64);
+    free.rotate_left(turn.unwrap_or(0) as usize);
     for host in free {
         match start(pool, &order.fleet, host, &words).await {
             Ok(job) => return Ok(job),

@@ -30,15 +30,18 @@ pub(super) fn entries(pool: &Pool) -> io::Result<Vec<Entry>> {
     Ok(entries)
 }
 
+/// Logs outlast entries, so no id that a coordinator remembers comes again.
+pub(super) fn next_id(pool: &Pool) -> io::Result<JobId> {
+    let mut names = fresh::names(&pool.pilot_logs())?;
+    names.extend(files::if_present(fresh::names(&folder(pool)))?.unwrap_or_default());
+    let id = |name: &String| name.strip_prefix("ssh-")?.split('.').next()?.parse::<u64>().ok();
+    Ok(JobId(names.iter().filter_map(id).max().unwrap_or(0).saturating_add(1)))
+}
+
 impl Entry {
     pub fn add(pool: &Pool, fleet: &Name, host: &str) -> io::Result<Self> {
         files::make_private_folder(&folder(pool))?;
-        // Logs outlast entries, so no id that a coordinator remembers comes again.
-        let names = [fresh::names(&folder(pool))?, fresh::names(&pool.pilot_logs())?].concat();
-        let ids = names
-            .iter()
-            .filter_map(|it| it.strip_prefix("ssh-")?.split('.').next()?.parse::<u64>().ok());
-        let job = JobId(ids.max().unwrap_or(0).saturating_add(1));
+        let job = next_id(pool)?;
         let entry = Self { job, fleet: fleet.clone(), host: host.into() };
         fs::write(entry.file(pool, "json"), serde_json::to_vec(&entry)?)?;
         Ok(entry)
