@@ -209,7 +209,7 @@ fn judge(sight: &Sight, spec: &FleetSpec) -> Vec<Finding> {
             format!("the probe job ran on {node}"),
             "that node can run this program, and read and write the pool",
         ),
-        match gpus.is_empty() && spec.shape.capacity.gpus > 0 && !spec.pilots_differ {
+        match gpus.is_empty() && spec.shape.capacity.gpus > 0 {
             true => Level::Problem.of(seen, "it asked for some; tell the cluster's administrators"),
             false => Level::Ok.of(seen, ""),
         },

@@ -121,6 +121,10 @@ async fn try_out(spec: &FleetSpec, needs: Needs) -> Result<(), Problem> {
             },
         ));
     }
+    for host in &spec.left_out {
+        let hint = "if it should have GPUs, check `nvidia-smi` there; --gpus 0 runs tasks on CPUs";
+        render::warn(&Problem::pool(format!("{host}, so it is left out"), hint));
+    }
     match scheduler.try_out(spec).await {
         Ok(()) => {}
         Err(Refusal::Rejected(words)) => {

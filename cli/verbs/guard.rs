@@ -2,26 +2,45 @@
 
 use crate::client::Client;
 use crate::locate::Location;
+use crate::render::say;
 use scavenge_common::process::{ProcessId, Stat, host_name};
 use scavenge_common::protocol::client::Selection;
 use scavenge_common::time::seconds;
 use tokio::time::timeout;
 
+/// A file system that is away for longer than these take needs a person.
+const MOST_FAILURES: u32 = 120;
+
 pub async fn guard(location: Location) -> anyhow::Result<()> {
-    let mut client = Client::new(location.open()?);
+    let (mut client, mut failures) = (Client::new(location.open()?), 0);
     while !client.pool.is_stopped() {
-        client.connect_or_start().await?;
-        let progress = client.progress(&Selection::Pool).await?;
-        let goes_on = progress.tasks.unfinished() > 0 && progress.dead_end.is_none();
-        if progress.needs_another_host {
-            client.take_the_coordinator().await?;
-        } else if !goes_on && progress.workers == 0 && progress.pending_pilots == 0 {
-            break;
+        match look_after(&mut client).await {
+            Ok(false) => break,
+            Ok(true) => failures = 0,
+            Err(error) if failures == MOST_FAILURES => return Err(error),
+            Err(error) => {
+                say(format!("{error:#}"));
+                failures += 1;
+                tokio::time::sleep(seconds(30)).await;
+            }
         }
-        let _ = timeout(seconds(10), client.outlast_coordinator()).await;
     }
     end_own_coordinator(&client).await;
     Ok(())
+}
+
+/// For a while. Returns whether the pool still needs a coordinator.
+async fn look_after(client: &mut Client) -> anyhow::Result<bool> {
+    client.connect_or_start().await?;
+    let progress = client.progress(&Selection::Pool).await?;
+    let goes_on = progress.tasks.unfinished() > 0 && progress.dead_end.is_none();
+    if progress.needs_another_host {
+        client.take_the_coordinator().await?;
+    } else if !goes_on && progress.workers == 0 && progress.pending_pilots == 0 {
+        return Ok(false);
+    }
+    let _ = timeout(seconds(10), client.outlast_coordinator()).await;
+    Ok(true)
 }
 
 /// The scheduler would kill it with this job, and its successor would report a death.

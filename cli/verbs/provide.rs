@@ -86,7 +86,7 @@ impl Workers {
                     options.order(location, fleet.clone(), *count, needs).await?;
                 let seats = order.spec.largest().seats_for(needs).saturating_mul(order.size);
                 check_gang_fit(&submission.spec.limits, seats, "these pilots have")?;
-                submission.placement = Placement::Pilots(order);
+                submission.placement = Placement::Pilots(order.into());
                 return Ok(changes);
             }
             Self::Local(LocalOptions { slots, devices, .. }) => {

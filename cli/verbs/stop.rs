@@ -10,7 +10,7 @@ use scavenge_common::problem::Problem;
 use scavenge_common::protocol::client::Request;
 use scavenge_common::time::seconds;
 use scavenge_deploy::scheduler::{self, Scheduler};
-use scavenge_deploy::terms::{JobState, Refusal};
+use scavenge_deploy::terms::{JobEnd, JobState, Refusal};
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 use tokio::time::{sleep, timeout};
@@ -50,7 +50,7 @@ pub async fn stop(location: Location) -> anyhow::Result<()> {
     if fresh::exists(&pool.pilot_logs())?
         && let Err(refusal) = cancel_pilots(&pool).await
     {
-        let hint = "any that are left will exit as soon as they start";
+        let hint = "any that are left will exit as soon as they see that the pool is stopped";
         render::warn(&Problem::pool(
             format!("cannot cancel the pilots:\n{}", refusal.words()),
             hint,
@@ -86,7 +86,7 @@ async fn cancel_pilots(pool: &Pool) -> Result<(), Refusal> {
 
 async fn cancel_all(scheduler: Scheduler<'_>) -> Result<(), Refusal> {
     let mut live = scheduler.list().await?.pilots;
-    live.retain(|pilot| !matches!(pilot.state, JobState::Over(_)));
+    live.retain(|pilot| !matches!(pilot.state, JobState::Over(end) if end != JobEnd::Unreachable));
     live.sort_by(|one, other| one.fleet.cmp(&other.fleet));
     for pilots in live.chunk_by(|one, other| one.fleet == other.fleet) {
         let jobs = Vec::from_iter(pilots.iter().map(|pilot| pilot.job));

@@ -37,6 +37,8 @@ pub struct FleetSpec {
     pub fallback: Option<Box<FleetSpec>>,
     /// `shape` is then that of the largest.
     pub pilots_differ: bool,
+    /// The hosts that were named and are of no use to its tasks, each with what it has.
+    pub left_out: Vec<String>,
     /// Its pilots leave a GPU that another process uses alone, until it has been idle for so long.
     pub yields: Option<Duration>,
 }

@@ -17,11 +17,13 @@ fn job_with(variable: impl Fn(&str) -> Option<String>) -> Option<Job> {
     let id = variable("PBS_JOBID").or_else(|| variable("LSB_JOBID")).or_else(of_grid_engine)?;
     let number = id.split(|it: char| !it.is_ascii_digit()).next().and_then(|it| it.parse().ok());
     let counts = ["NCPUS", "PBS_NUM_PPN", "LSB_DJOB_NUMPROC", "NSLOTS"];
-    // Some Grid Engines name a job's GPUs, and leave CUDA's variable to its script.
-    let named = variable("SGE_HGR_gpu").filter(|_| variable("CUDA_VISIBLE_DEVICES").is_none());
+    // Some Grid Engines name a job's GPUs, and leave CUDA's variable to its script or its login.
+    let visible = variable("CUDA_VISIBLE_DEVICES").map(|list| list.split(',').count());
+    let named = variable("SGE_HGR_gpu").filter(|list| visible != Some(list.split(' ').count()));
     Some(Job {
         cpus: counts.into_iter().find_map(|name| variable(name)?.parse().ok()),
-        gpus: named.map_or(Gpus::Visible, |list| Gpus::Named(list.replace(' ', ","))),
+        gpus: named
+            .map_or(Gpus::Visible, |list| Gpus::Named(list.replace("gpu", "").replace(' ', ","))),
         warnings: WARNINGS,
         ..Job::plain(JobId(number.unwrap_or(0)))
     })
@@ -44,6 +46,9 @@ mod tests {
         assert_eq!(job("LSB_JOBID=8"), Some((8, None, Gpus::Visible)));
         let grid = job("JOB_ID=9;SGE_JOB_SPOOL_DIR=/s;NSLOTS=2;SGE_HGR_gpu=1 3");
         assert_eq!(grid, Some((9, Some(2), Gpus::Named("1,3".into()))));
+        let inherits =
+            job("JOB_ID=9;SGE_JOB_SPOOL_DIR=/s;SGE_HGR_gpu=gpu1;CUDA_VISIBLE_DEVICES=0,1");
+        assert_eq!(inherits, Some((9, None, Gpus::Named("1".into()))));
         assert_eq!(job("JOB_ID=9"), None);
     }
 }

@@ -15,7 +15,7 @@ pub(crate) fn command(
     let mut words: Vec<Text> = vec![program.into(), "worker".into(), "--pilot".into()];
     words.extend(["--pool".into(), pool.root().into(), format!("--fleet={fleet}").into()]);
     words.push(format!("--idle-exit={}ms", spec.idle_exit.as_millis()).into());
-    if spec.shape.capacity.gpus > 0 && !spec.pilots_differ {
+    if spec.shape.capacity.gpus > 0 {
         words.push("--expect-gpus".into());
     }
     words.extend(spec.shape.capacity.slots.map(|slots| format!("--slots={slots}").into()));

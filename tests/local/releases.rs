@@ -41,6 +41,27 @@ fn a_pool_of_every_format_opens_whole_and_can_be_finished_and_then_repaired() {
 }
 
 #[test]
+fn a_fleet_of_an_earlier_release_is_slurms_and_keeps_its_json() {
+    let lab = Lab::new();
+    let archive = source("tests/pools/format-2-with-a-fleet.tar.gz");
+    lab.ok(&format!("tar -xf {} --no-same-owner", archive.display()));
+    let (then, now) = (lab.json("cat fleets.json"), lab.json("scavenge pilots list --json"));
+    for (field, value) in then[0].as_object().unwrap() {
+        assert_eq!(now[0][field], *value, "{field}");
+    }
+    assert_eq!(now[0]["scheduler"], "slurm");
+
+    lab.script(
+        "sbatch",
+        &format!("echo \"sbatch $*\" >>{}; echo $$", lab.path("record").display()),
+    );
+    ["squeue", "scancel", "scontrol"].into_iter().for_each(|name| lab.script(name, "true"));
+    lab.ok("scavenge submit -- true; scavenge resume");
+    lab.await_record("sbatch", 1);
+    assert_says(&lab.recorded("sbatch")[0], &["--partition=scavenger --gres=gpu:2 --time=30"]);
+}
+
+#[test]
 fn a_pools_format_is_raised_by_its_first_coordinator_and_not_by_a_look() {
     let lab = Lab::new();
     lab.ok(&format!("tar -xf {} --no-same-owner", source("tests/pools/format-1.tar.gz").display()));

@@ -163,3 +163,18 @@ fn a_pool_that_the_nodes_do_not_see_is_told_so() {
     let mend = said.lines().find_map(|line| Some(line.split_once("if they do see it, add ")?.1));
     site.ok(&format!("scavenge run --pilots 1 {} -- true", mend.expect(&said)));
 }
+
+#[test]
+#[ignore = "needs root, to start HTCondor"]
+fn a_guard_that_is_removed_comes_back() {
+    let site = site(Lab::new(), "");
+    let guards = || site.ok("condor_q -constraint 'JobUniverse == 12' -af ClusterId");
+    site.ok("touch hold; scavenge run --no-wait --pilots 1 --input 1 -- witness");
+    site.await_record("start", 1);
+    let first = guards();
+    site.ok(&format!("condor_rm {first}"));
+    // This brings the next listing forward, and calls for no new pilot.
+    vacate(&site, "-fast", &running(&site)[0]);
+    until("there is another", || ![String::new(), first.clone()].contains(&guards()));
+    assert_eq!(site.read("pool/coordinator.log").matches("submitted pilot").count(), 1);
+}

@@ -127,3 +127,34 @@ fn slurm_and_ssh_serve_one_batch_and_each_goes_on_when_the_other_stops_answering
     site.assert_whole_results(20);
     assert_eq!(site.total("failures"), 0);
 }
+
+#[test]
+#[ignore = "needs root, to start sshd"]
+fn work_goes_to_the_hosts_that_can_take_it_and_what_keeps_it_from_the_others_is_named() {
+    let site = site("sshd");
+    let _owner = site.start("echo $$ | tee h2/users/1 >h2/users/2; exec sleep 600");
+    until("the owner has started", || !site.read("h2/users/2").is_empty());
+    site.ok("scavenge run --pilots 1 --idle-exit 1s --ssh h1,h2 --name one -- true");
+    assert_says(&site.read("pool/coordinator.log"), &["joined on h2", "joined on h1"]);
+
+    site.write("h2.env", "");
+    let said =
+        site.exits(0, "touch hold; scavenge run --no-wait --ssh h1,h2 --input 1 -- witness").stderr;
+    assert_says(&said, &["h2 has 0 GPUs", "left out"]);
+    site.await_record("start", 1);
+    let other = site.start("scavenge run --ssh h1 --fleet apart -- true");
+    other.await_saying("h1: it works for fleet ssh-2");
+    site.ok("scavenge run --fleet ssh-2 -- true");
+
+    site.as_root(&format!("kill $(cat /run/h1.pid); kill -STOP {}", workers_on(&site, "h1")[0]));
+    assert_says(&site.exits(0, "scavenge stop").stderr, &["cannot cancel", "h1: ssh: connect"]);
+}
+
+#[test]
+#[ignore = "needs root, to start sshd"]
+fn no_password_is_asked_for_on_the_way_to_a_host() {
+    let site = site("sshd");
+    site.ok("echo -e 'Host far\nHostName h2\nProxyJump daemon@h1' >/home/nobody/.ssh/config");
+    let said = site.ok("script -qec 'scavenge idle --ssh far' /dev/null");
+    assert!(said.contains("far: ") && !said.contains("password:"), "{said}");
+}

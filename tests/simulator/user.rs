@@ -208,7 +208,7 @@ impl User {
             spec: batch.spec.clone(),
             inputs: (1..=batch.tasks).map(row).collect(),
             on_change,
-            placement: Placement::Pilots(self.fleet.clone()),
+            placement: Placement::Pilots(self.fleet.clone().into()),
             parent: None,
             only_listed: false,
         }))

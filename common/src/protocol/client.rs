@@ -90,7 +90,7 @@ pub enum Placement {
     Anywhere,
     Fleet(Name),
     /// This fleet, which is set up with the submission or not at all.
-    Pilots(FleetOrder),
+    Pilots(Box<FleetOrder>),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -3,7 +3,7 @@
 use scavenge_common::problem::Problem;
 
 /// Keys that would hide a pilot from us, or make it something else.
-const RESERVED: [&str; 14] = [
+const RESERVED: [&str; 15] = [
     "args",
     "arguments",
     "dollar",
@@ -13,6 +13,7 @@ const RESERVED: [&str; 14] = [
     "initialdir",
     "iwd",
     "my.scavengefleet",
+    "my.scavengeguarded",
     "my.scavengepool",
     "output",
     "queue",

@@ -8,20 +8,19 @@ use crate::terms::{ListedJob, Listing, Order, Refusal};
 use scavenge_common::fleet::Site;
 use scavenge_common::ids::{JobId, Name};
 use scavenge_common::pool::Pool;
-use scavenge_common::text::Text;
+use scavenge_common::process::own_program;
 
 pub(super) async fn submit(pool: &Pool, order: &Order) -> Result<JobId, Refusal> {
     let mut words = pilot::command(pool, order)?;
     words.extend(pilot::time_limit(order));
-    if order.spec.heals {
-        // A site may forbid such jobs. A pilot then takes the coordinator over, as elsewhere.
-        match ensure_a_guard(pool, &order.spec.site, &words[0]).await {
-            Ok(()) | Err(Refusal::Rejected(_)) => {}
-            Err(refusal) => return Err(refusal),
-        }
+    if order.spec.heals
+        && !queue::jobs(&order.spec.site, &of(pool)).await?.iter().any(Ad::is_a_guard)
+    {
+        submit_a_guard(pool, &order.spec.site).await?;
     }
     let mut pilot = tagged(Description::like_a_pilot(&order.spec, &words)?, pool)
         .with("MY.ScavengeFleet", &format!("\"{}\"", order.fleet))
+        .with("MY.ScavengeGuarded", &order.spec.heals.to_string())
         .with("batch_name", &format!("scavenge-{}", order.fleet))
         .logging_to(&format!("{}-$(Cluster).log", WORDS.name));
     if let Some(memory) = order.memory {
@@ -40,19 +39,19 @@ pub(super) async fn submit(pool: &Pool, order: &Order) -> Result<JobId, Refusal>
 }
 
 /// Nodes seldom can submit jobs, so the coordinator has to come back on the access point.
-async fn ensure_a_guard(pool: &Pool, site: &Site, program: &Text) -> Result<(), Refusal> {
-    let guards = format!("{} && ScavengeFleet =?= undefined && JobStatus <= 2", of(pool));
-    if queue::jobs(site, &guards).await?.is_empty() {
-        let words = [program.clone(), "guard".into(), "--pool".into(), pool.root().into()];
-        tagged(Description::running(&words)?, pool)
-            .with("universe", "local")
-            .with("batch_name", "scavenge-guard")
-            .with("on_exit_remove", "ExitBySignal =!= true")
-            .logging_to(&format!("{}-guard.log", WORDS.name))
-            .submit(site, &pool.pilot_logs())
-            .await?;
+async fn submit_a_guard(pool: &Pool, site: &Site) -> Result<(), Refusal> {
+    let program = own_program().map_err(|error| Refusal::NotNow(error.to_string()))?;
+    let words = [program.into(), "guard".into(), "--pool".into(), pool.root().into()];
+    let guard = tagged(Description::running(&words)?, pool)
+        .with("universe", "local")
+        .with("batch_name", "scavenge-guard")
+        .with("on_exit_remove", "ExitBySignal =!= true")
+        .logging_to(&format!("{}-guard.log", WORDS.name));
+    match guard.submit(site, &pool.pilot_logs()).await {
+        // A site may forbid such jobs. A pilot then takes the coordinator over, as elsewhere.
+        Ok(_) | Err(Refusal::Rejected(_)) => Ok(()),
+        Err(refusal) => Err(refusal),
     }
-    Ok(())
 }
 
 pub(super) async fn list(pool: &Pool, site: &Site) -> Result<Listing, Refusal> {
@@ -66,7 +65,13 @@ pub(super) async fn list(pool: &Pool, site: &Site) -> Result<Listing, Refusal> {
             is_requeued: ad.is_requeued(),
         })
     };
-    let pilots = queue::jobs(site, &of(pool)).await?.iter().filter_map(listed).collect();
+    let jobs = queue::jobs(site, &of(pool)).await?;
+    if jobs.iter().any(Ad::wants_a_guard) && !jobs.iter().any(Ad::is_a_guard) && !pool.is_stopped()
+    {
+        // The next listing tries again.
+        let _ = submit_a_guard(pool, site).await;
+    }
+    let pilots = jobs.iter().filter_map(listed).collect();
     Ok(Listing { pilots, has_live_jobs: true, is_exact: true })
 }
 

@@ -7,13 +7,14 @@ use serde::Deserialize;
 
 pub(super) const IS_PENDING: &str = "(JobStatus == 1 || JobStatus == 5)";
 
-const ATTRIBUTES: &str = "ClusterId,JobStatus,ScavengeFleet,NumShadowStarts,HoldReason,HoldReasonCode,LastRejMatchReason";
+const ATTRIBUTES: &str = "ClusterId,JobStatus,ScavengeFleet,ScavengeGuarded,NumShadowStarts,HoldReason,HoldReasonCode,LastRejMatchReason";
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "PascalCase")]
 pub(super) struct Ad {
     pub cluster_id: u64,
     pub scavenge_fleet: Option<String>,
+    scavenge_guarded: bool,
     job_status: u32,
     num_shadow_starts: u32,
     hold_reason: String,
@@ -55,6 +56,19 @@ impl Ad {
             7 => JobState::Suspended,
             _ => JobState::Running,
         }
+    }
+
+    /// Among a pool's jobs. One that is held counts, or each listing would add another.
+    pub fn is_a_guard(&self) -> bool {
+        self.scavenge_fleet.is_none() && !self.is_going()
+    }
+
+    pub fn wants_a_guard(&self) -> bool {
+        self.scavenge_guarded && !self.is_going()
+    }
+
+    fn is_going(&self) -> bool {
+        matches!(self.state(), JobState::Ending | JobState::Over(_))
     }
 
     pub fn is_requeued(&self) -> bool {

@@ -25,19 +25,31 @@ pub(super) async fn spec(wishes: &Wishes<'_>) -> Result<FleetSpec, Problem> {
     {
         return Err(Problem::usage(format!("no host can be used:\n{words}"), WORDS.if_rejected));
     }
-    // One that is down may have what the tasks need.
-    let has = |answer: &Result<Inventory, Refusal>| match answer {
-        Ok(it) => Capacity { gpus: it.gpus, cpus: it.cpus, slots: None, memory: it.megabytes },
-        Err(_) => {
-            let gpus = needs.gpus.map_or(0, |it| it.div_ceil(WHOLE_GPU));
-            Capacity { gpus, cpus: needs.cpus_beside(gpus), slots: None, memory: None }
-        }
+    let has = |it: &Inventory| {
+        let gpus = if needs.gpus == Some(0) { 0 } else { it.gpus };
+        Capacity { gpus, cpus: it.cpus, slots: None, memory: it.megabytes }
     };
-    let capacity =
-        answers.iter().map(has).max_by_key(|it| (it.seats_for(needs) > 0, it.gpus, it.cpus));
+    let known = Vec::from_iter(answers.iter().map(|answer| answer.as_ref().ok().map(has)));
+    // One that is down may have what the tasks need.
+    let gpus = needs.gpus.map_or(0, |it| it.div_ceil(WHOLE_GPU));
+    let hoped_for = Capacity { gpus, cpus: needs.cpus_beside(gpus), slots: None, memory: None };
+    let all = known.iter().map(|it| it.unwrap_or(hoped_for));
+    let largest =
+        all.max_by_key(|it| (it.seats_for(needs) > 0, it.gpus, it.cpus)).unwrap_or_default();
+    // Beside hosts with GPUs, one with none would run their tasks on its CPUs.
+    let is_of_no_use =
+        |it: &Capacity| it.seats_for(needs) == 0 || (it.gpus == 0 && largest.gpus > 0);
+    let (mut arguments, mut left_out) = (Vec::new(), Vec::new());
+    for (host, capacity) in hosts.into_iter().zip(known) {
+        match capacity.filter(is_of_no_use) {
+            Some(capacity) => left_out.push(format!("{host} has {}", capacity.beside(needs))),
+            None => arguments.push(host),
+        }
+    }
     Ok(FleetSpec {
-        arguments: hosts,
-        shape: PilotShape { capacity: capacity.unwrap_or_default(), lifetime },
+        arguments,
+        left_out,
+        shape: PilotShape { capacity: largest, lifetime },
         site: Site::of(WORDS.name, Default::default()),
         pilots_differ: true,
         yields: Some(wishes.read("yield", quantity::duration)?.unwrap_or(USUAL_REST)),

@@ -10,7 +10,7 @@ use crate::backend::{Backend, Words};
 use crate::terms::{Job, Listing, Offer, Order, ProbeState, Refusal, Wishes};
 use async_trait::async_trait;
 use futures_util::future::join_all;
-use scavenge_common::finding::Finding;
+use scavenge_common::finding::{Finding, Level};
 use scavenge_common::fleet::{FleetSpec, Site};
 use scavenge_common::ids::{JobId, Name};
 use scavenge_common::pool::Pool;
@@ -74,9 +74,9 @@ impl Backend for Ssh {
         hosts::offers(wishes).await
     }
 
-    /// The probes say all that there is to say.
-    async fn advice(&self, _: &FleetSpec) -> Vec<Finding> {
-        Vec::new()
+    async fn advice(&self, spec: &FleetSpec) -> Vec<Finding> {
+        let meaning = "it would be left out; if it should have GPUs, check `nvidia-smi` there";
+        spec.left_out.iter().map(|it| Level::Note.of(it, meaning)).collect()
     }
 
     /// One for each host. They have ended when this returns.

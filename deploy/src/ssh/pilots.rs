@@ -6,6 +6,7 @@ use crate::pilot;
 use crate::running::variable;
 use crate::terms::{Gpus, Job, JobEnd, JobState, ListedJob, Listing, Order, Refusal};
 use futures_util::future::join_all;
+use scavenge_common::fresh;
 use scavenge_common::ids::{JobId, Name};
 use scavenge_common::pool::Pool;
 use scavenge_common::text::{Text, quoted};
@@ -43,7 +44,12 @@ pub(super) async fn submit(pool: &Pool, order: &Order) -> Result<JobId, Refusal>
             .await?
             .into_iter()
             .filter(|(it, _)| order.spec.arguments.contains(&it.host));
-        refusals.extend(own.filter_map(|(_, answer)| answer.err()));
+        refusals.extend(own.filter_map(|(Entry { host, fleet, .. }, answer)| match answer {
+            Ok(true) if fleet != order.fleet => Some(Refusal::NotNow(format!(
+                "{host}: it works for fleet {fleet}; with --fleet {fleet}, both batches share it"
+            ))),
+            answer => answer.err(),
+        }));
         free = free_hosts(pool, order)?;
     }
     // Hosts take turns at being first, so that one whose pilots fail does not keep out the others.
@@ -113,7 +119,9 @@ async fn census(pool: &Pool) -> Result<Vec<(Entry, Result<bool, Refusal>)>, Refu
 
 pub(super) async fn cancel(pool: &Pool, fleet: &Name, jobs: &[JobId]) -> Result<(), Refusal> {
     let entries = register::entries(pool).map_err(unrecorded)?;
-    let meant = entries.iter().filter(|it| it.fleet == *fleet && jobs.contains(&it.job));
+    let has_run = |entry: &&Entry| fresh::exists(&entry.pid_file(pool)).unwrap_or(true);
+    let meant =
+        entries.iter().filter(|it| it.fleet == *fleet && jobs.contains(&it.job)).filter(has_run);
     let answers = join_all(meant.map(|entry| about(pool, entry, ENDING))).await;
     let refusals = Vec::from_iter(answers.into_iter().filter_map(Result::err));
     if refusals.is_empty() { Ok(()) } else { Err(remote::together(&refusals)) }

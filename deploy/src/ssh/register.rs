@@ -47,7 +47,7 @@ impl Entry {
         Ok(entry)
     }
 
-    /// Only its host writes and reads this.
+    /// Its host writes this once the pilot runs.
     pub fn pid_file(&self, pool: &Pool) -> PathBuf {
         self.file(pool, "pid")
     }

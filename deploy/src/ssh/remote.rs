@@ -39,7 +39,9 @@ const LASTING: [&str; 5] = [
 
 /// What `script` prints. A refusal names the host.
 pub(super) async fn run(host: &str, script: &[u8]) -> Result<String, Refusal> {
-    let mut ssh = command("ssh");
+    // With a terminal, the ssh that reaches a jump host would ask for a password after all.
+    let mut ssh = command("setsid");
+    ssh.args(["--wait", "ssh"]);
     ssh.envs(std::env::var_os("SSH_AUTH_SOCK").map(|it| ("SSH_AUTH_SOCK", it)));
     // The script goes to `sh`, as the login shell may be any.
     ssh.args(OPTIONS.iter().flat_map(|it| ["-o", it])).args(["-T", "--", host, "exec sh"]);

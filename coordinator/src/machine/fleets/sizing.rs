@@ -61,7 +61,8 @@ impl Fleets {
             };
             // What an earlier coordinator ordered is not known.
             let memory = pilot.submitted.and(pilot.memory.or(fleet.shape().capacity.memory));
-            let is_small = memory.is_some_and(|it| it < fleet.need.least_memory);
+            let least = fleet.need.least_memory.max(fleet.memory_floor.unwrap_or(0));
+            let is_small = memory.is_some_and(|it| it < least);
             if is_small && pilot.is_pending() && pilot.cancel == Cancel::No {
                 pilot.cancel = Cancel::Due;
             }

@@ -42,6 +42,7 @@ impl Fleets {
 
     /// A task that gets each of its pilots held must not bring the fleet to a stop.
     fn replace_the_ousted(&mut self) {
+        let mut stillborn = Vec::new();
         for (id, pilot) in
             self.pilots.iter_mut().filter(|(_, it)| it.is_pending() && it.cancel == Cancel::No)
         {
@@ -63,7 +64,14 @@ impl Fleets {
                 fleet.memory_floor = fleet.memory_floor.max(next);
             }
             self.out.log(format!("pilot {} was held: {}", id.job, harmless(&delay.reason)));
-            fleet.ousted = Some((id.job, delay));
+            // That is forgotten once it has had a worker.
+            match pilot.submitted {
+                Some(_) => stillborn.push((id.clone(), pilot.submitted, delay.reason)),
+                None => fleet.ousted = Some((id.job, delay)),
+            }
+        }
+        for (id, submitted, reason) in stillborn {
+            self.note_stillbirth(id, submitted, format!("was held before it connected ({reason})"));
         }
     }
 

@@ -59,7 +59,7 @@ pub fn submit(
     parts.roster.forget_remarks();
     amend_attempts(parts, out, old_terms);
     if let (Placement::Pilots(order), Some(name)) = (placement, fleet) {
-        parts.fleets.set(name, order);
+        parts.fleets.set(name, *order);
     }
     Ok((receipt, passes))
 }

@@ -9,6 +9,7 @@ use crate::machine::parts::Parts;
 use crate::machine::tasks::{Batch, Class, State, Task};
 use scavenge_common::ids::WorkerId;
 use scavenge_common::protocol::worker::WorkerInfo;
+use scavenge_deploy::scheduler;
 
 /// For each class, how many pilots its tasks would fill. It counts only those that a pilot of the
 /// fleet could start now, and only until they would fill the fleet.
@@ -117,10 +118,16 @@ pub fn awaits_its_gpus(parts: &Parts, id: WorkerId) -> bool {
     let Some(worker) = parts.roster.get(id).filter(|it| !it.yielded.is_empty()) else {
         return false;
     };
-    parts.tasks.classes().any(|class| {
-        class.ready().next().is_some()
-            && gate(parts, class.batch).is_ok()
-            && may_run_on(&parts.fleets, class, &worker.info)
-            && worker.info.capacity.seats_for(class.limits.needs) > 0
-    })
+    let fleet = worker.info.fleet.as_ref().and_then(|name| parts.fleets.get(name));
+    let has_other_hosts = fleet.is_some_and(|Fleet { record, .. }| {
+        scheduler::at(&record.spec.site).most_pilots(&record.spec) > Some(record.size)
+    });
+    // Its place in the fleet is then of more use elsewhere.
+    !has_other_hosts
+        && parts.tasks.classes().any(|class| {
+            class.ready().next().is_some()
+                && gate(parts, class.batch).is_ok()
+                && may_run_on(&parts.fleets, class, &worker.info)
+                && worker.info.capacity.seats_for(class.limits.needs) > 0
+        })
 }

@@ -113,6 +113,14 @@ fn stranded_in(parts: &Parts, batch: &Batch) -> Option<Problem> {
     let class = batch.class_of(number)?;
     let hint = match parts.fleets.iter().find(|it| it.is_a_fallback() && calls_for(class, it)) {
         Some(fallback) => format!("it moves to fleet {}", fallback.name()),
+        None if parts.roster.workers().any(|it| !it.yielded.is_empty()) => {
+            "make it save and add --checkpoint; if it reaches its GPU through a process that it did \
+             not start itself, such as Docker's, that is taken for the owner's"
+                .to_owned()
+        }
+        None if fleets_for(parts, batch).any(|it| it.record.spec.site.scheduler().is_some()) => {
+            "make it save and add --checkpoint".to_owned()
+        }
         None => {
             "make it save and add --checkpoint; or name a place that does not preempt, as with \
                  --fallback '--partition gpu'"

@@ -6,7 +6,7 @@ use super::pilots::{fleets_for, trouble_of, wait_for_a_start};
 use crate::machine::fleets::Fleet;
 use crate::machine::parts::Parts;
 use crate::machine::plan::{
-    Search, calls_for, can_gather, fits, may_run_on, most_seats, time_needed,
+    Search, awaits_its_gpus, calls_for, can_gather, fits, may_run_on, most_seats, time_needed,
 };
 use crate::machine::tasks::{Class, Task};
 use scavenge_common::fleet::PilotShape;
@@ -69,6 +69,13 @@ fn lack_of_workers(parts: &Parts, class: Class, task: &Task) -> Problem {
         }
         if !can_gather(parts, class) {
             return too_few_seats(parts, class);
+        }
+        if parts.roster.connected().any(|(id, _)| awaits_its_gpus(parts, id)) {
+            let cause = format!("{name} waits for GPUs that are left to other processes");
+            return Problem::pool(
+                cause,
+                "it goes on by itself once they have been idle for a while",
+            );
         }
         return Problem::pool(
             format!("the workers that could run {name} are about to end, or are set aside"),

@@ -103,7 +103,7 @@ impl<'a> Obstacles<'a> {
             (Some(Wait::Isolated), _) => format!("is {ISOLATED}"),
             (Some(Wait::Reserved), _) => "the free seats are kept for a more urgent task".into(),
             (Some(Wait::Unfit), _) => {
-                "the free seats are about to go, or are set aside after failures".into()
+                "the free seats are about to go, or are set aside after failures or for their owners".into()
             }
             (Some(Wait::Busy), Some(size)) => {
                 format!("waits for {} at once", counted(size, "seat"))

@@ -73,7 +73,8 @@ impl Story {
             store,
             left,
         };
-        let placement = Placement::Pilots(FleetOrder { name: None, spec: fleet, size: pilots });
+        let placement =
+            Placement::Pilots(FleetOrder { name: None, spec: fleet, size: pilots }.into());
         story.submit(Submission { placement, ..submission("b", tasks, limits) });
         // Pilots go in a second apart.
         story.pass(seconds((pilots.min(tasks).max(1) - 1).into()));
