@@ -13,6 +13,7 @@ import nfs
 import rates
 import scale
 import storm
+import study
 from lab import ROOT
 from warm import warm_against_cold
 
@@ -31,7 +32,8 @@ BENCHMARKS = {
     "workers": scale.many_workers,
     "idle": scale.idle_worker,
     "eviction": storm.eviction,
-    "efficiency": storm.efficiency,
+    "study": study.hour_long_tasks,
+    "plot": study.gain_by_length,
     "array": arrays.against_sbatch,
     "storm": storm.with_quick_slurm,
     "storm-defaults": storm.with_default_slurm,

@@ -38,7 +38,7 @@ def _seconds(command: str) -> float:
 
 
 def against_sbatch() -> Iterator[str]:
-    """200 elements of 0.2 s on 8 GPUs, with Slurm's default scheduler (target: 3 times as fast)"""
+    """200 elements of 0.2 s on 8 GPUs, with Slurm's default scheduler"""
     if os.geteuid() != 0 or not shutil.which("slurmctld"):
         yield "this needs root and Slurm"
         return

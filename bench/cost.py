@@ -67,7 +67,7 @@ def _strain(here: Lab, line: str) -> str:
 
 
 def bulk_changes() -> Iterator[str]:
-    """remove, redo and cancel of finished warm tasks (target: 50 MB more), and their results"""
+    """remove, redo and cancel of finished warm tasks, and their results"""
     for count in (20_000, 200_000):
         with lab() as here:
             (here.folder / "server.py").write_text(SERVER)

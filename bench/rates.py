@@ -55,7 +55,7 @@ def _compare(count: int, ours: Runners, peers: Runners) -> Iterator[str]:
 
 
 def commands() -> Iterator[str]:
-    """5,000 no-op commands (target: the rate of xargs)"""
+    """5,000 no-op commands"""
     run = _line(f"scavenge run --range 1-{COMMANDS} --slots 4 --no-placeholders -- {NOTHING}")
     parallel = _line(f"seq {COMMANDS} | parallel -j4 -N0 {NOTHING}")
     peers: Runners = {
@@ -73,7 +73,7 @@ def _python_peer(name: str, here: Lab) -> float:
 
 
 def functions() -> Iterator[str]:
-    """20,000 no-op Python tasks, warm (target: 10 times Parsl)"""
+    """20,000 no-op Python tasks, warm"""
     program = "import scavenge\nfor task in scavenge.tasks(): pass"
     command = f"--warm -- {sys.executable} -c '{program}'"
     run = f"scavenge run --range 1-{FUNCTIONS} --slots 4 {command}"
@@ -93,7 +93,7 @@ def functions() -> Iterator[str]:
 
 
 def gap() -> Iterator[str]:
-    """from the end of one 100 ms task to the start of the next in its seat (target: 2 ms)"""
+    """from the end of one 100 ms task to the start of the next in its seat"""
     with lab() as here:
         here.run(f"cc -O2 {ROOT}/bench/stamp.c -o stamp")
         here.run("scavenge run --range 1-400 --devices a,b,c,d -- ./stamp")

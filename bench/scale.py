@@ -26,7 +26,7 @@ def _family(pid: int) -> list[int]:
 
 
 def million_tasks() -> Iterator[str]:
-    """waiting tasks of 30 bytes (targets: a million in 3 s and 120 MB, ten million in 600 MB)"""
+    """waiting tasks of 30 bytes"""
     for count in (100_000, 1_000_000, 10_000_000):
         with lab() as here:
             here.run(f"seq -f /data/scans/run-%011.0f.h5 {count} >list")
@@ -47,9 +47,10 @@ def million_tasks() -> Iterator[str]:
 
 
 def many_workers() -> Iterator[str]:
-    """2,000 worker processes with a task each (targets: 10% of a core, 30 s to return, no eviction)"""
+    """2,000 worker processes with a task each"""
     with lab() as here:
-        here.run(f"scavenge submit --range 1-{WORKERS} --no-placeholders -- sleep 900")
+        # Each is warned before it stops, for which its keeper has to find all of its processes.
+        here.run(f"scavenge submit --range 1-{WORKERS} --checkpoint --no-placeholders -- sleep 900")
         for number in range(WORKERS):
             (here.folder / f"tmp{number}").mkdir()
             here.start(f"env TMPDIR=$PWD/tmp{number} scavenge worker --slots 1 --time 15m")
@@ -63,18 +64,15 @@ def many_workers() -> Iterator[str]:
         back = here.seconds("scavenge resume")
         back += until(lambda: here.status()["workers"] == WORKERS, pause=0.5)
         tasks = json.loads(here.run("scavenge tasks --json"))
-        # Left to end by themselves, 2,000 keepers on one machine would each search all of /proc.
-        families = [_family(worker.pid) for worker in here.started]
-        for pid in chain(*families):
-            os.kill(pid, signal.SIGSTOP)
-        for pid in chain(*map(reversed, families)):
-            os.kill(pid, signal.SIGKILL)
+        stop = here.seconds("scavenge stop")
+        stop += until(lambda: all(worker.poll() is not None for worker in here.started))
     evictions = sum(task["evictions"] for task in tasks)
     yield f"{load:.1%} of a core and {memory:.0f} MB; all back in {back:.1f} s; {evictions} evictions"
+    yield f"all have stopped {stop:.1f} s after `scavenge stop` began"
 
 
 def idle_worker() -> Iterator[str]:
-    """a worker and its keeper for 20 s after a task (targets: 15 MB, no measurable CPU)"""
+    """a worker and its keeper for 20 s after a task"""
     with lab() as here:
         here.run("scavenge submit -- true")
         here.start("scavenge worker --slots 1")

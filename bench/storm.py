@@ -1,18 +1,23 @@
-"""Preemption: against Slurm's own job arrays, in the simulator, and one eviction at a time."""
+"""Preemption: against Slurm's own job arrays, and one eviction at a time."""
 
+import dataclasses
+import itertools
 import os
 import random
 import shutil
 import statistics
-import subprocess
 import threading
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 
 from lab import ROOT, Lab, lab, until
+from sites import Site, Visit, Work
+from study import Case, as_an_array, on_pilots
 
 TASKS = 48
+SEEDS = range(5)
+STAY, GRACE = 4, 2
 #: Forty steps of 250 ms. With SAVES, it resumes after the last one that it finished.
 TASK = """#!/bin/bash
 task=${SLURM_ARRAY_TASK_ID:-$1}
@@ -28,11 +33,18 @@ echo "$task" >>finished
 DEFAULTS = "AuthInfo=socket=$PWD/slurm/run/munge.sock\nSchedulerParameters=sched_interval=60"
 
 
-def _owner(here: Lab, seed: int, over: threading.Event) -> None:
+def _visits(seed: int) -> Iterator[tuple[int, int]]:
+    """When the owner asks for which node."""
     nodes = random.Random(seed)
-    while not over.wait(8):
-        node = nodes.randint(1, 4)
-        here.run(f"sbatch -p owner -w n{node} --gres=gpu:2 -o /dev/null --wrap 'sleep 4'")
+    return ((at, nodes.randint(1, 4)) for at in itertools.count(8, 8))
+
+
+def _owner(here: Lab, seed: int, over: threading.Event) -> None:
+    started = time.monotonic()
+    for at, node in _visits(seed):
+        if over.wait(started + at - time.monotonic()):
+            return
+        here.run(f"sbatch -p owner -w n{node} --gres=gpu:2 -o /dev/null --wrap 'sleep {STAY}'")
 
 
 def _weather(is_array: bool, saves: bool, settings: str, seed: int) -> float:
@@ -41,7 +53,7 @@ def _weather(is_array: bool, saves: bool, settings: str, seed: int) -> float:
         here.variables |= {"SLURM_CONF": f"{here.folder}/slurm/slurm.conf", "SAVES": "1" * saves}
         (here.folder / "task").write_text(TASK)
         here.run(
-            f'chmod +x task; GRACE_TIME=2 EXTRA_CONF="{settings}" {ROOT}/tests/slurm/cluster up slurm'
+            f'chmod +x task; GRACE_TIME={GRACE} EXTRA_CONF="{settings}" {ROOT}/tests/slurm/cluster up slurm'
         )
         over = threading.Event()
         owner = threading.Thread(target=_owner, args=(here, seed, over))
@@ -64,47 +76,48 @@ def _weather(is_array: bool, saves: bool, settings: str, seed: int) -> float:
             here.run(f"[[ ! -e pool ]] || scavenge stop; {ROOT}/tests/slurm/cluster down slurm")
 
 
-def _storms(settings: str, seeds: int) -> Iterator[str]:
+def _simulated(is_array: bool, saves: bool, site: Site, seed: int) -> float:
+    """The same storm in the model of `study.py`, to show how far that can be trusted."""
+    visits = [Visit(at, node - 1, STAY) for at, node in itertools.islice(_visits(seed), 100)]
+    work = Work(TASKS, 10, loading=0, save_interval=0.25 if saves else None)
+    case = Case(seed, dataclasses.replace(site, visits=visits), work)
+    return (as_an_array if is_array else on_pilots)([case])[0].last_result
+
+
+def _storms(settings: str, site: Site) -> Iterator[str]:
     if os.geteuid() != 0 or not shutil.which("slurmctld"):
         yield "this needs root and Slurm"
         return
     cases = [(is_array, saves) for saves in (True, False) for is_array in (False, True)]
     seconds: dict[tuple[bool, bool], list[float]] = {case: [] for case in cases}
     # The four run at once, against owners who take the same nodes at the same times.
-    for seed in range(seeds):
+    for seed in SEEDS:
         with ThreadPoolExecutor(len(cases)) as threads:
             runs = [threads.submit(_weather, *case, settings, seed) for case in cases]
         for case, run in zip(cases, runs, strict=True):
             seconds[case].append(run.result())
-    for saves in (True, False):
-        ours, theirs = (seconds[is_array, saves] for is_array in (False, True))
-        each = [", ".join(f"{it:.0f}" for it in runs) for runs in (ours, theirs)]
+    for (is_array, saves), runs_took in seconds.items():
+        model = statistics.mean(_simulated(is_array, saves, site, seed) for seed in SEEDS)
         yield (
-            f"{'with' if saves else 'without'} checkpoints: Scavenge {each[0]} s, the array {each[1]} s: "
-            f"{sum(theirs) / sum(ours):.2f} times as fast"
+            f"{'with' if saves else 'without'} checkpoints, {'the array' if is_array else 'Scavenge'}: "
+            f"{', '.join(f'{it:.1f}' for it in runs_took)} s; "
+            f"the mean is {statistics.mean(runs_took):.1f} s, and the model's {model:.1f} s"
         )
 
 
 def with_quick_slurm() -> Iterator[str]:
-    """48 tasks of 10 s on 8 GPUs, with a node taken for 4 s every 8 (target: no slower than an array)"""
-    return _storms("", 3)
+    """48 tasks of 10 s on 8 GPUs, with a node taken for 4 s every 8, and Slurm tuned to be quick"""
+    return _storms("", Site(nodes=4, cycle=1, queue_wait=0, requeue_hold=5, grace=GRACE))
 
 
 def with_default_slurm() -> Iterator[str]:
-    """the same with Slurm's default requeue hold and scheduler (target: 1.5 times as fast)"""
-    return _storms(DEFAULTS, 1)
-
-
-def efficiency() -> Iterator[str]:
-    """simulated: GPU time in results, 900 one-hour tasks, pilots of two hours on average (target: 98%)"""
-    test = "cargo test --quiet --release --locked --test simulator efficiency -- --nocapture"
-    ended = subprocess.run(test.split(), cwd=ROOT, capture_output=True, text=True, check=False)
-    lines = [line for line in ended.stdout.splitlines() if line.startswith("efficiency ")]
-    yield from lines or [ended.stderr]
+    """the same with Slurm's default requeue hold and scheduler"""
+    # On an empty cluster, jobs start at the passes that `batch_sched_delay` allows.
+    return _storms(DEFAULTS, Site(nodes=4, cycle=3, queue_wait=0, requeue_hold=120, grace=GRACE))
 
 
 def eviction() -> Iterator[str]:
-    """from a warned task's exit to its start on an idle worker (target: 100 ms)"""
+    """from a warned task's exit to its start on an idle worker"""
     task = "trap 'echo $EPOCHREALTIME >>exits; exit' TERM; echo $EPOCHREALTIME $CUDA_VISIBLE_DEVICES >>starts"
     with lab() as here:
         (here.folder / "task").write_text(f"{task}; sleep 600 & wait")

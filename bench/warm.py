@@ -26,5 +26,5 @@ def warm_against_cold() -> Iterator[str]:
     yield (
         f"cold {seconds['']:.1f} s and {starts['']} starts, "
         f"warm {seconds['--warm']:.2f} s and {starts['--warm']} starts: "
-        f"{seconds[''] / seconds['--warm']:.1f} times the rate (target: 20)"
+        f"{seconds[''] / seconds['--warm']:.1f} times the rate"
     )

@@ -30,7 +30,7 @@ use clap::{FromArgMatches, Parser};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-/// Runs a list of GPU tasks on Slurm nodes that can be taken away at any moment, and loses nothing.
+/// Runs a list of GPU tasks on Slurm nodes that can be taken away at any moment.
 #[derive(Parser)]
 #[command(version, max_term_width = 100)]
 struct Cli {
@@ -47,7 +47,7 @@ fn main() -> ExitCode {
         return code;
     }
     let words = verbs::sbatch::sorted(std::env::args_os().collect());
-    let parsed = verbs::examples::command().try_get_matches_from(words);
+    let parsed = verbs::help::command().try_get_matches_from(words);
     let parsed = parsed.and_then(|it| Cli::from_arg_matches(&it));
     let Cli { pool, verb } = parsed.unwrap_or_else(|error| with_apt_tip(error).exit());
     // One thread: login nodes limit them, and all that blocks has threads of its own.

@@ -46,7 +46,7 @@ pub fn check(trial: &Pool, has_a_scheduler: bool) -> Vec<Finding> {
         let level = if free < 1 << 30 { Level::Note } else { Level::Ok };
         level.of(
             format!("{} is free", bytes(free)),
-            "your quota may allow less; a full pool pauses, and loses nothing",
+            "your quota may allow less; a full pool pauses, and keeps its results",
         )
     }));
     if fs::hard_link(trial.key_file(), trial.root().join("link")).is_err() {

@@ -3,7 +3,7 @@
 use super::placeholders::values;
 use crate::program::Program;
 use crate::render::shown_path;
-use scavenge_common::batch::BatchSpec;
+use scavenge_common::batch::{BatchSpec, Recipe};
 use scavenge_common::input::InputRef;
 use scavenge_common::problem::Problem;
 use scavenge_common::seats::WHOLE_GPU;
@@ -20,6 +20,7 @@ type Source = (String, String);
 pub fn on(spec: &BatchSpec, example: &InputRef) -> Vec<Problem> {
     let sources = sources(spec);
     let mut advice = Vec::from_iter(vanishing_model(spec, &sources));
+    advice.extend(race_in_place(spec, &sources));
     advice.extend(unfilled_variables(spec, example));
     advice.extend(job_script(&sources));
     advice.extend(lone_rank(spec, &sources));
@@ -39,12 +40,28 @@ fn sources(spec: &BatchSpec) -> Vec<Source> {
     [line].into_iter().chain(Program::of(&spec.recipe).files().filter_map(read)).collect()
 }
 
+fn names_its_output(recipe: &Recipe, sources: &[Source]) -> bool {
+    has_placeholder(recipe, "out")
+        || sources.iter().any(|(_, text)| text.contains("SCAVENGE_OUTPUT"))
+}
+
+fn race_in_place(
+    BatchSpec { recipe, limits, .. }: &BatchSpec,
+    sources: &[Source],
+) -> Option<Problem> {
+    (limits.races && !limits.warm && !names_its_output(recipe, sources)).then(|| {
+        Problem::usage(
+            "the command names no {out}, and with --race two copies would write to the same files",
+            "have it write only to {out}, or leave --race out",
+        )
+    })
+}
+
 fn vanishing_model(
     BatchSpec { recipe, limits, .. }: &BatchSpec,
     sources: &[Source],
 ) -> Option<Problem> {
-    let has_output = has_placeholder(recipe, "out")
-        || sources.iter().any(|(_, text)| text.contains("SCAVENGE_OUTPUT"));
+    let has_output = names_its_output(recipe, sources);
     (has_placeholder(recipe, "checkpoint") && !has_output && !limits.keeps_checkpoint).then(|| {
         Problem::usage(
             "the command names {checkpoint} and no {out}, and a checkpoint is deleted when its \

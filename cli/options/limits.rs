@@ -82,6 +82,9 @@ pub struct LimitOptions {
     /// Run tasks that share a GPU under NVIDIA's MPS, each limited to its share
     #[arg(long)]
     mps: bool,
+    /// When no task waits, run a second copy of each running task on another worker, and keep the first to finish; only for programs that write to {out} alone
+    #[arg(long, conflicts_with_all = ["saves", "rounds", "until", "gang", "makes", "max_running"])]
+    race: bool,
     /// Run N copies of the command together, with --gpus each, as for PyTorch DDP
     #[arg(long, value_name = "N", conflicts_with = "warm")]
     #[arg(value_parser = value_parser!(u32).range(1..=i64::from(MOST_MEMBERS)))]
@@ -131,6 +134,7 @@ impl LimitOptions {
             until: self.until.clone().map(Text::from),
             warm: self.warm,
             mps: self.mps,
+            races: self.race,
             gang: self.gang,
             after: self.after.clone(),
             after_any: self.after_any.clone(),

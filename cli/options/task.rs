@@ -91,6 +91,10 @@ impl TaskOptions {
         let mut limits = self.limits.limits(source.is_given());
         limits.stages = !self.stage.is_empty();
         limits.max_running = limits.max_running.into_iter().chain(source.most_at_once()?).min();
+        if limits.races && limits.max_running.is_some() {
+            let cause = "--race runs second copies, which the % in --range would not count";
+            return Err(Problem::usage(cause, "leave one of them out").into());
+        }
         let inputs = match limits.after_each.as_ref().filter(|link| link.gives_inputs) {
             Some(link) => Client::new(location.open()?).inputs(&link.batch).await?,
             None => source.read(&self.names_in_braces(&limits), &limits.columns)?,

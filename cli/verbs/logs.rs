@@ -49,7 +49,10 @@ impl Logs {
             let task = naming::one_task(&mut client, &selection, Detail::Brief).await?;
             client.look_afresh();
             fresh::ways_to([&*client.pool.logs(&task.batch)]);
-            let attempts = (first..=task.last_attempt)
+            let goes_on =
+                self.follow && matches!(task.state, TaskState::Waiting | TaskState::Running);
+            // An earlier attempt may have run on beside the latest.
+            let attempts = (if goes_on { first } else { 1 }..=task.last_attempt)
                 .filter(|it| self.attempt.is_none_or(|only| only == *it));
             let ranks =
                 || (0..task.members.max(1)).filter(|it| self.rank.is_none_or(|only| only == *it));
@@ -80,7 +83,7 @@ impl Logs {
                     printed.insert(path, offset + news.len() as u64);
                 }
             }
-            if !(self.follow && matches!(task.state, TaskState::Waiting | TaskState::Running)) {
+            if !goes_on {
                 if printed.is_empty() {
                     say(format!(
                         "{} has printed nothing ({})",

@@ -1,6 +1,6 @@
 //! Shell completions and man pages, made from the command line itself.
 
-use super::examples;
+use super::help;
 use crate::render::{say, shown_path};
 use clap::Args;
 use scavenge_common::problem::Problem;
@@ -23,7 +23,7 @@ impl Completions {
     pub fn run(self) -> io::Result<()> {
         // Straight to a closed pipe, the generator would panic.
         let mut script = Vec::new();
-        clap_complete::generate(self.shell, &mut examples::command(), "scavenge", &mut script);
+        clap_complete::generate(self.shell, &mut help::command(), "scavenge", &mut script);
         io::stdout().write_all(&script)
     }
 }
@@ -31,10 +31,10 @@ impl Completions {
 impl Man {
     pub fn run(self) -> anyhow::Result<()> {
         let Some(folder) = self.to else {
-            return Ok(clap_mangen::Man::new(examples::command()).render(&mut io::stdout())?);
+            return Ok(clap_mangen::Man::new(help::command()).render(&mut io::stdout())?);
         };
         let written = std::fs::create_dir_all(&folder)
-            .and_then(|()| clap_mangen::generate_to(examples::command(), &folder));
+            .and_then(|()| clap_mangen::generate_to(help::command(), &folder));
         let shown = shown_path(&folder);
         written.map_err(|error| {
             Problem::usage(format!("cannot write to {shown}: {error}"), "name another folder")

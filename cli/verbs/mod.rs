@@ -2,8 +2,8 @@
 
 mod coordinator;
 mod doctor;
-pub mod examples;
 mod guard;
+pub mod help;
 mod idle;
 mod logs;
 mod manual;

@@ -89,6 +89,9 @@ pub struct Limits {
     pub has_old_checkpoint: bool,
     pub warm: bool,
     pub mps: bool,
+    /// Idle seats may run a second copy of a running task.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub races: bool,
     /// How many members an attempt has.
     pub gang: Option<u32>,
     /// The batches that must be done first.
@@ -141,7 +144,7 @@ impl Checkpoint {
 impl BatchSpec {
     /// The oldest [`EDITION`](crate::protocol::EDITION) of worker that runs it as it is meant.
     pub fn edition(&self) -> u16 {
-        if self.script.is_some() || self.recipe.runs_its_input {
+        if self.script.is_some() || self.recipe.runs_its_input || self.limits.races {
             return 4;
         }
         let limits = &self.limits;
@@ -209,6 +212,14 @@ impl Limits {
     /// Whether it writes outside the pool, where each attempt takes over from the one before.
     pub fn works_in_place(&self) -> bool {
         !self.makes.is_empty() || self.job.is_some()
+    }
+
+    /// Whether each attempt has only folders of its own, and needs nothing but one seat.
+    pub fn attempts_are_independent(&self) -> bool {
+        !self.resumes()
+            && !self.works_in_place()
+            && self.gang.is_none()
+            && self.max_running.is_none()
     }
 
     /// Whether it is a job script that is told of its end, and so keeps its own checkpoints.

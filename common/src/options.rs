@@ -54,6 +54,7 @@ fn options(limits: &Limits) -> BTreeMap<&'static str, String> {
         ("--until", text(&limits.until)),
         ("--warm", switch(limits.warm)),
         ("--mps", switch(limits.mps)),
+        ("--race", switch(limits.races)),
         ("--gang", text(limits.gang)),
         ("--after", text::<&Name>(&limits.after)),
         ("--after-any", text::<&Name>(&limits.after_any)),

@@ -204,7 +204,7 @@ impl fmt::Display for Verdict {
             Self::Sliced => "its slice ran out",
             Self::Evicted(Eviction::Preempted) => "evicted: its worker was preempted or stopped",
             Self::Evicted(Eviction::TimeLimit) => "evicted: its worker's time was up",
-            Self::Evicted(Eviction::Recalled) => "stopped with its gang, or recalled",
+            Self::Evicted(Eviction::Recalled) => "stopped: it was no longer needed",
             Self::Evicted(Eviction::Lost) => "evicted: its worker vanished",
             Self::Evicted(Eviction::Cancelled) => "evicted: its pilot was ended, not by preemption",
             Self::Requeued => "it requeued itself with scontrol",

@@ -26,6 +26,7 @@ mod outdated;
 mod outputs;
 mod pipelines;
 mod purges;
+mod races;
 mod releases;
 mod results;
 mod same_work;

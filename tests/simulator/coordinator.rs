@@ -167,7 +167,9 @@ impl World {
     fn apply_to_coordinator(&mut self, event: Event) {
         match event {
             Event::Tick => {
-                let tick = TICK.as_millis() as u64;
+                // Days pass in seconds only with fewer ticks, which a slow scheduler hides.
+                let is_slow = self.plan.site.as_ref().is_some_and(|site| site.cycle >= 30.0);
+                let tick = if is_slow { seconds(1) } else { TICK }.as_millis() as u64;
                 self.for_coordinator(tick..tick + 1, Step::Apply(Event::Tick));
             }
             _ => self.trace(&("coordinator hears", &event)),

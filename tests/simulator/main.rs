@@ -2,16 +2,17 @@
 //! seed. The promises are checked at every step; then the faults stop, and all must finish.
 //!
 //! `SIM_SEEDS=100000` runs more seeds. `SIM_SEED=7` replays one, and prints every step.
+//! `SIM_CASE=FILE` runs a case of a [`study`] in place of seeds.
 
 mod answers;
 mod coordinator;
 mod disk;
-#[cfg(not(debug_assertions))]
-mod efficiency;
 mod plan;
 mod processes;
 mod promises;
+mod site;
 mod slurm;
+mod study;
 mod user;
 mod workers;
 mod world;
@@ -28,6 +29,9 @@ fn number(variable: &str) -> Option<u64> {
 fn the_promises_hold() {
     if let Some(seed) = number("SIM_SEED") {
         return drop(World::new(seed, true).run());
+    }
+    if let Some(file) = std::env::var_os("SIM_CASE") {
+        return study::print_outcome(&std::fs::read_to_string(file).unwrap());
     }
     let seeds = number("SIM_SEEDS").unwrap_or(300);
     let threads = std::thread::available_parallelism().map_or(1, usize::from);
@@ -76,6 +80,8 @@ fn the_promises_hold() {
         "out of memory",
         "notice",
         "spare seated",
+        "race",
+        "race won by the copy",
         "process lingered",
         "task added by a task",
         "batch removed",

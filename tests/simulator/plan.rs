@@ -1,6 +1,7 @@
 //! What one seed's world is like. Each kind of fault is on in only some worlds, so that the
 //! promises which others would excuse are checked too.
 
+use crate::site::Site;
 use fastrand::Rng;
 use scavenge_common::time::seconds;
 use std::time::Duration;
@@ -10,8 +11,9 @@ pub struct Plan {
     pub lease: Duration,
     pub pilots: u32,
     pub pilot_lifetime: Option<Duration>,
-    /// Each pilot is preempted after a random time of this mean, also once the faults have stopped.
-    pub mean_pilot_life: Option<Duration>,
+    /// Without one, Slurm has four nodes, starts jobs within seconds, and preempts only as a fault.
+    pub site: Option<Site>,
+    pub has_a_fallback: bool,
     /// How often a checkpointing task saves, in milliseconds of work.
     pub save_interval_ms: u64,
     /// How long an attempt takes to start working.
@@ -83,7 +85,8 @@ impl Plan {
             pilots,
             faults,
             pilot_lifetime: maybe().then_some(lifetime),
-            mean_pilot_life: None,
+            site: None,
+            has_a_fallback: false,
             save_interval_ms: 1000,
             loading_ms: 0,
             heals: maybe(),
@@ -117,5 +120,6 @@ impl Plan {
             .all(|it| matches!(it, Fault::CrashCoordinator | Fault::FreezeCoordinator))
             && !(self.loses_messages || self.slurm_lies || self.has_bad_device)
             && self.pilot_lifetime.is_none()
+            && self.site.is_none()
     }
 }

@@ -116,7 +116,9 @@ impl World {
     }
 
     pub fn will_not_die(&self, attempt: AttemptId) -> bool {
-        !self.plan.spares_workers() && (attempt.task.number + attempt.number).is_multiple_of(7)
+        !self.plan.spares_workers()
+            && self.plan.site.is_none()
+            && (attempt.task.number + attempt.number).is_multiple_of(7)
     }
 
     pub fn linger(&mut self, id: WorkerId, attempt: AttemptId) {

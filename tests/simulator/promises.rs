@@ -3,7 +3,7 @@
 use crate::disk::Folder;
 use crate::plan::Fault;
 use crate::user::{Batch, CHILDREN, number_in, stated_memory, stranded};
-use crate::world::World;
+use crate::world::{START, World};
 use scavenge_common::batch::BatchSpec;
 use scavenge_common::ids::{AttemptId, Name, TaskId, WorkerId};
 use scavenge_common::protocol::client::{Query, Selection};
@@ -22,6 +22,8 @@ pub struct Ledger {
     seated: BTreeSet<AttemptId>,
     started: BTreeSet<AttemptId>,
     finished: BTreeSet<AttemptId>,
+    /// Those that started beside another attempt of their task.
+    copies: BTreeSet<AttemptId>,
     finished_rounds: BTreeSet<(TaskId, u32)>,
     /// For each line of descent of a task's folders: its latest attempt, and the work saved.
     saved: BTreeMap<(TaskId, u32), (u32, u64)>,
@@ -157,6 +159,15 @@ impl World {
         if task.attempts > self.disk.task(*id).attempts {
             self.check_links(*id);
         }
+        if let State::Running(run) = &task.state
+            && let [first, others @ ..] = &run.racers[..]
+            && !others.is_empty()
+        {
+            assert!(self.batch_of(*id).spec.limits.races, "{id:?} races unasked");
+            assert!(others.len() == 1 && others[0].seat.0 != first.seat.0, "{id:?} has {run:?}");
+            self.ledger.copies.insert(id.attempt(others[0].attempt));
+            self.note("race");
+        }
         if task.rounds_done > self.disk.task(*id).rounds_done && task.failures == 0 {
             self.ledger.forgiven.insert(*id, task.evictions);
         }
@@ -202,6 +213,11 @@ impl World {
         assert!(all_members && all_rounds, "half of {task:?} was published: {output:?}");
         let is_in_use = self.users_of(task, generation).next().is_some();
         assert!(!is_in_use, "{task:?} was published with a process inside");
+        let is_a_copy = output.finished_by.is_some_and(|it| self.ledger.copies.contains(&it));
+        self.outcome.last_result = self.now.since(START);
+        if is_a_copy {
+            self.note("race won by the copy");
+        }
         if members > 1 {
             self.note("gang done");
             if self.plan.has_bad_device && self.disk.task(task).failures > 0 {
@@ -284,8 +300,9 @@ impl World {
             self.batch_of(attempt.task).spec.limits.checkpoint.is_some_and(|it| it.slice.is_some());
         // A single task is taken back from a worker that returns after its lease; a gang restarts.
         let gang_was_lost = assignment.gang.is_some() && self.disk.task(attempt.task).evictions > 0;
+        let has_raced = self.ledger.copies.iter().any(|it| it.task == attempt.task);
         assert!(
-            is_first || is_sliced || gang_was_lost || !self.plan.spares_workers(),
+            is_first || is_sliced || gang_was_lost || has_raced || !self.plan.spares_workers(),
             "{attempt:?} repeated finished work"
         );
     }

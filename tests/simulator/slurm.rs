@@ -1,4 +1,4 @@
-//! A Slurm of four nodes that preempts, is slow, fails and lies.
+//! A Slurm that preempts, is slow, fails and lies.
 
 use crate::coordinator::Step::Apply;
 use crate::world::{Happening, World};
@@ -7,7 +7,8 @@ use scavenge_common::ids::{JobId, Name, WorkerId};
 use scavenge_common::time::Timestamp;
 use scavenge_coordinator::machine::{Call, Event, Outcome};
 use scavenge_deploy::terms::{JobEnd, JobState, ListedJob, Listing, Order, Refusal, WARNED};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 
 #[derive(Default)]
 pub struct Slurm {
@@ -29,13 +30,13 @@ struct Job {
     /// It waits for the other jobs to end.
     is_dependent: bool,
     begins: Timestamp,
+    submitted: Timestamp,
 }
 
 #[derive(Debug)]
 pub enum Step {
     Call(Box<Call>),
     Schedule(JobId),
-    Preempt(JobId),
     /// SIGTERM, then SIGKILL.
     End(JobId),
     Kill(JobId, JobEnd),
@@ -47,18 +48,33 @@ pub fn worker_of(job: JobId) -> WorkerId {
 }
 
 impl Job {
+    fn is_pending(&self) -> bool {
+        matches!(self.state, JobState::Pending(_))
+    }
+
     fn is_live(&self) -> bool {
         !matches!(self.state, JobState::Over(_))
     }
 }
 
 impl Slurm {
+    /// Those that were submitted before this time, in order.
+    pub fn pending_since(&self, time: Timestamp) -> Vec<JobId> {
+        let pending = self.jobs.iter().filter(|(_, job)| job.is_pending() && job.submitted <= time);
+        pending.map(|(id, _)| *id).collect()
+    }
+
+    pub fn job_on(&self, node: &str) -> Option<JobId> {
+        let is_there = |job: &Job| job.is_live() && job.node.as_deref() == Some(node);
+        self.jobs.iter().find(|(_, job)| is_there(job)).map(|(id, _)| *id)
+    }
+
     pub fn is_empty(&self) -> bool {
         !self.jobs.values().any(Job::is_live)
     }
 
     pub fn has_a_standby(&self) -> bool {
-        self.jobs.values().any(|job| job.was_a_standby && matches!(job.state, JobState::Pending(_)))
+        self.jobs.values().any(|job| job.was_a_standby && job.is_pending())
     }
 
     pub fn has_a_pilot_leaving(&self) -> bool {
@@ -90,10 +106,11 @@ impl World {
                     );
                 }
             }
-            Step::Schedule(job) => self.schedule(job),
-            Step::Preempt(job) => {
-                let with_grace = self.random.bool();
-                self.preempt(Some(job), with_grace);
+            Step::Schedule(job) => {
+                self.try_to_start(job);
+                if self.slurm.jobs[&job].is_pending() {
+                    self.soon(500..1000, Happening::Slurm(Step::Schedule(job)));
+                }
             }
             Step::End(id) => {
                 let Some(job) = self.slurm.jobs.get_mut(&id).filter(|job| job.is_live()) else {
@@ -116,19 +133,19 @@ impl World {
         }
     }
 
-    /// That pilot, or any.
-    pub fn preempt(&mut self, victim: Option<JobId>, with_grace: bool) {
+    /// That pilot, or any. `grace` is in milliseconds.
+    pub fn preempt(&mut self, victim: Option<JobId>, grace: Range<u64>) {
         let running = self.slurm.jobs.iter_mut().filter(|(id, it)| {
             it.state == JobState::Running && !it.preempted && victim.is_none_or(|it| it == **id)
         });
         let Some((&id, job)) = self.random.choice(running.collect::<Vec<_>>()) else { return };
         (job.preempted, job.released) = (true, true);
         self.note("eviction");
-        if with_grace {
+        if grace.start > 0 {
             let grace = crate::workers::Step::Apply(scavenge_worker::machine::Event::Grace);
             self.soon(1..100, Happening::Worker(worker_of(id), grace));
         }
-        self.soon(if with_grace { 2000..8000 } else { 0..1 }, Happening::Slurm(Step::End(id)));
+        self.soon(grace, Happening::Slurm(Step::End(id)));
     }
 
     fn answer(&mut self, call: Call) -> Option<Outcome> {
@@ -139,7 +156,8 @@ impl World {
             }
             Call::Submit(order) => {
                 let counts = |it: &&Job| {
-                    it.is_live() && !it.released && !it.is_dependent && it.begins <= self.now
+                    let is_held = it.is_dependent || it.begins > self.now;
+                    it.fleet == order.fleet && it.is_live() && !it.released && !is_held
                 };
                 let counted = self.slurm.jobs.values().filter(counts).count();
                 assert!(
@@ -201,9 +219,12 @@ impl World {
             was_a_standby: standby.is_some(),
             is_dependent: standby.is_some(),
             begins: self.now + standby.unwrap_or_default(),
+            submitted: self.now,
         };
         self.slurm.jobs.insert(id, job);
-        self.soon(20..4000, Happening::Slurm(Step::Schedule(id)));
+        if self.plan.site.is_none() {
+            self.soon(20..4000, Happening::Slurm(Step::Schedule(id)));
+        }
         id
     }
 
@@ -238,23 +259,21 @@ impl World {
         self.slurm.jobs.iter().map(listed).collect()
     }
 
-    fn schedule(&mut self, id: JobId) {
-        let is_ahead =
-            |(other, it): (&JobId, &Job)| it.is_live() && (*other < id || it.node.is_some());
+    pub fn try_to_start(&mut self, id: JobId) {
+        let fleet = &self.slurm.jobs[&id].fleet;
+        let is_ahead = |(other, it): (&JobId, &Job)| {
+            it.is_live() && it.fleet == *fleet && (*other < id || it.node.is_some())
+        };
         let is_blocked = self.slurm.jobs.iter().any(is_ahead);
         self.slurm.jobs.entry(id).and_modify(|job| job.is_dependent &= is_blocked);
         let job = &self.slurm.jobs[&id];
-        if !matches!(job.state, JobState::Pending(_)) {
+        if !job.is_pending() || job.is_dependent || job.begins > self.now {
             return;
-        } else if job.is_dependent || job.begins > self.now {
-            return self.soon(500..1000, Happening::Slurm(Step::Schedule(id)));
         }
-        let is_busy = |node: &String| {
-            self.slurm.jobs.values().any(|it| it.is_live() && it.node.as_ref() == Some(node))
-        };
-        let mut nodes = (1..=4).map(|number| format!("n{number}"));
-        let Some(node) = nodes.find(|node| !is_busy(node) && !job.exclude.contains(node)) else {
-            return self.soon(500..1000, Happening::Slurm(Step::Schedule(id)));
+        let live = self.slurm.jobs.values().filter(|it| it.is_live());
+        let unusable = BTreeSet::from_iter(live.flat_map(|it| &it.node).chain(&job.exclude));
+        let Some(node) = self.lent_nodes(&job.fleet).find(|node| !unusable.contains(node)) else {
+            return;
         };
         let (fleet, spec) = (job.fleet.clone(), job.spec.clone());
         if job.was_a_standby && self.coordinator.is_none() {
@@ -277,10 +296,6 @@ impl World {
                 lifetime + 1000..lifetime + 20_000,
                 Happening::Slurm(Step::Kill(id, JobEnd::TimeLimit)),
             );
-        }
-        if let Some(mean) = self.plan.mean_pilot_life {
-            let life = mean.mul_f64(-(1.0 - self.random.f64()).ln());
-            self.at(self.now + life, Happening::Slurm(Step::Preempt(id)));
         }
         self.start_worker(id, node, fleet, &spec);
     }

@@ -105,21 +105,31 @@ impl Batch {
         }
         limits.max_running = (random.u8(..6) == 0).then(|| random.u32(2..5));
         limits.notify = random.bool().then(|| "mail".into());
+        let hungry = (may_vary && random.u8(..4) == 0).then_some(1);
+        let tasks = if is_short { random.u32(10..60) } else { random.u32(2..10) };
+        limits.races = limits.attempts_are_independent() && tasks % 2 == 0;
         Self {
-            hungry: (may_vary && random.u8(..4) == 0).then_some(1),
-            tasks: if is_short { random.u32(10..60) } else { random.u32(2..10) },
+            hungry,
+            tasks,
             work: if is_short { random.u64(5..900) } else { random.u64(50..9000) },
             is_silent: !limits.resumes() && random.u8(..4) == 0,
             broken: (!plan.has_bad_device && random.u8(..4) == 0).then_some(2),
             has_children: false,
-            spec: BatchSpec {
-                script: None,
-                name,
-                recipe,
-                limits,
-                environment: Default::default(),
-                inheritance: None,
-            },
+            spec: spec(name, recipe, limits),
+        }
+    }
+
+    /// Whose tasks do nothing but work.
+    pub fn plain(name: &str, limits: Limits, tasks: u32, work: u64) -> Self {
+        let spec = spec(name.parse().unwrap(), Recipe::default(), limits);
+        Self {
+            spec,
+            tasks,
+            work,
+            is_silent: false,
+            broken: None,
+            hungry: None,
+            has_children: false,
         }
     }
 
@@ -132,6 +142,17 @@ impl Batch {
 
     pub fn rounds(&self) -> u32 {
         if self.spec.limits.rounds.is_some() || self.spec.limits.until.is_some() { 3 } else { 1 }
+    }
+}
+
+fn spec(name: Name, recipe: Recipe, limits: Limits) -> BatchSpec {
+    BatchSpec {
+        script: None,
+        name,
+        recipe,
+        limits,
+        environment: Default::default(),
+        inheritance: None,
     }
 }
 
@@ -180,13 +201,14 @@ impl User {
 
     pub fn new(batches: Vec<Batch>, children: Batch, plan: &Plan) -> Self {
         let shape = PilotShape { capacity: PILOT, lifetime: plan.pilot_lifetime };
-        let spec = FleetSpec {
+        let mut spec = FleetSpec {
             shape,
             idle_exit: seconds(10),
             heals: plan.heals,
             most_memory: Some(5000),
             ..FleetSpec::default()
         };
+        spec.fallback = plan.has_a_fallback.then(|| spec.clone().into());
         let mut user = Self {
             batches,
             children,

@@ -2,6 +2,7 @@
 
 use crate::coordinator::Step as ToCoordinator;
 use crate::processes::{Ending, Process};
+use crate::site::FALLBACK_NODES;
 use crate::world::{Happening, World};
 use scavenge_common::fleet::FleetSpec;
 use scavenge_common::ids::{AttemptId, JobId, Name, WorkerId};
@@ -170,6 +171,10 @@ impl World {
                 assert!(processes.all(|it| it.warm != Some(warm)), "a busy process was retired");
                 self.soon(1..3000, Happening::Worker(id, Step::WarmEnds(warm)));
             }
+            // As in the job array that it is compared with, a task saves only at intervals.
+            Effect::Warn(attempt, _) if self.plan.site.is_some() => {
+                self.hasten(id, attempt, 0..1, Ending::Dies(Status::Signal(15)))
+            }
             Effect::Warn(attempt, _) | Effect::Signal(attempt, ..) => {
                 self.hasten(id, attempt, 1..800, Ending::Yields)
             }
@@ -258,6 +263,7 @@ impl World {
         let Some(worker) = self.workers.get(&id) else { return };
         let attempts: Vec<AttemptId> = worker.processes.keys().copied().collect();
         let (ending, lead) = match self.random.u8(..3) {
+            _ if self.plan.site.is_some() => (Some(Ending::Dies(Status::Signal(15))), 1..2),
             0 => (Some(Ending::Yields), 1..95),
             1 => (Some(Ending::Dies(Status::Signal(15))), 1..950),
             _ => (None, 0..1),
@@ -271,8 +277,13 @@ impl World {
     pub fn kill_worker(&mut self, id: WorkerId) {
         let Some(worker) = self.workers.remove(&id) else { return };
         worker.processes.values().for_each(|process| self.cut_short(process, false));
-        self.outcome.gpu_ms_held += 2 * (self.now.0 - worker.born.0);
+        let held = self.now.since(worker.born) * 2;
+        self.outcome.gpu_time += held;
+        if worker.node.starts_with(FALLBACK_NODES) {
+            self.outcome.fallback_gpu_time += held;
+        }
         self.slurm.worker_exited(id);
+        self.hand_over(&worker.node);
         if worker.cut_off_until <= self.now {
             self.for_coordinator(20..50, ToCoordinator::Apply(CoordinatorEvent::LinkLost(id)));
         }

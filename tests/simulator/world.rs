@@ -4,17 +4,19 @@ use crate::coordinator::{self, Coordinator};
 use crate::disk::Disk;
 use crate::plan::{Fault, Plan};
 use crate::promises::Ledger;
+use crate::site::{self, Owners};
 use crate::slurm::{self, Slurm};
 use crate::user::{self, User};
 use crate::workers::{self, Worker};
 use fastrand::Rng;
+use scavenge_common::batch::Limits;
 use scavenge_common::ids::WorkerId;
 use scavenge_common::time::{Timestamp, seconds};
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::time::Duration;
 
-const START: Timestamp = Timestamp(1_000_000_000);
+pub const START: Timestamp = Timestamp(1_000_000_000);
 const CHAOS: Duration = seconds(70);
 /// Once the faults have stopped, everything must be over within this.
 const RECOVERY: Duration = seconds(3000);
@@ -24,6 +26,7 @@ pub enum Happening {
     Fault,
     User(user::Step),
     Slurm(slurm::Step),
+    Site(site::Step),
     Restart,
     /// For the coordinator with this number, if it still lives.
     Coordinator(u32, coordinator::Step),
@@ -41,6 +44,7 @@ pub struct World {
     pub coordinators_started: u32,
     pub workers: BTreeMap<WorkerId, Worker>,
     pub slurm: Slurm,
+    pub owners: Owners,
     pub user: User,
     pub ledger: Ledger,
     traces: bool,
@@ -55,7 +59,10 @@ pub struct Outcome {
     pub seen: BTreeMap<&'static str, u64>,
     /// Of the time and order of every step.
     pub digest: u64,
-    pub gpu_ms_held: u64,
+    pub last_result: Duration,
+    /// All that pilots have held.
+    pub gpu_time: Duration,
+    pub fallback_gpu_time: Duration,
 }
 
 impl World {
@@ -67,21 +74,11 @@ impl World {
     }
 
     /// Of tasks that each take `work` milliseconds.
-    #[cfg(not(debug_assertions))]
-    pub fn with_one_batch(
-        seed: u64,
-        plan: Plan,
-        limits: scavenge_common::batch::Limits,
-        tasks: u32,
-        work: u64,
-    ) -> Self {
-        let mut random = Rng::with_seed(seed);
-        let [mut batch, unused] =
-            ["a", "b"].map(|name| user::Batch::draw(name.parse().unwrap(), &mut random, &plan));
-        (batch.spec.limits, batch.tasks, batch.work, batch.broken, batch.is_silent) =
-            (limits, tasks, work, None, false);
-        let user = User::new(vec![batch], unused, &plan);
-        Self { end: START + Duration::from_millis(work) * tasks, ..Self::of(random, plan, user) }
+    pub fn with_one_batch(seed: u64, plan: Plan, limits: Limits, tasks: u32, work: u64) -> Self {
+        let plain = |name: &str| user::Batch::plain(name, limits.clone(), tasks, work);
+        let user = User::new(vec![plain("a")], plain(user::CHILDREN), &plan);
+        let end = START + RECOVERY + Duration::from_millis(work) * tasks;
+        Self { end, ..Self::of(Rng::with_seed(seed), plan, user) }
     }
 
     fn of(random: Rng, plan: Plan, user: User) -> Self {
@@ -101,6 +98,7 @@ impl World {
             coordinators_started: 0,
             workers: BTreeMap::new(),
             slurm: Slurm::default(),
+            owners: Owners::default(),
             ledger: Ledger::default(),
             traces: false,
             outcome: Outcome::default(),
@@ -113,6 +111,7 @@ impl World {
         self.soon(0..100, Happening::User(user::Step::Speak));
         self.soon(0..100, Happening::User(user::Step::Look));
         self.soon(1000..5000, Happening::Fault);
+        self.open_site();
         while !self.is_over() {
             let ((time, order), happening) =
                 self.agenda.pop_first().expect("the world stood still");
@@ -123,6 +122,7 @@ impl World {
                 Happening::Fault => self.inject_fault(),
                 Happening::User(step) => self.step_user(step),
                 Happening::Slurm(step) => self.step_slurm(step),
+                Happening::Site(step) => self.step_site(step),
                 Happening::Restart => self.start_coordinator(None),
                 Happening::Coordinator(life, step) => self.step_coordinator(life, step),
                 Happening::Worker(id, step) => self.step_worker(id, step),
@@ -195,8 +195,8 @@ impl World {
             (Fault::FreezeCoordinator, _) => {
                 self.coordinator.iter_mut().for_each(|it| it.frozen_until = end)
             }
-            (Fault::PreemptWithGrace, _) => self.preempt(None, true),
-            (Fault::PreemptAtOnce, _) => self.preempt(None, false),
+            (Fault::PreemptWithGrace, _) => self.preempt(None, 2000..8000),
+            (Fault::PreemptAtOnce, _) => self.preempt(None, 0..1),
             (Fault::KillWorker, _) => worker.into_iter().for_each(|id| self.kill_worker(id)),
             (Fault::KillEverything, _) => self.kill_everything(),
             (Fault::FreezeWorker, Some(worker)) => {

@@ -1,10 +1,11 @@
 //! A command running in the background.
 
 use super::{Ended, PATIENCE, until, within};
-use nix::sys::signal::{Signal, kill};
+use nix::sys::signal::{SigHandler, Signal, kill};
 use nix::unistd::Pid;
 use scavenge_common::process::ProcessId;
 use std::fs::{self, File};
+use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::{Child, Command};
 use std::time::Duration;
@@ -23,9 +24,24 @@ pub fn is_alive(pid: u32) -> bool {
     ProcessId::of(pid).is_some_and(|process| process.is_alive() == Some(true))
 }
 
+/// As a command that a user types does, even if the tests run under `nohup` or in the background.
+#[expect(unsafe_code)]
+fn hear_the_terminal(command: &mut Command) {
+    let reset = || {
+        for which in [Signal::SIGHUP, Signal::SIGINT, Signal::SIGQUIT] {
+            // SAFETY: the default action runs no code of ours.
+            unsafe { nix::sys::signal::signal(which, SigHandler::SigDfl) }?;
+        }
+        Ok(())
+    };
+    // SAFETY: `signal` may be called between fork and exec, and nothing is allocated.
+    unsafe { command.pre_exec(reset) };
+}
+
 impl Process {
     pub(super) fn start(command: &mut Command, line: &str, logs: [PathBuf; 2]) -> Self {
         command.stdout(File::create(&logs[0]).unwrap()).stderr(File::create(&logs[1]).unwrap());
+        hear_the_terminal(command);
         Self { child: command.spawn().unwrap(), line: line.to_owned(), logs }
     }
 

@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 /// Opens every message, the greeting included, so that any two releases can tell that they differ.
 pub const VERSION: u16 = 1;
 /// Counts the additions to a version. Peers of different editions work together, as long as neither
-/// is asked for what it lacks. The first release states none, which reads as zero.
+/// is asked for what it lacks. A peer that states none is of edition zero.
 pub const EDITION: u16 = 4;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

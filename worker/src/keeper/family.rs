@@ -22,20 +22,31 @@ pub type StepMark = [Text; 2];
 static HAS_LISTS_OF_CHILDREN: LazyLock<bool> =
     LazyLock::new(|| Path::new("/proc/thread-self/children").exists());
 
+/// A family that keeps forking is never seen to be whole.
+const MOST_WALKS: usize = 8;
+
 /// All below `root`, parents before their children. Those in `spared` and below them are left out.
-/// It is quick, and may miss a process whose parent is just ending.
+/// It may miss a process whose parent is just ending.
 pub fn descendants(root: i32, spared: &BTreeSet<i32>) -> Vec<i32> {
-    let parents = if *HAS_LISTS_OF_CHILDREN { HashMap::new() } else { children_by_parent() };
-    below(root, spared, parents).into_iter().map(|(pid, _)| pid).collect()
+    below(root, spared).into_iter().map(|(pid, _)| pid).collect()
 }
 
-/// As [`descendants`], for a signal that is sent only once. It looks through all of /proc, which
-/// is slow on a busy node.
+/// As [`descendants`], for a signal that is sent only once. An orphan that one walk has missed is
+/// among the children of `root`, a subreaper, in the next.
 pub fn every_descendant(root: i32) -> Vec<Link> {
-    below(root, &BTreeSet::new(), children_by_parent())
+    let (mut found, mut seen) = (Vec::new(), BTreeSet::new());
+    for walk in 0..MOST_WALKS {
+        let known = found.len();
+        found.extend(below(root, &BTreeSet::new()).into_iter().filter(|it| seen.insert(it.0)));
+        if walk > 0 && found.len() == known {
+            break;
+        }
+    }
+    found
 }
 
-fn below(root: i32, spared: &BTreeSet<i32>, mut known: HashMap<i32, Vec<i32>>) -> Vec<Link> {
+fn below(root: i32, spared: &BTreeSet<i32>) -> Vec<Link> {
+    let mut known = if *HAS_LISTS_OF_CHILDREN { HashMap::new() } else { children_by_parent() };
     let (mut found, mut seen, mut next) = (vec![(root, root)], spared.clone(), 0);
     while let Some(&(parent, _)) = found.get(next) {
         let children = known.remove(&parent).into_iter().flatten().chain(listed_children(parent));

@@ -4,10 +4,10 @@ use super::moves::change;
 use crate::machine::effects::Outbox;
 use crate::machine::format::Gang;
 use crate::machine::parts::Parts;
-use crate::machine::plan::{Round, Start, previous, spares_lacking};
+use crate::machine::plan::{Round, Start, next_copy, previous, spares_lacking};
 use crate::machine::tasks::{Change, Crew, Grip, Hold, Run};
 use scavenge_common::ids::TaskId;
-use scavenge_common::protocol::worker::{Assignment, ToWorker};
+use scavenge_common::protocol::worker::{Assignment, Folders, ToWorker};
 
 pub fn place(parts: &mut Parts, out: &mut Outbox) {
     let mut round = Round::new(parts);
@@ -26,6 +26,9 @@ pub fn place(parts: &mut Parts, out: &mut Outbox) {
             let Some(id) = round.next_spare(parts, batch, worker) else { break };
             begin(parts, out, id, Change::SendAhead { worker, now: parts.now });
         }
+    }
+    while let Some((id, seat)) = next_copy(parts, round.blocked(parts)) {
+        begin(parts, out, id, Change::StartCopy { seat, now: parts.now });
     }
     parts.seating.end_round(round.waits_for_time(), parts.now);
 }
@@ -47,7 +50,7 @@ fn begin(parts: &mut Parts, out: &mut Outbox, id: TaskId, how: Change) {
     }
 }
 
-/// Tells a worker to run its part of the task's latest attempt.
+/// Tells a worker to run its part of an attempt.
 pub(super) fn send(parts: &mut Parts, out: &mut Outbox, id: TaskId, hold: Hold) {
     let Some((class, task)) = parts.tasks.class_of(id).zip(parts.tasks.task(id)) else { return };
     let batch = class.batch;
@@ -64,7 +67,12 @@ pub(super) fn send(parts: &mut Parts, out: &mut Outbox, id: TaskId, hold: Hold) 
         input: input.into(),
         round: task.rounds_done + 1,
         seat: hold.seat().unwrap_or_default(),
-        folders,
+        // Only a race has earlier attempts under way, and those inherit nothing.
+        folders: if hold.attempt == task.attempts.latest() {
+            folders
+        } else {
+            Folders::only(hold.attempt)
+        },
         gang: task.gang().map(|gang| gang.members.len() as u32),
         is_spare: hold.grip == Grip::Spare,
         doubts: task.trouble().doubts.clone(),

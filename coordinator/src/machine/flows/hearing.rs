@@ -99,12 +99,11 @@ fn reconcile(
             }
         }
     }
-    for AttemptId { task, rank, .. } in unreceived {
+    for attempt in unreceived {
         // It may have been sent, and dropped for want of the spec.
-        parts.roster.doubt_spec(id, task.batch);
-        let holds = parts.tasks.task(task).map(|task| task.holds()).unwrap_or_default();
-        if let Some(hold) = holds.get(rank as usize) {
-            assign::send(parts, out, task, *hold);
+        parts.roster.doubt_spec(id, attempt.task.batch);
+        if let Some(hold) = parts.tasks.task(attempt.task).and_then(|task| task.hold_of(attempt)) {
+            assign::send(parts, out, attempt.task, hold);
         }
     }
 }

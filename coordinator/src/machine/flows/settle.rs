@@ -6,12 +6,12 @@ use crate::machine::effects::Outbox;
 use crate::machine::format::{Chore, Gang, History, Loss, MemberEnd, PastSeat, Record};
 use crate::machine::parts::Parts;
 use crate::machine::plan::{fairer_share, relief};
-use crate::machine::tasks::{Change, Ending, GangEnd, Task, ran_long_unsaved};
+use crate::machine::tasks::{Change, Ending, GangEnd, Grip, Task, ran_long_unsaved};
 use scavenge_common::ids::{AttemptId, TaskId, WorkerId};
 use scavenge_common::protocol::worker::{Findings, Folders, Report};
 use scavenge_common::seats::Learned;
 use scavenge_common::text::harmless;
-use scavenge_common::verdict::{Failure, Shortage, Verdict};
+use scavenge_common::verdict::{Eviction, Failure, Shortage, Verdict};
 
 /// With no success among them.
 const MISFITS_THAT_SPEAK_FOR_ALL: u32 = 3;
@@ -24,6 +24,12 @@ pub fn settle(parts: &mut Parts, out: &mut Outbox, from: WorkerId, report: Repor
     let (is_alone, is_gone) = (!report.in_gang, !report.lingers);
     let keeps_its_round = task.can_readopt(number) && report.verdict == Verdict::NextRound;
     if is_alone && report.verdict == Verdict::Done && task.accepts(number) {
+        for beaten in task.holds().iter().filter(|it| it.attempt != number) {
+            let (attempt, verdict) = (beaten.attempt_of(id), Verdict::Evicted(Eviction::Recalled));
+            if let Some(report) = in_place_of_a_report(parts, attempt, verdict) {
+                write_history(parts, out, beaten.worker, &report);
+            }
+        }
         let seat = write_history(parts, out, from, &report);
         accept(parts, out, report, seat.as_slice());
     } else if task.gang_awaiting(number, rank).is_some()
@@ -45,30 +51,33 @@ pub fn lose(parts: &mut Parts, out: &mut Outbox, from: WorkerId, id: AttemptId, 
     if change(parts, out, id.task, Change::LoseSpare(id.number)).is_some() {
         return;
     }
-    let Some(task) = parts.tasks.task(id.task).filter(|task| task.is_held(id.number)) else {
-        return;
-    };
-    let seat = task.holds().get(id.rank as usize).and_then(|hold| hold.seat());
-    let (Some(seat), Some(since)) = (seat, task.held_since()) else { return };
     let never_ran = verdict == Verdict::Unstarted;
-    let activity = parts.roster.get(from).and_then(|worker| worker.activity.get(&id));
+    if let Some(report) = in_place_of_a_report(parts, id, verdict) {
+        end(parts, out, from, report, never_ran);
+    }
+}
+
+/// `None` unless the attempt has a seat.
+fn in_place_of_a_report(parts: &Parts, id: AttemptId, verdict: Verdict) -> Option<Report> {
+    let task = parts.tasks.task(id.task)?;
+    let hold = task.hold_of(id)?;
+    let activity = parts.roster.get(hold.worker).and_then(|worker| worker.activity.get(&id));
     let saved_nothing = activity.is_some_and(ran_long_unsaved);
-    let report = Report {
+    Some(Report {
         attempt: id,
         folder: id.number,
         resumable: false,
-        seat,
+        seat: hold.seat()?,
         verdict,
         exit_code: None,
         // Its worker's silence was no part of it.
-        took: parts.account.billed_until(from).unwrap_or(parts.now).since(since),
+        took: parts.account.billed_until(hold.worker).unwrap_or(parts.now).since(hold.since),
         last_words: String::new(),
         findings: Findings { saved_nothing, ..Findings::default() },
         in_gang: task.gang().is_some(),
         usage: None,
         lingers: false,
-    };
-    end(parts, out, from, report, never_ran);
+    })
 }
 
 /// For a member of a gang, or an attempt that has not succeeded.
@@ -193,11 +202,12 @@ fn write_history(
     from: WorkerId,
     report: &Report,
 ) -> Option<PastSeat> {
-    let AttemptId { task: id, number, .. } = report.attempt;
+    let id = report.attempt.task;
     let info = parts.roster.get(from).map(|worker| &worker.info);
     let seat = info.map(|info| PastSeat::of(from, info, report.seat));
-    let run = parts.tasks.task(id).filter(|task| task.is_held(number)).and_then(Task::run);
-    let started = run.map_or(parts.now - report.took, |run| run.since);
+    let hold = parts.tasks.task(id).and_then(|task| task.hold_of(report.attempt));
+    let seated = hold.filter(|hold| hold.grip != Grip::Spare);
+    let started = seated.map_or(parts.now - report.took, |hold| hold.since);
     let loss = parts.tasks.class_of(id).and_then(|class| Loss::of(report, class.limits));
     let history = History {
         loss,

@@ -19,5 +19,5 @@ pub use pool::{AccountRecord, FleetRecord};
 pub use record::{Record, Write};
 pub use request::{Action, Pass, Sweep};
 pub use task::{
-    Gang, Member, MemberEnd, StoredRun, StoredState, StoredTask, Trouble, Turn, WorkerSeat,
+    Gang, Member, MemberEnd, Racer, StoredRun, StoredState, StoredTask, Trouble, Turn, WorkerSeat,
 };

@@ -96,6 +96,17 @@ pub struct StoredRun {
     pub gang: Option<Box<Gang>>,
     #[serde(default)]
     pub is_spare: bool,
+    /// All of the attempts of a race, the one above included.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub racers: Vec<Racer>,
+}
+
+/// One of a task's attempts that run side by side.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Racer {
+    pub attempt: u32,
+    pub seat: WorkerSeat,
+    pub since: Timestamp,
 }
 
 /// A worker, and a seat there.

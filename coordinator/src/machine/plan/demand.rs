@@ -2,6 +2,7 @@
 
 use super::fallback::belongs_on;
 use super::fit::{calls_for, fits, may_run_on, seats_on};
+use super::race::lone_runners;
 use super::search::Search;
 use super::start::{Wait, can_start, gate, is_last_chance};
 use crate::machine::fleets::Fleet;
@@ -20,25 +21,26 @@ pub(super) fn demand<'a>(parts: &'a Parts, fleet: &Fleet) -> Vec<(Class<'a>, f64
     let doomed = doomed.flat_map(|worker| worker.seats.keys()).map(|it| it.task);
     let doomed =
         doomed.filter_map(|id| Some((parts.tasks.class_of(id)?.id, parts.tasks.task(id)?)));
-    let doomed = Vec::from_iter(doomed);
+    let to_be_copied = lone_runners(parts).into_iter().map(|it| (it.class.id, it.task));
+    let seated = Vec::from_iter(doomed.chain(to_be_copied));
     let is_open = |batch: &&Batch| batch.counts.unfinished() > 0 && gate(parts, batch).is_ok();
     for batch in parts.tasks.batches().filter(is_open) {
         let mut allowance = batch.allowance();
         for class in batch.classes() {
-            let returning = doomed.iter().filter(|(id, _)| *id == class.id).map(|it| it.1);
-            let pilots = pilots_for(&search, class, fleet, returning, &mut allowance);
+            let seated = seated.iter().filter(|(id, _)| *id == class.id).map(|it| it.1);
+            let pilots = pilots_for(&search, class, fleet, seated, &mut allowance);
             demand.extend((pilots > 0.0).then_some((class, pilots)));
         }
     }
     demand
 }
 
-/// `allowance` is how many more tasks of its batch may start.
+/// `seated` are its tasks that have a seat and want another. `allowance` is how many more tasks of its batch may start.
 fn pilots_for<'a>(
     search: &Search,
     class: Class,
     fleet: &Fleet,
-    returning: impl Iterator<Item = &'a Task>,
+    seated: impl Iterator<Item = &'a Task>,
     allowance: &mut u64,
 ) -> f64 {
     let (parts, each, members) = (search.parts, seats_on(class, fleet), class.limits.members());
@@ -55,7 +57,7 @@ fn pilots_for<'a>(
             && belongs_on(parts, class, task, fleet)
             && !(is_last_chance(class, task) && holds_out())
     };
-    let mut seats = returning.filter(|task| needs_pilot(task)).count() as f64;
+    let mut seats = seated.filter(|task| needs_pilot(task)).count() as f64;
     for (at, (.., task)) in class.ready().enumerate().filter(|(_, it)| needs_pilot(it.2)) {
         if *allowance == 0 || seats >= f64::from(each) * f64::from(fleet.record.size) {
             break;

@@ -53,12 +53,8 @@ pub(super) fn may_be_spare(parts: &Parts, class: Class, task: TaskId, worker: Wo
 }
 
 fn spares_for_a_seat(Class { batch, limits, .. }: Class) -> usize {
-    let is_simple = !limits.resumes()
-        && limits.gang.is_none()
-        && !limits.works_in_place()
-        && limits.max_running.is_none();
     match batch.pace.duration_within(80) {
-        Some(usual) if is_simple && usual <= LONGEST_TASK => {
+        Some(usual) if limits.attempts_are_independent() && usual <= LONGEST_TASK => {
             (RESERVE.as_millis() / usual.as_millis().max(1)).max(1) as usize
         }
         _ => 0,

@@ -136,7 +136,7 @@ fn row(
 
 fn running_attempts(parts: &Parts, task: &Task) -> Vec<AttemptView> {
     let view = |hold: Hold| {
-        let (info, started) = (&parts.roster.get(hold.worker)?.info, task.run()?.since);
+        let (info, started) = (&parts.roster.get(hold.worker)?.info, hold.since);
         Some(AttemptView {
             number: hold.attempt,
             rank: hold.rank,

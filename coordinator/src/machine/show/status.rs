@@ -86,8 +86,8 @@ fn worker_view((id, worker): (WorkerId, &Worker)) -> WorkerView {
 fn gpu_hours(Parts { tasks, roster, account, now, .. }: &Parts) -> GpuHours {
     let mut running = 0.0;
     for (attempt, seat) in roster.connected().flat_map(|(_, worker)| &worker.seats) {
-        if let Some(since) = tasks.task(attempt.task).and_then(|task| task.held_since()) {
-            running += now.since(since).as_secs_f64() * seat.gpus();
+        if let Some(hold) = tasks.task(attempt.task).and_then(|task| task.hold_of(*attempt)) {
+            running += now.since(hold.since).as_secs_f64() * seat.gpus();
         }
     }
     account.hours(roster.connected().map(|(id, it)| (id, it.info.capacity.gpus)), running, *now)

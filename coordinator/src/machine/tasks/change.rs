@@ -2,7 +2,7 @@
 
 use super::ending::Ending;
 use super::task::{Crew, Hold, Outcome, Run, State, Task};
-use crate::machine::format::{Action, Gang, MemberEnd, PastSeat, Trouble, Turn, WorkerSeat};
+use crate::machine::format::{Action, Gang, MemberEnd, PastSeat, Racer, Trouble, Turn, WorkerSeat};
 use scavenge_common::batch::Limits;
 use scavenge_common::ids::WorkerId;
 use scavenge_common::output::kibibytes;
@@ -19,6 +19,11 @@ pub enum Change<'a> {
     Start {
         run: Run,
         limits: &'a Limits,
+    },
+    /// A further attempt, beside the one that runs.
+    StartCopy {
+        seat: WorkerSeat,
+        now: Timestamp,
     },
     SendAhead {
         worker: WorkerId,
@@ -47,7 +52,7 @@ pub enum Change<'a> {
     NoteGauged,
     /// With the digest of its `--makes` paths, or zero.
     Accept(&'a Report, u32),
-    /// The latest attempt has ended in any way but success.
+    /// An attempt has ended in any way but success.
     End(Ending<'a>),
     /// A report that came too late to count shows that its processes are gone.
     NoteGone(u32),
@@ -123,6 +128,7 @@ impl Task {
             Change::Start { .. } | Change::SendAhead { .. } => {
                 matches!(self.state, State::Waiting(_))
             }
+            Change::StartCopy { .. } => self.racers().len() == 1,
             Change::SeatSpare { attempt, .. } | Change::LoseSpare(attempt) => {
                 self.is_spare() && self.is_held(*attempt)
             }
@@ -169,6 +175,11 @@ impl Task {
                 self.warning = limits.checkpoint.map(Box::new);
                 self.begin(State::Running(Box::new(run)), limits.resumes(), era)
             }
+            Change::StartCopy { seat, now } => {
+                let mut racers = self.racers();
+                racers.push(Racer { attempt: self.attempts.latest() + 1, seat, since: now });
+                self.begin(racing(racers), false, era);
+            }
             Change::SendAhead { worker, now } => {
                 self.begin(State::Spare { worker, since: now }, false, era);
             }
@@ -185,7 +196,7 @@ impl Task {
             Change::NoteProgress(_) => self.forgive_losses(),
             Change::NoteGauged => self.is_gauged = true,
             Change::Accept(report, made) => (moved, self.made) = (self.accept(report), made),
-            Change::End(ending) => (self.state, moved.failure) = ending.judge(self),
+            Change::End(ending) => moved = self.end(&ending),
             Change::NoteGone(attempt) => self.attempts.note_gone(attempt),
             Change::Publish { output_was_there } => match outcome {
                 Some(outcome) if output_was_there => self.state = State::Done(outcome),
@@ -267,10 +278,11 @@ impl Task {
         let (attempt, findings) = (report.attempt.number, &report.findings);
         let mut moved = Moved::default();
         if attempt != self.attempts.latest() {
-            moved.killed = self.recall();
+            self.tally.unstarted += u32::from(self.is_spare());
         } else if self.was_spare {
             self.tally.unstarted -= 1;
         }
+        moved.killed = self.holds_but(attempt);
         self.attempts.note_gone(attempt);
         let folders = self.attempts.close_and_release();
         if report.resumable || folders != Some(Folders::only(report.folder)) {
@@ -295,6 +307,27 @@ impl Task {
         moved
     }
 
+    fn end(&mut self, ending: &Ending) -> Moved {
+        let (attempt, round) = (ending.report.attempt.number, self.rounds_done);
+        let (mut racers, others) = (self.racers(), self.holds_but(attempt));
+        let (state, failure) = ending.judge(self);
+        // While another attempt can still succeed, it is too early to fail or to wait.
+        racers.retain(|it| it.attempt != attempt && self.attempts.accepts(it.attempt));
+        if !racers.is_empty() && self.rounds_done == round {
+            self.state = racing(racers);
+            return Moved { failure, ..Moved::default() };
+        }
+        if !others.is_empty() {
+            self.attempts.close();
+        }
+        self.state = state;
+        Moved { failure, killed: others, ..Moved::default() }
+    }
+
+    fn holds_but(&self, attempt: u32) -> Vec<Hold> {
+        self.holds().into_iter().filter(|hold| hold.attempt != attempt).collect()
+    }
+
     fn refund(&mut self, failures: u32) {
         self.tally.failures = self.tally.failures.saturating_sub(failures);
         if let Some(trouble) = &mut self.trouble {
@@ -305,7 +338,7 @@ impl Task {
         }
     }
 
-    /// Gives up the latest attempt, and returns those who hold it.
+    /// Gives up what is under way, and returns those who hold it.
     fn recall(&mut self) -> Vec<Hold> {
         self.tally.unstarted += u32::from(self.is_spare());
         self.holds()
@@ -314,6 +347,10 @@ impl Task {
 
 fn running_alone(seat: WorkerSeat, since: Timestamp) -> State {
     State::Running(Box::new(Run { since, crew: Crew::Alone(seat) }))
+}
+
+fn racing(racers: Vec<Racer>) -> State {
+    State::Running(Box::new(Run { since: racers[0].since, crew: Crew::Race(racers) }))
 }
 
 #[cfg(test)]

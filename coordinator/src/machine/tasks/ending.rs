@@ -44,7 +44,9 @@ impl Ending<'_> {
         if report.in_gang || report.lingers {
             task.attempts.close();
         }
-        task.attempts.end(self.is_gone, report.resumable);
+        if report.attempt.number == task.attempts.latest() {
+            task.attempts.end(self.is_gone, report.resumable);
+        }
         if self.is_gone && report.verdict != Verdict::Unstarted {
             task.has_saved = report.findings.has_saved;
         }

@@ -15,6 +15,9 @@ impl From<StoredTask> for Task {
             StoredState::Waiting(turn) => State::Waiting(turn),
             StoredState::Running(run) => match *run {
                 StoredRun { is_spare: true, worker, since, .. } => State::Spare { worker, since },
+                StoredRun { since, racers, .. } if !racers.is_empty() => {
+                    State::Running(Box::new(Run { since, crew: Crew::Race(racers) }))
+                }
                 StoredRun { worker, seat, since, gang, .. } => {
                     let alone = Crew::Alone(WorkerSeat(worker, seat));
                     let crew = gang.map_or(alone, |gang| Crew::Gang(*gang));
@@ -49,20 +52,31 @@ impl From<StoredTask> for Task {
 
 impl From<&Task> for StoredTask {
     fn from(task: &Task) -> Self {
-        let running = |WorkerSeat(worker, seat), since, gang| {
+        let running = |WorkerSeat(worker, seat), since, gang, racers| {
             let is_spare = task.is_spare();
-            StoredState::Running(Box::new(StoredRun { worker, seat, since, gang, is_spare }))
+            StoredState::Running(Box::new(StoredRun {
+                worker,
+                seat,
+                since,
+                gang,
+                is_spare,
+                racers,
+            }))
         };
         let state = match &task.state {
             State::Waiting(turn) => StoredState::Waiting(*turn),
             State::Spare { worker, since } => {
-                running(WorkerSeat(*worker, Seat::default()), *since, None)
+                running(WorkerSeat(*worker, Seat::default()), *since, None, Vec::new())
             }
             State::Running(run) => match &run.crew {
-                Crew::Alone(seat) => running(*seat, run.since, None),
-                Crew::Gang(gang) => {
-                    running(gang.members[0].seat, run.since, Some(Box::new(gang.clone())))
-                }
+                Crew::Alone(seat) => running(*seat, run.since, None, Vec::new()),
+                Crew::Race(racers) => running(racers[0].seat, run.since, None, racers.clone()),
+                Crew::Gang(gang) => running(
+                    gang.members[0].seat,
+                    run.since,
+                    Some(Box::new(gang.clone())),
+                    Vec::new(),
+                ),
             },
             State::Publishing(_) => StoredState::Publishing,
             State::Done(_) => StoredState::Done,

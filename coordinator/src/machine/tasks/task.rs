@@ -1,7 +1,7 @@
 //! One task, and what can be asked of it. Only [`Task::apply`] changes one.
 
 use super::attempts::Attempts;
-use crate::machine::format::{Gang, Trouble, Turn, WorkerSeat};
+use crate::machine::format::{Gang, Member, Racer, Trouble, Turn, WorkerSeat};
 use scavenge_common::batch::Checkpoint;
 use scavenge_common::ids::{AttemptId, TaskId, WorkerId};
 use scavenge_common::output::{Doubt, Extent};
@@ -56,7 +56,7 @@ pub enum State {
     Cancelled,
 }
 
-/// The latest attempt, while it holds seats.
+/// What holds seats for a task: its latest attempt, unless there is a race.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Run {
     pub since: Timestamp,
@@ -67,6 +67,8 @@ pub struct Run {
 pub enum Crew {
     Alone(WorkerSeat),
     Gang(Gang),
+    /// Those of them that are left, oldest first. It is never empty.
+    Race(Vec<Racer>),
 }
 
 /// What the accepted attempt left.
@@ -89,13 +91,14 @@ pub struct Tally {
     pub failures: u32,
 }
 
-/// One worker's part in the latest attempt.
+/// One worker's part in an attempt that is under way.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Hold {
     pub worker: WorkerId,
     pub attempt: u32,
     pub rank: u32,
     pub grip: Grip,
+    pub since: Timestamp,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -181,7 +184,7 @@ impl Task {
         matches!(self.state, State::Spare { .. })
     }
 
-    /// When its latest attempt went to its workers, if they still hold it.
+    /// When its oldest attempt that workers still hold went to them.
     pub fn held_since(&self) -> Option<Timestamp> {
         match &self.state {
             State::Spare { since, .. } => Some(*since),
@@ -192,29 +195,49 @@ impl Task {
 
     /// Whether workers hold this attempt, in seats or as a spare.
     pub fn is_held(&self, attempt: u32) -> bool {
-        self.held_since().is_some() && attempt == self.attempts.latest()
+        match self.run().map(|run| &run.crew) {
+            Some(Crew::Race(racers)) => racers.iter().any(|racer| racer.attempt == attempt),
+            _ => self.held_since().is_some() && attempt == self.attempts.latest(),
+        }
     }
 
-    /// By rank.
+    pub fn hold_of(&self, id: AttemptId) -> Option<Hold> {
+        self.holds().into_iter().find(|hold| hold.attempt_of(id.task) == id)
+    }
+
+    /// By attempt, and then by rank.
     pub fn holds(&self) -> Vec<Hold> {
-        let hold =
-            |rank, worker, grip| Hold { worker, attempt: self.attempts.latest(), rank, grip };
+        let Some(since) = self.held_since() else { return Vec::new() };
+        let attempt = self.attempts.latest();
         if let State::Spare { worker, .. } = self.state {
-            return vec![hold(0, worker, Grip::Spare)];
+            return vec![Hold { worker, attempt, rank: 0, grip: Grip::Spare, since }];
         }
-        match self.run().map(|run| &run.crew) {
-            None => Vec::new(),
-            Some(Crew::Alone(WorkerSeat(worker, seat))) => {
-                vec![hold(0, *worker, Grip::Seat(*seat))]
+        let Some(gang) = self.gang() else {
+            let hold = |Racer { attempt, seat: WorkerSeat(worker, seat), since }| Hold {
+                worker,
+                attempt,
+                rank: 0,
+                grip: Grip::Seat(seat),
+                since,
+            };
+            return self.racers().into_iter().map(hold).collect();
+        };
+        let hold = |(rank, member): (u32, &Member)| {
+            let WorkerSeat(worker, seat) = member.seat;
+            let grip = if member.end.is_some() { Grip::Ended } else { Grip::Seat(seat) };
+            Hold { worker, attempt, rank, grip, since }
+        };
+        (0..).zip(&gang.members).map(hold).collect()
+    }
+
+    /// Its running attempts, unless it is a gang. One that runs alone is a race of one.
+    pub fn racers(&self) -> Vec<Racer> {
+        match self.run() {
+            Some(&Run { since, crew: Crew::Alone(seat) }) => {
+                vec![Racer { attempt: self.attempts.latest(), seat, since }]
             }
-            Some(Crew::Gang(gang)) => (0..)
-                .zip(&gang.members)
-                .map(|(rank, member)| {
-                    let WorkerSeat(worker, seat) = member.seat;
-                    let has_ended = member.end.is_some();
-                    hold(rank, worker, if has_ended { Grip::Ended } else { Grip::Seat(seat) })
-                })
-                .collect(),
+            Some(Run { crew: Crew::Race(racers), .. }) => racers.clone(),
+            Some(Run { crew: Crew::Gang(_), .. }) | None => Vec::new(),
         }
     }
 

@@ -1,4 +1,4 @@
-//! The examples that end each `--help`.
+//! What help shows beside the options: examples, and under `-h` only what a first run needs.
 
 use clap::{Command, CommandFactory};
 
@@ -53,9 +53,38 @@ completions bash
 man --to man/man1";
 const FOR_SCAVENGE_ITSELF: usize = 4;
 
+/// The commands that have too many options to read at once.
+const LONG_COMMANDS: [&str; 2] = ["run", "submit"];
+const FIRST_OPTIONS: [&str; 12] = [
+    "list",
+    "glob",
+    "table",
+    "pilots",
+    "local",
+    "partition",
+    "account",
+    "time",
+    "gpus",
+    "mem-per-task",
+    "checkpoint",
+    "dry-run",
+];
+
 /// The whole command line.
 pub fn command() -> Command {
-    with_examples(crate::Cli::command(), "")
+    with_examples(crate::Cli::command(), "").mut_subcommands(|verb| {
+        if LONG_COMMANDS.contains(&verb.get_name()) { with_brief_help(verb) } else { verb }
+    })
+}
+
+fn with_brief_help(verb: Command) -> Command {
+    let examples = verb.get_after_help().cloned().unwrap_or_default();
+    let first = Vec::from_iter(examples.to_string().lines().take(3).map(String::from)).join("\n");
+    let pointer = format!("`scavenge {} --help` shows every option.", verb.get_name());
+    verb.after_long_help(examples).after_help(format!("{first}\n\n{pointer}")).mut_args(|arg| {
+        let is_for_later = arg.get_long().is_some_and(|long| !FIRST_OPTIONS.contains(&long));
+        arg.hide_short_help(is_for_later)
+    })
 }
 
 /// `path` is the words that lead to it, each with a space after it.
@@ -75,6 +104,14 @@ fn with_examples(command: Command, path: &str) -> Command {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn brief_help_has_the_first_options_and_long_help_has_all() {
+        let mut run = command().find_subcommand("run").unwrap().clone();
+        let listed = |help: String| help.lines().filter(|it| it.starts_with("      --")).count();
+        assert_eq!(listed(run.render_help().to_string()), FIRST_OPTIONS.len());
+        assert!(listed(run.render_long_help().to_string()) > 50);
+    }
 
     #[test]
     fn every_command_has_an_example_and_every_example_parses() {

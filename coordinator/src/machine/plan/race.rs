@@ -1,0 +1,69 @@
+//! Second copies of running tasks, on seats that no waiting task can use.
+//!
+//! Near the end of a batch, a task that is evicted starts from nothing while all else is done. A
+//! copy that is already under way shortens that wait. The first success counts, as it always does.
+
+use super::demand::can_gather;
+use super::search::Search;
+use super::start::gate;
+use crate::machine::format::{Racer, WorkerSeat};
+use crate::machine::parts::Parts;
+use crate::machine::roster::Worker;
+use crate::machine::tasks::{Class, Task};
+use scavenge_common::ids::TaskId;
+
+/// A running task that should have a copy, and has none.
+pub(super) struct LoneRunner<'a> {
+    pub class: Class<'a>,
+    pub task: &'a Task,
+    id: TaskId,
+    racer: Racer,
+    node: &'a str,
+}
+
+pub(super) fn lone_runners(parts: &Parts) -> Vec<LoneRunner<'_>> {
+    let races = |class: &Class| {
+        class.limits.races
+            && class.limits.attempts_are_independent()
+            && gate(parts, class.batch).is_ok()
+    };
+    if !parts.tasks.classes().any(|class| races(&class)) {
+        return Vec::new();
+    }
+    // A warned worker's tasks come back by themselves, and a fallback's are not evicted.
+    let is_at_risk = |worker: &&Worker| {
+        let fleet = worker.info.fleet.as_ref().and_then(|name| parts.fleets.get(name));
+        !worker.is_warned() && !fleet.is_some_and(|it| it.is_a_fallback())
+    };
+    let seated = parts.roster.workers().filter(is_at_risk).flat_map(|worker| {
+        worker.seats.keys().map(|attempt| (attempt.task, worker.info.node.as_str()))
+    });
+    let lone = |(id, node)| {
+        let (class, task) = (parts.tasks.class_of(id).filter(races)?, parts.tasks.task(id)?);
+        let [racer] = task.racers()[..] else { return None };
+        // Copies of one that has failed would fail too, and without end.
+        (task.trouble().spent == 0).then_some(LoneRunner { class, task, id, racer, node })
+    };
+    seated.filter_map(lone).collect()
+}
+
+/// `blocked` are the classes that wait for seats.
+pub fn next_copy<'a>(
+    parts: &Parts,
+    blocked: impl Iterator<Item = Class<'a>>,
+) -> Option<(TaskId, WorkerSeat)> {
+    let runners = Some(lone_runners(parts)).filter(|all| !all.is_empty())?;
+    let blocked = Vec::from_iter(blocked.filter(|class| can_gather(parts, *class)));
+    let search = Search::new(parts);
+    let is_unwanted = |(id, _): &(_, _)| !blocked.iter().any(|class| search.suits(*class, *id));
+    parts.roster.iter().filter(is_unwanted).find_map(|(id, worker)| {
+        let taken = Vec::from_iter(worker.seats.values().copied());
+        // A node is usually taken as a whole, and the latest start has the most time to be lost in.
+        let merit = |it: &LoneRunner| (it.node != worker.info.node, it.racer.since);
+        let elsewhere = runners.iter().filter(|it| it.racer.seat.0 != id);
+        let seats = elsewhere
+            .filter_map(|it| Some((it, search.seat_beside(it.class, it.task, id, &taken)?)));
+        let (runner, seat) = seats.max_by_key(|(it, _)| merit(it))?;
+        Some((runner.id, WorkerSeat(id, seat)))
+    })
+}

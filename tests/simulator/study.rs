@@ -1,0 +1,78 @@
+//! One batch on a [`Site`]: when its last result comes, and how much GPU time it holds.
+//!
+//! `bench/study.py` puts a case in the file that `SIM_CASE` names, and reads what is printed.
+
+use crate::plan::Plan;
+use crate::site::{Site, Visit};
+use crate::world::{Outcome, World};
+use scavenge_common::batch::{Checkpoint, Limits};
+use scavenge_common::time::seconds;
+use serde::Deserialize;
+
+#[derive(Deserialize)]
+struct Case {
+    seed: u64,
+    site: Site,
+    work: Work,
+    races: bool,
+    has_a_fallback: bool,
+}
+
+/// Its times are seconds.
+#[derive(Deserialize)]
+struct Work {
+    tasks: u32,
+    seconds: f64,
+    loading: f64,
+    save_interval: Option<f64>,
+}
+
+impl Case {
+    /// With a pilot for each node.
+    fn run(self) -> Outcome {
+        let Self { seed, site, work, races, has_a_fallback } = self;
+        let milliseconds = |seconds: f64| (seconds * 1000.0) as u64;
+        let plan = Plan {
+            lease: seconds(60),
+            pilots: site.nodes,
+            heals: true,
+            site: Some(site),
+            has_a_fallback,
+            save_interval_ms: milliseconds(work.save_interval.unwrap_or(work.seconds)),
+            loading_ms: milliseconds(work.loading),
+            ..Plan::default()
+        };
+        let checkpoint = Checkpoint { signal: Some(15), grace: seconds(60), slice: None };
+        let checkpoint = work.save_interval.map(|_| checkpoint);
+        let limits = Limits { checkpoint, races, ..Limits::default() };
+        World::with_one_batch(seed, plan, limits, work.tasks, milliseconds(work.seconds)).run()
+    }
+}
+
+pub fn print_outcome(case: &str) {
+    let Outcome { last_result, gpu_time, fallback_gpu_time, .. } =
+        serde_json::from_str::<Case>(case).unwrap().run();
+    println!(
+        "\noutcome {:?}",
+        [last_result, gpu_time, fallback_gpu_time].map(|it| it.as_secs_f64())
+    );
+}
+
+/// It takes 300 seconds, and the first of two nodes is taken for good after 200.
+fn one_task(races: bool, save_interval: Option<f64>) -> Outcome {
+    let visits = vec![Visit(200.0, 0, 1e6)];
+    let site = Site { nodes: 2, cycle: 1.0, queue_wait: 10.0, grace: 0.0, visits };
+    let work = Work { tasks: 1, seconds: 300.0, loading: 0.0, save_interval };
+    Case { seed: 0, site, work, races, has_a_fallback: false }.run()
+}
+
+#[test]
+fn an_eviction_costs_what_was_not_saved_unless_a_copy_runs() {
+    // The standby has had its wait in the queue by then. A copy's pilot is ordered after 10 s.
+    for (races, save_interval, least) in
+        [(false, None, 500), (false, Some(50.0), 350), (true, None, 320)]
+    {
+        let last_result = one_task(races, save_interval).last_result.as_secs();
+        assert!((least..least + 10).contains(&last_result), "{last_result} s, and not {least}");
+    }
+}
