@@ -114,7 +114,9 @@ class JobArray:
             if not self.owners[node] and self.taken_until[node] <= self.now
             for _ in range(GPUS_OF_A_NODE - len(jobs))
         ]
-        ready = sorted(task for task, time in self.pending.items() if time <= self.now) if free else []
+        ready = (
+            sorted(task for task, time in self.pending.items() if time <= self.now) if free else []
+        )
         for node, task in zip(free, ready, strict=False):
             del self.pending[task]
             self.jobs[node].append(job := _Job(task, self.now))

@@ -6,7 +6,7 @@ const OPENING: &str = "\
 # All options
 
 This table is made from the program's own `--help`. A `D` is a duration, such as `90s`, `20m` or `4h`.
-[The ideas](ideas.md) explains the words.
+[The ideas](../ideas.md) explains the words.
 
 | Option | Commands | Meaning |
 |---|---|---|
@@ -68,5 +68,6 @@ fn the_manual_lists_every_option() {
         format!("| `{option}` | {} | {help} |\n", commands.join(", "))
     };
     let rows = String::from_iter(takers.into_iter().map(row));
-    expect_test::expect_file!["../docs/options.md"].assert_eq(&format!("{OPENING}{rows}"));
+    expect_test::expect_file!["../docs/reference/options.md"]
+        .assert_eq(&format!("{OPENING}{rows}"));
 }

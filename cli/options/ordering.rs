@@ -45,6 +45,14 @@ impl FleetOptions {
         let show = async {
             for spec in with_its_fallback(&self.meant(location, name, needs).await?.0) {
                 say(format!("a pilot would go in as: {}", scheduler::at(&spec.site).preview(spec)));
+                if let Some(memory) =
+                    spec.most_memory.and_then(|it| spec.shape.memory_for(needs, it))
+                {
+                    say(format!(
+                        "it would also ask for {} of memory",
+                        bytesize::ByteSize::mib(memory.into())
+                    ));
+                }
                 try_out(spec, needs).await?;
             }
             anyhow::Ok(())

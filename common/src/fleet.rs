@@ -1,6 +1,6 @@
 //! What the pilots of a fleet ask of their scheduler.
 
-use crate::seats::Capacity;
+use crate::seats::{Capacity, Needs};
 use crate::text::Text;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
@@ -12,6 +12,8 @@ pub const MOST_PILOTS: u32 = 10_000;
 pub const USUAL_PACE: Duration = Duration::from_secs(1);
 /// How long a GPU must have been idle before a worker that yields takes it again.
 pub const USUAL_REST: Duration = Duration::from_secs(300);
+/// In MiB, for a pilot's worker, and a coordinator that it may host.
+const OWN_MEMORY: u32 = 128;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -64,6 +66,21 @@ impl Site {
     pub fn differs_from(&self, other: &Self) -> bool {
         (self.0.is_some() && other.0.is_some() && self != other)
             || self.scheduler() != other.scheduler()
+    }
+}
+
+impl PilotShape {
+    /// In MiB, what to order for tasks with these needs. `None` if the usual will do.
+    pub fn memory_for(&self, needs: Needs, most: u32) -> Option<u32> {
+        let usual = self.capacity;
+        // A hint must not take away the whole node that some sites give by default.
+        let stated = needs.memory.filter(|_| usual.memory.is_some() || !needs.is_memory_a_hint);
+        let for_all_seats =
+            stated.unwrap_or(0).saturating_mul(usual.seats_for(needs.without_memory()));
+        let enough = usual.memory.unwrap_or(0);
+        let stated =
+            if for_all_seats > enough { for_all_seats.saturating_add(OWN_MEMORY) } else { 0 };
+        Some(stated.max(needs.learned.least_memory).min(most)).filter(|it| *it > enough)
     }
 }
 

@@ -12,21 +12,22 @@ import signal
 import subprocess
 import tempfile
 from pathlib import Path
+from typing import NamedTuple
 
 import pytest
 from conftest import CLUSTER, ROOT, slurm_cluster
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 FENCED = re.compile(r"^ *```(?P<language>\w*)\n(?P<code>.*?)^ *```$", re.DOTALL | re.MULTILINE)
 HEADING = re.compile(r"^#+ (?P<title>[^\n]*)", re.MULTILINE)
 
 NOT_RUN = {
     "README.md#try-it": "a release build, and the Rust tests themselves",
-    "docs/install.md#with-cargo": "a release build; tests/installs makes it",
-    "docs/install.md#with-pip": "a release build; tests/installs makes the wheel that it would",
-    "docs/install.md#a-wheel-for-a-cluster-without-rust": "a release build; tests/installs makes it",
+    "docs/install.md#with-cargo": "a release build; .ci/release makes it",
+    "docs/install.md#with-pip": "a release build; .ci/release makes the wheel that it would",
+    "docs/install.md#a-wheel-for-a-cluster-without-rust": "a release build; .ci/release makes it",
     "docs/performance.md#performance": "benchmarks, which take minutes and need a quiet machine",
-    "docs/checkpoints.md#rounds": "takes minutes; tests/slurm/preemption.rs runs it with --time 1",
+    "docs/checkpoints.md#taking-turns": "takes minutes; tests/slurm/preemption.rs runs it with --time 1",
     "docs/testing.md#the-simulator": "100,000 seeds take minutes; cargo test runs 300",
 }
 RUN = set()
@@ -39,6 +40,7 @@ OPTIONS_OF_OTHER_PROGRAMS = {
     "--root",
     "--scavenge-",
     "--time-min",
+    "--requeue",
     "--begin",
     "--hold",
     "--dependency",
@@ -57,6 +59,12 @@ def prose(page):
     return FENCED.sub("", page.read_text())
 
 
+class Block(NamedTuple):
+    code: str
+    #: The `text` block that follows it at once, or nothing.
+    shown: str
+
+
 @functools.cache
 def blocks():
     """All but `text` blocks, as PAGE#HEADING. Each further one under a heading gets a + more."""
@@ -69,7 +77,8 @@ def blocks():
             while name in found:
                 name += "+"
             if block["language"] != "text":
-                found[name] = block["code"]
+                after = FENCED.match(text, block.end() + len("\n\n"))
+                found[name] = Block(block["code"], after["code"] if after else "")
     return found
 
 
@@ -83,8 +92,42 @@ def bash(code):
     return "bash", "-euo", "pipefail", "-c", code
 
 
+def steady_lines(text):
+    """Without what differs from run to run."""
+    text = text.replace(os.getcwd(), "/scratch/you").replace("scavenge-pool", "pool")
+    text = re.sub(r"\b(\d[\d.]*(ms|s|m| MiB))+\b|\b0\.\d{4}\b|\bn\d\b|job \d+\)  \d", "#", text)
+    return {" ".join(line.split()) for line in text.splitlines()} - {""}
+
+
 def type_in(lab, name, code=0):
-    return lab.run(*bash(blocks()[name]), code=code)
+    block = blocks()[name]
+    words = ("python", "-c", block.code) if block.code.startswith("import") else bash(block.code)
+    ended = lab.run(*words, code=code)
+    printed = ended.stdout + ended.stderr
+    assert steady_lines(block.shown) <= steady_lines(printed), f"{name} prints:\n{printed}"
+    return ended
+
+
+def make_project(has_a_bug=False):
+    """What the pages take the reader to have. Returns the datasets."""
+    scans = [f"scans/0{number}.h5" for number in range(1, 7)]
+    Path("scans").mkdir()
+    for size, scan in enumerate(scans, 1):
+        Path(scan).write_text("x" * size)
+    Path("datasets.txt").write_text("\n".join(scans))
+    bug = 'if scan.stem == "03": sys.exit("no such group: /frames")' if has_a_bug else ""
+    script = f"""
+import json, pathlib, sys
+scan, output = map(pathlib.Path, sys.argv[1:])
+print("reading", scan)
+print(scan, file=open("{os.getcwd()}/record", "a"))
+{bug}
+(output / "result.json").write_text(json.dumps(dict(size=scan.stat().st_size)))
+"""
+    for name in "reconstruct.py", "train.py":
+        Path(name).write_text(script)
+    Path(".scavengeignore").write_text("scans\ntmp\nrecord\n")
+    return scans
 
 
 def put_on_path(monkeypatch, name, script):
@@ -117,7 +160,8 @@ def ran_on_pilots(lab):
 
 
 def test_every_block_is_run_or_excused():
-    assert sorted([*RUN, *NOT_RUN]) == sorted(blocks())
+    assert RUN | set(NOT_RUN) <= set(blocks()) and not RUN & set(NOT_RUN)
+    assert [name for name in OTHERS if not blocks()[name].shown] == []
 
 
 def test_links_lead_to_files_and_headings_and_the_readme_lists_every_page():
@@ -131,8 +175,12 @@ def test_links_lead_to_files_and_headings_and_the_readme_lists_every_page():
                 assert heading in map(anchor, HEADING.findall(prose(target))), (
                     f"{page.name}: {link}"
                 )
-    listed = re.findall(r"^\| \[.*?\]\((.*?)\)", prose(PAGES[0]), re.MULTILINE)
-    assert sorted(ROOT / path for path in listed) == PAGES[1:]
+    listed = [
+        index.parent / path
+        for index in (PAGES[0], ROOT / "docs/reference.md")
+        for path in re.findall(r"^\| \[.*?\]\((.*?)\)", prose(index), re.MULTILINE)
+    ]
+    assert sorted(listed) == PAGES[1:]
 
 
 def interface(lab, *verb):
@@ -149,13 +197,13 @@ def interface(lab, *verb):
 def test_help_knows_every_command_and_option_that_is_named(lab):
     known = interface(lab)
     anywhere = set().union(*known.values())
-    known["sbatch",] |= OPTIONS_OF_OTHER_PROGRAMS | {"--requeue"}
+    known["sbatch",] |= OPTIONS_OF_OTHER_PROGRAMS
     plugin = (ROOT / "python/snakemake_executor_plugin_scavenge/__init__.py").read_text()
     fields = re.findall(r"^    (\w+):", plugin, re.MULTILINE)
     anywhere |= {f"--scavenge-{field.replace('_', '-')}" for field in fields}
     anywhere |= OPTIONS_OF_OTHER_PROGRAMS
     spans = [span for page in PAGES for span in re.findall(r"`([^`]+)`", prose(page))]
-    code = "\n".join(blocks().values()).replace("\\\n", " ")
+    code = "\n".join(block.code for block in blocks().values()).replace("\\\n", " ")
     lines = re.findall(r"(?:^|\| )(scavenge .*)", code, re.MULTILINE)
 
     seen = set()
@@ -179,6 +227,17 @@ def test_help_knows_every_command_and_option_that_is_named(lab):
 
 
 @runs("README.md#scavenge")
+def test_the_one_word_runs_an_array(login, name):
+    script = (
+        "#!/bin/sh\n#SBATCH -a 1-3 -p scavenger --gres gpu:1 -o %a.out\necho $SLURM_ARRAY_TASK_ID"
+    )
+    Path("job.sh").write_text(script)
+    login.run(*bash(blocks()[name].code + "scavenge wait"))
+    assert [login.lines(f"{it}.out") for it in "123"] == [["1"], ["2"], ["3"]]
+    assert ran_on_pilots(login)
+
+
+@runs("README.md#scavenge+")
 def test_the_one_liner_reconstructs_holograms_once(login, monkeypatch, name):
     # With no OpenCL to find, no task spends seconds on building its kernels.
     monkeypatch.setenv("OCL_ICD_VENDORS", str(login.folder / "tmp/none"))
@@ -189,7 +248,7 @@ def test_the_one_liner_reconstructs_holograms_once(login, monkeypatch, name):
     assert ran_on_pilots(login) and [it["attempts"] for it in login.tasks()] == [1] * 8
 
 
-@runs("docs/needs.md#a-value-for-each-row")
+@runs("docs/sizing.md#a-value-for-each-row")
 def test_each_row_gets_its_own_values(lab, name):
     type_in(lab, name)
     rates = [lab.run("scavenge", "logs", task["id"]).stdout for task in lab.tasks()]
@@ -223,20 +282,7 @@ RUN.update(FIRST_RUN)
 
 def test_a_first_run_with_a_bug_that_is_mended_on_the_way(login):
     steps = iter(FIRST_RUN)
-    scans = [f"scans/0{number}.h5" for number in range(1, 7)]
-    Path("scans").mkdir()
-    for size, scan in enumerate(scans, 1):
-        Path(scan).write_text("x" * size)
-    Path("datasets.txt").write_text("\n".join(scans))
-    script = """
-import json, pathlib, sys
-scan, output = map(pathlib.Path, sys.argv[1:])
-print("reading", scan)
-print(scan, file=open("record", "a"))
-assert scan.stem != "03", "the bug"
-(output / "result.json").write_text(json.dumps({"size": scan.stat().st_size}))
-"""
-    Path("reconstruct.py").write_text(script)
+    scans = make_project(has_a_bug=True)
 
     checked = type_in(login, next(steps)).stdout
     assert all(it in checked for it in ["GraceTime 5s", "saw 1 GPU", "it reached the coordinator"])
@@ -250,9 +296,9 @@ assert scan.stem != "03", "the bug"
     assert sorted(login.lines("record")) == sorted(scans + 2 * ["scans/03.h5"])
 
     seen = type_in(login, next(steps)).stdout
-    assert "reconstruct/3" in seen and "AssertionError: the bug" in seen
+    assert "reconstruct/3" in seen and "no such group" in seen
     assert "scans/06.h5" in Path("report.html").read_text()
-    Path("reconstruct.py").write_text(script.replace("assert", "# assert"))
+    Path("reconstruct.py").write_text(Path("reconstruct.py").read_text().replace("if", "# if"))
     type_in(login, next(steps))
     assert login.lines("record")[8:] == ["scans/03.h5"] and ran_on_pilots(login)
 
@@ -285,8 +331,7 @@ def test_snakemake_runs_its_jobs_on_pilots(login, name):
 
 @runs("docs/python.md#from-a-driver")
 def test_an_executor_maps_over_pilots(login, name):
-    given = "import scavenge\nrates = [1, 2, 3]\ntrain = lambda rate: rate * 10\n"
-    assert login.run("python", "-c", given + blocks()[name]).stdout.split() == ["10", "20", "30"]
+    assert type_in(login, name).stdout.split() == ["10", "20", "30"]
     assert ran_on_pilots(login)
 
 
@@ -297,7 +342,7 @@ def test_an_array_script_leaves_its_logs(login, name):
 
 @runs("docs/coming-from.md#submitit")
 def test_submitit_maps_over_pilots(login, submitit_plugin, name):
-    assert login.run("python", "-c", blocks()[name]).stdout == "[32, 9]\n"
+    assert login.run("python", "-c", blocks()[name].code).stdout == "[32, 9]\n"
     assert ran_on_pilots(login)
 
 
@@ -328,8 +373,15 @@ def test_a_grid_has_every_combination(lab, name):
 
 
 @runs("docs/python.md#in-a-task")
+def test_the_first_script_needs_no_option(lab, name):
+    Path("count.py").write_text(blocks()[name].code)
+    lab.run(*bash("scavenge run --local --input abc -- python count.py"))
+    assert [task["result"] for task in lab.tasks()] == [{"letters": 3}]
+
+
+@runs("docs/python.md#saving-and-resuming")
 def test_one_script_runs_cold_and_warm(lab, name):
-    Path("count.py").write_text(blocks()[name])
+    Path("count.py").write_text(blocks()[name].code)
     for options in "--name cold", "--name warm --warm":
         run = f"scavenge run --local --input a --checkpoint {options} -- python count.py"
         lab.run(*run.split())
@@ -349,7 +401,7 @@ def test_the_test_cluster_comes_up_takes_a_job_and_goes(lab, name):
     with tempfile.TemporaryDirectory(dir="/tmp") as folder:
         Path("tests").symlink_to(ROOT / "tests")
         try:
-            said = lab.run(*bash(blocks()[name].replace("/tmp/c", folder))).stdout
+            said = lab.run(*bash(blocks()[name].code.replace("/tmp/c", folder))).stdout
             assert "Submitted batch job" in said and not Path(folder, "run/munge.sock").exists()
         finally:
             subprocess.run([CLUSTER, "down", folder], check=False)
@@ -381,7 +433,7 @@ NEVER = 10**9
 
 @runs(*RECIPES)
 def test_a_recipe_resumes_after_evictions_and_ends_as_an_unbroken_run_does(lab, monkeypatch, name):
-    command, (signals, is_right) = blocks()[name], RECIPES[name]
+    command, (signals, is_right) = blocks()[name].code, RECIPES[name]
     program = command.partition(" -- ")[2].split()[0]
     (script,) = re.findall(r"examples/\S+", command)
     batch = Path(script).stem
@@ -430,3 +482,17 @@ def test_a_recipe_resumes_after_evictions_and_ends_as_an_unbroken_run_does(lab, 
     assert (resumed["evictions"], resumed["failures"], unbroken["attempts"]) == (len(signals), 0, 1)
     assert resumed["result"] == unbroken["result"] and is_right(resumed["result"], steps)
     assert not Path("octave-workspace").exists()
+
+
+#: The blocks that have no test of their own. What they print is shown after each.
+OTHERS = [name for name in blocks() if name not in RUN and name not in NOT_RUN]
+
+
+@pytest.mark.parametrize("page", sorted({name.partition("#")[0] for name in OTHERS}))
+def test_a_page_prints_what_it_shows(login, page):
+    is_the_morning_after = page == "docs/looking.md"
+    make_project(has_a_bug=is_the_morning_after)
+    if is_the_morning_after:
+        login.run(*bash(blocks()["docs/first-run.md#4-run-them-all"].code), code=1)
+    for name in (name for name in OTHERS if name.startswith(f"{page}#")):
+        type_in(login, name, code=2 if blocks()[name].shown.startswith("error:") else 0)

@@ -1,6 +1,5 @@
 //! What the pool says of itself must not contradict what else it says.
 
-use crate::site::FALLBACK_NODES;
 use crate::user::{HUNGER, number_in, stated_memory};
 use crate::world::World;
 use scavenge_common::protocol::client::{Answer, Query, Selection};
@@ -48,9 +47,7 @@ impl World {
         };
         let is_there =
             |id: &str| memory <= 1000 || self.workers.keys().any(|it| it.to_string() == id);
-        // A fallback's seats are for other tasks.
-        let usable = status.worker_list.iter().filter(|it| !it.node.starts_with(FALLBACK_NODES));
-        let mut idle = usable.filter(|it| it.connected && it.running == 0);
+        let mut idle = status.worker_list.iter().filter(|it| it.connected && it.running == 0);
         let has_free_seat = idle.any(|it| is_there(&it.id) && is_large(&it.id));
         assert!(!(has_free_seat && reason == "waits for a seat"), "{task:?} waits beside a seat");
         // The end of an isolation or of a rest is noticed at the next tick, and the seats that were

@@ -6,9 +6,6 @@ use scavenge_common::fleet::PilotShape;
 use scavenge_common::seats::Needs;
 use std::cmp::Reverse;
 
-/// For the worker itself, and a coordinator that it may host.
-const OVERHEAD: u32 = 128;
-
 impl Fleet {
     /// `None` if its pilots cannot be ordered larger.
     pub fn most_memory(&self) -> Option<u32> {
@@ -17,15 +14,7 @@ impl Fleet {
 
     /// What to order for tasks with these needs. `None` if the usual will do, or has to.
     pub fn memory_for(&self, needs: Needs) -> Option<u32> {
-        let (most, usual) = (self.most_memory()?, self.shape().capacity);
-        // A hint must not take away the whole node that some sites give by default.
-        let stated = needs.memory.filter(|_| usual.memory.is_some() || !needs.is_memory_a_hint);
-        let for_all_seats =
-            stated.unwrap_or(0).saturating_mul(usual.seats_for(needs.without_memory()));
-        let enough = usual.memory.unwrap_or(0);
-        let stated =
-            if for_all_seats > enough { for_all_seats.saturating_add(OVERHEAD) } else { 0 };
-        Some(stated.max(needs.learned.least_memory).min(most)).filter(|it| *it > enough)
+        self.shape().memory_for(needs, self.most_memory()?)
     }
 
     /// That of a pilot which is ordered for tasks with these needs.

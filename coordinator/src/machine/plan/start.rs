@@ -35,6 +35,8 @@ pub enum Wait {
     Reserved,
     /// The free seats are retired, or their workers are leaving, short of time or set aside.
     Unfit,
+    /// The free seats are a fallback's and it does not belong there, or the reverse.
+    OtherFleet,
     Busy,
 }
 
@@ -78,6 +80,8 @@ pub fn can_start(
         Wait::Reserved
     } else if find(in_company).is_some() {
         Wait::Isolated
+    } else if find(Scope { ignores_fallback: true, ..in_company }).is_some() {
+        Wait::OtherFleet
     } else if find(Scope { ignores_fitness: true, ..in_company }).is_some() {
         Wait::Unfit
     } else {

@@ -5,7 +5,9 @@ use super::obstacle::Obstacle;
 use super::pipeline;
 use super::seats::lack_of_seats;
 use crate::machine::parts::Parts;
-use crate::machine::plan::{Holdup, Search, Wait, can_start, gate, holdup, reserved_ahead_of};
+use crate::machine::plan::{
+    FRUITLESS_EVICTIONS, Holdup, Search, Wait, can_start, gate, holdup, reserved_ahead_of,
+};
 use crate::machine::tasks::{Batch, Class, State};
 use scavenge_common::ids::BatchId;
 use scavenge_common::problem::{Kind, Problem};
@@ -105,6 +107,10 @@ impl<'a> Obstacles<'a> {
             (Some(Wait::Unfit), _) => {
                 "the free seats are about to go, or are set aside after failures or for their owners".into()
             }
+            (Some(Wait::OtherFleet), _) if task.trouble().fruitless >= FRUITLESS_EVICTIONS => {
+                "waits for the fallback, as evictions keep it from finishing".into()
+            }
+            (Some(Wait::OtherFleet), _) => "the free seats are the fallback's".into(),
             (Some(Wait::Busy), Some(size)) => {
                 format!("waits for {} at once", counted(size, "seat"))
             }
@@ -179,6 +185,7 @@ impl<'a> Obstacles<'a> {
             | Wait::Elsewhere
             | Wait::Reserved
             | Wait::Unfit
+            | Wait::OtherFleet
             | Wait::Busy => {
                 return None;
             }

@@ -77,3 +77,17 @@ fn but_not_for_ever() {
     pass_with_a_retired_seat(&mut story, 3);
     assert_eq!(devices_assigned(&story), [0, 0]);
 }
+
+#[test]
+fn a_task_that_waits_for_the_fallback_beside_a_free_seat_says_so() {
+    let with_fallback = FleetSpec { fallback: Some(fleet().into()), ..fleet() };
+    let mut story = Story::with(1, Limits::default(), 1, with_fallback);
+    story.connect(0, HOUR);
+    (1..=3).for_each(|it| story.end(it, Verdict::Evicted(Eviction::Preempted), seconds(1), None));
+    story.pass(seconds(3));
+    // The fallback's pilot has no seat left.
+    let stuck = TaskId { batch: BatchId(9), number: 1 }.attempt(1);
+    let seat = ONE_GPU.find_seat(Needs::default(), &[], |_| true).unwrap();
+    story.connect_with(1, Heartbeat { retired: vec![(stuck, seat)], ..Heartbeat::default() });
+    assert!(story.tasks()[0].reason.as_ref().unwrap().starts_with("waits for the fallback"));
+}
