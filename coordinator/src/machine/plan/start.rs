@@ -74,15 +74,16 @@ pub fn can_start(
     // The reason is the first rule without which there would be seats.
     let unreserved = Scope::default();
     let in_company = Scope { ignores_isolation: true, ..unreserved };
+    let on_any_fleet = Scope { ignores_fallback: true, ..in_company };
     Err(if find(unreserved.patient()).is_none() {
         Wait::NoWorker
     } else if find(unreserved).is_some() {
         Wait::Reserved
     } else if find(in_company).is_some() {
         Wait::Isolated
-    } else if find(Scope { ignores_fallback: true, ..in_company }).is_some() {
+    } else if find(on_any_fleet).is_some() {
         Wait::OtherFleet
-    } else if find(Scope { ignores_fitness: true, ..in_company }).is_some() {
+    } else if find(Scope { ignores_fitness: true, ..on_any_fleet }).is_some() {
         Wait::Unfit
     } else {
         Wait::Busy
