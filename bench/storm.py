@@ -67,6 +67,8 @@ def _weather(is_array: bool, saves: bool, settings: str, seed: int) -> float:
                 until(lambda: len(set(here.read("finished").split())) == TASKS, pause=0.1)
             else:
                 fleet = f"--pilots 4 --partition scavenger --gres gpu:2 {'--checkpoint' * saves}"
+                # Where Slurm is tuned for haste, so is Scavenge.
+                fleet += "" if settings else " --pace 100ms"
                 here.run(f"scavenge run --range 1-{TASKS} --retries 0 {fleet} -- ./task")
             assert len(set(here.read("finished").split())) == TASKS
             return time.monotonic() - started

@@ -67,6 +67,17 @@ fn one_task(races: bool, save_interval: Option<f64>) -> Outcome {
 }
 
 #[test]
+fn near_the_end_what_is_left_of_evicted_tasks_fills_the_gaps() {
+    // Two tasks are evicted with 20 s to go, when two of the ten have yet to start. If those
+    // waited for them, they would start after 200 s.
+    let visits = vec![Visit(185.0, 0, 1.0)];
+    let site = Site { nodes: 2, cycle: 1.0, queue_wait: 0.0, grace: 0.0, visits };
+    let work = Work { tasks: 10, seconds: 100.0, loading: 0.0, save_interval: Some(1.0) };
+    let outcome = Case { seed: 0, site, work, races: false, has_a_fallback: false }.run();
+    assert!(outcome.last_result < seconds(295), "{:?}", outcome.last_result);
+}
+
+#[test]
 fn an_eviction_costs_what_was_not_saved_unless_a_copy_runs() {
     // The standby has had its wait in the queue by then. A copy's pilot is ordered after 10 s.
     for (races, save_interval, least) in

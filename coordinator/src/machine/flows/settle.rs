@@ -5,7 +5,7 @@ use super::moves::{add_chore, change, discard};
 use crate::machine::effects::Outbox;
 use crate::machine::format::{Chore, Gang, History, Loss, MemberEnd, PastSeat, Record};
 use crate::machine::parts::Parts;
-use crate::machine::plan::{fairer_share, relief};
+use crate::machine::plan::{fairer_share, relief, turn_of_a_remnant};
 use crate::machine::tasks::{Change, Ending, GangEnd, Grip, Task, ran_long_unsaved};
 use scavenge_common::ids::{AttemptId, TaskId, WorkerId};
 use scavenge_common::protocol::worker::{Findings, Folders, Report};
@@ -145,6 +145,7 @@ fn conclude(parts: &mut Parts, out: &mut Outbox, MemberEnd { report, seat, is_go
         is_gone,
         is_excused,
         has_filled_the_disk,
+        turn_of_a_remnant: turn_of_a_remnant(class),
         lifetime,
         now,
     };

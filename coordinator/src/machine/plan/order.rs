@@ -4,7 +4,7 @@ use super::reservation::{Claim, claim};
 use super::search::{Scope, Search};
 use super::spares::may_be_spare;
 use super::start::{Wait, can_start, gate};
-use crate::machine::format::WorkerSeat;
+use crate::machine::format::{Turn, WorkerSeat};
 use crate::machine::parts::Parts;
 use crate::machine::seating::Reservation;
 use crate::machine::tasks::{Batch, Class, ClassId, Rank, Task};
@@ -15,6 +15,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 /// How many tasks with wishes of their own are passed over before a class waits as a whole.
 const MOST_PASSED_OVER: usize = 1000;
+
+/// A batch is near its end when it has no more fresh tasks than this for each that runs.
+const LAST_WAVES: u64 = 3;
 
 /// The lowest goes first.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -216,4 +219,14 @@ pub fn reserved_ahead_of<'a>(parts: &'a Parts, class: Class, number: u32) -> Vec
         holders.filter_map(Urgency::of_first).any(|first| Some(first) < own)
     };
     parts.seating.reservations().filter(is_ahead).map(|(_, reservation)| reservation).collect()
+}
+
+/// For an evicted task that has saved part of its work. Near the end of a long batch it lets the
+/// fresh tasks go first, so that the last to start are short, and all seats finish together. To do
+/// so earlier would only pile up checkpoints.
+pub fn turn_of_a_remnant(class: Class) -> Turn {
+    let (running, done) = (class.counts.running, class.counts.done);
+    let is_near_the_end =
+        done >= running && (1..=running * LAST_WAVES).contains(&class.line.fresh());
+    if is_near_the_end { Turn::Back(class.batch.record.submitted) } else { Turn::First }
 }

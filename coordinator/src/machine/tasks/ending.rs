@@ -30,6 +30,8 @@ pub struct Ending<'a> {
     pub has_filled_the_disk: bool,
     /// If it ran out of memory: what would let it do better, or else what the user can do.
     pub relief: Option<Result<Learned, &'static str>>,
+    /// Its place in line if it was evicted, and has saved.
+    pub turn_of_a_remnant: Turn,
     /// Of its worker.
     pub lifetime: Option<Duration>,
     pub now: Timestamp,
@@ -111,7 +113,12 @@ impl Ending<'_> {
             Verdict::Failed(_) | Verdict::Done => {}
             Verdict::DiskFull => return self.count_filling(task),
             Verdict::Unstarted => task.tally.unstarted += 1,
-            Verdict::Evicted(why) => self.count_eviction(task, *why)?,
+            Verdict::Evicted(why) => {
+                self.count_eviction(task, *why)?;
+                if task.has_checkpoint() && !self.report.findings.saved_nothing {
+                    return Ok(self.turn_of_a_remnant);
+                }
+            }
             Verdict::NextRound => {
                 task.rounds_done += 1;
                 task.forgive_losses();
