@@ -37,6 +37,7 @@ BENCHMARKS = {
     "array": arrays.against_sbatch,
     "storm": storm.with_quick_slurm,
     "storm-defaults": storm.with_default_slurm,
+    "storm-no-grace": storm.with_no_grace,
 }
 
 names = sys.argv[1:] or list(BENCHMARKS)

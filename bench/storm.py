@@ -17,7 +17,7 @@ from study import Case, as_an_array, on_pilots
 
 TASKS = 48
 SEEDS = range(5)
-STAY, GRACE = 4, 2
+STAY = 4
 #: Forty steps of 250 ms. With SAVES, it resumes after the last one that it finished.
 TASK = """#!/bin/bash
 task=${SLURM_ARRAY_TASK_ID:-$1}
@@ -31,6 +31,8 @@ echo "$task" >>finished
 """
 #: A later line of slurm.conf replaces an earlier one.
 DEFAULTS = "AuthInfo=socket=$PWD/slurm/run/munge.sock\nSchedulerParameters=sched_interval=60"
+#: On an empty cluster, jobs start at the passes that `batch_sched_delay` allows.
+DEFAULT_SITE = Site(nodes=4, cycle=3, queue_wait=0, requeue_hold=120, grace=0)
 
 
 def _visits(seed: int) -> Iterator[tuple[int, int]]:
@@ -47,13 +49,13 @@ def _owner(here: Lab, seed: int, over: threading.Event) -> None:
         here.run(f"sbatch -p owner -w n{node} --gres=gpu:2 -o /dev/null --wrap 'sleep {STAY}'")
 
 
-def _weather(is_array: bool, saves: bool, settings: str, seed: int) -> float:
+def _weather(is_array: bool, saves: bool, settings: str, seed: int, grace: float) -> float:
     """Seconds until every task is done, on a cluster of its own."""
     with lab() as here:
         here.variables |= {"SLURM_CONF": f"{here.folder}/slurm/slurm.conf", "SAVES": "1" * saves}
         (here.folder / "task").write_text(TASK)
         here.run(
-            f'chmod +x task; GRACE_TIME={GRACE} EXTRA_CONF="{settings}" {ROOT}/tests/slurm/cluster up slurm'
+            f'chmod +x task; GRACE_TIME={grace} EXTRA_CONF="{settings}" {ROOT}/tests/slurm/cluster up slurm'
         )
         over = threading.Event()
         owner = threading.Thread(target=_owner, args=(here, seed, over))
@@ -80,7 +82,7 @@ def _weather(is_array: bool, saves: bool, settings: str, seed: int) -> float:
 
 def _simulated(is_array: bool, saves: bool, site: Site, seed: int) -> float:
     """The same storm in the model of `study.py`, to show how far that can be trusted."""
-    visits = [Visit(at, node - 1, STAY) for at, node in itertools.islice(_visits(seed), 100)]
+    visits = [Visit(at, node - 1, STAY) for at, node in itertools.islice(_visits(seed), 500)]
     work = Work(TASKS, 10, loading=0, save_interval=0.25 if saves else None)
     case = Case(seed, dataclasses.replace(site, visits=visits), work)
     return (as_an_array if is_array else on_pilots)([case])[0].last_result
@@ -95,7 +97,7 @@ def _storms(settings: str, site: Site) -> Iterator[str]:
     # The four run at once, against owners who take the same nodes at the same times.
     for seed in SEEDS:
         with ThreadPoolExecutor(len(cases)) as threads:
-            runs = [threads.submit(_weather, *case, settings, seed) for case in cases]
+            runs = [threads.submit(_weather, *case, settings, seed, site.grace) for case in cases]
         for case, run in zip(cases, runs, strict=True):
             seconds[case].append(run.result())
     for (is_array, saves), runs_took in seconds.items():
@@ -109,13 +111,17 @@ def _storms(settings: str, site: Site) -> Iterator[str]:
 
 def with_quick_slurm() -> Iterator[str]:
     """48 tasks of 10 s on 8 GPUs, with a node taken for 4 s every 8, and Slurm tuned to be quick"""
-    return _storms("", Site(nodes=4, cycle=1, queue_wait=0, requeue_hold=5, grace=GRACE))
+    return _storms("", Site(nodes=4, cycle=1, queue_wait=0, requeue_hold=5, grace=2))
 
 
 def with_default_slurm() -> Iterator[str]:
     """the same with Slurm's default requeue hold and scheduler"""
-    # On an empty cluster, jobs start at the passes that `batch_sched_delay` allows.
-    return _storms(DEFAULTS, Site(nodes=4, cycle=3, queue_wait=0, requeue_hold=120, grace=GRACE))
+    return _storms(DEFAULTS, dataclasses.replace(DEFAULT_SITE, grace=2))
+
+
+def with_no_grace() -> Iterator[str]:
+    """the same again with no GraceTime, which is Slurm's default too"""
+    return _storms(DEFAULTS, DEFAULT_SITE)
 
 
 def eviction() -> Iterator[str]:
