@@ -37,6 +37,7 @@ OPTIONS_OF_OTHER_PROGRAMS = {
     "--rocm",
     "--no-requeue",
     "--nproc-per-node",
+    "--profile",
     "--root",
     "--scavenge-",
     "--time-min",
