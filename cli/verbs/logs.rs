@@ -44,15 +44,13 @@ impl Logs {
         let selection = naming::tasks(&mut client, std::slice::from_ref(&self.task)).await?;
         let streams = [(Stream::Out, "stdout", self.stderr), (Stream::Err, "stderr", self.stdout)];
         let (mut printed, mut first) = (BTreeMap::<PathBuf, u64>::new(), 1);
+        let detail = if self.follow { Detail::History } else { Detail::Brief };
         loop {
             // Asked before the files are read, so that nothing is printed after our last look.
-            let task = naming::one_task(&mut client, &selection, Detail::Brief).await?;
+            let task = naming::one_task(&mut client, &selection, detail).await?;
             client.look_afresh();
             fresh::ways_to([&*client.pool.logs(&task.batch)]);
-            let goes_on =
-                self.follow && matches!(task.state, TaskState::Waiting | TaskState::Running);
-            // An earlier attempt may have run on beside the latest.
-            let attempts = (if goes_on { first } else { 1 }..=task.last_attempt)
+            let attempts = (first..=task.last_attempt)
                 .filter(|it| self.attempt.is_none_or(|only| only == *it));
             let ranks =
                 || (0..task.members.max(1)).filter(|it| self.rank.is_none_or(|only| only == *it));
@@ -83,7 +81,7 @@ impl Logs {
                     printed.insert(path, offset + news.len() as u64);
                 }
             }
-            if !goes_on {
+            if !(self.follow && matches!(task.state, TaskState::Waiting | TaskState::Running)) {
                 if printed.is_empty() {
                     say(format!(
                         "{} has printed nothing ({})",
@@ -93,7 +91,9 @@ impl Logs {
                 }
                 return Ok(());
             }
-            first = task.last_attempt.max(1);
+            // In a race, an earlier attempt runs on beside the latest.
+            let running = task.history.iter().flatten().filter(|it| it.verdict.is_none());
+            first = running.map(|it| it.number).fold(task.last_attempt.max(1), u32::min);
             tokio::time::sleep(Duration::from_millis(if client.is_connected() {
                 250
             } else {

@@ -9,7 +9,7 @@ use scavenge_common::pool::{Pool, Stream};
 use scavenge_common::problem::{Kind, Problem};
 use scavenge_common::protocol::view::{Stall, TaskState, TaskView};
 use scavenge_common::text::last_lines;
-use scavenge_common::verdict::Verdict;
+use scavenge_common::verdict::{Eviction, Verdict};
 use std::cmp::Reverse;
 use std::ffi::OsString;
 
@@ -52,7 +52,10 @@ impl Why {
 fn last_words(pool: &Pool, task: &TaskView) -> Option<(u32, String)> {
     let mut attempts: Vec<_> = task.history.iter().flatten().collect();
     attempts.sort_by_key(|it| {
-        (Reverse(it.number), !matches!(it.verdict, Some(Verdict::Failed(_))), it.took)
+        // A copy that was beaten has a higher number than the attempt that succeeded.
+        let was_beaten = it.verdict == Some(Verdict::Evicted(Eviction::Recalled))
+            && task.state == TaskState::Done;
+        (was_beaten, Reverse(it.number), !matches!(it.verdict, Some(Verdict::Failed(_))), it.took)
     });
     attempts.into_iter().take(20).find_map(|attempt| {
         let id = AttemptId { rank: attempt.rank, ..task.id.attempt(attempt.number) };

@@ -10,7 +10,8 @@ fn race(options: &str) -> (Lab, [Process; 2]) {
     lab.script(
         "racer",
         "echo $SCAVENGE_ATTEMPT >$1/by; echo \"start $SCAVENGE_ATTEMPT\" >>record\n\
-         until [ -s exit.$SCAVENGE_ATTEMPT ]; do sleep 0.02; done; exit $(cat exit.$SCAVENGE_ATTEMPT)",
+         until [ -s exit.$SCAVENGE_ATTEMPT ]; do sleep 0.02; done; echo \"end of $SCAVENGE_ATTEMPT\"\n\
+         exit $(cat exit.$SCAVENGE_ATTEMPT)",
     );
     lab.ok(&format!("scavenge submit --race {options} -- racer {{out}}"));
     let workers = [1, 2].map(|count| {
@@ -57,8 +58,11 @@ fn a_copy_that_fails_does_not_fail_its_task_and_is_not_replaced() {
     let (lab, _workers) = race("--retries 0");
     lab.write("exit.2", "1");
     until("the copy has failed", || lab.total("failures") == 1);
+    let logs = lab.start("scavenge logs -f racer/1");
+    logs.await_saying("end of 2");
     assert_won_by(&lab, 1);
     assert_eq!(lab.recorded("start"), ["1", "2"]);
+    assert_says(&logs.exits(0).stdout, &["end of 1"]);
 }
 
 #[test]

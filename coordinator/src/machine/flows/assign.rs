@@ -4,7 +4,7 @@ use super::moves::change;
 use crate::machine::effects::Outbox;
 use crate::machine::format::Gang;
 use crate::machine::parts::Parts;
-use crate::machine::plan::{Round, Start, next_copy, previous, spares_lacking};
+use crate::machine::plan::{Round, Start, can_gather, next_copy, previous, spares_lacking};
 use crate::machine::tasks::{Change, Crew, Grip, Hold, Run};
 use scavenge_common::ids::TaskId;
 use scavenge_common::protocol::worker::{Assignment, Folders, ToWorker};
@@ -27,7 +27,9 @@ pub fn place(parts: &mut Parts, out: &mut Outbox) {
             begin(parts, out, id, Change::SendAhead { worker, now: parts.now });
         }
     }
-    while let Some((id, seat)) = next_copy(parts, round.blocked(parts)) {
+    while let Some((id, seat)) =
+        next_copy(parts, round.blocked(parts).filter(|it| can_gather(parts, *it)))
+    {
         begin(parts, out, id, Change::StartCopy { seat, now: parts.now });
     }
     parts.seating.end_round(round.waits_for_time(), parts.now);
@@ -67,12 +69,8 @@ pub(super) fn send(parts: &mut Parts, out: &mut Outbox, id: TaskId, hold: Hold) 
         input: input.into(),
         round: task.rounds_done + 1,
         seat: hold.seat().unwrap_or_default(),
-        // Only a race has earlier attempts under way, and those inherit nothing.
-        folders: if hold.attempt == task.attempts.latest() {
-            folders
-        } else {
-            Folders::only(hold.attempt)
-        },
+        // A copy must not take the folders of its rival for those of a predecessor.
+        folders: if task.is_in_a_race() { Folders::only(hold.attempt) } else { folders },
         gang: task.gang().map(|gang| gang.members.len() as u32),
         is_spare: hold.grip == Grip::Spare,
         doubts: task.trouble().doubts.clone(),

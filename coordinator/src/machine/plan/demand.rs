@@ -21,7 +21,9 @@ pub(super) fn demand<'a>(parts: &'a Parts, fleet: &Fleet) -> Vec<(Class<'a>, f64
     let doomed = doomed.flat_map(|worker| worker.seats.keys()).map(|it| it.task);
     let doomed =
         doomed.filter_map(|id| Some((parts.tasks.class_of(id)?.id, parts.tasks.task(id)?)));
-    let to_be_copied = lone_runners(parts).into_iter().map(|it| (it.class.id, it.task));
+    // A fallback may cost money, so it runs no copies.
+    let to_be_copied = if fleet.is_a_fallback() { Vec::new() } else { lone_runners(parts) };
+    let to_be_copied = to_be_copied.into_iter().map(|it| (it.class.id, it.task));
     let seated = Vec::from_iter(doomed.chain(to_be_copied));
     let is_open = |batch: &&Batch| batch.counts.unfinished() > 0 && gate(parts, batch).is_ok();
     for batch in parts.tasks.batches().filter(is_open) {

@@ -3,8 +3,7 @@
 //! Near the end of a batch, a task that is evicted starts from nothing while all else is done. A
 //! copy that is already under way shortens that wait. The first success counts, as it always does.
 
-use super::demand::can_gather;
-use super::search::Search;
+use super::search::{LOSSES_THAT_ISOLATE, Search};
 use super::start::gate;
 use crate::machine::format::{Racer, WorkerSeat};
 use crate::machine::parts::Parts;
@@ -31,31 +30,31 @@ pub(super) fn lone_runners(parts: &Parts) -> Vec<LoneRunner<'_>> {
         return Vec::new();
     }
     // A warned worker's tasks come back by themselves, and a fallback's are not evicted.
-    let is_at_risk = |worker: &&Worker| {
-        let fleet = worker.info.fleet.as_ref().and_then(|name| parts.fleets.get(name));
-        !worker.is_warned() && !fleet.is_some_and(|it| it.is_a_fallback())
-    };
+    let is_at_risk = |worker: &&Worker| !worker.is_warned() && !is_on_a_fallback(parts, worker);
     let seated = parts.roster.workers().filter(is_at_risk).flat_map(|worker| {
         worker.seats.keys().map(|attempt| (attempt.task, worker.info.node.as_str()))
     });
     let lone = |(id, node)| {
         let (class, task) = (parts.tasks.class_of(id).filter(races)?, parts.tasks.task(id)?);
         let [racer] = task.racers()[..] else { return None };
-        // Copies of one that has failed would fail too, and without end.
-        (task.trouble().spent == 0).then_some(LoneRunner { class, task, id, racer, node })
+        // Copies of one that fails, or takes its workers down, would do the same without end.
+        let is_sound = task.trouble().spent == 0 && task.trouble().losses < LOSSES_THAT_ISOLATE;
+        is_sound.then_some(LoneRunner { class, task, id, racer, node })
     };
     seated.filter_map(lone).collect()
 }
 
-/// `blocked` are the classes that wait for seats.
+/// `blocked` are the classes that wait for seats, and can hope for them.
 pub fn next_copy<'a>(
     parts: &Parts,
     blocked: impl Iterator<Item = Class<'a>>,
 ) -> Option<(TaskId, WorkerSeat)> {
     let runners = Some(lone_runners(parts)).filter(|all| !all.is_empty())?;
-    let blocked = Vec::from_iter(blocked.filter(|class| can_gather(parts, *class)));
+    let blocked = Vec::from_iter(blocked);
     let search = Search::new(parts);
-    let is_unwanted = |(id, _): &(_, _)| !blocked.iter().any(|class| search.suits(*class, *id));
+    let is_unwanted = |&(id, worker): &(_, &Worker)| {
+        !is_on_a_fallback(parts, worker) && !blocked.iter().any(|class| search.suits(*class, id))
+    };
     parts.roster.iter().filter(is_unwanted).find_map(|(id, worker)| {
         let taken = Vec::from_iter(worker.seats.values().copied());
         // A node is usually taken as a whole, and the latest start has the most time to be lost in.
@@ -66,4 +65,9 @@ pub fn next_copy<'a>(
         let (runner, seat) = seats.max_by_key(|(it, _)| merit(it))?;
         Some((runner.id, WorkerSeat(id, seat)))
     })
+}
+
+fn is_on_a_fallback(parts: &Parts, worker: &Worker) -> bool {
+    let fleet = worker.info.fleet.as_ref().and_then(|name| parts.fleets.get(name));
+    fleet.is_some_and(|it| it.is_a_fallback())
 }

@@ -15,7 +15,7 @@ use std::time::Duration;
 
 /// A task that has lost this many workers shares none with another such task, so that those that
 /// merely ran beside the culprit are not failed with it.
-const LOSSES_THAT_ISOLATE: u32 = 2;
+pub(super) const LOSSES_THAT_ISOLATE: u32 = 2;
 /// Once it has run for this long, it may have company again. Each further loss makes that four times
 /// as long, so a culprit that is slow to strike is alone before anything is failed.
 const FIRST_ISOLATION: Duration = seconds(10);

@@ -178,7 +178,8 @@ impl Task {
             Change::StartCopy { seat, now } => {
                 let mut racers = self.racers();
                 racers.push(Racer { attempt: self.attempts.latest() + 1, seat, since: now });
-                self.begin(racing(racers), false, era);
+                // The older one may win, with what its batch had then.
+                self.begin(racing(racers), false, self.era);
             }
             Change::SendAhead { worker, now } => {
                 self.begin(State::Spare { worker, since: now }, false, era);
@@ -312,12 +313,14 @@ impl Task {
         let (mut racers, others) = (self.racers(), self.holds_but(attempt));
         let (state, failure) = ending.judge(self);
         // While another attempt can still succeed, it is too early to fail or to wait.
-        racers.retain(|it| it.attempt != attempt && self.attempts.accepts(it.attempt));
+        racers.retain(|it| it.attempt != attempt);
         if !racers.is_empty() && self.rounds_done == round {
             self.state = racing(racers);
             return Moved { failure, ..Moved::default() };
         }
-        if !others.is_empty() {
+        // Neither one that is killed now nor a copy that has lingered may be taken back.
+        let latest = self.attempts.latest();
+        if !others.is_empty() || (attempt != latest && self.attempts.may_live(latest)) {
             self.attempts.close();
         }
         self.state = state;
@@ -358,7 +361,7 @@ mod tests {
     use super::*;
     use scavenge_common::ids::{BatchId, TaskId};
     use scavenge_common::protocol::worker::Findings;
-    use scavenge_common::verdict::Verdict;
+    use scavenge_common::verdict::{Eviction, Verdict};
 
     const NOW: Timestamp = Timestamp(1000);
     const WORKER: WorkerId = WorkerId(7);
@@ -402,6 +405,41 @@ mod tests {
             .extend([Change::Readopt { attempt: 1, seat, now: NOW }, Change::Accept(&report, 0)]);
         let (task, _) = after(changes);
         assert_eq!((task.attempts.latest(), task.tally), (1, Default::default()));
+    }
+
+    fn race() -> Task {
+        let (mut task, limits) = (Task::default(), Limits::default());
+        let seat = |worker| WorkerSeat(WorkerId(worker), Seat::default());
+        let run = Run { since: NOW, crew: Crew::Alone(seat(1)) };
+        task.apply(Change::Start { run, limits: &limits }, 0);
+        task.apply(Change::StartCopy { seat: seat(2), now: NOW }, 1);
+        task
+    }
+
+    fn evict(task: &mut Task, attempt: u32, lingers: bool) -> Moved {
+        let verdict = Verdict::Evicted(Eviction::Preempted);
+        let ending = Ending {
+            report: &Report { verdict, lingers, ..success(attempt) },
+            limits: &Limits::default(),
+            is_gone: !lingers,
+            is_excused: false,
+            has_filled_the_disk: false,
+            relief: None,
+            turn_of_a_remnant: Turn::First,
+            lifetime: None,
+            now: NOW,
+        };
+        task.apply(Change::End(ending), 1)
+    }
+
+    #[test]
+    fn a_copy_that_lingers_harms_neither_its_rival_nor_comes_back() {
+        let mut task = race();
+        assert_eq!(evict(&mut task, 2, true).killed, []);
+        assert!(task.accepts(1) && task.is_held(1));
+        assert_eq!((task.era, task.trouble().fruitless), (0, 0));
+        evict(&mut task, 1, false);
+        assert!(task.is_waiting() && !task.can_readopt(2));
     }
 
     #[test]

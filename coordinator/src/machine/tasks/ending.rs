@@ -43,7 +43,7 @@ impl Ending<'_> {
         let report = self.report;
         // A member's success is not its gang's, and a late heartbeat must not bring back an attempt
         // that was reported while it lingered.
-        if report.in_gang || report.lingers {
+        if report.in_gang || (report.lingers && !Self::has_a_rival(task)) {
             task.attempts.close();
         }
         if report.attempt.number == task.attempts.latest() {
@@ -63,6 +63,11 @@ impl Ending<'_> {
             Ok(turn) => (State::Waiting(turn), None),
             Err(failure) => (self.count_failure(task, &failure), Some(failure)),
         }
+    }
+
+    /// Whether another attempt goes on.
+    fn has_a_rival(task: &Task) -> bool {
+        task.racers().len() > 1
     }
 
     fn remember_job(&self, task: &mut Task) {
@@ -158,7 +163,7 @@ impl Ending<'_> {
             let took = self.report.took.as_millis().try_into().unwrap_or(u32::MAX);
             task.cut_off_ms = task.cut_off_ms.max(took);
         }
-        if why != Eviction::Recalled {
+        if why != Eviction::Recalled && !Self::has_a_rival(task) {
             self.count_waste(task);
         }
         match why {

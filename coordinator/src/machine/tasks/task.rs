@@ -230,6 +230,11 @@ impl Task {
         (0..).zip(&gang.members).map(hold).collect()
     }
 
+    /// Whether it has had a copy since it last waited.
+    pub fn is_in_a_race(&self) -> bool {
+        self.run().is_some_and(|run| matches!(run.crew, Crew::Race(_)))
+    }
+
     /// Its running attempts, unless it is a gang. One that runs alone is a race of one.
     pub fn racers(&self) -> Vec<Racer> {
         match self.run() {
