@@ -74,6 +74,11 @@ def _main(settings: Settings) -> int:
     for own in failed[:1]:
         log = own.stdout if settings.merges_logs else own.stderr
         subprocess.run(["tail", "-n", "20", log], stdout=sys.stderr, check=False)
+    for own, process in zip(paths, processes, strict=True):
+        # Such a rank leaves no word of its end in its log.
+        if process.returncode < 0:
+            cause = signal.strsignal(-process.returncode)
+            print(f"rank {own.task_id} was ended by a signal: {cause}", file=sys.stderr)
     return 1 if failed else 0
 
 

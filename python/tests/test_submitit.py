@@ -97,6 +97,21 @@ def test_results_exceptions_logs_and_cancel_reach_a_later_driver(lab):
     assert states == ["done", "failed", "done", "failed", "cancelled"]
 
 
+def test_a_rank_that_a_signal_ends_is_named(lab):
+    code = """
+        def second_rank_dies():
+            if submitit.JobEnvironment().global_rank == 1:
+                os.kill(os.getpid(), 9)
+
+        executor = submitit.AutoExecutor("logs", cluster="scavenge")
+        executor.update_parameters(tasks_per_node=2, scavenge_local=True)
+        executor.submit(second_rank_dies).wait()
+    """
+    lab.run(*driver(code))
+    [task] = lab.tasks()
+    assert task["error"].endswith("rank 1 was ended by a signal: Killed")
+
+
 def test_a_timeout_is_resumed_as_often_as_allowed(lab):
     code = """
         executor = submitit.AutoExecutor("logs", cluster="scavenge", slurm_max_num_timeout=1)
@@ -158,6 +173,8 @@ def test_an_unedited_program_of_four_ranks_on_two_nodes_outlives_a_preemption(
                 ranks.all_gather_object(everyone, (place.rank, place.local_rank))
                 if self.starts == 1:
                     hold()
+                # Without this, PyTorch may abort as Python exits.
+                ranks.destroy_process_group()
                 return [os.environ["SLURM_JOB_PARTITION"], everyone]
 
         executor = submitit.AutoExecutor("logs")
@@ -174,7 +191,8 @@ def test_an_unedited_program_of_four_ranks_on_two_nodes_outlives_a_preemption(
     assert Path("results").read_text() == repr(
         [["scavenger", [(0, 0), (1, 1), (2, 0), (3, 1)]]] * 4
     )
-    assert [(task["evictions"], task["failures"]) for task in researcher.tasks()] == [(1, 0)]
+    [task] = researcher.tasks()
+    assert (task["evictions"], task["failures"]) == (1, 0), task["error"]
 
 
 def sweep(*overrides):
