@@ -78,6 +78,19 @@ fn near_the_end_what_is_left_of_evicted_tasks_fills_the_gaps() {
 }
 
 #[test]
+fn of_the_evicted_tasks_those_with_the_most_left_start_first() {
+    // Two tasks are evicted with 80 s to go, and two with 30. One node is back at 250 s, and the
+    // other at 300. If the short ones went first, the long ones would end after 360 s.
+    for (early, late) in [(0, 1), (1, 0)] {
+        let visits = vec![Visit(125.0, early, 175.0), Visit(175.0, late, 75.0)];
+        let site = Site { nodes: 2, cycle: 1.0, queue_wait: 0.0, grace: 0.0, visits };
+        let work = Work { tasks: 8, seconds: 100.0, loading: 0.0, save_interval: Some(1.0) };
+        let outcome = Case { seed: 0, site, work, races: false, has_a_fallback: false }.run();
+        assert!(outcome.last_result < seconds(345), "{:?}", outcome.last_result);
+    }
+}
+
+#[test]
 fn an_eviction_costs_what_was_not_saved_unless_a_copy_runs() {
     // The standby has had its wait in the queue by then. A copy's pilot is ordered after 10 s.
     for (races, save_interval, least) in

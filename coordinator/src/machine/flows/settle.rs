@@ -145,7 +145,7 @@ fn conclude(parts: &mut Parts, out: &mut Outbox, MemberEnd { report, seat, is_go
         is_gone,
         is_excused,
         has_filled_the_disk,
-        turn_of_a_remnant: turn_of_a_remnant(class, report.took),
+        turn_of_a_remnant: turn_of_a_remnant(class),
         lifetime,
         now,
     };

@@ -159,6 +159,9 @@ pub struct Trouble {
     /// Evictions in a row that undid all that it had done, and the GPU time that they cost.
     pub fruitless: u32,
     pub wasted: Duration,
+    /// How long it ran before the evictions that did not.
+    #[serde(skip_serializing_if = "is_default")]
+    pub saved: Duration,
     /// These last as long as its folders, so asking for it again does not clear them.
     pub doubts: Vec<Doubt>,
     pub learned: Learned,

@@ -12,7 +12,6 @@ use scavenge_common::ids::{BatchId, TaskId, WorkerId};
 use scavenge_common::seats::Needs;
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
-use std::time::Duration;
 
 /// How many tasks with wishes of their own are passed over before a class waits as a whole.
 const MOST_PASSED_OVER: usize = 1000;
@@ -222,13 +221,11 @@ pub fn reserved_ahead_of<'a>(parts: &'a Parts, class: Class, number: u32) -> Vec
     parts.seating.reservations().filter(is_ahead).map(|(_, reservation)| reservation).collect()
 }
 
-/// For an evicted task that has saved, after an attempt that `took` so long. Near the end of a long
-/// batch, one that is more than half done lets the fresh tasks go first. The last to start are then
-/// short, and the seats finish together. To do so earlier would only pile up checkpoints.
-pub fn turn_of_a_remnant(class: Class, took: Duration) -> Turn {
+/// For an evicted task that has saved. Near the end of a long batch it lets the fresh tasks go first.
+/// The last to start are then the shortest, and the seats finish together. To do so earlier would
+/// only pile up checkpoints.
+pub fn turn_of_a_remnant(class: Class) -> Turn {
     let (running, done) = (class.counts.running, class.counts.done);
-    let is_near_the_end =
-        done >= running && (1..=running * LAST_WAVES).contains(&class.line.fresh());
-    let is_short = class.batch.pace.duration_within(80).is_some_and(|usual| took > usual / 2);
-    if is_near_the_end && is_short { Turn::Back(class.batch.record.submitted) } else { Turn::First }
+    let is_near_the_end = done >= running && class.line.fresh() <= running * LAST_WAVES;
+    if is_near_the_end { Turn::Back(class.batch.record.submitted) } else { Turn::First }
 }

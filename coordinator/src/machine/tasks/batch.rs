@@ -15,6 +15,7 @@ use scavenge_common::input::InputList;
 use scavenge_common::protocol::view::Counts;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
+use std::time::Duration;
 
 /// With this many failed and none done, the command itself is probably wrong.
 const FAILURES_THAT_PAUSE: u64 = 5;
@@ -120,8 +121,8 @@ impl Batch {
     pub fn rank_of(&self, task: &Task) -> Option<Rank> {
         match task.state {
             State::Waiting(Turn::First) => Some(Rank::First),
-            State::Waiting(Turn::Fresh) => Some(Rank::Since(self.record.submitted)),
-            State::Waiting(Turn::Back(since)) => Some(Rank::Since(since)),
+            State::Waiting(Turn::Fresh) => Some(Rank::Since(self.record.submitted, Duration::ZERO)),
+            State::Waiting(Turn::Back(since)) => Some(Rank::Since(since, task.trouble().saved)),
             _ => None,
         }
     }
@@ -180,14 +181,15 @@ impl Batch {
         let Some(task) = self.task(number) else { return };
         let traits = self.classes.traits(&self.record, &self.inputs, number, task);
         let turn = if let State::Waiting(turn) = task.state { Some(turn) } else { None };
-        let (state, is_held) = (task.shown_state(), self.is_held(number));
+        let (state, saved, is_held) =
+            (task.shown_state(), task.trouble().saved, self.is_held(number));
         let members = self.classes.members(&self.record, traits);
         let count = |sum: &mut u64| if joins { *sum += 1 } else { *sum -= 1 };
         count(members.counts.of(state));
         match turn {
             Some(_) if is_held => count(&mut self.held_back),
-            Some(turn) if joins => members.line.join(number, turn),
-            Some(turn) => members.line.leave(number, turn),
+            Some(turn) if joins => members.line.join(number, turn, saved),
+            Some(turn) => members.line.leave(number, turn, saved),
             None => {}
         }
     }

@@ -121,6 +121,8 @@ impl Ending<'_> {
             Verdict::Evicted(why) => {
                 self.count_eviction(task, *why)?;
                 if task.has_checkpoint() && !self.report.findings.saved_nothing {
+                    let saved = &mut task.trouble_mut().saved;
+                    *saved = saved.saturating_add(self.report.took);
                     return Ok(self.turn_of_a_remnant);
                 }
             }

@@ -5,13 +5,15 @@ use range_set_blaze::RangeSetBlaze;
 use scavenge_common::time::Timestamp;
 use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
+use std::time::Duration;
 
 /// Lower goes first, across batches too.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Rank {
     First,
-    /// It joined the line at this time.
-    Since(Timestamp),
+    /// It joined the line at this time. Of those that joined together, the one that has saved the
+    /// least work has the most left, and goes first.
+    Since(Timestamp, Duration),
 }
 
 /// An index over the waiting tasks' [`Turn`]s. Fresh tasks cost next to nothing here.
@@ -27,27 +29,27 @@ impl Line {
         self.fresh.ranges_insert(numbers);
     }
 
-    pub(super) fn join(&mut self, number: u32, turn: Turn) {
+    pub(super) fn join(&mut self, number: u32, turn: Turn, saved: Duration) {
         match turn {
             Turn::Fresh => self.fresh.insert(number),
             Turn::First => self.returned.insert((Rank::First, number)),
-            Turn::Back(since) => self.returned.insert((Rank::Since(since), number)),
+            Turn::Back(since) => self.returned.insert((Rank::Since(since, saved), number)),
             Turn::After(time) => self.delayed.insert((time, number)),
         };
     }
 
-    pub(super) fn leave(&mut self, number: u32, turn: Turn) {
+    pub(super) fn leave(&mut self, number: u32, turn: Turn, saved: Duration) {
         match turn {
             Turn::Fresh => self.fresh.remove(number),
             Turn::First => self.returned.remove(&(Rank::First, number)),
-            Turn::Back(since) => self.returned.remove(&(Rank::Since(since), number)),
+            Turn::Back(since) => self.returned.remove(&(Rank::Since(since, saved), number)),
             Turn::After(time) => self.delayed.remove(&(time, number)),
         };
     }
 
     /// The tasks that could start now, in order. The first fresh one stands for them all.
     pub(super) fn ready(&self, submitted: Timestamp) -> impl Iterator<Item = (Rank, u32)> {
-        let rank = Rank::Since(submitted);
+        let rank = Rank::Since(submitted, Duration::ZERO);
         let fresh = self.fresh.first().map(|number| (rank, number));
         let (ahead, behind) = (self.returned.range(..(rank, 0)), self.returned.range((rank, 0)..));
         ahead.copied().chain(fresh).chain(behind.copied())
