@@ -21,6 +21,8 @@ from . import _warning
 from ._errors import ScavengeError
 
 _CONTINUE = 75
+#: PyTorch and JAX name the library. CuPy gives only the runtime's name for the error.
+_FROM_THE_GPU = r"\b((CUDA|HIP|CUBLAS|CUDNN|cuDNN|RESOURCE_EXHAUSTED)(\b|_)|(cuda|hip)Error[A-Z])"
 _current: Task | None = None
 
 
@@ -94,7 +96,7 @@ class Task:
         try:
             yield
         except caught as error:
-            if re.search(r"\b(CUDA|HIP|CUBLAS|CUDNN|cuDNN|RESOURCE_EXHAUSTED)(\b|_)", str(error)):
+            if re.search(_FROM_THE_GPU, str(error)):
                 raise
             self.fail(traceback.format_exc(), retry)
             self._is_harmless = True

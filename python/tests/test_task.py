@@ -166,8 +166,8 @@ for task in scavenge.tasks():
             task.fail("no such scan", retry=False)
         elif task.input.startswith("flaky"):
             {}[task.input]
-        elif task.input == "card":
-            raise RuntimeError("CUDA error: an illegal memory access was encountered")
+        elif ":" in task.input:
+            raise RuntimeError(task.input)
         else:
             task.result = int(task.input)
 """
@@ -180,8 +180,9 @@ for task in scavenge.tasks():
     assert all(task["peak_memory_bytes"] > 5e6 for task in tasks)
 
     Path("record").unlink()
-    run(lab, script, "--input=card", "--retries=1", *mode, code=1)
-    assert len(lab.lines("record")) == 2
+    errors = "CUDA error: an illegal memory access", "cudaErrorAssert: device-side assert triggered"
+    run(lab, script, *(f"--input={it}" for it in errors), "--retries=1", *mode, code=1)
+    assert len(lab.lines("record")) == 4
 
 
 @MODES
