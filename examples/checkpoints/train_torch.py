@@ -42,6 +42,8 @@ def train(task: scavenge.Task, device: torch.device) -> None:
         model.load_state_dict(state["model"])
         optimiser.load_state_dict(state["optimiser"])
         torch.set_rng_state(state["random"])
+        if device.type == "cuda" and state.get("gpu_random") is not None:
+            torch.cuda.set_rng_state(state["gpu_random"])
         done = state["done"]
     print(f"starts after step {done}", flush=True)
 
@@ -67,6 +69,8 @@ def train(task: scavenge.Task, device: torch.device) -> None:
                 "model": model.state_dict(),
                 "optimiser": optimiser.state_dict(),
                 "random": torch.get_rng_state(),
+                # Dropout on a GPU draws from a generator of its own.
+                "gpu_random": torch.cuda.get_rng_state() if device.type == "cuda" else None,
                 "done": step,
             }
             with task.saving("state.pt") as path:
