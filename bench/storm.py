@@ -21,11 +21,12 @@ STAY = 4
 #: Forty steps of 250 ms. With SAVES, it resumes after the last one that it finished.
 TASK = """#!/bin/bash
 task=${SLURM_ARRAY_TASK_ID:-$1}
-step=$((10#$(cat "step.$task" 2>/dev/null || echo 0)))
+save=${SCAVENGE_CHECKPOINT:-.}/step.$task
+step=$((10#$(cat "$save" 2>/dev/null || echo 0)))
 mkfifo "tick.$$"; exec 3<>"tick.$$"
 while ((step++ < 40)); do
     read -r -t 0.25 -u 3
-    [[ ! $SAVES ]] || printf %02d $step 1<>"step.$task"
+    [[ ! $SAVES ]] || printf %02d $step 1<>"$save"
 done
 echo "$task" >>finished
 """
