@@ -13,13 +13,13 @@ from typing import Any
 from ._command import call, flags, source_of
 
 _log = logging.getLogger("scavenge")
-_LOCAL = ("slots", "devices")
+_LOCAL = ("slots", "devices", "yield")
 #: The options that `run` has and `submit` lacks.
 _PLACEMENT = (
     *_LOCAL,
     *("local", "pilots", "partition", "account", "qos", "constraint", "gres", "cpus_per_task"),
     *("mem", "time", "sbatch", "idle_exit", "no_heal", "clusters", "no_time_min", "pace"),
-    *("fallback", "time_for"),
+    *("fallback", "time_for", "scheduler", "submit_line", "ssh"),
 )
 
 

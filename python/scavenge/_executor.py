@@ -66,7 +66,7 @@ class Executor(concurrent.futures.Executor):
         self.name = name or f"python-{uuid.uuid4().hex[:8]}"
         self._is_named = name is not None
         self._command = [python, "-m", _calls.__name__]
-        is_local = not (options.get("pilots") or options.get("fleet"))
+        is_local = not any(map(options.get, ("pilots", "fleet", "ssh")))
         defaults = {"retries": 0, "max_failures": 0, "slots": max_workers if is_local else None}
         self._driver = Driver({**defaults, **options, "warm": True}, variables_with_modules())
         self._seen: Counter[bytes] = Counter()

@@ -1,5 +1,6 @@
 import concurrent.futures
 import os
+import re
 import subprocess
 import sys
 import threading
@@ -10,6 +11,7 @@ import cloudpickle
 import pytest
 
 import scavenge
+from scavenge._driver import _PLACEMENT
 
 # Workers have no need of pytest then.
 cloudpickle.register_pickle_by_value(sys.modules[__name__])
@@ -186,3 +188,12 @@ def test_a_wrong_keyword_is_named_as_one(lab):
         scavenge.Executor(max_failure=1).submit(print)
     assert str(caught.value).startswith("unexpected keyword 'max_failure'")
     assert "'max_failures'" in str(caught.value) and "--" not in str(caught.value)
+
+
+def test_the_options_that_submit_lacks_are_left_out_of_later_submissions(lab):
+    def options(verb):
+        text = lab.run("scavenge", verb, "--help").stdout
+        found = re.findall(r"(?m)^  (?:-\w,|   ) --([a-z-]+)", text)
+        return {name.replace("-", "_") for name in found}
+
+    assert options("run") - options("submit") - set(_PLACEMENT) == {"no_wait"}
