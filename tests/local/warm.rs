@@ -51,6 +51,19 @@ fn a_crash_a_hang_or_a_bad_reply_costs_only_the_task_in_hand() {
 }
 
 #[test]
+fn a_long_reply_may_follow_a_blank_line() {
+    let lab = Lab::new();
+    let long = "x".repeat(500_000);
+    lab.write("reply", &format!("\n{}\n", json!({"ok": true, "result": long})));
+    lab.script(
+        "reply",
+        "while read -r _; do cat reply >$SCAVENGE_REPLIES; done <$SCAVENGE_REQUESTS",
+    );
+    lab.ok("scavenge run --range 1-5 --warm --slots 1 --retries 0 -- reply");
+    assert!(lab.column("result") == [&*long; 5]);
+}
+
+#[test]
 fn a_process_that_fails_two_tasks_in_a_row_is_replaced() {
     let lab = Lab::new();
     let inputs = "--input decline1 --input decline2 --input 3";

@@ -176,9 +176,8 @@ impl Pipes {
                 return true;
             }
             read_available(&self.replies, &mut self.received);
-            if self.received.trim_ascii().is_empty() {
-                self.received.clear();
-            }
+            let blank = self.received.len() - self.received.trim_ascii_start().len();
+            self.received.drain(..blank);
         }
         false
     }
