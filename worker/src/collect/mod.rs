@@ -25,7 +25,13 @@ const NO_RETRY: &str = ".no-retry";
 /// In place of [`collect`], for an attempt that has no folders left. It touches no file.
 pub fn without_folders(verdict: &Verdict, remains: Remains) -> Findings {
     let result = if *verdict == Verdict::Done { remains.result.map(Ok) } else { None };
-    Findings { result, peak_memory: remains.peak_memory, ..Findings::default() }
+    let shortage = remains.shortage.filter(|_| may_come_of_a_shortage(verdict));
+    Findings { result, shortage, peak_memory: remains.peak_memory, ..Findings::default() }
+}
+
+/// Whatever else ended it first is the cause.
+fn may_come_of_a_shortage(verdict: &Verdict) -> bool {
+    matches!(verdict, Verdict::Failed(it) if !matches!(it, Failure::TimedOut(_)))
 }
 
 pub fn collect(
@@ -48,9 +54,7 @@ pub fn collect(
         let _ = tree::remove(&paths.scratch);
     }
     let (verdict, findings) = keep_or_delete(node, room, work, &paths, verdict, remains);
-    // Whatever else ended it first is the cause.
-    let has_failed = matches!(&verdict, Verdict::Failed(it) if !matches!(it, Failure::TimedOut(_)));
-    let shortage = shortage.filter(|_| has_failed);
+    let shortage = shortage.filter(|_| may_come_of_a_shortage(&verdict));
     (verdict, Findings { submissions, peak_memory, shortage, is_hopeless, ..findings })
 }
 
@@ -224,5 +228,19 @@ fn unsaved(error: io::Error) -> Verdict {
     match files::means_full(&error) {
         true => Verdict::DiskFull,
         false => Verdict::Failed(Failure::UnreadableOutput(error.to_string())),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_kill_for_memory_is_named_even_if_the_task_left_its_folders_untouched() {
+        let shortage =
+            Some(scavenge_common::verdict::Shortage::Memory { limit: 200, peak: 199, others: 0 });
+        let remains = Remains { shortage, has_no_folders: true, ..Remains::default() };
+        let killed = Verdict::Failed(Failure::Signal(9));
+        assert_eq!(without_folders(&killed, remains).shortage, shortage);
     }
 }
