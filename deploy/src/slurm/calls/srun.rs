@@ -103,9 +103,8 @@ fn parse(arguments: &[OsString]) -> Option<(BTreeMap<&'static str, String>, Vec<
         };
         let value = match name {
             _ if VALUES.split(' ').any(|it| it == name) => parser.value().ok()?,
-            "label" | "overcommit" | "oversubscribe" | "quiet" | "unbuffered" | "verbose" => {
-                OsString::new()
-            }
+            "disable-status" | "label" | "overcommit" | "oversubscribe" | "preserve-env"
+            | "quiet" | "unbuffered" | "verbose" => OsString::new(),
             _ => parser.optional_value().unwrap_or_default(),
         };
         options.insert(name, value.string().ok()?);

@@ -42,6 +42,8 @@ fn one_process_is_found_in_every_spelling_and_keeps_its_own_arguments() {
 fn several_processes_and_unknown_options_go_to_slurm() {
     let options = [
         "-n2",
+        "-Xn2",
+        "-En2",
         "--nodes=2",
         "--ntasks-per-node 2",
         "--ntasks-per-gpu=1",
