@@ -26,7 +26,7 @@ pub async fn check(spec: &FleetSpec) -> Vec<Finding> {
     } else {
         rules.partitions.iter().collect()
     };
-    let quality = quality_for(&rules, &spec.arguments);
+    let quality = rules.quality_for(&spec.arguments);
     for partition in partitions.iter().take(MOST_PARTITIONS) {
         findings.push(preemption(&rules, partition, quality));
         if is_named {
@@ -59,14 +59,6 @@ fn process_tracking(configuration: &Settings) -> Option<Finding> {
             "a data loader's workers die of it, so without GraceTime a program may save nothing then; save every few minutes too",
         )
     })
-}
-
-/// The one that the arguments name, or else the default of their account.
-fn quality_for<'a>(rules: &'a Rules, arguments: &[String]) -> Option<&'a Settings> {
-    let account = options::account(arguments).unwrap_or(&rules.default_account);
-    let own = rules.associations.iter().find(|it| it.get("Account") == account);
-    let usual = own.and_then(|it| it.list("DefaultQOS").next()).unwrap_or("normal");
-    rules.quality(options::qos(arguments).unwrap_or(usual))
 }
 
 fn limits(quality: &Settings) -> Option<Finding> {

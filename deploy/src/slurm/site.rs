@@ -111,15 +111,23 @@ impl Rules {
     /// The strictest limit that may hold for a job with these arguments.
     pub fn longest_time(&self, arguments: &[String]) -> Option<Duration> {
         let partitions = self.partitions_for(arguments);
-        let account = options::account(arguments).unwrap_or(&self.default_account);
-        let own =
-            Vec::from_iter(self.associations.iter().filter(|it| it.get("Account") == account));
-        let usual = own.iter().map(|it| it.get("DefaultQOS")).find(|it| !it.is_empty());
-        let qos = options::qos(arguments).or(usual).unwrap_or("normal");
-        let qualities = partitions.iter().map(|it| it.get("QoS")).chain([qos]);
-        let walls =
-            qualities.filter_map(|it| self.quality(it)).chain(own).map(|it| it.get("MaxWall"));
+        let qualities = partitions.iter().filter_map(|it| self.quality(it.get("QoS")));
+        let limited =
+            qualities.chain(self.quality_for(arguments)).chain(self.associations_for(arguments));
+        let walls = limited.map(|it| it.get("MaxWall"));
         walls.chain(partitions.iter().map(|it| it.get("MaxTime"))).filter_map(parse_time).min()
+    }
+
+    /// The one that the arguments name, or else the default of their account.
+    pub fn quality_for(&self, arguments: &[String]) -> Option<&Settings> {
+        let own = self.associations_for(arguments);
+        let usual = own.iter().find_map(|it| it.list("DefaultQOS").next());
+        self.quality(options::qos(arguments).or(usual).unwrap_or("normal"))
+    }
+
+    fn associations_for(&self, arguments: &[String]) -> Vec<&Settings> {
+        let account = options::account(arguments).unwrap_or(&self.default_account);
+        self.associations.iter().filter(|it| it.get("Account") == account).collect()
     }
 
     pub fn quality(&self, name: &str) -> Option<&Settings> {
