@@ -250,6 +250,7 @@ impl Fleets {
         if self.ended.len() > LOGS_KEPT
             && let Some(oldest) = self.ended.pop_front()
         {
+            let site = self.site_of(&oldest.fleet).clone();
             self.out.push(Effect::Call(site, Call::RemoveLog(oldest.job)));
         }
     }
@@ -281,5 +282,27 @@ impl Fleets {
         if setback.is_none_or(|setback| submitted > Some(setback.since)) {
             self.set_back(&id.fleet, Cause::Stillborn { job: id.job, story });
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_oldest_log_is_removed_at_its_own_site() {
+        let mut fleets = Fleets::new(seconds(60), Timestamp(0));
+        let ssh = Site::of("ssh", BTreeMap::new());
+        fleets.sites.insert("lab".parse().unwrap(), ssh.clone());
+        for job in 0..=LOGS_KEPT as u64 {
+            let fleet = if job == 0 { "lab" } else { "cluster" }.parse().unwrap();
+            let id = PilotId { fleet, job: JobId(job) };
+            fleets.expect(id.clone(), Timestamp(0));
+            fleets.end(id, JobEnd::Preempted);
+        }
+        let effects = fleets.out.take_effects();
+        assert!(
+            matches!(&effects[..], [Effect::Call(site, Call::RemoveLog(JobId(0)))] if *site == ssh)
+        );
     }
 }
