@@ -50,7 +50,8 @@ fn unusable(parts: &Parts, fleet: &Fleet) -> Option<Problem> {
         return None;
     }
     let Class { batch, limits, .. } = classes.next()?;
-    let (name, batch) = (fleet.name(), batch.name());
+    let (name, batch) = (fleet.principal(), batch.name());
+    let place = if name == fleet.name() { "" } else { " in its --fallback" };
     let capacity = fleet.shape_for(limits.needs).capacity.beside(limits.needs);
     let moves = format!(
         "the command that runs {batch}, with --fleet {name} in place of --pilots or --local, moves it there"
@@ -64,11 +65,12 @@ fn unusable(parts: &Parts, fleet: &Fleet) -> Option<Problem> {
         _ => (
             format!("needs {}, and its pilots have {capacity}", limits.needs),
             format!(
-                "`scavenge pilots add N --fleet {name}` with a larger --gres, --cpus-per-task or --mem mends that"
+                "`scavenge pilots add N --fleet {name}` with a larger --gres, --cpus-per-task or --mem{place} mends that"
             ),
         ),
     };
-    Some(Problem::pool(format!("no unfinished batch can use fleet {name}: {batch} {why}"), hint))
+    let cause = format!("no unfinished batch can use fleet {}: {batch} {why}", fleet.name());
+    Some(Problem::pool(cause, hint))
 }
 
 fn word_for(pilot: &Pilot) -> &'static str {

@@ -1,4 +1,5 @@
 use super::*;
+use scavenge_common::seats::Needs;
 
 #[test]
 fn a_quarantine_expires() {
@@ -69,4 +70,24 @@ fn a_local_batch_calls_for_no_pilots_until_it_is_run_anywhere() {
     story.submit(Submission { placement: Placement::Anywhere, ..work });
     story.pass(seconds(5));
     assert_eq!((story.jobs.len(), &story.status().fleets[0].unusable), (2, &None));
+}
+
+#[test]
+fn a_fallback_that_is_too_small_says_so() {
+    let mut story = Story::with(
+        0,
+        Limits::default(),
+        1,
+        FleetSpec {
+            fallback: Some(fleet().into()),
+            shape: PilotShape { capacity: Capacity { cpus: 2, ..ONE_GPU }, lifetime: Some(HOUR) },
+            ..fleet()
+        },
+    );
+    let needs = Needs { cpus: Some(2), ..Needs::default() };
+    let work = submission("wide", 1, Limits { needs, ..Limits::default() });
+    story.submit(Submission { placement: Placement::Fleet("default".parse().unwrap()), ..work });
+    let problem = story.status().fleets.remove(1).unusable.unwrap();
+    assert!(problem.cause.contains("default-fallback: wide needs"), "{}", problem.cause);
+    assert!(problem.hint.contains("--fleet default`") && problem.hint.contains("--fallback"));
 }
