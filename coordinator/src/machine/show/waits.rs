@@ -292,7 +292,9 @@ fn full_disk(parts: &Parts) -> Problem {
         "the pool's disk or quota is full, so no task starts",
         "free some space, as with `scavenge remove BATCH`; the work then goes on by itself",
     );
-    if let Some((task, bytes)) = parts.space.filler() {
+    if let Some((task, bytes)) = parts.space.filler()
+        && parts.tasks.task(task).is_some()
+    {
         let (task, bytes) = (parts.tasks.label(task), bytesize::ByteSize(bytes));
         problem.cause += &format!("; {task} alone had written {bytes}");
     }

@@ -100,3 +100,20 @@ fn a_task_that_kills_its_worker_after_an_hour_is_the_only_one_to_fail() {
     let failures: Vec<_> = story.tasks().iter().map(|task| task.failures).collect();
     assert_eq!(failures, [1, 0, 0, 0]);
 }
+
+#[test]
+fn a_removed_task_is_not_named_for_a_full_disk() {
+    let mut story = Story::new(1, None);
+    story.connect(0, HOUR);
+    story.submit(submission("other", 1, Limits::default()));
+    story.end_with(
+        1,
+        Verdict::DiskFull,
+        seconds(1),
+        Findings { output_bytes: 1 << 40, ..Findings::default() },
+    );
+    let notice = |story: &Story| story.status().notices.remove(0).cause;
+    assert!(notice(&story).contains("b/1 alone had written"), "{}", notice(&story));
+    story.apply(Event::Request(Ticket(2), None, Request::Remove("b".parse().unwrap())));
+    assert_eq!(notice(&story), "the pool's disk or quota is full, so no task starts");
+}

@@ -214,6 +214,10 @@ impl Story {
 
     /// That attempt of the one task, on the worker of job 0, ends so.
     fn end(&mut self, number: u32, verdict: Verdict, took: Duration, checkpoint: Option<u64>) {
+        self.end_with(number, verdict, took, Findings { checkpoint, ..Findings::default() });
+    }
+
+    fn end_with(&mut self, number: u32, verdict: Verdict, took: Duration, findings: Findings) {
         let report = Report {
             attempt: TaskId { batch: BatchId(1), number: 1 }.attempt(number),
             folder: number,
@@ -223,7 +227,7 @@ impl Story {
             exit_code: None,
             took,
             last_words: String::new(),
-            findings: Findings { checkpoint, ..Findings::default() },
+            findings,
             in_gang: false,
             usage: None,
             lingers: false,
