@@ -11,7 +11,7 @@ use scavenge_common::files;
 use scavenge_common::problem::Problem;
 use scavenge_common::protocol::client::Selection;
 use scavenge_common::protocol::view::{TaskState, TaskView};
-use scavenge_common::template::{Values, braces};
+use scavenge_common::template::braces;
 use scavenge_common::text::{Text, counted};
 use scavenge_common::tree;
 use serde::{Deserialize, Serialize};
@@ -138,7 +138,7 @@ impl Source {
 
 fn place_of(task: &TaskView, pattern: &Text) -> Result<PathBuf, Problem> {
     let id = render::task_id(task);
-    let values = Values { round: task.round, ..Values::of(&task.input, task.id.number) };
+    let values = task.values();
     let is_unknown = |name: &[u8]| {
         let word = Text::from([b"{", name, b"}"].concat());
         [word.clone(), Text::default()].contains(&values.expand(&word))

@@ -5,7 +5,6 @@ use scavenge_common::output::read_json;
 use scavenge_common::pool::Pool;
 use scavenge_common::problem::Problem;
 use scavenge_common::protocol::view::{TaskState, TaskView};
-use scavenge_common::template::Values;
 use scavenge_common::text::{Text, counted};
 use std::cell::{Cell, OnceCell};
 
@@ -31,7 +30,7 @@ impl OtherFile {
         if task.state != TaskState::Done {
             return;
         }
-        let name = Values::of(&task.input, task.id.number).expand(&self.name);
+        let name = task.values().expand(&self.name);
         let json = read_json(&self.pool.result(&task.batch, task.id.number), name.path());
         (task.result, task.error) = match json.unwrap_or_else(|| Err(format!("there is no {name}")))
         {

@@ -84,4 +84,7 @@ fn results_says_what_it_left_out_and_reads_another_file() {
         &["--from gives nothing for 1 task, such as fit/3: m3.json is not valid JSON"],
     );
     assert_eq!(lab.json("scavenge results --json --all --from m1.json")[0]["result"]["loss"], 0.5);
+
+    lab.ok("scavenge run --local --name long --rounds 2 --shell -- 'echo [{round}] >{out}/{round}.json'");
+    assert_eq!(lab.json("scavenge results long --json --from {round}.json")[0]["result"][0], 2);
 }

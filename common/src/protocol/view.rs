@@ -5,6 +5,7 @@ use crate::fleet::Site;
 use crate::ids::{JobId, Name, TaskId};
 use crate::input::Input;
 use crate::problem::{Kind, Problem};
+use crate::template::Values;
 use crate::time::{Timestamp, brief};
 use crate::verdict::{Shortage, Verdict};
 use serde::{Deserialize, Serialize};
@@ -306,6 +307,13 @@ pub struct TaskView {
     /// In MiB, of its latest attempt that ended.
     #[serde(default)]
     pub peak_memory: Option<u32>,
+}
+
+impl TaskView {
+    /// For placeholders in the names of its files.
+    pub fn values(&self) -> Values<'_> {
+        Values { round: self.round, ..Values::of(&self.input, self.id.number) }
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
