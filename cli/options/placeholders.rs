@@ -41,8 +41,11 @@ pub fn check(spec: &BatchSpec, inputs: &InputList) -> Result<(), Problem> {
 }
 
 fn check_made(pattern: &Text) -> Result<(), Problem> {
-    let is_own =
-        |name: &str| OWN_NAMES.contains(&name) || name == "previous" || name.starts_with("staged");
+    let is_own = |name: &str| {
+        OWN_NAMES.contains(&name)
+            || name == "previous"
+            || name.trim_end_matches(char::is_numeric) == staged_name(0)
+    };
     match braces(pattern.bytes()).map(|it| Text::from(it.1)).find(|name| is_own(&name.lossy())) {
         Some(name) => Err(Problem::usage(
             format!(

@@ -86,7 +86,10 @@ fn success_requires_the_path_and_paths_that_clash_are_refused() {
         ("--name x --makes taken/part", "inside taken of other/1"),
         ("--name x --makes .", "holds the working folder"),
         ("--name x --makes {out}/a", "use --require"),
+        ("--name x --makes {staged2}/a", "use --require"),
     ] {
         assert_says(&lab.exits(2, &format!("scavenge submit {options} -- true")).stderr, &[words]);
     }
+    lab.write("rows.csv", "staged_dir\nthere\n");
+    lab.ok("scavenge submit --name y --table rows.csv --makes {staged_dir}/a -- true");
 }
