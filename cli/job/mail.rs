@@ -12,7 +12,7 @@ use std::path::Path;
 /// A line of bash for `--notify`.
 pub fn command(line: &Line, job: &Resources) -> Option<Text> {
     let kinds = command_line(&line.words(|name| name == "mail-type")).lossy().to_uppercase();
-    let asks = |words: &[&str]| words.iter().any(|word| kinds.contains(word));
+    let asks = |words: &[&str]| words.iter().any(|word| names(&kinds, word));
     let condition = match (asks(&["END", "ALL"]), asks(&["FAIL", "TIME_LIMIT"])) {
         (true, _) => "true",
         (_, true) => "((SCAVENGE_DONE < SCAVENGE_TOTAL))",
@@ -43,4 +43,19 @@ pub fn command(line: &Line, job: &Resources) -> Option<Text> {
     // Some partitions take no job without a GPU.
     let (small, whole) = (options::keeping_the_payer(Vec::new(), &job.for_pilots), &job.for_pilots);
     Some(format!("if {condition}; then {} || {}; fi", submit(&small), submit(whole)).into())
+}
+
+/// TIME_LIMIT_90 counts as TIME_LIMIT.
+fn names(kinds: &str, kind: &str) -> bool {
+    kinds.split(['=', ',', ' ']).any(|it| it.starts_with(kind))
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_kind_is_not_found_within_another() {
+        let kinds = "--MAIL-TYPE=FAIL,INVALID_DEPEND,TIME_LIMIT_90";
+        let found = ["FAIL", "TIME_LIMIT", "END"].map(|kind| super::names(kinds, kind));
+        assert_eq!(found, [true, true, false]);
+    }
 }
