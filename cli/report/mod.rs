@@ -67,9 +67,7 @@ impl Page {
             attempt.devices.iter().map(|it| format!("{node} GPU {it}")).collect();
         lanes.extend(lanes.is_empty().then(|| format!("{node} CPU")));
         let verdict = self.word(attempt.verdict.as_ref().map_or("running", |it| it.word()));
-        let ending = self.word(
-            &attempt.verdict.as_ref().map_or("still running".to_owned(), ToString::to_string),
-        );
+        let ending = self.word(attempt.ending().as_deref().unwrap_or("still running"));
         for lane in lanes {
             let (lane, took) = (self.word(&lane), attempt.took.as_millis() as u64);
             self.attempts.push((
