@@ -27,7 +27,7 @@ pub struct Sbatch {
     #[arg(long, value_name = "N", default_value_t = 50, conflicts_with_all = ["local", "slots"])]
     #[arg(value_parser = value_parser!(u32).range(1..=i64::from(MOST_PILOTS)))]
     pilots: u32,
-    /// Each pilot's time limit, as in 12h [default: four times --time, as far as the site allows]
+    /// Each pilot's time limit, as in 12h [default: four times --time and at least an hour, as far as the site allows]
     #[arg(long, value_name = "D", value_parser = crate::options::time_limit)]
     pilot_time: Option<Duration>,
     /// Give the script its pilot's SLURM_JOB_ID, for sites that make a scratch folder for each job
