@@ -41,7 +41,7 @@ pub struct Recipe {
     /// Whether their values take placeholders.
     pub fills_variables: bool,
     pub setup: Option<Text>,
-    /// The SHA-256 of the script that the command runs.
+    /// A digest of the script that the command runs. That of a job script leaves out its directives.
     pub script_digest: Option<String>,
     /// The name of the snapshot that `folder` is in.
     pub snapshot: Option<String>,

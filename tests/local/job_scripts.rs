@@ -37,6 +37,14 @@ fn the_same_command_resumes_and_some_indices_are_part_of_the_whole() {
 }
 
 #[test]
+fn a_script_that_is_also_on_the_path_does_not_pass_for_an_edited_one() {
+    let lab = Lab::new();
+    lab.script("job.sh", "exit 1");
+    lab.exits(1, &format!("{SBATCH} bin/job.sh"));
+    assert_eq!(lab.exits(0, "scavenge retry").stderr.lines().next(), Some("requeued 1 task"));
+}
+
+#[test]
 fn a_loop_over_arguments_or_variables_makes_a_batch_for_each() {
     let lab = lab_with("echo \"ran $1$RATE\" >>record");
     let each = format!(

@@ -45,12 +45,15 @@ impl Request {
     /// The oldest [`EDITION`](super::EDITION) of coordinator that understands all of it.
     pub fn edition(&self) -> u16 {
         match self {
-            Self::Submit(submission) if submission.only_listed => submission.spec.edition().max(3),
-            Self::Submit(submission) => match &submission.placement {
-                Placement::Anywhere => submission.spec.edition().max(2),
-                Placement::Pilots(order) => order.edition().max(submission.spec.edition()),
-                _ => submission.spec.edition(),
-            },
+            Self::Submit(submission) => {
+                let placement = match &submission.placement {
+                    Placement::Anywhere => 2,
+                    Placement::Pilots(order) => order.edition(),
+                    _ => 0,
+                };
+                let listing = if submission.only_listed { 3 } else { 0 };
+                submission.spec.edition().max(placement).max(listing)
+            }
             Self::SetFleet(order) => order.edition(),
             Self::Retry { tasks, .. } | Self::Cancel(tasks) => tasks.edition(),
             _ => 0,
@@ -217,7 +220,8 @@ pub struct Deleted {
 pub struct Preview {
     pub deleted: Deleted,
     pub warnings: Vec<Problem>,
-    /// Of the batches in which a retry would requeue tasks.
+    /// Of the batches in which a retry would requeue tasks, but for those that keep their own copy
+    /// of a job script.
     pub recipes: Vec<(Name, Recipe)>,
 }
 

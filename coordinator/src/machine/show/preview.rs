@@ -29,7 +29,7 @@ pub fn preview(parts: &Parts, request: &Request) -> Result<Preview, Problem> {
         let tasks = numbers.into_iter().flatten().filter_map(|number| batch.task(number));
         let change = Change::asked(action, batch.limits());
         let mut changed = tasks.filter(|task| task.admits(&change)).peekable();
-        if changed.peek().is_some() {
+        if changed.peek().is_some() && batch.record.spec.script.is_none() {
             preview.recipes.push((batch.name().clone(), batch.record.spec.recipe.clone()));
         }
         if action == Action::Redo {
