@@ -24,12 +24,16 @@ pub fn unless_unread(printed: anyhow::Result<()>) -> anyhow::Result<()> {
     )
 }
 
+pub fn as_problem(error: anyhow::Error) -> Problem {
+    error.downcast().unwrap_or_else(|other| Problem::pool(format!("{other:#}"), ""))
+}
+
 pub fn report(outcome: anyhow::Result<()>) -> ExitCode {
     let Err(error) = unless_unread(outcome) else { return ExitCode::SUCCESS };
     if error.is::<Interrupted>() {
         return INTERRUPTED.into();
     }
-    let problem = error.downcast().unwrap_or_else(|other| Problem::pool(format!("{other:#}"), ""));
+    let problem = as_problem(error);
     render::say(render::problem("error", &problem));
     ExitCode::from(match problem.fault {
         Fault::Tasks => TASKS_FAILED,

@@ -43,3 +43,9 @@ impl Location {
         Ok(pool)
     }
 }
+
+pub fn current_folder() -> Result<PathBuf, Problem> {
+    std::env::current_dir().map_err(|error| {
+        Problem::usage(format!("cannot tell the current folder: {error}"), "cd to one that exists")
+    })
+}

@@ -4,7 +4,7 @@ use crate::client::{Client, Detail};
 use crate::render;
 use scavenge_common::problem::{Fault, Kind, Problem};
 use scavenge_common::protocol::client::{Query, Selection};
-use scavenge_common::protocol::view::TaskView;
+use scavenge_common::protocol::view::{TaskState, TaskView};
 use std::ffi::{OsStr, OsString};
 
 /// The whole pool, if there are no words.
@@ -22,7 +22,7 @@ pub async fn one_task(
     tasks: &Selection,
     detail: Detail,
 ) -> anyhow::Result<TaskView> {
-    match <[TaskView; 1]>::try_from(first_page(client, tasks, detail).await?) {
+    match <[TaskView; 1]>::try_from(first_page(client, tasks, None, detail).await?) {
         Ok([task]) => Ok(task),
         Err(all) => {
             let example = all.first().map_or("BATCH/1".to_owned(), render::task_id);
@@ -32,9 +32,10 @@ pub async fn one_task(
     }
 }
 
-async fn first_page(
+pub async fn first_page(
     client: &mut Client,
     tasks: &Selection,
+    state: Option<TaskState>,
     detail: Detail,
 ) -> anyhow::Result<Vec<TaskView>> {
     let mut found = Vec::new();
@@ -42,7 +43,7 @@ async fn first_page(
         found = page;
         Ok(false)
     };
-    client.tasks(tasks, None, detail, keep).await.map(|()| found)
+    client.tasks(tasks, state, detail, keep).await.map(|()| found)
 }
 
 /// A batch or an id comes before an input that is spelt the same.

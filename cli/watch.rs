@@ -5,6 +5,7 @@ use crate::exit::{Interrupted, unless_unread};
 use crate::freeze::snapshot::stray_file;
 use crate::local::LocalWorker;
 use crate::missing::{Depth, Missing};
+use crate::naming::first_page;
 use crate::render::progress::Meter;
 use crate::render::{self, say, shown_path};
 use scavenge_common::fresh;
@@ -178,12 +179,9 @@ impl Watch {
     }
 
     async fn failures(&mut self, count: u64) -> anyhow::Result<Problem> {
-        let mut examples = Vec::new();
-        let first_page = |rows| {
-            examples = rows;
-            Ok(false)
-        };
-        self.client.tasks(&self.tasks, Some(TaskState::Failed), Detail::Brief, first_page).await?;
+        let examples =
+            first_page(&mut self.client, &self.tasks, Some(TaskState::Failed), Detail::Brief)
+                .await?;
         let mut cause = format!("{} failed", counted(count, "task"));
         for task in examples.iter().take(FAILURES_SHOWN) {
             let error = task.error.as_deref().unwrap_or_default().replace('\n', "\n  ");

@@ -45,16 +45,15 @@ pub fn judge(place: &str, hindrance: Option<&str>) -> Finding {
 }
 
 pub async fn examine(pool: Pool) -> anyhow::Result<Vec<Finding>> {
-    let of = |level: Level, problem: Problem| level.of(problem.cause, problem.hint);
-    let mut findings = Vec::from_iter(pool.key().err().map(|it| of(Level::Note, it)));
+    let mut findings = Vec::from_iter(pool.key().err().map(|it| Level::Note.about(it)));
     if let Err(problem) = scavenge_coordinator::check::apart(&pool) {
-        findings.push(of(Level::Problem, problem));
+        findings.push(Level::Problem.about(problem));
         return Ok(findings);
     }
     findings.push(Level::Ok.of("the pool's store is whole", ""));
     let depth = Depth::Within(seconds(20));
     let missing = Missing::among(&mut Client::new(pool), &Selection::Pool, depth).await?;
-    findings.extend(missing.problems().map(|it| of(Level::Note, it)));
+    findings.extend(missing.problems().map(|it| Level::Note.about(it)));
     findings.extend(missing.shortfall().map(|it| Level::Note.of(it, "")));
     Ok(findings)
 }

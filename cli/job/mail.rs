@@ -3,11 +3,10 @@
 
 use crate::render::warn;
 use scavenge_common::problem::Problem;
-use scavenge_common::process::find_program;
+use scavenge_common::process::on_own_path;
 use scavenge_common::text::{Text, command_line};
 use scavenge_deploy::slurm::sbatch::{Line, Resources};
 use scavenge_deploy::slurm::{commands, options};
-use std::path::Path;
 
 /// A line of bash for `--notify`.
 pub fn command(line: &Line, job: &Resources) -> Option<Text> {
@@ -25,8 +24,7 @@ pub fn command(line: &Line, job: &Resources) -> Option<Text> {
             return None;
         }
     };
-    let sbatch =
-        find_program("sbatch".as_ref(), std::env::var_os("PATH").as_deref(), Path::new("."))?;
+    let sbatch = on_own_path("sbatch".as_ref())?;
     let site = commands::site(None).0.unwrap_or_default();
     let mut words: Vec<Text> = vec!["env".into(), "-i".into()];
     words.extend(site.iter().map(|(name, it)| [name.as_bytes(), b"=", it.bytes()].concat().into()));

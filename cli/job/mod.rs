@@ -7,7 +7,7 @@ mod reading;
 mod variables;
 
 use crate::freeze::{Draft, name_of};
-use crate::locate::Location;
+use crate::locate::{Location, current_folder};
 use array::Array;
 use identity::Earlier;
 use reading::Source;
@@ -39,12 +39,7 @@ pub struct Job {
 
 impl Job {
     pub fn read(typed: Line) -> Result<Self, Problem> {
-        let here = std::env::current_dir().map_err(|error| {
-            Problem::usage(
-                format!("cannot tell the current folder: {error}"),
-                "cd to one that exists",
-            )
-        })?;
+        let here = current_folder()?;
         let source = Source::of(&typed)?;
         let variables = Line::of_variables(|name| std::env::var_os(name));
         let line = Line::default().beneath(source.directives(&typed)?);

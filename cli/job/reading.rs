@@ -1,12 +1,12 @@
 //! Finding a job's script, as `sbatch` does.
 
 use scavenge_common::problem::Problem;
-use scavenge_common::process::find_program;
+use scavenge_common::process::on_own_path;
 use scavenge_common::text::Text;
 use scavenge_deploy::slurm::sbatch::{self, Line};
 use std::fs::File;
 use std::io::{self, IsTerminal, Read};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 /// Slurm's own `max_script_size`.
 const LONGEST: u64 = 4 << 20;
@@ -39,9 +39,7 @@ impl Source {
                 Ok(Self { text, path: None, name: "sbatch".into() })
             }
             (None, Some(word)) => {
-                let on_path = || {
-                    find_program(word.path(), std::env::var_os("PATH").as_deref(), Path::new("."))
-                };
+                let on_path = || on_own_path(word.path());
                 let path = Some(word.path().to_owned()).filter(|it| it.exists()).or_else(on_path);
                 let path = path.unwrap_or(word.path().into());
                 let name = path.file_name().unwrap_or_default().as_encoded_bytes().into();

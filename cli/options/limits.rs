@@ -172,7 +172,9 @@ fn value_or_column(setting: Setting) -> impl Fn(&str) -> Result<Given, String> +
 
 fn exit_code(text: &str) -> Result<i32, &'static str> {
     match text.trim().parse() {
-        Ok(75) => Err("75 asks for another round, and is no failure"),
+        Ok(scavenge_worker::machine::CONTINUE) => {
+            Err("75 asks for another round, and is no failure")
+        }
         Ok(code @ 1..=255) => Ok(code),
         _ => Err("an exit code is a number from 1 to 255"),
     }

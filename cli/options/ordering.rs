@@ -50,7 +50,7 @@ impl FleetOptions {
                 {
                     say(format!(
                         "it would also ask for {} of memory",
-                        bytesize::ByteSize::mib(memory.into())
+                        render::memory(Some(memory))
                     ));
                 }
                 try_out(spec, needs).await?;
@@ -58,9 +58,7 @@ impl FleetOptions {
             anyhow::Ok(())
         };
         if let Err(error) = show.await {
-            render::warn(
-                &error.downcast().unwrap_or_else(|it| Problem::pool(format!("{it:#}"), "")),
-            );
+            render::warn(&crate::exit::as_problem(error));
         }
     }
 

@@ -16,14 +16,14 @@ pub fn check(spec: &BatchSpec, inputs: &InputList) -> Result<(), Problem> {
     if limits.warm {
         check_warm(recipe, first)?;
     } else if recipe.shell {
-        check_line("the command", &values(first).argv(recipe), &recipe.command, inputs)?;
+        check_line("the command", &values(first).argv(recipe), &recipe.command, first)?;
     }
     if let Some(until) = &limits.until {
         check_line(
             "--until",
             &values(first).shell_argv(until),
             std::slice::from_ref(until),
-            inputs,
+            first,
         )?;
     }
     let command = templates(recipe).filter(|_| !limits.warm);
@@ -118,17 +118,12 @@ pub(super) fn values(input: &InputRef) -> Values<'_> {
 }
 
 /// `argv` runs the line of bash that is made of `words`, for the first input.
-fn check_line(
-    what: &str,
-    argv: &[Text],
-    words: &[Text],
-    inputs: &InputList,
-) -> Result<(), Problem> {
+fn check_line(what: &str, argv: &[Text], words: &[Text], first: &InputRef) -> Result<(), Problem> {
     let Some(script) = argv.last() else { return Ok(()) };
     check_syntax(what, script)?;
     let code = words.iter().map(Text::lossy).collect::<Vec<_>>().join(" ").replace("<<<", "");
     let body = code.split_once("<<").and_then(|(_, rest)| rest.split_once('\n'));
-    if let Some(((_, body), first)) = body.zip(inputs.first())
+    if let Some((_, body)) = body
         && values(first).expand(&body.into()).bytes() != body.as_bytes()
     {
         return Err(Problem::usage(

@@ -4,7 +4,7 @@ use super::limits::LimitOptions;
 use super::{advice, placeholders};
 use crate::client::Client;
 use crate::freeze::{Draft, container, snapshot::Snapshot, stage};
-use crate::locate::Location;
+use crate::locate::{Location, current_folder};
 use crate::parent::Parent;
 use crate::program::{Program, check_syntax};
 use crate::render::{say, shown_path, warn};
@@ -109,12 +109,7 @@ impl TaskOptions {
         source: &Source,
         location: &Location,
     ) -> Result<Draft, Problem> {
-        let folder = std::env::current_dir().map_err(|error| {
-            Problem::usage(
-                format!("cannot tell the current folder: {error}"),
-                "cd to one that exists",
-            )
-        })?;
+        let folder = current_folder()?;
         let mut recipe = Recipe {
             command: self.command.iter().cloned().map(Text::from).collect(),
             shell: self.shell,
@@ -159,11 +154,7 @@ impl TaskOptions {
         let spec = BatchSpec { name, recipe, limits, environment, inheritance, script: None };
         placeholders::check(&spec, &inputs)?;
         inputs.first().iter().flat_map(|input| advice::on(&spec, input)).for_each(|it| warn(&it));
-        let on_change = match (self.keep_done, self.redo) {
-            (true, _) => OnChange::KeepDone,
-            (_, true) => OnChange::Redo,
-            _ => OnChange::Refuse,
-        };
+        let on_change = OnChange::of(self.keep_done, self.redo);
         let placement = self.fleet.clone().map_or(Placement::AsBefore, Placement::Fleet);
         let submission = Submission {
             spec,

@@ -46,15 +46,12 @@ impl Doctor {
         let existing = match location.existing() {
             Ok(Some(pool)) => store::examine(pool).await?,
             Ok(None) => Vec::new(),
-            Err(problem) => vec![Level::Problem.of(problem.cause, problem.hint)],
+            Err(problem) => vec![Level::Problem.about(problem)],
         };
         let trial = match Trial::within(nearest) {
             Ok(trial) => trial,
             Err(problem) => {
-                return Ok(existing
-                    .into_iter()
-                    .chain([Level::Problem.of(problem.cause, problem.hint)])
-                    .collect());
+                return Ok(existing.into_iter().chain([Level::Problem.about(problem)]).collect());
             }
         };
         let scheduler = self.fleet.scheduler(None);

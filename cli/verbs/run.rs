@@ -61,9 +61,9 @@ impl Run {
             .into());
         }
         let mut draft = self.options.draft(&self.source, &location).await?;
-        let needs = draft.greatest_needs();
         if self.options.dry_run {
             if self.pilots.is_some() {
+                let needs = draft.greatest_needs();
                 self.fleet_options.show(&location, self.options.fleet.as_ref(), needs).await;
             }
             return submit::print_commands(&location, draft).await;

@@ -127,11 +127,7 @@ impl Sbatch {
         };
         let submission = &mut draft.submission;
         submission.parent = parent;
-        submission.on_change = match (self.keep_done, self.redo) {
-            (true, _) => OnChange::KeepDone,
-            (_, true) => OnChange::Redo,
-            _ => OnChange::Refuse,
-        };
+        submission.on_change = OnChange::of(self.keep_done, self.redo);
         let spec = &mut submission.spec;
         spec.script.iter_mut().for_each(|script| script.shows_pilots_id = self.pilot_job_id);
         spec.limits.retries = self.retries;

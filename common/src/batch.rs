@@ -192,6 +192,11 @@ pub fn redirect_search_paths(variables: &mut Environment, redirect: impl Fn(Path
 }
 
 impl Limits {
+    /// Beside `until`, the number of rounds is only a cap.
+    pub fn fixed_rounds(&self) -> Option<u32> {
+        self.rounds.filter(|_| self.until.is_none())
+    }
+
     pub fn terms(&self) -> Terms {
         Terms { timeout: self.timeout, keeps_checkpoint: self.keeps_checkpoint }
     }

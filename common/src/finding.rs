@@ -1,5 +1,6 @@
 //! One thing that `doctor` has found, and what it means for the user.
 
+use crate::problem::Problem;
 use serde::Serialize;
 
 #[derive(Clone, Copy, PartialEq, Serialize)]
@@ -21,5 +22,9 @@ pub struct Finding {
 impl Level {
     pub fn of(self, fact: impl Into<String>, meaning: impl Into<String>) -> Finding {
         Finding { level: self, fact: fact.into(), meaning: meaning.into() }
+    }
+
+    pub fn about(self, problem: Problem) -> Finding {
+        self.of(problem.cause, problem.hint)
     }
 }

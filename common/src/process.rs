@@ -145,6 +145,11 @@ pub fn find_program(
     folders.map(|listed| folder.join(listed).join(program)).find(|file| is_executable(file))
 }
 
+/// Finds `program` as a shell that this process started would.
+pub fn on_own_path(program: &Path) -> Option<PathBuf> {
+    find_program(program, std::env::var_os("PATH").as_deref(), Path::new("."))
+}
+
 pub fn is_executable(file: &Path) -> bool {
     file.is_file() && nix::unistd::access(file, nix::unistd::AccessFlags::X_OK).is_ok()
 }

@@ -93,6 +93,14 @@ mod tests {
     use super::*;
 
     #[test]
+    fn times_read_as_sbatch_reads_them() {
+        let minutes = |text| parse_time(text).map(|time| time.as_secs() / 60);
+        let texts = ["90", "1:30", "2:00:00", "1-2", "1-0:30", "0", "UNLIMITED", "1h"];
+        let expected = [Some(90), Some(2), Some(120), Some(1560), Some(1470), None, None, None];
+        assert_eq!(texts.map(minutes), expected);
+    }
+
+    #[test]
     fn memory_reads_as_for_sbatch() {
         for text in ["1536", "1536.0", "1536M", "1.5G", "1.5 GB", "1.5gb", "1.5GiB"] {
             assert_eq!(memory(text), Ok(1536), "{text}");

@@ -71,6 +71,11 @@ impl Seat {
 }
 
 impl Needs {
+    /// The cards that a pilot needs for one such task.
+    pub fn whole_gpus(self) -> u32 {
+        self.gpus.map_or(1, |gpus| gpus.div_ceil(WHOLE_GPU))
+    }
+
     pub fn is_a_share(self) -> bool {
         self.gpus.is_some_and(|gpus| (1..WHOLE_GPU).contains(&gpus))
     }
@@ -214,7 +219,8 @@ fn load(taken: &[Seat], index: usize) -> u32 {
 
 impl fmt::Display for Needs {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let gpus = self.gpus.map(|gpus| format!("--gpus {}", f64::from(gpus) / 1000.0));
+        let gpus =
+            self.gpus.map(|gpus| format!("--gpus {}", f64::from(gpus) / f64::from(WHOLE_GPU)));
         let cpus = self.cpus.map(|cpus| format!("--cpus {cpus}"));
         let memory = Some(self.least_memory()).filter(|it| *it > 0);
         let memory = memory.map(|it| format!("--mem-per-task {}", spelt_memory(it)));

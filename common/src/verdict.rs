@@ -25,7 +25,7 @@ pub enum Verdict {
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Eviction {
-    /// Slurm or a person ended the worker.
+    /// The scheduler or a person ended the worker.
     Preempted,
     /// The worker reached its time limit.
     TimeLimit,
@@ -108,18 +108,6 @@ impl fmt::Display for Shortage {
 impl Failure {
     pub fn output_deleted() -> Self {
         Self::UnreadableOutput("its output folder was deleted or moved while it ran".into())
-    }
-
-    /// Whether another attempt could end differently.
-    pub fn is_worth_retrying(&self) -> bool {
-        !matches!(
-            self,
-            Self::RoundsSpent(_)
-                | Self::NoProgress(_)
-                | Self::KillsWorkers(_)
-                | Self::TooLarge(_)
-                | Self::CutShort(_)
-        )
     }
 }
 

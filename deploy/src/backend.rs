@@ -7,7 +7,7 @@ use scavenge_common::fleet::{FleetSpec, Site};
 use scavenge_common::ids::{JobId, Name};
 use scavenge_common::pool::Pool;
 use scavenge_common::problem::Problem;
-use scavenge_common::process::find_program;
+use scavenge_common::process::on_own_path;
 use scavenge_common::text::Text;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -28,8 +28,7 @@ pub struct Words {
 
 impl Words {
     pub fn is_installed(&self) -> bool {
-        let path = std::env::var_os("PATH");
-        find_program(self.submitter.as_ref(), path.as_deref(), Path::new(".")).is_some()
+        on_own_path(self.submitter.as_ref()).is_some()
     }
 
     pub(crate) fn log(&self, pool: &Pool, job: JobId) -> PathBuf {

@@ -2,8 +2,8 @@
 //!
 //! Each has a folder here, with a [`backend::Backend`] that is listed in [`scheduler`]. A coordinator
 //! asks things of a [`scheduler::Scheduler`], and a pilot knows itself as a [`terms::Job`]. Both speak
-//! in [`terms`] that name no scheduler. Only commands whose subject is Slurm itself, such as `sbatch`
-//! and the stand-in for `srun`, use [`slurm`] directly.
+//! in [`terms`] that name no scheduler. Only what is Slurm's alone, such as `sbatch`, `--fallback`,
+//! GraceTime and the stand-in for `srun`, uses [`slurm`] directly.
 
 pub mod backend;
 mod by_hand;

@@ -1,8 +1,9 @@
 //! Running a scheduler's commands.
 
 use scavenge_common::environment::without_stand_ins;
-use scavenge_common::text::last_lines;
+use scavenge_common::text::{Text, last_lines};
 use scavenge_common::time::seconds;
+use std::collections::BTreeMap;
 use std::process::Stdio;
 use std::time::Duration;
 use tokio::io::AsyncWriteExt;
@@ -11,7 +12,7 @@ use tokio::process::Command;
 /// Longer than the two minutes for which `sbatch` retries when the queue is full.
 const LONGEST_CALL: Duration = seconds(180);
 
-/// The only variables that these commands, and so pilots, get from us.
+/// The variables that every scheduler's commands, and so pilots, get from us.
 pub(crate) const KEPT: [&str; 11] = [
     "PATH",
     "HOME",
@@ -25,6 +26,12 @@ pub(crate) const KEPT: [&str; 11] = [
     "SCAVENGE_LISTEN",
     "SCAVENGE_LEASE",
 ];
+
+/// Those of `names` that are set here.
+pub(crate) fn own_variables(names: &[&str]) -> BTreeMap<String, Text> {
+    let value = |name: &&str| Some((name.to_string(), std::env::var_os(name)?.into()));
+    names.iter().filter_map(value).collect()
+}
 
 pub(crate) fn variable(name: &str) -> Option<String> {
     std::env::var(name).ok().filter(|value| !value.is_empty())

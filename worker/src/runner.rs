@@ -52,11 +52,11 @@ impl Workshop {
             Err(exit) => exit,
         };
         exit.remains.inherited = inherited;
-        if launch.step == Step::Command {
-            memory.judge(&mut exit, self.keepers.idle_warm_processes(launch.warm));
+        if launch.step != Step::Command {
+            return exit;
         }
+        memory.judge(&mut exit, self.keepers.idle_warm_processes(launch.warm));
         let has_failed = match exit.status {
-            _ if launch.step != Step::Command => return exit,
             Status::Code(0) => false,
             Status::Code(CONTINUE) if launch.work.spec.script.is_none() => false,
             Status::Code(_) | Status::Signal(_) | Status::Failed(_) => true,

@@ -23,7 +23,6 @@ use tokio::time::{Instant, sleep, timeout};
 struct Server {
     id: WorkerId,
     shop: Arc<Workshop>,
-    events: UnboundedSender<Event>,
     uplink: UnboundedSender<Outgoing>,
     /// With the time of the oldest.
     unsent: Option<(Timestamp, Vec<FromWorker>)>,
@@ -40,10 +39,9 @@ pub async fn serve(
 ) -> anyhow::Result<()> {
     let (id, events) = (WorkerId::draw(), shop.events.clone());
     let (uplink, outgoing) = unbounded_channel();
-    let linking =
-        tokio::spawn(Uplink::new(shop.node.pool.clone(), id, events.clone()).run(outgoing));
+    let linking = tokio::spawn(Uplink::new(shop.node.pool.clone(), id, events).run(outgoing));
     let (shop, running) = (Arc::new(shop), BTreeMap::new());
-    let mut server = Server { id, shop, events, uplink, running, unsent: None, hosted: None };
+    let mut server = Server { id, shop, uplink, running, unsent: None, hosted: None };
     if let Some(listener) = grace {
         let shop = server.shop.clone();
         shop.keepers.spare(listener.pid());
@@ -156,7 +154,7 @@ impl Server {
         self.running.remove(&attempt);
         if remains.has_no_folders && verdict == Verdict::Done && !remains.has_step {
             let findings = collect::without_folders(&verdict, remains);
-            let _ = self.events.send(Event::Collected(attempt, verdict, findings));
+            let _ = self.shop.events.send(Event::Collected(attempt, verdict, findings));
             return;
         }
         tokio::spawn(async move {
@@ -204,12 +202,12 @@ impl Server {
     }
 
     fn later(&self, work: impl Future<Output = Event> + Send + 'static) -> JoinHandle<()> {
-        let events = self.events.clone();
+        let events = self.shop.events.clone();
         tokio::spawn(async move { drop(events.send(work.await)) })
     }
 
     fn off_loop(&self, work: impl FnOnce() -> Event + Send + 'static) {
-        let events = self.events.clone();
+        let events = self.shop.events.clone();
         spawn_blocking(move || drop(events.send(work())));
     }
 }

@@ -173,7 +173,7 @@ async fn work(
     serve::serve(config, shop, happened, signals, grace).await
 }
 
-/// None if Slurm does not say.
+/// Empty if Slurm does not answer.
 async fn propagated_ulimits(job: &Job) -> Vec<Ulimit> {
     let answer = timeout(seconds(5), job.propagated_ulimits()).await;
     answer.map_or(Vec::new(), |rule| rule.unwrap_or(USERS_OWN_ULIMITS.into()))

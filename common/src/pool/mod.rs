@@ -223,7 +223,7 @@ impl Pool {
         &self.identity
     }
 
-    /// Tells this pool's Slurm jobs from those of others.
+    /// Tells this pool's jobs from those of others.
     pub fn id(&self) -> &str {
         &self.identity.id
     }

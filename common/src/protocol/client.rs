@@ -83,6 +83,16 @@ pub enum OnChange {
     Redo,
 }
 
+impl OnChange {
+    pub fn of(keep_done: bool, redo: bool) -> Self {
+        match (keep_done, redo) {
+            (true, _) => Self::KeepDone,
+            (_, true) => Self::Redo,
+            _ => Self::Refuse,
+        }
+    }
+}
+
 /// Which workers may run the batch.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Placement {
@@ -214,6 +224,13 @@ pub struct Outputs {
 pub struct Deleted {
     pub results: u64,
     pub checkpoints: u64,
+}
+
+impl std::ops::AddAssign for Deleted {
+    fn add_assign(&mut self, more: Self) {
+        self.results += more.results;
+        self.checkpoints += more.checkpoints;
+    }
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

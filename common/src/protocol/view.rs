@@ -161,7 +161,7 @@ pub struct FleetView {
 pub struct PilotView {
     pub job: JobId,
     pub state: String,
-    /// Slurm's word for why it is pending.
+    /// The scheduler's word for why it is pending.
     pub reason: Option<String>,
     /// It was submitted with options that its fleet no longer has.
     #[serde(default)]

@@ -157,7 +157,7 @@ impl Machine {
         self.parts.is_stopped
     }
 
-    /// Whether no worker, pilot, request, chore, notice or Slurm call needs a coordinator.
+    /// Whether no worker, pilot, request, chore, notice or call to a scheduler needs a coordinator.
     pub fn is_idle(&self) -> bool {
         let Parts { is_stopped, roster, chores, fleets, requests, .. } = &self.parts;
         // Stopped workers that are out of touch see the pool's marker, and leave by themselves.
@@ -193,8 +193,8 @@ impl Machine {
         self.parts.fleets.is_calling()
     }
 
-    /// The processes of workers that are out of touch. Slurm answers for pilots, and also says why
-    /// one ended.
+    /// The processes of workers that are out of touch. The scheduler answers for pilots, and also
+    /// says why one ended.
     pub fn missing_processes(&self) -> impl Iterator<Item = (WorkerId, &ProcessId)> {
         let workers = self.parts.roster.iter();
         let missing = workers.filter(|(_, it)| !it.linked && it.info.pilot.is_none());

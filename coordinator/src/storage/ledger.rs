@@ -3,7 +3,7 @@
 //! It is one file that only grows, until most of it is out of date and it is written anew. Each entry
 //! has a length and a checksum, and a commit's entries count once its seal follows them.
 
-use super::store::{Store, decode};
+use super::store::{Store, decode, encode};
 use crate::machine::format::{Record, RecordKey, Write};
 use scavenge_common::files::{self, if_present};
 use scavenge_common::text::Text;
@@ -116,7 +116,7 @@ impl Ledger {
         if !record.is_irreplaceable() {
             return Ok(false);
         }
-        let bytes = rmp_serde::to_vec_named(record).map_err(io::Error::other)?;
+        let bytes = encode(record)?;
         self.write(out, &Entry::Put(record.key().0.into(), bytes.into()))
     }
 
@@ -189,7 +189,7 @@ fn take_prefix<T>(map: &mut BTreeMap<RecordKey, T>, prefix: &[u8]) -> Vec<T> {
 }
 
 fn write_entry(out: &mut impl io::Write, entry: &Entry) -> io::Result<()> {
-    let body = rmp_serde::to_vec_named(entry).map_err(io::Error::other)?;
+    let body = encode(entry)?;
     let head = [body.len() as u32, crc32fast::hash(&body)].map(u32::to_be_bytes);
     out.write_all(&[head.as_flattened(), &body].concat())
 }

@@ -191,7 +191,7 @@ impl<'a> Traces<'a> {
             let [number, attempt, ..] = leading_numbers(&log)[..] else { continue };
             attempts.insert(number, attempt.max(attempts.get(&number).copied().unwrap_or(0)));
         }
-        let counts_rounds = batch.spec.limits.rounds.is_some() && batch.spec.limits.until.is_none();
+        let counts_rounds = batch.spec.limits.fixed_rounds().is_some();
         let (mut done, mut resuming, mut records) = (0, 0, Vec::new());
         for number in 1..=tasks {
             let id = TaskId { batch: batch.id, number };

@@ -145,7 +145,7 @@ impl Store {
                 None => batch.remove(key),
             }
         }
-        batch.insert(TALLY_KEY, rmp_serde::to_vec_named(tally).map_err(io::Error::other)?);
+        batch.insert(TALLY_KEY, encode(tally)?);
         self.db.apply_batch(batch)?;
         Ok(self.db.flush().map(drop)?)
     }
@@ -225,7 +225,7 @@ impl Store {
 }
 
 fn put(changes: &mut Changes, record: &Record) -> io::Result<()> {
-    let bytes = rmp_serde::to_vec_named(record).map_err(io::Error::other)?;
+    let bytes = encode(record)?;
     let (key, count) = (record.key().0, bytes.len().div_ceil(CHUNK) as u32);
     for (index, chunk) in (0_u32..).zip(bytes.chunks(CHUNK)) {
         let value = [&[u8::from(index + 1 < count)], chunk].concat();
@@ -239,6 +239,10 @@ fn checksum(key: &[u8], value: &[u8]) -> u64 {
     sum.update(key);
     sum.update(value);
     sum.finalize().into()
+}
+
+pub fn encode(value: &impl serde::Serialize) -> io::Result<Vec<u8>> {
+    rmp_serde::to_vec_named(value).map_err(io::Error::other)
 }
 
 pub fn decode<T: serde::de::DeserializeOwned>(bytes: &[u8]) -> io::Result<T> {

@@ -1,7 +1,7 @@
 //! Running HTCondor's commands.
 
 use crate::backend::Words;
-use crate::running::{self, call};
+use crate::running::{self, call, own_variables};
 use crate::terms::Refusal;
 use scavenge_common::fleet::Site;
 use serde::de::DeserializeOwned;
@@ -40,8 +40,7 @@ const SILENCES: [&str; 8] = [
 
 /// The one that HTCondor's commands reach from here.
 pub(super) fn own_site() -> Site {
-    let value = |name: &&str| Some((name.to_string(), std::env::var_os(name)?.into()));
-    Site::of(WORDS.name, CHOOSING.iter().filter_map(value).collect())
+    Site::of(WORDS.name, own_variables(&CHOOSING))
 }
 
 pub(super) fn command(program: &str, site: &Site) -> Command {

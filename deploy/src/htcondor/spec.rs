@@ -5,7 +5,7 @@ use crate::terms::Wishes;
 use scavenge_common::fleet::{FleetSpec, PilotShape};
 use scavenge_common::problem::Problem;
 use scavenge_common::quantity;
-use scavenge_common::seats::{Capacity, WHOLE_GPU};
+use scavenge_common::seats::Capacity;
 
 /// In MiB, for each GPU or for a pilot with none. HTCondor's own default is 128.
 const USUAL_MEMORY: u32 = 4096;
@@ -14,8 +14,7 @@ const TIME_TO_LEAVE: u64 = 60;
 
 pub(super) async fn of(wishes: &Wishes<'_>) -> Result<FleetSpec, Problem> {
     let needs = wishes.needs;
-    let gpus =
-        wishes.read("gres", gpus)?.unwrap_or(needs.gpus.map_or(1, |it| it.div_ceil(WHOLE_GPU)));
+    let gpus = wishes.read("gres", gpus)?.unwrap_or(needs.whole_gpus());
     let cpus = wishes.read("cpus-per-task", |text| {
         text.parse().ok().filter(|it| *it > 0).ok_or("give a whole number above zero".into())
     })?;

@@ -1,11 +1,9 @@
 //! Running Slurm's commands.
 
 use super::reasons;
-use crate::running::{self, call};
+use crate::running::{self, call, own_variables};
 use crate::terms::Refusal;
 use scavenge_common::fleet::Site;
-use scavenge_common::text::Text;
-use std::collections::BTreeMap;
 use tokio::process::Command;
 
 /// The variables that choose the cluster.
@@ -17,19 +15,14 @@ pub fn site(cluster: Option<&str>) -> Site {
     if cluster.is_none() && std::env::var_os("SLURM_JOB_ID").is_some() {
         return Site(None);
     }
-    let mut variables = own_choice();
+    let mut variables = own_variables(&CHOOSING);
     variables.extend(cluster.map(|name| ("SLURM_CLUSTERS".into(), name.into())));
     Site(Some(variables))
 }
 
-fn own_choice() -> BTreeMap<String, Text> {
-    let value = |name: &&str| Some((name.to_string(), std::env::var_os(name)?.into()));
-    CHOOSING.iter().filter_map(value).collect()
-}
-
 pub(crate) fn command(program: &str, site: &Site) -> Command {
     let mut command = running::command(program);
-    for (name, value) in site.0.clone().unwrap_or_else(own_choice) {
+    for (name, value) in site.0.clone().unwrap_or_else(|| own_variables(&CHOOSING)) {
         command.env(name, value.os());
     }
     command

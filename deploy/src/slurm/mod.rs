@@ -8,7 +8,7 @@ mod idle;
 pub mod job;
 pub mod listener;
 pub(crate) mod listing;
-pub mod memory;
+pub(crate) mod memory;
 pub mod options;
 pub mod pattern;
 mod pilots;
@@ -16,7 +16,7 @@ mod probe;
 mod reasons;
 pub mod sbatch;
 mod script;
-pub mod site;
+pub(crate) mod site;
 mod spec;
 
 pub use backend::Slurm;

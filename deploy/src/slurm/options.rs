@@ -4,7 +4,7 @@ use crate::terms::Order;
 use scavenge_common::fleet::{FleetSpec, PilotShape};
 use scavenge_common::problem::Problem;
 use scavenge_common::quantity::parse_time;
-use scavenge_common::seats::{Capacity, Needs, WHOLE_GPU};
+use scavenge_common::seats::{Capacity, Needs};
 
 /// Variables by which people set their defaults. Pilots go in with a clean environment, perhaps
 /// from another host, so these become arguments.
@@ -52,7 +52,7 @@ pub fn complete(
         }
     }
     let gpus = gpus_asked(&arguments).unwrap_or_else(|| {
-        let gpus = needs.gpus.map_or(1, |gpus| gpus.div_ceil(WHOLE_GPU));
+        let gpus = needs.whole_gpus();
         arguments.extend((gpus > 0).then(|| format!("--gres=gpu:{gpus}")));
         gpus
     });
@@ -197,6 +197,11 @@ fn cpus_asked(arguments: &[String], gpus: u32) -> Option<u32> {
     number("--cpus-per-task", "-c").or(per_gpu)
 }
 
+/// The long name of a short option, among `letters` that are written as in `n:ntasks N:nodes`.
+pub(super) fn short_option(letter: char, letters: &str) -> Option<&str> {
+    letters.split(' ').find_map(|it| it.strip_prefix(letter)?.strip_prefix(':'))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -232,14 +237,6 @@ mod tests {
         assert!(completed("-Jmine", None, None).is_err());
         assert!(completed("--nice=1 job.sh", None, None).is_err());
         assert!(completed("--wait-all-nodes=1", None, None).is_ok());
-    }
-
-    #[test]
-    fn times_read_as_sbatch_reads_them() {
-        let minutes = |text| parse_time(text).map(|time| time.as_secs() / 60);
-        let texts = ["90", "1:30", "2:00:00", "1-2", "1-0:30", "0", "UNLIMITED", "1h"];
-        let expected = [Some(90), Some(2), Some(120), Some(1560), Some(1470), None, None, None];
-        assert_eq!(texts.map(minutes), expected);
     }
 
     #[test]

@@ -21,7 +21,7 @@ fn folder(pool: &Pool) -> PathBuf {
 
 pub(super) fn entries(pool: &Pool) -> io::Result<Vec<Entry>> {
     let mut entries = Vec::new();
-    let names = files::if_present(fresh::names(&folder(pool)))?.unwrap_or_default();
+    let names = fresh::names(&folder(pool))?;
     for name in names.iter().filter(|name| name.ends_with(".json")) {
         let bytes = files::if_present(fresh::read(&folder(pool).join(name)))?;
         // One that is cut short was never acted on.
@@ -33,7 +33,7 @@ pub(super) fn entries(pool: &Pool) -> io::Result<Vec<Entry>> {
 /// Logs outlast entries, so no id that a coordinator remembers comes again.
 pub(super) fn next_id(pool: &Pool) -> io::Result<JobId> {
     let mut names = fresh::names(&pool.pilot_logs())?;
-    names.extend(files::if_present(fresh::names(&folder(pool)))?.unwrap_or_default());
+    names.extend(fresh::names(&folder(pool))?);
     let id = |name: &String| name.strip_prefix("ssh-")?.split('.').next()?.parse::<u64>().ok();
     Ok(JobId(names.iter().filter_map(id).max().unwrap_or(0).saturating_add(1)))
 }

@@ -33,7 +33,6 @@ impl Cues {
         let socket = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
         socket.set_nonblocking(false)?;
         nix::unistd::dup2_stdin(File::open("/dev/null")?)?;
-        // Slurm may signal every process of the job.
         // Schedulers may send their warnings to every process of a job.
         let warnings = [SIGTERM, SIGINT, SIGUSR1, SIGUSR2, SIGXCPU];
         SigSet::from_iter(warnings.into_iter().chain([SIGHUP, SIGPIPE, SIGCHLD])).thread_block()?;

@@ -25,6 +25,11 @@ static HAS_LISTS_OF_CHILDREN: LazyLock<bool> =
 /// A family that keeps forking is never seen to be whole.
 const MOST_WALKS: usize = 8;
 
+/// The [`descendants`] of this process.
+pub fn own() -> Vec<i32> {
+    descendants(Pid::this().as_raw(), &BTreeSet::new())
+}
+
 /// All below `root`, parents before their children. Those in `spared` and below them are left out.
 /// It may miss a process whose parent is just ending.
 pub fn descendants(root: i32, spared: &BTreeSet<i32>) -> Vec<i32> {

@@ -67,7 +67,7 @@ impl Keepers {
     pub fn new() -> io::Result<Self> {
         nix::sys::prctl::set_child_subreaper(true)?;
         // A job script may have started helpers before it became the worker.
-        let own = family::descendants(Pid::this().as_raw(), &BTreeSet::new()).into_iter().collect();
+        let own = family::own().into_iter().collect();
         Ok(Self(Arc::new(Mutex::new(Shared { idle: Vec::new(), warm: BTreeMap::new(), own }))))
     }
 

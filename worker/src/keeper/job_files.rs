@@ -1,14 +1,15 @@
 //! The files of a job script: its own copy, and those that it reads and writes in place of pipes.
 
+use super::logs::in_its_folder;
 use nix::libc::O_APPEND;
 use scavenge_common::files;
 use scavenge_common::text::Text;
 use serde::{Deserialize, Serialize};
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{self, Write};
 use std::os::unix::fs::{OpenOptionsExt, symlink};
 
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Serialize, Deserialize)]
 pub(crate) struct JobFiles {
     pub text: Text,
     pub copy: Text,
@@ -35,8 +36,7 @@ impl JobFiles {
         let second = if error == output { opened.try_clone() } else { self.create(error) };
         let second = second.map_err(|it| about(error, it))?;
         for (log, file) in logs.iter().zip([output, error]) {
-            let link = || symlink(file.path(), log.path());
-            let _ = link().or_else(|_| make_folder_for(log).and_then(|()| link()));
+            let _ = in_its_folder(log, || symlink(file.path(), log.path()));
         }
         Ok([File::open(input.path()).map_err(|it| about(input, it))?, opened, second])
     }
@@ -45,8 +45,7 @@ impl JobFiles {
     fn create(&self, file: &Text) -> io::Result<File> {
         let mut options = File::options();
         options.write(true).create(true).truncate(!self.appends).custom_flags(O_APPEND);
-        let open = || options.open(file.path());
-        open().or_else(|_| make_folder_for(file).and_then(|()| open()))
+        in_its_folder(file, || options.open(file.path()))
     }
 
     pub fn last_words(&self) -> String {
@@ -54,8 +53,4 @@ impl JobFiles {
         let mut tails = [err, out].into_iter().filter(|it| it.is_file()).map(files::tail);
         tails.find(|it| !it.trim().is_empty()).unwrap_or_default()
     }
-}
-
-fn make_folder_for(file: &Text) -> io::Result<()> {
-    file.path().parent().map_or(Ok(()), fs::create_dir_all)
 }

@@ -16,7 +16,6 @@ use nix::unistd::Pid;
 use scavenge_common::text::Text;
 use scavenge_common::time::seconds;
 use scavenge_deploy::slurm::calls::Reach;
-use std::collections::BTreeSet;
 use std::io::{self, PipeReader, PipeWriter};
 use std::os::unix::process::ExitStatusExt;
 use std::time::{Duration, Instant};
@@ -125,7 +124,7 @@ impl Kept {
 
     /// Its processes, with those of its steps as if they were below their `srun`.
     fn family(&self) -> Vec<Link> {
-        let mut family = family::every_descendant(own_id());
+        let mut family = family::every_descendant(Pid::this().as_raw());
         let srun = family.iter().map(|(pid, _)| *pid).find(|pid| family::is_srun(*pid));
         if let (Some(mark), Some(srun)) = (&self.step_mark, srun) {
             for (pid, parent) in family::of_steps(mark) {
@@ -170,7 +169,7 @@ impl Kept {
         }
         if self.kill_at.is_some_and(|time| time <= Instant::now()) {
             // Again and again, as one may fork between the look and the signal.
-            family::signal(family::descendants(own_id(), &BTreeSet::new()), Signal::SIGKILL);
+            family::signal(family::own(), Signal::SIGKILL);
             self.kill_at = Some(Instant::now() + Duration::from_millis(50));
         }
         match (are_ready[2], has_order) {
@@ -244,7 +243,7 @@ impl Kept {
 
     /// In MiB, of a warm process since its start.
     pub fn peak_memory(&mut self) -> u32 {
-        self.footprint.measure(|| family::descendants(own_id(), &BTreeSet::new()));
+        self.footprint.measure(family::own);
         self.footprint.peak_mib()
     }
 
@@ -265,10 +264,6 @@ impl Kept {
         let remains = Remains { peak_memory: self.footprint.peak_mib(), ..Remains::default() };
         Exit { last_words, remains, ..self.status.unwrap_or(Status::KeeperLost).into() }
     }
-}
-
-fn own_id() -> i32 {
-    Pid::this().as_raw()
 }
 
 impl Stream {

@@ -5,7 +5,7 @@ use scavenge_common::text::Text;
 use scavenge_common::time::seconds;
 use std::collections::VecDeque;
 use std::fs::{self, File, OpenOptions};
-use std::io::Write;
+use std::io::{self, Write};
 use std::time::{Duration, Instant};
 
 /// Written as it comes, so that it survives a SIGKILL.
@@ -71,14 +71,19 @@ impl Log {
         let path = &self.path;
         if self.file.is_none() && !bytes.is_empty() {
             let open = || OpenOptions::new().create(true).append(true).open(path.path());
-            let folder = || path.path().parent().map_or(Ok(()), fs::create_dir_all);
-            self.file = open().or_else(|_| folder().and_then(|()| open())).ok();
+            self.file = in_its_folder(path, open).ok();
         }
         if let Some(file) = &mut self.file {
             let _ = file.write_all(bytes);
             self.share_at.get_or_insert_with(|| Instant::now() + SHARING_DELAY);
         }
     }
+}
+
+/// The folder is made only if the file cannot be, which saves calls on a shared file system.
+pub fn in_its_folder<T>(file: &Text, make: impl Fn() -> io::Result<T>) -> io::Result<T> {
+    let make_folder = || file.path().parent().map_or(Ok(()), fs::create_dir_all);
+    make().or_else(|_| make_folder().and_then(|()| make()))
 }
 
 #[cfg(test)]

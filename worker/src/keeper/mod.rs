@@ -77,7 +77,7 @@ pub(crate) struct Command {
     pub ignored_signals: Vec<i32>,
     /// The file that appears at its warning, if it can save a checkpoint.
     pub warning_file: Option<Text>,
-    /// In a Slurm job: a `NAME=VALUE` of its own, by which the processes of its steps are known.
+    /// In a Slurm job: the variables by which the processes of its steps are known.
     pub step_mark: Option<family::StepMark>,
     pub job_files: Option<JobFiles>,
 }

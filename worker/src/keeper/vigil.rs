@@ -61,7 +61,7 @@ impl Vigil {
             return None;
         }
         self.next_look = now + if self.in_a_job { PAUSE_FOR_STEPS } else { PAUSE };
-        let mut pids = family::descendants(std::process::id().cast_signed(), &BTreeSet::new());
+        let mut pids = family::own();
         footprint.measure(|| pids.clone());
         let had_step = self.has_step;
         self.has_step = had_step || (self.in_a_job && pids.iter().any(|it| family::is_srun(*it)));

@@ -1,4 +1,4 @@
-//! From a job to the argument vector, variables and folder of its command. Nothing here does I/O.
+//! From a launch to the argument vector, variables and folder of its command. Nothing here does I/O.
 
 mod container;
 mod inheritance;

@@ -13,7 +13,7 @@ const LAST_TRIES: Duration = seconds(5);
 const HEALING_TIME: Duration = seconds(20);
 
 pub(super) struct Leaving {
-    /// There is still work for a pilot in its place.
+    /// Whether its heartbeats say that it is leaving.
     pub wants_replacing: bool,
     pub is_preempted: bool,
     /// When it was told to end now, as opposed to soon.

@@ -94,7 +94,7 @@ pub enum Effect {
     Start(Launch),
     Retire(WarmId),
     Warn(AttemptId, Warning),
-    /// One that the attempt has asked for itself.
+    /// One that the attempt has asked for, or that Slurm would send to its job.
     Signal(AttemptId, i32, Reach),
     Kill(AttemptId),
     /// Sync what is to be kept of its folders, and delete the rest.

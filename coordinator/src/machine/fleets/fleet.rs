@@ -31,9 +31,8 @@ pub struct Fleet {
 /// What the pool's work asks of one fleet.
 #[derive(Default)]
 pub struct Need {
-    /// How many more pilots could be used, beyond those that are working.
-    pub pilots: u32,
-    /// The memory to order for each of those, the largest first. `None` is the fleet's usual.
+    /// The memory to order for each pilot that could be used beyond those that are working, the
+    /// largest first. `None` is the fleet's usual.
     pub sizes: Vec<Option<u32>>,
     /// The memory to order for the smaller tasks.
     pub modest_size: Option<u32>,
@@ -113,7 +112,7 @@ impl Fleet {
     }
 
     pub fn wants_pilots(&self) -> bool {
-        self.need.pilots > 0
+        !self.need.sizes.is_empty()
     }
 
     pub(super) fn refusal(&self) -> Option<&Refusal> {

@@ -11,7 +11,7 @@ use scavenge_common::time::{brief, seconds};
 use scavenge_deploy::terms::{Delay, JobState, Outlook};
 use std::time::Duration;
 
-/// Demand flickers as tasks change seats, and a place in Slurm's queue is worth keeping that long.
+/// Demand flickers as tasks change seats, and a place in the queue is worth keeping that long.
 const SURPLUS_PATIENCE: Duration = seconds(2);
 /// A pilot that is hung or suspended for this long, plus a few leases, makes way for another.
 const UNATTENDED_PATIENCE: Duration = seconds(300);
@@ -120,7 +120,7 @@ impl Fleets {
     fn balance(&mut self, name: &Name) -> bool {
         let makes_room = self.get(name).is_some_and(|fleet| self.crowds_out_its_standby(fleet));
         let Some(fleet) = self.fleets.get_mut(name) else { return false };
-        let wanted = fleet.need.pilots as usize;
+        let wanted = fleet.need.sizes.len();
         let counts = |it: &Pilot| !it.released && (!it.is_standby() || it.is_being_cancelled());
         let members =
             self.pilots.iter_mut().rev().filter(|(id, it)| id.fleet == *name && counts(it));

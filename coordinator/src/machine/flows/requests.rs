@@ -51,8 +51,7 @@ fn advance(parts: &mut Parts, out: &mut Outbox, ticket: Option<Ticket>, mut swee
         Answer::Requeued(..) => answer = Answer::Requeued(changed, deleted),
         Answer::Submitted(receipt) => {
             receipt.requeued += changed;
-            receipt.deleted.results += deleted.results;
-            receipt.deleted.checkpoints += deleted.checkpoints;
+            receipt.deleted += deleted;
         }
         _ => {}
     }

@@ -217,7 +217,6 @@ fn write_history(
         started,
         ended: started + report.took,
         verdict: report.verdict.clone(),
-        last_words: "",
         usage: report.usage.clone(),
         peak_memory: report.findings.peak_memory,
         shortage: report.findings.shortage,

@@ -29,8 +29,7 @@ pub fn advance(parts: &mut Parts, out: &mut Outbox, sweep: &mut Sweep) {
         let Swept { changed, deleted } = apply(parts, out, *batch, *action, &mut left, room);
         room -= changed;
         sweep.changed += if *is_counted { changed } else { 0 };
-        sweep.deleted.results += deleted.results;
-        sweep.deleted.checkpoints += deleted.checkpoints;
+        sweep.deleted += deleted;
         if !left.is_empty() {
             return *numbers = left.ranges().collect();
         }
@@ -101,10 +100,7 @@ pub fn apply(
     }
     for step in parts.after.next_steps(batch) {
         let mut numbers = successors(parts, batch, redone.iter().copied(), step);
-        let Deleted { results, checkpoints } =
-            apply(parts, out, step, Action::Redo, &mut numbers, u64::MAX).deleted;
-        swept.deleted.results += results;
-        swept.deleted.checkpoints += checkpoints;
+        swept.deleted += apply(parts, out, step, Action::Redo, &mut numbers, u64::MAX).deleted;
     }
     swept
 }

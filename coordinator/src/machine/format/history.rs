@@ -15,9 +15,6 @@ pub struct History {
     pub started: Timestamp,
     pub ended: Timestamp,
     pub verdict: Verdict,
-    /// Always empty. Programs of formats 1 and 2 cannot read a record without it.
-    #[serde(skip_deserializing)]
-    pub last_words: &'static str,
     #[serde(default)]
     pub usage: Option<Usage>,
     #[serde(default)]

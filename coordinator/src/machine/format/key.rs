@@ -19,8 +19,7 @@ pub(super) enum Table {
     Suspicion,
     Result = 100,
     History,
-    /// From here on they are held in memory again. Programs of format 2 skip the next two, and those
-    /// of format 1 all.
+    /// From here on they are held in memory again.
     Answer,
     Sweep,
     Lineage = 110,

@@ -76,7 +76,7 @@ fn pilots_for<'a>(
     seats / f64::from(each)
 }
 
-/// The seats that the class could have at once, if Slurm granted every pilot.
+/// The seats that the class could have at once, if every pilot were granted.
 pub fn most_seats(parts: &Parts, class: Class) -> u64 {
     let fleets =
         parts.fleets.iter().filter(|fleet| calls_for(class, fleet) && !fleet.is_a_fallback());

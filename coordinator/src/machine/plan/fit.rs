@@ -12,6 +12,11 @@ pub fn calls_for(class: Class, fleet: &Fleet) -> bool {
     !class.limits.local && may_use_fleet(class, Some(fleet.principal()))
 }
 
+/// It calls for the fleet's pilots, and fits on them.
+pub fn is_served_by(class: Class, fleet: &Fleet) -> bool {
+    calls_for(class, fleet) && seats_on(class, fleet) > 0
+}
+
 fn may_use_fleet(class: Class, fleet: Option<&Name>) -> bool {
     class.limits.fleet.as_ref().is_none_or(|own| Some(own) == fleet)
 }
@@ -40,7 +45,7 @@ pub fn time_needed(class: Class, task: &Task, lifetime: Duration) -> Duration {
         // Any less, and it would be warned before it had done anything.
         return checkpoint.lead(lifetime) * 3 / 2;
     }
-    let estimate = class.limits.estimate.or_else(|| class.batch.pace.duration_within(80));
+    let estimate = class.usual_time();
     // A job has all of its `--time`, or else nearly all of a pilot.
     let promised = class.limits.job.and(class.limits.timeout).map(|it| it.min(lifetime * 9 / 10));
     promised.or(estimate).max(task.trouble().needs_time).unwrap_or_default()

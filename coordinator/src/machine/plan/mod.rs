@@ -20,7 +20,7 @@ mod vetting;
 pub use admission::Admission;
 pub use demand::{awaits_its_gpus, can_gather, expects_gang, expects_work, most_seats};
 pub use fallback::FRUITLESS_EVICTIONS;
-pub use fit::{calls_for, fits, may_run_on, seats_on, time_needed};
+pub use fit::{calls_for, fits, is_served_by, may_run_on, time_needed};
 pub use need::need;
 pub use order::{Round, Start, reserved_ahead_of, turn_of_a_remnant};
 pub use pipeline::{Holdup, has_ended, holdup, previous};

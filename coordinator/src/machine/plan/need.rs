@@ -1,7 +1,7 @@
 //! All that the pool's work asks of a fleet.
 
 use super::demand::demand;
-use super::fit::{calls_for, seats_on};
+use super::fit::{is_served_by, seats_on};
 use super::start::{Wait, gate};
 use crate::machine::fleets::{Fleet, Need};
 use crate::machine::parts::Parts;
@@ -16,15 +16,13 @@ const SHORTEST_FOR_CHECKPOINTS: Duration = seconds(600);
 const SHORT_TASK: Duration = seconds(60);
 
 pub fn need(parts: &Parts, fleet: &Fleet) -> Need {
-    let is_served = |class: &Class| calls_for(*class, fleet) && seats_on(*class, fleet) > 0;
-    let classes = Vec::from_iter(parts.tasks.classes().filter(is_served));
+    let classes = Vec::from_iter(parts.tasks.classes().filter(|it| is_served_by(*it, fleet)));
     let mut batches = Vec::from_iter(classes.iter().map(|class| class.batch));
     batches.dedup_by_key(|batch| batch.id());
     let demand = demand(parts, fleet);
     let sizes = sizes(fleet, &demand);
-    let pilots = sizes.len() as u32;
     // With nothing to start, the next pilot would take over what runs now.
-    let next = match pilots {
+    let next = match sizes.len() {
         0 => classes.clone(),
         _ => demand.iter().map(|(class, _)| *class).collect(),
     };
@@ -41,14 +39,13 @@ pub fn need(parts: &Parts, fleet: &Fleet) -> Need {
         |batch: &&Batch| batch.pace.duration_within(50).is_some_and(|it| it < SHORT_TASK);
     let pilots_for_one = |class: &Class| class.limits.members().div_ceil(seats_on(*class, fleet));
     Need {
-        pilots,
-        sizes,
         modest_size: modest_size(fleet, &next),
         least_memory: next.iter().map(|it| it.limits.needs.least_memory()).min().unwrap_or(0),
         at_once: classes.iter().map(pilots_for_one).max().unwrap_or(0),
         shortest: shortest.and_then(|all| all.into_iter().max()),
         is_at_work,
-        is_relied_on: pilots > 0 || batches.iter().any(|batch| goes_on(parts, batch)),
+        is_relied_on: !sizes.is_empty() || batches.iter().any(|batch| goes_on(parts, batch)),
+        sizes,
         has_short_tasks: batches.iter().any(is_short),
     }
 }
@@ -89,7 +86,7 @@ fn goes_on(parts: &Parts, batch: &Batch) -> bool {
 /// In whole minutes, with a margin for starting and for tasks that take longer than usual.
 fn shortest_useful(class: Class) -> Option<Duration> {
     let limits = class.limits;
-    let usual = limits.estimate.or_else(|| class.batch.pace.duration_within(80));
+    let usual = class.usual_time();
     let work = match limits.checkpoint {
         Some(checkpoint) => {
             let piece = usual

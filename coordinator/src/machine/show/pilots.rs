@@ -4,7 +4,7 @@ use super::obstacle::Gravity::{Final, Passing, Routine};
 use super::obstacle::Obstacle;
 use crate::machine::fleets::{Cause, Fleet, Pilot, Presence};
 use crate::machine::parts::Parts;
-use crate::machine::plan::{calls_for, seats_on};
+use crate::machine::plan::{calls_for, is_served_by};
 use crate::machine::tasks::{Batch, Class};
 use scavenge_common::problem::Problem;
 use scavenge_common::protocol::view::{FleetView, PilotView};
@@ -44,9 +44,7 @@ fn words_of(fleet: &Fleet) -> &'static Words {
 
 fn unusable(parts: &Parts, fleet: &Fleet) -> Option<Problem> {
     let mut classes = parts.tasks.classes();
-    if fleet.record.size == 0
-        || classes.clone().any(|it| calls_for(it, fleet) && seats_on(it, fleet) > 0)
-    {
+    if fleet.record.size == 0 || classes.clone().any(|it| is_served_by(it, fleet)) {
         return None;
     }
     let Class { batch, limits, .. } = classes.next()?;

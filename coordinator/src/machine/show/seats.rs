@@ -11,7 +11,6 @@ use crate::machine::plan::{
 use crate::machine::tasks::{Class, Task};
 use scavenge_common::fleet::PilotShape;
 use scavenge_common::problem::Problem;
-use scavenge_common::seats::WHOLE_GPU;
 use scavenge_common::text::spelt_memory;
 use scavenge_common::time::brief;
 
@@ -131,7 +130,7 @@ fn misfit(class: Class, task: &Task, shape: PilotShape, who: &str) -> Problem {
 /// Any other fleet would pass over a batch that is tied to one, or that runs where its parent does.
 fn larger_workers(class: Class) -> String {
     let (name, needs) = (class.batch.name(), class.limits.needs);
-    let gres = match needs.gpus.map_or(1, |gpus| gpus.div_ceil(WHOLE_GPU)) {
+    let gres = match needs.whole_gpus() {
         0 => "none".to_owned(),
         count => format!("gpu:{count}"),
     };

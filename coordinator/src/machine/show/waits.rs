@@ -267,7 +267,7 @@ fn pause_of(batch: &Batch) -> Problem {
     let mut failed = batch.touched_tasks().filter(|(_, task)| task.state == State::Failed);
     let example = failed.next().map(|(number, task)| {
         let error = task.trouble().error.as_deref().unwrap_or_default();
-        format!("\n{}/{number}: {error}", batch.name())
+        format!("\n{}: {error}", batch.label(number))
     });
     let why = match batch.limits().max_failures {
         Some(most) => format!("--max-failures is {most}"),

@@ -8,6 +8,7 @@ use scavenge_common::ids::BatchId;
 use scavenge_common::made;
 use scavenge_common::protocol::view::Counts;
 use std::sync::Arc;
+use std::time::Duration;
 
 /// It holds until its batch's options next change.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -28,6 +29,11 @@ pub struct Class<'a> {
 }
 
 impl<'a> Class<'a> {
+    /// How long one of its tasks takes, by the user's word or else by those that are done.
+    pub fn usual_time(self) -> Option<Duration> {
+        self.limits.estimate.or_else(|| self.batch.pace.duration_within(80))
+    }
+
     /// The tasks that could start now, in order. The first fresh one stands for them all.
     pub fn ready(self) -> impl Iterator<Item = (Rank, u32, &'a Task)> {
         let ready = self.line.ready(self.batch.record.submitted);

@@ -105,7 +105,8 @@ impl Ending<'_> {
         let is_refused =
             matches!(failure, Failure::Exit(it) if self.limits.no_retry_on.contains(it));
         let is_too_large = matches!(findings.shortage, Some(Shortage::Memory { .. }));
-        failure.is_worth_retrying() && !(is_refused || is_too_large || findings.is_hopeless)
+        let is_cut_short = matches!(failure, Failure::CutShort(_));
+        !(is_cut_short || is_refused || is_too_large || findings.is_hopeless)
     }
 
     fn next_turn(&self, task: &mut Task) -> Result<Turn, Failure> {
@@ -230,12 +231,8 @@ impl Ending<'_> {
     fn time_needed(&self) -> Option<Duration> {
         let (lifetime, took) = (self.lifetime?, self.report.took);
         let unused = lifetime.saturating_sub(took);
-        let had_it_all = unused <= (lifetime / 20).max(seconds(2));
-        Some(if had_it_all {
-            lifetime + (lifetime / 20).max(seconds(2))
-        } else {
-            took + unused / 2
-        })
+        let margin = (lifetime / 20).max(seconds(2));
+        Some(if unused <= margin { lifetime + margin } else { took + unused / 2 })
     }
 
     /// What this says of how long the batch's attempts take.

@@ -7,8 +7,7 @@ use scavenge_common::ids::Name;
 impl Goal {
     pub fn of(limits: &Limits) -> Self {
         Self {
-            // Beside `--until` it is only a cap, which a done task has kept to.
-            rounds: if limits.until.is_none() { limits.rounds } else { None },
+            rounds: limits.fixed_rounds(),
             until: limits.until.clone(),
             require: limits.require.clone(),
             gang: limits.gang,

@@ -66,7 +66,7 @@ impl Pace {
                 now.since(*first).as_secs_f64() / count * (running / 2.0 + waiting)
             }
             _ => {
-                let rounds = if limits.until.is_none() { limits.rounds } else { None };
+                let rounds = limits.fixed_rounds();
                 usual.as_secs_f64() * f64::from(rounds.unwrap_or(1)) * (0.5 + waiting / running)
             }
         };

@@ -248,8 +248,7 @@ impl Task {
 
     /// Whether `attempt` was given up for lost, and nothing has taken its place.
     pub fn can_readopt(&self, attempt: u32) -> bool {
-        let waits = matches!(self.state, State::Waiting(_));
-        waits && self.attempts.may_live(attempt) && self.attempts.accepts(attempt)
+        self.is_waiting() && self.attempts.may_live(attempt) && self.attempts.accepts(attempt)
     }
 
     pub fn accepts(&self, attempt: u32) -> bool {

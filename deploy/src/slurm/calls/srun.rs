@@ -1,6 +1,6 @@
 //! Whether a call of `srun` starts one process, and what it asks for that one.
 
-use crate::slurm::options::{gpus_asked, long_option};
+use crate::slurm::options::{gpus_asked, long_option, short_option};
 use crate::slurm::pattern::JobFields;
 use lexopt::{Arg, Parser, ValueExt};
 use scavenge_common::environment::Environment;
@@ -96,9 +96,7 @@ fn parse(arguments: &[OsString]) -> Option<(BTreeMap<&'static str, String>, Vec<
                 let argv = [program].into_iter().chain(parser.raw_args().ok()?).collect();
                 return Some((options, argv));
             }
-            Arg::Short(letter) => {
-                LETTERS.split(' ').find_map(|it| it.strip_prefix(letter)?.strip_prefix(':'))?
-            }
+            Arg::Short(letter) => short_option(letter, LETTERS)?,
             Arg::Long(typed) => long_option(typed, FLAGS.split(' ').chain(VALUES.split(' ')))?,
         };
         let value = match name {

@@ -1,6 +1,6 @@
 //! Options, from a command line, from `#SBATCH` lines or from variables.
 
-use crate::slurm::options::long_option;
+use crate::slurm::options::{long_option, short_option};
 use lexopt::{Arg, Parser};
 use scavenge_common::problem::Problem;
 use scavenge_common::text::Text;
@@ -66,8 +66,7 @@ impl Line {
                     break;
                 }
                 Arg::Short(letter) => {
-                    let name = |it: &'static str| it.strip_prefix(letter)?.strip_prefix(':');
-                    let name = LETTERS.split(' ').find_map(name);
+                    let name = short_option(letter, LETTERS);
                     (name.ok_or_else(|| bad(format!("sbatch has no option -{letter}")))?, false)
                 }
                 Arg::Long(typed) if own.contains(&typed) => (typed, true),

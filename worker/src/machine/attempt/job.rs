@@ -11,7 +11,7 @@ use scavenge_common::verdict::{Eviction, Failure, Verdict};
 use scavenge_deploy::slurm::calls::{After, Reach};
 use std::time::Duration;
 
-const SIGTERM: i32 = 15;
+pub(super) const SIGTERM: i32 = 15;
 /// With Slurm's usual `KillWait`.
 pub(super) const TERMINATION: Warning = Warning { signal: Some(SIGTERM), grace: seconds(30) };
 /// Between its signal and SIGTERM where a site gives no notice, so that both fit in `KillWait`.

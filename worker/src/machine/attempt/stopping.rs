@@ -1,6 +1,6 @@
 //! Ending an attempt before it ends by itself: a warning, then a kill, and at last giving up.
 
-use super::job::TERMINATION;
+use super::job::{SIGTERM, TERMINATION};
 use super::{Attempt, Phase, SHORTEST_SETTLING, Stopped};
 use crate::machine::{Effect, Step, Warning};
 use scavenge_common::batch::Checkpoint;
@@ -9,7 +9,6 @@ use scavenge_common::verdict::{Eviction, Failure, Verdict};
 use scavenge_deploy::slurm::calls::Wish;
 use std::time::Duration;
 
-const SIGTERM: i32 = 15;
 /// For a task that cannot checkpoint.
 const BRIEF_WARNING: Warning = Warning { signal: Some(SIGTERM), grace: seconds(2) };
 /// Processes that SIGKILL has not ended by then are given up on.
