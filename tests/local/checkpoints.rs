@@ -23,8 +23,7 @@ fn a_warned_task_resumes_with_its_checkpoint_and_output_though_it_exited_0() {
     lab.ok("scavenge submit --input 60 --retries 0 --checkpoint=USR1 -- count {} USR1");
     let worker = lab.start("scavenge worker");
     lab.await_record("step", 3);
-    worker.signal(Signal::SIGTERM);
-    worker.exits(0);
+    worker.terminate();
     assert_eq!((lab.count("waiting"), lab.total("evictions")), (1, 1));
     let _worker = lab.start("scavenge worker");
     lab.ok("scavenge wait");
@@ -33,15 +32,13 @@ fn a_warned_task_resumes_with_its_checkpoint_and_output_though_it_exited_0() {
 }
 
 #[test]
-#[ignore = "needs python3"]
 fn the_warning_reaches_python_below_two_shells() {
     let lab = Lab::new();
     lab.write("hold", "");
     lab.ok("scavenge submit --range 1 --checkpoint -- wrapped-stepper {} 9 1000");
     let worker = lab.start("scavenge worker");
     lab.await_record("step", 8);
-    worker.signal(Signal::SIGTERM);
-    worker.exits(0);
+    worker.terminate();
     assert_eq!(lab.recorded("saved"), ["1 8"]);
 }
 
@@ -53,8 +50,7 @@ fn a_task_that_ignores_its_warning_is_killed_after_the_grace() {
     lab.ok("scavenge submit --range 1 --checkpoint --grace 500ms -- deaf");
     let worker = lab.start("scavenge worker");
     lab.await_record("start", 1);
-    worker.signal(Signal::SIGTERM);
-    worker.exits(0);
+    worker.terminate();
     assert!(!is_alive(lab.recorded("pid")[0].parse().unwrap()));
     assert_eq!((lab.total("evictions"), lab.total("failures")), (1, 0));
 }

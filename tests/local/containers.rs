@@ -2,7 +2,6 @@
 
 use super::frozen::{check_that_the_submitted_code_runs, write_project};
 use crate::support::{Lab, assert_says, source};
-use nix::sys::signal::Signal;
 use serde_json::json;
 
 /// Outside /tmp and the home folder, which Apptainer binds by itself.
@@ -71,8 +70,7 @@ fn a_warning_and_the_warm_protocol_pass_through_a_sif_image() {
     lab.ok("scavenge submit --range 1-3 --warm --checkpoint=USR1 --container image.sif -- bash serve.sh");
     let worker = lab.start("scavenge worker --slots 1");
     lab.await_record("start", 1);
-    worker.signal(Signal::SIGTERM);
-    worker.exits(0);
+    worker.terminate();
     let _worker = lab.start("scavenge worker --slots 1");
     lab.ok("rm hold; scavenge wait");
     assert_eq!(lab.column("result"), [42, 0, 0]);

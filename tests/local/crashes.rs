@@ -95,19 +95,16 @@ fn a_restart_finishes_publishing_what_was_accepted() {
 #[test]
 fn a_second_coordinator_is_refused() {
     let lab = Lab::new();
-    let first = lab.start("scavenge coordinator");
-    first.await_saying("coordinating");
+    let first = lab.start_coordinator("");
     assert_says(&lab.exits(3, "scavenge coordinator").stderr, &["already has a coordinator"]);
-    first.signal(Signal::SIGTERM);
-    first.exits(0);
-    lab.start("scavenge coordinator").await_saying("coordinating");
+    first.terminate();
+    lab.start_coordinator("");
 }
 
 #[test]
 fn a_frozen_coordinator_that_was_replaced_harms_nothing_when_it_wakes() {
     let lab = Lab::new().with("SCAVENGE_LEASE", "2s");
-    let frozen = lab.start("scavenge coordinator");
-    frozen.await_saying("coordinating");
+    let frozen = lab.start_coordinator("");
     lab.write("hold", "");
     lab.ok("scavenge submit --range 1-4 --retries 0 -- witness");
     let _worker = lab.start("scavenge worker --slots 4");

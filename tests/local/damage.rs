@@ -173,8 +173,7 @@ fn a_coordinator_that_runs_out_of_memory_dies_and_leaves_a_store_that_opens() {
     lab.ok("seq -f '%01000.0f' 15000 >list; scavenge submit --name precious --range 1-5 -- true");
     stop(&lab);
     for spare_megabytes in [2, 9, 16] {
-        let capped = lab.start("scavenge coordinator");
-        capped.await_saying("coordinating");
+        let capped = lab.start_coordinator("");
         let used = format!("$(awk '/VmData/ {{ print $2 }}' /proc/{}/status)", capped.pid());
         lab.ok(&format!(
             "prlimit --pid {} --data=$(({used} * 1024 + {spare_megabytes}000000))",

@@ -12,10 +12,6 @@ fn busy_worker(lab: &Lab, command: &str) -> Process {
     worker
 }
 
-fn pids(lab: &Lab) -> Vec<u32> {
-    lab.recorded("pid").iter().map(|pid| pid.parse().unwrap()).collect()
-}
-
 fn assert_evicted_and_then_done(lab: &Lab) {
     until("it waits again", || lab.count("running") == 0);
     assert_eq!((lab.count("waiting"), lab.total("evictions"), lab.total("failures")), (1, 1, 0));
@@ -30,9 +26,8 @@ fn assert_evicted_and_then_done(lab: &Lab) {
 fn sigterm_hands_tasks_back_without_waiting_for_a_lease() {
     let lab = Lab::new();
     let worker = busy_worker(&lab, "witness");
-    worker.signal(Signal::SIGTERM);
-    worker.exits(0);
-    assert!(!is_alive(pids(&lab)[0]));
+    worker.terminate();
+    assert!(!is_alive(lab.inputs_that("pid")[0]));
     assert_evicted_and_then_done(&lab);
 }
 
@@ -40,7 +35,7 @@ fn sigterm_hands_tasks_back_without_waiting_for_a_lease() {
 fn a_task_signalled_200_ms_before_its_worker_is_evicted_not_failed() {
     let lab = Lab::new();
     let worker = busy_worker(&lab, "witness");
-    signal(pids(&lab)[0], Signal::SIGTERM);
+    signal(lab.inputs_that("pid")[0], Signal::SIGTERM);
     std::thread::sleep(std::time::Duration::from_millis(200));
     worker.signal(Signal::SIGTERM);
     assert_evicted_and_then_done(&lab);
@@ -53,8 +48,8 @@ fn a_task_that_traps_the_evictions_sigterm_and_exits_0_is_not_done() {
     let worker = busy_worker(&lab, "polite");
     // Held still, so that the task has surely exited 0 before the worker hears anything.
     worker.signal(Signal::SIGSTOP);
-    signal(pids(&lab)[0], Signal::SIGTERM);
-    until("the task has exited", || !is_alive(pids(&lab)[0]));
+    signal(lab.inputs_that("pid")[0], Signal::SIGTERM);
+    until("the task has exited", || !is_alive(lab.inputs_that("pid")[0]));
     worker.signal(Signal::SIGTERM);
     worker.signal(Signal::SIGCONT);
     assert_eq!(lab.recorded("trapped"), ["it"]);
@@ -70,7 +65,7 @@ fn no_descendant_survives_kill_9_of_its_worker() {
     let lab = Lab::new();
     lab.script("stubborn", &format!("{DAEMON}; . witness"));
     let worker = busy_worker(&lab, "stubborn");
-    let family = pids(&lab);
+    let family = lab.inputs_that("pid");
     assert!(family.len() == 2 && family.iter().all(|&pid| is_alive(pid)));
     worker.signal(Signal::SIGKILL);
     until("they are all gone", || !family.iter().any(|&pid| is_alive(pid)));
@@ -82,7 +77,7 @@ fn no_descendant_survives_kill_9_of_its_keeper() {
     let lab = Lab::new();
     lab.script("stubborn", &format!(r#"echo "keeper $PPID" >>record; {DAEMON}; . witness"#));
     let _worker = busy_worker(&lab, "stubborn");
-    let family = pids(&lab);
+    let family = lab.inputs_that("pid");
     signal(lab.recorded("keeper")[0].parse().unwrap(), Signal::SIGKILL);
     lab.await_record("start", 2);
     assert!(!family.iter().any(|&pid| is_alive(pid)));
@@ -96,7 +91,7 @@ fn a_seat_is_passed_on_only_when_every_process_has_left_it() {
         r#"for pid in $(sed -n 's/^pid //p' record); do [[ ! -e /proc/$pid ]] || exit 1; done"#;
     lab.script("litter", &format!("{check}; {DAEMON}"));
     lab.ok("scavenge run --range 1-5 --retries 0 --local --slots 1 -- litter");
-    assert_eq!(pids(&lab).len(), 5);
+    assert_eq!(lab.inputs_that("pid").len(), 5);
 }
 
 #[test]
@@ -106,8 +101,7 @@ fn an_evicted_task_goes_ahead_of_fresh_ones() {
     lab.ok("scavenge submit --range 1-4 -- witness");
     let worker = lab.start("scavenge worker --slots 1");
     until("the second runs", || lab.count("done") == 1 && lab.recorded("start").len() == 2);
-    worker.signal(Signal::SIGTERM);
-    worker.exits(0);
+    worker.terminate();
     lab.ok("rm hold.2; scavenge worker --slots 1 --idle-exit 1s");
     assert_eq!(lab.recorded("start"), ["1 1", "2 1", "2 2", "3 1", "4 1"]);
 }

@@ -1,7 +1,6 @@
 //! Snapshots and staged files.
 
 use crate::support::{Lab, assert_says, source, until};
-use nix::sys::signal::Signal;
 use serde_json::json;
 use std::collections::BTreeSet;
 
@@ -24,8 +23,7 @@ pub fn check_that_the_submitted_code_runs(lab: &Lab, submit: &str, worker: &str)
     lab.ok(&format!("ln -s project/data/record; cd project; touch data/hold; {submit} --input ../outside/file --input data/inside --checkpoint --snapshot . -- bash job.sh"));
     let first = lab.start(worker);
     lab.await_record("start", 1);
-    first.signal(Signal::SIGTERM);
-    first.exits(0);
+    first.terminate();
     lab.ok(
         "echo 'exit 1' >project/job.sh; rm -r project/{lib,data/hold}; printf live >project/data/inside",
     );
@@ -128,8 +126,7 @@ fn a_staged_file_of_200_mb_is_copied_once_to_each_of_two_workers() {
     assert_eq!((uses.len(), copies.len()), (100, 2), "{copies:?}");
     assert!(copies.iter().all(|copy| copy.contains(" 200000000 ") && !copy.contains("/pool/")));
     for worker in workers {
-        worker.signal(Signal::SIGTERM);
-        worker.exits(0);
+        worker.terminate();
     }
     assert_eq!(lab.ok("find tmp -name big"), "");
 }
@@ -195,7 +192,6 @@ fn a_warm_command_that_names_a_staged_file_serves_only_the_tasks_that_have_it() 
 }
 
 #[test]
-#[ignore = "needs python3"]
 fn the_frozen_example_survives_its_own_edit() {
     let lab = Lab::new();
     lab.ok(&format!("{} --slots 1", source("examples/workflows/frozen/run").display()));

@@ -55,8 +55,7 @@ fn output_cut_short_by_a_full_disk_is_not_done_though_the_task_exits_0() {
 fn a_store_that_runs_out_of_room_recovers_with_all_that_it_acknowledged() {
     let lab = Lab::new();
     let _disk = small_disk(&lab, "size=24m");
-    let coordinator = lab.start("scavenge coordinator");
-    coordinator.await_saying("coordinating");
+    let coordinator = lab.start_coordinator("");
     lab.ok("scavenge submit --name kept --range 1-500 -- true; cat /dev/zero >pool/filler; true");
     let refused = lab.exits(3, "scavenge submit --name large --range 1-200000 -- true");
     assert_says(&refused.stderr, &["No space left on device", "free some space"]);

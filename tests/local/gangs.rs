@@ -59,8 +59,7 @@ fn one_evicted_member_has_all_warned_and_restarted_from_the_checkpoint() {
     lab.ok("scavenge submit --input 1 --gang 2 --checkpoint --retries 0 -- member");
     lab.await_record("inherits", 2);
     let evicted = workers.pop().unwrap();
-    evicted.signal(Signal::SIGTERM);
-    evicted.exits(0);
+    evicted.terminate();
     lab.await_record("warned", 2);
     let _replacement = lab.worker("--devices c");
     lab.await_record("inherits", 4);

@@ -107,9 +107,8 @@ fn the_key_and_the_environment_are_private_and_never_printed() {
 fn a_worker_tries_each_published_address() {
     let lab = Lab::new();
     let deaf = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
-    let coordinator =
-        lab.start(&format!("scavenge coordinator --advertise {}", deaf.local_addr().unwrap()));
-    coordinator.await_saying("coordinating");
+    let _coordinator =
+        lab.start_coordinator(&format!("--advertise {}", deaf.local_addr().unwrap()));
     assert_eq!(lab.contact().unwrap()["addresses"][0], deaf.local_addr().unwrap().to_string());
     lab.ok("scavenge run --local -- true");
 }

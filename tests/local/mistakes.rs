@@ -99,13 +99,6 @@ fn a_coordinator_that_cannot_start_says_why() {
 }
 
 #[test]
-fn a_closed_pipe_is_no_error() {
-    let lab = Lab::new();
-    let line = "set -o pipefail; scavenge run --dry-run --range 1-100000 -- echo | head -1";
-    assert_eq!(lab.exits(0, line).stderr, "");
-}
-
-#[test]
 fn json_rows_may_differ_only_in_keys_that_the_command_does_not_use() {
     let lab = Lab::new();
     lab.write(

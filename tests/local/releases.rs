@@ -12,12 +12,17 @@ use tokio_rustls::rustls::pki_types::pem::PemObject;
 use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tokio_rustls::rustls::{ServerConfig, ServerConnection, StreamOwned, crypto};
 
+fn with_a_pool(format: impl std::fmt::Display) -> Lab {
+    let lab = Lab::new();
+    let archive = source(&format!("tests/pools/format-{format}.tar.gz"));
+    lab.ok(&format!("tar -xf {} --no-same-owner", archive.display()));
+    lab
+}
+
 #[test]
 fn a_pool_of_every_format_opens_whole_and_can_be_finished_and_then_repaired() {
     for format in 1..=FORMAT {
-        let lab = Lab::new();
-        let archive = source(&format!("tests/pools/format-{format}.tar.gz"));
-        lab.ok(&format!("tar -xf {} --no-same-owner", archive.display()));
+        let lab = with_a_pool(format);
         assert_says(&lab.read("pool/private/pool.json"), &[&format!(r#""format":{format},"#)]);
 
         assert_eq!(lab.column("state"), ["done", "failed", "waiting", "waiting"]);
@@ -42,9 +47,7 @@ fn a_pool_of_every_format_opens_whole_and_can_be_finished_and_then_repaired() {
 
 #[test]
 fn a_fleet_of_an_earlier_release_is_slurms_and_keeps_its_json() {
-    let lab = Lab::new();
-    let archive = source("tests/pools/format-2-with-a-fleet.tar.gz");
-    lab.ok(&format!("tar -xf {} --no-same-owner", archive.display()));
+    let lab = with_a_pool("2-with-a-fleet");
     let (then, now) = (lab.json("cat fleets.json"), lab.json("scavenge pilots list --json"));
     for (field, value) in then[0].as_object().unwrap() {
         assert_eq!(now[0][field], *value, "{field}");
@@ -63,8 +66,7 @@ fn a_fleet_of_an_earlier_release_is_slurms_and_keeps_its_json() {
 
 #[test]
 fn a_pools_format_is_raised_by_its_first_coordinator_and_not_by_a_look() {
-    let lab = Lab::new();
-    lab.ok(&format!("tar -xf {} --no-same-owner", source("tests/pools/format-1.tar.gz").display()));
+    let lab = with_a_pool(1);
     for (command, format) in [("status", 1), ("resume", FORMAT)] {
         lab.ok(&format!("scavenge {command}"));
         assert_eq!(lab.json("cat pool/private/pool.json")["format"], format);
@@ -73,8 +75,7 @@ fn a_pools_format_is_raised_by_its_first_coordinator_and_not_by_a_look() {
 
 #[test]
 fn a_copy_of_a_pool_of_an_earlier_format_gets_an_id_of_its_own() {
-    let lab = Lab::new();
-    lab.ok(&format!("tar -xf {} --no-same-owner", source("tests/pools/format-2.tar.gz").display()));
+    let lab = with_a_pool(2);
     let line = format!(
         "2026-01-01T00:00:00Z  INFO coordinating {} at 127.0.0.1:9\n",
         lab.pool().display()

@@ -1,7 +1,6 @@
 //! What `status`, `why`, `logs` and `doctor` show.
 
 use crate::support::{DOCTOR, Lab, Process, assert_says, assert_snapshot, source, until};
-use nix::sys::signal::Signal;
 
 /// Done, failed in two ways, evicted, running and waiting.
 fn busy_lab() -> (Lab, Process) {
@@ -18,8 +17,7 @@ fn busy_lab() -> (Lab, Process) {
     lab.ok("touch hold; scavenge submit --list list --retries 0 -- fit; scavenge submit --range 1-2 -- witness");
     let evicted = lab.worker("--devices a");
     lab.await_record("start", 1);
-    evicted.signal(Signal::SIGTERM);
-    evicted.exits(0);
+    evicted.terminate();
     let worker = lab.worker("--devices b");
     lab.await_record("start", 2);
     lab.ok("scavenge submit --name last --after fit -- true");
@@ -101,8 +99,7 @@ fn gpu_hours_tell_useful_work_from_lost_work_and_outlive_the_coordinator() {
     let started = std::time::Instant::now();
     let worker = lab.worker("--devices a,b,c");
     lab.await_record("unsaved", 1);
-    worker.signal(Signal::SIGTERM);
-    worker.exits(0);
+    worker.terminate();
     until("the worker is forgotten", || lab.status()["worker_list"].as_array().unwrap().is_empty());
     let lived = started.elapsed().as_secs_f64();
     lab.kill_coordinator();
@@ -180,9 +177,15 @@ fn status_fits_a_real_terminal_and_watch_is_live() {
 fn a_closed_pipe_ends_any_listing_quietly() {
     let lab = Lab::new();
     lab.ok("scavenge submit --range 1-5000 -- true");
-    for line in
-        ["status --watch", "tasks", "tasks --json", "report --to -", "completions bash", "man"]
-    {
+    for line in [
+        "status --watch",
+        "tasks",
+        "tasks --json",
+        "report --to -",
+        "completions bash",
+        "man",
+        "run --dry-run --range 1-100000 -- echo",
+    ] {
         let ended = lab.exits(0, &format!("set -o pipefail; scavenge {line} | head -c 1"));
         assert_eq!((ended.stdout.len(), ended.stderr.as_str()), (1, ""), "{line}");
     }

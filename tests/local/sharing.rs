@@ -8,12 +8,6 @@ use serde_json::json;
 const SITTER: &str = r#"echo "sit $1 $CUDA_VISIBLE_DEVICES" >>record
     while [[ -e hold.$1 ]]; do sleep 0.05; done"#;
 
-fn seated(lab: &Lab) -> Vec<String> {
-    let mut seated = lab.recorded("sit");
-    seated.sort();
-    seated
-}
-
 #[test]
 fn four_quarters_share_a_device_and_a_fifth_waits() {
     let lab = Lab::new();
@@ -22,7 +16,7 @@ fn four_quarters_share_a_device_and_a_fifth_waits() {
     let run = lab.start("scavenge run --range 1-5 --gpus 0.25 --devices a -- sit");
     lab.await_record("sit", 4);
     assert_eq!(
-        (seated(&lab), lab.count("waiting")),
+        (lab.sorted_record("sit"), lab.count("waiting")),
         (["1 a", "2 a", "3 a", "4 a"].map(String::from).into(), 1)
     );
     lab.ok("rm hold.2");
@@ -39,7 +33,7 @@ fn one_card_is_filled_before_the_next_and_a_wide_task_takes_two() {
     lab.ok("touch hold.{1..5} && scavenge submit --range 1-5 --gpus 0.25 -- sit");
     lab.ok("scavenge submit --name wide --input 6 --gpus 2 -- sit && scavenge wait wide");
     lab.await_record("sit", 6);
-    assert_eq!(seated(&lab), ["1 a", "2 a", "3 a", "4 a", "5 b", "6 c,d"]);
+    assert_eq!(lab.sorted_record("sit"), ["1 a", "2 a", "3 a", "4 a", "5 b", "6 c,d"]);
 }
 
 #[test]
@@ -98,7 +92,7 @@ fn mps_runs_once_for_a_worker_renumbers_its_devices_and_is_stopped() {
     assert_eq!(lab.recorded("daemon"), [format!("{daemon} 2,5,GPU-7f")]);
     let expected = (1..).zip(["0", "0", "1", "1", "GPU-7f", "GPU-7f"]);
     assert_eq!(
-        seated(&lab),
+        lab.sorted_record("sit"),
         expected.map(|(task, gpu)| format!("{task} {gpu} 50% {daemon}")).collect::<Vec<_>>()
     );
     assert_eq!(lab.recorded("quit"), [daemon.to_string()]);
@@ -127,7 +121,7 @@ fn a_sites_own_mps_daemon_is_used_and_left_running() {
     let said =
         lab.exits(0, "scavenge run --input 1 --gpus 0.25 --mps --devices 3 -- client {} 1").stderr;
     assert_says(&said, &["has an MPS daemon of its own"]);
-    assert_eq!(seated(&lab), [format!("1 3 10% {}", daemon(&lab))]);
+    assert_eq!(lab.sorted_record("sit"), [format!("1 3 10% {}", daemon(&lab))]);
     assert!(lab.recorded("daemon").len() == 1 && is_alive(daemon(&lab)));
 }
 
@@ -142,7 +136,7 @@ fn without_a_working_mps_tasks_still_run_and_the_user_is_told() {
     );
     lab.script("nvidia-cuda-mps-control", "echo 'no driver' >&2; exit 1");
     assert_says(&lab.exits(0, &run(2)).stderr, &["without MPS", "no driver"]);
-    assert_eq!(seated(&lab), ["1 3", "2 3"]);
+    assert_eq!(lab.sorted_record("sit"), ["1 3", "2 3"]);
 }
 
 #[test]

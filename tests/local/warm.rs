@@ -104,8 +104,7 @@ fn a_warm_task_is_warned_evicted_and_resumed_like_any_other() {
     lab.ok("scavenge submit --warm --retries 0 --checkpoint=USR1 -- count");
     let worker = lab.worker("");
     lab.await_record("step", 3);
-    worker.signal(Signal::SIGTERM);
-    worker.exits(0);
+    worker.terminate();
     assert_eq!((lab.count("waiting"), lab.total("evictions")), (1, 1));
     let _worker = lab.worker("");
     lab.ok("scavenge wait");

@@ -15,11 +15,8 @@ fn savers_within(grace: &str, line: &str, count: usize) -> Vec<String> {
     lab.ok(&format!("scavenge submit --name it --checkpoint --grace {grace} -- {line}"));
     let worker = lab.start("scavenge worker");
     lab.await_record("ready", count);
-    worker.signal(Signal::SIGTERM);
-    worker.exits(0);
-    let mut saved = lab.recorded("saved");
-    saved.sort();
-    saved
+    worker.terminate();
+    lab.sorted_record("saved")
 }
 
 #[test]
@@ -140,8 +137,7 @@ fn an_attempt_that_was_warned_and_saved_nothing_is_said_to_have_lost_its_work() 
         let worker = lab.start("scavenge worker");
         lab.await_record("start", attempt);
         until("it sleeps", || lab.runs("sleep"));
-        worker.signal(Signal::SIGTERM);
-        worker.exits(0);
+        worker.terminate();
     }
     let _worker = lab.start("scavenge worker");
     let words =

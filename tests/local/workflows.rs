@@ -24,8 +24,7 @@ fn a_parent_that_is_evicted_and_repeats_its_call_adds_and_reruns_nothing() {
     lab.ok("touch hold && scavenge submit -- parent");
     let worker = lab.worker("--slots 2");
     until("the children have ended", || (lab.count("done"), lab.count("failed")) == (1, 1));
-    worker.signal(Signal::SIGTERM);
-    worker.exits(0);
+    worker.terminate();
     let _worker = lab.worker("--slots 2");
     lab.ok("rm hold");
     lab.exits(1, "scavenge wait parent");

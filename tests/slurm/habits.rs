@@ -16,7 +16,7 @@ fn a_pilot_hears_its_grace_under_the_variables_of_other_releases() {
         "touch hold; {RUN} --sbatch=--gpus-per-node=2 --no-wait --input 1 -- witness"
     ));
     cluster.await_record("start", 1);
-    until("it listens for its grace", || cluster.ok("squeue -hs").contains("grace-li"));
+    cluster.await_grace_listener();
     cluster.take_node(&cluster.pilots()[0].node, 1);
     until("it has heard", || cluster.read("pool/pilots/2.log").contains("warned that"));
 }
@@ -39,9 +39,9 @@ fn a_listener_that_fails_is_reported_and_doctor_tries_it() {
 fn a_pilot_gets_the_sites_cpus_for_each_gpu() {
     let partition = "PartitionName=rich Nodes=ALL DefCpuPerGPU=4";
     let cluster = Cluster::start(Lab::new(), &format!("EXTRA_CONF='{partition}'"));
-    cluster.script("look", "echo \"has $(squeue -h -t R -o %C) $(nproc)\" >>record");
+    cluster.script("look", "echo \"has $(squeue -h -t R -o %C)\" >>record");
     cluster.ok("scavenge run --pilots 1 --partition rich --gres gpu:2 -- look");
-    assert!(cluster.recorded("has")[0].starts_with("8 "), "{:?}", cluster.recorded("has"));
+    assert_eq!(cluster.recorded("has"), ["8"]);
 }
 
 #[test]

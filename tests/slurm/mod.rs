@@ -85,6 +85,11 @@ impl Cluster {
         until("squeue is empty", || self.ok("/usr/bin/squeue -h").is_empty());
     }
 
+    #[track_caller]
+    fn await_grace_listener(&self) {
+        until("a pilot listens for its grace", || self.ok("squeue -hs").contains("grace-li"));
+    }
+
     /// Owners take nodes back until `is_enough` says so, given the number of preemptions. Every
     /// other one takes a pilot that has only just started. Checks all along that there are never
     /// more than `size` pilots.

@@ -101,7 +101,7 @@ fn repeated_steps(cluster: &Cluster, partition: &str, stepper: &str) -> Vec<u64>
     cluster.ok("rm hold.*");
     run.exits(0);
     assert_eq!(cluster.column("result"), vec![serde_json::json!({"steps": 25}); 48]);
-    assert!(cluster.total("evictions") >= 5 && cluster.total("failures") == 0);
+    assert!(cluster.total("evictions") >= 8 && cluster.total("failures") == 0);
     assert_eq!(cluster.recorded("step").iter().collect::<BTreeSet<_>>().len(), 48 * 25);
     let steps = cluster.inputs_that("step");
     (1..=48).map(|task| steps.iter().filter(|&&it| it == task).count() as u64 - 25).collect()
@@ -141,7 +141,7 @@ fn the_replacement_goes_in_at_the_warning_and_a_plain_task_may_still_finish() {
     let run = cluster
         .start("scavenge run --range 1 --pilots 1 --partition scavenger --gres gpu:2 -- witness");
     cluster.await_record("start", 1);
-    until("it listens for its grace", || cluster.ok("squeue -hs").contains("grace-li"));
+    cluster.await_grace_listener();
     cluster.take_node(&cluster.pilots()[0].node, 1);
     until("two pilots run", || cluster.pilots_in("RUNNING").len() == 2);
     cluster.ok("rm hold");

@@ -74,8 +74,7 @@ fn doctor_explains_slurm_and_its_probe_reports_gpus_and_addresses() {
     );
     assert!(!cluster.pool().exists() && cluster.ok("ls -A | grep -c '^.tmp'; true") == "0\n");
 
-    let coordinator = cluster.start("scavenge coordinator --advertise 127.0.0.1:1");
-    coordinator.await_saying("coordinating");
+    let _coordinator = cluster.start_coordinator("--advertise 127.0.0.1:1");
     let real = cluster.contact().unwrap()["addresses"][1].as_str().unwrap().to_owned();
     assert_says(
         &cluster.ok(probe),

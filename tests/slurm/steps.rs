@@ -10,11 +10,6 @@ const QUITTER: &str = r#"trap 'sleep 0.3; echo "saved $1" >>record; touch ${SCAV
     while [[ -e hold && ! -e $SCAVENGE_CHECKPOINT/state ]]; do sleep 0.05; done
     echo "finish $1" >>record"#;
 
-fn sorted(mut lines: Vec<String>) -> Vec<String> {
-    lines.sort();
-    lines
-}
-
 #[test]
 #[ignore = "needs root and Slurm"]
 fn one_process_runs_in_its_tasks_seat_and_hears_the_tasks_warnings() {
@@ -23,8 +18,8 @@ fn one_process_runs_in_its_tasks_seat_and_hears_the_tasks_warnings() {
     cluster.write("hold", "");
     let run = cluster.start(&format!("scavenge run --range 1-2 {PILOT} -- srun -u quitter"));
     cluster.await_record("start", 2);
-    assert_eq!(sorted(cluster.recorded("start")), ["1 0 0/1", "2 1 0/1"]);
-    until("it listens for its grace", || cluster.ok("squeue -hs").contains("grace-li"));
+    assert_eq!(cluster.sorted_record("start"), ["1 0 0/1", "2 1 0/1"]);
+    cluster.await_grace_listener();
     assert!(!cluster.ok("squeue -hs").contains("quitter"));
     cluster.take_node(&cluster.pilots()[0].node, 1);
     cluster.await_record("start", 4);

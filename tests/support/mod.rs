@@ -233,6 +233,13 @@ impl Lab {
         self.start(&format!("scavenge worker {options}"))
     }
 
+    #[track_caller]
+    pub fn start_coordinator(&self, options: &str) -> Process {
+        let coordinator = self.start(&format!("scavenge coordinator {options}"));
+        coordinator.await_saying("coordinating");
+        coordinator
+    }
+
     pub fn create_pool(&self) -> Pool {
         let is_new = !self.pool().exists();
         let pool = Pool::create(&self.pool()).unwrap();
@@ -283,6 +290,12 @@ impl Lab {
             .lines()
             .filter_map(|line| Some(line.strip_prefix(word)?.strip_prefix(' ')?.to_owned()))
             .collect()
+    }
+
+    pub fn sorted_record(&self, word: &str) -> Vec<String> {
+        let mut lines = self.recorded(word);
+        lines.sort();
+        lines
     }
 
     #[track_caller]

@@ -68,6 +68,13 @@ impl Process {
         });
     }
 
+    /// It must take SIGTERM well.
+    #[track_caller]
+    pub fn terminate(self) {
+        self.signal(Signal::SIGTERM);
+        self.exits(0);
+    }
+
     #[track_caller]
     pub fn exits(self, expected: i32) -> Ended {
         self.exits_within(*PATIENCE, expected)

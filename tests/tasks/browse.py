@@ -1,4 +1,7 @@
-"""browse.py PAGE SEARCH [PICTURE]: uses a report in headless Chromium, and prints what it saw."""
+"""browse.py PAGE SEARCH [PICTURE]: uses a report in headless Chromium, and prints what it saw.
+
+PICTURE gets a screenshot, for the manual.
+"""
 
 import json
 import shutil
