@@ -1,12 +1,10 @@
 """One unedited array script, under `sbatch` and under `scavenge sbatch`."""
 
-import os
-import shutil
 import time
 from collections.abc import Iterator
 from functools import partial
 
-from lab import ROOT, Lab, lab, until
+from lab import Lab, cluster, lab, lacks_slurm, until
 from storm import DEFAULTS
 
 ELEMENTS = 200
@@ -23,23 +21,19 @@ def _has_logged(here: Lab, index: int) -> bool:
 
 def _seconds(command: str) -> float:
     """Until every element has written its log, on a cluster of its own."""
-    with lab() as here:
-        here.variables["SLURM_CONF"] = f"{here.folder}/slurm/slurm.conf"
+    with lab() as here, cluster(here, f'EXTRA_CONF="{DEFAULTS}"'):
         (here.folder / "job.sh").write_text(SCRIPT)
-        here.run(f'mkdir logs; EXTRA_CONF="{DEFAULTS}" {ROOT}/tests/slurm/cluster up slurm')
-        try:
-            started = time.monotonic()
-            here.run(f"{command} job.sh")
-            for index in range(1, ELEMENTS + 1):
-                until(partial(_has_logged, here, index), pause=0.1)
-            return time.monotonic() - started
-        finally:
-            here.run(f"[[ ! -e pool ]] || scavenge stop; {ROOT}/tests/slurm/cluster down slurm")
+        here.run("mkdir logs")
+        started = time.monotonic()
+        here.run(f"{command} job.sh")
+        for index in range(1, ELEMENTS + 1):
+            until(partial(_has_logged, here, index), pause=0.1)
+        return time.monotonic() - started
 
 
 def against_sbatch() -> Iterator[str]:
     """200 elements of 0.2 s on 8 GPUs, with Slurm's default scheduler"""
-    if os.geteuid() != 0 or not shutil.which("slurmctld"):
+    if lacks_slurm():
         yield "this needs root and Slurm"
         return
     for _ in range(3):

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import tempfile
 import time
@@ -108,3 +109,18 @@ def megabytes(pid: int, field: str) -> float:
 def cpu_seconds(pid: int) -> float:
     threads = Path(f"/proc/{pid}/task").glob("*/schedstat")
     return sum(int(thread.read_text().split()[0]) for thread in threads) / 1e9
+
+
+def lacks_slurm() -> bool:
+    return os.geteuid() != 0 or not shutil.which("slurmctld")
+
+
+@contextmanager
+def cluster(here: Lab, settings: str) -> Iterator[None]:
+    """The test cluster, started with the variables that `settings` assigns."""
+    here.variables["SLURM_CONF"] = f"{here.folder}/slurm/slurm.conf"
+    here.run(f"{settings} {ROOT}/tests/slurm/cluster up slurm")
+    try:
+        yield
+    finally:
+        here.run(f"[[ ! -e pool ]] || scavenge stop; {ROOT}/tests/slurm/cluster down slurm")

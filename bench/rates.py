@@ -33,37 +33,34 @@ def _hyperqueue(here: Lab) -> float:
     )
 
 
-def _compare(count: int, ours: Runners, peers: Runners) -> Iterator[str]:
+def _compare(count: int, ours: Callable[[Lab], float], peers: Runners) -> Iterator[str]:
     """Medians of five. Each round runs them all, so that a drift in speed touches all alike."""
     times: dict[str, list[float]] = {}
     for _ in range(5):
-        for name, measure in (ours | peers).items():
+        for name, measure in {"Scavenge": ours, **peers}.items():
             if measure is not None:
                 with lab() as here:
                     times.setdefault(name, []).append(measure(here))
     rates = {name: count / statistics.median(taken) for name, taken in times.items()}
-    for name in ours | peers:
+    for name in "Scavenge", *peers:
         if name not in rates:
             yield f"{name} is not installed"
             continue
         line = f"{name}: {rates[name]:,.0f} a second"
         line += f" ({count / max(times[name]):,.0f} to {count / min(times[name]):,.0f})"
         if name in peers:
-            ratios = " and ".join(f"{rates[own] / rates[name]:.2f}" for own in ours)
-            line += f"; Scavenge has {ratios} times that"
+            line += f"; Scavenge has {rates['Scavenge'] / rates[name]:.2f} times that"
         yield line
 
 
 def commands() -> Iterator[str]:
     """5,000 no-op commands"""
     run = _line(f"scavenge run --range 1-{COMMANDS} --slots 4 --no-placeholders -- {NOTHING}")
-    parallel = _line(f"seq {COMMANDS} | parallel -j4 -N0 {NOTHING}")
     peers: Runners = {
         "xargs -P4": _line(f"seq {COMMANDS} | xargs -P4 -I@ {NOTHING}"),
         "HyperQueue": _hyperqueue if shutil.which("hq") else None,
-        "GNU parallel": parallel if shutil.which("parallel") else None,
     }
-    yield from _compare(COMMANDS, {"Scavenge": run}, peers)
+    yield from _compare(COMMANDS, run, peers)
 
 
 def _python_peer(name: str, here: Lab) -> float:
@@ -77,19 +74,11 @@ def functions() -> Iterator[str]:
     program = "import scavenge\nfor task in scavenge.tasks(): pass"
     command = f"--warm -- {sys.executable} -c '{program}'"
     run = f"scavenge run --range 1-{FUNCTIONS} --slots 4 {command}"
-
-    def once_started(here: Lab) -> float:
-        here.run(f"scavenge submit --range {FUNCTIONS + 1}-{FUNCTIONS + 4} {command}")
-        here.start("scavenge worker --slots 4")
-        here.run("scavenge wait")
-        return here.seconds(f"scavenge run --range 1-{FUNCTIONS} {command}")
-
     peers: Runners = {
         name: partial(_python_peer, name) if importlib.util.find_spec(name.lower()) else None
         for name in ("Parsl", "Dask")
     }
-    ours: Runners = {"Scavenge from nothing": _line(run), "Scavenge once started": once_started}
-    yield from _compare(FUNCTIONS, ours, peers)
+    yield from _compare(FUNCTIONS, _line(run), peers)
 
 
 def gap() -> Iterator[str]:

@@ -2,16 +2,14 @@
 
 import dataclasses
 import itertools
-import os
 import random
-import shutil
 import statistics
 import threading
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 
-from lab import ROOT, Lab, lab, until
+from lab import Lab, cluster, lab, lacks_slurm, until
 from sites import Site, Visit, Work
 from study import Case, as_an_array, on_pilots
 
@@ -52,12 +50,10 @@ def _owner(here: Lab, seed: int, over: threading.Event) -> None:
 
 def _weather(is_array: bool, saves: bool, settings: str, seed: int, grace: float) -> float:
     """Seconds until every task is done, on a cluster of its own."""
-    with lab() as here:
-        here.variables |= {"SLURM_CONF": f"{here.folder}/slurm/slurm.conf", "SAVES": "1" * saves}
+    with lab() as here, cluster(here, f'GRACE_TIME={grace} EXTRA_CONF="{settings}"'):
+        here.variables["SAVES"] = "1" * saves
         (here.folder / "task").write_text(TASK)
-        here.run(
-            f'chmod +x task; GRACE_TIME={grace} EXTRA_CONF="{settings}" {ROOT}/tests/slurm/cluster up slurm'
-        )
+        here.run("chmod +x task")
         over = threading.Event()
         owner = threading.Thread(target=_owner, args=(here, seed, over))
         try:
@@ -78,7 +74,6 @@ def _weather(is_array: bool, saves: bool, settings: str, seed: int, grace: float
         finally:
             over.set()
             owner.join()
-            here.run(f"[[ ! -e pool ]] || scavenge stop; {ROOT}/tests/slurm/cluster down slurm")
 
 
 def _simulated(is_array: bool, saves: bool, site: Site, seed: int) -> float:
@@ -90,7 +85,7 @@ def _simulated(is_array: bool, saves: bool, site: Site, seed: int) -> float:
 
 
 def _storms(settings: str, site: Site) -> Iterator[str]:
-    if os.geteuid() != 0 or not shutil.which("slurmctld"):
+    if lacks_slurm():
         yield "this needs root and Slurm"
         return
     cases = [(is_array, saves) for saves in (True, False) for is_array in (False, True)]
