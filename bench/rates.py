@@ -72,8 +72,7 @@ def _python_peer(name: str, here: Lab) -> float:
 def functions() -> Iterator[str]:
     """20,000 no-op Python tasks, warm"""
     program = "import scavenge\nfor task in scavenge.tasks(): pass"
-    command = f"--warm -- {sys.executable} -c '{program}'"
-    run = f"scavenge run --range 1-{FUNCTIONS} --slots 4 {command}"
+    run = f"scavenge run --range 1-{FUNCTIONS} --slots 4 --warm -- {sys.executable} -c '{program}'"
     peers: Runners = {
         name: partial(_python_peer, name) if importlib.util.find_spec(name.lower()) else None
         for name in ("Parsl", "Dask")

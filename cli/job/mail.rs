@@ -10,7 +10,7 @@ use scavenge_deploy::slurm::{commands, options};
 
 /// A line of bash for `--notify`.
 pub fn command(line: &Line, job: &Resources) -> Option<Text> {
-    let kinds = command_line(&line.words(|name| name == "mail-type")).lossy().to_uppercase();
+    let kinds = kinds(line);
     let asks = |words: &[&str]| words.iter().any(|word| names(&kinds, word));
     let condition = match (asks(&["END", "ALL"]), asks(&["FAIL", "TIME_LIMIT"])) {
         (true, _) => "true",
@@ -43,17 +43,27 @@ pub fn command(line: &Line, job: &Resources) -> Option<Text> {
     Some(format!("if {condition}; then {} || {}; fi", submit(&small), submit(whole)).into())
 }
 
+/// Those of every `--mail-type`, as sbatch adds them up.
+fn kinds(line: &Line) -> Vec<String> {
+    let given = line.options.iter().filter(|(name, _)| name == "mail-type");
+    let lists = given.filter_map(|(_, list)| Some(list.as_ref()?.lossy().to_uppercase()));
+    lists.flat_map(|list| Vec::from_iter(list.split([',', ' ']).map(str::to_owned))).collect()
+}
+
 /// TIME_LIMIT_90 counts as TIME_LIMIT.
-fn names(kinds: &str, kind: &str) -> bool {
-    kinds.split(['=', ',', ' ']).any(|it| it.starts_with(kind))
+fn names(kinds: &[String], kind: &str) -> bool {
+    kinds.iter().any(|it| it.starts_with(kind))
 }
 
 #[cfg(test)]
 mod tests {
+    use super::*;
+
     #[test]
     fn a_kind_is_not_found_within_another() {
-        let kinds = "--MAIL-TYPE=FAIL,INVALID_DEPEND,TIME_LIMIT_90";
-        let found = ["FAIL", "TIME_LIMIT", "END"].map(|kind| super::names(kinds, kind));
+        let line = Line::parse(&["--mail-type=FAIL,INVALID_DEPEND,TIME_LIMIT_90".into()], &[]);
+        let kinds = kinds(&line.unwrap());
+        let found = ["FAIL", "TIME_LIMIT", "END"].map(|kind| names(&kinds, kind));
         assert_eq!(found, [true, true, false]);
     }
 }

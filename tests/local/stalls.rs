@@ -1,8 +1,7 @@
 //! Tasks that hang, and processes that will not end.
 
 use super::faults::Undo;
-use crate::support::{Lab, assert_says, is_alive, signal, until};
-use nix::sys::signal::Signal;
+use crate::support::{Lab, assert_says, is_alive, until};
 
 #[test]
 fn a_stall_is_named_and_left_running_until_a_new_timeout_ends_it() {
@@ -141,8 +140,7 @@ fn descendants_that_proc_hides_are_warned_and_ended() {
         exec setpriv --reuid nobody --regid nogroup --clear-groups scavenge worker'",
     );
     lab.await_record("unseen", 1);
-    signal(worker.pid(), Signal::SIGTERM);
-    worker.exits(0);
+    worker.terminate();
     assert!(lab.inputs_that("heard").contains(&2));
     assert!(!lab.inputs_that("pid").into_iter().any(is_alive));
 }

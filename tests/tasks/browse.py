@@ -1,6 +1,6 @@
 """browse.py PAGE SEARCH [PICTURE]: uses a report in headless Chromium, and prints what it saw.
 
-PICTURE gets a screenshot, for the manual.
+PICTURE gets a screenshot.
 """
 
 import json

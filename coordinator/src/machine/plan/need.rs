@@ -22,9 +22,10 @@ pub fn need(parts: &Parts, fleet: &Fleet) -> Need {
     let demand = demand(parts, fleet);
     let sizes = sizes(fleet, &demand);
     // With nothing to start, the next pilot would take over what runs now.
-    let next = match sizes.len() {
-        0 => classes.clone(),
-        _ => demand.iter().map(|(class, _)| *class).collect(),
+    let next = if sizes.is_empty() {
+        classes.clone()
+    } else {
+        demand.iter().map(|(class, _)| *class).collect()
     };
     let is_at_work = parts.roster.workers().any(|worker| {
         let is_own =
