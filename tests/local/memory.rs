@@ -24,6 +24,11 @@ fn a_task_that_outgrows_its_share_gets_the_card_and_then_a_larger_one() {
     let said = lab.exits(1, &format!("{run} --input 9 -- train")).stderr;
     assert_says(&said, &["ran out of GPU memory, on a card of 80G; make it use less", TORCH]);
     assert_eq!(lab.column("attempts"), [3, 3]);
+    // The first two attempts of each task, whose cause the task's own error does not give.
+    assert_says(
+        &lab.ok("scavenge report --to -"),
+        &["\"ran out of GPU memory, on a card of 16G\""],
+    );
 }
 
 #[test]

@@ -208,3 +208,28 @@ async fn table(site: &Site, what: &[&str], fields: &str) -> Vec<Settings> {
     };
     printed.lines().map(|line| Settings(row(line))).collect()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_default_qos_is_found_in_any_association_of_the_account() {
+        let rows = |rows: &[&str]| rows.iter().map(|it| Settings::parse(it.split(' '))).collect();
+        let rules = Rules {
+            associations: rows(&[
+                "Account=other DefaultQOS=long",
+                "Account=lab Partition=debug DefaultQOS=",
+                "Account=lab DefaultQOS=short",
+            ]),
+            default_account: "lab".into(),
+            qualities: rows(&["Name=normal", "Name=short", "Name=long"]),
+            ..Rules::default()
+        };
+        for (argument, name) in
+            [("--gpus=1", "short"), ("--account=other", "long"), ("--qos=normal", "normal")]
+        {
+            assert_eq!(rules.quality_for(&[argument.into()]).unwrap().get("Name"), name);
+        }
+    }
+}
