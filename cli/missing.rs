@@ -62,9 +62,6 @@ impl Missing {
         let mut listed = (None, HashSet::new());
         loop {
             let query = Query::Outputs { tasks: tasks.clone(), after };
-            if client.is_connected() && !client.understands(query.edition()) {
-                return Ok(missing);
-            }
             let Some(Outputs { id, batch, extents }) =
                 answer_of!(Outputs, client.query(query).await?)
             else {

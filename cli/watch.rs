@@ -42,10 +42,7 @@ impl Watch {
             Selection::Batch(name) | Selection::Tasks(name, _) => self.client.pool.results(name),
             _ => self.client.pool.all_results(),
         };
-        let family = Selection::Family(Box::new(self.tasks.clone()));
-        if self.client.understands(family.edition()) {
-            self.tasks = family;
-        }
+        self.tasks = Selection::Family(Box::new(self.tasks.clone()));
         let (mut interrupt, mut terminate) =
             (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
         let started = Instant::now();

@@ -6,11 +6,11 @@ use anyhow::bail;
 use nix::libc::SIGABRT;
 use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit};
 use scavenge_common::files;
-use scavenge_common::link::{Link, Unreachable, reconnect_pauses};
+use scavenge_common::link::{HOW_TO_UPGRADE, Link, Unreachable, reconnect_pauses};
 use scavenge_common::pool::{Pool, unwritable};
 use scavenge_common::problem::{Kind, Problem};
 use scavenge_common::process;
-use scavenge_common::text::last_lines;
+use scavenge_common::text::{Text, last_lines, quoted};
 use scavenge_common::time::seconds;
 use scavenge_coordinator::check;
 use std::os::unix::process::ExitStatusExt;
@@ -37,36 +37,34 @@ impl Client {
         }
     }
 
-    /// Ends the coordinator, if it was started on demand on this host. Its tasks go on, as after any
-    /// of its deaths.
-    pub(super) async fn retire(&mut self) -> bool {
-        let Some(older) = self.pool.contact().filter(|it| it.host == process::host_name()) else {
-            return false;
-        };
-        let arguments = std::fs::read(format!("/proc/{}/cmdline", older.pid)).unwrap_or_default();
-        let words = arguments.split(|&byte| byte == 0).skip(1).take(2);
-        if !words.eq([&b"coordinator"[..], b"--detached"]) {
-            return false;
-        }
-        say("replacing a coordinator of an earlier release; running tasks go on");
-        process::ProcessId::of(older.pid).inspect(process::ProcessId::terminate);
-        self.outlast_coordinator().await;
-        true
-    }
-
     /// Why there is no link, if there is none.
     async fn try_to_connect(&mut self) -> Result<Option<Unreachable>, Problem> {
         if self.link.is_none() {
             match Link::connect(&self.pool, Duration::ZERO).await {
                 Ok(link) => (self.link, self.replica) = (Some(link), None),
-                Err(error @ Unreachable::OtherVersion(_)) => {
-                    let hint = "stop the pool with the scavenge that started it, then resume it";
+                Err(error @ Unreachable::Older(_)) if !self.may_upgrade => {
+                    return Err(Problem::pool(error.to_string(), HOW_TO_UPGRADE));
+                }
+                Err(ref error @ Unreachable::Newer { ref program, .. }) => {
+                    let program = Text::from(quoted(program.bytes()));
+                    let hint = format!(
+                        "stop the pool with `{program} stop`, or use that program in place of this one"
+                    );
                     return Err(Problem::pool(error.to_string(), hint));
                 }
                 Err(error) => return Ok(Some(error)),
             }
         }
         Ok(None)
+    }
+
+    /// Replaces the coordinator if it is of an earlier release. Starts none otherwise.
+    pub async fn upgrade(&mut self) -> anyhow::Result<()> {
+        self.may_upgrade = true;
+        match self.try_to_connect().await? {
+            Some(Unreachable::Older(_)) => self.connect_or_start().await,
+            _ => Ok(()),
+        }
     }
 
     pub async fn connect_or_start(&mut self) -> anyhow::Result<()> {
@@ -97,6 +95,12 @@ impl Client {
                     (since, exits) = (Instant::now(), 0);
                 }
                 looked = Instant::now();
+            }
+            if child.is_none() && matches!(why, Unreachable::Older(_)) {
+                say(
+                    "replacing a coordinator of an earlier release; running tasks go back in the queue",
+                );
+                has_said = true;
             }
             if child.is_none() || exit.is_some() {
                 if self.wait_for_room().await? {

@@ -2,7 +2,7 @@
 
 mod connect;
 
-use anyhow::bail;
+use crate::parent::Parent;
 use scavenge_common::fresh;
 use scavenge_common::ids::Name;
 use scavenge_common::input::InputList;
@@ -13,7 +13,7 @@ use scavenge_common::protocol::client::{
     Answer, Preview, Query, Removal, Reply, Request, RequestId, Selection,
 };
 use scavenge_common::protocol::view::{Progress, Status, TaskState, TaskView};
-use scavenge_common::protocol::{self, FromCoordinator, ToCoordinator};
+use scavenge_common::protocol::{FromCoordinator, ToCoordinator};
 use scavenge_common::time::seconds;
 use scavenge_coordinator::Replica;
 use std::collections::BTreeSet;
@@ -21,6 +21,7 @@ use std::time::Duration;
 use tokio::time::{sleep, timeout};
 
 const MOST_TRIES: usize = 20;
+pub const WRONG_ANSWER: &str = "the coordinator gave an answer of the wrong kind";
 
 pub struct Client {
     pub pool: Pool,
@@ -32,6 +33,9 @@ pub struct Client {
     pub waits: bool,
     /// Set for commands that must work on a full disk.
     pub may_spend_reserve: bool,
+    /// Whether a coordinator of an earlier release counts as none, and so may be replaced. That
+    /// interrupts the tasks that are running, so most commands leave the moment to the user.
+    may_upgrade: bool,
 }
 
 /// How much a listing says of each task. Each includes those before it.
@@ -47,7 +51,7 @@ macro_rules! answer_of {
     ($kind:ident, $answer:expr) => {
         match $answer {
             scavenge_common::protocol::client::Answer::$kind(inner) => inner,
-            _ => anyhow::bail!("the coordinator gave an answer of the wrong kind"),
+            _ => anyhow::bail!($crate::client::WRONG_ANSWER),
         }
     };
 }
@@ -55,35 +59,26 @@ pub(crate) use answer_of;
 
 impl Client {
     pub fn new(pool: Pool) -> Self {
-        Self { pool, link: None, replica: None, waits: false, may_spend_reserve: false }
+        // A task has nobody to ask, and must not fail because of an upgrade.
+        let may_upgrade = Parent::current().is_some_and(|parent| parent.is_in(pool.root()));
+        Self {
+            pool,
+            link: None,
+            replica: None,
+            waits: false,
+            may_spend_reserve: false,
+            may_upgrade,
+        }
     }
 
     /// Returns once the change is on disk. It takes effect once, however often a reply is lost.
     pub async fn request(&mut self, request: Request) -> anyhow::Result<Answer> {
-        // The tasks of a new batch may come to ask for more than it does itself.
-        let needed = request.edition();
-        let wanted = if let Request::Submit(_) = request { protocol::EDITION } else { needed };
         // The pool's marker says whether it is stopped, so those two need not be remembered.
         let is_repeatable = matches!(request, Request::Stop | Request::Resume);
+        let message = ToCoordinator::Request((!is_repeatable).then(RequestId::draw), request);
         self.make_room();
-        let (id, mut has_retired_one) = (RequestId::draw(), false);
         for _ in 0..MOST_TRIES {
             self.connect_or_start().await?;
-            if !self.understands(if has_retired_one { needed } else { wanted })
-                && self.retire().await
-            {
-                has_retired_one = true;
-                continue;
-            } else if !self.understands(needed) {
-                bail!(Problem::pool(
-                    "the pool's coordinator is of an earlier release, which cannot do this",
-                    "`scavenge stop`, then `scavenge resume`, replaces it and keeps the queue",
-                ));
-            }
-            let message = match request.clone() {
-                request if is_repeatable || !self.understands(2) => ToCoordinator::Request(request),
-                request => ToCoordinator::Once(id, request),
-            };
             if let Some(reply) = self.exchange(&message, seconds(120)).await {
                 return Ok(reply?);
             }
@@ -97,12 +92,9 @@ impl Client {
         request: Request,
         patience: Duration,
     ) -> Option<anyhow::Result<Answer>> {
-        let message = ToCoordinator::Request(request.clone());
+        let message = ToCoordinator::Request(None, request);
         if !timeout(patience, self.connect()).await.ok()?.ok()? {
             return None;
-        } else if !self.understands(protocol::EDITION) {
-            // It would not know a letter either.
-            return Some(self.request(request).await);
         }
         Some(self.exchange(&message, patience).await?.map_err(Into::into))
     }
@@ -111,11 +103,6 @@ impl Client {
     pub async fn take_the_coordinator(&mut self) -> anyhow::Result<()> {
         self.exchange(&ToCoordinator::Yield, seconds(30)).await;
         self.connect_or_start().await
-    }
-
-    /// Whether the pool's coordinator, if it has one, is of this edition at least.
-    pub fn understands(&self, edition: u16) -> bool {
-        edition == 0 || self.pool.contact().is_none_or(|contact| contact.edition >= edition)
     }
 
     /// For a request that answers with how many things it changed.
@@ -129,9 +116,7 @@ impl Client {
             if self.link.is_none() && self.waits && !self.pool.is_stopped() {
                 self.connect_or_start().await?;
             }
-            if self.replica.is_none()
-                && !(self.connect().await? && self.understands(query.edition()))
-            {
+            if self.replica.is_none() && !self.connect().await? {
                 self.replica = Some(Replica::of(&self.pool)?);
             }
             if let Some(replica) = &self.replica {
@@ -158,12 +143,6 @@ impl Client {
         let mut pauses = reconnect_pauses(Duration::from_millis(200));
         loop {
             self.connect_or_start().await?;
-            // One of an earlier release would never say that it is stuck.
-            if !self.understands(2) && self.retire().await {
-                continue;
-            } else if !self.understands(2) {
-                return Ok(None);
-            }
             let mut removals = answer_of!(Removals, self.query(Query::Removals).await?);
             removals.retain(&is_meant);
             match removals.iter().find_map(|removal| removal.trouble.clone()) {

@@ -7,9 +7,10 @@ use scavenge_common::ids::JobId;
 use scavenge_common::link::{Link, Switchboard};
 use scavenge_common::pool::{Contact, Pool};
 use scavenge_common::process::{host_name, own_program};
+use scavenge_common::protocol::worker::DEFAULT_LEASE;
 use scavenge_common::text::{Text, counted, last_lines};
-use scavenge_common::time::{Timestamp, brief, seconds};
-use scavenge_common::{addresses, files, fresh, protocol};
+use scavenge_common::time::{brief, seconds};
+use scavenge_common::{addresses, files, fresh};
 use scavenge_deploy::scheduler;
 use scavenge_deploy::terms::{Job, Outlook, ProbeState, Refusal};
 use serde::{Deserialize, Serialize};
@@ -77,16 +78,7 @@ pub async fn stand_in(
 ) -> anyhow::Result<tokio::task::JoinHandle<()>> {
     let listener = tokio::net::TcpListener::bind(listen).await?;
     let addresses = addresses::to_publish(listener.local_addr()?, &[]);
-    let (host, pid, started) = (host_name(), std::process::id(), Timestamp::now());
-    trial.publish(&Contact {
-        host,
-        pid,
-        addresses,
-        lease_ms: 60_000,
-        started,
-        edition: protocol::EDITION,
-        pool: None,
-    })?;
+    trial.publish(&Contact::of_this_process(addresses, DEFAULT_LEASE, trial))?;
     let mut switchboard = Switchboard::open(listener, trial.key()?).await?;
     Ok(tokio::spawn(async move {
         loop {

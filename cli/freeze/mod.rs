@@ -75,12 +75,6 @@ impl Draft {
         if spec.recipe.container.is_some() {
             spec.limits.binds = container::binds(&spec.recipe, &submission.inputs, origins);
         }
-        let format = match spec.edition() {
-            4.. => 6,
-            edition @ 0..=2 if !submission.only_listed => u32::from(edition) + 1,
-            _ => 5,
-        };
-        pool.raise_format(format).map_err(|error| unwritable(pool.root(), &error))?;
         Ok((submission, frozen))
     }
 }

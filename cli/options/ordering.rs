@@ -26,12 +26,7 @@ impl FleetOptions {
         size: u32,
         needs: Needs,
     ) -> anyhow::Result<(FleetOrder, Option<String>)> {
-        let (mut spec, known) = self.meant(location, name.as_ref(), needs).await?;
-        // An older coordinator knows a fleet by these arguments alone.
-        if matches!(location.existing(), Ok(Some(pool)) if !Client::new(pool.clone()).understands(2))
-        {
-            spec.arguments.append(&mut spec.left_to_the_site);
-        }
+        let (spec, known) = self.meant(location, name.as_ref(), needs).await?;
         for spec in with_its_fallback(&spec) {
             try_out(spec, needs).await?;
         }

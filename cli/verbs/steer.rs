@@ -1,6 +1,6 @@
 //! The commands that are one request each.
 
-use crate::client::{Client, answer_of};
+use crate::client::{Client, WRONG_ANSWER};
 use crate::locate::Location;
 use crate::missing::{Depth, Missing};
 use crate::render::{self, say};
@@ -60,10 +60,10 @@ impl Retry {
         if self.redo_missing {
             Missing::among(&mut client, &tasks, Depth::All).await?.redo(&mut client).await?;
         } else {
-            let (count, deleted) = match caution::request(&mut client, request, &preview).await? {
-                Answer::Requeued(count, deleted) => (count, deleted),
-                // From a coordinator of an earlier release.
-                other => (answer_of!(Changed, other), preview.deleted),
+            let Answer::Requeued(count, deleted) =
+                caution::request(&mut client, request, &preview).await?
+            else {
+                anyhow::bail!(WRONG_ANSWER);
             };
             say(format!("requeued {}", counted(count, "task")));
             caution::report(deleted);

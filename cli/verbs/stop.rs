@@ -25,6 +25,7 @@ pub async fn stop(location: Location) -> anyhow::Result<()> {
         mark()
     };
     mark().or_else(spend_and_mark).map_err(|error| unwritable(pool.root(), &error))?;
+    client.upgrade().await?;
     if client.connect().await? {
         client.change(Request::Stop).await?;
         let resumed = async {
@@ -115,6 +116,7 @@ pub struct Resume {
 impl Resume {
     pub async fn run(self, location: Location) -> anyhow::Result<()> {
         let mut client = Client::new(location.open()?);
+        client.upgrade().await?;
         undo(&mut client).await?;
         let Self { local, slots, devices, yields } = self;
         if local || slots.is_some() || devices.is_some() || yields.is_some() {

@@ -142,27 +142,6 @@ impl Checkpoint {
 }
 
 impl BatchSpec {
-    /// The oldest [`EDITION`](crate::protocol::EDITION) of worker that runs it as it is meant.
-    pub fn edition(&self) -> u16 {
-        if self.script.is_some() || self.recipe.runs_its_input || self.limits.races {
-            return 4;
-        }
-        let limits = &self.limits;
-        let is_a_step = limits.after_each.is_some() || !limits.after_any.is_empty();
-        let has_own_needs = limits.needs.memory.is_some() || !limits.columns.is_empty();
-        let has_own_ends = !(limits.makes.is_empty() && limits.no_retry_on.is_empty());
-        let is_watched = limits.max_running.is_some() || limits.notify.is_some();
-        if is_a_step || has_own_needs || has_own_ends || is_watched || self.recipe.fills_variables {
-            return 3;
-        }
-        if limits.keeps_checkpoint || limits.checkpoint.is_some_and(|it| it.signal.is_none()) {
-            return 2;
-        }
-        let is_frozen = self.recipe.snapshot.is_some() || self.recipe.container.is_some();
-        let is_linked = limits.gang.is_some() || !limits.after.is_empty();
-        u16::from(limits.warm || limits.mps || limits.stages || is_frozen || is_linked)
-    }
-
     /// For a pool that has been moved or copied: makes its paths lead into these `snapshots`.
     pub fn follow_snapshot(&mut self, snapshots: &Path) {
         let Some(name) = self.recipe.snapshot.clone() else { return };

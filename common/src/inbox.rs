@@ -1,23 +1,47 @@
-//! Messages that workers and tasks leave in the pool when no coordinator answers.
+//! Letters that workers and tasks leave in the pool when no coordinator answers.
+//!
+//! They outlast upgrades, so they are part of the pool's format and not of the protocol.
 
 use crate::ids::WorkerId;
 use crate::pool::Pool;
 use crate::protocol::client::Submission;
-use crate::protocol::worker::FromWorker;
-use crate::protocol::{decode, encode};
+use crate::protocol::worker::Report;
 use crate::time::Timestamp;
 use crate::{files, fresh};
+use serde::{Deserialize, Serialize};
 use std::path::Path;
 use std::{fs, io};
 
+/// The folder in a task's scratch folder that names the letters which it has posted.
 const TRACES: &str = ".scavenge-letters";
+/// The first bytes of every letter.
+const HEADER: [u8; 2] = [0, 1];
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Letter {
     /// Its file's name, by which it is removed.
     pub name: String,
     pub from: WorkerId,
-    pub message: FromWorker,
+    pub message: Message,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Message {
+    Report(Box<Report>),
+    Goodbye,
+    /// A task adds tasks.
+    Submit(Box<Submission>),
+}
+
+fn encode(from: WorkerId, message: &Message) -> io::Result<Vec<u8>> {
+    let mut bytes = HEADER.to_vec();
+    rmp_serde::encode::write_named(&mut bytes, &(from, message)).map_err(io::Error::other)?;
+    Ok(bytes)
+}
+
+/// The decoder's own error is dropped, as it can quote the letter, which may hold secrets.
+fn decode(letter: &[u8]) -> Option<(WorkerId, Message)> {
+    rmp_serde::from_slice(letter.strip_prefix(&HEADER)?).ok()
 }
 
 fn put(pool: &Pool, name: &str, letter: &[u8]) -> io::Result<()> {
@@ -31,9 +55,9 @@ fn put(pool: &Pool, name: &str, letter: &[u8]) -> io::Result<()> {
 }
 
 /// Returns once the message is on disk.
-pub fn post(pool: &Pool, from: WorkerId, message: &FromWorker) -> io::Result<()> {
+pub fn post(pool: &Pool, from: WorkerId, message: &Message) -> io::Result<()> {
     let name = format!("{from}-{:016x}", fastrand::u64(..));
-    put(pool, &name, &encode(&(from, message)))
+    put(pool, &name, &encode(from, message)?)
 }
 
 /// Returns once the submission is on disk. A trace of it goes in the task's `scratch` folder.
@@ -41,8 +65,7 @@ pub fn post_from_task(pool: &Pool, submission: Submission, scratch: &Path) -> io
     // In the order of their names, a task's submissions are in the order that it made them.
     let name = format!("task-{:016x}-{:016x}", Timestamp::now().0, fastrand::u64(..));
     // Every letter names a sender, which for a submission nothing looks at.
-    let letter = (WorkerId::draw(), FromWorker::Submit(Box::new(submission)));
-    put(pool, &name, &encode(&letter))?;
+    put(pool, &name, &encode(WorkerId::draw(), &Message::Submit(Box::new(submission)))?)?;
     let _ = fs::create_dir_all(scratch.join(TRACES))
         .and_then(|()| fs::write(scratch.join(TRACES).join(name), ""));
     Ok(())
@@ -53,8 +76,8 @@ pub fn unread_from_task(pool: &Pool, scratch: &Path) -> Vec<Submission> {
     let traces = fs::read_dir(scratch.join(TRACES)).into_iter().flatten().flatten();
     let mut names: Vec<_> = traces.map(|trace| trace.file_name()).collect();
     names.sort();
-    let submission = |name| match decode(&fs::read(pool.inbox().join(name)).ok()?).ok()? {
-        (WorkerId(_), FromWorker::Submit(submission)) => Some(*submission),
+    let submission = |name| match decode(&fs::read(pool.inbox().join(name)).ok()?)? {
+        (_, Message::Submit(submission)) => Some(*submission),
         _ => None,
     };
     names.into_iter().filter_map(submission).collect()
@@ -69,7 +92,7 @@ pub fn read(pool: &Pool) -> io::Result<Vec<Letter>> {
     {
         let entry = entry?;
         let name = entry.file_name().to_string_lossy().into_owned();
-        // A coordinator of edition 0 sets a task's letter aside.
+        // A pool of format 1 may hold letters of tasks that its coordinator could not read.
         let is_set_aside = name.starts_with(".unreadable-task-");
         if (name.starts_with('.') && !is_set_aside) || !entry.file_type()?.is_file() {
             continue;
@@ -80,10 +103,10 @@ pub fn read(pool: &Pool) -> io::Result<Vec<Letter>> {
             continue;
         };
         match decode(&bytes) {
-            Ok((from, message)) => letters.push(Letter { name, from, message }),
-            Err(_) if is_set_aside => {}
-            Err(error) => {
-                tracing::warn!("setting aside {name:?} in the inbox: {error}");
+            Some((from, message)) => letters.push(Letter { name, from, message }),
+            None if is_set_aside => {}
+            None => {
+                tracing::warn!("setting aside {name:?} in the inbox, which cannot be read");
                 let _ = fs::rename(entry.path(), inbox.join(format!(".unreadable-{name}")));
             }
         }

@@ -37,6 +37,10 @@ impl ProcessId {
         Some(Self { space: SPACE.clone()?, pid, started: Stat::of(pid).ok()?.started })
     }
 
+    pub fn pid(&self) -> u32 {
+        self.pid.cast_unsigned()
+    }
+
     /// `None` if it cannot be seen from here.
     pub fn is_alive(&self) -> Option<bool> {
         if SPACE.as_ref() != Some(&self.space) {

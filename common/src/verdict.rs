@@ -161,18 +161,6 @@ impl fmt::Display for Failure {
 }
 
 impl Verdict {
-    /// What to say instead to a peer before edition 2, if that would not know this verdict.
-    pub fn in_older_terms(&self) -> Option<Self> {
-        match self {
-            Self::Requeued => Some(Self::Sliced),
-            Self::Evicted(Eviction::Cancelled) => Some(Self::Evicted(Eviction::Lost)),
-            Self::Failed(Failure::CancelledItself) => {
-                Some(Self::Failed(Failure::Signal(nix::libc::SIGTERM)))
-            }
-            _ => None,
-        }
-    }
-
     /// The same for verdicts that a user would group. Scripts depend on these words.
     pub fn word(&self) -> &'static str {
         match self {

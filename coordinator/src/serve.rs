@@ -175,11 +175,8 @@ impl Server {
                 self.workers.insert(peer, worker);
                 self.apply(Event::Worker(worker, message));
             }
-            Arrival::Message(peer, ToCoordinator::Request(request)) => {
-                self.ask(peer, None, request)
-            }
-            Arrival::Message(peer, ToCoordinator::Once(id, request)) => {
-                self.ask(peer, Some(id), request)
+            Arrival::Message(peer, ToCoordinator::Request(id, request)) => {
+                self.ask(peer, id, request)
             }
             Arrival::Message(peer, ToCoordinator::Query(query)) => {
                 // It waits for the disk like any reply: what it shows must survive a crash.
@@ -224,9 +221,7 @@ impl Server {
                 let mut bundles: HashMap<WorkerId, Vec<ToWorker>> = HashMap::new();
                 for effect in then {
                     match effect {
-                        Effect::Send(to, message) if self.machine.takes_bundles(to) => {
-                            bundles.entry(to).or_default().push(message);
-                        }
+                        Effect::Send(to, message) => bundles.entry(to).or_default().push(message),
                         other => self.perform(other),
                     }
                 }

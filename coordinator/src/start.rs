@@ -13,11 +13,10 @@ use scavenge_common::key::Key;
 use scavenge_common::link::Switchboard;
 use scavenge_common::pool::{Contact, Pool};
 use scavenge_common::problem::Problem;
-use scavenge_common::process::host_name;
 use scavenge_common::protocol::worker::{DEFAULT_LEASE, WorkerInfo};
 use scavenge_common::text::harmless;
 use scavenge_common::time::{Timestamp, seconds};
-use scavenge_common::{addresses, files, protocol};
+use scavenge_common::{addresses, files};
 use std::net::SocketAddr;
 use std::sync::mpsc;
 use std::time::Duration;
@@ -98,15 +97,8 @@ async fn own_and_serve(pool: &Pool, settings: Settings) -> anyhow::Result<Outcom
     query::restore(&mut machine, &storage.store, pool)?;
     let letters = read_inbox(pool);
 
-    let contact = Contact {
-        host: host_name(),
-        pid: std::process::id(),
-        addresses: addresses::to_publish(listener.local_addr()?, &settings.advertise),
-        lease_ms: settings.lease.as_millis().try_into()?,
-        started: Timestamp::now(),
-        edition: protocol::EDITION,
-        pool: Some(pool.identity().clone()),
-    };
+    let addresses = addresses::to_publish(listener.local_addr()?, &settings.advertise);
+    let contact = Contact::of_this_process(addresses, settings.lease, pool);
     let switchboard = Switchboard::open(listener, key.clone()).await?;
     let (commits, to_commit) = mpsc::channel();
     owner.hold()?;

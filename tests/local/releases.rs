@@ -2,12 +2,15 @@
 
 use super::gate::{SIGNATURE, knock_with};
 use crate::support::{Lab, assert_says, source};
-use scavenge_common::pool::{Contact, FORMAT};
+use scavenge_common::pool::{Contact, FORMAT, Pool};
+use scavenge_common::process::ProcessId;
 use scavenge_common::protocol::VERSION;
+use scavenge_common::time::seconds;
 use serde_json::{Value, json};
 use std::io::{self, Read, Write};
-use std::net::{TcpListener, TcpStream};
+use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use tokio_rustls::rustls::pki_types::pem::PemObject;
 use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tokio_rustls::rustls::{ServerConfig, ServerConnection, StreamOwned, crypto};
@@ -87,32 +90,39 @@ fn a_copy_of_a_pool_of_an_earlier_format_gets_an_id_of_its_own() {
     assert!(id("pool") == first && id("copy") != first);
 }
 
-/// ZeroMQ's opening for this kind of socket, and then a message of the next protocol version.
-fn words_from_the_future(socket: &str) -> Vec<u8> {
+/// ZeroMQ's opening for this kind of socket, and then a message of that protocol version.
+fn words_of_version(version: u16, socket: &str) -> Vec<u8> {
     let greeting = [&SIGNATURE[..], &[3, 0], b"NULL", &[0; 48]].concat();
     let ready = [b"\x05READY\x0bSocket-Type\0\0\0\x06", socket.as_bytes()].concat();
-    let message = [&(VERSION + 1).to_be_bytes()[..], b"unheard of"].concat();
+    let message = [&version.to_be_bytes()[..], b"unheard of"].concat();
     [greeting, vec![4, ready.len() as u8], ready, vec![0, message.len() as u8], message].concat()
 }
 
-#[test]
-fn a_worker_and_a_command_of_another_protocol_version_say_so_and_leave() {
-    let lab = Lab::new();
-    let pool = lab.create_pool();
+/// A coordinator of another release, as far as its peers can tell. It holds the pool, under a lease
+/// that no test outlasts, and greets every caller until it is dropped.
+struct OtherRelease {
+    address: SocketAddr,
+    is_over: Arc<AtomicBool>,
+}
+
+impl Drop for OtherRelease {
+    fn drop(&mut self) {
+        self.is_over.store(true, SeqCst);
+        let _ = TcpStream::connect(self.address);
+    }
+}
+
+fn coordinator_of_version(lab: &Lab, version: u16) -> OtherRelease {
+    let pool = Pool::open(&lab.pool()).unwrap().unwrap();
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-    let addresses = vec![listener.local_addr().unwrap().to_string()];
-    let (host, started) = Default::default();
-    pool.publish(&Contact {
-        host,
-        pid: 0,
-        addresses,
-        lease_ms: 60_000,
-        started,
-        edition: 0,
-        pool: None,
-    })
-    .unwrap();
+    let address = listener.local_addr().unwrap();
+    let own = Contact::of_this_process(vec![address.to_string()], seconds(600), &pool);
+    pool.publish(&Contact { protocol: version, program: "/opt/other scavenge".into(), ..own })
+        .unwrap();
     lab.hand_over(&pool.contact_file());
+    let holder = format!("0.600000.{}.{}", ProcessId::current().unwrap(), pool.id());
+    lab.ok(&format!("cd pool/private/owner; old=$(ls); mv $old ${{old/free/{holder}}}"));
+
     let certificate = CertificateDer::from_pem_file(pool.key_file()).unwrap();
     let key = PrivateKeyDer::from_pem_file(pool.key_file()).unwrap();
     #[allow(deprecated, reason = "the provider that the gate uses")]
@@ -122,10 +132,79 @@ fn a_worker_and_a_command_of_another_protocol_version_say_so_and_leave() {
     let answer = move |stream: io::Result<TcpStream>| {
         let tls = ServerConnection::new(config.clone()).unwrap();
         let mut stream = StreamOwned::new(tls, stream.unwrap());
-        stream.write_all(&words_from_the_future("ROUTER")).unwrap();
+        let _ = stream.write_all(&words_of_version(version, "ROUTER"));
         let _ = stream.read_to_end(&mut Vec::new());
     };
-    let coordinator = std::thread::spawn(move || listener.incoming().take(2).for_each(answer));
+    let is_over = Arc::new(AtomicBool::new(false));
+    let other = OtherRelease { address, is_over: is_over.clone() };
+    std::thread::spawn(move || {
+        listener.incoming().take_while(|_| !is_over.load(SeqCst)).for_each(answer)
+    });
+    other
+}
+
+/// With one waiting task.
+fn under_an_earlier_coordinator() -> (Lab, OtherRelease) {
+    let lab = Lab::new();
+    lab.ok("scavenge submit --name old -- echo ran; scavenge stop; rm pool/stopped");
+    let earlier = coordinator_of_version(&lab, VERSION - 1);
+    (lab, earlier)
+}
+
+#[test]
+fn a_command_says_how_to_replace_an_earlier_coordinator_and_that_works() {
+    let (lab, _earlier) = under_an_earlier_coordinator();
+    for command in ["status", "wait", "submit -- true"] {
+        let said = lab.exits(3, &format!("scavenge {command}")).stderr;
+        assert_says(&said, &["is of an earlier release", "hint: `scavenge resume` replaces it"]);
+    }
+    assert_eq!(lab.contact().unwrap()["protocol"], VERSION - 1);
+
+    let said = lab.exits(0, "scavenge resume").stderr;
+    assert_says(&said, &["replacing a coordinator of an earlier release"]);
+    assert_eq!(lab.column("state"), ["waiting"]);
+    assert!(!lab.ok("scavenge status").contains("did not end cleanly"));
+}
+
+#[test]
+fn stop_ends_an_earlier_coordinator() {
+    let (lab, _earlier) = under_an_earlier_coordinator();
+    lab.ok("scavenge stop");
+    assert_eq!(lab.contact(), None);
+    assert_says(&lab.ok("ls pool/private/owner"), &[".free."]);
+    assert_eq!(lab.column("state"), ["waiting"]);
+}
+
+#[test]
+fn a_worker_that_heals_replaces_an_earlier_coordinator_and_another_waits_for_that() {
+    let (lab, _earlier) = under_an_earlier_coordinator();
+    let said = lab.exits(3, "scavenge worker --idle-exit 2s").stderr;
+    assert_says(&said, &["is of an earlier release", "hint: `scavenge resume` replaces it"]);
+
+    let waiting = lab.start("scavenge worker");
+    waiting.await_saying("still trying");
+    let _healing = lab.start("scavenge worker --heal");
+    waiting.await_saying("connected to the coordinator");
+    lab.ok("scavenge wait");
+    assert_eq!(lab.ok("scavenge logs old/1"), "ran\n");
+}
+
+#[test]
+fn a_command_in_a_task_does_not_fail_under_an_earlier_coordinator() {
+    let (lab, _earlier) = under_an_earlier_coordinator();
+    let in_a_task = "SCAVENGE_TASK=old/1 SCAVENGE_SCRATCH=$TMPDIR scavenge";
+    assert_says(&lab.ok(&format!("{in_a_task} tasks")), &["old/1"]);
+    lab.ok(&format!("{in_a_task} submit --name child -- true"));
+    assert_eq!(lab.contact().unwrap()["protocol"], VERSION - 1);
+    lab.ok("scavenge resume");
+    assert_eq!(lab.column("batch"), ["old", "child"]);
+}
+
+#[test]
+fn a_worker_and_a_command_of_another_protocol_version_say_so_and_leave() {
+    let lab = Lab::new();
+    lab.create_pool();
+    let _later = coordinator_of_version(&lab, VERSION + 1);
 
     let versions = format!("protocol version {}, and this scavenge speaks {VERSION}", VERSION + 1);
     assert_says(
@@ -133,7 +212,7 @@ fn a_worker_and_a_command_of_another_protocol_version_say_so_and_leave() {
         &[&versions, "hint: use the same scavenge"],
     );
     assert_says(&lab.exits(3, "scavenge status").stderr, &[&versions, "hint: stop the pool with"]);
-    coordinator.join().unwrap();
+    assert_says(&lab.exits(3, "scavenge resume").stderr, &["`'/opt/other scavenge' stop`"]);
 }
 
 #[test]
@@ -141,7 +220,7 @@ fn a_coordinator_tells_a_peer_of_another_protocol_version_its_own() {
     let lab = Lab::new();
     lab.ok("scavenge submit -- true");
     let mut stream = knock_with(&lab, Some("pool/private/key.pem"));
-    stream.write_all(&words_from_the_future("DEALER")).unwrap();
+    stream.write_all(&words_of_version(VERSION + 1, "DEALER")).unwrap();
     stream.read_exact(&mut [0; 64]).unwrap();
     let [_ready, answer] = [(); 2].map(|()| {
         let mut head = [0; 2];

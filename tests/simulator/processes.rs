@@ -4,8 +4,9 @@ use crate::user::HUNGER;
 use crate::workers::Step;
 use crate::world::{Happening, World};
 use scavenge_common::ids::{AttemptId, WorkerId};
+use scavenge_common::inbox::Message;
 use scavenge_common::protocol::gang::Meeting;
-use scavenge_common::protocol::worker::{Findings, FromWorker};
+use scavenge_common::protocol::worker::Findings;
 use scavenge_common::time::Timestamp;
 use scavenge_common::verdict::{Shortage, Verdict};
 use scavenge_worker::machine::{self, Event, Exit, Launch, Remains, Status, WarmId, Work};
@@ -56,7 +57,7 @@ impl World {
         if step == machine::Step::Command && self.batch_of(attempt.task).has_children {
             // The inbox is the slower way, and the one with the races.
             self.note("task added by a task");
-            let letter = FromWorker::Submit(Box::new(self.user.child_of(attempt.task.number)));
+            let letter = Message::Submit(Box::new(self.user.child_of(attempt.task.number)));
             let name = self.post(WorkerId(0), letter);
             self.ledger.letters.insert(attempt, name);
         }

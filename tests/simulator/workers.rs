@@ -6,7 +6,7 @@ use crate::site::FALLBACK_NODES;
 use crate::world::{Happening, World};
 use scavenge_common::fleet::FleetSpec;
 use scavenge_common::ids::{AttemptId, JobId, Name, WorkerId};
-use scavenge_common::inbox::Letter;
+use scavenge_common::inbox::{Letter, Message};
 use scavenge_common::protocol::worker::{FromWorker, ToWorker, WorkerInfo};
 use scavenge_common::time::Timestamp;
 use scavenge_coordinator::machine::Event as CoordinatorEvent;
@@ -60,7 +60,6 @@ impl World {
             process: None,
             successor: None,
             card_memory: Vec::new(),
-            edition: scavenge_common::protocol::EDITION,
         };
         let ends = lifetime.map(|lifetime| self.now + lifetime);
         let config = Config {
@@ -193,7 +192,7 @@ impl World {
             Effect::Post(report) => {
                 let (attempt, is_safe) = (report.attempt, self.disk.full_until <= self.now);
                 if is_safe {
-                    self.post(id, FromWorker::Report(report));
+                    self.post(id, Message::Report(report));
                 }
                 self.soon(1..50, later(Event::Posted { attempt, is_safe }));
             }
@@ -202,7 +201,7 @@ impl World {
                 if goodbye && self.workers[&id].link.is_some() {
                     self.send_to_coordinator(id, FromWorker::Goodbye);
                 } else if goodbye {
-                    self.post(id, FromWorker::Goodbye);
+                    self.post(id, Message::Goodbye);
                 }
                 let Worker { processes, warm, .. } = &self.workers[&id];
                 // A retired seat keeps its warm process, also if it is the check beside it that lingers.
@@ -218,7 +217,7 @@ impl World {
         }
     }
 
-    pub fn post(&mut self, from: WorkerId, message: FromWorker) -> String {
+    pub fn post(&mut self, from: WorkerId, message: Message) -> String {
         self.note("letter");
         let name = self.random.u64(..).to_string();
         self.disk.inbox.insert(name.clone(), Letter { name: name.clone(), from, message });

@@ -89,7 +89,7 @@ pub async fn serve(
     drop(uplink);
     let mut uplink = linking.await?;
     if goodbye && uplink.failure.is_none() && !uplink.say_goodbye().await {
-        let _ = inbox::post(&shop.node.pool, id, &FromWorker::Goodbye);
+        let _ = inbox::post(&shop.node.pool, id, &inbox::Message::Goodbye);
     }
     prepare::mps::stop(&shop).await;
     if let Some((Some(coordinator), ended)) = hosted {
@@ -139,7 +139,7 @@ impl Server {
             Effect::Collect(work, verdict, remains) => self.collect(work, verdict, remains),
             Effect::Post(report) => self.off_loop(move || {
                 let attempt = report.attempt;
-                let posted = inbox::post(&shop.node.pool, id, &FromWorker::Report(report));
+                let posted = inbox::post(&shop.node.pool, id, &inbox::Message::Report(report));
                 Event::Posted { attempt, is_safe: posted.is_ok() }
             }),
             Effect::HostCoordinator => self.host_coordinator(),

@@ -127,7 +127,6 @@ async fn work(
         process: ProcessId::current(),
         successor,
         card_memory: gauges.card_memory(&devices).await,
-        edition: scavenge_common::protocol::EDITION,
     };
     tracing::info!("worker on {} with {}", info.node, info.capacity);
     let scratch = NodeDir::new()?;

@@ -2,7 +2,7 @@
 
 use crate::machine::Event;
 use scavenge_common::ids::WorkerId;
-use scavenge_common::link::{Link, Unreachable, reconnect_pauses};
+use scavenge_common::link::{HOW_TO_UPGRADE, Link, Unreachable, reconnect_pauses};
 use scavenge_common::pool::Pool;
 use scavenge_common::problem::Problem;
 use scavenge_common::protocol::worker::{DEFAULT_LEASE, FromWorker, heartbeat_interval};
@@ -22,8 +22,6 @@ pub struct Uplink {
     worker: WorkerId,
     events: UnboundedSender<Event>,
     link: Option<Link>,
-    /// The coordinator's.
-    edition: u16,
     /// Why it has never connected, or why it never will again.
     pub failure: Option<Problem>,
 }
@@ -31,7 +29,7 @@ pub struct Uplink {
 impl Uplink {
     pub fn new(pool: Pool, worker: WorkerId, events: UnboundedSender<Event>) -> Self {
         let failure = Some(unreachable(&"no answer"));
-        Self { pool, worker, events, link: None, edition: 0, failure }
+        Self { pool, worker, events, link: None, failure }
     }
 
     /// Returns when `outgoing` is closed. What is sent while there is no link is dropped.
@@ -49,18 +47,8 @@ impl Uplink {
                     other => other.is_ok(),
                 },
                 next = outgoing.recv() => match next {
-                    Some(Outgoing::Messages(mut messages)) => {
-                        if self.edition < 2 {
-                            messages.iter_mut().for_each(use_older_terms);
-                        }
-                        if self.edition > 0 && messages.len() > 1 {
-                            messages = vec![FromWorker::Several(messages)];
-                        }
-                        let mut is_sent = true;
-                        for message in messages {
-                            is_sent = is_sent && link.send(ToCoordinator::Worker(self.worker, message)).await.is_ok();
-                        }
-                        is_sent
+                    Some(Outgoing::Messages(messages)) => {
+                        link.send(ToCoordinator::Worker(self.worker, FromWorker::Several(messages))).await.is_ok()
                     }
                     Some(Outgoing::Reconnect) => false,
                     None => return self,
@@ -83,24 +71,29 @@ impl Uplink {
             let error = match Link::connect(&self.pool, patience).await {
                 Ok(link) => {
                     tracing::info!("connected to the coordinator");
-                    self.edition = link.edition;
                     (self.link, self.failure) = (Some(link), None);
                     let _ = self.events.send(Event::Linked);
                     return;
                 }
                 Err(error) => error,
             };
-            if let Unreachable::OtherVersion(_) = error {
-                let hint = "use the same scavenge for workers and the coordinator";
+            if let Unreachable::Newer { program, .. } = &error {
+                let hint =
+                    format!("use the same scavenge for workers as for the coordinator: {program}");
                 self.failure = Some(Problem::pool(error.to_string(), hint));
             } else if self.pool.is_stopped() || self.pool.was_deleted() {
                 tracing::info!("the pool has been stopped or deleted");
                 self.failure = None;
             } else {
+                // One of an earlier release counts as none, so a worker that heals replaces it.
+                let problem = match error {
+                    Unreachable::Older(_) => Problem::pool(error.to_string(), HOW_TO_UPGRADE),
+                    _ => unreachable(&error),
+                };
                 if tries == 3 {
                     tracing::warn!("{error}; still trying");
                 }
-                self.failure.iter_mut().for_each(|failure| *failure = unreachable(&error));
+                self.failure.iter_mut().for_each(|failure| *failure = problem.clone());
                 sleep(pause).await;
                 continue;
             }
@@ -119,14 +112,6 @@ impl Uplink {
             anyhow::Ok(())
         };
         matches!(timeout(seconds(1), round_trip).await, Ok(Ok(())))
-    }
-}
-
-fn use_older_terms(message: &mut FromWorker) {
-    if let FromWorker::Report(report) = message
-        && let Some(verdict) = report.verdict.in_older_terms()
-    {
-        report.verdict = verdict;
     }
 }
 

@@ -6,7 +6,8 @@ use crate::node_dir::NodeDir;
 use crate::pool::Pool;
 use crate::problem::Problem;
 use crate::protocol::worker::DEFAULT_LEASE;
-use crate::protocol::{FromCoordinator, ToCoordinator, Undecodable, decode, encode};
+use crate::protocol::{FromCoordinator, ToCoordinator, Undecodable, VERSION, decode, encode};
+use crate::text::Text;
 use crate::time::seconds;
 use anyhow::{Context, bail};
 use std::time::Duration;
@@ -25,8 +26,6 @@ pub struct Link {
     socket: DealerSocket,
     /// Holds the one task that carries the bytes; its end is the link's.
     carrier: JoinSet<()>,
-    /// The coordinator's.
-    pub edition: u16,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -37,9 +36,21 @@ pub enum Unreachable {
     NoAnswer { host: String, tries: Vec<String> },
     #[error(transparent)]
     NoKey(Problem),
-    #[error(transparent)]
-    OtherVersion(Undecodable),
+    #[error(
+        "the pool's coordinator is of an earlier release: it speaks protocol version {0}, and this \
+         scavenge speaks {VERSION}"
+    )]
+    Older(u16),
+    #[error(
+        "the pool's coordinator is of a later release: it speaks protocol version {version}, and \
+         this scavenge speaks {VERSION}"
+    )]
+    Newer { version: u16, program: Text },
 }
+
+/// What to do about [`Unreachable::Older`].
+pub const HOW_TO_UPGRADE: &str = "`scavenge resume` replaces it, and the tasks that are running go back \
+    in the queue; if you started it yourself, start `scavenge coordinator` again in the same way";
 
 impl Link {
     /// Reads the published addresses and the key afresh, and takes the first at which the coordinator answers.
@@ -62,10 +73,13 @@ impl Link {
         let mut tries = Vec::new();
         while let Some(Ok(outcome)) = racing.join_next().await {
             match outcome {
-                Ok(link) => return Ok(Self { edition: contact.edition, ..link }),
+                Ok(link) => return Ok(link),
                 Err((address, error)) => match error.downcast_ref() {
-                    Some(&Undecodable::Version(theirs)) => {
-                        return Err(Unreachable::OtherVersion(Undecodable::Version(theirs)));
+                    Some(&Undecodable::Version(version)) if version < VERSION => {
+                        return Err(Unreachable::Older(version));
+                    }
+                    Some(&Undecodable::Version(version)) => {
+                        return Err(Unreachable::Newer { version, program: contact.program });
                     }
                     _ => tries.push(format!("{address}: {error}")),
                 },
@@ -90,7 +104,7 @@ impl Link {
                 gate::carry(outside, inside).await;
             }
         });
-        let mut link = Self { socket: DealerSocket::new(), carrier, edition: 0 };
+        let mut link = Self { socket: DealerSocket::new(), carrier };
         link.socket.connect(&super::endpoint(&path)).await?;
         link.send(ToCoordinator::Greeting).await?;
         link.receive().await?;
@@ -98,9 +112,7 @@ impl Link {
     }
 
     pub async fn send(&mut self, mut message: ToCoordinator) -> anyhow::Result<()> {
-        if self.edition >= 2
-            && let Some(inputs) = message.inputs().filter(|inputs| inputs.len() > 1)
-        {
+        if let Some(inputs) = message.inputs().filter(|inputs| inputs.len() > 1) {
             let of_total = inputs.len();
             for (count, page) in (1..).zip(std::mem::take(inputs).into_pages()) {
                 self.send_whole(&ToCoordinator::Inputs { page, of_total }).await?;

@@ -3,7 +3,7 @@
 mod dealer;
 mod router;
 
-pub use dealer::{Link, Unreachable};
+pub use dealer::{HOW_TO_UPGRADE, Link, Unreachable};
 pub use router::{Arrival, Peer, Switchboard};
 
 use crate::time::seconds;

@@ -12,8 +12,10 @@ pub use layout::Stream;
 use crate::files::{self, if_present};
 use crate::key::Key;
 use crate::problem::Problem;
+use crate::process::{host_name, own_program};
+use crate::text::Text;
 use crate::time::Timestamp;
-use crate::{fresh, tree};
+use crate::{fresh, protocol, tree};
 use identity::Home;
 use serde::{Deserialize, Serialize};
 use std::fs;
@@ -44,15 +46,32 @@ pub struct Contact {
     pub addresses: Vec<String>,
     pub lease_ms: u64,
     pub started: Timestamp,
-    /// Its [`EDITION`](crate::protocol::EDITION).
+    /// The version of its protocol. The file of a coordinator of version 1 does not say.
     #[serde(default)]
-    pub edition: u16,
+    pub protocol: u16,
+    /// The path of its program.
+    #[serde(default)]
+    pub program: Text,
     /// A copy of the pool has this file too.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub pool: Option<Identity>,
 }
 
 impl Contact {
+    /// Describes this process, as a coordinator that listens at these `addresses`.
+    pub fn of_this_process(addresses: Vec<String>, lease: Duration, pool: &Pool) -> Self {
+        Self {
+            host: host_name(),
+            pid: std::process::id(),
+            addresses,
+            lease_ms: lease.as_millis().try_into().unwrap_or(u64::MAX),
+            started: Timestamp::now(),
+            protocol: protocol::VERSION,
+            program: own_program().unwrap_or_default().into(),
+            pool: Some(pool.identity.clone()),
+        }
+    }
+
     pub fn lease(&self) -> Duration {
         Duration::from_millis(self.lease_ms)
     }
@@ -104,11 +123,12 @@ impl Pool {
         Ok(Some(Self { root, identity, is_new_copy }))
     }
 
-    /// Keeps older releases away from a pool whose coordinator is of one, before a record that they
-    /// would misread goes in.
-    pub fn raise_format(&self, format: u32) -> io::Result<()> {
+    /// Keeps older releases away, before a record that they would misread goes in.
+    pub fn raise_format(&self) -> io::Result<()> {
         match Identity::read(&self.root) {
-            Ok(stored) if stored.format < format => self.record(&Identity { format, ..stored }),
+            Ok(stored) if stored.format < FORMAT => {
+                self.record(&Identity { format: FORMAT, ..stored })
+            }
             _ => Ok(()),
         }
     }

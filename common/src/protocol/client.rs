@@ -41,26 +41,6 @@ impl RequestId {
     }
 }
 
-impl Request {
-    /// The oldest [`EDITION`](super::EDITION) of coordinator that understands all of it.
-    pub fn edition(&self) -> u16 {
-        match self {
-            Self::Submit(submission) => {
-                let placement = match &submission.placement {
-                    Placement::Anywhere => 2,
-                    Placement::Pilots(order) => order.edition(),
-                    _ => 0,
-                };
-                let listing = if submission.only_listed { 3 } else { 0 };
-                submission.spec.edition().max(placement).max(listing)
-            }
-            Self::SetFleet(order) => order.edition(),
-            Self::Retry { tasks, .. } | Self::Cancel(tasks) => tasks.edition(),
-            _ => 0,
-        }
-    }
-}
-
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Submission {
     pub spec: BatchSpec,
@@ -114,17 +94,6 @@ pub struct FleetOrder {
     pub size: u32,
 }
 
-impl FleetOrder {
-    fn edition(&self) -> u16 {
-        let FleetSpec { arguments, pace, fallback, site, .. } = &self.spec;
-        if site.scheduler().is_some() {
-            return 4;
-        }
-        let names_a_cluster = arguments.iter().any(|it| it.starts_with("--clusters="));
-        if names_a_cluster || pace.is_some() || fallback.is_some() { 2 } else { 0 }
-    }
-}
-
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Selection {
     Pool,
@@ -137,12 +106,6 @@ pub enum Selection {
     Family(Box<Selection>),
 }
 
-impl Selection {
-    pub fn edition(&self) -> u16 {
-        matches!(self, Self::Several(_) | Self::Family(_) | Self::Input(_)).into()
-    }
-}
-
 /// Changes nothing, and can be answered without a coordinator.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Query {
@@ -152,7 +115,6 @@ pub enum Query {
         tasks: Selection,
         state: Option<TaskState>,
         results: bool,
-        #[serde(default)]
         history: bool,
         after: Option<TaskId>,
     },
@@ -173,21 +135,6 @@ pub enum Query {
     },
 }
 
-impl Query {
-    /// The oldest [`EDITION`](super::EDITION) of coordinator that understands it.
-    pub fn edition(&self) -> u16 {
-        match self {
-            Self::BatchSpec(_) => 4,
-            Self::Inputs(..) => 3,
-            Self::Preview(request) => request.edition().max(2),
-            Self::Removals | Self::Outputs { .. } => 2,
-            Self::Tasks { history: true, .. } => 1,
-            Self::Progress(tasks) | Self::Tasks { tasks, .. } => tasks.edition(),
-            _ => 0,
-        }
-    }
-}
-
 pub type Reply = Result<Answer, Problem>;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -203,7 +150,7 @@ pub enum Answer {
     Inputs(InputList),
     FleetSpec(Option<FleetSpec>),
     BatchSpec(Option<Arc<BatchSpec>>),
-    /// In place of `Changed`, for a [`Request::Retry`] that came with a [`RequestId`].
+    /// How many tasks a [`Request::Retry`] has put back in the queue, and what that deleted.
     Requeued(u64, Deleted),
     Preview(Preview),
     Removals(Vec<Removal>),

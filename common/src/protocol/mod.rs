@@ -1,4 +1,7 @@
 //! The messages between the coordinator and its peers.
+//!
+//! Peers of different versions exchange nothing but the greeting. A type here that has
+//! `#[serde(default)]` is also stored in pools.
 
 pub mod activity;
 pub mod client;
@@ -8,31 +11,27 @@ pub mod worker;
 
 use crate::ids::WorkerId;
 use crate::input::InputList;
-use client::{Query, Request};
+use client::{Query, Request, RequestId};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 /// Opens every message, the greeting included, so that any two releases can tell that they differ.
-pub const VERSION: u16 = 1;
-/// Counts the additions to a version. Peers of different editions work together, as long as neither
-/// is asked for what it lacks. A peer that states none is of edition zero.
-pub const EDITION: u16 = 4;
+/// Any change to a message raises it.
+pub const VERSION: u16 = 2;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum ToCoordinator {
     Greeting,
     Worker(WorkerId, worker::FromWorker),
-    Request(Request),
+    /// With an id it takes effect once, however often it is sent.
+    Request(Option<RequestId>, Request),
     Query(Query),
-    /// From edition 2.
-    Once(client::RequestId, Request),
     /// A page of the inputs of the next other message, which would be too large to hold twice.
-    /// From edition 2.
     Inputs {
         page: InputList,
         of_total: usize,
     },
-    /// Asks it to leave, so that the sender can start one on a better host. From edition 2.
+    /// Asks it to leave, so that the sender can start one on a better host.
     Yield,
 }
 
@@ -41,7 +40,7 @@ impl ToCoordinator {
         let request = match self {
             Self::Query(Query::Numbers(_, inputs)) => return Some(inputs),
             Self::Query(Query::Preview(request)) => &mut **request,
-            Self::Request(request) | Self::Once(_, request) => request,
+            Self::Request(_, request) => request,
             _ => return None,
         };
         if let Request::Submit(submission) = request { Some(&mut submission.inputs) } else { None }

@@ -82,16 +82,12 @@ pub struct Status {
     pub worker_list: Vec<WorkerView>,
     pub quarantined: Vec<QuarantineView>,
     pub notices: Vec<Problem>,
-    #[serde(default)]
     pub gpu_hours: GpuHours,
     /// The largest groups first.
-    #[serde(default)]
     pub failures: Vec<FailureGroup>,
     /// The size of the published outputs.
-    #[serde(default)]
     pub result_bytes: u64,
     /// Those among the waiting that have left their seats, and whose results are being saved.
-    #[serde(default)]
     pub finishing: u64,
 }
 
@@ -125,13 +121,10 @@ pub struct BatchView {
     pub paused: bool,
     pub priority: i32,
     pub fleet: Option<Name>,
-    #[serde(default)]
     pub eta_seconds: Option<u64>,
     /// Whether the worker of `run --local` may run it.
-    #[serde(default)]
     pub local: bool,
     /// Set when nothing of it runs, and nothing will until somebody acts.
-    #[serde(default)]
     pub dead_end: Option<Problem>,
 }
 
@@ -141,19 +134,14 @@ pub struct FleetView {
     pub size: u32,
     #[serde(rename = "sbatch")]
     pub arguments: Vec<String>,
-    #[serde(default)]
     pub scheduler: String,
     pub pilots: Vec<PilotView>,
     /// Set if work waits, and none of it can use this fleet.
-    #[serde(default)]
     pub unusable: Option<Problem>,
     /// The job that restarts the pool if all else dies. It is not among `pilots`.
-    #[serde(default)]
     pub standby: Option<JobId>,
     /// The fleet whose fallback this is.
-    #[serde(default)]
     pub fallback_of: Option<Name>,
-    #[serde(default)]
     pub site: Site,
 }
 
@@ -164,7 +152,6 @@ pub struct PilotView {
     /// The scheduler's word for why it is pending.
     pub reason: Option<String>,
     /// It was submitted with options that its fleet no longer has.
-    #[serde(default)]
     pub outdated: bool,
 }
 
@@ -179,7 +166,6 @@ pub struct WorkerView {
     pub connected: bool,
     pub running: usize,
     /// Those that have left their seats, and that it has yet to report.
-    #[serde(default)]
     pub finishing: usize,
 }
 
@@ -204,24 +190,17 @@ pub struct Progress {
     /// Set when nothing runs, and nothing will until somebody acts.
     pub dead_end: Option<Problem>,
     /// What workers have said of how they run tasks.
-    #[serde(default)]
     pub remarks: Vec<Problem>,
     /// Why tasks that one of these asked for were not added.
-    #[serde(default)]
     pub refusal: Option<Problem>,
     /// Those that the tasks run in.
-    #[serde(default)]
     pub snapshots: Vec<String>,
     /// As in [`Status`].
-    #[serde(default)]
     pub finishing: u64,
-    #[serde(default)]
     pub stalls: Vec<Stall>,
     /// Once all have ended: which results would be different now.
-    #[serde(default)]
     pub outdated: Vec<Problem>,
     /// The coordinator runs inside a job, from where the scheduler refuses its calls.
-    #[serde(default)]
     pub needs_another_host: bool,
 }
 
@@ -288,24 +267,17 @@ pub struct TaskView {
     pub reason: Option<String>,
     pub node: Option<String>,
     /// Of the latest attempt that ended.
-    #[serde(default)]
     pub usage: Option<Usage>,
     /// The size of its gang.
-    #[serde(default)]
     pub members: u32,
     /// If asked for: each attempt, or each member of one, that has started.
-    #[serde(default)]
     pub history: Option<Vec<AttemptView>>,
     /// If the history was asked for: what would end its wait.
-    #[serde(default)]
     pub remedy: Option<Problem>,
     /// How long it has been running, or how long its accepted attempt ran.
-    #[serde(default)]
     pub elapsed: Option<Duration>,
-    #[serde(default)]
     pub stall: Option<Stall>,
     /// In MiB, of its latest attempt that ended.
-    #[serde(default)]
     pub peak_memory: Option<u32>,
 }
 
@@ -328,12 +300,9 @@ pub struct AttemptView {
     /// `None` while it runs.
     pub verdict: Option<Verdict>,
     /// Set if it was warned or ran long, and saved nothing: how to save.
-    #[serde(default)]
     pub loss: Option<Problem>,
     pub usage: Option<Usage>,
-    #[serde(default)]
     pub peak_memory: Option<u32>,
-    #[serde(default)]
     pub shortage: Option<Shortage>,
 }
 

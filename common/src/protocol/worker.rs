@@ -41,8 +41,6 @@ pub enum FromWorker {
     /// The first has succeeded, and the second, a spare, has taken its seat.
     Relieved(AttemptId, AttemptId, Seat),
     Several(Vec<FromWorker>),
-    /// From a task, and only through the inbox.
-    Submit(Box<Submission>),
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -56,19 +54,14 @@ pub struct Heartbeat {
     /// It has been warned, and starts nothing more.
     pub warned: bool,
     /// The gang members among `held` that have something to say.
-    #[serde(default)]
     pub members: Vec<(AttemptId, Stage)>,
     /// What the user should know of how it runs their tasks.
-    #[serde(default)]
     pub remarks: Vec<Problem>,
     /// Of those among `held` whose commands are running.
-    #[serde(default)]
     pub activity: Vec<(AttemptId, Activity)>,
     /// Seats that are out of use, each with the attempt whose processes will not die.
-    #[serde(default)]
     pub retired: Vec<(AttemptId, Seat)>,
     /// The GPUs that it leaves to other processes for now.
-    #[serde(default)]
     pub yielded: DeviceSet,
 }
 
@@ -98,8 +91,6 @@ pub struct WorkerInfo {
     /// Whether `run --local` started it.
     pub local: bool,
     pub process: Option<ProcessId>,
-    #[serde(default)]
-    pub edition: u16,
     /// The standby that it submitted, as it found no coordinator.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub successor: Option<JobId>,
@@ -184,10 +175,7 @@ pub enum ToWorker {
     Pulse {
         lease: Duration,
         expects_work: bool,
-        #[serde(default)]
         expects_gang: bool,
-        #[serde(default)]
-        edition: u16,
     },
     Assign(Box<Assignment>),
     Kill(AttemptId),
@@ -210,29 +198,22 @@ pub struct Assignment {
     pub seat: Seat,
     pub folders: Folders,
     /// How many members the attempt has, if it is a gang.
-    #[serde(default)]
     pub gang: Option<u32>,
     /// It has no seat yet, and takes that of the next task of its batch to succeed.
-    #[serde(default)]
     pub is_spare: bool,
     /// It is not done while one of these stands.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub doubts: Vec<Doubt>,
     /// Counts the changes to the batch's spec.
     pub revision: u32,
     /// Left out when the worker has been sent this revision before.
     pub spec: Option<Arc<BatchSpec>>,
     /// The task's own, if they are not the spec's.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub limits: Option<Arc<Limits>>,
     /// The number of its input in the batch that it runs `--after-each`.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub previous: Option<u32>,
     /// It has been done before, so what is at its `--makes` paths is its own unless a note says not.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub has_made: bool,
     /// For a job script that has run before.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub past: Option<Box<JobPast>>,
 }
 

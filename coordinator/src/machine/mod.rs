@@ -149,7 +149,6 @@ impl Machine {
             expects_work: plan::expects_work(&self.parts)
                 || plan::awaits_its_gpus(&self.parts, worker),
             expects_gang: plan::expects_gang(&self.parts, worker),
-            edition: scavenge_common::protocol::EDITION,
         }
     }
 
@@ -169,11 +168,6 @@ impl Machine {
             && requests.is_idle()
             && fleets.is_idle(*is_stopped)
             && notify::due(&self.parts).next().is_none()
-    }
-
-    /// Whether that worker can be sent several messages as one.
-    pub fn takes_bundles(&self, worker: WorkerId) -> bool {
-        self.parts.roster.get(worker).is_some_and(|worker| worker.info.edition > 0)
     }
 
     pub fn has_pilots(&self) -> bool {

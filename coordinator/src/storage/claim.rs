@@ -5,7 +5,7 @@ use super::epochs;
 use scavenge_common::pool::{Death, Pool};
 use scavenge_common::process::ProcessId;
 use scavenge_common::time::Timestamp;
-use scavenge_common::{files, fresh, tree};
+use scavenge_common::{files, fresh, protocol, tree};
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -123,6 +123,15 @@ impl Claim {
             |it: ProcessId| it.is_alive() == Some(false) || Some(it) == ProcessId::current();
         let owns_the_original = pool.is_new_copy() && holder.pool.as_deref() != Some(pool.id());
         owns_the_original || ProcessId::parse(&holder.process).is_some_and(is_dead)
+    }
+
+    /// Whether its holder is a coordinator of an earlier release, which no peer of ours can talk to.
+    pub fn is_outdated(&self, pool: &Pool) -> bool {
+        let holder = self.holder.as_ref().and_then(|it| ProcessId::parse(&it.process));
+        // A successor may hold the pool, and have yet to publish its own address.
+        pool.contact().zip(holder).is_some_and(|(contact, holder)| {
+            contact.protocol < protocol::VERSION && contact.pid == holder.pid()
+        })
     }
 
     /// False if the file no longer has this name.

@@ -32,7 +32,8 @@ pub struct Owner {
 pub struct Deposed;
 
 impl Owner {
-    /// `None` if a live coordinator owns the pool. May take a whole lease to find out.
+    /// `None` if a live coordinator owns the pool, which may take a whole lease to find out. One of
+    /// an earlier release is deposed at once.
     pub fn acquire(pool: &Pool, lease: Duration) -> io::Result<Option<Self>> {
         let process =
             ProcessId::current().map_or(fastrand::u64(..).to_string(), |it| it.to_string());
@@ -42,11 +43,12 @@ impl Owner {
         loop {
             let predecessor_is_over = seen.is_certainly_over(pool);
             let patience = seen.holder.as_ref().map_or(Duration::ZERO, |holder| holder.lease);
-            if predecessor_is_over || since.elapsed() >= patience {
+            let is_outdated = !predecessor_is_over && seen.is_outdated(pool);
+            if predecessor_is_over || is_outdated || since.elapsed() >= patience {
                 let claim = Claim { epoch: seen.epoch + 1, holder: Some(holder.clone()), ..seen };
-                let death = seen.death(pool);
+                let death = seen.death(pool).filter(|_| !is_outdated);
                 if seen.pass_to(&claim, pool)? {
-                    return Ok(Some(Self {
+                    let owner = Self {
                         pool: pool.clone(),
                         lease,
                         predecessor: seen,
@@ -54,7 +56,12 @@ impl Owner {
                         death,
                         claim: Mutex::new(claim).into(),
                         renewed: Mutex::new(Instant::now()).into(),
-                    }));
+                    };
+                    if is_outdated {
+                        tracing::info!("replacing a coordinator of an earlier release");
+                        owner.outlast(renewal_interval(patience) * 2)?;
+                    }
+                    return Ok(Some(owner));
                 }
             }
             if since.elapsed() > seconds(3) && !std::mem::replace(&mut has_said, true) {
@@ -62,13 +69,23 @@ impl Owner {
             }
             thread::sleep(Duration::from_millis(100));
             let now = Claim::read_or_make(pool)?;
-            if now != seen && !now.is_certainly_over(pool) {
+            if now != seen && !now.is_certainly_over(pool) && !now.is_outdated(pool) {
                 return Ok(None);
             }
             if now != seen {
                 (seen, since) = (now, Instant::now());
             }
         }
+    }
+
+    /// A deposed owner goes on with its file work until its next renewal fails.
+    fn outlast(&self, time: Duration) -> io::Result<()> {
+        let began = Instant::now();
+        while began.elapsed() < time {
+            thread::sleep(Duration::from_millis(50));
+            self.hold()?;
+        }
+        Ok(())
     }
 
     pub fn pool(&self) -> &Pool {
@@ -86,7 +103,7 @@ impl Owner {
 
     /// How often it must be renewed.
     pub fn interval(&self) -> Duration {
-        (self.lease / 4).min(seconds(2))
+        renewal_interval(self.lease)
     }
 
     /// Whether renewing takes so long that the file system must be hanging.
@@ -127,4 +144,8 @@ impl Owner {
     pub fn give_back(&self) -> io::Result<()> {
         self.claim.lock().pass_to(&self.predecessor, &self.pool).map(drop)
     }
+}
+
+fn renewal_interval(lease: Duration) -> Duration {
+    (lease / 4).min(seconds(2))
 }

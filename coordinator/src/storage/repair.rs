@@ -106,7 +106,7 @@ fn rebuild(owner: &Owner) -> io::Result<Repair> {
     let damaged_ledger = if content.is_whole { None } else { ledger };
     repair.kept_in = keep_damaged(pool, epoch, damaged_ledger)?;
     files::sync(&draft.join("conf")).and_then(|()| files::sync(&draft))?;
-    pool.raise_format(scavenge_common::pool::FORMAT)?;
+    pool.raise_format()?;
     fs::rename(draft, Stored::Store.of(pool, epoch))?;
     files::sync(&pool.private())?;
     owner.witness(commit).map(|()| repair)

@@ -41,7 +41,7 @@ impl Storage {
         }
         files::sync(&folder.join("conf")).and_then(|()| files::sync(&folder))?;
         // Older programs would keep neither the tally nor the ledger.
-        pool.raise_format(scavenge_common::pool::FORMAT)?;
+        pool.raise_format()?;
         let ledger = Ledger::open(&Kind::Ledger.of(pool, epoch), store.tally()?.ledger)?;
         let mut storage = Self { store, ledger, owner: owner.clone() };
         storage.tend_ledger()?;

@@ -262,15 +262,7 @@ impl Machine {
             *heard = self.now;
         }
         match message {
-            ToWorker::Pulse { lease, expects_work, expects_gang, edition } => {
-                if (edition < 2 && !self.retired.is_empty())
-                    || (edition < 4 && !self.yielded.is_empty())
-                {
-                    self.begin_leaving(
-                        "its coordinator is too old to leave a retired seat or a yielded GPU alone",
-                        true,
-                    );
-                }
+            ToWorker::Pulse { lease, expects_work, expects_gang } => {
                 (self.config.lease, self.is_awaited) = (lease, expects_gang);
                 self.next_heartbeat = self.next_heartbeat.min(self.now + heartbeat_interval(lease));
                 if expects_work && (self.is_hosting || !self.yielded.is_empty()) {

@@ -8,7 +8,7 @@ use crate::machine::format::WorkerSeat;
 use crate::machine::parts::Parts;
 use crate::machine::tasks::Change;
 use scavenge_common::ids::{AttemptId, WorkerId};
-use scavenge_common::inbox::Letter;
+use scavenge_common::inbox::{Letter, Message};
 use scavenge_common::protocol::worker::{FromWorker, Heartbeat, ToWorker};
 use scavenge_common::seats::Seat;
 
@@ -21,7 +21,6 @@ pub fn hear(parts: &mut Parts, out: &mut Outbox, from: WorkerId, message: FromWo
             seat_spare(parts, out, spare, seat);
         }
         FromWorker::Several(all) => all.into_iter().for_each(|it| hear(parts, out, from, it)),
-        FromWorker::Submit(submission) => adopt_from_inbox(parts, out, *submission),
         FromWorker::Report(mut report) => {
             for submission in std::mem::take(&mut report.findings.submissions) {
                 adopt_from_inbox(parts, out, submission);
@@ -36,7 +35,11 @@ pub fn hear(parts: &mut Parts, out: &mut Outbox, from: WorkerId, message: FromWo
 pub fn read_inbox(parts: &mut Parts, out: &mut Outbox, letters: Vec<Letter>) {
     let gone = parts.roster.open_inbox(parts.now);
     for Letter { name, from, message } in letters {
-        hear(parts, out, from, message);
+        match message {
+            Message::Report(report) => hear(parts, out, from, FromWorker::Report(report)),
+            Message::Goodbye => presence::goodbye(parts, out, from),
+            Message::Submit(submission) => adopt_from_inbox(parts, out, *submission),
+        }
         out.push(Effect::RemoveLetter(name));
     }
     gone.into_iter().for_each(|worker| presence::dismiss(parts, out, worker));

@@ -183,21 +183,9 @@ fn amend_attempts(
     out: &mut Outbox,
     old: BTreeMap<(WorkerId, AttemptId), Terms>,
 ) {
-    let mut misses_some = false;
     for (key @ (id, attempt), terms) in terms_of_attempts(parts) {
-        if old.get(&key) == Some(&terms) {
-            continue;
-        } else if parts.roster.get(id).is_some_and(|worker| worker.info.edition >= 2) {
+        if old.get(&key) != Some(&terms) {
             out.send(id, ToWorker::Amend(attempt, terms));
-        } else {
-            misses_some = true;
         }
-    }
-    if misses_some {
-        parts.roster.remark(Problem::pool(
-            "workers of an older scavenge keep the --timeout that their tasks began with, and \
-             ignore --keep-checkpoint",
-            "`scavenge stop` ends them; then run this command again",
-        ));
     }
 }

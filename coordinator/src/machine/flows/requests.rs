@@ -29,7 +29,7 @@ pub fn go_on(parts: &mut Parts, out: &mut Outbox) {
 
 fn take_turns(parts: &mut Parts, out: &mut Outbox) {
     while let Some((ticket, id, request)) = parts.requests.next(out) {
-        match grant(parts, out, request, id.is_some()) {
+        match grant(parts, out, request) {
             Err(problem) => out.push(Effect::Reply(ticket, Err(problem))),
             Ok((answer, passes)) => {
                 let (passes, deleted) = (passes.into(), Deleted::default());
@@ -63,7 +63,6 @@ fn grant(
     parts: &mut Parts,
     out: &mut Outbox,
     request: Request,
-    has_id: bool,
 ) -> Result<(Answer, Vec<Pass>), Problem> {
     let passes = passes_of(parts, &request)?;
     if matches!(request, Request::Submit(_) | Request::Retry { .. } | Request::Resume) {
@@ -75,8 +74,8 @@ fn grant(
             let (receipt, passes) = take(parts, out, *work)?;
             return Ok((Answer::Submitted(receipt), passes));
         }
-        Request::Retry { .. } if has_id => Answer::Requeued(0, Deleted::default()),
-        Request::Retry { .. } | Request::Cancel(_) => Answer::Changed(0),
+        Request::Retry { .. } => Answer::Requeued(0, Deleted::default()),
+        Request::Cancel(_) => Answer::Changed(0),
         Request::Remove(batch) => Answer::Changed(steer::remove(parts, out, &batch)?),
         Request::SetFleet(order) => {
             let name = parts.fleets.name_for(&order);

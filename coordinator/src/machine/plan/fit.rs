@@ -23,9 +23,7 @@ fn may_use_fleet(class: Class, fleet: Option<&Name>) -> bool {
 
 pub fn may_run_on(fleets: &Fleets, class: Class, worker: &WorkerInfo) -> bool {
     let fleet = worker.fleet.as_ref().map(|name| fleets.get(name).map_or(name, Fleet::principal));
-    may_use_fleet(class, fleet)
-        && (class.limits.local || !worker.local)
-        && worker.edition >= class.edition()
+    may_use_fleet(class, fleet) && (class.limits.local || !worker.local)
 }
 
 /// How many of its tasks run at once on a pilot that the fleet would submit for them.

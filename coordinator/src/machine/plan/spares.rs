@@ -29,7 +29,7 @@ pub fn spares_lacking<'a>(
         // A seat that comes free is for the most urgent class that could use it.
         let class = blocked.clone().find(|class| search.suits(*class, id))?;
         let worker = parts.roster.get(id)?;
-        if worker.info.edition == 0 || parts.health.is_doubted(&worker.info.node) {
+        if parts.health.is_doubted(&worker.info.node) {
             return None;
         }
         let batch = class.id.batch;

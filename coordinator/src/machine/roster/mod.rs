@@ -259,7 +259,7 @@ impl Roster {
     }
 
     /// False if it is known, or there is no room for it.
-    pub fn remark(&mut self, remark: Problem) -> bool {
+    fn remark(&mut self, remark: Problem) -> bool {
         let is_kept = !self.remarks.contains(&remark) && self.remarks.len() < REMARKS_KEPT;
         if is_kept {
             self.remarks.push(remark);

@@ -81,13 +81,6 @@ fn lack_of_workers(parts: &Parts, class: Class, task: &Task) -> Problem {
             "start another worker, or look for a quarantine in `scavenge status`",
         );
     }
-    if parts.roster.available().any(|worker| worker.edition < class.edition()) {
-        return Problem::pool(
-            format!("{name} uses options that its workers are too old to know"),
-            "they leave when idle, and new ones follow; `scavenge stop`, then the same command, is \
-             quicker",
-        );
-    }
     match &class.limits.fleet {
         Some(fleet) => Problem::pool(
             format!("{name} runs only on fleet {fleet}, which has no pilots"),

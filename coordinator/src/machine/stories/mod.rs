@@ -205,7 +205,6 @@ impl Story {
             lifetime: heartbeat.time_left,
             fleet: Some(self.orders()[job as usize].fleet.clone()),
             pilot: Some(JobId(job)),
-            edition: scavenge_common::protocol::EDITION,
             ..WorkerInfo::default()
         };
         let heartbeat = Heartbeat { info, ..heartbeat };

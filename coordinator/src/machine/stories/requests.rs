@@ -104,12 +104,3 @@ fn a_coordinator_stays_until_it_has_told_of_a_batchs_end() {
     story.apply(Event::ChoreDone(notice.unwrap()));
     assert!(story.machine.is_idle());
 }
-
-#[test]
-fn limits_for_the_listed_inputs_need_no_older_coordinator_than_their_fleet_does() {
-    let site = scavenge_common::fleet::Site::of("ssh", BTreeMap::new());
-    let order = FleetOrder { name: None, spec: FleetSpec { site, ..fleet() }, size: 1 };
-    let placement = Placement::Pilots(order.into());
-    let work = Submission { placement, only_listed: true, ..submission("b", 1, Limits::default()) };
-    assert_eq!(Request::Submit(work.into()).edition(), 4);
-}

@@ -26,7 +26,6 @@ fn beat(story: &mut Story, is_retired: bool) {
         capacity: TWO_GPUS,
         fleet: Some(story.orders()[0].fleet.clone()),
         pilot: Some(JobId(0)),
-        edition: scavenge_common::protocol::EDITION,
         ..WorkerInfo::default()
     };
     let retired = Vec::from_iter(is_retired.then_some((stuck, second)));

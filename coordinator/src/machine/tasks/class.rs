@@ -47,11 +47,6 @@ impl<'a> Class<'a> {
             patterns => made::digest(patterns, &self.batch.record.spec.recipe),
         }
     }
-
-    /// The oldest edition of worker that runs its tasks as they are meant.
-    pub fn edition(self) -> u16 {
-        self.batch.record.spec.edition().max(if self.is_plain { 0 } else { 3 })
-    }
 }
 
 impl Batch {
