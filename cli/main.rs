@@ -43,7 +43,7 @@ struct Cli {
 }
 
 fn main() -> ExitCode {
-    if let Some(code) = scavenge_worker::stand_in::main().or_else(serve_a_worker) {
+    if let Some(code) = scavenge_worker::job_script::shims::main().or_else(serve_a_worker) {
         return code;
     }
     let words = verbs::sbatch::sorted(std::env::args_os().collect());
@@ -66,7 +66,7 @@ fn serve_a_worker() -> Option<ExitCode> {
     let mut arguments = std::env::args_os().skip(1);
     Some(exit::report(match arguments.next()?.to_str()? {
         scavenge_worker::keeper::VERB => scavenge_worker::keeper::main().map_err(Into::into),
-        scavenge_worker::BEQUEATH => scavenge_worker::bequeath(arguments.next()?.as_ref()),
+        scavenge_worker::DUMP_ENV => scavenge_worker::dump_env(arguments.next()?.as_ref()),
         _ => return None,
     }))
 }

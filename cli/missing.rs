@@ -4,7 +4,7 @@ use crate::caution;
 use crate::client::{Client, answer_of};
 use crate::render::{self, say};
 use scavenge_common::ids::{Name, TaskId};
-use scavenge_common::output::Extent;
+use scavenge_common::output::FolderSize;
 use scavenge_common::problem::{Kind, Problem};
 use scavenge_common::protocol::client::{Deleted, Outputs, Preview, Query, Request, Selection};
 use scavenge_common::text::{counted, first_few};
@@ -153,10 +153,10 @@ fn numbers_in(results: &Path) -> HashSet<u32> {
     fresh::names(results).unwrap_or_default().iter().filter_map(|it| it.parse().ok()).collect()
 }
 
-fn loss_in(folder: &Path, published: Extent) -> Option<Loss> {
+fn loss_in(folder: &Path, published: FolderSize) -> Option<Loss> {
     match files::if_present(tree::list(folder)).ok()? {
         Some(entries) if !entries.is_empty() => {
-            Extent::of(&entries).falls_short_of(published).then_some(Loss::Incomplete)
+            FolderSize::of(&entries).falls_short_of(published).then_some(Loss::Incomplete)
         }
         _ => Some(Loss::Gone),
     }

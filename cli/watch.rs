@@ -15,7 +15,7 @@ use scavenge_common::protocol::view::{Progress, TaskState};
 use scavenge_common::text::counted;
 use scavenge_common::time::{brief, seconds};
 use scavenge_deploy::scheduler;
-use scavenge_deploy::terms::Job;
+use scavenge_deploy::types::Job;
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};

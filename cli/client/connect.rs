@@ -139,7 +139,7 @@ impl Client {
     /// Whether it had to wait.
     async fn wait_for_room(&self) -> Result<bool, Problem> {
         self.make_room();
-        let Err(error) = self.pool.probe(Pool::WORKING_ROOM) else { return Ok(false) };
+        let Err(error) = self.pool.probe(Pool::WORKING_SPACE) else { return Ok(false) };
         let problem = unwritable(self.pool.root(), &error);
         if !files::means_full(&error) {
             return Err(problem);

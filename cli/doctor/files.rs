@@ -32,7 +32,7 @@ pub fn check(trial: &Pool, has_a_scheduler: bool) -> Vec<Finding> {
         "a synced write takes {}",
         brief((started.elapsed() / 5).max(Duration::from_millis(1)))
     );
-    findings.push(match written.and_then(|()| trial.probe(Pool::WORKING_ROOM).map(drop)) {
+    findings.push(match written.and_then(|()| trial.probe(Pool::WORKING_SPACE).map(drop)) {
         Err(error) => Level::Problem.of(
             format!("it takes no writes: {error}"),
             "free some space or quota, or choose another --pool",

@@ -4,7 +4,7 @@ use super::{Finding, Level};
 use crate::render::say;
 use scavenge_common::fleet::FleetSpec;
 use scavenge_common::ids::JobId;
-use scavenge_common::link::{Link, Switchboard};
+use scavenge_common::link::{Link, Router};
 use scavenge_common::pool::{Contact, Pool};
 use scavenge_common::process::{host_name, own_program};
 use scavenge_common::protocol::worker::DEFAULT_LEASE;
@@ -12,7 +12,7 @@ use scavenge_common::text::{Text, counted, last_lines};
 use scavenge_common::time::{brief, seconds};
 use scavenge_common::{addresses, files, fresh};
 use scavenge_deploy::scheduler;
-use scavenge_deploy::terms::{Job, Outlook, ProbeState, Refusal};
+use scavenge_deploy::types::{Job, Outlook, ProbeState, Refusal};
 use serde::{Deserialize, Serialize};
 use std::net::SocketAddr;
 use std::time::{Duration, Instant};
@@ -79,10 +79,10 @@ pub async fn stand_in(
     let listener = tokio::net::TcpListener::bind(listen).await?;
     let addresses = addresses::to_publish(listener.local_addr()?, &[]);
     trial.publish(&Contact::of_this_process(addresses, DEFAULT_LEASE, trial))?;
-    let mut switchboard = Switchboard::open(listener, trial.key()?).await?;
+    let mut router = Router::open(listener, trial.key()?).await?;
     Ok(tokio::spawn(async move {
         loop {
-            switchboard.receive().await;
+            router.receive().await;
         }
     }))
 }

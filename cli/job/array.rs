@@ -6,9 +6,8 @@ use scavenge_common::environment::Environment;
 use scavenge_common::input::{Input, InputList};
 use scavenge_common::problem::Problem;
 use scavenge_common::text::Text;
+use scavenge_deploy::slurm::variables::{ARRAY_STEP, of_array};
 use std::collections::BTreeSet;
-
-const STEP: &str = "SLURM_ARRAY_TASK_STEP";
 
 pub struct Array {
     pub indices: InputList,
@@ -25,15 +24,11 @@ impl Array {
             .filter_map(|it| Input::value_of(it.to_string().as_bytes()).ok())
             .collect();
         let all = &listed | &whole.map(|it| numbers(&it.inputs)).unwrap_or_default();
-        let mut variables = Environment::default();
-        let ends = [("MIN", all.first().copied()), ("MAX", all.last().copied())];
-        for (name, number) in ends.into_iter().chain([("COUNT", Some(all.len() as u64))]) {
-            variables.set(&format!("SLURM_ARRAY_TASK_{name}"), number.unwrap_or(0).to_string());
-        }
         let step =
             bare.split_once(':').and_then(|(_, step)| step.split(',').next()).map(Text::from);
-        let earlier_step = whole.and_then(Earlier::script).and_then(|it| it.variables.get(STEP));
-        variables.set(STEP, step.or(earlier_step.cloned()).unwrap_or("1".into()));
+        let earlier_step =
+            whole.and_then(Earlier::script).and_then(|it| it.variables.get(ARRAY_STEP));
+        let variables = of_array(&all, step.or(earlier_step.cloned()).unwrap_or("1".into()));
         let earlier_most =
             whole.filter(|_| !text.contains('%')).and_then(|it| it.spec.limits.max_running);
         Ok(Self { indices, most_at_once: most.or(earlier_most), variables })

@@ -14,15 +14,16 @@ use reading::Source;
 use scavenge_common::batch::{BatchSpec, Limits, Previous, Recipe};
 use scavenge_common::environment::Environment;
 use scavenge_common::ids::Name;
-use scavenge_common::inheritance::Inheritance;
 use scavenge_common::input::{Input, InputList};
 use scavenge_common::problem::Problem;
 use scavenge_common::process::host_name;
+use scavenge_common::process_settings::ProcessSettings;
 use scavenge_common::protocol::client::{OnChange, Placement, Submission};
-use scavenge_common::script::{JobTerms, Script};
+use scavenge_common::script::{JobOptions, Script};
 use scavenge_common::seats::{Needs, WHOLE_GPU};
 use scavenge_common::text::Text;
 use scavenge_deploy::slurm::sbatch::{self, Dependency, Line, Resources};
+use scavenge_deploy::slurm::variables::describe_submission;
 use sha2::{Digest, Sha256};
 use std::path::PathBuf;
 use variables::Exported;
@@ -85,13 +86,14 @@ impl Job {
         if !is_local {
             limits.notify = mail::command(&self.line, &self.resources);
         }
-        let (environment, inheritance) = (exported.inherited, Some(Inheritance::current()));
+        let (environment, process_settings) =
+            (exported.inherited, Some(ProcessSettings::current()));
         let spec = BatchSpec {
             name,
             recipe,
             limits,
             environment,
-            inheritance,
+            process_settings,
             script: Some(script.into()),
         };
         let (on_change, placement) = (OnChange::Refuse, Placement::AsBefore);
@@ -148,8 +150,7 @@ impl Job {
             }
         };
         let mut variables = self.resources.variables.clone();
-        variables.set("SLURM_SUBMIT_DIR", self.here.clone());
-        variables.set("SLURM_SUBMIT_HOST", host_name());
+        describe_submission(&mut variables, self.here.clone().into(), host_name());
         Ok(Script {
             text: self.source.text.clone(),
             path: self.source.path.clone().map_or("(null)".into(), Text::from),
@@ -179,7 +180,7 @@ impl Job {
             cpus: is_local.then(|| cpus.min(here())),
             ..Needs::default()
         };
-        let job = Some(JobTerms { signal, runs_once: self.line.has("no-requeue") });
+        let job = Some(JobOptions { signal, runs_once: self.line.has("no-requeue") });
         let mut limits =
             Limits { needs, timeout: time, job, max_failures: Some(0), ..Limits::default() };
         if let Some(dependency) = self.line.value("dependency") {

@@ -1,10 +1,11 @@
 //! The variables that `--export` gives a job.
 
 use crate::parent::Parent;
-use scavenge_common::environment::{Environment, belongs_to_attempt, belongs_to_node};
+use scavenge_common::environment::{Environment, belongs_to_attempt};
 use scavenge_common::problem::Problem;
 use scavenge_common::text::Text;
 use scavenge_deploy::slurm::sbatch::Line;
+use scavenge_deploy::variables::{belongs_to_node, of_submitter};
 use std::collections::BTreeSet;
 use std::process::{Command, Stdio};
 
@@ -34,7 +35,7 @@ pub struct Exported {
 
 impl Exported {
     pub fn by(line: &Line, script: &Text) -> Result<Self, Problem> {
-        let own = Environment::of_submitter(Parent::current().is_some());
+        let own = of_submitter(Parent::current().is_some());
         let list = line.value("export").cloned().unwrap_or("ALL".into());
         let entries = entries(list.bytes());
         let says = |word: &str| entries.iter().any(|it| it.eq_ignore_ascii_case(word.as_bytes()));

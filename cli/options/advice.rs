@@ -9,6 +9,7 @@ use scavenge_common::problem::Problem;
 use scavenge_common::seats::WHOLE_GPU;
 use scavenge_common::template::has_placeholder;
 use scavenge_common::text::{Text, command_line, quoted};
+use scavenge_deploy::slurm::variables::{ARRAY_INDEX, JOB_ID, OF_ARRAYS};
 use std::io::Read;
 
 /// Of each script, only so much is looked at.
@@ -105,17 +106,18 @@ fn job_script(sources: &[Source]) -> Vec<Problem> {
     let id = first(|text| text.lines().any(may_name_a_file_after_the_job)).map(|it| {
         Problem::usage(
             format!(
-                "{it} names SLURM_JOB_ID, which all tasks of a pilot share, so files named after it \
-                 overwrite each other"
+                "{it} names {}, which all tasks of a pilot share, so files named after it \
+                 overwrite each other",
+                JOB_ID[0]
             ),
             "write to $SCAVENGE_OUTPUT, or name files after ${SCAVENGE_TASK//\\//-}",
         )
     });
-    let array = first(|text| text.contains("SLURM_ARRAY_")).map(|it| {
+    let array = first(|text| text.contains(OF_ARRAYS)).map(|it| {
         Problem::usage(
-            format!("{it} names a SLURM_ARRAY_ variable, and tasks have none"),
-            "use `scavenge sbatch --array=1-N SCRIPT`; or give the indices as --range 1-N, and read \
-             $SCAVENGE_INPUT in place of SLURM_ARRAY_TASK_ID",
+            format!("{it} names a {OF_ARRAYS} variable, and tasks have none"),
+            format!("use `scavenge sbatch --array=1-N SCRIPT`; or give the indices as --range 1-N, and read \
+             $SCAVENGE_INPUT in place of {ARRAY_INDEX}"),
         )
     });
     [directives, id, array].into_iter().flatten().collect()
@@ -123,7 +125,7 @@ fn job_script(sources: &[Source]) -> Vec<Problem> {
 
 fn may_name_a_file_after_the_job(line: &str) -> bool {
     let has = |words: [&str; 2]| words.iter().any(|word| line.contains(word));
-    has(["SLURM_JOB_ID", "SLURM_JOBID"]) && !has(["scancel ", "scontrol "])
+    has(JOB_ID) && !has(["scancel ", "scontrol "])
 }
 
 fn lone_rank(spec: &BatchSpec, sources: &[Source]) -> Option<Problem> {

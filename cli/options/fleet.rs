@@ -10,7 +10,7 @@ use scavenge_deploy::backend::{Backend, Words};
 use scavenge_deploy::scheduler;
 use scavenge_deploy::slurm::options;
 use scavenge_deploy::slurm::sbatch::Resources;
-use scavenge_deploy::terms::Wishes;
+use scavenge_deploy::types::FleetRequest;
 use std::path::Path;
 use std::time::Duration;
 
@@ -186,22 +186,22 @@ impl FleetOptions {
         earlier: Option<&FleetSpec>,
     ) -> Result<FleetSpec, Problem> {
         let scheduler = self.scheduler(earlier)?;
-        let wishes = Wishes { earlier, ..self.wishes(scheduler, pool, needs)? };
+        let request = FleetRequest { earlier, ..self.request(scheduler, pool, needs)? };
         Ok(FleetSpec {
             idle_exit: self.idle_exit.unwrap_or(IDLE_EXIT),
             heals: !self.no_heal,
             pace: self.pace,
-            ..scheduler.spec(&wishes).await?
+            ..scheduler.spec(&request).await?
         })
     }
 
     /// Refuses the options that belong to another scheduler.
-    pub fn wishes<'a>(
+    pub fn request<'a>(
         &self,
         scheduler: &dyn Backend,
         pool: &'a Path,
         needs: Needs,
-    ) -> Result<Wishes<'a>, Problem> {
+    ) -> Result<FleetRequest<'a>, Problem> {
         let single = [
             ("clusters", self.clusters.clone()),
             ("partition", self.partition.clone()),
@@ -243,7 +243,7 @@ impl FleetOptions {
         }
         let folder = pool.ancestors().find(|it| it.is_dir()).unwrap_or(pool);
         let Self { time_for, is_for_jobs, .. } = *self;
-        Ok(Wishes { options, needs, earlier: None, time_for, is_for_jobs, folder })
+        Ok(FleetRequest { options, needs, earlier: None, time_for, is_for_jobs, folder })
     }
 }
 

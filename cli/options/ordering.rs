@@ -14,7 +14,7 @@ use scavenge_common::time::brief;
 use scavenge_deploy::backend::Words;
 use scavenge_deploy::scheduler;
 use scavenge_deploy::slurm::options;
-use scavenge_deploy::terms::Refusal;
+use scavenge_deploy::types::Refusal;
 
 impl FleetOptions {
     /// An order for `size` pilots, once their scheduler has said that it would take one, and what it changes

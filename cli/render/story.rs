@@ -11,8 +11,8 @@ use serde_json::{Value, json};
 /// A task with rounds may have thousands.
 const ATTEMPTS_SHOWN: usize = 20;
 
-/// `last_words` are the number of an attempt, and the end of its standard error.
-pub fn story(pool: &Pool, task: &TaskView, last_words: Option<&(u32, String)>) -> String {
+/// `log_tail` are the number of an attempt, and the end of its standard error.
+pub fn story(pool: &Pool, task: &TaskView, log_tail: Option<&(u32, String)>) -> String {
     let attempts = task.history.as_deref().unwrap_or_default();
     let given =
         Some(input(task)).filter(|it| !it.is_empty()).map(|it| format!(" ({})", harmless(&it)));
@@ -44,7 +44,7 @@ pub fn story(pool: &Pool, task: &TaskView, last_words: Option<&(u32, String)>) -
             peak.unwrap_or_default()
         ));
     }
-    if let Some((attempt, words)) = last_words {
+    if let Some((attempt, words)) = log_tail {
         let lines: String = words.lines().map(|line| format!("\n  {}", harmless(line))).collect();
         parts.push(format!("the last of attempt {attempt} on stderr:{lines}"));
     }

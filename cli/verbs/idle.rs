@@ -6,7 +6,7 @@ use scavenge_common::seats::Needs;
 use scavenge_common::text::{Text, command_line};
 use scavenge_common::time::{brief, seconds};
 use scavenge_deploy::scheduler;
-use scavenge_deploy::terms::Offer;
+use scavenge_deploy::types::Offer;
 use std::path::Path;
 
 #[derive(Args)]
@@ -29,8 +29,8 @@ impl Idle {
     pub async fn run(self) -> anyhow::Result<()> {
         let place = FleetOptions::of_a_place(self.scheduler, self.clusters, self.ssh);
         let scheduler = place.scheduler(None)?;
-        let wishes = place.wishes(scheduler, Path::new("/"), Needs::default())?;
-        let offers = scheduler.offers(&wishes).await.map_err(|refusal| {
+        let request = place.request(scheduler, Path::new("/"), Needs::default())?;
+        let offers = scheduler.offers(&request).await.map_err(|refusal| {
             let cause =
                 format!("{} does not answer:\n{}", scheduler.words().title, refusal.words());
             Problem::pool(cause, "try again later")

@@ -12,9 +12,9 @@ use crate::watch::Watch;
 use scavenge_common::batch::Limits;
 use scavenge_common::ids::Name;
 use scavenge_common::problem::Problem;
-use scavenge_common::protocol::client::{Placement, Receipt, Selection, Submission};
+use scavenge_common::protocol::client::{Placement, Selection, Submission, SubmitSummary};
 use scavenge_common::text::counted;
-use scavenge_deploy::terms::Job;
+use scavenge_deploy::types::Job;
 
 pub enum Workers {
     Pilots {
@@ -30,7 +30,7 @@ pub enum Workers {
 /// Tasks that are on disk.
 pub struct Provided {
     pub name: Name,
-    pub receipt: Receipt,
+    pub receipt: SubmitSummary,
     client: Client,
     local: Option<LocalWorker>,
     known_missing: Missing,

@@ -12,7 +12,7 @@ use scavenge_common::problem::Problem;
 use scavenge_common::protocol::client::{Placement, Submission};
 use scavenge_common::protocol::view::Status;
 use scavenge_deploy::scheduler;
-use scavenge_deploy::terms::Job;
+use scavenge_deploy::types::Job;
 
 #[derive(Args)]
 pub struct Run {

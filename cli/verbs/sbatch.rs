@@ -113,8 +113,9 @@ impl Sbatch {
             let cause = "--pilot-time is less than the job's own --time";
             anyhow::bail!(Problem::usage(cause, "give the pilots more, or the job less"));
         }
-        let sequel = parent.as_ref().zip(self.submitted_by.as_ref());
-        let name = sequel.map(|((batch, _), id)| job.name_after(batch, id)).or(self.name.clone());
+        let resubmission = parent.as_ref().zip(self.submitted_by.as_ref());
+        let name =
+            resubmission.map(|((batch, _), id)| job.name_after(batch, id)).or(self.name.clone());
         let mut draft = job.draft(&location, name, is_local).await?;
         let workers = match is_local {
             _ if parent.is_some() => Workers::Existing,

@@ -4,12 +4,12 @@ use crate::locate::Location;
 use crate::render::screen::Screen;
 use crate::render::{self, print, shown_path};
 use clap::Args;
-use scavenge_common::pool::{Contact, Death};
+use scavenge_common::pool::{Contact, Crash};
 use scavenge_common::problem::{Kind, Problem};
 use scavenge_common::protocol::view;
 use scavenge_common::text::{Text, counted, harmless};
 use scavenge_common::time::{Timestamp, seconds};
-use scavenge_coordinator::unreplaced_death;
+use scavenge_coordinator::unreplaced_crash;
 use std::io::{self, Write};
 use std::time::Duration;
 
@@ -93,11 +93,11 @@ async fn look(client: &mut Client) -> anyhow::Result<(view::Status, Option<Conta
             .about(Kind::NoCoordinator),
         }];
     }
-    let unreplaced = if contact.is_none() { unreplaced_death(&client.pool) } else { None };
-    let recent = |death: &Death| Timestamp::now().since(death.last_alive) < DEATHS_ARE_TOLD;
-    if let Some(death) = unreplaced.or_else(|| client.pool.last_death()).filter(recent) {
+    let unreplaced = if contact.is_none() { unreplaced_crash(&client.pool) } else { None };
+    let recent = |crash: &Crash| Timestamp::now().since(crash.last_alive) < DEATHS_ARE_TOLD;
+    if let Some(crash) = unreplaced.or_else(|| client.pool.last_crash()).filter(recent) {
         let hint = "nothing that it had confirmed is lost; login nodes often end long processes";
-        status.notices.push(Problem::pool(death.to_string(), hint).about(Kind::CoordinatorDied));
+        status.notices.push(Problem::pool(crash.to_string(), hint).about(Kind::CoordinatorDied));
     }
     Ok((status, contact))
 }

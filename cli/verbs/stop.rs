@@ -10,7 +10,7 @@ use scavenge_common::problem::Problem;
 use scavenge_common::protocol::client::Request;
 use scavenge_common::time::seconds;
 use scavenge_deploy::scheduler::{self, Scheduler};
-use scavenge_deploy::terms::{JobEnd, JobState, Refusal};
+use scavenge_deploy::types::{JobEnd, JobState, Refusal};
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 use tokio::time::{sleep, timeout};

@@ -15,7 +15,7 @@ use scavenge_common::input::{InputList, InputRef};
 use scavenge_common::pool::unwritable;
 use scavenge_common::problem::{Fault, Kind, Problem};
 use scavenge_common::protocol::client::{
-    OnChange, Placement, Preview, Query, Receipt, Request, Selection, Submission,
+    OnChange, Placement, Preview, Query, Request, Selection, Submission, SubmitSummary,
 };
 use scavenge_common::template::Values;
 use scavenge_common::text::{Text, counted, harmless, quoted};
@@ -66,14 +66,14 @@ impl Submit {
 }
 
 /// The submitted tasks, with all that they have added.
-pub fn family(batch: &Name, receipt: &Receipt) -> Selection {
+pub fn family(batch: &Name, receipt: &SubmitSummary) -> Selection {
     Selection::Family(Selection::Tasks(batch.clone(), receipt.numbers.clone()).into())
 }
 
 pub async fn redo_missing(
     client: &mut Client,
     batch: &Name,
-    receipt: &mut Receipt,
+    receipt: &mut SubmitSummary,
 ) -> anyhow::Result<()> {
     let missing = Missing::among(client, &family(batch, receipt), Depth::All).await?;
     let own =
@@ -84,7 +84,7 @@ pub async fn redo_missing(
     missing.redo(client).await
 }
 
-pub fn print_receipt(batch: &Name, receipt: Option<&Receipt>) -> anyhow::Result<()> {
+pub fn print_receipt(batch: &Name, receipt: Option<&SubmitSummary>) -> anyhow::Result<()> {
     render::json(&serde_json::json!({
         "batch": batch,
         "added": receipt.map(|it| it.added),
@@ -101,7 +101,7 @@ async fn send_or_post(
     client: &mut Client,
     draft: Draft,
     parent: &Parent,
-) -> anyhow::Result<Option<Receipt>> {
+) -> anyhow::Result<Option<SubmitSummary>> {
     // Nothing frozen is undone on a refusal: another task may be using it already.
     let (submission, _) = draft.freeze(&client.pool)?;
     let (name, count) = (submission.spec.name.clone(), submission.inputs.len());
@@ -116,7 +116,7 @@ async fn send_or_post(
 }
 
 /// Returns once the tasks are on disk, and says what has changed.
-pub async fn send(client: &mut Client, draft: Draft) -> anyhow::Result<Receipt> {
+pub async fn send(client: &mut Client, draft: Draft) -> anyhow::Result<SubmitSummary> {
     // A removal that is still under way would take files that this finds in the pool, and counts on.
     if draft.has_files()
         && let Some(trouble) = client.outlast_removals(|it| it.is_of_frozen_files).await?
@@ -152,7 +152,7 @@ async fn preview(client: &mut Client, submission: &Submission) -> anyhow::Result
     client.preview(Request::Submit(sample.into())).await
 }
 
-fn tell(name: &Name, count: usize, receipt: Receipt) -> Receipt {
+fn tell(name: &Name, count: usize, receipt: SubmitSummary) -> SubmitSummary {
     let count = count as u64;
     let queued = count.saturating_sub(receipt.added + receipt.requeued + receipt.already_done);
     let others = [

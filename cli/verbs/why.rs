@@ -34,22 +34,22 @@ impl Why {
             );
         }
         task.remedy = task.remedy.or(task.stall.as_ref().map(Stall::problem));
-        let last_words = last_words(&client.pool, &task);
+        let log_tail = log_tail(&client.pool, &task);
         if !self.json {
-            let last_words =
-                last_words.map(|(attempt, words)| (attempt, render::call::readable(&words)));
-            return Ok(render::print(story::story(&client.pool, &task, last_words.as_ref()))?);
+            let log_tail =
+                log_tail.map(|(attempt, words)| (attempt, render::call::readable(&words)));
+            return Ok(render::print(story::story(&client.pool, &task, log_tail.as_ref()))?);
         }
         let mut document = render::task_json(&client.pool, &task);
         document["history"] = task.history.iter().flatten().map(story::attempt_json).collect();
-        document["stderr"] = last_words.map(|(_, words)| words).into();
+        document["stderr"] = log_tail.map(|(_, words)| words).into();
         document["hint"] = task.remedy.as_ref().or(story::loss(&task)).map(|it| &*it.hint).into();
         render::json(&document)
     }
 }
 
 /// Of the latest attempt that has any. Of a gang, the member that failed first speaks.
-fn last_words(pool: &Pool, task: &TaskView) -> Option<(u32, String)> {
+fn log_tail(pool: &Pool, task: &TaskView) -> Option<(u32, String)> {
     let mut attempts: Vec<_> = task.history.iter().flatten().collect();
     attempts.sort_by_key(|it| {
         // A copy that was beaten has a higher number than the attempt that succeeded.

@@ -3,8 +3,8 @@
 use crate::columns::{Cells, Columns};
 use crate::environment::Environment;
 use crate::ids::Name;
-use crate::inheritance::Inheritance;
-use crate::script::{JobTerms, Script};
+use crate::process_settings::ProcessSettings;
+use crate::script::{JobOptions, Script};
 use crate::seats::Needs;
 use crate::text::{Text, command_line};
 use serde::{Deserialize, Serialize};
@@ -19,8 +19,8 @@ pub struct BatchSpec {
     /// The submitter's variables. They may hold secrets.
     pub environment: Environment,
     /// The submitter's. Batches in pools before format 3 have none, and take the worker's.
-    #[serde(default)]
-    pub inheritance: Option<Inheritance>,
+    #[serde(rename = "inheritance", default)]
+    pub process_settings: Option<ProcessSettings>,
     /// From `scavenge sbatch`. The recipe's command is then its name and its arguments.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub script: Option<Box<Script>>,
@@ -107,7 +107,7 @@ pub struct Limits {
     /// The folders that hold its inputs, for a container to see.
     pub binds: Vec<Text>,
     /// Set if its batch has a script.
-    pub job: Option<JobTerms>,
+    pub job: Option<JobOptions>,
 }
 
 /// The step before a batch in a pipeline.
@@ -120,7 +120,7 @@ pub struct Previous {
 
 /// The limits whose change reaches attempts that are running.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Terms {
+pub struct LiveLimits {
     pub timeout: Option<Duration>,
     pub keeps_checkpoint: bool,
 }
@@ -176,8 +176,8 @@ impl Limits {
         self.rounds.filter(|_| self.until.is_none())
     }
 
-    pub fn terms(&self) -> Terms {
-        Terms { timeout: self.timeout, keeps_checkpoint: self.keeps_checkpoint }
+    pub fn live_limits(&self) -> LiveLimits {
+        LiveLimits { timeout: self.timeout, keeps_checkpoint: self.keeps_checkpoint }
     }
 
     /// How many seats an attempt holds.

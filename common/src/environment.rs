@@ -1,4 +1,4 @@
-//! Variables, and which of them belong to a node and not to the submitter.
+//! Variables, and which of them Scavenge sets itself.
 
 use crate::text::Text;
 use serde::{Deserialize, Serialize};
@@ -27,19 +27,7 @@ pub const GANG_VARIABLES: [[&str; 4]; 2] = [
 /// Lists, as `NAME=VALUE` words, the variables that a task has only because its submitter had not.
 const DEFAULTS: &str = "SCAVENGE_DEFAULTS";
 /// The name of the folder on a task's `PATH` that holds its worker's stand-ins for Slurm's commands.
-pub const STAND_INS: &str = "scavenge-stand-ins";
-
-/// Whether a task takes this variable from its worker.
-pub fn belongs_to_node(name: &str) -> bool {
-    let of_htcondor =
-        ["ANCESTOR_", "Assigned", "CHIRP_", "JOB_", "MACHINE_AD", "SCRATCH_DIR", "SLOT"];
-    ["SLURM_", "SLURMD_", "SRUN_", "PMI_", "PMIX_"].iter().any(|prefix| name.starts_with(prefix))
-        || name
-            .strip_prefix("_CONDOR_")
-            .is_some_and(|rest| of_htcondor.iter().any(|it| rest.starts_with(it)))
-        || ["TMPDIR", "HOSTNAME", "XDG_RUNTIME_DIR"].contains(&name)
-        || DEVICE_LISTS.contains(&name)
-}
+pub const SHIMS: &str = "scavenge-stand-ins";
 
 /// Whether this variable is set anew for each attempt, by Scavenge or by a shell.
 pub fn belongs_to_attempt(name: &str) -> bool {
@@ -88,22 +76,18 @@ impl Environment {
         variables.map(|(name, value)| (name.into(), value.into())).collect()
     }
 
-    /// The variables that tasks which this process submits should have of it.
-    pub fn of_submitter(is_in_a_task: bool) -> Self {
-        let mut environment = Self::current(|name| {
-            let is_the_parents = is_in_a_task && belongs_to_parent(name);
-            !(belongs_to_node(name) || belongs_to_attempt(name) || is_the_parents)
-        });
+    /// For this process's variables: undoes the defaults and the shims that it has as a task.
+    pub fn without_what_a_worker_added(mut self) -> Self {
         let defaults = std::env::var(DEFAULTS).unwrap_or_default();
         for (name, value) in defaults.split(' ').filter_map(|it| Self::split(it.as_bytes())) {
-            if environment.0.get(&name) == Some(&value) {
-                environment.0.remove(&name);
+            if self.0.get(&name) == Some(&value) {
+                self.0.remove(&name);
             }
         }
-        if let Some(path) = environment.get("PATH") {
-            environment.set("PATH", without_stand_ins(path));
+        if let Some(path) = self.get("PATH") {
+            self.set("PATH", without_shims(path));
         }
-        environment
+        self
     }
 
     /// Sets it unless the user has. Tasks that this one submits do not take it for the user's.
@@ -148,9 +132,9 @@ impl Environment {
 }
 
 /// A value of `PATH` on which Slurm's commands are the real ones.
-pub fn without_stand_ins(path: &Text) -> Text {
+pub fn without_shims(path: &Text) -> Text {
     let folders = path.bytes().split(|&byte| byte == b':');
-    let others: Vec<&[u8]> = folders.filter(|it| !it.ends_with(STAND_INS.as_bytes())).collect();
+    let others: Vec<&[u8]> = folders.filter(|it| !it.ends_with(SHIMS.as_bytes())).collect();
     others.join(&b':').into()
 }
 

@@ -106,3 +106,9 @@ pub fn tail(path: &Path) -> String {
     });
     String::from_utf8_lossy(&bytes).into_owned()
 }
+
+/// Makes a file with `make`. Its folder is made only if the file cannot be, which saves calls on a shared file system.
+pub fn in_its_folder<T>(file: &Path, make: impl Fn() -> io::Result<T>) -> io::Result<T> {
+    let make_folder = || file.parent().map_or(Ok(()), fs::create_dir_all);
+    make().or_else(|_| make_folder().and_then(|()| make()))
+}

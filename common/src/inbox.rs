@@ -9,6 +9,7 @@ use crate::protocol::worker::Report;
 use crate::time::Timestamp;
 use crate::{files, fresh};
 use serde::{Deserialize, Serialize};
+use std::ffi::OsString;
 use std::path::Path;
 use std::{fs, io};
 
@@ -71,11 +72,16 @@ pub fn post_from_task(pool: &Pool, submission: Submission, scratch: &Path) -> io
     Ok(())
 }
 
-/// The submissions of the task with this `scratch` folder that no coordinator has taken yet.
-pub fn unread_from_task(pool: &Pool, scratch: &Path) -> Vec<Submission> {
+/// The names of the letters that the task with this `scratch` folder has posted, in order.
+pub fn posted_by_task(scratch: &Path) -> Vec<OsString> {
     let traces = fs::read_dir(scratch.join(TRACES)).into_iter().flatten().flatten();
     let mut names: Vec<_> = traces.map(|trace| trace.file_name()).collect();
     names.sort();
+    names
+}
+
+/// The submissions in those of these letters that no coordinator has taken yet.
+pub fn unread_submissions(pool: &Pool, names: Vec<OsString>) -> Vec<Submission> {
     let submission = |name| match decode(&fs::read(pool.inbox().join(name)).ok()?)? {
         (_, Message::Submit(submission)) => Some(*submission),
         _ => None,

@@ -12,13 +12,13 @@ pub const LARGEST_RESULT: u64 = 1 << 20;
 
 /// How much a folder holds.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Extent {
+pub struct FolderSize {
     /// With links.
     pub files: u64,
     pub bytes: u64,
 }
 
-impl Extent {
+impl FolderSize {
     pub fn of<'a>(entries: impl IntoIterator<Item = &'a Entry>) -> Self {
         let mut extent = Self::default();
         for (path, about) in entries {
@@ -41,13 +41,13 @@ impl Extent {
 
 /// A file in an output, as an attempt left it that wrote to it while there was no room.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Doubt {
+pub struct SuspectFile {
     path: Text,
     bytes: u64,
     modified: Duration,
 }
 
-impl Doubt {
+impl SuspectFile {
     const MOST_KEPT: usize = 100;
 
     pub fn of(output: &Path, (path, about): &Entry) -> Option<Self> {

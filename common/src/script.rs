@@ -35,7 +35,7 @@ pub struct Script {
 
 /// What `sbatch`'s options say of how a task may be ended.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct JobTerms {
+pub struct JobOptions {
     pub signal: Option<JobSignal>,
     /// From `--no-requeue`.
     pub runs_once: bool,
@@ -53,7 +53,7 @@ pub struct JobSignal {
 
 /// What a script gave to `sbatch` when it submitted itself.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Sequel {
+pub struct Resubmission {
     pub arguments: Vec<Text>,
     /// Those that differ from the batch's.
     pub variables: Environment,

@@ -70,7 +70,7 @@ pub enum Failure {
 
 /// What a failed attempt ran out of, in MiB.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Shortage {
+pub enum MemoryShortage {
     Memory {
         /// Of its worker.
         limit: u32,
@@ -83,7 +83,7 @@ pub enum Shortage {
     GpuMemory(Option<u32>),
 }
 
-impl fmt::Display for Shortage {
+impl fmt::Display for MemoryShortage {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match *self {
             Self::Memory { limit, peak, others } => {

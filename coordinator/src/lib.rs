@@ -12,6 +12,6 @@ mod serve;
 mod start;
 mod storage;
 
-pub use query::{Replica, unreplaced_death};
+pub use query::{Replica, unreplaced_crash};
 pub use start::{Outcome, Settings, run, try_out};
 pub use storage::{check, repair};

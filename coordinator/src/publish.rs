@@ -6,7 +6,7 @@ use crate::notify;
 use crate::storage::Owner;
 use parking_lot::Mutex;
 use scavenge_common::files::{self, if_present};
-use scavenge_common::made::Found;
+use scavenge_common::makes::Preexisting;
 use scavenge_common::pool::Pool;
 use scavenge_common::{fresh, tree};
 use std::collections::BTreeSet;
@@ -105,7 +105,7 @@ impl Publisher {
             }
             Chore::Tidy(task) => {
                 let note = pool.found(*task);
-                if matches!(Found::read(&note), Ok(Some(found)) if found.is_nothing()) {
+                if matches!(Preexisting::read(&note), Ok(Some(found)) if found.is_nothing()) {
                     let _ = fs::remove_file(note);
                 }
             }

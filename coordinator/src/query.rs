@@ -5,7 +5,7 @@ use crate::machine::{Effect, Event, Machine, ended_attempt};
 use crate::storage::check::{Copy, explain};
 use crate::storage::{Claim, Store};
 use scavenge_common::inbox::{self, Letter};
-use scavenge_common::pool::{Death, Pool};
+use scavenge_common::pool::{Crash, Pool};
 use scavenge_common::problem::Problem;
 use scavenge_common::protocol::client::{Answer, Query, Reply};
 use scavenge_common::protocol::worker::DEFAULT_LEASE;
@@ -108,6 +108,6 @@ fn unreadable(error: io::Error) -> Problem {
 }
 
 /// What to say of the pool's coordinator, if none answers and the last has not handed it back.
-pub fn unreplaced_death(pool: &Pool) -> Option<Death> {
-    Claim::read(pool).ok()??.death(pool)
+pub fn unreplaced_crash(pool: &Pool) -> Option<Crash> {
+    Claim::read(pool).ok()??.crash(pool)
 }

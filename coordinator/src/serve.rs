@@ -9,13 +9,13 @@ use crate::storage::{Owner, Store};
 use crate::{query, scheduler};
 use scavenge_common::ids::WorkerId;
 use scavenge_common::inbox::{self, Letter};
-use scavenge_common::link::{Arrival, Peer, Switchboard, reconnect_pauses};
+use scavenge_common::link::{Incoming, Peer, Router, reconnect_pauses};
 use scavenge_common::pool::Pool;
 use scavenge_common::protocol::client::{Answer, Query, Reply, Request, RequestId};
 use scavenge_common::protocol::worker::ToWorker;
 use scavenge_common::protocol::{FromCoordinator, ToCoordinator};
 use scavenge_common::time::{Timestamp, seconds};
-use scavenge_deploy::terms::Job;
+use scavenge_deploy::types::Job;
 use std::collections::HashMap;
 use std::io;
 use std::sync::mpsc::Sender;
@@ -34,7 +34,7 @@ pub struct Server {
     owner: Owner,
     machine: Machine,
     store: Store,
-    switchboard: Switchboard,
+    router: Router,
     commits: Sender<Commit>,
     uncommitted: usize,
     lanes: Lanes,
@@ -55,7 +55,7 @@ impl Server {
         owner: Owner,
         machine: Machine,
         store: Store,
-        switchboard: Switchboard,
+        router: Router,
         commits: Sender<Commit>,
     ) -> io::Result<Self> {
         // A dropped SSH connection stops nothing. The handler outlives its stream.
@@ -67,7 +67,7 @@ impl Server {
             owner,
             machine,
             store,
-            switchboard,
+            router,
             commits,
             uncommitted: 0,
             lanes: Lanes::new(publisher, completions.clone()),
@@ -99,7 +99,7 @@ impl Server {
             // Workers start another coordinator only if this one is silent.
             let is_of_use = !self.owner.is_cut_off();
             tokio::select! {
-                arrival = self.switchboard.receive(), if is_of_use => self.arrive(arrival),
+                incoming = self.router.receive(), if is_of_use => self.arrive(incoming),
                 Some(completion) = self.completed.recv() => self.complete(completion)?,
                 _ = terminate.recv() => self.prepare_to_leave(),
                 _ = interrupt.recv() => self.prepare_to_leave(),
@@ -160,30 +160,30 @@ impl Server {
         }
     }
 
-    fn arrive(&mut self, arrival: Arrival) {
+    fn arrive(&mut self, incoming: Incoming) {
         self.last_message = Instant::now();
-        match arrival {
-            Arrival::Message(_, ToCoordinator::Greeting | ToCoordinator::Inputs { .. }) => {}
-            Arrival::Message(_, ToCoordinator::Yield) => {
+        match incoming {
+            Incoming::Message(_, ToCoordinator::Greeting | ToCoordinator::Inputs { .. }) => {}
+            Incoming::Message(_, ToCoordinator::Yield) => {
                 tracing::info!(
                     "a waiting command asks for the pool, to submit pilots from its host"
                 );
                 self.prepare_to_leave();
             }
-            Arrival::Message(peer, ToCoordinator::Worker(worker, message)) => {
+            Incoming::Message(peer, ToCoordinator::Worker(worker, message)) => {
                 self.peers.insert(worker, peer.clone());
                 self.workers.insert(peer, worker);
                 self.apply(Event::Worker(worker, message));
             }
-            Arrival::Message(peer, ToCoordinator::Request(id, request)) => {
+            Incoming::Message(peer, ToCoordinator::Request(id, request)) => {
                 self.ask(peer, id, request)
             }
-            Arrival::Message(peer, ToCoordinator::Query(query)) => {
+            Incoming::Message(peer, ToCoordinator::Query(query)) => {
                 // It waits for the disk like any reply: what it shows must survive a crash.
                 let reply = Effect::Reply(self.ticket_for(peer), self.answer(&query));
                 self.dispatch(vec![reply]);
             }
-            Arrival::Closed(peer) => {
+            Incoming::Closed(peer) => {
                 let worker = self.workers.remove(&peer);
                 if let Some(worker) = worker.filter(|it| self.peers.get(it) == Some(&peer)) {
                     self.peers.remove(&worker);
@@ -243,7 +243,7 @@ impl Server {
         for effect in effects {
             match effect {
                 Effect::Store(write) => commit.writes.push(write),
-                Effect::Pulse(_) | Effect::Log(_) => self.perform(effect),
+                Effect::HeartbeatReply(_) | Effect::Log(_) => self.perform(effect),
                 _ => commit.then.push(effect),
             }
         }
@@ -262,7 +262,9 @@ impl Server {
         match effect {
             Effect::Store(_) => unreachable!("writes go to the writer"),
             Effect::Log(line) => tracing::info!("{line}"),
-            Effect::Pulse(worker) => self.tell(worker, self.machine.pulse(worker)),
+            Effect::HeartbeatReply(worker) => {
+                self.tell(worker, self.machine.heartbeat_reply(worker))
+            }
             Effect::Send(worker, message) => self.tell(worker, message),
             Effect::Reply(ticket, reply) if query::lacks_results(&reply) => {
                 let store = self.store.clone();
@@ -305,13 +307,13 @@ impl Server {
 
     fn tell(&mut self, worker: WorkerId, message: ToWorker) {
         if let Some(peer) = self.peers.get(&worker) {
-            self.switchboard.send(peer, &FromCoordinator::Worker(message));
+            self.router.send(peer, &FromCoordinator::Worker(message));
         }
     }
 
     fn reply(&mut self, ticket: Ticket, reply: Reply) {
         if let Some(peer) = self.askers.remove(&ticket) {
-            self.switchboard.send(&peer, &FromCoordinator::Reply(reply));
+            self.router.send(&peer, &FromCoordinator::Reply(reply));
         }
     }
 }

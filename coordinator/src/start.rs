@@ -10,7 +10,7 @@ use crate::storage::{Deposed, Owner, Storage};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use scavenge_common::ids::WorkerId;
 use scavenge_common::key::Key;
-use scavenge_common::link::Switchboard;
+use scavenge_common::link::Router;
 use scavenge_common::pool::{Contact, Pool};
 use scavenge_common::problem::Problem;
 use scavenge_common::protocol::worker::{DEFAULT_LEASE, WorkerInfo};
@@ -77,9 +77,9 @@ async fn own_and_serve(pool: &Pool, settings: Settings) -> anyhow::Result<Outcom
         return Ok(Outcome::AlreadyOwned);
     };
     let mut storage = Storage::open(&owner)?;
-    if let Some(death) = &owner.death {
-        tracing::warn!("{}", harmless(&death.to_string()));
-        let _ = pool.record_death(death);
+    if let Some(crash) = &owner.crash {
+        tracing::warn!("{}", harmless(&crash.to_string()));
+        let _ = pool.record_crash(crash);
     }
     let has_room = pool.keep_reserve();
     let listener = listen(settings.listen).inspect_err(|_| _ = owner.release())?;
@@ -99,10 +99,10 @@ async fn own_and_serve(pool: &Pool, settings: Settings) -> anyhow::Result<Outcom
 
     let addresses = addresses::to_publish(listener.local_addr()?, &settings.advertise);
     let contact = Contact::of_this_process(addresses, settings.lease, pool);
-    let switchboard = Switchboard::open(listener, key.clone()).await?;
+    let router = Router::open(listener, key.clone()).await?;
     let (commits, to_commit) = mpsc::channel();
     owner.hold()?;
-    let server = Server::new(owner.clone(), machine, storage.store.clone(), switchboard, commits)?;
+    let server = Server::new(owner.clone(), machine, storage.store.clone(), router, commits)?;
     let completions = server.completions();
     for event in
         strangers.into_iter().map(Event::WorkerDied).chain([Event::DiskProbed { full: !has_room }])
@@ -142,7 +142,7 @@ fn disown_workers(pool: &Pool, storage: &mut Storage) -> io::Result<Vec<WorkerId
 pub async fn try_out(trial: &Pool, address: SocketAddr) -> anyhow::Result<()> {
     let owner = Owner::acquire(trial, DEFAULT_LEASE)?.ok_or(Deposed)?;
     Storage::open(&owner)?.commit(Vec::new())?;
-    Switchboard::open(listen(address)?, trial.key()?).await?;
+    Router::open(listen(address)?, trial.key()?).await?;
     Ok(owner.release()?)
 }
 

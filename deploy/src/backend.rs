@@ -1,6 +1,6 @@
 //! What each scheduler provides.
 
-use crate::terms::{Job, Listing, Offer, Order, ProbeState, Refusal, Wishes};
+use crate::types::{FleetRequest, Job, Listing, Offer, Order, ProbeState, Refusal};
 use async_trait::async_trait;
 use scavenge_common::finding::Finding;
 use scavenge_common::fleet::{FleetSpec, Site};
@@ -48,7 +48,7 @@ pub trait Backend: Sync {
     fn current_job(&self) -> Option<Job>;
 
     /// With the options that every fleet has left at their defaults.
-    async fn spec(&self, wishes: &Wishes<'_>) -> Result<FleetSpec, Problem>;
+    async fn spec(&self, request: &FleetRequest<'_>) -> Result<FleetSpec, Problem>;
 
     /// How a pilot would go in, for a person to read.
     fn preview(&self, spec: &FleetSpec) -> String;
@@ -94,7 +94,7 @@ pub trait Backend: Sync {
     }
 
     /// For `idle`. Only the options that say where to look count.
-    async fn offers(&self, wishes: &Wishes<'_>) -> Result<Vec<Offer>, Refusal>;
+    async fn offers(&self, request: &FleetRequest<'_>) -> Result<Vec<Offer>, Refusal>;
 
     /// For `doctor`: what the site's settings mean for such pilots.
     async fn advice(&self, spec: &FleetSpec) -> Vec<Finding>;

@@ -1,7 +1,7 @@
 //! Jobs of schedulers to which people submit workers themselves: PBS, LSF and Grid Engine.
 
 use crate::running::variable;
-use crate::terms::{Gpus, Job};
+use crate::types::{Gpus, Job};
 use nix::sys::signal::Signal::{self, SIGUSR1, SIGUSR2, SIGXCPU};
 use scavenge_common::ids::JobId;
 

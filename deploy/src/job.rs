@@ -1,10 +1,10 @@
 //! What a pilot knows of itself.
 
 use crate::slurm::{job, listener::GraceListener, site};
-use crate::terms::{Job, Prospect};
+use crate::types::{Job, Prospect};
 use crate::{by_hand, scheduler};
 use scavenge_common::fleet::Site;
-use scavenge_common::inheritance::Ulimit;
+use scavenge_common::process_settings::Ulimit;
 
 impl Job {
     pub fn current() -> Option<Self> {

@@ -1,8 +1,8 @@
 //! All that Scavenge knows of schedulers.
 //!
 //! Each has a folder here, with a [`backend::Backend`] that is listed in [`scheduler`]. A coordinator
-//! asks things of a [`scheduler::Scheduler`], and a pilot knows itself as a [`terms::Job`]. Both speak
-//! in [`terms`] that name no scheduler. Only what is Slurm's alone, such as `sbatch`, `--fallback`,
+//! asks things of a [`scheduler::Scheduler`], and a pilot knows itself as a [`types::Job`]. Both speak
+//! in [`types`] that name no scheduler. Only what is Slurm's alone, such as `sbatch`, `--fallback`,
 //! GraceTime and the stand-in for `srun`, uses [`slurm`] directly.
 
 pub mod backend;
@@ -14,4 +14,7 @@ mod running;
 pub mod scheduler;
 pub mod slurm;
 mod ssh;
-pub mod terms;
+pub mod types;
+pub mod variables;
+
+pub use slurm::listener::GraceListener;

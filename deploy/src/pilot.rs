@@ -1,6 +1,6 @@
 //! What a pilot runs, whichever scheduler starts it.
 
-use crate::terms::{Order, Refusal};
+use crate::types::{Order, Refusal};
 use scavenge_common::pool::Pool;
 use scavenge_common::process::own_program;
 use scavenge_common::text::Text;

@@ -1,6 +1,6 @@
 //! Running a scheduler's commands.
 
-use scavenge_common::environment::without_stand_ins;
+use scavenge_common::environment::without_shims;
 use scavenge_common::text::{Text, last_lines};
 use scavenge_common::time::seconds;
 use std::collections::BTreeMap;
@@ -43,7 +43,7 @@ pub(crate) fn command(program: &str) -> Command {
     let mut command = Command::new(program);
     command.env_clear().envs(KEPT.iter().filter_map(|name| Some((name, std::env::var_os(name)?))));
     // A coordinator that a task started must reach the real ones.
-    command.envs(std::env::var_os("PATH").map(|path| ("PATH", without_stand_ins(&path.into()))));
+    command.envs(std::env::var_os("PATH").map(|path| ("PATH", without_shims(&path.into()))));
     command
 }
 

@@ -4,7 +4,7 @@ use crate::backend::Backend;
 use crate::htcondor::HtCondor;
 use crate::slurm::{Slurm, listing, memory};
 use crate::ssh::Ssh;
-use crate::terms::{Listing, Order, Refusal};
+use crate::types::{Listing, Order, Refusal};
 use scavenge_common::fleet::{FleetSpec, Site};
 use scavenge_common::ids::{JobId, Name};
 use scavenge_common::pool::Pool;
@@ -69,5 +69,5 @@ pub fn is_too_large(order: &Order, refusal: &Refusal) -> bool {
 
 /// Whether a pilot's log shows that it was ended from outside.
 pub fn shows_eviction(log: &str) -> bool {
-    log.contains(crate::terms::WARNED) || log.lines().any(listing::tells_of_an_eviction)
+    log.contains(crate::types::WARNED) || log.lines().any(listing::tells_of_an_eviction)
 }

@@ -184,7 +184,7 @@ impl World {
         for effect in effects {
             match effect {
                 Effect::Store(write) => writes.push(write),
-                Effect::Pulse(_) | Effect::Log(_) => self.perform(effect),
+                Effect::HeartbeatReply(_) | Effect::Log(_) => self.perform(effect),
                 _ => then.push(effect),
             }
         }
@@ -209,9 +209,9 @@ impl World {
         match effect {
             Effect::Store(_) => unreachable!("writes are committed"),
             Effect::Log(line) => self.check_log(&line),
-            Effect::Pulse(worker) => {
-                let pulse = coordinator.machine.pulse(worker);
-                self.send_to_worker(worker, life, pulse);
+            Effect::HeartbeatReply(worker) => {
+                let heartbeat_reply = coordinator.machine.heartbeat_reply(worker);
+                self.send_to_worker(worker, life, heartbeat_reply);
             }
             Effect::Send(worker, message) => {
                 if message == ToWorker::Drain {

@@ -5,11 +5,11 @@ use crate::workers::Step;
 use crate::world::{Happening, World};
 use scavenge_common::ids::{AttemptId, WorkerId};
 use scavenge_common::inbox::Message;
-use scavenge_common::protocol::gang::Meeting;
-use scavenge_common::protocol::worker::Findings;
+use scavenge_common::protocol::gang::Rendezvous;
+use scavenge_common::protocol::worker::OutputSummary;
 use scavenge_common::time::Timestamp;
-use scavenge_common::verdict::{Shortage, Verdict};
-use scavenge_worker::machine::{self, Event, Exit, Launch, Remains, Status, WarmId, Work};
+use scavenge_common::verdict::{MemoryShortage, Verdict};
+use scavenge_worker::machine::{self, Event, Exit, ExitDetails, Launch, Status, WarmId, Work};
 use std::sync::Arc;
 
 pub struct Process {
@@ -24,7 +24,7 @@ pub struct Process {
     /// What a signal would have done to it, had it not been about to end.
     spared: Option<Ending>,
     /// It has been killed, and takes longer to die than its worker waits.
-    pub lingers: bool,
+    pub has_stuck_processes: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -66,10 +66,10 @@ impl World {
             self.workers[&id].node == "n1" && work.assignment.seat.devices.contains(0);
         let (lasts, ending) = if step == machine::Step::Until {
             (20, Ending::Dies(Status::Code(i32::from(round < batch.rounds()))))
-        } else if step == machine::Step::Muster {
-            let meeting =
-                Meeting { hosts: vec!["host".into()], port: 1, token: attempt.number.into() };
-            (30, Ending::Dies(Status::Ready(launch.meeting.unwrap_or(meeting))))
+        } else if step == machine::Step::Rendezvous {
+            let rendezvous =
+                Rendezvous { hosts: vec!["host".into()], port: 1, token: attempt.number.into() };
+            (30, Ending::Dies(Status::Ready(launch.rendezvous.unwrap_or(rendezvous))))
         } else if batch.broken == Some(attempt.task.number)
             || (self.plan.has_bad_device && is_on_bad_device)
         {
@@ -92,7 +92,7 @@ impl World {
             inherited: folder.saved,
             ending,
             spared: None,
-            lingers: false,
+            has_stuck_processes: false,
         };
         self.workers.entry(id).and_modify(|worker| drop(worker.processes.insert(attempt, process)));
     }
@@ -107,7 +107,7 @@ impl World {
         let time = self.after(delay);
         let process =
             self.workers.get_mut(&id).and_then(|worker| worker.processes.get_mut(&attempt));
-        let Some(process) = process.filter(|it| !it.lingers) else { return };
+        let Some(process) = process.filter(|it| !it.has_stuck_processes) else { return };
         if time < process.ending.0 {
             process.ending = (time, ending);
             self.at(time, Happening::Worker(id, Step::ProcessEnds(attempt)));
@@ -125,8 +125,9 @@ impl World {
     pub fn linger(&mut self, id: WorkerId, attempt: AttemptId) {
         let time = self.after(11_000..30_000);
         let process = self.workers.get_mut(&id).and_then(|it| it.processes.get_mut(&attempt));
-        if let Some(process) = process.filter(|it| !it.lingers) {
-            (process.ending, process.lingers) = ((time, Ending::Dies(Status::Signal(9))), true);
+        if let Some(process) = process.filter(|it| !it.has_stuck_processes) {
+            (process.ending, process.has_stuck_processes) =
+                ((time, Ending::Dies(Status::Signal(9))), true);
             self.at(time, Happening::Worker(id, Step::ProcessEnds(attempt)));
             self.note("process lingered");
         }
@@ -141,7 +142,7 @@ impl World {
             return;
         };
         if let Some(warm) = process.warm
-            && process.lingers
+            && process.has_stuck_processes
         {
             self.workers.entry(id).and_modify(|worker| _ = worker.warm.remove(&warm));
         }
@@ -158,7 +159,7 @@ impl World {
                 return;
             }
         }
-        let mut remains = Remains::default();
+        let mut details = ExitDetails::default();
         let status = match process.ending.1.clone() {
             Ending::Finishes if self.disk.full_until > self.now => {
                 self.note("disk full");
@@ -182,7 +183,7 @@ impl World {
                 self.cut_short(&process, false);
                 let (limit, others) =
                     (self.workers[&id].memory, self.workers[&id].processes.len() as u32);
-                remains.shortage = Some(Shortage::Memory { limit, peak: limit / 2, others });
+                details.shortage = Some(MemoryShortage::Memory { limit, peak: limit / 2, others });
                 Status::Signal(9)
             }
         };
@@ -190,7 +191,7 @@ impl World {
             self.now,
             Happening::Worker(
                 id,
-                Step::Apply(Event::Exited(attempt, Exit { remains, ..status.into() })),
+                Step::Apply(Event::Exited(attempt, Exit { details, ..status.into() })),
             ),
         );
     }
@@ -236,7 +237,11 @@ impl World {
         }
     }
 
-    pub fn collect(&mut self, Work { assignment, spec }: &Work, verdict: &Verdict) -> Findings {
+    pub fn collect(
+        &mut self,
+        Work { assignment, spec }: &Work,
+        verdict: &Verdict,
+    ) -> OutputSummary {
         let key = (assignment.attempt.task, assignment.folders.current);
         let is_done = *verdict == Verdict::Done;
         self.check_verdict(assignment, verdict);
@@ -244,13 +249,13 @@ impl World {
         let is_unread = letter.is_some_and(|name| self.disk.inbox.contains_key(name));
         let submissions = Vec::from_iter(is_unread.then(|| self.user.child_of(key.0.number)));
         if assignment.attempt.rank > 0 {
-            return Findings { submissions, ..Findings::default() };
+            return OutputSummary { submissions, ..OutputSummary::default() };
         }
         if (is_done && self.batch_of(key.0).is_silent) || (!is_done && !spec.limits.resumes()) {
             self.disk.work.remove(&key);
         }
         let folder = self.disk.work.get(&key);
-        Findings {
+        OutputSummary {
             has_output: is_done && folder.is_some(),
             has_saved: !is_done && folder.is_some(),
             checkpoint: if is_done {
@@ -259,7 +264,7 @@ impl World {
                 folder.map(|it| it.saved << 32 | u64::from(it.rounds))
             },
             submissions,
-            ..Findings::default()
+            ..OutputSummary::default()
         }
     }
 }

@@ -6,7 +6,7 @@ use scavenge_common::fleet::{FleetSpec, Site};
 use scavenge_common::ids::{JobId, Name, WorkerId};
 use scavenge_common::time::Timestamp;
 use scavenge_coordinator::machine::{Call, Event, Outcome};
-use scavenge_deploy::terms::{JobEnd, JobState, ListedJob, Listing, Order, Refusal, WARNED};
+use scavenge_deploy::types::{JobEnd, JobState, ListedJob, Listing, Order, Refusal, WARNED};
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 

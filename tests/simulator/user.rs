@@ -152,7 +152,7 @@ fn spec(name: Name, recipe: Recipe, limits: Limits) -> BatchSpec {
         recipe,
         limits,
         environment: Default::default(),
-        inheritance: None,
+        process_settings: None,
     }
 }
 

@@ -10,7 +10,7 @@ use scavenge_common::inbox::{Letter, Message};
 use scavenge_common::protocol::worker::{FromWorker, ToWorker, WorkerInfo};
 use scavenge_common::time::Timestamp;
 use scavenge_coordinator::machine::Event as CoordinatorEvent;
-use scavenge_worker::machine::{Config, Effect, Event, Machine, Provision, Status, WarmId, Work};
+use scavenge_worker::machine::{Config, Effect, Event, Machine, Prepared, Status, WarmId, Work};
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -161,7 +161,7 @@ impl World {
             Effect::Reconnect if self.workers[&id].link.is_some() => self.drop_link(id),
             Effect::Reconnect | Effect::Log(_) | Effect::Release(_) => {}
             Effect::Prepare(key, ..) => {
-                let provision = Provision::Setup(Default::default(), Default::default());
+                let provision = Prepared::Setup(Default::default(), Default::default());
                 self.soon(1..2000, later(Event::Prepared(key, Ok(Arc::new(provision)))))
             }
             Effect::Start(launch) => self.start_process(id, launch),
@@ -181,12 +181,12 @@ impl World {
             Effect::Kill(attempt) => {
                 self.hasten(id, attempt, 1..1500, Ending::Dies(Status::Signal(9)))
             }
-            Effect::Collect(work, verdict, remains) => {
-                let mut findings = self.collect(&work, &verdict);
-                findings.shortage = remains.shortage.filter(|_| verdict.word() == "failed");
+            Effect::Collect(work, verdict, details) => {
+                let mut summary = self.collect(&work, &verdict);
+                summary.shortage = details.shortage.filter(|_| verdict.word() == "failed");
                 self.soon(
                     1..200,
-                    later(Event::Collected(work.assignment.attempt, verdict, findings)),
+                    later(Event::Collected(work.assignment.attempt, verdict, summary)),
                 );
             }
             Effect::Post(report) => {
@@ -209,7 +209,8 @@ impl World {
                     processes.values().any(|it| it.work.assignment.seat == warm.assignment.seat)
                 };
                 assert!(
-                    processes.values().all(|it| it.lingers) && warm.values().all(is_stuck),
+                    processes.values().all(|it| it.has_stuck_processes)
+                        && warm.values().all(is_stuck),
                     "{id:?} left a process behind"
                 );
                 self.kill_worker(id);
@@ -241,7 +242,7 @@ impl World {
         if matches!(&message, FromWorker::Heartbeat(heartbeat) if heartbeat.warned) {
             self.slurm.release(id);
         }
-        if let FromWorker::Relieved(..) = message {
+        if let FromWorker::SpareStarted(..) = message {
             self.note("spare seated");
         }
         let Some(life) = self.workers[&id].link else { return };

@@ -82,7 +82,7 @@ pub fn assert_snapshot(name: &str, text: &str) {
     for (pattern, stand_in) in [
         (r"/tmp/lab\w+", "LAB"),
         (r"\b(\d+(ms|s|m|h))+\b", "TIME"),
-        (r"\b\d+\.\d+(e-\d+)?\b", "N.N"),
+        (r"\b\d+(\.\d+(e-\d+)?|e-\d+)\b", "N.N"),
         (r"(at least )?(N\.N|\d+) (B|[KMGT]iB)", "SIZE"),
         (r#"("(pid|\w+_bytes|is_exact)": ?)\w+"#, "${1}N"),
         (r"\b[0-9a-f]{16}\b", "ID"),

@@ -1,31 +1,18 @@
 //! The worker: it runs things.
+//!
+//! `start` finds out what it has, and `serve` is the loop around its `machine`. Once it has started,
+//! only `workspace` and `pool_link` know that there is a pool.
 
-mod collect;
-mod devices;
-mod freshness;
-mod gauge;
-mod grace;
-mod heal;
+mod attempt;
+pub mod job_script;
 pub mod keeper;
-mod lack;
-mod launch;
 pub mod machine;
-mod made;
-mod meeting;
-mod memory;
-mod owners;
-mod ports;
-mod preemption;
-mod prepare;
-mod room;
-mod runner;
+mod node;
+mod pool_link;
 mod serve;
-mod signals;
-pub mod stand_in;
 mod start;
-mod uplink;
-mod workshop;
+mod workspace;
 
-pub use devices::discover as discover_devices;
-pub use prepare::setup::{BEQUEATH, bequeath};
+pub use attempt::prepare::setup::{DUMP_ENV, dump_env};
+pub use node::devices::discover as discover_devices;
 pub use start::{Settings, capacity, inventory, run};

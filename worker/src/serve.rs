@@ -1,18 +1,18 @@
 //! The loop around the machine: it turns what happens into events, and performs effects.
 
-use crate::keeper::Order;
-use crate::machine::{Config, Effect, Event, Machine, Remains, Work};
-use crate::signals::Signals;
-use crate::uplink::{Outgoing, Uplink};
-use crate::workshop::Workshop;
-use crate::{collect, grace, heal, prepare};
-use scavenge_common::ids::{AttemptId, WorkerId};
-use scavenge_common::inbox;
+use crate::attempt::{Runner, prepare};
+use crate::keeper::KeeperOrder;
+use crate::machine::{Config, Effect, Event, Machine, Work};
+use crate::node::grace;
+use crate::node::signals::Signals;
+use crate::pool_link::{Outgoing, Uplink};
+use crate::workspace::Workspace;
+use scavenge_common::ids::AttemptId;
+use scavenge_common::inbox::Message;
 use scavenge_common::process::ProcessId;
 use scavenge_common::protocol::worker::FromWorker;
 use scavenge_common::time::{Timestamp, seconds};
-use scavenge_common::verdict::Verdict;
-use scavenge_deploy::slurm::listener::GraceListener;
+use scavenge_deploy::GraceListener;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
@@ -21,31 +21,31 @@ use tokio::task::{JoinHandle, spawn_blocking};
 use tokio::time::{Instant, sleep, timeout};
 
 struct Server {
-    id: WorkerId,
-    shop: Arc<Workshop>,
+    runner: Arc<Runner>,
     uplink: UnboundedSender<Outgoing>,
-    /// With the time of the oldest.
+    /// The messages that wait to go out together, and the time of the oldest.
     unsent: Option<(Timestamp, Vec<FromWorker>)>,
-    running: BTreeMap<AttemptId, UnboundedSender<Order>>,
+    /// The attempts that have started, until they are collected.
+    running: BTreeMap<AttemptId, (Arc<Workspace>, UnboundedSender<KeeperOrder>)>,
     hosted: Option<(Option<ProcessId>, JoinHandle<()>)>,
 }
 
 pub async fn serve(
     config: Config,
-    shop: Workshop,
+    runner: Runner,
     mut happened: UnboundedReceiver<Event>,
     mut signals: Signals,
     grace: Option<GraceListener>,
 ) -> anyhow::Result<()> {
-    let (id, events) = (WorkerId::draw(), shop.events.clone());
     let (uplink, outgoing) = unbounded_channel();
-    let linking = tokio::spawn(Uplink::new(shop.node.pool.clone(), id, events).run(outgoing));
-    let (shop, running) = (Arc::new(shop), BTreeMap::new());
-    let mut server = Server { id, shop, uplink, running, unsent: None, hosted: None };
+    let linking =
+        tokio::spawn(Uplink::new(runner.pool_link.clone(), runner.events.clone()).run(outgoing));
+    let (runner, running) = (Arc::new(runner), BTreeMap::new());
+    let mut server = Server { runner, uplink, running, unsent: None, hosted: None };
     if let Some(listener) = grace {
-        let shop = server.shop.clone();
-        shop.keepers.spare(listener.pid());
-        server.later(async move { grace::hear(&shop, listener).await });
+        let runner = server.runner.clone();
+        runner.keepers.spare(listener.pid());
+        server.later(async move { grace::hear(listener, |pid| runner.keepers.spare(pid)).await });
     }
 
     let (mut machine, mut is_evicted) = (Machine::new(config, Timestamp::now()), false);
@@ -63,8 +63,8 @@ pub async fn serve(
         let mut goodbye = None;
         for event in events.drain(..) {
             let signalled = signals.take().then_some(Event::Terminate);
-            if let (Some(_), Some(inquiry)) = (&signalled, &server.shop.inquiry) {
-                inquiry.note_signal();
+            if let (Some(_), Some(preemption)) = (&signalled, &server.runner.preemption) {
+                preemption.note_signal();
             }
             is_evicted |= signalled.is_some() || matches!(event, Event::Grace);
             let effects = signalled
@@ -85,13 +85,13 @@ pub async fn serve(
         }
     };
 
-    let Server { shop, uplink, hosted, .. } = server;
+    let Server { runner, uplink, hosted, .. } = server;
     drop(uplink);
     let mut uplink = linking.await?;
-    if goodbye && uplink.failure.is_none() && !uplink.say_goodbye().await {
-        let _ = inbox::post(&shop.node.pool, id, &inbox::Message::Goodbye);
+    if goodbye {
+        uplink.say_goodbye().await;
     }
-    prepare::mps::stop(&shop).await;
+    prepare::mps::stop(&runner).await;
     if let Some((Some(coordinator), ended)) = hosted {
         // It submits this pilot's replacement and frees the pool, if the job lasts that long.
         coordinator.terminate();
@@ -106,7 +106,7 @@ pub async fn serve(
 impl Server {
     /// `Some` when the worker is to exit, with whether it may say goodbye.
     fn perform(&mut self, effect: Effect) -> Option<bool> {
-        let (shop, id) = (self.shop.clone(), self.id);
+        let runner = self.runner.clone();
         match effect {
             Effect::Send(message) => {
                 self.unsent.get_or_insert_with(|| (Timestamp::now(), Vec::new())).1.push(message)
@@ -114,32 +114,43 @@ impl Server {
             Effect::Reconnect => _ = self.uplink.send(Outgoing::Reconnect),
             Effect::Prepare(key, work, earlier) => {
                 self.later(async move {
-                    let outcome = prepare::provide(&shop, &key, &work, &earlier).await;
+                    let outcome = prepare::provide(&runner, &key, &work, &earlier).await;
                     Event::Prepared(key, outcome.map(Arc::new))
                 });
             }
-            Effect::Release(provision) => {
-                drop(tokio::spawn(async move { prepare::release(&shop, &provision).await }))
+            Effect::Release(prepared) => {
+                drop(tokio::spawn(async move { prepare::release(&runner, &prepared).await }))
             }
             Effect::Start(launch) => {
                 let (attempt, (sender, orders)) =
                     (launch.work.assignment.attempt, unbounded_channel());
-                self.running.insert(attempt, sender);
-                self.later(async move { Event::Exited(attempt, shop.run(launch, orders).await) });
+                let workspace = self.take_workspace(&launch.work);
+                self.running.insert(attempt, (workspace.clone(), sender));
+                self.later(async move {
+                    Event::Exited(attempt, runner.run(launch, workspace, orders).await)
+                });
             }
             Effect::Retire(warm) => {
                 self.later(async move {
-                    shop.keepers.retire(warm).await;
+                    runner.keepers.retire(warm).await;
                     Event::Retired(warm)
                 });
             }
-            Effect::Warn(attempt, warning) => self.order(attempt, Order::Warn(warning)),
-            Effect::Signal(attempt, signal, to) => self.order(attempt, Order::Signal(signal, to)),
-            Effect::Kill(attempt) => self.order(attempt, Order::Kill),
-            Effect::Collect(work, verdict, remains) => self.collect(work, verdict, remains),
+            Effect::Warn(attempt, warning) => self.order(attempt, KeeperOrder::Warn(warning)),
+            Effect::Signal(attempt, signal, to) => {
+                self.order(attempt, KeeperOrder::Signal(signal, to))
+            }
+            Effect::Kill(attempt) => self.order(attempt, KeeperOrder::Kill),
+            Effect::Collect(work, verdict, details) => {
+                let workspace = self.take_workspace(&work);
+                self.later(async move {
+                    let (verdict, summary) = runner.collect(workspace, verdict, details).await;
+                    Event::Collected(work.assignment.attempt, verdict, summary)
+                });
+            }
             Effect::Post(report) => self.off_loop(move || {
                 let attempt = report.attempt;
-                let posted = inbox::post(&shop.node.pool, id, &inbox::Message::Report(report));
+                let posted = runner.pool_link.post(&Message::Report(report));
                 Event::Posted { attempt, is_safe: posted.is_ok() }
             }),
             Effect::HostCoordinator => self.host_coordinator(),
@@ -149,25 +160,13 @@ impl Server {
         None
     }
 
-    fn collect(&mut self, work: Arc<Work>, mut verdict: Verdict, remains: Remains) {
-        let (shop, attempt) = (self.shop.clone(), work.assignment.attempt);
-        self.running.remove(&attempt);
-        if remains.has_no_folders && verdict == Verdict::Done && !remains.has_step {
-            let findings = collect::without_folders(&verdict, remains);
-            let _ = self.shop.events.send(Event::Collected(attempt, verdict, findings));
-            return;
-        }
-        tokio::spawn(async move {
-            if let Some(inquiry) = &shop.inquiry {
-                verdict = inquiry.review(verdict, remains.has_step, &shop.node.pool).await;
-            }
-            spawn_blocking(move || {
-                shop.doors.blocking_lock().remove(&attempt);
-                let (verdict, findings) =
-                    collect::collect(&shop.node, &shop.room, &work, verdict, remains);
-                let _ = shop.events.send(Event::Collected(attempt, verdict, findings));
-            });
-        });
+    /// The one that its earlier steps have used, if it has had any.
+    fn take_workspace(&mut self, work: &Arc<Work>) -> Arc<Workspace> {
+        let earlier = self.running.remove(&work.assignment.attempt);
+        earlier.map_or_else(
+            || self.runner.workspaces.workspace(work.clone()),
+            |(workspace, _)| workspace,
+        )
     }
 
     /// Returns when they are due, if they are not yet.
@@ -180,17 +179,17 @@ impl Server {
         self.unsent.as_ref().map(|(since, _)| *since + delay)
     }
 
-    fn order(&self, attempt: AttemptId, order: Order) {
-        if let Some(orders) = self.running.get(&attempt) {
+    fn order(&self, attempt: AttemptId, order: KeeperOrder) {
+        if let Some((_, orders)) = self.running.get(&attempt) {
             let _ = orders.send(order);
         }
     }
 
     fn host_coordinator(&mut self) {
         tracing::info!("no coordinator answers; starting one on this node");
-        let child = heal::host_coordinator(&self.shop.node.pool);
+        let child = self.runner.pool_link.host_coordinator();
         let pid = child.as_ref().ok().and_then(|child| child.id());
-        self.shop.keepers.spare(pid);
+        self.runner.keepers.spare(pid);
         let ended = self.later(async {
             match child {
                 Ok(mut child) => drop(child.wait().await),
@@ -202,12 +201,12 @@ impl Server {
     }
 
     fn later(&self, work: impl Future<Output = Event> + Send + 'static) -> JoinHandle<()> {
-        let events = self.shop.events.clone();
+        let events = self.runner.events.clone();
         tokio::spawn(async move { drop(events.send(work.await)) })
     }
 
     fn off_loop(&self, work: impl FnOnce() -> Event + Send + 'static) {
-        let events = self.shop.events.clone();
+        let events = self.runner.events.clone();
         spawn_blocking(move || drop(events.send(work())));
     }
 }

@@ -1,34 +1,37 @@
 //! Finding out what a worker has, before it starts to serve.
 
-use crate::devices::{self, Device};
-use crate::gauge::Gauges;
-use crate::heal::Successor;
+use crate::attempt::Runner;
+use crate::job_script::shims::ShimServer;
 use crate::keeper::Keepers;
-use crate::launch::{Node, OwnJob, Ulimits};
 use crate::machine::Config;
-use crate::memory::Memory;
-use crate::owners::{Lookout, gpus_of};
-use crate::preemption::Inquiry;
+use crate::node::devices::{self, Device};
+use crate::node::gpu_owners::{OwnerWatch, gpus_of};
+use crate::node::gpu_usage::GpuMonitors;
+use crate::node::memory::Memory;
+use crate::node::preemption::PreemptionCheck;
+use crate::node::signals::Signals;
+use crate::node::ulimits::Ulimits;
+use crate::node::{Node, PilotJob};
+use crate::pool_link::{NextStandby, PoolLink};
 use crate::serve;
-use crate::signals::Signals;
-use crate::stand_in::Desk;
-use crate::workshop::Workshop;
+use crate::workspace::Workspaces;
 use scavenge_common::environment::{
-    DEVICE_LISTS, Environment, belongs_to_attempt, belongs_to_node, belongs_to_parent,
+    DEVICE_LISTS, Environment, belongs_to_attempt, belongs_to_parent,
 };
 use scavenge_common::fleet::FleetSpec;
 use scavenge_common::ids::{JobId, Name};
-use scavenge_common::inheritance::{Inheritance, Ulimit};
 use scavenge_common::node_dir::NodeDir;
 use scavenge_common::pool::Pool;
 use scavenge_common::problem::Problem;
 use scavenge_common::process::{ProcessId, host_name};
-use scavenge_common::protocol::worker::{DEFAULT_LEASE, WorkerInfo};
+use scavenge_common::process_settings::{ProcessSettings, Ulimit};
+use scavenge_common::protocol::worker::WorkerInfo;
 use scavenge_common::seats::Capacity;
 use scavenge_common::time::{Timestamp, seconds};
-use scavenge_deploy::slurm::job::claims_the_job;
-use scavenge_deploy::terms::{Gpus, Inventory, Job, Prospect, WARNED};
+use scavenge_deploy::types::{Gpus, Inventory, Job, Prospect, WARNED};
+use scavenge_deploy::variables::{belongs_to_node, claims_the_job};
 use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 use tokio::sync::mpsc::unbounded_channel;
 use tokio::time::timeout;
@@ -60,15 +63,17 @@ pub struct Settings {
 pub async fn run(pool: Pool, settings: Settings) -> anyhow::Result<()> {
     let job = Job::current();
     let signals = Signals::listen(job.as_ref().map_or(&[], |job| job.warnings))?;
-    if pool.is_stopped() {
+    let pool_link = Arc::new(PoolLink::new(pool.clone()));
+    if pool_link.is_stopped() {
         tracing::info!("leaving: the pool is stopped; `scavenge resume` undoes that");
         return Ok(());
     }
     let successor = match settings.fleet.clone().zip(settings.standby_of.clone()) {
-        Some((fleet, spec)) => Successor::if_needed(&pool, fleet, spec).await,
+        Some((fleet, spec)) => NextStandby::if_needed(&pool_link, fleet, spec).await,
         None => None,
     };
-    let outcome = work(pool, settings, job, signals, successor.as_ref().map(|it| it.job)).await;
+    let outcome =
+        work(pool, pool_link, settings, job, signals, successor.as_ref().map(|it| it.job)).await;
     if let (Err(_), Some(successor)) = (&outcome, successor) {
         successor.cancel().await;
     }
@@ -77,12 +82,13 @@ pub async fn run(pool: Pool, settings: Settings) -> anyhow::Result<()> {
 
 async fn work(
     pool: Pool,
+    pool_link: Arc<PoolLink>,
     settings: Settings,
     job: Option<Job>,
     mut signals: Signals,
     successor: Option<JobId>,
 ) -> anyhow::Result<()> {
-    let umask = Inheritance::current().umask;
+    let umask = ProcessSettings::current().umask;
     let node = job.as_ref().and_then(|job| job.node.clone()).unwrap_or_else(host_name);
     let devices = devices::discover(settings.devices.as_deref(), job.as_ref())?;
     let was_granted_gpus = job.as_ref().is_some_and(|job| !job.gpu_numbers.is_empty());
@@ -96,7 +102,8 @@ async fn work(
             "this job names no GPUs as its own, so none is used; --devices can name them"
         );
     }
-    let lookout = settings.yields.map(|rest| Lookout::new(&devices, rest)).transpose()?.flatten();
+    let owner_watch =
+        settings.yields.map(|rest| OwnerWatch::new(&devices, rest)).transpose()?.flatten();
 
     let keepers = Keepers::new()?;
     let grace = job.as_ref().and_then(Job::listen_for_grace);
@@ -114,7 +121,7 @@ async fn work(
     let lifetime = time_left.into_iter().chain(settings.time).min();
     let ends = lifetime.map(|lifetime| Timestamp::now() + lifetime);
     let is_guest = settings.local || job.as_ref().is_some_and(|job| job.gpus == Gpus::OfTheMachine);
-    let (gauges, memory) = (Gauges::default(), Memory::find(job.as_ref(), is_guest));
+    let (gpu_monitors, memory) = (GpuMonitors::default(), Memory::find(job.as_ref(), is_guest));
     let info = WorkerInfo {
         node,
         devices: devices.iter().map(|device| device.name.clone()).collect(),
@@ -126,7 +133,7 @@ async fn work(
         local: settings.local,
         process: ProcessId::current(),
         successor,
-        card_memory: gauges.card_memory(&devices).await,
+        card_memory: gpu_monitors.card_memory(&devices).await,
     };
     tracing::info!("worker on {} with {}", info.node, info.capacity);
     let scratch = NodeDir::new()?;
@@ -137,17 +144,17 @@ async fn work(
         ends,
         idle_exit: settings.idle_exit.or(job.as_ref().map(|_| IDLE_EXIT_IN_A_JOB)),
         heals: settings.heal,
-        lease: pool.contact().map_or(DEFAULT_LEASE, |contact| contact.lease()),
+        lease: pool_link.lease(),
     };
 
     let (events, happened) = unbounded_channel();
-    let desk = Desk::open(events.clone())?;
-    lookout.into_iter().for_each(|lookout| lookout.start(events.clone()));
+    let shims = ShimServer::open(events.clone())?;
+    owner_watch.into_iter().for_each(|owner_watch| owner_watch.start(events.clone()));
     let (variables, fallbacks) =
         own_variables(job.as_ref().filter(|_| !settings.local), settings.pilot);
     let node = Node {
         name: config.info.node.clone(),
-        pool,
+        pool_folder: pool.root().to_owned(),
         devices,
         variables,
         fallbacks,
@@ -156,20 +163,31 @@ async fn work(
         pilot: job.as_ref().map(|job| job.id),
         unconfined_cpus: job.as_ref().filter(|job| !job.is_slurms).and_then(|job| job.cpus),
         warnings: job.iter().flat_map(|job| job.warnings).map(|it| *it as i32).collect(),
-        job: job.as_ref().filter(|job| job.is_slurms).map(|job| OwnJob {
+        job: job.as_ref().filter(|job| job.is_slurms).map(|job| PilotJob {
             id: job.id,
-            stand_ins: desk.stand_ins(),
+            shims: shims.shims(),
             // In the user's own job, they may be the workers.
             processes: job.processes.filter(|count| *count > 1 && settings.pilot),
         }),
-        stand_ins_for_scripts: desk.stand_ins_for_scripts(),
+        shims_for_scripts: shims.shims_for_scripts(),
         scratch: scratch.path().to_owned(),
         deadline: ends,
         is_amd: devices::is_amd(),
     };
-    let inquiry = job.map(|job| Inquiry::new(job, settings.pilot));
-    let shop = Workshop::new(node, keepers, gauges, memory, desk, inquiry, events);
-    serve::serve(config, shop, happened, signals, grace).await
+    let runner = Runner {
+        workspaces: Workspaces::new(pool, node.scratch.clone(), umask),
+        node,
+        pool_link,
+        keepers,
+        shims,
+        gpu_monitors,
+        memory,
+        preemption: job.map(|job| PreemptionCheck::new(job, settings.pilot)),
+        mps: Default::default(),
+        gang_listeners: Default::default(),
+        events,
+    };
+    serve::serve(config, runner, happened, signals, grace).await
 }
 
 /// Empty if Slurm does not answer.

@@ -4,7 +4,7 @@ mod dealer;
 mod router;
 
 pub use dealer::{HOW_TO_UPGRADE, Link, Unreachable};
-pub use router::{Arrival, Peer, Switchboard};
+pub use router::{Incoming, Peer, Router};
 
 use crate::time::seconds;
 use backon::{BackoffBuilder, ExponentialBuilder};

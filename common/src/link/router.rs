@@ -17,12 +17,12 @@ use zeromq::{RouterSocket, Socket, SocketEvent, SocketRecv, SocketSend, ZmqMessa
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Peer(Bytes);
 
-pub enum Arrival {
+pub enum Incoming {
     Message(Peer, ToCoordinator),
     Closed(Peer),
 }
 
-pub struct Switchboard {
+pub struct Router {
     socket: RouterSocket,
     events: Receiver<SocketEvent>,
     /// The inputs that each peer has sent ahead of its next message, and how many it has.
@@ -31,7 +31,7 @@ pub struct Switchboard {
     _folder: NodeDir,
 }
 
-impl Switchboard {
+impl Router {
     pub async fn open(listener: TcpListener, key: Key) -> anyhow::Result<Self> {
         let folder = NodeDir::for_socket()?;
         folder.sweep();
@@ -45,7 +45,7 @@ impl Switchboard {
     }
 
     /// Safe to cancel. Greetings, and peers of other versions, are answered here.
-    pub async fn receive(&mut self) -> Arrival {
+    pub async fn receive(&mut self) -> Incoming {
         loop {
             let message = tokio::select! {
                 Ok(message) = self.socket.recv() => message,
@@ -53,7 +53,7 @@ impl Switchboard {
                     Some(SocketEvent::Disconnected(id)) => {
                         let peer = Peer(id.into());
                         self.inputs.remove(&peer);
-                        return Arrival::Closed(peer);
+                        return Incoming::Closed(peer);
                     }
                     _ => continue,
                 },
@@ -77,7 +77,7 @@ impl Switchboard {
                         Some((own, (ahead, _))) => *own = ahead,
                         None => {}
                     }
-                    return Arrival::Message(peer, message);
+                    return Incoming::Message(peer, message);
                 }
                 Err(error) => tracing::warn!("ignoring a peer's message: {error}"),
             }

@@ -62,7 +62,7 @@ impl Pool {
         self.root.join("coordinator.json")
     }
 
-    pub fn death_file(&self) -> PathBuf {
+    pub fn crash_file(&self) -> PathBuf {
         self.private().join("last-death.json")
     }
 

@@ -1,11 +1,11 @@
 //! The pool's folder: how it is found, made and mended.
 
-mod death;
+mod crash;
 mod identity;
 mod layout;
-mod room;
+mod space;
 
-pub use death::Death;
+pub use crash::Crash;
 pub use identity::Identity;
 pub use layout::Stream;
 

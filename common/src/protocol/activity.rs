@@ -1,6 +1,6 @@
 //! What a worker measures of an attempt.
 
-use crate::batch::Terms;
+use crate::batch::LiveLimits;
 use serde::{Deserialize, Serialize};
 use std::time::Duration;
 
@@ -12,7 +12,7 @@ pub struct Activity {
     pub idle: Duration,
     /// How long ago it last printed, if it has.
     pub silent: Option<Duration>,
-    pub terms: Terms,
+    pub live_limits: LiveLimits,
     /// Whether it has been seen to save.
     pub has_saved: bool,
 }

@@ -5,7 +5,7 @@ use crate::batch::{BatchSpec, Recipe};
 use crate::fleet::FleetSpec;
 use crate::ids::{BatchId, Name, TaskId};
 use crate::input::InputList;
-use crate::output::Extent;
+use crate::output::FolderSize;
 use crate::problem::Problem;
 use crate::text::Text;
 use serde::{Deserialize, Serialize};
@@ -139,7 +139,7 @@ pub type Reply = Result<Answer, Problem>;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Answer {
-    Submitted(Receipt),
+    Submitted(SubmitSummary),
     /// How many tasks, or other things, were changed.
     Changed(u64),
     Fleet(Name),
@@ -163,7 +163,7 @@ pub enum Answer {
 pub struct Outputs {
     pub id: BatchId,
     pub batch: Name,
-    pub extents: Vec<(u32, Extent)>,
+    pub extents: Vec<(u32, FolderSize)>,
 }
 
 /// What starting tasks over costs.
@@ -199,7 +199,7 @@ pub struct Removal {
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Receipt {
+pub struct SubmitSummary {
     /// The tasks of the submitted inputs.
     pub numbers: Vec<RangeInclusive<u32>>,
     pub added: u64,

@@ -10,7 +10,7 @@ pub const MOST_MEMBERS: u32 = 128;
 
 /// Where rank 0 will listen.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Meeting {
+pub struct Rendezvous {
     /// Best first.
     pub hosts: Vec<String>,
     pub port: u16,
@@ -19,19 +19,19 @@ pub struct Meeting {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Stage {
+pub enum MemberState {
     /// It holds its seat, and reaches these addresses.
-    Ready(Meeting),
+    Ready(Rendezvous),
     /// It has been warned or timed out, and the others should save too.
     Stopping,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Cue {
+pub enum GangCommand {
     /// Try these addresses.
-    Knock(Meeting),
+    Probe(Rendezvous),
     /// Meet at the first address.
-    Start(Meeting),
+    Start(Rendezvous),
     /// The attempt is over: save if you can, and end.
     Halt,
 }

@@ -7,7 +7,7 @@ use crate::input::Input;
 use crate::problem::{Kind, Problem};
 use crate::template::Values;
 use crate::time::{Timestamp, brief};
-use crate::verdict::{Shortage, Verdict};
+use crate::verdict::{MemoryShortage, Verdict};
 use serde::{Deserialize, Serialize};
 use std::time::Duration;
 
@@ -303,7 +303,7 @@ pub struct AttemptView {
     pub loss: Option<Problem>,
     pub usage: Option<Usage>,
     pub peak_memory: Option<u32>,
-    pub shortage: Option<Shortage>,
+    pub shortage: Option<MemoryShortage>,
 }
 
 impl AttemptView {

@@ -5,17 +5,17 @@
 
 use super::activity::{Activity, Usage};
 use super::client::Submission;
-use super::gang::{Cue, Stage};
-use crate::batch::{BatchSpec, Limits, Terms};
+use super::gang::{GangCommand, MemberState};
+use crate::batch::{BatchSpec, Limits, LiveLimits};
 use crate::ids::{AttemptId, BatchId, JobId, Name};
 use crate::input::Input;
-use crate::output::{Doubt, Extent};
+use crate::output::{FolderSize, SuspectFile};
 use crate::problem::Problem;
 use crate::process::ProcessId;
-use crate::script::Sequel;
+use crate::script::Resubmission;
 use crate::seats::{Capacity, DeviceSet, Seat};
 use crate::time::seconds;
-use crate::verdict::{Shortage, Verdict};
+use crate::verdict::{MemoryShortage, Verdict};
 use serde::{Deserialize, Serialize};
 use std::sync::Arc;
 use std::time::Duration;
@@ -39,7 +39,7 @@ pub enum FromWorker {
     Report(Box<Report>),
     Goodbye,
     /// The first has succeeded, and the second, a spare, has taken its seat.
-    Relieved(AttemptId, AttemptId, Seat),
+    SpareStarted(AttemptId, AttemptId, Seat),
     Several(Vec<FromWorker>),
 }
 
@@ -54,7 +54,7 @@ pub struct Heartbeat {
     /// It has been warned, and starts nothing more.
     pub warned: bool,
     /// The gang members among `held` that have something to say.
-    pub members: Vec<(AttemptId, Stage)>,
+    pub members: Vec<(AttemptId, MemberState)>,
     /// What the user should know of how it runs their tasks.
     pub remarks: Vec<Problem>,
     /// Of those among `held` whose commands are running.
@@ -112,20 +112,22 @@ pub struct Report {
     pub exit_code: Option<i32>,
     pub took: Duration,
     /// The end of what a failed attempt printed.
-    pub last_words: String,
-    pub findings: Findings,
+    #[serde(rename = "last_words")]
+    pub log_tail: String,
+    #[serde(rename = "findings")]
+    pub summary: OutputSummary,
     #[serde(default)]
     pub in_gang: bool,
     #[serde(default)]
     pub usage: Option<Usage>,
     /// Some process of it could not be killed, and may still be in its folders.
-    #[serde(default)]
-    pub lingers: bool,
+    #[serde(rename = "lingers", default)]
+    pub has_stuck_processes: bool,
 }
 
 /// What an attempt left in its folders.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Findings {
+pub struct OutputSummary {
     pub has_output: bool,
     /// Whether it left anything for the next attempt to resume from.
     pub has_saved: bool,
@@ -150,21 +152,21 @@ pub struct Findings {
     pub kept_checkpoint: Option<String>,
     /// Of what is to be published.
     #[serde(default)]
-    pub extent: Extent,
+    pub extent: FolderSize,
     /// In the output that the next attempt inherits.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub doubts: Vec<Doubt>,
+    #[serde(rename = "doubts", default, skip_serializing_if = "Vec::is_empty")]
+    pub suspect_files: Vec<SuspectFile>,
     /// In MiB. Zero if it was not measured.
     #[serde(default)]
     pub peak_memory: u32,
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub shortage: Option<Shortage>,
+    pub shortage: Option<MemoryShortage>,
     /// It has failed, and says itself that a retry would too.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub is_hopeless: bool,
+    #[serde(rename = "is_hopeless", default, skip_serializing_if = "std::ops::Not::not")]
+    pub forbids_retry: bool,
     /// What a job script has asked its next round to start with.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub sequel: Option<Box<Sequel>>,
+    #[serde(rename = "sequel", default, skip_serializing_if = "Option::is_none")]
+    pub resubmission: Option<Box<Resubmission>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -172,16 +174,16 @@ pub enum ToWorker {
     /// Answers a heartbeat. `expects_work` means that tasks will need pilots later, so a pilot
     /// that hosts the coordinator must stay. `expects_gang` means that a gang needs this worker,
     /// and waits for others.
-    Pulse {
+    HeartbeatReply {
         lease: Duration,
         expects_work: bool,
         expects_gang: bool,
     },
     Assign(Box<Assignment>),
     Kill(AttemptId),
-    Amend(AttemptId, Terms),
+    Amend(AttemptId, LiveLimits),
     Several(Vec<ToWorker>),
-    Cue(AttemptId, Cue),
+    GangCommand(AttemptId, GangCommand),
     /// The report is on disk.
     Ack(AttemptId),
     /// Finish what you hold, then leave.
@@ -202,7 +204,7 @@ pub struct Assignment {
     /// It has no seat yet, and takes that of the next task of its batch to succeed.
     pub is_spare: bool,
     /// It is not done while one of these stands.
-    pub doubts: Vec<Doubt>,
+    pub suspect_files: Vec<SuspectFile>,
     /// Counts the changes to the batch's spec.
     pub revision: u32,
     /// Left out when the worker has been sent this revision before.
@@ -214,15 +216,16 @@ pub struct Assignment {
     /// It has been done before, so what is at its `--makes` paths is its own unless a note says not.
     pub has_made: bool,
     /// For a job script that has run before.
-    pub past: Option<Box<JobPast>>,
+    pub past: Option<Box<JobHistory>>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct JobPast {
+pub struct JobHistory {
     /// How often this round has been started.
     pub starts: u32,
     /// From the round before.
-    pub sequel: Option<Box<Sequel>>,
+    #[serde(rename = "sequel")]
+    pub resubmission: Option<Box<Resubmission>>,
 }
 
 /// The generations of a task's folders that may be on disk, each named after the attempt that

@@ -52,9 +52,9 @@ impl Account {
         let (gpus, took) = (report.seat.gpus(), report.took);
         let wasted = match report.verdict {
             Verdict::Done | Verdict::NextRound => Duration::ZERO,
-            _ if report.findings.saved_nothing => took,
+            _ if report.summary.saved_nothing => took,
             Verdict::Sliced | Verdict::Requeued => Duration::ZERO,
-            _ => report.findings.unsaved.map_or(took, |unsaved| unsaved.min(took)),
+            _ => report.summary.unsaved.map_or(took, |unsaved| unsaved.min(took)),
         };
         let AccountRecord { useful, lost, failed, .. } = &mut self.record;
         *useful += (took - wasted).as_secs_f64() * gpus;

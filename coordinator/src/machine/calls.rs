@@ -1,7 +1,7 @@
 //! What the machine asks of a scheduler, and what comes back.
 
 use scavenge_common::ids::{JobId, Name};
-use scavenge_deploy::terms::{Listing, Order, Refusal};
+use scavenge_deploy::types::{Listing, Order, Refusal};
 use std::time::Duration;
 
 #[derive(Clone, Debug, PartialEq)]

@@ -21,7 +21,7 @@ pub enum Lane {
 #[derive(Debug)]
 pub enum Effect {
     Store(Write),
-    Pulse(WorkerId),
+    HeartbeatReply(WorkerId),
     Send(WorkerId, ToWorker),
     Reply(Ticket, Reply),
     /// To be done after the earlier ones of its lane, whatever becomes of other lanes.

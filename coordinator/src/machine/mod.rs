@@ -2,7 +2,7 @@
 //! a socket or a clock. `docs/architecture.md` shows the parts.
 //!
 //! The shell must keep one rule: an effect happens only after every [`Effect::Store`] of the same
-//! `apply`, and of all before it, is on disk. Only [`Effect::Pulse`] and [`Effect::Log`] may go
+//! `apply`, and of all before it, is on disk. Only [`Effect::HeartbeatReply`] and [`Effect::Log`] may go
 //! ahead.
 
 #![deny(clippy::disallowed_methods, clippy::disallowed_types)]
@@ -143,8 +143,8 @@ impl Machine {
     }
 
     /// The answer to a heartbeat.
-    pub fn pulse(&self, worker: WorkerId) -> ToWorker {
-        ToWorker::Pulse {
+    pub fn heartbeat_reply(&self, worker: WorkerId) -> ToWorker {
+        ToWorker::HeartbeatReply {
             lease: self.parts.roster.lease(),
             expects_work: plan::expects_work(&self.parts)
                 || plan::awaits_its_gpus(&self.parts, worker),

@@ -2,7 +2,7 @@
 //! have been acknowledged, which the store cannot be trusted to know of itself.
 
 use super::epochs;
-use scavenge_common::pool::{Death, Pool};
+use scavenge_common::pool::{Crash, Pool};
 use scavenge_common::process::ProcessId;
 use scavenge_common::time::Timestamp;
 use scavenge_common::{files, fresh, protocol, tree};
@@ -66,7 +66,7 @@ impl Claim {
     }
 
     /// What to say of its holder if that is gone. `None` if it has handed the pool back.
-    pub fn death(&self, pool: &Pool) -> Option<Death> {
+    pub fn crash(&self, pool: &Pool) -> Option<Crash> {
         let (holder, contact) = (self.holder.as_ref()?, pool.contact()?);
         // A coordinator that has met a full disk starts afresh in the same process.
         if ProcessId::current().is_some_and(|own| own.to_string() == holder.process) {
@@ -74,7 +74,7 @@ impl Claim {
         }
         let renamed = u64::try_from(fs::metadata(self.path(pool)).ok()?.ctime()).ok()?;
         let last_alive = Timestamp(renamed.checked_mul(1000)?);
-        Some(Death { host: contact.host, pid: contact.pid, last_alive })
+        Some(Crash { host: contact.host, pid: contact.pid, last_alive })
     }
 
     /// `None` if a purge has taken it.

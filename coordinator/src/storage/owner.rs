@@ -6,7 +6,7 @@
 
 use super::claim::{Claim, Holder};
 use parking_lot::Mutex;
-use scavenge_common::pool::{Death, Pool};
+use scavenge_common::pool::{Crash, Pool};
 use scavenge_common::process::ProcessId;
 use scavenge_common::time::seconds;
 use std::sync::Arc;
@@ -21,7 +21,7 @@ pub struct Owner {
     predecessor: Claim,
     predecessor_is_over: bool,
     /// That of the predecessor, if it did not end cleanly.
-    pub death: Option<Death>,
+    pub crash: Option<Crash>,
     claim: Arc<Mutex<Claim>>,
     /// Apart from `claim`, which is held for as long as a hung rename takes.
     renewed: Arc<Mutex<Instant>>,
@@ -46,14 +46,14 @@ impl Owner {
             let is_outdated = !predecessor_is_over && seen.is_outdated(pool);
             if predecessor_is_over || is_outdated || since.elapsed() >= patience {
                 let claim = Claim { epoch: seen.epoch + 1, holder: Some(holder.clone()), ..seen };
-                let death = seen.death(pool).filter(|_| !is_outdated);
+                let crash = seen.crash(pool).filter(|_| !is_outdated);
                 if seen.pass_to(&claim, pool)? {
                     let owner = Self {
                         pool: pool.clone(),
                         lease,
                         predecessor: seen,
                         predecessor_is_over,
-                        death,
+                        crash,
                         claim: Mutex::new(claim).into(),
                         renewed: Mutex::new(Instant::now()).into(),
                     };

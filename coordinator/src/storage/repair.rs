@@ -15,7 +15,7 @@ use crate::machine::format::{
 use range_set_blaze::RangeSetBlaze;
 use scavenge_common::files;
 use scavenge_common::ids::{BatchId, Name, TaskId};
-use scavenge_common::output::{Extent, kibibytes, read_result};
+use scavenge_common::output::{FolderSize, kibibytes, read_result};
 use scavenge_common::pool::Pool;
 use scavenge_common::problem::{Kind, Problem};
 use scavenge_common::protocol::worker::{DEFAULT_LEASE, Folders};
@@ -232,7 +232,7 @@ impl<'a> Traces<'a> {
 /// Makes `task` done, and returns its `result.json`, unless `folder` holds nothing.
 fn describe(folder: &Path, task: &mut StoredTask) -> Option<Option<String>> {
     let entries = tree::list(folder).ok().filter(|entries| !entries.is_empty())?;
-    let (extent, result) = (Extent::of(&entries), read_result(folder).transpose());
+    let (extent, result) = (FolderSize::of(&entries), read_result(folder).transpose());
     *task = StoredTask {
         state: StoredState::Done,
         exit_code: Some(0),

@@ -2,7 +2,7 @@
 
 use crate::backend::Words;
 use crate::running::{self, call, own_variables};
-use crate::terms::Refusal;
+use crate::types::Refusal;
 use scavenge_common::fleet::Site;
 use serde::de::DeserializeOwned;
 use tokio::process::Command;

@@ -2,7 +2,7 @@
 
 use super::commands::{self, CHOOSING, command};
 use crate::running::KEPT;
-use crate::terms::Refusal;
+use crate::types::Refusal;
 use scavenge_common::fleet::{FleetSpec, Site};
 use scavenge_common::ids::JobId;
 use scavenge_common::text::Text;

@@ -2,7 +2,7 @@
 
 use super::commands::CHOOSING;
 use crate::running::{KEPT, variable};
-use crate::terms::{Gpus, Job};
+use crate::types::{Gpus, Job};
 use scavenge_common::ids::JobId;
 
 /// Those of jobs that run on the access point, and hold no slot.

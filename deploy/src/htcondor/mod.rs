@@ -10,7 +10,7 @@ mod slots;
 mod spec;
 
 use crate::backend::{Backend, Words};
-use crate::terms::{Job, JobState, Listing, Offer, Order, ProbeState, Refusal, Wishes};
+use crate::types::{FleetRequest, Job, JobState, Listing, Offer, Order, ProbeState, Refusal};
 use async_trait::async_trait;
 use description::Description;
 use scavenge_common::finding::Finding;
@@ -37,8 +37,8 @@ impl Backend for HtCondor {
         job::current()
     }
 
-    async fn spec(&self, wishes: &Wishes<'_>) -> Result<FleetSpec, Problem> {
-        spec::of(wishes).await
+    async fn spec(&self, request: &FleetRequest<'_>) -> Result<FleetSpec, Problem> {
+        spec::of(request).await
     }
 
     fn preview(&self, spec: &FleetSpec) -> String {
@@ -69,7 +69,7 @@ impl Backend for HtCondor {
         pilots::cancel(pool, site, fleet, jobs, only_if_pending).await
     }
 
-    async fn offers(&self, _: &Wishes<'_>) -> Result<Vec<Offer>, Refusal> {
+    async fn offers(&self, _: &FleetRequest<'_>) -> Result<Vec<Offer>, Refusal> {
         slots::offers(&commands::own_site()).await
     }
 

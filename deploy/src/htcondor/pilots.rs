@@ -4,7 +4,7 @@ use super::commands::WORDS;
 use super::description::Description;
 use super::queue::{self, Ad};
 use crate::pilot;
-use crate::terms::{ListedJob, Listing, Order, Refusal};
+use crate::types::{ListedJob, Listing, Order, Refusal};
 use scavenge_common::fleet::Site;
 use scavenge_common::ids::{JobId, Name};
 use scavenge_common::pool::Pool;

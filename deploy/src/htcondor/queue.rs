@@ -1,7 +1,7 @@
 //! The jobs in HTCondor's queue, and what their states mean.
 
 use super::commands::{ads, command, run};
-use crate::terms::{Delay, JobEnd, JobState, Outlook, Refusal};
+use crate::types::{Delay, JobEnd, JobState, Outlook, Refusal};
 use scavenge_common::fleet::Site;
 use serde::Deserialize;
 

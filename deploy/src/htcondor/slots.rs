@@ -2,7 +2,7 @@
 
 use super::commands::{WORDS, ads, command, setting};
 use super::lines::has_key;
-use crate::terms::{Offer, Preemption, Refusal, Stock};
+use crate::types::{Offer, Preemption, Refusal, Stock};
 use scavenge_common::finding::{Finding, Level};
 use scavenge_common::fleet::{FleetSpec, Site};
 use scavenge_common::text::counted;

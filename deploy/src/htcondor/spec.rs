@@ -1,7 +1,7 @@
 //! From fleet options to the lines of a pilot's submit description.
 
 use super::{commands, lines, slots};
-use crate::terms::Wishes;
+use crate::types::FleetRequest;
 use scavenge_common::fleet::{FleetSpec, PilotShape};
 use scavenge_common::problem::Problem;
 use scavenge_common::quantity;
@@ -12,16 +12,16 @@ const USUAL_MEMORY: u32 = 4096;
 /// In seconds. A worker ends by itself at its time limit, and a job that outlasts one is held.
 const TIME_TO_LEAVE: u64 = 60;
 
-pub(super) async fn of(wishes: &Wishes<'_>) -> Result<FleetSpec, Problem> {
-    let needs = wishes.needs;
-    let gpus = wishes.read("gres", gpus)?.unwrap_or(needs.whole_gpus());
-    let cpus = wishes.read("cpus-per-task", |text| {
+pub(super) async fn of(request: &FleetRequest<'_>) -> Result<FleetSpec, Problem> {
+    let needs = request.needs;
+    let gpus = request.read("gres", gpus)?.unwrap_or(needs.whole_gpus());
+    let cpus = request.read("cpus-per-task", |text| {
         text.parse().ok().filter(|it| *it > 0).ok_or("give a whole number above zero".into())
     })?;
     let cpus = cpus.unwrap_or_else(|| needs.cpus_beside(gpus));
     let (memory, lifetime) =
-        (wishes.read("mem", quantity::memory)?, wishes.read("time", quantity::time_limit)?);
-    let site = wishes.earlier.map_or_else(commands::own_site, |it| it.site.clone());
+        (request.read("mem", quantity::memory)?, request.read("time", quantity::time_limit)?);
+    let site = request.earlier.map_or_else(commands::own_site, |it| it.site.clone());
     let largest = if memory.is_none() { slots::most_memory(&site, gpus).await } else { None };
     let usual = USUAL_MEMORY.saturating_mul(gpus.max(1)).min(largest.unwrap_or(u32::MAX));
     let memory = memory.unwrap_or(usual);
@@ -32,7 +32,7 @@ pub(super) async fn of(wishes: &Wishes<'_>) -> Result<FleetSpec, Problem> {
     arguments.extend(
         lifetime.map(|it| format!("allowed_execute_duration = {}", it.as_secs() + TIME_TO_LEAVE)),
     );
-    for line in wishes.values("submit-line") {
+    for line in request.values("submit-line") {
         arguments.push(lines::checked(line)?);
     }
     let capacity = Capacity { gpus, cpus, slots: None, memory: Some(memory) };

@@ -2,7 +2,7 @@
 
 use super::options;
 use super::site::{Rules, Settings};
-use crate::terms::Preemption;
+use crate::types::Preemption;
 use scavenge_common::finding::{Finding, Level};
 use scavenge_common::fleet::FleetSpec;
 

@@ -2,7 +2,7 @@
 
 use super::{advice, commands, idle, job, options, pilots, probe, spec};
 use crate::backend::{Backend, Words};
-use crate::terms::{Job, Listing, Offer, Order, ProbeState, Refusal, Wishes};
+use crate::types::{FleetRequest, Job, Listing, Offer, Order, ProbeState, Refusal};
 use async_trait::async_trait;
 use scavenge_common::finding::Finding;
 use scavenge_common::fleet::{FleetSpec, Site};
@@ -50,8 +50,8 @@ impl Backend for Slurm {
         job::current()
     }
 
-    async fn spec(&self, wishes: &Wishes<'_>) -> Result<FleetSpec, Problem> {
-        spec::of(wishes).await
+    async fn spec(&self, request: &FleetRequest<'_>) -> Result<FleetSpec, Problem> {
+        spec::of(request).await
     }
 
     fn preview(&self, spec: &FleetSpec) -> String {
@@ -104,8 +104,8 @@ impl Backend for Slurm {
         options::partition(&spec.arguments)
     }
 
-    async fn offers(&self, wishes: &Wishes<'_>) -> Result<Vec<Offer>, Refusal> {
-        let cluster = wishes.value("clusters");
+    async fn offers(&self, request: &FleetRequest<'_>) -> Result<Vec<Offer>, Refusal> {
+        let cluster = request.value("clusters");
         let mut offers = idle::offers(&commands::site(cluster)).await?;
         for offer in &mut offers {
             offer

@@ -2,7 +2,7 @@
 
 use super::reasons;
 use crate::running::{self, call, own_variables};
-use crate::terms::Refusal;
+use crate::types::Refusal;
 use scavenge_common::fleet::Site;
 use tokio::process::Command;
 

@@ -2,7 +2,7 @@
 
 use super::commands::ask;
 use super::site::{Rules, Settings};
-use crate::terms::{Offer, Refusal, Stock};
+use crate::types::{Offer, Refusal, Stock};
 use nix::unistd::{Group, getgid, getgroups};
 use scavenge_common::fleet::Site;
 use scavenge_common::quantity::parse_time;

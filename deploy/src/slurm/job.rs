@@ -2,25 +2,10 @@
 
 use super::commands;
 use crate::running::{KEPT, variable};
-use crate::terms::{Job, Prospect};
+use crate::types::{Job, Prospect};
 use scavenge_common::fleet::Site;
 use scavenge_common::ids::JobId;
 use scavenge_common::time::{Timestamp, seconds};
-
-/// Whether this variable makes a framework think that it owns the job and should start or join
-/// its other ranks.
-pub fn claims_the_job(name: &str) -> bool {
-    const HIDDEN: [&str; 7] = [
-        "SLURM_NTASKS",
-        "SLURM_NPROCS",
-        "SLURM_PROCID",
-        "SLURM_LOCALID",
-        "SLURM_NODEID",
-        "SLURM_NTASKS_PER_NODE",
-        "SLURM_GTIDS",
-    ];
-    HIDDEN.contains(&name) || name.starts_with("PMI_") || name.starts_with("PMIX_")
-}
 
 /// Whether a pilot with this variable has it from the site, as from a TaskProlog, and not from us.
 fn comes_from_the_site(name: &str) -> bool {

@@ -1,7 +1,7 @@
 //! What `squeue` says of jobs.
 
 use super::reasons::{Circumstances, delay};
-use crate::terms::{JobEnd, JobState, ListedJob, Listing, Refusal};
+use crate::types::{JobEnd, JobState, ListedJob, Listing, Refusal};
 use scavenge_common::ids::JobId;
 
 /// The fields that [`parse`] reads.

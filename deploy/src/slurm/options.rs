@@ -1,6 +1,6 @@
 //! From fleet options to sbatch's arguments, and what those ask for.
 
-use crate::terms::Order;
+use crate::types::Order;
 use scavenge_common::fleet::{FleetSpec, PilotShape};
 use scavenge_common::problem::Problem;
 use scavenge_common::quantity::parse_time;

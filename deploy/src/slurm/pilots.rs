@@ -3,7 +3,7 @@
 use super::commands::{ask, command, run};
 use super::{listing, options, reasons, script};
 use crate::running::call;
-use crate::terms::{Listing, Order, Refusal};
+use crate::types::{Listing, Order, Refusal};
 use scavenge_common::fleet::{FleetSpec, Site};
 use scavenge_common::ids::{JobId, Name};
 use scavenge_common::pool::Pool;

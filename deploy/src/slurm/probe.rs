@@ -4,7 +4,7 @@ use super::commands::{ask, command, run};
 use super::pilots::{OUR_OPTIONS, job_id, log_option};
 use super::reasons::{Circumstances, delay};
 use super::{listing, options, script};
-use crate::terms::{JobState, ProbeState, Refusal};
+use crate::types::{JobState, ProbeState, Refusal};
 use scavenge_common::fleet::FleetSpec;
 use scavenge_common::ids::JobId;
 use scavenge_common::text::Text;

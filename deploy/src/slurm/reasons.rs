@@ -1,6 +1,6 @@
 //! What Slurm's words mean, when it refuses a job or does not start one.
 
-use crate::terms::{Delay, Outlook, Refusal};
+use crate::types::{Delay, Outlook, Refusal};
 
 pub(super) fn refusal(words: String) -> Refusal {
     let lower = words.to_lowercase();

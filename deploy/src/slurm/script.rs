@@ -1,7 +1,7 @@
 //! Job scripts.
 
 use crate::pilot;
-use crate::terms::{Order, Refusal};
+use crate::types::{Order, Refusal};
 use scavenge_common::pool::Pool;
 use scavenge_common::text::{Text, command_line};
 

@@ -2,10 +2,10 @@
 
 use super::commands::ask;
 use super::options;
-use crate::terms::{Preemption, Refusal};
+use crate::types::{Preemption, Refusal};
 use scavenge_common::fleet::{FleetSpec, Site};
-use scavenge_common::inheritance::Ulimit;
 use scavenge_common::problem::Problem;
+use scavenge_common::process_settings::Ulimit;
 use scavenge_common::quantity::parse_time;
 use scavenge_common::time::brief;
 use std::collections::BTreeMap;

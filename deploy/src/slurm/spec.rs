@@ -2,7 +2,7 @@
 
 use super::site::Rules;
 use super::{commands, memory, options};
-use crate::terms::Wishes;
+use crate::types::FleetRequest;
 use scavenge_common::fleet::FleetSpec;
 use scavenge_common::problem::Problem;
 use scavenge_common::quantity::duration;
@@ -10,8 +10,8 @@ use scavenge_common::seats::Needs;
 use scavenge_common::time::seconds;
 use std::time::Duration;
 
-pub(super) async fn of(wishes: &Wishes<'_>) -> Result<FleetSpec, Problem> {
-    let Wishes { needs, earlier, is_for_jobs, .. } = *wishes;
+pub(super) async fn of(request: &FleetRequest<'_>) -> Result<FleetSpec, Problem> {
+    let FleetRequest { needs, earlier, is_for_jobs, .. } = *request;
     // sbatch knows no units, and counts whole minutes.
     let in_minutes = |span: Duration| span.as_millis().div_ceil(60_000).to_string();
     let argument = |(name, value): &(&str, String)| match *name {
@@ -20,9 +20,9 @@ pub(super) async fn of(wishes: &Wishes<'_>) -> Result<FleetSpec, Problem> {
         "time" => Some(format!("--time={}", duration(value).map_or(value.clone(), in_minutes))),
         _ => Some(format!("--{name}={value}")),
     };
-    let arguments = wishes.options.iter().filter_map(argument).collect();
+    let arguments = request.options.iter().filter_map(argument).collect();
     let mut asked = options::keeping_the_payer(arguments, earlier.map_or(&[], |it| &it.arguments));
-    if let (None, Some(each)) = (wishes.value("time"), wishes.time_for) {
+    if let (None, Some(each)) = (request.value("time"), request.time_for) {
         asked.push(format!("--time={}", in_minutes(time_for_several(each, &asked).await?)));
     }
     // A job that asks for no GPU is given none.
@@ -39,7 +39,7 @@ pub(super) async fn of(wishes: &Wishes<'_>) -> Result<FleetSpec, Problem> {
         }
         _ => commands::site(cluster),
     };
-    let needs_full_time = wishes.value("no-time-min").is_some();
+    let needs_full_time = request.value("no-time-min").is_some();
     let mut spec = FleetSpec { arguments, shape, site, needs_full_time, ..FleetSpec::default() };
     // If Slurm does not answer, the trial of the pilot says so.
     let rules = Rules::of(&spec.site).await.unwrap_or_default();

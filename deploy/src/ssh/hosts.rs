@@ -2,7 +2,7 @@
 
 use super::pilots::mark;
 use super::remote::{self, WORDS};
-use crate::terms::{Inventory, Offer, Preemption, Refusal, Stock, Wishes};
+use crate::types::{FleetRequest, Inventory, Offer, Preemption, Refusal, Stock};
 use futures_util::future::join_all;
 use scavenge_common::fleet::{FleetSpec, PilotShape, Site, USUAL_REST};
 use scavenge_common::ids::JobId;
@@ -15,10 +15,10 @@ use std::path::Path;
 /// Each listing connects to all of them at once.
 const MOST_HOSTS: usize = 100;
 
-pub(super) async fn spec(wishes: &Wishes<'_>) -> Result<FleetSpec, Problem> {
-    let (hosts, needs) = (named(wishes)?, wishes.needs);
-    let lifetime = wishes.read("time", quantity::time_limit)?;
-    let answers = inventories(&hosts, wishes.folder).await;
+pub(super) async fn spec(request: &FleetRequest<'_>) -> Result<FleetSpec, Problem> {
+    let (hosts, needs) = (named(request)?, request.needs);
+    let lifetime = request.read("time", quantity::time_limit)?;
+    let answers = inventories(&hosts, request.folder).await;
     let refusals = Vec::from_iter(answers.iter().filter_map(|it| it.as_ref().err().cloned()));
     if let (Refusal::Rejected(words), true) =
         (remote::together(&refusals), refusals.len() == hosts.len())
@@ -52,20 +52,20 @@ pub(super) async fn spec(wishes: &Wishes<'_>) -> Result<FleetSpec, Problem> {
         shape: PilotShape { capacity: largest, lifetime },
         site: Site::of(WORDS.name, Default::default()),
         pilots_differ: true,
-        yields: Some(wishes.read("yield", quantity::duration)?.unwrap_or(USUAL_REST)),
+        yields: Some(request.read("yield", quantity::duration)?.unwrap_or(USUAL_REST)),
         ..FleetSpec::default()
     })
 }
 
 /// Each once.
-fn named(wishes: &Wishes<'_>) -> Result<Vec<String>, Problem> {
+fn named(request: &FleetRequest<'_>) -> Result<Vec<String>, Problem> {
     let is_a_host = |text: &str| {
         !text.starts_with('-')
             && text.chars().all(|it| it.is_alphanumeric() || "._-@:/[]%".contains(it))
     };
     let (mut hosts, hint) =
         (Vec::new(), "name them as you would for ssh, as in --ssh lab1,me@lab2");
-    for host in wishes.values("ssh") {
+    for host in request.values("ssh") {
         if !is_a_host(host) {
             return Err(Problem::usage(format!("{host:?} is not the name of a host"), hint));
         } else if hosts.len() == MOST_HOSTS {
@@ -103,8 +103,8 @@ pub(super) async fn try_out(spec: &FleetSpec) -> Result<(), Refusal> {
 }
 
 /// A host that does not answer is shown with no GPUs, and the reason for a model.
-pub(super) async fn offers(wishes: &Wishes<'_>) -> Result<Vec<Offer>, Refusal> {
-    let hosts = named(wishes).map_err(|problem| Refusal::Rejected(problem.cause))?;
+pub(super) async fn offers(request: &FleetRequest<'_>) -> Result<Vec<Offer>, Refusal> {
+    let hosts = named(request).map_err(|problem| Refusal::Rejected(problem.cause))?;
     let offer = |(host, answer): (&String, Result<Inventory, Refusal>)| {
         let has = answer.unwrap_or_else(|it| Inventory {
             model: Some(it.words().into()),

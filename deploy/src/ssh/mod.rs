@@ -7,7 +7,7 @@ mod register;
 mod remote;
 
 use crate::backend::{Backend, Words};
-use crate::terms::{Job, Listing, Offer, Order, ProbeState, Refusal, Wishes};
+use crate::types::{FleetRequest, Job, Listing, Offer, Order, ProbeState, Refusal};
 use async_trait::async_trait;
 use futures_util::future::join_all;
 use scavenge_common::finding::{Finding, Level};
@@ -34,8 +34,8 @@ impl Backend for Ssh {
         pilots::current()
     }
 
-    async fn spec(&self, wishes: &Wishes<'_>) -> Result<FleetSpec, Problem> {
-        hosts::spec(wishes).await
+    async fn spec(&self, request: &FleetRequest<'_>) -> Result<FleetSpec, Problem> {
+        hosts::spec(request).await
     }
 
     fn preview(&self, spec: &FleetSpec) -> String {
@@ -70,8 +70,8 @@ impl Backend for Ssh {
         spec.arguments.len().try_into().ok()
     }
 
-    async fn offers(&self, wishes: &Wishes<'_>) -> Result<Vec<Offer>, Refusal> {
-        hosts::offers(wishes).await
+    async fn offers(&self, request: &FleetRequest<'_>) -> Result<Vec<Offer>, Refusal> {
+        hosts::offers(request).await
     }
 
     async fn advice(&self, spec: &FleetSpec) -> Vec<Finding> {

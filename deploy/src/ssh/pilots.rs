@@ -4,7 +4,7 @@ use super::register::{self, Entry};
 use super::remote::{self, WORDS};
 use crate::pilot;
 use crate::running::variable;
-use crate::terms::{Gpus, Job, JobEnd, JobState, ListedJob, Listing, Order, Refusal};
+use crate::types::{Gpus, Job, JobEnd, JobState, ListedJob, Listing, Order, Refusal};
 use futures_util::future::join_all;
 use scavenge_common::fresh;
 use scavenge_common::ids::{JobId, Name};

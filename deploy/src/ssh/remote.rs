@@ -2,7 +2,7 @@
 
 use crate::backend::Words;
 use crate::running::{call, command};
-use crate::terms::Refusal;
+use crate::types::Refusal;
 use scavenge_common::text::{Text, command_line, last_lines};
 use std::path::Path;
 

@@ -1,8 +1,8 @@
 //! The worker's side of its keepers.
 
-use super::{Command, News, Order, VERB, family, frame};
-use crate::machine::{Exit, Signs, Status, WarmId};
-use crate::ports::Reserved;
+use super::{Command, KeeperMessage, KeeperOrder, VERB, descendants, frame};
+use crate::machine::{ActivitySample, Exit, Status, WarmId};
+use crate::node::ports::Reserved;
 use nix::sys::signal::Signal;
 use nix::sys::wait::{WaitPidFlag, waitpid};
 use nix::unistd::Pid;
@@ -25,7 +25,7 @@ use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 const KILLING_TIME: Duration = seconds(2);
 
 /// Signals and kills for a command that is running.
-pub type Orders = UnboundedReceiver<Order>;
+pub type Orders = UnboundedReceiver<KeeperOrder>;
 
 #[derive(Clone)]
 pub struct Keepers(Arc<Mutex<Shared>>);
@@ -58,7 +58,7 @@ impl Keeper {
 
     pub async fn host(&mut self, command: Command, folder: Text) {
         self.is_host = true;
-        let _ = self.socket.write_all(&frame(&Order::Host(command.into(), folder))).await;
+        let _ = self.socket.write_all(&frame(&KeeperOrder::Host(command.into(), folder))).await;
     }
 }
 
@@ -67,7 +67,7 @@ impl Keepers {
     pub fn new() -> io::Result<Self> {
         nix::sys::prctl::set_child_subreaper(true)?;
         // A job script may have started helpers before it became the worker.
-        let own = family::own().into_iter().collect();
+        let own = descendants::own().into_iter().collect();
         Ok(Self(Arc::new(Mutex::new(Shared { idle: Vec::new(), warm: BTreeMap::new(), own }))))
     }
 
@@ -85,7 +85,7 @@ impl Keepers {
     pub async fn run(&self, command: Command, orders: &mut Orders) -> Exit {
         match self.take(None).await {
             Ok(keeper) => {
-                self.order(keeper, None, Order::Run(command.into(), None), orders, drop).await
+                self.order(keeper, None, KeeperOrder::Run(command.into()), orders, drop).await
             }
             Err(exit) => exit,
         }
@@ -96,7 +96,7 @@ impl Keepers {
         let keeper = self.0.lock().warm.remove(&warm);
         if let Some(mut keeper) = keeper {
             keeper.is_host = false;
-            self.order(keeper, None, Order::Retire, &mut unbounded_channel().1, drop).await;
+            self.order(keeper, None, KeeperOrder::Retire, &mut unbounded_channel().1, drop).await;
         }
     }
 
@@ -105,9 +105,9 @@ impl Keepers {
         &self,
         mut keeper: Keeper,
         warm: Option<WarmId>,
-        first: Order,
+        first: KeeperOrder,
         orders: &mut Orders,
-        hear: impl Fn(Signs),
+        hear: impl Fn(ActivitySample),
     ) -> Exit {
         let (pid, mut was_stopped) = (keeper.pid(), false);
         let (from_keeper, mut to_keeper) = keeper.socket.split();
@@ -117,15 +117,15 @@ impl Keepers {
             while let Some(order) = orders.recv().await {
                 if Stat::of(pid).is_ok_and(|stat| stat.is_stopped) {
                     was_stopped = true;
-                    family::signal([pid], Signal::SIGCONT);
+                    descendants::signal([pid], Signal::SIGCONT);
                 }
                 let _ = to_keeper.write_all(&frame(&order)).await;
-                if let Order::Kill = order {
+                if let KeeperOrder::Kill = order {
                     tokio::time::sleep(KILLING_TIME).await;
-                    family::signal(family::descendants(pid, &BTreeSet::new()), Signal::SIGKILL);
+                    descendants::signal(descendants::of(pid, &BTreeSet::new()), Signal::SIGKILL);
                     // The task may have stopped it again, up to its last moment.
                     tokio::time::sleep(KILLING_TIME).await;
-                    family::signal([pid], Signal::SIGCONT);
+                    descendants::signal([pid], Signal::SIGCONT);
                 }
             }
             std::future::pending().await
@@ -141,7 +141,7 @@ impl Keepers {
         };
         if was_stopped {
             tracing::warn!("keeper {pid} had been stopped, and was woken");
-            exit.last_words += "\n[scavenge found this task's keeper stopped, and woke it]\n";
+            exit.log_tail += "\n[scavenge found this task's keeper stopped, and woke it]\n";
         }
         match warm {
             Some(warm) => drop(self.0.lock().warm.insert(warm, keeper)),
@@ -180,11 +180,11 @@ impl Keepers {
 
     async fn kill_orphans(&self) {
         loop {
-            let orphans = family::descendants(Pid::this().as_raw(), &self.0.lock().own);
+            let orphans = descendants::of(Pid::this().as_raw(), &self.0.lock().own);
             if orphans.is_empty() {
                 return;
             }
-            family::signal(orphans.iter().copied(), Signal::SIGKILL);
+            descendants::signal(orphans.iter().copied(), Signal::SIGKILL);
             tokio::time::sleep(Duration::from_millis(20)).await;
             for orphan in orphans {
                 let _ = waitpid(Pid::from_raw(orphan), Some(WaitPidFlag::WNOHANG));
@@ -194,13 +194,16 @@ impl Keepers {
 }
 
 /// `None` when the keeper has gone.
-async fn read_exit(from: &mut (impl AsyncRead + Unpin), hear: impl Fn(Signs)) -> Option<Exit> {
+async fn read_exit(
+    from: &mut (impl AsyncRead + Unpin),
+    hear: impl Fn(ActivitySample),
+) -> Option<Exit> {
     loop {
         let mut body = vec![0; from.read_u32().await.ok()? as usize];
         from.read_exact(&mut body).await.ok()?;
         match rmp_serde::from_slice(&body).ok()? {
-            News::Signs(signs) => hear(signs),
-            News::Exit(exit) => return Some(exit),
+            KeeperMessage::ActivitySample(sample) => hear(sample),
+            KeeperMessage::Exit(exit) => return Some(exit),
         }
     }
 }

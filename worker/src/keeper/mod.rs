@@ -1,33 +1,32 @@
 //! Each seat's processes live under a keeper: a small process that adopts every orphan below it,
 //! and kills them all when the command ends or the worker goes, by SIGKILL included.
+//!
+//! A keeper handles processes only. It makes none of an attempt's folders, and does not know its pool.
 
-mod audience;
-mod cues;
-mod family;
-mod folders;
-mod footprint;
+mod activity;
+mod descendants;
 mod handle;
-mod job_files;
-mod kept;
-mod logs;
+mod peak_memory;
+mod poller;
 mod process;
+mod process_tree;
 mod program;
+mod redirects;
+mod signal_targets;
 mod spawn;
-mod vigil;
 mod warm;
 mod warning;
 
-pub(crate) use folders::Folders;
 pub(crate) use handle::{Keeper, Keepers, Orders};
-pub(crate) use job_files::JobFiles;
 pub use process::main;
+pub(crate) use redirects::Redirects;
 
-use crate::machine::{Exit, Signs, Warning};
+use crate::machine::{ActivitySample, Exit, Warning};
 use program::Program;
 use scavenge_common::environment::Environment;
-use scavenge_common::inheritance::Ulimit;
+use scavenge_common::process_settings::Ulimit;
 use scavenge_common::text::Text;
-use scavenge_deploy::slurm::calls::Reach;
+use scavenge_deploy::types::SignalScope;
 use serde::{Deserialize, Serialize};
 
 /// The argument by which `scavenge` becomes a keeper.
@@ -36,23 +35,23 @@ pub const VERB: &str = "keeper";
 /// The files in a warm process's folder. The last holds the request in hand.
 pub const WARM_FILES: [&str; 3] = ["requests", "replies", "task"];
 
-/// The keeper answers `Run`, `Ask` and `Retire` with one `News::Exit` each, and the others not at all.
+/// The keeper answers `Run`, `Ask` and `Retire` with one `KeeperMessage::Exit` each, and the others not at all.
 #[derive(Serialize, Deserialize)]
-pub(crate) enum Order {
-    Run(Program, Option<Folders>),
+pub(crate) enum KeeperOrder {
+    Run(Program),
     /// From here until `Retire`, this warm command answers each `Ask`. Its pipes go in the folder.
     Host(Program, Text),
-    Ask(Request, Folders),
+    Ask(Request),
     Retire,
     Warn(Warning),
-    Signal(i32, Reach),
+    Signal(i32, SignalScope),
     Kill,
 }
 
 /// What a keeper tells its worker.
 #[derive(Serialize, Deserialize)]
-enum News {
-    Signs(Signs),
+enum KeeperMessage {
+    ActivitySample(ActivitySample),
     Exit(Exit),
 }
 
@@ -78,8 +77,8 @@ pub(crate) struct Command {
     /// The file that appears at its warning, if it can save a checkpoint.
     pub warning_file: Option<Text>,
     /// In a Slurm job: the variables by which the processes of its steps are known.
-    pub step_mark: Option<family::StepMark>,
-    pub job_files: Option<JobFiles>,
+    pub step_mark: Option<descendants::StepMark>,
+    pub redirects: Option<Redirects>,
 }
 
 /// A message between a worker and a keeper, behind its length.

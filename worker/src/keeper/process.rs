@@ -1,10 +1,9 @@
 //! The keeper itself. Its standard input is a socket to the worker.
 
-use super::cues::Cues;
-use super::folders::Maker;
-use super::kept::Kept;
-use super::warm::Host;
-use super::{News, Order};
+use super::poller::Poller;
+use super::process_tree::ProcessTree;
+use super::warm::WarmHost;
+use super::{KeeperMessage, KeeperOrder};
 use crate::machine::Status;
 use std::io;
 
@@ -13,46 +12,32 @@ pub fn main() -> io::Result<()> {
     let _ = nix::sys::prctl::set_name(c"keeper");
     // Commands inherit this, and so the kernel kills one of them for memory before the worker.
     let _ = std::fs::write("/proc/self/oom_score_adj", "500");
-    let (mut cues, mut maker, mut host) = (Cues::listen()?, Maker::default(), Host::default());
+    let (mut poller, mut host) = (Poller::listen()?, WarmHost::default());
     loop {
-        while !host.idle(&cues, maker.deadline()) {
-            maker.remove_if_due();
-        }
-        let Some(order) = cues.order() else { break };
+        while !host.idle(&poller) {}
+        let Some(order) = poller.order() else { break };
         let exit = match order {
-            Order::Run(program, folders) => {
-                maker.set_umask(program.umask);
-                maker.around(folders, || match Kept::spawn(&program) {
-                    Ok(mut kept) => {
-                        kept.watch(&mut cues, None);
-                        let mut exit = kept.finish();
-                        if let Some(files) = &program.job_files {
-                            exit.last_words = files.last_words();
-                        }
-                        exit
-                    }
-                    Err(cause) => Status::CannotStart(cause).into(),
-                })
-            }
-            Order::Host(program, folder) => {
-                maker.set_umask(program.umask);
-                host.take_on(program, folder);
+            KeeperOrder::Run(program) => match ProcessTree::spawn(&program) {
+                Ok(mut tree) => {
+                    tree.watch(&mut poller, None);
+                    tree.finish()
+                }
+                Err(cause) => Status::CannotStart(cause).into(),
+            },
+            KeeperOrder::Host(program, folder) => {
+                host.set_program(program, folder);
                 continue;
             }
-            Order::Ask(request, folders) => {
-                maker.around(Some(folders), || host.ask(request, &mut cues))
-            }
-            Order::Retire => {
-                maker.remove();
-                host.retire(&mut cues);
+            KeeperOrder::Ask(request) => host.ask(request, &mut poller),
+            KeeperOrder::Retire => {
+                host.retire(&mut poller);
                 Status::Code(0).into()
             }
             // What they were meant for has ended.
-            Order::Warn(_) | Order::Signal(..) | Order::Kill => continue,
+            KeeperOrder::Warn(_) | KeeperOrder::Signal(..) | KeeperOrder::Kill => continue,
         };
-        cues.tell(&News::Exit(exit));
+        poller.tell(&KeeperMessage::Exit(exit));
     }
-    maker.remove();
-    host.retire(&mut cues);
+    host.retire(&mut poller);
     Ok(())
 }

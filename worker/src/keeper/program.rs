@@ -1,12 +1,13 @@
 //! A command as it travels to a keeper, and its start there.
 
 use super::spawn::spawn;
-use super::{Command, JobFiles};
+use super::{Command, Redirects};
 use nix::NixPath;
 use nix::errno::Errno;
+use nix::sys::stat::{Mode, umask};
 use nix::unistd::Pid;
-use scavenge_common::inheritance::Ulimit;
 use scavenge_common::process::find_program;
+use scavenge_common::process_settings::Ulimit;
 use scavenge_common::text::Text;
 use serde::{Deserialize, Serialize};
 use std::ffi::CStr;
@@ -21,12 +22,12 @@ pub(crate) struct Program {
     path: Option<Text>,
     folder: Text,
     pub logs: [Text; 2],
-    pub umask: Option<u32>,
+    umask: Option<u32>,
     ulimits: Vec<(Ulimit, u64, u64)>,
     ignored_signals: Vec<i32>,
     pub warning_file: Option<Text>,
-    pub step_mark: Option<super::family::StepMark>,
-    pub job_files: Option<Box<JobFiles>>,
+    pub step_mark: Option<super::descendants::StepMark>,
+    redirects: Option<Box<Redirects>>,
 }
 
 impl From<Command> for Program {
@@ -43,7 +44,7 @@ impl From<Command> for Program {
             step_mark,
             ..
         } = command;
-        let job_files = command.job_files.map(Box::new);
+        let redirects = command.redirects.map(Box::new);
         let mut variables = Vec::with_capacity(4096);
         for (name, value) in environment.iter() {
             for part in [name.bytes(), b"=", value.bytes(), b"\0"] {
@@ -64,7 +65,7 @@ impl From<Command> for Program {
             ignored_signals,
             warning_file,
             step_mark,
-            job_files,
+            redirects,
         }
     }
 }
@@ -74,6 +75,10 @@ impl Program {
     pub fn spawn(&self, out: &PipeWriter, err: &PipeWriter) -> Result<Pid, String> {
         let argv = strings(&self.argv);
         let name = Text::from(argv.first().ok_or("the command is empty")?.to_bytes());
+        // The command inherits this, and its logs are made under it too.
+        if let Some(bits) = self.umask {
+            umask(Mode::from_bits_truncate(bits));
+        }
         // The command inherits this. A keeper's own paths are absolute.
         std::env::set_current_dir(self.folder.path()).map_err(|error| match error.kind() {
             io::ErrorKind::PermissionDenied => format!("{}: {error}", self.folder),
@@ -82,7 +87,7 @@ impl Program {
         let file = find_program(name.path(), self.path.as_ref().map(Text::os), self.folder.path());
         let file = file.ok_or_else(|| format!("{name}: no such program"))?;
         let variables = strings(&self.variables);
-        let files = self.job_files.as_ref().map(|it| it.open(&self.logs)).transpose()?;
+        let files = self.redirects.as_ref().map(|it| it.open()).transpose()?;
         let streams = match &files {
             Some([input, out, err]) => (Some(input.as_fd()), out.as_fd(), err.as_fd()),
             None => (None, out.as_fd(), err.as_fd()),

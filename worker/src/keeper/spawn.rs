@@ -15,7 +15,7 @@ use nix::sys::resource::setrlimit;
 use nix::sys::signal::{SigHandler, SigSet, Signal, signal};
 use nix::sys::wait::waitpid;
 use nix::unistd::{Pid, dup2_stderr, dup2_stdin, dup2_stdout, setpgid};
-use scavenge_common::inheritance::Ulimit;
+use scavenge_common::process_settings::Ulimit;
 use std::convert::Infallible;
 use std::ffi::{CStr, c_char};
 use std::os::fd::BorrowedFd;
@@ -41,7 +41,7 @@ pub fn spawn(
     (input, out, err): (Option<BorrowedFd>, BorrowedFd, BorrowedFd),
 ) -> Result<Pid, Errno> {
     let (argv, variables) = (pointers(argv), pointers(variables));
-    let become_it = || -> Result<Infallible, Errno> {
+    let exec = || -> Result<Infallible, Errno> {
         setpgid(Pid::from_raw(0), Pid::from_raw(0))?;
         input.map_or(Ok(()), dup2_stdin)?;
         dup2_stdout(out)?;
@@ -60,7 +60,7 @@ pub fn spawn(
     };
     let (mut failure, mut stack) = (None, [0; 16 << 10]);
     let child = Box::new(|| {
-        failure = become_it().err();
+        failure = exec().err();
         127
     });
     let flags = CloneFlags::CLONE_VM | CloneFlags::CLONE_VFORK;

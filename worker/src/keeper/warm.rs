@@ -3,30 +3,29 @@
 //! The keeper holds both ends of each pipe, so that the program may open them in any order, and as
 //! often as it likes.
 
-use super::cues::{Cues, read_available, readable, writable};
-use super::kept::{Kept, Wakening};
+use super::poller::{Poller, read_available, readable, writable};
+use super::process_tree::{ProcessTree, Wakeup};
 use super::{Program, Request, WARM_FILES};
-use crate::machine::{CONTINUE, Exit, Remains, Status};
+use crate::machine::{CONTINUE, Exit, ExitDetails, Status};
 use nix::sys::stat::Mode;
 use scavenge_common::text::Text;
 use scavenge_common::time::seconds;
-use scavenge_common::tree;
 use scavenge_common::verdict::Failure;
 use serde_json::Value;
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 const LONGEST_REPLY: usize = 64 << 20;
 /// From the end of its requests until it is killed.
 const EXIT_TIME: Duration = seconds(3);
 
 #[derive(Default)]
-pub struct Host {
+pub struct WarmHost {
     /// With the folder for its pipes.
     program: Option<(Program, Text)>,
-    process: Option<(Kept, Pipes)>,
+    process: Option<(ProcessTree, Pipes)>,
 }
 
 struct Pipes {
@@ -38,39 +37,39 @@ struct Pipes {
     received: Vec<u8>,
 }
 
-impl Host {
-    pub fn take_on(&mut self, program: Program, folder: Text) {
+impl WarmHost {
+    pub fn set_program(&mut self, program: Program, folder: Text) {
         self.program = Some((program, folder));
     }
 
     /// Waits once between tasks, looking after the process if there is one. True if an order has come.
-    pub fn idle(&mut self, cues: &Cues, deadline: Option<Instant>) -> bool {
-        let Some((kept, _)) = &mut self.process else {
-            return cues.wait([None, None, None], deadline, true).has_order;
+    pub fn idle(&mut self, poller: &Poller) -> bool {
+        let Some((tree, _)) = &mut self.process else {
+            return poller.wait([None, None, None], None, true).has_order;
         };
-        let turn = kept.tend(cues, None, deadline);
-        self.process.take_if(|_| turn == Wakening::Gone).map(|(kept, _)| kept.finish());
-        turn == Wakening::Order
+        let turn = tree.poll_once(poller, None, None);
+        self.process.take_if(|_| turn == Wakeup::Gone).map(|(tree, _)| tree.finish());
+        turn == Wakeup::Order
     }
 
-    pub fn ask(&mut self, request: Request, cues: &mut Cues) -> Exit {
-        if let Some((mut kept, mut pipes)) = self.process.take() {
-            kept.begin_task(&request.logs);
+    pub fn ask(&mut self, request: Request, poller: &mut Poller) -> Exit {
+        if let Some((mut tree, mut pipes)) = self.process.take() {
+            tree.begin_task(&request.logs);
             // One that has died or spoken out of turn since its last task costs this one nothing.
-            if kept.is_disturbed() || pipes.has_spoken() {
-                kept.doom(Duration::ZERO);
-                kept.watch(cues, None);
-                kept.finish();
-            } else if let Some(exit) = self.exchange(kept, pipes, &request, cues, false) {
+            if tree.is_disturbed() || pipes.has_stray_output() {
+                tree.kill_after(Duration::ZERO);
+                tree.watch(poller, None);
+                tree.finish();
+            } else if let Some(exit) = self.exchange(tree, pipes, &request, poller, false) {
                 return exit;
             }
         }
         let Some((program, folder)) = &mut self.program else { return Status::KeeperLost.into() };
         program.logs = request.logs.clone();
         let pipes = Pipes::make(folder).map_err(|error| format!("no pipes: {error}"));
-        match pipes.and_then(|pipes| Ok((Kept::spawn(program)?, pipes))) {
-            Ok((kept, pipes)) => {
-                let exit = self.exchange(kept, pipes, &request, cues, true);
+        match pipes.and_then(|pipes| Ok((ProcessTree::spawn(program)?, pipes))) {
+            Ok((tree, pipes)) => {
+                let exit = self.exchange(tree, pipes, &request, poller, true);
                 exit.unwrap_or_else(|| Status::KeeperLost.into())
             }
             Err(cause) => Status::CannotStart(cause).into(),
@@ -80,13 +79,13 @@ impl Host {
     /// `None` if a process that had served before ended without having read the request.
     fn exchange(
         &mut self,
-        mut kept: Kept,
+        mut tree: ProcessTree,
         mut pipes: Pipes,
         request: &Request,
-        cues: &mut Cues,
+        poller: &mut Poller,
         is_new: bool,
     ) -> Option<Exit> {
-        let is_gone = pipes.exchange(&request.line, &mut kept, cues);
+        let is_gone = pipes.exchange(&request.line, &mut tree, poller);
         // Before the replies: a reply that is there already cannot be to a request still unread.
         let was_read = pipes.was_read();
         read_available(&pipes.replies, &mut pipes.received);
@@ -95,21 +94,21 @@ impl Host {
             false => Err("replied before it had read a request".to_owned()),
         });
         if let Some(Ok((_, Some(error)))) = &reply {
-            kept.add_to_log(error);
+            tree.add_to_log(error);
         }
-        let (is_sound, was_ordered) = (matches!(reply, Some(Ok(_))), kept.was_ordered());
-        if let (Some(Ok((exit, _))), false) = (&reply, is_gone || kept.is_disturbed()) {
-            let last_words = kept.switch_logs(&request.logs);
-            let remains = Remains { peak_memory: kept.peak_memory(), ..exit.remains.clone() };
-            self.process = Some((kept, pipes));
-            return Some(Exit { last_words, remains, ..exit.clone() });
+        let (is_sound, was_ordered) = (matches!(reply, Some(Ok(_))), tree.was_ordered());
+        if let (Some(Ok((exit, _))), false) = (&reply, is_gone || tree.is_disturbed()) {
+            let log_tail = tree.switch_logs(&request.logs);
+            let details = ExitDetails { peak_memory: tree.peak_memory(), ..exit.details.clone() };
+            self.process = Some((tree, pipes));
+            return Some(Exit { log_tail, details, ..exit.clone() });
         }
         if !is_gone {
             pipes.requests = None;
-            kept.doom(if is_sound { EXIT_TIME } else { Duration::ZERO });
-            kept.watch(cues, None);
+            tree.kill_after(if is_sound { EXIT_TIME } else { Duration::ZERO });
+            tree.watch(poller, None);
         }
-        let Exit { status, last_words, remains: Remains { peak_memory, .. }, .. } = kept.finish();
+        let Exit { status, log_tail, details: ExitDetails { peak_memory, .. }, .. } = tree.finish();
         let broken = |cause: &str| Status::Failed(Failure::NoReply(cause.to_owned())).into();
         let exit = match (reply, status) {
             _ if !(was_read || is_new || was_ordered) => return None,
@@ -119,18 +118,18 @@ impl Host {
             (None, Status::Code(0)) => broken("exited without reading $SCAVENGE_REQUESTS"),
             (None, status) => status.into(),
         };
-        Some(Exit { last_words, remains: Remains { peak_memory, ..exit.remains }, ..exit })
+        Some(Exit { log_tail, details: ExitDetails { peak_memory, ..exit.details }, ..exit })
     }
 
-    pub fn retire(&mut self, cues: &mut Cues) {
-        if let Some((mut kept, mut pipes)) = self.process.take() {
+    pub fn retire(&mut self, poller: &mut Poller) {
+        if let Some((mut tree, mut pipes)) = self.process.take() {
             pipes.requests = None;
-            kept.doom(EXIT_TIME);
-            kept.watch(cues, None);
-            kept.finish();
+            tree.kill_after(EXIT_TIME);
+            tree.watch(poller, None);
+            tree.finish();
         }
         if let Some((_, folder)) = self.program.take() {
-            let _ = tree::remove(folder.path());
+            let _ = scavenge_common::tree::remove(folder.path());
         }
     }
 }
@@ -138,7 +137,7 @@ impl Host {
 impl Pipes {
     /// Afresh for each process, so that nothing of the last one's is left in them.
     fn make(folder: &Text) -> io::Result<Self> {
-        tree::remove(folder.path())?;
+        scavenge_common::tree::remove(folder.path())?;
         fs::create_dir_all(folder.path().join("scratch"))?;
         let [requests, replies, in_hand] = WARM_FILES.map(|name| folder.path().join(name));
         for path in [&requests, &replies] {
@@ -156,7 +155,7 @@ impl Pipes {
     }
 
     /// Sends the line, and waits for one back. True if no process is left instead.
-    fn exchange(&mut self, line: &str, kept: &mut Kept, cues: &mut Cues) -> bool {
+    fn exchange(&mut self, line: &str, tree: &mut ProcessTree, poller: &mut Poller) -> bool {
         let _ = self.in_hand.write_all_at(line.as_bytes(), 0);
         self.sent = 0;
         while self.sent < line.len()
@@ -165,14 +164,14 @@ impl Pipes {
             match requests.write(&line.as_bytes()[self.sent..]) {
                 Ok(length) => self.sent += length,
                 Err(error) if error.kind() != io::ErrorKind::WouldBlock => return false,
-                Err(_) if kept.watch(cues, Some(writable(requests))) => return true,
+                Err(_) if tree.watch(poller, Some(writable(requests))) => return true,
                 Err(_) => {}
             }
         }
         let mut searched = 0;
         while !self.received[searched..].contains(&b'\n') && searched <= LONGEST_REPLY {
             searched = self.received.len();
-            if kept.watch(cues, Some(readable(&self.replies))) {
+            if tree.watch(poller, Some(readable(&self.replies))) {
                 return true;
             }
             read_available(&self.replies, &mut self.received);
@@ -187,7 +186,7 @@ impl Pipes {
         unread.is_some_and(|unread| unread < self.sent as u64)
     }
 
-    fn has_spoken(&mut self) -> bool {
+    fn has_stray_output(&mut self) -> bool {
         read_available(&self.replies, &mut self.received);
         !std::mem::take(&mut self.received).trim_ascii().is_empty()
     }
@@ -217,15 +216,15 @@ fn parse(line: &[u8], id: &str) -> Result<(Exit, Option<String>), String> {
         (Some(true), _) if reply["continue"] == true => (Status::Code(CONTINUE).into(), None),
         (Some(true), _) => {
             let mut exit = Exit::from(Status::Code(0));
-            exit.remains.result =
+            exit.details.result =
                 Some(&reply["result"]).filter(|it| !it.is_null()).map(Value::to_string);
             (exit, None)
         }
         (Some(false), error) => {
             let other = || (!error.is_null()).then(|| error.to_string());
             let mut exit = Exit::from(Status::Failed(Failure::Declined));
-            exit.remains.is_hopeless = reply["retry"] == false;
-            exit.remains.is_harmless = exit.remains.is_hopeless || reply["keep"] == true;
+            exit.details.forbids_retry = reply["retry"] == false;
+            exit.details.keeps_process = exit.details.forbids_retry || reply["keep"] == true;
             (exit, error.as_str().map(Into::into).or_else(other))
         }
     })

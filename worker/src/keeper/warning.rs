@@ -1,7 +1,7 @@
 //! A warning signal on its way to the processes that were there when it came.
 
-use super::audience::{Member, Shelter, sheltered};
-use super::family::{self, Link};
+use super::descendants::{self, PidAndParent};
+use super::signal_targets::{Candidate, SignalExemption, exemptions_of};
 use nix::sys::signal::Signal;
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
@@ -11,7 +11,7 @@ const PAUSE: Duration = Duration::from_millis(100);
 
 pub struct Delivery {
     signal: Signal,
-    family: Vec<Link>,
+    family: Vec<PidAndParent>,
     unsent: BTreeSet<i32>,
     /// Then helpers get it too, as the process that would save may be waiting for one to end.
     patience_ends: Instant,
@@ -19,7 +19,7 @@ pub struct Delivery {
 }
 
 impl Delivery {
-    pub fn begin(signal: Signal, family: Vec<Link>, grace: Duration) -> Self {
+    pub fn begin(signal: Signal, family: Vec<PidAndParent>, grace: Duration) -> Self {
         let (unsent, now) = (family.iter().map(|(pid, _)| *pid).collect(), Instant::now());
         let patience_ends = now + grace / 3;
         let mut delivery = Self { signal, family, unsent, patience_ends, next_look: now };
@@ -36,15 +36,18 @@ impl Delivery {
         if self.deadline().is_none_or(|deadline| now < deadline) {
             return;
         }
-        let read = |&(pid, parent): &Link| Member::read(pid, parent);
-        let members: Vec<Member> = self.family.iter().filter_map(read).collect();
+        let read = |&(pid, parent): &PidAndParent| Candidate::read(pid, parent);
+        let members: Vec<Candidate> = self.family.iter().filter_map(read).collect();
         // Ids get reused, so one that has ended is forgotten.
         self.family = members.iter().map(|it| (it.pid, it.parent)).collect();
-        let mut shelters = sheltered(&members, self.signal as i32);
-        shelters.retain(|_, shelter| *shelter != Shelter::Helper || now < self.patience_ends);
+        let mut exemptions = exemptions_of(&members, self.signal as i32);
+        exemptions.retain(|_, exemption| {
+            *exemption != SignalExemption::Helper || now < self.patience_ends
+        });
         let alive = members.iter().map(|it| it.pid).filter(|pid| self.unsent.contains(pid));
-        let (waiting, due): (Vec<i32>, Vec<i32>) = alive.partition(|it| shelters.contains_key(it));
-        family::signal(due, self.signal);
+        let (waiting, due): (Vec<i32>, Vec<i32>) =
+            alive.partition(|it| exemptions.contains_key(it));
+        descendants::signal(due, self.signal);
         (self.unsent, self.next_look) = (waiting.into_iter().collect(), now + PAUSE);
     }
 }

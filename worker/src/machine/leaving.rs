@@ -4,7 +4,7 @@ use super::{Effect, Machine};
 use scavenge_common::protocol::worker::gathering_time;
 use scavenge_common::time::{Timestamp, seconds};
 use scavenge_common::verdict::Eviction;
-use scavenge_deploy::terms::WARNED;
+use scavenge_deploy::types::WARNED;
 use std::time::Duration;
 
 /// How long a worker that must go tries to make its reports safe.
@@ -41,7 +41,9 @@ impl Machine {
 
     fn warn(&mut self, why: Eviction, is_final: bool) {
         let is_preempted = why == Eviction::Preempted;
-        self.attempts.values_mut().for_each(|attempt| attempt.desert_if_mustered(why, self.now));
+        self.attempts
+            .values_mut()
+            .for_each(|attempt| attempt.evict_if_awaiting_gang(why, self.now));
         self.begin_leaving(if is_preempted { WARNED } else { "its time is up" }, true);
         self.leaving.iter_mut().for_each(|leaving| leaving.is_preempted |= is_preempted);
         self.finishing.warn(why, is_final, self.now);
@@ -49,7 +51,7 @@ impl Machine {
         self.effects.extend(attempts.filter_map(|attempt| attempt.warn(why, is_final, self.now)));
     }
 
-    pub(super) fn watch_the_clock(&mut self) {
+    pub(super) fn check_deadlines(&mut self) {
         if self.end().is_some_and(|end| end <= self.now) {
             self.terminate(Eviction::TimeLimit);
         }

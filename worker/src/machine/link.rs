@@ -2,24 +2,27 @@
 
 use super::{Effect, Machine};
 use scavenge_common::ids::AttemptId;
-use scavenge_common::protocol::gang::Stage;
+use scavenge_common::protocol::gang::MemberState;
 use scavenge_common::protocol::worker::{FromWorker, Heartbeat, heartbeat_interval};
 use scavenge_common::time::{Timestamp, seconds};
 use std::time::Duration;
 
 #[derive(Clone, Copy)]
-pub(super) enum Link {
+pub(super) enum LinkState {
     Up { heard: Timestamp },
     Down { heal_at: Timestamp },
 }
 
 impl Machine {
-    fn current_stages(&self) -> Vec<(AttemptId, Stage)> {
-        self.attempts.iter().filter_map(|(id, attempt)| Some((*id, attempt.stage()?))).collect()
+    fn current_member_states(&self) -> Vec<(AttemptId, MemberState)> {
+        self.attempts
+            .iter()
+            .filter_map(|(id, attempt)| Some((*id, attempt.member_state()?)))
+            .collect()
     }
 
     pub(super) fn heartbeat(&mut self) {
-        self.stages = self.current_stages();
+        self.member_states = self.current_member_states();
         self.next_heartbeat = self.now + heartbeat_interval(self.config.lease);
         let seated = self.attempts.iter().map(|(id, attempt)| (*id, attempt.claimed_seat()));
         let spares = self.spares.iter().map(|spare| spare.work.assignment.attempt);
@@ -32,7 +35,7 @@ impl Machine {
             preparing: self.prerequisites.preparing().collect(),
             time_left: self.config.ends.map(|end| end.since(self.now)),
             warned: self.leaving.as_ref().is_some_and(|leaving| leaving.wants_replacing),
-            members: self.stages.clone(),
+            members: self.member_states.clone(),
             remarks: self.remarks.clone(),
             activity: activity.collect(),
             retired: self.retired.all().collect(),
@@ -41,20 +44,22 @@ impl Machine {
         self.effects.push(Effect::Send(FromWorker::Heartbeat(Box::new(heartbeat))));
     }
 
-    pub(super) fn tend_link(&mut self) {
+    pub(super) fn check_link(&mut self) {
         let beat = heartbeat_interval(self.config.lease);
         match self.link {
-            Link::Up { heard } if self.now.since(heard) > (beat * 3).max(seconds(2)) => {
+            LinkState::Up { heard } if self.now.since(heard) > (beat * 3).max(seconds(2)) => {
                 self.effects.push(Effect::Reconnect);
                 self.unlink();
             }
-            Link::Up { .. } if self.now >= self.next_heartbeat => {
+            LinkState::Up { .. } if self.now >= self.next_heartbeat => {
                 self.effects.extend(self.outbox.resend(self.now, beat));
                 self.heartbeat();
             }
-            Link::Up { .. } if self.stages != self.current_stages() => self.heartbeat(),
-            Link::Down { heal_at } if self.now >= heal_at && self.may_heal() => {
-                self.link = Link::Down { heal_at: self.now + self.config.lease + seconds(30) };
+            LinkState::Up { .. } if self.member_states != self.current_member_states() => {
+                self.heartbeat()
+            }
+            LinkState::Down { heal_at } if self.now >= heal_at && self.may_heal() => {
+                self.link = LinkState::Down { heal_at: self.now + self.config.lease + seconds(30) };
                 self.is_hosting = true;
                 self.effects.push(Effect::HostCoordinator);
             }
@@ -64,12 +69,12 @@ impl Machine {
 
     pub(super) fn unlink(&mut self) {
         if self.is_linked() {
-            self.link = Link::Down { heal_at: self.now + heal_delay(self.config.lease) };
+            self.link = LinkState::Down { heal_at: self.now + heal_delay(self.config.lease) };
         }
     }
 
     pub(super) fn is_linked(&self) -> bool {
-        matches!(self.link, Link::Up { .. })
+        matches!(self.link, LinkState::Up { .. })
     }
 
     pub(super) fn may_heal(&self) -> bool {

@@ -3,46 +3,46 @@
 
 #![deny(clippy::disallowed_methods, clippy::disallowed_types)]
 
+mod activity;
 mod attempt;
 mod finishing;
 mod leaving;
 mod link;
 mod outbox;
+mod prepared;
 mod prerequisites;
-mod provision;
 mod retired;
 mod seating;
 mod sharing;
 mod spares;
 #[cfg(test)]
 mod stories;
-mod vitals;
 mod warm;
 mod work;
 mod yielding;
 
+pub use prepared::{Image, MpsDaemon, PrepareError, Prepared};
 pub use prerequisites::Prerequisite;
-pub use provision::{Image, MpsDaemon, Provision, Setback};
 pub use warm::WarmId;
-pub use work::{CONTINUE, Exit, Launch, Remains, Signs, Status, Step, Warning, Work};
+pub use work::{ActivitySample, CONTINUE, Exit, ExitDetails, Launch, Status, Step, Warning, Work};
 
 use attempt::Attempt;
 use finishing::Finishing;
 use leaving::Leaving;
-use link::{Link, heal_delay};
+use link::{LinkState, heal_delay};
 use outbox::Outbox;
 use prerequisites::Prerequisites;
 use retired::RetiredSeats;
 use scavenge_common::ids::AttemptId;
 use scavenge_common::problem::Problem;
-use scavenge_common::protocol::gang::Stage;
+use scavenge_common::protocol::gang::MemberState;
 use scavenge_common::protocol::worker::{
-    Findings, FromWorker, Report, ToWorker, WorkerInfo, heartbeat_interval,
+    FromWorker, OutputSummary, Report, ToWorker, WorkerInfo, heartbeat_interval,
 };
 use scavenge_common::seats::DeviceSet;
 use scavenge_common::time::{Timestamp, seconds};
 use scavenge_common::verdict::{Eviction, Verdict};
-use scavenge_deploy::slurm::calls::{Reach, Wish};
+use scavenge_deploy::types::{JobAction, SignalScope};
 use spares::Spare;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
@@ -64,18 +64,18 @@ pub enum Event {
     Yield(DeviceSet),
     /// SIGTERM, or the pool was stopped.
     Terminate,
-    Prepared(Prerequisite, Result<Arc<Provision>, Setback>),
-    Seen(AttemptId, Signs),
+    Prepared(Prerequisite, Result<Arc<Prepared>, PrepareError>),
+    Seen(AttemptId, ActivitySample),
     /// For the first time in this attempt.
     Saved(AttemptId),
     /// The attempt has called one of Slurm's commands on what it takes for its own job.
-    Wished(AttemptId, Wish),
+    Requested(AttemptId, JobAction),
     /// Every process of the attempt's step is gone, or its warm process has replied.
     Exited(AttemptId, Exit),
     /// Every process of it is gone.
     Retired(WarmId),
     /// The verdict differs from the one asked for if the output proved wanting.
-    Collected(AttemptId, Verdict, Findings),
+    Collected(AttemptId, Verdict, OutputSummary),
     Posted {
         attempt: AttemptId,
         is_safe: bool,
@@ -89,16 +89,16 @@ pub enum Effect {
     Send(FromWorker),
     Reconnect,
     /// For this work, with the provisions that come before it.
-    Prepare(Prerequisite, Arc<Work>, Vec<Arc<Provision>>),
-    Release(Arc<Provision>),
+    Prepare(Prerequisite, Arc<Work>, Vec<Arc<Prepared>>),
+    Release(Arc<Prepared>),
     Start(Launch),
     Retire(WarmId),
     Warn(AttemptId, Warning),
     /// One that the attempt has asked for, or that Slurm would send to its job.
-    Signal(AttemptId, i32, Reach),
+    Signal(AttemptId, i32, SignalScope),
     Kill(AttemptId),
     /// Sync what is to be kept of its folders, and delete the rest.
-    Collect(Arc<Work>, Verdict, Remains),
+    Collect(Arc<Work>, Verdict, ExitDetails),
     /// Put it in the pool's inbox.
     Post(Box<Report>),
     HostCoordinator,
@@ -123,11 +123,11 @@ pub struct Config {
 pub struct Machine {
     config: Config,
     now: Timestamp,
-    link: Link,
+    link: LinkState,
     next_heartbeat: Timestamp,
     spares: VecDeque<Spare>,
     /// How long the last task to succeed took, if a spare has had its seat; otherwise zero.
-    relieved_after: Duration,
+    spare_started_after: Duration,
     /// Successes that left their seats empty, until their reports are acknowledged.
     vacated: BTreeMap<AttemptId, Arc<Work>>,
     /// Those that claim a seat.
@@ -142,7 +142,7 @@ pub struct Machine {
     yielded: DeviceSet,
     remarks: Vec<Problem>,
     /// What the last heartbeat said of gang members.
-    stages: Vec<(AttemptId, Stage)>,
+    member_states: Vec<(AttemptId, MemberState)>,
     /// A gang needs this worker, and waits for others.
     is_awaited: bool,
     outbox: Outbox,
@@ -155,14 +155,14 @@ pub struct Machine {
 impl Machine {
     pub fn new(config: Config, now: Timestamp) -> Self {
         Self {
-            link: Link::Down { heal_at: now + heal_delay(config.lease) },
+            link: LinkState::Down { heal_at: now + heal_delay(config.lease) },
             config,
             now,
             next_heartbeat: now,
             attempts: BTreeMap::new(),
             finished: VecDeque::new(),
             spares: VecDeque::new(),
-            relieved_after: Duration::ZERO,
+            spare_started_after: Duration::ZERO,
             vacated: BTreeMap::new(),
             finishing: Finishing::default(),
             known: BTreeSet::new(),
@@ -171,7 +171,7 @@ impl Machine {
             retired: RetiredSeats::default(),
             yielded: DeviceSet::default(),
             remarks: Vec::new(),
-            stages: Vec::new(),
+            member_states: Vec::new(),
             is_awaited: false,
             outbox: Outbox::default(),
             leaving: None,
@@ -187,7 +187,7 @@ impl Machine {
         match event {
             Event::Timer => {}
             Event::Linked => {
-                (self.link, self.idle_since) = (Link::Up { heard: now }, now);
+                (self.link, self.idle_since) = (LinkState::Up { heard: now }, now);
                 // Reports go first, so that the coordinator does not take their tasks for lost.
                 self.effects.extend(self.outbox.resend(now, Duration::ZERO));
                 self.heartbeat();
@@ -200,28 +200,28 @@ impl Machine {
             Event::Yield(gpus) => self.yield_gpus(gpus),
             Event::Terminate => self.terminate(Eviction::Preempted),
             Event::Prepared(prerequisite, outcome) => self.prepared(prerequisite, outcome),
-            Event::Seen(id, signs) => {
-                self.attempts.entry(id).and_modify(|attempt| attempt.vitals.note(signs, now));
+            Event::Seen(id, sample) => {
+                self.attempts.entry(id).and_modify(|attempt| attempt.observed.note(sample, now));
             }
             Event::Saved(id) => {
-                self.attempts.entry(id).and_modify(|attempt| attempt.vitals.has_saved = true);
+                self.attempts.entry(id).and_modify(|attempt| attempt.observed.has_saved = true);
                 self.heartbeat();
             }
-            Event::Wished(id, wish) => {
+            Event::Requested(id, action) => {
                 let attempt = self.attempts.get_mut(&id);
-                self.effects.extend(attempt.and_then(|attempt| attempt.grant(wish, now)));
+                self.effects.extend(attempt.and_then(|attempt| attempt.apply_action(action, now)));
             }
             Event::Exited(attempt, exit) => self.exited(attempt, exit),
             Event::Retired(warm) => self.warm.retired(warm),
-            Event::Collected(attempt, verdict, findings) => {
-                self.collected(attempt, verdict, findings)
+            Event::Collected(attempt, verdict, summary) => {
+                self.collected(attempt, verdict, summary)
             }
             Event::Posted { attempt, is_safe } => self.outbox.posted(attempt, is_safe, now),
             Event::HostedCoordinatorEnded => (self.is_hosting, self.idle_since) = (false, now),
         }
-        self.watch_the_clock();
+        self.check_deadlines();
         self.advance_attempts();
-        self.tend_link();
+        self.check_link();
         self.effects.extend(self.outbox.post_overdue(now, self.post_delay()));
         self.leave_when_ready();
         std::mem::take(&mut self.effects)
@@ -229,8 +229,8 @@ impl Machine {
 
     pub fn next_deadline(&self) -> Timestamp {
         let link = match self.link {
-            Link::Up { .. } => Some(self.next_heartbeat),
-            Link::Down { heal_at } => self.may_heal().then_some(heal_at),
+            LinkState::Up { .. } => Some(self.next_heartbeat),
+            LinkState::Down { heal_at } => self.may_heal().then_some(heal_at),
         };
         let attempts = self.attempts.values().filter_map(|it| it.next_deadline(self.time_limit()));
         let others = [
@@ -239,7 +239,7 @@ impl Machine {
             self.next_step_in_leaving(),
             self.warm.next_deadline(),
             self.finishing.next_deadline(),
-            self.next_stranding(),
+            self.next_spare_timeout(),
             self.prerequisites.next_deadline(),
         ];
         // Waking now and then is also what tells a suspension from a long wait.
@@ -258,11 +258,11 @@ impl Machine {
     }
 
     fn hear(&mut self, message: ToWorker) {
-        if let Link::Up { heard } = &mut self.link {
+        if let LinkState::Up { heard } = &mut self.link {
             *heard = self.now;
         }
         match message {
-            ToWorker::Pulse { lease, expects_work, expects_gang } => {
+            ToWorker::HeartbeatReply { lease, expects_work, expects_gang } => {
                 (self.config.lease, self.is_awaited) = (lease, expects_gang);
                 self.next_heartbeat = self.next_heartbeat.min(self.now + heartbeat_interval(lease));
                 if expects_work && (self.is_hosting || !self.yielded.is_empty()) {
@@ -277,12 +277,12 @@ impl Machine {
                     self.effects.extend(attempt.kill(Eviction::Recalled, self.now));
                 }
             }
-            ToWorker::Amend(id, terms) => {
-                self.attempts.entry(id).and_modify(|attempt| attempt.terms = terms);
+            ToWorker::Amend(id, live_limits) => {
+                self.attempts.entry(id).and_modify(|attempt| attempt.live_limits = live_limits);
             }
-            ToWorker::Cue(id, cue) => {
+            ToWorker::GangCommand(id, command) => {
                 if let Some(attempt) = self.attempts.get_mut(&id) {
-                    self.effects.extend(attempt.follow(cue, self.now));
+                    self.effects.extend(attempt.follow(command, self.now));
                     // The next pulse says whether the gang will want this worker again.
                     self.is_awaited = true;
                 }

@@ -1,7 +1,7 @@
 //! What an attempt needs before it can start, prepared once and shared.
 
 use super::work::Variant;
-use super::{Effect, Provision, Work};
+use super::{Effect, Prepared, Work};
 use scavenge_common::batch::BatchSpec;
 use scavenge_common::ids::BatchId;
 use scavenge_common::input::Staged;
@@ -56,7 +56,7 @@ impl Prerequisite {
 
 struct Entry {
     /// `None` while it is being prepared.
-    provision: Option<Arc<Provision>>,
+    prepared: Option<Arc<Prepared>>,
     unused_since: Option<Timestamp>,
 }
 
@@ -91,31 +91,31 @@ impl Prerequisites {
         &mut self,
         work: &Arc<Work>,
         effects: &mut Vec<Effect>,
-    ) -> Option<Vec<Arc<Provision>>> {
-        let mut provisions = Vec::new();
+    ) -> Option<Vec<Arc<Prepared>>> {
+        let mut prepared = Vec::new();
         for key in Prerequisite::of(work) {
             let entry = self.cache.entry(key).or_insert_with_key(|key| {
-                effects.push(Effect::Prepare(key.clone(), work.clone(), provisions.clone()));
-                Entry { provision: None, unused_since: None }
+                effects.push(Effect::Prepare(key.clone(), work.clone(), prepared.clone()));
+                Entry { prepared: None, unused_since: None }
             });
             entry.unused_since = None;
-            provisions.push(entry.provision.clone()?);
+            prepared.push(entry.prepared.clone()?);
         }
-        Some(provisions)
+        Some(prepared)
     }
 
     /// The batches whose `--setup` is running.
     pub fn preparing(&self) -> impl Iterator<Item = BatchId> {
         self.cache.iter().filter_map(|(key, entry)| match key {
-            Prerequisite::Setup { batch, .. } if entry.provision.is_none() => Some(*batch),
+            Prerequisite::Setup { batch, .. } if entry.prepared.is_none() => Some(*batch),
             _ => None,
         })
     }
 
     /// A failure is not remembered, so the next attempt tries afresh.
-    pub fn settle(&mut self, key: Prerequisite, provision: Option<Arc<Provision>>) {
-        match provision {
-            Some(_) => self.cache.insert(key, Entry { provision, unused_since: None }),
+    pub fn settle(&mut self, key: Prerequisite, prepared: Option<Arc<Prepared>>) {
+        match prepared {
+            Some(_) => self.cache.insert(key, Entry { prepared, unused_since: None }),
             None => self.cache.remove(&key),
         };
     }
@@ -133,7 +133,7 @@ impl Prerequisites {
         let in_use: Vec<Prerequisite> = jobs.flat_map(Prerequisite::of).collect();
         let (mut unwanted, mut files) = (Vec::new(), Vec::new());
         for (key, entry) in &mut self.cache {
-            let is_used = entry.provision.is_none() || in_use.contains(key);
+            let is_used = entry.prepared.is_none() || in_use.contains(key);
             entry.unused_since = (!is_used).then(|| entry.unused_since.unwrap_or(now));
             match (key, entry.unused_since) {
                 (Prerequisite::Staged(file), since) => {
@@ -165,7 +165,7 @@ impl Prerequisites {
         }
         unwanted
             .iter()
-            .filter_map(|key| self.cache.remove(key)?.provision)
+            .filter_map(|key| self.cache.remove(key)?.prepared)
             .map(Effect::Release)
             .collect()
     }

@@ -28,14 +28,16 @@ impl RetiredSeats {
 
 impl Machine {
     /// Ends the attempts that a kill has not ended, and hands back those that wait for their seats.
-    pub(super) fn retire_hopeless_seats(&mut self) {
+    pub(super) fn retire_stuck_seats(&mut self) {
         let before = self.retired.0.len();
         for (id, attempt) in &mut self.attempts {
             if attempt.abandon_if_due(self.now) {
                 let warm = attempt.warm.take().and_then(|warm| self.warm.set_aside(warm));
                 self.retired.0.insert(*id, (attempt.work.assignment.seat, warm));
-                let (batch, number) = (&attempt.work.spec.name, id.task.number);
-                let line = format!("{batch}/{number} cannot be killed, so its seat is retired");
+                let line = format!(
+                    "{} cannot be killed, so its seat is retired",
+                    attempt.work.task_name()
+                );
                 self.effects.push(Effect::Log(line));
             }
         }

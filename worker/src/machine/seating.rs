@@ -2,10 +2,12 @@
 
 use super::attempt::{Attempt, Phase};
 use super::spares::Spare;
-use super::{Effect, Exit, Launch, Machine, Prerequisite, Provision, Setback, Status, Step, Work};
+use super::{
+    Effect, Exit, Launch, Machine, PrepareError, Prepared, Prerequisite, Status, Step, Work,
+};
 use scavenge_common::ids::AttemptId;
 use scavenge_common::problem::Problem;
-use scavenge_common::protocol::worker::{Assignment, Findings};
+use scavenge_common::protocol::worker::{Assignment, OutputSummary};
 use scavenge_common::seats::Seat;
 use scavenge_common::verdict::{Eviction, Failure, Verdict};
 use std::sync::Arc;
@@ -39,16 +41,16 @@ impl Machine {
 
     pub(super) fn advance_attempts(&mut self) {
         let (limit, now) = (self.time_limit(), self.now);
-        self.retire_hopeless_seats();
+        self.retire_stuck_seats();
         self.keep_off_yielded_gpus();
         self.effects.extend(self.attempts.values_mut().filter_map(|it| it.advance(limit, now)));
         if self.attempts.values().any(|attempt| attempt.is_out_of_time()) {
             self.attempts
                 .values_mut()
-                .for_each(|it| it.desert_if_mustered(Eviction::TimeLimit, self.now));
+                .for_each(|it| it.evict_if_awaiting_gang(Eviction::TimeLimit, self.now));
             self.begin_leaving("its time limit is near", true);
         }
-        self.hand_back_stranded_spares();
+        self.hand_back_overdue_spares();
         self.finishing.advance(now, &mut self.effects);
         let due = self.attempts.iter().filter_map(|(id, it)| Some((*id, it.next_step()?)));
         for (id, step) in due.collect::<Vec<_>>() {
@@ -62,10 +64,10 @@ impl Machine {
     fn start(&mut self, id: AttemptId, step: Step) {
         let Some(attempt) = self.attempts.get(&id) else { return };
         let (work, is_seated) = (attempt.work.clone(), attempt.is_seated());
-        let Some(provisions) = self.prerequisites.ask(&work, &mut self.effects) else { return };
+        let Some(prepared) = self.prerequisites.ask(&work, &mut self.effects) else { return };
         let is_warm = work.spec.limits.warm && step == Step::Command;
         let mut warm = is_warm.then(|| self.warm.reuse(&work)).flatten();
-        let room = self.room_for(work.assignment.seat, &provisions);
+        let room = self.room_for(work.assignment.seat, &prepared);
         if !(is_seated || warm.is_some() || self.clear_seat(room)) {
             return;
         }
@@ -74,8 +76,15 @@ impl Machine {
             attempt.warm = Some(*warm.get_or_insert_with(|| self.warm.add(work.clone())));
         }
         attempt.start(step, self.now);
-        let meeting = attempt.meeting();
-        self.effects.push(Effect::Start(Launch { work, step, provisions, warm, meeting }));
+        let rendezvous = attempt.rendezvous();
+        self.effects.push(Effect::Start(Launch {
+            work,
+            step,
+            prepared,
+            warm,
+            rendezvous,
+            time: self.now,
+        }));
     }
 
     /// Whether it is free. The coordinator frees a seat when it gives an attempt up, which may be
@@ -90,17 +99,21 @@ impl Machine {
         capacity.admits(seat, &taken)
     }
 
-    pub(super) fn prepared(&mut self, key: Prerequisite, outcome: Result<Arc<Provision>, Setback>) {
+    pub(super) fn prepared(
+        &mut self,
+        key: Prerequisite,
+        outcome: Result<Arc<Prepared>, PrepareError>,
+    ) {
         match outcome.as_deref() {
-            Err((failure, last_words)) => {
+            Err((failure, log_tail)) => {
                 let queued =
                     self.attempts.values_mut().filter(|it| matches!(it.phase, Phase::Queued));
                 for attempt in queued.filter(|it| Prerequisite::of(&it.work).any(|own| own == key))
                 {
-                    attempt.fail(failure.clone(), last_words.clone(), self.now);
+                    attempt.fail(failure.clone(), log_tail.clone(), self.now);
                 }
             }
-            Ok(Provision::Mps { remark: Some(remark), .. }) => self.remark(remark),
+            Ok(Prepared::Mps { remark: Some(remark), .. }) => self.remark(remark),
             Ok(_) => {}
         }
         self.prerequisites.settle(key, outcome.ok());
@@ -122,7 +135,7 @@ impl Machine {
         let is_warned = self.leaving.as_ref().is_some_and(|leaving| leaving.is_preempted);
         let Some(attempt) = self.attempts.get_mut(&id) else { return };
         let may_be_spoilt =
-            exit.status == Status::Failed(Failure::Declined) && !exit.remains.is_harmless;
+            exit.status == Status::Failed(Failure::Declined) && !exit.details.keeps_process;
         let failed = may_be_spoilt.then_some(id.task);
         if attempt.exited(exit, is_warned, self.now) {
             return self.start(id, Step::Until);
@@ -136,13 +149,13 @@ impl Machine {
         if attempt.claimed_seat().is_none()
             && let Some(attempt) = self.attempts.remove(&id)
         {
-            let news = self.relieve(&attempt);
+            let news = self.hand_seat_to_spare(&attempt);
             self.effects.push(Effect::Send(news));
             self.finishing.insert(id, attempt);
         }
     }
 
-    pub(super) fn collected(&mut self, id: AttemptId, verdict: Verdict, findings: Findings) {
+    pub(super) fn collected(&mut self, id: AttemptId, verdict: Verdict, summary: OutputSummary) {
         let Some(attempt) = self.finishing.remove(id).or_else(|| self.attempts.remove(&id)) else {
             return;
         };
@@ -151,6 +164,6 @@ impl Machine {
         }
         self.finished.push_back(id);
         self.idle_since = self.now;
-        self.effects.push(self.outbox.add(attempt.into_report(verdict, findings), self.now));
+        self.effects.push(self.outbox.add(attempt.into_report(verdict, summary), self.now));
     }
 }

@@ -1,21 +1,21 @@
 //! Cards in exclusive-process mode, on which the second process to ask for the card fails.
 
-use super::{Machine, Provision};
+use super::{Machine, Prepared};
 use scavenge_common::problem::Problem;
 use scavenge_common::seats::{Seat, WHOLE_GPU};
 use std::sync::Arc;
 
 impl Machine {
     /// What must be free for a task to start in `seat`: its whole card, if that cannot be shared.
-    pub(super) fn room_for(&mut self, seat: Seat, provisions: &[Arc<Provision>]) -> Seat {
+    pub(super) fn room_for(&mut self, seat: Seat, prepared: &[Arc<Prepared>]) -> Seat {
         let (mut is_exclusive, mut has_mps) = (false, false);
-        for provision in provisions {
-            match &**provision {
-                Provision::ExclusiveCards(cards) => {
+        for prepared in prepared {
+            match &**prepared {
+                Prepared::ExclusiveCards(cards) => {
                     is_exclusive = cards.iter().any(|card| seat.devices.contains(*card));
                 }
                 // Its server is then the one process.
-                Provision::Mps { daemon, .. } => has_mps = daemon.is_some(),
+                Prepared::Mps { daemon, .. } => has_mps = daemon.is_some(),
                 _ => {}
             }
         }

@@ -22,16 +22,16 @@ impl Machine {
     /// hurry while the seats have work in hand.
     pub fn bundling_time(&self) -> Duration {
         let is_supplied =
-            self.spares.len() > self.attempts.len() * 8 || self.relieved_after > BUNDLING * 3;
+            self.spares.len() > self.attempts.len() * 8 || self.spare_started_after > BUNDLING * 3;
         if is_supplied && self.leaving.is_none() { BUNDLING } else { Duration::ZERO }
     }
 
     /// Gives the seat that `attempt` has left to a spare, if one may have it.
-    pub(super) fn relieve(&mut self, attempt: &Attempt) -> FromWorker {
+    pub(super) fn hand_seat_to_spare(&mut self, attempt: &Attempt) -> FromWorker {
         let id = attempt.work.assignment.attempt;
-        let relief = self.seat_a_spare(&attempt.work);
-        self.relieved_after = if relief.is_some() { attempt.took() } else { Duration::ZERO };
-        relief.unwrap_or_else(|| {
+        let started = self.seat_a_spare(&attempt.work);
+        self.spare_started_after = if started.is_some() { attempt.took() } else { Duration::ZERO };
+        started.unwrap_or_else(|| {
             self.vacated.insert(id, attempt.work.clone());
             FromWorker::Vacated(id)
         })
@@ -42,8 +42,8 @@ impl Machine {
     pub(super) fn fill_vacated_seat(&mut self, acknowledged: AttemptId) {
         let Some(finished) = self.vacated.remove(&acknowledged) else { return };
         if self.config.info.capacity.admits(finished.assignment.seat, &self.claimed_seats()) {
-            let relief = self.seat_a_spare(&finished);
-            self.effects.extend(relief.map(Effect::Send));
+            let started = self.seat_a_spare(&finished);
+            self.effects.extend(started.map(Effect::Send));
         }
     }
 
@@ -60,7 +60,7 @@ impl Machine {
         work.assignment.seat = seat;
         let spare = work.assignment.attempt;
         self.attempts.insert(spare, Attempt::new(work, self.now));
-        Some(FromWorker::Relieved(finished.assignment.attempt, spare, seat))
+        Some(FromWorker::SpareStarted(finished.assignment.attempt, spare, seat))
     }
 
     /// One with other needs gets a seat of its own size, on the same devices.
@@ -85,15 +85,15 @@ impl Machine {
         at.and_then(|at| self.spares.remove(at)).into_iter().for_each(|it| self.hand_back(it));
     }
 
-    pub(super) fn hand_back_stranded_spares(&mut self) {
-        let is_stranded =
+    pub(super) fn hand_back_overdue_spares(&mut self) {
+        let is_overdue =
             |spare: &&Spare| self.leaving.is_some() || spare.since + PATIENCE <= self.now;
-        let count = self.spares.iter().take_while(is_stranded).count();
-        let stranded: Vec<Spare> = self.spares.drain(..count).collect();
-        stranded.into_iter().for_each(|spare| self.hand_back(spare));
+        let count = self.spares.iter().take_while(is_overdue).count();
+        let overdue: Vec<Spare> = self.spares.drain(..count).collect();
+        overdue.into_iter().for_each(|spare| self.hand_back(spare));
     }
 
-    pub(super) fn next_stranding(&self) -> Option<Timestamp> {
+    pub(super) fn next_spare_timeout(&self) -> Option<Timestamp> {
         self.spares.front().map(|spare| spare.since + PATIENCE)
     }
 

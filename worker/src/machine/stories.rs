@@ -3,7 +3,7 @@
 use super::*;
 use scavenge_common::batch::BatchSpec;
 use scavenge_common::ids::{BatchId, TaskId};
-use scavenge_common::protocol::gang::Meeting;
+use scavenge_common::protocol::gang::Rendezvous;
 use scavenge_common::protocol::worker::{Assignment, Folders};
 use scavenge_common::seats::{Capacity, Seat};
 
@@ -13,7 +13,8 @@ fn attempt(number: u32) -> AttemptId {
 
 fn assignment(number: u32) -> Assignment {
     let (name, (recipe, limits, environment)) = ("batch".parse().unwrap(), Default::default());
-    let spec = BatchSpec { name, recipe, limits, environment, inheritance: None, script: None };
+    let spec =
+        BatchSpec { name, recipe, limits, environment, process_settings: None, script: None };
     Assignment {
         attempt: attempt(number),
         input: Default::default(),
@@ -22,7 +23,7 @@ fn assignment(number: u32) -> Assignment {
         folders: Folders::only(1),
         gang: None,
         is_spare: false,
-        doubts: Vec::new(),
+        suspect_files: Vec::new(),
         revision: 1,
         limits: None,
         previous: None,
@@ -77,7 +78,7 @@ fn a_member_preempted_before_it_hears_the_start_is_evicted_and_not_handed_back()
     let effects = effects_of([
         Event::Linked,
         Event::Message(ToWorker::Assign(member.into())),
-        Event::Exited(attempt(1), Status::Ready(Meeting::default()).into()),
+        Event::Exited(attempt(1), Status::Ready(Rendezvous::default()).into()),
         Event::Terminate,
     ]);
     let verdict =

@@ -1,13 +1,12 @@
 //! What the machine asks to have run, and how that can end.
 
-use super::{Provision, WarmId};
-use crate::lack::Lack;
+use super::{Prepared, WarmId};
 use scavenge_common::batch::{BatchSpec, Checkpoint};
-use scavenge_common::output::Doubt;
 use scavenge_common::protocol::activity::Usage;
-use scavenge_common::protocol::gang::Meeting;
+use scavenge_common::protocol::gang::Rendezvous;
 use scavenge_common::protocol::worker::Assignment;
-use scavenge_common::verdict::{Eviction, Failure, Shortage, Verdict};
+use scavenge_common::time::Timestamp;
+use scavenge_common::verdict::{Eviction, Failure, MemoryShortage, Verdict};
 use serde::{Deserialize, Serialize};
 use std::sync::Arc;
 use std::time::Duration;
@@ -28,6 +27,21 @@ impl Work {
     /// Whether its output is the task's. Of a gang, only the first member's is.
     pub fn leads(&self) -> bool {
         self.assignment.attempt.rank == 0
+    }
+
+    /// Its task, as `BATCH/NUMBER`.
+    pub fn task_name(&self) -> String {
+        format!("{}/{}", self.spec.name, self.assignment.attempt.task.number)
+    }
+
+    /// Whether its command has failed. `None` if that has not run to an end of its own.
+    pub fn has_failed(&self, status: &Status) -> Option<bool> {
+        match status {
+            Status::Code(0) => Some(false),
+            Status::Code(CONTINUE) => Some(self.spec.script.is_some()),
+            Status::Code(_) | Status::Signal(_) | Status::Failed(_) => Some(true),
+            _ => None,
+        }
     }
 
     /// All of its limits that decide what a command or `--setup` starts with.
@@ -64,7 +78,7 @@ impl Work {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Step {
     /// A gang's member gets ready to meet the others.
-    Muster,
+    Rendezvous,
     Command,
     /// The `--until` check, after the command has succeeded.
     Until,
@@ -75,10 +89,11 @@ pub enum Step {
 pub struct Launch {
     pub work: Arc<Work>,
     pub step: Step,
-    pub provisions: Vec<Arc<Provision>>,
+    pub prepared: Vec<Arc<Prepared>>,
     /// The warm process to ask, which is started if need be.
     pub warm: Option<WarmId>,
-    pub meeting: Option<Meeting>,
+    pub rendezvous: Option<Rendezvous>,
+    pub time: Timestamp,
 }
 
 /// How a command is told to save and stop. Its file appears, if it has one.
@@ -91,7 +106,7 @@ pub struct Warning {
 
 /// What a keeper has seen of a running command.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub struct Signs {
+pub struct ActivitySample {
     /// How long ago it last used CPU.
     pub idle: Duration,
     /// How long ago it last printed, if it has.
@@ -103,37 +118,27 @@ pub struct Signs {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Exit {
     pub status: Status,
-    pub last_words: String,
-    pub remains: Remains,
+    pub log_tail: String,
+    pub details: ExitDetails,
     pub usage: Option<Usage>,
 }
 
-/// What there is to collect of a command.
+/// What is known of a command that has ended, beside its status.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Remains {
+pub struct ExitDetails {
     /// The JSON that a warm process returned.
     pub result: Option<String>,
-    /// It left them untouched, and its keeper has taken them back.
-    pub has_no_folders: bool,
     /// Whether it started a step in Slurm, which a preemption signals behind the worker's back.
     pub has_step: bool,
     /// Whether its checkpoint goes with its output.
     pub keeps_checkpoint: bool,
-    /// A digest of the saves that it started from, if it inherits folders.
-    pub inherited: Option<u64>,
-    /// What the pool's file system was short of as it ended.
-    pub lack: Option<Lack>,
-    /// The files in its output that it wrote to in a shortage, with no sign that it noticed.
-    pub doubts: Vec<Doubt>,
-    /// It ended too soon for a trial write of its own.
-    pub was_brief: bool,
-    /// In MiB.
+    /// Its peak memory, in MiB.
     pub peak_memory: u32,
-    pub shortage: Option<Shortage>,
+    pub shortage: Option<MemoryShortage>,
     /// Its warm process says that a retry would fail too.
-    pub is_hopeless: bool,
+    pub forbids_retry: bool,
     /// Its warm process says that the failure has done it no harm.
-    pub is_harmless: bool,
+    pub keeps_process: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -142,8 +147,8 @@ pub enum Status {
     Signal(i32),
     CannotStart(String),
     Failed(Failure),
-    /// The end of [`Step::Muster`].
-    Ready(Meeting),
+    /// The end of [`Step::Rendezvous`].
+    Ready(Rendezvous),
     /// It was told to stop before its command had started.
     Withdrawn,
     KeeperLost,
@@ -151,18 +156,9 @@ pub enum Status {
     DiskFull,
 }
 
-impl Status {
-    pub fn of_folders(error: std::io::Error) -> Self {
-        match scavenge_common::files::means_full(&error) {
-            true => Self::DiskFull,
-            false => Self::CannotStart(format!("cannot make its folders: {error}")),
-        }
-    }
-}
-
 impl From<Status> for Exit {
     fn from(status: Status) -> Self {
-        Self { status, last_words: String::new(), remains: Remains::default(), usage: None }
+        Self { status, log_tail: String::new(), details: ExitDetails::default(), usage: None }
     }
 }
 

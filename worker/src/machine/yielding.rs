@@ -11,7 +11,7 @@ impl Machine {
         self.heartbeat();
         let attempts = self.attempts.values_mut().filter(|it| it.is_seated());
         for attempt in attempts.filter(|it| it.work.assignment.seat.devices.overlaps(gpus)) {
-            attempt.desert_if_mustered(Eviction::Preempted, self.now);
+            attempt.evict_if_awaiting_gang(Eviction::Preempted, self.now);
             self.effects.extend(attempt.warn(Eviction::Preempted, true, self.now));
         }
     }

@@ -12,7 +12,7 @@ use scavenge_common::text::{harmless, last_lines};
 use scavenge_common::time::{Timestamp, brief, seconds};
 use scavenge_common::verdict::Eviction;
 use scavenge_deploy::scheduler::{allows_a_standby, is_too_large, shows_eviction};
-use scavenge_deploy::terms::{JobEnd, JobState, ListedJob, Listing, Order, Refusal};
+use scavenge_deploy::types::{JobEnd, JobState, ListedJob, Listing, Order, Refusal};
 use std::collections::BTreeMap;
 use std::time::Duration;
 

@@ -7,12 +7,12 @@ use crate::machine::calls::{Call, PilotId};
 use crate::machine::effects::Effect;
 use scavenge_common::fleet::{Site, USUAL_PACE};
 use scavenge_common::ids::Name;
-use scavenge_deploy::terms::{Order, Refusal};
+use scavenge_deploy::types::{Order, Refusal};
 use std::collections::BTreeSet;
 use std::time::Duration;
 
 /// What is to be submitted.
-pub(super) struct Wishes {
+pub(super) struct FleetRequest {
     /// The fleets that may have another pilot.
     pub short: Vec<Name>,
     /// The fleet that is to have a standby.
@@ -21,7 +21,7 @@ pub(super) struct Wishes {
 }
 
 impl Fleets {
-    pub(super) fn make_calls(&mut self, wishes: &Wishes) {
+    pub(super) fn make_calls(&mut self, request: &FleetRequest) {
         let fleets = self
             .fleets
             .keys()
@@ -32,7 +32,7 @@ impl Fleets {
             if self.desks.entry(site.clone()).or_default().call.is_some() {
                 continue;
             }
-            if let Some(call) = self.next_cancel(&site).or_else(|| self.next_call(&site, wishes)) {
+            if let Some(call) = self.next_cancel(&site).or_else(|| self.next_call(&site, request)) {
                 self.desks.entry(site.clone()).or_default().call = Some(call.clone());
                 self.out.push(Effect::Call(site, call));
             }
@@ -53,7 +53,7 @@ impl Fleets {
         Some(Call::Cancel { fleet, jobs, only_if_pending, is_repeated })
     }
 
-    fn next_call(&self, site: &Site, wishes: &Wishes) -> Option<Call> {
+    fn next_call(&self, site: &Site, request: &FleetRequest) -> Option<Call> {
         let desk = self.desks.get(site)?;
         let is_here = |fleet: &&Name| self.site_of(fleet) == site;
         let fleets = || self.iter().filter(|fleet| is_here(&fleet.name()));
@@ -70,16 +70,17 @@ impl Fleets {
             Some(Call::List)
         } else if !desk.may_submit(pace, self.now) {
             None
-        } else if let Some(name) = wishes.guardian.as_ref().filter(is_here)
+        } else if let Some(name) = request.guardian.as_ref().filter(is_here)
             && let Some(time) = self.standby_to_submit(name)
         {
             // Before further pilots, which could take the last place under a submit limit.
             let fleet = self.get(name)?;
-            Some(submission(fleet, &wishes.exclude, fleet.need.modest_size, Some(time)))
+            Some(submission(fleet, &request.exclude, fleet.need.modest_size, Some(time)))
         } else {
-            let neediest = wishes.short.iter().filter(is_here).min_by_key(|it| self.of(it).count());
+            let neediest =
+                request.short.iter().filter(is_here).min_by_key(|it| self.of(it).count());
             let fleet = self.get(neediest?)?;
-            Some(submission(fleet, &wishes.exclude, self.next_size(fleet), None))
+            Some(submission(fleet, &request.exclude, self.next_size(fleet), None))
         }
     }
 

@@ -4,7 +4,7 @@
 
 use crate::machine::calls::Call;
 use scavenge_common::time::{Timestamp, seconds};
-use scavenge_deploy::terms::{Listing, Refusal};
+use scavenge_deploy::types::{Listing, Refusal};
 use std::time::Duration;
 
 /// The pause between listings while a pilot's state is in doubt. It doubles up to the steady one.

@@ -5,7 +5,7 @@ use scavenge_common::fleet::PilotShape;
 use scavenge_common::ids::{JobId, Name};
 use scavenge_common::protocol::worker::gathering_time;
 use scavenge_common::time::{Timestamp, doubled, seconds};
-use scavenge_deploy::terms::{Delay, Refusal};
+use scavenge_deploy::types::{Delay, Refusal};
 use std::time::Duration;
 
 pub struct Fleet {

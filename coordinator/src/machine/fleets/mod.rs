@@ -23,7 +23,7 @@ use scavenge_common::fleet::Site;
 use scavenge_common::ids::{JobId, Name};
 use scavenge_common::protocol::worker::WorkerInfo;
 use scavenge_common::time::Timestamp;
-use scavenge_deploy::terms::{JobState, Refusal};
+use scavenge_deploy::types::{JobState, Refusal};
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 

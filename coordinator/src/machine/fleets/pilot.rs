@@ -1,7 +1,7 @@
 //! One job, as its scheduler and its worker have shown it.
 
 use scavenge_common::time::Timestamp;
-use scavenge_deploy::terms::{Delay, JobState};
+use scavenge_deploy::types::{Delay, JobState};
 
 pub struct Pilot {
     pub state: JobState,

@@ -12,7 +12,7 @@ use crate::machine::calls::{Call, PilotId};
 use scavenge_common::ids::{JobId, Name};
 use scavenge_common::time::seconds;
 use scavenge_deploy::scheduler::allows_a_standby;
-use scavenge_deploy::terms::Refusal;
+use scavenge_deploy::types::Refusal;
 use std::time::Duration;
 
 /// Needs flicker as tasks change seats.

@@ -1,6 +1,6 @@
 //! Deciding which pilots must go, and which fleets may have more.
 
-use super::calling::Wishes;
+use super::calling::FleetRequest;
 use super::pilot::{Cancel, Pilot, Presence};
 use super::{Cause, Fleets, Need};
 use crate::machine::calls::PilotId;
@@ -8,7 +8,7 @@ use crate::machine::news::PilotNews;
 use scavenge_common::ids::Name;
 use scavenge_common::text::harmless;
 use scavenge_common::time::{brief, seconds};
-use scavenge_deploy::terms::{Delay, JobState, Outlook};
+use scavenge_deploy::types::{Delay, JobState, Outlook};
 use std::time::Duration;
 
 /// Demand flickers as tasks change seats, and a place in the queue is worth keeping that long.
@@ -25,7 +25,7 @@ impl Fleets {
         let guardian = self.tend_standbys(stopped);
         let mut short = Vec::from_iter(self.fleets.keys().cloned());
         short.retain(|name| self.balance(name));
-        self.make_calls(&Wishes { short, guardian, exclude });
+        self.make_calls(&FleetRequest { short, guardian, exclude });
     }
 
     fn note_need(&mut self, name: &Name, need: Need) {

@@ -11,7 +11,7 @@ use crate::machine::tasks::{Class, State, Tasks, home};
 use scavenge_common::batch::BatchSpec;
 use scavenge_common::ids::TaskId;
 use scavenge_common::problem::Problem;
-use scavenge_common::protocol::client::{OnChange, Placement, Receipt, Submission};
+use scavenge_common::protocol::client::{OnChange, Placement, Submission, SubmitSummary};
 use scavenge_common::text::harmless;
 
 /// A submission that a task makes. Unless it asks for more, it only adds inputs that are new, so
@@ -20,7 +20,7 @@ pub fn adopt(
     parts: &mut Parts,
     out: &mut Outbox,
     work: Submission,
-) -> Result<(Receipt, Vec<Pass>), Problem> {
+) -> Result<(SubmitSummary, Vec<Pass>), Problem> {
     let Some((parent, elder)) = parent_of(&parts.tasks, &work) else {
         let cause = "the task that submits this has been cancelled or removed";
         return Err(Problem::usage(cause, "nothing was added"));
@@ -35,7 +35,7 @@ pub fn adopt(
     if let Some(old) = old.filter(|old| old.spec.recipe == spec.recipe) {
         // Parents differ in their variables, and each change would run `--setup` again.
         spec.environment = old.spec.environment.clone();
-        spec.inheritance = old.spec.inheritance.clone();
+        spec.process_settings = old.spec.process_settings.clone();
     }
     let (is_new, asks_for_more) = (old.is_none(), on_change != OnChange::Refuse);
     let may_change = !asks_for_more && old.is_some_and(|old| old.may_change);

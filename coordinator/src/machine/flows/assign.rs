@@ -73,7 +73,7 @@ pub(super) fn send(parts: &mut Parts, out: &mut Outbox, id: TaskId, hold: Hold) 
         folders: if task.is_in_a_race() { Folders::only(hold.attempt) } else { folders },
         gang: task.gang().map(|gang| gang.members.len() as u32),
         is_spare: hold.grip == Grip::Spare,
-        doubts: task.trouble().doubts.clone(),
+        suspect_files: task.trouble().suspect_files.clone(),
         revision,
         spec: lacks_spec.then(|| batch.record.spec.clone()),
         limits: (!class.is_plain).then(|| class.limits.clone()),

@@ -16,13 +16,13 @@ pub fn hear(parts: &mut Parts, out: &mut Outbox, from: WorkerId, message: FromWo
     match message {
         FromWorker::Heartbeat(heartbeat) => answer_heartbeat(parts, out, from, *heartbeat),
         FromWorker::Vacated(attempt) => parts.roster.vacate(from, attempt, out),
-        FromWorker::Relieved(finished, spare, seat) => {
+        FromWorker::SpareStarted(finished, spare, seat) => {
             parts.roster.vacate(from, finished, out);
             seat_spare(parts, out, spare, seat);
         }
         FromWorker::Several(all) => all.into_iter().for_each(|it| hear(parts, out, from, it)),
         FromWorker::Report(mut report) => {
-            for submission in std::mem::take(&mut report.findings.submissions) {
+            for submission in std::mem::take(&mut report.summary.submissions) {
                 adopt_from_inbox(parts, out, submission);
             }
             out.send(from, ToWorker::Ack(report.attempt));
@@ -52,7 +52,7 @@ fn answer_heartbeat(parts: &mut Parts, out: &mut Outbox, id: WorkerId, heartbeat
     }
     parts.roster.hear(id, &heartbeat, parts.now, out);
     presence::bill(parts, id);
-    out.push(Effect::Pulse(id));
+    out.push(Effect::HeartbeatReply(id));
     if parts.is_stopped {
         out.send(id, ToWorker::Leave);
     } else if parts.roster.get(id).is_some_and(|worker| worker.must_drain()) {
@@ -63,19 +63,21 @@ fn answer_heartbeat(parts: &mut Parts, out: &mut Outbox, id: WorkerId, heartbeat
         if activity.has_saved {
             change(parts, out, attempt.task, Change::NoteProgress(attempt.number));
         }
-        let wanted = parts.tasks.class_of(attempt.task).map(|class| class.limits.terms());
-        if let Some(terms) = wanted.filter(|terms| *terms != activity.terms) {
-            out.send(id, ToWorker::Amend(attempt, terms));
+        let wanted = parts.tasks.class_of(attempt.task).map(|class| class.limits.live_limits());
+        if let Some(live_limits) = wanted.filter(|live_limits| *live_limits != activity.live_limits)
+        {
+            out.send(id, ToWorker::Amend(attempt, live_limits));
         }
     }
-    for (AttemptId { task, number, rank }, stage) in heartbeat.members {
-        change(parts, out, task, Change::NoteStage { attempt: number, rank, stage });
+    for (AttemptId { task, number, rank }, member_state) in heartbeat.members {
+        change(parts, out, task, Change::NoteMemberState { attempt: number, rank, member_state });
     }
     for attempt in parts.roster.get(id).into_iter().flat_map(|worker| &worker.attempts) {
         let task = parts.tasks.task(attempt.task);
-        if let Some(cue) = task.and_then(|it| it.gang_awaiting(attempt.number, attempt.rank)?.cue())
+        if let Some(command) =
+            task.and_then(|it| it.gang_awaiting(attempt.number, attempt.rank)?.command())
         {
-            out.send(id, ToWorker::Cue(*attempt, cue));
+            out.send(id, ToWorker::GangCommand(*attempt, command));
         }
     }
 }

@@ -10,11 +10,11 @@ use crate::machine::parts::Parts;
 use crate::machine::plan::Admission;
 use crate::machine::show::{caveats, changes_of};
 use crate::machine::tasks::home;
-use scavenge_common::batch::{Limits, Terms};
+use scavenge_common::batch::{Limits, LiveLimits};
 use scavenge_common::ids::{AttemptId, BatchId, WorkerId};
 use scavenge_common::input::InputList;
 use scavenge_common::problem::Problem;
-use scavenge_common::protocol::client::{OnChange, Placement, Receipt, Submission};
+use scavenge_common::protocol::client::{OnChange, Placement, Submission, SubmitSummary};
 use scavenge_common::protocol::worker::ToWorker;
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -24,7 +24,7 @@ pub fn submit(
     parts: &mut Parts,
     out: &mut Outbox,
     mut work: Submission,
-) -> Result<(Receipt, Vec<Pass>), Problem> {
+) -> Result<(SubmitSummary, Vec<Pass>), Problem> {
     let before =
         parts.tasks.named(&work.spec.name).map(|old| old.limits().clone()).unwrap_or_default();
     let (placement, on_change) = (work.placement.clone(), work.on_change);
@@ -36,7 +36,7 @@ pub fn submit(
         Placement::Pilots(order) => (Some(parts.fleets.name_for(order)), false),
     };
     (work.spec.limits.fleet, work.spec.limits.local) = (fleet.clone(), local);
-    let (limits, old_terms) = (work.spec.limits.clone(), terms_of_attempts(parts));
+    let (limits, old_terms) = (work.spec.limits.clone(), live_limits_of_attempts(parts));
     let (mut receipt, pass) = add(parts, out, work)?;
     let (id, mut passes) = (pass.batch, vec![pass]);
     passes.extend(resume_family(parts, out, id, &receipt, &before, on_change));
@@ -69,20 +69,20 @@ pub(super) fn add(
     parts: &mut Parts,
     out: &mut Outbox,
     mut work: Submission,
-) -> Result<(Receipt, Pass), Problem> {
+) -> Result<(SubmitSummary, Pass), Problem> {
     let old_link = parts.tasks.named(&work.spec.name).map(|old| old.limits().after_each.clone());
     take_inputs_of_previous(parts, &mut work);
     let mut admission = Admission::of(&parts.tasks, &work)?;
     let (changes, warning) = changes_of(&parts.tasks, &work.spec, &admission);
     let Submission { spec, inputs, on_change, .. } = work;
     let new = first_of_each_new(inputs, std::mem::take(&mut admission.numbers), admission.known);
-    let mut receipt = Receipt {
+    let mut receipt = SubmitSummary {
         numbers: admission.listed.ranges().collect(),
         added: new.len() as u64,
         fleet: spec.limits.fleet.clone(),
         changes,
         warnings: Vec::from_iter(warning),
-        ..Receipt::default()
+        ..SubmitSummary::default()
     };
     let id = parts.tasks.define(spec, &admission.reach, parts.now, out);
     if let Some(batch) = parts.tasks.batch(id) {
@@ -138,7 +138,7 @@ fn resume_family(
     parts: &mut Parts,
     out: &mut Outbox,
     id: BatchId,
-    receipt: &Receipt,
+    receipt: &SubmitSummary,
     before: &Limits,
     on_change: OnChange,
 ) -> Vec<Pass> {
@@ -169,23 +169,24 @@ fn resume_family(
     family.into_iter().map(pass).collect()
 }
 
-fn terms_of_attempts(parts: &Parts) -> BTreeMap<(WorkerId, AttemptId), Terms> {
+fn live_limits_of_attempts(parts: &Parts) -> BTreeMap<(WorkerId, AttemptId), LiveLimits> {
     let held = parts
         .roster
         .iter()
         .flat_map(|(id, it)| it.attempts.iter().map(move |attempt| (id, *attempt)));
-    held.filter_map(|key| Some((key, parts.tasks.class_of(key.1.task)?.limits.terms()))).collect()
+    held.filter_map(|key| Some((key, parts.tasks.class_of(key.1.task)?.limits.live_limits())))
+        .collect()
 }
 
 /// Holds running attempts to their new terms.
 fn amend_attempts(
     parts: &mut Parts,
     out: &mut Outbox,
-    old: BTreeMap<(WorkerId, AttemptId), Terms>,
+    old: BTreeMap<(WorkerId, AttemptId), LiveLimits>,
 ) {
-    for (key @ (id, attempt), terms) in terms_of_attempts(parts) {
-        if old.get(&key) != Some(&terms) {
-            out.send(id, ToWorker::Amend(attempt, terms));
+    for (key @ (id, attempt), live_limits) in live_limits_of_attempts(parts) {
+        if old.get(&key) != Some(&live_limits) {
+            out.send(id, ToWorker::Amend(attempt, live_limits));
         }
     }
 }

@@ -14,10 +14,10 @@ pub fn change(parts: &mut Parts, out: &mut Outbox, id: TaskId, change: Change) -
     moved.released.iter().for_each(|hold| parts.roster.release(hold.worker, hold.attempt_of(id)));
     moved.held.iter().for_each(|held| hold(parts, id, held));
     moved.killed.iter().for_each(|hold| out.send(hold.worker, ToWorker::Kill(hold.attempt_of(id))));
-    if let Some(cue) = &moved.cue {
+    if let Some(command) = &moved.command {
         let members = parts.tasks.task(id).map(Task::holds).unwrap_or_default();
         for member in members.iter().filter(|member| member.grip != Grip::Ended) {
-            out.send(member.worker, ToWorker::Cue(member.attempt_of(id), cue.clone()));
+            out.send(member.worker, ToWorker::GangCommand(member.attempt_of(id), command.clone()));
         }
     }
     if let Some((folder, kept_checkpoint)) = moved.published.clone() {

@@ -8,10 +8,10 @@ use crate::machine::parts::Parts;
 use crate::machine::plan::{fairer_share, relief, turn_of_a_remnant};
 use crate::machine::tasks::{Change, Ending, GangEnd, Grip, Task, ran_long_unsaved};
 use scavenge_common::ids::{AttemptId, TaskId, WorkerId};
-use scavenge_common::protocol::worker::{Findings, Folders, Report};
+use scavenge_common::protocol::worker::{Folders, OutputSummary, Report};
 use scavenge_common::seats::Learned;
 use scavenge_common::text::harmless;
-use scavenge_common::verdict::{Eviction, Failure, Shortage, Verdict};
+use scavenge_common::verdict::{Eviction, Failure, MemoryShortage, Verdict};
 
 /// With no success among them.
 const MISFITS_THAT_SPEAK_FOR_ALL: u32 = 3;
@@ -21,7 +21,7 @@ pub fn settle(parts: &mut Parts, out: &mut Outbox, from: WorkerId, report: Repor
     let AttemptId { task: id, number, rank } = report.attempt;
     let own_folders = Some(Folders::only(report.folder));
     let Some(task) = parts.tasks.task(id) else { return discard(parts, out, id, own_folders) };
-    let (is_alone, is_gone) = (!report.in_gang, !report.lingers);
+    let (is_alone, is_gone) = (!report.in_gang, !report.has_stuck_processes);
     let keeps_its_round = task.can_readopt(number) && report.verdict == Verdict::NextRound;
     if is_alone && report.verdict == Verdict::Done && task.accepts(number) {
         for beaten in task.holds().iter().filter(|it| it.attempt != number) {
@@ -72,11 +72,11 @@ fn in_place_of_a_report(parts: &Parts, id: AttemptId, verdict: Verdict) -> Optio
         exit_code: None,
         // Its worker's silence was no part of it.
         took: parts.account.billed_until(hold.worker).unwrap_or(parts.now).since(hold.since),
-        last_words: String::new(),
-        findings: Findings { saved_nothing, ..Findings::default() },
+        log_tail: String::new(),
+        summary: OutputSummary { saved_nothing, ..OutputSummary::default() },
         in_gang: task.gang().is_some(),
         usage: None,
-        lingers: false,
+        has_stuck_processes: false,
     })
 }
 
@@ -107,7 +107,7 @@ fn accept(parts: &mut Parts, out: &mut Outbox, report: Report, seats: &[PastSeat
     if made != 0 {
         add_chore(parts, out, Chore::Tidy(id));
     }
-    if let Some(Ok(json)) = report.findings.result {
+    if let Some(Ok(json)) = report.summary.result {
         out.put(Record::Result(id, json));
     }
     parts.tasks.note_finish(id.batch, parts.now);
@@ -119,7 +119,7 @@ fn conclude(parts: &mut Parts, out: &mut Outbox, MemberEnd { report, seat, is_go
     let (id, now) = (report.attempt.task, parts.now);
     let mut has_filled_the_disk = false;
     if report.verdict == Verdict::DiskFull {
-        let bytes = report.findings.output_bytes;
+        let bytes = report.summary.output_bytes;
         let usual = parts.tasks.batch(id.batch).map_or(0, |it| it.totals.largest_output_kib);
         parts.space.note_full(now, out);
         // What a task that resumes has written may be from long before.
@@ -136,7 +136,7 @@ fn conclude(parts: &mut Parts, out: &mut Outbox, MemberEnd { report, seat, is_go
     let worker = seat.as_ref().and_then(|seat| parts.roster.get(seat.worker));
     let lifetime = if is_gone { worker.and_then(|worker| worker.info.lifetime) } else { None };
     let Some(class) = parts.tasks.class_of(id) else { return };
-    let (limits, shortage) = (class.limits.clone(), report.findings.shortage);
+    let (limits, shortage) = (class.limits.clone(), report.summary.shortage);
     let relief = shortage.map(|shortage| relief(parts, class, &report, shortage));
     let ending = Ending {
         report: &report,
@@ -177,10 +177,10 @@ fn draw_lesson(
     out: &mut Outbox,
     id: TaskId,
     stated: Option<u32>,
-    shortage: Shortage,
+    shortage: MemoryShortage,
     learned: Learned,
 ) {
-    let Shortage::Memory { limit, others, .. } = shortage else { return };
+    let MemoryShortage::Memory { limit, others, .. } = shortage else { return };
     let has_worked = parts.tasks.batch(id.batch).is_some_and(|batch| batch.has_worked());
     parts.tasks.teach(id.batch, stated, out, |lesson| {
         let mut of_all = Learned::default();
@@ -218,8 +218,8 @@ fn write_history(
         ended: started + report.took,
         verdict: report.verdict.clone(),
         usage: report.usage.clone(),
-        peak_memory: report.findings.peak_memory,
-        shortage: report.findings.shortage,
+        peak_memory: report.summary.peak_memory,
+        shortage: report.summary.shortage,
     };
     out.put(Record::History(report.attempt, history));
     if report.usage.is_some() {

@@ -2,7 +2,7 @@ use super::health::PastSeat;
 use scavenge_common::ids::JobId;
 use scavenge_common::protocol::activity::Usage;
 use scavenge_common::time::Timestamp;
-use scavenge_common::verdict::{Shortage, Verdict};
+use scavenge_common::verdict::{MemoryShortage, Verdict};
 use serde::{Deserialize, Serialize};
 use std::time::Duration;
 
@@ -22,7 +22,7 @@ pub struct History {
     #[serde(default)]
     pub peak_memory: u32,
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub shortage: Option<Shortage>,
+    pub shortage: Option<MemoryShortage>,
 }
 
 /// An attempt that was cut short and had saved nothing.

@@ -1,9 +1,9 @@
 use super::health::PastSeat;
 use scavenge_common::batch::Checkpoint;
 use scavenge_common::ids::WorkerId;
-use scavenge_common::output::{Doubt, Extent};
-use scavenge_common::protocol::gang::Meeting;
-use scavenge_common::protocol::worker::{Folders, JobPast, Report};
+use scavenge_common::output::{FolderSize, SuspectFile};
+use scavenge_common::protocol::gang::Rendezvous;
+use scavenge_common::protocol::worker::{Folders, JobHistory, Report};
 use scavenge_common::seats::{Learned, Seat};
 use scavenge_common::time::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -52,7 +52,7 @@ pub struct StoredTask {
     #[serde(skip_serializing_if = "is_default")]
     pub era: u32,
     #[serde(skip_serializing_if = "is_default")]
-    pub extent: Extent,
+    pub extent: FolderSize,
     #[serde(skip_serializing_if = "is_default")]
     pub peak_memory: u32,
     #[serde(skip_serializing_if = "is_default")]
@@ -125,7 +125,8 @@ pub struct Member {
     #[serde(rename = "berth")]
     pub seat: WorkerSeat,
     /// What it said when it was ready.
-    pub meeting: Option<Meeting>,
+    #[serde(rename = "meeting")]
+    pub rendezvous: Option<Rendezvous>,
     pub end: Option<MemberEnd>,
 }
 
@@ -163,10 +164,11 @@ pub struct Trouble {
     #[serde(skip_serializing_if = "is_default")]
     pub saved: Duration,
     /// These last as long as its folders, so asking for it again does not clear them.
-    pub doubts: Vec<Doubt>,
+    #[serde(rename = "doubts")]
+    pub suspect_files: Vec<SuspectFile>,
     pub learned: Learned,
     #[serde(skip_serializing_if = "is_default")]
-    pub job: Option<Box<JobPast>>,
+    pub job: Option<Box<JobHistory>>,
 }
 
 /// Each task is stored twice or more, and the names of its fields would be most of its record.

@@ -5,7 +5,7 @@ use crate::machine::fleets::Fleet;
 use crate::machine::parts::Parts;
 use crate::machine::tasks::{Batch, Class, Task};
 use scavenge_common::time::seconds;
-use scavenge_deploy::terms::Outlook;
+use scavenge_deploy::types::Outlook;
 use std::time::Duration;
 
 /// After this many evictions in a row that undid all of its work, a task is stranded.

@@ -6,7 +6,7 @@ use crate::machine::parts::Parts;
 use crate::machine::tasks::Class;
 use scavenge_common::protocol::worker::Report;
 use scavenge_common::seats::Learned;
-use scavenge_common::verdict::Shortage;
+use scavenge_common::verdict::MemoryShortage;
 
 /// What would let it do better, or else what the user can do. Each relief asks for more than the
 /// last, so they come to an end.
@@ -14,15 +14,15 @@ pub fn relief(
     parts: &Parts,
     class: Class,
     report: &Report,
-    shortage: Shortage,
+    shortage: MemoryShortage,
 ) -> Result<Learned, &'static str> {
     let (seat, nothing) = (report.seat, Learned::default());
     match shortage {
-        Shortage::Memory { limit, peak, others } if others > 0 && seat.memory < limit => {
+        MemoryShortage::Memory { limit, peak, others } if others > 0 && seat.memory < limit => {
             let likely = peak.max(seat.memory.saturating_mul(2)).max(fairer_share(limit, others));
             Ok(Learned { likely_memory: likely.min(limit), ..nothing })
         }
-        Shortage::Memory { limit, .. } => {
+        MemoryShortage::Memory { limit, .. } => {
             let fleets =
                 parts.fleets.iter().filter(|it| calls_for(class, it) && !it.is_a_fallback());
             let fleets = Vec::from_iter(fleets);
@@ -43,16 +43,16 @@ pub fn relief(
                 ),
             }
         }
-        Shortage::GpuMemory(_) if seat.is_a_share() => {
+        MemoryShortage::GpuMemory(_) if seat.is_a_share() => {
             Ok(Learned { needs_whole_card: true, ..nothing })
         }
-        Shortage::GpuMemory(Some(card))
+        MemoryShortage::GpuMemory(Some(card))
             if card > class.limits.needs.learned.outgrown_card
                 && Search::new(parts).has_card_above(class, card) =>
         {
             Ok(Learned { outgrown_card: card, ..nothing })
         }
-        Shortage::GpuMemory(_) => {
+        MemoryShortage::GpuMemory(_) => {
             Err("make it use less, or name larger cards with --gres or --constraint")
         }
     }

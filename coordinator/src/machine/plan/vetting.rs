@@ -7,7 +7,7 @@ use scavenge_common::batch::{BatchSpec, Limits, Recipe};
 use scavenge_common::columns::MOST_CLASSES;
 use scavenge_common::ids::Name;
 use scavenge_common::input::{InputList, InputRef};
-use scavenge_common::made;
+use scavenge_common::makes;
 use scavenge_common::problem::Problem;
 use scavenge_common::template::code;
 use scavenge_common::text::Text;
@@ -142,7 +142,7 @@ fn check_paths(tasks: &Tasks, proposal: &Proposal) -> Result<(), Problem> {
     let mut claims: Vec<Claim> = Vec::new();
     let mut claim = |name, patterns: &[Text], recipe: &Recipe, (number, input)| {
         claims.extend(
-            made::paths(patterns, recipe, input, number).into_iter().map(|it| (it, name, number)),
+            makes::paths(patterns, recipe, input, number).into_iter().map(|it| (it, name, number)),
         );
     };
     proposal.listed().for_each(|task| claim(name, makes, recipe, task));

@@ -11,7 +11,7 @@ use scavenge_common::protocol::view::{FleetView, PilotView};
 use scavenge_common::text::spelt_memory;
 use scavenge_deploy::backend::Words;
 use scavenge_deploy::scheduler;
-use scavenge_deploy::terms::{Delay, JobState, Outlook, Refusal};
+use scavenge_deploy::types::{Delay, JobState, Outlook, Refusal};
 
 /// After this many tries, pilots that are rejected or die before connecting are not bad luck.
 const SETBACKS_THAT_END_HOPE: u32 = 3;

@@ -1,5 +1,5 @@
 use super::*;
-use scavenge_deploy::terms::{Delay, Outlook};
+use scavenge_deploy::types::{Delay, Outlook};
 
 impl Story {
     fn listings(&self) -> usize {

@@ -110,7 +110,7 @@ fn a_removed_task_is_not_named_for_a_full_disk() {
         1,
         Verdict::DiskFull,
         seconds(1),
-        Findings { output_bytes: 1 << 40, ..Findings::default() },
+        OutputSummary { output_bytes: 1 << 40, ..OutputSummary::default() },
     );
     let notice = |story: &Story| story.status().notices.remove(0).cause;
     assert!(notice(&story).contains("b/1 alone had written"), "{}", notice(&story));

@@ -17,11 +17,11 @@ use scavenge_common::protocol::client::{
     Answer, FleetOrder, OnChange, Placement, Request, RequestId, Selection, Submission,
 };
 use scavenge_common::protocol::view::{Status, TaskView};
-use scavenge_common::protocol::worker::{Findings, FromWorker, Heartbeat, Report, WorkerInfo};
+use scavenge_common::protocol::worker::{FromWorker, Heartbeat, OutputSummary, Report, WorkerInfo};
 use scavenge_common::seats::Capacity;
 use scavenge_common::time::seconds;
 use scavenge_common::verdict::{Eviction, Verdict};
-use scavenge_deploy::terms::{JobEnd, JobState, ListedJob, Listing, Order, Refusal};
+use scavenge_deploy::types::{JobEnd, JobState, ListedJob, Listing, Order, Refusal};
 use std::collections::BTreeMap;
 
 const ONE_GPU: Capacity = Capacity { gpus: 1, cpus: 1, slots: None, memory: None };
@@ -213,10 +213,15 @@ impl Story {
 
     /// That attempt of the one task, on the worker of job 0, ends so.
     fn end(&mut self, number: u32, verdict: Verdict, took: Duration, checkpoint: Option<u64>) {
-        self.end_with(number, verdict, took, Findings { checkpoint, ..Findings::default() });
+        self.end_with(
+            number,
+            verdict,
+            took,
+            OutputSummary { checkpoint, ..OutputSummary::default() },
+        );
     }
 
-    fn end_with(&mut self, number: u32, verdict: Verdict, took: Duration, findings: Findings) {
+    fn end_with(&mut self, number: u32, verdict: Verdict, took: Duration, summary: OutputSummary) {
         let report = Report {
             attempt: TaskId { batch: BatchId(1), number: 1 }.attempt(number),
             folder: number,
@@ -225,11 +230,11 @@ impl Story {
             verdict,
             exit_code: None,
             took,
-            last_words: String::new(),
-            findings,
+            log_tail: String::new(),
+            summary,
             in_gang: false,
             usage: None,
-            lingers: false,
+            has_stuck_processes: false,
         };
         self.apply(Event::Worker(WorkerId(0), FromWorker::Report(report.into())));
     }
@@ -266,7 +271,7 @@ fn submission(name: &str, tasks: u32, limits: Limits) -> Submission {
         (name.parse().unwrap(), Recipe::default(), Default::default());
     let input = |number: u32| Input::value_of(number.to_string().as_bytes()).unwrap();
     Submission {
-        spec: BatchSpec { name, recipe, limits, environment, inheritance: None, script: None },
+        spec: BatchSpec { name, recipe, limits, environment, process_settings: None, script: None },
         inputs: (1..=tasks).map(input).collect(),
         on_change: OnChange::Refuse,
         parent: None,

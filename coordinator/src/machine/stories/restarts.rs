@@ -2,7 +2,7 @@
 
 use super::*;
 use scavenge_common::protocol::worker::ToWorker;
-use scavenge_deploy::terms::{Delay, Outlook};
+use scavenge_deploy::types::{Delay, Outlook};
 
 /// A worker of job 0 is heard from, whose id is the number of the job's earlier starts.
 fn beat(story: &mut Story, restarts: u32, warned: bool) {

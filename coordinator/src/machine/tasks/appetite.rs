@@ -20,7 +20,7 @@ pub struct Most {
 
 impl Appetite {
     pub(super) fn learn(&mut self, report: &Report) {
-        self.memory.note(Some(report.findings.peak_memory.into()).filter(|peak| *peak > 0));
+        self.memory.note(Some(report.summary.peak_memory.into()).filter(|peak| *peak > 0));
         // On a shared card, the utilisation is not the task's own.
         if let Some(usage) = report.usage.as_ref().filter(|_| !report.seat.is_a_share()) {
             self.gpu_memory.note(usage.peak_memory_bytes);

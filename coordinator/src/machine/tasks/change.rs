@@ -6,7 +6,7 @@ use crate::machine::format::{Action, Gang, MemberEnd, PastSeat, Racer, Trouble, 
 use scavenge_common::batch::Limits;
 use scavenge_common::ids::WorkerId;
 use scavenge_common::output::kibibytes;
-use scavenge_common::protocol::gang::{Cue, Stage};
+use scavenge_common::protocol::gang::{GangCommand, MemberState};
 use scavenge_common::protocol::worker::{Folders, Report};
 use scavenge_common::seats::Seat;
 use scavenge_common::time::Timestamp;
@@ -41,10 +41,10 @@ pub enum Change<'a> {
         seat: WorkerSeat,
         now: Timestamp,
     },
-    NoteStage {
+    NoteMemberState {
         attempt: u32,
         rank: u32,
-        stage: Stage,
+        member_state: MemberState,
     },
     EndMember(Box<MemberEnd>),
     /// It has been seen to save.
@@ -83,7 +83,7 @@ pub struct Moved {
     /// Their workers must end them.
     pub killed: Vec<Hold>,
     /// What the members of its gang must now be told.
-    pub cue: Option<Cue>,
+    pub command: Option<GangCommand>,
     /// The generation of folders to publish, and the name under which its checkpoint goes too.
     pub published: Option<(u32, Option<String>)>,
     pub discarded: Option<Folders>,
@@ -133,8 +133,8 @@ impl Task {
                 self.is_spare() && self.is_held(*attempt)
             }
             Change::Readopt { attempt, .. } => self.can_readopt(*attempt),
-            Change::NoteStage { attempt, rank, stage } => {
-                awaiting(*attempt, *rank).is_some_and(|gang| gang.is_news(*rank, stage))
+            Change::NoteMemberState { attempt, rank, member_state } => {
+                awaiting(*attempt, *rank).is_some_and(|gang| gang.is_news(*rank, member_state))
             }
             Change::EndMember(end) => {
                 awaiting(end.report.attempt.number, end.report.attempt.rank).is_some()
@@ -164,7 +164,7 @@ impl Task {
 
     /// Only for a change that it [`admits`](Self::admits). `era` is that of its batch.
     pub(super) fn apply(&mut self, change: Change, era: u32) -> Moved {
-        let (before, cue, outcome) = (self.holds(), self.cue(), self.outcome());
+        let (before, command, outcome) = (self.holds(), self.command(), self.outcome());
         let (mut moved, was_done) = (Moved::default(), self.is_done());
         match change {
             Change::Start { run, limits } => {
@@ -192,7 +192,9 @@ impl Task {
                 self.tally.unstarted += 1;
             }
             Change::Readopt { seat, now, .. } => self.readopt(seat, now),
-            Change::NoteStage { rank, stage, .. } => self.in_gang(|it| it.note_stage(rank, stage)),
+            Change::NoteMemberState { rank, member_state, .. } => {
+                self.in_gang(|it| it.note_stage(rank, member_state))
+            }
             Change::EndMember(end) => self.in_gang(|gang| gang.end_member(*end)),
             Change::NoteProgress(_) => self.forgive_losses(),
             Change::NoteGauged => self.is_gauged = true,
@@ -213,8 +215,8 @@ impl Task {
             Change::Refund(failures) => self.refund(failures),
             Change::Requeue => {
                 self.state = State::Waiting(Turn::Fresh);
-                let Trouble { doubts, job, .. } = *self.trouble.take().unwrap_or_default();
-                self.note_doubts(doubts);
+                let Trouble { suspect_files, job, .. } = *self.trouble.take().unwrap_or_default();
+                self.note_doubts(suspect_files);
                 job.into_iter().for_each(|past| self.trouble_mut().job = Some(past));
             }
             Change::ForgetTimeNeeded => self.trouble_mut().needs_time = None,
@@ -240,7 +242,7 @@ impl Task {
         let after = self.holds();
         moved.released = before.iter().filter(|hold| !after.contains(hold)).copied().collect();
         moved.held = after.into_iter().filter(|hold| !before.contains(hold)).collect();
-        moved.cue = self.cue().filter(|now| Some(now) != cue.as_ref());
+        moved.command = self.command().filter(|now| Some(now) != command.as_ref());
         moved.concerns_successors = was_done != self.is_done();
         if self.outcome().is_none() {
             moved.withdrawn = outcome;
@@ -248,8 +250,8 @@ impl Task {
         moved
     }
 
-    fn cue(&self) -> Option<Cue> {
-        self.gang()?.cue()
+    fn command(&self) -> Option<GangCommand> {
+        self.gang()?.command()
     }
 
     fn begin(&mut self, state: State, resumes: bool, era: u32) {
@@ -276,7 +278,7 @@ impl Task {
     }
 
     fn accept(&mut self, report: &Report) -> Moved {
-        let (attempt, findings) = (report.attempt.number, &report.findings);
+        let (attempt, summary) = (report.attempt.number, &report.summary);
         let mut moved = Moved::default();
         if attempt != self.attempts.latest() {
             self.tally.unstarted += u32::from(self.is_spare());
@@ -291,18 +293,18 @@ impl Task {
         }
         let outcome = Outcome {
             took: report.took,
-            has_output: findings.has_output,
-            output_kib: kibibytes(findings.output_bytes),
-            has_result: matches!(findings.result, Some(Ok(_))),
-            extent: findings.extent,
+            has_output: summary.has_output,
+            output_kib: kibibytes(summary.output_bytes),
+            has_result: matches!(summary.result, Some(Ok(_))),
+            extent: summary.extent,
         };
         (self.state, self.exit_code, self.trouble) = (State::Done(outcome), report.exit_code, None);
-        (self.peak_memory, self.warning) = (findings.peak_memory, None);
+        (self.peak_memory, self.warning) = (summary.peak_memory, None);
         if outcome.has_output {
             self.state = State::Publishing(outcome);
-            moved.published = Some((report.folder, findings.kept_checkpoint.clone()));
+            moved.published = Some((report.folder, summary.kept_checkpoint.clone()));
         }
-        if let Some(Err(cause)) = &findings.result {
+        if let Some(Err(cause)) = &summary.result {
             self.trouble_mut().error = Some(cause.clone());
         }
         moved
@@ -360,7 +362,7 @@ fn racing(racers: Vec<Racer>) -> State {
 mod tests {
     use super::*;
     use scavenge_common::ids::{BatchId, TaskId};
-    use scavenge_common::protocol::worker::Findings;
+    use scavenge_common::protocol::worker::OutputSummary;
     use scavenge_common::verdict::{Eviction, Verdict};
 
     const NOW: Timestamp = Timestamp(1000);
@@ -384,11 +386,11 @@ mod tests {
             verdict: Verdict::Done,
             exit_code: Some(0),
             took: Default::default(),
-            last_words: String::new(),
-            findings: Findings { has_output: true, ..Findings::default() },
+            log_tail: String::new(),
+            summary: OutputSummary { has_output: true, ..OutputSummary::default() },
             in_gang: false,
             usage: None,
-            lingers: false,
+            has_stuck_processes: false,
         }
     }
 
@@ -416,12 +418,12 @@ mod tests {
         task
     }
 
-    fn evict(task: &mut Task, attempt: u32, lingers: bool) -> Moved {
+    fn evict(task: &mut Task, attempt: u32, has_stuck_processes: bool) -> Moved {
         let verdict = Verdict::Evicted(Eviction::Preempted);
         let ending = Ending {
-            report: &Report { verdict, lingers, ..success(attempt) },
+            report: &Report { verdict, has_stuck_processes, ..success(attempt) },
             limits: &Limits::default(),
-            is_gone: !lingers,
+            is_gone: !has_stuck_processes,
             is_excused: false,
             has_filled_the_disk: false,
             relief: None,

@@ -5,7 +5,7 @@ use super::line::{Line, Rank};
 use super::task::Task;
 use scavenge_common::batch::Limits;
 use scavenge_common::ids::BatchId;
-use scavenge_common::made;
+use scavenge_common::makes;
 use scavenge_common::protocol::view::Counts;
 use std::sync::Arc;
 use std::time::Duration;
@@ -44,7 +44,7 @@ impl<'a> Class<'a> {
     pub fn made(self) -> u32 {
         match &self.limits.makes[..] {
             [] => 0,
-            patterns => made::digest(patterns, &self.batch.record.spec.recipe),
+            patterns => makes::digest(patterns, &self.batch.record.spec.recipe),
         }
     }
 }

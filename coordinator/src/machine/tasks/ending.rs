@@ -3,11 +3,11 @@
 use super::task::{State, Task};
 use crate::machine::format::Turn;
 use scavenge_common::batch::Limits;
-use scavenge_common::protocol::worker::{JobPast, Report};
+use scavenge_common::protocol::worker::{JobHistory, Report};
 use scavenge_common::seats::Learned;
 use scavenge_common::text::last_lines;
 use scavenge_common::time::{Timestamp, doubled, seconds};
-use scavenge_common::verdict::{Eviction, Failure, Shortage, Verdict};
+use scavenge_common::verdict::{Eviction, Failure, MemoryShortage, Verdict};
 use std::time::Duration;
 
 const LOSSES_THAT_FAIL: u32 = 10;
@@ -43,19 +43,19 @@ impl Ending<'_> {
         let report = self.report;
         // A member's success is not its gang's, and a late heartbeat must not bring back an attempt
         // that was reported while it lingered.
-        if report.in_gang || (report.lingers && !Self::has_a_rival(task)) {
+        if report.in_gang || (report.has_stuck_processes && !Self::has_a_rival(task)) {
             task.attempts.close();
         }
         if report.attempt.number == task.attempts.latest() {
             task.attempts.end(self.is_gone, report.resumable);
         }
         if self.is_gone && report.verdict != Verdict::Unstarted {
-            task.has_saved = report.findings.has_saved;
+            task.has_saved = report.summary.has_saved;
         }
-        if report.findings.peak_memory > 0 {
-            task.peak_memory = report.findings.peak_memory;
+        if report.summary.peak_memory > 0 {
+            task.peak_memory = report.summary.peak_memory;
         }
-        task.note_doubts(report.findings.doubts.clone());
+        task.note_doubts(report.summary.suspect_files.clone());
         if self.limits.job.is_some() && report.verdict != Verdict::Unstarted {
             self.remember_job(task);
         }
@@ -74,7 +74,8 @@ impl Ending<'_> {
         let past = task.trouble_mut().job.get_or_insert_default();
         match self.report.verdict {
             Verdict::NextRound => {
-                **past = JobPast { starts: 0, sequel: self.report.findings.sequel.clone() }
+                **past =
+                    JobHistory { starts: 0, resubmission: self.report.summary.resubmission.clone() }
             }
             _ => past.starts += 1,
         }
@@ -83,10 +84,10 @@ impl Ending<'_> {
     fn count_failure(&self, task: &mut Task, failure: &Failure) -> State {
         task.tally.failures += 1;
         task.exit_code = self.report.exit_code;
-        let words = last_lines(&self.report.last_words, 4);
+        let words = last_lines(&self.report.log_tail, 4);
         let trouble = task.trouble_mut();
         trouble.spent += 1;
-        let cause = match (self.report.findings.shortage, self.relief) {
+        let cause = match (self.report.summary.shortage, self.relief) {
             (Some(shortage), Some(Err(remedy))) => format!("{shortage}; {remedy}"),
             _ => failure.to_string(),
         };
@@ -100,13 +101,13 @@ impl Ending<'_> {
 
     /// If it has failed: whether another attempt could end differently.
     pub fn is_worth_retrying(&self) -> bool {
-        let Report { verdict, findings, .. } = self.report;
+        let Report { verdict, summary, .. } = self.report;
         let Verdict::Failed(failure) = verdict else { return false };
         let is_refused =
             matches!(failure, Failure::Exit(it) if self.limits.no_retry_on.contains(it));
-        let is_too_large = matches!(findings.shortage, Some(Shortage::Memory { .. }));
+        let is_too_large = matches!(summary.shortage, Some(MemoryShortage::Memory { .. }));
         let is_cut_short = matches!(failure, Failure::CutShort(_));
-        !(is_cut_short || is_refused || is_too_large || findings.is_hopeless)
+        !(is_cut_short || is_refused || is_too_large || summary.forbids_retry)
     }
 
     fn next_turn(&self, task: &mut Task) -> Result<Turn, Failure> {
@@ -121,7 +122,7 @@ impl Ending<'_> {
             Verdict::Unstarted => task.tally.unstarted += 1,
             Verdict::Evicted(why) => {
                 self.count_eviction(task, *why)?;
-                if task.has_checkpoint() && !self.report.findings.saved_nothing {
+                if task.has_checkpoint() && !self.report.summary.saved_nothing {
                     let saved = &mut task.trouble_mut().saved;
                     *saved = saved.saturating_add(self.report.took);
                     return Ok(self.turn_of_a_remnant);
@@ -146,7 +147,7 @@ impl Ending<'_> {
     }
 
     fn count_filling(&self, task: &mut Task) -> Result<Turn, Failure> {
-        let (trouble, bytes) = (task.trouble_mut(), self.report.findings.output_bytes);
+        let (trouble, bytes) = (task.trouble_mut(), self.report.summary.output_bytes);
         trouble.fillings = if self.has_filled_the_disk { trouble.fillings + 1 } else { 0 };
         match trouble.fillings {
             0 if self.report.resumable => Ok(Turn::First),
@@ -172,7 +173,7 @@ impl Ending<'_> {
         match why {
             Eviction::Lost | Eviction::Cancelled => {
                 // Some sites preempt by cancelling.
-                if self.report.findings.checkpoint.is_some() {
+                if self.report.summary.checkpoint.is_some() {
                     self.note_progress(task);
                 }
                 task.trouble_mut().losses += 1;
@@ -191,7 +192,7 @@ impl Ending<'_> {
 
     fn count_waste(&self, task: &mut Task) {
         let (report, trouble) = (self.report, task.trouble_mut());
-        let has_saved = self.limits.resumes() && !report.findings.saved_nothing;
+        let has_saved = self.limits.resumes() && !report.summary.saved_nothing;
         if self.is_gone && (has_saved || self.limits.saves_in_place()) {
             (trouble.fruitless, trouble.wasted) = Default::default();
         } else {
@@ -204,7 +205,7 @@ impl Ending<'_> {
 
     /// Whether its checkpoint has changed.
     fn note_progress(&self, task: &mut Task) -> bool {
-        let (trouble, checkpoint) = (task.trouble_mut(), self.report.findings.checkpoint);
+        let (trouble, checkpoint) = (task.trouble_mut(), self.report.summary.checkpoint);
         if trouble.checkpoint == checkpoint {
             return false;
         }
@@ -220,7 +221,7 @@ impl Ending<'_> {
         } else if self.note_progress(task) {
             return Ok(());
         }
-        let (trouble, checkpoint) = (task.trouble_mut(), self.report.findings.checkpoint);
+        let (trouble, checkpoint) = (task.trouble_mut(), self.report.summary.checkpoint);
         trouble.unchanged += 1;
         let most = if checkpoint.is_some() { UNCHANGED_THAT_FAIL } else { UNSEEN_THAT_FAIL };
         if trouble.unchanged >= most { Err(Failure::NoProgress(most)) } else { Ok(()) }

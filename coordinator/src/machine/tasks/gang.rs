@@ -1,8 +1,8 @@
 //! Gangs: one attempt with several members, which start together and have one verdict.
 
 use crate::machine::format::{Gang, Member, MemberEnd, PastSeat, WorkerSeat};
-use scavenge_common::protocol::gang::{Cue, Meeting, Stage};
-use scavenge_common::protocol::worker::{Findings, Folders, Report};
+use scavenge_common::protocol::gang::{GangCommand, MemberState, Rendezvous};
+use scavenge_common::protocol::worker::{Folders, OutputSummary, Report};
 use scavenge_common::verdict::{Eviction, Failure, Verdict};
 
 /// How a gang has ended, as if it had been one process.
@@ -18,43 +18,45 @@ pub enum GangEnd {
 
 impl Gang {
     pub fn new(seats: &[WorkerSeat]) -> Self {
-        let members = seats.iter().map(|&seat| Member { seat, meeting: None, end: None });
+        let members = seats.iter().map(|&seat| Member { seat, rendezvous: None, end: None });
         Self { members: members.collect(), is_halted: false }
     }
 
-    pub fn cue(&self) -> Option<Cue> {
+    pub fn command(&self) -> Option<GangCommand> {
         if self.is_halted || self.cannot_meet() {
-            return Some(Cue::Halt);
+            return Some(GangCommand::Halt);
         }
-        let proposal = || self.members.first()?.meeting.clone().map(Cue::Knock);
-        self.agreement().map(Cue::Start).or_else(proposal)
+        let proposal = || self.members.first()?.rendezvous.clone().map(GangCommand::Probe);
+        self.agreement().map(GangCommand::Start).or_else(proposal)
     }
 
     /// Once all are ready: the meeting, with the hosts that all of them reach.
-    fn agreement(&self) -> Option<Meeting> {
-        let mut agreed = self.members.first()?.meeting.clone()?;
+    fn agreement(&self) -> Option<Rendezvous> {
+        let mut agreed = self.members.first()?.rendezvous.clone()?;
         for member in &self.members {
-            let reached = &member.meeting.as_ref()?.hosts;
+            let reached = &member.rendezvous.as_ref()?.hosts;
             agreed.hosts.retain(|host| reached.contains(host));
         }
         Some(agreed)
     }
 
     fn cannot_meet(&self) -> bool {
-        self.agreement().is_some_and(|meeting| meeting.hosts.is_empty())
+        self.agreement().is_some_and(|rendezvous| rendezvous.hosts.is_empty())
     }
 
-    pub(super) fn is_news(&self, rank: u32, stage: &Stage) -> bool {
-        match stage {
-            Stage::Ready(_) => self.members[rank as usize].meeting.is_none(),
-            Stage::Stopping => !self.is_halted,
+    pub(super) fn is_news(&self, rank: u32, member_state: &MemberState) -> bool {
+        match member_state {
+            MemberState::Ready(_) => self.members[rank as usize].rendezvous.is_none(),
+            MemberState::Stopping => !self.is_halted,
         }
     }
 
-    pub(super) fn note_stage(&mut self, rank: u32, stage: Stage) {
-        match stage {
-            Stage::Ready(meeting) => self.members[rank as usize].meeting = Some(meeting),
-            Stage::Stopping => self.is_halted = true,
+    pub(super) fn note_stage(&mut self, rank: u32, member_state: MemberState) {
+        match member_state {
+            MemberState::Ready(rendezvous) => {
+                self.members[rank as usize].rendezvous = Some(rendezvous)
+            }
+            MemberState::Stopping => self.is_halted = true,
         }
     }
 
@@ -69,8 +71,7 @@ impl Gang {
         let ends: Vec<&MemberEnd> =
             self.members.iter().map(|member| member.end.as_ref()).collect::<Option<_>>()?;
         // Of those that failed, the first to do so brought the others down.
-        let order =
-            |it: &Report| (precedence(&it.verdict), it.findings.shortage.is_none(), it.took);
+        let order = |it: &Report| (precedence(&it.verdict), it.summary.shortage.is_none(), it.took);
         let worst = ends.iter().min_by_key(|it| order(&it.report))?;
         let (first, lead) = (ends[0], &ends[0].report);
         let lead_is_done = lead.verdict == Verdict::Done;
@@ -79,12 +80,12 @@ impl Gang {
             return Some(GangEnd::Success(lead.clone(), seats));
         }
         let cause = if went_well(&worst.report) { first } else { worst };
-        let has_saved = lead.findings.has_saved || (lead_is_done && lead.resumable);
-        let Findings { shortage, is_hopeless, .. } = cause.report.findings;
+        let has_saved = lead.summary.has_saved || (lead_is_done && lead.resumable);
+        let OutputSummary { shortage, forbids_retry, .. } = cause.report.summary;
         let mut report = Report {
             attempt: lead.attempt,
             resumable: lead.resumable,
-            findings: Findings { has_saved, shortage, is_hopeless, ..lead.findings.clone() },
+            summary: OutputSummary { has_saved, shortage, forbids_retry, ..lead.summary.clone() },
             in_gang: true,
             ..cause.report.clone()
         };

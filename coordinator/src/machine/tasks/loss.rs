@@ -25,7 +25,7 @@ impl Loss {
             Verdict::Failed(Failure::TimedOut(_)) => limits.checkpoint.is_some(),
             _ => false,
         };
-        let saved_nothing = report.findings.saved_nothing || !limits.resumes();
+        let saved_nothing = report.summary.saved_nothing || !limits.resumes();
         let warning = limits.checkpoint.map(|it| it.signal.map_or(Told::ByFile, Told::BySignal));
         let is_silent = report.verdict == Verdict::Evicted(Eviction::Lost);
         // What a job script has saved is out of our sight.

@@ -4,7 +4,7 @@ use super::attempts::Attempts;
 use crate::machine::format::{Gang, Member, Racer, Trouble, Turn, WorkerSeat};
 use scavenge_common::batch::Checkpoint;
 use scavenge_common::ids::{AttemptId, TaskId, WorkerId};
-use scavenge_common::output::{Doubt, Extent};
+use scavenge_common::output::{FolderSize, SuspectFile};
 use scavenge_common::protocol::view::TaskState;
 use scavenge_common::seats::Seat;
 use scavenge_common::time::Timestamp;
@@ -79,7 +79,7 @@ pub struct Outcome {
     pub output_kib: u32,
     pub has_result: bool,
     /// Empty if its worker did not say.
-    pub extent: Extent,
+    pub extent: FolderSize,
 }
 
 /// How its attempts have ended. It outlasts a redo.
@@ -268,9 +268,9 @@ impl Task {
         }
     }
 
-    pub(super) fn note_doubts(&mut self, doubts: Vec<Doubt>) {
-        if !doubts.is_empty() {
-            Doubt::merge(&mut self.trouble_mut().doubts, doubts);
+    pub(super) fn note_doubts(&mut self, suspect_files: Vec<SuspectFile>) {
+        if !suspect_files.is_empty() {
+            SuspectFile::merge(&mut self.trouble_mut().suspect_files, suspect_files);
         }
     }
 

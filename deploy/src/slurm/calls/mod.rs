@@ -9,9 +9,8 @@ mod srun;
 
 pub use srun::OneProcess;
 
+use crate::types::{After, JobAction, SignalScope};
 use scavenge_common::ids::JobId;
-use scavenge_common::script::Sequel;
-use serde::{Deserialize, Serialize};
 use std::ffi::OsString;
 
 /// The commands whose calls are looked at.
@@ -23,56 +22,47 @@ pub enum Call {
     OneProcess(OneProcess),
     Split {
         /// What the task's worker should know or do.
-        wish: Option<Wish>,
+        action: Option<JobAction>,
         /// The arguments for the real command, if anything is left for it.
         for_slurm: Option<Vec<OsString>>,
     },
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Wish {
-    Cancel,
-    Requeue,
-    Signal(i32, Reach),
-    /// It is starting a real step, which Slurm signals directly.
-    Step,
-    /// A job script is starting a step in its own seat.
-    OwnStep,
-    /// A job script has submitted itself, to start after an end of this kind.
-    Resubmit(Box<Sequel>, After),
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub enum After {
-    Any,
-    Success,
-    Failure,
-}
-
-/// Which of a task's processes a signal is for.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Reach {
-    /// The command's own, which stands for the batch shell.
-    Top,
-    /// Those that catch it, which stand for the steps.
-    Catchers,
-    /// What a job script has started with `srun`.
-    Steps,
-    All,
+/// For a task that is no job script, in the `pilot` whose steps have so many `processes`. Also returns
+/// the variables for the real command.
+pub fn interpret_in_task(
+    command: &str,
+    arguments: Vec<OsString>,
+    pilot: Option<String>,
+    processes: Option<String>,
+    variable: impl Fn(&str) -> Option<String>,
+) -> (Call, Vec<(&'static str, String)>) {
+    // A job that the task has submitted has its variables too.
+    let pilot = pilot.filter(|id| variable("SLURM_JOB_ID").is_none_or(|it| it == *id));
+    let processes = variable("SLURM_NTASKS").or(pilot.as_ref().and(processes));
+    let variable = |name: &str| match name {
+        "SLURM_NTASKS" => processes.clone(),
+        other => variable(other),
+    };
+    let call = match pilot.and_then(|id| id.parse().ok()) {
+        Some(job) => interpret(command, &arguments, JobId(job), variable),
+        None => Call::Split { action: None, for_slurm: Some(arguments) },
+    };
+    (call, Vec::from_iter(processes.map(|count| ("SLURM_NTASKS", count))))
 }
 
 /// `variable` looks into the caller's environment.
-pub fn interpret(
+fn interpret(
     command: &str,
     arguments: &[OsString],
     job: JobId,
     variable: impl Fn(&str) -> Option<String>,
 ) -> Call {
-    let untouched = |wish| Call::Split { wish, for_slurm: Some(arguments.to_vec()) };
+    let untouched = |action| Call::Split { action, for_slurm: Some(arguments.to_vec()) };
     match command {
         "srun" => match srun::one_process(arguments, job, None, variable) {
             Some(process) => Call::OneProcess(process),
-            None => untouched(Some(Wish::Step)),
+            None => untouched(Some(JobAction::Step)),
         },
         "scancel" => own_job::scancel(arguments, job).unwrap_or_else(|| untouched(None)),
         "scontrol" => own_job::scontrol(arguments, job).unwrap_or_else(|| untouched(None)),

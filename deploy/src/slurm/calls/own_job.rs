@@ -1,6 +1,6 @@
 //! `scancel` and `scontrol requeue`. Each gives `None` for a call that leaves the own job alone.
 
-use super::{Call, Reach, Wish};
+use super::{Call, JobAction, SignalScope};
 use crate::slurm::options::long_option;
 use lexopt::{Arg, Parser, ValueExt};
 use nix::sys::signal::Signal;
@@ -31,7 +31,7 @@ const SCANCEL_VALUES: [(char, &str); 10] = [
 
 pub(super) fn scancel(arguments: &[OsString], job: JobId) -> Option<Call> {
     let (mut parser, mut options, mut jobs) = (Parser::from_args(arguments), vec![], vec![]);
-    let (mut signal, mut reach) = (Signal::SIGKILL, Reach::Catchers);
+    let (mut signal, mut scope) = (Signal::SIGKILL, SignalScope::Catchers);
     let known = || SCANCEL_FLAGS.into_iter().chain(SCANCEL_VALUES);
     while let Some(argument) = parser.next().ok()? {
         let name = match argument {
@@ -57,16 +57,19 @@ pub(super) fn scancel(arguments: &[OsString], job: JobId) -> Option<Call> {
             }
             option = format!("{option}={value}");
         }
-        reach = match name {
-            "batch" => Reach::Top,
-            "full" => Reach::All,
-            _ => reach,
+        scope = match name {
+            "batch" => SignalScope::Top,
+            "full" => SignalScope::All,
+            _ => scope,
         };
         options.push(option);
     }
-    let wish =
-        if signal == Signal::SIGKILL { Wish::Cancel } else { Wish::Signal(signal as i32, reach) };
-    split(wish, options, &jobs, job)
+    let action = if signal == Signal::SIGKILL {
+        JobAction::Cancel
+    } else {
+        JobAction::Signal(signal as i32, scope)
+    };
+    split(action, options, &jobs, job)
 }
 
 pub(super) fn scontrol(arguments: &[OsString], job: JobId) -> Option<Call> {
@@ -81,11 +84,16 @@ pub(super) fn scontrol(arguments: &[OsString], job: JobId) -> Option<Call> {
     let (jobs, others): (Vec<String>, Vec<String>) = words.into_iter().partition(names_jobs);
     let lists: Vec<String> =
         jobs.iter().map(|it| it.rsplit('=').next().unwrap_or(it).to_owned()).collect();
-    split(Wish::Requeue, others, &lists, job)
+    split(JobAction::Requeue, others, &lists, job)
 }
 
 /// The same call goes on to Slurm for the other jobs in these `lists`.
-fn split(wish: Wish, mut options: Vec<String>, lists: &[String], job: JobId) -> Option<Call> {
+fn split(
+    action: JobAction,
+    mut options: Vec<String>,
+    lists: &[String],
+    job: JobId,
+) -> Option<Call> {
     let own = [job.to_string(), format!("{job}.batch")];
     let is_own = |id: &str| own.iter().any(|it| it == id);
     let has_own = |list: &String| list.split(',').any(is_own);
@@ -98,5 +106,5 @@ fn split(wish: Wish, mut options: Vec<String>, lists: &[String], job: JobId) -> 
     let has_others = !others.is_empty();
     options.extend(others);
     let for_slurm = has_others.then(|| options.into_iter().map(OsString::from).collect());
-    Some(Call::Split { wish: Some(wish), for_slurm })
+    Some(Call::Split { action: Some(action), for_slurm })
 }

@@ -1,11 +1,12 @@
 //! The calls of a job script, whose job has an id that Slurm has never heard of.
 
-use super::{After, Call, Reach, Wish, own_job, srun};
+use super::{After, Call, JobAction, SignalScope, own_job, srun};
 use crate::slurm::pattern::{JobFields, fill};
 use crate::slurm::sbatch::{Dependency, Line};
+use crate::slurm::variables::JOB_ID;
 use scavenge_common::environment::Environment;
 use scavenge_common::ids::JobId;
-use scavenge_common::script::Sequel;
+use scavenge_common::script::Resubmission;
 use scavenge_common::text::Text;
 use serde::{Deserialize, Serialize};
 use std::ffi::OsString;
@@ -15,7 +16,7 @@ pub const COMMANDS: [&str; 2] = ["sbatch", "squeue"];
 
 /// What a script's worker tells the stand-ins of its job.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct OwnJob {
+pub struct ScriptJob {
     pub id: JobId,
     /// Its array, and its index there.
     pub element: Option<(JobId, u64)>,
@@ -32,10 +33,10 @@ pub struct OwnJob {
 pub enum ScriptCall {
     Usual(Call),
     /// Print this line, once the worker knows of the wish.
-    Resubmit(Wish, String),
+    Resubmit(JobAction, String),
     /// It submits itself as a whole array, which is a batch of its own: `scavenge sbatch` of these.
     SubmitArray(Vec<Text>),
-    /// Slurm's answer to these arguments is to be [`OwnJob::retold`].
+    /// Slurm's answer to these arguments is to be [`ScriptJob::retold`].
     Show(Option<Vec<OsString>>),
     CancelArray,
     /// It has no effect, for this reason.
@@ -43,7 +44,25 @@ pub enum ScriptCall {
     Refused(&'static str),
 }
 
-impl OwnJob {
+impl ScriptJob {
+    /// False in a real job that the script has submitted, and that has inherited its variables.
+    pub fn is_current(&self, variable: impl Fn(&str) -> Option<String>) -> bool {
+        let is_own =
+            |id: String| self.pilot.iter().chain([&self.id]).any(|it| it.to_string() == id);
+        variable("SLURM_JOB_ID").is_none_or(is_own)
+    }
+
+    /// With these, Slurm's own commands act on the pilot.
+    pub fn pilot_variables(&self) -> Vec<(&'static str, String)> {
+        let named = |id: &JobId| JOB_ID.map(|name| (name, id.to_string()));
+        self.pilot.iter().flat_map(named).collect()
+    }
+
+    /// Where the script was when it was submitted.
+    pub fn submitted_path(&self) -> Option<&str> {
+        self.fields.iter().find(|(name, _)| name == "Command").map(|(_, path)| path.as_str())
+    }
+
     /// `is_itself` says whether a file holds the script that is calling.
     pub fn interpret(
         &self,
@@ -53,11 +72,11 @@ impl OwnJob {
         is_itself: impl Fn(&Text) -> bool,
     ) -> ScriptCall {
         let for_slurm =
-            |wish, words| ScriptCall::Usual(Call::Split { wish, for_slurm: Some(words) });
+            |action, words| ScriptCall::Usual(Call::Split { action, for_slurm: Some(words) });
         if command == "srun" {
             return match srun::one_process(arguments, self.id, self.element, &variable) {
                 Some(process) => ScriptCall::Usual(Call::OneProcess(process)),
-                None => for_slurm(Some(Wish::Step), self.for_a_real_step(arguments, variable)),
+                None => for_slurm(Some(JobAction::Step), self.for_a_real_step(arguments, variable)),
             };
         } else if command == "sbatch" {
             let task = variable("SCAVENGE_TASK").unwrap_or_default();
@@ -65,9 +84,9 @@ impl OwnJob {
                 .sbatch(arguments, task.split('/').next().unwrap_or_default(), is_itself)
                 .unwrap_or(for_slurm(None, arguments.to_vec()));
         }
-        let own = self.respelt(arguments, self.id);
-        let real = self.respelt(arguments, self.pilot.unwrap_or(self.id));
-        let names_itself = self.respelt(arguments, JobId(0)) != arguments;
+        let own = self.with_id(arguments, self.id);
+        let real = self.with_id(arguments, self.pilot.unwrap_or(self.id));
+        let names_itself = self.with_id(arguments, JobId(0)) != arguments;
         let verb = arguments.iter().find(|it| !it.as_encoded_bytes().starts_with(b"-"));
         let verb = verb.map(|it| it.to_string_lossy().to_lowercase()).unwrap_or_default();
         let call = match command {
@@ -89,7 +108,7 @@ impl OwnJob {
     }
 
     /// What Slurm has said of the pilot, as if of this job.
-    pub fn retold(&self, answer: Option<&str>) -> String {
+    pub fn rewrite_answer(&self, answer: Option<&str>) -> String {
         let Some(answer) = answer else {
             return self.fields.iter().map(|(name, value)| format!("{name}={value}\n")).collect();
         };
@@ -112,12 +131,12 @@ impl OwnJob {
         let as_for_one = |(array, _)| own_job::scancel(arguments, array);
         matches!(
             self.element.and_then(as_for_one),
-            Some(Call::Split { wish: Some(Wish::Cancel), .. })
+            Some(Call::Split { action: Some(JobAction::Cancel), .. })
         )
     }
 
     /// With `id` wherever they name this job.
-    fn respelt(&self, arguments: &[OsString], id: JobId) -> Vec<OsString> {
+    fn with_id(&self, arguments: &[OsString], id: JobId) -> Vec<OsString> {
         let is_between = |letter: char| !(letter.is_ascii_digit() || letter == '_');
         let piece = |piece: &str| match piece.trim_end_matches(is_between) {
             number if self.is_own(number) => format!("{id}{}", &piece[number.len()..]),
@@ -145,7 +164,7 @@ impl OwnJob {
                 *word = fill(word.as_encoded_bytes(), |it| fields.get(it)).os().into();
             } else if is_of("--jobid") {
                 let pilot = self.pilot.unwrap_or(self.id);
-                *word = self.respelt(&arguments[at..=at], pilot).remove(0);
+                *word = self.with_id(&arguments[at..=at], pilot).remove(0);
             }
         }
         words
@@ -190,19 +209,22 @@ impl OwnJob {
         };
         let exported = line.value("export").map_or(&[][..], Text::bytes).split(|&it| it == b',');
         let variables = exported.filter_map(Environment::split).collect();
-        let wish =
-            Wish::Resubmit(Sequel { arguments: arguments.to_vec(), variables }.into(), after);
+        let action = JobAction::Resubmit(
+            Resubmission { arguments: arguments.to_vec(), variables }.into(),
+            after,
+        );
         let before = if line.has("parsable") { "" } else { "Submitted batch job " };
-        Some(ScriptCall::Resubmit(wish, format!("{before}{}", self.next_id)))
+        Some(ScriptCall::Resubmit(action, format!("{before}{}", self.next_id)))
     }
 }
 
 /// A job script's steps are known, so there is no need to guess at them.
 fn for_steps(call: Call) -> Call {
     match call {
-        Call::Split { wish: Some(Wish::Signal(number, Reach::Catchers)), for_slurm } => {
-            Call::Split { wish: Some(Wish::Signal(number, Reach::Steps)), for_slurm }
-        }
+        Call::Split {
+            action: Some(JobAction::Signal(number, SignalScope::Catchers)),
+            for_slurm,
+        } => Call::Split { action: Some(JobAction::Signal(number, SignalScope::Steps)), for_slurm },
         other => other,
     }
 }

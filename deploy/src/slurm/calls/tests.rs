@@ -1,4 +1,5 @@
 use super::*;
+use scavenge_common::script::Resubmission;
 
 fn call(line: &str) -> Call {
     let mut words = line.split(' ');
@@ -11,9 +12,9 @@ fn call(line: &str) -> Call {
     interpret(command, &arguments, JobId(7), variable)
 }
 
-fn split(wish: Option<Wish>, for_slurm: &str) -> Call {
+fn split(action: Option<JobAction>, for_slurm: &str) -> Call {
     let words = for_slurm.split(' ').map(Into::into).collect();
-    Call::Split { wish, for_slurm: (!for_slurm.is_empty()).then_some(words) }
+    Call::Split { action, for_slurm: (!for_slurm.is_empty()).then_some(words) }
 }
 
 fn one_process(line: &str) -> OneProcess {
@@ -54,7 +55,7 @@ fn several_processes_and_unknown_options_go_to_slurm() {
     ];
     for options in options {
         let rest = format!("{options} prog");
-        assert_eq!(call(&format!("srun {rest}")), split(Some(Wish::Step), &rest));
+        assert_eq!(call(&format!("srun {rest}")), split(Some(JobAction::Step), &rest));
     }
 }
 
@@ -69,31 +70,31 @@ fn files_are_named_as_srun_names_them() {
 #[test]
 fn only_the_own_job_is_taken_out_of_a_call() {
     let cases = [
-        ("scancel 7", Some(Wish::Cancel), ""),
-        ("scancel -Q 6,7 77", Some(Wish::Cancel), "--quiet 6 77"),
-        ("scancel --signal=KILL 7.batch", Some(Wish::Cancel), ""),
-        ("scancel 7 -bs USR1", Some(Wish::Signal(10, Reach::Top)), ""),
+        ("scancel 7", Some(JobAction::Cancel), ""),
+        ("scancel -Q 6,7 77", Some(JobAction::Cancel), "--quiet 6 77"),
+        ("scancel --signal=KILL 7.batch", Some(JobAction::Cancel), ""),
+        ("scancel 7 -bs USR1", Some(JobAction::Signal(10, SignalScope::Top)), ""),
         ("scancel -n 7", None, "-n 7"),
         ("scancel -t PD 7", None, "-t PD 7"),
         ("scancel 7.1 8", None, "7.1 8"),
-        ("scontrol requeue 7", Some(Wish::Requeue), ""),
+        ("scontrol requeue 7", Some(JobAction::Requeue), ""),
         (
             "scontrol -Q requeue Incomplete JobId=7,8",
-            Some(Wish::Requeue),
+            Some(JobAction::Requeue),
             "-Q requeue Incomplete 8",
         ),
         ("scontrol requeue 8", None, "requeue 8"),
         ("scontrol show job 7", None, "show job 7"),
     ];
-    for (line, wish, for_slurm) in cases {
-        assert_eq!(call(line), split(wish, for_slurm), "{line}");
+    for (line, action, for_slurm) in cases {
+        assert_eq!(call(line), split(action, for_slurm), "{line}");
     }
 }
 
-fn element() -> script::OwnJob {
+fn element() -> script::ScriptJob {
     let fields = vec![("JobId".into(), "904".into()), ("Command".into(), "/a b/job.sh".into())];
     let (element, pilot) = (Some((JobId(900), 3)), Some(JobId(7)));
-    script::OwnJob {
+    script::ScriptJob {
         id: JobId(904),
         element,
         states_its_array: false,
@@ -112,36 +113,40 @@ fn script_call(line: &str) -> script::ScriptCall {
 #[test]
 fn a_script_is_known_by_each_of_its_ids_and_slurm_hears_only_the_pilots() {
     let cases = [
-        ("scontrol requeue 904", Some(Wish::Requeue), ""),
-        ("scontrol requeue 900_3", Some(Wish::Requeue), ""),
-        ("scancel 7", Some(Wish::Cancel), ""),
-        ("scancel -s USR1 904", Some(Wish::Signal(10, Reach::Steps)), ""),
+        ("scontrol requeue 904", Some(JobAction::Requeue), ""),
+        ("scontrol requeue 900_3", Some(JobAction::Requeue), ""),
+        ("scancel 7", Some(JobAction::Cancel), ""),
+        ("scancel -s USR1 904", Some(JobAction::Signal(10, SignalScope::Steps)), ""),
         ("scancel 900_31 9040", None, "900_31 9040"),
         ("squeue -h -j904 -o %L", None, "-h -j7 -o %L"),
         (
             "srun -n2 -o %A_%a.%t --jobid=904 prog 904",
-            Some(Wish::Step),
+            Some(JobAction::Step),
             "-n2 -o 900_3.%t --jobid=7 prog 904",
         ),
         ("sbatch other.sh", None, "other.sh"),
     ];
-    for (line, wish, for_slurm) in cases {
-        assert_eq!(script_call(line), script::ScriptCall::Usual(split(wish, for_slurm)), "{line}");
+    for (line, action, for_slurm) in cases {
+        assert_eq!(
+            script_call(line),
+            script::ScriptCall::Usual(split(action, for_slurm)),
+            "{line}"
+        );
     }
     assert_eq!(script_call("scancel 900"), script::ScriptCall::CancelArray);
     let update = script_call("scontrol update JobId=904 JobName=x");
     assert!(matches!(update, script::ScriptCall::Ignored(_)));
     let follower = script_call("sbatch -d afterok:904 other.sh");
     assert!(matches!(follower, script::ScriptCall::Refused(_)));
-    let retold = element().retold(Some("JobId=7 Account=lab\n   Command=(null)\n"));
-    assert_eq!(retold, "JobId=904 Account=lab\n   Command=/a b/job.sh\n");
+    let rewrite_answer = element().rewrite_answer(Some("JobId=7 Account=lab\n   Command=(null)\n"));
+    assert_eq!(rewrite_answer, "JobId=904 Account=lab\n   Command=/a b/job.sh\n");
 }
 
 #[test]
 fn a_script_that_submits_itself_asks_for_a_round() {
     let call = script_call("sbatch --parsable -a 3 -d afternotok:904 --export=ALL,N=2 job.sh -x");
     let variables = [("N".into(), "2".into())].into_iter().collect();
-    let sequel = Sequel { arguments: vec!["-x".into()], variables };
-    let wish = Wish::Resubmit(sequel.into(), After::Failure);
-    assert_eq!(call, script::ScriptCall::Resubmit(wish, "950".into()));
+    let resubmission = Resubmission { arguments: vec!["-x".into()], variables };
+    let action = JobAction::Resubmit(resubmission.into(), After::Failure);
+    assert_eq!(call, script::ScriptCall::Resubmit(action, "950".into()));
 }

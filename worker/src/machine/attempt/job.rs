@@ -5,10 +5,10 @@
 
 use super::{Attempt, Phase, Stopped};
 use crate::machine::{Effect, Warning};
-use scavenge_common::script::{JobSignal, Sequel};
+use scavenge_common::script::{JobSignal, Resubmission};
 use scavenge_common::time::{Timestamp, seconds};
 use scavenge_common::verdict::{Eviction, Failure, Verdict};
-use scavenge_deploy::slurm::calls::{After, Reach};
+use scavenge_deploy::types::{After, SignalScope};
 use std::time::Duration;
 
 pub(super) const SIGTERM: i32 = 15;
@@ -27,21 +27,21 @@ pub(super) struct Job {
     pub has_own_step: bool,
     /// It has been stopped with its signal, and SIGTERM is yet to come.
     pub awaits_sigterm: bool,
-    sequel: Option<(Box<Sequel>, After)>,
+    resubmission: Option<(Box<Resubmission>, After)>,
 }
 
 impl Job {
     /// The verdict, now that a script which has submitted itself may have another round.
     pub fn conclude(&self, verdict: Verdict) -> Verdict {
-        match (self.sequel.as_ref().map(|(_, after)| after), &verdict) {
+        match (self.resubmission.as_ref().map(|(_, after)| after), &verdict) {
             (Some(After::Any | After::Success), Verdict::Done)
             | (Some(After::Any | After::Failure), Verdict::Failed(_)) => Verdict::NextRound,
             _ => verdict,
         }
     }
 
-    pub fn into_sequel(self) -> Option<Box<Sequel>> {
-        self.sequel.map(|(sequel, _)| sequel)
+    pub fn into_resubmission(self) -> Option<Box<Resubmission>> {
+        self.resubmission.map(|(resubmission, _)| resubmission)
     }
 }
 
@@ -51,10 +51,10 @@ impl Attempt {
     }
 
     fn send_job_signal(&mut self, signal: JobSignal, now: Timestamp) -> Option<Effect> {
-        let reach = if signal.is_for_the_shell { Reach::Top } else { Reach::Steps };
+        let scope = if signal.is_for_the_shell { SignalScope::Top } else { SignalScope::Steps };
         let is_due = self.job.signalled.is_none();
         self.job.signalled.get_or_insert(now);
-        is_due.then(|| Effect::Signal(self.id(), signal.number, reach))
+        is_due.then(|| Effect::Signal(self.id(), signal.number, scope))
     }
 
     /// When its signal is due for its own time limit or its worker's, and whether for the second.
@@ -64,7 +64,7 @@ impl Attempt {
     ) -> Option<(Timestamp, bool)> {
         let is_ahead = matches!(self.phase, Phase::Running { stopped: None, .. });
         let signal = self.job_signal().filter(|_| is_ahead && self.job.signalled.is_none())?;
-        let own = self.terms.timeout.map(|timeout| (self.started + timeout, false));
+        let own = self.live_limits.timeout.map(|timeout| (self.started + timeout, false));
         // If it has had all of its worker's time, no other would give it more.
         let came_late = |(end, lifetime)| self.started > end - lifetime + lifetime / 20;
         let workers = limit.map(|limit| (limit.0, came_late(limit)));
@@ -139,12 +139,14 @@ impl Attempt {
         }
     }
 
-    pub(super) fn note_sequel(&mut self, mut sequel: Box<Sequel>, after: After) {
+    pub(super) fn note_resubmission(&mut self, mut resubmission: Box<Resubmission>, after: After) {
         let spec = &self.work.spec;
         let given = |name: &str| spec.recipe.variables.get(name).or(spec.environment.get(name));
-        let changed = sequel.variables.iter().filter(|(name, it)| given(&name.lossy()) != Some(it));
-        sequel.variables = changed.map(|(name, value)| (name.clone(), value.clone())).collect();
-        self.job.sequel = Some((sequel, after));
+        let changed =
+            resubmission.variables.iter().filter(|(name, it)| given(&name.lossy()) != Some(it));
+        resubmission.variables =
+            changed.map(|(name, value)| (name.clone(), value.clone())).collect();
+        self.job.resubmission = Some((resubmission, after));
         // It has heard of its eviction, and says how to go on. One that asked earlier will again.
         if let Phase::Running { stopped: Some(Stopped { verdict, .. }), .. } = &mut self.phase
             && matches!(verdict, Verdict::Evicted(Eviction::Preempted | Eviction::TimeLimit))

@@ -3,13 +3,13 @@
 mod job;
 mod stopping;
 
-use super::vitals::Vitals;
-use super::{Effect, Exit, Remains, Status, Step, WarmId, Work};
-use scavenge_common::batch::Terms;
+use super::activity::Observed;
+use super::{Effect, Exit, ExitDetails, Status, Step, WarmId, Work};
+use scavenge_common::batch::LiveLimits;
 use scavenge_common::ids::AttemptId;
 use scavenge_common::protocol::activity::{Activity, Usage};
-use scavenge_common::protocol::gang::{Cue, Meeting, Stage};
-use scavenge_common::protocol::worker::{Findings, Report};
+use scavenge_common::protocol::gang::{GangCommand, MemberState, Rendezvous};
+use scavenge_common::protocol::worker::{OutputSummary, Report};
 use scavenge_common::seats::Seat;
 use scavenge_common::time::{Timestamp, seconds};
 use scavenge_common::verdict::{Eviction, Failure, Verdict};
@@ -26,19 +26,19 @@ pub(super) struct Attempt {
     pub phase: Phase,
     pub warm: Option<WarmId>,
     /// The batch's, which may change while it runs.
-    pub terms: Terms,
-    pub vitals: Vitals,
+    pub live_limits: LiveLimits,
+    pub observed: Observed,
     job: job::Job,
     /// Whether it has asked for its own end.
-    has_resigned: bool,
-    lingers: bool,
+    has_ended_itself: bool,
+    has_stuck_processes: bool,
     /// The furthest that a gang's member has been told to go.
-    cue: Option<Cue>,
+    command: Option<GangCommand>,
     started: Timestamp,
     took: Duration,
     exit_code: Option<i32>,
-    last_words: String,
-    remains: Remains,
+    log_tail: String,
+    details: ExitDetails,
     usage: Option<Usage>,
 }
 
@@ -46,7 +46,7 @@ pub(super) enum Phase {
     /// For its prerequisites, or for the last processes in its seat to go.
     Queued,
     /// A gang's member in its seat, waiting for the others.
-    Mustered(Meeting),
+    AwaitingGang(Rendezvous),
     /// Once `stopped` is set, that is the verdict, however the processes exit.
     Running {
         step: Step,
@@ -71,20 +71,20 @@ pub(super) struct Stopped {
 impl Attempt {
     pub fn new(work: Work, now: Timestamp) -> Box<Self> {
         Box::new(Self {
-            terms: work.spec.limits.terms(),
+            live_limits: work.spec.limits.live_limits(),
             work: Arc::new(work),
-            vitals: Vitals::default(),
+            observed: Observed::default(),
             job: job::Job::default(),
-            has_resigned: false,
-            lingers: false,
+            has_ended_itself: false,
+            has_stuck_processes: false,
             phase: Phase::Queued,
             started: now,
             took: Duration::ZERO,
             exit_code: None,
-            last_words: String::new(),
+            log_tail: String::new(),
             warm: None,
-            cue: None,
-            remains: Remains::default(),
+            command: None,
+            details: ExitDetails::default(),
             usage: None,
         })
     }
@@ -98,15 +98,16 @@ impl Attempt {
     }
 
     pub fn activity(&self, now: Timestamp) -> Option<Activity> {
-        let is_running = matches!(self.phase, Phase::Running { step, .. } if step != Step::Muster);
-        is_running.then(|| self.vitals.activity(self.started, self.terms, now))
+        let is_running =
+            matches!(self.phase, Phase::Running { step, .. } if step != Step::Rendezvous);
+        is_running.then(|| self.observed.activity(self.started, self.live_limits, now))
     }
 
     /// A failure keeps its seat until it is reported: a bad device would otherwise fail hundreds
     /// of tasks before the first was heard of.
     pub fn claimed_seat(&self) -> Option<Seat> {
         let holds_seat = match &self.phase {
-            Phase::Queued | Phase::Mustered(_) | Phase::Running { .. } => true,
+            Phase::Queued | Phase::AwaitingGang(_) | Phase::Running { .. } => true,
             Phase::Settling { verdict, .. } => !went_well(verdict),
             Phase::Collecting { holds_seat } => *holds_seat,
         };
@@ -115,44 +116,48 @@ impl Attempt {
 
     /// Whether anything of its own is in its seat.
     pub fn is_seated(&self) -> bool {
-        matches!(self.phase, Phase::Mustered(_) | Phase::Running { .. })
+        matches!(self.phase, Phase::AwaitingGang(_) | Phase::Running { .. })
     }
 
     /// What it would start now, given a seat and its prerequisites.
     pub fn next_step(&self) -> Option<Step> {
-        match (&self.phase, &self.cue) {
+        match (&self.phase, &self.command) {
             (Phase::Queued, _) if self.work.assignment.gang.is_none() => Some(Step::Command),
-            (Phase::Queued, cue) => (self.work.leads() || cue.is_some()).then_some(Step::Muster),
-            (Phase::Mustered(_), Some(Cue::Start(_))) => Some(Step::Command),
+            (Phase::Queued, command) => {
+                (self.work.leads() || command.is_some()).then_some(Step::Rendezvous)
+            }
+            (Phase::AwaitingGang(_), Some(GangCommand::Start(_))) => Some(Step::Command),
             _ => None,
         }
     }
 
-    pub fn meeting(&self) -> Option<Meeting> {
-        match self.cue.as_ref()? {
-            Cue::Knock(meeting) | Cue::Start(meeting) => Some(meeting.clone()),
-            Cue::Halt => None,
+    pub fn rendezvous(&self) -> Option<Rendezvous> {
+        match self.command.as_ref()? {
+            GangCommand::Probe(rendezvous) | GangCommand::Start(rendezvous) => {
+                Some(rendezvous.clone())
+            }
+            GangCommand::Halt => None,
         }
     }
 
-    pub fn stage(&self) -> Option<Stage> {
+    pub fn member_state(&self) -> Option<MemberState> {
         self.work.assignment.gang?;
         match &self.phase {
-            Phase::Mustered(meeting) => Some(Stage::Ready(meeting.clone())),
-            Phase::Running { stopped: Some(_), .. } => Some(Stage::Stopping),
+            Phase::AwaitingGang(rendezvous) => Some(MemberState::Ready(rendezvous.clone())),
+            Phase::Running { stopped: Some(_), .. } => Some(MemberState::Stopping),
             _ => None,
         }
     }
 
-    pub fn follow(&mut self, cue: Cue, now: Timestamp) -> Option<Effect> {
-        match (cue, &self.cue) {
-            (_, Some(Cue::Halt)) | (Cue::Knock(_), Some(_)) => None,
-            (Cue::Halt, _) => {
-                self.cue = Some(Cue::Halt);
+    pub fn follow(&mut self, command: GangCommand, now: Timestamp) -> Option<Effect> {
+        match (command, &self.command) {
+            (_, Some(GangCommand::Halt)) | (GangCommand::Probe(_), Some(_)) => None,
+            (GangCommand::Halt, _) => {
+                self.command = Some(GangCommand::Halt);
                 self.warn(Eviction::Recalled, true, now)
             }
-            (cue, _) => {
-                self.cue = Some(cue);
+            (command, _) => {
+                self.command = Some(command);
                 None
             }
         }
@@ -166,15 +171,15 @@ impl Attempt {
     }
 
     pub fn hand_back_if_queued(&mut self, now: Timestamp) {
-        if matches!(self.phase, Phase::Queued | Phase::Mustered(_)) {
+        if matches!(self.phase, Phase::Queued | Phase::AwaitingGang(_)) {
             self.phase = Phase::Settling { verdict: Verdict::Unstarted, until: now };
         }
     }
 
     /// The other members may have started, and will fail for want of this one. An eviction
     /// excuses that.
-    pub fn desert_if_mustered(&mut self, why: Eviction, now: Timestamp) {
-        if matches!(self.phase, Phase::Mustered(_)) {
+    pub fn evict_if_awaiting_gang(&mut self, why: Eviction, now: Timestamp) {
+        if matches!(self.phase, Phase::AwaitingGang(_)) {
             self.phase = Phase::Settling { verdict: Verdict::Evicted(why), until: now };
         }
     }
@@ -187,7 +192,7 @@ impl Attempt {
                 self.next_stop(limit).map(|(time, _)| time).into_iter().chain(signal).min()
             }
             Phase::Settling { until, .. } => Some(*until),
-            Phase::Queued | Phase::Mustered(_) | Phase::Collecting { .. } => None,
+            Phase::Queued | Phase::AwaitingGang(_) | Phase::Collecting { .. } => None,
         }
     }
 
@@ -202,7 +207,7 @@ impl Attempt {
             let collect = Effect::Collect(
                 self.work.clone(),
                 self.job.conclude(verdict.clone()),
-                std::mem::take(&mut self.remains),
+                std::mem::take(&mut self.details),
             );
             self.phase = Phase::Collecting { holds_seat: !went_well(verdict) };
             return Some(collect);
@@ -220,23 +225,23 @@ impl Attempt {
         let Phase::Running { step, stopped, .. } = &mut self.phase else { return false };
         let (step, stopped) = (*step, stopped.take().map(|it| it.verdict));
         self.took = now.since(self.started);
-        self.last_words = exit.last_words;
+        self.log_tail = exit.log_tail;
         if step == Step::Command {
-            (self.remains, self.usage) = (exit.remains, exit.usage);
+            (self.details, self.usage) = (exit.details, exit.usage);
             self.exit_code = if let Status::Code(code) = exit.status { Some(code) } else { None };
         }
-        self.remains.keeps_checkpoint = self.terms.keeps_checkpoint;
-        self.remains.has_step = self.vitals.has_step;
+        self.details.keeps_checkpoint = self.live_limits.keeps_checkpoint;
+        self.details.has_step = self.observed.has_step;
         let (verdict, settling) = match (stopped, exit.status) {
-            (None, Status::Ready(meeting)) => {
-                self.phase = Phase::Mustered(meeting);
+            (None, Status::Ready(rendezvous)) => {
+                self.phase = Phase::AwaitingGang(rendezvous);
                 return false;
             }
-            (Some(_), _) if step == Step::Muster => (Verdict::Unstarted, Duration::ZERO),
+            (Some(_), _) if step == Step::Rendezvous => (Verdict::Unstarted, Duration::ZERO),
             (_, Status::Withdrawn) if step != Step::Until => (Verdict::Unstarted, Duration::ZERO),
             (Some(verdict), _) => (verdict, Duration::ZERO),
             // Slurm signals job steps as GraceTime starts, and a program may answer with exit 0.
-            (None, _) if is_warned && self.vitals.has_step => {
+            (None, _) if is_warned && self.observed.has_step => {
                 (Verdict::Evicted(Eviction::Preempted), Duration::ZERO)
             }
             (None, status) => match self.work.judge(step, &status) {
@@ -257,8 +262,8 @@ impl Attempt {
     }
 
     /// Ends it for want of a prerequisite.
-    pub fn fail(&mut self, failure: Failure, last_words: String, now: Timestamp) {
-        self.last_words = last_words;
+    pub fn fail(&mut self, failure: Failure, log_tail: String, now: Timestamp) {
+        self.log_tail = log_tail;
         self.phase = Phase::Settling { verdict: Verdict::Failed(failure), until: now + SETTLING };
     }
 
@@ -269,9 +274,9 @@ impl Attempt {
         }
     }
 
-    pub fn into_report(self, verdict: Verdict, findings: Findings) -> Report {
+    pub fn into_report(self, verdict: Verdict, summary: OutputSummary) -> Report {
         let Work { assignment, spec } = &*self.work;
-        let sequel = self.job.into_sequel().filter(|_| verdict == Verdict::NextRound);
+        let resubmission = self.job.into_resubmission().filter(|_| verdict == Verdict::NextRound);
         Report {
             attempt: assignment.attempt,
             folder: assignment.folders.current,
@@ -279,16 +284,16 @@ impl Attempt {
             seat: assignment.seat,
             exit_code: self.exit_code,
             took: self.took,
-            last_words: if matches!(verdict, Verdict::Failed(_)) {
-                self.last_words
+            log_tail: if matches!(verdict, Verdict::Failed(_)) {
+                self.log_tail
             } else {
                 String::new()
             },
             verdict,
-            findings: Findings { sequel, ..findings },
+            summary: OutputSummary { resubmission, ..summary },
             in_gang: assignment.gang.is_some(),
             usage: self.usage,
-            lingers: self.lingers,
+            has_stuck_processes: self.has_stuck_processes,
         }
     }
 }

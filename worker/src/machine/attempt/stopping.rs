@@ -6,7 +6,7 @@ use crate::machine::{Effect, Step, Warning};
 use scavenge_common::batch::Checkpoint;
 use scavenge_common::time::{Timestamp, seconds};
 use scavenge_common::verdict::{Eviction, Failure, Verdict};
-use scavenge_deploy::slurm::calls::Wish;
+use scavenge_deploy::types::JobAction;
 use std::time::Duration;
 
 /// For a task that cannot checkpoint.
@@ -42,8 +42,8 @@ impl Attempt {
         match &self.phase {
             Phase::Running { stopped: Some(it), .. } if it.is_killed && it.deadline <= now => {
                 self.phase = Phase::Settling { verdict: it.verdict.clone(), until: now };
-                (self.lingers, self.took) = (true, now.since(self.started));
-                self.last_words =
+                (self.has_stuck_processes, self.took) = (true, now.since(self.started));
+                self.log_tail =
                     "its processes could not be killed, and its seat was retired".into();
                 true
             }
@@ -52,21 +52,23 @@ impl Attempt {
     }
 
     /// Does to this attempt what Slurm would do to a job of its own.
-    pub fn grant(&mut self, wish: Wish, now: Timestamp) -> Option<Effect> {
-        let verdict = match wish {
-            Wish::Cancel => Verdict::Failed(Failure::CancelledItself),
-            Wish::Requeue => Verdict::Requeued,
-            Wish::Signal(number, reach) => return Some(Effect::Signal(self.id(), number, reach)),
-            Wish::Step => {
-                self.vitals.has_step = true;
+    pub fn apply_action(&mut self, action: JobAction, now: Timestamp) -> Option<Effect> {
+        let verdict = match action {
+            JobAction::Cancel => Verdict::Failed(Failure::CancelledItself),
+            JobAction::Requeue => Verdict::Requeued,
+            JobAction::Signal(number, scope) => {
+                return Some(Effect::Signal(self.id(), number, scope));
+            }
+            JobAction::Step => {
+                self.observed.has_step = true;
                 return None;
             }
-            Wish::OwnStep => {
+            JobAction::OwnStep => {
                 self.job.has_own_step = true;
                 return None;
             }
-            Wish::Resubmit(sequel, after) => {
-                self.note_sequel(sequel, after);
+            JobAction::Resubmit(resubmission, after) => {
+                self.note_resubmission(resubmission, after);
                 return None;
             }
         };
@@ -74,7 +76,7 @@ impl Attempt {
             self.note_requeue();
         }
         // A trap may answer each SIGTERM with the same call.
-        if std::mem::replace(&mut self.has_resigned, true) {
+        if std::mem::replace(&mut self.has_ended_itself, true) {
             return None;
         }
         // One that was warned already keeps that verdict, and now waits for Slurm's SIGTERM.
@@ -89,7 +91,7 @@ impl Attempt {
         match (self.checkpoint(), &mut self.phase) {
             // As GraceTime starts, Slurm signals job steps alone, and all of them at once.
             (_, Phase::Settling { verdict: Verdict::Done, .. })
-                if !is_final && !self.vitals.has_step && since_exit > SHORTEST_SETTLING =>
+                if !is_final && !self.observed.has_step && since_exit > SHORTEST_SETTLING =>
             {
                 None
             }
@@ -100,7 +102,7 @@ impl Attempt {
                 }
                 None
             }
-            (_, Phase::Running { step: Step::Muster, .. }) => self.kill(why, now),
+            (_, Phase::Running { step: Step::Rendezvous, .. }) => self.kill(why, now),
             (_, Phase::Running { .. }) if self.work.spec.limits.job.is_some() => {
                 self.warn_job(why, is_final, now)
             }
@@ -133,7 +135,7 @@ impl Attempt {
         else {
             return None;
         };
-        let timeout = self.terms.timeout;
+        let timeout = self.live_limits.timeout;
         let slice =
             if step == Step::Command { self.checkpoint().and_then(|it| it.slice) } else { None };
         let stops = [

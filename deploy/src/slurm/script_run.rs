@@ -1,0 +1,118 @@
+//! What Slurm would tell a job script, for one that runs as a task. Nothing here does I/O.
+
+use super::calls::script::ScriptJob;
+use super::pattern::JobFields;
+use super::sbatch::directives;
+use super::variables::{ARRAY_INDEX, JOB_ID, OF_ARRAYS};
+use scavenge_common::environment::Environment;
+use scavenge_common::ids::JobId;
+use scavenge_common::script::Script;
+use scavenge_common::text::Text;
+use scavenge_common::time::Timestamp;
+use std::time::Duration;
+
+/// The beginnings of variables that are about the pilot's job, and that the script's may lack.
+const PILOTS_OWN: [&str; 4] =
+    [OF_ARRAYS, "SLURM_STEP", "SLURM_RESTART_COUNT", "SLURM_JOB_END_TIME"];
+
+/// One start of a script.
+pub struct ScriptRun<'a> {
+    pub script: &'a Script,
+    /// The number of its task.
+    pub number: u32,
+    /// Its task's input, if that is a number.
+    pub index: Option<u64>,
+    pub round: u32,
+    /// How often this round has been started before.
+    pub restarts: u32,
+    pub folder: &'a Text,
+    pub node: &'a str,
+    pub pilot: Option<JobId>,
+    pub started: Timestamp,
+    pub time_limit: Option<Duration>,
+    /// When its own time or its pilot's is up.
+    pub ends: Option<Timestamp>,
+}
+
+pub fn without_the_pilots(variables: &Environment) -> Environment {
+    let is_kept = |name: &Text| !PILOTS_OWN.iter().any(|it| name.lossy().starts_with(it));
+    let kept = variables.iter().filter(|(name, _)| is_kept(name));
+    kept.map(|(name, it)| (name.clone(), it.clone())).collect()
+}
+
+impl ScriptRun<'_> {
+    fn job(&self) -> JobFields {
+        let Self { script, round, .. } = *self;
+        JobFields {
+            id: script.job_id(self.number, round),
+            element: self.index.filter(|_| script.is_array).map(|it| (script.array_id(round), it)),
+            name: script.job_name.clone(),
+        }
+    }
+
+    /// The files for its standard input, output and error.
+    pub fn files(&self, variables: &Environment) -> [Text; 3] {
+        let user = variables.get("SLURM_JOB_USER").or(variables.get("USER")).cloned();
+        let (job, user) = (self.job(), user.unwrap_or_default());
+        self.script.streams.each_ref().map(|pattern| {
+            let name = job.file(pattern.bytes(), None, self.node, &user.lossy());
+            Text::from(self.folder.path().join(name.path()))
+        })
+    }
+
+    pub fn set_variables(&self, variables: &mut Environment) {
+        let (job, restarts) = (self.job(), self.restarts);
+        let id = self.pilot.filter(|_| self.script.shows_pilots_id).unwrap_or(job.id).0;
+        let numbers = [
+            (JOB_ID[0], Some(id)),
+            (JOB_ID[1], Some(id)),
+            ("SLURM_ARRAY_JOB_ID", job.element.map(|(array, _)| array.0)),
+            (ARRAY_INDEX, job.element.map(|(_, index)| index)),
+            ("SLURM_RESTART_COUNT", (restarts > 0).then_some(restarts.into())),
+            ("SLURM_JOB_START_TIME", Some(self.started.0 / 1000)),
+            ("SLURM_JOB_END_TIME", self.ends.map(|end| end.0 / 1000)),
+            ("SLURM_JOB_NUM_NODES", Some(1)),
+            ("SLURM_NNODES", Some(1)),
+        ];
+        let zeros = ["SLURM_PROCID", "SLURM_LOCALID", "SLURM_NODEID", "SLURM_GTIDS"];
+        for (name, number) in numbers.into_iter().chain(zeros.map(|name| (name, Some(0)))) {
+            number.into_iter().for_each(|number| variables.set(name, number.to_string()));
+        }
+        variables.set("SLURM_JOB_NAME", job.name);
+        for name in ["SLURMD_NODENAME", "SLURM_JOB_NODELIST", "SLURM_NODELIST"] {
+            variables.set(name, self.node);
+        }
+    }
+
+    /// All that the shims must know of its job, which has these [`files`](Self::files).
+    pub fn for_shims(&self, [input, output, error]: &[Text; 3]) -> ScriptJob {
+        let (script, job) = (self.script, self.job());
+        let numbers = [("JobId", job.id.to_string()), ("Restarts", self.restarts.to_string())];
+        let limit = self.time_limit.map(|limit| ("TimeLimit", clock(limit.as_secs())));
+        let texts = [
+            ("JobName", &script.job_name),
+            ("Command", &script.path),
+            ("WorkDir", self.folder),
+            ("StdErr", error),
+            ("StdIn", input),
+            ("StdOut", output),
+        ];
+        let texts = texts.map(|(name, it)| (name, it.lossy().into()));
+        let fields = numbers.into_iter().chain(limit).chain(texts);
+        ScriptJob {
+            id: job.id,
+            element: job.element,
+            states_its_array: directives(script.text.bytes()).is_ok_and(|it| it.has("array")),
+            pilot: self.pilot,
+            next_id: script.array_id(self.round + 1),
+            fields: fields.map(|(name, value)| (name.to_owned(), value)).collect(),
+        }
+    }
+}
+
+/// As Slurm shows a time limit.
+fn clock(seconds: u64) -> String {
+    let days = Some(seconds / 86400).filter(|days| *days > 0).map(|days| format!("{days}-"));
+    let (hours, minutes) = (seconds / 3600 % 24, seconds / 60 % 60);
+    format!("{}{hours:02}:{minutes:02}:00", days.unwrap_or_default())
+}

@@ -1,0 +1,44 @@
+//! The variables through which Slurm tells a job about itself.
+
+use scavenge_common::environment::Environment;
+use scavenge_common::text::Text;
+use std::collections::BTreeSet;
+
+pub const JOB_ID: [&str; 2] = ["SLURM_JOB_ID", "SLURM_JOBID"];
+/// The beginning of the names that only the elements of an array have.
+pub const OF_ARRAYS: &str = "SLURM_ARRAY_";
+pub const ARRAY_INDEX: &str = "SLURM_ARRAY_TASK_ID";
+pub const ARRAY_STEP: &str = "SLURM_ARRAY_TASK_STEP";
+const SUBMIT_DIR: &str = "SLURM_SUBMIT_DIR";
+
+/// Gives a task its own `folder` and `cpus` in place of its pilot's.
+pub fn describe_task(variables: &mut Environment, folder: &Text, cpus: Option<u32>) {
+    variables.set(SUBMIT_DIR, folder.clone());
+    if let Some(cpus) = cpus {
+        for name in ["SLURM_CPUS_PER_TASK", "SLURM_CPUS_ON_NODE", "SLURM_JOB_CPUS_PER_NODE"] {
+            variables.set(name, cpus.to_string());
+        }
+    }
+}
+
+/// Says where `sbatch` was called.
+pub fn describe_submission(variables: &mut Environment, folder: Text, host: String) {
+    variables.set(SUBMIT_DIR, folder);
+    variables.set("SLURM_SUBMIT_HOST", host);
+}
+
+/// For a job that has the GPUs with these names.
+pub fn of_gpus(names: &[&str]) -> [(&'static str, String); 2] {
+    [("SLURM_JOB_GPUS", names.join(",")), ("SLURM_GPUS_ON_NODE", names.len().to_string())]
+}
+
+/// What each element of an array is told of the whole.
+pub fn of_array(indices: &BTreeSet<u64>, step: Text) -> Environment {
+    let mut variables = Environment::default();
+    let ends = [("MIN", indices.first().copied()), ("MAX", indices.last().copied())];
+    for (name, number) in ends.into_iter().chain([("COUNT", Some(indices.len() as u64))]) {
+        variables.set(&format!("{OF_ARRAYS}TASK_{name}"), number.unwrap_or(0).to_string());
+    }
+    variables.set(ARRAY_STEP, step);
+    variables
+}

@@ -1,0 +1,306 @@
+//! What any scheduler is asked, and what its answers mean.
+
+use nix::sys::signal::Signal;
+use scavenge_common::fleet::FleetSpec;
+use scavenge_common::ids::{JobId, Name};
+use scavenge_common::problem::Problem;
+use scavenge_common::script::Resubmission;
+use scavenge_common::seats::Needs;
+use serde::{Deserialize, Serialize};
+use std::path::Path;
+use std::time::Duration;
+
+/// What a worker logs when it is told to go, so that a pilot evicted before it could connect is
+/// not taken for a broken one.
+pub const WARNED: &str = "warned that this worker is about to end";
+
+/// What the user has asked of a fleet.
+pub struct FleetRequest<'a> {
+    /// Each option's name and value, in order.
+    pub options: Vec<(&'static str, String)>,
+    pub needs: Needs,
+    /// What the fleet has had so far.
+    pub earlier: Option<&'a FleetSpec>,
+    /// How long each task may take, from which a pilot's time limit follows unless it is given.
+    pub time_for: Option<Duration>,
+    /// Each pilot is one job's allocation, which a second task would have to share.
+    pub is_for_jobs: bool,
+    /// The pool's folder, or the nearest above it that exists.
+    pub folder: &'a Path,
+}
+
+impl FleetRequest<'_> {
+    pub fn values<'a>(&'a self, option: &'a str) -> impl Iterator<Item = &'a str> {
+        self.options.iter().filter(move |it| it.0 == option).map(|it| it.1.as_str())
+    }
+
+    pub fn value(&self, option: &'static str) -> Option<&str> {
+        self.values(option).last()
+    }
+
+    /// `parse` says how such a value is written.
+    pub fn read<T>(
+        &self,
+        option: &'static str,
+        parse: impl Fn(&str) -> Result<T, String>,
+    ) -> Result<Option<T>, Problem> {
+        let read = |text| {
+            parse(text)
+                .map_err(|hint| Problem::usage(format!("cannot read --{option} {text}"), hint))
+        };
+        self.value(option).map(read).transpose()
+    }
+}
+
+/// One pilot to submit.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Order {
+    pub fleet: Name,
+    pub spec: FleetSpec,
+    /// Nodes to keep off.
+    pub exclude: Vec<String>,
+    /// The least lifetime that is still of use, if that is known.
+    pub shortest: Option<Duration>,
+    /// In MiB, if it needs more than its fleet's options give.
+    pub memory: Option<u32>,
+    /// It starts only when the fleet has no running pilot and no older one, and this time has passed.
+    pub standby: Option<Duration>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Listing {
+    /// The pool's pilots, with those that ended lately.
+    pub pilots: Vec<ListedJob>,
+    /// Whether any job of this user's is queued or running.
+    pub has_live_jobs: bool,
+    /// A job that it lacks has ended. Other listings may be of some while ago.
+    pub is_exact: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct ListedJob {
+    pub job: JobId,
+    pub fleet: Name,
+    pub state: JobState,
+    /// Its grace time has started, whatever its state says.
+    pub preempted: bool,
+    /// It waits for the fleet's other pilots to end.
+    pub is_standby: bool,
+    /// It is pending again, after it has run.
+    pub is_requeued: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum JobState {
+    /// With the reason, once the scheduler has one.
+    Pending(Option<Delay>),
+    /// It has a node, which is being powered up.
+    Booting,
+    Running,
+    Suspended,
+    /// Its processes are being ended.
+    Ending,
+    Over(JobEnd),
+}
+
+/// Why a job has not started.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Delay {
+    /// In the scheduler's words.
+    pub reason: String,
+    pub outlook: Outlook,
+    pub hint: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Outlook {
+    /// Its turn comes in the normal course of things.
+    Passing,
+    /// It passes, but may take days.
+    Lasting,
+    NeedsAPerson,
+    /// This job will not start, but another like it may.
+    Spoiled,
+    /// It has run, and was then held. Another may fare better.
+    Ousted,
+    /// It was ousted for using more memory than it had asked for.
+    OutOfMemory,
+    Never,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum JobEnd {
+    Preempted,
+    Cancelled,
+    TimeLimit,
+    NodeFailed,
+    /// Its host does not answer, so it may yet come back.
+    Unreachable,
+    /// Its script ended, well or badly, or never started.
+    Exited,
+}
+
+/// Why a call failed, in the scheduler's words.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Refusal {
+    /// The user may have no more jobs until one has ended.
+    AtLimit(String),
+    NotNow(String),
+    /// It may have taken effect all the same.
+    Unanswered(String),
+    /// The same call will fail again.
+    Rejected(String),
+}
+
+impl Refusal {
+    pub fn words(&self) -> &str {
+        let (Self::AtLimit(words)
+        | Self::NotNow(words)
+        | Self::Unanswered(words)
+        | Self::Rejected(words)) = self;
+        words
+    }
+}
+
+/// The job that this process runs in.
+#[derive(Clone)]
+pub struct Job {
+    pub id: JobId,
+    pub node: Option<String>,
+    pub cpus: Option<u32>,
+    /// In MiB.
+    pub memory: Option<u32>,
+    pub processes: Option<u32>,
+    /// The node's own numbers for the job's GPUs. With `ConstrainDevices` the device list counts
+    /// from 0 in every job, so only these tell one card from another.
+    pub gpu_numbers: Vec<String>,
+    pub gpus: Gpus,
+    /// How often it has been started before under this id.
+    pub restarts: u32,
+    /// The signals that warn of its end, beside SIGTERM and SIGINT.
+    pub warnings: &'static [Signal],
+    /// Whether a pilot's variable of this name is the site's, and so outranks the submitter's.
+    pub comes_from_the_site: fn(&str) -> bool,
+    /// Its tasks may call Slurm's commands on it.
+    pub is_slurms: bool,
+}
+
+impl Job {
+    /// One of which nothing else is known.
+    pub fn plain(id: JobId) -> Self {
+        Self {
+            id,
+            node: None,
+            cpus: None,
+            memory: None,
+            processes: None,
+            gpu_numbers: Vec::new(),
+            gpus: Gpus::Visible,
+            restarts: 0,
+            warnings: &[],
+            comes_from_the_site: |_| false,
+            is_slurms: false,
+        }
+    }
+}
+
+/// Which GPUs a job has been given.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Gpus {
+    /// Those in `CUDA_VISIBLE_DEVICES`, and none without it.
+    Visible,
+    /// These, with commas between.
+    Named(String),
+    /// It has no allocation, and is a guest on the whole machine.
+    OfTheMachine,
+}
+
+/// What a task asks of the job that it takes for its own.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum JobAction {
+    Cancel,
+    Requeue,
+    Signal(i32, SignalScope),
+    /// It is starting a real step, which Slurm signals directly.
+    Step,
+    /// A job script is starting a step in its own seat.
+    OwnStep,
+    /// A job script has submitted itself, to start after an end of this kind.
+    Resubmit(Box<Resubmission>, After),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum After {
+    Any,
+    Success,
+    Failure,
+}
+
+/// Which of a task's processes a signal is for.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum SignalScope {
+    /// The command's own, which stands for the batch shell.
+    Top,
+    /// Those that catch it, which stand for the steps.
+    Catchers,
+    /// What a job script has started with `srun`.
+    Steps,
+    All,
+}
+
+pub enum Prospect {
+    /// Its grace time has started already.
+    Preempted,
+    /// `None` if the job has no time limit, or the scheduler does not say.
+    TimeLeft(Option<Duration>),
+}
+
+/// How a job of `doctor`'s stands.
+pub struct ProbeState {
+    /// The scheduler's own.
+    pub word: String,
+    pub delay: Option<Delay>,
+}
+
+/// One way to ask for one type of GPU in one partition, or on one host.
+#[derive(Serialize)]
+pub struct Offer {
+    pub partition: String,
+    pub account: Option<String>,
+    pub qos: Option<String>,
+    pub gpu_type: Option<String>,
+    #[serde(flatten)]
+    pub stock: Stock,
+    pub time_limit_seconds: Option<u64>,
+    pub preemption: Option<Preemption>,
+    /// The fleet options of a pilot with one such GPU.
+    pub options: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
+pub struct Stock {
+    pub gpus: u64,
+    /// Those with a free CPU and free memory beside them.
+    pub free_gpus: u64,
+    /// On the nodes that have such GPUs.
+    pub free_cpus: u64,
+    pub free_megabytes: u64,
+}
+
+#[derive(Clone, PartialEq, Serialize)]
+pub struct Preemption {
+    pub mode: String,
+    pub grace_seconds: u32,
+}
+
+/// What a machine has, as its `scavenge inventory` prints it.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Inventory {
+    pub gpus: u32,
+    /// Those that no process is using.
+    pub free_gpus: u32,
+    pub model: Option<String>,
+    pub cpus: u32,
+    pub megabytes: Option<u32>,
+}

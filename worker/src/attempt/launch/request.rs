@@ -1,0 +1,52 @@
+//! A task as a line for a warm process.
+
+use super::prepared::staged_files;
+use crate::keeper::Request;
+use crate::machine::{Launch, Work};
+use crate::workspace::Paths;
+use std::fmt::{self, Write};
+use std::path::Path;
+
+/// What a warm process is sent in place of a task's variables.
+pub fn request(launch: &Launch, paths: &Paths) -> Request {
+    let work @ Work { assignment, spec } = &*launch.work;
+    let (id, input) = (work.task_name(), &assignment.input);
+    let staged: Vec<_> = staged_files(launch).iter().map(|it| path(it).to_string()).collect();
+    let mut line = String::with_capacity(512);
+    let _ = writeln!(
+        line,
+        r#"{{"id":{},"input":{},"fields":{},"output":{},"checkpoint":{},"scratch":{},"staged":[{}],"attempt":{},"round":{},"previous":{}}}"#,
+        Json(Some(id.as_bytes())),
+        Json((!input.is_none()).then(|| input.value())),
+        serde_json::Value::from(input.fields_json()),
+        path(&paths.output),
+        if spec.limits.resumes() { path(&paths.checkpoint) } else { Json(None) },
+        path(&paths.scratch),
+        staged.join(","),
+        assignment.attempt.number,
+        assignment.round,
+        paths.previous.as_deref().map_or(Json(None), path),
+    );
+    Request { id, line, logs: paths.logs.clone() }
+}
+
+/// A string or null. A byte that is not UTF-8 becomes a lone surrogate, which Python turns back
+/// into that byte.
+struct Json<'a>(Option<&'a [u8]>);
+
+fn path(path: &Path) -> Json<'_> {
+    Json(Some(path.as_os_str().as_encoded_bytes()))
+}
+
+impl fmt::Display for Json<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Some(bytes) = self.0 else { return f.write_str("null") };
+        f.write_char('"')?;
+        for chunk in bytes.utf8_chunks() {
+            let quoted = serde_json::to_string(chunk.valid()).map_err(|_| fmt::Error)?;
+            f.write_str(&quoted[1..quoted.len() - 1])?;
+            chunk.invalid().iter().try_for_each(|byte| write!(f, "\\udc{byte:02x}"))?;
+        }
+        f.write_char('"')
+    }
+}

@@ -1,0 +1,58 @@
+//! What must exist before a command starts.
+
+mod container;
+pub mod mps;
+pub mod setup;
+
+use super::{Runner, launch};
+use crate::machine::{PrepareError, Prepared, Prerequisite, Work};
+use scavenge_common::tree;
+use scavenge_common::verdict::Failure;
+use std::path::Path;
+use std::sync::Arc;
+use tokio::task::spawn_blocking;
+
+pub async fn provide(
+    runner: &Runner,
+    key: &Prerequisite,
+    work: &Work,
+    earlier: &[Arc<Prepared>],
+) -> Result<Prepared, PrepareError> {
+    runner.workspaces.refresh(work).await;
+    let environment = launch::batch_environment(&runner.node, &work.spec, earlier);
+    match key {
+        Prerequisite::Setup { .. } => match setup::run(runner, &work.spec, environment).await {
+            Ok((variables, process_settings)) => Ok(Prepared::Setup(variables, process_settings)),
+            Err(exit) => Err((Failure::Setup(exit.status.to_string()), exit.log_tail)),
+        },
+        Prerequisite::Mps => Ok(mps::provide(runner, environment).await),
+        Prerequisite::CardModes => {
+            Ok(Prepared::ExclusiveCards(runner.gpu_monitors.exclusive(&runner.node.devices).await))
+        }
+        Prerequisite::Container { .. } => {
+            match container::provide(runner, &work.spec, environment).await {
+                Ok(image) => Ok(Prepared::Container(image)),
+                Err(cause) => Err((Failure::Container(cause), String::new())),
+            }
+        }
+        Prerequisite::Staged(file) => {
+            let folder = runner.node.fresh_path("staged");
+            match runner.workspaces.copy_staged(&work.spec.name, file, folder).await {
+                Ok(path) => Ok(Prepared::File(path)),
+                Err(cause) => Err((Failure::CannotStart(cause), String::new())),
+            }
+        }
+    }
+}
+
+pub async fn release(runner: &Runner, prepared: &Prepared) {
+    let folder = match prepared {
+        Prepared::Mps { .. } => return mps::stop(runner).await,
+        Prepared::File(path) => path.parent(),
+        Prepared::Container(image) => image.is_unpacked.then(|| image.path.path()),
+        Prepared::Setup(..) | Prepared::ExclusiveCards(_) => None,
+    };
+    if let Some(folder) = folder.map(Path::to_owned) {
+        spawn_blocking(move || tree::remove(&folder));
+    }
+}

@@ -1,0 +1,128 @@
+//! Running one step of an attempt: opening its workspace, then its command under a keeper.
+
+use super::{Runner, launch};
+use crate::job_script;
+use crate::keeper::{Keeper, KeeperOrder, Orders};
+use crate::machine::{Event, Exit, Launch, Status, Step};
+use crate::node::memory;
+use crate::workspace::Workspace;
+use scavenge_common::verdict::MemoryShortage;
+use std::sync::Arc;
+use tokio::task::spawn_blocking;
+
+impl Runner {
+    pub async fn run(&self, launch: Launch, workspace: Arc<Workspace>, orders: Orders) -> Exit {
+        let mut orders = match self.open(&launch, workspace.clone(), orders).await {
+            Ok(orders) => orders,
+            Err(status) => return status.into(),
+        };
+        if launch.step == Step::Rendezvous {
+            return self.gang_listeners.rendezvous(&launch, &self.pool_link).await.into();
+        }
+        let (mut space, memory) = (workspace.watch_space().await, self.memory.watch());
+        // So that the coordinator can tell whether it got on, if this worker ends without a word.
+        let tell_of_a_save = async {
+            workspace.first_save().await;
+            let _ = self.events.send(Event::Saved(launch.work.assignment.attempt));
+            std::future::pending().await
+        };
+        let mut exit = match self.keepers.take(launch.warm).await {
+            Ok(keeper) => tokio::select! {
+                exit = self.run_command(keeper, &launch, &workspace, &mut orders) => exit,
+                never = tell_of_a_save => never,
+                never = space.keep_looking() => match never {},
+            },
+            Err(exit) => exit,
+        };
+        if launch.step != Step::Command {
+            return exit;
+        }
+        memory.judge(&mut exit, self.keepers.idle_warm_processes(launch.warm));
+        self.note_gpu_shortage(&launch, &mut exit).await;
+        workspace.review(space, exit).await
+    }
+
+    /// Any order before the start means that there should be none.
+    async fn open(
+        &self,
+        launch: &Launch,
+        workspace: Arc<Workspace>,
+        orders: Orders,
+    ) -> Result<Orders, Status> {
+        self.workspaces.refresh(&launch.work).await;
+        let (step, umask) =
+            (launch.step, launch::umask(&self.node, &launch.work.spec, &launch.prepared));
+        let opening = spawn_blocking(move || {
+            let opened = workspace.open(step, umask, &|| !orders.is_empty());
+            if orders.is_empty() { opened.map(|()| orders) } else { Err(Status::Withdrawn) }
+        });
+        opening.await.unwrap_or(Err(Status::Withdrawn))
+    }
+
+    async fn run_command(
+        &self,
+        mut keeper: Keeper,
+        launch: &Launch,
+        workspace: &Arc<Workspace>,
+        orders: &mut Orders,
+    ) -> Exit {
+        let (node, paths, port) = (&self.node, workspace.paths(), keeper.port());
+        let command = || launch::command(node, launch, paths, port);
+        let Some(warm) = launch.warm else {
+            let command = command();
+            let files = match job_script::Files::provide(workspace, &command).await {
+                Ok(files) => files,
+                Err(cause) => return Status::CannotStart(cause).into(),
+            };
+            let order = KeeperOrder::Run(command.into());
+            let mut exit = self.supervise(keeper, order, launch, workspace, orders).await;
+            if let Some(files) = files {
+                files.read_log_tail(&mut exit).await;
+            }
+            return exit;
+        };
+        if !keeper.is_host {
+            keeper.host(command(), node.warm_folder(warm).into()).await;
+        }
+        let order = KeeperOrder::Ask(launch::request(launch, paths));
+        self.supervise(keeper, order, launch, workspace, orders).await
+    }
+
+    /// Gives the keeper its `order`, and passes on all that is seen of the command until it ends.
+    async fn supervise(
+        &self,
+        keeper: Keeper,
+        order: KeeperOrder,
+        launch: &Launch,
+        workspace: &Workspace,
+        orders: &mut Orders,
+    ) -> Exit {
+        let monitor =
+            self.gpu_monitors.for_seat(&self.node.devices, launch.work.assignment.seat).await;
+        let (pid, attempt) = (keeper.pid(), launch.work.assignment.attempt);
+        let running = async {
+            let scratch = launch::scratch(&self.node, launch, workspace.paths());
+            self.shims.register(&scratch, attempt);
+            let hear = |sample| drop(self.events.send(Event::Seen(attempt, sample)));
+            let exit = self.keepers.order(keeper, launch.warm, order, orders, hear).await;
+            self.shims.unregister(&scratch);
+            exit
+        };
+        let Some(mut monitor) = monitor else { return running.await };
+        let exit = tokio::select! {
+            exit = running => exit,
+            never = monitor.watch(pid) => match never {},
+        };
+        Exit { usage: Some(monitor.finish()), ..exit }
+    }
+
+    async fn note_gpu_shortage(&self, Launch { work, .. }: &Launch, exit: &mut Exit) {
+        let (seat, has_failed) =
+            (work.assignment.seat, work.has_failed(&exit.status) == Some(true));
+        if has_failed && seat.share > 0 && memory::names_gpu_out_of_memory(&exit.log_tail) {
+            let cards = self.gpu_monitors.card_memory(&self.node.devices).await;
+            let card = seat.devices.pick(&cards).copied().min().filter(|size| *size > 0);
+            exit.details.shortage.get_or_insert(MemoryShortage::GpuMemory(card));
+        }
+    }
+}

@@ -1,0 +1,65 @@
+//! A job script's command: what `sbatch` would have given it, in place of what the pilot has.
+
+#![deny(clippy::disallowed_methods, clippy::disallowed_types)]
+
+use super::shims::{JOB, SCRIPT, put_first};
+use crate::keeper::{Command, Redirects};
+use crate::machine::{Launch, Work};
+use crate::node::Node;
+use crate::workspace::Paths;
+use scavenge_common::script::Script;
+use scavenge_common::text::Text;
+use scavenge_deploy::slurm::script_run::{ScriptRun, without_the_pilots};
+
+/// `command` is what any other task would get.
+pub fn command(
+    node: &Node,
+    launch: &Launch,
+    paths: &Paths,
+    script: &Script,
+    command: Command,
+) -> Command {
+    let Work { assignment, spec } = &*launch.work;
+    let past = assignment.past.as_deref().cloned().unwrap_or_default();
+    let mut environment = without_the_pilots(&command.environment);
+    for (name, value) in past.resubmission.iter().flat_map(|it| it.variables.iter()) {
+        // The site's are those of the pilot that it runs in now.
+        if node.variables.get(&name.lossy()).is_none() {
+            environment.set(&name.lossy(), value.clone());
+        }
+    }
+    environment.extend(&script.variables);
+    put_first(&mut environment, &node.shims_for_scripts);
+
+    let time_limit = spec.limits.timeout;
+    let run = ScriptRun {
+        script,
+        number: assignment.attempt.task.number,
+        index: Text::from(assignment.input.value()).lossy().parse().ok(),
+        round: assignment.round,
+        restarts: past.starts,
+        folder: &spec.recipe.folder,
+        node: &node.name,
+        pilot: node.job.as_ref().map(|pilot| pilot.id),
+        started: launch.time,
+        time_limit,
+        ends: time_limit.map(|limit| launch.time + limit).into_iter().chain(node.deadline).min(),
+    };
+    let files = run.files(&environment);
+    run.set_variables(&mut environment);
+    environment.set(JOB, serde_json::to_string(&run.for_shims(&files)).unwrap_or_default());
+
+    let given = spec.recipe.command.iter().skip(1).cloned().collect();
+    let arguments = past.resubmission.map_or(given, |it| it.arguments);
+    let copy = Text::from(paths.scratch.join(SCRIPT));
+    let argv = [interpreter(script.text.bytes()), vec![copy], arguments].concat();
+    let redirects = Some(Redirects { files, appends: script.appends });
+    Command { argv, environment, redirects, ..command }
+}
+
+/// Its `#!` line as the kernel splits it. The copy cannot be run itself where /tmp is `noexec`.
+fn interpreter(script: &[u8]) -> Vec<Text> {
+    let line = script.split(|&byte| byte == b'\n').next().unwrap_or_default();
+    let words = line.get(2..).unwrap_or_default().trim_ascii().splitn(2, u8::is_ascii_whitespace);
+    words.map(|word| word.trim_ascii().into()).collect()
+}

@@ -1,0 +1,42 @@
+//! Shims for `srun`, `scancel` and `scontrol`, which make a task a job of its own.
+//!
+//! In a Slurm job, each task's `PATH` starts with a folder of links to this program. What the task
+//! asks of its own job comes to the worker through a socket in that folder. A job script has them
+//! outside Slurm too, and `sbatch` and `squeue` as well.
+
+mod client;
+mod program;
+mod script;
+mod server;
+mod step;
+
+pub use program::main;
+pub(crate) use server::ShimServer;
+
+use scavenge_common::environment::{Environment, without_shims};
+use scavenge_common::text::Text;
+use scavenge_deploy::types::JobAction;
+use std::path::Path;
+
+const SOCKET: &str = "socket";
+/// The id of the job that the stand-ins answer for. A job that a task submits has another.
+pub(crate) const PILOT: &str = "SCAVENGE_PILOT";
+/// For a job script, all that they must know of its job, as JSON.
+pub(crate) const JOB: &str = "SCAVENGE_JOB";
+/// The name of a job script's copy in its scratch folder.
+pub(crate) const SCRIPT: &str = "slurm_script";
+/// How many processes the pilot's steps have, which only `srun` is to see.
+pub(crate) const PROCESSES: &str = "SCAVENGE_PILOT_NTASKS";
+/// A script that bash reads after a login shell's profile, which on Debian replaces `PATH`.
+const AFTER_LOGIN: &str = "after-login";
+
+/// What a shim sends to the worker. The caller's `SCAVENGE_SCRATCH` tells which attempt it is. The answer
+/// is a byte, sent once the worker is sure to hear of the action before it hears of the caller's end.
+type ShimRequest = (Text, JobAction);
+
+/// A module that `--setup` loads may have put Slurm's own commands first.
+pub(crate) fn put_first(environment: &mut Environment, shims: &Path) {
+    let rest = environment.get("PATH").map_or("/usr/bin:/bin".into(), without_shims);
+    environment.set("PATH", [shims.as_os_str().as_encoded_bytes(), b":", rest.bytes()].concat());
+    environment.set_default("BASH_ENV", shims.join(AFTER_LOGIN).display());
+}

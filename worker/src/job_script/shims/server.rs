@@ -1,0 +1,88 @@
+//! The worker's side of the stand-ins.
+
+use super::{AFTER_LOGIN, SOCKET, ShimRequest};
+use crate::machine::Event;
+use parking_lot::Mutex;
+use scavenge_common::environment::SHIMS;
+use scavenge_common::ids::AttemptId;
+use scavenge_common::node_dir::NodeDir;
+use scavenge_deploy::slurm::calls::{COMMANDS, script};
+use std::collections::BTreeMap;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::{UnixListener, UnixStream};
+use tokio::sync::mpsc::UnboundedSender;
+
+/// A script that submits itself sends its variables along.
+const LONGEST_REQUEST: u64 = 4 << 20;
+
+pub struct ShimServer {
+    folder: NodeDir,
+    callers: Callers,
+}
+
+/// The attempts that are running, by their `SCAVENGE_SCRATCH`.
+type Callers = Arc<Mutex<BTreeMap<PathBuf, AttemptId>>>;
+
+impl ShimServer {
+    pub fn open(events: UnboundedSender<Event>) -> io::Result<Self> {
+        let shims = Self { folder: NodeDir::for_socket()?, callers: Callers::default() };
+        let (usual, for_scripts) = (shims.shims(), shims.shims_for_scripts());
+        link_commands(&usual, COMMANDS)?;
+        link_commands(&for_scripts, COMMANDS.into_iter().chain(script::COMMANDS))?;
+        let listener = UnixListener::bind(usual.join(SOCKET))?;
+        std::os::unix::fs::symlink(usual.join(SOCKET), for_scripts.join(SOCKET))?;
+        let callers = shims.callers.clone();
+        tokio::spawn(async move {
+            loop {
+                match listener.accept().await {
+                    Ok((stream, _)) => {
+                        _ = tokio::spawn(hear(stream, callers.clone(), events.clone()))
+                    }
+                    Err(_) => tokio::time::sleep(Duration::from_millis(50)).await,
+                }
+            }
+        });
+        Ok(shims)
+    }
+
+    pub fn shims(&self) -> PathBuf {
+        self.folder.path().join(SHIMS)
+    }
+
+    pub fn shims_for_scripts(&self) -> PathBuf {
+        self.folder.path().join("j").join(SHIMS)
+    }
+
+    pub fn register(&self, scratch: &Path, attempt: AttemptId) {
+        self.callers.lock().insert(scratch.to_owned(), attempt);
+    }
+
+    pub fn unregister(&self, scratch: &Path) {
+        self.callers.lock().remove(scratch);
+    }
+}
+
+fn link_commands<'a>(folder: &Path, commands: impl IntoIterator<Item = &'a str>) -> io::Result<()> {
+    std::fs::create_dir_all(folder)?;
+    // This is the running program even after an upgrade has replaced its file.
+    let program = format!("/proc/{}/exe", std::process::id());
+    for command in commands {
+        std::os::unix::fs::symlink(&program, folder.join(command))?;
+    }
+    let first_again = "if shopt -q login_shell; then PATH=${BASH_SOURCE%/*}:$PATH; fi\n";
+    std::fs::write(folder.join(AFTER_LOGIN), first_again)
+}
+
+async fn hear(mut stream: UnixStream, callers: Callers, events: UnboundedSender<Event>) {
+    let mut bytes = Vec::new();
+    let _ = (&mut stream).take(LONGEST_REQUEST).read_to_end(&mut bytes).await;
+    let Ok((scratch, action)) = rmp_serde::from_slice::<ShimRequest>(&bytes) else { return };
+    let attempt = callers.lock().get(scratch.path()).copied();
+    if attempt.is_some_and(|attempt| events.send(Event::Requested(attempt, action)).is_ok()) {
+        let _ = stream.write_u8(0).await;
+    }
+}

@@ -1,0 +1,91 @@
+//! `srun` with one process, which runs in the task's own seat.
+
+use nix::fcntl::{FcntlArg, FdFlag, fcntl};
+use scavenge_common::environment::DEVICE_LISTS;
+use scavenge_common::process::{find_program, is_executable};
+use scavenge_common::text::Text;
+use scavenge_deploy::slurm::calls::OneProcess;
+use std::fs::{File, TryLockError};
+use std::io;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::time::Duration;
+
+/// Returns only with an error.
+pub fn exec(process: OneProcess) -> io::Result<()> {
+    let OneProcess { argv, folder, variables, streams: [input, output, error], appends, gpus } =
+        process;
+    if let Some(folder) = folder {
+        std::env::set_current_dir(&folder).map_err(about(&folder))?;
+    }
+    // Unlike a shell, srun also looks in the working folder.
+    let (name, here) = (Path::new(&argv[0]), Path::new(".").join(&argv[0]));
+    let found = find_program(name, std::env::var_os("PATH").as_deref(), Path::new(""));
+    let is_only_here = found.is_none() && is_executable(&here);
+    let mut command = Command::new(if is_only_here { &here } else { name });
+    command.args(&argv[1..]).envs(variables.iter());
+
+    let open = |file: &PathBuf| {
+        let mut options = File::options();
+        options.create(true).write(true).append(appends).truncate(!appends);
+        options.open(file).map_err(about(file))
+    };
+    if let Some(file) = &input {
+        command.stdin(File::open(file).map_err(about(file))?);
+    }
+    let opened = output.as_ref().map(open).transpose()?;
+    match (&error, &opened) {
+        (Some(_), Some(both)) if error == output => _ = command.stderr(both.try_clone()?),
+        (Some(file), _) => _ = command.stderr(open(file)?),
+        (None, _) => {}
+    }
+    if let Some(file) = opened {
+        command.stdout(file);
+    }
+    let _claims = gpus.map(|count| claim_gpus(count as usize, &mut command)).transpose()?;
+    Err(about(name)(command.exec()))
+}
+
+fn about(path: &Path) -> impl Fn(io::Error) -> io::Error {
+    let path = Text::from(path);
+    move |error| io::Error::new(error.kind(), format!("{path}: {error}"))
+}
+
+/// A script may start a step on each of its GPUs. As under Slurm, each waits for GPUs that the
+/// others have left. The locks that are returned last for as long as the step's processes do.
+fn claim_gpus(count: usize, command: &mut Command) -> io::Result<Vec<File>> {
+    let list = |name| Some(std::env::var(name).ok()?.split(',').map(String::from).collect());
+    let lists: Vec<(&str, Vec<String>)> =
+        DEVICE_LISTS.into_iter().filter_map(|name| Some((name, list(name)?))).collect();
+    let seated = lists.iter().map(|(_, devices)| devices.len()).min().unwrap_or(0);
+    let scratch = std::env::var_os("SCAVENGE_SCRATCH").map(PathBuf::from);
+    let Some(scratch) = scratch else { return Ok(vec![]) };
+    if !(1..seated).contains(&count) {
+        return Ok(vec![]);
+    }
+    let claims = loop {
+        let mut claims = Vec::new();
+        for at in 0..seated {
+            let lock = File::create(scratch.join(format!(".scavenge-gpu{at}")))?;
+            if claims.len() < count && !matches!(lock.try_lock(), Err(TryLockError::WouldBlock)) {
+                fcntl(&lock, FcntlArg::F_SETFD(FdFlag::empty()))?;
+                claims.push((at, lock));
+            }
+        }
+        if claims.len() == count {
+            break claims;
+        }
+        drop(claims);
+        std::thread::sleep(Duration::from_millis(fastrand::u64(50..150)));
+    };
+    let is_amd =
+        crate::node::devices::is_amd() && std::env::var_os("ROCR_VISIBLE_DEVICES").is_some();
+    for (name, devices) in lists {
+        // AMD's runtime counts CUDA's list within its own.
+        let is_relative = is_amd && name == "CUDA_VISIBLE_DEVICES";
+        let own = (0..).zip(&claims).map(|(nth, (at, _))| if is_relative { nth } else { *at });
+        command.env(name, own.map(|at| &*devices[at]).collect::<Vec<_>>().join(","));
+    }
+    Ok(claims.into_iter().map(|(_, lock)| lock).collect())
+}

@@ -1,0 +1,287 @@
+//! A command's processes, from its start until the last of them is gone.
+
+use super::activity::ActivityMonitor;
+use super::descendants::{self, PidAndParent, StepMark};
+use super::peak_memory::PeakMemory;
+use super::poller::{PollResult, Poller, read_available, readable};
+use super::signal_targets::Candidate;
+use super::warning::Delivery;
+use super::{KeeperMessage, KeeperOrder, Program, spawn};
+use crate::machine::{Exit, ExitDetails, Status, Warning};
+use crate::workspace::Log;
+use nix::fcntl::{FcntlArg, OFlag, fcntl};
+use nix::poll::PollFd;
+use nix::sys::signal::Signal;
+use nix::unistd::Pid;
+use scavenge_common::text::Text;
+use scavenge_common::time::seconds;
+use scavenge_deploy::types::SignalScope;
+use std::io::{self, PipeReader, PipeWriter};
+use std::os::unix::process::ExitStatusExt;
+use std::time::{Duration, Instant};
+
+/// Slurm's SIGTERM can kill a shell wrapper a moment before the worker passes the warning on. The
+/// program below the wrapper is left alive for this long, as it may be saving.
+const SAVING_TIME: Duration = seconds(1);
+
+pub struct ProcessTree {
+    pid: Pid,
+    warning_file: Option<Text>,
+    step_mark: Option<StepMark>,
+    activity: ActivityMonitor,
+    peak_memory: PeakMemory,
+    delivery: Option<Delivery>,
+    streams: [Output; 2],
+    status: Option<Status>,
+    kill_at: Option<Instant>,
+    is_warned: bool,
+    is_killed: bool,
+}
+
+/// Why [`ProcessTree::tend`] has returned.
+#[derive(PartialEq)]
+pub enum Wakeup {
+    /// No descendant is left.
+    Gone,
+    PipeReady,
+    Order,
+    Other,
+}
+
+struct Output {
+    pipe: PipeReader,
+    /// Held open, so that the pipe wakes us for output alone. Its end would prove nothing: a
+    /// stranger may have been handed it.
+    inlet: PipeWriter,
+    log: Log,
+}
+
+impl ProcessTree {
+    pub fn spawn(program: &Program) -> Result<Self, String> {
+        let stream = |log| Output::new(log).map_err(|error| format!("no pipes: {error}"));
+        let (out, err) = (stream(&program.logs[0])?, stream(&program.logs[1])?);
+        Ok(Self {
+            pid: program.spawn(&out.inlet, &err.inlet)?,
+            warning_file: program.warning_file.clone(),
+            step_mark: program.step_mark.clone(),
+            activity: ActivityMonitor::new(program.step_mark.is_some()),
+            peak_memory: PeakMemory::default(),
+            delivery: None,
+            streams: [out, err],
+            status: None,
+            kill_at: None,
+            is_warned: false,
+            is_killed: false,
+        })
+    }
+
+    /// Obeys orders until `pipe` is ready or no descendant is left. True for the second.
+    pub fn watch(&mut self, poller: &mut Poller, pipe: Option<PollFd>) -> bool {
+        loop {
+            let steps =
+                || self.step_mark.iter().flat_map(descendants::of_steps).map(|it| it.0).collect();
+            if let Some(sample) = self.activity.look(steps, &mut self.peak_memory) {
+                poller.tell(&KeeperMessage::ActivitySample(sample));
+            }
+            match self.poll_once(poller, pipe.clone(), Some(self.activity.deadline())) {
+                Wakeup::Gone => return true,
+                Wakeup::PipeReady => return false,
+                Wakeup::Order => self.apply_order(poller.order()),
+                Wakeup::Other => {}
+            }
+        }
+    }
+
+    fn apply_order(&mut self, order: Option<KeeperOrder>) {
+        match order {
+            Some(KeeperOrder::Warn(warning)) => self.warn(warning),
+            Some(KeeperOrder::Signal(number, scope)) => self.signal(number, scope),
+            _ => self.kill_after(Duration::ZERO),
+        }
+    }
+
+    fn warn(&mut self, Warning { signal, grace }: Warning) {
+        (self.kill_at, self.is_warned) = (None, true);
+        // First, so that a handler can tell a warning from any other signal.
+        if let Some(file) = &self.warning_file {
+            let _ = std::fs::write(file.path(), "");
+        }
+        if let Some(Ok(signal)) = signal.map(Signal::try_from) {
+            self.delivery = Some(Delivery::begin(signal, self.family(), grace));
+        }
+    }
+
+    fn signal(&self, number: i32, scope: SignalScope) {
+        let Ok(signal) = Signal::try_from(number) else { return };
+        let is_meant = |&(pid, parent): &PidAndParent| match scope {
+            SignalScope::Top => pid == self.pid.as_raw(),
+            SignalScope::Catchers => {
+                Candidate::read(pid, parent).is_some_and(|it| it.handles(number))
+            }
+            SignalScope::Steps => {
+                descendants::is_in_a_step(pid) && !descendants::is_in_a_step(parent)
+            }
+            SignalScope::All => true,
+        };
+        descendants::signal(self.family().into_iter().filter(is_meant).map(|(pid, _)| pid), signal);
+    }
+
+    /// Its processes, with those of its steps as if they were below their `srun`.
+    fn family(&self) -> Vec<PidAndParent> {
+        let mut family = descendants::all_of(Pid::this().as_raw());
+        let launcher =
+            family.iter().map(|(pid, _)| *pid).find(|pid| descendants::is_step_launcher(*pid));
+        if let (Some(mark), Some(launcher)) = (&self.step_mark, launcher) {
+            for (pid, parent) in descendants::of_steps(mark) {
+                let knows = |pid| family.iter().any(|(known, _)| *known == pid);
+                if !knows(pid) {
+                    family.push((pid, if knows(parent) { parent } else { launcher }));
+                }
+            }
+        }
+        family
+    }
+
+    /// Waits once, and then logs, reaps and kills what is due.
+    pub fn poll_once(
+        &mut self,
+        poller: &Poller,
+        pipe: Option<PollFd>,
+        deadline: Option<Instant>,
+    ) -> Wakeup {
+        let [out, err] = self.streams.each_ref().map(|it| Some(readable(&it.pipe)));
+        let delivery = self.delivery.as_ref().and_then(Delivery::deadline);
+        let sharing = self.streams.iter().map(|it| it.log.deadline());
+        let deadline = sharing.chain([deadline, self.kill_at, delivery]).flatten().min();
+        let PollResult { has_order, has_death, are_ready } =
+            poller.wait([out, err, pipe], deadline, !self.is_killed);
+        for (stream, _) in self.streams.iter_mut().zip(are_ready).filter(|(_, is_ready)| *is_ready)
+        {
+            stream.drain();
+            self.activity.note_printing();
+        }
+        self.streams.iter_mut().for_each(|it| it.log.share_if_due());
+        if has_death && !self.reap() {
+            self.end_steps();
+            return Wakeup::Gone;
+        }
+        self.delivery.iter_mut().for_each(Delivery::go_on);
+        // After a warning, the worker says when the grace is over.
+        if let (Some(status), false) = (&self.status, self.is_warned) {
+            let may_be_saving = self.warning_file.is_some() && *status != Status::Code(0);
+            let delay = if may_be_saving { SAVING_TIME } else { Duration::ZERO };
+            self.kill_at.get_or_insert(Instant::now() + delay);
+        }
+        if self.kill_at.is_some_and(|time| time <= Instant::now()) {
+            // Again and again, as one may fork between the look and the signal.
+            descendants::signal(descendants::own(), Signal::SIGKILL);
+            self.kill_at = Some(Instant::now() + Duration::from_millis(50));
+        }
+        match (are_ready[2], has_order) {
+            (true, _) => Wakeup::PipeReady,
+            (false, true) => Wakeup::Order,
+            (false, false) => Wakeup::Other,
+        }
+    }
+
+    /// A step outlives an `srun` that was killed.
+    fn end_steps(&self) {
+        let Some(mark) = &self.step_mark else { return };
+        if !self.activity.has_step() {
+            return;
+        }
+        loop {
+            let left = descendants::of_steps(mark);
+            if left.is_empty() {
+                return;
+            }
+            descendants::signal(left.into_iter().map(|(pid, _)| pid), Signal::SIGKILL);
+            std::thread::sleep(Duration::from_millis(20));
+        }
+    }
+
+    /// Has whatever is left after `delay` killed.
+    pub fn kill_after(&mut self, delay: Duration) {
+        let time = Instant::now() + delay;
+        self.kill_at = Some(self.kill_at.map_or(time, |earlier| earlier.min(time)));
+        self.is_killed |= delay.is_zero();
+    }
+
+    pub fn was_ordered(&self) -> bool {
+        self.is_warned || self.is_killed
+    }
+
+    /// Whether it has been warned, told to die, or has begun to end by itself.
+    pub fn is_disturbed(&self) -> bool {
+        self.is_warned || self.kill_at.is_some() || self.status.is_some()
+    }
+
+    /// Whether any child is left.
+    fn reap(&mut self) -> bool {
+        loop {
+            match spawn::reap() {
+                Ok(Some((pid, status, peak))) => {
+                    self.peak_memory.note(peak);
+                    if pid == self.pid {
+                        let killed = status.signal().map(Status::Signal);
+                        self.status =
+                            self.status.take().or(status.code().map(Status::Code)).or(killed);
+                    }
+                }
+                Ok(None) => return true,
+                Err(_) => return false,
+            }
+        }
+    }
+
+    /// Adds to its standard error, after all that it has printed.
+    pub fn add_to_log(&mut self, text: &str) {
+        self.streams[1].drain();
+        self.streams[1].log.append(format!("{}\n", text.trim_end()).as_bytes());
+    }
+
+    /// For a warm process, which has done nothing yet for the task that has these `logs`.
+    pub fn begin_task(&mut self, logs: &[Text; 2]) {
+        self.switch_logs(logs);
+        self.activity = ActivityMonitor::new(self.step_mark.is_some());
+    }
+
+    /// In MiB, of a warm process since its start.
+    pub fn peak_memory(&mut self) -> u32 {
+        self.peak_memory.measure(descendants::own);
+        self.peak_memory.peak_mib()
+    }
+
+    /// Closes its logs and goes on in these. Returns the last that it printed.
+    pub fn switch_logs(&mut self, paths: &[Text; 2]) -> String {
+        let [out, err] = [0, 1].map(|at| {
+            self.streams[at].drain();
+            std::mem::replace(&mut self.streams[at].log, Log::new(paths[at].clone())).finish()
+        });
+        if err.trim().is_empty() { out } else { err }
+    }
+
+    pub fn finish(mut self) -> Exit {
+        if let (Some(file), true) = (&self.warning_file, self.is_warned) {
+            let _ = std::fs::remove_file(file.path());
+        }
+        let log_tail = self.switch_logs(&Default::default());
+        let details =
+            ExitDetails { peak_memory: self.peak_memory.peak_mib(), ..ExitDetails::default() };
+        Exit { log_tail, details, ..self.status.unwrap_or(Status::KeeperLost).into() }
+    }
+}
+
+impl Output {
+    fn new(log: &Text) -> io::Result<Self> {
+        let (pipe, inlet) = io::pipe()?;
+        fcntl(&pipe, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
+        Ok(Self { pipe, inlet, log: Log::new(log.clone()) })
+    }
+
+    fn drain(&mut self) {
+        let mut bytes = Vec::new();
+        read_available(&self.pipe, &mut bytes);
+        self.log.append(&bytes);
+    }
+}

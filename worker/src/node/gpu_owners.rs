@@ -1,0 +1,114 @@
+//! Watching for other people's processes on the worker's GPUs.
+
+use super::devices::{Device, load_nvml};
+use super::gpu_usage::descends_from;
+use crate::machine::Event;
+use nvml_wrapper::Nvml;
+use scavenge_common::problem::Problem;
+use scavenge_common::seats::DeviceSet;
+use scavenge_deploy::types::Inventory;
+use std::collections::BTreeSet;
+use std::time::{Duration, Instant};
+use tokio::sync::mpsc::UnboundedSender;
+
+const PAUSE: Duration = Duration::from_millis(500);
+
+pub struct OwnerWatch {
+    nvml: Nvml,
+    cards: Vec<Card>,
+    rest: Duration,
+}
+
+struct Card {
+    device: Device,
+    /// As of the last look. `None` stands for those of a card that NVML cannot tell of.
+    foreign_pids: BTreeSet<Option<u32>>,
+    /// When it was last in another's use.
+    used: Option<Instant>,
+}
+
+impl OwnerWatch {
+    /// `None` if there are no GPUs to watch.
+    pub fn new(devices: &[Device], rest: Duration) -> Result<Option<Self>, Problem> {
+        if devices.is_empty() {
+            return Ok(None);
+        }
+        let nvml = load_nvml().filter(|nvml| devices.iter().all(|it| it.card(nvml).is_some()));
+        let nvml = nvml.ok_or_else(|| {
+            Problem::pool(
+                "NVIDIA's driver does not show these GPUs, so there is no telling who else uses them",
+                "check `nvidia-smi`; only NVIDIA's GPUs can be yielded",
+            )
+        })?;
+        let card = |device: &Device| {
+            let foreign_pids = foreign_pids_on(&nvml, device);
+            Card {
+                device: device.clone(),
+                used: (!foreign_pids.is_empty()).then(Instant::now),
+                foreign_pids,
+            }
+        };
+        let cards = devices.iter().map(card).collect();
+        Ok(Some(Self { nvml, cards, rest }))
+    }
+
+    /// Tells of each change. The first is told before this returns, and so before any task comes.
+    pub fn start(mut self, events: UnboundedSender<Event>) {
+        let mut told = DeviceSet::default();
+        let mut tell = move |now: DeviceSet| {
+            std::mem::replace(&mut told, now) == now || events.send(Event::Yield(now)).is_ok()
+        };
+        tell(self.yielded());
+        // A thread of its own, as a sick driver can hang NVML.
+        std::thread::spawn(move || {
+            while tell(self.look()) {
+                std::thread::sleep(PAUSE);
+            }
+        });
+    }
+
+    fn look(&mut self) -> DeviceSet {
+        for card in &mut self.cards {
+            let before = std::mem::replace(
+                &mut card.foreign_pids,
+                foreign_pids_on(&self.nvml, &card.device),
+            );
+            // A process of our own that has just ended looks like a stranger, once.
+            if !card.foreign_pids.is_disjoint(&before)
+                || (card.used.is_some() && !card.foreign_pids.is_empty())
+            {
+                card.used = Some(Instant::now());
+            }
+            card.used.take_if(|used| card.foreign_pids.is_empty() && used.elapsed() >= self.rest);
+        }
+        self.yielded()
+    }
+
+    fn yielded(&self) -> DeviceSet {
+        (0..self.cards.len()).filter(|at| self.cards[*at].used.is_some()).collect()
+    }
+}
+
+/// Only processes that compute count, as a desktop draws on its card all night.
+fn foreign_pids_on(nvml: &Nvml, device: &Device) -> BTreeSet<Option<u32>> {
+    let Some(processes) = device.card(nvml).and_then(|it| it.running_compute_processes().ok())
+    else {
+        return BTreeSet::from([None]);
+    };
+    let is_foreign =
+        |pid: &u32| !descends_from(pid.cast_signed(), std::process::id().cast_signed());
+    processes.into_iter().map(|it| it.pid).filter(is_foreign).map(Some).collect()
+}
+
+/// With the GPUs alone filled in.
+pub fn gpus_of(devices: &[Device]) -> Inventory {
+    let nvml = load_nvml();
+    let is_free =
+        |it: &&Device| nvml.as_ref().is_some_and(|nvml| foreign_pids_on(nvml, it).is_empty());
+    Inventory {
+        gpus: devices.len() as u32,
+        free_gpus: devices.iter().filter(is_free).count() as u32,
+        model: devices.iter().find_map(|it| it.card(nvml.as_ref()?)?.name().ok()),
+        ..Inventory::default()
+    }
+}

@@ -1,0 +1,127 @@
+//! How much memory the worker has, and which commands have run out of it or of their GPU's.
+//!
+//! The kernel counts its kills for the whole job, and does not say whose process it took.
+
+mod cgroup;
+
+use crate::machine::{CONTINUE, Exit, Status};
+use cgroup::Cgroup;
+use nix::libc::SIGKILL;
+use parking_lot::Mutex;
+use procfs::{Current, Meminfo};
+use scavenge_common::verdict::MemoryShortage;
+use scavenge_deploy::types::Job;
+use std::collections::BTreeMap;
+
+/// What CUDA, HIP, OpenCL and the frameworks on them print, in lower case.
+const GPU_SHORTAGES: [&str; 12] = [
+    "cuda out of memory",
+    "cuda error: out of memory",
+    "cuda_error_out_of_memory",
+    "cudaerrormemoryallocation",
+    "cublas_status_alloc_failed",
+    "hip out of memory",
+    "hiperroroutofmemory",
+    "cupy.cuda.memory.outofmemoryerror",
+    "resource_exhausted: out of memory",
+    "oom when allocating tensor",
+    "out of memory on device",
+    "cl_mem_object_allocation_failure",
+];
+
+pub struct Memory {
+    /// In MiB.
+    pub limit: Option<u32>,
+    cgroup: Option<Cgroup>,
+    /// Only the worker's tasks are in its cgroup, so every kill is one of theirs.
+    is_exclusive: bool,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    last_watch: u64,
+    /// For each running command, the most others that have run beside it.
+    neighbours: BTreeMap<u64, u32>,
+    /// The kills up to this count are known to have ended some command.
+    explained: u64,
+}
+
+/// Kept while one command runs.
+pub struct MemoryWatch<'a> {
+    memory: &'a Memory,
+    id: u64,
+    kills_before: u64,
+}
+
+impl Memory {
+    /// `is_guest` if the worker runs beside the user's own processes.
+    pub fn find(job: Option<&Job>, is_guest: bool) -> Self {
+        let (cgroup, installed) = (Cgroup::own(), Meminfo::current().ok().map(|it| it.mem_total));
+        let enforced = cgroup
+            .as_ref()
+            .and_then(|it| it.limit)
+            .filter(|it| installed.is_none_or(|all| *it < all));
+        let usable = enforced.or(installed).and_then(|bytes| u32::try_from(bytes >> 20).ok());
+        Self {
+            limit: job.and_then(|job| job.memory).or(usable),
+            is_exclusive: job.is_some() && enforced.is_some() && !is_guest,
+            cgroup,
+            state: Mutex::default(),
+        }
+    }
+
+    pub fn watch(&self) -> MemoryWatch<'_> {
+        let mut state = self.state.lock();
+        let (id, others) = (state.last_watch + 1, state.neighbours.len() as u32);
+        state.neighbours.insert(id, 0);
+        state.neighbours.values_mut().for_each(|most| *most = others.max(*most));
+        state.last_watch = id;
+        MemoryWatch { memory: self, id, kills_before: self.kills() }
+    }
+
+    fn kills(&self) -> u64 {
+        self.cgroup.as_ref().and_then(Cgroup::kills).unwrap_or(0)
+    }
+}
+
+impl MemoryWatch<'_> {
+    /// Marks the exit if a kill for memory explains it, or may have spoilt it. `idle` is the number of
+    /// warm processes that hold memory between their tasks.
+    pub fn judge(self, exit: &mut Exit, idle: u32) {
+        let (kills, mut state) = (self.memory.kills(), self.memory.state.lock());
+        let explained = state.explained.max(self.kills_before);
+        let is_victim = match exit.status {
+            Status::Signal(SIGKILL) | Status::Code(137) | Status::KeeperLost => {
+                kills > self.kills_before
+            }
+            // A script goes on after one of its programs is killed. Slurm fails such a job too.
+            Status::Code(0 | CONTINUE) => kills > explained && self.memory.is_exclusive,
+            Status::Code(_) | Status::Signal(_) | Status::Failed(_) => kills > explained,
+            _ => false,
+        };
+        let Some(limit) = self.memory.limit.filter(|_| is_victim) else { return };
+        match exit.status {
+            Status::Code(0 | CONTINUE) | Status::KeeperLost => {
+                exit.status = Status::Signal(SIGKILL)
+            }
+            // One command can lose several processes at once.
+            _ => state.explained = kills,
+        }
+        let others = state.neighbours.get(&self.id).map_or(0, |others| others + idle);
+        exit.details.shortage =
+            Some(MemoryShortage::Memory { limit, peak: exit.details.peak_memory, others });
+    }
+}
+
+impl Drop for MemoryWatch<'_> {
+    fn drop(&mut self) {
+        self.memory.state.lock().neighbours.remove(&self.id);
+    }
+}
+
+/// Whether a failed command's last words say that its GPU had no memory left.
+pub fn names_gpu_out_of_memory(log_tail: &str) -> bool {
+    let words = log_tail.to_lowercase();
+    GPU_SHORTAGES.iter().any(|sign| words.contains(sign))
+}

@@ -1,0 +1,66 @@
+//! The node that a worker runs on, and the job that it runs in: GPUs, memory, ports and signals.
+
+pub mod devices;
+pub mod gpu_owners;
+pub mod gpu_usage;
+pub mod grace;
+pub mod memory;
+pub mod ports;
+pub mod preemption;
+pub mod signals;
+pub mod ulimits;
+
+use crate::machine::WarmId;
+use devices::Device;
+use scavenge_common::environment::Environment;
+use scavenge_common::ids::JobId;
+use scavenge_common::time::Timestamp;
+use std::path::PathBuf;
+use ulimits::Ulimits;
+
+/// What is the same for every task of a worker.
+pub struct Node {
+    pub name: String,
+    /// The path under which tasks see their pool.
+    pub pool_folder: PathBuf,
+    pub devices: Vec<Device>,
+    /// The variables that tasks take from the node instead of the submitter.
+    pub variables: Environment,
+    /// The variables that they take from the node if the submitter has none of that name.
+    pub fallbacks: Environment,
+    pub umask: u32,
+    pub ulimits: Ulimits,
+    /// The id of the worker's job, under any scheduler.
+    pub pilot: Option<JobId>,
+    /// The CPUs of its job, under a scheduler that lets a job see all of the node's.
+    pub unconfined_cpus: Option<u32>,
+    /// The signals that its scheduler may send to every process of its job, as a warning.
+    pub warnings: Vec<i32>,
+    pub job: Option<PilotJob>,
+    /// The folder of the shims that job scripts get.
+    pub shims_for_scripts: PathBuf,
+    /// The worker's private folder on the node's own disk.
+    pub scratch: PathBuf,
+    pub deadline: Option<Timestamp>,
+    pub is_amd: bool,
+}
+
+/// The worker's job, under a scheduler whose commands tasks may call on it.
+pub struct PilotJob {
+    pub id: JobId,
+    /// The folder of the shims for those commands.
+    pub shims: PathBuf,
+    /// How many processes a step has unless it says, if that is more than one.
+    pub processes: Option<u32>,
+}
+
+impl Node {
+    /// A name in the node's scratch folder that nothing else has.
+    pub fn fresh_path(&self, kind: &str) -> PathBuf {
+        self.scratch.join(format!("{kind}.{:016x}", fastrand::u64(..)))
+    }
+
+    pub fn warm_folder(&self, warm: WarmId) -> PathBuf {
+        self.scratch.join(format!("warm.{}", warm.0))
+    }
+}

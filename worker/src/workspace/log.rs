@@ -1,0 +1,118 @@
+//! One stream of a command's output, on its way to a capped file.
+//!
+//! The command's keeper feeds it, so that a slow file system holds up only the command that prints.
+
+use scavenge_common::text::Text;
+use scavenge_common::time::seconds;
+use scavenge_common::{files, fresh};
+use std::collections::VecDeque;
+use std::fs::{File, OpenOptions};
+use std::io::Write;
+use std::time::{Duration, Instant};
+
+/// Written as it comes, so that it survives a SIGKILL.
+const HEAD: usize = 8 << 20;
+/// Past the head, only this much of the end is kept, and written when the command is over.
+const TAIL: usize = 1 << 20;
+/// Enough to hold a rank's own error above what `torchrun` adds.
+const TAIL_REPORTED: usize = 8192;
+/// NFS would keep what is written from other hosts for half a minute.
+const SHARING_DELAY: Duration = seconds(2);
+
+pub struct Log {
+    path: Text,
+    /// Made at the first byte: shared file systems count files.
+    file: Option<File>,
+    length: usize,
+    tail: VecDeque<u8>,
+    share_at: Option<Instant>,
+}
+
+impl Log {
+    pub fn new(path: Text) -> Self {
+        Self { path, file: None, length: 0, tail: VecDeque::new(), share_at: None }
+    }
+
+    pub fn append(&mut self, bytes: &[u8]) {
+        let space = HEAD.saturating_sub(self.length);
+        self.write(&bytes[..space.min(bytes.len())]);
+        self.length += bytes.len();
+        self.tail.extend(bytes);
+        let kept = self.overflow().clamp(TAIL_REPORTED, TAIL);
+        self.tail.drain(..self.tail.len().saturating_sub(kept));
+    }
+
+    pub fn deadline(&self) -> Option<Instant> {
+        self.share_at
+    }
+
+    pub fn share_if_due(&mut self) {
+        if self.share_at.take_if(|time| *time <= Instant::now()).is_some() {
+            self.file.iter().for_each(fresh::share);
+        }
+    }
+
+    /// Returns the last of what was printed.
+    pub fn finish(mut self) -> String {
+        let (tail, overflow) = (Vec::from(std::mem::take(&mut self.tail)), self.overflow());
+        if overflow > TAIL {
+            self.write(
+                format!("\n[scavenge left out {} bytes here]\n", overflow - TAIL).as_bytes(),
+            );
+        }
+        self.write(&tail[tail.len().saturating_sub(overflow)..]);
+        String::from_utf8_lossy(&tail[tail.len().saturating_sub(TAIL_REPORTED)..]).into_owned()
+    }
+
+    fn overflow(&self) -> usize {
+        self.length.saturating_sub(HEAD)
+    }
+
+    /// A log that cannot be written must not stop its task.
+    fn write(&mut self, bytes: &[u8]) {
+        let path = &self.path;
+        if self.file.is_none() && !bytes.is_empty() {
+            let open = || OpenOptions::new().create(true).append(true).open(path.path());
+            self.file = files::in_its_folder(path.path(), open).ok();
+        }
+        if let Some(file) = &mut self.file {
+            let _ = file.write_all(bytes);
+            self.share_at.get_or_insert_with(|| Instant::now() + SHARING_DELAY);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use std::fs;
+
+    fn logged(length: usize) -> (Vec<u8>, Option<Vec<u8>>, String) {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("batch/1.1.out");
+        let mut log = Log::new(path.clone().into());
+        let printed: Vec<u8> = (0..length).map(|at| b'a' + (at % 23) as u8).collect();
+        printed.chunks(60_000).for_each(|chunk| log.append(chunk));
+        let log_tail = log.finish();
+        (printed, fs::read(path).ok(), log_tail)
+    }
+
+    #[test]
+    fn silence_leaves_no_file() {
+        assert_eq!(logged(0).1, None);
+    }
+
+    #[test]
+    fn a_log_just_past_its_head_is_whole() {
+        let (printed, file, log_tail) = logged(HEAD + 5);
+        assert!(file.unwrap() == printed);
+        assert_eq!(log_tail.as_bytes(), &printed[printed.len() - TAIL_REPORTED..]);
+    }
+
+    #[test]
+    fn a_long_log_keeps_its_head_and_tail() {
+        let (printed, file, _) = logged(HEAD + TAIL + 77);
+        let gap = b"\n[scavenge left out 77 bytes here]\n";
+        assert!(file.unwrap() == [&printed[..HEAD], gap, &printed[HEAD + 77..]].concat());
+    }
+}

@@ -1,0 +1,85 @@
+//! Before a command starts: making its files ready.
+
+use super::folders::{self, Stamps};
+use super::{Workspace, inherit, makes};
+use crate::machine::{Status, Step};
+use scavenge_common::files;
+use scavenge_common::text::Text;
+use std::io;
+use std::os::unix::fs::symlink;
+
+impl Workspace {
+    /// Blocks. It is called for each step, and does only what earlier ones have left to do. `umask`
+    /// is that of the command. A long copy is given up once `is_abandoned` says so.
+    pub fn open(
+        &self,
+        step: Step,
+        umask: u32,
+        is_abandoned: &dyn Fn() -> bool,
+    ) -> Result<(), Status> {
+        let (shared, work) = (&self.shared, &self.work);
+        if work.spec.limits.resumes() {
+            let inherited = inherit::inherit(&shared.pool, work, &self.paths, umask, is_abandoned);
+            let inherited = inherited.map_err(folders_failed)?;
+            if step != Step::Until {
+                self.notes.lock().inherited = inherited;
+            }
+        }
+        let first = if work.assignment.gang.is_some() { Step::Rendezvous } else { Step::Command };
+        if step == first && work.leads() {
+            makes::clear(&shared.pool, work).map_err(|error| match files::means_full(&error) {
+                true if shared.pool.is_full() => Status::DiskFull,
+                _ => Status::CannotStart(format!("cannot clear the way for --makes: {error}")),
+            })?;
+        }
+        if step != Step::Rendezvous {
+            let stamps = self.reuse_folders(umask).map_or_else(|| self.make_folders(umask), Ok);
+            self.folders.own(stamps.map_err(folders_failed)?);
+        }
+        Ok(())
+    }
+
+    fn make_folders(&self, umask: u32) -> io::Result<Stamps> {
+        let make = |path| folders::make(path, self.shared.umask, umask);
+        Ok(Stamps { scratch: make(&self.paths.scratch)?, output: make(&self.paths.output)?, umask })
+    }
+
+    /// Whether nothing will look for its folders afterwards, if its command leaves them untouched.
+    pub(super) fn is_disposable(&self) -> bool {
+        let limits = &self.work.spec.limits;
+        let is_checked = !(limits.require.is_empty() && limits.makes.is_empty());
+        !limits.resumes() && limits.gang.is_none() && !is_checked
+    }
+
+    /// Renaming a folder costs far less than deleting it and making another.
+    fn reuse_folders(&self, umask: u32) -> Option<Stamps> {
+        let shared = &self.shared;
+        while self.is_disposable() {
+            let earlier = shared.reusable.lock().pop()?;
+            match earlier.folders.hand_over(&earlier.paths, &self.paths, umask) {
+                Ok(stamps) => return Some(stamps),
+                Err(folders::Kept::HasOutput) => earlier.note_silence(false),
+                Err(folders::Kept::Otherwise) => {}
+            }
+        }
+        None
+    }
+
+    /// Blocks. For a command that writes to these `files` itself: its logs become links to them.
+    pub fn link_logs(&self, files: [&Text; 2], umask: Option<u32>) {
+        let umask = umask.unwrap_or(self.shared.umask);
+        for (log, file) in self.paths.logs.iter().zip(files) {
+            let link = || symlink(file.path(), log.path());
+            let make_folder = |folder| folders::make(folder, self.shared.umask, umask).map(drop);
+            let _ = link()
+                .or_else(|_| log.path().parent().map_or(Ok(()), make_folder).and_then(|()| link()));
+        }
+    }
+}
+
+fn folders_failed(error: io::Error) -> Status {
+    match files::means_full(&error) {
+        true => Status::DiskFull,
+        false => Status::CannotStart(format!("cannot make its folders: {error}")),
+    }
+}

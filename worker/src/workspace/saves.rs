@@ -1,0 +1,57 @@
+//! Telling whether a task has saved, and whether it has got any further.
+
+use super::Paths;
+use scavenge_common::batch::BatchSpec;
+use scavenge_common::template::has_placeholder;
+use scavenge_common::tree::{Entry, list, walk};
+use sha2::{Digest, Sha256};
+use std::fs;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+
+/// Larger files count as changed when their size or time has.
+const LARGEST_COMPARED: u64 = 4 << 20;
+
+/// Changes with any save.
+pub fn stamp(paths: &Paths, spec: &BatchSpec) -> u64 {
+    let files = |folder| {
+        let mut entries = list(folder).unwrap_or_default();
+        entries.retain(|(_, about)| !about.is_dir());
+        entries
+    };
+    match files(&paths.checkpoint) {
+        none if none.is_empty() && may_save_in_output(spec) => {
+            digest(&paths.output, files(&paths.output), None)
+        }
+        entries => digest(&paths.checkpoint, entries, None),
+    }
+}
+
+/// Changes with the content of the checkpoint or, while that is empty, of the output if it counts.
+pub fn fingerprint(paths: &Paths, output_counts: bool) -> u64 {
+    match walk(&paths.checkpoint).unwrap_or_default() {
+        none if none.is_empty() && output_counts => {
+            digest(&paths.output, walk(&paths.output).unwrap_or_default(), Some(LARGEST_COMPARED))
+        }
+        entries => digest(&paths.checkpoint, entries, Some(LARGEST_COMPARED)),
+    }
+}
+
+/// For any other task, what it writes there is a log and no save.
+pub fn may_save_in_output(spec: &BatchSpec) -> bool {
+    !has_placeholder(&spec.recipe, "checkpoint")
+}
+
+fn digest(folder: &Path, entries: Vec<Entry>, largest_read: Option<u64>) -> u64 {
+    let mut digest = Sha256::new();
+    for (path, about) in entries {
+        digest.update(path.strip_prefix(folder).unwrap_or(&path).as_os_str().as_bytes());
+        if about.is_file() && largest_read.is_some_and(|most| about.len() <= most) {
+            digest.update(fs::read(path).unwrap_or_default());
+        } else if !about.is_dir() {
+            digest.update(format!("{} {} {}", about.len(), about.mtime(), about.mtime_nsec()));
+        }
+    }
+    digest.finalize().iter().take(8).fold(0, |sum, &byte| sum << 8 | u64::from(byte))
+}

@@ -1,0 +1,66 @@
+//! What the pool is short of at the moment that a command ends.
+
+use parking_lot::Mutex;
+use scavenge_common::files::{self, Free};
+use scavenge_common::pool::Pool;
+use std::fs;
+use std::time::{Duration, Instant};
+
+/// Attempts that end free a few each, which must not hide that there were none.
+const WORKING_FILES: u64 = 16;
+/// Faster than a file system is ever filled.
+const BYTES_A_SECOND: u64 = 1 << 30;
+const FILES_A_SECOND: u64 = 50_000;
+const MOST_SECONDS_UNSEEN: u64 = 3;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum DiskShortage {
+    Bytes,
+    Files,
+}
+
+impl DiskShortage {
+    /// As the file system states it, which may know nothing of a quota.
+    pub fn at(pool: &Pool) -> Option<Self> {
+        Self::of(files::free(pool.root()))
+    }
+
+    fn of(free: Free) -> Option<Self> {
+        if free.files.is_some_and(|free| free < WORKING_FILES) {
+            return Some(Self::Files);
+        }
+        free.bytes.is_some_and(|free| free < Pool::WORKING_SPACE as u64).then_some(Self::Bytes)
+    }
+}
+
+/// Spares quick tasks a call to the file server each, while it has plenty of space.
+#[derive(Default)]
+pub struct FreeSpace {
+    plenty_until: Mutex<Option<Instant>>,
+}
+
+impl FreeSpace {
+    pub fn is_plenty(&self) -> bool {
+        self.plenty_until.lock().is_some_and(|time| Instant::now() < time)
+    }
+
+    pub fn shortage(&self, pool: &Pool) -> Option<DiskShortage> {
+        if self.is_plenty() {
+            return None;
+        }
+        let (now, free) = (Instant::now(), files::free(&pool.work()));
+        let lasts =
+            [free.bytes.map(|it| it / BYTES_A_SECOND), free.files.map(|it| it / FILES_A_SECOND)];
+        let lasts = lasts.into_iter().flatten().fold(MOST_SECONDS_UNSEEN, u64::min);
+        *self.plenty_until.lock() = Some(now + Duration::from_secs(lasts));
+        DiskShortage::of(free)
+    }
+}
+
+/// It tries several, as other attempts may just have freed one or two.
+pub fn refuses_files(pool: &Pool) -> bool {
+    let trial = files::sibling(&pool.work().join("trial"));
+    let made = fs::create_dir_all(trial.join("2/3/4"));
+    let _ = fs::remove_dir_all(trial);
+    made.is_err_and(|error| files::means_full(&error))
+}
