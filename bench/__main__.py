@@ -1,4 +1,4 @@
-"""python bench [NAME...]: builds Scavenge as for a wheel, runs these benchmarks or all, and prints their figures.
+"""python bench [NAME...]: builds Scavenge as an install does, runs these benchmarks or all, and prints their figures.
 
 A peer that is not installed is left out, with a word. The storms, `array` and `nfs` need root.
 """
@@ -43,7 +43,7 @@ BENCHMARKS = {
 names = sys.argv[1:] or list(BENCHMARKS)
 if unknown := [name for name in names if name not in BENCHMARKS]:
     sys.exit(f"there is no benchmark {unknown[0]}; there are: {', '.join(BENCHMARKS)}")
-subprocess.run(["cargo", "build", "--quiet", "--profile=wheel", "--locked"], cwd=ROOT, check=True)
+subprocess.run(["cargo", "build", "--quiet", "--release", "--locked"], cwd=ROOT, check=True)
 for name in names:
     print(f"{name}: {BENCHMARKS[name].__doc__}", flush=True)
     for line in BENCHMARKS[name]():

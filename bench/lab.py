@@ -20,7 +20,7 @@ class Lab:
         self.started: list[subprocess.Popen[bytes]] = []
         self.variables = {
             **os.environ,
-            "PATH": f"{ROOT}/target/wheel:{os.environ['PATH']}",
+            "PATH": f"{ROOT}/target/release:{os.environ['PATH']}",
             "PYTHONPATH": f"{ROOT}/python",
             "SCAVENGE_POOL": f"{folder}/pool",
             "SCAVENGE_LISTEN": "127.0.0.1:0",

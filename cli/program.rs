@@ -3,7 +3,7 @@
 use scavenge_common::batch::{Container, Recipe};
 use scavenge_common::ids::Name;
 use scavenge_common::problem::Problem;
-use scavenge_common::process::{SHELLS, find_program, is_executable};
+use scavenge_common::process::{SHELLS, find_program};
 use scavenge_common::template::braces;
 use scavenge_common::text::{Text, last_lines};
 use sha2::{Digest, Sha256};
@@ -119,7 +119,7 @@ impl<'a> Program<'a> {
             digest.update(&buffer[..length]);
             length = file.read(&mut buffer).ok()?;
         }
-        Some(digest.finalize().iter().map(|byte| format!("{byte:02x}")).collect())
+        Some(hex::encode(digest.finalize()))
     }
 
     fn search_path(&self) -> Option<OsString> {
@@ -178,8 +178,8 @@ impl<'a> Program<'a> {
     fn check_program(&self, program: &Text) -> Result<(), Problem> {
         let here = self.file(program);
         let hint = match self.find(program) {
-            Some(found) if is_executable(&found) => return Ok(()),
-            Some(found) if found.is_file() => {
+            Some(_) => return Ok(()),
+            _ if program.bytes().contains(&b'/') && here.is_file() => {
                 let cause = format!("{program} is not executable");
                 return Err(Problem::usage(
                     cause,

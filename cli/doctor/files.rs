@@ -2,6 +2,7 @@
 
 use super::{Finding, Level};
 use crate::render::bytes;
+use procfs::MountEntry;
 use scavenge_common::files;
 use scavenge_common::pool::Pool;
 use scavenge_common::time::brief;
@@ -24,7 +25,7 @@ const SHARED: [&str; 10] = [
 
 /// `trial` is a throwaway pool on the same file system.
 pub fn check(trial: &Pool, has_a_scheduler: bool) -> Vec<Finding> {
-    let mounts = fs::read_to_string("/proc/self/mounts").unwrap_or_default();
+    let mounts = procfs::mounts().unwrap_or_default();
     let mut findings = vec![judge_kind(kind_of(trial.root(), &mounts), has_a_scheduler)];
     let started = Instant::now();
     let written = (0..5).try_for_each(|_| trial.probe(4096).map(drop));
@@ -61,11 +62,9 @@ pub fn check(trial: &Pool, has_a_scheduler: bool) -> Vec<Finding> {
 }
 
 /// The type of the innermost mount that holds `path`.
-fn kind_of<'a>(path: &Path, mounts: &'a str) -> &'a str {
-    let rows = mounts.lines().filter_map(|line| {
-        let mut words = line.split(' ').skip(1);
-        Some((words.next()?.replace("\\040", " "), words.next()?))
-    });
+fn kind_of<'a>(path: &Path, mounts: &'a [MountEntry]) -> &'a str {
+    // procfs leaves this one escape as it is.
+    let rows = mounts.iter().map(|it| (it.fs_file.replace("\\040", " "), it.fs_vfstype.as_str()));
     let holding = rows.filter(|(mount, _)| path.starts_with(mount));
     holding.max_by_key(|(mount, _)| mount.len()).map_or("unknown", |(_, kind)| kind)
 }
@@ -90,8 +89,11 @@ mod tests {
 
     #[test]
     fn the_innermost_mount_decides() {
-        let mounts = "/dev/a / ext4 rw\nmds:/fs /my\\040scratch lustre rw\nx /my tmpfs rw";
-        let judged = |path| judge_kind(kind_of(Path::new(path), mounts), true).meaning;
+        let mounts =
+            "/dev/a / ext4 rw 0 0\nmds:/fs /my\\040scratch lustre rw 0 0\nx /my tmpfs rw 0 0";
+        let mounts =
+            <Vec<MountEntry> as procfs::FromBufRead>::from_buf_read(mounts.as_bytes()).unwrap();
+        let judged = |path| judge_kind(kind_of(Path::new(path), &mounts), true).meaning;
         assert!(
             judged("/my scratch/pool").contains("shared") && judged("/my/pool").contains("memory")
         );

@@ -88,5 +88,5 @@ impl Frozen {
 
 /// 128 bits, which keeps the inputs that carry it short.
 pub fn name_of(content: Sha256) -> String {
-    content.finalize().iter().take(16).map(|byte| format!("{byte:02x}")).collect()
+    hex::encode(&content.finalize()[..16])
 }

@@ -1,7 +1,7 @@
 //! `--commands`: a line of bash for each task, as dSQ, disBatch and GNU parallel take them.
 
 use super::list::trimmed;
-use super::{Reading, push, too_many};
+use super::{Reading, holds_nul, push, too_many};
 use scavenge_common::input::{Input, InputList, MOST_TASKS};
 use scavenge_common::problem::Problem;
 use scavenge_common::text::Text;
@@ -21,6 +21,9 @@ struct Commands<'a> {
 }
 
 pub fn parse(text: Vec<u8>, _: &mut Reading) -> Result<InputList, Problem> {
+    if text.contains(&0) {
+        return Err(holds_nul());
+    }
     let ending = if text.contains(&b'\n') { b'\n' } else { b'\r' };
     let mut commands = Commands::default();
     for raw in text.split(|&byte| byte == ending) {

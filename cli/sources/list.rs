@@ -1,6 +1,6 @@
 //! `--list`: one input a line.
 
-use super::{Reading, push};
+use super::{Reading, holds_nul, not_utf8, push};
 use scavenge_common::input::{Input, InputList};
 use scavenge_common::problem::Problem;
 use scavenge_common::text::Text;
@@ -15,6 +15,8 @@ pub fn parse(text: Vec<u8>, reading: &mut Reading) -> Result<InputList, Problem>
             line += 1;
             if ending != 0 {
                 read_line(raw, line, &mut inputs, reading)?;
+            } else if matches!(raw, b"\n" | b"\r") {
+                return Err(holds_nul());
             } else if !raw.is_empty() {
                 // From `find -print0`: every byte counts.
                 push(&mut inputs, Input::value_of(raw), line)?;
@@ -48,7 +50,12 @@ fn read_line(
         if !value.is_empty() && !value.starts_with(b"#") {
             let value = unquoted(value);
             let mended = mended(value, line, reading);
-            push(inputs, Input::value_of(mended.as_ref().map_or(value, Text::bytes)), line)?;
+            let value = mended.as_ref().map_or(value, Text::bytes);
+            // Only the name of a file is meant as bytes.
+            if str::from_utf8(value).is_err() && !Text::from(value).path().exists() {
+                return Err(not_utf8(line));
+            }
+            push(inputs, Input::value_of(value), line)?;
         }
     }
     Ok(())
@@ -59,18 +66,17 @@ fn read_line(
 fn mended(value: &[u8], line: usize, reading: &mut Reading) -> Option<Text> {
     let comment = value.windows(2).position(|two| two[0].is_ascii_whitespace() && two[1] == b'#');
     let is_quoted = matches!(value, [b'\'', _, .., b'\'']);
-    let (is_latin, has_backslash) = (str::from_utf8(value).is_err(), value.contains(&b'\\'));
+    let has_backslash = value.contains(&b'\\');
     let is_padded = value.ends_with(b",") || value.ends_with(b";");
-    let is_doubtful = comment.is_some() || is_quoted || is_latin || has_backslash || is_padded;
+    let is_doubtful = comment.is_some() || is_quoted || has_backslash || is_padded;
     if !is_doubtful || Text::from(value).path().exists() {
         return None;
     }
     let unpadded =
         &value[..value.iter().rposition(|it| !b",;".contains(it)).map_or(0, |at| at + 1)];
-    let readings: [Option<Text>; 5] = [
+    let readings: [Option<Text>; 4] = [
         comment.map(|at| unquoted(trimmed(&value[..at])).into()),
         is_quoted.then(|| value[1..value.len() - 1].into()),
-        is_latin.then(|| (*encoding_rs::WINDOWS_1252.decode(value).0).into()),
         has_backslash.then(|| {
             value.iter().map(|&it| if it == b'\\' { b'/' } else { it }).collect::<Vec<_>>().into()
         }),

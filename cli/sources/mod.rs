@@ -11,7 +11,7 @@ mod table;
 
 use crate::render;
 use clap::Args;
-use encoding_rs::{Encoding, UTF_8};
+use encoding_rs::UTF_8;
 use scavenge_common::columns::Columns;
 use scavenge_common::input::{BadInput, Input, InputList, MOST_TASKS};
 use scavenge_common::problem::Problem;
@@ -130,6 +130,16 @@ impl Origin {
     }
 }
 
+const SAVE_AS_UTF8: &str = "save it again as UTF-8; in Excel that is \"CSV UTF-8\"";
+
+fn not_utf8(line: usize) -> Problem {
+    Problem::usage(format!("line {line} is not UTF-8 text"), SAVE_AS_UTF8)
+}
+
+fn holds_nul() -> Problem {
+    Problem::usage("it holds NUL bytes, as UTF-16 without a byte-order mark does", SAVE_AS_UTF8)
+}
+
 /// What a reader knows of the command, and what it has to tell the user.
 #[derive(Default)]
 struct Reading<'a> {
@@ -193,7 +203,7 @@ fn read(file: &Path) -> io::Result<Vec<u8>> {
     if bytes.len() as u64 > LARGEST_FILE { Err(too_large()) } else { Ok(bytes) }
 }
 
-/// Drops a byte-order mark, and turns UTF-16 into UTF-8. Other bytes stay: they may be file names.
+/// Follows a byte-order mark, if there is one. Bytes that are not UTF-8 stay, as they may be file names.
 fn decode(bytes: Vec<u8>) -> Result<Vec<u8>, Problem> {
     if bytes.starts_with(b"PK\x03\x04")
         || bytes.starts_with(b"\x1f\x8b")
@@ -204,25 +214,12 @@ fn decode(bytes: Vec<u8>) -> Result<Vec<u8>, Problem> {
             "save it as plain text or CSV",
         ));
     }
-    let is_nul_at = |first: usize| {
-        bytes.len() >= 8 && bytes[first..].iter().step_by(2).take(4).all(|&it| it == 0)
-    };
-    let unmarked = [(1, encoding_rs::UTF_16LE), (0, encoding_rs::UTF_16BE)]
-        .into_iter()
-        .find(|it| is_nul_at(it.0));
-    // `find -print0` with one-letter names looks like UTF-16, but has no newline.
-    let unmarked = match unmarked {
-        Some((_, encoding)) if bytes.contains(&b'\n') => Some((encoding, 0)),
-        _ => None,
-    };
-    match Encoding::for_bom(&bytes).or(unmarked) {
-        None => Ok(bytes),
-        Some((encoding, mark)) if encoding == UTF_8 => Ok(bytes[mark..].to_vec()),
-        Some((encoding, mark)) => {
-            let text = encoding.decode_without_bom_handling_and_without_replacement(&bytes[mark..]);
-            let damaged = || Problem::usage("it is damaged UTF-16", "save it again as UTF-8");
-            Ok(text.ok_or_else(damaged)?.into_owned().into_bytes())
+    match UTF_8.decode(&bytes) {
+        (text, _, false) if text.as_bytes() != bytes => Ok(text.into_owned().into_bytes()),
+        (_, encoding, true) if encoding != UTF_8 => {
+            Err(Problem::usage("it is damaged UTF-16", SAVE_AS_UTF8))
         }
+        _ => Ok(bytes),
     }
 }
 

@@ -1,7 +1,7 @@
 //! `--table`: a row is an input. Cells stay text, as typed.
 
 use super::delimited::{self, Row};
-use super::{Reading, layout, push, too_many};
+use super::{Reading, holds_nul, layout, not_utf8, push, too_many};
 use scavenge_common::input::{BadInput, Input, InputList, MOST_TASKS, column_key};
 use scavenge_common::problem::Problem;
 use serde::Deserialize;
@@ -9,13 +9,15 @@ use serde::de::IgnoredAny;
 use serde_json::{Map, Value};
 
 pub fn parse(bytes: Vec<u8>, reading: &mut Reading) -> Result<InputList, Problem> {
-    // What is not UTF-8 is, in practice, what Excel writes on Windows.
-    let text = str::from_utf8(&bytes)
-        .map_or_else(|_| encoding_rs::WINDOWS_1252.decode(&bytes).0, Into::into);
-    if text.trim_start().trim_start_matches('[').trim_start().starts_with('{') {
-        return json_rows(&text, reading);
+    if bytes.contains(&0) {
+        return Err(holds_nul());
     }
-    let (mut columns, rows) = layout::table(delimited::rows(&text)?, reading)?;
+    let line_of = |at: usize| bytes[..at].split(|&byte| byte == b'\n').count();
+    let text = str::from_utf8(&bytes).map_err(|error| not_utf8(line_of(error.valid_up_to())))?;
+    if text.trim_start().trim_start_matches('[').trim_start().starts_with('{') {
+        return json_rows(text, reading);
+    }
+    let (mut columns, rows) = layout::table(delimited::rows(text)?, reading)?;
     spell_as_wanted(&mut columns, reading.wanted);
     let mut inputs = InputList::default();
     for Row { line, cells, .. } in rows {

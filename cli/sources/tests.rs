@@ -29,7 +29,7 @@ fn utf16(text: &str) -> Vec<u8> {
 
 #[test]
 fn a_list_reads_the_same_however_it_was_saved() {
-    let files: [&[u8]; 8] = [
+    let files: [&[u8]; 7] = [
         "scan 1\né\n".as_bytes(),
         "\u{feff}scan 1\r\né".as_bytes(),
         "scan 1\ré\r".as_bytes(),
@@ -37,12 +37,34 @@ fn a_list_reads_the_same_however_it_was_saved() {
         "\"scan 1\"\né".as_bytes(),
         "scan 1\0é\0".as_bytes(),
         &utf16("\u{feff}scan 1\r\né\r\n"),
-        &utf16("scan 1\r\né\r\n"),
     ];
     for file in files {
         assert_eq!(listed(file), ["scan 1", "é"].map(Text::from), "{file:?}");
     }
-    assert_eq!(listed(b"caf\xe9\n"), [Text::from(&b"caf\xe9"[..])]);
+}
+
+#[test]
+fn another_encoding_is_refused_by_name_unless_it_is_a_files_own() {
+    type Parser = fn(Vec<u8>, &mut Reading) -> Result<InputList, Problem>;
+    let refusal = |parse: Parser, file: &[u8]| {
+        let problem =
+            decode(file.to_vec()).and_then(|it| parse(it, &mut Reading::default())).unwrap_err();
+        assert!(problem.hint.contains("as UTF-8"));
+        problem.cause
+    };
+    for parse in [list::parse as Parser, table::parse] {
+        assert_eq!(refusal(parse, b"file\r\ncaf\xe9\r\n"), "line 2 is not UTF-8 text");
+    }
+    let little = utf16("scan 1\r\né\r\n");
+    let big = Vec::from_iter(little.chunks(2).flat_map(|two| [two[1], two[0]]));
+    for parse in [list::parse as Parser, table::parse, commands::parse] {
+        assert!([&little, &big].iter().all(|file| refusal(parse, file).contains("UTF-16 without")));
+        assert_eq!(refusal(parse, b"\xff\xfea\0b"), "it is damaged UTF-16");
+    }
+    let folder = tempfile::tempdir().unwrap();
+    let name = Text::from(folder.path().join(Text::from(&b"caf\xe9"[..]).path()));
+    std::fs::write(name.path(), "").unwrap();
+    assert_eq!(listed(&[name.bytes(), b"\n"].concat()), [name]);
 }
 
 #[test]
@@ -54,10 +76,9 @@ fn a_line_is_mended_only_if_that_makes_it_the_path_of_a_file() {
     for name in ["café", "run #2"] {
         std::fs::write(folder.path().join(name), "").unwrap();
     }
-    let forms: [&[u8]; 5] = [
+    let forms: [&[u8]; 4] = [
         "@/café  # redo".as_bytes(),
         "'@/café'".as_bytes(),
-        b"@/caf\xe9",
         "@\\café".as_bytes(),
         "@/café,,".as_bytes(),
     ];
@@ -88,7 +109,7 @@ fn the_few_paths_that_are_missing_are_named() {
 
 #[test]
 fn a_table_reads_the_same_however_it_was_saved() {
-    let files: [&[u8]; 15] = [
+    let files: [&[u8]; 14] = [
         "My scans\n\nfile,n\n\"é,1\",007\n".as_bytes(),
         "Scans, of May;;\n;;\nfile;n;\né,1;007;\n".as_bytes(),
         "# made by hand\nfile\tn\né,1\t007\n".as_bytes(),
@@ -100,7 +121,6 @@ fn a_table_reads_the_same_however_it_was_saved() {
         "\u{feff}file;n\r\n;\r\né,1;007\r\n".as_bytes(),
         " file \tn\t\né,1\t007\t\n\n".as_bytes(),
         "sep=;\nfile;n\né,1;007".as_bytes(),
-        b"file;n\n\xe9,1;007",
         &utf16("\u{feff}file\tn\r\né,1\t007\r\n"),
         "{\"file\": \"é,1\", \"n\": \"007\"}\n".as_bytes(),
         "[{\"file\": \"é,1\", \"n\": \"007\"}]".as_bytes(),

@@ -3,7 +3,7 @@
 use crate::client::Client;
 use crate::locate::Location;
 use crate::render::say;
-use scavenge_common::process::{ProcessId, Stat, host_name};
+use scavenge_common::process::{ProcessId, host_name, stat};
 use scavenge_common::protocol::client::Selection;
 use scavenge_common::time::seconds;
 use tokio::time::timeout;
@@ -46,7 +46,7 @@ async fn look_after(client: &mut Client) -> anyhow::Result<bool> {
 /// The scheduler would kill it with this job, and its successor would report a death.
 async fn end_own_coordinator(client: &Client) {
     let is_a_child = |pid: &u32| {
-        Stat::of(pid.cast_signed()).is_ok_and(|it| it.parent.cast_unsigned() == std::process::id())
+        stat(pid.cast_signed()).is_ok_and(|it| it.ppid.cast_unsigned() == std::process::id())
     };
     let here = client.pool.contact().filter(|it| it.host == host_name()).map(|it| it.pid);
     if let Some(own) = here.filter(is_a_child).and_then(ProcessId::of) {

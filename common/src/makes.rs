@@ -6,23 +6,16 @@ use crate::fresh;
 use crate::input::InputRef;
 use crate::template::Values;
 use crate::text::Text;
+use path_clean::clean;
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 
 /// The absolute paths that these patterns stand for in one task. Links are not followed.
 pub fn paths(patterns: &[Text], recipe: &Recipe, input: &InputRef, number: u32) -> Vec<PathBuf> {
     let path = |pattern| {
-        let mut path = recipe.folder.path().to_owned();
-        for part in Values::of(input, number).expand(pattern).path().components() {
-            match part {
-                Component::ParentDir => _ = path.pop(),
-                Component::CurDir => {}
-                _ => path.push(part),
-            }
-        }
-        path
+        clean(recipe.folder.path().join(Values::of(input, number).expand(pattern).path()))
     };
     patterns.iter().map(path).collect()
 }

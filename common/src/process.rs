@@ -2,7 +2,10 @@
 
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
+use procfs::process::{Process, Stat};
+use procfs::{ProcError, ProcResult};
 use serde::{Deserialize, Serialize};
+use std::ffi::OsStr;
 use std::fs::{self, OpenOptions};
 use std::io;
 use std::os::unix::fs::MetadataExt;
@@ -22,7 +25,7 @@ pub struct ProcessId {
 }
 
 static SPACE: LazyLock<Option<String>> = LazyLock::new(|| {
-    let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").ok()?;
+    let boot = procfs::sys::kernel::random::boot_id().ok()?;
     let namespace = fs::metadata("/proc/self/ns/pid").ok()?.ino();
     Some(format!("{}-{namespace}", boot.trim()))
 });
@@ -34,7 +37,7 @@ impl ProcessId {
 
     pub fn of(pid: u32) -> Option<Self> {
         let pid = pid.try_into().ok()?;
-        Some(Self { space: SPACE.clone()?, pid, started: Stat::of(pid).ok()?.started })
+        Some(Self { space: SPACE.clone()?, pid, started: stat(pid).ok()?.starttime })
     }
 
     pub fn pid(&self) -> u32 {
@@ -46,9 +49,9 @@ impl ProcessId {
         if SPACE.as_ref() != Some(&self.space) {
             return None;
         }
-        match Stat::of(self.pid) {
-            Ok(stat) => Some(stat.started == self.started && !stat.is_over),
-            Err(error) => (error.kind() == io::ErrorKind::NotFound).then_some(false),
+        match stat(self.pid) {
+            Ok(stat) => Some(stat.starttime == self.started && !is_over(&stat)),
+            Err(error) => matches!(error, ProcError::NotFound(_)).then_some(false),
         }
     }
 
@@ -73,32 +76,13 @@ impl std::fmt::Display for ProcessId {
     }
 }
 
-/// The parts of `/proc/PID/stat` that we use.
-pub struct Stat {
-    pub parent: i32,
-    /// By a signal, so that SIGCONT lets it go on.
-    pub is_stopped: bool,
-    started: u64,
-    /// A zombie with no thread left that could still write.
-    is_over: bool,
+pub fn stat(pid: i32) -> ProcResult<Stat> {
+    Process::new(pid)?.stat()
 }
 
-impl Stat {
-    pub fn of(pid: i32) -> io::Result<Self> {
-        let bytes = fs::read(format!("/proc/{pid}/stat"))?;
-        let text = String::from_utf8_lossy(&bytes);
-        let parse = || {
-            // The program's name comes first, in parentheses, and may hold anything.
-            let fields: Vec<&str> = text.rsplit_once(") ")?.1.split(' ').collect();
-            Some(Self {
-                parent: fields.get(1)?.parse().ok()?,
-                is_stopped: fields[0] == "T",
-                started: fields.get(19)?.parse().ok()?,
-                is_over: ["Z", "X"].contains(&fields[0]) && ["0", "1"].contains(&fields[17]),
-            })
-        };
-        parse().ok_or_else(|| io::ErrorKind::InvalidData.into())
-    }
+/// Whether it is a zombie with no thread left that could still write.
+pub fn is_over(stat: &Stat) -> bool {
+    matches!(stat.state, 'Z' | 'X') && stat.num_threads <= 1
 }
 
 /// By its number, or by its name with or without `SIG`, in either case.
@@ -137,23 +121,11 @@ pub fn detach() {
 }
 
 /// Finds `program` as a shell would with this `PATH`, working in `folder`.
-pub fn find_program(
-    program: &Path,
-    path: Option<&std::ffi::OsStr>,
-    folder: &Path,
-) -> Option<PathBuf> {
-    if program.as_os_str().as_encoded_bytes().contains(&b'/') {
-        return Some(folder.join(program)).filter(|file| file.exists());
-    }
-    let folders = std::env::split_paths(path.unwrap_or("/usr/bin:/bin".as_ref()));
-    folders.map(|listed| folder.join(listed).join(program)).find(|file| is_executable(file))
+pub fn find_program(program: &Path, path: Option<&OsStr>, folder: &Path) -> Option<PathBuf> {
+    which::which_in(program, path.or(Some("/usr/bin:/bin".as_ref())), folder).ok()
 }
 
 /// Finds `program` as a shell that this process started would.
 pub fn on_own_path(program: &Path) -> Option<PathBuf> {
     find_program(program, std::env::var_os("PATH").as_deref(), Path::new("."))
-}
-
-pub fn is_executable(file: &Path) -> bool {
-    file.is_file() && nix::unistd::access(file, nix::unistd::AccessFlags::X_OK).is_ok()
 }

@@ -3,7 +3,7 @@
 use super::descendants;
 use super::peak_memory::PeakMemory;
 use crate::machine::ActivitySample;
-use procfs::process::Process;
+use scavenge_common::process::stat;
 use scavenge_common::time::seconds;
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
@@ -88,6 +88,6 @@ impl ActivityMonitor {
 
 /// With those of the children that it has waited for.
 fn cpu_ticks(pid: i32) -> u64 {
-    let Ok(stat) = Process::new(pid).and_then(|process| process.stat()) else { return 0 };
+    let Ok(stat) = stat(pid) else { return 0 };
     stat.utime + stat.stime + (stat.cutime + stat.cstime).unsigned_abs()
 }

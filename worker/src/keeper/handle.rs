@@ -7,7 +7,7 @@ use nix::sys::signal::Signal;
 use nix::sys::wait::{WaitPidFlag, waitpid};
 use nix::unistd::Pid;
 use parking_lot::Mutex;
-use scavenge_common::process::Stat;
+use scavenge_common::process::stat;
 use scavenge_common::text::Text;
 use scavenge_common::time::seconds;
 use std::collections::{BTreeMap, BTreeSet};
@@ -115,7 +115,7 @@ impl Keepers {
         let relay = async {
             let _ = to_keeper.write_all(&frame(&first)).await;
             while let Some(order) = orders.recv().await {
-                if Stat::of(pid).is_ok_and(|stat| stat.is_stopped) {
+                if stat(pid).is_ok_and(|stat| stat.state == 'T') {
                     was_stopped = true;
                     descendants::signal([pid], Signal::SIGCONT);
                 }

@@ -84,8 +84,14 @@ impl Program {
             io::ErrorKind::PermissionDenied => format!("{}: {error}", self.folder),
             _ => format!("the working folder {} is not on this node", self.folder),
         })?;
-        let file = find_program(name.path(), self.path.as_ref().map(Text::os), self.folder.path());
-        let file = file.ok_or_else(|| format!("{name}: no such program"))?;
+        let file = match name.bytes().contains(&b'/') {
+            true => Some(self.folder.path().join(name.path())),
+            false => {
+                find_program(name.path(), self.path.as_ref().map(Text::os), self.folder.path())
+            }
+        };
+        let missing = || format!("{name}: no such program");
+        let file = file.ok_or_else(missing)?;
         let variables = strings(&self.variables);
         let files = self.redirects.as_ref().map(|it| it.open()).transpose()?;
         let streams = match &files {
@@ -97,6 +103,7 @@ impl Program {
         });
         spawned.flatten().map_err(|error| match error {
             Errno::ENOEXEC => format!("{name}: not a program; a script needs a #! line"),
+            Errno::ENOENT | Errno::ENOTDIR if !file.exists() => missing(),
             Errno::ENOENT => format!("{name}: the interpreter on its #! line is missing"),
             _ => format!("{name}: {}", io::Error::from(error)),
         })

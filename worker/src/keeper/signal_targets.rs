@@ -4,7 +4,7 @@
 
 use nix::libc::{SIGBUS, SIGFPE, SIGILL, SIGSEGV};
 use procfs::process::{FDPermissions, FDTarget, Process};
-use scavenge_common::process::SHELLS;
+use scavenge_common::process::{SHELLS, is_over};
 use std::collections::BTreeMap;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -67,7 +67,7 @@ impl Candidate {
                 _ => {}
             }
         }
-        (stat.state != 'Z' || stat.num_threads > 1).then(|| Self {
+        (!is_over(&stat)).then(|| Self {
             pid,
             parent,
             name: stat.comm,

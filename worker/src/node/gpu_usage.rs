@@ -4,7 +4,7 @@ use super::devices::{Device, load_nvml};
 use nvml_wrapper::Nvml;
 use nvml_wrapper::enum_wrappers::device::ComputeMode;
 use nvml_wrapper::enums::device::UsedGpuMemory;
-use scavenge_common::process::Stat;
+use scavenge_common::process::stat;
 use scavenge_common::protocol::activity::Usage;
 use scavenge_common::seats::{Seat, WHOLE_GPU};
 use scavenge_common::time::seconds;
@@ -110,7 +110,7 @@ impl Cards {
 }
 
 pub fn descends_from(pid: i32, ancestor: i32) -> bool {
-    let parent = |pid: &i32| Stat::of(*pid).ok().map(|stat| stat.parent);
+    let parent = |pid: &i32| stat(*pid).ok().map(|stat| stat.ppid);
     std::iter::successors(Some(pid), parent).take(256).any(|pid| pid == ancestor)
 }
 

@@ -1,6 +1,7 @@
 //! Keeping a task's symbolic links true when its folders move.
 
 use nix::unistd::{AccessFlags, access};
+use path_clean::clean;
 use scavenge_common::files;
 use scavenge_common::tree;
 use scavenge_common::tree::{Entry, walk};
@@ -30,7 +31,7 @@ impl Publication<'_> {
         for Symlink { path: link, written, target } in links_among(entries)? {
             let folder = link.parent().unwrap_or(link);
             let wanted = match (self.place_of(&target), self.place_of(folder)) {
-                (Some(target), Some(folder)) if without_dots(&folder.join(&written)) == target => {
+                (Some(target), Some(folder)) if clean(folder.join(&written)) == target => {
                     continue;
                 }
                 (Some(target), Some(folder)) => {
@@ -69,7 +70,7 @@ impl Publication<'_> {
 pub fn follow_copy(copy: &Path, moves: &[(PathBuf, &Path)]) {
     for (link, _) in walk(copy).unwrap_or_default().iter().filter(|(_, it)| it.is_symlink()) {
         let (Ok(written), Some(folder)) = (fs::read_link(link), link.parent()) else { continue };
-        let target = without_dots(&folder.join(written));
+        let target = clean(folder.join(written));
         let moved = |(old, new): &(PathBuf, &Path)| Some(new.join(target.strip_prefix(old).ok()?));
         if let Some(wanted) = moves.iter().find_map(moved) {
             let _ = replace(link, |draft| std::os::unix::fs::symlink(&wanted, draft));
@@ -96,7 +97,7 @@ fn links_among(entries: &[Entry]) -> io::Result<Vec<Symlink<'_>>> {
             .any(|it| it == Component::ParentDir);
         let target = match may_turn.then(|| whole.canonicalize()) {
             Some(Ok(target)) => target,
-            _ => without_dots(&whole),
+            _ => clean(&whole),
         };
         links.push(Symlink { path, written, target });
     }
@@ -140,17 +141,4 @@ fn replace(link: &Path, make: impl FnOnce(&Path) -> io::Result<()>) -> io::Resul
     fs::rename(&draft, link)?;
     let _ = fs::set_permissions(folder, about.permissions());
     Ok(())
-}
-
-/// The target may not exist, so the file system cannot be asked.
-fn without_dots(path: &Path) -> PathBuf {
-    let mut plain = PathBuf::new();
-    for part in path.components().filter(|part| *part != Component::CurDir) {
-        if part == Component::ParentDir && plain.file_name().is_some() {
-            plain.pop();
-        } else {
-            plain.push(part);
-        }
-    }
-    plain
 }

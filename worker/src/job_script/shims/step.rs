@@ -2,7 +2,7 @@
 
 use nix::fcntl::{FcntlArg, FdFlag, fcntl};
 use scavenge_common::environment::DEVICE_LISTS;
-use scavenge_common::process::{find_program, is_executable};
+use scavenge_common::process::on_own_path;
 use scavenge_common::text::Text;
 use scavenge_deploy::slurm::calls::OneProcess;
 use std::fs::{File, TryLockError};
@@ -21,8 +21,7 @@ pub fn exec(process: OneProcess) -> io::Result<()> {
     }
     // Unlike a shell, srun also looks in the working folder.
     let (name, here) = (Path::new(&argv[0]), Path::new(".").join(&argv[0]));
-    let found = find_program(name, std::env::var_os("PATH").as_deref(), Path::new(""));
-    let is_only_here = found.is_none() && is_executable(&here);
+    let is_only_here = on_own_path(name).is_none() && on_own_path(&here).is_some();
     let mut command = Command::new(if is_only_here { &here } else { name });
     command.args(&argv[1..]).envs(variables.iter());
 
