@@ -5,10 +5,10 @@ use crate::exit::Interrupted;
 use crate::freeze::container;
 use crate::program::Program;
 use crate::render::{self, say};
-use scavenge_common::batch::Recipe;
 use scavenge_common::ids::Name;
-use scavenge_common::problem::{Kind, Problem};
+use scavenge_common::problem::{Problem, ProblemKind};
 use scavenge_common::protocol::client::{Answer, Deleted, Preview, Request};
+use scavenge_common::spec::Recipe;
 use scavenge_common::text::counted;
 use scavenge_common::time::{brief, seconds};
 use std::io::{self, IsTerminal};
@@ -82,5 +82,5 @@ pub fn edited(batch: &Name, recipe: &Recipe) -> Option<Problem> {
     );
     let hint = "its `scavenge run` command with --redo computes the whole batch the new way; with \
                 --keep-done it accepts the mix";
-    Some(Problem::usage(cause, hint).about(Kind::OtherWork))
+    Some(Problem::usage(cause, hint).about(ProblemKind::OtherWork))
 }

@@ -5,8 +5,8 @@ use crate::client::{Client, answer_of};
 use crate::render::{self, say};
 use scavenge_common::ids::{Name, TaskId};
 use scavenge_common::output::FolderSize;
-use scavenge_common::problem::{Kind, Problem};
-use scavenge_common::protocol::client::{Deleted, Outputs, Preview, Query, Request, Selection};
+use scavenge_common::problem::{Problem, ProblemKind};
+use scavenge_common::protocol::client::{Deleted, OutputPage, Preview, Query, Request, Selection};
 use scavenge_common::text::{counted, first_few};
 use scavenge_common::time::seconds;
 use scavenge_common::{files, fresh, tree};
@@ -62,7 +62,7 @@ impl Missing {
         let mut listed = (None, HashSet::new());
         loop {
             let query = Query::Outputs { tasks: tasks.clone(), after };
-            let Some(Outputs { id, batch, extents }) =
+            let Some(OutputPage { id, batch, extents }) =
                 answer_of!(Outputs, client.query(query).await?)
             else {
                 return Ok(missing);
@@ -110,7 +110,7 @@ impl Missing {
                 "unless you moved them, `scavenge retry --redo-missing {batch}`, or its \
                  `scavenge run` command with --redo-missing, computes them again"
             );
-            Problem::pool(cause, hint).about(Kind::MissingResults)
+            Problem::pool(cause, hint).about(ProblemKind::MissingResults)
         })
     }
 

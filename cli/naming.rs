@@ -2,7 +2,7 @@
 
 use crate::client::{Client, Detail};
 use crate::render;
-use scavenge_common::problem::{Fault, Kind, Problem};
+use scavenge_common::problem::{Fault, Problem, ProblemKind};
 use scavenge_common::protocol::client::{Query, Selection};
 use scavenge_common::protocol::view::{TaskState, TaskView};
 use std::ffi::{OsStr, OsString};
@@ -62,7 +62,9 @@ async fn resolve(client: &mut Client, word: &OsStr) -> anyhow::Result<Selection>
     ) {
         (Ok(task), _) => Ok(Selection::Tasks(task.batch, vec![task.id.number..=task.id.number])),
         (Err(error), Some(refusal))
-            if error.downcast_ref().is_some_and(|it: &Problem| it.kind == Kind::NoSuchTask) =>
+            if error
+                .downcast_ref()
+                .is_some_and(|it: &Problem| it.kind == ProblemKind::NoSuchTask) =>
         {
             Err(refusal.into())
         }

@@ -1,9 +1,9 @@
 //! What a command runs: its name, its script, and whether it could start at all.
 
-use scavenge_common::batch::{Container, Recipe};
 use scavenge_common::ids::Name;
 use scavenge_common::problem::Problem;
 use scavenge_common::process::{SHELLS, find_program};
+use scavenge_common::spec::{Container, Recipe};
 use scavenge_common::template::braces;
 use scavenge_common::text::{Text, last_lines};
 use sha2::{Digest, Sha256};

@@ -9,7 +9,7 @@ use crate::naming::first_page;
 use crate::render::progress::Meter;
 use crate::render::{self, say, shown_path};
 use scavenge_common::fresh;
-use scavenge_common::problem::{Kind, Problem};
+use scavenge_common::problem::{Problem, ProblemKind};
 use scavenge_common::protocol::client::Selection;
 use scavenge_common::protocol::view::{Progress, TaskState};
 use scavenge_common::text::counted;
@@ -93,7 +93,7 @@ impl Watch {
             if progress.tasks.unfinished() > 0 && looks && self.client.pool.is_stopped() {
                 let hint = "`scavenge resume` starts it again";
                 progress.dead_end =
-                    Some(Problem::pool("the pool is stopped", hint).about(Kind::Stopped));
+                    Some(Problem::pool("the pool is stopped", hint).about(ProblemKind::Stopped));
             }
             for remark in std::mem::take(&mut progress.remarks) {
                 if !remarks.contains(&remark) {

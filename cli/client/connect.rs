@@ -8,7 +8,7 @@ use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit};
 use scavenge_common::files;
 use scavenge_common::link::{HOW_TO_UPGRADE, Link, Unreachable, reconnect_pauses};
 use scavenge_common::pool::{Pool, unwritable};
-use scavenge_common::problem::{Kind, Problem};
+use scavenge_common::problem::{Problem, ProblemKind};
 use scavenge_common::process;
 use scavenge_common::text::{Text, last_lines, quoted};
 use scavenge_common::time::seconds;
@@ -79,7 +79,8 @@ impl Client {
                 it.code().is_some_and(|code| code != 0) || it.signal() == Some(SIGABRT)
             };
             if exit.is_some_and(has_failed) {
-                let damage = check::apart(&self.pool).err().filter(|it| it.kind == Kind::Damaged);
+                let damage =
+                    check::apart(&self.pool).err().filter(|it| it.kind == ProblemKind::Damaged);
                 bail!(damage.unwrap_or_else(|| self.coordinator_problem("cannot start")));
             }
             exits += usize::from(exit.is_some());
@@ -151,7 +152,7 @@ impl Client {
         let began = Instant::now();
         while self.pool.is_full() {
             if self.may_spend_reserve || (!self.waits && began.elapsed() > PASSING_SHORTAGE) {
-                return Err(problem.about(Kind::DiskFull));
+                return Err(problem.about(ProblemKind::DiskFull));
             }
             sleep(seconds(1)).await;
         }

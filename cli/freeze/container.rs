@@ -1,8 +1,8 @@
 //! `--container`: checking the image, and finding the folders that its tasks must see.
 
-use scavenge_common::batch::{Container, Recipe};
 use scavenge_common::input::{InputList, InputRef};
 use scavenge_common::problem::Problem;
+use scavenge_common::spec::{Container, Recipe};
 use scavenge_common::text::Text;
 use std::collections::BTreeSet;
 use std::path::{Component, Path, PathBuf};

@@ -7,11 +7,11 @@ pub mod snapshot;
 pub mod stage;
 mod survey;
 
-use scavenge_common::columns::Cells;
 use scavenge_common::pool::{Pool, unwritable};
 use scavenge_common::problem::Problem;
 use scavenge_common::protocol::client::Submission;
 use scavenge_common::seats::{Needs, WHOLE_GPU};
+use scavenge_common::spec::Cells;
 use scavenge_common::{fresh, tree};
 use sha2::{Digest, Sha256};
 use snapshot::Snapshot;
@@ -35,12 +35,13 @@ impl Draft {
     /// In each respect, the most that any of its tasks needs.
     pub fn greatest_needs(&self) -> Needs {
         let Submission { spec, inputs, .. } = &self.submission;
-        let (columns, mut limits) = (&spec.limits.columns, spec.limits.clone());
+        let (columns, mut resources) =
+            (&spec.options.resources.columns, spec.options.resources.clone());
         let rows = inputs.iter().take(if columns.is_empty() { 1 } else { usize::MAX });
         let own = |cells: Cells| {
-            limits.needs = spec.limits.needs;
-            limits.fill(cells);
-            limits.needs
+            resources.needs = spec.options.resources.needs;
+            resources.fill(cells);
+            resources.needs
         };
         let greater = |one: Needs, other: Needs| Needs {
             // With no number, it takes a GPU where there is one.
@@ -73,7 +74,7 @@ impl Draft {
         let within = spec.recipe.folder.path().strip_prefix(pool.snapshots()).ok();
         spec.recipe.snapshot = within.and_then(|it| Some(it.iter().next()?.to_str()?.to_owned()));
         if spec.recipe.container.is_some() {
-            spec.limits.binds = container::binds(&spec.recipe, &submission.inputs, origins);
+            spec.attachments.binds = container::binds(&spec.recipe, &submission.inputs, origins);
         }
         Ok((submission, frozen))
     }

@@ -4,11 +4,11 @@
 //! Whatever is not frozen, in the project or beside it, is a link to the original.
 
 use super::survey::{Entry, HINT, MOST_ENTRIES, is_cache, survey};
-use scavenge_common::batch::{BatchSpec, Recipe, redirect_search_paths};
 use scavenge_common::files;
 use scavenge_common::input::{InputList, InputRef};
 use scavenge_common::pool::Pool;
 use scavenge_common::problem::Problem;
+use scavenge_common::spec::{BatchSpec, Recipe, redirect_search_paths};
 use scavenge_common::text::Text;
 use scavenge_common::tree;
 use sha2::{Digest, Sha256};

@@ -1,12 +1,12 @@
 //! `--stage`: a file as it is at submission, stored once by its content.
 
 use crate::render;
-use scavenge_common::batch::Recipe;
 use scavenge_common::files;
 use scavenge_common::ids::Name;
 use scavenge_common::input::{InputList, InputRef, Staged};
 use scavenge_common::pool::{Pool, unwritable};
 use scavenge_common::problem::Problem;
+use scavenge_common::spec::Recipe;
 use scavenge_common::template::staged_name;
 use scavenge_common::text::Text;
 use sha2::{Digest, Sha256};

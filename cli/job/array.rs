@@ -30,7 +30,7 @@ impl Array {
             whole.and_then(Earlier::script).and_then(|it| it.variables.get(ARRAY_STEP));
         let variables = of_array(&all, step.or(earlier_step.cloned()).unwrap_or("1".into()));
         let earlier_most =
-            whole.filter(|_| !text.contains('%')).and_then(|it| it.spec.limits.max_running);
+            whole.filter(|_| !text.contains('%')).and_then(|it| it.spec.caps.max_running);
         Ok(Self { indices, most_at_once: most.or(earlier_most), variables })
     }
 }

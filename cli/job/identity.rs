@@ -4,11 +4,11 @@ use super::reading::Source;
 use crate::client::{Client, answer_of};
 use crate::freeze::name_of;
 use crate::locate::Location;
-use scavenge_common::batch::{BatchSpec, Recipe};
 use scavenge_common::ids::Name;
 use scavenge_common::input::InputList;
 use scavenge_common::protocol::client::Query;
-use scavenge_common::script::Script;
+use scavenge_common::spec::Script;
+use scavenge_common::spec::{BatchSpec, Recipe};
 use scavenge_common::text::Text;
 use scavenge_deploy::slurm::sbatch::Line;
 use sha2::{Digest, Sha256};
@@ -22,7 +22,7 @@ pub struct Earlier {
 
 impl Earlier {
     pub fn script(&self) -> Option<&Script> {
-        self.spec.script.as_deref()
+        self.spec.script()
     }
 
     pub fn is_an_array(&self) -> bool {
@@ -64,8 +64,7 @@ pub async fn batch_for(
         anyhow::Ok(spec)
     };
     let marked = format!("{plain}-{}", &identity[..8]).parse().unwrap_or(plain.clone());
-    let is_this_job =
-        |spec: &BatchSpec| spec.script.as_ref().is_some_and(|it| it.identity == identity);
+    let is_this_job = |spec: &BatchSpec| spec.script().is_some_and(|it| it.identity == identity);
     let (name, spec) = match (look_up(&marked).await?, look_up(&plain).await?) {
         (_, spec) if is_given => (plain, spec),
         (None, spec) if spec.as_deref().is_none_or(is_this_job) => (plain, spec),

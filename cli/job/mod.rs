@@ -11,7 +11,6 @@ use crate::locate::{Location, current_folder};
 use array::Array;
 use identity::Earlier;
 use reading::Source;
-use scavenge_common::batch::{BatchSpec, Limits, Previous, Recipe};
 use scavenge_common::environment::Environment;
 use scavenge_common::ids::Name;
 use scavenge_common::input::{Input, InputList};
@@ -19,8 +18,9 @@ use scavenge_common::problem::Problem;
 use scavenge_common::process::host_name;
 use scavenge_common::process_settings::ProcessSettings;
 use scavenge_common::protocol::client::{OnChange, Placement, Submission};
-use scavenge_common::script::{JobOptions, Script};
 use scavenge_common::seats::{Needs, WHOLE_GPU};
+use scavenge_common::spec::{BatchSpec, Options, Previous, Recipe};
+use scavenge_common::spec::{Caps, JobOptions, Kind, Links, Script};
 use scavenge_common::text::Text;
 use scavenge_deploy::slurm::sbatch::{self, Dependency, Line, Resources};
 use scavenge_deploy::slurm::variables::describe_submission;
@@ -71,7 +71,11 @@ impl Job {
         let usual = self.line.value("job-name").map_or(self.source.stem(), |it| it.lossy().into());
         let (name, earlier) = identity::batch_for(location, name, &usual, &identity).await?;
 
-        let mut limits = self.limits(is_local)?;
+        let (mut links, mut caps) =
+            (Links::default(), Caps { max_failures: Some(0), max_running: None });
+        if let Some(dependency) = self.line.value("dependency") {
+            wait_for(&dependency.lossy(), &mut links)?;
+        }
         let mut script = self.script(identity, earlier.as_ref())?;
         let mut inputs = InputList::from_iter([Input::default()]);
         if let Some(indices) = self.line.value("array") {
@@ -81,21 +85,16 @@ impl Job {
             // A script that shares its work out by these does other work when they change.
             recipe.variables.extend(&variables::named_in(&self.source.text, &array.variables));
             script.variables.extend(&array.variables);
-            (inputs, limits.max_running) = (array.indices, array.most_at_once);
+            (inputs, caps.max_running) = (array.indices, array.most_at_once);
         }
         if !is_local {
-            limits.notify = mail::command(&self.line, &self.resources);
+            links.notify = mail::command(&self.line, &self.resources);
         }
         let (environment, process_settings) =
             (exported.inherited, Some(ProcessSettings::current()));
-        let spec = BatchSpec {
-            name,
-            recipe,
-            limits,
-            environment,
-            process_settings,
-            script: Some(script.into()),
-        };
+        let (kind, plain) =
+            (Kind::JobScript(script.into()), BatchSpec::new(name, recipe, self.options(is_local)));
+        let spec = BatchSpec { kind, links, caps, environment, process_settings, ..plain };
         let (on_change, placement) = (OnChange::Refuse, Placement::AsBefore);
         let submission =
             Submission { spec, inputs, on_change, placement, parent: None, only_listed: false };
@@ -168,11 +167,15 @@ impl Job {
             appends,
             variables,
             shows_pilots_id: false,
+            options: JobOptions {
+                signal: self.resources.signal,
+                runs_once: self.line.has("no-requeue"),
+            },
         })
     }
 
-    fn limits(&self, is_local: bool) -> Result<Limits, Problem> {
-        let Resources { gpus, cpus, time, signal, .. } = self.resources;
+    fn options(&self, is_local: bool) -> Options {
+        let Resources { gpus, cpus, time, .. } = self.resources;
         let here = || std::thread::available_parallelism().map_or(1, |count| count.get() as u32);
         let needs = Needs {
             gpus: gpus.map(|count| count.saturating_mul(WHOLE_GPU)),
@@ -180,17 +183,13 @@ impl Job {
             cpus: is_local.then(|| cpus.min(here())),
             ..Needs::default()
         };
-        let job = Some(JobOptions { signal, runs_once: self.line.has("no-requeue") });
-        let mut limits =
-            Limits { needs, timeout: time, job, max_failures: Some(0), ..Limits::default() };
-        if let Some(dependency) = self.line.value("dependency") {
-            wait_for(&dependency.lossy(), &mut limits)?;
-        }
-        Ok(limits)
+        let mut options = Options::default();
+        (options.resources.needs, options.resources.timeout) = (needs, time);
+        options
     }
 }
 
-fn wait_for(dependency: &str, limits: &mut Limits) -> Result<(), Problem> {
+fn wait_for(dependency: &str, links: &mut Links) -> Result<(), Problem> {
     let refuse = |reason: &str| {
         Problem::usage(
             format!("--dependency={dependency} cannot work here: {reason}"),
@@ -209,10 +208,10 @@ fn wait_for(dependency: &str, limits: &mut Limits) -> Result<(), Problem> {
             kind,
             &batches.ok_or_else(|| refuse("a batch waits for batches, not for Slurm's jobs"))?[..],
         ) {
-            ("afterok", all) => limits.after.extend_from_slice(all),
-            ("afterany", all) => limits.after_any.extend_from_slice(all),
-            ("aftercorr", [batch]) if limits.after_each.is_none() => {
-                limits.after_each = Some(Previous { batch: batch.clone(), gives_inputs: false });
+            ("afterok", all) => links.after.extend_from_slice(all),
+            ("afterany", all) => links.after_any.extend_from_slice(all),
+            ("aftercorr", [batch]) if links.after_each.is_none() => {
+                links.after_each = Some(Previous { batch: batch.clone(), gives_inputs: false });
             }
             ("aftercorr", _) => return Err(refuse("aftercorr can name only one batch")),
             _ => return Err(refuse("a batch has no such way to wait")),

@@ -3,10 +3,10 @@
 use super::placeholders::values;
 use crate::program::Program;
 use crate::render::shown_path;
-use scavenge_common::batch::{BatchSpec, Recipe};
 use scavenge_common::input::InputRef;
 use scavenge_common::problem::Problem;
 use scavenge_common::seats::WHOLE_GPU;
+use scavenge_common::spec::{BatchSpec, Recipe};
 use scavenge_common::template::has_placeholder;
 use scavenge_common::text::{Text, command_line, quoted};
 use scavenge_deploy::slurm::variables::{ARRAY_INDEX, JOB_ID, OF_ARRAYS};
@@ -47,10 +47,10 @@ fn names_its_output(recipe: &Recipe, sources: &[Source]) -> bool {
 }
 
 fn race_in_place(
-    BatchSpec { recipe, limits, .. }: &BatchSpec,
+    BatchSpec { recipe, options, .. }: &BatchSpec,
     sources: &[Source],
 ) -> Option<Problem> {
-    (limits.races && !limits.warm && !names_its_output(recipe, sources)).then(|| {
+    (options.execution.race && !options.execution.warm && !names_its_output(recipe, sources)).then(|| {
         Problem::usage(
             "the command names no {out}, and with --race two copies would write to the same files",
             "have it write only to {out}, or leave --race out",
@@ -59,17 +59,19 @@ fn race_in_place(
 }
 
 fn vanishing_model(
-    BatchSpec { recipe, limits, .. }: &BatchSpec,
+    BatchSpec { recipe, options, .. }: &BatchSpec,
     sources: &[Source],
 ) -> Option<Problem> {
     let has_output = names_its_output(recipe, sources);
-    (has_placeholder(recipe, "checkpoint") && !has_output && !limits.keeps_checkpoint).then(|| {
-        Problem::usage(
-            "the command names {checkpoint} and no {out}, and a checkpoint is deleted when its \
+    (has_placeholder(recipe, "checkpoint") && !has_output && !options.saving.keep_checkpoint).then(
+        || {
+            Problem::usage(
+                "the command names {checkpoint} and no {out}, and a checkpoint is deleted when its \
              task succeeds",
-            "add --keep-checkpoint to keep it with the result, or write the result to {out}",
-        )
-    })
+                "add --keep-checkpoint to keep it with the result, or write the result to {out}",
+            )
+        },
+    )
 }
 
 fn unfilled_variables(spec: &BatchSpec, example: &InputRef) -> Vec<Problem> {
@@ -78,7 +80,7 @@ fn unfilled_variables(spec: &BatchSpec, example: &InputRef) -> Vec<Problem> {
     };
     let advise = |(name, value): (&Text, &Text)| {
         let assignment = Text::from(quoted(&[name.bytes(), b"=", value.bytes()].concat()));
-        let hint = match (spec.limits.warm, spec.recipe.shell) {
+        let hint = match (spec.options.execution.warm, spec.recipe.shell) {
             (true, _) => "a warm process finds such values in each request".to_owned(),
             (_, true) => {
                 format!("add --env-placeholders, or start the line with `export {assignment};`")
@@ -129,7 +131,8 @@ fn may_name_a_file_after_the_job(line: &str) -> bool {
 }
 
 fn lone_rank(spec: &BatchSpec, sources: &[Source]) -> Option<Problem> {
-    let gpus = spec.limits.needs.gpus.map(|gpus| gpus / WHOLE_GPU).filter(|gpus| *gpus > 1)?;
+    let gpus =
+        spec.options.resources.needs.gpus.map(|gpus| gpus / WHOLE_GPU).filter(|gpus| *gpus > 1)?;
     let says = |words: &str| sources.iter().any(|(_, text)| text.contains(words));
     let mut variables = [&spec.environment, &spec.recipe.variables].into_iter();
     let is_told = says("--nproc") || variables.any(|it| it.get("PET_NPROC_PER_NODE").is_some());

@@ -2,7 +2,6 @@
 
 mod advice;
 mod fleet;
-mod limits;
 mod ordering;
 mod placeholders;
 mod task;

@@ -1,9 +1,9 @@
 //! Mistakes with placeholders that are best caught before any task runs.
 
 use crate::program::check_syntax;
-use scavenge_common::batch::{BatchSpec, Limits, Recipe};
 use scavenge_common::input::{InputList, InputRef};
 use scavenge_common::problem::Problem;
+use scavenge_common::spec::{BatchSpec, Recipe};
 use scavenge_common::template::{
     OWN_NAMES, VALUE_NAMES, Values, braces, code, staged_name, templates,
 };
@@ -12,13 +12,13 @@ use std::path::Path;
 
 pub fn check(spec: &BatchSpec, inputs: &InputList) -> Result<(), Problem> {
     let Some(first) = inputs.first() else { return Ok(()) };
-    let (recipe, limits) = (&spec.recipe, &spec.limits);
-    if limits.warm {
+    let (recipe, options) = (&spec.recipe, &spec.options);
+    if options.execution.warm {
         check_warm(recipe, first)?;
     } else if recipe.shell {
         check_line("the command", &values(first).argv(recipe), &recipe.command, first)?;
     }
-    if let Some(until) = &limits.until {
+    if let Some(until) = &options.saving.until {
         check_line(
             "--until",
             &values(first).shell_argv(until),
@@ -26,18 +26,21 @@ pub fn check(spec: &BatchSpec, inputs: &InputList) -> Result<(), Problem> {
             first,
         )?;
     }
-    let command = templates(recipe).filter(|_| !limits.warm);
-    let words = command.chain(&limits.require).chain(&limits.until).chain(&limits.makes);
+    let command = templates(recipe).filter(|_| !options.execution.warm);
+    let words = command
+        .chain(&options.outputs.require)
+        .chain(&options.saving.until)
+        .chain(&options.outputs.makes);
     let names: Vec<&[u8]> = words.flat_map(|word| braces(word.bytes())).map(|it| it.1).collect();
     for name in &names {
-        check_name(&Text::from(*name), first, limits)?;
+        check_name(&Text::from(*name), first, spec)?;
     }
-    limits.makes.iter().try_for_each(check_made)?;
-    let previous = limits.after_each.as_ref().map(|_| Path::new("previous"));
+    options.outputs.makes.iter().try_for_each(check_made)?;
+    let previous = spec.links.after_each.as_ref().map(|_| Path::new("previous"));
     let takes_all =
-        Values { is_warm: limits.warm, previous, ..values(first) }.appends_input(recipe);
+        Values { is_warm: options.execution.warm, previous, ..values(first) }.appends_input(recipe);
     check_keys(inputs, first, &names, takes_all)?;
-    code::refuse(recipe, limits, inputs.iter())
+    code::refuse(recipe, options, inputs.iter())
 }
 
 fn check_made(pattern: &Text) -> Result<(), Problem> {
@@ -136,10 +139,10 @@ fn check_line(what: &str, argv: &[Text], words: &[Text], first: &InputRef) -> Re
     Ok(())
 }
 
-fn check_name(name: &Text, example: &InputRef, limits: &Limits) -> Result<(), Problem> {
+fn check_name(name: &Text, example: &InputRef, spec: &BatchSpec) -> Result<(), Problem> {
     let columns: Vec<Text> = example.fields().map(|(column, _)| column.into()).collect();
     let is_staged = (0..example.staged().count()).any(|at| staged_name(at) == name.lossy());
-    let is_previous = name.bytes() == b"previous" && limits.after_each.is_some();
+    let is_previous = name.bytes() == b"previous" && spec.links.after_each.is_some();
     let (is_own, is_column) =
         (is_staged || is_previous || OWN_NAMES.contains(&&*name.lossy()), columns.contains(name));
     let is_near = |column: &&Text| {
@@ -163,7 +166,7 @@ fn check_name(name: &Text, example: &InputRef, limits: &Limits) -> Result<(), Pr
         let cause = format!("the table has no column {name}; it has: {}", known.join(", "));
         return Err(Problem::usage(cause, hint));
     }
-    if name.bytes() == b"checkpoint" && !limits.resumes() {
+    if name.bytes() == b"checkpoint" && !spec.options.saving.resumes() {
         let hint = "add --checkpoint, --rounds or --until";
         return Err(Problem::usage("the command uses {checkpoint}, but its tasks have none", hint));
     }

@@ -1,6 +1,5 @@
 //! Task options, and the batch that they describe.
 
-use super::limits::LimitOptions;
 use super::{advice, placeholders};
 use crate::client::Client;
 use crate::freeze::{Draft, container, snapshot::Snapshot, stage};
@@ -11,13 +10,16 @@ use crate::render::{say, shown_path, warn};
 use crate::sources::Source;
 use clap::Args;
 use clap::builder::{OsStringValueParser, TypedValueParser};
-use scavenge_common::batch::{BatchSpec, Limits, Recipe};
 use scavenge_common::environment::Environment;
 use scavenge_common::ids::Name;
 use scavenge_common::input::InputList;
 use scavenge_common::problem::Problem;
 use scavenge_common::process_settings::ProcessSettings;
 use scavenge_common::protocol::client::{OnChange, Placement, Submission};
+use scavenge_common::spec::{
+    Attachments, Caps, Execution, Home, Links, Outputs, ResourceArgs, Retries, SavingArgs,
+};
+use scavenge_common::spec::{BatchSpec, Options, Recipe};
 use scavenge_common::template::{OWN_NAMES, braces};
 use scavenge_common::text::Text;
 use std::ffi::OsString;
@@ -30,7 +32,20 @@ pub struct TaskOptions {
     #[arg(long, value_name = "BATCH")]
     name: Option<Name>,
     #[command(flatten)]
-    limits: LimitOptions,
+    resources: ResourceArgs,
+    #[command(flatten)]
+    retries: Retries,
+    #[command(flatten)]
+    caps: Caps,
+    #[command(flatten)]
+    outputs: Outputs,
+    #[command(flatten)]
+    saving: SavingArgs,
+    #[command(flatten)]
+    execution: Execution,
+    #[command(flatten)]
+    links: Links,
+
     /// Set a variable for the tasks (repeatable)
     #[arg(long, value_name = "K=V", value_parser = OsStringValueParser::new().try_map(variable))]
     env: Vec<(Text, Text)>,
@@ -88,24 +103,34 @@ pub struct TaskOptions {
 impl TaskOptions {
     /// Checks all that can be checked from here.
     pub async fn draft(&self, source: &Source, location: &Location) -> anyhow::Result<Draft> {
-        let mut limits = self.limits.limits(source.is_given());
-        limits.stages = !self.stage.is_empty();
-        limits.max_running = limits.max_running.into_iter().chain(source.most_at_once()?).min();
-        if limits.races && limits.max_running.is_some() {
+        let options = Options {
+            resources: (&self.resources).into(),
+            retries: self.retries.clone(),
+            outputs: self.outputs.clone(),
+            saving: (&self.saving).into(),
+            execution: self.execution.clone(),
+            home: Home::default(),
+        };
+        let (mut links, mut caps) = (self.links.clone(), self.caps.clone());
+        links.after_each.iter_mut().for_each(|link| link.gives_inputs = !source.is_given());
+        caps.max_running = caps.max_running.into_iter().chain(source.most_at_once()?).min();
+        if options.execution.race && caps.max_running.is_some() {
             let cause = "--race runs second copies, which the % in --range would not count";
             return Err(Problem::usage(cause, "leave one of them out").into());
         }
-        let inputs = match limits.after_each.as_ref().filter(|link| link.gives_inputs) {
+        let inputs = match links.after_each.as_ref().filter(|link| link.gives_inputs) {
             Some(link) => Client::new(location.open()?).inputs(&link.batch).await?,
-            None => source.read(&self.names_in_braces(&limits), &limits.columns)?,
+            None => source.read(&self.names_in_braces(&options), &options.resources.columns)?,
         };
-        Ok(self.draft_of(inputs, limits, source, location)?)
+        Ok(self.draft_of(inputs, options, links, caps, source, location)?)
     }
 
     fn draft_of(
         &self,
         mut inputs: InputList,
-        limits: Limits,
+        options: Options,
+        links: Links,
+        caps: Caps,
         source: &Source,
         location: &Location,
     ) -> Result<Draft, Problem> {
@@ -147,11 +172,19 @@ impl TaskOptions {
         });
         recipe.script_digest = program.digest();
         recipe.setup.iter().try_for_each(|setup| check_syntax("--setup", setup))?;
-        limits.notify.iter().try_for_each(|line| check_syntax("--notify", line))?;
+        links.notify.iter().try_for_each(|line| check_syntax("--notify", line))?;
         let stages = stage::attach(&self.stage, &mut recipe, &mut inputs)?;
         let environment = scavenge_deploy::variables::of_submitter(Parent::current().is_some());
         let process_settings = Some(ProcessSettings::current());
-        let spec = BatchSpec { name, recipe, limits, environment, process_settings, script: None };
+        let attachments = Attachments { stages: !self.stage.is_empty(), binds: Vec::new() };
+        let spec = BatchSpec {
+            links,
+            caps,
+            attachments,
+            environment,
+            process_settings,
+            ..BatchSpec::new(name, recipe, options)
+        };
         placeholders::check(&spec, &inputs)?;
         inputs.first().iter().flat_map(|input| advice::on(&spec, input)).for_each(|it| warn(&it));
         let on_change = OnChange::of(self.keep_done, self.redo);
@@ -168,13 +201,16 @@ impl TaskOptions {
     }
 
     /// Those that could be a table's columns.
-    fn names_in_braces(&self, limits: &Limits) -> Vec<String> {
+    fn names_in_braces(&self, options: &Options) -> Vec<String> {
         let command = if self.no_placeholders { &[][..] } else { &self.command };
         let values = self.env.iter().map(|(_, value)| value).filter(|_| self.env_placeholders);
-        let others = values.chain(&limits.require).chain(&limits.until).chain(&limits.makes);
+        let others = values
+            .chain(&options.outputs.require)
+            .chain(&options.saving.until)
+            .chain(&options.outputs.makes);
         let words = command.iter().map(|it| it.as_encoded_bytes()).chain(others.map(Text::bytes));
         let is_own = |name: &str| {
-            OWN_NAMES.contains(&name) || (name == "previous" && limits.after_each.is_some())
+            OWN_NAMES.contains(&name) || (name == "previous" && self.links.after_each.is_some())
         };
         let names = words.flat_map(braces).map(|(_, it)| String::from_utf8_lossy(it));
         let is_column = |name: &str| name.starts_with(char::is_alphabetic) && !is_own(name);

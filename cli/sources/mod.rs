@@ -12,9 +12,9 @@ mod table;
 use crate::render;
 use clap::Args;
 use encoding_rs::UTF_8;
-use scavenge_common::columns::Columns;
 use scavenge_common::input::{BadInput, Input, InputList, MOST_TASKS};
 use scavenge_common::problem::Problem;
+use scavenge_common::spec::Columns;
 use scavenge_common::text::{Text, counted};
 use std::ffi::OsString;
 use std::fs::File;
@@ -87,8 +87,10 @@ impl Source {
         let origin = &self.origin;
         if let (Some((setting, name)), None) = (reading.columns.0.first_key_value(), &origin.table)
         {
-            let cause =
-                format!("{} names the column {name}, but the inputs are no table", setting.flag());
+            let cause = format!(
+                "--{} names the column {name}, but the inputs are no table",
+                setting.long()
+            );
             return Err(Problem::usage(
                 cause,
                 "give them with --table, or give the option a value",

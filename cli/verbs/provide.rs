@@ -9,10 +9,10 @@ use crate::missing::{Missing, QUICK};
 use crate::options::{FleetOptions, say_changes};
 use crate::render::say;
 use crate::watch::Watch;
-use scavenge_common::batch::Limits;
 use scavenge_common::ids::Name;
 use scavenge_common::problem::Problem;
 use scavenge_common::protocol::client::{Placement, Selection, Submission, SubmitSummary};
+use scavenge_common::spec::Options;
 use scavenge_common::text::counted;
 use scavenge_deploy::types::Job;
 
@@ -48,7 +48,7 @@ impl Workers {
         let Submission { spec, placement, .. } = &draft.submission;
         let size = if let Placement::Pilots(order) = placement { Some(order.size) } else { None };
         let name = spec.name.clone();
-        let may_grow = spec.limits.after_each.as_ref().is_some_and(|it| it.gives_inputs);
+        let may_grow = spec.links.after_each.as_ref().is_some_and(|it| it.gives_inputs);
 
         let mut client = Client::new(location.open_or_create()?);
         let mut receipt = submit::send(&mut client, draft).await?;
@@ -85,7 +85,7 @@ impl Workers {
                 let (order, changes) =
                     options.order(location, fleet.clone(), *count, needs).await?;
                 let seats = order.spec.largest().seats_for(needs).saturating_mul(order.size);
-                check_gang_fit(&submission.spec.limits, seats, "these pilots have")?;
+                check_gang_fit(&submission.spec.options, seats, "these pilots have")?;
                 submission.placement = Placement::Pilots(order.into());
                 return Ok(changes);
             }
@@ -102,7 +102,7 @@ impl Workers {
                         "ask for less, name this machine's GPUs with --devices, or use --pilots",
                     ));
                 };
-                check_gang_fit(&submission.spec.limits, seats, "this machine has")?;
+                check_gang_fit(&submission.spec.options, seats, "this machine has")?;
                 submission.placement = Placement::Local;
             }
             Self::Existing => {}
@@ -128,8 +128,8 @@ impl Provided {
     }
 }
 
-fn check_gang_fit(limits: &Limits, seats: u32, who_has: &str) -> Result<(), Problem> {
-    match limits.members() {
+fn check_gang_fit(options: &Options, seats: u32, who_has: &str) -> Result<(), Problem> {
+    match options.execution.members() {
         size if size > seats => Err(Problem::usage(
             format!("a gang needs {size} seats at once, but {who_has} {seats}"),
             "provide more with --pilots, --gres or --slots, or ask for a smaller --gang",

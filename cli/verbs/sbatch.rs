@@ -11,6 +11,7 @@ use scavenge_common::fleet::MOST_PILOTS;
 use scavenge_common::ids::Name;
 use scavenge_common::problem::Problem;
 use scavenge_common::protocol::client::OnChange;
+use scavenge_common::spec::Kind;
 use scavenge_common::text::{Text, command_line, counted};
 use scavenge_deploy::backend::Backend;
 use scavenge_deploy::slurm::Slurm;
@@ -130,13 +131,15 @@ impl Sbatch {
         submission.parent = parent;
         submission.on_change = OnChange::of(self.keep_done, self.redo);
         let spec = &mut submission.spec;
-        spec.script.iter_mut().for_each(|script| script.shows_pilots_id = self.pilot_job_id);
-        spec.limits.retries = self.retries;
-        spec.limits.makes = self.makes.iter().cloned().map(Text::from).collect();
+        if let Kind::JobScript(script) = &mut spec.kind {
+            script.shows_pilots_id = self.pilot_job_id;
+        }
+        spec.options.retries.retries = self.retries;
+        spec.options.outputs.makes = self.makes.iter().cloned().map(Text::from).collect();
         if let Some(line) = self.notify.map(Text::from) {
             check_syntax("--notify", &line)?;
-            let mail = spec.limits.notify.take().unwrap_or_default();
-            spec.limits.notify =
+            let mail = spec.links.notify.take().unwrap_or_default();
+            spec.links.notify =
                 Some([mail.bytes(), b"\n", line.bytes()].concat().trim_ascii_start().into());
         }
         crate::options::check_placeholders(spec, &submission.inputs)?;

@@ -5,7 +5,7 @@ use crate::render::screen::Screen;
 use crate::render::{self, print, shown_path};
 use clap::Args;
 use scavenge_common::pool::{Contact, Crash};
-use scavenge_common::problem::{Kind, Problem};
+use scavenge_common::problem::{Problem, ProblemKind};
 use scavenge_common::protocol::view;
 use scavenge_common::text::{Text, counted, harmless};
 use scavenge_common::time::{Timestamp, seconds};
@@ -85,19 +85,21 @@ async fn look(client: &mut Client) -> anyhow::Result<(view::Status, Option<Conta
                 "the pool's disk or quota is full, so no task starts",
                 "free some space, as with `scavenge remove BATCH`, and then `scavenge resume`",
             )
-            .about(Kind::DiskFull),
+            .about(ProblemKind::DiskFull),
             false => Problem::pool(
                 "no coordinator answers, so no task starts; these are its last records",
                 "`scavenge resume` starts one",
             )
-            .about(Kind::NoCoordinator),
+            .about(ProblemKind::NoCoordinator),
         }];
     }
     let unreplaced = if contact.is_none() { unreplaced_crash(&client.pool) } else { None };
     let recent = |crash: &Crash| Timestamp::now().since(crash.last_alive) < DEATHS_ARE_TOLD;
     if let Some(crash) = unreplaced.or_else(|| client.pool.last_crash()).filter(recent) {
         let hint = "nothing that it had confirmed is lost; login nodes often end long processes";
-        status.notices.push(Problem::pool(crash.to_string(), hint).about(Kind::CoordinatorDied));
+        status
+            .notices
+            .push(Problem::pool(crash.to_string(), hint).about(ProblemKind::CoordinatorDied));
     }
     Ok((status, contact))
 }

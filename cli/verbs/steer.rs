@@ -7,7 +7,7 @@ use crate::render::{self, say};
 use crate::{caution, naming};
 use clap::{Args, Subcommand};
 use scavenge_common::ids::Name;
-use scavenge_common::problem::{Kind, Problem};
+use scavenge_common::problem::{Problem, ProblemKind};
 use scavenge_common::protocol::client::{Answer, Request, Selection};
 use scavenge_common::text::counted;
 use scavenge_common::tree;
@@ -91,7 +91,7 @@ impl Remove {
         let mut client = Client::new(location.open()?);
         client.may_spend_reserve = true;
         let is_for_room = |error: &anyhow::Error| {
-            error.downcast_ref().is_some_and(|it: &Problem| it.kind == Kind::DiskFull)
+            error.downcast_ref().is_some_and(|it: &Problem| it.kind == ProblemKind::DiskFull)
         };
         let count = match client.change(Request::Remove(self.batch.clone())).await {
             Err(error) if is_for_room(&error) => {

@@ -13,7 +13,7 @@ use scavenge_common::ids::Name;
 use scavenge_common::inbox;
 use scavenge_common::input::{InputList, InputRef};
 use scavenge_common::pool::unwritable;
-use scavenge_common::problem::{Fault, Kind, Problem};
+use scavenge_common::problem::{Fault, Problem, ProblemKind};
 use scavenge_common::protocol::client::{
     OnChange, Placement, Preview, Query, Request, Selection, Submission, SubmitSummary,
 };
@@ -170,7 +170,7 @@ fn tell(name: &Name, count: usize, receipt: SubmitSummary) -> SubmitSummary {
         others.collect::<String>()
     ));
     if !receipt.changes.is_empty()
-        && receipt.warnings.iter().all(|it| it.kind != Kind::OptionsChanged)
+        && receipt.warnings.iter().all(|it| it.kind != ProblemKind::OptionsChanged)
     {
         say(format!("options changed: {}", harmless(&receipt.changes.join(", "))));
     }
@@ -183,7 +183,7 @@ fn tell(name: &Name, count: usize, receipt: SubmitSummary) -> SubmitSummary {
 pub async fn print_commands(location: &Location, draft: Draft) -> anyhow::Result<()> {
     let Submission { spec, mut inputs, .. } = draft.submission;
     let (staged, is_warm) =
-        (Vec::from_iter(draft.stages.into_iter().map(|it| it.path)), spec.limits.warm);
+        (Vec::from_iter(draft.stages.into_iter().map(|it| it.path)), spec.options.execution.warm);
     if is_warm {
         say(format!(
             "this starts once for each seat, and serves {}",
@@ -193,7 +193,7 @@ pub async fn print_commands(location: &Location, draft: Draft) -> anyhow::Result
     }
     let numbers = numbers_in(location, &spec.name, &inputs).await?;
     let mut earlier = Vec::new();
-    if let Some(link) = &spec.limits.after_each {
+    if let Some(link) = &spec.links.after_each {
         let numbers = numbers_in(location, &link.batch, &inputs).await?;
         earlier.extend(numbers.into_iter().map(|number| result(location, &link.batch, number)));
     }

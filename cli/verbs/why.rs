@@ -6,7 +6,7 @@ use clap::Args;
 use scavenge_common::files;
 use scavenge_common::ids::AttemptId;
 use scavenge_common::pool::{Pool, Stream};
-use scavenge_common::problem::{Kind, Problem};
+use scavenge_common::problem::{Problem, ProblemKind};
 use scavenge_common::protocol::view::{Stall, TaskState, TaskView};
 use scavenge_common::text::last_lines;
 use scavenge_common::verdict::{Eviction, Verdict};
@@ -30,7 +30,7 @@ impl Why {
         if task.state == TaskState::Waiting && !client.is_connected() && !client.pool.is_stopped() {
             task.remedy = Some(
                 Problem::pool("no coordinator answers", "`scavenge resume` starts one")
-                    .about(Kind::NoCoordinator),
+                    .about(ProblemKind::NoCoordinator),
             );
         }
         task.remedy = task.remedy.or(task.stall.as_ref().map(Stall::problem));

@@ -1,11 +1,9 @@
 //! What the coordinator, the workers and the commands agree on.
 //!
-//! Types here cross the network or are stored in pools. Their fields are encoded by name, so a
-//! new field needs `#[serde(default)]`, and a rename needs a new protocol or format version.
+//! Types here cross the network or are stored in pools. Their fields are encoded by name, so a stored
+//! type needs `#[serde(default)]` for a new field, and `#[serde(rename)]` for a new name.
 
 pub mod addresses;
-pub mod batch;
-pub mod columns;
 pub mod environment;
 pub mod files;
 pub mod finding;
@@ -19,7 +17,6 @@ pub mod key;
 pub mod link;
 pub mod makes;
 pub mod node_dir;
-pub mod options;
 pub mod output;
 pub mod pool;
 pub mod problem;
@@ -27,9 +24,9 @@ pub mod process;
 pub mod process_settings;
 pub mod protocol;
 pub mod quantity;
-pub mod script;
 pub mod seats;
 pub mod shared_log;
+pub mod spec;
 pub mod template;
 pub mod text;
 pub mod time;

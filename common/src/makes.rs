@@ -1,9 +1,9 @@
 //! `--makes`: outputs that a program writes in place, outside its output folder.
 
-use crate::batch::Recipe;
 use crate::files::{self, if_present};
 use crate::fresh;
 use crate::input::InputRef;
+use crate::spec::Recipe;
 use crate::template::Values;
 use crate::text::Text;
 use path_clean::clean;

@@ -10,13 +10,13 @@ pub struct Problem {
     pub cause: String,
     pub hint: String,
     #[serde(default)]
-    pub kind: Kind,
+    pub kind: ProblemKind,
 }
 
 /// What it is about. Code and scripts test this, as the words may change.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Kind {
+pub enum ProblemKind {
     NoSuchTask,
     /// The batch has another command.
     OtherWork,
@@ -68,18 +68,33 @@ pub enum Fault {
 
 impl Problem {
     pub fn usage(cause: impl Into<String>, hint: impl Into<String>) -> Self {
-        Self { fault: Fault::Usage, cause: cause.into(), hint: hint.into(), kind: Kind::Other }
+        Self {
+            fault: Fault::Usage,
+            cause: cause.into(),
+            hint: hint.into(),
+            kind: ProblemKind::Other,
+        }
     }
 
     pub fn pool(cause: impl Into<String>, hint: impl Into<String>) -> Self {
-        Self { fault: Fault::Pool, cause: cause.into(), hint: hint.into(), kind: Kind::Other }
+        Self {
+            fault: Fault::Pool,
+            cause: cause.into(),
+            hint: hint.into(),
+            kind: ProblemKind::Other,
+        }
     }
 
     pub fn tasks(cause: impl Into<String>, hint: impl Into<String>) -> Self {
-        Self { fault: Fault::Tasks, cause: cause.into(), hint: hint.into(), kind: Kind::Other }
+        Self {
+            fault: Fault::Tasks,
+            cause: cause.into(),
+            hint: hint.into(),
+            kind: ProblemKind::Other,
+        }
     }
 
-    pub fn about(self, kind: Kind) -> Self {
+    pub fn about(self, kind: ProblemKind) -> Self {
         Self { kind, ..self }
     }
 }

@@ -41,7 +41,7 @@ fn start(
     input.write_all(summary.as_bytes()).and_then(|()| input.rewind())?;
     let mut bash = Command::new("/bin/bash");
     bash.args(["--norc", "-c", ONCE, "notify"]).arg(pool.notice_log(&spec.name, *time));
-    bash.arg(&spec.recipe.folder).arg(PATIENCE.as_secs().to_string()).args(&spec.limits.notify);
+    bash.arg(&spec.recipe.folder).arg(PATIENCE.as_secs().to_string()).args(&spec.links.notify);
     bash.env_clear().envs(spec.environment.iter()).env("SCAVENGE_POOL", pool.root());
     bash.envs(variables.iter().map(|(name, value)| (format!("SCAVENGE_{name}"), value)));
     bash.stdin(input).stdout(Stdio::null()).stderr(Stdio::null()).process_group(0).status()

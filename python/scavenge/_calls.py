@@ -87,10 +87,10 @@ def value_of(row: dict[str, Any]) -> Any:
 
 
 def exception_of(row: dict[str, Any], log: bytes) -> BaseException:
-    """What a failed task raised, given what it printed."""
+    """What a failed task raised, given what its last failed attempt printed."""
     failure = TaskFailed(f"{row['id']} failed: {row['error']}")
     _, mark, rest = log.rpartition(_EXCEPTION_MARK)
-    if not (mark and row["error"].startswith("the warm process reported")):
+    if not mark:
         return failure
     try:
         story, data = pickle.loads(base64.b64decode(rest.partition(b"\n")[0]))

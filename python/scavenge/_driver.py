@@ -63,6 +63,13 @@ class Driver:
         rows: list[dict[str, Any]] = json.loads(self.call("tasks", "--json", *selections))
         return rows
 
+    def log_of_failure(self, task: str) -> bytes:
+        """The standard error of the task's last attempt, unless that one did not fail itself."""
+        history = json.loads(self.call("why", task, "--json"))["history"]
+        if not history or history[-1]["verdict"] != "failed":
+            return b""
+        return self.call("logs", task, "--stderr", f"--attempt={history[-1]['attempt']}")
+
     def tend(self, batches: Sequence[str]) -> dict[str, str]:
         """Restart what has died, and log what holds work up.
 

@@ -281,7 +281,7 @@ class Executor(concurrent.futures.Executor):
     def _settle(self, future: Future[Any], row: dict[str, Any]) -> None:
         try:
             if row["state"] == "failed":
-                raise _calls.exception_of(row, self._driver.call("logs", row["id"], "--stderr"))
+                raise _calls.exception_of(row, self._driver.log_of_failure(row["id"]))
             value = _calls.value_of(row)
         except BaseException as error:  # noqa: BLE001 - it is the future's outcome
             future.set_exception(error)

@@ -52,7 +52,10 @@ fn collisions_and_escapes_are_refused_before_anything_is_made() {
     assert_says(&refusal("out/{/.}"), &["make/1 and make/2 would both go to out/a", "{#}"]);
     assert_says(&refusal("out/{kind}"), &["out/x/y would lie within that at out/x"]);
     assert_says(&refusal("out/{.}"), &["the input of make/3 would lead its result to out/../../b"]);
-    assert_says(&refusal("out/{Kind}"), &["{Kind} stands for nothing", "{file} {kind}"]);
+    assert_says(
+        &refusal("out/{ProblemKind}"),
+        &["{ProblemKind} stands for nothing", "{file} {kind}"],
+    );
     assert_says(&refusal("taken/{#}"), &["taken/3 exists, and is not the result of make/3"]);
     assert_eq!(lab.ok("ls taken; cat taken/3/deep/file; ls out 2>/dev/null; true"), "3\nmine");
 }

@@ -14,12 +14,32 @@ use serde::de::DeserializeOwned;
 /// Fields that are still on disk in old pools, and that nothing reads.
 const DROPPED: [&str; 1] = ["edition"];
 
+/// Old pools repeat these in each group of a batch's tasks, where they were never read.
+const OF_WHOLE_BATCHES: [&str; 9] = [
+    "after",
+    "after_any",
+    "after_each",
+    "notify",
+    "max_running",
+    "max_failures",
+    "stages",
+    "binds",
+    "job",
+];
+
 /// With the fields of each struct in the order of their names.
 fn sorted(value: Value) -> Value {
     match value {
         Value::Array(items) => Value::Array(items.into_iter().map(sorted).collect()),
         Value::Map(mut fields) => {
             fields.retain(|(name, _)| !name.as_str().is_some_and(|it| DROPPED.contains(&it)));
+            if let [(_, Value::Map(limits)), (second, _)] = &mut fields[..]
+                && second.as_str() == Some("numbers")
+            {
+                limits.retain(|(name, _)| {
+                    !name.as_str().is_some_and(|it| OF_WHOLE_BATCHES.contains(&it))
+                });
+            }
             fields.sort_by_key(|(name, _)| name.to_string());
             Value::Map(fields.into_iter().map(|(name, value)| (name, sorted(value))).collect())
         }

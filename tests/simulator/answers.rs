@@ -36,7 +36,7 @@ impl World {
         let reason = task.reason.as_deref().expect("a task waits for no reason");
         // Every pilot has room for any one task, but for its memory.
         let batch = self.batch_named(&task.batch);
-        let stated = if batch.spec.limits.columns.is_empty() {
+        let stated = if batch.spec.options.resources.columns.is_empty() {
             0
         } else {
             stated_memory(number_in(&task.input))

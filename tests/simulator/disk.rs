@@ -1,10 +1,10 @@
 //! The shared file system: the store, the inbox, work folders and results.
 
 use crate::user::number_in;
-use scavenge_common::batch::BatchSpec;
 use scavenge_common::ids::{AttemptId, BatchId, Name, TaskId};
 use scavenge_common::inbox::Letter;
 use scavenge_common::protocol::worker::Folders;
+use scavenge_common::spec::BatchSpec;
 use scavenge_common::time::Timestamp;
 use scavenge_coordinator::machine::format::StoredTask;
 use scavenge_coordinator::machine::format::{Record, RecordKey, Write};

@@ -41,7 +41,8 @@ impl World {
         let Launch { work, step, warm, .. } = &launch;
         let (work, step, warm) = (work.clone(), *step, *warm);
         let (attempt, folders) = (work.assignment.attempt, work.assignment.folders);
-        if work.leads() && self.disk.make_folders(attempt.task, folders, work.spec.limits.resumes())
+        if work.leads()
+            && self.disk.make_folders(attempt.task, folders, work.spec.options.saving.resumes())
         {
             self.note("folders copied");
         }
@@ -216,7 +217,7 @@ impl World {
         };
         let folder = self.disk.work.get_mut(&(assignment.attempt.task, assignment.folders.current));
         if let Some(folder) = folder
-            && spec.limits.checkpoint.is_some()
+            && spec.options.saving.checkpoint.is_some()
             && process.step == machine::Step::Command
             && process.work.leads()
         {
@@ -251,7 +252,9 @@ impl World {
         if assignment.attempt.rank > 0 {
             return OutputSummary { submissions, ..OutputSummary::default() };
         }
-        if (is_done && self.batch_of(key.0).is_silent) || (!is_done && !spec.limits.resumes()) {
+        if (is_done && self.batch_of(key.0).is_silent)
+            || (!is_done && !spec.options.saving.resumes())
+        {
             self.disk.work.remove(&key);
         }
         let folder = self.disk.work.get(&key);

@@ -4,11 +4,11 @@ use crate::disk::Folder;
 use crate::plan::Fault;
 use crate::user::{Batch, CHILDREN, number_in, stated_memory, stranded};
 use crate::world::{START, World};
-use scavenge_common::batch::BatchSpec;
 use scavenge_common::ids::{AttemptId, Name, TaskId, WorkerId};
 use scavenge_common::protocol::client::{Query, Selection};
 use scavenge_common::protocol::worker::Assignment;
 use scavenge_common::seats::WHOLE_GPU;
+use scavenge_common::spec::BatchSpec;
 use scavenge_common::time::Timestamp;
 use scavenge_common::verdict::Verdict;
 use scavenge_coordinator::machine::Machine;
@@ -79,7 +79,7 @@ impl World {
     /// A task starts only when those that it waits for are done, with all that they added.
     fn check_turn(&self, spec: &BatchSpec) -> bool {
         let adds = |name: &&Name| **name == self.user.batches[0].spec.name;
-        let after = &spec.limits.after;
+        let after = &spec.links.after;
         let names = after.iter().map(Name::as_str).chain(after.iter().find(adds).map(|_| CHILDREN));
         // A task that is redone starts afresh, and the children that it had are its no longer.
         for (other, _) in names
@@ -98,22 +98,22 @@ impl World {
 
     /// For a task that starts.
     fn check_links(&mut self, id: TaskId) {
-        let BatchSpec { name, limits, .. } = self.disk.spec(id.batch).unwrap().clone();
+        let BatchSpec { name, links, caps, .. } = self.disk.spec(id.batch).unwrap().clone();
         let states = |name: &Name| {
             let tasks = self.disk.tasks_of(name.as_str()).into_iter();
             Vec::from_iter(tasks.map(|(id, _)| (id.number, self.disk.task(id).state)))
         };
         let running = states(&name).into_iter().filter(|(_, it)| matches!(it, State::Running(_)));
         assert!(
-            limits.max_running.is_none_or(|most| running.count() < most as usize),
+            caps.max_running.is_none_or(|most| running.count() < most as usize),
             "{id:?} is one too many"
         );
-        for other in &limits.after_any {
+        for other in &links.after_any {
             let batch = self.user.batches.iter().find(|it| it.spec.name == *other).unwrap();
             // A cancelled task strands those after it too.
             let may_be_stranded = |number| {
                 stranded(&self.user.batches, batch) == Some(number)
-                    || (batch.spec.limits.after_each.is_some() && self.plan.has(Fault::Cancel))
+                    || (batch.spec.links.after_each.is_some() && self.plan.has(Fault::Cancel))
             };
             for (number, state) in states(other) {
                 let has_ended = matches!(state, State::Done | State::Failed | State::Cancelled);
@@ -121,7 +121,7 @@ impl World {
                 assert!(has_ended || is_stranded, "{id:?} did not wait for {other}/{number}");
             }
         }
-        if let Some(link) = &limits.after_each {
+        if let Some(link) = &links.after_each {
             let before = states(&link.batch).into_iter().find(|(number, _)| *number == id.number);
             assert_eq!(before.map(|it| it.1), Some(State::Done), "{id:?} started early");
             self.note("step followed");
@@ -163,7 +163,7 @@ impl World {
             && let [first, others @ ..] = &run.racers[..]
             && !others.is_empty()
         {
-            assert!(self.batch_of(*id).spec.limits.races, "{id:?} races unasked");
+            assert!(self.batch_of(*id).spec.options.execution.race, "{id:?} races unasked");
             assert!(others.len() == 1 && others[0].seat.0 != first.seat.0, "{id:?} has {run:?}");
             self.ledger.copies.insert(id.attempt(others[0].attempt));
             self.note("race");
@@ -207,7 +207,7 @@ impl World {
         let all_rounds = (1..=batch.rounds()).all(|round| output.rounds >> round & 1 == 1);
         let has_finished =
             |attempt, rank| self.ledger.finished.contains(&AttemptId { rank, ..attempt });
-        let members = batch.spec.limits.members();
+        let members = batch.spec.options.execution.members();
         let all_members =
             output.finished_by.is_some_and(|it| (0..members).all(|rank| has_finished(it, rank)));
         assert!(all_members && all_rounds, "half of {task:?} was published: {output:?}");
@@ -275,11 +275,19 @@ impl World {
             return assert!(is_free && is_its_own, "{attempt:?} went to the wrong warm process");
         }
         // The check of a warm task runs beside its warm process, in the same seat.
-        let cold = worker.processes.values().map(|it| &it.work).filter(|it| !it.spec.limits.warm);
-        let own = if work.spec.limits.warm && *step == Step::Until { None } else { Some(work) };
+        let cold = worker
+            .processes
+            .values()
+            .map(|it| &it.work)
+            .filter(|it| !it.spec.options.execution.warm);
+        let own = if work.spec.options.execution.warm && *step == Step::Until {
+            None
+        } else {
+            Some(work)
+        };
         let works = Vec::from_iter(cold.chain(worker.warm.values()).chain(own));
         let seats = Vec::from_iter(works.iter().map(|it| it.assignment.seat));
-        let stating = works.iter().filter(|it| !it.spec.limits.columns.is_empty());
+        let stating = works.iter().filter(|it| !it.spec.options.resources.columns.is_empty());
         let memory: u32 = stating.map(|it| stated_memory(number_in(&it.assignment.input))).sum();
         assert!(memory <= worker.memory, "{attempt:?} overfills its worker");
         for device in 0..2 {
@@ -296,8 +304,13 @@ impl World {
         let is_first =
             attempt.rank > 0 || self.ledger.finished_rounds.insert((attempt.task, round));
         // One that finishes just as its slice ends runs again, and finds nothing left to do.
-        let is_sliced =
-            self.batch_of(attempt.task).spec.limits.checkpoint.is_some_and(|it| it.slice.is_some());
+        let is_sliced = self
+            .batch_of(attempt.task)
+            .spec
+            .options
+            .saving
+            .checkpoint
+            .is_some_and(|it| it.slice.is_some());
         // A single task is taken back from a worker that returns after its lease; a gang restarts.
         let gang_was_lost = assignment.gang.is_some() && self.disk.task(attempt.task).evictions > 0;
         let has_raced = self.ledger.copies.iter().any(|it| it.task == attempt.task);
@@ -337,7 +350,7 @@ impl World {
             0,
             "a removed batch remains"
         );
-        for batch in self.user.batches.iter().filter(|it| it.spec.limits.notify.is_some()) {
+        for batch in self.user.batches.iter().filter(|it| it.spec.links.notify.is_some()) {
             let headline = format!("batch {} has ended", batch.spec.name);
             assert!(
                 self.ledger.notices.keys().any(|it| it.starts_with(&headline)),

@@ -5,7 +5,7 @@
 use crate::plan::Plan;
 use crate::site::{Site, Visit};
 use crate::world::{Outcome, World};
-use scavenge_common::batch::{Checkpoint, Limits};
+use scavenge_common::spec::{Checkpoint, Options};
 use scavenge_common::time::seconds;
 use serde::Deserialize;
 
@@ -44,8 +44,9 @@ impl Case {
         };
         let checkpoint = Checkpoint { signal: Some(15), grace: seconds(60), slice: None };
         let checkpoint = work.save_interval.map(|_| checkpoint);
-        let limits = Limits { checkpoint, races, ..Limits::default() };
-        World::with_one_batch(seed, plan, limits, work.tasks, milliseconds(work.seconds)).run()
+        let mut options = Options::default();
+        (options.saving.checkpoint, options.execution.race) = (checkpoint, races);
+        World::with_one_batch(seed, plan, options, work.tasks, milliseconds(work.seconds)).run()
     }
 }
 

@@ -4,8 +4,6 @@ use crate::coordinator::Step::Apply;
 use crate::plan::{Fault, Plan};
 use crate::world::{Happening, World};
 use fastrand::Rng;
-use scavenge_common::batch::{BatchSpec, Checkpoint, Limits, Previous, Recipe};
-use scavenge_common::columns::Setting;
 use scavenge_common::fleet::{FleetSpec, PilotShape};
 use scavenge_common::ids::Name;
 use scavenge_common::input::{Input, InputRef};
@@ -13,6 +11,8 @@ use scavenge_common::protocol::client::{
     FleetOrder, OnChange, Placement, Reply, Request, RequestId, Selection, Submission,
 };
 use scavenge_common::seats::{Capacity, Needs};
+use scavenge_common::spec::Setting;
+use scavenge_common::spec::{BatchSpec, Caps, Checkpoint, Options, Previous, Recipe};
 use scavenge_common::time::seconds;
 use scavenge_coordinator::machine::{Event, Ticket};
 use std::collections::{BTreeSet, VecDeque};
@@ -67,61 +67,72 @@ pub enum Step {
 
 impl Batch {
     pub fn draw(name: Name, random: &mut Rng, plan: &Plan) -> Self {
-        let mut limits = Limits {
-            retries: 2,
-            max_failures: Some(0),
-            priority: random.i32(0..2),
-            ..Limits::default()
-        };
+        let mut options = Options::default();
+        (options.retries.retries, options.resources.priority) = (2, random.i32(0..2));
         let gpus = [None, None, Some(500), Some(250), Some(0), Some(2000)];
         // A task that needs both GPUs of a node cannot avoid the bad one.
-        limits.needs = Needs {
+        options.resources.needs = Needs {
             gpus: gpus[random.usize(..if plan.has_bad_device { 4 } else { 6 })],
             ..Needs::default()
         };
-        let largest_gang = PILOT.seats_for(limits.needs) * plan.pilots;
+        let largest_gang = PILOT.seats_for(options.resources.needs) * plan.pilots;
         match random.u8(..4) {
-            0 => limits.warm = true,
-            1 if largest_gang > 1 => limits.gang = Some(random.u32(2..=largest_gang.min(5))),
+            0 => options.execution.warm = true,
+            1 if largest_gang > 1 => {
+                options.execution.gang = Some(random.u32(2..=largest_gang.min(5)))
+            }
             _ => {}
         }
-        limits.mps = random.u8(..4) == 0;
+        options.execution.mps = random.u8(..4) == 0;
         let checkpoint = Checkpoint { signal: Some(15), grace: seconds(3), slice: None };
         match random.u8(..7) {
-            0 | 1 => limits.checkpoint = Some(checkpoint),
-            2 => limits.checkpoint = Some(Checkpoint { slice: Some(seconds(3)), ..checkpoint }),
-            3 => limits.rounds = Some(3),
-            4 => limits.until = Some("three rounds are done".into()),
+            0 | 1 => options.saving.checkpoint = Some(checkpoint),
+            2 => {
+                options.saving.checkpoint =
+                    Some(Checkpoint { slice: Some(seconds(3)), ..checkpoint })
+            }
+            3 => options.saving.rounds = Some(3),
+            4 => options.saving.until = Some("three rounds are done".into()),
             _ => {}
         }
         // Short enough to be sent ahead.
-        let is_short = !limits.resumes() && limits.gang.is_none() && random.bool();
+        let is_short =
+            !options.saving.resumes() && options.execution.gang.is_none() && random.bool();
         let recipe =
             Recipe { setup: random.bool().then(|| "module load".into()), ..Recipe::default() };
-        let may_vary = limits.gang.is_none() && !plan.has_bad_device;
+        let may_vary = options.execution.gang.is_none() && !plan.has_bad_device;
         if may_vary && random.bool() {
-            limits.columns.0.insert(Setting::Memory, "mem".into());
-            limits.columns.0.extend(random.bool().then(|| (Setting::Priority, "n".into())));
+            options.resources.columns.0.insert(Setting::Memory, "mem".into());
+            options
+                .resources
+                .columns
+                .0
+                .extend(random.bool().then(|| (Setting::Priority, "n".into())));
         }
-        limits.max_running = (random.u8(..6) == 0).then(|| random.u32(2..5));
-        limits.notify = random.bool().then(|| "mail".into());
+        let max_running = (random.u8(..6) == 0).then(|| random.u32(2..5));
+        let notify = random.bool().then(|| "mail".into());
         let hungry = (may_vary && random.u8(..4) == 0).then_some(1);
         let tasks = if is_short { random.u32(10..60) } else { random.u32(2..10) };
-        limits.races = limits.attempts_are_independent() && tasks % 2 == 0;
+        options.execution.race = !options.saving.resumes()
+            && options.execution.gang.is_none()
+            && max_running.is_none()
+            && tasks % 2 == 0;
+        let mut spec = BatchSpec::new(name, recipe, options);
+        (spec.caps, spec.links.notify) = (Caps { max_failures: Some(0), max_running }, notify);
         Self {
             hungry,
             tasks,
             work: if is_short { random.u64(5..900) } else { random.u64(50..9000) },
-            is_silent: !limits.resumes() && random.u8(..4) == 0,
+            is_silent: !spec.options.saving.resumes() && random.u8(..4) == 0,
             broken: (!plan.has_bad_device && random.u8(..4) == 0).then_some(2),
             has_children: false,
-            spec: spec(name, recipe, limits),
+            spec,
         }
     }
 
     /// Whose tasks do nothing but work.
-    pub fn plain(name: &str, limits: Limits, tasks: u32, work: u64) -> Self {
-        let spec = spec(name.parse().unwrap(), Recipe::default(), limits);
+    pub fn plain(name: &str, options: Options, tasks: u32, work: u64) -> Self {
+        let spec = BatchSpec::new(name.parse().unwrap(), Recipe::default(), options);
         Self {
             spec,
             tasks,
@@ -135,30 +146,25 @@ impl Batch {
 
     /// Whether the pilots that one of its tasks calls for have a GPU to spare.
     pub fn can_avoid_a_gpu(&self) -> bool {
-        let (members, seats) =
-            (self.spec.limits.members(), PILOT.seats_for(self.spec.limits.needs));
+        let (members, seats) = (
+            self.spec.options.execution.members(),
+            PILOT.seats_for(self.spec.options.resources.needs),
+        );
         members.next_multiple_of(seats) - members >= seats / PILOT.gpus
     }
 
     pub fn rounds(&self) -> u32 {
-        if self.spec.limits.rounds.is_some() || self.spec.limits.until.is_some() { 3 } else { 1 }
-    }
-}
-
-fn spec(name: Name, recipe: Recipe, limits: Limits) -> BatchSpec {
-    BatchSpec {
-        script: None,
-        name,
-        recipe,
-        limits,
-        environment: Default::default(),
-        process_settings: None,
+        if self.spec.options.saving.rounds.is_some() || self.spec.options.saving.until.is_some() {
+            3
+        } else {
+            1
+        }
     }
 }
 
 /// The batch's task that never starts, as one before it always fails.
 pub fn stranded(batches: &[Batch], batch: &Batch) -> Option<u32> {
-    let link = batch.spec.limits.after_each.as_ref()?;
+    let link = batch.spec.links.after_each.as_ref()?;
     let earlier = batches.iter().find(|it| it.spec.name == link.batch)?;
     earlier.broken.or_else(|| stranded(batches, earlier))
 }
@@ -186,13 +192,13 @@ impl User {
             let is_sound = earlier.broken.is_none() && stranded(&batches, earlier).is_none();
             let batch = &mut batches[at];
             match random.u8(..5) {
-                0 | 1 if is_sound => batch.spec.limits.after = vec![name],
+                0 | 1 if is_sound => batch.spec.links.after = vec![name],
                 2 | 3 => {
                     let gives_inputs = random.bool();
                     batch.tasks = if gives_inputs { tasks } else { batch.tasks.min(tasks) };
-                    batch.spec.limits.after_each = Some(Previous { batch: name, gives_inputs });
+                    batch.spec.links.after_each = Some(Previous { batch: name, gives_inputs });
                 }
-                4 => batch.spec.limits.after_any = vec![name],
+                4 => batch.spec.links.after_any = vec![name],
                 _ => {}
             }
         }
@@ -329,16 +335,16 @@ impl World {
             Fault::ChangeCommand => {
                 let on_change =
                     [OnChange::Refuse, OnChange::KeepDone, OnChange::Redo][random.usize(..3)];
-                let BatchSpec { recipe, limits, .. } = &mut user.batches[at].spec;
+                let BatchSpec { recipe, options, .. } = &mut user.batches[at].spec;
                 recipe.command = vec![random.u8(..2).to_string().into()];
                 // This marks the submissions that may be refused.
                 recipe.shell = on_change == OnChange::Refuse;
-                limits.priority = random.i32(0..2);
-                limits.timeout = random.bool().then_some(seconds(86_400));
+                options.resources.priority = random.i32(0..2);
+                options.resources.timeout = random.bool().then_some(seconds(86_400));
                 let whole = user.submission(&user.batches[at], on_change);
                 let Request::Submit(mut one) = whole.clone() else { unreachable!() };
                 (one.only_listed, one.on_change) = (true, OnChange::Refuse);
-                (one.inputs, one.spec.limits.priority) =
+                (one.inputs, one.spec.options.resources.priority) =
                     (FromIterator::from_iter([row(number)]), 5);
                 let is_apart = on_change != OnChange::Refuse && random.bool();
                 [whole].into_iter().chain(is_apart.then_some(Request::Submit(one))).collect()

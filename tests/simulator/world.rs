@@ -9,8 +9,8 @@ use crate::slurm::{self, Slurm};
 use crate::user::{self, User};
 use crate::workers::{self, Worker};
 use fastrand::Rng;
-use scavenge_common::batch::Limits;
 use scavenge_common::ids::WorkerId;
+use scavenge_common::spec::Options;
 use scavenge_common::time::{Timestamp, seconds};
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -74,8 +74,8 @@ impl World {
     }
 
     /// Of tasks that each take `work` milliseconds.
-    pub fn with_one_batch(seed: u64, plan: Plan, limits: Limits, tasks: u32, work: u64) -> Self {
-        let plain = |name: &str| user::Batch::plain(name, limits.clone(), tasks, work);
+    pub fn with_one_batch(seed: u64, plan: Plan, options: Options, tasks: u32, work: u64) -> Self {
+        let plain = |name: &str| user::Batch::plain(name, options.clone(), tasks, work);
         let user = User::new(vec![plain("a")], plain(user::CHILDREN), &plan);
         let end = START + RECOVERY + Duration::from_millis(work) * tasks;
         Self { end, ..Self::of(Rng::with_seed(seed), plan, user) }

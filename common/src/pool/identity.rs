@@ -14,17 +14,17 @@ pub struct Identity {
     pub(super) id: String,
     /// Where its last coordinator found it. Pools before format 4 do not say.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub(super) home: Option<Home>,
+    pub(super) home: Option<Location>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(super) struct Home {
+pub(super) struct Location {
     path: String,
     /// Of `private/`. Every host and path shows the same, and a rename keeps it.
     inode: u64,
 }
 
-impl Home {
+impl Location {
     pub fn of(root: &Path, private: &Path) -> io::Result<Self> {
         Ok(Self { path: root.to_string_lossy().into_owned(), inode: fs::metadata(private)?.ino() })
     }
@@ -53,8 +53,9 @@ impl Identity {
 
     /// Whether the folder at `root`, in which this was found, is a copy of the pool that it names.
     /// The folder at the recorded path is always the pool itself, even if a backup put it there.
-    pub(super) fn is_in_a_copy(&self, root: &Path, here: &Home) -> bool {
-        let home = self.home.clone().or_else(|| Some(Home { path: logged_path(root)?, ..*here }));
+    pub(super) fn is_in_a_copy(&self, root: &Path, here: &Location) -> bool {
+        let home =
+            self.home.clone().or_else(|| Some(Location { path: logged_path(root)?, ..*here }));
         let Some(home) = home.filter(|home| home.path != here.path) else {
             return false;
         };

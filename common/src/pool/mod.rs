@@ -16,7 +16,7 @@ use crate::process::{host_name, own_program};
 use crate::text::Text;
 use crate::time::Timestamp;
 use crate::{fresh, protocol, tree};
-use identity::Home;
+use identity::Location;
 use serde::{Deserialize, Serialize};
 use std::fs;
 use std::io::{self, ErrorKind};
@@ -112,7 +112,8 @@ impl Pool {
             ));
         }
         let root = path.canonicalize().map_err(|error| unreadable(&error))?;
-        let here = Home::of(&root, &root.join("private")).map_err(|error| unreadable(&error))?;
+        let here =
+            Location::of(&root, &root.join("private")).map_err(|error| unreadable(&error))?;
         let is_new_copy = stored.as_ref().is_some_and(|it| it.is_in_a_copy(&root, &here));
         let id = match stored {
             Some(stored) if is_new_copy => here.id_after(&stored.id),
@@ -193,7 +194,7 @@ impl Pool {
         for folder in ["", "owner", "inbox"] {
             files::make_private_folder(&private.join(folder))?;
         }
-        let home = Home::of(&private.with_file_name("").canonicalize()?, private)?;
+        let home = Location::of(&private.with_file_name("").canonicalize()?, private)?;
         let id = format!("{:08x}", fastrand::u32(..));
         let identity = Identity { format: FORMAT, id, home: Some(home) };
         files::write_new(&private.join("pool.json"), &serde_json::to_vec(&identity)?)?;

@@ -1,6 +1,6 @@
 //! What a worker measures of an attempt.
 
-use crate::batch::LiveLimits;
+use crate::spec::LiveOptions;
 use serde::{Deserialize, Serialize};
 use std::time::Duration;
 
@@ -12,7 +12,7 @@ pub struct Activity {
     pub idle: Duration,
     /// How long ago it last printed, if it has.
     pub silent: Option<Duration>,
-    pub live_limits: LiveLimits,
+    pub live_options: LiveOptions,
     /// Whether it has been seen to save.
     pub has_saved: bool,
 }

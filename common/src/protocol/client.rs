@@ -1,12 +1,12 @@
 //! What commands ask of the coordinator.
 
 use super::view::{Progress, Status, TaskPage, TaskState};
-use crate::batch::{BatchSpec, Recipe};
 use crate::fleet::FleetSpec;
 use crate::ids::{BatchId, Name, TaskId};
 use crate::input::InputList;
 use crate::output::FolderSize;
 use crate::problem::Problem;
+use crate::spec::{BatchSpec, Recipe};
 use crate::text::Text;
 use serde::{Deserialize, Serialize};
 use std::ops::RangeInclusive;
@@ -155,12 +155,12 @@ pub enum Answer {
     Preview(Preview),
     Removals(Vec<Removal>),
     /// `None` after the last page.
-    Outputs(Option<Outputs>),
+    Outputs(Option<OutputPage>),
 }
 
 /// Of one batch, by number.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Outputs {
+pub struct OutputPage {
     pub id: BatchId,
     pub batch: Name,
     pub extents: Vec<(u32, FolderSize)>,

@@ -6,8 +6,6 @@
 
 use serde::{Deserialize, Serialize};
 
-pub const MOST_MEMBERS: u32 = 128;
-
 /// Where rank 0 will listen.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Rendezvous {

@@ -4,7 +4,7 @@ use super::activity::{Activity, Usage};
 use crate::fleet::Site;
 use crate::ids::{JobId, Name, TaskId};
 use crate::input::Input;
-use crate::problem::{Kind, Problem};
+use crate::problem::{Problem, ProblemKind};
 use crate::template::Values;
 use crate::time::{Timestamp, brief};
 use crate::verdict::{MemoryShortage, Verdict};
@@ -234,7 +234,7 @@ impl Stall {
                 "it is left running; `scavenge cancel {task}`, then `scavenge retry {task}`, starts \
                  it again, and the same command with a --timeout ends all that run longer"
             ),
-        ).about(Kind::Stall)
+        ).about(ProblemKind::Stall)
     }
 }
 

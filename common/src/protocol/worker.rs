@@ -6,14 +6,14 @@
 use super::activity::{Activity, Usage};
 use super::client::Submission;
 use super::gang::{GangCommand, MemberState};
-use crate::batch::{BatchSpec, Limits, LiveLimits};
 use crate::ids::{AttemptId, BatchId, JobId, Name};
 use crate::input::Input;
 use crate::output::{FolderSize, SuspectFile};
 use crate::problem::Problem;
 use crate::process::ProcessId;
-use crate::script::Resubmission;
 use crate::seats::{Capacity, DeviceSet, Seat};
+use crate::spec::Resubmission;
+use crate::spec::{BatchSpec, LiveOptions, Options};
 use crate::time::seconds;
 use crate::verdict::{MemoryShortage, Verdict};
 use serde::{Deserialize, Serialize};
@@ -181,7 +181,7 @@ pub enum ToWorker {
     },
     Assign(Box<Assignment>),
     Kill(AttemptId),
-    Amend(AttemptId, LiveLimits),
+    Amend(AttemptId, LiveOptions),
     Several(Vec<ToWorker>),
     GangCommand(AttemptId, GangCommand),
     /// The report is on disk.
@@ -210,7 +210,7 @@ pub struct Assignment {
     /// Left out when the worker has been sent this revision before.
     pub spec: Option<Arc<BatchSpec>>,
     /// The task's own, if they are not the spec's.
-    pub limits: Option<Arc<Limits>>,
+    pub options: Option<Arc<Options>>,
     /// The number of its input in the batch that it runs `--after-each`.
     pub previous: Option<u32>,
     /// It has been done before, so what is at its `--makes` paths is its own unless a note says not.

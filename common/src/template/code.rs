@@ -1,24 +1,24 @@
 //! Inputs that a command would hand to a shell as code.
 
 use super::Values;
-use crate::batch::{Limits, Recipe};
 use crate::input::InputRef;
 use crate::problem::Problem;
 use crate::process::SHELLS;
+use crate::spec::{Options, Recipe};
 use crate::text::{Text, quoted};
 use std::path::Path;
 
 /// Refuses the first such input.
 pub fn refuse<'a>(
     recipe: &Recipe,
-    limits: &Limits,
+    options: &Options,
     inputs: impl Iterator<Item = &'a InputRef> + Clone,
 ) -> Result<(), Problem> {
-    if let Some(until) = &limits.until {
+    if let Some(until) = &options.saving.until {
         refuse_traps("--until", std::slice::from_ref(until), inputs.clone())?;
     }
     match inline_script(&recipe.command) {
-        _ if limits.warm => Ok(()),
+        _ if options.execution.warm => Ok(()),
         _ if recipe.shell => refuse_traps("the command", &recipe.command, inputs),
         Some(script) if !recipe.no_placeholders => {
             inputs.into_iter().try_for_each(|input| refuse_inline(script, input))

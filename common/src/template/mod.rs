@@ -3,9 +3,9 @@
 pub mod code;
 mod shell;
 
-use crate::batch::Recipe;
 use crate::environment::Environment;
 use crate::input::InputRef;
+use crate::spec::Recipe;
 use crate::text::{Text, command_line};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};

@@ -36,7 +36,7 @@ pub use event::{Event, TICK, Ticket};
 pub use show::ended_attempt;
 
 use effects::Outbox;
-use flows::{assign, hearing, moves, notify, presence, restore, steer};
+use flows::{apply, assign, notify, presence, restore, steer, worker_messages};
 use format::Record;
 use parts::Parts;
 use scavenge_common::ids::WorkerId;
@@ -111,7 +111,7 @@ impl Machine {
         match event {
             Event::Tick => {
                 presence::check_leases(parts, out);
-                moves::end_backoffs(parts, out);
+                apply::end_backoffs(parts, out);
                 notify::notify(parts, out);
                 parts.health.expire(parts.now, out);
                 parts.space.probe_if_due(parts.now, out);
@@ -120,17 +120,17 @@ impl Machine {
                     out.replan();
                 }
             }
-            Event::Worker(worker, message) => hearing::hear(parts, out, worker, message),
+            Event::Worker(worker, message) => worker_messages::hear(parts, out, worker, message),
             Event::LinkLost(worker) => presence::link_lost(parts, out, worker),
             Event::WorkerDied(worker) => presence::worker_died(parts, out, worker),
-            Event::InboxRead(letters) => hearing::read_inbox(parts, out, letters),
+            Event::InboxRead(letters) => worker_messages::read_inbox(parts, out, letters),
             Event::Request(ticket, id, request) => {
                 flows::requests::receive(parts, out, ticket, id, request)
             }
             Event::Continue => flows::requests::go_on(parts, out),
             Event::StopSeen => _ = steer::stop(parts, out),
-            Event::ChoreDone(chore) => moves::finish_chore(parts, out, chore, true),
-            Event::OutputMissing(chore) => moves::finish_chore(parts, out, chore, false),
+            Event::ChoreDone(chore) => apply::finish_chore(parts, out, chore, true),
+            Event::OutputMissing(chore) => apply::finish_chore(parts, out, chore, false),
             Event::ChoreStuck(chore, cause) => parts.chores.note_stuck(chore, cause),
             Event::DiskProbed { full } => parts.space.probed(full, parts.now, out),
             Event::Called(site, outcome) => parts.fleets.hear(&site, outcome),

@@ -4,13 +4,13 @@
 //! follows damage. sled may also panic over damage, in any of its threads.
 
 use super::claim::Claim;
-use super::epochs::Kind as Stored;
+use super::epochs::EpochFile;
 use super::ledger::Content;
 use super::store::{self, Store};
 use scavenge_common::files;
 use scavenge_common::node_dir::NodeDir;
 use scavenge_common::pool::Pool;
-use scavenge_common::problem::{Kind, Problem};
+use scavenge_common::problem::{Problem, ProblemKind};
 use scavenge_common::process::own_program;
 use scavenge_common::tree;
 use std::fs;
@@ -64,9 +64,9 @@ impl Copy {
 
 fn copy_newest(pool: &Pool, to: &Path) -> io::Result<()> {
     // A coordinator that is starting renames the store.
-    while let Some(newest) = Stored::Store.newest(pool)? {
+    while let Some(newest) = EpochFile::Store.newest(pool)? {
         match store::copy(&newest, to) {
-            Err(_) if Stored::Store.newest(pool)? != Some(newest) => {}
+            Err(_) if EpochFile::Store.newest(pool)? != Some(newest) => {}
             copied => return copied,
         }
     }
@@ -75,7 +75,7 @@ fn copy_newest(pool: &Pool, to: &Path) -> io::Result<()> {
 
 /// How many commits the store must have.
 pub fn acknowledged(pool: &Pool, claim: Option<&Claim>) -> io::Result<u64> {
-    match (claim.and_then(|claim| claim.commits), Stored::Ledger.newest(pool)?) {
+    match (claim.and_then(|claim| claim.commits), EpochFile::Ledger.newest(pool)?) {
         (Some(commits), _) => Ok(commits),
         // The ledger is written first, so its last commit may have got no further.
         (None, Some(ledger)) => Ok(Content::of(&ledger)?.last_commit.saturating_sub(1)),
@@ -147,5 +147,5 @@ fn damage(pool: &Path, how: &str) -> Problem {
         format!("the store of the pool {} is damaged: {how}", pool.display()),
         "nothing has been changed; `scavenge repair` rebuilds it, and keeps the results",
     )
-    .about(Kind::Damaged)
+    .about(ProblemKind::Damaged)
 }

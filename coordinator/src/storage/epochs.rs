@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::{fs, io};
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Kind {
+pub enum EpochFile {
     Store,
     Ledger,
     /// Of a store.
@@ -14,7 +14,7 @@ pub enum Kind {
     LedgerDraft,
 }
 
-impl Kind {
+impl EpochFile {
     const ALL: [Self; 4] = [Self::Store, Self::Ledger, Self::Draft, Self::LedgerDraft];
 
     fn word(self) -> &'static str {
@@ -52,12 +52,14 @@ pub fn remove_before(pool: &Pool, own: u64) -> io::Result<()> {
     Ok(())
 }
 
-fn list(pool: &Pool) -> io::Result<Vec<(Kind, u64)>> {
+fn list(pool: &Pool) -> io::Result<Vec<(EpochFile, u64)>> {
     let mut found = Vec::new();
     for entry in fs::read_dir(pool.private())? {
         let name = entry?.file_name();
         let Some((word, epoch)) = name.to_str().and_then(|it| it.split_once('.')) else { continue };
-        found.extend(Kind::ALL.into_iter().find(|it| it.word() == word).zip(epoch.parse().ok()));
+        found.extend(
+            EpochFile::ALL.into_iter().find(|it| it.word() == word).zip(epoch.parse().ok()),
+        );
     }
     Ok(found)
 }

@@ -5,7 +5,7 @@
 
 use super::check;
 use super::claim::Claim;
-use super::epochs::Kind as Stored;
+use super::epochs::EpochFile;
 use super::ledger::Content;
 use super::owner::Owner;
 use super::store::Store;
@@ -17,7 +17,7 @@ use scavenge_common::files;
 use scavenge_common::ids::{BatchId, Name, TaskId};
 use scavenge_common::output::{FolderSize, kibibytes, read_result};
 use scavenge_common::pool::Pool;
-use scavenge_common::problem::{Kind, Problem};
+use scavenge_common::problem::{Problem, ProblemKind};
 use scavenge_common::protocol::worker::{DEFAULT_LEASE, Folders};
 use scavenge_common::{fresh, tree};
 use std::collections::BTreeMap;
@@ -48,7 +48,7 @@ pub struct RepairedBatch {
 /// `None` if the store is whole.
 pub fn repair(pool: &Pool) -> anyhow::Result<Option<Repair>> {
     let is_damaged = || match check::apart(pool) {
-        Err(problem) if problem.kind == Kind::Damaged => Ok(true),
+        Err(problem) if problem.kind == ProblemKind::Damaged => Ok(true),
         outcome => outcome.map(|()| false),
     };
     if !is_damaged()? {
@@ -72,11 +72,11 @@ pub fn repair(pool: &Pool) -> anyhow::Result<Option<Repair>> {
 
 fn rebuild(owner: &Owner) -> io::Result<Repair> {
     let (pool, epoch) = (owner.pool(), owner.epoch());
-    let ledger = Stored::Ledger.newest(pool)?;
+    let ledger = EpochFile::Ledger.newest(pool)?;
     let content = ledger.as_deref().map(Content::of).transpose()?.unwrap_or_default();
     let commit =
         check::acknowledged(pool, Claim::read(pool)?.as_ref())?.max(content.last_commit) + 1;
-    let draft = Stored::Draft.of(pool, epoch);
+    let draft = EpochFile::Draft.of(pool, epoch);
     let store = Store::open(&draft)?;
     let write = |records: Vec<Record>| {
         let mut tally = store.tally()?;
@@ -107,7 +107,7 @@ fn rebuild(owner: &Owner) -> io::Result<Repair> {
     repair.kept_in = keep_damaged(pool, epoch, damaged_ledger)?;
     files::sync(&draft.join("conf")).and_then(|()| files::sync(&draft))?;
     pool.raise_format()?;
-    fs::rename(draft, Stored::Store.of(pool, epoch))?;
+    fs::rename(draft, EpochFile::Store.of(pool, epoch))?;
     files::sync(&pool.private())?;
     owner.witness(commit).map(|()| repair)
 }
@@ -116,7 +116,7 @@ fn keep_damaged(pool: &Pool, epoch: u64, ledger: Option<PathBuf>) -> io::Result<
     let kept = pool.private().join(format!("damaged.{epoch}"));
     files::make_private_folder(&kept)?;
     let place = |path: &Path| kept.join(path.file_name().unwrap_or_default());
-    while let Some(store) = Stored::Store.newest(pool)? {
+    while let Some(store) = EpochFile::Store.newest(pool)? {
         fs::rename(&store, place(&store))?;
     }
     if let Some(ledger) = ledger {
@@ -191,7 +191,7 @@ impl<'a> Traces<'a> {
             let [number, attempt, ..] = leading_numbers(&log)[..] else { continue };
             attempts.insert(number, attempt.max(attempts.get(&number).copied().unwrap_or(0)));
         }
-        let counts_rounds = batch.spec.limits.fixed_rounds().is_some();
+        let counts_rounds = batch.spec.options.saving.fixed_rounds().is_some();
         let (mut done, mut resuming, mut records) = (0, 0, Vec::new());
         for number in 1..=tasks {
             let id = TaskId { batch: batch.id, number };
@@ -210,7 +210,7 @@ impl<'a> Traces<'a> {
                 // Going on from an unknown round would run too many.
                 task.folders = None;
             } else if let Some(folders) = folders
-                && batch.spec.limits.resumes()
+                && batch.spec.options.saving.resumes()
             {
                 let is_used =
                     |it| fresh::names(&self.pool.checkpoint(id, it)).is_ok_and(|it| !it.is_empty());

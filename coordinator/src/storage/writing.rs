@@ -2,13 +2,13 @@
 
 use super::check;
 use super::claim::{self, Claim};
-use super::epochs::{self, Kind};
+use super::epochs::{self, EpochFile};
 use super::ledger::Ledger;
 use super::owner::Owner;
 use super::store::{self, Store};
 use crate::machine::format::Write;
 use scavenge_common::files::{self, if_present};
-use scavenge_common::problem::Kind as ProblemKind;
+use scavenge_common::problem::ProblemKind;
 use scavenge_common::tree;
 use std::{fs, io};
 
@@ -34,7 +34,7 @@ impl Storage {
             };
         let acknowledged = check::acknowledged(pool, Claim::read(pool)?.as_ref())?;
         take_over(owner)?;
-        let folder = Kind::Store.of(pool, epoch);
+        let folder = EpochFile::Store.of(pool, epoch);
         let store = Store::open(&folder)?;
         if !is_judged || store.tally()?.commits < acknowledged {
             check::verify(pool, &store, acknowledged).map_err(|it| check::explain(pool, &it))?;
@@ -42,12 +42,12 @@ impl Storage {
         files::sync(&folder.join("conf")).and_then(|()| files::sync(&folder))?;
         // Older programs would keep neither the tally nor the ledger.
         pool.raise_format()?;
-        let ledger = Ledger::open(&Kind::Ledger.of(pool, epoch), store.tally()?.ledger)?;
+        let ledger = Ledger::open(&EpochFile::Ledger.of(pool, epoch), store.tally()?.ledger)?;
         let mut storage = Self { store, ledger, owner: owner.clone() };
         storage.tend_ledger()?;
         if storage.ledger.is_none() {
             // `repair` must not take one that misses what follows for whole.
-            if_present(fs::remove_file(Kind::Ledger.of(pool, epoch)))?;
+            if_present(fs::remove_file(EpochFile::Ledger.of(pool, epoch)))?;
         }
         owner.witness(storage.store.tally()?.commits)?;
         epochs::remove_before(pool, epoch)?;
@@ -74,7 +74,8 @@ impl Storage {
             return Ok(());
         }
         let (pool, epoch) = (self.owner.pool(), self.owner.epoch());
-        let [draft, path] = [Kind::LedgerDraft, Kind::Ledger].map(|it| it.of(pool, epoch));
+        let [draft, path] =
+            [EpochFile::LedgerDraft, EpochFile::Ledger].map(|it| it.of(pool, epoch));
         let mut tally = self.store.tally()?;
         tally.commits += 1;
         tally.ledger = tally.commits;
@@ -90,18 +91,21 @@ impl Storage {
 /// copy: a frozen owner that woke would write over its successor's records.
 fn take_over(owner: &Owner) -> io::Result<()> {
     let (pool, epoch) = (owner.pool(), owner.epoch());
-    let own = Kind::Store.of(pool, epoch);
-    match Kind::Store.latest(pool)? {
+    let own = EpochFile::Store.of(pool, epoch);
+    match EpochFile::Store.latest(pool)? {
         None => fs::create_dir_all(&own)?,
         Some(newest) if newest >= epoch => return Err(io::Error::other(super::owner::Deposed)),
         // An older store than the dead owner's belongs to one who may be alive.
         Some(newest) if Some(newest) == owner.finished_epoch() => {
-            fs::rename(Kind::Store.of(pool, newest), &own)?;
-            if_present(fs::rename(Kind::Ledger.of(pool, newest), Kind::Ledger.of(pool, epoch)))?;
+            fs::rename(EpochFile::Store.of(pool, newest), &own)?;
+            if_present(fs::rename(
+                EpochFile::Ledger.of(pool, newest),
+                EpochFile::Ledger.of(pool, epoch),
+            ))?;
         }
         Some(newest) => {
-            let draft = Kind::Draft.of(pool, epoch);
-            let copied = store::copy(&Kind::Store.of(pool, newest), &draft);
+            let draft = EpochFile::Draft.of(pool, epoch);
+            let copied = store::copy(&EpochFile::Store.of(pool, newest), &draft);
             let copied = copied.and_then(|()| fs::rename(&draft, &own));
             let _ = tree::remove(&draft);
             copied?;

@@ -6,7 +6,7 @@ use super::sbatch::directives;
 use super::variables::{ARRAY_INDEX, JOB_ID, OF_ARRAYS};
 use scavenge_common::environment::Environment;
 use scavenge_common::ids::JobId;
-use scavenge_common::script::Script;
+use scavenge_common::spec::Script;
 use scavenge_common::text::Text;
 use scavenge_common::time::Timestamp;
 use std::time::Duration;

@@ -7,7 +7,7 @@ use crate::keeper::{Command, Redirects};
 use crate::machine::{Launch, Work};
 use crate::node::Node;
 use crate::workspace::Paths;
-use scavenge_common::script::Script;
+use scavenge_common::spec::Script;
 use scavenge_common::text::Text;
 use scavenge_deploy::slurm::script_run::{ScriptRun, without_the_pilots};
 
@@ -31,7 +31,7 @@ pub fn command(
     environment.extend(&script.variables);
     put_first(&mut environment, &node.shims_for_scripts);
 
-    let time_limit = spec.limits.timeout;
+    let time_limit = spec.options.resources.timeout;
     let run = ScriptRun {
         script,
         number: assignment.attempt.task.number,

@@ -25,7 +25,7 @@ impl Files {
         command: &Command,
     ) -> Result<Option<Self>, String> {
         let Some((script, redirects)) =
-            workspace.work().spec.script.as_ref().zip(command.redirects.as_ref())
+            workspace.work().spec.script().zip(command.redirects.as_ref())
         else {
             return Ok(None);
         };

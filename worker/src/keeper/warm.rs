@@ -6,8 +6,9 @@
 use super::poller::{Poller, read_available, readable, writable};
 use super::process_tree::{ProcessTree, Wakeup};
 use super::{Program, Request, WARM_FILES};
-use crate::machine::{CONTINUE, Exit, ExitDetails, Status};
+use crate::machine::{Exit, ExitDetails, Status};
 use nix::sys::stat::Mode;
+use scavenge_common::spec::CONTINUE;
 use scavenge_common::text::Text;
 use scavenge_common::time::seconds;
 use scavenge_common::verdict::Failure;

@@ -1,8 +1,8 @@
 //! What is known of a running command, beyond that it runs.
 
 use super::ActivitySample;
-use scavenge_common::batch::LiveLimits;
 use scavenge_common::protocol::activity::Activity;
+use scavenge_common::spec::LiveOptions;
 use scavenge_common::time::Timestamp;
 
 #[derive(Default)]
@@ -21,12 +21,17 @@ impl Observed {
         self.has_step |= sample.has_step;
     }
 
-    pub fn activity(&self, start: Timestamp, live_limits: LiveLimits, now: Timestamp) -> Activity {
+    pub fn activity(
+        &self,
+        start: Timestamp,
+        live_options: LiveOptions,
+        now: Timestamp,
+    ) -> Activity {
         Activity {
             elapsed: now.since(start),
             idle: now.since(self.computed.unwrap_or(start).max(start)),
             silent: self.printed.map(|printed| now.since(printed)),
-            live_limits,
+            live_options,
             has_saved: self.has_saved,
         }
     }

@@ -24,7 +24,7 @@ mod yielding;
 pub use prepared::{Image, MpsDaemon, PrepareError, Prepared};
 pub use prerequisites::Prerequisite;
 pub use warm::WarmId;
-pub use work::{ActivitySample, CONTINUE, Exit, ExitDetails, Launch, Status, Step, Warning, Work};
+pub use work::{ActivitySample, Exit, ExitDetails, Launch, Status, Step, Warning, Work};
 
 use attempt::Attempt;
 use finishing::Finishing;
@@ -277,8 +277,8 @@ impl Machine {
                     self.effects.extend(attempt.kill(Eviction::Recalled, self.now));
                 }
             }
-            ToWorker::Amend(id, live_limits) => {
-                self.attempts.entry(id).and_modify(|attempt| attempt.live_limits = live_limits);
+            ToWorker::Amend(id, live_options) => {
+                self.attempts.entry(id).and_modify(|attempt| attempt.live_options = live_options);
             }
             ToWorker::GangCommand(id, command) => {
                 if let Some(attempt) = self.attempts.get_mut(&id) {

@@ -2,10 +2,10 @@
 
 use super::work::Variant;
 use super::{Effect, Prepared, Work};
-use scavenge_common::batch::BatchSpec;
 use scavenge_common::ids::BatchId;
 use scavenge_common::input::Staged;
 use scavenge_common::protocol::worker::Assignment;
+use scavenge_common::spec::BatchSpec;
 use scavenge_common::time::{Timestamp, seconds};
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -43,7 +43,7 @@ impl Prerequisite {
             revision,
             variant: work.variant(),
         });
-        let mps = (spec.limits.mps && assignment.seat.share > 0).then_some(Self::Mps);
+        let mps = (spec.options.execution.mps && assignment.seat.share > 0).then_some(Self::Mps);
         let container =
             spec.recipe.container.is_some().then_some(Self::Container { batch, revision });
         let modes = assignment.seat.is_a_share().then_some(Self::CardModes);
@@ -78,9 +78,9 @@ impl Prerequisites {
             self.specs.insert(batch, (assignment.revision, spec));
         }
         let (revision, spec) = self.specs.get(&batch)?;
-        (*revision == assignment.revision).then(|| match assignment.limits.take() {
+        (*revision == assignment.revision).then(|| match assignment.options.take() {
             Some(own) => {
-                Arc::new(BatchSpec { limits: Arc::unwrap_or_clone(own), ..BatchSpec::clone(spec) })
+                Arc::new(BatchSpec { options: Arc::unwrap_or_clone(own), ..BatchSpec::clone(spec) })
             }
             None => spec.clone(),
         })

@@ -65,7 +65,7 @@ impl Machine {
         let Some(attempt) = self.attempts.get(&id) else { return };
         let (work, is_seated) = (attempt.work.clone(), attempt.is_seated());
         let Some(prepared) = self.prerequisites.ask(&work, &mut self.effects) else { return };
-        let is_warm = work.spec.limits.warm && step == Step::Command;
+        let is_warm = work.spec.options.execution.warm && step == Step::Command;
         let mut warm = is_warm.then(|| self.warm.reuse(&work)).flatten();
         let room = self.room_for(work.assignment.seat, &prepared);
         if !(is_seated || warm.is_some() || self.clear_seat(room)) {

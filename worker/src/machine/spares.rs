@@ -65,8 +65,8 @@ impl Machine {
 
     /// One with other needs gets a seat of its own size, on the same devices.
     fn seat_after(&self, finished: &Work, spare: &Work) -> Option<Seat> {
-        let (left, needs) = (finished.assignment.seat, spare.spec.limits.needs);
-        if needs == finished.spec.limits.needs {
+        let (left, needs) = (finished.assignment.seat, spare.spec.options.resources.needs);
+        if needs == finished.spec.options.resources.needs {
             return Some(left);
         }
         self.config

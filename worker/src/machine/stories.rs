@@ -1,20 +1,18 @@
 //! Orders of events that are too rare to wait for with real parts.
 
 use super::*;
-use scavenge_common::batch::BatchSpec;
 use scavenge_common::ids::{BatchId, TaskId};
 use scavenge_common::protocol::gang::Rendezvous;
 use scavenge_common::protocol::worker::{Assignment, Folders};
 use scavenge_common::seats::{Capacity, Seat};
+use scavenge_common::spec::BatchSpec;
 
 fn attempt(number: u32) -> AttemptId {
     TaskId { batch: BatchId(1), number }.attempt(1)
 }
 
 fn assignment(number: u32) -> Assignment {
-    let (name, (recipe, limits, environment)) = ("batch".parse().unwrap(), Default::default());
-    let spec =
-        BatchSpec { name, recipe, limits, environment, process_settings: None, script: None };
+    let spec = BatchSpec::new("batch".parse().unwrap(), Default::default(), Default::default());
     Assignment {
         attempt: attempt(number),
         input: Default::default(),
@@ -25,7 +23,7 @@ fn assignment(number: u32) -> Assignment {
         is_spare: false,
         suspect_files: Vec::new(),
         revision: 1,
-        limits: None,
+        options: None,
         previous: None,
         has_made: false,
         past: None,

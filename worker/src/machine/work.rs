@@ -1,18 +1,15 @@
 //! What the machine asks to have run, and how that can end.
 
 use super::{Prepared, WarmId};
-use scavenge_common::batch::{BatchSpec, Checkpoint};
 use scavenge_common::protocol::activity::Usage;
 use scavenge_common::protocol::gang::Rendezvous;
 use scavenge_common::protocol::worker::Assignment;
+use scavenge_common::spec::{BatchSpec, CONTINUE, Checkpoint};
 use scavenge_common::time::Timestamp;
 use scavenge_common::verdict::{Eviction, Failure, MemoryShortage, Verdict};
 use serde::{Deserialize, Serialize};
 use std::sync::Arc;
 use std::time::Duration;
-
-/// `EX_TEMPFAIL`: the task asks for another round.
-pub const CONTINUE: i32 = 75;
 
 pub type Variant = (Option<u32>, bool, Option<Checkpoint>, bool);
 
@@ -38,7 +35,7 @@ impl Work {
     pub fn has_failed(&self, status: &Status) -> Option<bool> {
         match status {
             Status::Code(0) => Some(false),
-            Status::Code(CONTINUE) => Some(self.spec.script.is_some()),
+            Status::Code(CONTINUE) => Some(self.spec.is_job_script()),
             Status::Code(_) | Status::Signal(_) | Status::Failed(_) => Some(true),
             _ => None,
         }
@@ -46,23 +43,29 @@ impl Work {
 
     /// All of its limits that decide what a command or `--setup` starts with.
     pub(super) fn variant(&self) -> Variant {
-        let limits = &self.spec.limits;
-        (limits.needs.cpus, limits.needs.is_a_share(), limits.checkpoint, limits.mps)
+        let options = &self.spec.options;
+        (
+            options.resources.needs.cpus,
+            options.resources.needs.is_a_share(),
+            options.saving.checkpoint,
+            options.execution.mps,
+        )
     }
 
     /// What that ending of that step means. `None` while the `--until` check has yet to say.
     pub(super) fn judge(&self, step: Step, status: &Status) -> Option<Verdict> {
-        let limits = &self.spec.limits;
-        let rounds_remain = limits.rounds.is_some_and(|rounds| self.assignment.round < rounds);
+        let options = &self.spec.options;
+        let rounds_remain =
+            options.saving.rounds.is_some_and(|rounds| self.assignment.round < rounds);
         Some(match (step, status) {
-            (Step::Command, Status::Code(0)) if limits.until.is_some() && self.leads() => {
+            (Step::Command, Status::Code(0)) if options.saving.until.is_some() && self.leads() => {
                 return None;
             }
             (Step::Command, Status::Code(0)) if rounds_remain => Verdict::NextRound,
             (_, Status::Code(0)) => Verdict::Done,
             (Step::Until, Status::Code(126 | 127)) => Verdict::Failed(Failure::UntilCannotRun),
             (Step::Until, Status::Code(_)) => Verdict::NextRound,
-            (_, Status::Code(CONTINUE)) if limits.job.is_none() => Verdict::NextRound,
+            (_, Status::Code(CONTINUE)) if !self.spec.is_job_script() => Verdict::NextRound,
             (_, Status::Code(code)) => Verdict::Failed(Failure::Exit(*code)),
             (_, Status::Signal(signal)) => Verdict::Failed(Failure::Signal(*signal)),
             (_, Status::CannotStart(cause)) => Verdict::Failed(Failure::CannotStart(cause.clone())),

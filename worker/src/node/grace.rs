@@ -1,7 +1,7 @@
 //! Hearing that a preemption's grace time has started.
 
 use crate::machine::Event;
-use scavenge_common::problem::{Kind, Problem};
+use scavenge_common::problem::{Problem, ProblemKind};
 use scavenge_common::text::harmless;
 use scavenge_common::time::seconds;
 use scavenge_deploy::GraceListener;
@@ -26,5 +26,5 @@ pub async fn hear(first: GraceListener, started: impl Fn(Option<u32>)) -> Event 
     let cause = format!("pilots cannot hear GraceTime start: {}", harmless(&failure));
     let hint = "tasks are warned only by Slurm's last SIGTERM, so save every few minutes too; \
                 `scavenge doctor` with the same fleet options tries it again";
-    Event::Remark(Problem::pool(cause, hint).about(Kind::Unwarned))
+    Event::Remark(Problem::pool(cause, hint).about(ProblemKind::Unwarned))
 }

@@ -22,9 +22,9 @@ impl Freshness {
     pub async fn ensure(&self, pool: &Pool, Work { assignment, spec }: &Work) {
         let occasion =
             (assignment.attempt.task.batch, assignment.revision, assignment.attempt.number);
-        let lasts = seconds(if spec.limits.awaited().next().is_none() { 10 } else { 1 });
+        let lasts = seconds(if spec.links.awaited().next().is_none() { 10 } else { 1 });
         // It may have been published, or made anew, a moment ago.
-        if let Some(link) = &spec.limits.after_each {
+        if let Some(link) = &spec.links.after_each {
             let results = pool.results(&link.batch);
             let _ = spawn_blocking(move || fresh::ways_to([&*results])).await;
         }

@@ -13,7 +13,7 @@ use std::{fs, io};
 
 fn paths(Work { assignment, spec }: &Work) -> Vec<PathBuf> {
     makes::paths(
-        &spec.limits.makes,
+        &spec.options.outputs.makes,
         &spec.recipe,
         &assignment.input,
         assignment.attempt.task.number,
@@ -22,19 +22,19 @@ fn paths(Work { assignment, spec }: &Work) -> Vec<PathBuf> {
 
 /// Before a task's first attempt it notes what is there. Before later ones it moves all else aside.
 pub fn clear(pool: &Pool, work: &Work) -> io::Result<()> {
-    if work.spec.limits.makes.is_empty() {
+    if work.spec.options.outputs.makes.is_empty() {
         return Ok(());
     }
     let (assignment, note) = (&work.assignment, pool.found(work.assignment.attempt.task));
     let known = Preexisting::read(&note)?;
     let found_nothing = known.is_none() && assignment.has_made;
     let (mut found, mut has_news) = (known.unwrap_or_default(), false);
-    let limits = &work.spec.limits;
+    let options = &work.spec.options;
     let has_saved = assignment.past.as_ref().is_some_and(|past| {
-        past.resubmission.is_some() || (past.starts > 0 && limits.saves_in_place())
+        past.resubmission.is_some() || (past.starts > 0 && work.spec.saves_in_place())
     });
-    let goes_on =
-        has_saved || (limits.resumes() && assignment.folders.oldest < assignment.attempt.number);
+    let goes_on = has_saved
+        || (options.saving.resumes() && assignment.folders.oldest < assignment.attempt.number);
     for path in paths(work) {
         fresh::ways_to([&*path]);
         if path.canonicalize().is_ok_and(|real| pool.root().starts_with(real)) {

@@ -98,7 +98,7 @@ impl Workspaces {
         let (task, generation) = (attempt.task, assignment.folders.current);
         let name = format!("{}.{}.{}.{}", task.batch.0, task.number, attempt.number, attempt.rank);
         let scratch = self.node_scratch.join(name);
-        let link = spec.limits.after_each.as_ref().zip(assignment.previous);
+        let link = spec.links.after_each.as_ref().zip(assignment.previous);
         Paths {
             output: match work.leads() {
                 true => pool.output(task, generation),

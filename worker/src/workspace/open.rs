@@ -18,7 +18,7 @@ impl Workspace {
         is_abandoned: &dyn Fn() -> bool,
     ) -> Result<(), Status> {
         let (shared, work) = (&self.shared, &self.work);
-        if work.spec.limits.resumes() {
+        if work.spec.options.saving.resumes() {
             let inherited = inherit::inherit(&shared.pool, work, &self.paths, umask, is_abandoned);
             let inherited = inherited.map_err(folders_failed)?;
             if step != Step::Until {
@@ -46,9 +46,8 @@ impl Workspace {
 
     /// Whether nothing will look for its folders afterwards, if its command leaves them untouched.
     pub(super) fn is_disposable(&self) -> bool {
-        let limits = &self.work.spec.limits;
-        let is_checked = !(limits.require.is_empty() && limits.makes.is_empty());
-        !limits.resumes() && limits.gang.is_none() && !is_checked
+        let options = &self.work.spec.options;
+        !options.saving.resumes() && options.execution.gang.is_none() && options.outputs.is_empty()
     }
 
     /// Renaming a folder costs far less than deleting it and making another.

@@ -1,7 +1,7 @@
 //! Telling whether a task has saved, and whether it has got any further.
 
 use super::Paths;
-use scavenge_common::batch::BatchSpec;
+use scavenge_common::spec::BatchSpec;
 use scavenge_common::template::has_placeholder;
 use scavenge_common::tree::{Entry, list, walk};
 use sha2::{Digest, Sha256};

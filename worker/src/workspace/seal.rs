@@ -74,7 +74,7 @@ impl Workspace {
         let notes = std::mem::take(&mut *self.notes.lock());
         if !work.leads() {
             // It may have saved a shard of the checkpoint.
-            let _ = work.spec.limits.resumes().then(|| syncing::sync(&paths.checkpoint));
+            let _ = work.spec.options.saving.resumes().then(|| syncing::sync(&paths.checkpoint));
             return (verdict, OutputSummary::default());
         }
         if verdict == Verdict::Done
@@ -106,7 +106,7 @@ impl Workspace {
             // A host of empty files fills a disk too.
             summary.output_bytes = bytes.max(files * 4096);
         }
-        if !work.spec.limits.resumes() {
+        if !work.spec.options.saving.resumes() {
             self.discard();
         } else if verdict != Verdict::Unstarted {
             self.keep_for_the_next(&mut verdict, &mut summary, notes);
@@ -152,13 +152,13 @@ impl Workspace {
     ) -> Result<OutputSummary, Verdict> {
         let (work, paths) = (&*self.work, &self.paths);
         let keeps_checkpoint = keeps_checkpoint && syncing::is_used(&paths.checkpoint);
-        let is_required = work.spec.limits.require.contains(&"result.json".into());
+        let is_required = work.spec.options.outputs.require.contains(&"result.json".into());
         if let Some(json) =
             replied.take_if(|json| is_required || json.len() as u64 > LARGEST_RESULT)
         {
             fs::write(paths.output.join("result.json"), json).map_err(unsaved)?;
         }
-        for required in &work.spec.limits.require {
+        for required in &work.spec.options.outputs.require {
             let file = paths.values(work).expand(required);
             // A name that all tasks share proves nothing outside the output folder.
             let is_beside =

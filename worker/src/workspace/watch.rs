@@ -2,8 +2,9 @@
 
 use super::space::SpaceWatch;
 use super::{Workspace, saves, shortage};
-use crate::machine::{CONTINUE, Exit, Status};
+use crate::machine::{Exit, Status};
 use scavenge_common::output::LARGEST_RESULT;
+use scavenge_common::spec::CONTINUE;
 use scavenge_common::time::seconds;
 use scavenge_common::verdict::Failure;
 use shortage::DiskShortage;

@@ -1,6 +1,6 @@
 //! Starting the tasks that `plan` picks, and telling their workers.
 
-use super::moves::change;
+use super::apply::change;
 use crate::machine::effects::Outbox;
 use crate::machine::format::Gang;
 use crate::machine::parts::Parts;
@@ -37,13 +37,20 @@ pub fn place(parts: &mut Parts, out: &mut Outbox) {
 
 fn seat(parts: &mut Parts, out: &mut Outbox, start: Start) {
     let id = start.task();
-    let Some(limits) = parts.tasks.class_of(id).map(|class| class.limits.clone()) else { return };
-    let crew = match limits.gang {
+    let Some(class) = parts.tasks.class_of(id) else { return };
+    let (options, works_in_place) =
+        (class.options.clone(), class.batch.spec().works_in_place(class.options));
+    let crew = match options.execution.gang {
         Some(_) => Crew::Gang(Gang::new(&start.seats)),
         None => Crew::Alone(start.seats[0]),
     };
-    parts.seating.release(id.batch, limits.needs);
-    begin(parts, out, id, Change::Start { run: Run { since: parts.now, crew }, limits: &limits });
+    parts.seating.release(id.batch, options.resources.needs);
+    begin(
+        parts,
+        out,
+        id,
+        Change::Start { run: Run { since: parts.now, crew }, options: &options, works_in_place },
+    );
 }
 
 fn begin(parts: &mut Parts, out: &mut Outbox, id: TaskId, how: Change) {
@@ -76,7 +83,7 @@ pub(super) fn send(parts: &mut Parts, out: &mut Outbox, id: TaskId, hold: Hold) 
         suspect_files: task.trouble().suspect_files.clone(),
         revision,
         spec: lacks_spec.then(|| batch.record.spec.clone()),
-        limits: (!class.is_plain).then(|| class.limits.clone()),
+        options: (!class.is_plain).then(|| class.options.clone()),
         previous: previous(&parts.tasks, batch, id.number).map(|(_, number)| number),
         has_made: task.made != 0 && task.made == class.made(),
         past: task.trouble().job.clone(),

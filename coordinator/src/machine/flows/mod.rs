@@ -1,12 +1,10 @@
 //! What follows from each event, a story to a file. Flows keep no state: they carry what one part
 //! answers to the next.
 
-mod adopt;
+pub mod apply;
 pub mod assign;
-mod blame;
-pub mod hearing;
-mod intake;
-pub mod moves;
+mod child_tasks;
+mod hardware;
 pub mod notify;
 mod pipeline;
 pub mod presence;
@@ -14,4 +12,6 @@ pub mod requests;
 pub mod restore;
 mod settle;
 pub mod steer;
+mod submit;
 mod sweep;
+pub mod worker_messages;

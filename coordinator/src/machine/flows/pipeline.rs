@@ -18,7 +18,7 @@ pub fn hold_from(parts: &mut Parts, batch: BatchId, first: u32) {
 fn hold_if_early(parts: &mut Parts, id: TaskId) {
     let Some(batch) = parts.tasks.batch(id.batch) else { return };
     let before = previous(&parts.tasks, batch, id.number).and_then(|(it, number)| it.task(number));
-    let is_early = batch.limits().after_each.is_some() && !before.is_some_and(Task::is_done);
+    let is_early = batch.spec().links.after_each.is_some() && !before.is_some_and(Task::is_done);
     parts.tasks.hold(id, is_early);
 }
 
@@ -51,7 +51,7 @@ pub fn hand_down(
     let (mut unvisited, mut grown) = (parts.after.next_steps(id), Vec::new());
     while let Some(id) = unvisited.pop() {
         let takes_them =
-            |it: &&Batch| it.limits().after_each.as_ref().is_some_and(|it| it.gives_inputs);
+            |it: &&Batch| it.spec().links.after_each.as_ref().is_some_and(|it| it.gives_inputs);
         let Some(step) = parts.tasks.batch(id).filter(takes_them) else { continue };
         let (lacking, first) = (step.inputs.lacking(new), step.last_number() + 1);
         grown.extend((!lacking.is_empty()).then_some(id));

@@ -1,6 +1,6 @@
 //! What commands ask for.
 
-use super::{adopt, intake, steer, sweep};
+use super::{child_tasks, steer, submit, sweep};
 use crate::machine::effects::{Effect, Outbox};
 use crate::machine::event::Ticket;
 use crate::machine::format::{Pass, Sweep};
@@ -70,7 +70,7 @@ fn grant(
     }
     let answer = match request {
         Request::Submit(work) => {
-            let take = if work.parent.is_some() { adopt::adopt } else { intake::submit };
+            let take = if work.parent.is_some() { child_tasks::adopt } else { submit::submit };
             let (receipt, passes) = take(parts, out, *work)?;
             return Ok((Answer::Submitted(receipt), passes));
         }

@@ -1,6 +1,6 @@
 //! Handing each stored record to the part that it belongs to.
 
-use super::{moves, pipeline, presence, steer};
+use super::{apply, pipeline, presence, steer};
 use crate::machine::effects::Outbox;
 use crate::machine::format::Record;
 use crate::machine::parts::Parts;
@@ -16,9 +16,9 @@ pub fn restore(parts: &mut Parts, record: Record) {
         Record::Batch(batch) => parts.tasks.restore_batch(batch),
         Record::Inputs(first, inputs) => parts.tasks.restore_inputs(first.batch, inputs),
         Record::Task(id, task) => {
-            parts.tasks.restore_task(id, task).iter().for_each(|held| moves::hold(parts, id, held));
+            parts.tasks.restore_task(id, task).iter().for_each(|held| apply::hold(parts, id, held));
         }
-        Record::Chore(id, chore) => parts.chores.restore(moves::lane_of(parts, &chore), id, chore),
+        Record::Chore(id, chore) => parts.chores.restore(apply::lane_of(parts, &chore), id, chore),
         Record::Fleet(fleet) => parts.fleets.restore(fleet),
         Record::Suspicion(hardware, suspicion) => parts.health.restore(hardware, suspicion),
         Record::Lineage(parent, _) if parts.tasks.batch(parent.batch).is_none() => {}
@@ -34,7 +34,7 @@ pub fn restore(parts: &mut Parts, record: Record) {
 pub fn resume(parts: &mut Parts, out: &mut Outbox) {
     parts.roster.renew_all_leases(parts.now);
     steer::relink(parts);
-    let steps = parts.tasks.batches().filter(|batch| batch.limits().after_each.is_some());
+    let steps = parts.tasks.batches().filter(|batch| batch.spec().links.after_each.is_some());
     for id in Vec::from_iter(steps.map(|batch| batch.id())) {
         pipeline::hold_from(parts, id, 1);
     }

@@ -1,20 +1,17 @@
 //! Which reports count, and accepting or concluding their attempts.
 
-use super::blame;
-use super::moves::{add_chore, change, discard};
+use super::apply::{add_chore, change, discard};
+use super::hardware;
 use crate::machine::effects::Outbox;
 use crate::machine::format::{Chore, Gang, History, Loss, MemberEnd, PastSeat, Record};
 use crate::machine::parts::Parts;
 use crate::machine::plan::{fairer_share, relief, turn_of_a_remnant};
-use crate::machine::tasks::{Change, Ending, GangEnd, Grip, Task, ran_long_unsaved};
+use crate::machine::tasks::{BatchChange, Change, Ending, GangEnd, Grip, Task, ran_long_unsaved};
 use scavenge_common::ids::{AttemptId, TaskId, WorkerId};
 use scavenge_common::protocol::worker::{Folders, OutputSummary, Report};
 use scavenge_common::seats::Learned;
 use scavenge_common::text::harmless;
 use scavenge_common::verdict::{Eviction, Failure, MemoryShortage, Verdict};
-
-/// With no success among them.
-const MISFITS_THAT_SPEAK_FOR_ALL: u32 = 3;
 
 /// Late and repeated reports are ordinary input.
 pub fn settle(parts: &mut Parts, out: &mut Outbox, from: WorkerId, report: Report) {
@@ -112,7 +109,7 @@ fn accept(parts: &mut Parts, out: &mut Outbox, report: Report, seats: &[PastSeat
     }
     parts.tasks.note_finish(id.batch, parts.now);
     parts.space.note_result();
-    blame::credit(parts, out, id, seats);
+    hardware::credit(parts, out, id, seats);
 }
 
 fn conclude(parts: &mut Parts, out: &mut Outbox, MemberEnd { report, seat, is_gone }: MemberEnd) {
@@ -129,18 +126,20 @@ fn conclude(parts: &mut Parts, out: &mut Outbox, MemberEnd { report, seat, is_go
     let mut is_excused =
         parts.space.is_full() || seat.as_ref().is_some_and(|it| parts.health.is_quarantined(it));
     if let (Verdict::Failed(Failure::Container(cause)), Some(seat)) = (&report.verdict, &seat) {
-        blame::set_aside(parts, out, id, seat.worker, cause);
+        hardware::set_aside(parts, out, id, seat.worker, cause);
         is_excused = true;
     }
     // Without a report, `took` is a guess, and says nothing beside the worker's lifetime.
     let worker = seat.as_ref().and_then(|seat| parts.roster.get(seat.worker));
     let lifetime = if is_gone { worker.and_then(|worker| worker.info.lifetime) } else { None };
     let Some(class) = parts.tasks.class_of(id) else { return };
-    let (limits, shortage) = (class.limits.clone(), report.summary.shortage);
+    let (options, shortage) = (class.options.clone(), report.summary.shortage);
+    let spec = class.batch.record.spec.clone();
     let relief = shortage.map(|shortage| relief(parts, class, &report, shortage));
     let ending = Ending {
         report: &report,
-        limits: &limits,
+        spec: &spec,
+        options: &options,
         relief,
         is_gone,
         is_excused,
@@ -154,10 +153,9 @@ fn conclude(parts: &mut Parts, out: &mut Outbox, MemberEnd { report, seat, is_go
     let (label, attempt) = (parts.tasks.label(id), report.attempt.number);
     if let Some(shortage) = shortage {
         out.log(format!("attempt {attempt} of {label} {shortage}"));
-        relief
-            .into_iter()
-            .flatten()
-            .for_each(|it| draw_lesson(parts, out, id, limits.needs.memory, shortage, it));
+        relief.into_iter().flatten().for_each(|it| {
+            draw_lesson(parts, out, id, options.resources.needs.memory, shortage, it)
+        });
     } else if let Some(failure) = &moved.failure {
         out.log(format!("attempt {attempt} of {label} failed: {}", harmless(&failure.to_string())));
     }
@@ -166,7 +164,7 @@ fn conclude(parts: &mut Parts, out: &mut Outbox, MemberEnd { report, seat, is_go
         Some(seat) if shortage.is_some() => {
             _ = change(parts, out, id, Change::NoteFailedSeat(seat))
         }
-        Some(seat) => blame::charge(parts, out, id, seat),
+        Some(seat) => hardware::charge(parts, out, id, seat),
         None => {}
     }
 }
@@ -181,19 +179,11 @@ fn draw_lesson(
     learned: Learned,
 ) {
     let MemoryShortage::Memory { limit, others, .. } = shortage else { return };
-    let has_worked = parts.tasks.batch(id.batch).is_some_and(|batch| batch.has_worked());
-    parts.tasks.teach(id.batch, stated, out, |lesson| {
-        let mut of_all = Learned::default();
-        if learned.least_memory == 0 {
-            of_all.likely_memory = fairer_share(limit, others);
-        } else if !has_worked {
-            lesson.misfits += 1;
-            if lesson.misfits >= MISFITS_THAT_SPEAK_FOR_ALL {
-                (of_all, lesson.misfits) = (learned, 0);
-            }
-        }
-        lesson.learned = lesson.learned.and(of_all);
-    });
+    let change = match learned.least_memory {
+        0 => BatchChange::NoteCrowding { stated, fair_share: fairer_share(limit, others) },
+        _ => BatchChange::NoteMisfit { stated, learned },
+    };
+    parts.tasks.change_batch(id.batch, change, out);
 }
 
 /// Returns where the attempt ran, if its worker is still known.
@@ -209,7 +199,7 @@ fn write_history(
     let hold = parts.tasks.task(id).and_then(|task| task.hold_of(report.attempt));
     let seated = hold.filter(|hold| hold.grip != Grip::Spare);
     let started = seated.map_or(parts.now - report.took, |hold| hold.since);
-    let loss = parts.tasks.class_of(id).and_then(|class| Loss::of(report, class.limits));
+    let loss = parts.tasks.class_of(id).and_then(|class| Loss::of(report, class));
     let history = History {
         loss,
         seat: seat.clone(),
@@ -227,7 +217,7 @@ fn write_history(
     }
     parts.account.bill_attempt(report, parts.now, out);
     if let Some(loss) = loss {
-        parts.tasks.note_loss(id, loss, out);
+        parts.tasks.change_batch(id.batch, BatchChange::NoteLoss(id.number, loss), out);
     }
     seat
 }

@@ -1,18 +1,17 @@
 //! Removing batches, and stopping the pool.
 
-use super::moves::{add_chore, change};
+use super::apply::{add_chore, change};
 use super::pipeline;
 use crate::machine::effects::Outbox;
 use crate::machine::format::{Chore, Files};
 use crate::machine::links::{After, Until};
 use crate::machine::parts::Parts;
 use crate::machine::plan::has_ended;
-use crate::machine::tasks::{Batch, Change};
+use crate::machine::tasks::{Batch, BatchChange, Change};
 use scavenge_common::ids::Name;
 use scavenge_common::problem::Problem;
 use scavenge_common::protocol::worker::ToWorker;
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
 
 pub fn remove(parts: &mut Parts, out: &mut Outbox, name: &Name) -> Result<u64, Problem> {
     let batch = parts.tasks.find(name)?;
@@ -42,13 +41,9 @@ fn excuse_waiters(parts: &mut Parts, out: &mut Outbox, name: &Name) {
     };
     let is_done = batch.is_done();
     let waiters =
-        parts.tasks.batches().filter(|it| it.limits().awaited().any(|other| other == name));
+        parts.tasks.batches().filter(|it| it.spec().links.awaited().any(|other| other == name));
     for waiter in waiters.map(Batch::id).collect::<Vec<_>>() {
-        parts.tasks.amend(waiter, out, |record| {
-            let limits = &mut Arc::make_mut(&mut record.spec).limits;
-            limits.after.retain(|other| other != name || !is_done);
-            limits.after_any.retain(|other| other != name);
-        });
+        parts.tasks.change_batch(waiter, BatchChange::StopWaitingFor { batch: name, is_done }, out);
     }
 }
 
@@ -56,15 +51,15 @@ fn excuse_waiters(parts: &mut Parts, out: &mut Outbox, name: &Name) {
 pub(super) fn relink(parts: &mut Parts) {
     let (tasks, mut named, mut steps) = (&parts.tasks, BTreeMap::new(), BTreeMap::new());
     for batch in tasks.batches() {
-        let (id, limits) = (batch.id(), batch.limits());
-        let any = limits.after_any.iter().map(|name| (name, Until::Ended));
-        let all = any.chain(limits.after.iter().map(|name| (name, Until::Done)));
+        let (id, links) = (batch.id(), &batch.spec().links);
+        let any = links.after_any.iter().map(|name| (name, Until::Ended));
+        let all = any.chain(links.after.iter().map(|name| (name, Until::Done)));
         let bonds = BTreeMap::from_iter(
             all.filter_map(|(name, until)| Some((tasks.named(name)?.id(), until))),
         );
         named.extend((!bonds.is_empty()).then_some((id, bonds)));
         steps.extend(
-            limits.after_each.iter().filter_map(|it| Some((id, tasks.named(&it.batch)?.id()))),
+            links.after_each.iter().filter_map(|it| Some((id, tasks.named(&it.batch)?.id()))),
         );
     }
     parts.after = After::new(named, steps, &parts.lineage);

@@ -1,13 +1,13 @@
 //! Requeueing, redoing and cancelling any number of tasks, a slice at a time.
 
-use super::moves::{add_chore, change};
+use super::apply::{add_chore, change};
 use super::pipeline::successors;
 use crate::machine::effects::Outbox;
-use crate::machine::format::{Action, Chore, Occasion, Pass, RecordKey, Sweep};
+use crate::machine::format::{Action, Chore, Pass, RecordKey, Sweep};
 use crate::machine::links::Until;
 use crate::machine::numbers::Numbers;
 use crate::machine::parts::Parts;
-use crate::machine::tasks::Change;
+use crate::machine::tasks::{BatchChange, Change};
 use scavenge_common::ids::{BatchId, TaskId};
 use scavenge_common::protocol::client::Deleted;
 
@@ -63,7 +63,7 @@ pub fn apply(
             break;
         }
         let id = TaskId { batch, number };
-        let Some(asked) = parts.tasks.class_of(id).map(|it| Change::asked(action, it.limits))
+        let Some(asked) = parts.tasks.class_of(id).map(|it| Change::asked(action, it.options))
         else {
             continue;
         };
@@ -124,7 +124,7 @@ pub fn outdate(parts: &mut Parts, out: &mut Outbox, waiter: BatchId, awaited: Ba
     if parts.tasks.batch(waiter).is_some_and(|it| it.counts.done + it.counts.running > 0)
         && let Some(name) = parts.tasks.batch(awaited).map(|batch| batch.name().clone())
     {
-        parts.tasks.amend(waiter, out, |record| record.eras.note_new_inputs(name));
+        parts.tasks.change_batch(waiter, BatchChange::NoteNewInputs(name), out);
     }
 }
 
@@ -134,21 +134,13 @@ fn disown_children(parts: &mut Parts, out: &mut Outbox, parent: TaskId) {
         for child in children.filter(|child| *child != parent) {
             change(parts, out, child, Change::MarkStale);
         }
-        parts
-            .tasks
-            .amend(batch, out, |it| (it.may_change, it.keeps_stale) = (it.is_adopted, false));
+        parts.tasks.change_batch(batch, BatchChange::LoseParent, out);
     }
 }
 
 /// The user has asked to go on, so failures so far no longer pause the batch.
 fn forgive(parts: &mut Parts, out: &mut Outbox, id: BatchId) {
-    let Some(counts) = parts.tasks.batch(id).map(|batch| batch.counts) else { return };
-    parts.tasks.amend(id, out, |record| {
-        (record.forgiven, record.done_before) =
-            (counts.failed, record.done_before.min(counts.done));
-        (record.refusal, record.breakdown, record.loss) = (None, None, None);
-        record.notified.take_if(|it| matches!(it, Occasion::NeedsAPerson { .. }));
-    });
+    parts.tasks.change_batch(id, BatchChange::Forgive, out);
     parts.unfit.forget(id);
     parts.health.forget_charges(id, out);
 }

@@ -1,8 +1,8 @@
 use super::history::Loss;
-use scavenge_common::batch::{BatchSpec, Limits};
 use scavenge_common::ids::{BatchId, Name};
 use scavenge_common::problem::Problem;
 use scavenge_common::seats::Learned;
+use scavenge_common::spec::{BatchSpec, Options};
 use scavenge_common::text::Text;
 use scavenge_common::time::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -57,7 +57,8 @@ pub struct BatchRecord {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Group {
-    pub limits: Limits,
+    #[serde(rename = "limits")]
+    pub options: Options,
     pub numbers: Vec<RangeInclusive<u32>>,
 }
 

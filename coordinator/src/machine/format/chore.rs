@@ -1,6 +1,6 @@
-use scavenge_common::batch::BatchSpec;
 use scavenge_common::ids::{BatchId, Name, TaskId};
 use scavenge_common::protocol::worker::Folders;
+use scavenge_common::spec::BatchSpec;
 use scavenge_common::time::Timestamp;
 use serde::{Deserialize, Serialize};
 use std::ops::RangeInclusive;

@@ -1,10 +1,10 @@
 use super::health::PastSeat;
-use scavenge_common::batch::Checkpoint;
 use scavenge_common::ids::WorkerId;
 use scavenge_common::output::{FolderSize, SuspectFile};
 use scavenge_common::protocol::gang::Rendezvous;
 use scavenge_common::protocol::worker::{Folders, JobHistory, Report};
 use scavenge_common::seats::{Learned, Seat};
+use scavenge_common::spec::Checkpoint;
 use scavenge_common::time::Timestamp;
 use serde::{Deserialize, Serialize};
 use std::time::Duration;

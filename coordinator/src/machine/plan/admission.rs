@@ -1,16 +1,16 @@
 //! Whether a submission is taken, and what it means beside what its batch has.
 
-use super::vetting::{self, Proposal};
+use super::validation::{self, Proposal};
 use crate::machine::format::{Action, Pass};
 use crate::machine::links::refuse_circle;
 use crate::machine::numbers::Numbers;
-use crate::machine::tasks::{Batch, Inputs, Reach, Tasks};
-use scavenge_common::batch::{BatchSpec, Limits};
+use crate::machine::tasks::{Batch, Inputs, Target, Tasks};
 use scavenge_common::ids::{BatchId, Name};
 use scavenge_common::input::MOST_TASKS;
-use scavenge_common::options;
-use scavenge_common::problem::{Kind, Problem};
+use scavenge_common::problem::{Problem, ProblemKind};
 use scavenge_common::protocol::client::{OnChange, Placement, Submission};
+use scavenge_common::spec::BatchSpec;
+use scavenge_common::spec::flags::Flags;
 use scavenge_common::text::counted;
 
 pub struct Admission {
@@ -20,8 +20,8 @@ pub struct Admission {
     pub listed: Numbers,
     /// How many tasks the batch has had so far.
     pub known: u32,
-    pub has_new_recipe: bool,
-    pub reach: Reach,
+    has_new_recipe: bool,
+    pub target: Target,
     redoes: bool,
 }
 
@@ -43,19 +43,18 @@ impl Admission {
             return Err(Problem::usage(cause, "put the rest in another batch, with --name"));
         }
         let (known, redoes) = (old.map_or(0, Batch::last_number), on_change == OnChange::Redo);
-        let (reach, limits) = match apart {
-            Some(old) => (Reach::Only(listed.clone()), spec.limits.clone().within(old.limits())),
-            None => (
-                Reach::Batch { keeps_homes: work.placement == Placement::AsBefore },
-                spec.limits.clone(),
-            ),
+        let (target, links) = match apart {
+            Some(old) => (Target::Only(listed.clone()), &old.spec().links),
+            None => {
+                (Target::Batch { keeps_homes: work.placement == Placement::AsBefore }, &spec.links)
+            }
         };
         let reaches_all = apart.is_none();
-        vetting::check(
+        validation::check(
             tasks,
-            &Proposal { spec, limits: &limits, inputs, numbers: &numbers, reaches_all },
+            &Proposal { spec, links, inputs, numbers: &numbers, reaches_all },
         )?;
-        Ok(Self { numbers, listed, known, has_new_recipe: changed.is_some(), reach, redoes })
+        Ok(Self { numbers, listed, known, has_new_recipe: changed.is_some(), target, redoes })
     }
 
     /// What it asks of the tasks that the batch has had so far.
@@ -71,15 +70,12 @@ impl Admission {
 }
 
 fn check_after(tasks: &Tasks, spec: &BatchSpec) -> Result<(), Problem> {
-    let after =
-        |name: &Name| tasks.named(name).into_iter().flat_map(|it| it.limits().awaited()).collect();
-    refuse_circle(&spec.name, spec.limits.awaited().collect(), after)?;
-    for name in spec.limits.awaited() {
-        let flag = match &spec.limits {
-            it if it.after.contains(name) => "--after",
-            it if it.after_any.contains(name) => "--after-any",
-            _ => "--after-each",
-        };
+    let after = |name: &Name| {
+        tasks.named(name).into_iter().flat_map(|it| it.spec().links.awaited()).collect()
+    };
+    refuse_circle(&spec.name, spec.links.awaited().collect(), after)?;
+    for name in spec.links.awaited() {
+        let flag = spec.links.flag_for(name);
         tasks.find(name).map_err(|Problem { cause, hint, .. }| {
             let advice = "for a batch that tasks have yet to add, name theirs";
             Problem::usage(format!("{flag}: {cause}"), format!("{hint}; {advice}"))
@@ -90,8 +86,7 @@ fn check_after(tasks: &Tasks, spec: &BatchSpec) -> Result<(), Problem> {
 
 /// For `--only-listed`, which cannot change what all of a batch's tasks have in common.
 fn refuse_what_is_for_all(old: &Batch, new: &BatchSpec) -> Result<(), Problem> {
-    let of_batch = |limits| Limits::default().within(limits);
-    let changes = options::changes(&of_batch(old.limits()), &of_batch(&new.limits));
+    let changes = Flags::of_batch(old.spec()).changes_to(&Flags::of_batch(new));
     // One that is left out stays as it is.
     let given = changes.into_iter().filter(|change| change.starts_with("--"));
     let differences = [old.record.spec.recipe.differences(&new.recipe), given.collect()].concat();
@@ -102,7 +97,7 @@ fn refuse_what_is_for_all(old: &Batch, new: &BatchSpec) -> Result<(), Problem> {
     let cause =
         format!("--only-listed cannot change what is the same for all of {name}:\n{differences}");
     Err(Problem::usage(cause, "give these inputs a batch of their own, with --name")
-        .about(Kind::OtherWork))
+        .about(ProblemKind::OtherWork))
 }
 
 fn refuse_other_work(old: &Batch, new: &BatchSpec) -> Result<(), Problem> {
@@ -124,5 +119,5 @@ fn refuse_other_work(old: &Batch, new: &BatchSpec) -> Result<(), Problem> {
         "add --keep-done to keep its results and checkpoints and go on the new way, --redo to \
          delete them and compute the whole batch again, or --name to start another batch",
     )
-    .about(Kind::OtherWork))
+    .about(ProblemKind::OtherWork))
 }

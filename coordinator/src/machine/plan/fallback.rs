@@ -30,9 +30,9 @@ pub(super) fn belongs_on(parts: &Parts, class: Class, task: &Task, fleet: &Fleet
 fn will_serve(parts: &Parts, fallback: &Fleet, class: Class, task: &Task) -> bool {
     let mut delays = parts.fleets.of(fallback.name()).filter_map(|(_, pilot)| pilot.delay());
     let seats = seats_on(class, fallback);
-    seats.saturating_mul(fallback.record.size) >= class.limits.members()
+    seats.saturating_mul(fallback.record.size) >= class.options.execution.members()
         && fallback.setback.is_none()
-        && fits(class, task, fallback.shape_for(class.limits.needs))
+        && fits(class, task, fallback.shape_for(class.options.resources.needs))
         && delays.all(|delay| delay.outlook == Outlook::Passing)
 }
 

@@ -2,7 +2,7 @@
 
 use super::demand::demand;
 use super::fit::{is_served_by, seats_on};
-use super::start::{Wait, gate};
+use super::start::{Wait, batch_wait, gate};
 use crate::machine::fleets::{Fleet, Need};
 use crate::machine::parts::Parts;
 use crate::machine::tasks::{Batch, Class};
@@ -38,10 +38,15 @@ pub fn need(parts: &Parts, fleet: &Fleet) -> Need {
     let shortest: Option<Vec<_>> = open.map(|class| shortest_useful(*class)).collect();
     let is_short =
         |batch: &&Batch| batch.pace.duration_within(50).is_some_and(|it| it < SHORT_TASK);
-    let pilots_for_one = |class: &Class| class.limits.members().div_ceil(seats_on(*class, fleet));
+    let pilots_for_one =
+        |class: &Class| class.options.execution.members().div_ceil(seats_on(*class, fleet));
     Need {
         modest_size: modest_size(fleet, &next),
-        least_memory: next.iter().map(|it| it.limits.needs.least_memory()).min().unwrap_or(0),
+        least_memory: next
+            .iter()
+            .map(|it| it.options.resources.needs.least_memory())
+            .min()
+            .unwrap_or(0),
         at_once: classes.iter().map(pilots_for_one).max().unwrap_or(0),
         shortest: shortest.and_then(|all| all.into_iter().max()),
         is_at_work,
@@ -53,8 +58,9 @@ pub fn need(parts: &Parts, fleet: &Fleet) -> Need {
 
 /// The memory to order for each wanted pilot, the largest first.
 fn sizes(fleet: &Fleet, demand: &[(Class, f64)]) -> Vec<Option<u32>> {
-    let sized =
-        demand.iter().map(|(class, pilots)| (fleet.memory_for(class.limits.needs), *pilots));
+    let sized = demand
+        .iter()
+        .map(|(class, pilots)| (fleet.memory_for(class.options.resources.needs), *pilots));
     let mut demand = Vec::from_iter(sized);
     demand.sort_by_key(|(size, _)| Reverse(*size));
     let (mut sizes, mut filled) = (Vec::new(), 0.0);
@@ -68,7 +74,7 @@ fn sizes(fleet: &Fleet, demand: &[(Class, f64)]) -> Vec<Option<u32>> {
 
 /// Enough for the smallest of these classes, and for all that need up to twice as much.
 fn modest_size(fleet: &Fleet, classes: &[Class]) -> Option<u32> {
-    let sizes = classes.iter().map(|class| fleet.memory_for(class.limits.needs));
+    let sizes = classes.iter().map(|class| fleet.memory_for(class.options.resources.needs));
     let smallest = sizes.clone().min()??;
     sizes.flatten().filter(|size| size / 2 <= smallest).max()
 }
@@ -76,19 +82,19 @@ fn modest_size(fleet: &Fleet, classes: &[Class]) -> Option<u32> {
 /// Whether it gets on with no help from the user, though none of its tasks can start now.
 fn goes_on(parts: &Parts, batch: &Batch) -> bool {
     let is_under_way = |it: &Batch| !it.is_paused() && (it.counts.running > 0 || it.has_delayed());
-    match gate(parts, batch) {
-        Ok(()) if !batch.is_held_back() => is_under_way(batch),
-        Err(Wait::DiskFull | Wait::Clearing) => !batch.is_paused(),
-        Ok(()) | Err(Wait::Awaits(_)) => parts.tasks.batches().any(is_under_way),
-        Err(_) => false,
+    match batch_wait(parts, batch) {
+        None => is_under_way(batch),
+        Some(Wait::DiskFull | Wait::Clearing) => !batch.is_paused(),
+        Some(Wait::StepBefore | Wait::Awaits(_)) => parts.tasks.batches().any(is_under_way),
+        Some(_) => false,
     }
 }
 
 /// In whole minutes, with a margin for starting and for tasks that take longer than usual.
 fn shortest_useful(class: Class) -> Option<Duration> {
-    let limits = class.limits;
+    let options = class.options;
     let usual = class.usual_time();
-    let work = match limits.checkpoint {
+    let work = match options.saving.checkpoint {
         Some(checkpoint) => {
             let piece = usual
                 .into_iter()
@@ -96,7 +102,7 @@ fn shortest_useful(class: Class) -> Option<Duration> {
                 .fold(SHORTEST_FOR_CHECKPOINTS, Duration::min);
             piece.saturating_add(checkpoint.grace.saturating_mul(2))
         }
-        None => (limits.job.and(limits.timeout).or(usual)?)
+        None => (class.promised_time().or(usual)?)
             .max(class.ready().next().and_then(|it| it.2.trouble().needs_time).unwrap_or_default()),
     };
     Some(seconds((work.as_secs() + work.as_secs() / 5 + 60).div_ceil(60) * 60))

@@ -2,8 +2,8 @@
 
 use super::reservation::{Claim, claim};
 use super::search::{Scope, Search};
-use super::spares::may_be_spare;
-use super::start::{Wait, can_start, gate};
+use super::spares::spares_for_a_seat;
+use super::start::{Place, Wait, can_start, gate};
 use crate::machine::format::{Turn, WorkerSeat};
 use crate::machine::parts::Parts;
 use crate::machine::seating::Reservation;
@@ -56,7 +56,11 @@ pub struct Ahead {
 
 impl Urgency {
     fn of(class: Class, rank: Rank, number: u32) -> Self {
-        Self { priority: Reverse(class.limits.priority), rank, task: class.batch.id_of(number) }
+        Self {
+            priority: Reverse(class.options.resources.priority),
+            rank,
+            task: class.batch.id_of(number),
+        }
     }
 
     fn of_first(class: Class) -> Option<Self> {
@@ -97,7 +101,7 @@ impl Round {
             };
             let Some(first) = Urgency::of_first(class) else { continue };
             // Most often every seat is taken, which one look shows for a thousand classes.
-            let needs = class.limits.needs;
+            let needs = class.options.resources.needs;
             let free = free_memory
                 .entry(needs.without_memory())
                 .or_insert_with(|| search.most_free_memory(class));
@@ -121,8 +125,8 @@ impl Round {
         let ready = class.ready().take(MOST_PASSED_OVER);
         let mut ready =
             ready.filter(|(_, number, _)| !self.passed_over.contains(&class.batch.id_of(*number)));
-        ready.find_map(|(rank, number, task)| {
-            let seats = can_start(search, class, task, &[]);
+        ready.find_map(|(rank, number, _)| {
+            let seats = can_start(search, class, number, Place::FreeSeats(&[]));
             self.waits_for_time |= seats == Err(Wait::Isolated);
             Some(Start {
                 urgency: Urgency::of(class, rank, number),
@@ -143,16 +147,16 @@ impl Round {
             else {
                 continue;
             };
-            let limits = class.limits;
+            let options = class.options;
             if class.batch.allowance() == 0
-                || !kinds.insert((limits.needs, limits.gang, &limits.fleet, limits.local))
+                || !kinds.insert((options.resources.needs, options.execution.gang, &options.home))
             {
                 continue;
             }
             match claim(&Search::new(parts), class, task) {
                 Claim::None => continue,
                 Claim::AsBefore => {}
-                Claim::New(seats) => ahead.new.push((id.batch, limits.needs, seats)),
+                Claim::New(seats) => ahead.new.push((id.batch, options.resources.needs, seats)),
             }
             ahead.batches.push(id.batch);
         }
@@ -166,8 +170,8 @@ impl Round {
         }
         let reserved: Vec<_> =
             ahead.iter().filter_map(|it| parts.seating.reservation(*it)).collect();
-        let (class, task) = parts.tasks.class(start.class).zip(parts.tasks.task(start.task()))?;
-        let seats = can_start(&Search::new(parts), class, task, &reserved);
+        let (class, number) = (parts.tasks.class(start.class)?, start.task().number);
+        let seats = can_start(&Search::new(parts), class, number, Place::FreeSeats(&reserved));
         match seats {
             Ok(_) => {}
             Err(Wait::Elsewhere) => _ = self.passed_over.insert(start.task()),
@@ -200,7 +204,8 @@ impl Round {
             let (known, class) = own.find(|(_, class)| search.suits(*class, worker))?;
             let first = Urgency::of_first(class);
             if first == Some(known) {
-                return may_be_spare(parts, class, known.task, worker).then_some(known.task);
+                let start = can_start(&search, class, known.task.number, Place::SpareOn(worker));
+                return (spares_for_a_seat(class) > 0 && start.is_ok()).then_some(known.task);
             }
             self.blocked.remove(&(known, class.id));
             self.blocked.extend(first.map(|first| (first, class.id)));
@@ -214,8 +219,8 @@ pub fn reserved_ahead_of<'a>(parts: &'a Parts, class: Class, number: u32) -> Vec
     let own = rank.map(|rank| Urgency::of(class, rank, number));
     let is_ahead = |(id, reservation): &(BatchId, &Reservation)| {
         let classes = parts.tasks.batch(*id).into_iter().flat_map(Batch::classes);
-        let holders =
-            classes.filter(|it| it.limits.needs == reservation.needs && it.id != class.id);
+        let holders = classes
+            .filter(|it| it.options.resources.needs == reservation.needs && it.id != class.id);
         holders.filter_map(Urgency::of_first).any(|first| Some(first) < own)
     };
     parts.seating.reservations().filter(is_ahead).map(|(_, reservation)| reservation).collect()

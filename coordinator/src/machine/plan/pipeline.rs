@@ -13,7 +13,7 @@ pub enum Holdup<'a> {
 
 /// The task with the same input in the step before.
 pub fn previous<'a>(tasks: &'a Tasks, batch: &Batch, number: u32) -> Option<(&'a Batch, u32)> {
-    let before = tasks.named(&batch.limits().after_each.as_ref()?.batch)?;
+    let before = tasks.named(&batch.spec().links.after_each.as_ref()?.batch)?;
     Some((before, before.inputs.find(batch.inputs.get(number)?)?))
 }
 

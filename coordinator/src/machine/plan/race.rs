@@ -4,28 +4,23 @@
 //! copy that is already under way shortens that wait. The first success counts, as it always does.
 
 use super::search::{LOSSES_THAT_ISOLATE, Search};
-use super::start::gate;
+use super::start::{Place, can_start};
 use crate::machine::format::{Racer, WorkerSeat};
 use crate::machine::parts::Parts;
 use crate::machine::roster::Worker;
-use crate::machine::tasks::{Class, Task};
+use crate::machine::tasks::Class;
 use scavenge_common::ids::TaskId;
 
 /// A running task that should have a copy, and has none.
 pub(super) struct LoneRunner<'a> {
-    pub class: Class<'a>,
-    pub task: &'a Task,
-    id: TaskId,
+    class: Class<'a>,
+    pub id: TaskId,
     racer: Racer,
     node: &'a str,
 }
 
 pub(super) fn lone_runners(parts: &Parts) -> Vec<LoneRunner<'_>> {
-    let races = |class: &Class| {
-        class.limits.races
-            && class.limits.attempts_are_independent()
-            && gate(parts, class.batch).is_ok()
-    };
+    let races = |class: &Class| class.options.execution.race && class.attempts_are_independent();
     if !parts.tasks.classes().any(|class| races(&class)) {
         return Vec::new();
     }
@@ -39,7 +34,7 @@ pub(super) fn lone_runners(parts: &Parts) -> Vec<LoneRunner<'_>> {
         let [racer] = task.racers()[..] else { return None };
         // Copies of one that fails, or takes its workers down, would do the same without end.
         let is_sound = task.trouble().spent == 0 && task.trouble().losses < LOSSES_THAT_ISOLATE;
-        is_sound.then_some(LoneRunner { class, task, id, racer, node })
+        is_sound.then_some(LoneRunner { class, id, racer, node })
     };
     seated.filter_map(lone).collect()
 }
@@ -56,14 +51,14 @@ pub fn next_copy<'a>(
         !is_on_a_fallback(parts, worker) && !blocked.iter().any(|class| search.suits(*class, id))
     };
     parts.roster.iter().filter(is_unwanted).find_map(|(id, worker)| {
-        let taken = Vec::from_iter(worker.seats.values().copied());
         // A node is usually taken as a whole, and the latest start has the most time to be lost in.
         let merit = |it: &LoneRunner| (it.node != worker.info.node, it.racer.since);
         let elsewhere = runners.iter().filter(|it| it.racer.seat.0 != id);
-        let seats = elsewhere
-            .filter_map(|it| Some((it, search.seat_beside(it.class, it.task, id, &taken)?)));
+        let seats = elsewhere.filter_map(|it| {
+            Some((it, can_start(&search, it.class, it.id.number, Place::CopyOn(id)).ok()?.pop()?))
+        });
         let (runner, seat) = seats.max_by_key(|(it, _)| merit(it))?;
-        Some((runner.id, WorkerSeat(id, seat)))
+        Some((runner.id, seat))
     })
 }
 

@@ -13,13 +13,13 @@ pub enum Claim {
 }
 
 pub fn claim(search: &Search, class: Class, task: &Task) -> Claim {
-    let (parts, wanted) = (search.parts, class.limits.members() as usize);
+    let (parts, wanted) = (search.parts, class.options.execution.members() as usize);
     let is_there =
         |WorkerSeat(worker, _): &_| search.seat_beside(class, task, *worker, &[]).is_some();
     match parts.seating.reservation(class.id.batch) {
         Some(held) if held.has_lapsed(parts.now) => return Claim::None,
         Some(held)
-            if held.needs == class.limits.needs
+            if held.needs == class.options.resources.needs
                 && held.seats.len() == wanted
                 && held.seats.iter().all(is_there) =>
         {

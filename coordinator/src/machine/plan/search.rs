@@ -7,10 +7,11 @@ use crate::machine::parts::Parts;
 use crate::machine::roster::Worker;
 use crate::machine::seating::Reservation;
 use crate::machine::tasks::{Class, Task};
-use scavenge_common::ids::WorkerId;
+use scavenge_common::ids::{BatchId, WorkerId};
 use scavenge_common::protocol::worker::WorkerInfo;
 use scavenge_common::seats::Seat;
 use scavenge_common::time::{Timestamp, seconds};
+use std::cell::Cell;
 use std::time::Duration;
 
 /// A task that has lost this many workers shares none with another such task, so that those that
@@ -23,6 +24,8 @@ const FIRST_ISOLATION: Duration = seconds(10);
 pub struct Search<'a> {
     pub parts: &'a Parts,
     barred: Vec<&'a Hardware>,
+    /// The last batch that was found free to start tasks, so that this is worked out once.
+    pub(super) open_batch: Cell<Option<BatchId>>,
 }
 
 /// Which seats a search counts. The default is those that are free now.
@@ -57,7 +60,11 @@ impl Scope<'_> {
 
 impl<'a> Search<'a> {
     pub fn new(parts: &'a Parts) -> Self {
-        Self { parts, barred: parts.health.barred(parts.roster.available(), parts.now) }
+        Self {
+            parts,
+            barred: parts.health.barred(parts.roster.available(), parts.now),
+            open_batch: Cell::new(None),
+        }
     }
 
     /// Whether any hardware is being rested, or is quarantined.
@@ -78,7 +85,7 @@ impl<'a> Search<'a> {
 
     /// Whether it keeps off the cards that it has outgrown, as a worker has a larger one for it.
     pub(super) fn holds_out_for_a_card(&self, class: Class) -> bool {
-        let outgrown = class.limits.needs.learned.outgrown_card;
+        let outgrown = class.options.resources.needs.learned.outgrown_card;
         outgrown > 0 && self.has_card_above(class, outgrown)
     }
 
@@ -88,14 +95,14 @@ impl<'a> Search<'a> {
                 info.card_memory.get(at).is_some_and(|it| *it > memory) && self.is_sound(info, at)
             };
             may_run_on(&self.parts.fleets, class, info)
-                && info.capacity.find_seat(class.limits.needs, &[], is_larger).is_some()
+                && info.capacity.find_seat(class.options.resources.needs, &[], is_larger).is_some()
         })
     }
 
     /// The most memory that a free seat could have for a class like this but for its memory. `None` if
     /// there is no such seat. It is quick, and may promise too much.
     pub(super) fn most_free_memory(&self, class: Class) -> Option<u32> {
-        let (needs, mut taken) = (class.limits.needs.without_memory(), Vec::new());
+        let (needs, mut taken) = (class.options.resources.needs.without_memory(), Vec::new());
         let free = |Worker { info, seats, .. }: &Worker| {
             taken.clear();
             taken.extend(seats.values());
@@ -133,13 +140,14 @@ impl<'a> Search<'a> {
     /// A seat for each of the task's members.
     pub(super) fn all(&self, class: Class, task: &Task, scope: Scope) -> Option<Vec<WorkerSeat>> {
         Some(self.some(class, task, scope))
-            .filter(|seats| seats.len() == class.limits.members() as usize)
+            .filter(|seats| seats.len() == class.options.execution.members() as usize)
     }
 
     fn some(&self, class: Class, task: &Task, scope: Scope) -> Vec<WorkerSeat> {
         let failed_at: &[PastSeat] =
             if scope.distance.is_some() { &task.trouble().failed_at } else { &[] };
-        let (wanted, mut found, mut taken) = (class.limits.members(), Vec::new(), Vec::new());
+        let (wanted, mut found, mut taken) =
+            (class.options.execution.members(), Vec::new(), Vec::new());
         let workers = self.parts.roster.iter();
         let counts = |(id, worker): &(WorkerId, &Worker)| match scope.ignores_fitness {
             true => worker.linked && may_run_on(&self.parts.fleets, class, &worker.info),
@@ -171,7 +179,9 @@ impl<'a> Search<'a> {
             let claims = scope.reserved.iter().map(|it| self.claims(it, id));
             let mut claimed: Vec<_> = claims.filter(|seats| !seats.is_empty()).collect();
             while let Some(seat) = match scope.ignores_fitness {
-                true => worker.info.capacity.find_seat(class.limits.needs, &taken, |_| true),
+                true => {
+                    worker.info.capacity.find_seat(class.options.resources.needs, &taken, |_| true)
+                }
                 false => self.seat(class, worker, &taken, &claimed, &here),
             } {
                 found.push(WorkerSeat(id, seat));
@@ -210,7 +220,7 @@ impl<'a> Search<'a> {
         claimed: &[Vec<Seat>],
         failed_at: &[&PastSeat],
     ) -> Option<Seat> {
-        let needs = class.limits.needs;
+        let needs = class.options.resources.needs;
         let holds_out = self.holds_out_for_a_card(class);
         let is_large =
             |at| info.card_memory.get(at).is_some_and(|it| *it > needs.learned.outgrown_card);

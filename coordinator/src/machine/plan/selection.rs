@@ -5,7 +5,7 @@ use crate::machine::numbers::TaskSet;
 use crate::machine::parts::Parts;
 use crate::machine::tasks::{Batch, Tasks};
 use scavenge_common::input::InputRef;
-use scavenge_common::problem::{Kind, Problem};
+use scavenge_common::problem::{Problem, ProblemKind};
 use scavenge_common::protocol::client::{Request, Selection};
 use scavenge_common::text::Text;
 use std::ops::RangeInclusive;
@@ -47,7 +47,7 @@ fn choose(parts: &Parts, selection: &Selection, chosen: &mut TaskSet) -> Result<
                     format!("there is no task {name}/{number}"),
                     format!("the tasks of {name} are numbered 1 to {}", batch.last_number()),
                 )
-                .about(Kind::NoSuchTask));
+                .about(ProblemKind::NoSuchTask));
             }
             add(batch, numbers);
         }
@@ -98,5 +98,5 @@ fn find_input<'a>(tasks: &'a Tasks, text: &Text) -> Result<(&'a Batch, u32), Pro
         }
     }
     Err(Problem::usage(format!("no task has the input {text}"), "`scavenge tasks` lists them")
-        .about(Kind::NoSuchTask))
+        .about(ProblemKind::NoSuchTask))
 }

@@ -6,7 +6,7 @@
 use super::search::Search;
 use crate::machine::parts::Parts;
 use crate::machine::tasks::Class;
-use scavenge_common::ids::{BatchId, TaskId, WorkerId};
+use scavenge_common::ids::{BatchId, WorkerId};
 use scavenge_common::time::seconds;
 use std::time::Duration;
 
@@ -29,9 +29,6 @@ pub fn spares_lacking<'a>(
         // A seat that comes free is for the most urgent class that could use it.
         let class = blocked.clone().find(|class| search.suits(*class, id))?;
         let worker = parts.roster.get(id)?;
-        if parts.health.is_doubted(&worker.info.node) {
-            return None;
-        }
         let batch = class.id.batch;
         let seats = worker.seats.keys().filter(|it| it.task.batch == batch).count();
         Some((id, batch, (seats * spares_for_a_seat(class)).checked_sub(worker.spares.len())?))
@@ -39,22 +36,9 @@ pub fn spares_lacking<'a>(
     parts.seating.restless().filter_map(lack).collect()
 }
 
-/// Whether this task of the class is likely to fit the next seat that comes free on that worker.
-pub(super) fn may_be_spare(parts: &Parts, class: Class, task: TaskId, worker: WorkerId) -> bool {
-    let Some(worker) = parts.roster.get(worker) else { return false };
-    let needs = class.limits.needs;
-    let is_no_wider = worker.info.capacity.seats_for(needs) as usize >= worker.seats.len();
-    let seated = worker.seats.keys().filter(|it| it.task.batch == task.batch);
-    let mut theirs = seated.filter_map(|it| Some(parts.tasks.class_of(it.task)?.limits.needs));
-    // One with a past may have wishes as to where it runs.
-    parts.tasks.task(task).is_some_and(|task| task.trouble.is_none())
-        && spares_for_a_seat(class) > 0
-        && theirs.any(|other| other == needs || (is_no_wider && other.gpus == needs.gpus))
-}
-
-fn spares_for_a_seat(Class { batch, limits, .. }: Class) -> usize {
-    match batch.pace.duration_within(80) {
-        Some(usual) if limits.attempts_are_independent() && usual <= LONGEST_TASK => {
+pub(super) fn spares_for_a_seat(class: Class) -> usize {
+    match class.batch.pace.duration_within(80) {
+        Some(usual) if class.attempts_are_independent() && usual <= LONGEST_TASK => {
             (RESERVE.as_millis() / usual.as_millis().max(1)).max(1) as usize
         }
         _ => 0,

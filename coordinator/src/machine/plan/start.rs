@@ -1,14 +1,17 @@
-//! The one function that says whether a task can start. Placement and demand act on its answer, and
-//! `show` puts it into words.
+//! The one function that says whether a task can start. Placement, spares, races and the demand for
+//! pilots all act on its answer, and `show` puts it into words.
 
+use super::fallback::belongs_on;
+use super::fit::{can_gather, fits, is_served_by};
 use super::pipeline::has_ended;
 use super::search::{Distance, Scope, Search};
+use crate::machine::fleets::Fleet;
 use crate::machine::format::{Turn, WorkerSeat};
 use crate::machine::links::Until;
 use crate::machine::parts::Parts;
 use crate::machine::seating::Reservation;
 use crate::machine::tasks::{Batch, Class, State, Task};
-use scavenge_common::ids::{BatchId, Name};
+use scavenge_common::ids::{BatchId, Name, WorkerId};
 use scavenge_common::time::Timestamp;
 
 /// Why a task cannot start.
@@ -22,12 +25,14 @@ pub enum Wait {
     Awaits(Vec<BatchId>),
     /// A request is changing its batch's tasks, or their old results are being deleted.
     Clearing,
+    /// Its task in the batch that it runs `--after-each` is not done.
+    StepBefore,
     Backoff(Timestamp),
     /// As many of its batch run as `--max-running` allows.
     Capped,
     /// The workers have no seats for it, however idle they may become.
     NoWorker,
-    /// It passes up any free seats, to make its last attempt away from where it failed.
+    /// It passes these seats up, to make its last attempt away from where it failed, or for a larger card.
     Elsewhere,
     /// The free seats are beside another task that has lost workers, as it has.
     Isolated,
@@ -40,33 +45,71 @@ pub enum Wait {
     Busy,
 }
 
-/// For a task that does not wait for the step before it. `reserved` are the reservations of more
-/// urgent tasks.
+/// Where a task might start.
+#[derive(Clone, Copy)]
+pub enum Place<'a> {
+    /// In any seats that are free, beside these reservations of more urgent tasks.
+    FreeSeats(&'a [&'a Reservation]),
+    /// On a pilot that this fleet has yet to submit.
+    NewPilot(&'a Fleet),
+    /// As a spare, in the next seat that a task of its batch leaves on this worker.
+    SpareOn(WorkerId),
+    /// As a second copy, in a free seat of this worker.
+    CopyOn(WorkerId),
+}
+
+impl Wait {
+    /// Whether it holds for all of a batch's waiting tasks if it holds for one.
+    pub fn is_the_batchs(&self) -> bool {
+        use Wait::*;
+        matches!(
+            self,
+            Stopped | DiskFull | Paused | AwaitsRemoved(_) | Awaits(_) | Clearing | Capped
+        )
+    }
+}
+
+/// Returns the seats for the class's task of this `number`. A spare or a pilot to come has none yet.
 pub fn can_start(
+    search: &Search,
+    class: Class,
+    number: u32,
+    place: Place,
+) -> Result<Vec<WorkerSeat>, Wait> {
+    let (batch, task) = (class.batch, class.batch.task(number).unwrap_or(Task::fresh()));
+    if search.open_batch.get() != Some(batch.id()) {
+        gate(search.parts, batch)?;
+        search.open_batch.set(Some(batch.id()));
+    }
+    match task.state {
+        State::Waiting(_) if batch.is_held(number) => return Err(Wait::StepBefore),
+        State::Waiting(Turn::After(time)) => return Err(Wait::Backoff(time)),
+        State::Waiting(_) if batch.allowance() == 0 => return Err(Wait::Capped),
+        _ => {}
+    }
+    match place {
+        Place::FreeSeats(reserved) => in_free_seats(search, class, task, reserved),
+        Place::NewPilot(fleet) => on_a_new_pilot(search, class, task, fleet).map(|()| Vec::new()),
+        Place::SpareOn(worker) => as_a_spare(search, class, task, worker).map(|()| Vec::new()),
+        Place::CopyOn(id) => {
+            let worker = search.parts.roster.get(id).ok_or(Wait::NoWorker)?;
+            let taken = Vec::from_iter(worker.seats.values().copied());
+            let seat = search.seat_beside(class, task, id, &taken).ok_or(Wait::Busy)?;
+            Ok(vec![WorkerSeat(id, seat)])
+        }
+    }
+}
+
+fn in_free_seats(
     search: &Search,
     class: Class,
     task: &Task,
     reserved: &[&Reservation],
 ) -> Result<Vec<WorkerSeat>, Wait> {
-    gate(search.parts, class.batch)?;
-    if let State::Waiting(Turn::After(time)) = task.state {
-        return Err(Wait::Backoff(time));
-    }
-    if class.batch.allowance() == 0 {
-        return Err(Wait::Capped);
-    }
     let free = Scope { reserved, ..Scope::default() };
     let find = |scope| search.all(class, task, scope);
-    if !task.trouble().failed_at.is_empty() {
-        for distance in [Distance::Node, Distance::Worker, Distance::Device] {
-            let away = Scope { distance: Some(distance), ..free };
-            if let Some(seats) = find(away) {
-                return Ok(seats);
-            }
-            if is_last_chance(class, task) && find(away.patient()).is_some() {
-                return Err(Wait::Elsewhere);
-            }
-        }
+    if let Some(answer) = away_from_failures(search, class, task, free) {
+        return answer;
     }
     if let Some(seats) = find(free) {
         return Ok(seats);
@@ -90,6 +133,64 @@ pub fn can_start(
     })
 }
 
+/// `None` for a task that may take a seat where it has failed. Earlier retries take any free seat;
+/// the last one waits for another place, if there is one.
+fn away_from_failures(
+    search: &Search,
+    class: Class,
+    task: &Task,
+    free: Scope,
+) -> Option<Result<Vec<WorkerSeat>, Wait>> {
+    let trouble = Some(task.trouble()).filter(|it| !it.failed_at.is_empty())?;
+    let is_last_try = trouble.spent >= class.options.retries.retries;
+    [Distance::Node, Distance::Worker, Distance::Device].into_iter().find_map(|distance| {
+        let away = Scope { distance: Some(distance), ..free };
+        let is_worth_waiting = || is_last_try && search.all(class, task, away.patient()).is_some();
+        search
+            .all(class, task, away)
+            .map(Ok)
+            .or_else(|| is_worth_waiting().then_some(Err(Wait::Elsewhere)))
+    })
+}
+
+fn on_a_new_pilot(search: &Search, class: Class, task: &Task, fleet: &Fleet) -> Result<(), Wait> {
+    let (parts, shape) = (search.parts, fleet.shape_for(class.options.resources.needs));
+    if !(is_served_by(class, fleet) && fits(class, task, shape) && can_gather(parts, class)) {
+        return Err(Wait::NoWorker);
+    }
+    if !belongs_on(parts, class, task, fleet) {
+        return Err(Wait::OtherFleet);
+    }
+    if search.holds_out_for_a_card(class) {
+        return Err(Wait::Elsewhere);
+    }
+    away_from_failures(search, class, task, Scope::default()).transpose().map(drop)
+}
+
+/// Its worker picks its seat, so it must be likely to fit whichever comes free.
+fn as_a_spare(search: &Search, class: Class, task: &Task, id: WorkerId) -> Result<(), Wait> {
+    let Parts { roster, tasks, health, .. } = search.parts;
+    let worker = roster.get(id).filter(|_| search.suits(class, id)).ok_or(Wait::NoWorker)?;
+    if health.is_doubted(&worker.info.node) {
+        return Err(Wait::Unfit);
+    }
+    // One with a past may have to keep away from some seats.
+    if task.trouble.is_some() {
+        return Err(Wait::Elsewhere);
+    }
+    let needs = class.options.resources.needs;
+    let is_no_wider = worker.info.capacity.seats_for(needs) as usize >= worker.seats.len();
+    let seated = worker.seats.keys().filter(|it| it.task.batch == class.id.batch);
+    let mut theirs = seated.filter_map(|it| Some(tasks.class_of(it.task)?.options.resources.needs));
+    let fits_one = theirs.any(|other| other == needs || (is_no_wider && other.gpus == needs.gpus));
+    fits_one.then_some(()).ok_or(Wait::Busy)
+}
+
+/// What keeps all of a batch's waiting tasks from starting, wherever there are seats.
+pub fn batch_wait(parts: &Parts, batch: &Batch) -> Option<Wait> {
+    gate(parts, batch).err().or(batch.is_held_back().then_some(Wait::StepBefore))
+}
+
 /// The part of [`can_start`] that is the same for all of a batch's tasks.
 pub fn gate(parts: &Parts, batch: &Batch) -> Result<(), Wait> {
     let Parts { tasks, after, .. } = parts;
@@ -102,7 +203,7 @@ pub fn gate(parts: &Parts, batch: &Batch) -> Result<(), Wait> {
     if batch.is_paused() {
         return Err(Wait::Paused);
     }
-    if let Some(removed) = batch.limits().awaited().find(|name| tasks.named(name).is_none()) {
+    if let Some(removed) = batch.spec().links.awaited().find(|name| tasks.named(name).is_none()) {
         return Err(Wait::AwaitsRemoved(removed.clone()));
     }
     let is_pending = |(id, until): &(BatchId, Until)| {
@@ -119,9 +220,4 @@ pub fn gate(parts: &Parts, batch: &Batch) -> Result<(), Wait> {
         return Err(Wait::Clearing);
     }
     Ok(())
-}
-
-/// Earlier retries take any free seat; the last one waits for another place, if there is one.
-pub(super) fn is_last_chance(class: Class, task: &Task) -> bool {
-    !task.trouble().failed_at.is_empty() && task.trouble().spent >= class.limits.retries
 }

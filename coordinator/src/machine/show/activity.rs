@@ -26,7 +26,8 @@ pub fn activity(parts: &Parts, batch: &Batch, number: u32) -> Option<Activity> {
 
 pub fn stall(parts: &Parts, batch: &Batch, number: u32) -> Option<Stall> {
     let activity = activity(parts, batch, number)?;
-    let usual = batch.pace.duration_within(80).max(batch.class_of(number)?.limits.estimate)?;
+    let usual =
+        batch.pace.duration_within(80).max(batch.class_of(number)?.options.resources.estimate)?;
     let attempt = batch.task(number)?.holds().first()?.attempt;
     (activity.elapsed >= usual.saturating_mul(TIMES_THE_USUAL).max(SHORTEST_STALL)).then(|| Stall {
         task: batch.label(number),

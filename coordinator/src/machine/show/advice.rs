@@ -4,7 +4,7 @@ use crate::machine::parts::Parts;
 use crate::machine::plan::may_run_on;
 use crate::machine::tasks::{Batch, Class};
 use bytesize::ByteSize;
-use scavenge_common::problem::{Kind, Problem};
+use scavenge_common::problem::{Problem, ProblemKind};
 use scavenge_common::protocol::worker::WorkerInfo;
 use scavenge_common::seats::{Needs, WHOLE_GPU};
 use scavenge_common::text::spelt_memory;
@@ -16,7 +16,9 @@ const MOST_ON_A_CARD: u64 = 8;
 pub fn on(parts: &Parts, batch: &Batch) -> Vec<Problem> {
     // Where each row has its own needs, no one value would suit them.
     let is_meant = |it: &Class| {
-        it.counts.waiting > 0 && it.limits.columns.is_empty() && it.limits.gang.is_none()
+        it.counts.waiting > 0
+            && it.options.resources.columns.is_empty()
+            && it.options.execution.gang.is_none()
     };
     let Some(class) = batch.classes().filter(is_meant).max_by_key(|it| it.counts.waiting) else {
         return Vec::new();
@@ -24,16 +26,16 @@ pub fn on(parts: &Parts, batch: &Batch) -> Vec<Problem> {
     let workers =
         Vec::from_iter(parts.roster.available().filter(|it| may_run_on(&parts.fleets, class, it)));
     let advice = sharing(class, &workers).into_iter().chain(less_memory(class, &workers));
-    advice.map(|problem| problem.about(Kind::Underused)).collect()
+    advice.map(|problem| problem.about(ProblemKind::Underused)).collect()
 }
 
-fn sharing(Class { batch, limits, .. }: Class, workers: &[&WorkerInfo]) -> Option<Problem> {
+fn sharing(Class { batch, options, .. }: Class, workers: &[&WorkerInfo]) -> Option<Problem> {
     let (busy, bytes) = (batch.appetite.utilisation.get()?, batch.appetite.gpu_memory.get()?);
     let cards = workers.iter().flat_map(|it| &it.card_memory).filter(|it| **it > 0);
     let card = u64::from(*cards.min()?) << 20;
     let by_memory = card / 100 * PERCENT_TO_FILL / bytes.max(1);
     let count = (PERCENT_TO_FILL / busy.max(1)).min(by_memory).min(MOST_ON_A_CARD);
-    if count < 2 || limits.needs.gpus.is_some_and(|gpus| gpus != WHOLE_GPU) {
+    if count < 2 || options.resources.needs.gpus.is_some_and(|gpus| gpus != WHOLE_GPU) {
         return None;
     }
     let share = f64::from(WHOLE_GPU / count as u32) / f64::from(WHOLE_GPU);
@@ -48,8 +50,9 @@ fn sharing(Class { batch, limits, .. }: Class, workers: &[&WorkerInfo]) -> Optio
     ))
 }
 
-fn less_memory(Class { batch, limits, .. }: Class, workers: &[&WorkerInfo]) -> Option<Problem> {
-    let (needs, peak) = (limits.needs, u32::try_from(batch.appetite.memory.get()?).ok()?);
+fn less_memory(Class { batch, options, .. }: Class, workers: &[&WorkerInfo]) -> Option<Problem> {
+    let (needs, peak) =
+        (options.resources.needs, u32::try_from(batch.appetite.memory.get()?).ok()?);
     let enough = peak.saturating_add(peak / 4).checked_next_multiple_of(if peak > 8192 {
         1024
     } else {

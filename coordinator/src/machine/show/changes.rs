@@ -1,10 +1,10 @@
 //! What a submission changes in the options of its batch's tasks.
 
 use crate::machine::plan::Admission;
-use crate::machine::tasks::{Reach, Task, Tasks, given};
-use scavenge_common::batch::BatchSpec;
-use scavenge_common::options;
-use scavenge_common::problem::{Kind, Problem};
+use crate::machine::tasks::{Target, Task, Tasks, given};
+use scavenge_common::problem::{Problem, ProblemKind};
+use scavenge_common::spec::BatchSpec;
+use scavenge_common::spec::flags::Flags;
 use scavenge_common::text::counted;
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -28,13 +28,15 @@ pub fn changes_of(
             unlisted.entry(group).and_modify(|count| *count -= 1);
         }
     }
+    let is_for_all = matches!(admission.target, Target::Batch { .. });
     let changes = |group| {
-        let old = given(&batch.record, group).clone().within(batch.limits());
-        options::changes(&old, &admission.reach.outcome(&old, &spec.limits, batch.limits()))
+        let old = given(&batch.record, group);
+        let new = admission.target.outcome(old, &spec.options, batch.options());
+        let new_spec = if is_for_all { spec } else { batch.spec() };
+        Flags::of_task(batch.spec(), old).changes_to(&Flags::of_task(new_spec, &new))
     };
     let all =
         |groups: Vec<_>| Vec::from_iter(BTreeSet::from_iter(groups.into_iter().flat_map(changes)));
-    let is_for_all = matches!(admission.reach, Reach::Batch { .. });
     unlisted.retain(|group, count| is_for_all && *count > 0 && !changes(*group).is_empty());
     listed.extend(is_for_all.then_some(None));
     let warning = (!unlisted.is_empty()).then(|| {
@@ -44,7 +46,7 @@ pub fn changes_of(
             format!("this command also changes {count} of {name} that it does not list: {changes}"),
             "the earlier command changes them back, and --only-listed keeps a command's options to its own inputs",
         )
-        .about(Kind::OptionsChanged)
+        .about(ProblemKind::OptionsChanged)
     });
     (all(listed.into_iter().collect()), warning)
 }

@@ -3,7 +3,7 @@
 use crate::machine::format::{History, Loss, Told};
 use nix::sys::signal::Signal;
 use scavenge_common::ids::{AttemptId, Name};
-use scavenge_common::problem::{Kind, Problem};
+use scavenge_common::problem::{Problem, ProblemKind};
 use scavenge_common::protocol::view::AttemptView;
 use scavenge_common::time::brief;
 use scavenge_common::verdict::Verdict;
@@ -48,5 +48,5 @@ pub(super) fn lost_work(task: &str, loss: Loss) -> Problem {
             save(&format!("on {}", Signal::try_from(number).map_or("its signal", Signal::as_str)))
         ),
     };
-    Problem::tasks(cause, hint).about(Kind::LostWork)
+    Problem::tasks(cause, hint).about(ProblemKind::LostWork)
 }

@@ -6,7 +6,7 @@ use crate::machine::format::{Notice, Occasion};
 use crate::machine::parts::Parts;
 use crate::machine::plan::has_ended;
 use crate::machine::tasks::Batch;
-use scavenge_common::problem::{Kind, Problem};
+use scavenge_common::problem::{Problem, ProblemKind};
 use scavenge_common::protocol::view::TaskState;
 use scavenge_common::text::{counted, harmless};
 
@@ -39,7 +39,8 @@ pub fn news_of(parts: &Parts, batch: &Batch) -> Option<(Occasion, Notice)> {
     let obstacle = obstacles.get(batch).filter(|_| counts.waiting > 0);
     // The user knows of a stop.
     let problem = obstacle.filter(|it| {
-        it.problem.kind != Kind::Stopped && (it.is_final() || it.problem.kind == Kind::DiskFull)
+        it.problem.kind != ProblemKind::Stopped
+            && (it.is_final() || it.problem.kind == ProblemKind::DiskFull)
     });
     let problem = problem.map(|it| &it.problem).or(batch.record.refusal.as_ref());
     if !is_over && problem.is_none() {

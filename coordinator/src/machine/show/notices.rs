@@ -9,9 +9,9 @@ use crate::machine::format::{Chore, Files};
 use crate::machine::parts::Parts;
 use crate::machine::plan::{FRUITLESS_EVICTIONS, calls_for};
 use crate::machine::tasks::Batch;
-use scavenge_common::batch::Limits;
-use scavenge_common::problem::{Kind, Problem};
+use scavenge_common::problem::{Problem, ProblemKind};
 use scavenge_common::protocol::client::Removal;
+use scavenge_common::spec::Options;
 use scavenge_common::time::seconds;
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -38,7 +38,7 @@ pub fn notices<'a>(
                     hardware.node
                 ),
             )
-            .about(Kind::Quarantine),
+            .about(ProblemKind::Quarantine),
         );
     }
     notices.extend(retired_seats(parts).chain(yielded_gpus(parts)));
@@ -66,7 +66,7 @@ pub fn notices<'a>(
 
 pub fn stuck(parts: &Parts, lane: &Lane) -> Option<Problem> {
     let hint = "mend that; the coordinator keeps trying, and loses nothing";
-    Some(Problem::pool(parts.chores.stuck().get(lane)?, hint).about(Kind::StuckFiles))
+    Some(Problem::pool(parts.chores.stuck().get(lane)?, hint).about(ProblemKind::StuckFiles))
 }
 
 pub fn removals(parts: &Parts) -> Vec<Removal> {
@@ -79,10 +79,11 @@ pub fn removals(parts: &Parts) -> Vec<Removal> {
 }
 
 pub fn remarks_on(parts: &Parts, batch: &Batch) -> impl Iterator<Item = Problem> {
-    let shares = |limits: &Limits| limits.mps || limits.needs.is_a_share();
-    let shares = shares(batch.limits()) || batch.classes.all().iter().any(|it| shares(&it.limits));
+    let shares = |options: &Options| options.execution.mps || options.resources.needs.is_a_share();
+    let shares =
+        shares(batch.options()) || batch.classes.all().iter().any(|it| shares(&it.options));
     let remarks =
-        parts.roster.remarks().iter().filter(move |it| shares || it.kind == Kind::Unwarned);
+        parts.roster.remarks().iter().filter(move |it| shares || it.kind == ProblemKind::Unwarned);
     remarks.cloned().chain(loss_in(batch))
 }
 
@@ -127,7 +128,7 @@ fn stranded_in(parts: &Parts, batch: &Batch) -> Option<Problem> {
                 .to_owned()
         }
     };
-    Some(Problem::tasks(cause, hint).about(Kind::LostWork))
+    Some(Problem::tasks(cause, hint).about(ProblemKind::LostWork))
 }
 
 fn loss_in(batch: &Batch) -> Option<Problem> {

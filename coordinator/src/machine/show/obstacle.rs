@@ -1,4 +1,4 @@
-use scavenge_common::problem::{Kind, Problem};
+use scavenge_common::problem::{Problem, ProblemKind};
 
 /// What keeps work from starting, in words.
 #[derive(Clone)]
@@ -28,7 +28,7 @@ impl Gravity {
 }
 
 impl Obstacle {
-    pub fn about(self, kind: Kind) -> Self {
+    pub fn about(self, kind: ProblemKind) -> Self {
         Self { problem: self.problem.about(kind), ..self }
     }
 

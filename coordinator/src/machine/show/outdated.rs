@@ -4,8 +4,8 @@ use crate::machine::format::Goal;
 use crate::machine::numbers::Numbers;
 use crate::machine::parts::Parts;
 use crate::machine::tasks::{Batch, Task};
-use scavenge_common::batch::Limits;
-use scavenge_common::problem::{Kind, Problem};
+use scavenge_common::problem::{Problem, ProblemKind};
+use scavenge_common::spec::Options;
 use scavenge_common::template::has_placeholder;
 use scavenge_common::text::counted;
 use scavenge_common::time::{brief, seconds};
@@ -17,22 +17,25 @@ const MOST_RANGES: usize = 12;
 const TIMES_QUICKER: u32 = 4;
 
 /// What a submission should tell of its batch's done tasks. `before` are its limits so far.
-pub fn caveats(parts: &Parts, batch: &Batch, before: &Limits) -> Vec<Problem> {
+pub fn caveats(parts: &Parts, batch: &Batch, before: &Options) -> Vec<Problem> {
     let mut caveats = Vec::from_iter(by_options(batch).into_iter().chain(by_inputs(parts, batch)));
-    if batch.limits().keeps_checkpoint && !before.keeps_checkpoint && batch.counts.done > 0 {
+    if batch.options().saving.keep_checkpoint
+        && !before.saving.keep_checkpoint
+        && batch.counts.done > 0
+    {
         let cause = format!(
             "--keep-checkpoint comes too late for {} of {}",
             counted(batch.counts.done, "done task"),
             batch.name()
         );
         let hint = "the same command with --redo computes them again";
-        caveats.push(Problem::tasks(cause, hint).about(Kind::Outdated));
+        caveats.push(Problem::tasks(cause, hint).about(ProblemKind::Outdated));
     }
     caveats
 }
 
 pub fn by_options(batch: &Batch) -> Option<Problem> {
-    let goal = Goal::of(batch.limits());
+    let goal = Goal::of(batch.options());
     let unmet =
         |era| batch.record.eras.goal_in(era).map(|it| goal.unmet_by(it)).unwrap_or_default();
     let is_outdated = |era| !unmet(era).is_empty();
@@ -104,7 +107,7 @@ pub fn too_quick(batch: &Batch) -> Option<Problem> {
         "check those files, delete any that are cut short, and run `scavenge retry --redo {tasks}`; \
          --makes PATH prevents this, and `scavenge run` with --keep-done accepts what is there"
     );
-    Some(Problem::tasks(cause, hint).about(Kind::HalfWritten))
+    Some(Problem::tasks(cause, hint).about(ProblemKind::HalfWritten))
 }
 
 /// How many done tasks are of such eras, if any are.
@@ -124,7 +127,7 @@ fn with_remedy(cause: String, batch: &Batch, is_outdated: impl Fn(&Task) -> bool
         "`scavenge retry --redo {tasks}` computes again; `scavenge run` with --keep-done accepts \
          what is there"
     );
-    Problem::tasks(cause, hint).about(Kind::Outdated)
+    Problem::tasks(cause, hint).about(ProblemKind::Outdated)
 }
 
 /// `1,5-9`

@@ -47,21 +47,22 @@ fn unusable(parts: &Parts, fleet: &Fleet) -> Option<Problem> {
     if fleet.record.size == 0 || classes.clone().any(|it| is_served_by(it, fleet)) {
         return None;
     }
-    let Class { batch, limits, .. } = classes.next()?;
+    let Class { batch, options, .. } = classes.next()?;
     let (name, batch) = (fleet.principal(), batch.name());
     let place = if name == fleet.name() { "" } else { " in its --fallback" };
-    let capacity = fleet.shape_for(limits.needs).capacity.beside(limits.needs);
+    let capacity =
+        fleet.shape_for(options.resources.needs).capacity.beside(options.resources.needs);
     let moves = format!(
         "the command that runs {batch}, with --fleet {name} in place of --pilots or --local, moves it there"
     );
-    let (why, hint) = match &limits.fleet {
+    let (why, hint) = match &options.home.fleet {
         Some(own) if own != name => (
             format!("runs only on fleet {own}"),
             format!("{moves}; `scavenge pilots scale {own} N` gives its own more pilots"),
         ),
-        _ if limits.local => ("was run with --local".to_owned(), moves),
+        _ if options.home.local => ("was run with --local".to_owned(), moves),
         _ => (
-            format!("needs {}, and its pilots have {capacity}", limits.needs),
+            format!("needs {}, and its pilots have {capacity}", options.resources.needs),
             format!(
                 "`scavenge pilots add N --fleet {name}` with a larger --gres, --cpus-per-task or --mem{place} mends that"
             ),

@@ -2,7 +2,7 @@
 
 use crate::machine::plan::{Holdup, holdup};
 use crate::machine::tasks::{Batch, State, Tasks};
-use scavenge_common::problem::{Kind, Problem};
+use scavenge_common::problem::{Problem, ProblemKind};
 use scavenge_common::text::{Text, counted};
 use std::collections::BTreeSet;
 
@@ -62,7 +62,7 @@ pub fn stranding(
         "mend the cause; after {}, the later steps follow by themselves",
         Vec::from_iter(remedies).join(" and ")
     );
-    (count > 0).then(|| Problem::tasks(cause, hint).about(Kind::Awaits))
+    (count > 0).then(|| Problem::tasks(cause, hint).about(ProblemKind::Awaits))
 }
 
 fn fate(batch: &Batch, number: u32) -> &'static str {
@@ -74,5 +74,5 @@ fn fate(batch: &Batch, number: u32) -> &'static str {
 }
 
 fn step_before(batch: &Batch) -> String {
-    batch.limits().after_each.iter().map(|link| format!("batch {}", link.batch)).collect()
+    batch.spec().links.after_each.iter().map(|link| format!("batch {}", link.batch)).collect()
 }

@@ -6,7 +6,7 @@ use crate::machine::parts::Parts;
 use crate::machine::plan::{Admission, passes_of};
 use crate::machine::tasks::{Batch, Change};
 use scavenge_common::input::{InputRef, column_key};
-use scavenge_common::problem::{Kind, Problem};
+use scavenge_common::problem::{Problem, ProblemKind};
 use scavenge_common::protocol::client::{Preview, Request};
 use scavenge_common::text::counted;
 use std::collections::BTreeMap;
@@ -27,9 +27,9 @@ pub fn preview(parts: &Parts, request: &Request) -> Result<Preview, Problem> {
     for Pass { batch, action, numbers, .. } in with_successors(parts, passes) {
         let Some(batch) = parts.tasks.batch(batch) else { continue };
         let tasks = numbers.into_iter().flatten().filter_map(|number| batch.task(number));
-        let change = Change::asked(action, batch.limits());
+        let change = Change::asked(action, batch.options());
         let mut changed = tasks.filter(|task| task.admits(&change)).peekable();
-        if changed.peek().is_some() && batch.record.spec.script.is_none() {
+        if changed.peek().is_some() && !batch.spec().is_job_script() {
             preview.recipes.push((batch.name().clone(), batch.record.spec.recipe.clone()));
         }
         if action == Action::Redo {
@@ -91,7 +91,7 @@ fn other_columns(batch: &Batch, row: &InputRef) -> Option<Problem> {
         "to keep those results and compute nothing again, run the table with its earlier columns; \
          `scavenge cancel {name}` ends new tasks that have gone in"
     );
-    Some(Problem::usage(cause, hint).about(Kind::OtherWork))
+    Some(Problem::usage(cause, hint).about(ProblemKind::OtherWork))
 }
 
 /// By key, each as it is spelt.

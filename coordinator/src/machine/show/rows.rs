@@ -8,7 +8,7 @@ use crate::machine::plan::select;
 use crate::machine::tasks::{Batch, Hold, State, Task};
 use scavenge_common::ids::TaskId;
 use scavenge_common::problem::Problem;
-use scavenge_common::protocol::client::{Outputs, Selection};
+use scavenge_common::protocol::client::{OutputPage, Selection};
 use scavenge_common::protocol::view::{AttemptView, TaskPage, TaskState, TaskView};
 use std::collections::BTreeMap;
 
@@ -54,14 +54,14 @@ pub fn outputs(
     parts: &Parts,
     tasks: &Selection,
     after: Option<TaskId>,
-) -> Result<Option<Outputs>, Problem> {
+) -> Result<Option<OutputPage>, Problem> {
     let page = |(batch, numbers): (&Batch, Numbers)| {
         let extent = |number| match batch.task(number)?.state {
             State::Done(outcome) if outcome.has_output => Some((number, outcome.extent)),
             _ => None,
         };
         let extents: Vec<_> = numbers.iter().filter_map(extent).take(OUTPUTS_PER_PAGE).collect();
-        (!extents.is_empty()).then(|| Outputs {
+        (!extents.is_empty()).then(|| OutputPage {
             id: batch.id(),
             batch: batch.name().clone(),
             extents,
@@ -127,7 +127,7 @@ fn row(
         usage: (results && task.is_gauged).then(Default::default),
         elapsed,
         stall: stall(parts, batch, number),
-        members: batch.class_of(number)?.limits.members(),
+        members: batch.class_of(number)?.options.execution.members(),
         history: history.then(|| running_attempts(parts, task)),
         remedy,
         peak_memory: Some(task.peak_memory).filter(|peak| *peak > 0),

@@ -15,10 +15,11 @@ use scavenge_common::text::spelt_memory;
 use scavenge_common::time::brief;
 
 /// For a class of whose `ready` tasks the present workers could seat none.
-pub fn lack_of_seats(search: &Search, class: Class, ready: &[&Task]) -> Option<Obstacle> {
+pub fn lack_of_seats(search: &Search, class: Class, ready: &[u32]) -> Option<Obstacle> {
+    let ready = Vec::from_iter(ready.iter().filter_map(|number| class.batch.task(*number)));
     let (parts, first) = (search.parts, ready.first()?);
     let fleets = || fleets_for(parts, class.batch).filter(|fleet| calls_for(class, fleet));
-    let shape = |fleet: &Fleet| fleet.shape_for(class.limits.needs);
+    let shape = |fleet: &Fleet| fleet.shape_for(class.options.resources.needs);
     let suits = |fleet: &&Fleet| ready.iter().any(|task| fits(class, task, shape(fleet)));
     let suitable: Vec<&Fleet> = fleets().filter(suits).collect();
     if suitable.is_empty() {
@@ -36,7 +37,7 @@ pub fn lack_of_seats(search: &Search, class: Class, ready: &[&Task]) -> Option<O
     let troubles: Option<Vec<_>> = suitable.iter().map(|it| trouble_of(parts, it)).collect();
     let trouble = troubles.and_then(|all| all.into_iter().min_by_key(|it| it.gravity));
     let gathering = || {
-        let (size, there) = (class.limits.gang?, search.free_seats(class, first));
+        let (size, there) = (class.options.execution.gang?, search.free_seats(class, first));
         (there > 0 && !search.bars_hardware()).then(|| {
             Passing.because(
                 format!("a gang of {} has {there} of its {size} seats", class.batch.name()),
@@ -48,7 +49,8 @@ pub fn lack_of_seats(search: &Search, class: Class, ready: &[&Task]) -> Option<O
 }
 
 fn too_few_seats(parts: &Parts, class: Class) -> Problem {
-    let (name, size, most) = (class.batch.name(), class.limits.members(), most_seats(parts, class));
+    let (name, size, most) =
+        (class.batch.name(), class.options.execution.members(), most_seats(parts, class));
     Problem::pool(
         format!("a gang of {name} needs {size} seats at once, but its workers have at most {most}"),
         "provide more, as with `scavenge pilots scale FLEET N`, or ask for a smaller --gang",
@@ -81,12 +83,12 @@ fn lack_of_workers(parts: &Parts, class: Class, task: &Task) -> Problem {
             "start another worker, or look for a quarantine in `scavenge status`",
         );
     }
-    match &class.limits.fleet {
+    match &class.options.home.fleet {
         Some(fleet) => Problem::pool(
             format!("{name} runs only on fleet {fleet}, which has no pilots"),
             format!("`scavenge pilots add N --fleet {fleet}` provides some"),
         ),
-        None if class.limits.local => Problem::pool(
+        None if class.options.home.local => Problem::pool(
             format!("no worker is connected to run {name}, and pilots are not for --local batches"),
             "`scavenge resume --local` starts this machine's; the command that runs it, with \
              --pilots N in place of --local, moves it to Slurm",
@@ -99,7 +101,7 @@ fn lack_of_workers(parts: &Parts, class: Class, task: &Task) -> Problem {
 }
 
 fn misfit(class: Class, task: &Task, shape: PilotShape, who: &str) -> Problem {
-    let (name, needs) = (class.batch.name(), class.limits.needs);
+    let (name, needs) = (class.batch.name(), class.options.resources.needs);
     match shape.lifetime {
         Some(lifetime) if shape.capacity.seats_for(needs) > 0 => Problem::pool(
             format!(
@@ -122,7 +124,7 @@ fn misfit(class: Class, task: &Task, shape: PilotShape, who: &str) -> Problem {
 
 /// Any other fleet would pass over a batch that is tied to one, or that runs where its parent does.
 fn larger_workers(class: Class) -> String {
-    let (name, needs) = (class.batch.name(), class.limits.needs);
+    let (name, needs) = (class.batch.name(), class.options.resources.needs);
     let gres = match needs.whole_gpus() {
         0 => "none".to_owned(),
         count => format!("gpu:{count}"),
@@ -131,7 +133,7 @@ fn larger_workers(class: Class) -> String {
     let memory = Some(needs.least_memory()).filter(|it| *it > 0).map(spelt_memory);
     let memory = memory.map(|size| format!(" --mem {size}")).unwrap_or_default();
     let options = format!("--partition P --gres {gres}{cpus}{memory}");
-    match &class.limits.fleet {
+    match &class.options.home.fleet {
         Some(fleet) => format!(
             "{name} runs only on fleet {fleet}; `scavenge pilots add N --fleet {fleet} {options}` \
              makes its pilots larger. Or make such a fleet under another name, and add --fleet NAME \

@@ -41,10 +41,10 @@ pub fn status(parts: &Parts) -> Status {
         }
     }
     for batch in tasks.batches() {
-        let (mut counts, limits, seated) = (batch.counts, batch.limits(), seated(parts, batch));
+        let (mut counts, options, seated) = (batch.counts, batch.options(), seated(parts, batch));
         let stalls = stalls(parts, batch, &seated);
         let time_left =
-            if stalls.is_empty() { batch.pace.time_left(counts, limits, *now) } else { None };
+            if stalls.is_empty() { batch.pace.time_left(counts, options, *now) } else { None };
         let is_stuck = counts.running == 0 && counts.waiting > 0;
         status.finishing += count_only_seated(&mut counts, seated.len());
         status.tasks.add(counts);
@@ -57,9 +57,9 @@ pub fn status(parts: &Parts) -> Status {
             tasks: counts,
             evictions: batch.totals.evictions,
             paused: batch.is_paused() && batch.counts.waiting > 0,
-            priority: limits.priority,
-            fleet: limits.fleet.clone(),
-            local: limits.local,
+            priority: options.resources.priority,
+            fleet: options.home.fleet.clone(),
+            local: options.home.local,
             eta_seconds: time_left.map(|left| left.as_secs()),
             dead_end: if is_stuck { obstacles.dead_end(batch) } else { None },
         });

@@ -6,11 +6,12 @@ use super::pipeline;
 use super::seats::lack_of_seats;
 use crate::machine::parts::Parts;
 use crate::machine::plan::{
-    FRUITLESS_EVICTIONS, Holdup, Search, Wait, can_start, gate, holdup, reserved_ahead_of,
+    FRUITLESS_EVICTIONS, Holdup, Place, Search, Wait, batch_wait, can_start, holdup,
+    reserved_ahead_of,
 };
 use crate::machine::tasks::{Batch, Class, State};
 use scavenge_common::ids::BatchId;
-use scavenge_common::problem::{Kind, Problem};
+use scavenge_common::problem::{Problem, ProblemKind};
 use scavenge_common::text::counted;
 use scavenge_common::time::brief;
 use std::collections::BTreeMap;
@@ -57,14 +58,21 @@ impl<'a> Obstacles<'a> {
 
     /// What would end the wait of one task.
     pub fn remedy(&self, batch: &Batch, number: u32) -> Option<Problem> {
-        if self.is_held_back(batch, number) {
+        if batch
+            .class_of(number)
+            .is_some_and(|class| self.wait(class, number) == Some(Wait::StepBefore))
+        {
             return pipeline::stranding(&self.search.parts.tasks, batch, [number].into_iter());
         }
         self.get(batch).map(|obstacle| obstacle.problem.clone())
     }
 
-    fn is_held_back(&self, batch: &Batch, number: u32) -> bool {
-        batch.is_held(number) && gate(self.search.parts, batch).is_ok()
+    /// As placement finds it, which looks at reservations second.
+    fn wait(&self, class: Class, number: u32) -> Option<Wait> {
+        let wait = |reserved: &[_]| {
+            can_start(&self.search, class, number, Place::FreeSeats(reserved)).err()
+        };
+        wait(&[]).or_else(|| wait(&reserved_ahead_of(self.search.parts, class, number)))
     }
 
     /// The one reason for which a task of the class waits.
@@ -80,21 +88,15 @@ impl<'a> Obstacles<'a> {
                     parts.roster.get(*worker)?.info.node
                 ));
             }
-            (State::Waiting(_), _) if self.is_held_back(batch, number) => {
-                return Some(pipeline::reason(&parts.tasks, batch, number));
-            }
-            (State::Waiting(_), Some(Obstacle { problem, .. })) => {
+            (State::Waiting(_), Some(Obstacle { problem, .. })) if !batch.is_held(number) => {
                 return problem.cause.lines().next().map(String::from);
             }
-            (State::Waiting(_), None) => {
-                // As placement does, which looks at reservations second.
-                let wait = |reserved: &[_]| can_start(&self.search, class, task, reserved).err();
-                wait(&[]).or_else(|| wait(&reserved_ahead_of(parts, class, number)))
-            }
+            (State::Waiting(_), _) => self.wait(class, number),
             _ => return None,
         };
-        Some(match (wait, class.limits.gang) {
-            (Some(Wait::Backoff(time)), _) => {
+        Some(match (wait, class.options.execution.gang) {
+            (Some(Wait::StepBefore), _) => pipeline::reason(&parts.tasks, batch, number),
+(Some(Wait::Backoff(time)), _) => {
                 format!("retries in {}", brief(time.since(parts.now)))
             }
             (Some(Wait::Capped), _) => "waits, as --max-running allows no more at once".into(),
@@ -116,53 +118,53 @@ impl<'a> Obstacles<'a> {
             }
             (Some(Wait::Busy), None) => "waits for a seat".into(),
             // Every other wait is its whole batch's, and is an obstacle.
-            _ => "is about to start".into(),
+            (Some(_), _) => self.get(batch)?.problem.cause.lines().next()?.into(),
+            (None, _) => "is about to start".into(),
         })
     }
 
     fn find(&mut self, batch: &Batch) -> Option<Obstacle> {
         let (search, name) = (&self.search, batch.name());
-        let gate = gate(search.parts, batch);
-        if gate.is_ok() && batch.is_held_back() {
-            return self.wait_for_steps(batch);
-        }
         // Of each class, so that none that could go on is missed.
         let each = (MOST_TASKS_LOOKED_AT / batch.classes.all().len().max(1)).max(1);
         let ready = batch
             .classes()
-            .map(|class| (class, Vec::from_iter(class.ready().take(each).map(|it| it.2))));
+            .map(|class| (class, Vec::from_iter(class.ready().take(each).map(|it| it.1))));
         let ready = ready.filter(|(_, tasks)| !tasks.is_empty());
         let shared = || {
             let tasks = ready
                 .clone()
                 .flat_map(|(class, tasks)| tasks.into_iter().map(move |it| (class, it)));
-            let mut waits = tasks.map(|(class, task)| can_start(search, class, task, &[]).err());
+            let mut waits = tasks.map(|(class, number)| {
+                can_start(search, class, number, Place::FreeSeats(&[])).err()
+            });
             let first = waits.next()?.filter(|it| matches!(it, Wait::NoWorker | Wait::Isolated))?;
             waits.all(|other| other.as_ref() == Some(&first)).then_some(first)
         };
-        Some(match gate.err().or_else(shared)? {
+        Some(match batch_wait(search.parts, batch).or_else(shared)? {
             Wait::Stopped => Final
                 .because("the pool is stopped", "`scavenge resume` starts it again")
-                .about(Kind::Stopped),
-            Wait::DiskFull => Passing.of(full_disk(search.parts)).about(Kind::DiskFull),
-            Wait::Paused => Final.of(pause_of(batch)).about(Kind::Paused),
+                .about(ProblemKind::Stopped),
+            Wait::DiskFull => Passing.of(full_disk(search.parts)).about(ProblemKind::DiskFull),
+            Wait::Paused => Final.of(pause_of(batch)).about(ProblemKind::Paused),
             Wait::AwaitsRemoved(removed)
-                if batch.limits().after_each.iter().any(|it| it.batch == removed) =>
+                if batch.spec().links.after_each.iter().any(|it| it.batch == removed) =>
             {
                 Final
                     .because(
                         format!("{name} needs the results of batch {removed}, which was removed"),
                         format!("submit {removed} again, or {name} without --after-each"),
                     )
-                    .about(Kind::Awaits)
+                    .about(ProblemKind::Awaits)
             }
             Wait::AwaitsRemoved(removed) => Final
                 .because(
                     format!("{name} waits for batch {removed}, which was removed unfinished"),
                     format!("submit {removed} again, or {name} without that --after"),
                 )
-                .about(Kind::Awaits),
-            Wait::Awaits(others) => self.wait_for(batch, &others)?.about(Kind::Awaits),
+                .about(ProblemKind::Awaits),
+            Wait::Awaits(others) => self.wait_for(batch, &others)?.about(ProblemKind::Awaits),
+            Wait::StepBefore => self.wait_for_steps(batch)?,
             Wait::Clearing => Routine.because(
                 format!("{name} waits while its tasks are changed, or its old results deleted"),
                 "it starts when that is done",
@@ -173,7 +175,7 @@ impl<'a> Obstacles<'a> {
                 // It is a dead end only if it is one for each class.
                 let first = lacks.next()?;
                 let lighter = if is_final(&first) { lacks.find(|it| !is_final(it)) } else { None };
-                lighter.unwrap_or(first)?.about(Kind::NoWorker)
+                lighter.unwrap_or(first)?.about(ProblemKind::NoWorker)
             }
             Wait::Isolated => Passing.because(
                 format!("tasks of {name} are {ISOLATED}"),
@@ -208,7 +210,7 @@ impl<'a> Obstacles<'a> {
             .problem
             .cause
             .insert_str(0, &format!("{} waits for batch {}, and ", batch.name(), other.name()));
-        Some(theirs.about(Kind::Awaits))
+        Some(theirs.about(ProblemKind::Awaits))
     }
 
     /// Only the first and the last link of a chain are named, so that its words do not grow with it.
@@ -269,7 +271,7 @@ fn pause_of(batch: &Batch) -> Problem {
         let error = task.trouble().error.as_deref().unwrap_or_default();
         format!("\n{}: {error}", batch.label(number))
     });
-    let why = match batch.limits().max_failures {
+    let why = match batch.spec().caps.max_failures {
         Some(most) => format!("--max-failures is {most}"),
         None => "none has succeeded".to_owned(),
     };

@@ -29,7 +29,7 @@ fn healing() -> FleetSpec {
 #[test]
 fn light_churn_costs_under_one_listing_a_minute_and_each_eviction_is_replaced_at_once() {
     for (pace, most) in [(None, 20), (Some(seconds(20)), 20 / 2)] {
-        let mut story = Story::with(100, Limits::default(), 4, FleetSpec { pace, ..fleet() });
+        let mut story = Story::with(100, Options::default(), 4, FleetSpec { pace, ..fleet() });
         story.pass(seconds(60));
         let submissions = story.calls.iter().filter(|it| matches!(it.1, Call::Submit(_)));
         let times = Vec::from_iter(submissions.map(|it| it.0));
@@ -50,7 +50,7 @@ fn light_churn_costs_under_one_listing_a_minute_and_each_eviction_is_replaced_at
 
 #[test]
 fn listings_that_lag_bring_no_extra_pilots_even_after_a_restart() {
-    let mut story = Story::of(9, Limits::default(), 1);
+    let mut story = Story::of(9, Options::default(), 1);
     story.lag = 1;
     story.pass(seconds(60));
     story.restart();
@@ -66,7 +66,7 @@ fn listings_that_lag_bring_no_extra_pilots_even_after_a_restart() {
 
 #[test]
 fn pilots_held_after_a_failed_launch_are_replaced_and_the_standby_stays() {
-    let mut story = Story::with(9, Limits::default(), 4, healing());
+    let mut story = Story::with(9, Options::default(), 4, healing());
     story.work_for(seconds(5), &[0]);
     let (reason, hint) = ("launch failed requeued held".into(), String::new());
     story.jobs[2..].fill(JobState::Pending(Some(Delay {
@@ -81,7 +81,7 @@ fn pilots_held_after_a_failed_launch_are_replaced_and_the_standby_stays() {
 
 #[test]
 fn jobs_that_ended_unlisted_long_before_a_restart_hold_nothing_up() {
-    let mut story = Story::of(9, Limits::default(), 1);
+    let mut story = Story::of(9, Options::default(), 1);
     (story.jobs[0], story.lag) = (JobState::Over(JobEnd::Preempted), 9);
     story.now = story.now + HOUR;
     story.restart();
@@ -93,7 +93,7 @@ fn jobs_that_ended_unlisted_long_before_a_restart_hold_nothing_up() {
 #[test]
 fn a_submit_limit_costs_one_pilot_its_place_unless_a_gang_needs_it() {
     for (gang, standbys) in [(None, 1), (Some(2), 0)] {
-        let mut story = Story::with(9, Limits { gang, ..Limits::default() }, 1, healing());
+        let mut story = Story::with(9, options(|it| it.execution.gang = gang), 1, healing());
         story.submit_limit = 2;
         story.apply(Event::Request(
             Ticket(2),
@@ -109,7 +109,7 @@ fn a_submit_limit_costs_one_pilot_its_place_unless_a_gang_needs_it() {
 #[test]
 fn the_last_few_go_to_the_fallback_only_once_they_hold_the_batch_up() {
     let spec = FleetSpec { fallback: Some(fleet().into()), ..fleet() };
-    let mut story = Story::with(2, Limits::default(), 1, spec);
+    let mut story = Story::with(2, Options::default(), 1, spec);
     story.connect(0, HOUR);
     story.end(1, Verdict::Done, seconds(200), None);
     story.apply(Event::Worker(WorkerId(0), FromWorker::Goodbye));
@@ -126,7 +126,7 @@ fn the_last_few_go_to_the_fallback_only_once_they_hold_the_batch_up() {
 
 #[test]
 fn the_standby_goes_in_second_outlives_a_restart_and_replaces_the_last_pilot() {
-    let mut story = Story::with(9, Limits::default(), 2, healing());
+    let mut story = Story::with(9, Options::default(), 2, healing());
     story.pass(seconds(5));
     story.restart();
     story.work_for(seconds(60), &[0, 2]);
@@ -142,7 +142,7 @@ fn the_standby_goes_in_second_outlives_a_restart_and_replaces_the_last_pilot() {
 
 #[test]
 fn work_that_waits_for_no_pilot_has_a_standby_whose_start_is_put_off() {
-    let mut story = Story::with(1, Limits::default(), 1, healing());
+    let mut story = Story::with(1, Options::default(), 1, healing());
     for _ in 0..300 {
         story.apply(Event::DiskProbed { full: true });
         story.pass(seconds(1));
@@ -160,8 +160,8 @@ fn work_that_waits_for_no_pilot_has_a_standby_whose_start_is_put_off() {
 #[test]
 fn pilots_are_offered_for_less_time_once_it_is_known_what_is_of_use() {
     let shortest = |minutes: Option<u64>, needs_full_time| {
-        let limits = Limits { estimate: minutes.map(|it| seconds(it * 60)), ..Limits::default() };
-        let story = Story::with(1, limits, 1, FleetSpec { needs_full_time, ..fleet() });
+        let options = options(|it| it.resources.estimate = minutes.map(|it| seconds(it * 60)));
+        let story = Story::with(1, options, 1, FleetSpec { needs_full_time, ..fleet() });
         story.orders()[0].shortest.map(|it| it.as_secs() / 60)
     };
     let cases = [(Some(10), false), (Some(10), true), (None, false), (Some(55), false)];

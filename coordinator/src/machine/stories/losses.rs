@@ -31,7 +31,7 @@ const LOST: Verdict = Verdict::Evicted(Eviction::Lost);
 
 #[test]
 fn a_finished_round_forgives_lost_workers() {
-    let mut story = Story::of(1, Limits { rounds: Some(500), ..Limits::default() }, 1);
+    let mut story = Story::of(1, options(|it| it.saving.rounds = Some(500)), 1);
     story.connect(0, HOUR);
     for round in 0..30 {
         story.end(2 * round + 1, LOST, seconds(1), None);
@@ -58,11 +58,10 @@ fn so_does_a_save_that_a_heartbeat_tells_of() {
 
 /// Four tasks share the one GPU of a worker that is killed `times`, and then comes back.
 fn after_kills(times: u64) -> Story {
-    let limits = Limits {
-        needs: Needs { gpus: Some(250), cpus: None, ..Needs::default() },
-        ..Limits::default()
-    };
-    let mut story = Story::of(4, limits, 1);
+    let options = options(|it| {
+        it.resources.needs = Needs { gpus: Some(250), cpus: None, ..Needs::default() }
+    });
+    let mut story = Story::of(4, options, 1);
     for _ in 0..times {
         story.connect(0, HOUR);
         story.apply(Event::WorkerDied(WorkerId(0)));
@@ -105,7 +104,7 @@ fn a_task_that_kills_its_worker_after_an_hour_is_the_only_one_to_fail() {
 fn a_removed_task_is_not_named_for_a_full_disk() {
     let mut story = Story::new(1, None);
     story.connect(0, HOUR);
-    story.submit(submission("other", 1, Limits::default()));
+    story.submit(submission("other", 1, Options::default()));
     story.end_with(
         1,
         Verdict::DiskFull,

@@ -9,7 +9,6 @@ mod seats;
 
 use super::format::{Hardware, RecordKey, Suspicion, Write};
 use super::*;
-use scavenge_common::batch::{BatchSpec, Limits, Recipe};
 use scavenge_common::fleet::{FleetSpec, PilotShape};
 use scavenge_common::ids::{BatchId, JobId, TaskId};
 use scavenge_common::input::Input;
@@ -19,6 +18,7 @@ use scavenge_common::protocol::client::{
 use scavenge_common::protocol::view::{Status, TaskView};
 use scavenge_common::protocol::worker::{FromWorker, Heartbeat, OutputSummary, Report, WorkerInfo};
 use scavenge_common::seats::Capacity;
+use scavenge_common::spec::{BatchSpec, Options, Recipe};
 use scavenge_common::time::seconds;
 use scavenge_common::verdict::{Eviction, Verdict};
 use scavenge_deploy::types::{JobEnd, JobState, ListedJob, Listing, Order, Refusal};
@@ -50,15 +50,15 @@ struct Story {
 impl Story {
     /// With one task.
     fn new(pilots: u32, estimate: Option<Duration>) -> Self {
-        Self::of(1, Limits { estimate, ..Limits::default() }, pilots)
+        Self::of(1, options(|it| it.resources.estimate = estimate), pilots)
     }
 
     /// Its fleet has no standby.
-    fn of(tasks: u32, limits: Limits, pilots: u32) -> Self {
-        Self::with(tasks, limits, pilots, fleet())
+    fn of(tasks: u32, options: Options, pilots: u32) -> Self {
+        Self::with(tasks, options, pilots, fleet())
     }
 
-    fn with(tasks: u32, limits: Limits, pilots: u32, fleet: FleetSpec) -> Self {
+    fn with(tasks: u32, options: Options, pilots: u32, fleet: FleetSpec) -> Self {
         let (now, (jobs, calls, standbys, store, left)) = (Timestamp(1 << 40), Default::default());
         let machine = Machine::new(seconds(60), false, now);
         let mut story = Self {
@@ -75,7 +75,7 @@ impl Story {
         };
         let placement =
             Placement::Pilots(FleetOrder { name: None, spec: fleet, size: pilots }.into());
-        story.submit(Submission { placement, ..submission("b", tasks, limits) });
+        story.submit(Submission { placement, ..submission("b", tasks, options) });
         // Pilots go in a second apart.
         story.pass(seconds((pilots.min(tasks).max(1) - 1).into()));
         story
@@ -266,12 +266,16 @@ fn fleet() -> FleetSpec {
     FleetSpec { shape, idle_exit: seconds(10), ..FleetSpec::default() }
 }
 
-fn submission(name: &str, tasks: u32, limits: Limits) -> Submission {
-    let (name, recipe, environment) =
-        (name.parse().unwrap(), Recipe::default(), Default::default());
+fn options(set: impl FnOnce(&mut Options)) -> Options {
+    let mut options = Options::default();
+    set(&mut options);
+    options
+}
+
+fn submission(name: &str, tasks: u32, options: Options) -> Submission {
     let input = |number: u32| Input::value_of(number.to_string().as_bytes()).unwrap();
     Submission {
-        spec: BatchSpec { name, recipe, limits, environment, process_settings: None, script: None },
+        spec: BatchSpec::new(name.parse().unwrap(), Recipe::default(), options),
         inputs: (1..=tasks).map(input).collect(),
         on_change: OnChange::Refuse,
         parent: None,

@@ -61,8 +61,8 @@ fn a_late_heartbeat_brings_no_dead_pilot_back() {
 
 #[test]
 fn a_local_batch_calls_for_no_pilots_until_it_is_run_anywhere() {
-    let mut story = Story::of(0, Limits::default(), 2);
-    let work = submission("here", 5, Limits::default());
+    let mut story = Story::of(0, Options::default(), 2);
+    let work = submission("here", 5, Options::default());
     story.submit(Submission { placement: Placement::Local, ..work.clone() });
     story.pass(seconds(60));
     assert_eq!(story.jobs, []);
@@ -76,7 +76,7 @@ fn a_local_batch_calls_for_no_pilots_until_it_is_run_anywhere() {
 fn a_fallback_that_is_too_small_says_so() {
     let mut story = Story::with(
         0,
-        Limits::default(),
+        Options::default(),
         1,
         FleetSpec {
             fallback: Some(fleet().into()),
@@ -85,7 +85,7 @@ fn a_fallback_that_is_too_small_says_so() {
         },
     );
     let needs = Needs { cpus: Some(2), ..Needs::default() };
-    let work = submission("wide", 1, Limits { needs, ..Limits::default() });
+    let work = submission("wide", 1, options(|it| it.resources.needs = needs));
     story.submit(Submission { placement: Placement::Fleet("default".parse().unwrap()), ..work });
     let problem = story.status().fleets.remove(1).unusable.unwrap();
     assert!(problem.cause.contains("default-fallback: wide needs"), "{}", problem.cause);

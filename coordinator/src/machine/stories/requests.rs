@@ -41,7 +41,7 @@ fn a_request_whose_reply_was_lost_takes_effect_once() {
 
 #[test]
 fn a_large_request_goes_in_slices_that_a_restart_finishes() {
-    let mut story = Story::of(MANY, Limits::default(), 1);
+    let mut story = Story::of(MANY, Options::default(), 1);
     let cancel = Request::Cancel(Selection::Pool);
     story.ask(7, &cancel);
     assert!(story.replies().is_empty() && story.status().tasks.waiting > 0);
@@ -65,7 +65,7 @@ fn a_large_request_goes_in_slices_that_a_restart_finishes() {
 
 #[test]
 fn a_restart_goes_on_purging_a_removed_batch() {
-    let mut story = Story::of(MANY, Limits::default(), 1);
+    let mut story = Story::of(MANY, Options::default(), 1);
     story.ask(7, &Request::Remove("b".parse().unwrap()));
     story.restart();
     assert!(story.left.iter().any(|effect| matches!(effect, Effect::Purge(BatchId(1)))));
@@ -74,12 +74,13 @@ fn a_restart_goes_on_purging_a_removed_batch() {
 
 #[test]
 fn a_long_chain_of_batches_is_explained_by_its_ends() {
-    let mut story = Story::of(0, Limits::default(), 0);
+    let mut story = Story::of(0, Options::default(), 0);
     for number in 0..200_u32 {
         let earlier =
             (number.saturating_sub(2)..number).map(|it| format!("c{it}").parse().unwrap());
-        let limits = Limits { after: earlier.collect(), ..Limits::default() };
-        story.submit(submission(&format!("c{number}"), 1, limits));
+        let mut work = submission(&format!("c{number}"), 1, Options::default());
+        work.spec.links.after = earlier.collect();
+        story.submit(work);
     }
     let reason = story.tasks().pop().unwrap().reason.unwrap();
     assert_eq!(
@@ -90,7 +91,10 @@ fn a_long_chain_of_batches_is_explained_by_its_ends() {
 
 #[test]
 fn a_coordinator_stays_until_it_has_told_of_a_batchs_end() {
-    let mut story = Story::of(1, Limits { notify: Some("mail".into()), ..Limits::default() }, 0);
+    let mut story = Story::of(1, Options::default(), 0);
+    let mut work = submission("b", 1, Options::default());
+    work.spec.links.notify = Some("mail".into());
+    story.submit(work);
     story.pass(seconds(5));
     assert!(story.machine.is_idle());
     story.ask(7, &Request::Cancel(Selection::Pool));

@@ -70,7 +70,7 @@ fn a_pilot_whose_host_was_out_of_reach_counts_again_when_it_returns() {
 fn a_pilot_that_is_held_for_memory_makes_way_for_one_twice_as_large() {
     let shape = PilotShape { capacity: Capacity { memory: Some(1000), ..ONE_GPU }, lifetime: None };
     let spec = FleetSpec { shape, most_memory: Some(8000), ..fleet() };
-    let mut story = Story::with(1, Limits::default(), 1, spec);
+    let mut story = Story::with(1, Options::default(), 1, spec);
     beat(&mut story, 0, false);
     let (reason, hint) = ("too much".into(), String::new());
     story.jobs[0] = JobState::Pending(Some(Delay { reason, outlook: Outlook::OutOfMemory, hint }));

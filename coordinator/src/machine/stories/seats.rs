@@ -42,7 +42,7 @@ fn pass_with_a_retired_seat(story: &mut Story, half_minutes: u32) {
 
 /// The task has failed on the first GPU, and has waited nine minutes for the second.
 fn last_try_beside_a_retired_seat() -> Story {
-    let mut story = Story::of(1, Limits { retries: 1, ..Limits::default() }, 1);
+    let mut story = Story::of(1, options(|it| it.retries.retries = 1), 1);
     story.jobs[0] = JobState::Running;
     beat(&mut story, true);
     story.end(1, Verdict::Failed(Failure::Exit(1)), seconds(1), None);
@@ -80,7 +80,7 @@ fn but_not_for_ever() {
 #[test]
 fn a_task_that_waits_for_the_fallback_beside_a_free_seat_says_so() {
     let with_fallback = FleetSpec { fallback: Some(fleet().into()), ..fleet() };
-    let mut story = Story::with(1, Limits::default(), 1, with_fallback);
+    let mut story = Story::with(1, Options::default(), 1, with_fallback);
     story.connect(0, HOUR);
     (1..=3).for_each(|it| story.end(it, Verdict::Evicted(Eviction::Preempted), seconds(1), None));
     story.pass(seconds(3));

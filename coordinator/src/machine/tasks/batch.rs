@@ -1,18 +1,19 @@
 //! One batch in memory: its inputs, its tasks, and what is derived from them.
 
-use super::appetite::Appetite;
 use super::change::{Change, Moved};
 use super::classes::{Classes, Traits, given};
 use super::inputs::Inputs;
 use super::line::Rank;
 use super::pace::Pace;
+use super::peak_usage::Appetite;
+use super::record::BatchChange;
 use super::task::{State, Task};
 use crate::machine::format::{BatchRecord, Turn};
 use crate::machine::numbers::Numbers;
-use scavenge_common::batch::Limits;
 use scavenge_common::ids::{BatchId, Name, TaskId};
 use scavenge_common::input::InputList;
 use scavenge_common::protocol::view::Counts;
+use scavenge_common::spec::{BatchSpec, Options};
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
 use std::time::Duration;
@@ -68,9 +69,13 @@ impl Batch {
         &self.record.spec.name
     }
 
-    /// Those of its spec. A task has those of its class.
-    pub fn limits(&self) -> &Limits {
-        &self.record.spec.limits
+    pub fn spec(&self) -> &BatchSpec {
+        &self.record.spec
+    }
+
+    /// The options of its spec. A task has those of its class.
+    pub fn options(&self) -> &Options {
+        &self.record.spec.options
     }
 
     pub fn id_of(&self, number: u32) -> TaskId {
@@ -112,7 +117,8 @@ impl Batch {
 
     /// How many more of its tasks may run now.
     pub fn allowance(&self) -> u64 {
-        self.limits()
+        self.spec()
+            .caps
             .max_running
             .map_or(u64::MAX, |most| u64::from(most).saturating_sub(self.counts.running))
     }
@@ -138,7 +144,7 @@ impl Batch {
 
     pub fn is_paused(&self) -> bool {
         let failed = self.counts.failed.saturating_sub(self.record.forgiven);
-        match self.limits().max_failures {
+        match self.spec().caps.max_failures {
             _ if self.record.breakdown.is_some() => true,
             Some(0) => false,
             Some(most) => failed >= u64::from(most),
@@ -153,17 +159,28 @@ impl Batch {
         self.enrol(first..=self.last_number());
     }
 
-    /// After a change to what its record says of its tasks' limits.
-    pub(super) fn reclassify(&mut self) {
-        (self.classes, self.held_back) = (Classes::new(&self.record), 0);
-        self.enrol(1..=self.last_number());
+    /// Keeps the classes and the measures in step with the record.
+    pub(super) fn change_record(&mut self, change: BatchChange) {
+        let classifiers =
+            |it: &BatchRecord| (it.spec.options.clone(), it.groups.clone(), it.lessons.clone());
+        let (before, spec) = (classifiers(&self.record), self.record.spec.clone());
+        self.record.apply(change, self.counts);
+        if spec.recipe != self.spec().recipe {
+            self.pace.forget_durations();
+            self.appetite = Default::default();
+        }
+        if before != classifiers(&self.record) {
+            (self.classes, self.held_back) = (Classes::new(&self.record), 0);
+            self.enrol(1..=self.last_number());
+        }
     }
 
     /// Puts tasks that are in no class into theirs.
     fn enrol(&mut self, numbers: RangeInclusive<u32>) {
         let (first, last) = numbers.into_inner();
         // Millions of tasks that nothing sets apart go in as one range.
-        let is_uniform = self.record.groups.is_empty() && self.limits().columns.is_empty();
+        let is_uniform =
+            self.record.groups.is_empty() && self.options().resources.columns.is_empty();
         let last_apart = match is_uniform {
             true => (self.tasks.len() as u32).max(self.held.last().unwrap_or(0)).max(first - 1),
             false => last,
@@ -225,7 +242,7 @@ impl Batch {
         // Pools before format 5 do not say.
         if stored.has_checkpoint() && stored.warning.is_none() {
             stored.warning =
-                given(&self.record, self.classes.group_of(number)).checkpoint.map(Box::new);
+                given(&self.record, self.classes.group_of(number)).saving.checkpoint.map(Box::new);
         }
         if let Some(outcome) = stored.outcome() {
             self.pace.learn_duration(outcome.took);

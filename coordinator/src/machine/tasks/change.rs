@@ -3,12 +3,12 @@
 use super::ending::Ending;
 use super::task::{Crew, Hold, Outcome, Run, State, Task};
 use crate::machine::format::{Action, Gang, MemberEnd, PastSeat, Racer, Trouble, Turn, WorkerSeat};
-use scavenge_common::batch::Limits;
 use scavenge_common::ids::WorkerId;
 use scavenge_common::output::kibibytes;
 use scavenge_common::protocol::gang::{GangCommand, MemberState};
 use scavenge_common::protocol::worker::{Folders, Report};
 use scavenge_common::seats::Seat;
+use scavenge_common::spec::Options;
 use scavenge_common::time::Timestamp;
 use scavenge_common::verdict::Failure;
 
@@ -18,7 +18,9 @@ const FAILED_SEATS_KEPT: usize = 4;
 pub enum Change<'a> {
     Start {
         run: Run,
-        limits: &'a Limits,
+        options: &'a Options,
+        /// It takes over the paths that an earlier attempt wrote to.
+        works_in_place: bool,
     },
     /// A further attempt, beside the one that runs.
     StartCopy {
@@ -98,11 +100,11 @@ pub struct Moved {
 
 impl Change<'_> {
     /// What a sweep asks of each task with these limits.
-    pub fn asked(action: Action, limits: &Limits) -> Change<'static> {
+    pub fn asked(action: Action, options: &Options) -> Change<'static> {
         match action {
             Action::Requeue => Change::Requeue,
             Action::Redo => Change::StartOver,
-            Action::Cancel => Change::Cancel { keeps_folders: limits.resumes() },
+            Action::Cancel => Change::Cancel { keeps_folders: options.saving.resumes() },
         }
     }
 
@@ -167,13 +169,12 @@ impl Task {
         let (before, command, outcome) = (self.holds(), self.command(), self.outcome());
         let (mut moved, was_done) = (Moved::default(), self.is_done());
         match change {
-            Change::Start { run, limits } => {
-                // It takes over the paths that an earlier attempt wrote to.
-                if limits.works_in_place() {
+            Change::Start { run, options, works_in_place } => {
+                if works_in_place {
                     self.attempts.close();
                 }
-                self.warning = limits.checkpoint.map(Box::new);
-                self.begin(State::Running(Box::new(run)), limits.resumes(), era)
+                self.warning = options.saving.checkpoint.map(Box::new);
+                self.begin(State::Running(Box::new(run)), options.saving.resumes(), era)
             }
             Change::StartCopy { seat, now } => {
                 let mut racers = self.racers();
@@ -363,6 +364,7 @@ mod tests {
     use super::*;
     use scavenge_common::ids::{BatchId, TaskId};
     use scavenge_common::protocol::worker::OutputSummary;
+    use scavenge_common::spec::BatchSpec;
     use scavenge_common::verdict::{Eviction, Verdict};
 
     const NOW: Timestamp = Timestamp(1000);
@@ -410,10 +412,10 @@ mod tests {
     }
 
     fn race() -> Task {
-        let (mut task, limits) = (Task::default(), Limits::default());
+        let (mut task, options) = (Task::default(), Options::default());
         let seat = |worker| WorkerSeat(WorkerId(worker), Seat::default());
         let run = Run { since: NOW, crew: Crew::Alone(seat(1)) };
-        task.apply(Change::Start { run, limits: &limits }, 0);
+        task.apply(Change::Start { run, options: &options, works_in_place: false }, 0);
         task.apply(Change::StartCopy { seat: seat(2), now: NOW }, 1);
         task
     }
@@ -422,7 +424,8 @@ mod tests {
         let verdict = Verdict::Evicted(Eviction::Preempted);
         let ending = Ending {
             report: &Report { verdict, has_stuck_processes, ..success(attempt) },
-            limits: &Limits::default(),
+            spec: &BatchSpec::new("b".parse().unwrap(), Default::default(), Options::default()),
+            options: &Options::default(),
             is_gone: !has_stuck_processes,
             is_excused: false,
             has_filled_the_disk: false,

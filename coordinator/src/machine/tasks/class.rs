@@ -3,10 +3,10 @@
 use super::batch::Batch;
 use super::line::{Line, Rank};
 use super::task::Task;
-use scavenge_common::batch::Limits;
 use scavenge_common::ids::BatchId;
 use scavenge_common::makes;
 use scavenge_common::protocol::view::Counts;
+use scavenge_common::spec::Options;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -21,7 +21,7 @@ pub struct ClassId {
 pub struct Class<'a> {
     pub id: ClassId,
     pub batch: &'a Batch,
-    pub limits: &'a Arc<Limits>,
+    pub options: &'a Arc<Options>,
     /// Whether those are just the limits of the batch's spec.
     pub is_plain: bool,
     pub counts: &'a Counts,
@@ -31,7 +31,21 @@ pub struct Class<'a> {
 impl<'a> Class<'a> {
     /// How long one of its tasks takes, by the user's word or else by those that are done.
     pub fn usual_time(self) -> Option<Duration> {
-        self.limits.estimate.or_else(|| self.batch.pace.duration_within(80))
+        self.options.resources.estimate.or_else(|| self.batch.pace.duration_within(80))
+    }
+
+    /// Whether each attempt has only folders of its own, and needs nothing but one seat.
+    pub fn attempts_are_independent(self) -> bool {
+        let (spec, options) = (self.batch.spec(), self.options);
+        !options.saving.resumes()
+            && !spec.works_in_place(options)
+            && options.execution.gang.is_none()
+            && spec.caps.max_running.is_none()
+    }
+
+    /// The time limit of a job script, of which it is promised all.
+    pub fn promised_time(self) -> Option<Duration> {
+        self.options.resources.timeout.filter(|_| self.batch.spec().is_job_script())
     }
 
     /// The tasks that could start now, in order. The first fresh one stands for them all.
@@ -42,7 +56,7 @@ impl<'a> Class<'a> {
 
     /// The digest of its `--makes` paths, or zero if it has none.
     pub fn made(self) -> u32 {
-        match &self.limits.makes[..] {
+        match &self.options.outputs.makes[..] {
             [] => 0,
             patterns => makes::digest(patterns, &self.batch.record.spec.recipe),
         }
@@ -75,7 +89,7 @@ impl Batch {
         Some(Class {
             id: ClassId { batch: self.id(), position },
             batch: self,
-            limits: &members.limits,
+            options: &members.options,
             is_plain: members.is_plain,
             counts: &members.counts,
             line: &members.line,

@@ -7,10 +7,10 @@ use super::line::Line;
 use super::task::Task;
 use crate::machine::format::BatchRecord;
 use range_set_blaze::RangeMapBlaze;
-use scavenge_common::batch::{Checkpoint, Limits};
-use scavenge_common::columns::Cells;
 use scavenge_common::protocol::view::Counts;
 use scavenge_common::seats::Learned;
+use scavenge_common::spec::Cells;
+use scavenge_common::spec::{Checkpoint, Options};
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -24,7 +24,7 @@ pub struct Classes {
 
 pub struct Members {
     pub traits: Traits,
-    pub limits: Arc<Limits>,
+    pub options: Arc<Options>,
     /// Whether those are just the limits of the batch's spec.
     pub is_plain: bool,
     pub counts: Counts,
@@ -66,11 +66,12 @@ impl Classes {
     ) -> Traits {
         let group = self.group_of(number);
         let given = given(record, group);
-        let row = if given.columns.is_empty() { None } else { inputs.get(number) };
+        let row = if given.resources.columns.is_empty() { None } else { inputs.get(number) };
         // A submission is refused unless every cell can be read.
-        let cells = row.and_then(|row| given.columns.read(row).ok()).unwrap_or_default();
+        let cells = row.and_then(|row| given.resources.columns.read(row).ok()).unwrap_or_default();
         let warning = task.warning.as_deref().map(|it| Checkpoint { slice: None, ..*it });
-        let would_lose = given.checkpoint.is_none() && (warning.is_some() || !given.resumes());
+        let would_lose =
+            given.saving.checkpoint.is_none() && (warning.is_some() || !given.saving.resumes());
         let old_checkpoint = (would_lose && task.has_checkpoint()).then_some(warning);
         Traits { group, cells, learned: task.trouble().learned, old_checkpoint }
     }
@@ -82,10 +83,10 @@ impl Classes {
     /// Makes the class if it is new.
     pub(super) fn members(&mut self, record: &BatchRecord, traits: Traits) -> &mut Members {
         let position = *self.index.entry(traits).or_insert_with(|| {
-            let limits = limits_of(record, traits);
+            let options = options_of(record, traits);
             let (is_plain, counts, line) =
-                (limits == record.spec.limits, Counts::default(), Line::default());
-            self.all.push(Members { traits, limits: limits.into(), is_plain, counts, line });
+                (options == record.spec.options, Counts::default(), Line::default());
+            self.all.push(Members { traits, options: options.into(), is_plain, counts, line });
             self.all.len() - 1
         });
         &mut self.all[position]
@@ -93,18 +94,20 @@ impl Classes {
 }
 
 /// The limits that commands have given to a group, or to the tasks in none.
-pub fn given(record: &BatchRecord, group: Option<usize>) -> &Limits {
-    group.and_then(|at| record.groups.get(at)).map_or(&record.spec.limits, |it| &it.limits)
+pub fn given(record: &BatchRecord, group: Option<usize>) -> &Options {
+    group.and_then(|at| record.groups.get(at)).map_or(&record.spec.options, |it| &it.options)
 }
 
-fn limits_of(record: &BatchRecord, traits: Traits) -> Limits {
-    let mut limits = given(record, traits.group).clone().within(&record.spec.limits);
-    limits.fill(traits.cells);
-    let lessons = record.lessons.iter().filter(|it| it.stated == limits.needs.memory);
-    limits.needs =
-        limits.needs.knowing(lessons.map(|it| it.learned).fold(traits.learned, Learned::and));
+fn options_of(record: &BatchRecord, traits: Traits) -> Options {
+    let mut options = given(record, traits.group).clone();
+    options.resources.fill(traits.cells);
+    let lessons = record.lessons.iter().filter(|it| it.stated == options.resources.needs.memory);
+    options.resources.needs = options
+        .resources
+        .needs
+        .knowing(lessons.map(|it| it.learned).fold(traits.learned, Learned::and));
     if let Some(checkpoint) = traits.old_checkpoint {
-        (limits.checkpoint, limits.has_old_checkpoint) = (checkpoint, true);
+        (options.saving.checkpoint, options.saving.has_old_checkpoint) = (checkpoint, true);
     }
-    limits
+    options
 }

@@ -2,9 +2,9 @@
 
 use super::task::{State, Task};
 use crate::machine::format::Turn;
-use scavenge_common::batch::Limits;
 use scavenge_common::protocol::worker::{JobHistory, Report};
 use scavenge_common::seats::Learned;
+use scavenge_common::spec::{BatchSpec, Options};
 use scavenge_common::text::last_lines;
 use scavenge_common::time::{Timestamp, doubled, seconds};
 use scavenge_common::verdict::{Eviction, Failure, MemoryShortage, Verdict};
@@ -21,7 +21,9 @@ const SIGN_OF_WORK: Duration = seconds(60);
 /// An ending other than success, with all that decides what follows from it.
 pub struct Ending<'a> {
     pub report: &'a Report,
-    pub limits: &'a Limits,
+    pub spec: &'a BatchSpec,
+    /// The task's own options.
+    pub options: &'a Options,
     /// Its processes are known to be gone.
     pub is_gone: bool,
     /// A full disk or bad hardware explains a failure.
@@ -56,7 +58,7 @@ impl Ending<'_> {
             task.peak_memory = report.summary.peak_memory;
         }
         task.note_doubts(report.summary.suspect_files.clone());
-        if self.limits.job.is_some() && report.verdict != Verdict::Unstarted {
+        if self.spec.is_job_script() && report.verdict != Verdict::Unstarted {
             self.remember_job(task);
         }
         match self.next_turn(task) {
@@ -92,7 +94,7 @@ impl Ending<'_> {
             _ => failure.to_string(),
         };
         trouble.error = Some(format!("{cause}\n{words}").trim_end().to_owned());
-        if trouble.spent <= self.limits.retries && self.is_worth_retrying() {
+        if trouble.spent <= self.options.retries.retries && self.is_worth_retrying() {
             State::Waiting(Turn::After(self.now + doubled(seconds(1), trouble.spent, seconds(60))))
         } else {
             State::Failed
@@ -104,7 +106,7 @@ impl Ending<'_> {
         let Report { verdict, summary, .. } = self.report;
         let Verdict::Failed(failure) = verdict else { return false };
         let is_refused =
-            matches!(failure, Failure::Exit(it) if self.limits.no_retry_on.contains(it));
+            matches!(failure, Failure::Exit(it) if self.options.retries.no_retry_on.contains(it));
         let is_too_large = matches!(summary.shortage, Some(MemoryShortage::Memory { .. }));
         let is_cut_short = matches!(failure, Failure::CutShort(_));
         !(is_cut_short || is_refused || is_too_large || summary.forbids_retry)
@@ -131,7 +133,7 @@ impl Ending<'_> {
             Verdict::NextRound => {
                 task.rounds_done += 1;
                 task.forgive_losses();
-                match self.limits.rounds {
+                match self.options.saving.rounds {
                     Some(cap) if task.rounds_done >= cap => return Err(Failure::RoundsSpent(cap)),
                     Some(_) => {}
                     None => self.demand_progress(task)?,
@@ -159,11 +161,11 @@ impl Ending<'_> {
 
     fn count_eviction(&self, task: &mut Task, why: Eviction) -> Result<(), Failure> {
         task.tally.evictions += 1;
-        if self.limits.job.is_some_and(|job| job.runs_once) {
+        if self.spec.script().is_some_and(|script| script.options.runs_once) {
             return Err(Failure::NotRequeued);
         }
-        let may_save = self.limits.resumes() || self.limits.saves_in_place();
-        if !may_save && self.limits.makes.is_empty() {
+        let may_save = self.options.saving.resumes() || self.spec.saves_in_place();
+        if !may_save && self.options.outputs.makes.is_empty() {
             let took = self.report.took.as_millis().try_into().unwrap_or(u32::MAX);
             task.cut_off_ms = task.cut_off_ms.max(took);
         }
@@ -181,7 +183,7 @@ impl Ending<'_> {
                     return Err(Failure::KillsWorkers(LOSSES_THAT_FAIL));
                 }
             }
-            Eviction::TimeLimit if self.limits.checkpoint.is_none() => {
+            Eviction::TimeLimit if self.options.saving.checkpoint.is_none() => {
                 task.trouble_mut().needs_time = self.time_needed().max(task.trouble().needs_time);
             }
             Eviction::TimeLimit if self.report.resumable => self.demand_progress(task)?,
@@ -192,11 +194,11 @@ impl Ending<'_> {
 
     fn count_waste(&self, task: &mut Task) {
         let (report, trouble) = (self.report, task.trouble_mut());
-        let has_saved = self.limits.resumes() && !report.summary.saved_nothing;
-        if self.is_gone && (has_saved || self.limits.saves_in_place()) {
+        let has_saved = self.options.saving.resumes() && !report.summary.saved_nothing;
+        if self.is_gone && (has_saved || self.spec.saves_in_place()) {
             (trouble.fruitless, trouble.wasted) = Default::default();
         } else {
-            let gpus = report.seat.gpus() * f64::from(self.limits.members());
+            let gpus = report.seat.gpus() * f64::from(self.options.execution.members());
             let wasted = Duration::try_from_secs_f64(report.took.as_secs_f64() * gpus);
             trouble.fruitless += 1;
             trouble.wasted = trouble.wasted.saturating_add(wasted.unwrap_or_default());
@@ -215,7 +217,7 @@ impl Ending<'_> {
     }
 
     fn demand_progress(&self, task: &mut Task) -> Result<(), Failure> {
-        if self.limits.job.is_some() && self.report.took >= SIGN_OF_WORK {
+        if self.spec.is_job_script() && self.report.took >= SIGN_OF_WORK {
             task.trouble_mut().unchanged = 0;
             return Ok(());
         } else if self.note_progress(task) {
@@ -240,7 +242,7 @@ impl Ending<'_> {
     pub fn teaches(&self) -> Option<Duration> {
         match self.report.verdict {
             Verdict::NextRound => Some(self.report.took),
-            Verdict::Evicted(Eviction::TimeLimit) if self.limits.checkpoint.is_none() => {
+            Verdict::Evicted(Eviction::TimeLimit) if self.options.saving.checkpoint.is_none() => {
                 self.time_needed().filter(|needed| Some(*needed) > self.lifetime)
             }
             _ => None,

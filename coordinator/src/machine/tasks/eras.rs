@@ -1,16 +1,16 @@
 //! Knowing results that the same command would no longer give.
 
 use crate::machine::format::{Eras, Goal};
-use scavenge_common::batch::Limits;
 use scavenge_common::ids::Name;
+use scavenge_common::spec::Options;
 
 impl Goal {
-    pub fn of(limits: &Limits) -> Self {
+    pub fn of(options: &Options) -> Self {
         Self {
-            rounds: limits.fixed_rounds(),
-            until: limits.until.clone(),
-            require: limits.require.clone(),
-            gang: limits.gang,
+            rounds: options.saving.fixed_rounds(),
+            until: options.saving.until.clone(),
+            require: options.outputs.require.clone(),
+            gang: options.execution.gang,
         }
     }
 
@@ -41,13 +41,13 @@ impl Eras {
         self.current += 1;
     }
 
-    pub fn note_new_inputs(&mut self, from: Name) {
+    pub(super) fn note_new_inputs(&mut self, from: Name) {
         self.old_inputs = Some((self.current, from));
         self.current += 1;
     }
 
     /// The results so far are good enough.
-    pub fn accept(&mut self) {
+    pub(super) fn accept(&mut self) {
         (self.goals, self.old_inputs) = (Vec::new(), None);
     }
 }

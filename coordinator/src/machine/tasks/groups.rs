@@ -2,10 +2,10 @@
 
 use crate::machine::format::{BatchRecord, Group};
 use crate::machine::numbers::Numbers;
-use scavenge_common::batch::Limits;
-use scavenge_common::ids::Name;
+use scavenge_common::spec::Options;
 
-pub enum Reach {
+/// The tasks that a submission gives its options to.
+pub enum Target {
     /// With `keeps_homes`, each task goes on running where it did.
     Batch {
         keeps_homes: bool,
@@ -13,48 +13,41 @@ pub enum Reach {
     Only(Numbers),
 }
 
-/// Where tasks run: their fleet, and whether on the local worker.
-pub fn home(limits: &Limits) -> (Option<Name>, bool) {
-    (limits.fleet.clone(), limits.local)
-}
-
-impl Reach {
-    /// What a task with the `old` limits gets, if it is within reach of a command with the `new`.
-    pub fn outcome(&self, old: &Limits, new: &Limits, batch: &Limits) -> Limits {
-        let mut limits = new.clone();
+impl Target {
+    /// What a targeted task with the `old` options gets from a command with the `new`, in a batch
+    /// whose other tasks have the `usual`.
+    pub fn outcome(&self, old: &Options, new: &Options, usual: &Options) -> Options {
         match self {
-            Self::Batch { keeps_homes: true } if home(old) != home(batch) => {
-                (limits.fleet, limits.local) = home(old);
-                limits
+            Self::Batch { keeps_homes: true } if old.home != usual.home => {
+                Options { home: old.home.clone(), ..new.clone() }
             }
-            Self::Batch { .. } => limits,
-            Self::Only(_) => limits.within(batch),
+            _ => new.clone(),
         }
     }
 
     /// The batch's groups after a command with these limits.
-    pub(super) fn groups(&self, record: &BatchRecord, new: &Limits) -> Vec<Group> {
-        let batch = &record.spec.limits;
-        let old = record.groups.iter().map(|it| (&it.limits, Numbers::from_iter(&it.numbers)));
-        let (usual, parts): (_, Vec<(Limits, Numbers)>) = match self {
+    pub(super) fn groups(&self, record: &BatchRecord, new: &Options) -> Vec<Group> {
+        let batch = &record.spec.options;
+        let old = record.groups.iter().map(|it| (&it.options, Numbers::from_iter(&it.numbers)));
+        let (usual, parts): (_, Vec<(Options, Numbers)>) = match self {
             Self::Batch { .. } => {
-                (new, old.map(|(limits, all)| (self.outcome(limits, new, batch), all)).collect())
+                (new, old.map(|(options, all)| (self.outcome(options, new, batch), all)).collect())
             }
             Self::Only(listed) => {
-                let others = old.map(|(limits, all)| (limits.clone(), all - listed));
-                (batch, others.chain([(self.outcome(batch, new, batch), listed.clone())]).collect())
+                let others = old.map(|(options, all)| (options.clone(), all - listed));
+                (batch, others.chain([(new.clone(), listed.clone())]).collect())
             }
         };
-        let mut merged: Vec<(Limits, Numbers)> = Vec::new();
-        for (limits, numbers) in parts {
-            match merged.iter_mut().find(|(known, _)| *known == limits) {
+        let mut merged: Vec<(Options, Numbers)> = Vec::new();
+        for (options, numbers) in parts {
+            match merged.iter_mut().find(|(known, _)| *known == options) {
                 Some((_, known)) => *known |= numbers,
-                None if limits != *usual && !numbers.is_empty() => merged.push((limits, numbers)),
+                None if options != *usual && !numbers.is_empty() => merged.push((options, numbers)),
                 None => {}
             }
         }
         let group =
-            |(limits, all): (Limits, Numbers)| Group { limits, numbers: all.ranges().collect() };
+            |(options, all): (Options, Numbers)| Group { options, numbers: all.ranges().collect() };
         merged.into_iter().map(group).collect()
     }
 }

@@ -1,7 +1,7 @@
 //! Which attempts have lost work that the user should hear of.
 
+use super::class::Class;
 use crate::machine::format::{Loss, Told};
-use scavenge_common::batch::Limits;
 use scavenge_common::protocol::activity::Activity;
 use scavenge_common::protocol::worker::Report;
 use scavenge_common::time::seconds;
@@ -17,19 +17,21 @@ pub fn ran_long_unsaved(activity: &Activity) -> bool {
 }
 
 impl Loss {
-    pub fn of(report: &Report, limits: &Limits) -> Option<Self> {
+    pub fn of(report: &Report, Class { batch, options, .. }: Class) -> Option<Self> {
         let is_cut_short = match report.verdict {
             // The user has cancelled it, or another member speaks for its gang.
             Verdict::Evicted(Eviction::Recalled) => report.in_gang,
             Verdict::Evicted(_) | Verdict::Sliced | Verdict::Requeued => true,
-            Verdict::Failed(Failure::TimedOut(_)) => limits.checkpoint.is_some(),
+            Verdict::Failed(Failure::TimedOut(_)) => options.saving.checkpoint.is_some(),
             _ => false,
         };
-        let saved_nothing = report.summary.saved_nothing || !limits.resumes();
-        let warning = limits.checkpoint.map(|it| it.signal.map_or(Told::ByFile, Told::BySignal));
+        let saved_nothing = report.summary.saved_nothing || !options.saving.resumes();
+        let warning =
+            options.saving.checkpoint.map(|it| it.signal.map_or(Told::ByFile, Told::BySignal));
         let is_silent = report.verdict == Verdict::Evicted(Eviction::Lost);
         // What a job script has saved is out of our sight.
-        let is_worth_a_word = (warning.is_some() || report.took >= LONG) && limits.job.is_none();
+        let is_worth_a_word =
+            (warning.is_some() || report.took >= LONG) && !batch.spec().is_job_script();
         (is_cut_short && saved_nothing && is_worth_a_word && report.attempt.rank == 0)
             .then_some(Self { took: report.took, warning, is_silent })
     }

@@ -1,9 +1,8 @@
 //! Batches and their tasks. It knows workers only by their ids.
 
-mod appetite;
+mod all_batches;
 mod attempts;
 mod batch;
-mod catalogue;
 mod change;
 mod class;
 mod classes;
@@ -15,18 +14,21 @@ mod inputs;
 mod line;
 mod loss;
 mod pace;
+mod peak_usage;
+mod record;
 mod stored;
 mod task;
 
+pub use all_batches::Tasks;
 pub use batch::Batch;
-pub use catalogue::Tasks;
 pub use change::{Change, Moved};
 pub use class::{Class, ClassId};
 pub use classes::given;
 pub use ending::Ending;
 pub use gang::GangEnd;
-pub use groups::{Reach, home};
+pub use groups::Target;
 pub use inputs::Inputs;
 pub use line::Rank;
 pub use loss::ran_long_unsaved;
+pub use record::BatchChange;
 pub use task::{Crew, Grip, Hold, Run, State, Task};

@@ -1,7 +1,7 @@
 //! How long a batch's attempts have lately taken, and how fast its tasks get done.
 
-use scavenge_common::batch::Limits;
 use scavenge_common::protocol::view::Counts;
+use scavenge_common::spec::Options;
 use scavenge_common::time::{Timestamp, seconds};
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -52,12 +52,12 @@ impl Pace {
     }
 
     /// By its recent pace, which includes what evictions cost, or else by what a task usually takes.
-    pub fn time_left(&self, counts: Counts, limits: &Limits, now: Timestamp) -> Option<Duration> {
+    pub fn time_left(&self, counts: Counts, options: &Options, now: Timestamp) -> Option<Duration> {
         if counts.running == 0 {
             return None;
         }
         let (running, waiting) = (counts.running as f64, counts.waiting as f64);
-        let usual = self.duration_within(50).or(limits.estimate)?;
+        let usual = self.duration_within(50).or(options.resources.estimate)?;
         // A night with no pilots says nothing of the pace now.
         let horizon = usual.saturating_mul(10).saturating_add(seconds(60));
         let recent = self.finishes.iter().filter(|time| now.since(**time) < horizon);
@@ -66,7 +66,7 @@ impl Pace {
                 now.since(*first).as_secs_f64() / count * (running / 2.0 + waiting)
             }
             _ => {
-                let rounds = limits.fixed_rounds();
+                let rounds = options.saving.fixed_rounds();
                 usual.as_secs_f64() * f64::from(rounds.unwrap_or(1)) * (0.5 + waiting / running)
             }
         };

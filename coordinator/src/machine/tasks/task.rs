@@ -2,11 +2,11 @@
 
 use super::attempts::Attempts;
 use crate::machine::format::{Gang, Member, Racer, Trouble, Turn, WorkerSeat};
-use scavenge_common::batch::Checkpoint;
 use scavenge_common::ids::{AttemptId, TaskId, WorkerId};
 use scavenge_common::output::{FolderSize, SuspectFile};
 use scavenge_common::protocol::view::TaskState;
 use scavenge_common::seats::Seat;
+use scavenge_common::spec::Checkpoint;
 use scavenge_common::time::Timestamp;
 use std::sync::LazyLock;
 use std::time::Duration;

@@ -6,7 +6,7 @@ use crate::slurm::sbatch::{Dependency, Line};
 use crate::slurm::variables::JOB_ID;
 use scavenge_common::environment::Environment;
 use scavenge_common::ids::JobId;
-use scavenge_common::script::Resubmission;
+use scavenge_common::spec::Resubmission;
 use scavenge_common::text::Text;
 use serde::{Deserialize, Serialize};
 use std::ffi::OsString;

@@ -1,5 +1,5 @@
 use super::*;
-use scavenge_common::script::Resubmission;
+use scavenge_common::spec::Resubmission;
 
 fn call(line: &str) -> Call {
     let mut words = line.split(' ');

@@ -6,7 +6,7 @@ use scavenge_common::environment::Environment;
 use scavenge_common::problem::Problem;
 use scavenge_common::process::parse_signal;
 use scavenge_common::quantity::parse_time;
-use scavenge_common::script::JobSignal;
+use scavenge_common::spec::JobSignal;
 use scavenge_common::text::Text;
 use scavenge_common::time::seconds;
 use std::time::Duration;

@@ -19,7 +19,7 @@ use crate::keeper::Command;
 use crate::machine::{Launch, Step};
 use crate::node::Node;
 use crate::workspace::Paths;
-use scavenge_common::batch::Checkpoint;
+use scavenge_common::spec::Checkpoint;
 use scavenge_common::template::Values;
 use scavenge_common::text::Text;
 use scavenge_deploy::slurm::steps;
@@ -30,14 +30,14 @@ pub fn command(node: &Node, launch: &Launch, paths: &Paths, port: Option<u16>) -
     let (work, spec) = (&*launch.work, &launch.work.spec);
     let staged = prepared::staged_files(launch);
     let values = Values { staged: &staged, is_warm: launch.warm.is_some(), ..paths.values(work) };
-    let argv = match (launch.step, &spec.limits.until) {
+    let argv = match (launch.step, &spec.options.saving.until) {
         (Step::Until, Some(until)) => values.shell_argv(until),
         _ => values.argv(&spec.recipe),
     };
     let scratch = Text::from(scratch(node, launch, paths));
     // Beside the scratch folder, which is the task's to empty or delete.
     let warning_file =
-        spec.limits.checkpoint.map(|_| Text::from([scratch.bytes(), b".warning"].concat()));
+        spec.options.saving.checkpoint.map(|_| Text::from([scratch.bytes(), b".warning"].concat()));
     let mut environment = variables::of_attempt(node, launch, paths, &staged, port);
     let given = values.variables(&spec.recipe);
     // The others are there already, as `--setup` has left them.
@@ -58,12 +58,13 @@ pub fn command(node: &Node, launch: &Launch, paths: &Paths, port: Option<u16>) -
         warning_file,
         step_mark,
         ignored_signals: spec
-            .limits
+            .options
+            .saving
             .checkpoint
             .map_or(Vec::new(), |it| signals_to_outlive(node, it)),
         ..base_command(node, spec, &launch.prepared)
     };
-    if let Some(script) = &spec.script {
+    if let Some(script) = spec.script() {
         return job_script::command(node, launch, paths, script, command);
     }
     let gpu_flag = if node.is_amd { "--rocm" } else { "--nv" };

@@ -3,9 +3,9 @@
 use crate::keeper::Command;
 use crate::machine::{Image, Launch, MpsDaemon, Prepared};
 use crate::node::Node;
-use scavenge_common::batch::BatchSpec;
 use scavenge_common::environment::Environment;
 use scavenge_common::process_settings::ProcessSettings;
+use scavenge_common::spec::BatchSpec;
 use std::path::PathBuf;
 use std::sync::Arc;
 

@@ -20,7 +20,7 @@ pub fn request(launch: &Launch, paths: &Paths) -> Request {
         Json((!input.is_none()).then(|| input.value())),
         serde_json::Value::from(input.fields_json()),
         path(&paths.output),
-        if spec.limits.resumes() { path(&paths.checkpoint) } else { Json(None) },
+        if spec.options.saving.resumes() { path(&paths.checkpoint) } else { Json(None) },
         path(&paths.scratch),
         staged.join(","),
         assignment.attempt.number,

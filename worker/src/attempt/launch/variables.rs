@@ -8,9 +8,9 @@ use crate::machine::{Launch, Prepared, WarmId, Work};
 use crate::node::devices::BUS_ORDER;
 use crate::node::{Node, PilotJob};
 use crate::workspace::Paths;
-use scavenge_common::batch::{BatchSpec, Limits};
 use scavenge_common::environment::{Environment, GANG_VARIABLES};
 use scavenge_common::seats::WHOLE_GPU;
+use scavenge_common::spec::{BatchSpec, Options};
 use scavenge_common::template::staged_name;
 use scavenge_common::text::Text;
 use scavenge_deploy::slurm;
@@ -36,7 +36,7 @@ pub fn batch_environment(node: &Node, spec: &BatchSpec, prepared: &[Arc<Prepared
     };
     node.pilot.into_iter().for_each(|id| environment.set(PILOT, id.to_string()));
     if let Some(PilotJob { shims, processes, .. }) = &node.job {
-        if spec.script.is_none() {
+        if !spec.is_job_script() {
             put_first(&mut environment, shims);
         }
         if let Some(count) = processes {
@@ -53,10 +53,14 @@ fn before_setup(node: &Node, spec: &BatchSpec) -> Environment {
     let mut environment = node.fallbacks.clone();
     environment.extend(&spec.environment);
     environment.extend(&node.variables);
-    slurm::variables::describe_task(&mut environment, &spec.recipe.folder, spec.limits.needs.cpus);
+    slurm::variables::describe_task(
+        &mut environment,
+        &spec.recipe.folder,
+        spec.options.resources.needs.cpus,
+    );
     environment.extend(&spec.recipe.variables);
-    if spec.script.is_none() {
-        set_defaults(&mut environment, &spec.limits, node.unconfined_cpus);
+    if !spec.is_job_script() {
+        set_defaults(&mut environment, &spec.options, node.unconfined_cpus);
     }
     // All of the worker's, so that `--setup` has something to unset.
     let all: Vec<&str> = node.devices.iter().map(|device| &*device.token).collect();
@@ -116,7 +120,7 @@ fn seat_variables(
         ("PWD", Some(spec.recipe.folder.clone())),
         ("SCAVENGE_POOL", Some(node.pool_folder.clone().into())),
         ("SCAVENGE_DEADLINE", node.deadline.and_then(|deadline| text(deadline.0 / 1000))),
-        ("SCAVENGE_SIGNAL", spec.limits.checkpoint.and_then(|it| text(it.signal?))),
+        ("SCAVENGE_SIGNAL", spec.options.saving.checkpoint.and_then(|it| text(it.signal?))),
     ];
     if given.get("PET_MASTER_PORT").is_none() {
         variables.push(("PET_MASTER_PORT", port.and_then(text)));
@@ -150,19 +154,19 @@ fn warm_variables(node: &Node, warm: WarmId, given: &Environment) -> Variables {
 }
 
 /// Left alone, libraries take the whole node and the whole card for their own.
-fn set_defaults(environment: &mut Environment, limits: &Limits, most_cpus: Option<u32>) {
-    if let Some(cpus) = limits.needs.cpus.or(most_cpus) {
+fn set_defaults(environment: &mut Environment, options: &Options, most_cpus: Option<u32>) {
+    if let Some(cpus) = options.resources.needs.cpus.or(most_cpus) {
         if environment.get(OPENMP_THREADS).is_none() {
             environment.set_default(OPENMP_THREADS, cpus);
             THREADS_OVER_OPENMP.iter().for_each(|name| environment.set_default(name, cpus));
         }
         OTHER_THREADS.iter().for_each(|name| environment.set_default(name, cpus));
     }
-    if limits.needs.is_a_share() {
+    if options.resources.needs.is_a_share() {
         environment.set_default("XLA_PYTHON_CLIENT_PREALLOCATE", false);
         environment.set_default("TF_FORCE_GPU_ALLOW_GROWTH", true);
     }
-    if let Some(checkpoint) = limits.checkpoint {
+    if let Some(checkpoint) = options.saving.checkpoint {
         let seconds = checkpoint.grace.as_millis().div_ceil(1000);
         environment.set_default("TORCH_ELASTIC_SHUTDOWN_TIMEOUT", seconds);
     }
@@ -179,7 +183,10 @@ fn task_variables(work: &Work, paths: &Paths) -> Variables {
         ("SCAVENGE_ROUND", text(assignment.round)),
         ("SCAVENGE_OUTPUT", Some(paths.output.clone().into())),
         ("SCAVENGE_PREVIOUS", paths.previous.clone().map(Text::from)),
-        ("SCAVENGE_CHECKPOINT", spec.limits.resumes().then(|| paths.checkpoint.clone().into())),
+        (
+            "SCAVENGE_CHECKPOINT",
+            spec.options.saving.resumes().then(|| paths.checkpoint.clone().into()),
+        ),
     ]
 }
 

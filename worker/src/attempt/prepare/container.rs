@@ -4,9 +4,9 @@ use crate::attempt::Runner;
 use crate::attempt::launch::contained;
 use crate::keeper::Command;
 use crate::machine::{Image, Status};
-use scavenge_common::batch::{BatchSpec, Container};
 use scavenge_common::environment::Environment;
 use scavenge_common::process::{find_program, own_program};
+use scavenge_common::spec::{BatchSpec, Container};
 use scavenge_common::text::{Text, last_lines};
 use scavenge_common::time::{brief, seconds};
 use scavenge_common::tree;
@@ -36,7 +36,7 @@ pub async fn provide(
     let program = own_program().ok();
     let own = [&*node.pool_folder, folder, &node.scratch].into_iter();
     let own = own.chain(environment.get("TMPDIR").map(Text::path)).chain(program.as_deref());
-    let binds = bindable(own.chain(spec.limits.binds.iter().map(Text::path)));
+    let binds = bindable(own.chain(spec.attachments.binds.iter().map(Text::path)));
     let tools = program.as_deref().and_then(Path::parent).map(Text::from);
     let mut image = Image { runtime: runtime.into(), path, is_unpacked: false, binds, tools };
 

@@ -3,10 +3,10 @@
 use crate::attempt::{Runner, launch};
 use crate::keeper::Command;
 use crate::machine::{Exit, Status};
-use scavenge_common::batch::BatchSpec;
 use scavenge_common::environment::Environment;
 use scavenge_common::files;
 use scavenge_common::process_settings::ProcessSettings;
+use scavenge_common::spec::BatchSpec;
 use scavenge_common::template::bash;
 use scavenge_common::text::quoted;
 use scavenge_common::time::{brief, seconds};

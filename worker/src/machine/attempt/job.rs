@@ -5,7 +5,7 @@
 
 use super::{Attempt, Phase, Stopped};
 use crate::machine::{Effect, Warning};
-use scavenge_common::script::{JobSignal, Resubmission};
+use scavenge_common::spec::{JobSignal, Resubmission};
 use scavenge_common::time::{Timestamp, seconds};
 use scavenge_common::verdict::{Eviction, Failure, Verdict};
 use scavenge_deploy::types::{After, SignalScope};
@@ -47,7 +47,7 @@ impl Job {
 
 impl Attempt {
     fn job_signal(&self) -> Option<JobSignal> {
-        self.work.spec.limits.job?.signal
+        self.work.spec.script()?.options.signal
     }
 
     fn send_job_signal(&mut self, signal: JobSignal, now: Timestamp) -> Option<Effect> {
@@ -64,7 +64,7 @@ impl Attempt {
     ) -> Option<(Timestamp, bool)> {
         let is_ahead = matches!(self.phase, Phase::Running { stopped: None, .. });
         let signal = self.job_signal().filter(|_| is_ahead && self.job.signalled.is_none())?;
-        let own = self.live_limits.timeout.map(|timeout| (self.started + timeout, false));
+        let own = self.live_options.timeout.map(|timeout| (self.started + timeout, false));
         // If it has had all of its worker's time, no other would give it more.
         let came_late = |(end, lifetime)| self.started > end - lifetime + lifetime / 20;
         let workers = limit.map(|limit| (limit.0, came_late(limit)));

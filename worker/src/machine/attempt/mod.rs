@@ -5,12 +5,12 @@ mod stopping;
 
 use super::activity::Observed;
 use super::{Effect, Exit, ExitDetails, Status, Step, WarmId, Work};
-use scavenge_common::batch::LiveLimits;
 use scavenge_common::ids::AttemptId;
 use scavenge_common::protocol::activity::{Activity, Usage};
 use scavenge_common::protocol::gang::{GangCommand, MemberState, Rendezvous};
 use scavenge_common::protocol::worker::{OutputSummary, Report};
 use scavenge_common::seats::Seat;
+use scavenge_common::spec::LiveOptions;
 use scavenge_common::time::{Timestamp, seconds};
 use scavenge_common::verdict::{Eviction, Failure, Verdict};
 use std::sync::Arc;
@@ -26,7 +26,7 @@ pub(super) struct Attempt {
     pub phase: Phase,
     pub warm: Option<WarmId>,
     /// The batch's, which may change while it runs.
-    pub live_limits: LiveLimits,
+    pub live_options: LiveOptions,
     pub observed: Observed,
     job: job::Job,
     /// Whether it has asked for its own end.
@@ -71,7 +71,7 @@ pub(super) struct Stopped {
 impl Attempt {
     pub fn new(work: Work, now: Timestamp) -> Box<Self> {
         Box::new(Self {
-            live_limits: work.spec.limits.live_limits(),
+            live_options: work.spec.options.live(),
             work: Arc::new(work),
             observed: Observed::default(),
             job: job::Job::default(),
@@ -100,7 +100,7 @@ impl Attempt {
     pub fn activity(&self, now: Timestamp) -> Option<Activity> {
         let is_running =
             matches!(self.phase, Phase::Running { step, .. } if step != Step::Rendezvous);
-        is_running.then(|| self.observed.activity(self.started, self.live_limits, now))
+        is_running.then(|| self.observed.activity(self.started, self.live_options, now))
     }
 
     /// A failure keeps its seat until it is reported: a bad device would otherwise fail hundreds
@@ -230,7 +230,7 @@ impl Attempt {
             (self.details, self.usage) = (exit.details, exit.usage);
             self.exit_code = if let Status::Code(code) = exit.status { Some(code) } else { None };
         }
-        self.details.keeps_checkpoint = self.live_limits.keeps_checkpoint;
+        self.details.keeps_checkpoint = self.live_options.keeps_checkpoint;
         self.details.has_step = self.observed.has_step;
         let (verdict, settling) = match (stopped, exit.status) {
             (None, Status::Ready(rendezvous)) => {
@@ -280,7 +280,7 @@ impl Attempt {
         Report {
             attempt: assignment.attempt,
             folder: assignment.folders.current,
-            resumable: spec.limits.resumes(),
+            resumable: spec.options.saving.resumes(),
             seat: assignment.seat,
             exit_code: self.exit_code,
             took: self.took,

@@ -3,7 +3,7 @@
 use super::job::{SIGTERM, TERMINATION};
 use super::{Attempt, Phase, SHORTEST_SETTLING, Stopped};
 use crate::machine::{Effect, Step, Warning};
-use scavenge_common::batch::Checkpoint;
+use scavenge_common::spec::Checkpoint;
 use scavenge_common::time::{Timestamp, seconds};
 use scavenge_common::verdict::{Eviction, Failure, Verdict};
 use scavenge_deploy::types::JobAction;
@@ -16,11 +16,11 @@ const DYING_TIME: Duration = seconds(10);
 
 impl Attempt {
     fn checkpoint(&self) -> Option<Checkpoint> {
-        self.work.spec.limits.checkpoint
+        self.work.spec.options.saving.checkpoint
     }
 
     fn warning(&self) -> Warning {
-        let usual = if self.work.spec.limits.job.is_some() { TERMINATION } else { BRIEF_WARNING };
+        let usual = if self.work.spec.is_job_script() { TERMINATION } else { BRIEF_WARNING };
         self.checkpoint().map_or(usual, |it| Warning { signal: it.signal, grace: it.grace })
     }
 
@@ -72,7 +72,7 @@ impl Attempt {
                 return None;
             }
         };
-        if verdict == Verdict::Requeued && self.work.spec.limits.job.is_some() {
+        if verdict == Verdict::Requeued && self.work.spec.is_job_script() {
             self.note_requeue();
         }
         // A trap may answer each SIGTERM with the same call.
@@ -103,7 +103,7 @@ impl Attempt {
                 None
             }
             (_, Phase::Running { step: Step::Rendezvous, .. }) => self.kill(why, now),
-            (_, Phase::Running { .. }) if self.work.spec.limits.job.is_some() => {
+            (_, Phase::Running { .. }) if self.work.spec.is_job_script() => {
                 self.warn_job(why, is_final, now)
             }
             (Some(_), Phase::Running { .. }) => {
@@ -135,7 +135,7 @@ impl Attempt {
         else {
             return None;
         };
-        let timeout = self.live_limits.timeout;
+        let timeout = self.live_options.timeout;
         let slice =
             if step == Step::Command { self.checkpoint().and_then(|it| it.slice) } else { None };
         let stops = [

@@ -4,11 +4,12 @@
 
 mod cgroup;
 
-use crate::machine::{CONTINUE, Exit, Status};
+use crate::machine::{Exit, Status};
 use cgroup::Cgroup;
 use nix::libc::SIGKILL;
 use parking_lot::Mutex;
 use procfs::{Current, Meminfo};
+use scavenge_common::spec::CONTINUE;
 use scavenge_common::verdict::MemoryShortage;
 use scavenge_deploy::types::Job;
 use std::collections::BTreeMap;

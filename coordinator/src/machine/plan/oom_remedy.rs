@@ -47,7 +47,7 @@ pub fn relief(
             Ok(Learned { needs_whole_card: true, ..nothing })
         }
         MemoryShortage::GpuMemory(Some(card))
-            if card > class.limits.needs.learned.outgrown_card
+            if card > class.options.resources.needs.learned.outgrown_card
                 && Search::new(parts).has_card_above(class, card) =>
         {
             Ok(Learned { outgrown_card: card, ..nothing })

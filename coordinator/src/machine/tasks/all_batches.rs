@@ -3,17 +3,17 @@
 use super::batch::Batch;
 use super::change::{Change, Moved};
 use super::class::{Class, ClassId};
-use super::groups::{Reach, home};
+use super::groups::Target;
+use super::record::BatchChange;
 use super::task::{Hold, Task};
 use crate::machine::effects::{Effect, Outbox};
-use crate::machine::format::{BatchRecord, Goal, Lesson, Loss, Record, RecordKey, StoredTask};
-use scavenge_common::batch::{BatchSpec, Limits};
+use crate::machine::format::{BatchRecord, Record, RecordKey, StoredTask};
 use scavenge_common::ids::{BatchId, Name, TaskId};
 use scavenge_common::input::InputList;
-use scavenge_common::problem::{Kind, Problem};
+use scavenge_common::problem::{Problem, ProblemKind};
+use scavenge_common::spec::BatchSpec;
 use scavenge_common::time::Timestamp;
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
 
 /// It lends out no batch or task for changing.
 #[derive(Default)]
@@ -47,7 +47,8 @@ impl Tasks {
                 1..=20 => format!("the pool has: {}", names.join(", ")),
                 _ => "`scavenge status` lists the batches".to_owned(),
             };
-            Problem::usage(format!("there is no batch named {name}"), hint).about(Kind::NoSuchTask)
+            Problem::usage(format!("there is no batch named {name}"), hint)
+                .about(ProblemKind::NoSuchTask)
         })
     }
 
@@ -84,16 +85,10 @@ impl Tasks {
         Some(moved)
     }
 
-    /// Changes and stores what the batch knows of itself, if there is such a batch.
-    pub fn amend(&mut self, id: BatchId, out: &mut Outbox, amend: impl FnOnce(&mut BatchRecord)) {
-        if let Some(batch) = self.batches.get_mut(&id) {
-            let of_limits =
-                |it: &BatchRecord| (it.spec.limits.clone(), it.groups.clone(), it.lessons.clone());
-            let before = of_limits(&batch.record);
-            amend(&mut batch.record);
-            if before != of_limits(&batch.record) {
-                batch.reclassify();
-            }
+    /// Changes and stores the batch's record, if there is such a batch.
+    pub fn change_batch(&mut self, id: BatchId, change: BatchChange, out: &mut Outbox) {
+        if let Some(batch) = self.batches.get_mut(&id).filter(|it| it.record.admits(&change)) {
+            batch.change_record(change);
             out.put(Record::Batch(batch.record.clone()));
             out.replan();
         }
@@ -104,71 +99,21 @@ impl Tasks {
         self.batches.entry(id.batch).and_modify(|batch| batch.hold(id.number, is_held));
     }
 
-    /// Changes what is known of the batch's tasks that state this much memory.
-    pub fn teach(
-        &mut self,
-        id: BatchId,
-        stated: Option<u32>,
-        out: &mut Outbox,
-        teach: impl FnOnce(&mut Lesson),
-    ) {
-        self.amend(id, out, |record| {
-            let known = record.lessons.extract_if(.., |it| it.stated == stated).next();
-            let mut lesson = known.unwrap_or(Lesson { stated, ..Lesson::default() });
-            teach(&mut lesson);
-            record.lessons.push(lesson);
-        });
-    }
-
-    /// Makes the batch, or gives the new spec to its tasks within `reach`.
+    /// Makes the batch, or gives the new spec to those of its tasks that are the `target`.
     pub fn define(
         &mut self,
-        mut spec: BatchSpec,
-        reach: &Reach,
+        spec: BatchSpec,
+        target: &Target,
         now: Timestamp,
         out: &mut Outbox,
     ) -> BatchId {
-        let id = match self.names.get(&spec.name).and_then(|id| self.batches.get_mut(id)) {
-            Some(batch) => {
-                // These serve the tasks that it already has too.
-                spec.limits.stages |= batch.limits().stages;
-                spec.limits.binds.extend(batch.limits().binds.iter().cloned());
-                spec.limits.binds.sort();
-                spec.limits.binds.dedup();
-                if batch.record.spec.recipe != spec.recipe {
-                    batch.pace.forget_durations();
-                    batch.appetite = Default::default();
-                }
-                batch.id()
-            }
-            None => {
-                self.last_batch.0 += 1;
-                out.put(Record::LastBatch(self.last_batch));
-                self.restore_batch(BatchRecord::new(self.last_batch, spec.clone(), now));
-                self.last_batch
-            }
-        };
-        self.amend(id, out, |record| {
-            let snapshot = spec.recipe.snapshot.clone();
-            record.snapshots.extend(snapshot.filter(|name| !record.snapshots.contains(name)));
-            record.groups = reach.groups(record, &spec.limits);
-            if let Reach::Only(_) = reach {
-                let Limits { stages, binds, .. } = spec.limits;
-                spec = BatchSpec::clone(&record.spec);
-                (spec.limits.stages, spec.limits.binds) = (stages, binds);
-            }
-            if record.spec.recipe != spec.recipe || home(&record.spec.limits) != home(&spec.limits)
-            {
-                record.lessons.clear();
-            }
-            let goal = Goal::of(&record.spec.limits);
-            if goal != Goal::of(&spec.limits) {
-                record.eras.leave_goal(goal);
-            }
-            if *record.spec != spec {
-                (record.spec, record.revision) = (Arc::new(spec), record.revision + 1);
-            }
+        let id = self.names.get(&spec.name).copied().unwrap_or_else(|| {
+            self.last_batch.0 += 1;
+            out.put(Record::LastBatch(self.last_batch));
+            self.restore_batch(BatchRecord::new(self.last_batch, spec.clone(), now));
+            self.last_batch
         });
+        self.change_batch(id, BatchChange::Define(spec.into(), target), out);
         id
     }
 
@@ -195,22 +140,6 @@ impl Tasks {
 
     pub fn note_finish(&mut self, id: BatchId, now: Timestamp) {
         self.batches.entry(id).and_modify(|batch| batch.pace.note_finish(now));
-    }
-
-    /// Only a far larger loss takes the place of another, as the user is told of each.
-    pub fn note_loss(&mut self, id: TaskId, loss: Loss, out: &mut Outbox) {
-        let known = self.batch(id.batch).and_then(|batch| batch.record.loss);
-        if known.is_none_or(|(_, known)| loss.took > known.took.saturating_mul(10)) {
-            self.amend(id.batch, out, |record| record.loss = Some((id.number, loss)));
-        }
-    }
-
-    /// For an attempt that was given up, and has come back.
-    pub fn take_back_loss(&mut self, id: TaskId, out: &mut Outbox) {
-        let known = self.batch(id.batch).and_then(|batch| batch.record.loss);
-        if known.is_some_and(|(number, _)| number == id.number) {
-            self.amend(id.batch, out, |record| record.loss = None);
-        }
     }
 
     pub fn restore_last_batch(&mut self, id: BatchId) {

@@ -1,12 +1,12 @@
 //! Taking failures and successes to `health`, and its rulings to the tasks.
 
-use super::moves::change;
+use super::apply::change;
 use crate::machine::effects::Outbox;
 use crate::machine::format::PastSeat;
 use crate::machine::health::{Refund, failed_only_on};
 use crate::machine::parts::Parts;
 use crate::machine::plan::{Search, may_run_on};
-use crate::machine::tasks::{Change, State};
+use crate::machine::tasks::{BatchChange, Change, State};
 use scavenge_common::ids::{TaskId, WorkerId};
 use scavenge_common::text::harmless;
 
@@ -59,7 +59,7 @@ pub fn set_aside(parts: &mut Parts, out: &mut Outbox, task: TaskId, worker: Work
         .any(|(_, other)| other.takes_tasks() && may_run_on(&parts.fleets, class, &other.info));
     let awaits_next = is_pilot(parts, worker) && batch.has_worked() && in_a_row < UNFIT_THAT_PAUSE;
     if !(has_hope || awaits_next) {
-        parts.tasks.amend(id, out, |record| record.breakdown = Some(cause.to_owned()));
+        parts.tasks.change_batch(id, BatchChange::NoteContainerError(cause.to_owned()), out);
     }
 }
 

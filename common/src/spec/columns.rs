@@ -35,14 +35,15 @@ pub struct Cells {
 }
 
 impl Setting {
-    pub fn flag(self) -> &'static str {
+    /// Its flag, without the dashes.
+    pub fn long(self) -> &'static str {
         match self {
-            Self::Gpus => "--gpus",
-            Self::Cpus => "--cpus",
-            Self::Memory => "--mem-per-task",
-            Self::Timeout => "--timeout",
-            Self::Estimate => "--estimate",
-            Self::Priority => "--priority",
+            Self::Gpus => "gpus",
+            Self::Cpus => "cpus",
+            Self::Memory => "mem-per-task",
+            Self::Timeout => "timeout",
+            Self::Estimate => "estimate",
+            Self::Priority => "priority",
         }
     }
 }
@@ -56,7 +57,7 @@ impl Columns {
     pub fn read(&self, row: &InputRef) -> Result<Cells, String> {
         let mut cells = Cells::default();
         for (setting, column) in &self.0 {
-            let flag = setting.flag();
+            let flag = format!("--{}", setting.long());
             let cell = cell_of(row, column)
                 .ok_or_else(|| format!("has no column {column}, which {flag} names"))?;
             cells.set(*setting, String::from_utf8_lossy(cell).trim()).map_err(|cause| {

@@ -1,17 +1,17 @@
 //! Tasks that add tasks.
 
-use super::intake::add;
 use super::steer::relink;
+use super::submit::add;
 use super::sweep::{self, outdate_waiters};
 use crate::machine::effects::Outbox;
 use crate::machine::format::{Action, Pass};
 use crate::machine::numbers::Numbers;
 use crate::machine::parts::Parts;
-use crate::machine::tasks::{Class, State, Tasks, home};
-use scavenge_common::batch::BatchSpec;
+use crate::machine::tasks::{BatchChange, Class, State, Tasks};
 use scavenge_common::ids::TaskId;
 use scavenge_common::problem::Problem;
 use scavenge_common::protocol::client::{OnChange, Placement, Submission, SubmitSummary};
+use scavenge_common::spec::{BatchSpec, Home};
 use scavenge_common::text::harmless;
 
 /// A submission that a task makes. Unless it asks for more, it only adds inputs that are new, so
@@ -28,9 +28,9 @@ pub fn adopt(
     let Submission { mut spec, on_change, .. } = work;
     inherit_container(&mut spec, &elder.batch.record.spec);
     let old = parts.tasks.named(&spec.name).map(|old| &old.record);
-    (spec.limits.fleet, spec.limits.local) = match &work.placement {
-        Placement::Fleet(name) => (Some(name.clone()), false),
-        _ => home(old.map_or(elder.limits, |old| &old.spec.limits)),
+    spec.options.home = match &work.placement {
+        Placement::Fleet(name) => Home::on_fleet(name.clone()),
+        _ => old.map_or(&elder.options.home, |old| &old.spec.options.home).clone(),
     };
     if let Some(old) = old.filter(|old| old.spec.recipe == spec.recipe) {
         // Parents differ in their variables, and each change would run `--setup` again.
@@ -43,7 +43,7 @@ pub fn adopt(
     let (mut receipt, pass) = add(parts, out, Submission { spec, on_change, ..work })?;
     let id = pass.batch;
     if is_new || may_change {
-        parts.tasks.amend(id, out, |it| (it.is_adopted, it.may_change) = (true, false));
+        parts.tasks.change_batch(id, BatchChange::Adopt, out);
     }
     let listed = Numbers::from_iter(&receipt.numbers);
     // A redo takes in the stale ones anyway.
@@ -73,7 +73,11 @@ pub(super) fn adopt_from_inbox(parts: &mut Parts, out: &mut Outbox, work: Submis
     let Err(Problem { cause, hint, .. }) = adopt(parts, out, work) else { return };
     let cause = format!("{} could not add its tasks: {cause}", parts.tasks.label(parent));
     out.log(harmless(&cause));
-    parts.tasks.amend(parent.batch, out, |it| it.refusal = Some(Problem::tasks(cause, hint)));
+    parts.tasks.change_batch(
+        parent.batch,
+        BatchChange::NoteRefusal(Problem::tasks(cause, hint)),
+        out,
+    );
 }
 
 /// With its class. `None` if it is no longer wanted.
@@ -92,6 +96,6 @@ fn inherit_container(spec: &mut BatchSpec, elder: &BatchSpec) {
         let mut variables = elder.recipe.variables.clone();
         variables.extend(&spec.recipe.variables);
         (spec.recipe.variables, spec.environment) = (variables, elder.environment.clone());
-        spec.limits.binds.extend(elder.limits.binds.iter().cloned());
+        spec.attachments.binds.extend(elder.attachments.binds.iter().cloned());
     }
 }

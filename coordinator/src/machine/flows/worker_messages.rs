@@ -1,12 +1,12 @@
 //! What workers say, and the answers that bring them and the coordinator into line.
 
-use super::adopt::adopt_from_inbox;
-use super::moves::change;
+use super::apply::change;
+use super::child_tasks::adopt_from_inbox;
 use super::{assign, presence, settle};
 use crate::machine::effects::{Effect, Outbox};
 use crate::machine::format::WorkerSeat;
 use crate::machine::parts::Parts;
-use crate::machine::tasks::Change;
+use crate::machine::tasks::{BatchChange, Change};
 use scavenge_common::ids::{AttemptId, WorkerId};
 use scavenge_common::inbox::{Letter, Message};
 use scavenge_common::protocol::worker::{FromWorker, Heartbeat, ToWorker};
@@ -63,10 +63,11 @@ fn answer_heartbeat(parts: &mut Parts, out: &mut Outbox, id: WorkerId, heartbeat
         if activity.has_saved {
             change(parts, out, attempt.task, Change::NoteProgress(attempt.number));
         }
-        let wanted = parts.tasks.class_of(attempt.task).map(|class| class.limits.live_limits());
-        if let Some(live_limits) = wanted.filter(|live_limits| *live_limits != activity.live_limits)
+        let wanted = parts.tasks.class_of(attempt.task).map(|class| class.options.live());
+        if let Some(live_options) =
+            wanted.filter(|live_options| *live_options != activity.live_options)
         {
-            out.send(id, ToWorker::Amend(attempt, live_limits));
+            out.send(id, ToWorker::Amend(attempt, live_options));
         }
     }
     for (AttemptId { task, number, rank }, member_state) in heartbeat.members {
@@ -98,7 +99,10 @@ fn reconcile(
                 let (seat, now) = (WorkerSeat(id, seat), parts.now);
                 let readopt = Change::Readopt { attempt: attempt.number, seat, now };
                 match change(parts, out, attempt.task, readopt) {
-                    Some(_) => parts.tasks.take_back_loss(attempt.task, out),
+                    Some(_) => {
+                        let change = BatchChange::TakeBackLoss(attempt.task.number);
+                        parts.tasks.change_batch(attempt.task.batch, change, out)
+                    }
                     None => out.send(id, ToWorker::Kill(attempt)),
                 }
             }

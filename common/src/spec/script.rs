@@ -14,34 +14,37 @@ const FIRST_IDS: Range<u32> = 1_100_000_000..2_100_000_000;
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Script {
-    /// As it was when it was submitted.
+    /// The script as it was when it was submitted.
     pub text: Text,
     /// Where it was then.
     pub path: Text,
     pub job_name: Text,
     /// Equal for submissions that are the same job again.
     pub identity: String,
-    /// That of the job or array in its first round.
+    /// The id of the job or array in its first round.
     pub first_id: u32,
     pub is_array: bool,
     /// Slurm's patterns for the files of its standard input, output and error.
     pub streams: [Text; 3],
     pub appends: bool,
-    /// Those that Slurm would set, and that are the same for each task.
+    /// The variables that Slurm would set, and that are the same for each task.
     pub variables: Environment,
     /// `SLURM_JOB_ID` is the pilot's, for sites that make a folder for each real job.
     pub shows_pilots_id: bool,
+    /// These are stored among the options of its batch.
+    #[serde(skip)]
+    pub options: JobOptions,
 }
 
 /// What `sbatch`'s options say of how a task may be ended.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct JobOptions {
     pub signal: Option<JobSignal>,
-    /// From `--no-requeue`.
+    /// `--no-requeue` forbids a second start.
     pub runs_once: bool,
 }
 
-/// From `--signal`.
+/// What `--signal` asks for.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct JobSignal {
     pub number: i32,
@@ -55,7 +58,7 @@ pub struct JobSignal {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Resubmission {
     pub arguments: Vec<Text>,
-    /// Those that differ from the batch's.
+    /// The variables that differ from the batch's.
     pub variables: Environment,
 }
 

@@ -3,12 +3,12 @@
 
 use crate::machine::numbers::Numbers;
 use crate::machine::tasks::{Batch, Tasks};
-use scavenge_common::batch::{BatchSpec, Limits, Recipe};
-use scavenge_common::columns::MOST_CLASSES;
 use scavenge_common::ids::Name;
 use scavenge_common::input::{InputList, InputRef};
 use scavenge_common::makes;
 use scavenge_common::problem::Problem;
+use scavenge_common::spec::MOST_CLASSES;
+use scavenge_common::spec::{BatchSpec, Links, Recipe};
 use scavenge_common::template::code;
 use scavenge_common::text::Text;
 use std::collections::BTreeSet;
@@ -16,10 +16,10 @@ use std::path::PathBuf;
 
 pub struct Proposal<'a> {
     pub spec: &'a BatchSpec,
-    /// In place of the spec's.
-    pub limits: &'a Limits,
+    /// The links that its batch will have, which may be those that it has had.
+    pub links: &'a Links,
     pub inputs: &'a InputList,
-    /// Of each input.
+    /// The number of each input.
     pub numbers: &'a [u32],
     /// Whether the limits are also for the batch's other tasks.
     pub reaches_all: bool,
@@ -31,11 +31,11 @@ pub fn check(tasks: &Tasks, proposal: &Proposal) -> Result<(), Problem> {
     let mut unvisited = vec![&proposal.spec.name];
     while let Some(name) = unvisited.pop() {
         for step in tasks.batches() {
-            let Some(link) = step.limits().after_each.as_ref().filter(|it| it.batch == *name)
+            let Some(link) = step.spec().links.after_each.as_ref().filter(|it| it.batch == *name)
             else {
                 continue;
             };
-            if proposal.limits.stages {
+            if proposal.spec.attachments.stages {
                 return Err(staged_step());
             }
             if link.gives_inputs {
@@ -48,10 +48,10 @@ pub fn check(tasks: &Tasks, proposal: &Proposal) -> Result<(), Problem> {
 }
 
 fn check_next_step(tasks: &Tasks, step: &Batch, inputs: &InputList) -> Result<(), Problem> {
-    let (spec, limits, numbers) =
-        (&step.record.spec, step.limits(), step.inputs.numbers_for(inputs));
-    let proposal = Proposal { spec, limits, inputs, numbers: &numbers, reaches_all: false };
-    let outcome = code::refuse(&spec.recipe, limits, inputs.iter());
+    let (spec, numbers) = (step.spec(), step.inputs.numbers_for(inputs));
+    let proposal =
+        Proposal { spec, links: &spec.links, inputs, numbers: &numbers, reaches_all: false };
+    let outcome = code::refuse(&spec.recipe, &spec.options, inputs.iter());
     outcome.and_then(|()| check_own(tasks, &proposal)).map_err(|problem| Problem {
         cause: format!("batch {} gets these inputs too, and {}", step.name(), problem.cause),
         ..problem
@@ -59,10 +59,14 @@ fn check_next_step(tasks: &Tasks, step: &Batch, inputs: &InputList) -> Result<()
 }
 
 fn check_own(tasks: &Tasks, proposal: &Proposal) -> Result<(), Problem> {
-    if !proposal.limits.columns.is_empty() {
+    if !proposal.spec.options.resources.columns.is_empty() {
         check_columns(tasks.named(&proposal.spec.name), proposal)?;
     }
-    if proposal.limits.makes.is_empty() { Ok(()) } else { check_paths(tasks, proposal) }
+    if proposal.spec.options.outputs.makes.is_empty() {
+        Ok(())
+    } else {
+        check_paths(tasks, proposal)
+    }
 }
 
 impl Proposal<'_> {
@@ -77,13 +81,13 @@ impl Proposal<'_> {
 }
 
 fn check_previous(tasks: &Tasks, proposal: &Proposal) -> Result<(), Problem> {
-    let Some(link) = &proposal.limits.after_each else { return Ok(()) };
+    let Some(link) = &proposal.links.after_each else { return Ok(()) };
     let (before, old) = (tasks.find(&link.batch)?, tasks.named(&proposal.spec.name));
-    if proposal.limits.stages || before.limits().stages {
+    if proposal.spec.attachments.stages || before.spec().attachments.stages {
         return Err(staged_step());
     }
-    let relinked =
-        old.filter(|old| old.limits().after_each.as_ref().is_none_or(|it| it.batch != link.batch));
+    let relinked = old
+        .filter(|old| old.spec().links.after_each.as_ref().is_none_or(|it| it.batch != link.batch));
     let mut inputs =
         proposal.inputs.iter().chain(relinked.into_iter().flat_map(|it| it.inputs.all().iter()));
     let Some(stray) = inputs.find(|input| before.inputs.find(input).is_none()) else {
@@ -107,8 +111,9 @@ fn staged_step() -> Problem {
 }
 
 fn check_columns(old: Option<&Batch>, proposal: &Proposal) -> Result<(), Problem> {
-    let (name, columns) = (&proposal.spec.name, &proposal.limits.columns);
-    let has_them = |old: &&Batch| old.record.groups.is_empty() && old.limits().columns == *columns;
+    let (name, columns) = (&proposal.spec.name, &proposal.spec.options.resources.columns);
+    let has_them =
+        |old: &&Batch| old.record.groups.is_empty() && old.options().resources.columns == *columns;
     let changed = old.filter(|old| proposal.reaches_all && !has_them(old));
     let staying = old.filter(|_| changed.is_none()).into_iter().flat_map(|it| it.classes.all());
     let mut kinds = BTreeSet::from_iter(staying.map(|class| class.traits.cells));
@@ -138,7 +143,8 @@ fn check_columns(old: Option<&Batch>, proposal: &Proposal) -> Result<(), Problem
 type Claim<'a> = (PathBuf, &'a Name, u32);
 
 fn check_paths(tasks: &Tasks, proposal: &Proposal) -> Result<(), Problem> {
-    let (BatchSpec { name, recipe, .. }, makes) = (proposal.spec, &proposal.limits.makes);
+    let (BatchSpec { name, recipe, .. }, makes) =
+        (proposal.spec, &proposal.spec.options.outputs.makes);
     let mut claims: Vec<Claim> = Vec::new();
     let mut claim = |name, patterns: &[Text], recipe: &Recipe, (number, input)| {
         claims.extend(
@@ -147,11 +153,12 @@ fn check_paths(tasks: &Tasks, proposal: &Proposal) -> Result<(), Problem> {
     };
     proposal.listed().for_each(|task| claim(name, makes, recipe, task));
     for batch in tasks.batches() {
-        let own = |number| batch.class_of(number).map_or(&[][..], |class| &class.limits.makes);
+        let own =
+            |number| batch.class_of(number).map_or(&[][..], |class| &class.options.outputs.makes);
         if batch.name() == name {
             let patterns = |number| if proposal.reaches_all { &makes[..] } else { own(number) };
             proposal.unlisted(batch).for_each(|task| claim(name, patterns(task.0), recipe, task));
-        } else if batch.classes().any(|class| !class.limits.makes.is_empty()) {
+        } else if batch.classes().any(|class| !class.options.outputs.makes.is_empty()) {
             let all = (1..).zip(batch.inputs.all().iter());
             let live = all.filter(|(number, _)| batch.task(*number).is_some_and(|it| it.may_run()));
             live.for_each(|task| claim(batch.name(), own(task.0), &batch.record.spec.recipe, task));

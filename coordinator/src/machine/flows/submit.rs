@@ -9,15 +9,14 @@ use crate::machine::numbers::{Numbers, TaskSet};
 use crate::machine::parts::Parts;
 use crate::machine::plan::Admission;
 use crate::machine::show::{caveats, changes_of};
-use crate::machine::tasks::home;
-use scavenge_common::batch::{Limits, LiveLimits};
+use crate::machine::tasks::BatchChange;
 use scavenge_common::ids::{AttemptId, BatchId, WorkerId};
 use scavenge_common::input::InputList;
 use scavenge_common::problem::Problem;
 use scavenge_common::protocol::client::{OnChange, Placement, Submission, SubmitSummary};
 use scavenge_common::protocol::worker::ToWorker;
+use scavenge_common::spec::{Home, LiveOptions};
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
 /// A submission by the user. Returns what is left to do to the tasks that were there.
 pub fn submit(
@@ -25,22 +24,23 @@ pub fn submit(
     out: &mut Outbox,
     mut work: Submission,
 ) -> Result<(SubmitSummary, Vec<Pass>), Problem> {
-    let before =
-        parts.tasks.named(&work.spec.name).map(|old| old.limits().clone()).unwrap_or_default();
+    let old = parts.tasks.named(&work.spec.name).map(|old| old.spec());
+    let (before, old_links) =
+        old.map(|it| (it.options.clone(), it.links.clone())).unwrap_or_default();
     let (placement, on_change) = (work.placement.clone(), work.on_change);
-    let (fleet, local) = match &placement {
-        Placement::AsBefore => home(&before),
-        Placement::Local => (None, true),
-        Placement::Anywhere => (None, false),
-        Placement::Fleet(name) => (Some(name.clone()), false),
-        Placement::Pilots(order) => (Some(parts.fleets.name_for(order)), false),
+    work.spec.options.home = match &placement {
+        Placement::AsBefore => before.home.clone(),
+        Placement::Local => Home { fleet: None, local: true },
+        Placement::Anywhere => Home::default(),
+        Placement::Fleet(name) => Home::on_fleet(name.clone()),
+        Placement::Pilots(order) => Home::on_fleet(parts.fleets.name_for(order)),
     };
-    (work.spec.limits.fleet, work.spec.limits.local) = (fleet.clone(), local);
-    let (limits, old_terms) = (work.spec.limits.clone(), live_limits_of_attempts(parts));
+    let (links, fleet) = (work.spec.links.clone(), work.spec.options.home.fleet.clone());
+    let old_live_options = live_options_of_attempts(parts);
     let (mut receipt, pass) = add(parts, out, work)?;
     let (id, mut passes) = (pass.batch, vec![pass]);
-    passes.extend(resume_family(parts, out, id, &receipt, &before, on_change));
-    for name in limits.awaited().filter(|name| before.awaited().all(|old| old != *name)) {
+    passes.extend(resume_family(parts, out, id, &receipt, &before.home, on_change));
+    for name in links.awaited().filter(|name| old_links.awaited().all(|old| old != *name)) {
         if let Some(later) = parts.tasks.named(name).map(|it| it.id()).filter(|other| *other > id) {
             outdate(parts, out, id, later);
         }
@@ -49,15 +49,12 @@ pub fn submit(
         (OnChange::Refuse, Some(batch)) => receipt.warnings.extend(caveats(parts, batch, &before)),
         (OnChange::KeepDone, Some(batch)) => {
             let trusted = batch.totals.comebacks.iter().copied().collect();
-            parts.tasks.amend(id, out, |record| {
-                record.eras.accept();
-                (record.keeps_stale, record.trusted) = (true, trusted);
-            })
+            parts.tasks.change_batch(id, BatchChange::KeepDone { trusted }, out)
         }
         _ => {}
     }
     parts.roster.forget_remarks();
-    amend_attempts(parts, out, old_terms);
+    amend_attempts(parts, out, old_live_options);
     if let (Placement::Pilots(order), Some(name)) = (placement, fleet) {
         parts.fleets.set(name, *order);
     }
@@ -70,7 +67,8 @@ pub(super) fn add(
     out: &mut Outbox,
     mut work: Submission,
 ) -> Result<(SubmitSummary, Pass), Problem> {
-    let old_link = parts.tasks.named(&work.spec.name).map(|old| old.limits().after_each.clone());
+    let old_link =
+        parts.tasks.named(&work.spec.name).map(|old| old.spec().links.after_each.clone());
     take_inputs_of_previous(parts, &mut work);
     let mut admission = Admission::of(&parts.tasks, &work)?;
     let (changes, warning) = changes_of(&parts.tasks, &work.spec, &admission);
@@ -79,25 +77,19 @@ pub(super) fn add(
     let mut receipt = SubmitSummary {
         numbers: admission.listed.ranges().collect(),
         added: new.len() as u64,
-        fleet: spec.limits.fleet.clone(),
+        fleet: spec.options.home.fleet.clone(),
         changes,
         warnings: Vec::from_iter(warning),
         ..SubmitSummary::default()
     };
-    let id = parts.tasks.define(spec, &admission.reach, parts.now, out);
-    if let Some(batch) = parts.tasks.batch(id) {
-        let (done, known) =
-            (batch.counts.done, admission.listed.iter().map_while(|it| batch.task(it)));
-        if on_change != OnChange::Redo {
-            receipt.already_done = known.filter(|task| task.is_done()).count() as u64;
-        }
-        if admission.has_new_recipe {
-            parts.tasks.amend(id, out, |record| record.done_before = done);
-        }
+    let id = parts.tasks.define(spec, &admission.target, parts.now, out);
+    if let Some(batch) = parts.tasks.batch(id).filter(|_| on_change != OnChange::Redo) {
+        let known = admission.listed.iter().map_while(|it| batch.task(it));
+        receipt.already_done = known.filter(|task| task.is_done()).count() as u64;
     }
     parts.tasks.append(id, new.clone(), out);
     relink(parts);
-    let link = parts.tasks.batch(id).and_then(|batch| batch.limits().after_each.clone());
+    let link = parts.tasks.batch(id).and_then(|batch| batch.spec().links.after_each.clone());
     if link != old_link.clone().flatten() {
         pipeline::hold_from(parts, id, 1);
     } else if link.is_some() {
@@ -116,7 +108,7 @@ pub(super) fn add(
 
 /// The step before may have grown since the command looked at it.
 fn take_inputs_of_previous(parts: &Parts, work: &mut Submission) {
-    let link = work.spec.limits.after_each.as_ref().filter(|link| link.gives_inputs);
+    let link = work.spec.links.after_each.as_ref().filter(|link| link.gives_inputs);
     if let Some(before) = link.and_then(|link| parts.tasks.named(&link.batch)) {
         work.inputs = before.inputs.all().clone();
     }
@@ -139,20 +131,13 @@ fn resume_family(
     out: &mut Outbox,
     id: BatchId,
     receipt: &SubmitSummary,
-    before: &Limits,
+    from: &Home,
     on_change: OnChange,
 ) -> Vec<Pass> {
-    let new_home = parts.tasks.batch(id).map(|batch| home(batch.limits())).unwrap_or_default();
+    let to = &parts.tasks.batch(id).map(|batch| batch.options().home.clone()).unwrap_or_default();
     let mut family = TaskSet::new();
     for heir in parts.lineage.heirs_of(id) {
-        parts.tasks.amend(heir, out, |record| {
-            record.may_change |= record.is_adopted && on_change != OnChange::Refuse;
-            record.keeps_stale |= on_change == OnChange::KeepDone;
-            if record.is_adopted && home(&record.spec.limits) == home(before) {
-                let limits = &mut Arc::make_mut(&mut record.spec).limits;
-                (limits.fleet, limits.local) = new_home.clone();
-            }
-        });
+        parts.tasks.change_batch(heir, BatchChange::FollowParent { on_change, from, to }, out);
         family.insert(heir, Numbers::new());
     }
     // Tasks that start over add their own again.
@@ -169,24 +154,23 @@ fn resume_family(
     family.into_iter().map(pass).collect()
 }
 
-fn live_limits_of_attempts(parts: &Parts) -> BTreeMap<(WorkerId, AttemptId), LiveLimits> {
+fn live_options_of_attempts(parts: &Parts) -> BTreeMap<(WorkerId, AttemptId), LiveOptions> {
     let held = parts
         .roster
         .iter()
         .flat_map(|(id, it)| it.attempts.iter().map(move |attempt| (id, *attempt)));
-    held.filter_map(|key| Some((key, parts.tasks.class_of(key.1.task)?.limits.live_limits())))
-        .collect()
+    held.filter_map(|key| Some((key, parts.tasks.class_of(key.1.task)?.options.live()))).collect()
 }
 
-/// Holds running attempts to their new terms.
+/// Holds running attempts to their new options.
 fn amend_attempts(
     parts: &mut Parts,
     out: &mut Outbox,
-    old: BTreeMap<(WorkerId, AttemptId), LiveLimits>,
+    old: BTreeMap<(WorkerId, AttemptId), LiveOptions>,
 ) {
-    for (key @ (id, attempt), live_limits) in live_limits_of_attempts(parts) {
-        if old.get(&key) != Some(&live_limits) {
-            out.send(id, ToWorker::Amend(attempt, live_limits));
+    for (key @ (id, attempt), live_options) in live_options_of_attempts(parts) {
+        if old.get(&key) != Some(&live_options) {
+            out.send(id, ToWorker::Amend(attempt, live_options));
         }
     }
 }

@@ -1,0 +1,160 @@
+//! The one function that changes a batch's record.
+
+use super::groups::Target;
+use crate::machine::format::{BatchRecord, Goal, Lesson, Loss, Occasion};
+use scavenge_common::ids::Name;
+use scavenge_common::problem::Problem;
+use scavenge_common::protocol::client::OnChange;
+use scavenge_common::protocol::view::Counts;
+use scavenge_common::seats::Learned;
+use scavenge_common::spec::{BatchSpec, Home};
+use std::sync::Arc;
+
+/// With no success among them, this many tasks that did not fit alone speak for all.
+const MISFITS_THAT_SPEAK_FOR_ALL: u32 = 3;
+
+/// What can happen to a batch as a whole.
+pub enum BatchChange<'a> {
+    /// A submission gives this spec to the tasks that it targets.
+    Define(Box<BatchSpec>, &'a Target),
+    /// The user accepts its results as they are, and these tasks that were done suspiciously soon.
+    KeepDone {
+        trusted: Vec<u32>,
+    },
+    /// Its failures so far no longer pause it.
+    Forgive,
+    /// A task has made it, or has changed it.
+    Adopt,
+    /// The user has submitted the batch of its parents again, and moved that `from` one home `to` another.
+    FollowParent {
+        on_change: OnChange,
+        from: &'a Home,
+        to: &'a Home,
+    },
+    /// One of its parents starts over.
+    LoseParent,
+    /// A batch that it waits for is removed after its end.
+    StopWaitingFor {
+        batch: &'a Name,
+        is_done: bool,
+    },
+    /// A batch that it waits for is about to have other results.
+    NoteNewInputs(Name),
+    /// Tasks that one of its own asked for through the inbox could not be added.
+    NoteRefusal(Problem),
+    /// Its container starts nowhere.
+    NoteContainerError(String),
+    NoteNotified(Occasion),
+    /// A task that stated this much memory has run out of it beside others.
+    NoteCrowding {
+        stated: Option<u32>,
+        fair_share: u32,
+    },
+    /// A task that stated this much memory has not fitted alone.
+    NoteMisfit {
+        stated: Option<u32>,
+        learned: Learned,
+    },
+    NoteLoss(u32, Loss),
+    /// The attempt of this task that was given up has come back.
+    TakeBackLoss(u32),
+}
+
+impl BatchRecord {
+    /// Whether the change is worth storing.
+    pub(super) fn admits(&self, change: &BatchChange) -> bool {
+        match change {
+            // Only a far larger loss takes the place of another, as the user is told of each.
+            BatchChange::NoteLoss(_, loss) => {
+                self.loss.is_none_or(|(_, known)| loss.took > known.took.saturating_mul(10))
+            }
+            BatchChange::TakeBackLoss(task) => self.loss.is_some_and(|(number, _)| number == *task),
+            _ => true,
+        }
+    }
+
+    /// `counts` are those of the batch's tasks.
+    pub(super) fn apply(&mut self, change: BatchChange, counts: Counts) {
+        match change {
+            BatchChange::Define(spec, target) => self.define(*spec, target, counts),
+            BatchChange::KeepDone { trusted } => {
+                self.eras.accept();
+                (self.keeps_stale, self.trusted) = (true, trusted);
+            }
+            BatchChange::Forgive => {
+                (self.forgiven, self.done_before) =
+                    (counts.failed, self.done_before.min(counts.done));
+                (self.refusal, self.breakdown, self.loss) = (None, None, None);
+                self.notified.take_if(|it| matches!(it, Occasion::NeedsAPerson { .. }));
+            }
+            BatchChange::Adopt => (self.is_adopted, self.may_change) = (true, false),
+            BatchChange::FollowParent { on_change, from, to } => {
+                self.may_change |= self.is_adopted && on_change != OnChange::Refuse;
+                self.keeps_stale |= on_change == OnChange::KeepDone;
+                if self.is_adopted && self.spec.options.home == *from {
+                    Arc::make_mut(&mut self.spec).options.home = to.clone();
+                }
+            }
+            BatchChange::LoseParent => {
+                (self.may_change, self.keeps_stale) = (self.is_adopted, false)
+            }
+            BatchChange::StopWaitingFor { batch, is_done } => {
+                let links = &mut Arc::make_mut(&mut self.spec).links;
+                links.after.retain(|other| other != batch || !is_done);
+                links.after_any.retain(|other| other != batch);
+            }
+            BatchChange::NoteNewInputs(from) => self.eras.note_new_inputs(from),
+            BatchChange::NoteRefusal(problem) => self.refusal = Some(problem),
+            BatchChange::NoteContainerError(cause) => self.breakdown = Some(cause),
+            BatchChange::NoteNotified(occasion) => self.notified = Some(occasion),
+            BatchChange::NoteCrowding { stated, fair_share } => {
+                let known = &mut self.lesson(stated).learned;
+                known.likely_memory = known.likely_memory.max(fair_share);
+            }
+            BatchChange::NoteMisfit { stated, learned } if counts.done <= self.done_before => {
+                let lesson = self.lesson(stated);
+                lesson.misfits += 1;
+                if lesson.misfits >= MISFITS_THAT_SPEAK_FOR_ALL {
+                    (lesson.learned, lesson.misfits) = (lesson.learned.and(learned), 0);
+                }
+            }
+            BatchChange::NoteMisfit { .. } => {}
+            BatchChange::NoteLoss(task, loss) => self.loss = Some((task, loss)),
+            BatchChange::TakeBackLoss(_) => self.loss = None,
+        }
+    }
+
+    fn define(&mut self, given: BatchSpec, target: &Target, counts: Counts) {
+        let snapshot = given.recipe.snapshot.clone();
+        self.snapshots.extend(snapshot.filter(|name| !self.snapshots.contains(name)));
+        self.groups = target.groups(self, &given.options);
+        let mut spec = match target {
+            Target::Batch { .. } => given.clone(),
+            Target::Only(_) => BatchSpec::clone(&self.spec),
+        };
+        // These serve the tasks that it already has too.
+        spec.attachments = self.spec.attachments.clone();
+        spec.attachments.add(&given.attachments);
+        if self.spec.recipe != spec.recipe {
+            self.done_before = counts.done;
+        }
+        if self.spec.recipe != spec.recipe || self.spec.options.home != spec.options.home {
+            self.lessons.clear();
+        }
+        let goal = Goal::of(&self.spec.options);
+        if goal != Goal::of(&spec.options) {
+            self.eras.leave_goal(goal);
+        }
+        if *self.spec != spec {
+            (self.spec, self.revision) = (Arc::new(spec), self.revision + 1);
+        }
+    }
+
+    fn lesson(&mut self, stated: Option<u32>) -> &mut Lesson {
+        let at = self.lessons.iter().position(|it| it.stated == stated).unwrap_or_else(|| {
+            self.lessons.push(Lesson { stated, ..Lesson::default() });
+            self.lessons.len() - 1
+        });
+        &mut self.lessons[at]
+    }
+}
