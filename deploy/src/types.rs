@@ -122,7 +122,7 @@ pub enum Outlook {
     /// This job will not start, but another like it may.
     Spoiled,
     /// It has run, and was then held. Another may fare better.
-    Ousted,
+    Held,
     /// It was ousted for using more memory than it had asked for.
     OutOfMemory,
     Never,

@@ -84,7 +84,8 @@ impl Machine {
             parts.fleets.learn(PilotId { fleet, job }, news);
         }
         if steers {
-            let needs = parts.fleets.iter().map(|it| (it.name().clone(), plan::need(parts, it)));
+            let needs =
+                parts.fleets.registry().iter().map(|it| (it.name().clone(), plan::need(parts, it)));
             let (needs, bad_nodes) = (needs.collect(), parts.health.nodes_to_exclude());
             parts.fleets.steer(parts.is_stopped, needs, bad_nodes);
         }
@@ -171,7 +172,7 @@ impl Machine {
     }
 
     pub fn has_pilots(&self) -> bool {
-        self.parts.fleets.pilots().next().is_some()
+        self.parts.fleets.pilots().members().next().is_some()
     }
 
     pub fn has_unfinished_tasks(&self) -> bool {
@@ -184,7 +185,7 @@ impl Machine {
     }
 
     pub fn is_calling(&self) -> bool {
-        self.parts.fleets.is_calling()
+        self.parts.fleets.schedulers().is_calling()
     }
 
     /// The processes of workers that are out of touch. The scheduler answers for pilots, and also

@@ -90,9 +90,7 @@ impl Ad {
             _ if is_for_memory => {
                 (Outlook::OutOfMemory, "give a larger --mem, or leave it out".into())
             }
-            _ => {
-                (Outlook::Ousted, "if that happens again, mend the cause with --submit-line".into())
-            }
+            _ => (Outlook::Held, "if that happens again, mend the cause with --submit-line".into()),
         };
         Delay { reason, outlook, hint }
     }

@@ -4,28 +4,32 @@ use crate::machine::format::FleetRecord;
 use scavenge_common::fleet::PilotShape;
 use scavenge_common::ids::{JobId, Name};
 use scavenge_common::protocol::worker::gathering_time;
+use scavenge_common::seats::Needs;
 use scavenge_common::time::{Timestamp, doubled, seconds};
 use scavenge_deploy::types::{Delay, Refusal};
 use std::time::Duration;
 
+/// Needs flicker as tasks change seats, so each counts for this long.
+const PATIENCE: Duration = seconds(2);
+
 pub struct Fleet {
     pub record: FleetRecord,
     pub setback: Option<Setback>,
-    /// This holds back no other pilot.
+    /// Why it submits no standby for a while, which holds back no other pilot.
     pub standby_setback: Option<Setback>,
     /// The last of its pilots that was held while it ran, and why.
-    pub ousted: Option<(JobId, Delay)>,
+    pub held: Option<(JobId, Delay)>,
     /// What its pilots are ordered with at least, since one was held for using more than it had.
     pub memory_floor: Option<u32>,
     pub(super) need: Need,
     /// The scheduler has shown that a pilot gets no more memory than this.
-    pub(super) memory_cap: u32,
+    memory_cap: u32,
     /// It has had more pending pilots than work since then.
     pub(super) surplus_since: Option<Timestamp>,
     /// When it last had work to start, or a pilot at work.
-    pub(super) was_busy: Timestamp,
+    was_busy: Timestamp,
     /// When work last depended on it.
-    pub(super) was_relied_on: Timestamp,
+    was_relied_on: Timestamp,
 }
 
 /// What the pool's work asks of one fleet.
@@ -61,7 +65,7 @@ pub struct Setback {
 pub enum Cause {
     Refused(Refusal),
     /// A pilot ended before its worker connected.
-    Stillborn {
+    NeverConnected {
         job: JobId,
         story: String,
     },
@@ -84,7 +88,7 @@ impl Fleet {
             record,
             setback,
             standby_setback,
-            ousted: None,
+            held: None,
             memory_floor: None,
             need,
             memory_cap,
@@ -115,25 +119,133 @@ impl Fleet {
         !self.need.sizes.is_empty()
     }
 
+    /// In MiB. `None` if its pilots cannot be ordered larger.
+    pub fn most_memory(&self) -> Option<u32> {
+        self.record.spec.most_memory.map(|most| most.min(self.memory_cap))
+    }
+
+    /// The memory to order for tasks with these needs. `None` if the usual will do, or has to.
+    pub fn memory_for(&self, needs: Needs) -> Option<u32> {
+        self.shape().memory_for(needs, self.most_memory()?)
+    }
+
+    /// The shape of a pilot which is ordered for tasks with these needs.
+    pub fn shape_for(&self, needs: Needs) -> PilotShape {
+        let mut shape = self.shape();
+        shape.capacity.memory = self.memory_for(needs).or(shape.capacity.memory);
+        shape
+    }
+
+    /// Whether a pilot that started now would be welcome.
+    pub(super) fn is_eager(&self, now: Timestamp) -> bool {
+        let rests = |it: &Setback| it.cause.refusal().is_none() && now < it.until;
+        self.wants_pilots() && !self.setback.as_ref().is_some_and(rests)
+    }
+
+    pub(super) fn is_busy(&self, now: Timestamp) -> bool {
+        now.since(self.was_busy) < PATIENCE
+    }
+
+    pub(super) fn is_relied_on(&self, now: Timestamp) -> bool {
+        now.since(self.was_relied_on) < PATIENCE
+    }
+
+    /// Those of its pilots and of its standby.
+    pub(super) fn refusals(&self) -> impl Iterator<Item = &Refusal> {
+        self.setback.iter().chain(&self.standby_setback).filter_map(|it| it.cause.refusal())
+    }
+
     pub(super) fn refusal(&self) -> Option<&Refusal> {
         self.setback.as_ref()?.cause.refusal()
     }
 
-    /// Whether one more job would only be rejected, or die at its start.
+    /// Whether one more job would only be rejected, or end at its start.
     pub(super) fn is_failing(&self) -> bool {
         match self.setback.as_ref().map(|it| &it.cause) {
-            Some(Cause::Stillborn { .. }) => !self.need.is_at_work,
+            Some(Cause::NeverConnected { .. }) => !self.need.is_at_work,
             cause => matches!(cause, Some(Cause::Refused(Refusal::Rejected(_)))),
         }
     }
 
-    /// The one that follows `earlier`.
-    pub(super) fn next_setback(
-        &self,
-        earlier: Option<&Setback>,
-        cause: Cause,
+    pub(super) fn note_need(&mut self, need: Need, now: Timestamp) {
+        self.need = need;
+        if self.is_eager(now) || self.need.is_at_work {
+            self.was_busy = now;
+        }
+        if self.need.is_relied_on {
+            self.was_relied_on = now;
+        }
+    }
+
+    /// Learns from a pilot that has connected, and was `ordered` with that memory. Returns whether its
+    /// record has changed.
+    pub(super) fn note_working_pilot(
+        &mut self,
+        mut shape: PilotShape,
+        ordered: Option<u32>,
+    ) -> bool {
+        self.setback.take_if(|setback| setback.cause.refusal().is_none());
+        // No one of them speaks for the others.
+        if self.record.spec.pilots_differ {
+            shape.capacity = self.shape().capacity;
+        }
+        let granted = shape.capacity.memory;
+        if let Some(granted) = granted.filter(|_| ordered > granted) {
+            self.memory_cap = granted;
+        }
+        // Some are ordered larger, so the smallest shows what is usual.
+        shape.capacity.memory = granted.into_iter().chain(self.shape().capacity.memory).min();
+        // One that started slowly, or was given less, does not speak for the others.
+        let asked = self.record.spec.shape.lifetime.map(|asked| asked * 19 / 20);
+        shape.lifetime = shape.lifetime.max(asked);
+        if let Some(seen) = self.record.seen {
+            shape.capacity.gpus = shape.capacity.gpus.max(seen.capacity.gpus);
+            shape.capacity.cpus = shape.capacity.cpus.max(seen.capacity.cpus);
+            shape.lifetime = shape.lifetime.zip(seen.lifetime).map(|(new, old)| new.max(old));
+        }
+        self.record.seen.replace(shape) != Some(shape)
+    }
+
+    /// A QOS, or what a node keeps for itself, allows less than this `memory`.
+    pub(super) fn note_too_large(&mut self, memory: u32) {
+        self.memory_cap = memory - memory.div_ceil(8);
+    }
+
+    /// For a pilot that was `ordered` with that memory, and was held for using more.
+    pub(super) fn note_too_small(&mut self, ordered: Option<u32>) {
+        let had = ordered.or(self.shape().capacity.memory);
+        let next = had.zip(self.most_memory()).map(|(had, most)| had.saturating_mul(2).min(most));
+        self.memory_floor = self.memory_floor.max(next);
+    }
+
+    /// Pilots that were `submitted` together count as one try.
+    pub(super) fn note_never_connected(
+        &mut self,
+        job: JobId,
+        submitted: Option<Timestamp>,
+        story: String,
         now: Timestamp,
-    ) -> Setback {
+    ) {
+        if self.setback.as_ref().is_none_or(|setback| submitted > Some(setback.since)) {
+            self.set_back(Cause::NeverConnected { job, story }, now);
+        }
+    }
+
+    pub(super) fn set_back(&mut self, cause: Cause, now: Timestamp) {
+        self.setback = Some(self.next_setback(self.setback.as_ref(), cause, now));
+    }
+
+    pub(super) fn set_standby_back(&mut self, refusal: Refusal, now: Timestamp) {
+        let (earlier, cause) = (self.standby_setback.as_ref(), Cause::Refused(refusal));
+        self.standby_setback = Some(self.next_setback(earlier, cause, now));
+    }
+
+    pub(super) fn setbacks(&mut self) -> impl Iterator<Item = &mut Setback> {
+        self.setback.iter_mut().chain(&mut self.standby_setback)
+    }
+
+    /// The one that follows `earlier`.
+    fn next_setback(&self, earlier: Option<&Setback>, cause: Cause, now: Timestamp) -> Setback {
         let count = earlier.map_or(1, |earlier| earlier.count + 1);
         let pause = match cause {
             Cause::TooFewForGang => gathering_time(self.record.spec.idle_exit),

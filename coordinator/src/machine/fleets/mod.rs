@@ -1,77 +1,81 @@
 //! Keeping each fleet at its wanted number of pilots. It sees needs and pilots, never tasks.
+//!
+//! Three parts hold the state: the [`Registry`] of fleets, their [`Pilots`], and the [`Schedulers`]
+//! with the pace of calls to each. `standby`, `calls` and `balance` only read those, and decide.
+//! `workers`, `answers`, `listing` and `steering` carry news and decisions to them.
 
 mod answers;
-mod calling;
-mod desk;
+mod balance;
+mod calls;
 mod fleet;
-mod orders;
+mod listing;
 mod pilot;
-mod sizing;
+mod pilots;
+mod registry;
+mod schedulers;
 mod standby;
 mod steering;
+mod workers;
 
-pub use desk::Desk;
 pub use fleet::{Cause, Fleet, Need};
 pub use pilot::{Pilot, Presence};
+pub use pilots::Pilots;
+pub use registry::Registry;
+pub use schedulers::Schedulers;
 
-use super::calls::PilotId;
+use super::calls::{Outcome, PilotId};
 use super::effects::{Effect, Outbox};
 use super::format::FleetRecord;
 use super::news::{PilotNews, WorkerNews};
-use pilot::{Cancel, Role, Sighting};
-use scavenge_common::fleet::Site;
-use scavenge_common::ids::{JobId, Name};
+use pilot::Change;
+use scavenge_common::fleet::{FleetSpec, Site};
+use scavenge_common::ids::Name;
+use scavenge_common::problem::Problem;
+use scavenge_common::protocol::client::FleetOrder;
 use scavenge_common::protocol::worker::WorkerInfo;
 use scavenge_common::time::Timestamp;
-use scavenge_deploy::types::{JobState, Refusal};
-use std::collections::{BTreeMap, VecDeque};
+use scavenge_deploy::types::Refusal;
 use std::time::Duration;
 
 pub struct Fleets {
     now: Timestamp,
     lease: Duration,
-    fleets: BTreeMap<Name, Fleet>,
-    pilots: BTreeMap<PilotId, Pilot>,
-    /// Of each fleet, and of removed ones, whose pilots have yet to be cancelled there.
-    sites: BTreeMap<Name, Site>,
-    desks: BTreeMap<Site, Desk>,
-    /// Ended before connecting, with their logs yet to be read.
-    stillborn: BTreeMap<PilotId, Pilot>,
-    /// Whose logs are still kept.
-    ended: VecDeque<PilotId>,
+    registry: Registry,
+    pilots: Pilots,
+    schedulers: Schedulers,
     out: Outbox,
     news: Vec<(PilotId, PilotNews)>,
 }
 
 impl Fleets {
     pub fn new(lease: Duration, now: Timestamp) -> Self {
-        let (fleets, pilots, sites, desks, stillborn, ended, out, news) = Default::default();
-        Self { now, lease, fleets, pilots, sites, desks, stillborn, ended, out, news }
+        let (registry, pilots, schedulers, out, news) = Default::default();
+        Self { now, lease, registry, pilots, schedulers, out, news }
+    }
+
+    pub fn registry(&self) -> &Registry {
+        &self.registry
+    }
+
+    pub fn pilots(&self) -> &Pilots {
+        &self.pilots
+    }
+
+    pub fn schedulers(&self) -> &Schedulers {
+        &self.schedulers
     }
 
     pub fn restore(&mut self, record: FleetRecord) {
         for &(job, since) in &record.unlisted {
-            self.expect(PilotId { fleet: record.name.clone(), job }, since);
+            self.pilots.expect(&PilotId { fleet: record.name.clone(), job }, since, self.now);
         }
-        self.admit(record);
-    }
-
-    /// A job that has been submitted, and that listings may not show for a while.
-    fn expect(&mut self, id: PilotId, since: Timestamp) -> &mut Pilot {
-        let new = Pilot::new(JobState::Pending(None), self.now);
-        self.pilots.entry(id).or_insert(Pilot { sighting: Sighting::Awaited(since), ..new })
-    }
-
-    fn admit(&mut self, record: FleetRecord) {
-        self.sites.insert(record.name.clone(), record.spec.site.clone());
-        self.fleets.insert(record.name.clone(), Fleet::new(record));
+        self.schedulers.locate(&record.name, &record.spec.site);
+        self.registry.restore(record);
     }
 
     pub fn restore_pilot(&mut self, worker: &WorkerInfo) {
         if let Some((job, fleet)) = worker.pilot.zip(worker.fleet.clone()) {
-            let pilot = Pilot::new(JobState::Running, self.now);
-            self.pilots
-                .insert(PilotId { fleet, job }, Pilot { presence: Presence::Silent, ..pilot });
+            self.pilots.restore(PilotId { fleet, job }, self.now);
         }
     }
 
@@ -80,83 +84,52 @@ impl Fleets {
     }
 
     pub fn learn(&mut self, id: PilotId, news: WorkerNews) {
-        // A late heartbeat must not bring a pilot back, to crowd out a live one.
-        if self.ended.contains(&id) {
-            return;
+        workers::learn(self, id, news);
+    }
+
+    pub fn hear(&mut self, site: &Site, outcome: Outcome) {
+        answers::hear(self, site, outcome);
+    }
+
+    /// `exclude` are the nodes that new pilots must keep off.
+    pub fn steer(&mut self, stopped: bool, needs: Vec<(Name, Need)>, exclude: Vec<String>) {
+        steering::steer(self, stopped, needs, exclude);
+    }
+
+    /// Makes the fleet and its fallback, or gives them these options.
+    pub fn set(&mut self, name: Name, FleetOrder { spec, size, .. }: FleetOrder) {
+        let fallback = spec.fallback.clone();
+        let mut obsolete = self.registry.fallback_of(&name).map(|it| it.record.clone());
+        let fallback_of = self.registry.get(&name).and_then(|old| old.record.fallback_of.clone());
+        self.set_one(&name, spec, size, fallback_of);
+        if let Some(fallback) = fallback {
+            // A fleet cannot move to another cluster.
+            let own = obsolete.take_if(|it| !it.spec.site.differs_from(&fallback.site));
+            let unused = || self.registry.unused_name(&format!("{name}-fallback"));
+            self.set_one(&own.map_or_else(unused, |it| it.name), *fallback, size, Some(name));
         }
-        if let WorkerNews::Linked(shape) = news {
-            let new = || Pilot::new(JobState::Running, self.now);
-            let pilot = self.pilots.entry(id.clone()).or_insert_with(new);
-            let is_first_contact = pilot.presence == Presence::Never;
-            (pilot.state, pilot.presence) = (JobState::Running, Presence::Linked);
-            // The roster forgets a worker that it has given up, and that it was draining.
-            if pilot.released {
-                self.news.push((id.clone(), PilotNews::Surplus));
+        obsolete.inspect(|it| _ = self.remove(&it.name));
+    }
+
+    fn set_one(&mut self, name: &Name, spec: FleetSpec, size: u32, fallback_of: Option<Name>) {
+        let jobs = self.pilots.with_standbys_of(name).map(|(job, _)| job).collect();
+        let has_changed = self.registry.set(name, spec, size, fallback_of, jobs, &mut self.out);
+        if has_changed {
+            for id in self.pilots.select(|id, pilot| id.fleet == *name && pilot.is_pending()) {
+                self.change(&id, Change::Cancel);
             }
-            if is_first_contact {
-                (pilot.cancel, pilot.role) = (Cancel::No, Role::Member);
-                self.note_working_pilot(&id, shape);
-            }
-            return;
         }
-        if let WorkerNews::Submitted(job) = news {
-            let (standby, now) = (PilotId { job, ..id }, self.now);
-            if !self.ended.contains(&standby) && !self.pilots.contains_key(&standby) {
-                self.expect(standby, now).role = Role::Standby(now);
-            }
-            return;
-        }
-        if news == WorkerNews::GaveUpOnGang {
-            return self.set_back(&id.fleet, Cause::TooFewForGang);
-        }
-        // News of a pilot that has no worker is of an earlier start of its job.
-        let Some(pilot) = self.pilots.get_mut(&id).filter(|it| it.presence != Presence::Never)
-        else {
-            return;
-        };
-        pilot.attended = self.now;
-        match news {
-            WorkerNews::Restarted => (pilot.presence, pilot.released) = (Presence::Never, false),
-            WorkerNews::Silent => pilot.presence = Presence::Silent,
-            WorkerNews::Lost => pilot.presence = Presence::Lost,
-            WorkerNews::Left => pilot.presence = Presence::Left,
-            _ => return pilot.released = true,
-        }
-        let site = self.site_of(&id.fleet).clone();
-        self.desks.entry(site).or_default().stir(self.now);
+        self.registry.get(name).inspect(|it| self.schedulers.locate(name, &it.record.spec.site));
     }
 
-    fn site_of(&self, fleet: &Name) -> &Site {
-        static UNKNOWN: Site = Site(None);
-        self.sites.get(fleet).unwrap_or(&UNKNOWN)
+    pub fn scale(&mut self, name: &Name, size: u32) -> Result<u64, Problem> {
+        self.registry.scale(name, size, &mut self.out).map(|()| size.into())
     }
 
-    pub fn desk_of(&self, fleet: &Name) -> Option<&Desk> {
-        self.desks.get(self.site_of(fleet))
-    }
-
-    fn all_of<'a>(&'a self, fleet: &'a Name) -> impl Iterator<Item = (JobId, &'a Pilot)> {
-        let [first, last] =
-            [0, u64::MAX].map(|job| PilotId { fleet: fleet.clone(), job: JobId(job) });
-        self.pilots.range(first..=last).map(|(id, pilot)| (id.job, pilot))
-    }
-
-    /// Without its standby.
-    pub fn of<'a>(&'a self, fleet: &'a Name) -> impl Iterator<Item = (JobId, &'a Pilot)> {
-        self.all_of(fleet).filter(|(_, pilot)| !pilot.is_standby())
-    }
-
-    pub fn get(&self, name: &Name) -> Option<&Fleet> {
-        self.fleets.get(name)
-    }
-
-    pub fn iter(&self) -> impl Iterator<Item = &Fleet> {
-        self.fleets.values()
-    }
-
-    /// Without standbys.
-    pub fn pilots(&self) -> impl Iterator<Item = &Pilot> {
-        self.pilots.values().filter(|pilot| !pilot.is_standby())
+    /// Returns how many pilots will be cancelled.
+    pub fn remove(&mut self, name: &Name) -> Result<u64, Problem> {
+        let removed = self.registry.remove(name, &mut self.out)?;
+        Ok(removed.iter().map(|name| self.pilots.of(name).count() as u64).sum())
     }
 
     pub fn take_effects(&mut self) -> Vec<Effect> {
@@ -167,25 +140,21 @@ impl Fleets {
         std::mem::take(&mut self.news)
     }
 
-    pub fn is_held_back(&self) -> bool {
-        self.fleets.values().any(|fleet| fleet.wants_pilots() && fleet.setback.is_some())
-    }
-
+    /// Whether a scheduler rejects our calls, or cannot be reached.
     pub fn is_refused(&self) -> bool {
-        let setbacks = self.iter().flat_map(|it| it.setback.iter().chain(&it.standby_setback));
-        let refusals = setbacks.filter_map(|setback| setback.cause.refusal());
-        let failures = self.desks.values().filter_map(|desk| Some(&desk.failure.as_ref()?.0));
-        refusals
-            .chain(failures)
-            .any(|it| matches!(it, Refusal::Rejected(_) | Refusal::Unanswered(_)))
-    }
-
-    pub fn is_calling(&self) -> bool {
-        self.desks.values().any(|desk| desk.call.is_some())
+        let refusals = self.registry.iter().flat_map(Fleet::refusals);
+        let mut all = refusals.chain(self.schedulers.listing_failures());
+        all.any(|it| matches!(it, Refusal::Rejected(_) | Refusal::Unanswered(_)))
     }
 
     pub fn is_idle(&self, stopped: bool) -> bool {
-        let is_wanted = !self.pilots.is_empty() || self.iter().any(Fleet::wants_pilots);
-        !self.is_calling() && (stopped || !is_wanted)
+        let is_wanted =
+            self.pilots.iter().next().is_some() || self.registry.iter().any(Fleet::wants_pilots);
+        !self.schedulers.is_calling() && (stopped || !is_wanted)
+    }
+
+    fn change(&mut self, id: &PilotId, change: Change) {
+        let news = self.pilots.change(id, change, self.now);
+        self.news.extend(news.into_iter().map(|news| (id.clone(), news)));
     }
 }

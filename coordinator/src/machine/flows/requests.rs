@@ -78,7 +78,7 @@ fn grant(
         Request::Cancel(_) => Answer::Changed(0),
         Request::Remove(batch) => Answer::Changed(steer::remove(parts, out, &batch)?),
         Request::SetFleet(order) => {
-            let name = parts.fleets.name_for(&order);
+            let name = parts.fleets.registry().name_for(&order);
             parts.fleets.set(name.clone(), *order);
             Answer::Fleet(name)
         }

@@ -33,7 +33,7 @@ pub fn submit(
         Placement::Local => Home { fleet: None, local: true },
         Placement::Anywhere => Home::default(),
         Placement::Fleet(name) => Home::on_fleet(name.clone()),
-        Placement::Pilots(order) => Home::on_fleet(parts.fleets.name_for(order)),
+        Placement::Pilots(order) => Home::on_fleet(parts.fleets.registry().name_for(order)),
     };
     let (links, fleet) = (work.spec.links.clone(), work.spec.options.home.fleet.clone());
     let old_live_options = live_options_of_attempts(parts);

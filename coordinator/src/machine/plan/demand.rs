@@ -84,7 +84,7 @@ pub fn expects_work(parts: &Parts) -> bool {
     let backs_off = |class: Class| class.line.has_delayed() && !class.batch.is_paused();
     parts.space.is_full()
         || parts.tasks.classes().any(backs_off)
-        || parts.fleets.is_held_back()
+        || parts.fleets.registry().is_held_back()
         || parts.chores.is_notifying()
 }
 
@@ -93,7 +93,7 @@ pub fn awaits_its_gpus(parts: &Parts, id: WorkerId) -> bool {
     let Some(worker) = parts.roster.get(id).filter(|it| !it.yielded.is_empty()) else {
         return false;
     };
-    let fleet = worker.info.fleet.as_ref().and_then(|name| parts.fleets.get(name));
+    let fleet = worker.info.fleet.as_ref().and_then(|name| parts.fleets.registry().get(name));
     let has_other_hosts = fleet.is_some_and(|Fleet { record, .. }| {
         scheduler::at(&record.spec.site).most_pilots(&record.spec) > Some(record.size)
     });

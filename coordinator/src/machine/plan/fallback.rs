@@ -23,12 +23,14 @@ pub(super) fn belongs_on(parts: &Parts, class: Class, task: &Task, fleet: &Fleet
     !(is_stranded
         && parts
             .fleets
+            .registry()
             .fallback_of(fleet.name())
             .is_some_and(|it| will_serve(parts, it, class, task)))
 }
 
 fn will_serve(parts: &Parts, fallback: &Fleet, class: Class, task: &Task) -> bool {
-    let mut delays = parts.fleets.of(fallback.name()).filter_map(|(_, pilot)| pilot.delay());
+    let mut delays =
+        parts.fleets.pilots().of(fallback.name()).filter_map(|(_, pilot)| pilot.delay());
     let seats = seats_on(class, fallback);
     seats.saturating_mul(fallback.record.size) >= class.options.execution.members()
         && fallback.setback.is_none()

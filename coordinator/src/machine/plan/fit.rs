@@ -23,7 +23,10 @@ fn may_use_fleet(class: Class, fleet: Option<&Name>) -> bool {
 }
 
 pub fn may_run_on(fleets: &Fleets, class: Class, worker: &WorkerInfo) -> bool {
-    let fleet = worker.fleet.as_ref().map(|name| fleets.get(name).map_or(name, Fleet::principal));
+    let fleet = worker
+        .fleet
+        .as_ref()
+        .map(|name| fleets.registry().get(name).map_or(name, Fleet::principal));
     may_use_fleet(class, fleet) && (class.options.home.local || !worker.local)
 }
 
@@ -52,8 +55,11 @@ pub fn time_needed(class: Class, task: &Task, lifetime: Duration) -> Duration {
 
 /// The seats that the class could have at once, if every pilot were granted.
 pub fn most_seats(parts: &Parts, class: Class) -> u64 {
-    let fleets =
-        parts.fleets.iter().filter(|fleet| calls_for(class, fleet) && !fleet.is_a_fallback());
+    let fleets = parts
+        .fleets
+        .registry()
+        .iter()
+        .filter(|fleet| calls_for(class, fleet) && !fleet.is_a_fallback());
     let pilots =
         fleets.map(|fleet| u64::from(seats_on(class, fleet)) * u64::from(fleet.record.size));
     let is_counted = |it: &WorkerInfo| it.pilot.is_some() && !class.options.home.local;

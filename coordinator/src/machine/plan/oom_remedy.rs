@@ -23,8 +23,11 @@ pub fn relief(
             Ok(Learned { likely_memory: likely.min(limit), ..nothing })
         }
         MemoryShortage::Memory { limit, .. } => {
-            let fleets =
-                parts.fleets.iter().filter(|it| calls_for(class, it) && !it.is_a_fallback());
+            let fleets = parts
+                .fleets
+                .registry()
+                .iter()
+                .filter(|it| calls_for(class, it) && !it.is_a_fallback());
             let fleets = Vec::from_iter(fleets);
             let pilots =
                 fleets.iter().filter_map(|it| it.most_memory().or(it.shape().capacity.memory));

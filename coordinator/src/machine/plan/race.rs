@@ -63,6 +63,6 @@ pub fn next_copy<'a>(
 }
 
 fn is_on_a_fallback(parts: &Parts, worker: &Worker) -> bool {
-    let fleet = worker.info.fleet.as_ref().and_then(|name| parts.fleets.get(name));
+    let fleet = worker.info.fleet.as_ref().and_then(|name| parts.fleets.registry().get(name));
     fleet.is_some_and(|it| it.is_a_fallback())
 }

@@ -196,7 +196,8 @@ impl<'a> Search<'a> {
     }
 
     fn belongs_on(&self, class: Class, task: &Task, worker: &Worker) -> bool {
-        let fleet = worker.info.fleet.as_ref().and_then(|name| self.parts.fleets.get(name));
+        let fleet =
+            worker.info.fleet.as_ref().and_then(|name| self.parts.fleets.registry().get(name));
         fleet.is_none_or(|fleet| belongs_on(self.parts, class, task, fleet))
     }
 

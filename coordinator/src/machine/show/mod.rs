@@ -54,8 +54,8 @@ pub fn answer(parts: &Parts, query: &Query) -> Reply {
         Query::BatchSpec(name) => {
             Answer::BatchSpec(parts.tasks.named(name).map(|batch| batch.record.spec.clone()))
         }
-        Query::FleetSpec(name) => {
-            Answer::FleetSpec(parts.fleets.get(name).map(|fleet| fleet.record.spec.clone()))
-        }
+        Query::FleetSpec(name) => Answer::FleetSpec(
+            parts.fleets.registry().get(name).map(|fleet| fleet.record.spec.clone()),
+        ),
     })
 }

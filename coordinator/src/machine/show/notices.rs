@@ -112,7 +112,7 @@ fn stranded_in(parts: &Parts, batch: &Batch) -> Option<Problem> {
         trouble.wasted.as_secs_f64() / 3600.0
     );
     let class = batch.class_of(number)?;
-    let hint = match parts.fleets.iter().find(|it| it.is_a_fallback() && calls_for(class, it)) {
+    let hint = match parts.fleets.registry().iter().find(|it| it.is_a_fallback() && calls_for(class, it)) {
         Some(fallback) => format!("it moves to fleet {}", fallback.name()),
         None if parts.roster.workers().any(|it| !it.yielded.is_empty()) => {
             "make it save and add --checkpoint; if it reaches its GPU through a process that it did \

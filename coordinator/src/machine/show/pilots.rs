@@ -30,9 +30,9 @@ pub fn fleet_view(parts: &Parts, fleet @ Fleet { record, .. }: &Fleet) -> FleetV
         size: record.size,
         arguments: record.spec.arguments.clone(),
         scheduler: words_of(fleet).name.into(),
-        pilots: parts.fleets.of(&record.name).map(view).collect(),
+        pilots: parts.fleets.pilots().of(&record.name).map(view).collect(),
         unusable: unusable(parts, fleet),
-        standby: parts.fleets.standby_of(&record.name),
+        standby: parts.fleets.pilots().standby_of(&record.name),
         fallback_of: record.fallback_of.clone(),
         site: record.spec.site.clone(),
     }
@@ -73,10 +73,10 @@ fn unusable(parts: &Parts, fleet: &Fleet) -> Option<Problem> {
 }
 
 fn word_for(pilot: &Pilot) -> &'static str {
-    match (&pilot.state, pilot.presence) {
+    match (pilot.state(), pilot.presence()) {
         (JobState::Suspended, _) => "suspended",
         (JobState::Ending, _) | (_, Presence::Left) => "leaving",
-        _ if pilot.released => "leaving",
+        _ if pilot.is_released() => "leaving",
         _ if pilot.is_pending() => "pending",
         (_, Presence::Never) => "starting",
         (_, Presence::Linked) => "running",
@@ -85,7 +85,7 @@ fn word_for(pilot: &Pilot) -> &'static str {
 }
 
 pub fn fleets_for<'a>(parts: &'a Parts, batch: &Batch) -> impl Iterator<Item = &'a Fleet> {
-    let fleets = parts.fleets.iter().filter(|fleet| fleet.record.size > 0);
+    let fleets = parts.fleets.registry().iter().filter(|fleet| fleet.record.size > 0);
     fleets.filter(|it| {
         batch.classes().any(|class| calls_for(class, it))
             && (it.wants_pilots() || !it.is_a_fallback())
@@ -93,11 +93,12 @@ pub fn fleets_for<'a>(parts: &'a Parts, batch: &Batch) -> impl Iterator<Item = &
 }
 
 pub fn wait_for_a_start(parts: &Parts, fleets: &[&Fleet]) -> Option<Obstacle> {
-    let pending = |it: &&Fleet| parts.fleets.of(it.name()).any(|(_, pilot)| pilot.is_pending());
+    let pending =
+        |it: &&Fleet| parts.fleets.pilots().of(it.name()).any(|(_, pilot)| pilot.is_pending());
     let fleet = fleets.iter().copied().find(pending)?;
     let (name, title) = (fleet.name(), words_of(fleet).title);
     let cause = format!("{title} has yet to start the pilots of fleet {name}");
-    Some(match parts.fleets.of(name).find_map(|(_, pilot)| pilot.delay()) {
+    Some(match parts.fleets.pilots().of(name).find_map(|(_, pilot)| pilot.delay()) {
         Some(Delay { reason, outlook, hint }) => {
             let gravity = if *outlook == Outlook::Lasting { Passing } else { Routine };
             gravity.because(format!("{cause} ({reason})"), hint)
@@ -110,10 +111,10 @@ pub fn wait_for_a_start(parts: &Parts, fleets: &[&Fleet]) -> Option<Obstacle> {
 
 /// What keeps the fleet from getting the pilots that it wants.
 pub fn trouble_of(parts: &Parts, fleet: &Fleet) -> Option<Obstacle> {
-    let (name, desk) = (fleet.name(), parts.fleets.desk_of(fleet.name()));
+    let (name, pacing) = (fleet.name(), parts.fleets.schedulers().pacing_of(fleet.name()));
     let Words { title, lister, .. } = words_of(fleet);
     let again = format!("run the command again with --fleet {}", fleet.principal());
-    match desk.and_then(|desk| desk.failure.as_ref()) {
+    match pacing.and_then(|pacing| pacing.failure.as_ref()) {
         Some((Refusal::Rejected(words), LISTINGS_THAT_END_HOPE..)) => {
             return Some(Final.because(
                 format!("the pilots of fleet {name} cannot be listed:\n{words}"),
@@ -130,7 +131,7 @@ pub fn trouble_of(parts: &Parts, fleet: &Fleet) -> Option<Obstacle> {
         None => {}
     }
     // Those of the fleet's earlier options say nothing of the present ones.
-    let wanted = || parts.fleets.of(name).filter(|(_, pilot)| !pilot.is_being_cancelled());
+    let wanted = || parts.fleets.pilots().of(name).filter(|(_, pilot)| !pilot.is_being_cancelled());
     let with = |outlook| {
         wanted().find_map(|(job, it)| Some((job, it.delay().filter(|it| it.outlook == outlook)?)))
     };
@@ -147,7 +148,8 @@ pub fn trouble_of(parts: &Parts, fleet: &Fleet) -> Option<Obstacle> {
     }
     let setback = fleet.setback.as_ref()?;
     let if_repeated = if setback.count >= SETBACKS_THAT_END_HOPE { Final } else { Passing };
-    let has_no_jobs = desk.is_some_and(|desk| !desk.has_live_jobs) && wanted().next().is_none();
+    let has_no_jobs =
+        pacing.is_some_and(|pacing| !pacing.has_live_jobs) && wanted().next().is_none();
     Some(match &setback.cause {
         Cause::Refused(Refusal::Rejected(words)) => if_repeated.because(
             format!("{title} rejects the pilots of fleet {name}:\n{words}"),
@@ -173,7 +175,7 @@ pub fn trouble_of(parts: &Parts, fleet: &Fleet) -> Option<Obstacle> {
             "they are submitted again after a pause; a longer --idle-exit makes them wait longer \
              for each other",
         ),
-        Cause::Stillborn { job, story } => if_repeated.because(
+        Cause::NeverConnected { job, story } => if_repeated.because(
             format!("pilot {job} of fleet {name} {story}"),
             "pilots are tried again at growing intervals; after mending the cause, run the same \
              command again",
@@ -193,7 +195,7 @@ pub fn lack_of_a_standby(fleet: &Fleet) -> Option<Problem> {
 }
 
 pub fn last_ousting(fleet: &Fleet) -> Option<Problem> {
-    let ((job, delay), title) = (fleet.ousted.as_ref()?, words_of(fleet).title);
+    let ((job, delay), title) = (fleet.held.as_ref()?, words_of(fleet).title);
     let cause = format!(
         "pilot {job} of fleet {} was held, and is replaced: {title} says {}",
         fleet.name(),

@@ -17,7 +17,7 @@ use std::collections::BTreeSet;
 pub fn progress(parts: &Parts, tasks: &Selection) -> Result<Progress, Problem> {
     let mut progress = Progress {
         workers: parts.roster.connected().count(),
-        pending_pilots: parts.fleets.pilots().filter(|pilot| pilot.is_pending()).count(),
+        pending_pilots: parts.fleets.pilots().members().filter(|pilot| pilot.is_pending()).count(),
         ..Progress::default()
     };
     let (mut waiting, mut unfinished) = (Vec::new(), Vec::new());

@@ -25,7 +25,7 @@ pub fn status(parts: &Parts) -> Status {
     let mut status = Status {
         workers: roster.connected().count(),
         stopped: parts.is_stopped,
-        fleets: parts.fleets.iter().map(|fleet| fleet_view(parts, fleet)).collect(),
+        fleets: parts.fleets.registry().iter().map(|fleet| fleet_view(parts, fleet)).collect(),
         worker_list: roster.iter().map(worker_view).collect(),
         quarantined: quarantined.collect(),
         notices: notices(parts, tasks.batches(), &obstacles, Gravity::Routine),

@@ -88,7 +88,7 @@ fn a_pilot_that_is_held_for_memory_makes_way_for_one_twice_as_large() {
 #[test]
 fn pilots_that_are_held_before_they_connect_come_to_an_end() {
     let mut story = Story::new(1, None);
-    let held = Delay { reason: "policy".into(), outlook: Outlook::Ousted, hint: String::new() };
+    let held = Delay { reason: "policy".into(), outlook: Outlook::Held, hint: String::new() };
     for _ in 0..600 {
         story.pass(seconds(1));
         let fresh = story.jobs.iter_mut().filter(|it| **it == JobState::Pending(None));

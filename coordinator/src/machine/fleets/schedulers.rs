@@ -1,28 +1,38 @@
-//! The calls to one scheduler, and their pace.
+//! Where each fleet's scheduler is, and the pace of the calls to each.
 //!
-//! Only one is under way at a time, so a listing reflects every earlier submission.
+//! Only one call to a scheduler is under way at a time, so a listing reflects every earlier submission.
 
 use crate::machine::calls::Call;
+use scavenge_common::fleet::Site;
+use scavenge_common::ids::Name;
 use scavenge_common::time::{Timestamp, seconds};
 use scavenge_deploy::types::{Listing, Refusal};
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 /// The pause between listings while a pilot's state is in doubt. It doubles up to the steady one.
 const FIRST_LISTING_PAUSE: Duration = seconds(2);
 
-pub struct Desk {
+#[derive(Default)]
+pub struct Schedulers {
+    /// The site of each fleet, and of removed ones, whose pilots have yet to be cancelled there.
+    sites: BTreeMap<Name, Site>,
+    pacing: BTreeMap<Site, Pacing>,
+}
+
+pub struct Pacing {
     pub(super) call: Option<Call>,
     /// False while the scheduler may hold pilots that we do not know of.
     pub(super) is_current: bool,
     /// Why the last listing failed, and how many in a row have.
     pub failure: Option<(Refusal, u32)>,
-    /// As the last listing had it.
+    /// Whether the last listing showed any job of this user's.
     pub has_live_jobs: bool,
     /// Its listings are never out of date, so one that is made early is of use.
     pub(super) is_exact: bool,
     listed: Option<Timestamp>,
     /// When something last happened that a listing would explain.
-    stirred: Option<Timestamp>,
+    last_news: Option<Timestamp>,
     listing_pause: Duration,
     submitted: Option<Timestamp>,
 }
@@ -37,9 +47,45 @@ pub(super) enum Interest {
     Urgent,
 }
 
-impl Default for Desk {
+impl Schedulers {
+    pub(super) fn locate(&mut self, fleet: &Name, site: &Site) {
+        self.sites.insert(fleet.clone(), site.clone());
+    }
+
+    /// Whether the fleet is at that site. One that is unknown is where a listing first shows it.
+    pub(super) fn find_at(&mut self, fleet: &Name, site: &Site) -> bool {
+        self.sites.entry(fleet.clone()).or_insert_with(|| site.clone()) == site
+    }
+
+    pub(super) fn site_of(&self, fleet: &Name) -> &Site {
+        static UNKNOWN: Site = Site(None);
+        self.sites.get(fleet).unwrap_or(&UNKNOWN)
+    }
+
+    pub fn pacing_of(&self, fleet: &Name) -> Option<&Pacing> {
+        self.pacing.get(self.site_of(fleet))
+    }
+
+    pub(super) fn get(&self, site: &Site) -> Option<&Pacing> {
+        self.pacing.get(site)
+    }
+
+    pub(super) fn at(&mut self, site: &Site) -> &mut Pacing {
+        self.pacing.entry(site.clone()).or_default()
+    }
+
+    pub fn is_calling(&self) -> bool {
+        self.pacing.values().any(|it| it.call.is_some())
+    }
+
+    pub(super) fn listing_failures(&self) -> impl Iterator<Item = &Refusal> {
+        self.pacing.values().filter_map(|it| Some(&it.failure.as_ref()?.0))
+    }
+}
+
+impl Default for Pacing {
     fn default() -> Self {
-        let (call, failure, listed, stirred, submitted) = Default::default();
+        let (call, failure, listed, last_news, submitted) = Default::default();
         let listing_pause = FIRST_LISTING_PAUSE;
         Self {
             call,
@@ -48,18 +94,18 @@ impl Default for Desk {
             has_live_jobs: true,
             is_exact: false,
             listed,
-            stirred,
+            last_news,
             listing_pause,
             submitted,
         }
     }
 }
 
-impl Desk {
-    pub(super) fn stir(&mut self, now: Timestamp) {
+impl Pacing {
+    pub(super) fn note_news(&mut self, now: Timestamp) {
         // A steady run of news must not put the listing off for ever.
-        if self.stirred <= self.listed {
-            self.stirred = Some(now);
+        if self.last_news <= self.listed {
+            self.last_news = Some(now);
         }
         self.listing_pause = FIRST_LISTING_PAUSE;
     }
@@ -80,7 +126,7 @@ impl Desk {
             Interest::Brisk => self.listing_pause.min(steady / 5).max(pace.saturating_mul(2)),
             Interest::Urgent => self.listing_pause.max(pace),
         };
-        has_passed(early, self.listed.max(self.stirred)) || has_passed(steady, self.listed)
+        has_passed(early, self.listed.max(self.last_news)) || has_passed(steady, self.listed)
     }
 
     pub(super) fn note_listing(&mut self, listing: &Result<Listing, Refusal>, now: Timestamp) {
@@ -100,6 +146,6 @@ impl Desk {
 
     pub(super) fn note_submission(&mut self, now: Timestamp) {
         self.submitted = Some(now);
-        self.stir(now);
+        self.note_news(now);
     }
 }
