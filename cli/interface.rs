@@ -37,9 +37,9 @@ fn no_command_or_option_goes_away() {
 }
 
 /// For each option as it is spelt and explained, the commands that take it.
-type Takers = BTreeMap<(String, String), Vec<String>>;
+type CommandsByOption = BTreeMap<(String, String), Vec<String>>;
 
-fn gather(command: &clap::Command, path: &str, takers: &mut Takers) {
+fn gather(command: &clap::Command, path: &str, takers: &mut CommandsByOption) {
     for arg in command.get_arguments().filter(|it| !it.is_hide_set()) {
         let (Some(long), Some(help)) = (arg.get_long(), arg.get_help()) else { continue };
         let is_repeated = arg.is_global_set() && !path.is_empty();
@@ -60,7 +60,7 @@ fn gather(command: &clap::Command, path: &str, takers: &mut Takers) {
 /// `UPDATE_EXPECT=1` writes the page.
 #[test]
 fn the_manual_lists_every_option() {
-    let (mut command, mut takers) = (crate::verbs::help::command(), Takers::new());
+    let (mut command, mut takers) = (crate::verbs::help::command(), CommandsByOption::new());
     command.build();
     gather(&command, "", &mut takers);
     let row = |((option, help), commands): ((String, String), Vec<String>)| {

@@ -1,7 +1,7 @@
 //! The `scavenge` command.
 
-mod caution;
 mod client;
+mod deleting;
 mod disk;
 mod doctor;
 mod exit;
@@ -13,13 +13,13 @@ mod job;
 mod local;
 mod locate;
 mod missing;
-mod naming;
 mod options;
-mod other_file;
 mod parent;
 mod program;
 mod render;
 mod report;
+mod result_file;
+mod selection;
 mod sources;
 mod spool;
 mod verbs;

@@ -1,7 +1,7 @@
 //! Results that have gone from the pool, wholly or in part: purged, deleted or moved.
 
-use crate::caution;
 use crate::client::{Client, answer_of};
+use crate::deleting;
 use crate::render::{self, say};
 use scavenge_common::ids::{Name, TaskId};
 use scavenge_common::output::FolderSize;
@@ -139,10 +139,10 @@ impl Missing {
         if count > 0 {
             let tasks = Selection::Several(self.batches.into_iter().map(tasks).collect());
             let preview = Preview { deleted, ..Preview::default() };
-            caution::request(client, Request::Retry { tasks, redo: true }, &preview).await?;
+            deleting::request(client, Request::Retry { tasks, redo: true }, &preview).await?;
         }
         say(format!("requeued {} with missing results", counted(count, "task")));
-        caution::report(deleted);
+        deleting::report(deleted);
         Ok(())
     }
 }

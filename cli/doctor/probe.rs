@@ -12,7 +12,7 @@ use scavenge_common::text::{Text, counted, last_lines};
 use scavenge_common::time::{brief, seconds};
 use scavenge_common::{addresses, files, fresh};
 use scavenge_deploy::scheduler;
-use scavenge_deploy::types::{Job, Outlook, ProbeState, Refusal};
+use scavenge_deploy::types::{DelayKind, Job, ProbeState, Refusal};
 use serde::{Deserialize, Serialize};
 use std::net::SocketAddr;
 use std::time::{Duration, Instant};
@@ -20,15 +20,15 @@ use tokio::time::sleep;
 
 /// The line that the job prints.
 #[derive(Serialize, Deserialize)]
-pub struct Sight {
+pub struct ProbeReport {
     node: String,
     gpus: Vec<String>,
     /// Each address of the coordinator's, and why it failed if it did.
     tries: Vec<(String, Option<String>)>,
     /// Why no coordinator can start there.
-    hindrance: Option<String>,
+    start_error: Option<String>,
     /// Why a pilot there would not hear GraceTime start.
-    deafness: Option<String>,
+    grace_error: Option<String>,
     /// Why no pilot can be submitted from there.
     refusal: Option<String>,
 }
@@ -38,7 +38,7 @@ pub async fn look_around(
     pool: &Pool,
     listen: SocketAddr,
     spec: &FleetSpec,
-) -> anyhow::Result<Sight> {
+) -> anyhow::Result<ProbeReport> {
     let (job, key, mut tries) = (Job::current(), pool.key()?, Vec::new());
     let devices = scavenge_worker::discover_devices(None, job.as_ref())?;
     for address in pool.contact().map(|contact| contact.addresses).unwrap_or_default() {
@@ -46,7 +46,7 @@ pub async fn look_around(
             Link::try_address(&address, &key).await.err().map(|error| format!("{error:#}"));
         tries.push((address, failure));
     }
-    let deafness = match job.as_ref().and_then(Job::listen_for_grace) {
+    let grace_error = match job.as_ref().and_then(Job::listen_for_grace) {
         Some(listener) => listener.try_out().await.err(),
         None => None,
     };
@@ -60,13 +60,13 @@ pub async fn look_around(
         _ => None,
     };
     let node = job.and_then(|job| job.node).unwrap_or_else(host_name);
-    let hindrance = super::store::hindrance(&pool.private(), listen).await;
-    Ok(Sight {
+    let start_error = super::store::start_error(&pool.private(), listen).await;
+    Ok(ProbeReport {
         node,
         gpus: devices.into_iter().map(|device| device.name).collect(),
         tries,
-        hindrance,
-        deafness,
+        start_error,
+        grace_error,
         refusal,
     })
 }
@@ -113,7 +113,7 @@ pub async fn send(
         Ok(jobs) => jobs,
         Err(refusal) => {
             return Ok(vec![Level::Problem.of(
-                format!("{} takes no probe job: {}", scheduler.words().title, refusal.words()),
+                format!("{} takes no probe job: {}", scheduler.info().title, refusal.message()),
                 "it would take no pilot either",
             )]);
         }
@@ -128,7 +128,8 @@ pub async fn send(
         if !matches!(outcome, Ok(Ok(_))) {
             scheduler.cancel_probe(spec, job).await;
         }
-        findings.extend(outcome?.map_or_else(|finding| vec![finding], |sight| judge(&sight, spec)));
+        findings
+            .extend(outcome?.map_or_else(|finding| vec![finding], |report| judge(&report, spec)));
     }
     Ok(findings)
 }
@@ -138,7 +139,7 @@ async fn follow(
     job: JobId,
     trial: &Pool,
     patience: Duration,
-) -> Result<Sight, Finding> {
+) -> Result<ProbeReport, Finding> {
     let (started, log) = (Instant::now(), trial.root().join(format!("{job}.log")));
     // A shared file system may show the log some moments after the job has ended.
     let mut ended: Option<Instant> = None;
@@ -147,8 +148,8 @@ async fn follow(
         fresh::folder(trial.root());
         let (state, tail) =
             (scheduler::at(&spec.site).probe_state(spec, job).await, files::tail(&log));
-        if let Some(sight) = tail.lines().find_map(|line| serde_json::from_str(line).ok()) {
-            return Ok(sight);
+        if let Some(report) = tail.lines().find_map(|line| serde_json::from_str(line).ok()) {
+            return Ok(report);
         }
         match state {
             Ok(None) if ended.get_or_insert_with(Instant::now).elapsed() < seconds(5) => {}
@@ -163,7 +164,7 @@ async fn follow(
                 return Err(Level::Problem.of(fact, "pilots would too; compute nodes must be able to run this program and read the pool"));
             }
             Ok(Some(ProbeState { delay: Some(delay), .. }))
-                if matches!(delay.outlook, Outlook::Never | Outlook::Spoiled) =>
+                if matches!(delay.kind, DelayKind::Never | DelayKind::Spoiled) =>
             {
                 return Err(Level::Problem
                     .of(format!("the probe job can never start: {}", delay.reason), delay.hint));
@@ -174,7 +175,7 @@ async fn follow(
                         format!("{word} ({})", delay.reason)
                     }
                     Ok(state) => state.map(|it| it.word).unwrap_or_default(),
-                    Err(refusal) => refusal.words().to_owned(),
+                    Err(refusal) => refusal.message().to_owned(),
                 };
                 let fact = format!(
                     "the probe job was still {state} after {}, and was cancelled",
@@ -188,8 +189,8 @@ async fn follow(
     }
 }
 
-fn judge(sight: &Sight, spec: &FleetSpec) -> Vec<Finding> {
-    let Sight { node, gpus, tries, hindrance, deafness, refusal } = sight;
+fn judge(report: &ProbeReport, spec: &FleetSpec) -> Vec<Finding> {
+    let ProbeReport { node, gpus, tries, start_error, grace_error, refusal } = report;
     let seen = format!(
         "on {node}, it saw {}{}{}",
         counted(gpus.len(), "GPU"),
@@ -205,10 +206,10 @@ fn judge(sight: &Sight, spec: &FleetSpec) -> Vec<Finding> {
             true => Level::Problem.of(seen, "it asked for some; tell the cluster's administrators"),
             false => Level::Ok.of(seen, ""),
         },
-        super::store::judge(&format!("on {node}"), hindrance.as_deref()),
+        super::store::judge(&format!("on {node}"), start_error.as_deref()),
     ];
     let under_slurm = [
-        match deafness {
+        match grace_error {
             None => Level::Ok.of("a pilot there hears GraceTime start", ""),
             Some(words) => Level::Note.of(
                 format!("a pilot there cannot hear GraceTime start: {words}"),

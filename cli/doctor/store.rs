@@ -27,15 +27,15 @@ impl Drop for Trial {
 }
 
 /// Why a coordinator on this host could not start in a pool within `folder`.
-pub async fn hindrance(folder: &Path, listen: SocketAddr) -> Option<String> {
+pub async fn start_error(folder: &Path, listen: SocketAddr) -> Option<String> {
     // A real one may have the port.
     let listen = SocketAddr::new(listen.ip(), 0);
     let tried = async { scavenge_coordinator::try_out(&Trial::within(folder)?.0, listen).await };
     tried.await.err().map(|error| format!("{error:#}"))
 }
 
-pub fn judge(place: &str, hindrance: Option<&str>) -> Finding {
-    match hindrance {
+pub fn judge(place: &str, start_error: Option<&str>) -> Finding {
+    match start_error {
         None => Level::Ok.of(format!("a coordinator can start {place}"), ""),
         Some(cause) => Level::Problem.of(
             format!("no coordinator can start {place}: {cause}"),

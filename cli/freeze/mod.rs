@@ -3,9 +3,9 @@
 //! All is read and checked first. Only [`Draft::freeze`] writes to the pool.
 
 pub mod container;
+mod project_files;
 pub mod snapshot;
 pub mod stage;
-mod survey;
 
 use scavenge_common::pool::{Pool, unwritable};
 use scavenge_common::problem::Problem;

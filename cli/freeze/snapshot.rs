@@ -3,7 +3,7 @@
 //! The copy repeats the project's whole path below its root, so that `..` has somewhere to lead.
 //! Whatever is not frozen, in the project or beside it, is a link to the original.
 
-use super::survey::{Entry, HINT, MOST_ENTRIES, is_cache, survey};
+use super::project_files::{Entry, HINT, MOST_ENTRIES, is_cache, project_files};
 use scavenge_common::files;
 use scavenge_common::input::{InputList, InputRef};
 use scavenge_common::pool::Pool;
@@ -49,7 +49,7 @@ impl Snapshot {
                 "check the path given to --snapshot",
             )
         })?;
-        let frozen = survey(&project, spared)?;
+        let frozen = project_files(&project, spared)?;
         if frozen.is_empty() {
             let hint = "check the path given to --snapshot, and its .gitignore";
             return Err(Problem::usage(format!("a snapshot of {shown} would hold no file"), hint));

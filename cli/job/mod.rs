@@ -157,7 +157,7 @@ impl Job {
             identity,
             first_id: earlier
                 .and_then(Earlier::script)
-                .map_or_else(Script::draw_id, |it| it.first_id),
+                .map_or_else(Script::random_id, |it| it.first_id),
             is_array,
             streams: [
                 file("input").unwrap_or("/dev/null".into()),

@@ -6,7 +6,7 @@ use scavenge_common::fleet::{FleetSpec, MOST_PILOTS};
 use scavenge_common::problem::Problem;
 use scavenge_common::seats::Needs;
 use scavenge_common::time::seconds;
-use scavenge_deploy::backend::{Backend, Words};
+use scavenge_deploy::backend::{Backend, SchedulerInfo};
 use scavenge_deploy::scheduler;
 use scavenge_deploy::slurm::options;
 use scavenge_deploy::slurm::sbatch::Resources;
@@ -20,7 +20,7 @@ pub(super) const IDLE_EXIT: Duration = seconds(10);
 #[command(next_help_heading = "Fleet options, for each pilot, with sbatch's value formats")]
 pub struct FleetOptions {
     /// Whom to ask for pilots [default: Slurm if there is an sbatch, else HTCondor]
-    #[arg(long, value_name = "NAME", value_parser = scheduler::ALL.map(|it| it.words().name))]
+    #[arg(long, value_name = "NAME", value_parser = scheduler::ALL.map(|it| it.info().name))]
     scheduler: Option<String>,
     /// The partition to run in
     #[arg(long, value_name = "NAME")]
@@ -137,9 +137,9 @@ impl FleetOptions {
         let chosen = name.and_then(scheduler::named).or(earlier.map(|it| scheduler::at(&it.site)));
         let hint = "run this on the cluster's login node, name machines with --ssh, or use `scavenge run --local`";
         match chosen.or_else(scheduler::installed) {
-            Some(chosen) if chosen.words().is_installed() => Ok(chosen),
+            Some(chosen) if chosen.info().is_installed() => Ok(chosen),
             Some(chosen) => {
-                let Words { title, submitter, .. } = chosen.words();
+                let SchedulerInfo { title, submitter, .. } = chosen.info();
                 Err(Problem::usage(
                     format!("these pilots need {title}, and there is no {submitter} on PATH"),
                     hint,
@@ -224,20 +224,20 @@ impl FleetOptions {
         {
             options.extend(values.iter().map(|value| (name, value.clone())));
         }
-        let words = scheduler.words();
-        if let Some((name, _)) = options.iter().find(|it| !words.options.contains(&it.0)) {
+        let info = scheduler.info();
+        if let Some((name, _)) = options.iter().find(|it| !info.options.contains(&it.0)) {
             let owner =
-                scheduler::ALL.iter().map(|it| it.words()).find(|it| it.options.contains(name));
+                scheduler::ALL.iter().map(|it| it.info()).find(|it| it.options.contains(name));
             return Err(Problem::usage(
                 format!(
                     "--{name} is for {}, and these pilots go to {}",
-                    owner.unwrap_or(words).title,
-                    words.title
+                    owner.unwrap_or(info).title,
+                    info.title
                 ),
                 format!(
                     "leave it out, or choose with --scheduler; {} takes --{}",
-                    words.title,
-                    words.options.join(", --")
+                    info.title,
+                    info.options.join(", --")
                 ),
             ));
         }
@@ -258,11 +258,11 @@ fn hosts(given: &str) -> Result<Vec<String>, Problem> {
 }
 
 fn fallback(text: &str) -> Result<Box<FleetOptions>, String> {
-    let words = shlex::split(text).ok_or("a quote in it is never closed")?;
+    let info = shlex::split(text).ok_or("a quote in it is never closed")?;
     let cause = |error: clap::Error| {
         error.to_string().lines().take(1).collect::<String>().replace("error: ", "")
     };
-    let Fallback { options } = Fallback::try_parse_from(words).map_err(cause)?;
+    let Fallback { options } = Fallback::try_parse_from(info).map_err(cause)?;
     let names_a_place = options.partition.is_some()
         || options.qos.is_some()
         || options::partition(&options.sbatch).is_some();

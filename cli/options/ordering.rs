@@ -11,7 +11,7 @@ use scavenge_common::protocol::client::{FleetOrder, Query};
 use scavenge_common::seats::Needs;
 use scavenge_common::text::harmless;
 use scavenge_common::time::brief;
-use scavenge_deploy::backend::Words;
+use scavenge_deploy::backend::SchedulerInfo;
 use scavenge_deploy::scheduler;
 use scavenge_deploy::slurm::options;
 use scavenge_deploy::types::Refusal;
@@ -73,9 +73,9 @@ impl FleetOptions {
             Some(known) if !self.are_given() => known.clone(),
             known => {
                 // What it had is of no use to another scheduler.
-                let chosen = self.scheduler(known.as_ref())?.words().name;
+                let chosen = self.scheduler(known.as_ref())?.info().name;
                 let earlier =
-                    known.as_ref().filter(|it| scheduler::at(&it.site).words().name == chosen);
+                    known.as_ref().filter(|it| scheduler::at(&it.site).info().name == chosen);
                 self.spec(location.path(), needs, earlier).await?
             }
         };
@@ -105,7 +105,7 @@ fn with_its_fallback(spec: &FleetSpec) -> impl Iterator<Item = &FleetSpec> {
 
 async fn try_out(spec: &FleetSpec, needs: Needs) -> Result<(), Problem> {
     let scheduler = scheduler::at(&spec.site);
-    let Words { title, submitter, if_rejected, if_too_small, .. } = scheduler.words();
+    let SchedulerInfo { title, submitter, if_rejected, if_too_small, .. } = scheduler.info();
     if spec.largest().seats_for(needs) == 0 {
         return Err(Problem::usage(
             format!(
@@ -137,14 +137,14 @@ async fn try_out(spec: &FleetSpec, needs: Needs) -> Result<(), Problem> {
             return Err(Problem::usage(format!("{title} rejects such a pilot:\n{words}"), hint));
         }
         Err(refusal) if spec.pilots_differ => {
-            let cause = format!("some hosts cannot be used just now:\n{}", refusal.words());
+            let cause = format!("some hosts cannot be used just now:\n{}", refusal.message());
             render::warn(&Problem::pool(
                 cause,
                 "they are tried again while there is work for them",
             ));
         }
         Err(refusal) => {
-            let cause = format!("{title} takes no pilot just now:\n{}", refusal.words());
+            let cause = format!("{title} takes no pilot just now:\n{}", refusal.message());
             render::warn(&Problem::pool(cause, "they go in as soon as it does"));
         }
     }

@@ -9,7 +9,7 @@ use scavenge_common::time::{brief, seconds};
 use std::borrow::Cow;
 
 /// Below this width, the table of batches loses its bars.
-const ROOMY: usize = 76;
+const WIDE: usize = 76;
 const BAR: u64 = 12;
 
 pub struct Screen {
@@ -21,7 +21,7 @@ pub struct Screen {
 
 /// How many of each kind are listed.
 #[derive(Clone, Copy)]
-struct Room {
+struct RowBudget {
     batches: usize,
     fleets: usize,
     failures: usize,
@@ -31,20 +31,20 @@ struct Room {
 impl Screen {
     pub fn show(&self, heading: &str, status: &Status, disk: &Disk) -> Vec<String> {
         let Status { batches, fleets, failures, notices, .. } = status;
-        let mut room = Room {
+        let mut budget = RowBudget {
             batches: batches.len(),
             fleets: fleets.len(),
             failures: failures.len(),
             notices: notices.len(),
         };
-        let Some(height) = self.height else { return self.lines(heading, status, disk, room) };
-        let Room { batches, fleets, failures, notices } = &mut room;
+        let Some(height) = self.height else { return self.lines(heading, status, disk, budget) };
+        let RowBudget { batches, fleets, failures, notices } = &mut budget;
         [batches, fleets, failures, notices]
             .into_iter()
             .for_each(|count| *count = height.min(*count));
         loop {
-            let lines = self.lines(heading, status, disk, room);
-            let Room { batches, fleets, failures, notices } = &mut room;
+            let lines = self.lines(heading, status, disk, budget);
+            let RowBudget { batches, fleets, failures, notices } = &mut budget;
             // The longest list gives way first, and each keeps its first entry.
             match [notices, failures, fleets, batches].into_iter().max_by_key(|count| **count) {
                 Some(longest @ 2..) if lines.len() > height => *longest -= 1,
@@ -53,7 +53,7 @@ impl Screen {
         }
     }
 
-    fn lines(&self, heading: &str, status: &Status, disk: &Disk, room: Room) -> Vec<String> {
+    fn lines(&self, heading: &str, status: &Status, disk: &Disk, budget: RowBudget) -> Vec<String> {
         let (plain, bold) = (Style::new(), Style::new().bold());
         let mut lines = self.wrapped(heading, &bold);
         let mut hidden = Vec::new();
@@ -68,18 +68,18 @@ impl Screen {
         let mut batches: Vec<&BatchView> = status.batches.iter().rev().collect();
         batches
             .sort_by_key(|it| (it.tasks.running == 0, it.tasks.waiting == 0, it.tasks.failed == 0));
-        batches.truncate(room.batches);
+        batches.truncate(budget.batches);
         let batches =
             status.batches.iter().filter(|it| batches.iter().any(|kept| kept.name == it.name));
-        let mut tables = Vec::from_iter((room.batches > 0).then(|| self.batches(batches)));
-        tables.extend((room.fleets > 0).then(|| fleets(&status.fleets[..room.fleets])));
+        let mut tables = Vec::from_iter((budget.batches > 0).then(|| self.batches(batches)));
+        tables.extend((budget.fleets > 0).then(|| fleets(&status.fleets[..budget.fleets])));
         for table in tables {
             lines.push(String::new());
             let styles = std::iter::once(Style::new().dim()).chain(std::iter::repeat(Style::new()));
             lines.extend(table.lines().zip(styles).map(|(line, style)| self.cut(line, &style)));
         }
-        lines.extend((room.failures > 0).then(String::new));
-        for group in &status.failures[..room.failures] {
+        lines.extend((budget.failures > 0).then(String::new));
+        for group in &status.failures[..budget.failures] {
             let line = format!(
                 "{} failed like {}: {}",
                 group.count,
@@ -88,7 +88,7 @@ impl Screen {
             );
             lines.push(self.cut(&harmless(&line), &Style::new().red()));
         }
-        for notice in &status.notices[..room.notices] {
+        for notice in &status.notices[..budget.notices] {
             lines.push(String::new());
             for line in super::problem("note", notice).lines() {
                 lines.extend(self.wrapped(
@@ -97,10 +97,10 @@ impl Screen {
                 ));
             }
         }
-        hide(status.batches.len(), room.batches, "batch");
-        hide(status.fleets.len(), room.fleets, "fleet");
-        hide(status.failures.len(), room.failures, "failure");
-        hide(status.notices.len(), room.notices, "note");
+        hide(status.batches.len(), budget.batches, "batch");
+        hide(status.fleets.len(), budget.fleets, "fleet");
+        hide(status.failures.len(), budget.failures, "failure");
+        hide(status.notices.len(), budget.notices, "note");
         if !hidden.is_empty() {
             let more = format!("`scavenge status --all` adds {}", hidden.join(", "));
             lines.extend(self.wrapped(&more, &Style::new().dim()));
@@ -109,7 +109,7 @@ impl Screen {
     }
 
     fn batches<'a>(&self, batches: impl Iterator<Item = &'a BatchView>) -> String {
-        let is_roomy = self.width.is_none_or(|width| width >= ROOMY);
+        let is_wide = self.width.is_none_or(|width| width >= WIDE);
         let row = |batch: &BatchView| {
             let tasks = batch.tasks;
             let filled = (tasks.done * BAR).checked_div(tasks.total()).unwrap_or(0) as usize;
@@ -121,13 +121,13 @@ impl Screen {
             };
             let name = within(self.width.map(|width| (width / 4).max(8)), batch.name.as_str());
             let done =
-                format!("{}{}/{}", if is_roomy { &bar } else { "" }, tasks.done, tasks.total());
+                format!("{}{}/{}", if is_wide { &bar } else { "" }, tasks.done, tasks.total());
             let counts =
                 [tasks.running, tasks.failed, batch.evictions].map(|count| count.to_string());
             [name.into_owned(), done, eta].into_iter().chain(counts).collect()
         };
         let header =
-            if is_roomy { ["RUNNING", "FAILED", "EVICTIONS"] } else { ["RUN", "FAIL", "EVICT"] };
+            if is_wide { ["RUNNING", "FAILED", "EVICTIONS"] } else { ["RUN", "FAIL", "EVICT"] };
         table(&[&["BATCH", "DONE", "ETA"][..], &header].concat(), batches.map(row))
     }
 

@@ -57,7 +57,7 @@ impl Doctor {
         let scheduler = self.fleet.scheduler(None);
         let mut findings = files::check(&trial.0, scheduler.is_ok());
         findings
-            .push(store::judge("here", store::hindrance(nearest, self.listen).await.as_deref()));
+            .push(store::judge("here", store::start_error(nearest, self.listen).await.as_deref()));
         findings.extend(existing);
         let scheduler = match scheduler {
             Ok(scheduler) => scheduler,

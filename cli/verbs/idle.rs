@@ -15,7 +15,7 @@ pub struct Idle {
     #[arg(long, value_name = "NAME")]
     clusters: Option<String>,
     /// Whom to ask [default: Slurm if there is an sbatch, else HTCondor]
-    #[arg(long, value_name = "NAME", value_parser = scheduler::ALL.map(|it| it.words().name))]
+    #[arg(long, value_name = "NAME", value_parser = scheduler::ALL.map(|it| it.info().name))]
     scheduler: Option<String>,
     /// Ask these machines, or those in a file
     #[arg(long, value_name = "HOST,HOST")]
@@ -32,7 +32,7 @@ impl Idle {
         let request = place.request(scheduler, Path::new("/"), Needs::default())?;
         let offers = scheduler.offers(&request).await.map_err(|refusal| {
             let cause =
-                format!("{} does not answer:\n{}", scheduler.words().title, refusal.words());
+                format!("{} does not answer:\n{}", scheduler.info().title, refusal.message());
             Problem::pool(cause, "try again later")
         })?;
         if self.json {
@@ -50,7 +50,7 @@ impl Idle {
 }
 
 fn row(offer: &Offer) -> Vec<String> {
-    let Offer { stock, preemption, .. } = offer;
+    let Offer { counts, preemption, .. } = offer;
     let preemption =
         preemption.as_ref().map(|it| match (it.mode.to_lowercase(), it.grace_seconds) {
             (mode, 0) => mode,
@@ -60,14 +60,14 @@ fn row(offer: &Offer) -> Vec<String> {
     vec![
         offer.partition.clone(),
         offer.gpu_type.clone().unwrap_or("any".into()),
-        format!("{} of {}", stock.free_gpus, stock.gpus),
-        stock.free_cpus.to_string(),
-        render::bytes(stock.free_megabytes << 20),
+        format!("{} of {}", counts.free_gpus, counts.gpus),
+        counts.free_cpus.to_string(),
+        render::bytes(counts.free_megabytes << 20),
         offer.time_limit_seconds.map_or("none".into(), |it| brief(seconds(it))),
         preemption.unwrap_or("never".into()),
         match offer.options.iter().any(|it| it == "--ssh") {
             true => options.to_string(),
-            false => format!("--pilots {} {options}", stock.free_gpus.max(1)),
+            false => format!("--pilots {} {options}", counts.free_gpus.max(1)),
         },
     ]
 }

@@ -1,7 +1,7 @@
 use crate::client::{Client, Detail};
 use crate::locate::Location;
 use crate::render::say;
-use crate::{naming, render};
+use crate::{render, selection};
 use anyhow::Context;
 use clap::Args;
 use scavenge_common::files::if_present;
@@ -41,13 +41,13 @@ pub struct Logs {
 impl Logs {
     pub async fn run(self, location: Location) -> anyhow::Result<()> {
         let mut client = Client::new(location.open()?);
-        let selection = naming::tasks(&mut client, std::slice::from_ref(&self.task)).await?;
+        let selection = selection::tasks(&mut client, std::slice::from_ref(&self.task)).await?;
         let streams = [(Stream::Out, "stdout", self.stderr), (Stream::Err, "stderr", self.stdout)];
         let (mut printed, mut first) = (BTreeMap::<PathBuf, u64>::new(), 1);
         let detail = if self.follow { Detail::History } else { Detail::Brief };
         loop {
             // Asked before the files are read, so that nothing is printed after our last look.
-            let task = naming::one_task(&mut client, &selection, detail).await?;
+            let task = selection::one_task(&mut client, &selection, detail).await?;
             client.look_afresh();
             fresh::ways_to([&*client.pool.logs(&task.batch)]);
             let attempts = (first..=task.last_attempt)

@@ -30,7 +30,7 @@ pub enum Workers {
 /// Tasks that are on disk.
 pub struct Provided {
     pub name: Name,
-    pub receipt: SubmitSummary,
+    pub summary: SubmitSummary,
     client: Client,
     local: Option<LocalWorker>,
     known_missing: Missing,
@@ -51,17 +51,17 @@ impl Workers {
         let may_grow = spec.links.after_each.as_ref().is_some_and(|it| it.gives_inputs);
 
         let mut client = Client::new(location.open_or_create()?);
-        let mut receipt = submit::send(&mut client, draft).await?;
+        let mut summary = submit::send(&mut client, draft).await?;
         let mut known_missing = Missing::default();
         if redoes_missing {
-            submit::redo_missing(&mut client, &name, &mut receipt).await?;
-        } else if receipt.already_done > 0 {
+            submit::redo_missing(&mut client, &name, &mut summary).await?;
+        } else if summary.already_done > 0 {
             known_missing =
-                Missing::among(&mut client, &submit::family(&name, &receipt), QUICK).await?;
+                Missing::among(&mut client, &submit::family(&name, &summary), QUICK).await?;
             known_missing.warn();
         }
         stop::undo(&mut client).await?;
-        if let (Some(size), Some(fleet)) = (size, &receipt.fleet) {
+        if let (Some(size), Some(fleet)) = (size, &summary.fleet) {
             say_changes(fleet, changes);
             let pilots = counted(size, "pilot");
             say(format!("fleet {fleet}: up to {pilots}; the work goes on if you log out"));
@@ -70,7 +70,7 @@ impl Workers {
             Self::Local(options) => Some(LocalWorker::new(client.pool.clone(), options)),
             _ => None,
         };
-        Ok(Provided { name, receipt, client, local, known_missing, may_grow })
+        Ok(Provided { name, summary, client, local, known_missing, may_grow })
     }
 
     /// Refuses workers that the tasks do not fit. Returns what changes in a fleet that exists.
@@ -119,10 +119,10 @@ impl Provided {
     }
 
     pub async fn watch(self, json: bool) -> anyhow::Result<()> {
-        let Self { name, receipt, client, local, known_missing, may_grow } = self;
+        let Self { name, summary, client, local, known_missing, may_grow } = self;
         let tasks =
-            if may_grow { Selection::Batch(name) } else { Selection::Tasks(name, receipt.numbers) };
-        Watch { client, tasks, local, json, told: receipt.warnings, known_missing }
+            if may_grow { Selection::Batch(name) } else { Selection::Tasks(name, summary.numbers) };
+        Watch { client, tasks, local, json, told: summary.warnings, known_missing }
             .until_the_end()
             .await
     }

@@ -1,8 +1,8 @@
 use crate::client::{Client, Detail};
 use crate::locate::Location;
-use crate::naming;
 use crate::render::{print, shown_path};
 use crate::report::Page;
+use crate::selection;
 use clap::Args;
 use scavenge_common::problem::Problem;
 use scavenge_common::protocol::view::TaskView;
@@ -28,7 +28,7 @@ pub struct Report {
 impl Report {
     pub async fn run(self, location: Location) -> anyhow::Result<()> {
         let mut client = Client::new(location.open()?);
-        let tasks = naming::tasks(&mut client, &self.tasks).await?;
+        let tasks = selection::tasks(&mut client, &self.tasks).await?;
         let (status, progress) = (client.status().await?, client.progress(&tasks).await?);
         let mut page = Page::new(&client.pool, status, progress.tasks);
         let add = |rows: Vec<TaskView>| Ok(rows.iter().all(|task| page.add(task)));

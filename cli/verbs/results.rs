@@ -1,9 +1,9 @@
 use crate::client::{Client, Detail};
 use crate::locate::Location;
 use crate::missing::{Depth, Missing, QUICK};
-use crate::other_file::OtherFile;
+use crate::result_file::ResultFile;
 use crate::spool::Spool;
-use crate::{naming, render};
+use crate::{render, selection};
 use clap::Args;
 use scavenge_common::protocol::client::Selection;
 use scavenge_common::protocol::view::{TaskState, TaskView};
@@ -38,7 +38,7 @@ pub struct Results {
 impl Results {
     pub async fn run(self, location: Location) -> anyhow::Result<()> {
         let mut client = Client::new(location.open()?);
-        let tasks = naming::tasks(&mut client, &self.tasks).await?;
+        let tasks = selection::tasks(&mut client, &self.tasks).await?;
         let missing =
             Missing::among(&mut client, &tasks, if self.to.is_some() { Depth::All } else { QUICK })
                 .await?;
@@ -50,14 +50,14 @@ impl Results {
             return crate::export::lay_out(&mut client, &tasks, &pattern.into(), &missing).await;
         }
         let other =
-            self.from.map(|name| OtherFile::new(client.pool.clone(), name.into())).transpose()?;
+            self.from.map(|name| ResultFile::new(client.pool.clone(), name.into())).transpose()?;
         let complete = |task: &mut TaskView| other.iter().for_each(|it| it.read_into(task));
         let state = (!self.all).then_some(TaskState::Done);
         match self.json {
             true => super::tasks::print_json(&mut client, &tasks, state, complete).await?,
             false => print_csv(&mut client, &tasks, state, complete).await?,
         }
-        other.iter().for_each(OtherFile::warn);
+        other.iter().for_each(ResultFile::warn);
         Ok(())
     }
 }

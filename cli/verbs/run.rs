@@ -75,7 +75,7 @@ impl Run {
         }
         provided.leave()?;
         match self.json {
-            true => submit::print_receipt(&provided.name, Some(&provided.receipt)),
+            true => submit::print_summary(&provided.name, Some(&provided.summary)),
             false => Ok(print(provided.name)?),
         }
     }
@@ -121,7 +121,7 @@ impl Run {
             None if providers.next().is_some() => Ok(false),
             None => match scheduler::installed().filter(|_| Job::current().is_none()) {
                 Some(scheduler) => Err(Problem::usage(
-                    format!("the pool has no workers, and this looks like a login node of {}", scheduler.words().title),
+                    format!("the pool has no workers, and this looks like a login node of {}", scheduler.info().title),
                     "add --pilots N and its fleet options to run on the cluster, or --local to run here",
                 )
                 .into()),

@@ -106,7 +106,7 @@ impl Sbatch {
             Some(_) => std::env::var_os("SCAVENGE_PILOT").is_none(),
             None => self.local || self.slots.is_some(),
         };
-        if !is_local && parent.is_none() && !Slurm.words().is_installed() {
+        if !is_local && parent.is_none() && !Slurm.info().is_installed() {
             let hint = "run this on the cluster's login node, or add --local to run the jobs here";
             anyhow::bail!(Problem::usage("there is no sbatch on PATH", hint));
         }
@@ -155,7 +155,7 @@ impl Sbatch {
         }
         let count = submission.inputs.len() as u64;
         let mut provided = workers.provide(&location, draft, false).await?;
-        if provided.receipt.added < count && !self.redo {
+        if provided.summary.added < count && !self.redo {
             say(
                 "this job was submitted before, so it resumes; --redo runs it again from the start",
             );

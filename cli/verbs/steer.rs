@@ -4,7 +4,7 @@ use crate::client::{Client, WRONG_ANSWER};
 use crate::locate::Location;
 use crate::missing::{Depth, Missing};
 use crate::render::{self, say};
-use crate::{caution, naming};
+use crate::{deleting, selection};
 use clap::{Args, Subcommand};
 use scavenge_common::ids::Name;
 use scavenge_common::problem::{Problem, ProblemKind};
@@ -51,22 +51,22 @@ pub enum Quarantine {
 impl Retry {
     pub async fn run(self, location: Location) -> anyhow::Result<()> {
         let mut client = Client::new(location.open()?);
-        let tasks = naming::tasks(&mut client, &self.tasks).await?;
+        let tasks = selection::tasks(&mut client, &self.tasks).await?;
         let redo = self.redo || self.redo_missing;
         let request = Request::Retry { tasks: tasks.clone(), redo };
         let preview = client.preview(request.clone()).await?;
-        let edits = preview.recipes.iter().filter_map(|(name, it)| caution::edited(name, it));
+        let edits = preview.recipes.iter().filter_map(|(name, it)| deleting::edited(name, it));
         edits.for_each(|edit| render::warn(&edit));
         if self.redo_missing {
             Missing::among(&mut client, &tasks, Depth::All).await?.redo(&mut client).await?;
         } else {
             let Answer::Requeued(count, deleted) =
-                caution::request(&mut client, request, &preview).await?
+                deleting::request(&mut client, request, &preview).await?
             else {
                 anyhow::bail!(WRONG_ANSWER);
             };
             say(format!("requeued {}", counted(count, "task")));
-            caution::report(deleted);
+            deleting::report(deleted);
         }
         for notice in client.progress(&tasks).await?.notices {
             say(render::problem("note", &notice));
@@ -79,7 +79,7 @@ impl Cancel {
     pub async fn run(self, location: Location) -> anyhow::Result<()> {
         let mut client = Client::new(location.open()?);
         client.may_spend_reserve = true;
-        let tasks = naming::tasks(&mut client, &self.tasks).await?;
+        let tasks = selection::tasks(&mut client, &self.tasks).await?;
         let count = client.change(Request::Cancel(tasks)).await?;
         say(format!("cancelled {}", counted(count, "task")));
         Ok(())

@@ -53,7 +53,7 @@ pub async fn stop(location: Location) -> anyhow::Result<()> {
     {
         let hint = "any that are left will exit as soon as they see that the pool is stopped";
         render::warn(&Problem::pool(
-            format!("cannot cancel the pilots:\n{}", refusal.words()),
+            format!("cannot cancel the pilots:\n{}", refusal.message()),
             hint,
         ));
     }
@@ -75,7 +75,7 @@ async fn cancel_pilots(pool: &Pool) -> Result<(), Refusal> {
     // A damaged store names none, nor does one whose fleets have been removed.
     if sites.is_empty() {
         sites.extend(
-            scheduler::ALL.iter().filter(|it| it.words().is_installed()).map(|it| it.own_site()),
+            scheduler::ALL.iter().filter(|it| it.info().is_installed()).map(|it| it.own_site()),
         );
     }
     let mut outcome = Ok(());

@@ -1,5 +1,5 @@
-use crate::caution;
 use crate::client::{Client, answer_of};
+use crate::deleting;
 use crate::exit::Interrupted;
 use crate::freeze::Draft;
 use crate::locate::Location;
@@ -49,50 +49,50 @@ impl Submit {
         let parent = Parent::current().filter(|parent| parent.is_in(client.pool.root()));
         draft.submission.parent = parent.as_ref().map(|parent| parent.task.clone());
         // A letter may be read twice, and must not delete results twice.
-        let mut receipt = match parent {
+        let mut summary = match parent {
             Some(parent) if draft.submission.on_change == OnChange::Refuse => {
                 send_or_post(&mut client, draft, &parent).await?
             }
             _ => Some(send(&mut client, draft).await?),
         };
         if self.options.redo_missing
-            && let Some(receipt) = &mut receipt
+            && let Some(summary) = &mut summary
         {
-            redo_missing(&mut client, &name, receipt).await?;
+            redo_missing(&mut client, &name, summary).await?;
         }
         super::stop::mention_if_stopped(&client.pool);
-        if self.json { print_receipt(&name, receipt.as_ref()) } else { Ok(render::print(name)?) }
+        if self.json { print_summary(&name, summary.as_ref()) } else { Ok(render::print(name)?) }
     }
 }
 
 /// The submitted tasks, with all that they have added.
-pub fn family(batch: &Name, receipt: &SubmitSummary) -> Selection {
-    Selection::Family(Selection::Tasks(batch.clone(), receipt.numbers.clone()).into())
+pub fn family(batch: &Name, summary: &SubmitSummary) -> Selection {
+    Selection::Family(Selection::Tasks(batch.clone(), summary.numbers.clone()).into())
 }
 
 pub async fn redo_missing(
     client: &mut Client,
     batch: &Name,
-    receipt: &mut SubmitSummary,
+    summary: &mut SubmitSummary,
 ) -> anyhow::Result<()> {
-    let missing = Missing::among(client, &family(batch, receipt), Depth::All).await?;
+    let missing = Missing::among(client, &family(batch, summary), Depth::All).await?;
     let own =
-        receipt.numbers.iter().cloned().flatten().filter(|it| missing.contains(batch, *it)).count()
+        summary.numbers.iter().cloned().flatten().filter(|it| missing.contains(batch, *it)).count()
             as u64;
-    receipt.already_done = receipt.already_done.saturating_sub(own);
-    receipt.requeued += own;
+    summary.already_done = summary.already_done.saturating_sub(own);
+    summary.requeued += own;
     missing.redo(client).await
 }
 
-pub fn print_receipt(batch: &Name, receipt: Option<&SubmitSummary>) -> anyhow::Result<()> {
+pub fn print_summary(batch: &Name, summary: Option<&SubmitSummary>) -> anyhow::Result<()> {
     render::json(&serde_json::json!({
         "batch": batch,
-        "added": receipt.map(|it| it.added),
-        "requeued": receipt.map(|it| it.requeued),
-        "already_done": receipt.map(|it| it.already_done),
-        "changes": receipt.map(|it| &it.changes),
-        "deleted": receipt.map(|it| it.deleted),
-        "numbers": receipt.map(|it| it.numbers.iter().map(|it| [it.start(), it.end()]).collect::<Vec<_>>()),
+        "added": summary.map(|it| it.added),
+        "requeued": summary.map(|it| it.requeued),
+        "already_done": summary.map(|it| it.already_done),
+        "changes": summary.map(|it| &it.changes),
+        "deleted": summary.map(|it| it.deleted),
+        "numbers": summary.map(|it| it.numbers.iter().map(|it| [it.start(), it.end()]).collect::<Vec<_>>()),
     }))
 }
 
@@ -127,7 +127,7 @@ pub async fn send(client: &mut Client, draft: Draft) -> anyhow::Result<SubmitSum
     let (name, count) = (submission.spec.name.clone(), submission.inputs.len());
     let answer = async {
         let preview = preview(client, &submission).await?;
-        caution::request(client, Request::Submit(submission.into()), &preview).await
+        deleting::request(client, Request::Submit(submission.into()), &preview).await
     };
     let answer = answer.await.inspect_err(|error| {
         let is_refused = error.downcast_ref().is_some_and(|it: &Problem| it.fault == Fault::Usage);
@@ -140,7 +140,7 @@ pub async fn send(client: &mut Client, draft: Draft) -> anyhow::Result<SubmitSum
 
 async fn preview(client: &mut Client, submission: &Submission) -> anyhow::Result<Preview> {
     let inputs = match submission.inputs.first() {
-        _ if submission.on_change == OnChange::Redo && caution::is_watched() => {
+        _ if submission.on_change == OnChange::Redo && deleting::is_watched() => {
             submission.inputs.clone()
         }
         // One row shows a table's columns.
@@ -152,12 +152,12 @@ async fn preview(client: &mut Client, submission: &Submission) -> anyhow::Result
     client.preview(Request::Submit(sample.into())).await
 }
 
-fn tell(name: &Name, count: usize, receipt: SubmitSummary) -> SubmitSummary {
+fn tell(name: &Name, count: usize, summary: SubmitSummary) -> SubmitSummary {
     let count = count as u64;
-    let queued = count.saturating_sub(receipt.added + receipt.requeued + receipt.already_done);
+    let queued = count.saturating_sub(summary.added + summary.requeued + summary.already_done);
     let others = [
-        (receipt.requeued, "requeued"),
-        (receipt.already_done, "already done"),
+        (summary.requeued, "requeued"),
+        (summary.already_done, "already done"),
         (queued, "already queued"),
     ];
     let others = others
@@ -166,17 +166,17 @@ fn tell(name: &Name, count: usize, receipt: SubmitSummary) -> SubmitSummary {
         .map(|(count, what)| format!(", {count} {what}"));
     say(format!(
         "batch {name}: {}{}",
-        counted(receipt.added, "new task"),
+        counted(summary.added, "new task"),
         others.collect::<String>()
     ));
-    if !receipt.changes.is_empty()
-        && receipt.warnings.iter().all(|it| it.kind != ProblemKind::OptionsChanged)
+    if !summary.changes.is_empty()
+        && summary.warnings.iter().all(|it| it.kind != ProblemKind::OptionsChanged)
     {
-        say(format!("options changed: {}", harmless(&receipt.changes.join(", "))));
+        say(format!("options changed: {}", harmless(&summary.changes.join(", "))));
     }
-    caution::report(receipt.deleted);
-    receipt.warnings.iter().for_each(render::warn);
-    receipt
+    deleting::report(summary.deleted);
+    summary.warnings.iter().for_each(render::warn);
+    summary
 }
 
 /// An attempt's own folders have no names yet, so the result's folder stands for its output.

@@ -1,6 +1,6 @@
 use crate::client::{Client, Detail};
 use crate::locate::Location;
-use crate::{naming, render};
+use crate::{render, selection};
 use clap::Args;
 use scavenge_common::protocol::client::Selection;
 use scavenge_common::protocol::view::{TaskState, TaskView};
@@ -24,7 +24,7 @@ pub struct Tasks {
 impl Tasks {
     pub async fn run(self, location: Location) -> anyhow::Result<()> {
         let mut client = Client::new(location.open()?);
-        let tasks = naming::tasks(&mut client, &self.tasks).await?;
+        let tasks = selection::tasks(&mut client, &self.tasks).await?;
         if self.json {
             return print_json(&mut client, &tasks, self.state, |_| {}).await;
         }

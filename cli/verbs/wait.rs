@@ -1,6 +1,6 @@
 use crate::client::Client;
 use crate::locate::Location;
-use crate::naming;
+use crate::selection;
 use crate::watch::Watch;
 use clap::Args;
 use std::ffi::OsString;
@@ -18,7 +18,7 @@ pub struct Wait {
 impl Wait {
     pub async fn run(self, location: Location) -> anyhow::Result<()> {
         let mut client = Client::new(location.open()?);
-        let tasks = naming::tasks(&mut client, &self.tasks).await?;
+        let tasks = selection::tasks(&mut client, &self.tasks).await?;
         Watch {
             client,
             tasks,

@@ -1,7 +1,7 @@
 use crate::client::{Client, Detail};
 use crate::locate::Location;
-use crate::naming;
 use crate::render::{self, story};
+use crate::selection;
 use clap::Args;
 use scavenge_common::files;
 use scavenge_common::ids::AttemptId;
@@ -25,8 +25,8 @@ pub struct Why {
 impl Why {
     pub async fn run(self, location: Location) -> anyhow::Result<()> {
         let mut client = Client::new(location.open()?);
-        let selection = naming::tasks(&mut client, &[self.task]).await?;
-        let mut task = naming::one_task(&mut client, &selection, Detail::History).await?;
+        let selection = selection::tasks(&mut client, &[self.task]).await?;
+        let mut task = selection::one_task(&mut client, &selection, Detail::History).await?;
         if task.state == TaskState::Waiting && !client.is_connected() && !client.pool.is_stopped() {
             task.remedy = Some(
                 Problem::pool("no coordinator answers", "`scavenge resume` starts one")

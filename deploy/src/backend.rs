@@ -1,6 +1,6 @@
 //! What each scheduler provides.
 
-use crate::types::{FleetRequest, Job, Listing, Offer, Order, ProbeState, Refusal};
+use crate::types::{FleetRequest, Job, Listing, Offer, PilotOrder, ProbeState, Refusal};
 use async_trait::async_trait;
 use scavenge_common::finding::Finding;
 use scavenge_common::fleet::{FleetSpec, Site};
@@ -13,7 +13,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 /// What messages and options say of a scheduler.
-pub struct Words {
+pub struct SchedulerInfo {
     /// As `--scheduler` takes it.
     pub name: &'static str,
     pub title: &'static str,
@@ -26,7 +26,7 @@ pub struct Words {
     pub if_too_small: &'static str,
 }
 
-impl Words {
+impl SchedulerInfo {
     pub fn is_installed(&self) -> bool {
         on_own_path(self.submitter.as_ref()).is_some()
     }
@@ -39,7 +39,7 @@ impl Words {
 /// Every call that names a job also names its pool and fleet, as ids repeat between clusters.
 #[async_trait]
 pub trait Backend: Sync {
-    fn words(&self) -> &'static Words;
+    fn info(&self) -> &'static SchedulerInfo;
 
     /// The one that its commands reach from here.
     fn own_site(&self) -> Site;
@@ -56,7 +56,7 @@ pub trait Backend: Sync {
     /// Asks whether it would take such a pilot, and leaves no job behind.
     async fn try_out(&self, spec: &FleetSpec) -> Result<(), Refusal>;
 
-    async fn submit(&self, pool: &Pool, order: &Order) -> Result<JobId, Refusal>;
+    async fn submit(&self, pool: &Pool, order: &PilotOrder) -> Result<JobId, Refusal>;
 
     /// An error means unknown, never none.
     async fn list(&self, pool: &Pool, site: &Site) -> Result<Listing, Refusal>;
@@ -77,16 +77,16 @@ pub trait Backend: Sync {
 
     /// Keeps a standby from starting for so long. With `None` it becomes a pilot like any other.
     async fn hold_back(&self, _: &Site, _: JobId, _: Option<Duration>) -> Result<(), Refusal> {
-        Err(Refusal::Rejected(format!("{} has no standbys", self.words().title)))
+        Err(Refusal::Rejected(format!("{} has no standbys", self.info().title)))
     }
 
     fn log(&self, pool: &Pool, job: JobId) -> PathBuf {
-        self.words().log(pool, job)
+        self.info().log(pool, job)
     }
 
     /// What a fleet of these pilots is called, unless the user names it.
     fn place_of<'a>(&self, _: &'a FleetSpec) -> Option<&'a str> {
-        Some(self.words().name)
+        Some(self.info().name)
     }
 
     fn most_pilots(&self, _: &FleetSpec) -> Option<u32> {

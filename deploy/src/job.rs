@@ -1,7 +1,7 @@
 //! What a pilot knows of itself.
 
 use crate::slurm::{job, listener::GraceListener, site};
-use crate::types::{Job, Prospect};
+use crate::types::{Job, TimeStatus};
 use crate::{by_hand, scheduler};
 use scavenge_common::fleet::Site;
 use scavenge_common::process_settings::Ulimit;
@@ -12,8 +12,8 @@ impl Job {
         scheduler::ALL.iter().rev().find_map(|it| it.current_job()).or_else(by_hand::current_job)
     }
 
-    pub async fn prospect(&self) -> Prospect {
-        if self.is_slurms { job::prospect(self.id).await } else { Prospect::TimeLeft(None) }
+    pub async fn time_status(&self) -> TimeStatus {
+        if self.is_slurms { job::time_status(self.id).await } else { TimeStatus::TimeLeft(None) }
     }
 
     /// Whether its node is being taken back. `None` if the scheduler does not say.

@@ -1,6 +1,6 @@
 //! What a pilot runs, whichever scheduler starts it.
 
-use crate::types::{Order, Refusal};
+use crate::types::{PilotOrder, Refusal};
 use scavenge_common::pool::Pool;
 use scavenge_common::process::own_program;
 use scavenge_common::text::Text;
@@ -8,7 +8,7 @@ use scavenge_common::text::Text;
 /// It also makes the folder of the logs, without which a job fails and leaves no word of why.
 pub(crate) fn command(
     pool: &Pool,
-    Order { fleet, spec, .. }: &Order,
+    PilotOrder { fleet, spec, .. }: &PilotOrder,
 ) -> Result<Vec<Text>, Refusal> {
     let prepared = std::fs::create_dir_all(pool.pilot_logs()).and_then(|()| own_program());
     let program = prepared.map_err(|e| Refusal::NotNow(format!("cannot prepare a pilot: {e}")))?;
@@ -27,6 +27,6 @@ pub(crate) fn command(
 }
 
 /// For a scheduler that does not tell a job when it will end.
-pub(crate) fn time_limit(order: &Order) -> Option<Text> {
+pub(crate) fn time_limit(order: &PilotOrder) -> Option<Text> {
     order.spec.shape.lifetime.map(|time| format!("--time={}s", time.as_secs()).into())
 }

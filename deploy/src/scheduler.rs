@@ -4,7 +4,7 @@ use crate::backend::Backend;
 use crate::htcondor::HtCondor;
 use crate::slurm::{Slurm, listing, memory};
 use crate::ssh::Ssh;
-use crate::types::{Listing, Order, Refusal};
+use crate::types::{Listing, PilotOrder, Refusal};
 use scavenge_common::fleet::{FleetSpec, Site};
 use scavenge_common::ids::{JobId, Name};
 use scavenge_common::pool::Pool;
@@ -14,7 +14,7 @@ use std::time::Duration;
 pub const ALL: [&dyn Backend; 3] = [&Slurm, &HtCondor, &Ssh];
 
 pub fn named(name: &str) -> Option<&'static dyn Backend> {
-    ALL.into_iter().find(|it| it.words().name == name)
+    ALL.into_iter().find(|it| it.info().name == name)
 }
 
 pub fn at(site: &Site) -> &'static dyn Backend {
@@ -23,7 +23,7 @@ pub fn at(site: &Site) -> &'static dyn Backend {
 
 /// The one that this host submits to. SSH is none, as it has to be told its hosts.
 pub fn installed() -> Option<&'static dyn Backend> {
-    ALL.into_iter().find(|it| it.words().is_installed() && !it.words().options.contains(&"ssh"))
+    ALL.into_iter().find(|it| it.info().is_installed() && !it.info().options.contains(&"ssh"))
 }
 
 pub struct Scheduler<'a> {
@@ -32,7 +32,7 @@ pub struct Scheduler<'a> {
 }
 
 impl Scheduler<'_> {
-    pub async fn submit(&self, order: &Order) -> Result<JobId, Refusal> {
+    pub async fn submit(&self, order: &PilotOrder) -> Result<JobId, Refusal> {
         at(self.site).submit(self.pool, order).await
     }
 
@@ -63,7 +63,7 @@ pub fn allows_a_standby(spec: &FleetSpec) -> bool {
 }
 
 /// Whether the same order with less memory might have been taken.
-pub fn is_too_large(order: &Order, refusal: &Refusal) -> bool {
+pub fn is_too_large(order: &PilotOrder, refusal: &Refusal) -> bool {
     order.memory.is_some() && matches!(refusal, Refusal::Rejected(it) if memory::is_refused(it))
 }
 

@@ -54,7 +54,7 @@ impl FleetRequest<'_> {
 
 /// One pilot to submit.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Order {
+pub struct PilotOrder {
     pub fleet: Name,
     pub spec: FleetSpec,
     /// Nodes to keep off.
@@ -108,12 +108,12 @@ pub enum JobState {
 pub struct Delay {
     /// In the scheduler's words.
     pub reason: String,
-    pub outlook: Outlook,
+    pub kind: DelayKind,
     pub hint: String,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Outlook {
+pub enum DelayKind {
     /// Its turn comes in the normal course of things.
     Passing,
     /// It passes, but may take days.
@@ -153,12 +153,12 @@ pub enum Refusal {
 }
 
 impl Refusal {
-    pub fn words(&self) -> &str {
-        let (Self::AtLimit(words)
-        | Self::NotNow(words)
-        | Self::Unanswered(words)
-        | Self::Rejected(words)) = self;
-        words
+    pub fn message(&self) -> &str {
+        let (Self::AtLimit(message)
+        | Self::NotNow(message)
+        | Self::Unanswered(message)
+        | Self::Rejected(message)) = self;
+        message
     }
 }
 
@@ -248,7 +248,7 @@ pub enum SignalScope {
     All,
 }
 
-pub enum Prospect {
+pub enum TimeStatus {
     /// Its grace time has started already.
     Preempted,
     /// `None` if the job has no time limit, or the scheduler does not say.
@@ -270,7 +270,7 @@ pub struct Offer {
     pub qos: Option<String>,
     pub gpu_type: Option<String>,
     #[serde(flatten)]
-    pub stock: Stock,
+    pub counts: GpuCounts,
     pub time_limit_seconds: Option<u64>,
     pub preemption: Option<Preemption>,
     /// The fleet options of a pilot with one such GPU.
@@ -278,7 +278,7 @@ pub struct Offer {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
-pub struct Stock {
+pub struct GpuCounts {
     pub gpus: u64,
     /// Those with a free CPU and free memory beside them.
     pub free_gpus: u64,

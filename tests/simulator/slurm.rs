@@ -6,7 +6,7 @@ use scavenge_common::fleet::{FleetSpec, Site};
 use scavenge_common::ids::{JobId, Name, WorkerId};
 use scavenge_common::time::Timestamp;
 use scavenge_coordinator::machine::{Call, Event, Outcome};
-use scavenge_deploy::types::{JobEnd, JobState, ListedJob, Listing, Order, Refusal, WARNED};
+use scavenge_deploy::types::{JobEnd, JobState, ListedJob, Listing, PilotOrder, Refusal, WARNED};
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
@@ -205,7 +205,10 @@ impl World {
         })
     }
 
-    fn queue(&mut self, Order { fleet, mut spec, exclude, memory, standby, .. }: Order) -> JobId {
+    fn queue(
+        &mut self,
+        PilotOrder { fleet, mut spec, exclude, memory, standby, .. }: PilotOrder,
+    ) -> JobId {
         spec.shape.capacity.memory = memory.or(spec.shape.capacity.memory);
         let id = JobId(self.slurm.jobs.len() as u64 + 1);
         let job = Job {
@@ -278,7 +281,7 @@ impl World {
         let (fleet, spec) = (job.fleet.clone(), job.spec.clone());
         if job.was_a_standby && self.coordinator.is_none() {
             let (fleet, spec, standby) = (fleet.clone(), spec.clone(), Some(Default::default()));
-            self.queue(Order {
+            self.queue(PilotOrder {
                 fleet,
                 spec,
                 exclude: Vec::new(),

@@ -28,7 +28,7 @@ use scavenge_common::process_settings::{ProcessSettings, Ulimit};
 use scavenge_common::protocol::worker::WorkerInfo;
 use scavenge_common::seats::Capacity;
 use scavenge_common::time::{Timestamp, seconds};
-use scavenge_deploy::types::{Gpus, Inventory, Job, Prospect, WARNED};
+use scavenge_deploy::types::{Gpus, Inventory, Job, TimeStatus, WARNED};
 use scavenge_deploy::variables::{belongs_to_node, claims_the_job};
 use std::path::Path;
 use std::sync::Arc;
@@ -107,14 +107,14 @@ async fn work(
 
     let keepers = Keepers::new()?;
     let grace = job.as_ref().and_then(Job::listen_for_grace);
-    let (prospect, may_fall) = match &job {
-        None => (Prospect::TimeLeft(None), USERS_OWN_ULIMITS.into()),
+    let (time_status, may_fall) = match &job {
+        None => (TimeStatus::TimeLeft(None), USERS_OWN_ULIMITS.into()),
         Some(job) => tokio::select! {
-            both = async { tokio::join!(job.prospect(), propagated_ulimits(job)) } => both,
-            () = signals.next() => (Prospect::Preempted, Vec::new()),
+            both = async { tokio::join!(job.time_status(), propagated_ulimits(job)) } => both,
+            () = signals.next() => (TimeStatus::Preempted, Vec::new()),
         },
     };
-    let Prospect::TimeLeft(time_left) = prospect else {
+    let TimeStatus::TimeLeft(time_left) = time_status else {
         tracing::info!("leaving: {WARNED}");
         return Ok(());
     };
@@ -204,10 +204,10 @@ fn own_variables(own_job: Option<&Job>, is_a_pilot: bool) -> (Environment, Envir
     };
     let is_the_sites =
         |name: &str| is_a_pilot && own_job.is_some_and(|job| (job.comes_from_the_site)(name));
-    let is_firm = |name: &str| belongs_to_node(name) || is_the_sites(name);
+    let is_fixed = |name: &str| belongs_to_node(name) || is_the_sites(name);
     let may_be_the_sites = |name: &str| own_job.is_some() && !belongs_to_parent(name);
     (
-        Environment::current(|name| is_for_tasks(name) && is_firm(name)),
+        Environment::current(|name| is_for_tasks(name) && is_fixed(name)),
         Environment::current(|name| is_for_tasks(name) && !is_a_pilot && may_be_the_sites(name)),
     )
 }

@@ -71,7 +71,8 @@ impl Recipe {
             _ => {}
         }
         let mut compare = |what: &str, show: fn(&Self) -> Text| {
-            let (was, now) = (self.thawed(show(self)), new.thawed(show(new)));
+            let (was, now) =
+                (self.without_snapshot_name(show(self)), new.without_snapshot_name(show(new)));
             if was != now {
                 lines.push(format!("{what} was: {was}"));
                 lines.push(format!("{what} now: {now}"));
@@ -97,7 +98,7 @@ impl Recipe {
     }
 
     /// `text` without the snapshot's name, which changes with any file in it.
-    fn thawed(&self, text: Text) -> Text {
+    fn without_snapshot_name(&self, text: Text) -> Text {
         self.snapshot.as_ref().map_or(text.clone(), |name| text.lossy().replace(name, "…").into())
     }
 }

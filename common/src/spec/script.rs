@@ -63,7 +63,7 @@ pub struct Resubmission {
 }
 
 impl Script {
-    pub fn draw_id() -> u32 {
+    pub fn random_id() -> u32 {
         fastrand::u32(FIRST_IDS)
     }
 

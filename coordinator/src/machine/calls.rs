@@ -1,12 +1,12 @@
 //! What the machine asks of a scheduler, and what comes back.
 
 use scavenge_common::ids::{JobId, Name};
-use scavenge_deploy::types::{Listing, Order, Refusal};
+use scavenge_deploy::types::{Listing, PilotOrder, Refusal};
 use std::time::Duration;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Call {
-    Submit(Box<Order>),
+    Submit(Box<PilotOrder>),
     List,
     /// A pilot that we take for pending may have just started, and be about to get tasks.
     Cancel {

@@ -8,7 +8,7 @@ use super::links::{After, Lineage};
 use super::requests::Requests;
 use super::roster::Roster;
 use super::seating::Seating;
-use super::space::Space;
+use super::space::DiskPause;
 use super::tasks::Tasks;
 use scavenge_common::time::Timestamp;
 use std::time::Duration;
@@ -24,7 +24,7 @@ pub struct Parts {
     pub health: Health,
     pub unfit: Unfit,
     pub chores: Chores,
-    pub space: Space,
+    pub space: DiskPause,
     pub account: Account,
     pub lineage: Lineage,
     pub after: After,
@@ -44,7 +44,7 @@ impl Parts {
             health: Health::default(),
             unfit: Unfit::default(),
             chores: Chores::default(),
-            space: Space::default(),
+            space: DiskPause::default(),
             account: Account::default(),
             lineage: Lineage::default(),
             after: After::default(),

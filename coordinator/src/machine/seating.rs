@@ -18,7 +18,7 @@ const FIRST_TERM: Duration = seconds(15 * 60);
 pub struct Seating {
     reservations: BTreeMap<BatchId, Reservation>,
     /// The workers that have had a task seated since the last round.
-    restless: BTreeSet<WorkerId>,
+    newly_seated: BTreeSet<WorkerId>,
     /// The last round left a task that waits for nothing but time to pass.
     waits_for_time: bool,
 }
@@ -74,16 +74,16 @@ impl Seating {
     }
 
     pub fn note_seated(&mut self, worker: WorkerId) {
-        self.restless.insert(worker);
+        self.newly_seated.insert(worker);
     }
 
-    pub fn restless(&self) -> impl Iterator<Item = WorkerId> {
-        self.restless.iter().copied()
+    pub fn newly_seated(&self) -> impl Iterator<Item = WorkerId> {
+        self.newly_seated.iter().copied()
     }
 
     pub fn end_round(&mut self, waits_for_time: bool, now: Timestamp) {
         self.waits_for_time = waits_for_time;
-        self.restless.clear();
+        self.newly_seated.clear();
         for lapsed in self.reservations.values_mut().filter(|it| it.has_lapsed(now)) {
             let term = lapsed.term.saturating_mul(2);
             *lapsed = Reservation { needs: lapsed.needs, seats: Vec::new(), since: now, term };

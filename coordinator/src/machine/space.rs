@@ -8,7 +8,7 @@ use scavenge_common::time::{Timestamp, doubled, seconds};
 const LEAST_BLAMED: u64 = 1 << 20;
 
 #[derive(Default)]
-pub struct Space {
+pub struct DiskPause {
     /// While the pool is paused, when to look again.
     next_probe: Option<Timestamp>,
     /// Pauses since a task last succeeded. A task that fills the disk all by itself frees it again
@@ -20,7 +20,7 @@ pub struct Space {
     last_filler: Option<(TaskId, u64)>,
 }
 
-impl Space {
+impl DiskPause {
     pub fn is_full(&self) -> bool {
         self.next_probe.is_some()
     }
@@ -80,7 +80,7 @@ mod tests {
     #[test]
     fn only_a_task_that_wrote_unusually_much_is_blamed_for_a_full_disk() {
         let [large, small] = [1, 2].map(|number| TaskId { batch: BatchId(1), number });
-        let (mut space, mut out) = (Space::default(), Outbox::default());
+        let (mut space, mut out) = (DiskPause::default(), Outbox::default());
         space.note_full(Timestamp(0), &mut out);
         assert!(!space.blames(small, 900 << 10, 0));
         assert!(!space.blames(large, 90 << 20, 50 << 20));

@@ -119,7 +119,7 @@ impl Owner {
 
     /// The commit of this number may be acknowledged once this returns. Had we been deposed before,
     /// the successor's copy of the store could lack it.
-    pub fn witness(&self, commit: u64) -> io::Result<()> {
+    pub fn confirm_ownership(&self, commit: u64) -> io::Result<()> {
         self.renew(Some(commit))
     }
 

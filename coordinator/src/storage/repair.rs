@@ -109,7 +109,7 @@ fn rebuild(owner: &Owner) -> io::Result<Repair> {
     pool.raise_format()?;
     fs::rename(draft, EpochFile::Store.of(pool, epoch))?;
     files::sync(&pool.private())?;
-    owner.witness(commit).map(|()| repair)
+    owner.confirm_ownership(commit).map(|()| repair)
 }
 
 fn keep_damaged(pool: &Pool, epoch: u64, ledger: Option<PathBuf>) -> io::Result<PathBuf> {
@@ -172,7 +172,7 @@ impl<'a> Traces<'a> {
         self.counts.get(&id).copied().unwrap_or(0)
     }
 
-    fn is_doomed(&self, batch: &Name, number: u32) -> bool {
+    fn is_to_be_deleted(&self, batch: &Name, number: u32) -> bool {
         self.doomed.get(batch).is_some_and(|numbers| numbers.contains(number))
     }
 
@@ -198,7 +198,7 @@ impl<'a> Traces<'a> {
             let folders = self.folders.get(&id).copied();
             let latest = attempts.get(&number).copied().max(folders.map(|it| it.current));
             let mut task = StoredTask { era: batch.eras.current, folders, ..StoredTask::default() };
-            let is_published = published.contains(number) && !self.is_doomed(&name, number);
+            let is_published = published.contains(number) && !self.is_to_be_deleted(&name, number);
             if is_published
                 && let Some(result) = describe(&self.pool.result(&name, number), &mut task)
             {
@@ -206,7 +206,7 @@ impl<'a> Traces<'a> {
                 done += 1;
             } else if latest.is_none() {
                 continue;
-            } else if counts_rounds || !self.may_resume || self.is_doomed(&name, number) {
+            } else if counts_rounds || !self.may_resume || self.is_to_be_deleted(&name, number) {
                 // Going on from an unknown round would run too many.
                 task.folders = None;
             } else if let Some(folders) = folders

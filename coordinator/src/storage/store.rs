@@ -32,7 +32,7 @@ pub struct Store {
 /// What the store should hold. It changes with every write, as sled takes damage for the end of its
 /// log, or passes over it.
 #[derive(Default, Serialize, Deserialize)]
-pub struct Tally {
+pub struct StoreTotals {
     pub commits: u64,
     /// The last commit that went into the ledger too.
     pub ledger: u64,
@@ -69,10 +69,10 @@ impl Store {
     }
 
     /// A store before format 4 has none, and is taken as it is.
-    pub fn tally(&self) -> io::Result<Tally> {
+    pub fn tally(&self) -> io::Result<StoreTotals> {
         match self.db.get(TALLY_KEY)? {
             Some(bytes) => decode(&bytes),
-            None => Ok(Tally { digest: self.digest()?, ..Tally::default() }),
+            None => Ok(StoreTotals { digest: self.digest()?, ..StoreTotals::default() }),
         }
     }
 
@@ -97,7 +97,7 @@ impl Store {
     pub fn commit(
         &self,
         writes: Vec<Write>,
-        mut tally: Tally,
+        mut tally: StoreTotals,
         mut meanwhile: impl FnMut() -> io::Result<()>,
     ) -> io::Result<()> {
         let (mut inputs, mut others) = (Changes::new(), Changes::new());
@@ -134,7 +134,7 @@ impl Store {
         self.sync()
     }
 
-    fn apply(&self, changes: Changes, tally: &mut Tally) -> io::Result<()> {
+    fn apply(&self, changes: Changes, tally: &mut StoreTotals) -> io::Result<()> {
         let mut batch = sled::Batch::default();
         for (key, value) in changes {
             let [old, new] = [self.db.get(&key)?.as_deref(), value.as_deref()]
@@ -161,7 +161,7 @@ impl Store {
 
     fn drop_what_went_ahead(&self) -> io::Result<()> {
         let Some(bytes) = self.db.get(TALLY_KEY)? else { return Ok(()) };
-        for first in decode::<Tally>(&bytes)?.ahead {
+        for first in decode::<StoreTotals>(&bytes)?.ahead {
             let keys = RecordKey::inputs_from(first);
             while self.delete_some(self.db.range(keys.start.0.clone()..keys.end.0.clone()))? {}
             let mut tally = self.tally()?;

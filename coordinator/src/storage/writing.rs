@@ -49,7 +49,7 @@ impl Storage {
             // `repair` must not take one that misses what follows for whole.
             if_present(fs::remove_file(EpochFile::Ledger.of(pool, epoch)))?;
         }
-        owner.witness(storage.store.tally()?.commits)?;
+        owner.confirm_ownership(storage.store.tally()?.commits)?;
         epochs::remove_before(pool, epoch)?;
         Ok(storage)
     }
@@ -65,7 +65,7 @@ impl Storage {
             tally.ledger = commit;
         }
         self.store.commit(writes, tally, || self.owner.hold())?;
-        self.owner.witness(commit)
+        self.owner.confirm_ownership(commit)
     }
 
     /// Writes the ledger anew if it needs that. If there is no room for it, it stays as it is.

@@ -1,13 +1,13 @@
 //! Running HTCondor's commands.
 
-use crate::backend::Words;
+use crate::backend::SchedulerInfo;
 use crate::running::{self, call, own_variables};
 use crate::types::Refusal;
 use scavenge_common::fleet::Site;
 use serde::de::DeserializeOwned;
 use tokio::process::Command;
 
-pub(super) const WORDS: Words = Words {
+pub(super) const INFO: SchedulerInfo = SchedulerInfo {
     name: "htcondor",
     title: "HTCondor",
     submitter: "condor_submit",
@@ -40,7 +40,7 @@ const SILENCES: [&str; 8] = [
 
 /// The one that HTCondor's commands reach from here.
 pub(super) fn own_site() -> Site {
-    Site::of(WORDS.name, own_variables(&CHOOSING))
+    Site::of(INFO.name, own_variables(&CHOOSING))
 }
 
 pub(super) fn command(program: &str, site: &Site) -> Command {

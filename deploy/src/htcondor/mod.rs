@@ -9,8 +9,8 @@ mod queue;
 mod slots;
 mod spec;
 
-use crate::backend::{Backend, Words};
-use crate::types::{FleetRequest, Job, JobState, Listing, Offer, Order, ProbeState, Refusal};
+use crate::backend::{Backend, SchedulerInfo};
+use crate::types::{FleetRequest, Job, JobState, Listing, Offer, PilotOrder, ProbeState, Refusal};
 use async_trait::async_trait;
 use description::Description;
 use scavenge_common::finding::Finding;
@@ -25,8 +25,8 @@ pub struct HtCondor;
 
 #[async_trait]
 impl Backend for HtCondor {
-    fn words(&self) -> &'static Words {
-        &commands::WORDS
+    fn info(&self) -> &'static SchedulerInfo {
+        &commands::INFO
     }
 
     fn own_site(&self) -> Site {
@@ -50,7 +50,7 @@ impl Backend for HtCondor {
         slots::check_fit(spec).await
     }
 
-    async fn submit(&self, pool: &Pool, order: &Order) -> Result<JobId, Refusal> {
+    async fn submit(&self, pool: &Pool, order: &PilotOrder) -> Result<JobId, Refusal> {
         pilots::submit(pool, order).await
     }
 

@@ -1,16 +1,16 @@
 //! Submitting, listing and cancelling the pilots of one pool, and the job that guards its coordinator.
 
-use super::commands::WORDS;
+use super::commands::INFO;
 use super::description::Description;
 use super::queue::{self, Ad};
 use crate::pilot;
-use crate::types::{ListedJob, Listing, Order, Refusal};
+use crate::types::{ListedJob, Listing, PilotOrder, Refusal};
 use scavenge_common::fleet::Site;
 use scavenge_common::ids::{JobId, Name};
 use scavenge_common::pool::Pool;
 use scavenge_common::process::own_program;
 
-pub(super) async fn submit(pool: &Pool, order: &Order) -> Result<JobId, Refusal> {
+pub(super) async fn submit(pool: &Pool, order: &PilotOrder) -> Result<JobId, Refusal> {
     let mut words = pilot::command(pool, order)?;
     words.extend(pilot::time_limit(order));
     if order.spec.heals
@@ -22,7 +22,7 @@ pub(super) async fn submit(pool: &Pool, order: &Order) -> Result<JobId, Refusal>
         .with("MY.ScavengeFleet", &format!("\"{}\"", order.fleet))
         .with("MY.ScavengeGuarded", &order.spec.heals.to_string())
         .with("batch_name", &format!("scavenge-{}", order.fleet))
-        .logging_to(&format!("{}-$(Cluster).log", WORDS.name));
+        .logging_to(&format!("{}-$(Cluster).log", INFO.name));
     if let Some(memory) = order.memory {
         pilot = pilot.with("request_memory", &memory.to_string());
     }
@@ -46,7 +46,7 @@ async fn submit_a_guard(pool: &Pool, site: &Site) -> Result<(), Refusal> {
         .with("universe", "local")
         .with("batch_name", "scavenge-guard")
         .with("on_exit_remove", "ExitBySignal =!= true")
-        .logging_to(&format!("{}-guard.log", WORDS.name));
+        .logging_to(&format!("{}-guard.log", INFO.name));
     match guard.submit(site, &pool.pilot_logs()).await {
         // A site may forbid such jobs. A pilot then takes the coordinator over, as elsewhere.
         Ok(_) | Err(Refusal::Rejected(_)) => Ok(()),

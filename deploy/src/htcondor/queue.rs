@@ -1,7 +1,7 @@
 //! The jobs in HTCondor's queue, and what their states mean.
 
 use super::commands::{ads, command, run};
-use crate::types::{Delay, JobEnd, JobState, Outlook, Refusal};
+use crate::types::{Delay, DelayKind, JobEnd, JobState, Refusal};
 use scavenge_common::fleet::Site;
 use serde::Deserialize;
 
@@ -33,7 +33,7 @@ pub(super) async fn remove(site: &Site, constraint: &str) -> Result<(), Refusal>
     remove.args(["-constraint", constraint]);
     match run(remove, b"").await {
         // They have ended already.
-        Err(refusal) if refusal.words().contains("Couldn't find/remove") => Ok(()),
+        Err(refusal) if refusal.message().contains("Couldn't find/remove") => Ok(()),
         outcome => outcome.map(drop),
     }
 }
@@ -47,7 +47,7 @@ impl Ad {
                     .as_deref()
                     .map_or("not matched yet", str::trim)
                     .into(),
-                outlook: Outlook::Passing,
+                kind: DelayKind::Passing,
                 hint: format!("`condor_q -better-analyze {}` says more", self.cluster_id),
             })),
             3 => JobState::Ending,
@@ -78,20 +78,22 @@ impl Ad {
     fn hold(&self) -> Delay {
         let (mut reason, job) = (self.hold_reason.clone(), self.cluster_id);
         let is_for_memory = self.hold_reason_code == 34 || reason.to_lowercase().contains("memory");
-        let (outlook, hint) = match self.hold_reason_code {
+        let (kind, hint) = match self.hold_reason_code {
             // Its program, its log or its folder could not be opened.
             6..=8 | 12..=14 => {
                 reason.insert_str(0, "its node may not see the pool's folder; ");
-                (Outlook::Spoiled, "put the pool on a file system that every node shares".into())
+                (DelayKind::Spoiled, "put the pool on a file system that every node shares".into())
             }
             _ if self.num_shadow_starts == 0 => {
-                (Outlook::NeedsAPerson, format!("mend that, and then run `condor_release {job}`"))
+                (DelayKind::NeedsAPerson, format!("mend that, and then run `condor_release {job}`"))
             }
             _ if is_for_memory => {
-                (Outlook::OutOfMemory, "give a larger --mem, or leave it out".into())
+                (DelayKind::OutOfMemory, "give a larger --mem, or leave it out".into())
             }
-            _ => (Outlook::Held, "if that happens again, mend the cause with --submit-line".into()),
+            _ => {
+                (DelayKind::Held, "if that happens again, mend the cause with --submit-line".into())
+            }
         };
-        Delay { reason, outlook, hint }
+        Delay { reason, kind, hint }
     }
 }

@@ -1,8 +1,8 @@
 //! The machines of an HTCondor pool.
 
-use super::commands::{WORDS, ads, command, setting};
+use super::commands::{INFO, ads, command, setting};
 use super::lines::has_key;
-use crate::types::{Offer, Preemption, Refusal, Stock};
+use crate::types::{GpuCounts, Offer, Preemption, Refusal};
 use scavenge_common::finding::{Finding, Level};
 use scavenge_common::fleet::{FleetSpec, Site};
 use scavenge_common::text::counted;
@@ -85,13 +85,13 @@ pub(super) async fn offers(site: &Site) -> Result<Vec<Offer>, Refusal> {
         let free = |count: fn(&Slot) -> f64| {
             slots.iter().filter(is_free).map(|it| count(it) as u64).fold(0, u64::saturating_add)
         };
-        let stock = Stock {
+        let counts = GpuCounts {
             gpus: slots.iter().map(|it| it.total_slot_gpus as u64).fold(0, u64::saturating_add),
             free_gpus: free(|it| it.gpus),
             free_cpus: free(|it| it.cpus),
             free_megabytes: free(|it| it.memory),
         };
-        let mut options = vec!["--scheduler".into(), WORDS.name.into()];
+        let mut options = vec!["--scheduler".into(), INFO.name.into()];
         if let Some(model) = &model {
             options.extend([
                 "--submit-line".into(),
@@ -100,11 +100,11 @@ pub(super) async fn offers(site: &Site) -> Result<Vec<Offer>, Refusal> {
         }
         let grace_seconds = vacate_time(slots.iter().copied()).unwrap_or(0);
         Offer {
-            partition: WORDS.name.into(),
+            partition: INFO.name.into(),
             account: None,
             qos: None,
             gpu_type: model,
-            stock,
+            counts,
             time_limit_seconds: None,
             preemption: Some(Preemption { mode: "VACATE".into(), grace_seconds }),
             options,
@@ -122,7 +122,7 @@ pub(super) async fn advice(spec: &FleetSpec) -> Vec<Finding> {
     let slots = match slots(&spec.site).await {
         Ok(slots) => slots,
         Err(refusal) => {
-            let fact = format!("HTCondor does not answer: {}", refusal.words());
+            let fact = format!("HTCondor does not answer: {}", refusal.message());
             return vec![Level::Problem.of(fact, "no pilot can be submitted until it does")];
         }
     };
@@ -139,7 +139,7 @@ pub(super) async fn advice(spec: &FleetSpec) -> Vec<Finding> {
     findings.extend(check_fit(spec).await.err().map(|refusal| {
         let level =
             if matches!(refusal, Refusal::Rejected(_)) { Level::Problem } else { Level::Note };
-        level.of("such a pilot would not start", refusal.words())
+        level.of("such a pilot would not start", refusal.message())
     }));
     let allowed = setting(&spec.site, "START_LOCAL_UNIVERSE").await;
     findings.push(match allowed.is_some_and(|it| it.eq_ignore_ascii_case("false")) {

@@ -1,8 +1,8 @@
 //! Slurm, as one scheduler among others.
 
 use super::{advice, commands, idle, job, options, pilots, probe, spec};
-use crate::backend::{Backend, Words};
-use crate::types::{FleetRequest, Job, Listing, Offer, Order, ProbeState, Refusal};
+use crate::backend::{Backend, SchedulerInfo};
+use crate::types::{FleetRequest, Job, Listing, Offer, PilotOrder, ProbeState, Refusal};
 use async_trait::async_trait;
 use scavenge_common::finding::Finding;
 use scavenge_common::fleet::{FleetSpec, Site};
@@ -17,8 +17,8 @@ pub struct Slurm;
 
 #[async_trait]
 impl Backend for Slurm {
-    fn words(&self) -> &'static Words {
-        &Words {
+    fn info(&self) -> &'static SchedulerInfo {
+        &SchedulerInfo {
             name: "slurm",
             title: "Slurm",
             submitter: "sbatch",
@@ -64,7 +64,7 @@ impl Backend for Slurm {
         pilots::try_out(spec).await
     }
 
-    async fn submit(&self, pool: &Pool, order: &Order) -> Result<JobId, Refusal> {
+    async fn submit(&self, pool: &Pool, order: &PilotOrder) -> Result<JobId, Refusal> {
         pilots::submit(pool, order).await
     }
 

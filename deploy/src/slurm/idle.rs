@@ -2,7 +2,7 @@
 
 use super::commands::ask;
 use super::site::{Rules, Settings};
-use crate::types::{Offer, Refusal, Stock};
+use crate::types::{GpuCounts, Offer, Refusal};
 use nix::unistd::{Group, getgid, getgroups};
 use scavenge_common::fleet::Site;
 use scavenge_common::quantity::parse_time;
@@ -16,16 +16,16 @@ type Payer<'a> = (Option<&'a Settings>, Option<&'a str>);
 /// Those with the most free GPUs first.
 pub(super) async fn offers(site: &Site) -> Result<Vec<Offer>, Refusal> {
     let rules = Rules::of(site).await?.with_accounting(site).await;
-    let stocks = stocks(&ask("sinfo", site, &["-h", "-N", "-O", NODES]).await?);
+    let gpu_counts = gpu_counts(&ask("sinfo", site, &["-h", "-N", "-O", NODES]).await?);
     let (groups, mut offers) = (own_groups(), Vec::new());
-    for ((name, gpu_type), stock) in stocks {
+    for ((name, gpu_type), counts) in gpu_counts {
         let partition = rules.partitions.iter().find(|it| it.get("PartitionName") == name);
         let Some(partition) = partition.filter(|it| is_open(it, &groups)) else { continue };
         for payer in payers(&rules, partition) {
-            offers.push(offer(&rules, partition, payer, gpu_type.clone(), stock));
+            offers.push(offer(&rules, partition, payer, gpu_type.clone(), counts));
         }
     }
-    offers.sort_by_key(|it| (std::cmp::Reverse(it.stock.free_gpus), it.preemption.is_none()));
+    offers.sort_by_key(|it| (std::cmp::Reverse(it.counts.free_gpus), it.preemption.is_none()));
     Ok(offers)
 }
 
@@ -34,11 +34,11 @@ fn offer(
     partition: &Settings,
     (association, qos): Payer,
     gpu_type: Option<String>,
-    stock: Stock,
+    counts: GpuCounts,
 ) -> Offer {
-    let quality = qos.and_then(|name| rules.quality(name));
-    let walls = association.into_iter().chain(quality).map(|it| it.get("MaxWall"));
-    let limit = walls.chain([partition.get("MaxTime")]).filter_map(parse_time).min();
+    let qos_named = qos.and_then(|name| rules.qos_named(name));
+    let time_limits = association.into_iter().chain(qos_named).map(|it| it.get("MaxWall"));
+    let limit = time_limits.chain([partition.get("MaxTime")]).filter_map(parse_time).min();
     let (name, account) = (partition.get("PartitionName"), association.map(|it| it.get("Account")));
     let gres = gpu_type.as_ref().map_or("gpu:1".to_owned(), |it| format!("gpu:{it}:1"));
     let options = [
@@ -54,16 +54,16 @@ fn offer(
         account: account.map(String::from),
         qos: qos.map(String::from),
         gpu_type,
-        stock,
+        counts,
         time_limit_seconds: limit.map(|it| it.as_secs()),
-        preemption: rules.preemption(partition, quality),
+        preemption: rules.preemption(partition, qos_named),
         options: options.flatten().collect(),
     }
 }
 
 /// By partition and type of GPU, from a line of `sinfo` for each node in each partition.
-fn stocks(printed: &str) -> BTreeMap<(String, Option<String>), Stock> {
-    let mut stocks = BTreeMap::<_, Stock>::new();
+fn gpu_counts(printed: &str) -> BTreeMap<(String, Option<String>), GpuCounts> {
+    let mut gpu_counts = BTreeMap::<_, GpuCounts>::new();
     let number = |text: &str| text.parse::<u32>().map_or(0, u64::from);
     for line in printed.lines() {
         let fields = Vec::from_iter(line.split('|').map(str::trim));
@@ -75,16 +75,16 @@ fn stocks(printed: &str) -> BTreeMap<(String, Option<String>), Stock> {
         let used = gpus_in(used);
         for (gpu_type, count) in gpus_in(all) {
             let free = count.saturating_sub(used.get(&gpu_type).copied().unwrap_or(0)).min(cpus);
-            let stock = stocks.entry((partition.to_owned(), gpu_type)).or_default();
-            stock.gpus += count;
+            let counts = gpu_counts.entry((partition.to_owned(), gpu_type)).or_default();
+            counts.gpus += count;
             if is_up && free > 0 && megabytes > 0 {
-                stock.free_gpus += free;
-                stock.free_cpus += cpus;
-                stock.free_megabytes += megabytes;
+                counts.free_gpus += free;
+                counts.free_cpus += cpus;
+                counts.free_megabytes += megabytes;
             }
         }
     }
-    stocks
+    gpu_counts
 }
 
 /// Counts by type, from a list such as `gpu:p100:2(S:0,1),gpu:(null):1(IDX:0),shard:8`.
@@ -148,7 +148,7 @@ mod tests {
 
     #[test]
     fn a_gpu_is_free_only_on_a_working_node_with_a_cpu_and_memory_beside_it() {
-        let stocks = stocks(
+        let gpu_counts = gpu_counts(
             "p|mixed|gpu:a:4(S:0,1),shard:8|gpu:a:1(IDX:0,2),shard:0|6/2/0/8|900|400\n\
              p|idle~|gpu:a:2|gpu:a:0(IDX:N/A)|0/8/0/8|900|0\n\
              p|idle*|gpu:a:2|gpu:a:0|0/8/0/8|900|0\n\
@@ -156,15 +156,15 @@ mod tests {
              p|mixed|gpu:2|gpu:(null):1(IDX:0)|1/7/0/8|900|100\n\
              p|idle|(null)|gpu:0|0/8/0/8|900|0\n",
         );
-        let stock = |gpus, free_gpus, free_cpus, free_megabytes| Stock {
+        let counts = |gpus, free_gpus, free_cpus, free_megabytes| GpuCounts {
             gpus,
             free_gpus,
             free_cpus,
             free_megabytes,
         };
         assert_eq!(
-            Vec::from_iter(stocks.into_values()),
-            [stock(2, 1, 7, 800), stock(10, 4, 10, 1400)]
+            Vec::from_iter(gpu_counts.into_values()),
+            [counts(2, 1, 7, 800), counts(10, 4, 10, 1400)]
         );
     }
 }

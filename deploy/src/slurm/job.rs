@@ -2,7 +2,7 @@
 
 use super::commands;
 use crate::running::{KEPT, variable};
-use crate::types::{Job, Prospect};
+use crate::types::{Job, TimeStatus};
 use scavenge_common::fleet::Site;
 use scavenge_common::ids::JobId;
 use scavenge_common::time::{Timestamp, seconds};
@@ -29,7 +29,7 @@ pub(crate) fn current() -> Option<Job> {
     })
 }
 
-pub(crate) async fn prospect(job: JobId) -> Prospect {
+pub(crate) async fn time_status(job: JobId) -> TimeStatus {
     // The variable came with Slurm 23.02.
     let end = match variable("SLURM_JOB_END_TIME") {
         Some(end) => end,
@@ -37,7 +37,7 @@ pub(crate) async fn prospect(job: JobId) -> Prospect {
             match ask(job, "PreemptTime:|,EndTime:").await.unwrap_or_default().split_once('|') {
                 // Its end has been pulled in, and says nothing of how long such jobs live.
                 Some((preempted, _)) if preempted.parse::<u64>().is_ok() => {
-                    return Prospect::Preempted;
+                    return TimeStatus::Preempted;
                 }
                 answer => answer.unwrap_or_default().1.to_owned(),
             }
@@ -45,7 +45,7 @@ pub(crate) async fn prospect(job: JobId) -> Prospect {
     };
     let left = end.trim().parse().map(|end| (Timestamp(0) + seconds(end)).since(Timestamp::now()));
     // Slurm ends a job without a limit a year after its start.
-    Prospect::TimeLeft(left.ok().filter(|left| *left < seconds(360 * 86400)))
+    TimeStatus::TimeLeft(left.ok().filter(|left| *left < seconds(360 * 86400)))
 }
 
 /// Whether Slurm has begun to take its node back. `None` if Slurm does not say.

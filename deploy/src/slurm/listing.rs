@@ -1,6 +1,6 @@
 //! What `squeue` says of jobs.
 
-use super::reasons::{Circumstances, delay};
+use super::reasons::{JobContext, delay};
 use crate::types::{JobEnd, JobState, ListedJob, Listing, Refusal};
 use scavenge_common::ids::JobId;
 
@@ -22,9 +22,8 @@ pub(super) fn parse(printed: &str, prefix: &str) -> Result<Listing, Refusal> {
     let has_used_resources = rows.iter().any(|[_, state, ..]| !is_pending(state));
     let mut listing = Listing::default();
     for [job, state, preempt_time, dependency, partitions, name, reason] in rows {
-        let circumstances = Circumstances { job, partitions, has_used_resources };
-        let state =
-            state_of(state).unwrap_or_else(|| JobState::Pending(delay(reason, circumstances)));
+        let context = JobContext { job, partitions, has_used_resources };
+        let state = state_of(state).unwrap_or_else(|| JobState::Pending(delay(reason, context)));
         listing.has_live_jobs |= !matches!(state, JobState::Over(_));
         let fleet = name.strip_prefix(prefix).and_then(|fleet| fleet.parse().ok());
         if let (Ok(job), Some(fleet)) = (job.parse().map(JobId), fleet) {

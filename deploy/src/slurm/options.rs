@@ -1,6 +1,6 @@
 //! From fleet options to sbatch's arguments, and what those ask for.
 
-use crate::types::Order;
+use crate::types::PilotOrder;
 use scavenge_common::fleet::{FleetSpec, PilotShape};
 use scavenge_common::problem::Problem;
 use scavenge_common::quantity::parse_time;
@@ -127,7 +127,7 @@ pub fn partition(arguments: &[String]) -> Option<&str> {
 }
 
 /// The fleet's arguments, and what this one pilot adds to them.
-pub(super) fn for_order(order: &Order) -> Vec<String> {
+pub(super) fn for_order(order: &PilotOrder) -> Vec<String> {
     let mut arguments = order.spec.arguments.clone();
     if !order.exclude.is_empty() {
         // Of two `--exclude`s sbatch takes the last.
@@ -244,7 +244,7 @@ mod tests {
         let added = |given: &str| {
             let spec = FleetSpec { arguments: vec![given.into()], ..FleetSpec::default() };
             let (exclude, shortest) = (vec!["n4".into()], Some(seconds(61)));
-            for_order(&Order {
+            for_order(&PilotOrder {
                 fleet: "f".parse().unwrap(),
                 spec,
                 exclude,

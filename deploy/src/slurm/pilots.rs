@@ -3,7 +3,7 @@
 use super::commands::{ask, command, run};
 use super::{listing, options, reasons, script};
 use crate::running::call;
-use crate::types::{Listing, Order, Refusal};
+use crate::types::{Listing, PilotOrder, Refusal};
 use scavenge_common::fleet::{FleetSpec, Site};
 use scavenge_common::ids::{JobId, Name};
 use scavenge_common::pool::Pool;
@@ -50,7 +50,7 @@ pub(crate) async fn try_out(spec: &FleetSpec) -> Result<(), Refusal> {
     }
 }
 
-pub(crate) async fn submit(pool: &Pool, order: &Order) -> Result<JobId, Refusal> {
+pub(crate) async fn submit(pool: &Pool, order: &PilotOrder) -> Result<JobId, Refusal> {
     let mut sbatch = command("sbatch", &order.spec.site);
     sbatch.args(options::for_order(order)).args(OUR_OPTIONS);
     sbatch.arg(log_option(&pool.pilot_logs()));

@@ -2,7 +2,7 @@
 
 use super::commands::{ask, command, run};
 use super::pilots::{OUR_OPTIONS, job_id, log_option};
-use super::reasons::{Circumstances, delay};
+use super::reasons::{JobContext, delay};
 use super::{listing, options, script};
 use crate::types::{JobState, ProbeState, Refusal};
 use scavenge_common::fleet::FleetSpec;
@@ -26,17 +26,15 @@ pub(super) async fn state(spec: &FleetSpec, job: JobId) -> Result<Option<ProbeSt
     let job = &job.to_string();
     let listed = match ask("squeue", &spec.site, &["-h", "-O", "State:|,Reason:", "-j", job]).await
     {
-        Err(refusal) if refusal.words().contains("Invalid job id") => return Ok(None),
+        Err(refusal) if refusal.message().contains("Invalid job id") => return Ok(None),
         listed => listed?,
     };
     let partitions = options::partition(&spec.arguments).unwrap_or_default();
-    let circumstances = Circumstances { job, partitions, has_used_resources: true };
+    let context = JobContext { job, partitions, has_used_resources: true };
     let row = listed.lines().find_map(|line| line.split_once('|'));
     Ok(row.and_then(|(state, reason)| match listing::state_of(state) {
         Some(JobState::Over(_)) => None,
         Some(_) => Some(ProbeState { word: state.to_owned(), delay: None }),
-        None => {
-            Some(ProbeState { word: state.to_owned(), delay: delay(reason.trim(), circumstances) })
-        }
+        None => Some(ProbeState { word: state.to_owned(), delay: delay(reason.trim(), context) }),
     }))
 }

@@ -1,6 +1,6 @@
 //! What Slurm's words mean, when it refuses a job or does not start one.
 
-use crate::types::{Delay, Outlook, Refusal};
+use crate::types::{Delay, DelayKind, Refusal};
 
 pub(super) fn refusal(words: String) -> Refusal {
     let lower = words.to_lowercase();
@@ -35,7 +35,7 @@ pub(super) fn refusal(words: String) -> Refusal {
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct Circumstances<'a> {
+pub(super) struct JobContext<'a> {
     pub job: &'a str,
     pub partitions: &'a str,
     /// Whether another job of the user's may be what a limit waits for.
@@ -43,21 +43,21 @@ pub(super) struct Circumstances<'a> {
 }
 
 /// `None` if Slurm has yet to look at the job.
-pub(super) fn delay(reason: &str, circumstances: Circumstances) -> Option<Delay> {
+pub(super) fn delay(reason: &str, context: JobContext) -> Option<Delay> {
     if ["", "None"].contains(&reason) {
         return None;
     }
-    let (outlook, hint) = judge(&reason.replace('_', " ").to_lowercase(), circumstances);
-    Some(Delay { reason: reason.to_owned(), outlook, hint })
+    let (kind, hint) = judge(&reason.replace('_', " ").to_lowercase(), context);
+    Some(Delay { reason: reason.to_owned(), kind, hint })
 }
 
-fn judge(reason: &str, circumstances: Circumstances) -> (Outlook, String) {
-    use Outlook::{Lasting, NeedsAPerson, Never, Passing, Spoiled};
-    let Circumstances { job, partitions, has_used_resources } = circumstances;
+fn judge(reason: &str, context: JobContext) -> (DelayKind, String) {
+    use DelayKind::{Lasting, NeedsAPerson, Never, Passing, Spoiled};
+    let JobContext { job, partitions, has_used_resources } = context;
     let says = |phrases: &[&str]| phrases.iter().any(|phrase| reason.contains(phrase));
     // The reason is that of the last partition that Slurm tried, and another may take the job.
     let unfit = if partitions.contains(',') { Passing } else { Never };
-    let (outlook, hint) = if says(&["failed requeued held", "jobholdmaxrequeue"]) {
+    let (kind, hint) = if says(&["failed requeued held", "jobholdmaxrequeue"]) {
         (Spoiled, "a node could not launch it; if that goes on, tell the cluster's administrators")
     } else if says(&["jobheldadmin"]) {
         (
@@ -112,7 +112,7 @@ fn judge(reason: &str, circumstances: Circumstances) -> (Outlook, String) {
         );
         return (Passing, hint);
     };
-    (outlook, hint.to_owned())
+    (kind, hint.to_owned())
 }
 
 #[cfg(test)]
@@ -139,8 +139,8 @@ mod tests {
 
     #[test]
     fn each_family_of_reasons_has_its_outlook_and_hint() {
-        use Outlook::*;
-        for (reason, partitions, has_used_resources, outlook, hint) in [
+        use DelayKind::*;
+        for (reason, partitions, has_used_resources, kind, hint) in [
             ("Resources", "a", false, Passing, "--job 7"),
             ("PartitionTimeLimit", "a", false, Never, "--time"),
             ("PartitionTimeLimit", "a,b", false, Passing, "--time"),
@@ -158,9 +158,9 @@ mod tests {
             ("ReqNodeNotAvail, UnavailableNodes:n1", "a", false, Lasting, "sinfo -R"),
             (NODES_OUT, "a", false, Passing, "sinfo -R"),
         ] {
-            let delay = delay(reason, Circumstances { job: "7", partitions, has_used_resources });
+            let delay = delay(reason, JobContext { job: "7", partitions, has_used_resources });
             let delay = delay.unwrap();
-            assert!(delay.outlook == outlook && delay.hint.contains(hint), "{delay:?}");
+            assert!(delay.kind == kind && delay.hint.contains(hint), "{delay:?}");
         }
     }
 

@@ -1,13 +1,13 @@
 //! Job scripts.
 
 use crate::pilot;
-use crate::types::{Order, Refusal};
+use crate::types::{PilotOrder, Refusal};
 use scavenge_common::pool::Pool;
 use scavenge_common::text::{Text, command_line};
 
 pub(super) const EMPTY: &[u8] = b"#!/bin/sh\n";
 
-pub(super) fn pilot(pool: &Pool, order: &Order) -> Result<Vec<u8>, Refusal> {
+pub(super) fn pilot(pool: &Pool, order: &PilotOrder) -> Result<Vec<u8>, Refusal> {
     let mut words = pilot::command(pool, order)?;
     if order.standby.is_some()
         && let Ok(spec) = serde_json::to_string(&order.spec)

@@ -73,7 +73,7 @@ pub struct Rules {
     /// The user's, of which there are none at a site without accounting.
     pub associations: Vec<Settings>,
     pub default_account: String,
-    pub qualities: Vec<Settings>,
+    pub all_qos: Vec<Settings>,
 }
 
 impl Rules {
@@ -93,7 +93,7 @@ impl Rules {
         let fields = "Account,Partition,QOS,DefaultQOS,MaxSubmit,MaxWall";
         self.associations = table(site, &["assoc", name, cluster], fields).await;
         let fields = "Name,Preempt,PreemptMode,GraceTime,MaxWall,MaxSubmitPU,MaxJobsPU,MaxTRESPU";
-        self.qualities = table(site, &["qos"], fields).await;
+        self.all_qos = table(site, &["qos"], fields).await;
         let users = table(site, &["user", &user.name], "DefaultAccount").await;
         self.default_account = users.iter().map(|it| it.get("DefaultAccount")).take(1).collect();
         self
@@ -111,18 +111,21 @@ impl Rules {
     /// The strictest limit that may hold for a job with these arguments.
     pub fn longest_time(&self, arguments: &[String]) -> Option<Duration> {
         let partitions = self.partitions_for(arguments);
-        let qualities = partitions.iter().filter_map(|it| self.quality(it.get("QoS")));
+        let all_qos = partitions.iter().filter_map(|it| self.qos_named(it.get("QoS")));
         let limited =
-            qualities.chain(self.quality_for(arguments)).chain(self.associations_for(arguments));
-        let walls = limited.map(|it| it.get("MaxWall"));
-        walls.chain(partitions.iter().map(|it| it.get("MaxTime"))).filter_map(parse_time).min()
+            all_qos.chain(self.quality_for(arguments)).chain(self.associations_for(arguments));
+        let time_limits = limited.map(|it| it.get("MaxWall"));
+        time_limits
+            .chain(partitions.iter().map(|it| it.get("MaxTime")))
+            .filter_map(parse_time)
+            .min()
     }
 
     /// The one that the arguments name, or else the default of their account.
     pub fn quality_for(&self, arguments: &[String]) -> Option<&Settings> {
         let own = self.associations_for(arguments);
         let usual = own.iter().find_map(|it| it.list("DefaultQOS").next());
-        self.quality(options::qos(arguments).or(usual).unwrap_or("normal"))
+        self.qos_named(options::qos(arguments).or(usual).unwrap_or("normal"))
     }
 
     fn associations_for(&self, arguments: &[String]) -> Vec<&Settings> {
@@ -130,8 +133,8 @@ impl Rules {
         self.associations.iter().filter(|it| it.get("Account") == account).collect()
     }
 
-    pub fn quality(&self, name: &str) -> Option<&Settings> {
-        self.qualities.iter().find(|it| it.get("Name") == name)
+    pub fn qos_named(&self, name: &str) -> Option<&Settings> {
+        self.all_qos.iter().find(|it| it.get("Name") == name)
     }
 
     pub fn preempts_by_qos(&self) -> bool {
@@ -142,19 +145,19 @@ impl Rules {
     pub fn preemption(
         &self,
         partition: &Settings,
-        quality: Option<&Settings>,
+        qos_named: Option<&Settings>,
     ) -> Option<Preemption> {
         let (mode, grace) = if self.configuration.get("PreemptType").ends_with("partition_prio") {
             (partition.get("PreemptMode"), partition.get("GraceTime"))
         } else {
-            let quality = quality?;
+            let qos_named = qos_named?;
             let preempts_it =
-                |it: &Settings| it.list("Preempt").any(|name| name == quality.get("Name"));
-            if !(self.preempts_by_qos() && self.qualities.iter().any(preempts_it)) {
+                |it: &Settings| it.list("Preempt").any(|name| name == qos_named.get("Name"));
+            if !(self.preempts_by_qos() && self.all_qos.iter().any(preempts_it)) {
                 return None;
             }
-            let own = quality.list("PreemptMode").find(|mode| *mode != "cluster");
-            (own.unwrap_or(self.configuration.get("PreemptMode")), quality.get("GraceTime"))
+            let own = qos_named.list("PreemptMode").find(|mode| *mode != "cluster");
+            (own.unwrap_or(self.configuration.get("PreemptMode")), qos_named.get("GraceTime"))
         };
         // A partition counts seconds, and a QOS has a clock's form.
         let parts = grace.rsplit([':', '-']).zip([1, 60, 3600, 86400]);
@@ -223,7 +226,7 @@ mod tests {
                 "Account=lab DefaultQOS=short",
             ]),
             default_account: "lab".into(),
-            qualities: rows(&["Name=normal", "Name=short", "Name=long"]),
+            all_qos: rows(&["Name=normal", "Name=short", "Name=long"]),
             ..Rules::default()
         };
         for (argument, name) in

@@ -1,8 +1,8 @@
 //! The hosts that the user names, and what each has.
 
 use super::pilots::mark;
-use super::remote::{self, WORDS};
-use crate::types::{FleetRequest, Inventory, Offer, Preemption, Refusal, Stock};
+use super::remote::{self, INFO};
+use crate::types::{FleetRequest, GpuCounts, Inventory, Offer, Preemption, Refusal};
 use futures_util::future::join_all;
 use scavenge_common::fleet::{FleetSpec, PilotShape, Site, USUAL_REST};
 use scavenge_common::ids::JobId;
@@ -23,7 +23,7 @@ pub(super) async fn spec(request: &FleetRequest<'_>) -> Result<FleetSpec, Proble
     if let (Refusal::Rejected(words), true) =
         (remote::together(&refusals), refusals.len() == hosts.len())
     {
-        return Err(Problem::usage(format!("no host can be used:\n{words}"), WORDS.if_rejected));
+        return Err(Problem::usage(format!("no host can be used:\n{words}"), INFO.if_rejected));
     }
     let has = |it: &Inventory| {
         let gpus = if needs.gpus == Some(0) { 0 } else { it.gpus };
@@ -32,8 +32,8 @@ pub(super) async fn spec(request: &FleetRequest<'_>) -> Result<FleetSpec, Proble
     let known = Vec::from_iter(answers.iter().map(|answer| answer.as_ref().ok().map(has)));
     // One that is down may have what the tasks need.
     let gpus = needs.gpus.map_or(0, |it| it.div_ceil(WHOLE_GPU));
-    let hoped_for = Capacity { gpus, cpus: needs.cpus_beside(gpus), slots: None, memory: None };
-    let all = known.iter().map(|it| it.unwrap_or(hoped_for));
+    let wanted = Capacity { gpus, cpus: needs.cpus_beside(gpus), slots: None, memory: None };
+    let all = known.iter().map(|it| it.unwrap_or(wanted));
     let largest =
         all.max_by_key(|it| (it.seats_for(needs) > 0, it.gpus, it.cpus)).unwrap_or_default();
     // Beside hosts with GPUs, one with none would run their tasks on its CPUs.
@@ -50,7 +50,7 @@ pub(super) async fn spec(request: &FleetRequest<'_>) -> Result<FleetSpec, Proble
         arguments,
         left_out,
         shape: PilotShape { capacity: largest, lifetime },
-        site: Site::of(WORDS.name, Default::default()),
+        site: Site::of(INFO.name, Default::default()),
         pilots_differ: true,
         yields: Some(request.read("yield", quantity::duration)?.unwrap_or(USUAL_REST)),
         ..FleetSpec::default()
@@ -98,7 +98,7 @@ pub(super) async fn try_out(spec: &FleetSpec) -> Result<(), Refusal> {
     if refusals.is_empty() {
         Ok(())
     } else {
-        Err(Refusal::NotNow(remote::together(&refusals).words().into()))
+        Err(Refusal::NotNow(remote::together(&refusals).message().into()))
     }
 }
 
@@ -107,7 +107,7 @@ pub(super) async fn offers(request: &FleetRequest<'_>) -> Result<Vec<Offer>, Ref
     let hosts = named(request).map_err(|problem| Refusal::Rejected(problem.cause))?;
     let offer = |(host, answer): (&String, Result<Inventory, Refusal>)| {
         let has = answer.unwrap_or_else(|it| Inventory {
-            model: Some(it.words().into()),
+            model: Some(it.message().into()),
             ..Inventory::default()
         });
         Offer {
@@ -115,7 +115,7 @@ pub(super) async fn offers(request: &FleetRequest<'_>) -> Result<Vec<Offer>, Ref
             account: None,
             qos: None,
             gpu_type: has.model,
-            stock: Stock {
+            counts: GpuCounts {
                 gpus: has.gpus.into(),
                 free_gpus: has.free_gpus.into(),
                 free_cpus: has.cpus.into(),

@@ -6,8 +6,8 @@ mod pilots;
 mod register;
 mod remote;
 
-use crate::backend::{Backend, Words};
-use crate::types::{FleetRequest, Job, Listing, Offer, Order, ProbeState, Refusal};
+use crate::backend::{Backend, SchedulerInfo};
+use crate::types::{FleetRequest, Job, Listing, Offer, PilotOrder, ProbeState, Refusal};
 use async_trait::async_trait;
 use futures_util::future::join_all;
 use scavenge_common::finding::{Finding, Level};
@@ -22,12 +22,12 @@ pub struct Ssh;
 
 #[async_trait]
 impl Backend for Ssh {
-    fn words(&self) -> &'static Words {
-        &remote::WORDS
+    fn info(&self) -> &'static SchedulerInfo {
+        &remote::INFO
     }
 
     fn own_site(&self) -> Site {
-        Site::of(self.words().name, Default::default())
+        Site::of(self.info().name, Default::default())
     }
 
     fn current_job(&self) -> Option<Job> {
@@ -46,7 +46,7 @@ impl Backend for Ssh {
         hosts::try_out(spec).await
     }
 
-    async fn submit(&self, pool: &Pool, order: &Order) -> Result<JobId, Refusal> {
+    async fn submit(&self, pool: &Pool, order: &PilotOrder) -> Result<JobId, Refusal> {
         pilots::submit(pool, order).await
     }
 
@@ -88,7 +88,7 @@ impl Backend for Ssh {
     ) -> Result<Vec<JobId>, Refusal> {
         let probe = async |(job, host): (JobId, &String)| {
             let script = remote::becoming(folder, &pilots::mark("doctor", job, host), words, "");
-            let printed = remote::run(host, &script).await.unwrap_or_else(|it| it.words().into());
+            let printed = remote::run(host, &script).await.unwrap_or_else(|it| it.message().into());
             let written = std::fs::write(folder.join(format!("{job}.log")), printed);
             written.map(|()| job).map_err(|error| Refusal::NotNow(error.to_string()))
         };

@@ -1,10 +1,10 @@
 //! Starting, finding and ending the pilots of one pool.
 
 use super::register::{self, Entry};
-use super::remote::{self, WORDS};
+use super::remote::{self, INFO};
 use crate::pilot;
 use crate::running::variable;
-use crate::types::{Gpus, Job, JobEnd, JobState, ListedJob, Listing, Order, Refusal};
+use crate::types::{Gpus, Job, JobEnd, JobState, ListedJob, Listing, PilotOrder, Refusal};
 use futures_util::future::join_all;
 use scavenge_common::fresh;
 use scavenge_common::ids::{JobId, Name};
@@ -35,12 +35,12 @@ pub(super) fn current() -> Option<Job> {
     })
 }
 
-pub(super) async fn submit(pool: &Pool, order: &Order) -> Result<JobId, Refusal> {
+pub(super) async fn submit(pool: &Pool, order: &PilotOrder) -> Result<JobId, Refusal> {
     let mut words = pilot::command(pool, order)?;
     words.extend(pilot::time_limit(order));
     let (mut free, mut refusals) = (free_hosts(pool, order)?, Vec::new());
     if free.is_empty() {
-        let own = census(pool)
+        let own = ask_hosts(pool)
             .await?
             .into_iter()
             .filter(|(it, _)| order.spec.arguments.contains(&it.host));
@@ -65,13 +65,13 @@ pub(super) async fn submit(pool: &Pool, order: &Order) -> Result<JobId, Refusal>
         _ if refusals.is_empty() => Refusal::NotNow("each of its hosts has a pilot".into()),
         // The others serve.
         refusal if refusals.len() < order.spec.arguments.len() => {
-            Refusal::NotNow(refusal.words().into())
+            Refusal::NotNow(refusal.message().into())
         }
         refusal => refusal,
     })
 }
 
-fn free_hosts<'a>(pool: &Pool, order: &'a Order) -> Result<Vec<&'a String>, Refusal> {
+fn free_hosts<'a>(pool: &Pool, order: &'a PilotOrder) -> Result<Vec<&'a String>, Refusal> {
     let entries = register::entries(pool).map_err(unrecorded)?;
     let is_free = |host: &&String| {
         entries.iter().all(|it| it.host != **host) && !order.exclude.contains(host)
@@ -82,7 +82,7 @@ fn free_hosts<'a>(pool: &Pool, order: &'a Order) -> Result<Vec<&'a String>, Refu
 /// The entry stays if this fails, as the connection may have dropped once the pilot ran.
 async fn start(pool: &Pool, fleet: &Name, host: &str, words: &[Text]) -> Result<JobId, Refusal> {
     let entry = Entry::add(pool, fleet, host).map_err(unrecorded)?;
-    let (log, pid) = (path(&WORDS.log(pool, entry.job)), path(&entry.pid_file(pool)));
+    let (log, pid) = (path(&INFO.log(pool, entry.job)), path(&entry.pid_file(pool)));
     let rest =
         [b"</dev/null >>", &log[..], b" 2>&1 &\necho $! >", &pid, b" || { kill $!; exit 1; }"];
     let script =
@@ -99,12 +99,12 @@ pub(super) async fn list(pool: &Pool) -> Result<Listing, Refusal> {
         };
         ListedJob { job, fleet, state, preempted: false, is_standby: false, is_requeued: false }
     };
-    let pilots = census(pool).await?.into_iter().map(listed).collect();
+    let pilots = ask_hosts(pool).await?.into_iter().map(listed).collect();
     Ok(Listing { pilots, has_live_jobs: true, is_exact: true })
 }
 
 /// Asks each entry's host whether its pilot runs, and removes those of which it says no.
-async fn census(pool: &Pool) -> Result<Vec<(Entry, Result<bool, Refusal>)>, Refusal> {
+async fn ask_hosts(pool: &Pool) -> Result<Vec<(Entry, Result<bool, Refusal>)>, Refusal> {
     let ask = async |entry: Entry| {
         let answer = about(pool, &entry, "if runs; then echo runs; fi")
             .await

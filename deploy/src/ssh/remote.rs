@@ -1,12 +1,12 @@
 //! Running a script on a host, through the user's own `ssh`.
 
-use crate::backend::Words;
+use crate::backend::SchedulerInfo;
 use crate::running::{call, command};
 use crate::types::Refusal;
 use scavenge_common::text::{Text, command_line, last_lines};
 use std::path::Path;
 
-pub(super) const WORDS: Words = Words {
+pub(super) const INFO: SchedulerInfo = SchedulerInfo {
     name: "ssh",
     title: "SSH",
     submitter: "ssh",
@@ -83,7 +83,7 @@ pub(super) fn becoming(
 
 /// One for all of them, which waiting mends unless it mends none.
 pub(super) fn together(refusals: &[Refusal]) -> Refusal {
-    let words = Vec::from_iter(refusals.iter().map(Refusal::words)).join("\n");
+    let words = Vec::from_iter(refusals.iter().map(Refusal::message)).join("\n");
     match refusals.iter().all(|it| matches!(it, Refusal::Rejected(_))) {
         true => Refusal::Rejected(words),
         false => Refusal::NotNow(words),

@@ -44,7 +44,7 @@ pub enum Wakeup {
     /// No descendant is left.
     Gone,
     PipeReady,
-    Order,
+    PilotOrder,
     Other,
 }
 
@@ -86,7 +86,7 @@ impl ProcessTree {
             match self.poll_once(poller, pipe.clone(), Some(self.activity.deadline())) {
                 Wakeup::Gone => return true,
                 Wakeup::PipeReady => return false,
-                Wakeup::Order => self.apply_order(poller.order()),
+                Wakeup::PilotOrder => self.apply_order(poller.order()),
                 Wakeup::Other => {}
             }
         }
@@ -179,7 +179,7 @@ impl ProcessTree {
         }
         match (are_ready[2], has_order) {
             (true, _) => Wakeup::PipeReady,
-            (false, true) => Wakeup::Order,
+            (false, true) => Wakeup::PilotOrder,
             (false, false) => Wakeup::Other,
         }
     }

@@ -8,7 +8,7 @@ use scavenge_common::pool::Pool;
 use scavenge_common::process;
 use scavenge_common::time::seconds;
 use scavenge_deploy::scheduler::Scheduler;
-use scavenge_deploy::types::Order;
+use scavenge_deploy::types::PilotOrder;
 use std::io;
 use std::net::SocketAddr;
 use std::time::Duration;
@@ -39,7 +39,7 @@ impl PoolLink {
 /// this pilot may be preempted before that has passed.
 pub struct NextStandby {
     pool: Pool,
-    order: Order,
+    order: PilotOrder,
     pub job: JobId,
 }
 
@@ -54,9 +54,10 @@ impl NextStandby {
         }
         let standby = Some(Duration::ZERO);
         let order =
-            Order { fleet, spec, exclude: Vec::new(), shortest: None, memory: None, standby };
+            PilotOrder { fleet, spec, exclude: Vec::new(), shortest: None, memory: None, standby };
         let submitted = Scheduler { pool, site: &order.spec.site }.submit(&order).await;
-        let job = submitted.inspect_err(|it| tracing::warn!("no standby follows: {}", it.words()));
+        let job =
+            submitted.inspect_err(|it| tracing::warn!("no standby follows: {}", it.message()));
         Some(Self { pool: pool.clone(), order, job: job.ok()? })
     }
 

@@ -96,12 +96,13 @@ impl Space {
     fn look(&self, trial_lasts: Duration) -> Seen {
         let _looking = self.looking.lock();
         let (mut seen, now) = (self.seen(), Instant::now());
-        let shortage = |is_of_quota, lack| {
-            let refuses_files = lack == Some(DiskShortage::Files) || refuses_files(&self.pool);
+        let shortage = |is_of_quota, disk_shortage| {
+            let refuses_files =
+                disk_shortage == Some(DiskShortage::Files) || refuses_files(&self.pool);
             Some(Sighting { last_seen: now, is_of_quota, refuses_files })
         };
-        if let lack @ Some(_) = DiskShortage::at(&self.pool) {
-            seen.shortage = shortage(false, lack);
+        if let disk_shortage @ Some(_) = DiskShortage::at(&self.pool) {
+            seen.shortage = shortage(false, disk_shortage);
         } else if !seen.has_trial_within(trial_lasts) {
             match self.pool.probe(TRIAL_BYTES) {
                 Ok(time) => seen.trial = Some((now, time)),
@@ -209,13 +210,13 @@ impl SpaceWatch {
         known: Option<DiskShortage>,
     ) -> Vec<SuspectFile> {
         let (seen, is_brief, complains) = (self.space.seen(), self.is_brief(), complains(exit));
-        let lack = known.or_else(|| self.space.free.shortage(&self.space.pool));
-        if self.saw_no_shortage() && !(lack.is_some() || has_failed || complains) {
+        let disk_shortage = known.or_else(|| self.space.free.shortage(&self.space.pool));
+        if self.saw_no_shortage() && !(disk_shortage.is_some() || has_failed || complains) {
             return Vec::new();
         }
         let mut could_not_create = self.absorb(seen);
-        if let Some(lack) = lack {
-            let (last_seen, refuses_files) = (Instant::now(), lack == DiskShortage::Files);
+        if let Some(disk_shortage) = disk_shortage {
+            let (last_seen, refuses_files) = (Instant::now(), disk_shortage == DiskShortage::Files);
             let shortage = Some(Sighting { last_seen, is_of_quota: false, refuses_files });
             self.space.seen.lock().shortage = shortage;
             could_not_create |= self.absorb(Seen { shortage, ..seen });

@@ -1,13 +1,13 @@
 //! What a scheduler's answers mean for the pilots and their fleets.
 
-use super::pilot::{Change, Role};
+use super::pilot::{PilotChange, Role};
 use super::{Cause, Fleets, listing};
 use crate::machine::calls::{Call, Outcome, PilotId};
 use scavenge_common::fleet::Site;
 use scavenge_common::ids::JobId;
 use scavenge_common::text::{harmless, last_lines};
 use scavenge_deploy::scheduler::{is_too_large, shows_eviction};
-use scavenge_deploy::types::{Order, Refusal};
+use scavenge_deploy::types::{PilotOrder, Refusal};
 use std::time::Duration;
 
 pub(super) fn hear(fleets: &mut Fleets, site: &Site, outcome: Outcome) {
@@ -23,7 +23,7 @@ pub(super) fn hear(fleets: &mut Fleets, site: &Site, outcome: Outcome) {
         }
         (_, Outcome::Listed(listing)) => {
             if let (Err(refusal), None) = (&listing, &pacing.failure) {
-                fleets.out.log(format!("cannot list the pilots: {}", harmless(refusal.words())));
+                fleets.out.log(format!("cannot list the pilots: {}", harmless(refusal.message())));
             }
             pacing.note_listing(&listing, now);
             listing.into_iter().for_each(|listing| listing::take(fleets, site, listing));
@@ -38,23 +38,23 @@ pub(super) fn hear(fleets: &mut Fleets, site: &Site, outcome: Outcome) {
                 pacing.note_news(now);
             }
             if let Outcome::Changed(Err(refusal)) = outcome {
-                fleets.out.log(format!("cannot cancel pilots: {}", harmless(refusal.words())));
+                fleets.out.log(format!("cannot cancel pilots: {}", harmless(refusal.message())));
             }
         }
     }
 }
 
-fn kind_of(order: &Order) -> &'static str {
+fn kind_of(order: &PilotOrder) -> &'static str {
     if order.standby.is_some() { "standby" } else { "pilot" }
 }
 
-fn submitted(fleets: &mut Fleets, order: &Order, job: JobId) {
-    let Order { fleet: ref name, standby, memory, .. } = *order;
+fn submitted(fleets: &mut Fleets, order: &PilotOrder, job: JobId) {
+    let PilotOrder { fleet: ref name, standby, memory, .. } = *order;
     fleets.out.log(format!("submitted {} {job} for fleet {name}", kind_of(order)));
     // Its worker may have connected before the call returned.
     let id = PilotId { fleet: name.clone(), job };
     fleets.pilots.expect(&id, fleets.now, fleets.now);
-    fleets.change(&id, Change::Submitted { standby, memory });
+    fleets.change(&id, PilotChange::Submitted { standby, memory });
     let Some(fleet) = fleets.registry.get_mut(name) else { return };
     match standby {
         Some(_) => fleet.standby_setback = None,
@@ -64,14 +64,14 @@ fn submitted(fleets: &mut Fleets, order: &Order, job: JobId) {
     if !fleet.record.spec.is_twin_of(&order.spec) {
         fleet.record.outdated.push(job);
         if fleets.pilots.get(&id).is_some_and(|pilot| pilot.is_pending()) {
-            fleets.change(&id, Change::Cancel);
+            fleets.change(&id, PilotChange::Cancel);
         }
     }
     listing::store_unlisted(fleets);
 }
 
-fn refused(fleets: &mut Fleets, order: &Order, refusal: Refusal) {
-    let (name, words) = (&order.fleet, harmless(refusal.words()));
+fn refused(fleets: &mut Fleets, order: &PilotOrder, refusal: Refusal) {
+    let (name, words) = (&order.fleet, harmless(refusal.message()));
     fleets.out.log(format!("no {} for fleet {name}: {words}", kind_of(order)));
     let Some(fleet) = fleets.registry.get_mut(name) else { return };
     match (order.memory, order.standby) {
@@ -89,13 +89,15 @@ fn held_back(
 ) {
     let Some(pilot) = fleets.pilots.get(id).filter(|it| it.is_pending()) else { return };
     match (outcome, time, pilot.role()) {
-        (Ok(()), Some(time), Role::Standby { .. }) => fleets.change(id, Change::HeldBack(time)),
-        (Ok(()), None, _) => fleets.change(id, Change::LetGo),
+        (Ok(()), Some(time), Role::Standby { .. }) => {
+            fleets.change(id, PilotChange::HeldBack(time))
+        }
+        (Ok(()), None, _) => fleets.change(id, PilotChange::LetGo),
         (Ok(()), ..) => {}
         // It may just have started. If not, another takes its place.
         (Err(_), ..) => {
-            fleets.change(id, Change::HeldBack(Duration::ZERO));
-            fleets.change(id, Change::Cancel);
+            fleets.change(id, PilotChange::HeldBack(Duration::ZERO));
+            fleets.change(id, PilotChange::Cancel);
         }
     }
 }

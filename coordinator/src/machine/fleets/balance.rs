@@ -1,7 +1,7 @@
 //! Which pilots a fleet has too many of, and whether it may have another. Nothing here changes anything.
 
 use super::fleet::{Cause, Fleet};
-use super::pilot::{Change, Pilot, Presence};
+use super::pilot::{Pilot, PilotChange, Presence};
 use super::pilots::Pilots;
 use super::standby;
 use scavenge_common::ids::JobId;
@@ -13,7 +13,7 @@ use std::time::Duration;
 const SURPLUS_PATIENCE: Duration = seconds(2);
 
 pub(super) struct Balance {
-    pub changes: Vec<(JobId, Change)>,
+    pub changes: Vec<(JobId, PilotChange)>,
     /// Since when it has had more pilots coming than work for them.
     pub surplus_since: Option<Timestamp>,
     pub may_grow: bool,
@@ -44,13 +44,13 @@ pub(super) fn of(fleet: &Fleet, pilots: &Pilots, now: Timestamp) -> Balance {
             && pilot.unattended(now) >= SURPLUS_PATIENCE;
         if pilot.presence() == Presence::Never && (unneeded > 0 || over_size > 0) {
             // One that has started will connect, and is then drained or leaves when idle.
-            changes.extend(pilot.is_pending().then_some((job, Change::Cancel)));
+            changes.extend(pilot.is_pending().then_some((job, PilotChange::Cancel)));
             (unneeded, over_size) = (unneeded.saturating_sub(1), over_size.saturating_sub(1));
         } else if over_size > 0 {
-            changes.push((job, if is_lost { Change::Cancel } else { Change::Drain }));
+            changes.push((job, if is_lost { PilotChange::Cancel } else { PilotChange::Drain }));
             over_size -= 1;
         } else if is_stranded && wanted == 0 {
-            changes.push((job, Change::Cancel));
+            changes.push((job, PilotChange::Cancel));
         }
     }
 

@@ -2,12 +2,12 @@
 
 use super::pilot::{Pilot, Presence};
 use super::pilots::Pilots;
-use super::schedulers::{Interest, Pacing};
+use super::schedulers::{ListingNeed, Pacing};
 use super::{Fleet, Fleets, standby};
 use crate::machine::calls::{Call, PilotId};
 use scavenge_common::fleet::{Site, USUAL_PACE};
 use scavenge_common::ids::Name;
-use scavenge_deploy::types::{Order, Refusal};
+use scavenge_deploy::types::{PilotOrder, Refusal};
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -42,7 +42,7 @@ pub(super) fn next(all: &Fleets, site: &Site, wanted: &Wanted) -> Option<Call> {
     let is_blind = !pacing.is_current && fleets().next().is_some();
     let interests = pilots().map(|(id, pilot)| interest_in(pilot, registry.get(&id.fleet), pacing));
     let interest =
-        if is_blind { Interest::Urgent } else { interests.max().unwrap_or(Interest::None) };
+        if is_blind { ListingNeed::Urgent } else { interests.max().unwrap_or(ListingNeed::None) };
     if let Some(call) = pilots().find_map(|(id, pilot)| standby::holding_back(all, id, pilot)) {
         Some(call)
     } else if let Some(id) = all.pilots.with_unread_logs().find(|id| is_here(&&id.fleet)) {
@@ -56,7 +56,7 @@ pub(super) fn next(all: &Fleets, site: &Site, wanted: &Wanted) -> Option<Call> {
         && let Some(time) = standby::to_submit(all, fleet)
     {
         // Before further pilots, which could take the last place under a submit limit.
-        Some(submission(fleet, &wanted.exclude, fleet.need.modest_size, Some(time)))
+        Some(submission(fleet, &wanted.exclude, fleet.need.small_size, Some(time)))
     } else {
         let neediest =
             wanted.pilots.iter().filter(is_here).min_by_key(|it| all.pilots.of(it).count());
@@ -78,23 +78,23 @@ fn cancellation(pilots: &Pilots, first: &PilotId, only_if_pending: bool) -> Call
     }
 }
 
-fn interest_in(pilot: &Pilot, fleet: Option<&Fleet>, pacing: &Pacing) -> Interest {
-    let Some(fleet) = fleet else { return Interest::Urgent };
+fn interest_in(pilot: &Pilot, fleet: Option<&Fleet>, pacing: &Pacing) -> ListingNeed {
+    let Some(fleet) = fleet else { return ListingNeed::Urgent };
     match pilot.presence() {
-        Presence::Silent | Presence::Lost => Interest::Urgent,
-        Presence::Linked => Interest::Steady,
-        _ if pilot.is_being_cancelled() || fleet.setback.is_some() => Interest::Urgent,
+        Presence::Silent | Presence::Lost => ListingNeed::Urgent,
+        Presence::Linked => ListingNeed::Steady,
+        _ if pilot.is_being_cancelled() || fleet.setback.is_some() => ListingNeed::Urgent,
         Presence::Left if !pilot.is_released() || fleet.standby_setback.is_some() => {
-            Interest::Urgent
+            ListingNeed::Urgent
         }
         // It may be back in the queue, or held there.
-        Presence::Left if pacing.is_exact => Interest::Urgent,
-        Presence::Left => Interest::Steady,
-        Presence::Never if pilot.is_standby() => Interest::Steady,
-        Presence::Never if fleet.need.has_short_tasks => Interest::Brisk,
+        Presence::Left if pacing.is_exact => ListingNeed::Urgent,
+        Presence::Left => ListingNeed::Steady,
+        Presence::Never if pilot.is_standby() => ListingNeed::Steady,
+        Presence::Never if fleet.need.has_short_tasks => ListingNeed::Frequent,
         // The user is waiting to hear whether these options work.
-        Presence::Never if fleet.record.seen.is_none() => Interest::Urgent,
-        Presence::Never => Interest::Steady,
+        Presence::Never if fleet.record.seen.is_none() => ListingNeed::Urgent,
+        Presence::Never => ListingNeed::Steady,
     }
 }
 
@@ -105,7 +105,7 @@ fn next_size(pilots: &Pilots, fleet: &Fleet) -> Option<u32> {
     let coming = pilots.of(fleet.name()).map(|it| it.1).filter(is_coming);
     let mut coming = Vec::from_iter(coming.map(Pilot::memory));
     coming.sort_by_key(|size| Reverse(*size));
-    let modest = fleet.need.modest_size;
+    let modest = fleet.need.small_size;
     if coming.iter().filter(|size| **size > modest).count() >= fleet.record.size as usize / 2 {
         return modest;
     }
@@ -122,7 +122,7 @@ fn submission(
     let spec = fleet.record.spec.clone();
     let lifetime = if spec.needs_full_time { None } else { fleet.shape().lifetime };
     let shortest = fleet.need.shortest.filter(|it| Some(*it) < lifetime);
-    let mut order = Order {
+    let mut order = PilotOrder {
         fleet: fleet.name().clone(),
         spec,
         exclude: exclude.to_vec(),

@@ -39,7 +39,7 @@ pub struct Need {
     /// largest first. `None` is the fleet's usual.
     pub sizes: Vec<Option<u32>>,
     /// The memory to order for the smaller tasks.
-    pub modest_size: Option<u32>,
+    pub small_size: Option<u32>,
     /// A pilot with less is of no use.
     pub least_memory: u32,
     /// How many must run together for its largest gang.
@@ -103,7 +103,7 @@ impl Fleet {
     }
 
     /// The fleet that batches name to run on this one.
-    pub fn principal(&self) -> &Name {
+    pub fn primary(&self) -> &Name {
         self.record.fallback_of.as_ref().unwrap_or(&self.record.name)
     }
 
@@ -137,7 +137,7 @@ impl Fleet {
     }
 
     /// Whether a pilot that started now would be welcome.
-    pub(super) fn is_eager(&self, now: Timestamp) -> bool {
+    pub(super) fn wants_a_pilot_now(&self, now: Timestamp) -> bool {
         let rests = |it: &Setback| it.cause.refusal().is_none() && now < it.until;
         self.wants_pilots() && !self.setback.as_ref().is_some_and(rests)
     }
@@ -169,7 +169,7 @@ impl Fleet {
 
     pub(super) fn note_need(&mut self, need: Need, now: Timestamp) {
         self.need = need;
-        if self.is_eager(now) || self.need.is_at_work {
+        if self.wants_a_pilot_now(now) || self.need.is_at_work {
             self.was_busy = now;
         }
         if self.need.is_relied_on {

@@ -1,7 +1,7 @@
 //! What a listing of the queue shows of the pilots that it has, and of those that it lacks.
 
 use super::Fleets;
-use super::pilot::{Change, Pilot, Presence, Sighting};
+use super::pilot::{ListingState, Pilot, PilotChange, Presence};
 use crate::machine::calls::{Call, PilotId};
 use crate::machine::effects::Effect;
 use crate::machine::news::PilotNews;
@@ -39,22 +39,25 @@ pub(super) fn take(fleets: &mut Fleets, site: &Site, listing: Listing) {
 fn miss(fleets: &mut Fleets, id: PilotId, is_certain: bool) {
     let Some(pilot) = fleets.pilots.get(&id) else { return };
     let was_cancelled = pilot.is_being_cancelled() && !pilot.is_cancel_due();
-    match (if is_certain { Sighting::Missed } else { pilot.sighting() }, pilot.presence()) {
+    match (if is_certain { ListingState::Missed } else { pilot.listing_state() }, pilot.presence())
+    {
         (_, Presence::Linked) => {}
-        (Sighting::Awaited(since), Presence::Never) if !was_cancelled => {
+        (ListingState::Awaited(since), Presence::Never) if !was_cancelled => {
             if fleets.now.since(since) > LONGEST_LAG && !pilot.is_being_cancelled() {
                 give_up_on(fleets, &id);
             }
         }
-        (Sighting::Missed, _) if pilot.is_being_cancelled() => end(fleets, id, JobEnd::Cancelled),
-        (Sighting::Missed, _) => end(fleets, id, JobEnd::Exited),
-        _ => fleets.change(&id, Change::Missed),
+        (ListingState::Missed, _) if pilot.is_being_cancelled() => {
+            end(fleets, id, JobEnd::Cancelled)
+        }
+        (ListingState::Missed, _) => end(fleets, id, JobEnd::Exited),
+        _ => fleets.change(&id, PilotChange::Missed),
     }
 }
 
 /// For a pilot that no listing has shown. If it exists after all, it must not start beside its replacement.
 fn give_up_on(fleets: &mut Fleets, id: &PilotId) {
-    fleets.change(id, Change::Cancel);
+    fleets.change(id, PilotChange::Cancel);
     // A predecessor's may have ended too long ago to be listed.
     let submitted = fleets.pilots.get(id).and_then(Pilot::submitted);
     if let Some(fleet) = fleets.registry.get_mut(&id.fleet).filter(|_| submitted.is_some()) {
@@ -70,8 +73,8 @@ fn give_up_on(fleets: &mut Fleets, id: &PilotId) {
 /// Stores the pilots that no listing has shown yet, so that a successor does not submit them again.
 pub(super) fn store_unlisted(Fleets { registry, pilots, out, .. }: &mut Fleets) {
     for name in Vec::from_iter(registry.iter().map(|it| it.name().clone())) {
-        let awaited = |(job, pilot): (JobId, &Pilot)| match pilot.sighting() {
-            Sighting::Awaited(since) if pilot.is_pending() => Some((job, since)),
+        let awaited = |(job, pilot): (JobId, &Pilot)| match pilot.listing_state() {
+            ListingState::Awaited(since) if pilot.is_pending() => Some((job, since)),
             _ => None,
         };
         let unlisted = Vec::from_iter(pilots.with_standbys_of(&name).filter_map(awaited));
@@ -87,7 +90,7 @@ fn update(fleets: &mut Fleets, id: PilotId, job: ListedJob) {
         let fleet = fleets.registry.get(&id.fleet);
         let allows_a_standby = fleet.is_some_and(|it| allows_a_standby(&it.record.spec));
         fleets.pilots.expect(&id, fleets.now, fleets.now);
-        return fleets.change(&id, Change::Listed { job, allows_a_standby });
+        return fleets.change(&id, PilotChange::Listed { job, allows_a_standby });
     };
     // A worker that still answers outranks the scheduler's word.
     if fleets.pilots.get(&id).is_some_and(|pilot| pilot.presence() != Presence::Linked) {

@@ -27,7 +27,7 @@ use super::calls::{Outcome, PilotId};
 use super::effects::{Effect, Outbox};
 use super::format::FleetRecord;
 use super::news::{PilotNews, WorkerNews};
-use pilot::Change;
+use pilot::PilotChange;
 use scavenge_common::fleet::{FleetSpec, Site};
 use scavenge_common::ids::Name;
 use scavenge_common::problem::Problem;
@@ -116,7 +116,7 @@ impl Fleets {
         let has_changed = self.registry.set(name, spec, size, fallback_of, jobs, &mut self.out);
         if has_changed {
             for id in self.pilots.select(|id, pilot| id.fleet == *name && pilot.is_pending()) {
-                self.change(&id, Change::Cancel);
+                self.change(&id, PilotChange::Cancel);
             }
         }
         self.registry.get(name).inspect(|it| self.schedulers.locate(name, &it.record.spec.site));
@@ -153,7 +153,7 @@ impl Fleets {
         !self.schedulers.is_calling() && (stopped || !is_wanted)
     }
 
-    fn change(&mut self, id: &PilotId, change: Change) {
+    fn change(&mut self, id: &PilotId, change: PilotChange) {
         let news = self.pilots.change(id, change, self.now);
         self.news.extend(news.into_iter().map(|news| (id.clone(), news)));
     }

@@ -9,7 +9,7 @@ use std::time::Duration;
 pub struct Pilot {
     /// What its scheduler last said of it.
     state: JobState,
-    sighting: Sighting,
+    listing_state: ListingState,
     presence: Presence,
     role: Role,
     cancel: Cancel,
@@ -59,7 +59,7 @@ enum Cancel {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Sighting {
+pub(super) enum ListingState {
     /// No listing has shown it since this time.
     Awaited(Timestamp),
     Listed,
@@ -68,7 +68,7 @@ pub(super) enum Sighting {
 }
 
 /// What can happen to a pilot before it is over.
-pub(super) enum Change {
+pub(super) enum PilotChange {
     /// This coordinator has submitted it, as a standby if it is to wait for some time.
     Submitted {
         standby: Option<Duration>,
@@ -105,7 +105,7 @@ impl Pilot {
     pub(super) fn expected(since: Timestamp, now: Timestamp) -> Self {
         Self {
             state: JobState::Pending(None),
-            sighting: Sighting::Awaited(since),
+            listing_state: ListingState::Awaited(since),
             presence: Presence::Never,
             role: Role::Member,
             cancel: Cancel::No,
@@ -119,31 +119,31 @@ impl Pilot {
     pub(super) fn running(presence: Presence, now: Timestamp) -> Self {
         Self {
             state: JobState::Running,
-            sighting: Sighting::Listed,
+            listing_state: ListingState::Listed,
             presence,
             ..Self::expected(now, now)
         }
     }
 
     /// Returns what its worker's record must learn of it.
-    pub(super) fn apply(&mut self, change: Change, now: Timestamp) -> Vec<PilotNews> {
+    pub(super) fn apply(&mut self, change: PilotChange, now: Timestamp) -> Vec<PilotNews> {
         let standby = |time| Role::Standby { until: now + time, waits: true };
         match change {
-            Change::Submitted { standby: time, memory } => {
+            PilotChange::Submitted { standby: time, memory } => {
                 (self.submitted, self.memory) = (Some(now), memory);
                 self.take_role(time.map_or(Role::Member, standby));
             }
-            Change::HeldBack(time) => match &mut self.role {
+            PilotChange::HeldBack(time) => match &mut self.role {
                 Role::Standby { until, .. } => *until = now + time,
                 _ => self.take_role(standby(time)),
             },
-            Change::CallUp => self.take_role(Role::CalledUp),
-            Change::LetGo => self.take_role(Role::Member),
-            Change::Listed { job, allows_a_standby } => {
+            PilotChange::CallUp => self.take_role(Role::CalledUp),
+            PilotChange::LetGo => self.take_role(Role::Member),
+            PilotChange::Listed { job, allows_a_standby } => {
                 return self.listed(job, allows_a_standby, now);
             }
-            Change::Missed => self.sighting = Sighting::Missed,
-            Change::Connected => {
+            PilotChange::Missed => self.listing_state = ListingState::Missed,
+            PilotChange::Connected => {
                 if self.presence == Presence::Never {
                     self.cancel = Cancel::No;
                     self.take_role(Role::Member);
@@ -152,22 +152,22 @@ impl Pilot {
                 // The roster forgets a worker that it has given up, and that it was draining.
                 return Vec::from_iter(self.is_released().then_some(PilotNews::Surplus));
             }
-            Change::Disconnected(presence) => (self.presence, self.attended) = (presence, now),
-            Change::Restarted => {
+            PilotChange::Disconnected(presence) => (self.presence, self.attended) = (presence, now),
+            PilotChange::Restarted => {
                 (self.presence, self.role, self.attended) = (Presence::Never, Role::Member, now)
             }
-            Change::Leaving => (self.role, self.attended) = (Role::Released, now),
-            Change::Release => self.role = Role::Released,
-            Change::Drain => {
+            PilotChange::Leaving => (self.role, self.attended) = (Role::Released, now),
+            PilotChange::Release => self.role = Role::Released,
+            PilotChange::Drain => {
                 self.role = Role::Released;
                 return vec![PilotNews::Surplus];
             }
-            Change::Cancel if matches!(self.cancel, Cancel::Outlasted | Cancel::DueAgain) => {
+            PilotChange::Cancel if matches!(self.cancel, Cancel::Outlasted | Cancel::DueAgain) => {
                 self.cancel = Cancel::DueAgain
             }
-            Change::Cancel => self.cancel = Cancel::Due,
-            Change::CancelSent => self.cancel = Cancel::Sent,
-            Change::TimePassed => {
+            PilotChange::Cancel => self.cancel = Cancel::Due,
+            PilotChange::CancelSent => self.cancel = Cancel::Sent,
+            PilotChange::TimePassed => {
                 if self.presence == Presence::Linked
                     || self.is_pending()
                     || self.state == JobState::Booting
@@ -189,7 +189,10 @@ impl Pilot {
     fn listed(&mut self, job: ListedJob, allows_a_standby: bool, now: Timestamp) -> Vec<PilotNews> {
         let (mut news, is_standby) = (Vec::new(), job.is_standby && allows_a_standby);
         // Of the others we know better than a listing that may lag.
-        if is_standby && self.submitted.is_none() && matches!(self.sighting, Sighting::Awaited(_)) {
+        if is_standby
+            && self.submitted.is_none()
+            && matches!(self.listing_state, ListingState::Awaited(_))
+        {
             self.take_role(Role::Standby { until: now, waits: true });
         }
         if job.is_requeued && !matches!(self.presence, Presence::Never | Presence::Linked) {
@@ -205,7 +208,7 @@ impl Pilot {
             self.cancel = Cancel::Outlasted;
         }
         news.extend((job.state == JobState::Suspended).then_some(PilotNews::Suspended));
-        (self.state, self.sighting) = (job.state, Sighting::Listed);
+        (self.state, self.listing_state) = (job.state, ListingState::Listed);
         news
     }
 
@@ -213,8 +216,8 @@ impl Pilot {
         &self.state
     }
 
-    pub(super) fn sighting(&self) -> Sighting {
-        self.sighting
+    pub(super) fn listing_state(&self) -> ListingState {
+        self.listing_state
     }
 
     pub fn presence(&self) -> Presence {

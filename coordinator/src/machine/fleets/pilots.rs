@@ -1,6 +1,6 @@
 //! The pilots of all fleets, and those that have lately ended.
 
-use super::pilot::{Change, Pilot, Presence};
+use super::pilot::{Pilot, PilotChange, Presence};
 use crate::machine::calls::PilotId;
 use crate::machine::news::PilotNews;
 use scavenge_common::ids::{JobId, Name};
@@ -84,14 +84,14 @@ impl Pilots {
     pub(super) fn change(
         &mut self,
         id: &PilotId,
-        change: Change,
+        change: PilotChange,
         now: Timestamp,
     ) -> Vec<PilotNews> {
         self.live.get_mut(id).map(|pilot| pilot.apply(change, now)).unwrap_or_default()
     }
 
     pub(super) fn pass_time(&mut self, now: Timestamp) {
-        self.live.values_mut().for_each(|pilot| _ = pilot.apply(Change::TimePassed, now));
+        self.live.values_mut().for_each(|pilot| _ = pilot.apply(PilotChange::TimePassed, now));
     }
 
     /// Returns the pilot whose log is now one too many, if there is one.

@@ -38,11 +38,11 @@ pub struct Pacing {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Interest {
+pub(super) enum ListingNeed {
     None,
     Steady,
     /// Beside short tasks, a pilot that never comes is soon missed.
-    Brisk,
+    Frequent,
     /// Work waits for the answer.
     Urgent,
 }
@@ -113,7 +113,7 @@ impl Pacing {
     /// `pace` is the least time between submissions, and slows the listings too.
     pub(super) fn is_listing_due(
         &self,
-        interest: Interest,
+        interest: ListingNeed,
         pace: Duration,
         now: Timestamp,
     ) -> bool {
@@ -121,10 +121,10 @@ impl Pacing {
         // Sites ask for two a minute at most, and new pilots may make one each.
         let steady = seconds(70).saturating_add(pace.saturating_mul(5));
         let early = match interest {
-            Interest::None => return false,
-            Interest::Steady => steady,
-            Interest::Brisk => self.listing_pause.min(steady / 5).max(pace.saturating_mul(2)),
-            Interest::Urgent => self.listing_pause.max(pace),
+            ListingNeed::None => return false,
+            ListingNeed::Steady => steady,
+            ListingNeed::Frequent => self.listing_pause.min(steady / 5).max(pace.saturating_mul(2)),
+            ListingNeed::Urgent => self.listing_pause.max(pace),
         };
         has_passed(early, self.listed.max(self.last_news)) || has_passed(steady, self.listed)
     }

@@ -7,7 +7,7 @@
 
 use super::Fleets;
 use super::fleet::{Cause, Fleet};
-use super::pilot::{Change, Pilot, Presence, Role};
+use super::pilot::{Pilot, PilotChange, Presence, Role};
 use super::pilots::Pilots;
 use crate::machine::calls::{Call, PilotId};
 use scavenge_common::ids::{JobId, Name};
@@ -18,15 +18,15 @@ use std::time::Duration;
 
 /// The fleet that is to have a standby. A busy one holds its standby back at no cost in calls.
 pub(super) fn fleet_for_it(Fleets { registry, pilots, now, .. }: &Fleets) -> Option<Name> {
-    let merit = |it: &&Fleet| {
+    let preference = |it: &&Fleet| {
         let has_one = pilots.standby_of(it.name()).is_some();
         (!it.is_failing(), it.is_busy(*now), has_one, !it.is_a_fallback())
     };
-    Some(registry.iter().filter(|it| may_have_it(it, *now)).max_by_key(merit)?.name().clone())
+    Some(registry.iter().filter(|it| may_have_it(it, *now)).max_by_key(preference)?.name().clone())
 }
 
 /// The standbys to call up or to cancel, if the `chosen` fleet is to have one.
-pub(super) fn changes(fleets: &Fleets, chosen: Option<&Name>) -> Vec<(PilotId, Change)> {
+pub(super) fn changes(fleets: &Fleets, chosen: Option<&Name>) -> Vec<(PilotId, PilotChange)> {
     let Fleets { registry, pilots, now, .. } = fleets;
     let standbys = pilots.select(|_, it| it.is_standby() && !it.is_being_cancelled());
     // Another fleet's serves until the chosen one has its own.
@@ -40,13 +40,14 @@ pub(super) fn changes(fleets: &Fleets, chosen: Option<&Name>) -> Vec<(PilotId, C
         // One that is called up is a pilot ahead of the next.
         let is_first =
             !called_up.contains(&id.fleet) && !has_a_pilot_ahead(pilots, &id.fleet, id.job);
-        let is_due =
-            |fleet: &Fleet| fleet.is_eager(*now) && (is_first || needs_every_place(pilots, fleet));
+        let is_due = |fleet: &Fleet| {
+            fleet.wants_a_pilot_now(*now) && (is_first || needs_every_place(pilots, fleet))
+        };
         if registry.get(&id.fleet).is_some_and(is_due) {
             called_up.push(id.fleet.clone());
-            return Some((id, Change::CallUp));
+            return Some((id, PilotChange::CallUp));
         }
-        (Some(&id) != kept.as_ref()).then_some((id, Change::Cancel))
+        (Some(&id) != kept.as_ref()).then_some((id, PilotChange::Cancel))
     };
     standbys.into_iter().filter_map(change).collect()
 }
@@ -58,7 +59,7 @@ pub(super) fn to_submit(fleets: &Fleets, fleet: &Fleet) -> Option<Duration> {
     let is_barred = is_set_back || fleet.is_failing() || needs_every_place(pilots, fleet);
     if pilots.standby_of(name).is_some() || is_barred || !fleet.need.is_relied_on {
         None
-    } else if fleet.is_eager(*now) || fleet.need.is_at_work {
+    } else if fleet.wants_a_pilot_now(*now) || fleet.need.is_at_work {
         has_a_pilot_ahead(pilots, name, JobId(u64::MAX)).then_some(Duration::ZERO)
     } else {
         Some(term(fleets.lease))

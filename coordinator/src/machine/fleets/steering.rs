@@ -1,14 +1,14 @@
 //! One round of steering: the pilots that must go are cancelled, and each scheduler gets its next call.
 
 use super::calls::{self, Wanted};
-use super::pilot::{Change, Pilot, Presence};
+use super::pilot::{Pilot, PilotChange, Presence};
 use super::{Fleet, Fleets, Need, balance, standby};
 use crate::machine::calls::{Call, PilotId};
 use crate::machine::effects::Effect;
 use scavenge_common::ids::Name;
 use scavenge_common::text::harmless;
 use scavenge_common::time::{brief, seconds};
-use scavenge_deploy::types::{Delay, JobState, Outlook};
+use scavenge_deploy::types::{Delay, DelayKind, JobState};
 use std::time::Duration;
 
 /// A pilot that is hung or suspended for this long, plus a few leases, makes way for another.
@@ -32,7 +32,7 @@ pub(super) fn steer(
     for id in fleets.pilots.select(|id, pilot| {
         fleets.registry.get(&id.fleet).is_some_and(|it| is_too_small(it, pilot))
     }) {
-        fleets.change(&id, Change::Cancel);
+        fleets.change(&id, PilotChange::Cancel);
     }
     let standby = if stopped { None } else { standby::fleet_for_it(fleets) };
     for (id, change) in standby::changes(fleets, standby.as_ref()) {
@@ -45,7 +45,7 @@ pub(super) fn steer(
 
 /// A task that gets each of its pilots held must not bring the fleet to a stop.
 fn replace_the_held(fleets: &mut Fleets) {
-    let is_held = |it: &Delay| matches!(it.outlook, Outlook::Held | Outlook::OutOfMemory);
+    let is_held = |it: &Delay| matches!(it.kind, DelayKind::Held | DelayKind::OutOfMemory);
     let is_meant =
         |it: &Pilot| it.is_pending() && !it.is_being_cancelled() && it.delay().is_some_and(is_held);
     for id in fleets.pilots.select(|_, pilot| is_meant(pilot)) {
@@ -54,7 +54,7 @@ fn replace_the_held(fleets: &mut Fleets) {
             continue;
         };
         if let Some(delay) = pilot.delay().filter(|_| !fleet.record.outdated.contains(&id.job)) {
-            if delay.outlook == Outlook::OutOfMemory {
+            if delay.kind == DelayKind::OutOfMemory {
                 fleet.note_too_small(pilot.memory());
             }
             fleets.out.log(format!("pilot {} was held: {}", id.job, harmless(&delay.reason)));
@@ -65,7 +65,7 @@ fn replace_the_held(fleets: &mut Fleets) {
                 submitted => fleet.note_never_connected(id.job, submitted, story, fleets.now),
             }
         }
-        fleets.change(&id, Change::Cancel);
+        fleets.change(&id, PilotChange::Cancel);
     }
 }
 
@@ -75,7 +75,7 @@ fn cancel_the_useless(fleets: &mut Fleets, stopped: bool) {
     for (id, pilot) in fleets.pilots.iter() {
         let (is_hung, is_ending) =
             (pilot.unattended(now) > patience, *pilot.state() == JobState::Ending);
-        let spoiled = pilot.delay().filter(|it| it.outlook == Outlook::Spoiled);
+        let spoiled = pilot.delay().filter(|it| it.kind == DelayKind::Spoiled);
         let story = match spoiled {
             _ if pilot.is_released() => None,
             Some(delay) => Some(format!("could not start ({})", delay.reason)),
@@ -100,10 +100,10 @@ fn cancel_the_useless(fleets: &mut Fleets, stopped: bool) {
         let is_lingering = is_ending && pilot.unattended(now) > fleets.lease;
         let is_broken = spoiled.is_some() || is_hung;
         if is_lingering || is_broken {
-            changes.push((id.clone(), Change::Release));
+            changes.push((id.clone(), PilotChange::Release));
         }
         if (is_unwanted || is_broken) && !pilot.is_being_cancelled() && !is_ending {
-            changes.push((id.clone(), Change::Cancel));
+            changes.push((id.clone(), PilotChange::Cancel));
         }
     }
     changes.into_iter().for_each(|(id, change)| fleets.change(&id, change));
@@ -139,7 +139,7 @@ fn make_calls(fleets: &mut Fleets, wanted: &Wanted) {
         let Some(call) = calls::next(fleets, &site, wanted) else { continue };
         if let Call::Cancel { fleet, jobs, .. } = &call {
             for &job in jobs {
-                fleets.change(&PilotId { fleet: fleet.clone(), job }, Change::CancelSent);
+                fleets.change(&PilotId { fleet: fleet.clone(), job }, PilotChange::CancelSent);
             }
         }
         fleets.schedulers.at(&site).call = Some(call.clone());

@@ -1,6 +1,6 @@
 //! What a worker's news means for its pilot and its fleet.
 
-use super::pilot::{Change, Presence};
+use super::pilot::{PilotChange, Presence};
 use super::{Cause, Fleets};
 use crate::machine::calls::PilotId;
 use crate::machine::news::WorkerNews;
@@ -20,17 +20,17 @@ pub(super) fn learn(fleets: &mut Fleets, id: PilotId, news: WorkerNews) {
             let fleet = fleets.registry.get_mut(&id.fleet);
             return fleet.into_iter().for_each(|it| it.set_back(Cause::TooFewForGang, now));
         }
-        WorkerNews::Restarted => Change::Restarted,
-        WorkerNews::Silent => Change::Disconnected(Presence::Silent),
-        WorkerNews::Lost => Change::Disconnected(Presence::Lost),
-        WorkerNews::Left => Change::Disconnected(Presence::Left),
-        WorkerNews::Warned => Change::Leaving,
+        WorkerNews::Restarted => PilotChange::Restarted,
+        WorkerNews::Silent => PilotChange::Disconnected(Presence::Silent),
+        WorkerNews::Lost => PilotChange::Disconnected(Presence::Lost),
+        WorkerNews::Left => PilotChange::Disconnected(Presence::Left),
+        WorkerNews::Warned => PilotChange::Leaving,
     };
     // News of a pilot that has no worker is of an earlier start of its job.
     if fleets.pilots.get(&id).is_none_or(|it| it.presence() == Presence::Never) {
         return;
     }
-    if !matches!(change, Change::Leaving) {
+    if !matches!(change, PilotChange::Leaving) {
         let site = fleets.schedulers.site_of(&id.fleet).clone();
         fleets.schedulers.at(&site).note_news(now);
     }
@@ -47,13 +47,13 @@ fn connected(fleets: &mut Fleets, id: &PilotId, shape: PilotShape) {
     {
         fleets.registry.save(&id.fleet, &mut fleets.out);
     }
-    fleets.change(id, Change::Connected);
+    fleets.change(id, PilotChange::Connected);
 }
 
 /// A standby that found no coordinator has submitted this one.
 fn found_standby(fleets: &mut Fleets, id: &PilotId) {
     if !fleets.pilots.has_ended(id) && fleets.pilots.get(id).is_none() {
         fleets.pilots.expect(id, fleets.now, fleets.now);
-        fleets.change(id, Change::HeldBack(Duration::ZERO));
+        fleets.change(id, PilotChange::HeldBack(Duration::ZERO));
     }
 }

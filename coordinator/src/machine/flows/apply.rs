@@ -4,7 +4,7 @@ use super::pipeline;
 use crate::machine::effects::{Lane, Outbox};
 use crate::machine::format::{Chore, ChoreId, Files};
 use crate::machine::parts::Parts;
-use crate::machine::tasks::{Change, Grip, Hold, Moved, Task};
+use crate::machine::tasks::{Change, Hold, HoldKind, Moved, Task};
 use scavenge_common::ids::TaskId;
 use scavenge_common::protocol::worker::{Folders, ToWorker};
 
@@ -16,7 +16,7 @@ pub fn change(parts: &mut Parts, out: &mut Outbox, id: TaskId, change: Change) -
     moved.killed.iter().for_each(|hold| out.send(hold.worker, ToWorker::Kill(hold.attempt_of(id))));
     if let Some(command) = &moved.command {
         let members = parts.tasks.task(id).map(Task::holds).unwrap_or_default();
-        for member in members.iter().filter(|member| member.grip != Grip::Ended) {
+        for member in members.iter().filter(|member| member.kind != HoldKind::Ended) {
             out.send(member.worker, ToWorker::GangCommand(member.attempt_of(id), command.clone()));
         }
     }
@@ -32,7 +32,7 @@ pub fn change(parts: &mut Parts, out: &mut Outbox, id: TaskId, change: Change) -
 }
 
 pub(super) fn hold(parts: &mut Parts, id: TaskId, hold: &Hold) {
-    parts.roster.hold(hold.worker, hold.attempt_of(id), hold.seat(), hold.grip == Grip::Spare);
+    parts.roster.hold(hold.worker, hold.attempt_of(id), hold.seat(), hold.kind == HoldKind::Spare);
     if hold.seat().is_some() {
         parts.seating.note_seated(hold.worker);
     }

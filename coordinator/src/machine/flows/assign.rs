@@ -4,13 +4,15 @@ use super::apply::change;
 use crate::machine::effects::Outbox;
 use crate::machine::format::Gang;
 use crate::machine::parts::Parts;
-use crate::machine::plan::{Round, Start, can_gather, next_copy, previous, spares_lacking};
-use crate::machine::tasks::{Change, Crew, Grip, Hold, Run};
+use crate::machine::plan::{
+    PlacementRound, Start, can_gather, next_copy, previous, spares_lacking,
+};
+use crate::machine::tasks::{Change, Hold, HoldKind, Run, RunKind};
 use scavenge_common::ids::TaskId;
 use scavenge_common::protocol::worker::{Assignment, Folders, ToWorker};
 
 pub fn place(parts: &mut Parts, out: &mut Outbox) {
-    let mut round = Round::new(parts);
+    let mut round = PlacementRound::new(parts);
     parts.seating.release_all_but(round.batches());
     while let Some(start) = round.next(parts) {
         let ahead = round.ahead_of(&start, parts);
@@ -40,16 +42,16 @@ fn seat(parts: &mut Parts, out: &mut Outbox, start: Start) {
     let Some(class) = parts.tasks.class_of(id) else { return };
     let (options, works_in_place) =
         (class.options.clone(), class.batch.spec().works_in_place(class.options));
-    let crew = match options.execution.gang {
-        Some(_) => Crew::Gang(Gang::new(&start.seats)),
-        None => Crew::Alone(start.seats[0]),
+    let kind = match options.execution.gang {
+        Some(_) => RunKind::Gang(Gang::new(&start.seats)),
+        None => RunKind::Alone(start.seats[0]),
     };
     parts.seating.release(id.batch, options.resources.needs);
     begin(
         parts,
         out,
         id,
-        Change::Start { run: Run { since: parts.now, crew }, options: &options, works_in_place },
+        Change::Start { run: Run { since: parts.now, kind }, options: &options, works_in_place },
     );
 }
 
@@ -66,11 +68,11 @@ pub(super) fn send(parts: &mut Parts, out: &mut Outbox, id: TaskId, hold: Hold) 
     let Some((input, folders)) = batch.inputs.get(id.number).zip(task.attempts.folders()) else {
         return;
     };
-    if hold.grip == Grip::Ended {
+    if hold.kind == HoldKind::Ended {
         return;
     }
     let revision = batch.record.revision;
-    let lacks_spec = parts.roster.teach_spec(hold.worker, id.batch, revision);
+    let lacks_spec = parts.roster.note_spec_sent(hold.worker, id.batch, revision);
     let assignment = Assignment {
         attempt: hold.attempt_of(id),
         input: input.into(),
@@ -79,7 +81,7 @@ pub(super) fn send(parts: &mut Parts, out: &mut Outbox, id: TaskId, hold: Hold) 
         // A copy must not take the folders of its rival for those of a predecessor.
         folders: if task.is_in_a_race() { Folders::only(hold.attempt) } else { folders },
         gang: task.gang().map(|gang| gang.members.len() as u32),
-        is_spare: hold.grip == Grip::Spare,
+        is_spare: hold.kind == HoldKind::Spare,
         suspect_files: task.trouble().suspect_files.clone(),
         revision,
         spec: lacks_spec.then(|| batch.record.spec.clone()),

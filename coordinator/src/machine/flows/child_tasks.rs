@@ -40,12 +40,12 @@ pub fn adopt(
     let (is_new, asks_for_more) = (old.is_none(), on_change != OnChange::Refuse);
     let may_change = !asks_for_more && old.is_some_and(|old| old.may_change);
     let on_change = if may_change { OnChange::KeepDone } else { on_change };
-    let (mut receipt, pass) = add(parts, out, Submission { spec, on_change, ..work })?;
+    let (mut summary, pass) = add(parts, out, Submission { spec, on_change, ..work })?;
     let id = pass.batch;
     if is_new || may_change {
         parts.tasks.change_batch(id, BatchChange::Adopt, out);
     }
-    let listed = Numbers::from_iter(&receipt.numbers);
+    let listed = Numbers::from_iter(&summary.numbers);
     // A redo takes in the stale ones anyway.
     if pass.action != Action::Redo {
         let task = |number| parts.tasks.task(TaskId { batch: id, number });
@@ -53,8 +53,8 @@ pub fn adopt(
         let mut stale: Numbers = listed.iter().filter(is_stale).collect();
         let all = stale.len();
         let redone = sweep::apply(parts, out, id, Action::Redo, &mut stale, all);
-        (receipt.requeued, receipt.deleted) = (redone.changed, redone.deleted);
-        receipt.already_done = receipt.already_done.saturating_sub(redone.deleted.results);
+        (summary.requeued, summary.deleted) = (redone.changed, redone.deleted);
+        summary.already_done = summary.already_done.saturating_sub(redone.deleted.results);
     }
     parts.lineage.add(parent, id, listed, out);
     relink(parts);
@@ -62,7 +62,7 @@ pub fn adopt(
     if is_new {
         outdate_waiters(parts, out, id);
     }
-    Ok((receipt, Vec::from_iter(asks_for_more.then_some(pass))))
+    Ok((summary, Vec::from_iter(asks_for_more.then_some(pass))))
 }
 
 /// The task has gone on, and cannot be told of a refusal. Its batch keeps it for the user.

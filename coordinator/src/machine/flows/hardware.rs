@@ -21,14 +21,14 @@ pub fn charge(parts: &mut Parts, out: &mut Outbox, id: TaskId, seat: PastSeat) {
     // Tasks that spent all their retries on suspect hardware get one attempt elsewhere. A gang that
     // needs every GPU has no elsewhere, and would be tried for ever.
     for hardware in seat.hardware() {
-        for witness in parts.health.witnesses(&hardware, parts.roster.available()) {
+        for confirm_ownership in parts.health.failed_tasks_on(&hardware, parts.roster.available()) {
             if let Some((class, task)) =
-                parts.tasks.class_of(witness).zip(parts.tasks.task(witness))
+                parts.tasks.class_of(confirm_ownership).zip(parts.tasks.task(confirm_ownership))
                 && task.state == State::Failed
                 && failed_only_on(&task.trouble().failed_at, &hardware)
                 && Search::new(parts).has_seats_elsewhere(class, task)
             {
-                change(parts, out, witness, Change::TryElsewhere);
+                change(parts, out, confirm_ownership, Change::TryElsewhere);
             }
         }
     }
@@ -55,10 +55,10 @@ pub fn set_aside(parts: &mut Parts, out: &mut Outbox, task: TaskId, worker: Work
     out.log(format!("the container of {} cannot start: {}", batch.name(), harmless(cause)));
     let in_a_row = parts.unfit.add(id, worker, |known| parts.roster.get(known).is_some());
     let mut others = parts.roster.iter().filter(|(other, _)| !parts.unfit.contains(id, *other));
-    let has_hope = others
+    let may_start_elsewhere = others
         .any(|(_, other)| other.takes_tasks() && may_run_on(&parts.fleets, class, &other.info));
     let awaits_next = is_pilot(parts, worker) && batch.has_worked() && in_a_row < UNFIT_THAT_PAUSE;
-    if !(has_hope || awaits_next) {
+    if !(may_start_elsewhere || awaits_next) {
         parts.tasks.change_batch(id, BatchChange::NoteContainerError(cause.to_owned()), out);
     }
 }

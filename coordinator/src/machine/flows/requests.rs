@@ -49,9 +49,9 @@ fn advance(parts: &mut Parts, out: &mut Outbox, ticket: Option<Ticket>, mut swee
     match &mut answer {
         Answer::Changed(count) => *count += changed,
         Answer::Requeued(..) => answer = Answer::Requeued(changed, deleted),
-        Answer::Submitted(receipt) => {
-            receipt.requeued += changed;
-            receipt.deleted += deleted;
+        Answer::Submitted(summary) => {
+            summary.requeued += changed;
+            summary.deleted += deleted;
         }
         _ => {}
     }
@@ -71,8 +71,8 @@ fn grant(
     let answer = match request {
         Request::Submit(work) => {
             let take = if work.parent.is_some() { child_tasks::adopt } else { submit::submit };
-            let (receipt, passes) = take(parts, out, *work)?;
-            return Ok((Answer::Submitted(receipt), passes));
+            let (summary, passes) = take(parts, out, *work)?;
+            return Ok((Answer::Submitted(summary), passes));
         }
         Request::Retry { .. } => Answer::Requeued(0, Deleted::default()),
         Request::Cancel(_) => Answer::Changed(0),

@@ -5,8 +5,10 @@ use super::hardware;
 use crate::machine::effects::Outbox;
 use crate::machine::format::{Chore, Gang, History, Loss, MemberEnd, PastSeat, Record};
 use crate::machine::parts::Parts;
-use crate::machine::plan::{fairer_share, relief, turn_of_a_remnant};
-use crate::machine::tasks::{BatchChange, Change, Ending, GangEnd, Grip, Task, ran_long_unsaved};
+use crate::machine::plan::{fairer_share, oom_remedy, turn_after_a_save};
+use crate::machine::tasks::{
+    BatchChange, Change, Ending, GangEnd, HoldKind, Task, ran_long_unsaved,
+};
 use scavenge_common::ids::{AttemptId, TaskId, WorkerId};
 use scavenge_common::protocol::worker::{Folders, OutputSummary, Report};
 use scavenge_common::seats::Learned;
@@ -135,16 +137,16 @@ fn conclude(parts: &mut Parts, out: &mut Outbox, MemberEnd { report, seat, is_go
     let Some(class) = parts.tasks.class_of(id) else { return };
     let (options, shortage) = (class.options.clone(), report.summary.shortage);
     let spec = class.batch.record.spec.clone();
-    let relief = shortage.map(|shortage| relief(parts, class, &report, shortage));
+    let oom_remedy = shortage.map(|shortage| oom_remedy(parts, class, &report, shortage));
     let ending = Ending {
         report: &report,
         spec: &spec,
         options: &options,
-        relief,
+        oom_remedy,
         is_gone,
         is_excused,
         has_filled_the_disk,
-        turn_of_a_remnant: turn_of_a_remnant(class),
+        turn_after_a_save: turn_after_a_save(class),
         lifetime,
         now,
     };
@@ -153,8 +155,8 @@ fn conclude(parts: &mut Parts, out: &mut Outbox, MemberEnd { report, seat, is_go
     let (label, attempt) = (parts.tasks.label(id), report.attempt.number);
     if let Some(shortage) = shortage {
         out.log(format!("attempt {attempt} of {label} {shortage}"));
-        relief.into_iter().flatten().for_each(|it| {
-            draw_lesson(parts, out, id, options.resources.needs.memory, shortage, it)
+        oom_remedy.into_iter().flatten().for_each(|it| {
+            share_learned_memory(parts, out, id, options.resources.needs.memory, shortage, it)
         });
     } else if let Some(failure) = &moved.failure {
         out.log(format!("attempt {attempt} of {label} failed: {}", harmless(&failure.to_string())));
@@ -170,7 +172,7 @@ fn conclude(parts: &mut Parts, out: &mut Outbox, MemberEnd { report, seat, is_go
 }
 
 /// Spares the tasks that have `stated` the same memory what has happened to this one.
-fn draw_lesson(
+fn share_learned_memory(
     parts: &mut Parts,
     out: &mut Outbox,
     id: TaskId,
@@ -197,7 +199,7 @@ fn write_history(
     let info = parts.roster.get(from).map(|worker| &worker.info);
     let seat = info.map(|info| PastSeat::of(from, info, report.seat));
     let hold = parts.tasks.task(id).and_then(|task| task.hold_of(report.attempt));
-    let seated = hold.filter(|hold| hold.grip != Grip::Spare);
+    let seated = hold.filter(|hold| hold.kind != HoldKind::Spare);
     let started = seated.map_or(parts.now - report.took, |hold| hold.since);
     let loss = parts.tasks.class_of(id).and_then(|class| Loss::of(report, class));
     let history = History {

@@ -54,10 +54,10 @@ pub(super) fn relink(parts: &mut Parts) {
         let (id, links) = (batch.id(), &batch.spec().links);
         let any = links.after_any.iter().map(|name| (name, Until::Ended));
         let all = any.chain(links.after.iter().map(|name| (name, Until::Done)));
-        let bonds = BTreeMap::from_iter(
+        let dependencies = BTreeMap::from_iter(
             all.filter_map(|(name, until)| Some((tasks.named(name)?.id(), until))),
         );
-        named.extend((!bonds.is_empty()).then_some((id, bonds)));
+        named.extend((!dependencies.is_empty()).then_some((id, dependencies)));
         steps.extend(
             links.after_each.iter().filter_map(|it| Some((id, tasks.named(&it.batch)?.id()))),
         );

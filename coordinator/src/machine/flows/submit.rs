@@ -37,18 +37,18 @@ pub fn submit(
     };
     let (links, fleet) = (work.spec.links.clone(), work.spec.options.home.fleet.clone());
     let old_live_options = live_options_of_attempts(parts);
-    let (mut receipt, pass) = add(parts, out, work)?;
+    let (mut summary, pass) = add(parts, out, work)?;
     let (id, mut passes) = (pass.batch, vec![pass]);
-    passes.extend(resume_family(parts, out, id, &receipt, &before.home, on_change));
+    passes.extend(resume_family(parts, out, id, &summary, &before.home, on_change));
     for name in links.awaited().filter(|name| old_links.awaited().all(|old| old != *name)) {
         if let Some(later) = parts.tasks.named(name).map(|it| it.id()).filter(|other| *other > id) {
             outdate(parts, out, id, later);
         }
     }
     match (on_change, parts.tasks.batch(id)) {
-        (OnChange::Refuse, Some(batch)) => receipt.warnings.extend(caveats(parts, batch, &before)),
+        (OnChange::Refuse, Some(batch)) => summary.warnings.extend(caveats(parts, batch, &before)),
         (OnChange::KeepDone, Some(batch)) => {
-            let trusted = batch.totals.comebacks.iter().copied().collect();
+            let trusted = batch.totals.done_after_eviction.iter().copied().collect();
             parts.tasks.change_batch(id, BatchChange::KeepDone { trusted }, out)
         }
         _ => {}
@@ -58,7 +58,7 @@ pub fn submit(
     if let (Placement::Pilots(order), Some(name)) = (placement, fleet) {
         parts.fleets.set(name, *order);
     }
-    Ok((receipt, passes))
+    Ok((summary, passes))
 }
 
 /// All or nothing: every check comes before the first change. The pass runs known inputs again.
@@ -74,7 +74,7 @@ pub(super) fn add(
     let (changes, warning) = changes_of(&parts.tasks, &work.spec, &admission);
     let Submission { spec, inputs, on_change, .. } = work;
     let new = first_of_each_new(inputs, std::mem::take(&mut admission.numbers), admission.known);
-    let mut receipt = SubmitSummary {
+    let mut summary = SubmitSummary {
         numbers: admission.listed.ranges().collect(),
         added: new.len() as u64,
         fleet: spec.options.home.fleet.clone(),
@@ -85,7 +85,7 @@ pub(super) fn add(
     let id = parts.tasks.define(spec, &admission.target, parts.now, out);
     if let Some(batch) = parts.tasks.batch(id).filter(|_| on_change != OnChange::Redo) {
         let known = admission.listed.iter().map_while(|it| batch.task(it));
-        receipt.already_done = known.filter(|task| task.is_done()).count() as u64;
+        summary.already_done = known.filter(|task| task.is_done()).count() as u64;
     }
     parts.tasks.append(id, new.clone(), out);
     relink(parts);
@@ -99,11 +99,11 @@ pub(super) fn add(
     if old_link.is_none() {
         parts.after.next_steps(id).into_iter().for_each(|step| outdate(parts, out, step, id));
     }
-    if receipt.added > 0 {
+    if summary.added > 0 {
         let grown = pipeline::hand_down(parts, out, id, &new);
         grown.into_iter().chain([id]).for_each(|batch| outdate_waiters(parts, out, batch));
     }
-    Ok((receipt, admission.pass(id)))
+    Ok((summary, admission.pass(id)))
 }
 
 /// The step before may have grown since the command looked at it.
@@ -130,19 +130,23 @@ fn resume_family(
     parts: &mut Parts,
     out: &mut Outbox,
     id: BatchId,
-    receipt: &SubmitSummary,
+    summary: &SubmitSummary,
     from: &Home,
     on_change: OnChange,
 ) -> Vec<Pass> {
     let to = &parts.tasks.batch(id).map(|batch| batch.options().home.clone()).unwrap_or_default();
     let mut family = TaskSet::new();
-    for heir in parts.lineage.heirs_of(id) {
-        parts.tasks.change_batch(heir, BatchChange::FollowParent { on_change, from, to }, out);
-        family.insert(heir, Numbers::new());
+    for child_batch in parts.lineage.child_batches_of(id) {
+        parts.tasks.change_batch(
+            child_batch,
+            BatchChange::FollowParent { on_change, from, to },
+            out,
+        );
+        family.insert(child_batch, Numbers::new());
     }
     // Tasks that start over add their own again.
     if on_change != OnChange::Redo {
-        let listed = TaskSet::from([(id, Numbers::from_iter(&receipt.numbers))]);
+        let listed = TaskSet::from([(id, Numbers::from_iter(&summary.numbers))]);
         for (batch, numbers) in parts.lineage.descendants(&listed) {
             family.entry(batch).or_default().ranges_insert(numbers);
         }

@@ -32,8 +32,8 @@ pub struct BatchRecord {
     #[serde(default)]
     pub refusal: Option<Problem>,
     /// Why its container starts nowhere.
-    #[serde(default)]
-    pub breakdown: Option<String>,
+    #[serde(rename = "breakdown", default)]
+    pub container_failure: Option<String>,
     /// A task that has lost work since the batch was last asked for, and one of the largest losses.
     #[serde(default)]
     pub loss: Option<(u32, Loss)>,
@@ -45,14 +45,14 @@ pub struct BatchRecord {
     /// The tasks that have other limits than the spec's. None is in two.
     #[serde(default)]
     pub groups: Vec<Group>,
-    #[serde(default)]
-    pub lessons: Vec<Lesson>,
+    #[serde(rename = "lessons", default)]
+    pub learned_memory: Vec<LearnedMemory>,
     /// Tasks that were done suspiciously soon after an eviction, and that the user has accepted.
     #[serde(default)]
     pub trusted: Vec<u32>,
     /// What its `--notify` command was last told of.
     #[serde(default)]
-    pub notified: Option<Occasion>,
+    pub notified: Option<NotifyReason>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -64,7 +64,7 @@ pub struct Group {
 
 /// What tasks that ran out of memory have shown of all those that state the same need.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Lesson {
+pub struct LearnedMemory {
     pub stated: Option<u32>,
     pub learned: Learned,
     /// How often one of them did not fit alone.
@@ -73,7 +73,7 @@ pub struct Lesson {
 
 /// Each holds what tells it from the last one of its kind.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Occasion {
+pub enum NotifyReason {
     Ended { tasks: u64, attempts: u64 },
     NeedsAPerson { done: u64 },
 }
@@ -100,7 +100,7 @@ pub struct Goal {
 }
 
 /// The tasks that one task has added.
-pub type Children = Vec<(BatchId, Vec<RangeInclusive<u32>>)>;
+pub type ChildTasks = Vec<(BatchId, Vec<RangeInclusive<u32>>)>;
 
 impl BatchRecord {
     pub fn new(id: BatchId, spec: BatchSpec, submitted: Timestamp) -> Self {
@@ -115,12 +115,12 @@ impl BatchRecord {
             is_adopted: false,
             may_change: false,
             refusal: None,
-            breakdown: None,
+            container_failure: None,
             loss: None,
             eras: Eras::default(),
             keeps_stale: false,
             groups: Vec::new(),
-            lessons: Vec::new(),
+            learned_memory: Vec::new(),
             trusted: Vec::new(),
             notified: None,
         }

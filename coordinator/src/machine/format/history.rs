@@ -30,13 +30,13 @@ pub struct History {
 pub struct Loss {
     pub took: Duration,
     /// How its batch's tasks are told to save, if they are.
-    pub warning: Option<Told>,
+    pub warning: Option<WarningMethod>,
     /// Its worker vanished, so no warning came.
     pub is_silent: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Told {
+pub enum WarningMethod {
     BySignal(i32),
     ByFile,
 }

@@ -10,10 +10,10 @@ mod record;
 mod request;
 mod task;
 
-pub use batch::{BatchRecord, Children, Eras, Goal, Group, Lesson, Occasion};
+pub use batch::{BatchRecord, ChildTasks, Eras, Goal, Group, LearnedMemory, NotifyReason};
 pub use chore::{Chore, ChoreId, Files, Notice};
 pub use health::{Charge, Hardware, PastSeat, Suspicion};
-pub use history::{History, Loss, Told};
+pub use history::{History, Loss, WarningMethod};
 pub use key::RecordKey;
 pub use pool::{AccountRecord, FleetRecord};
 pub use record::{Record, Write};

@@ -1,4 +1,4 @@
-use super::batch::{BatchRecord, Children};
+use super::batch::{BatchRecord, ChildTasks};
 use super::chore::{Chore, ChoreId};
 use super::health::{Hardware, Suspicion};
 use super::history::History;
@@ -24,7 +24,7 @@ pub enum Record {
     Chore(ChoreId, Chore),
     Fleet(FleetRecord),
     Suspicion(Hardware, Suspicion),
-    Lineage(TaskId, Children),
+    Lineage(TaskId, ChildTasks),
     Account(AccountRecord),
     /// The task's `result.json`.
     Result(TaskId, String),

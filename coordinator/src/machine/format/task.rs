@@ -41,8 +41,8 @@ pub struct StoredTask {
     pub output_kib: u32,
     #[serde(skip_serializing_if = "is_default")]
     pub has_result: bool,
-    #[serde(skip_serializing_if = "is_default")]
-    pub is_gauged: bool,
+    #[serde(rename = "is_gauged", skip_serializing_if = "is_default")]
+    pub has_gpu_usage: bool,
     #[serde(skip_serializing_if = "is_default")]
     pub is_stale: bool,
     #[serde(skip_serializing_if = "is_default")]
@@ -156,9 +156,11 @@ pub struct Trouble {
     pub checkpoint: Option<u64>,
     pub unchanged: u32,
     /// How often in a row it has filled the disk.
-    pub fillings: u32,
+    #[serde(rename = "fillings")]
+    pub disk_fills: u32,
     /// Evictions in a row that undid all that it had done, and the GPU time that they cost.
-    pub fruitless: u32,
+    #[serde(rename = "fruitless")]
+    pub unsaved_evictions: u32,
     pub wasted: Duration,
     /// How long it ran before the evictions that did not.
     #[serde(skip_serializing_if = "is_default")]

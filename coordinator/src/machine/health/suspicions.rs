@@ -65,7 +65,7 @@ impl Health {
     }
 
     /// The tasks that have failed on it, if it is suspect.
-    pub fn witnesses<'a>(
+    pub fn failed_tasks_on<'a>(
         &self,
         hardware: &Hardware,
         workers: impl Iterator<Item = &'a WorkerInfo>,
@@ -112,10 +112,10 @@ impl Health {
         if seats.is_empty() {
             return refunds;
         }
-        for hardware in self.doubted() {
+        for hardware in self.suspect_hardware() {
             let Some(suspicion) = self.suspicions.get_mut(&hardware) else { continue };
             if seats.iter().any(|seat| hardware.covers(seat)) {
-                self.acquit(&hardware, out);
+                self.clear(&hardware, out);
             } else if let Some(charge) = suspicion.charges.iter_mut().find(|it| it.task == task) {
                 charge.succeeded_elsewhere = true;
                 if are_enough(
@@ -152,7 +152,7 @@ impl Health {
     }
 
     /// Whether any failure on the node still counts against it.
-    pub fn is_doubted(&self, node: &str) -> bool {
+    pub fn has_failures(&self, node: &str) -> bool {
         self.suspicions.keys().any(|hardware| hardware.node == node)
     }
 
@@ -190,7 +190,7 @@ impl Health {
     pub fn expire(&mut self, now: Timestamp, out: &mut Outbox) {
         let expired = self.quarantines().filter(|(_, until)| *until <= now);
         for hardware in expired.map(|(hardware, _)| hardware.clone()).collect::<Vec<_>>() {
-            self.acquit(&hardware, out);
+            self.clear(&hardware, out);
         }
         // A rest may have ended.
         if !self.suspicions.is_empty() {
@@ -206,7 +206,7 @@ impl Health {
             let cause = format!("nothing on {} is quarantined", harmless(node));
             return Err(Problem::usage(cause, "`scavenge status` lists what is"));
         }
-        self.doubted().into_iter().filter(is_meant).for_each(|it| self.acquit(&it, out));
+        self.suspect_hardware().into_iter().filter(is_meant).for_each(|it| self.clear(&it, out));
         Ok(count as u64)
     }
 
@@ -216,23 +216,23 @@ impl Health {
     }
 
     fn drop_charges(&mut self, is_dropped: impl Fn(&Hardware, TaskId) -> bool, out: &mut Outbox) {
-        for hardware in self.doubted() {
+        for hardware in self.suspect_hardware() {
             let Some(suspicion) = self.suspicions.get_mut(&hardware) else { continue };
             let before = suspicion.charges.len();
             suspicion.charges.retain(|charge| !is_dropped(&hardware, charge.task));
             if suspicion.charges.is_empty() && suspicion.quarantined_until.is_none() {
-                self.acquit(&hardware, out);
+                self.clear(&hardware, out);
             } else if suspicion.charges.len() < before {
                 self.save(&hardware, out);
             }
         }
     }
 
-    fn doubted(&self) -> Vec<Hardware> {
+    fn suspect_hardware(&self) -> Vec<Hardware> {
         self.suspicions.keys().cloned().collect()
     }
 
-    fn acquit(&mut self, hardware: &Hardware, out: &mut Outbox) {
+    fn clear(&mut self, hardware: &Hardware, out: &mut Outbox) {
         if self.suspicions.remove(hardware).is_some_and(|it| it.quarantined_until.is_some()) {
             out.log(format!("{hardware} is no longer quarantined"));
         }

@@ -9,7 +9,7 @@ use std::collections::{BTreeMap, BTreeSet};
 #[derive(Default)]
 pub struct After {
     /// For each batch that waits as a whole, those that it waits for.
-    bonds: BTreeMap<BatchId, BTreeMap<BatchId, Until>>,
+    dependencies: BTreeMap<BatchId, BTreeMap<BatchId, Until>>,
     /// For each step of a pipeline, the one before it.
     steps: BTreeMap<BatchId, BatchId>,
 }
@@ -29,8 +29,8 @@ impl After {
         steps: BTreeMap<BatchId, BatchId>,
         lineage: &Lineage,
     ) -> Self {
-        let mut after = Self { bonds: named, steps };
-        if after.bonds.is_empty() {
+        let mut after = Self { dependencies: named, steps };
+        if after.dependencies.is_empty() {
             return after;
         }
         // Of two that would wait for each other, the later one does.
@@ -38,21 +38,26 @@ impl After {
         let mut imply =
             |waiter, other, until| implied.insert((other > waiter, waiter, other, until));
         for parent in lineage.parents() {
-            let heirs = lineage.heirs_of(parent);
-            for (&waiter, named) in &after.bonds {
+            let child_batches = lineage.child_batches_of(parent);
+            for (&waiter, named) in &after.dependencies {
                 if let Some(until) = named.get(&parent) {
-                    heirs.iter().for_each(|heir| _ = imply(waiter, *heir, *until));
+                    child_batches
+                        .iter()
+                        .for_each(|child_batch| _ = imply(waiter, *child_batch, *until));
                 }
-                let fed = named.iter().filter(|(it, _)| after.is_fed_by(**it, &heirs));
+                let fed = named.iter().filter(|(it, _)| after.is_fed_by(**it, &child_batches));
                 // Its own parent may be waiting for it.
-                if let (Some(until), false) = (fed.map(|it| *it.1).max(), heirs.contains(&waiter)) {
+                if let (Some(until), false) =
+                    (fed.map(|it| *it.1).max(), child_batches.contains(&waiter))
+                {
                     imply(waiter, parent, until);
                 }
             }
         }
         for (_, waiter, other, until) in implied {
             if !after.in_order([other]).contains(&waiter) {
-                let known = after.bonds.entry(waiter).or_default().entry(other).or_insert(until);
+                let known =
+                    after.dependencies.entry(waiter).or_default().entry(other).or_insert(until);
                 *known = until.max(*known);
             }
         }
@@ -66,11 +71,11 @@ impl After {
     }
 
     pub fn awaited_by(&self, waiter: BatchId) -> impl Iterator<Item = (BatchId, Until)> {
-        self.bonds.get(&waiter).into_iter().flatten().map(|(other, until)| (*other, *until))
+        self.dependencies.get(&waiter).into_iter().flatten().map(|(other, until)| (*other, *until))
     }
 
     pub fn waiters_of(&self, awaited: BatchId) -> impl Iterator<Item = (BatchId, Until)> {
-        self.bonds.iter().filter_map(move |(id, others)| Some((*id, *others.get(&awaited)?)))
+        self.dependencies.iter().filter_map(move |(id, others)| Some((*id, *others.get(&awaited)?)))
     }
 
     /// The batches that run `--after-each` of this one's tasks.

@@ -1,28 +1,28 @@
 //! Which tasks have added which.
 
 use crate::machine::effects::Outbox;
-use crate::machine::format::{Children, Record};
+use crate::machine::format::{ChildTasks, Record};
 use crate::machine::numbers::{Numbers, TaskSet};
 use scavenge_common::ids::{BatchId, TaskId};
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
 
 #[derive(Default)]
-pub struct Lineage(BTreeMap<BatchId, Brood>);
+pub struct Lineage(BTreeMap<BatchId, Children>);
 
 /// What one batch's tasks have added.
 #[derive(Default)]
-struct Brood {
-    children: BTreeMap<u32, Children>,
+struct Children {
+    children: BTreeMap<u32, ChildTasks>,
     /// The batches that those are in.
-    heirs: BTreeSet<BatchId>,
+    child_batches: BTreeSet<BatchId>,
 }
 
 impl Lineage {
-    pub fn restore(&mut self, parent: TaskId, children: Children) {
-        let brood = self.0.entry(parent.batch).or_default();
-        brood.heirs.extend(children.iter().map(|(batch, _)| *batch));
-        brood.children.insert(parent.number, children);
+    pub fn restore(&mut self, parent: TaskId, children: ChildTasks) {
+        let added = self.0.entry(parent.batch).or_default();
+        added.child_batches.extend(children.iter().map(|(batch, _)| *batch));
+        added.children.insert(parent.number, children);
     }
 
     pub fn add(&mut self, parent: TaskId, batch: BatchId, numbers: Numbers, out: &mut Outbox) {
@@ -36,16 +36,16 @@ impl Lineage {
     }
 
     /// For a task that starts over, and will add its own again. Returns those that it had.
-    pub fn disown(&mut self, parent: TaskId, out: &mut Outbox) -> Children {
-        let Some(children) = self.take(parent) else { return Children::new() };
+    pub fn disown(&mut self, parent: TaskId, out: &mut Outbox) -> ChildTasks {
+        let Some(children) = self.take(parent) else { return ChildTasks::new() };
         // Their batches are still its heirs, also after a restart.
-        let none: Children = children.iter().map(|(batch, _)| (*batch, Vec::new())).collect();
+        let none: ChildTasks = children.iter().map(|(batch, _)| (*batch, Vec::new())).collect();
         out.put(Record::Lineage(parent, none.clone()));
         self.restore(parent, none);
         children
     }
 
-    fn take(&mut self, parent: TaskId) -> Option<Children> {
+    fn take(&mut self, parent: TaskId) -> Option<ChildTasks> {
         self.0.get_mut(&parent.batch)?.children.remove(&parent.number)
     }
 
@@ -60,8 +60,8 @@ impl Lineage {
         // A task may add an input that one of its ancestors has.
         let (mut visited, mut found) = (BTreeSet::new(), Vec::new());
         while let Some((id, numbers)) = unvisited.pop() {
-            let Some(brood) = self.0.get(&id) else { continue };
-            let parents = brood.children.range(numbers);
+            let Some(added) = self.0.get(&id) else { continue };
+            let parents = added.children.range(numbers);
             let parents = parents.filter(|(number, _)| visited.insert((id, **number)));
             for (batch, ranges) in parents.flat_map(|(_, children)| children) {
                 let children = ranges.iter().map(|range| (*batch, range.clone()));
@@ -78,12 +78,12 @@ impl Lineage {
     }
 
     /// The batches to which this one's tasks have added tasks, directly or not.
-    pub fn heirs_of(&self, id: BatchId) -> BTreeSet<BatchId> {
-        let (mut heirs, mut unvisited) = (BTreeSet::new(), vec![id]);
+    pub fn child_batches_of(&self, id: BatchId) -> BTreeSet<BatchId> {
+        let (mut child_batches, mut unvisited) = (BTreeSet::new(), vec![id]);
         while let Some(next) = unvisited.pop() {
-            let own = self.0.get(&next).into_iter().flat_map(|brood| &brood.heirs);
-            unvisited.extend(own.filter(|heir| heirs.insert(**heir)));
+            let own = self.0.get(&next).into_iter().flat_map(|added| &added.child_batches);
+            unvisited.extend(own.filter(|child_batch| child_batches.insert(**child_batch)));
         }
-        heirs
+        child_batches
     }
 }

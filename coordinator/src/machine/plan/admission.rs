@@ -4,7 +4,7 @@ use super::validation::{self, Proposal};
 use crate::machine::format::{Action, Pass};
 use crate::machine::links::refuse_circle;
 use crate::machine::numbers::Numbers;
-use crate::machine::tasks::{Batch, Inputs, Target, Tasks};
+use crate::machine::tasks::{Batch, Inputs, OptionsTarget, Tasks};
 use scavenge_common::ids::{BatchId, Name};
 use scavenge_common::input::MOST_TASKS;
 use scavenge_common::problem::{Problem, ProblemKind};
@@ -21,7 +21,7 @@ pub struct Admission {
     /// How many tasks the batch has had so far.
     pub known: u32,
     has_new_recipe: bool,
-    pub target: Target,
+    pub target: OptionsTarget,
     redoes: bool,
 }
 
@@ -44,10 +44,11 @@ impl Admission {
         }
         let (known, redoes) = (old.map_or(0, Batch::last_number), on_change == OnChange::Redo);
         let (target, links) = match apart {
-            Some(old) => (Target::Only(listed.clone()), &old.spec().links),
-            None => {
-                (Target::Batch { keeps_homes: work.placement == Placement::AsBefore }, &spec.links)
-            }
+            Some(old) => (OptionsTarget::Only(listed.clone()), &old.spec().links),
+            None => (
+                OptionsTarget::Batch { keeps_homes: work.placement == Placement::AsBefore },
+                &spec.links,
+            ),
         };
         let reaches_all = apart.is_none();
         validation::check(

@@ -5,17 +5,17 @@ use crate::machine::fleets::Fleet;
 use crate::machine::parts::Parts;
 use crate::machine::tasks::{Batch, Class, Task};
 use scavenge_common::time::seconds;
-use scavenge_deploy::types::Outlook;
+use scavenge_deploy::types::DelayKind;
 use std::time::Duration;
 
 /// After this many evictions in a row that undid all of its work, a task is stranded.
-pub const FRUITLESS_EVICTIONS: u32 = 3;
+pub const UNSAVED_EVICTIONS: u32 = 3;
 const LAST_FEW: u64 = 5;
 const LEAST_HOLDUP: Duration = seconds(30);
 
 /// Whether the task belongs on pilots of this fleet.
 pub(super) fn belongs_on(parts: &Parts, class: Class, task: &Task, fleet: &Fleet) -> bool {
-    let is_stranded = task.trouble().fruitless >= FRUITLESS_EVICTIONS;
+    let is_stranded = task.trouble().unsaved_evictions >= UNSAVED_EVICTIONS;
     if fleet.is_a_fallback() {
         return is_stranded || is_held_up(parts, class.batch);
     }
@@ -35,14 +35,14 @@ fn will_serve(parts: &Parts, fallback: &Fleet, class: Class, task: &Task) -> boo
     seats.saturating_mul(fallback.record.size) >= class.options.execution.members()
         && fallback.setback.is_none()
         && fits(class, task, fallback.shape_for(class.options.resources.needs))
-        && delays.all(|delay| delay.outlook == Outlook::Passing)
+        && delays.all(|delay| delay.kind == DelayKind::Passing)
 }
 
 /// Whether only a few of its tasks are left, and none has finished for half of a task's time.
 fn is_held_up(parts: &Parts, batch: &Batch) -> bool {
     let (left, usual) = (batch.counts.unfinished(), batch.pace.duration_within(50));
-    let holdup = usual.map_or(LEAST_HOLDUP, |usual| (usual / 2).max(LEAST_HOLDUP));
+    let blocker = usual.map_or(LEAST_HOLDUP, |usual| (usual / 2).max(LEAST_HOLDUP));
     left <= LAST_FEW.min(batch.counts.done)
         && parts.now.since(batch.pace.last_finish().into_iter().fold(parts.last_asked, Ord::max))
-            > holdup
+            > blocker
 }

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 /// Whether the fleet submits pilots for the class.
 pub fn calls_for(class: Class, fleet: &Fleet) -> bool {
-    !class.options.home.local && may_use_fleet(class, Some(fleet.principal()))
+    !class.options.home.local && may_use_fleet(class, Some(fleet.primary()))
 }
 
 /// It calls for the fleet's pilots, and fits on them.
@@ -23,10 +23,8 @@ fn may_use_fleet(class: Class, fleet: Option<&Name>) -> bool {
 }
 
 pub fn may_run_on(fleets: &Fleets, class: Class, worker: &WorkerInfo) -> bool {
-    let fleet = worker
-        .fleet
-        .as_ref()
-        .map(|name| fleets.registry().get(name).map_or(name, Fleet::principal));
+    let fleet =
+        worker.fleet.as_ref().map(|name| fleets.registry().get(name).map_or(name, Fleet::primary));
     may_use_fleet(class, fleet) && (class.options.home.local || !worker.local)
 }
 

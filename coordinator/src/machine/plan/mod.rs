@@ -19,12 +19,12 @@ mod validation;
 
 pub use admission::Admission;
 pub use demand::{awaits_its_gpus, expects_gang, expects_work};
-pub use fallback::FRUITLESS_EVICTIONS;
+pub use fallback::UNSAVED_EVICTIONS;
 pub use fit::{calls_for, can_gather, fits, is_served_by, may_run_on, most_seats, time_needed};
 pub use need::need;
-pub use oom_remedy::{fairer_share, relief};
-pub use order::{Round, Start, reserved_ahead_of, turn_of_a_remnant};
-pub use pipeline::{Holdup, has_ended, holdup, previous};
+pub use oom_remedy::{fairer_share, oom_remedy};
+pub use order::{PlacementRound, Start, reserved_ahead_of, turn_after_a_save};
+pub use pipeline::{Blocker, blocker, has_ended, previous};
 pub use race::next_copy;
 pub use search::Search;
 pub use selection::{passes_of, select};

@@ -41,7 +41,7 @@ pub fn need(parts: &Parts, fleet: &Fleet) -> Need {
     let pilots_for_one =
         |class: &Class| class.options.execution.members().div_ceil(seats_on(*class, fleet));
     Need {
-        modest_size: modest_size(fleet, &next),
+        small_size: small_size(fleet, &next),
         least_memory: next
             .iter()
             .map(|it| it.options.resources.needs.least_memory())
@@ -73,7 +73,7 @@ fn sizes(fleet: &Fleet, demand: &[(Class, f64)]) -> Vec<Option<u32>> {
 }
 
 /// Enough for the smallest of these classes, and for all that need up to twice as much.
-fn modest_size(fleet: &Fleet, classes: &[Class]) -> Option<u32> {
+fn small_size(fleet: &Fleet, classes: &[Class]) -> Option<u32> {
     let sizes = classes.iter().map(|class| fleet.memory_for(class.options.resources.needs));
     let smallest = sizes.clone().min()??;
     sizes.flatten().filter(|size| size / 2 <= smallest).max()

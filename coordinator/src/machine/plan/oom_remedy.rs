@@ -10,7 +10,7 @@ use scavenge_common::verdict::MemoryShortage;
 
 /// What would let it do better, or else what the user can do. Each relief asks for more than the
 /// last, so they come to an end.
-pub fn relief(
+pub fn oom_remedy(
     parts: &Parts,
     class: Class,
     report: &Report,

@@ -1,6 +1,6 @@
 //! Which task starts next: the most urgent that can.
 
-use super::reservation::{Claim, claim};
+use super::reservation::{ReservationChoice, claim};
 use super::search::{Scope, Search};
 use super::spares::spares_for_a_seat;
 use super::start::{Place, Wait, can_start, gate};
@@ -34,7 +34,7 @@ pub struct Start {
 }
 
 /// One round of placement, which goes on until nothing more can start.
-pub struct Round {
+pub struct PlacementRound {
     /// The batches whose tasks may start.
     batches: Vec<BatchId>,
     /// The classes that may yet start a task, which is no more urgent than is said here.
@@ -48,7 +48,7 @@ pub struct Round {
 
 /// The reservations that a start must leave alone.
 #[derive(Default)]
-pub struct Ahead {
+pub struct ReservedAhead {
     pub batches: Vec<BatchId>,
     /// Those of them that have yet to be made.
     pub new: Vec<(BatchId, Needs, Vec<WorkerSeat>)>,
@@ -74,7 +74,7 @@ impl Start {
     }
 }
 
-impl Round {
+impl PlacementRound {
     pub fn new(parts: &Parts) -> Self {
         let is_open = |it: &&Batch| it.counts.waiting > 0 && gate(parts, it).is_ok();
         let batches = Vec::from_iter(parts.tasks.batches().filter(is_open));
@@ -137,8 +137,8 @@ impl Round {
     }
 
     /// Of the more urgent classes that need the same or are of one batch, only the first reserves.
-    pub fn ahead_of(&self, start: &Start, parts: &Parts) -> Ahead {
-        let (mut ahead, mut kinds) = (Ahead::default(), BTreeSet::new());
+    pub fn ahead_of(&self, start: &Start, parts: &Parts) -> ReservedAhead {
+        let (mut ahead, mut kinds) = (ReservedAhead::default(), BTreeSet::new());
         for (first, id) in self.blocked.iter().take_while(|(first, _)| *first < start.urgency) {
             if ahead.batches.contains(&id.batch) {
                 continue;
@@ -154,9 +154,11 @@ impl Round {
                 continue;
             }
             match claim(&Search::new(parts), class, task) {
-                Claim::None => continue,
-                Claim::AsBefore => {}
-                Claim::New(seats) => ahead.new.push((id.batch, options.resources.needs, seats)),
+                ReservationChoice::None => continue,
+                ReservationChoice::AsBefore => {}
+                ReservationChoice::New(seats) => {
+                    ahead.new.push((id.batch, options.resources.needs, seats))
+                }
             }
             ahead.batches.push(id.batch);
         }
@@ -229,7 +231,7 @@ pub fn reserved_ahead_of<'a>(parts: &'a Parts, class: Class, number: u32) -> Vec
 /// For an evicted task that has saved. Near the end of a long batch it lets the fresh tasks go first.
 /// The last to start are then the shortest, and the seats finish together. To do so earlier would
 /// only pile up checkpoints.
-pub fn turn_of_a_remnant(class: Class) -> Turn {
+pub fn turn_after_a_save(class: Class) -> Turn {
     let (running, done) = (class.counts.running, class.counts.done);
     let is_near_the_end = done >= running && class.line.fresh() <= running * LAST_WAVES;
     if is_near_the_end { Turn::Back(class.batch.record.submitted) } else { Turn::First }

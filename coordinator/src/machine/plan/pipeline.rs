@@ -3,7 +3,7 @@
 use crate::machine::tasks::{Batch, State, Tasks};
 
 /// The first task up a pipeline that is not itself held back.
-pub enum Holdup<'a> {
+pub enum Blocker<'a> {
     Pending(&'a Batch, u32),
     /// It has failed, or was cancelled.
     Ended(&'a Batch, u32),
@@ -18,21 +18,21 @@ pub fn previous<'a>(tasks: &'a Tasks, batch: &Batch, number: u32) -> Option<(&'a
 }
 
 /// For a task that is held back.
-pub fn holdup<'a>(tasks: &'a Tasks, mut batch: &'a Batch, mut number: u32) -> Holdup<'a> {
+pub fn blocker<'a>(tasks: &'a Tasks, mut batch: &'a Batch, mut number: u32) -> Blocker<'a> {
     loop {
-        let Some(before) = previous(tasks, batch, number) else { return Holdup::Orphan(batch) };
+        let Some(before) = previous(tasks, batch, number) else { return Blocker::Orphan(batch) };
         (batch, number) = before;
         match batch.task(number).map(|task| &task.state) {
-            Some(State::Failed | State::Cancelled) => return Holdup::Ended(batch, number),
+            Some(State::Failed | State::Cancelled) => return Blocker::Ended(batch, number),
             Some(State::Waiting(_)) if batch.is_held(number) => {}
-            _ => return Holdup::Pending(batch, number),
+            _ => return Blocker::Pending(batch, number),
         }
     }
 }
 
 /// Whether each of its tasks has ended, or waits for one that has ended badly.
 pub fn has_ended(tasks: &Tasks, batch: &Batch) -> bool {
-    let is_stranded = |number| matches!(holdup(tasks, batch, number), Holdup::Ended(..));
+    let is_stranded = |number| matches!(blocker(tasks, batch, number), Blocker::Ended(..));
     batch.counts.unfinished() == 0
         || (batch.counts.running == 0 && batch.is_held_back() && batch.held_back().all(is_stranded))
 }

@@ -52,12 +52,12 @@ pub fn next_copy<'a>(
     };
     parts.roster.iter().filter(is_unwanted).find_map(|(id, worker)| {
         // A node is usually taken as a whole, and the latest start has the most time to be lost in.
-        let merit = |it: &LoneRunner| (it.node != worker.info.node, it.racer.since);
+        let preference = |it: &LoneRunner| (it.node != worker.info.node, it.racer.since);
         let elsewhere = runners.iter().filter(|it| it.racer.seat.0 != id);
         let seats = elsewhere.filter_map(|it| {
             Some((it, can_start(&search, it.class, it.id.number, Place::CopyOn(id)).ok()?.pop()?))
         });
-        let (runner, seat) = seats.max_by_key(|(it, _)| merit(it))?;
+        let (runner, seat) = seats.max_by_key(|(it, _)| preference(it))?;
         Some((runner.id, seat))
     })
 }

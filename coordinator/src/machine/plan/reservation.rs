@@ -5,25 +5,25 @@ use crate::machine::format::WorkerSeat;
 use crate::machine::tasks::{Class, Task};
 use scavenge_common::seats::Seat;
 
-pub enum Claim {
+pub enum ReservationChoice {
     /// Its reservation has just lapsed, or the present workers could never seat it.
     None,
     AsBefore,
     New(Vec<WorkerSeat>),
 }
 
-pub fn claim(search: &Search, class: Class, task: &Task) -> Claim {
+pub fn claim(search: &Search, class: Class, task: &Task) -> ReservationChoice {
     let (parts, wanted) = (search.parts, class.options.execution.members() as usize);
     let is_there =
         |WorkerSeat(worker, _): &_| search.seat_beside(class, task, *worker, &[]).is_some();
     match parts.seating.reservation(class.id.batch) {
-        Some(held) if held.has_lapsed(parts.now) => return Claim::None,
+        Some(held) if held.has_lapsed(parts.now) => return ReservationChoice::None,
         Some(held)
             if held.needs == class.options.resources.needs
                 && held.seats.len() == wanted
                 && held.seats.iter().all(is_there) =>
         {
-            return Claim::AsBefore;
+            return ReservationChoice::AsBefore;
         }
         _ => {}
     }
@@ -45,8 +45,8 @@ pub fn claim(search: &Search, class: Class, task: &Task) -> Claim {
         }
     }
     if offers.len() < wanted {
-        return Claim::None;
+        return ReservationChoice::None;
     }
     offers.sort_by_key(|(ended, _)| *ended);
-    Claim::New(offers.into_iter().take(wanted).map(|(_, seat)| seat).collect())
+    ReservationChoice::New(offers.into_iter().take(wanted).map(|(_, seat)| seat).collect())
 }

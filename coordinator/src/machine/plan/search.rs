@@ -31,7 +31,7 @@ pub struct Search<'a> {
 /// Which seats a search counts. The default is those that are free now.
 #[derive(Clone, Copy, Default)]
 pub struct Scope<'a> {
-    pub distance: Option<Distance>,
+    pub avoidance: Option<Avoidance>,
     /// Those that running tasks will leave count too, and those that were lately retired.
     pub is_patient: bool,
     /// Those beside another task that has lost workers count too.
@@ -46,7 +46,7 @@ pub struct Scope<'a> {
 
 /// How far a retry keeps from where it failed.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Distance {
+pub enum Avoidance {
     Device,
     Worker,
     Node,
@@ -79,7 +79,7 @@ impl<'a> Search<'a> {
 
     /// Whether the workers could seat it on none of the devices that it has failed on.
     pub fn has_seats_elsewhere(&self, class: Class, task: &Task) -> bool {
-        let away = Scope { distance: Some(Distance::Device), ..Scope::default() };
+        let away = Scope { avoidance: Some(Avoidance::Device), ..Scope::default() };
         self.all(class, task, away.patient()).is_some()
     }
 
@@ -145,7 +145,7 @@ impl<'a> Search<'a> {
 
     fn some(&self, class: Class, task: &Task, scope: Scope) -> Vec<WorkerSeat> {
         let failed_at: &[PastSeat] =
-            if scope.distance.is_some() { &task.trouble().failed_at } else { &[] };
+            if scope.avoidance.is_some() { &task.trouble().failed_at } else { &[] };
         let (wanted, mut found, mut taken) =
             (class.options.execution.members(), Vec::new(), Vec::new());
         let workers = self.parts.roster.iter();
@@ -159,10 +159,10 @@ impl<'a> Search<'a> {
         for (id, worker) in workers.filter(counts).filter(belongs) {
             let here: Vec<&PastSeat> =
                 failed_at.iter().filter(|it| it.node == worker.info.node).collect();
-            let is_too_near = here.iter().any(|seat| match scope.distance {
-                Some(Distance::Node) => true,
-                Some(Distance::Worker) => seat.worker == id,
-                Some(Distance::Device) | None => false,
+            let is_too_near = here.iter().any(|seat| match scope.avoidance {
+                Some(Avoidance::Node) => true,
+                Some(Avoidance::Worker) => seat.worker == id,
+                Some(Avoidance::Device) | None => false,
             });
             if is_too_near || (!scope.ignores_isolation && self.would_join_a_suspect(task, worker))
             {

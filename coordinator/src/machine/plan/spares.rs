@@ -25,7 +25,7 @@ pub fn spares_lacking<'a>(
         return Vec::new();
     }
     let search = Search::new(parts);
-    let lack = |id| {
+    let wanted = |id| {
         // A seat that comes free is for the most urgent class that could use it.
         let class = blocked.clone().find(|class| search.suits(*class, id))?;
         let worker = parts.roster.get(id)?;
@@ -33,7 +33,7 @@ pub fn spares_lacking<'a>(
         let seats = worker.seats.keys().filter(|it| it.task.batch == batch).count();
         Some((id, batch, (seats * spares_for_a_seat(class)).checked_sub(worker.spares.len())?))
     };
-    parts.seating.restless().filter_map(lack).collect()
+    parts.seating.newly_seated().filter_map(wanted).collect()
 }
 
 pub(super) fn spares_for_a_seat(class: Class) -> usize {

@@ -4,7 +4,7 @@
 use super::fallback::belongs_on;
 use super::fit::{can_gather, fits, is_served_by};
 use super::pipeline::has_ended;
-use super::search::{Distance, Scope, Search};
+use super::search::{Avoidance, Scope, Search};
 use crate::machine::fleets::Fleet;
 use crate::machine::format::{Turn, WorkerSeat};
 use crate::machine::links::Until;
@@ -116,13 +116,13 @@ fn in_free_seats(
     }
     // The reason is the first rule without which there would be seats.
     let unreserved = Scope::default();
-    let in_company = Scope { ignores_isolation: true, ..unreserved };
-    let on_any_fleet = Scope { ignores_fallback: true, ..in_company };
+    let shared = Scope { ignores_isolation: true, ..unreserved };
+    let on_any_fleet = Scope { ignores_fallback: true, ..shared };
     Err(if find(unreserved.patient()).is_none() {
         Wait::NoWorker
     } else if find(unreserved).is_some() {
         Wait::Reserved
-    } else if find(in_company).is_some() {
+    } else if find(shared).is_some() {
         Wait::Isolated
     } else if find(on_any_fleet).is_some() {
         Wait::OtherFleet
@@ -143,8 +143,8 @@ fn away_from_failures(
 ) -> Option<Result<Vec<WorkerSeat>, Wait>> {
     let trouble = Some(task.trouble()).filter(|it| !it.failed_at.is_empty())?;
     let is_last_try = trouble.spent >= class.options.retries.retries;
-    [Distance::Node, Distance::Worker, Distance::Device].into_iter().find_map(|distance| {
-        let away = Scope { distance: Some(distance), ..free };
+    [Avoidance::Node, Avoidance::Worker, Avoidance::Device].into_iter().find_map(|avoidance| {
+        let away = Scope { avoidance: Some(avoidance), ..free };
         let is_worth_waiting = || is_last_try && search.all(class, task, away.patient()).is_some();
         search
             .all(class, task, away)
@@ -171,7 +171,7 @@ fn on_a_new_pilot(search: &Search, class: Class, task: &Task, fleet: &Fleet) -> 
 fn as_a_spare(search: &Search, class: Class, task: &Task, id: WorkerId) -> Result<(), Wait> {
     let Parts { roster, tasks, health, .. } = search.parts;
     let worker = roster.get(id).filter(|_| search.suits(class, id)).ok_or(Wait::NoWorker)?;
-    if health.is_doubted(&worker.info.node) {
+    if health.has_failures(&worker.info.node) {
         return Err(Wait::Unfit);
     }
     // One with a past may have to keep away from some seats.

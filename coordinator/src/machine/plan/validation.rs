@@ -116,7 +116,7 @@ fn check_columns(old: Option<&Batch>, proposal: &Proposal) -> Result<(), Problem
         |old: &&Batch| old.record.groups.is_empty() && old.options().resources.columns == *columns;
     let changed = old.filter(|old| proposal.reaches_all && !has_them(old));
     let staying = old.filter(|_| changed.is_none()).into_iter().flat_map(|it| it.classes.all());
-    let mut kinds = BTreeSet::from_iter(staying.map(|class| class.traits.cells));
+    let mut kinds = BTreeSet::from_iter(staying.map(|class| class.class_key.cells));
     let listed = proposal.listed().map(|it| (it, "correct the table, or give the option a value"));
     let others = changed.into_iter().flat_map(|old| proposal.unlisted(old));
     let others =
@@ -140,12 +140,12 @@ fn check_columns(old: Option<&Batch>, proposal: &Proposal) -> Result<(), Problem
 }
 
 /// One `--makes` path, and the task that has it.
-type Claim<'a> = (PathBuf, &'a Name, u32);
+type MadePath<'a> = (PathBuf, &'a Name, u32);
 
 fn check_paths(tasks: &Tasks, proposal: &Proposal) -> Result<(), Problem> {
     let (BatchSpec { name, recipe, .. }, makes) =
         (proposal.spec, &proposal.spec.options.outputs.makes);
-    let mut claims: Vec<Claim> = Vec::new();
+    let mut claims: Vec<MadePath> = Vec::new();
     let mut claim = |name, patterns: &[Text], recipe: &Recipe, (number, input)| {
         claims.extend(
             makes::paths(patterns, recipe, input, number).into_iter().map(|it| (it, name, number)),
@@ -167,7 +167,7 @@ fn check_paths(tasks: &Tasks, proposal: &Proposal) -> Result<(), Problem> {
     claims.sort_unstable();
     claims.dedup();
     let shown =
-        |(path, ..): &Claim| Text::from(path.strip_prefix(recipe.folder.path()).unwrap_or(path));
+        |(path, ..): &MadePath| Text::from(path.strip_prefix(recipe.folder.path()).unwrap_or(path));
     if let Some((path, ..)) =
         claims.iter().find(|it| it.1 == name && recipe.folder.path().starts_with(&it.0))
     {

@@ -10,13 +10,13 @@ use std::time::Duration;
 const INTERVAL: Duration = seconds(5);
 
 #[derive(Default)]
-pub struct Inbox {
+pub struct InboxReads {
     last_read: Option<Timestamp>,
     /// While a read is under way: the workers that were gone before it began.
     reading_for: Option<Vec<WorkerId>>,
 }
 
-impl Inbox {
+impl InboxReads {
     pub fn is_due(&self, now: Timestamp) -> bool {
         self.last_read.is_none_or(|last| now.since(last) >= INTERVAL)
     }

@@ -8,7 +8,7 @@ pub use worker::Worker;
 use super::effects::Outbox;
 use super::format::{Record, RecordKey};
 use super::news::WorkerNews;
-use inbox::Inbox;
+use inbox::InboxReads;
 use scavenge_common::fleet::PilotShape;
 use scavenge_common::ids::{AttemptId, BatchId, JobId, Name, WorkerId};
 use scavenge_common::problem::Problem;
@@ -28,7 +28,7 @@ pub struct Roster {
     workers: BTreeMap<WorkerId, Worker>,
     /// Those that said goodbye lately, so that a late heartbeat does not bring one back.
     departed: VecDeque<WorkerId>,
-    inbox: Inbox,
+    inbox: InboxReads,
     /// What workers have lately said of how they run tasks.
     remarks: Vec<Problem>,
     /// Of those that are pilots, with the job and the fleet of each.
@@ -245,12 +245,12 @@ impl Roster {
     }
 
     /// Notes that the worker is being sent this revision. False if it had it already.
-    pub fn teach_spec(&mut self, id: WorkerId, batch: BatchId, revision: u32) -> bool {
+    pub fn note_spec_sent(&mut self, id: WorkerId, batch: BatchId, revision: u32) -> bool {
         let worker = self.workers.get_mut(&id);
         worker.is_some_and(|worker| worker.specs.insert(batch, revision) != Some(revision))
     }
 
-    pub fn doubt_spec(&mut self, id: WorkerId, batch: BatchId) {
+    pub fn forget_spec(&mut self, id: WorkerId, batch: BatchId) {
         self.workers.entry(id).and_modify(|worker| _ = worker.specs.remove(&batch));
     }
 

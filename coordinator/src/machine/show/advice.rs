@@ -30,7 +30,7 @@ pub fn on(parts: &Parts, batch: &Batch) -> Vec<Problem> {
 }
 
 fn sharing(Class { batch, options, .. }: Class, workers: &[&WorkerInfo]) -> Option<Problem> {
-    let (busy, bytes) = (batch.appetite.utilisation.get()?, batch.appetite.gpu_memory.get()?);
+    let (busy, bytes) = (batch.peak_usage.utilisation.get()?, batch.peak_usage.gpu_memory.get()?);
     let cards = workers.iter().flat_map(|it| &it.card_memory).filter(|it| **it > 0);
     let card = u64::from(*cards.min()?) << 20;
     let by_memory = card / 100 * PERCENT_TO_FILL / bytes.max(1);
@@ -52,7 +52,7 @@ fn sharing(Class { batch, options, .. }: Class, workers: &[&WorkerInfo]) -> Opti
 
 fn less_memory(Class { batch, options, .. }: Class, workers: &[&WorkerInfo]) -> Option<Problem> {
     let (needs, peak) =
-        (options.resources.needs, u32::try_from(batch.appetite.memory.get()?).ok()?);
+        (options.resources.needs, u32::try_from(batch.peak_usage.memory.get()?).ok()?);
     let enough = peak.saturating_add(peak / 4).checked_next_multiple_of(if peak > 8192 {
         1024
     } else {

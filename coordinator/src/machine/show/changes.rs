@@ -1,7 +1,7 @@
 //! What a submission changes in the options of its batch's tasks.
 
 use crate::machine::plan::Admission;
-use crate::machine::tasks::{Target, Task, Tasks, given};
+use crate::machine::tasks::{OptionsTarget, Task, Tasks, given};
 use scavenge_common::problem::{Problem, ProblemKind};
 use scavenge_common::spec::BatchSpec;
 use scavenge_common::spec::flags::Flags;
@@ -18,7 +18,7 @@ pub fn changes_of(
     // For each group, how many of its tasks are neither done nor listed.
     let (mut unlisted, mut listed) = (BTreeMap::<_, u64>::new(), BTreeSet::new());
     for class in batch.classes.all() {
-        *unlisted.entry(class.traits.group).or_default() +=
+        *unlisted.entry(class.class_key.group).or_default() +=
             class.counts.total() - class.counts.done;
     }
     for number in admission.listed.iter().take_while(|number| *number <= admission.known) {
@@ -28,7 +28,7 @@ pub fn changes_of(
             unlisted.entry(group).and_modify(|count| *count -= 1);
         }
     }
-    let is_for_all = matches!(admission.target, Target::Batch { .. });
+    let is_for_all = matches!(admission.target, OptionsTarget::Batch { .. });
     let changes = |group| {
         let old = given(&batch.record, group);
         let new = admission.target.outcome(old, &spec.options, batch.options());

@@ -19,7 +19,7 @@ pub fn groups<'a>(batches: impl Iterator<Item = &'a Batch>) -> Vec<FailureGroup>
             let error = task.trouble().error.as_deref().unwrap_or_default();
             let example =
                 || FailureGroup { count: 0, task: batch.label(number), error: error.to_owned() };
-            groups.entry(likeness(error, input)).or_insert_with(example).count += 1;
+            groups.entry(signature(error, input)).or_insert_with(example).count += 1;
         }
         all.extend(groups.into_values());
     }
@@ -29,7 +29,7 @@ pub fn groups<'a>(batches: impl Iterator<Item = &'a Batch>) -> Vec<FailureGroup>
 }
 
 /// How it ended, and the last line that it printed without the words that name files or numbers.
-fn likeness(error: &str, input: &InputRef) -> (String, Vec<String>) {
+fn signature(error: &str, input: &InputRef) -> (String, Vec<String>) {
     let mut lines = error.lines();
     let (ending, last) = (lines.next().unwrap_or_default(), lines.next_back().unwrap_or_default());
     let own: Vec<String> =

@@ -1,6 +1,6 @@
 //! Attempts that have ended.
 
-use crate::machine::format::{History, Loss, Told};
+use crate::machine::format::{History, Loss, WarningMethod};
 use nix::sys::signal::Signal;
 use scavenge_common::ids::{AttemptId, Name};
 use scavenge_common::problem::{Problem, ProblemKind};
@@ -41,8 +41,8 @@ pub(super) fn lost_work(task: &str, loss: Loss) -> Problem {
     };
     let hint = match loss.warning {
         None => format!("add --checkpoint; {}", save("on SIGTERM")),
-        Some(Told::ByFile) => save("when the file $SCAVENGE_WARNING appears"),
-        Some(Told::BySignal(number)) => format!(
+        Some(WarningMethod::ByFile) => save("when the file $SCAVENGE_WARNING appears"),
+        Some(WarningMethod::BySignal(number)) => format!(
             "{}. A slow save needs a longer --grace, and a program with no signal handlers \
                  needs --checkpoint=file",
             save(&format!("on {}", Signal::try_from(number).map_or("its signal", Signal::as_str)))

@@ -35,7 +35,7 @@ pub fn answer(parts: &Parts, query: &Query) -> Reply {
         Query::Status => Answer::Status(Box::new(status::status(parts))),
         Query::Progress(tasks) => Answer::Progress(Box::new(progress::progress(parts, tasks)?)),
         &Query::Tasks { ref tasks, state, results, history, after } => {
-            let detail = rows::Detail { results, history };
+            let detail = rows::RowDetail { results, history };
             Answer::Tasks(rows::page(parts, tasks, state, detail, after)?)
         }
         Query::Numbers(name, inputs) => {

@@ -2,7 +2,7 @@
 
 use super::failures;
 use super::waits::Obstacles;
-use crate::machine::format::{Notice, Occasion};
+use crate::machine::format::{Notice, NotifyReason};
 use crate::machine::parts::Parts;
 use crate::machine::plan::has_ended;
 use crate::machine::tasks::Batch;
@@ -13,26 +13,26 @@ use scavenge_common::text::{counted, harmless};
 const FAILURES_NAMED: usize = 3;
 
 /// `None` unless the batch has ended or needs a person, and that has yet to be told.
-pub fn news_of(parts: &Parts, batch: &Batch) -> Option<(Occasion, Notice)> {
+pub fn news_of(parts: &Parts, batch: &Batch) -> Option<(NotifyReason, Notice)> {
     let (Parts { tasks, lineage, after, .. }, mut counts) = (parts, batch.counts);
     if counts.running > 0 || parts.requests.is_sweeping(batch.id()) {
         return None;
     }
     let is_over = has_ended(tasks, batch);
-    let (occasion, event, headline) = match is_over {
+    let (reason, event, headline) = match is_over {
         true => (
-            Occasion::Ended { tasks: counts.total(), attempts: batch.totals.attempts },
+            NotifyReason::Ended { tasks: counts.total(), attempts: batch.totals.attempts },
             "ended",
             "has ended",
         ),
-        false => (Occasion::NeedsAPerson { done: counts.done }, "stuck", "needs you"),
+        false => (NotifyReason::NeedsAPerson { done: counts.done }, "stuck", "needs you"),
     };
     let may_add_more = |parent| {
         parent != batch.id()
             && tasks.batch(parent).is_some_and(|it| it.counts.unfinished() > 0)
-            && after.is_fed_by(batch.id(), &lineage.heirs_of(parent))
+            && after.is_fed_by(batch.id(), &lineage.child_batches_of(parent))
     };
-    if batch.record.notified == Some(occasion) || (is_over && lineage.parents().any(may_add_more)) {
+    if batch.record.notified == Some(reason) || (is_over && lineage.parents().any(may_add_more)) {
         return None;
     }
     let obstacles = Obstacles::of(parts, [batch.id()]);
@@ -62,10 +62,7 @@ pub fn news_of(parts: &Parts, batch: &Batch) -> Option<(Occasion, Notice)> {
         counts.total()
     );
     let summary = summary(first, batch, problem);
-    Some((
-        occasion,
-        Notice { spec: batch.record.spec.clone(), time: parts.now, summary, variables },
-    ))
+    Some((reason, Notice { spec: batch.record.spec.clone(), time: parts.now, summary, variables }))
 }
 
 fn summary(first: String, batch: &Batch, problem: Option<&Problem>) -> String {

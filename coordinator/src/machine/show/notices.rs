@@ -1,13 +1,13 @@
 //! All that `status` and `run` should tell the user.
 
 use super::history::lost_work;
-use super::obstacle::Gravity;
-use super::pilots::{fleets_for, lack_of_a_standby, last_ousting, trouble_of};
+use super::obstacle::Severity;
+use super::pilots::{fleets_for, lack_of_a_standby, last_hold, trouble_of};
 use super::waits::Obstacles;
 use crate::machine::effects::Lane;
 use crate::machine::format::{Chore, Files};
 use crate::machine::parts::Parts;
-use crate::machine::plan::{FRUITLESS_EVICTIONS, calls_for};
+use crate::machine::plan::{UNSAVED_EVICTIONS, calls_for};
 use crate::machine::tasks::Batch;
 use scavenge_common::problem::{Problem, ProblemKind};
 use scavenge_common::protocol::client::Removal;
@@ -26,7 +26,7 @@ pub fn notices<'a>(
     parts: &Parts,
     batches: impl Iterator<Item = &'a Batch>,
     obstacles: &Obstacles,
-    least: Gravity,
+    least: Severity,
 ) -> Vec<Problem> {
     let mut notices = Vec::new();
     for (hardware, _) in parts.health.quarantines() {
@@ -50,11 +50,11 @@ pub fn notices<'a>(
             notices.extend(remarks_on(parts, batch));
             notices.extend(stranded_in(parts, batch));
             notices.extend(fleets_for(parts, batch).filter_map(lack_of_a_standby));
-            notices.extend(fleets_for(parts, batch).filter_map(last_ousting));
+            notices.extend(fleets_for(parts, batch).filter_map(last_hold));
         }
         notices.extend(loss_in(batch));
         if batch.counts.waiting > 0 {
-            let obstacle = obstacles.get(batch).filter(|it| it.gravity >= least).cloned();
+            let obstacle = obstacles.get(batch).filter(|it| it.severity >= least).cloned();
             let troubles = fleets_for(parts, batch).filter_map(|fleet| trouble_of(parts, fleet));
             notices.extend(obstacle.into_iter().chain(troubles).map(|it| it.problem));
         }
@@ -98,17 +98,17 @@ fn stranded_in(parts: &Parts, batch: &Batch) -> Option<Problem> {
         .map(|it| it.1)
         .chain(held.map(|it| it.task.number));
     let troubles = numbers.filter_map(|number| Some((number, batch.task(number)?.trouble())));
-    let stranded = troubles.filter(|(_, it)| it.fruitless >= FRUITLESS_EVICTIONS);
+    let stranded = troubles.filter(|(_, it)| it.unsaved_evictions >= UNSAVED_EVICTIONS);
     let (number, trouble) = stranded.max_by_key(|(number, it)| (it.wasted, *number))?;
     let most = if batch.counts.done == 0 { NOTABLE_EVICTIONS } else { NOTABLE_EVICTIONS * 4 };
-    if trouble.wasted < NOTABLE_WASTE && trouble.fruitless < most {
+    if trouble.wasted < NOTABLE_WASTE && trouble.unsaved_evictions < most {
         return None;
     }
     let cause = format!(
         "{} has been evicted {} times in a row with nothing saved, which has cost {:.2} GPU-hours; \
          its pilots may never live long enough",
         batch.label(number),
-        trouble.fruitless,
+        trouble.unsaved_evictions,
         trouble.wasted.as_secs_f64() / 3600.0
     );
     let class = batch.class_of(number)?;

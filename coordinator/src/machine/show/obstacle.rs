@@ -4,11 +4,11 @@ use scavenge_common::problem::{Problem, ProblemKind};
 #[derive(Clone)]
 pub struct Obstacle {
     pub problem: Problem,
-    pub gravity: Gravity,
+    pub severity: Severity,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Gravity {
+pub enum Severity {
     /// It is in the normal course of things, and calls for no warning.
     Routine,
     Passing,
@@ -16,9 +16,9 @@ pub enum Gravity {
     Final,
 }
 
-impl Gravity {
+impl Severity {
     pub fn of(self, problem: Problem) -> Obstacle {
-        Obstacle { problem, gravity: self }
+        Obstacle { problem, severity: self }
     }
 
     /// For a problem of the pool's.
@@ -33,6 +33,6 @@ impl Obstacle {
     }
 
     pub fn is_final(&self) -> bool {
-        self.gravity == Gravity::Final
+        self.severity == Severity::Final
     }
 }

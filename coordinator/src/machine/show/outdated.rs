@@ -65,7 +65,7 @@ fn older_than_awaited(batch: &Batch) -> Option<Problem> {
 fn left_by_parents(Parts { tasks, lineage, .. }: &Parts, batch: &Batch) -> Option<Problem> {
     let may_add_them = |parent| {
         tasks.batch(parent).is_some_and(|parent| parent.counts.unfinished() > 0)
-            && lineage.heirs_of(parent).contains(&batch.id())
+            && lineage.child_batches_of(parent).contains(&batch.id())
     };
     if batch.totals.stale == 0 || batch.record.keeps_stale || lineage.parents().any(may_add_them) {
         return None;
@@ -90,7 +90,7 @@ pub fn too_quick(batch: &Batch) -> Option<Problem> {
         (due >= seconds(1) && took.saturating_mul(TIMES_QUICKER) < due)
             .then_some((*number, took, due))
     };
-    let suspects = Vec::from_iter(batch.totals.comebacks.iter().filter_map(suspect));
+    let suspects = Vec::from_iter(batch.totals.done_after_eviction.iter().filter_map(suspect));
     let (_, took, due) =
         suspects.first().filter(|_| !has_placeholder(&batch.record.spec.recipe, "out"))?;
     let numbers = Numbers::from_iter(suspects.iter().map(|(number, ..)| number));

@@ -1,7 +1,7 @@
 //! Fleets and their pilots, and why a fleet lacks those that it wants.
 
-use super::obstacle::Gravity::{Final, Passing, Routine};
 use super::obstacle::Obstacle;
+use super::obstacle::Severity::{Final, Passing, Routine};
 use crate::machine::fleets::{Cause, Fleet, Pilot, Presence};
 use crate::machine::parts::Parts;
 use crate::machine::plan::{calls_for, is_served_by};
@@ -9,14 +9,14 @@ use crate::machine::tasks::{Batch, Class};
 use scavenge_common::problem::Problem;
 use scavenge_common::protocol::view::{FleetView, PilotView};
 use scavenge_common::text::spelt_memory;
-use scavenge_deploy::backend::Words;
+use scavenge_deploy::backend::SchedulerInfo;
 use scavenge_deploy::scheduler;
-use scavenge_deploy::types::{Delay, JobState, Outlook, Refusal};
+use scavenge_deploy::types::{Delay, DelayKind, JobState, Refusal};
 
 /// After this many tries, pilots that are rejected or die before connecting are not bad luck.
-const SETBACKS_THAT_END_HOPE: u32 = 3;
+const SETBACKS_THAT_ARE_FINAL: u32 = 3;
 /// These take half a minute.
-const LISTINGS_THAT_END_HOPE: u32 = 4;
+const FAILED_LISTINGS_THAT_ARE_FINAL: u32 = 4;
 
 pub fn fleet_view(parts: &Parts, fleet @ Fleet { record, .. }: &Fleet) -> FleetView {
     let view = |(job, pilot): (_, &Pilot)| PilotView {
@@ -29,7 +29,7 @@ pub fn fleet_view(parts: &Parts, fleet @ Fleet { record, .. }: &Fleet) -> FleetV
         name: record.name.clone(),
         size: record.size,
         arguments: record.spec.arguments.clone(),
-        scheduler: words_of(fleet).name.into(),
+        scheduler: scheduler_of(fleet).name.into(),
         pilots: parts.fleets.pilots().of(&record.name).map(view).collect(),
         unusable: unusable(parts, fleet),
         standby: parts.fleets.pilots().standby_of(&record.name),
@@ -38,8 +38,8 @@ pub fn fleet_view(parts: &Parts, fleet @ Fleet { record, .. }: &Fleet) -> FleetV
     }
 }
 
-fn words_of(fleet: &Fleet) -> &'static Words {
-    scheduler::at(&fleet.record.spec.site).words()
+fn scheduler_of(fleet: &Fleet) -> &'static SchedulerInfo {
+    scheduler::at(&fleet.record.spec.site).info()
 }
 
 fn unusable(parts: &Parts, fleet: &Fleet) -> Option<Problem> {
@@ -48,7 +48,7 @@ fn unusable(parts: &Parts, fleet: &Fleet) -> Option<Problem> {
         return None;
     }
     let Class { batch, options, .. } = classes.next()?;
-    let (name, batch) = (fleet.principal(), batch.name());
+    let (name, batch) = (fleet.primary(), batch.name());
     let place = if name == fleet.name() { "" } else { " in its --fallback" };
     let capacity =
         fleet.shape_for(options.resources.needs).capacity.beside(options.resources.needs);
@@ -96,12 +96,12 @@ pub fn wait_for_a_start(parts: &Parts, fleets: &[&Fleet]) -> Option<Obstacle> {
     let pending =
         |it: &&Fleet| parts.fleets.pilots().of(it.name()).any(|(_, pilot)| pilot.is_pending());
     let fleet = fleets.iter().copied().find(pending)?;
-    let (name, title) = (fleet.name(), words_of(fleet).title);
+    let (name, title) = (fleet.name(), scheduler_of(fleet).title);
     let cause = format!("{title} has yet to start the pilots of fleet {name}");
     Some(match parts.fleets.pilots().of(name).find_map(|(_, pilot)| pilot.delay()) {
-        Some(Delay { reason, outlook, hint }) => {
-            let gravity = if *outlook == Outlook::Lasting { Passing } else { Routine };
-            gravity.because(format!("{cause} ({reason})"), hint)
+        Some(Delay { reason, kind, hint }) => {
+            let severity = if *kind == DelayKind::Lasting { Passing } else { Routine };
+            severity.because(format!("{cause} ({reason})"), hint)
         }
         None => {
             Routine.because(cause, format!("`scavenge pilots list` shows why, once {title} says"))
@@ -112,10 +112,10 @@ pub fn wait_for_a_start(parts: &Parts, fleets: &[&Fleet]) -> Option<Obstacle> {
 /// What keeps the fleet from getting the pilots that it wants.
 pub fn trouble_of(parts: &Parts, fleet: &Fleet) -> Option<Obstacle> {
     let (name, pacing) = (fleet.name(), parts.fleets.schedulers().pacing_of(fleet.name()));
-    let Words { title, lister, .. } = words_of(fleet);
-    let again = format!("run the command again with --fleet {}", fleet.principal());
+    let SchedulerInfo { title, lister, .. } = scheduler_of(fleet);
+    let again = format!("run the command again with --fleet {}", fleet.primary());
     match pacing.and_then(|pacing| pacing.failure.as_ref()) {
-        Some((Refusal::Rejected(words), LISTINGS_THAT_END_HOPE..)) => {
+        Some((Refusal::Rejected(words), FAILED_LISTINGS_THAT_ARE_FINAL..)) => {
             return Some(Final.because(
                 format!("the pilots of fleet {name} cannot be listed:\n{words}"),
                 format!("if the site's {lister} is a wrapper, put {title}'s own first on PATH; then run \
@@ -123,7 +123,7 @@ pub fn trouble_of(parts: &Parts, fleet: &Fleet) -> Option<Obstacle> {
             ));
         }
         Some((refusal, _)) => {
-            let cause = format!("{title} does not answer:\n{}", refusal.words());
+            let cause = format!("{title} does not answer:\n{}", refusal.message());
             return Some(
                 Passing.because(cause, "running tasks go on, and pilots follow when it does"),
             );
@@ -132,13 +132,12 @@ pub fn trouble_of(parts: &Parts, fleet: &Fleet) -> Option<Obstacle> {
     }
     // Those of the fleet's earlier options say nothing of the present ones.
     let wanted = || parts.fleets.pilots().of(name).filter(|(_, pilot)| !pilot.is_being_cancelled());
-    let with = |outlook| {
-        wanted().find_map(|(job, it)| Some((job, it.delay().filter(|it| it.outlook == outlook)?)))
-    };
-    if let Some((_, Delay { reason, hint, .. })) = with(Outlook::Never) {
+    let with =
+        |kind| wanted().find_map(|(job, it)| Some((job, it.delay().filter(|it| it.kind == kind)?)));
+    if let Some((_, Delay { reason, hint, .. })) = with(DelayKind::Never) {
         let cause = format!("the pilots of fleet {name} will never start: {title} says {reason}");
         return Some(Final.because(cause, format!("{hint}; then {again}")));
-    } else if let Some((job, Delay { reason, hint, .. })) = with(Outlook::NeedsAPerson) {
+    } else if let Some((job, Delay { reason, hint, .. })) = with(DelayKind::NeedsAPerson) {
         return Some(
             Passing.because(
                 format!("pilot {job} of fleet {name} is held: {title} says {reason}"),
@@ -147,7 +146,7 @@ pub fn trouble_of(parts: &Parts, fleet: &Fleet) -> Option<Obstacle> {
         );
     }
     let setback = fleet.setback.as_ref()?;
-    let if_repeated = if setback.count >= SETBACKS_THAT_END_HOPE { Final } else { Passing };
+    let if_repeated = if setback.count >= SETBACKS_THAT_ARE_FINAL { Final } else { Passing };
     let has_no_jobs =
         pacing.is_some_and(|pacing| !pacing.has_live_jobs) && wanted().next().is_none();
     Some(match &setback.cause {
@@ -194,14 +193,14 @@ pub fn lack_of_a_standby(fleet: &Fleet) -> Option<Problem> {
     ))
 }
 
-pub fn last_ousting(fleet: &Fleet) -> Option<Problem> {
-    let ((job, delay), title) = (fleet.held.as_ref()?, words_of(fleet).title);
+pub fn last_hold(fleet: &Fleet) -> Option<Problem> {
+    let ((job, delay), title) = (fleet.held.as_ref()?, scheduler_of(fleet).title);
     let cause = format!(
         "pilot {job} of fleet {} was held, and is replaced: {title} says {}",
         fleet.name(),
         delay.reason
     );
-    Some(match fleet.memory_floor.filter(|_| delay.outlook == Outlook::OutOfMemory) {
+    Some(match fleet.memory_floor.filter(|_| delay.kind == DelayKind::OutOfMemory) {
         Some(floor) => {
             Problem::pool(cause, format!("later pilots ask for {}", spelt_memory(floor)))
         }

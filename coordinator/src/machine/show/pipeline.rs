@@ -1,6 +1,6 @@
 //! Why tasks wait for the step before them, in words.
 
-use crate::machine::plan::{Holdup, holdup};
+use crate::machine::plan::{Blocker, blocker};
 use crate::machine::tasks::{Batch, State, Tasks};
 use scavenge_common::problem::{Problem, ProblemKind};
 use scavenge_common::text::{Text, counted};
@@ -10,34 +10,34 @@ const MOST_NAMED: usize = 5;
 
 /// For one task that is held back.
 pub fn reason(tasks: &Tasks, batch: &Batch, number: u32) -> String {
-    match holdup(tasks, batch, number) {
-        Holdup::Pending(other, number) => format!("waits for {}", other.label(number)),
-        Holdup::Ended(other, number) => {
-            format!("waits for {}, which {}", other.label(number), fate(other, number))
+    match blocker(tasks, batch, number) {
+        Blocker::Pending(other, number) => format!("waits for {}", other.label(number)),
+        Blocker::Ended(other, number) => {
+            format!("waits for {}, which {}", other.label(number), how_it_ended(other, number))
         }
-        Holdup::Orphan(other) => {
+        Blocker::Orphan(other) => {
             format!("waits for {}, which has no task for its input", step_before(other))
         }
     }
 }
 
 /// For those of these tasks that are held back, if only the user can let any of them go on.
-pub fn stranding(
+pub fn blocked_by_failure(
     tasks: &Tasks,
     batch: &Batch,
     numbers: impl Iterator<Item = u32>,
 ) -> Option<Problem> {
     let (mut count, mut lines, mut remedies) = (0, Vec::new(), BTreeSet::new());
     for number in numbers {
-        let (mut line, remedy) = match holdup(tasks, batch, number) {
-            Holdup::Pending(..) => return None,
-            Holdup::Ended(other, number) => {
+        let (mut line, remedy) = match blocker(tasks, batch, number) {
+            Blocker::Pending(..) => return None,
+            Blocker::Ended(other, number) => {
                 let error = other.task(number).and_then(|task| task.trouble().error.as_deref());
                 let error =
                     error.map(|it| format!(": {}", it.lines().collect::<Vec<_>>().join(": ")));
                 (error.unwrap_or_default(), format!("`scavenge retry {}`", other.name()))
             }
-            Holdup::Orphan(other) => {
+            Blocker::Orphan(other) => {
                 (String::new(), format!("submitting those inputs to {}", step_before(other)))
             }
         };
@@ -65,7 +65,7 @@ pub fn stranding(
     (count > 0).then(|| Problem::tasks(cause, hint).about(ProblemKind::Awaits))
 }
 
-fn fate(batch: &Batch, number: u32) -> &'static str {
+fn how_it_ended(batch: &Batch, number: u32) -> &'static str {
     if batch.task(number).is_some_and(|it| it.state == State::Failed) {
         "failed"
     } else {

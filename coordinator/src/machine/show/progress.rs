@@ -2,7 +2,7 @@
 
 use super::activity::{count_only_seated, seated, stalls};
 use super::notices::{notices, remarks_on, retired_seats, yielded_gpus};
-use super::obstacle::Gravity;
+use super::obstacle::Severity;
 use super::outdated::{by_inputs, by_options, too_quick};
 use super::waits::Obstacles;
 use crate::machine::numbers::Numbers;
@@ -43,14 +43,14 @@ pub fn progress(parts: &Parts, tasks: &Selection) -> Result<Progress, Problem> {
     }
     let obstacles = Obstacles::of(parts, unfinished.iter().map(|batch| batch.id()));
     progress.remarks.extend(retired_seats(parts).chain(yielded_gpus(parts)));
-    progress.notices = notices(parts, unfinished.into_iter(), &obstacles, Gravity::Passing);
+    progress.notices = notices(parts, unfinished.into_iter(), &obstacles, Severity::Passing);
     if progress.tasks.running + progress.finishing == 0 {
         let dead_ends: Option<Vec<_>> = waiting.iter().map(|it| obstacles.dead_end(it)).collect();
         progress.dead_end = dead_ends.and_then(|mut all| all.pop());
     }
     if progress.tasks.unfinished() == 0 {
-        let heirs = selected.keys().flat_map(|id| parts.lineage.heirs_of(*id));
-        let family: BTreeSet<_> = selected.keys().copied().chain(heirs).collect();
+        let child_batches = selected.keys().flat_map(|id| parts.lineage.child_batches_of(*id));
+        let family: BTreeSet<_> = selected.keys().copied().chain(child_batches).collect();
         for batch in family.into_iter().filter_map(|id| parts.tasks.batch(id)) {
             progress.outdated.extend(by_options(batch).into_iter().chain(by_inputs(parts, batch)));
             progress.outdated.extend(too_quick(batch));

@@ -16,7 +16,7 @@ const ROWS_PER_PAGE: usize = 2000;
 const OUTPUTS_PER_PAGE: usize = 50_000;
 
 #[derive(Clone, Copy)]
-pub struct Detail {
+pub struct RowDetail {
     pub results: bool,
     pub history: bool,
 }
@@ -25,7 +25,7 @@ pub fn page(
     parts: &Parts,
     tasks: &Selection,
     state: Option<TaskState>,
-    detail: Detail,
+    detail: RowDetail,
     after: Option<TaskId>,
 ) -> Result<TaskPage, Problem> {
     let (selected, mut rows) = (select(parts, tasks)?, Vec::new());
@@ -92,7 +92,7 @@ fn row(
     parts: &Parts,
     batch: &Batch,
     number: u32,
-    Detail { results, history }: Detail,
+    RowDetail { results, history }: RowDetail,
     obstacles: &Obstacles,
     reason: Option<String>,
 ) -> Option<TaskView> {
@@ -124,7 +124,7 @@ fn row(
         error: task.trouble().error.clone(),
         reason,
         node: worker.map(|worker| worker.info.node.clone()),
-        usage: (results && task.is_gauged).then(Default::default),
+        usage: (results && task.has_gpu_usage).then(Default::default),
         elapsed,
         stall: stall(parts, batch, number),
         members: batch.class_of(number)?.options.execution.members(),

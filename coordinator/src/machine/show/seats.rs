@@ -1,7 +1,7 @@
 //! Why no worker, present or to come, can seat a class's tasks.
 
-use super::obstacle::Gravity::{Final, Passing};
 use super::obstacle::Obstacle;
+use super::obstacle::Severity::{Final, Passing};
 use super::pilots::{fleets_for, trouble_of, wait_for_a_start};
 use crate::machine::fleets::Fleet;
 use crate::machine::parts::Parts;
@@ -35,7 +35,7 @@ pub fn lack_of_seats(search: &Search, class: Class, ready: &[u32]) -> Option<Obs
         return Some(Final.of(too_few_seats(parts, class)));
     }
     let troubles: Option<Vec<_>> = suitable.iter().map(|it| trouble_of(parts, it)).collect();
-    let trouble = troubles.and_then(|all| all.into_iter().min_by_key(|it| it.gravity));
+    let trouble = troubles.and_then(|all| all.into_iter().min_by_key(|it| it.severity));
     let gathering = || {
         let (size, there) = (class.options.execution.gang?, search.free_seats(class, first));
         (there > 0 && !search.bars_hardware()).then(|| {

@@ -2,7 +2,7 @@
 
 use super::activity::{count_only_seated, seated, stalls};
 use super::notices::{notices, stuck};
-use super::obstacle::Gravity;
+use super::obstacle::Severity;
 use super::pilots::fleet_view;
 use super::waits::Obstacles;
 use super::{advice, failures, outdated};
@@ -28,7 +28,7 @@ pub fn status(parts: &Parts) -> Status {
         fleets: parts.fleets.registry().iter().map(|fleet| fleet_view(parts, fleet)).collect(),
         worker_list: roster.iter().map(worker_view).collect(),
         quarantined: quarantined.collect(),
-        notices: notices(parts, tasks.batches(), &obstacles, Gravity::Routine),
+        notices: notices(parts, tasks.batches(), &obstacles, Severity::Routine),
         gpu_hours: gpu_hours(parts),
         failures: failures::groups(tasks.batches()),
         result_bytes: tasks.batches().map(|batch| batch.totals.output_kib * 1024).sum(),

@@ -1,12 +1,12 @@
 //! A [`Wait`] in words.
 
-use super::obstacle::Gravity::{Final, Passing, Routine};
 use super::obstacle::Obstacle;
+use super::obstacle::Severity::{Final, Passing, Routine};
 use super::pipeline;
 use super::seats::lack_of_seats;
 use crate::machine::parts::Parts;
 use crate::machine::plan::{
-    FRUITLESS_EVICTIONS, Holdup, Place, Search, Wait, batch_wait, can_start, holdup,
+    Blocker, Place, Search, UNSAVED_EVICTIONS, Wait, batch_wait, blocker, can_start,
     reserved_ahead_of,
 };
 use crate::machine::tasks::{Batch, Class, State};
@@ -24,12 +24,12 @@ pub struct Obstacles<'a> {
     search: Search<'a>,
     by_batch: BTreeMap<BatchId, Obstacle>,
     /// For each that waits for others: the last link of that chain.
-    last_links: BTreeMap<BatchId, Link>,
+    last_links: BTreeMap<BatchId, WaitStep>,
 }
 
 /// One batch's wait for another.
 #[derive(Clone)]
-struct Link {
+struct WaitStep {
     waiter: BatchId,
     obstacle: Obstacle,
 }
@@ -62,7 +62,11 @@ impl<'a> Obstacles<'a> {
             .class_of(number)
             .is_some_and(|class| self.wait(class, number) == Some(Wait::StepBefore))
         {
-            return pipeline::stranding(&self.search.parts.tasks, batch, [number].into_iter());
+            return pipeline::blocked_by_failure(
+                &self.search.parts.tasks,
+                batch,
+                [number].into_iter(),
+            );
         }
         self.get(batch).map(|obstacle| obstacle.problem.clone())
     }
@@ -109,7 +113,7 @@ impl<'a> Obstacles<'a> {
             (Some(Wait::Unfit), _) => {
                 "the free seats are about to go, or are set aside after failures or for their owners".into()
             }
-            (Some(Wait::OtherFleet), _) if task.trouble().fruitless >= FRUITLESS_EVICTIONS => {
+            (Some(Wait::OtherFleet), _) if task.trouble().unsaved_evictions >= UNSAVED_EVICTIONS => {
                 "waits for the fallback, as evictions keep it from finishing".into()
             }
             (Some(Wait::OtherFleet), _) => "the free seats are the fallback's".into(),
@@ -197,15 +201,17 @@ impl<'a> Obstacles<'a> {
     /// For a batch whose waiting tasks all wait for the step before.
     fn wait_for_steps(&self, batch: &Batch) -> Option<Obstacle> {
         let tasks = &self.search.parts.tasks;
-        let pending = batch.held_back().find_map(|number| match holdup(tasks, batch, number) {
-            Holdup::Pending(other, _) => Some(other),
+        let pending = batch.held_back().find_map(|number| match blocker(tasks, batch, number) {
+            Blocker::Pending(other, _) => Some(other),
             _ => None,
         });
         let Some(other) = pending else {
-            return Some(Final.of(pipeline::stranding(tasks, batch, batch.held_back())?));
+            return Some(Final.of(pipeline::blocked_by_failure(tasks, batch, batch.held_back())?));
         };
-        let mut theirs =
-            self.get(other).filter(|it| other.counts.running == 0 && it.gravity > Routine)?.clone();
+        let mut theirs = self
+            .get(other)
+            .filter(|it| other.counts.running == 0 && it.severity > Routine)?
+            .clone();
         theirs
             .problem
             .cause
@@ -217,7 +223,7 @@ impl<'a> Obstacles<'a> {
     fn wait_for(&mut self, batch: &Batch, others: &[BatchId]) -> Option<Obstacle> {
         let others = others.iter().filter_map(|id| self.search.parts.tasks.batch(*id));
         let links = others.map(|other| (other, self.last_link(batch, other)));
-        let (next, last) = links.max_by_key(|(_, link)| link.obstacle.gravity)?;
+        let (next, last) = links.max_by_key(|(_, link)| link.obstacle.severity)?;
         let mut obstacle = last.obstacle.clone();
         if last.waiter != batch.id() {
             let gap = if last.waiter == next.id() { "" } else { "in the end " };
@@ -228,7 +234,7 @@ impl<'a> Obstacles<'a> {
         Some(obstacle)
     }
 
-    fn last_link(&self, waiter: &Batch, other: &Batch) -> Link {
+    fn last_link(&self, waiter: &Batch, other: &Batch) -> WaitStep {
         let (name, counts) = (other.name(), other.counts);
         let cause = format!("{} waits for batch {name}", waiter.name());
         let further = self.last_links.get(&other.id());
@@ -254,12 +260,12 @@ impl<'a> Obstacles<'a> {
             }
             _ => Routine.because(cause, "it starts when that one is done"),
         };
-        Link { waiter: waiter.id(), obstacle }
+        WaitStep { waiter: waiter.id(), obstacle }
     }
 }
 
 fn pause_of(batch: &Batch) -> Problem {
-    if let Some(cause) = &batch.record.breakdown {
+    if let Some(cause) = &batch.record.container_failure {
         return Problem::tasks(
             format!("batch {} is paused, as its container cannot start: {cause}", batch.name()),
             "if a module provides the runtime, add --setup 'module load apptainer'; then run the \

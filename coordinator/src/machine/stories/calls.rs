@@ -1,5 +1,5 @@
 use super::*;
-use scavenge_deploy::types::{Delay, Outlook};
+use scavenge_deploy::types::{Delay, DelayKind};
 
 impl Story {
     fn listings(&self) -> usize {
@@ -69,11 +69,7 @@ fn pilots_held_after_a_failed_launch_are_replaced_and_the_standby_stays() {
     let mut story = Story::with(9, Options::default(), 4, healing());
     story.work_for(seconds(5), &[0]);
     let (reason, hint) = ("launch failed requeued held".into(), String::new());
-    story.jobs[2..].fill(JobState::Pending(Some(Delay {
-        reason,
-        outlook: Outlook::Spoiled,
-        hint,
-    })));
+    story.jobs[2..].fill(JobState::Pending(Some(Delay { reason, kind: DelayKind::Spoiled, hint })));
     story.work_for(seconds(85), &[0]);
     // They count as one try, so the next follows after the first pause.
     assert_eq!(story.live_jobs(), [0, 1, 5]);

@@ -21,7 +21,7 @@ use scavenge_common::seats::Capacity;
 use scavenge_common::spec::{BatchSpec, Options, Recipe};
 use scavenge_common::time::seconds;
 use scavenge_common::verdict::{Eviction, Verdict};
-use scavenge_deploy::types::{JobEnd, JobState, ListedJob, Listing, Order, Refusal};
+use scavenge_deploy::types::{JobEnd, JobState, ListedJob, Listing, PilotOrder, Refusal};
 use std::collections::BTreeMap;
 
 const ONE_GPU: Capacity = Capacity { gpus: 1, cpus: 1, slots: None, memory: None };
@@ -138,7 +138,7 @@ impl Story {
                 return Outcome::Submitted(Ok(next));
             }
             Call::List => {
-                let listed = |((job, state), order): ((u64, &JobState), &Order)| ListedJob {
+                let listed = |((job, state), order): ((u64, &JobState), &PilotOrder)| ListedJob {
                     job: JobId(job),
                     fleet: order.fleet.clone(),
                     state: state.clone(),
@@ -177,7 +177,7 @@ impl Story {
     }
 
     /// That of job `n` is at index `n`.
-    fn orders(&self) -> Vec<&Order> {
+    fn orders(&self) -> Vec<&PilotOrder> {
         let orders = self
             .calls
             .iter()

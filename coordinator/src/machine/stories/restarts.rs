@@ -2,7 +2,7 @@
 
 use super::*;
 use scavenge_common::protocol::worker::ToWorker;
-use scavenge_deploy::types::{Delay, Outlook};
+use scavenge_deploy::types::{Delay, DelayKind};
 
 /// A worker of job 0 is heard from, whose id is the number of the job's earlier starts.
 fn beat(story: &mut Story, restarts: u32, warned: bool) {
@@ -44,7 +44,7 @@ fn a_job_that_waits_for_a_person_after_it_ran_frees_its_task_and_keeps_its_place
     let mut story = Story::new(1, None);
     beat(&mut story, 0, false);
     let (reason, hint) = ("by a person".into(), String::new());
-    story.jobs[0] = JobState::Pending(Some(Delay { reason, outlook: Outlook::NeedsAPerson, hint }));
+    story.jobs[0] = JobState::Pending(Some(Delay { reason, kind: DelayKind::NeedsAPerson, hint }));
     story.requeued.push(JobId(0));
     story.apply(Event::LinkLost(WorkerId(0)));
     story.pass(seconds(5));
@@ -73,7 +73,7 @@ fn a_pilot_that_is_held_for_memory_makes_way_for_one_twice_as_large() {
     let mut story = Story::with(1, Options::default(), 1, spec);
     beat(&mut story, 0, false);
     let (reason, hint) = ("too much".into(), String::new());
-    story.jobs[0] = JobState::Pending(Some(Delay { reason, outlook: Outlook::OutOfMemory, hint }));
+    story.jobs[0] = JobState::Pending(Some(Delay { reason, kind: DelayKind::OutOfMemory, hint }));
     story.requeued.push(JobId(0));
     story.apply(Event::LinkLost(WorkerId(0)));
     story.pass(seconds(15));
@@ -88,7 +88,7 @@ fn a_pilot_that_is_held_for_memory_makes_way_for_one_twice_as_large() {
 #[test]
 fn pilots_that_are_held_before_they_connect_come_to_an_end() {
     let mut story = Story::new(1, None);
-    let held = Delay { reason: "policy".into(), outlook: Outlook::Held, hint: String::new() };
+    let held = Delay { reason: "policy".into(), kind: DelayKind::Held, hint: String::new() };
     for _ in 0..600 {
         story.pass(seconds(1));
         let fresh = story.jobs.iter_mut().filter(|it| **it == JobState::Pending(None));

@@ -3,7 +3,7 @@
 use super::batch::Batch;
 use super::change::{Change, Moved};
 use super::class::{Class, ClassId};
-use super::groups::Target;
+use super::groups::OptionsTarget;
 use super::record::BatchChange;
 use super::task::{Hold, Task};
 use crate::machine::effects::{Effect, Outbox};
@@ -103,7 +103,7 @@ impl Tasks {
     pub fn define(
         &mut self,
         spec: BatchSpec,
-        target: &Target,
+        target: &OptionsTarget,
         now: Timestamp,
         out: &mut Outbox,
     ) -> BatchId {

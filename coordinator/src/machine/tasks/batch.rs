@@ -1,11 +1,11 @@
 //! One batch in memory: its inputs, its tasks, and what is derived from them.
 
 use super::change::{Change, Moved};
-use super::classes::{Classes, Traits, given};
+use super::classes::{ClassKey, Classes, given};
 use super::inputs::Inputs;
 use super::line::Rank;
 use super::pace::Pace;
-use super::peak_usage::Appetite;
+use super::peak_usage::PeakUsage;
 use super::record::BatchChange;
 use super::task::{State, Task};
 use crate::machine::format::{BatchRecord, Turn};
@@ -34,7 +34,7 @@ pub struct Batch {
     /// How many of those are waiting.
     held_back: u64,
     pub pace: Pace,
-    pub appetite: Appetite,
+    pub peak_usage: PeakUsage,
 }
 
 /// Sums over a batch's tasks.
@@ -51,14 +51,14 @@ pub struct Totals {
     pub stale: u64,
     pub attempts: u64,
     /// Done tasks that were evicted first, and left nothing in the pool.
-    pub comebacks: BTreeSet<u32>,
+    pub done_after_eviction: BTreeSet<u32>,
 }
 
 impl Batch {
     pub(super) fn new(record: BatchRecord) -> Self {
-        let (inputs, tasks, counts, totals, held, held_back, pace, appetite) = Default::default();
+        let (inputs, tasks, counts, totals, held, held_back, pace, peak_usage) = Default::default();
         let classes = Classes::new(&record);
-        Self { record, inputs, tasks, counts, totals, classes, held, held_back, pace, appetite }
+        Self { record, inputs, tasks, counts, totals, classes, held, held_back, pace, peak_usage }
     }
 
     pub fn id(&self) -> BatchId {
@@ -145,7 +145,7 @@ impl Batch {
     pub fn is_paused(&self) -> bool {
         let failed = self.counts.failed.saturating_sub(self.record.forgiven);
         match self.spec().caps.max_failures {
-            _ if self.record.breakdown.is_some() => true,
+            _ if self.record.container_failure.is_some() => true,
             Some(0) => false,
             Some(most) => failed >= u64::from(most),
             None => failed >= FAILURES_THAT_PAUSE && !self.has_worked(),
@@ -161,13 +161,14 @@ impl Batch {
 
     /// Keeps the classes and the measures in step with the record.
     pub(super) fn change_record(&mut self, change: BatchChange) {
-        let classifiers =
-            |it: &BatchRecord| (it.spec.options.clone(), it.groups.clone(), it.lessons.clone());
+        let classifiers = |it: &BatchRecord| {
+            (it.spec.options.clone(), it.groups.clone(), it.learned_memory.clone())
+        };
         let (before, spec) = (classifiers(&self.record), self.record.spec.clone());
         self.record.apply(change, self.counts);
         if spec.recipe != self.spec().recipe {
             self.pace.forget_durations();
-            self.appetite = Default::default();
+            self.peak_usage = Default::default();
         }
         if before != classifiers(&self.record) {
             (self.classes, self.held_back) = (Classes::new(&self.record), 0);
@@ -187,7 +188,7 @@ impl Batch {
         };
         (first..=last_apart).for_each(|number| self.sort(number, true));
         if last_apart < last {
-            let members = self.classes.members(&self.record, Traits::default());
+            let members = self.classes.members(&self.record, ClassKey::default());
             members.counts.waiting += u64::from(last - last_apart);
             members.line.add_fresh(last_apart + 1..=last);
         }
@@ -196,11 +197,11 @@ impl Batch {
     /// Puts a task into its class and its place in line, or takes it out.
     fn sort(&mut self, number: u32, joins: bool) {
         let Some(task) = self.task(number) else { return };
-        let traits = self.classes.traits(&self.record, &self.inputs, number, task);
+        let class_key = self.classes.class_key(&self.record, &self.inputs, number, task);
         let turn = if let State::Waiting(turn) = task.state { Some(turn) } else { None };
         let (state, saved, is_held) =
             (task.shown_state(), task.trouble().saved, self.is_held(number));
-        let members = self.classes.members(&self.record, traits);
+        let members = self.classes.members(&self.record, class_key);
         let count = |sum: &mut u64| if joins { *sum += 1 } else { *sum -= 1 };
         count(members.counts.of(state));
         match turn {
@@ -227,10 +228,13 @@ impl Batch {
         match &change {
             Change::Accept(report, _) => {
                 self.pace.learn_duration(report.took);
-                self.appetite.learn(report);
+                self.peak_usage.learn(report);
             }
             Change::End(ending) => {
-                ending.teaches().into_iter().for_each(|took| self.pace.learn_duration(took));
+                ending
+                    .duration_sample()
+                    .into_iter()
+                    .for_each(|took| self.pace.learn_duration(took));
             }
             _ => {}
         }
@@ -263,9 +267,9 @@ impl Batch {
         self.totals.count(task, |sum, own| *sum += own);
         match task.outcome() {
             Some(left) if task.cut_off_ms > 0 && !(left.has_output || left.has_result) => {
-                self.totals.comebacks.insert(number)
+                self.totals.done_after_eviction.insert(number)
             }
-            _ => self.totals.comebacks.remove(&number),
+            _ => self.totals.done_after_eviction.remove(&number),
         };
         self.sort(number, true);
         Some(result)

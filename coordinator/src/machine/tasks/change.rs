@@ -1,7 +1,7 @@
 //! The one function that changes a task.
 
 use super::ending::Ending;
-use super::task::{Crew, Hold, Outcome, Run, State, Task};
+use super::task::{Hold, Outcome, Run, RunKind, State, Task};
 use crate::machine::format::{Action, Gang, MemberEnd, PastSeat, Racer, Trouble, Turn, WorkerSeat};
 use scavenge_common::ids::WorkerId;
 use scavenge_common::output::kibibytes;
@@ -147,7 +147,8 @@ impl Task {
                 self.is_held(attempt) || self.can_readopt(attempt)
             }
             Change::NoteProgress(attempt) => {
-                self.is_held(*attempt) && self.trouble().losses + self.trouble().fruitless > 0
+                self.is_held(*attempt)
+                    && self.trouble().losses + self.trouble().unsaved_evictions > 0
             }
             Change::NoteGone(attempt) => self.attempts.may_live(*attempt),
             Change::Publish { .. } => matches!(self.state, State::Publishing(_)),
@@ -198,7 +199,7 @@ impl Task {
             }
             Change::EndMember(end) => self.in_gang(|gang| gang.end_member(*end)),
             Change::NoteProgress(_) => self.forgive_losses(),
-            Change::NoteGauged => self.is_gauged = true,
+            Change::NoteGauged => self.has_gpu_usage = true,
             Change::Accept(report, made) => (moved, self.made) = (self.accept(report), made),
             Change::End(ending) => moved = self.end(&ending),
             Change::NoteGone(attempt) => self.attempts.note_gone(attempt),
@@ -217,7 +218,7 @@ impl Task {
             Change::Requeue => {
                 self.state = State::Waiting(Turn::Fresh);
                 let Trouble { suspect_files, job, .. } = *self.trouble.take().unwrap_or_default();
-                self.note_doubts(suspect_files);
+                self.note_suspect_files(suspect_files);
                 job.into_iter().for_each(|past| self.trouble_mut().job = Some(past));
             }
             Change::ForgetTimeNeeded => self.trouble_mut().needs_time = None,
@@ -272,7 +273,7 @@ impl Task {
 
     fn in_gang(&mut self, change: impl FnOnce(&mut Gang)) {
         if let State::Running(run) = &mut self.state
-            && let Crew::Gang(gang) = &mut run.crew
+            && let RunKind::Gang(gang) = &mut run.kind
         {
             change(gang);
         }
@@ -352,11 +353,11 @@ impl Task {
 }
 
 fn running_alone(seat: WorkerSeat, since: Timestamp) -> State {
-    State::Running(Box::new(Run { since, crew: Crew::Alone(seat) }))
+    State::Running(Box::new(Run { since, kind: RunKind::Alone(seat) }))
 }
 
 fn racing(racers: Vec<Racer>) -> State {
-    State::Running(Box::new(Run { since: racers[0].since, crew: Crew::Race(racers) }))
+    State::Running(Box::new(Run { since: racers[0].since, kind: RunKind::Race(racers) }))
 }
 
 #[cfg(test)]
@@ -414,7 +415,7 @@ mod tests {
     fn race() -> Task {
         let (mut task, options) = (Task::default(), Options::default());
         let seat = |worker| WorkerSeat(WorkerId(worker), Seat::default());
-        let run = Run { since: NOW, crew: Crew::Alone(seat(1)) };
+        let run = Run { since: NOW, kind: RunKind::Alone(seat(1)) };
         task.apply(Change::Start { run, options: &options, works_in_place: false }, 0);
         task.apply(Change::StartCopy { seat: seat(2), now: NOW }, 1);
         task
@@ -429,8 +430,8 @@ mod tests {
             is_gone: !has_stuck_processes,
             is_excused: false,
             has_filled_the_disk: false,
-            relief: None,
-            turn_of_a_remnant: Turn::First,
+            oom_remedy: None,
+            turn_after_a_save: Turn::First,
             lifetime: None,
             now: NOW,
         };
@@ -442,7 +443,7 @@ mod tests {
         let mut task = race();
         assert_eq!(evict(&mut task, 2, true).killed, []);
         assert!(task.accepts(1) && task.is_held(1));
-        assert_eq!((task.era, task.trouble().fruitless), (0, 0));
+        assert_eq!((task.era, task.trouble().unsaved_evictions), (0, 0));
         evict(&mut task, 1, false);
         assert!(task.is_waiting() && !task.can_readopt(2));
     }

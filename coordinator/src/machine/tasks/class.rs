@@ -75,8 +75,9 @@ impl Batch {
     }
 
     pub fn class_of(&self, number: u32) -> Option<Class<'_>> {
-        let traits = self.classes.traits(&self.record, &self.inputs, number, self.task(number)?);
-        self.class_at(self.classes.position(&traits)?)
+        let class_key =
+            self.classes.class_key(&self.record, &self.inputs, number, self.task(number)?);
+        self.class_at(self.classes.position(&class_key)?)
     }
 
     /// Whether any of its tasks waits out the pause before a retry.

@@ -19,11 +19,11 @@ pub struct Classes {
     /// For each task in one, the position of its group in the batch's record.
     groups: RangeMapBlaze<u32, usize>,
     all: Vec<Members>,
-    index: BTreeMap<Traits, usize>,
+    index: BTreeMap<ClassKey, usize>,
 }
 
 pub struct Members {
-    pub traits: Traits,
+    pub class_key: ClassKey,
     pub options: Arc<Options>,
     /// Whether those are just the limits of the batch's spec.
     pub is_plain: bool,
@@ -33,7 +33,7 @@ pub struct Members {
 
 /// All that sets a task's limits apart.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Traits {
+pub struct ClassKey {
     pub group: Option<usize>,
     pub cells: Cells,
     learned: Learned,
@@ -57,13 +57,13 @@ impl Classes {
         self.groups.get(number).copied()
     }
 
-    pub(super) fn traits(
+    pub(super) fn class_key(
         &self,
         record: &BatchRecord,
         inputs: &Inputs,
         number: u32,
         task: &Task,
-    ) -> Traits {
+    ) -> ClassKey {
         let group = self.group_of(number);
         let given = given(record, group);
         let row = if given.resources.columns.is_empty() { None } else { inputs.get(number) };
@@ -73,20 +73,20 @@ impl Classes {
         let would_lose =
             given.saving.checkpoint.is_none() && (warning.is_some() || !given.saving.resumes());
         let old_checkpoint = (would_lose && task.has_checkpoint()).then_some(warning);
-        Traits { group, cells, learned: task.trouble().learned, old_checkpoint }
+        ClassKey { group, cells, learned: task.trouble().learned, old_checkpoint }
     }
 
-    pub(super) fn position(&self, traits: &Traits) -> Option<usize> {
-        self.index.get(traits).copied()
+    pub(super) fn position(&self, class_key: &ClassKey) -> Option<usize> {
+        self.index.get(class_key).copied()
     }
 
     /// Makes the class if it is new.
-    pub(super) fn members(&mut self, record: &BatchRecord, traits: Traits) -> &mut Members {
-        let position = *self.index.entry(traits).or_insert_with(|| {
-            let options = options_of(record, traits);
+    pub(super) fn members(&mut self, record: &BatchRecord, class_key: ClassKey) -> &mut Members {
+        let position = *self.index.entry(class_key).or_insert_with(|| {
+            let options = options_of(record, class_key);
             let (is_plain, counts, line) =
                 (options == record.spec.options, Counts::default(), Line::default());
-            self.all.push(Members { traits, options: options.into(), is_plain, counts, line });
+            self.all.push(Members { class_key, options: options.into(), is_plain, counts, line });
             self.all.len() - 1
         });
         &mut self.all[position]
@@ -98,15 +98,16 @@ pub fn given(record: &BatchRecord, group: Option<usize>) -> &Options {
     group.and_then(|at| record.groups.get(at)).map_or(&record.spec.options, |it| &it.options)
 }
 
-fn options_of(record: &BatchRecord, traits: Traits) -> Options {
-    let mut options = given(record, traits.group).clone();
-    options.resources.fill(traits.cells);
-    let lessons = record.lessons.iter().filter(|it| it.stated == options.resources.needs.memory);
+fn options_of(record: &BatchRecord, class_key: ClassKey) -> Options {
+    let mut options = given(record, class_key.group).clone();
+    options.resources.fill(class_key.cells);
+    let learned_memory =
+        record.learned_memory.iter().filter(|it| it.stated == options.resources.needs.memory);
     options.resources.needs = options
         .resources
         .needs
-        .knowing(lessons.map(|it| it.learned).fold(traits.learned, Learned::and));
-    if let Some(checkpoint) = traits.old_checkpoint {
+        .knowing(learned_memory.map(|it| it.learned).fold(class_key.learned, Learned::and));
+    if let Some(checkpoint) = class_key.old_checkpoint {
         (options.saving.checkpoint, options.saving.has_old_checkpoint) = (checkpoint, true);
     }
     options

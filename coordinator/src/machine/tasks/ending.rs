@@ -11,7 +11,7 @@ use scavenge_common::verdict::{Eviction, Failure, MemoryShortage, Verdict};
 use std::time::Duration;
 
 const LOSSES_THAT_FAIL: u32 = 10;
-const FILLINGS_THAT_FAIL: u32 = 3;
+const DISK_FILLS_THAT_FAIL: u32 = 3;
 const UNCHANGED_THAT_FAIL: u32 = 10;
 /// Without a checkpoint folder we cannot see progress, so we are slower to deny it.
 const UNSEEN_THAT_FAIL: u32 = 100;
@@ -31,9 +31,9 @@ pub struct Ending<'a> {
     /// It found the disk full, and its own output is the likely cause.
     pub has_filled_the_disk: bool,
     /// If it ran out of memory: what would let it do better, or else what the user can do.
-    pub relief: Option<Result<Learned, &'static str>>,
+    pub oom_remedy: Option<Result<Learned, &'static str>>,
     /// Its place in line if it was evicted, and has saved.
-    pub turn_of_a_remnant: Turn,
+    pub turn_after_a_save: Turn,
     /// Of its worker.
     pub lifetime: Option<Duration>,
     pub now: Timestamp,
@@ -57,7 +57,7 @@ impl Ending<'_> {
         if report.summary.peak_memory > 0 {
             task.peak_memory = report.summary.peak_memory;
         }
-        task.note_doubts(report.summary.suspect_files.clone());
+        task.note_suspect_files(report.summary.suspect_files.clone());
         if self.spec.is_job_script() && report.verdict != Verdict::Unstarted {
             self.remember_job(task);
         }
@@ -89,7 +89,7 @@ impl Ending<'_> {
         let words = last_lines(&self.report.log_tail, 4);
         let trouble = task.trouble_mut();
         trouble.spent += 1;
-        let cause = match (self.report.summary.shortage, self.relief) {
+        let cause = match (self.report.summary.shortage, self.oom_remedy) {
             (Some(shortage), Some(Err(remedy))) => format!("{shortage}; {remedy}"),
             _ => failure.to_string(),
         };
@@ -113,21 +113,21 @@ impl Ending<'_> {
     }
 
     fn next_turn(&self, task: &mut Task) -> Result<Turn, Failure> {
-        if let Some(Ok(learned)) = self.relief {
+        if let Some(Ok(learned)) = self.oom_remedy {
             task.trouble_mut().learned = task.trouble().learned.and(learned);
             return Ok(Turn::First);
         }
         match &self.report.verdict {
             Verdict::Failed(failure) if !self.is_excused => return Err(failure.clone()),
             Verdict::Failed(_) | Verdict::Done => {}
-            Verdict::DiskFull => return self.count_filling(task),
+            Verdict::DiskFull => return self.count_disk_fill(task),
             Verdict::Unstarted => task.tally.unstarted += 1,
             Verdict::Evicted(why) => {
                 self.count_eviction(task, *why)?;
                 if task.has_checkpoint() && !self.report.summary.saved_nothing {
                     let saved = &mut task.trouble_mut().saved;
                     *saved = saved.saturating_add(self.report.took);
-                    return Ok(self.turn_of_a_remnant);
+                    return Ok(self.turn_after_a_save);
                 }
             }
             Verdict::NextRound => {
@@ -148,13 +148,13 @@ impl Ending<'_> {
         Ok(Turn::First)
     }
 
-    fn count_filling(&self, task: &mut Task) -> Result<Turn, Failure> {
+    fn count_disk_fill(&self, task: &mut Task) -> Result<Turn, Failure> {
         let (trouble, bytes) = (task.trouble_mut(), self.report.summary.output_bytes);
-        trouble.fillings = if self.has_filled_the_disk { trouble.fillings + 1 } else { 0 };
-        match trouble.fillings {
+        trouble.disk_fills = if self.has_filled_the_disk { trouble.disk_fills + 1 } else { 0 };
+        match trouble.disk_fills {
             0 if self.report.resumable => Ok(Turn::First),
             // Other tasks get their turn before it fills the disk again.
-            0..FILLINGS_THAT_FAIL => Ok(Turn::Back(self.now)),
+            0..DISK_FILLS_THAT_FAIL => Ok(Turn::Back(self.now)),
             _ => Err(Failure::TooLarge(bytes)),
         }
     }
@@ -196,11 +196,11 @@ impl Ending<'_> {
         let (report, trouble) = (self.report, task.trouble_mut());
         let has_saved = self.options.saving.resumes() && !report.summary.saved_nothing;
         if self.is_gone && (has_saved || self.spec.saves_in_place()) {
-            (trouble.fruitless, trouble.wasted) = Default::default();
+            (trouble.unsaved_evictions, trouble.wasted) = Default::default();
         } else {
             let gpus = report.seat.gpus() * f64::from(self.options.execution.members());
             let wasted = Duration::try_from_secs_f64(report.took.as_secs_f64() * gpus);
-            trouble.fruitless += 1;
+            trouble.unsaved_evictions += 1;
             trouble.wasted = trouble.wasted.saturating_add(wasted.unwrap_or_default());
         }
     }
@@ -239,7 +239,7 @@ impl Ending<'_> {
     }
 
     /// What this says of how long the batch's attempts take.
-    pub fn teaches(&self) -> Option<Duration> {
+    pub fn duration_sample(&self) -> Option<Duration> {
         match self.report.verdict {
             Verdict::NextRound => Some(self.report.took),
             Verdict::Evicted(Eviction::TimeLimit) if self.options.saving.checkpoint.is_none() => {

@@ -5,7 +5,7 @@ use crate::machine::numbers::Numbers;
 use scavenge_common::spec::Options;
 
 /// The tasks that a submission gives its options to.
-pub enum Target {
+pub enum OptionsTarget {
     /// With `keeps_homes`, each task goes on running where it did.
     Batch {
         keeps_homes: bool,
@@ -13,7 +13,7 @@ pub enum Target {
     Only(Numbers),
 }
 
-impl Target {
+impl OptionsTarget {
     /// What a targeted task with the `old` options gets from a command with the `new`, in a batch
     /// whose other tasks have the `usual`.
     pub fn outcome(&self, old: &Options, new: &Options, usual: &Options) -> Options {

@@ -1,7 +1,7 @@
 //! Which attempts have lost work that the user should hear of.
 
 use super::class::Class;
-use crate::machine::format::{Loss, Told};
+use crate::machine::format::{Loss, WarningMethod};
 use scavenge_common::protocol::activity::Activity;
 use scavenge_common::protocol::worker::Report;
 use scavenge_common::time::seconds;
@@ -26,8 +26,10 @@ impl Loss {
             _ => false,
         };
         let saved_nothing = report.summary.saved_nothing || !options.saving.resumes();
-        let warning =
-            options.saving.checkpoint.map(|it| it.signal.map_or(Told::ByFile, Told::BySignal));
+        let warning = options
+            .saving
+            .checkpoint
+            .map(|it| it.signal.map_or(WarningMethod::ByFile, WarningMethod::BySignal));
         let is_silent = report.verdict == Verdict::Evicted(Eviction::Lost);
         // What a job script has saved is out of our sight.
         let is_worth_a_word =

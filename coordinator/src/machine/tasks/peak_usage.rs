@@ -3,22 +3,22 @@
 use scavenge_common::protocol::worker::Report;
 
 #[derive(Default)]
-pub struct Appetite {
+pub struct PeakUsage {
     /// In MiB.
-    pub memory: Most,
+    pub memory: Peak,
     /// In bytes.
-    pub gpu_memory: Most,
+    pub gpu_memory: Peak,
     /// In percent of a card.
-    pub utilisation: Most,
+    pub utilisation: Peak,
 }
 
 #[derive(Default)]
-pub struct Most {
+pub struct Peak {
     value: u64,
     tasks: u64,
 }
 
-impl Appetite {
+impl PeakUsage {
     pub(super) fn learn(&mut self, report: &Report) {
         self.memory.note(Some(report.summary.peak_memory.into()).filter(|peak| *peak > 0));
         // On a shared card, the utilisation is not the task's own.
@@ -29,7 +29,7 @@ impl Appetite {
     }
 }
 
-impl Most {
+impl Peak {
     /// Once enough tasks have shown it.
     pub fn get(&self) -> Option<u64> {
         (self.tasks >= 3).then_some(self.value)

@@ -1,7 +1,7 @@
 //! The one function that changes a batch's record.
 
-use super::groups::Target;
-use crate::machine::format::{BatchRecord, Goal, Lesson, Loss, Occasion};
+use super::groups::OptionsTarget;
+use crate::machine::format::{BatchRecord, Goal, LearnedMemory, Loss, NotifyReason};
 use scavenge_common::ids::Name;
 use scavenge_common::problem::Problem;
 use scavenge_common::protocol::client::OnChange;
@@ -11,12 +11,12 @@ use scavenge_common::spec::{BatchSpec, Home};
 use std::sync::Arc;
 
 /// With no success among them, this many tasks that did not fit alone speak for all.
-const MISFITS_THAT_SPEAK_FOR_ALL: u32 = 3;
+const MISFITS_THAT_HOLD_FOR_ALL: u32 = 3;
 
 /// What can happen to a batch as a whole.
 pub enum BatchChange<'a> {
     /// A submission gives this spec to the tasks that it targets.
-    Define(Box<BatchSpec>, &'a Target),
+    Define(Box<BatchSpec>, &'a OptionsTarget),
     /// The user accepts its results as they are, and these tasks that were done suspiciously soon.
     KeepDone {
         trusted: Vec<u32>,
@@ -44,7 +44,7 @@ pub enum BatchChange<'a> {
     NoteRefusal(Problem),
     /// Its container starts nowhere.
     NoteContainerError(String),
-    NoteNotified(Occasion),
+    NoteNotified(NotifyReason),
     /// A task that stated this much memory has run out of it beside others.
     NoteCrowding {
         stated: Option<u32>,
@@ -84,8 +84,8 @@ impl BatchRecord {
             BatchChange::Forgive => {
                 (self.forgiven, self.done_before) =
                     (counts.failed, self.done_before.min(counts.done));
-                (self.refusal, self.breakdown, self.loss) = (None, None, None);
-                self.notified.take_if(|it| matches!(it, Occasion::NeedsAPerson { .. }));
+                (self.refusal, self.container_failure, self.loss) = (None, None, None);
+                self.notified.take_if(|it| matches!(it, NotifyReason::NeedsAPerson { .. }));
             }
             BatchChange::Adopt => (self.is_adopted, self.may_change) = (true, false),
             BatchChange::FollowParent { on_change, from, to } => {
@@ -105,17 +105,18 @@ impl BatchRecord {
             }
             BatchChange::NoteNewInputs(from) => self.eras.note_new_inputs(from),
             BatchChange::NoteRefusal(problem) => self.refusal = Some(problem),
-            BatchChange::NoteContainerError(cause) => self.breakdown = Some(cause),
-            BatchChange::NoteNotified(occasion) => self.notified = Some(occasion),
+            BatchChange::NoteContainerError(cause) => self.container_failure = Some(cause),
+            BatchChange::NoteNotified(reason) => self.notified = Some(reason),
             BatchChange::NoteCrowding { stated, fair_share } => {
-                let known = &mut self.lesson(stated).learned;
+                let known = &mut self.learned_memory(stated).learned;
                 known.likely_memory = known.likely_memory.max(fair_share);
             }
             BatchChange::NoteMisfit { stated, learned } if counts.done <= self.done_before => {
-                let lesson = self.lesson(stated);
-                lesson.misfits += 1;
-                if lesson.misfits >= MISFITS_THAT_SPEAK_FOR_ALL {
-                    (lesson.learned, lesson.misfits) = (lesson.learned.and(learned), 0);
+                let learned_memory = self.learned_memory(stated);
+                learned_memory.misfits += 1;
+                if learned_memory.misfits >= MISFITS_THAT_HOLD_FOR_ALL {
+                    (learned_memory.learned, learned_memory.misfits) =
+                        (learned_memory.learned.and(learned), 0);
                 }
             }
             BatchChange::NoteMisfit { .. } => {}
@@ -124,13 +125,13 @@ impl BatchRecord {
         }
     }
 
-    fn define(&mut self, given: BatchSpec, target: &Target, counts: Counts) {
+    fn define(&mut self, given: BatchSpec, target: &OptionsTarget, counts: Counts) {
         let snapshot = given.recipe.snapshot.clone();
         self.snapshots.extend(snapshot.filter(|name| !self.snapshots.contains(name)));
         self.groups = target.groups(self, &given.options);
         let mut spec = match target {
-            Target::Batch { .. } => given.clone(),
-            Target::Only(_) => BatchSpec::clone(&self.spec),
+            OptionsTarget::Batch { .. } => given.clone(),
+            OptionsTarget::Only(_) => BatchSpec::clone(&self.spec),
         };
         // These serve the tasks that it already has too.
         spec.attachments = self.spec.attachments.clone();
@@ -139,7 +140,7 @@ impl BatchRecord {
             self.done_before = counts.done;
         }
         if self.spec.recipe != spec.recipe || self.spec.options.home != spec.options.home {
-            self.lessons.clear();
+            self.learned_memory.clear();
         }
         let goal = Goal::of(&self.spec.options);
         if goal != Goal::of(&spec.options) {
@@ -150,11 +151,12 @@ impl BatchRecord {
         }
     }
 
-    fn lesson(&mut self, stated: Option<u32>) -> &mut Lesson {
-        let at = self.lessons.iter().position(|it| it.stated == stated).unwrap_or_else(|| {
-            self.lessons.push(Lesson { stated, ..Lesson::default() });
-            self.lessons.len() - 1
-        });
-        &mut self.lessons[at]
+    fn learned_memory(&mut self, stated: Option<u32>) -> &mut LearnedMemory {
+        let at =
+            self.learned_memory.iter().position(|it| it.stated == stated).unwrap_or_else(|| {
+                self.learned_memory.push(LearnedMemory { stated, ..LearnedMemory::default() });
+                self.learned_memory.len() - 1
+            });
+        &mut self.learned_memory[at]
     }
 }

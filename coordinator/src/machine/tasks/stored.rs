@@ -1,7 +1,7 @@
 //! A task to and from its form on disk.
 
 use super::attempts::Attempts;
-use super::task::{Crew, Outcome, Run, State, Tally, Task};
+use super::task::{Outcome, Run, RunKind, State, Tally, Task};
 use crate::machine::format::{StoredRun, StoredState, StoredTask, WorkerSeat};
 use scavenge_common::seats::Seat;
 
@@ -16,12 +16,12 @@ impl From<StoredTask> for Task {
             StoredState::Running(run) => match *run {
                 StoredRun { is_spare: true, worker, since, .. } => State::Spare { worker, since },
                 StoredRun { since, racers, .. } if !racers.is_empty() => {
-                    State::Running(Box::new(Run { since, crew: Crew::Race(racers) }))
+                    State::Running(Box::new(Run { since, kind: RunKind::Race(racers) }))
                 }
                 StoredRun { worker, seat, since, gang, .. } => {
-                    let alone = Crew::Alone(WorkerSeat(worker, seat));
-                    let crew = gang.map_or(alone, |gang| Crew::Gang(*gang));
-                    State::Running(Box::new(Run { since, crew }))
+                    let alone = RunKind::Alone(WorkerSeat(worker, seat));
+                    let kind = gang.map_or(alone, |gang| RunKind::Gang(*gang));
+                    State::Running(Box::new(Run { since, kind }))
                 }
             },
             StoredState::Publishing => State::Publishing(outcome),
@@ -38,7 +38,7 @@ impl From<StoredTask> for Task {
             was_spare: stored.was_spare,
             has_saved: stored.has_saved,
             exit_code: stored.exit_code,
-            is_gauged: stored.is_gauged,
+            has_gpu_usage: stored.has_gpu_usage,
             is_stale: stored.is_stale,
             trouble: stored.trouble,
             era: stored.era,
@@ -68,10 +68,10 @@ impl From<&Task> for StoredTask {
             State::Spare { worker, since } => {
                 running(WorkerSeat(*worker, Seat::default()), *since, None, Vec::new())
             }
-            State::Running(run) => match &run.crew {
-                Crew::Alone(seat) => running(*seat, run.since, None, Vec::new()),
-                Crew::Race(racers) => running(racers[0].seat, run.since, None, racers.clone()),
-                Crew::Gang(gang) => running(
+            State::Running(run) => match &run.kind {
+                RunKind::Alone(seat) => running(*seat, run.since, None, Vec::new()),
+                RunKind::Race(racers) => running(racers[0].seat, run.since, None, racers.clone()),
+                RunKind::Gang(gang) => running(
                     gang.members[0].seat,
                     run.since,
                     Some(Box::new(gang.clone())),
@@ -103,7 +103,7 @@ impl From<&Task> for StoredTask {
             has_output,
             output_kib,
             has_result,
-            is_gauged: task.is_gauged,
+            has_gpu_usage: task.has_gpu_usage,
             is_stale: task.is_stale,
             took: task.outcome().map(|outcome| outcome.took),
             trouble: task.trouble.clone(),

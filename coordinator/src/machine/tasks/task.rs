@@ -24,7 +24,7 @@ pub struct Task {
     pub has_saved: bool,
     pub exit_code: Option<i32>,
     /// Its history says what it did with its GPUs.
-    pub is_gauged: bool,
+    pub has_gpu_usage: bool,
     /// Its parent has started over, so it does too if it is added again.
     pub is_stale: bool,
     pub trouble: Option<Box<Trouble>>,
@@ -60,11 +60,11 @@ pub enum State {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Run {
     pub since: Timestamp,
-    pub crew: Crew,
+    pub kind: RunKind,
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum Crew {
+pub enum RunKind {
     Alone(WorkerSeat),
     Gang(Gang),
     /// Those of them that are left, oldest first. It is never empty.
@@ -97,12 +97,12 @@ pub struct Hold {
     pub worker: WorkerId,
     pub attempt: u32,
     pub rank: u32,
-    pub grip: Grip,
+    pub kind: HoldKind,
     pub since: Timestamp,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Grip {
+pub enum HoldKind {
     Spare,
     Seat(Seat),
     /// A member that has ended before the rest of its gang.
@@ -121,7 +121,7 @@ impl Hold {
     }
 
     pub fn seat(&self) -> Option<Seat> {
-        if let Grip::Seat(seat) = self.grip { Some(seat) } else { None }
+        if let HoldKind::Seat(seat) = self.kind { Some(seat) } else { None }
     }
 }
 
@@ -146,7 +146,7 @@ impl Task {
     }
 
     pub fn gang(&self) -> Option<&Gang> {
-        if let Crew::Gang(gang) = &self.run()?.crew { Some(gang) } else { None }
+        if let RunKind::Gang(gang) = &self.run()?.kind { Some(gang) } else { None }
     }
 
     /// Its gang, if this is a member that has yet to end.
@@ -195,8 +195,8 @@ impl Task {
 
     /// Whether workers hold this attempt, in seats or as a spare.
     pub fn is_held(&self, attempt: u32) -> bool {
-        match self.run().map(|run| &run.crew) {
-            Some(Crew::Race(racers)) => racers.iter().any(|racer| racer.attempt == attempt),
+        match self.run().map(|run| &run.kind) {
+            Some(RunKind::Race(racers)) => racers.iter().any(|racer| racer.attempt == attempt),
             _ => self.held_since().is_some() && attempt == self.attempts.latest(),
         }
     }
@@ -210,39 +210,39 @@ impl Task {
         let Some(since) = self.held_since() else { return Vec::new() };
         let attempt = self.attempts.latest();
         if let State::Spare { worker, .. } = self.state {
-            return vec![Hold { worker, attempt, rank: 0, grip: Grip::Spare, since }];
+            return vec![Hold { worker, attempt, rank: 0, kind: HoldKind::Spare, since }];
         }
         let Some(gang) = self.gang() else {
             let hold = |Racer { attempt, seat: WorkerSeat(worker, seat), since }| Hold {
                 worker,
                 attempt,
                 rank: 0,
-                grip: Grip::Seat(seat),
+                kind: HoldKind::Seat(seat),
                 since,
             };
             return self.racers().into_iter().map(hold).collect();
         };
         let hold = |(rank, member): (u32, &Member)| {
             let WorkerSeat(worker, seat) = member.seat;
-            let grip = if member.end.is_some() { Grip::Ended } else { Grip::Seat(seat) };
-            Hold { worker, attempt, rank, grip, since }
+            let kind = if member.end.is_some() { HoldKind::Ended } else { HoldKind::Seat(seat) };
+            Hold { worker, attempt, rank, kind, since }
         };
         (0..).zip(&gang.members).map(hold).collect()
     }
 
     /// Whether it has had a copy since it last waited.
     pub fn is_in_a_race(&self) -> bool {
-        self.run().is_some_and(|run| matches!(run.crew, Crew::Race(_)))
+        self.run().is_some_and(|run| matches!(run.kind, RunKind::Race(_)))
     }
 
     /// Its running attempts, unless it is a gang. One that runs alone is a race of one.
     pub fn racers(&self) -> Vec<Racer> {
         match self.run() {
-            Some(&Run { since, crew: Crew::Alone(seat) }) => {
+            Some(&Run { since, kind: RunKind::Alone(seat) }) => {
                 vec![Racer { attempt: self.attempts.latest(), seat, since }]
             }
-            Some(Run { crew: Crew::Race(racers), .. }) => racers.clone(),
-            Some(Run { crew: Crew::Gang(_), .. }) | None => Vec::new(),
+            Some(Run { kind: RunKind::Race(racers), .. }) => racers.clone(),
+            Some(Run { kind: RunKind::Gang(_), .. }) | None => Vec::new(),
         }
     }
 
@@ -264,11 +264,11 @@ impl Task {
     /// A task that gets on between the deaths of its workers is not their cause.
     pub(super) fn forgive_losses(&mut self) {
         if let Some(trouble) = &mut self.trouble {
-            (trouble.losses, trouble.fruitless, trouble.wasted) = Default::default();
+            (trouble.losses, trouble.unsaved_evictions, trouble.wasted) = Default::default();
         }
     }
 
-    pub(super) fn note_doubts(&mut self, suspect_files: Vec<SuspectFile>) {
+    pub(super) fn note_suspect_files(&mut self, suspect_files: Vec<SuspectFile>) {
         if !suspect_files.is_empty() {
             SuspectFile::merge(&mut self.trouble_mut().suspect_files, suspect_files);
         }

@@ -112,13 +112,13 @@ impl ScriptJob {
         let Some(answer) = answer else {
             return self.fields.iter().map(|(name, value)| format!("{name}={value}\n")).collect();
         };
-        let retell = |word: &str| {
+        let translate = |word: &str| {
             let (name, _) = word.split_once('=')?;
             let (_, value) = self.fields.iter().find(|(own, _)| own == name)?;
             Some(format!("{name}={value}{}", &word[word.trim_end().len()..]))
         };
         let words = answer.split_inclusive(char::is_whitespace);
-        words.map(|word| retell(word).unwrap_or_else(|| word.to_owned())).collect()
+        words.map(|word| translate(word).unwrap_or_else(|| word.to_owned())).collect()
     }
 
     fn is_own(&self, id: &str) -> bool {

@@ -32,7 +32,7 @@ const VARIABLES: &str = "ACCOUNT ACCTG_FREQ ARRAY_INX:array BATCH CLUSTERS CLUST
     OPEN_MODE OUTPUT OVERCOMMIT PARTITION PROFILE QOS REQUEUE RESERVATION SIGNAL THREADS_PER_CORE \
     TIMELIMIT:time TRES_PER_TASK WAIT WCKEY";
 /// Of each of these sets, a later source's choice replaces an earlier one's.
-const RIVALS: [&[&str]; 3] = [
+const EXCLUSIVE_OPTIONS: [&[&str]; 3] = [
     &["mem", "mem-per-cpu", "mem-per-gpu"],
     &["cpus-per-task", "cpus-per-gpu"],
     &["requeue", "no-requeue"],
@@ -104,7 +104,8 @@ impl Line {
     /// Each option once, and as `later` has it where both do.
     pub fn beneath(mut self, later: Self) -> Self {
         let replaces = |new: &str, old: &str| {
-            new == old || RIVALS.iter().any(|set| set.contains(&new) && set.contains(&old))
+            new == old
+                || EXCLUSIVE_OPTIONS.iter().any(|set| set.contains(&new) && set.contains(&old))
         };
         for (name, value) in later.options {
             // sbatch adds up the kinds of mail.

@@ -8,7 +8,7 @@ use scavenge_common::protocol::view::{TaskState, TaskView};
 use scavenge_common::text::{Text, counted};
 use std::cell::{Cell, OnceCell};
 
-pub struct OtherFile {
+pub struct ResultFile {
     pool: Pool,
     /// It may have placeholders.
     name: Text,
@@ -16,7 +16,7 @@ pub struct OtherFile {
     first_cause: OnceCell<String>,
 }
 
-impl OtherFile {
+impl ResultFile {
     pub fn new(pool: Pool, name: Text) -> Result<Self, Problem> {
         if name.path().is_absolute() || name.bytes().is_empty() {
             let hint = "name it as it is within each output folder, as in metrics.json";

@@ -19,7 +19,10 @@ pub enum Entry {
 }
 
 /// By absolute path. Pools are left out, and so is `spared`.
-pub fn survey(project: &Path, spared: Vec<PathBuf>) -> Result<BTreeMap<PathBuf, Entry>, Problem> {
+pub fn project_files(
+    project: &Path,
+    spared: Vec<PathBuf>,
+) -> Result<BTreeMap<PathBuf, Entry>, Problem> {
     let unreadable = |cause: &dyn std::fmt::Display| {
         Problem::usage(format!("cannot take a snapshot of {}: {cause}", Text::from(project)), HINT)
     };

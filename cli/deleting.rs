@@ -16,7 +16,7 @@ use std::time::Duration;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::timeout;
 
-const SECOND_THOUGHTS: Duration = seconds(5);
+const COUNTDOWN: Duration = seconds(5);
 
 /// Whether somebody could read a warning in time to act on it.
 pub fn is_watched() -> bool {
@@ -37,8 +37,8 @@ pub async fn request(
         _ => return client.request(request).await,
     };
     let mut interrupt = signal(SignalKind::interrupt())?;
-    say(format!("{what} in {}; Ctrl-C stops it", brief(SECOND_THOUGHTS)));
-    if timeout(SECOND_THOUGHTS, interrupt.recv()).await.is_ok() {
+    say(format!("{what} in {}; Ctrl-C stops it", brief(COUNTDOWN)));
+    if timeout(COUNTDOWN, interrupt.recv()).await.is_ok() {
         say("interrupted: nothing was changed");
         return Err(Interrupted.into());
     }
