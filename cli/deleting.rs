@@ -1,4 +1,4 @@
-//! Telling the user what a request will cost, and what it has.
+//! Telling the user what a request will delete, and what it has deleted.
 
 use crate::client::Client;
 use crate::exit::Interrupted;
@@ -23,8 +23,8 @@ pub fn is_watched() -> bool {
     io::stderr().is_terminal()
 }
 
-/// Gives the warnings, and on a terminal a moment for Ctrl-C, before it sends the request. It never
-/// waits for an answer. It fails with [`Interrupted`] only if nothing was sent.
+/// Shows the warnings, and on a terminal leaves a moment for Ctrl-C, before it sends the request.
+/// It never asks the user to confirm. It fails with [`Interrupted`] only if nothing was sent.
 pub async fn request(
     client: &mut Client,
     request: Request,
@@ -65,7 +65,7 @@ fn losses(Deleted { results, checkpoints }: Deleted) -> Option<String> {
         .reduce(|one, other| format!("{one} and {other}"))
 }
 
-/// For a batch whose files are no longer those that it was submitted with.
+/// A warning, if the batch's script or container image has changed since it was submitted.
 pub fn edited(batch: &Name, recipe: &Recipe) -> Option<Problem> {
     let has_new_image = recipe.container.as_ref().is_some_and(|old| {
         container::image(old.image.path()).is_ok_and(|now| now.stamp != old.stamp)

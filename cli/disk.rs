@@ -9,15 +9,15 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 use walkdir::WalkDir;
 
-/// A shared file system may need minutes to list a pool.
+/// How long the pool is measured for. A shared file system may need minutes to list all of it.
 const PATIENCE: Duration = Duration::from_millis(30);
 
 #[derive(Serialize)]
 pub struct Disk {
     pub used_bytes: u64,
-    /// Otherwise there is more than that.
+    /// Whether the whole pool was measured in time. If not, `used_bytes` is a lower bound.
     pub is_exact: bool,
-    /// On its file system. A quota may allow less.
+    /// The free room on the pool's file system. A quota may allow less.
     pub free_bytes: Option<u64>,
 }
 

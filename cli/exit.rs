@@ -6,7 +6,7 @@ use std::io;
 use std::process::ExitCode;
 
 const TASKS_FAILED: u8 = 1;
-/// clap exits with this too.
+/// clap uses this exit code too, for a command line that it cannot parse.
 const BAD_USAGE: u8 = 2;
 const POOL_IN_TROUBLE: u8 = 3;
 const INTERRUPTED: u8 = 130;
@@ -16,7 +16,8 @@ const INTERRUPTED: u8 = 130;
 #[error("interrupted")]
 pub struct Interrupted;
 
-/// Whoever stops reading our output has all of it that they want, but may still ask how it went.
+/// Ignores a broken pipe. A reader that stops early has all the output that it wants, but may still
+/// check the exit code.
 pub fn unless_unread(printed: anyhow::Result<()>) -> anyhow::Result<()> {
     let is_unread = |error: &io::Error| error.kind() == io::ErrorKind::BrokenPipe;
     printed.or_else(
@@ -42,8 +43,8 @@ pub fn report(outcome: anyhow::Result<()>) -> ExitCode {
     })
 }
 
-/// Makes a panic in any thread end the process, as a kill would. After one in a thread of sled's, the
-/// others would hang, or write what cannot be read.
+/// Makes a panic in any thread end the process, as a kill would. After a panic in one of sled's
+/// threads, the others would hang, or write what cannot be read.
 pub fn on_any_panic(tell: fn(anyhow::Result<()>) -> ExitCode) {
     let explain = std::panic::take_hook();
     std::panic::set_hook(Box::new(move |panic| {

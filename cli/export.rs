@@ -29,7 +29,8 @@ const TELL_APART: &str =
 /// Where one result goes, and from what it is made.
 #[derive(Serialize, Deserialize)]
 struct Export {
-    /// Paths need not be UTF-8, and JSON holds no other text.
+    /// The destination. It is an `OsString` because paths need not be UTF-8, as
+    /// JSON's strings must.
     place: OsString,
     source: Source,
 }
@@ -41,7 +42,8 @@ enum Source {
     Json(String),
 }
 
-/// Checks every name before it makes any.
+/// Lays the results out under the names that `pattern` gives. It checks every name
+/// before it makes any.
 pub async fn lay_out(
     client: &mut Client,
     tasks: &Selection,

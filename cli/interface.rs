@@ -1,4 +1,5 @@
-//! Every command and option, hidden ones too: scripts and queued pilots depend on them.
+//! Tests that pin every command and option, hidden ones too: scripts and queued pilots
+//! depend on them.
 
 use std::collections::BTreeMap;
 
@@ -57,7 +58,7 @@ fn gather(command: &clap::Command, path: &str, takers: &mut CommandsByOption) {
     }
 }
 
-/// `UPDATE_EXPECT=1` writes the page.
+/// Run this test with `UPDATE_EXPECT=1` to rewrite the page.
 #[test]
 fn the_manual_lists_every_option() {
     let (mut command, mut takers) = (crate::verbs::help::command(), CommandsByOption::new());

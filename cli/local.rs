@@ -30,7 +30,8 @@ pub struct LocalWorker {
 
 impl LocalWorker {
     pub fn new(pool: Pool, LocalOptions { slots, devices, yields }: LocalOptions) -> Self {
-        // Longer than any retry's backoff, in case nobody is left to start it again.
+        // The idle time outlasts any retry's backoff, in case no command is left to start
+        // the worker again.
         let fixed = ["--local", "--idle-exit=90s"].map(String::from);
         let given = [
             slots.map(|it| format!("--slots={it}")),
@@ -56,7 +57,7 @@ impl LocalWorker {
         self.process.as_ref().is_some_and(|process| process.is_alive() == Some(true))
     }
 
-    /// Starts it, unless it runs.
+    /// Starts the worker, unless it is running already.
     pub fn provide(&mut self) -> anyhow::Result<()> {
         if self.is_alive() {
             return Ok(());
@@ -68,7 +69,7 @@ impl LocalWorker {
             return Err(Problem::pool(cause, format!("its log is {}", log.display())).into());
         }
         let lock = File::options().create(true).append(true).open(self.record())?;
-        // Without locks, only two commands in the same millisecond can start two.
+        // Where locks fail, only two commands in the same millisecond can start two workers.
         let _ = lock.lock();
         let (process, arguments) = self.recorded();
         self.process = process;
@@ -88,9 +89,9 @@ impl LocalWorker {
         Ok(())
     }
 
-    /// Evicts what it runs, and waits until it has gone.
+    /// Ends the worker, which evicts its tasks, and waits until it has gone.
     pub async fn end(&self) {
-        // It may have been started by an earlier command.
+        // The worker may have been started by an earlier command.
         let process = if self.is_alive() { self.process.clone() } else { self.recorded().0 };
         let Some(process) = process else {
             return;
@@ -101,7 +102,7 @@ impl LocalWorker {
         }
     }
 
-    /// Ends it, unless it is running another command's tasks.
+    /// Ends the worker, unless it is running another command's tasks.
     pub async fn dismiss(&self, client: &mut Client) {
         let workers = client.status().await.map(|status| status.worker_list).unwrap_or_default();
         if !workers.iter().any(|worker| worker.local && worker.running + worker.finishing > 0) {

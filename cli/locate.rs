@@ -35,7 +35,7 @@ impl Location {
         match self.existing() {
             Ok(Some(pool)) => return Ok(pool),
             Err(problem) if self.0.join("private").exists() => return Err(problem),
-            // If it cannot be read because it cannot be made, the next error says so.
+            // If the pool cannot be read because it cannot be made, creating it will say so.
             _ => {}
         }
         let pool = Pool::create(&self.0)?;

@@ -50,7 +50,7 @@ fn main() -> ExitCode {
     let parsed = verbs::help::command().try_get_matches_from(words);
     let parsed = parsed.and_then(|it| Cli::from_arg_matches(&it));
     let Cli { pool, verb } = parsed.unwrap_or_else(|error| with_apt_tip(error).exit());
-    // One thread: login nodes limit them, and all that blocks has threads of its own.
+    // The runtime has one thread: login nodes limit threads, and all that blocks has its own.
     let runtime = match tokio::runtime::Builder::new_current_thread().enable_all().build() {
         Ok(runtime) => runtime,
         Err(error) => return exit::report(Err(error.into())),
@@ -61,7 +61,8 @@ fn main() -> ExitCode {
     exit::report(outcome)
 }
 
-/// `None` unless a worker has started this program for one of its own ends.
+/// Runs a keeper or dumps the environment, if a worker started this program for that. Otherwise
+/// returns `None`.
 fn serve_a_worker() -> Option<ExitCode> {
     let mut arguments = std::env::args_os().skip(1);
     Some(exit::report(match arguments.next()?.to_str()? {
@@ -71,7 +72,7 @@ fn serve_a_worker() -> Option<ExitCode> {
     }))
 }
 
-/// clap offers to put an unknown option after `--`, which is where only a command belongs.
+/// Replaces clap's tip to put an unknown option after `--`, where only a task's command belongs.
 fn with_apt_tip(mut error: clap::Error) -> clap::Error {
     if error.kind() == ErrorKind::UnknownArgument {
         error.remove(ContextKind::Suggested);

@@ -16,11 +16,12 @@ use std::time::{Duration, Instant};
 
 const MOST_NAMED: usize = 10;
 
-/// Which are gone takes one listing for each batch. Which are incomplete takes a look into each.
+/// How closely results are checked. Finding those that are gone takes one listing for each batch,
+/// and finding those that are incomplete takes a look into each result.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Depth {
     Listing,
-    /// Into as many as it can within this time, oldest first.
+    /// Looks into as many results as this time allows, oldest first.
     Within(Duration),
     All,
 }
@@ -30,7 +31,7 @@ pub const QUICK: Depth = Depth::Within(seconds(2));
 #[derive(Default)]
 pub struct Missing {
     batches: BTreeMap<Name, BTreeMap<u32, Loss>>,
-    /// How many there was no time to look into.
+    /// How many results there was no time to look into.
     unseen: u64,
 }
 
@@ -41,7 +42,7 @@ enum Loss {
 }
 
 impl Loss {
-    /// Names the batch's results that have come to this, if any have.
+    /// A line that names the batch's results with this kind of loss, if there are any.
     fn line(self, batch: &Name, losses: &BTreeMap<u32, Self>) -> Option<String> {
         let numbers = Vec::from_iter(losses.iter().filter(|it| *it.1 == self).map(|it| it.0));
         let names = first_few(&numbers, MOST_NAMED, |number| format!("{batch}/{number}"));
@@ -101,7 +102,7 @@ impl Missing {
         self
     }
 
-    /// One for each batch.
+    /// One problem for each batch that has missing results.
     pub fn problems(&self) -> impl Iterator<Item = Problem> {
         self.batches.iter().map(|(batch, losses)| {
             let lines = [Loss::Gone, Loss::Incomplete].map(|loss| loss.line(batch, losses));
@@ -114,7 +115,7 @@ impl Missing {
         })
     }
 
-    /// Says what it had no time for.
+    /// A note of how many results there was no time to check, if any.
     pub fn shortfall(&self) -> Option<String> {
         let results = counted(self.unseen, "result");
         (self.unseen > 0).then(|| {
@@ -127,7 +128,7 @@ impl Missing {
         self.shortfall().into_iter().for_each(|it| say(format!("note: {it}")));
     }
 
-    /// Starts their tasks over.
+    /// Starts the tasks of the missing results afresh.
     pub async fn redo(self, client: &mut Client) -> anyhow::Result<()> {
         let losses = || self.batches.values().flat_map(BTreeMap::values);
         let (count, results) =
@@ -147,7 +148,8 @@ impl Missing {
     }
 }
 
-/// In a folder that cannot be listed, each result is looked for by itself.
+/// The task numbers in a batch's results folder. If that cannot be listed there are none, and each
+/// result is then looked for by itself.
 fn numbers_in(results: &Path) -> HashSet<u32> {
     fresh::ways_to(results.parent());
     fresh::names(results).unwrap_or_default().iter().filter_map(|it| it.parse().ok()).collect()

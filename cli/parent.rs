@@ -23,7 +23,8 @@ impl Parent {
         Some(Self { task, scratch, pool: variable("SCAVENGE_POOL")? })
     }
 
-    /// A task may also add work to some other pool, and is no parent there.
+    /// Whether the task belongs to `pool`. It may also add work to another pool, and is
+    /// no parent there.
     pub fn is_in(&self, pool: &Path) -> bool {
         pool.canonicalize().is_ok_and(|pool| pool == self.pool)
     }

@@ -22,7 +22,7 @@ const SCRIPT_ENDINGS: [&str; 9] = ["py", "sh", "bash", "R", "jl", "pl", "rb", "j
 
 pub struct Program<'a> {
     recipe: &'a Recipe,
-    /// With `--shell`, a rough split of the line.
+    /// The command's words. With `--shell`, they are a rough split of the line.
     words: Vec<Text>,
 }
 
@@ -98,15 +98,15 @@ impl<'a> Program<'a> {
         self.script().into_iter().chain(named.map(|word| self.file(word)))
     }
 
-    /// Whether that word may name something that only the container has.
+    /// Whether the word at `at` may name something that only the container has.
     fn is_the_images(&self, at: usize) -> bool {
         let is_near =
             |word: &Text| word.path().is_relative() && (at > 0 || word.bytes().contains(&b'/'));
         self.recipe.container.is_some() && !self.words.get(at).is_some_and(is_near)
     }
 
-    /// Of the script, or of a program named by its path. A program that is merely found on `PATH`
-    /// counts only if it is a script: upgrading the system does not change the work.
+    /// The digest of the script, or of a program named by its path. A program that is merely found
+    /// on `PATH` counts only if it is a script: upgrading the system does not change the work.
     pub fn digest(&self) -> Option<String> {
         let (mut file, at) = (File::open(self.script()?).ok()?, self.subject());
         let word = &self.words[at];
@@ -211,7 +211,8 @@ pub fn check_syntax(what: &str, line: &Text) -> Result<(), Problem> {
     })
 }
 
-/// A host without bash has no complaint: the tasks run elsewhere.
+/// Runs bash, and returns its complaint if it fails. A host without bash has no complaint, as the
+/// tasks run elsewhere.
 fn bash(options: &[&str], last: &Text) -> Result<(), String> {
     match Command::new("bash").args(options).arg(last.os()).output() {
         Ok(output) if !output.status.success() => {

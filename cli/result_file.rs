@@ -1,4 +1,4 @@
-//! `results --from`: a result in a JSON file of the program's own naming.
+//! `results --from`: reading each result from a JSON file that the task's program has named.
 
 use crate::render;
 use scavenge_common::output::read_json;
@@ -10,7 +10,7 @@ use std::cell::{Cell, OnceCell};
 
 pub struct ResultFile {
     pool: Pool,
-    /// It may have placeholders.
+    /// The file's path within each output folder, which may have placeholders.
     name: Text,
     unread: Cell<u64>,
     first_cause: OnceCell<String>,
@@ -25,7 +25,7 @@ impl ResultFile {
         Ok(Self { pool, name, unread: Cell::default(), first_cause: OnceCell::new() })
     }
 
-    /// In place of the task's own result.
+    /// Replaces a done task's own result with the content of the file.
     pub fn read_into(&self, task: &mut TaskView) {
         if task.state != TaskState::Done {
             return;

@@ -7,7 +7,7 @@ use scavenge_common::protocol::client::{Query, Selection};
 use scavenge_common::protocol::view::{TaskState, TaskView};
 use std::ffi::{OsStr, OsString};
 
-/// The whole pool, if there are no words.
+/// The tasks that `words` name, or the whole pool if there are no words.
 pub async fn tasks(client: &mut Client, words: &[OsString]) -> anyhow::Result<Selection> {
     let mut all = Vec::new();
     for word in words {
@@ -16,7 +16,7 @@ pub async fn tasks(client: &mut Client, words: &[OsString]) -> anyhow::Result<Se
     Ok(if all.len() > 1 { Selection::Several(all) } else { all.pop().unwrap_or(Selection::Pool) })
 }
 
-/// A batch of one task stands for that task.
+/// The one task that is selected. A batch of one task stands for that task.
 pub async fn one_task(
     client: &mut Client,
     tasks: &Selection,
@@ -46,7 +46,7 @@ pub async fn first_page(
     client.tasks(tasks, state, detail, keep).await.map(|()| found)
 }
 
-/// A batch or an id comes before an input that is spelt the same.
+/// The tasks that one word names. A batch or an id comes before an input that is spelt the same.
 async fn resolve(client: &mut Client, word: &OsStr) -> anyhow::Result<Selection> {
     let mut refusal = None;
     if let Some(tasks) = word.to_str().and_then(by_id) {
@@ -72,7 +72,7 @@ async fn resolve(client: &mut Client, word: &OsStr) -> anyhow::Result<Selection>
     }
 }
 
-/// `BATCH`, `BATCH/7` or `BATCH/1,5-9`
+/// Parses `BATCH`, `BATCH/7` or `BATCH/1,5-9`.
 fn by_id(text: &str) -> Option<Selection> {
     let Some((name, numbers)) = text.split_once('/') else {
         return Some(Selection::Batch(text.parse().ok()?));

@@ -7,7 +7,7 @@ use serde::de::DeserializeOwned;
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, BufWriter, Seek, Write};
 
-/// Its file has no name, and goes with the process.
+/// Rows in a temporary file, which has no name and goes when the process ends.
 pub struct Spool(BufWriter<File>);
 
 impl Spool {

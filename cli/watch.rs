@@ -21,7 +21,7 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 use tokio::signal::unix::{SignalKind, signal};
 
-/// A pool with no worker at all is normal for the moment that one takes to start.
+/// How long notices are held back. It is normal for a pool to have no worker while one starts.
 const NOTICE_DELAY: Duration = seconds(2);
 const FAILURES_SHOWN: usize = 3;
 
@@ -85,7 +85,7 @@ impl Watch {
                 self.client.take_the_coordinator().await?;
                 continue;
             }
-            // Each look at the marker is a call to the file server.
+            // Each look at the pool's `stopped` file is a call to the file server.
             let looks = !self.client.is_connected() || looked.elapsed() > seconds(1);
             if looks {
                 looked = Instant::now();
@@ -153,7 +153,7 @@ impl Watch {
             render::warn(&Problem::tasks(cause, hint));
         }
         progress.outdated.iter().filter(|it| !self.told.contains(it)).for_each(render::warn);
-        // A purge may have come by while the others ran.
+        // A purge may have deleted early results while the other tasks ran.
         let missing = Missing::among(&mut self.client, &self.tasks, Depth::Listing).await?;
         missing.without(&self.known_missing).warn();
         if progress.unreturned_results > 0 {
@@ -194,8 +194,8 @@ impl Watch {
     }
 }
 
-/// From the time and the number of unfinished tasks at the last two looks. It grows as the wait
-/// does, but does not sleep through the end that their pace foretells.
+/// The pause before the next look, from the time and the number of unfinished tasks at the last
+/// two. It grows as the wait does, but never runs past the end that the tasks' pace predicts.
 fn pause_between_looks(before: (Duration, u64), (waited, left): (Duration, u64)) -> Duration {
     let ended = before.1.saturating_sub(left) as f64;
     let to_the_end =

@@ -21,11 +21,12 @@ use tokio::time::sleep;
 
 /// How long a coordinator may be alive and yet out of reach before we say so.
 const OUT_OF_REACH: Duration = seconds(15);
-/// A worker deletes an output that has filled the disk within this time.
+/// How long a command waits for room. A worker deletes an output that has filled the disk
+/// within this time.
 const PASSING_SHORTAGE: Duration = seconds(10);
 
 impl Client {
-    /// Whether a coordinator answers. Starts none.
+    /// Returns whether a coordinator answers. It never starts one.
     pub async fn connect(&mut self) -> Result<bool, Problem> {
         Ok(self.try_to_connect().await?.is_none())
     }
@@ -37,7 +38,7 @@ impl Client {
         }
     }
 
-    /// Why there is no link, if there is none.
+    /// Connects if there is no link yet. Returns why the coordinator is out of reach, if it is.
     async fn try_to_connect(&mut self) -> Result<Option<Unreachable>, Problem> {
         if self.link.is_none() {
             match Link::connect(&self.pool, Duration::ZERO).await {
@@ -58,7 +59,7 @@ impl Client {
         Ok(None)
     }
 
-    /// Replaces the coordinator if it is of an earlier release. Starts none otherwise.
+    /// Replaces the coordinator if it is of an earlier release, and otherwise starts none.
     pub async fn upgrade(&mut self) -> anyhow::Result<()> {
         self.may_upgrade = true;
         match self.try_to_connect().await? {
@@ -74,7 +75,7 @@ impl Client {
         let (mut exits, mut looked) = (0, Instant::now());
         while let Some(why) = self.try_to_connect().await? {
             let exit = child.as_mut().map(Child::try_wait).transpose()?.flatten();
-            // Rust aborts a program that gets no more memory.
+            // An abort counts as a failure: Rust aborts a program that runs out of memory.
             let has_failed = |it: ExitStatus| {
                 it.code().is_some_and(|code| code != 0) || it.signal() == Some(SIGABRT)
             };
@@ -90,7 +91,7 @@ impl Client {
                     "run this on the coordinator's host, or `scavenge stop` and `resume` here",
                 ));
             }
-            // The pool's owner may itself be waiting for room.
+            // The coordinator that owns the pool may itself be waiting for room on the disk.
             if self.waits && since.elapsed() > seconds(4) && looked.elapsed() > seconds(2) {
                 if self.wait_for_room().await? {
                     (since, exits) = (Instant::now(), 0);
@@ -123,7 +124,7 @@ impl Client {
             }
             sleep(pauses.next().unwrap_or_default()).await;
         }
-        // One that lost the race for the pool would wait in case the winner died.
+        // If our coordinator lost the race for the pool, it would wait in case the winner died.
         let winner = self.pool.contact().map(|contact| contact.pid);
         if let Some(mut loser) = child.filter(|child| winner.is_some() && child.id() != winner) {
             let _ = loser.kill().await;
@@ -137,7 +138,7 @@ impl Client {
         }
     }
 
-    /// Whether it had to wait.
+    /// Waits until the pool's disk has room. Returns whether it had to wait.
     async fn wait_for_room(&self) -> Result<bool, Problem> {
         self.make_room();
         let Err(error) = self.pool.probe(Pool::WORKING_SPACE) else { return Ok(false) };

@@ -26,19 +26,20 @@ pub const WRONG_ANSWER: &str = "the coordinator gave an answer of the wrong kind
 pub struct Client {
     pub pool: Pool,
     link: Option<Link>,
-    /// The pages of one listing come from one copy.
+    /// The copy of the records that is read when no coordinator answers. It is kept so that all
+    /// pages of a listing come from one copy.
     replica: Option<Replica>,
-    /// Set for commands that wait for work: a query then starts a coordinator too, and a full disk
-    /// is waited out.
+    /// Whether the command waits for tasks. If so, a query starts a coordinator too, and a full
+    /// disk is waited out.
     pub waits: bool,
-    /// Set for commands that must work on a full disk.
+    /// Whether the command may spend the pool's reserve, because it must work on a full disk.
     pub may_spend_reserve: bool,
     /// Whether a coordinator of an earlier release counts as none, and so may be replaced. That
     /// interrupts the tasks that are running, so most commands leave the moment to the user.
     may_upgrade: bool,
 }
 
-/// How much a listing says of each task. Each includes those before it.
+/// How much a listing says of each task. Each level includes those before it.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Detail {
     Brief,
@@ -46,7 +47,7 @@ pub enum Detail {
     History,
 }
 
-/// The answer of the expected kind.
+/// Unwraps an answer of the expected kind, and returns an error for any other kind.
 macro_rules! answer_of {
     ($kind:ident, $answer:expr) => {
         match $answer {
@@ -59,7 +60,7 @@ pub(crate) use answer_of;
 
 impl Client {
     pub fn new(pool: Pool) -> Self {
-        // A task has nobody to ask, and must not fail because of an upgrade.
+        // A command inside a task has no user to ask, and must not fail because of an upgrade.
         let may_upgrade = Parent::current().is_some_and(|parent| parent.is_in(pool.root()));
         Self {
             pool,
@@ -71,9 +72,10 @@ impl Client {
         }
     }
 
-    /// Returns once the change is on disk. It takes effect once, however often a reply is lost.
+    /// Sends a request, and returns once the change is on disk. The request takes effect once,
+    /// however often a reply is lost.
     pub async fn request(&mut self, request: Request) -> anyhow::Result<Answer> {
-        // The pool's marker says whether it is stopped, so those two need not be remembered.
+        // These two need no request id, as the pool's `stopped` file says whether it is stopped.
         let is_repeatable = matches!(request, Request::Stop | Request::Resume);
         let message = ToCoordinator::Request((!is_repeatable).then(RequestId::draw), request);
         self.make_room();
@@ -86,7 +88,7 @@ impl Client {
         Err(self.coordinator_problem("keeps going away before it answers").into())
     }
 
-    /// `None` if no coordinator answers in time. Starts none.
+    /// Sends a request once, and starts no coordinator. Returns `None` if none answers in time.
     pub async fn try_request(
         &mut self,
         request: Request,
@@ -105,7 +107,7 @@ impl Client {
         self.connect_or_start().await
     }
 
-    /// For a request that answers with how many things it changed.
+    /// Sends a request whose answer is how many things it changed.
     pub async fn change(&mut self, request: Request) -> anyhow::Result<u64> {
         Ok(answer_of!(Changed, self.request(request).await?))
     }
@@ -161,7 +163,7 @@ impl Client {
         Ok(*answer_of!(Progress, self.query(Query::Progress(tasks.clone())).await?))
     }
 
-    /// Passes on the tasks a page at a time, for as long as `each` says to go on.
+    /// Passes the tasks to `each` a page at a time, for as long as it returns true.
     pub async fn tasks(
         &mut self,
         tasks: &Selection,
@@ -175,7 +177,7 @@ impl Client {
             let query = Query::Tasks { tasks: tasks.clone(), state, results, history, after };
             let page = answer_of!(Tasks, self.query(query).await?);
             after = page.rows.last().map(|row| row.id);
-            // Whoever is told of an output folder will look for it.
+            // The caller will look for these output folders, so get past NFS's caches first.
             let batches: BTreeSet<_> =
                 page.rows.iter().filter(|it| it.has_output).map(|it| &it.batch).collect();
             let results = Vec::from_iter(batches.into_iter().map(|it| self.pool.results(it)));
@@ -208,9 +210,11 @@ impl Client {
         self.link.is_some()
     }
 
-    /// `None` if the link broke, in which case the message may or may not have arrived.
+    /// Sends a message and waits for the reply. Returns `None` if the link broke or the time ran
+    /// out, in which case the message may or may not have arrived.
     async fn exchange(&mut self, message: &ToCoordinator, patience: Duration) -> Option<Reply> {
-        // Out of `self` meanwhile, so that a cancelled exchange leaves no reply for the next one.
+        // The link is taken out of `self`, so that a cancelled exchange leaves no reply
+        // for the next one.
         let mut link = self.link.take()?;
         link.send(message.clone()).await.ok()?;
         let FromCoordinator::Reply(reply) = timeout(patience, link.receive()).await.ok()?.ok()?

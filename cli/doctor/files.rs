@@ -1,4 +1,4 @@
-//! The pool's file system.
+//! Checks of the pool's file system.
 
 use super::{Finding, Level};
 use crate::render::bytes;
@@ -23,7 +23,7 @@ const SHARED: [&str; 10] = [
     "fuse.ceph",
 ];
 
-/// `trial` is a throwaway pool on the same file system.
+/// Checks the file system by using `trial`, which is a throwaway pool on it.
 pub fn check(trial: &Pool, has_a_scheduler: bool) -> Vec<Finding> {
     let mounts = procfs::mounts().unwrap_or_default();
     let mut findings = vec![judge_kind(kind_of(trial.root(), &mounts), has_a_scheduler)];
@@ -63,7 +63,7 @@ pub fn check(trial: &Pool, has_a_scheduler: bool) -> Vec<Finding> {
 
 /// The type of the innermost mount that holds `path`.
 fn kind_of<'a>(path: &Path, mounts: &'a [MountEntry]) -> &'a str {
-    // procfs leaves this one escape as it is.
+    // procfs does not decode the escape for a space.
     let rows = mounts.iter().map(|it| (it.fs_file.replace("\\040", " "), it.fs_vfstype.as_str()));
     let holding = rows.filter(|(mount, _)| path.starts_with(mount));
     holding.max_by_key(|(mount, _)| mount.len()).map_or("unknown", |(_, kind)| kind)

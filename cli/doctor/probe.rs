@@ -1,4 +1,4 @@
-//! One short job, which looks at the pool from a compute node.
+//! The probe: one short job, which looks at the pool from a compute node.
 
 use super::{Finding, Level};
 use crate::render::say;
@@ -18,22 +18,22 @@ use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 use tokio::time::sleep;
 
-/// The line that the job prints.
+/// What the probe job found, which it prints as one line of JSON.
 #[derive(Serialize, Deserialize)]
 pub struct ProbeReport {
     node: String,
     gpus: Vec<String>,
-    /// Each address of the coordinator's, and why it failed if it did.
+    /// Each of the coordinator's addresses, with the error if the job could not reach it.
     tries: Vec<(String, Option<String>)>,
-    /// Why no coordinator can start there.
+    /// Why no coordinator can start on the node.
     start_error: Option<String>,
-    /// Why a pilot there would not hear GraceTime start.
+    /// Why a pilot on the node would not hear Slurm's GraceTime start.
     grace_error: Option<String>,
-    /// Why no pilot can be submitted from there.
+    /// Why no pilot can be submitted from the node.
     refusal: Option<String>,
 }
 
-/// What the job itself does.
+/// Makes the checks that the probe job runs on its node.
 pub async fn look_around(
     pool: &Pool,
     listen: SocketAddr,
@@ -50,7 +50,7 @@ pub async fn look_around(
         Some(listener) => listener.try_out().await.err(),
         None => None,
     };
-    // Elsewhere the pool does not count on that.
+    // Only under Slurm does the pool count on submitting pilots from a compute node.
     let tried = match job.as_ref().is_some_and(|job| job.is_slurms) {
         true => scheduler::at(&spec.site).try_out(spec).await,
         false => Ok(()),
@@ -71,7 +71,7 @@ pub async fn look_around(
     })
 }
 
-/// Answers as a coordinator on this host would, for as long as the task that it returns lives.
+/// Answers as a coordinator on this host would, for as long as the returned Tokio task lives.
 pub async fn stand_in(
     trial: &Pool,
     listen: SocketAddr,
@@ -87,7 +87,7 @@ pub async fn stand_in(
     }))
 }
 
-/// Tries the coordinator of `pool`. The job's log goes in `trial`.
+/// Submits probe jobs, which try to reach the coordinator of `pool`. Their logs go in `trial`.
 pub async fn send(
     spec: &FleetSpec,
     pool: &Pool,
@@ -95,7 +95,7 @@ pub async fn send(
     listen: SocketAddr,
     patience: Duration,
 ) -> anyhow::Result<Vec<Finding>> {
-    // An address of the login node's cannot be bound there.
+    // A compute node cannot bind an address of the login node.
     let listen =
         if listen.ip().is_loopback() { "--listen=127.0.0.1:0" } else { "--listen=0.0.0.0:0" };
     let own = format!("--spec={}", serde_json::to_string(spec)?);

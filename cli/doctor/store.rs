@@ -28,7 +28,7 @@ impl Drop for Trial {
 
 /// Why a coordinator on this host could not start in a pool within `folder`.
 pub async fn start_error(folder: &Path, listen: SocketAddr) -> Option<String> {
-    // A real one may have the port.
+    // Take any free port, as a real coordinator may hold the given one.
     let listen = SocketAddr::new(listen.ip(), 0);
     let tried = async { scavenge_coordinator::try_out(&Trial::within(folder)?.0, listen).await };
     tried.await.err().map(|error| format!("{error:#}"))

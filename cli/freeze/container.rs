@@ -8,9 +8,9 @@ use std::collections::BTreeSet;
 use std::path::{Component, Path, PathBuf};
 
 const MOST_BINDS: usize = 32;
-/// Past this many, only their folders are looked at, and not whether each is a link.
+/// How many values are checked for being links. Of the rest, only the folders are looked at.
 const MOST_FILES_LOOKED_AT: usize = 100_000;
-/// Binding these would hide the image's own.
+/// System folders, which are never bound because that would hide the image's own.
 const SYSTEM: [&str; 9] =
     ["/bin", "/dev", "/etc", "/lib", "/lib64", "/proc", "/sbin", "/sys", "/usr"];
 
@@ -35,11 +35,11 @@ pub fn image(given: &Path) -> Result<Container, Problem> {
     Ok(Container { image: image.into(), stamp })
 }
 
-/// Besides the working folder, which is always bound.
+/// The folders to bind into the container, besides the working folder, which is always bound.
 pub fn binds(recipe: &Recipe, inputs: &InputList, also: Vec<PathBuf>) -> Vec<Text> {
     let (home, mut folders) = (recipe.folder.path(), BTreeSet::from_iter(also));
     let words = recipe.command.iter().flat_map(|word| word.bytes().split(|it| b" =".contains(it)));
-    // The program is the image's, and so is what it has in /opt.
+    // The program comes from the image, and so do paths in /opt.
     let arguments = words.skip(1).filter(|word| !word.starts_with(b"/opt/"));
     let mut parents = BTreeSet::new();
     for (count, value) in arguments.chain(inputs.iter().flat_map(InputRef::values)).enumerate() {
@@ -89,7 +89,8 @@ fn reach(path: &Path, folders: &mut BTreeSet<PathBuf>, links_followed: u32) {
     folders.insert(walked);
 }
 
-/// Without those that lie within others, and with the deepest joined until few are left.
+/// Drops the folders that lie within others, and replaces the deepest by their parents
+/// until few are left.
 fn fewest(folders: BTreeSet<PathBuf>) -> Vec<PathBuf> {
     let mut folders = Vec::from_iter(folders);
     loop {

@@ -24,7 +24,7 @@ pub struct Draft {
     pub snapshot: Option<Snapshot>,
 }
 
-/// What freezing has added to the pool.
+/// The paths that freezing has added to the pool.
 pub struct Frozen(Vec<PathBuf>);
 
 impl Draft {
@@ -32,7 +32,7 @@ impl Draft {
         !self.stages.is_empty() || self.snapshot.is_some()
     }
 
-    /// In each respect, the most that any of its tasks needs.
+    /// The most GPUs, CPUs and memory that any of the draft's tasks needs.
     pub fn greatest_needs(&self) -> Needs {
         let Submission { spec, inputs, .. } = &self.submission;
         let (columns, mut resources) =
@@ -44,7 +44,7 @@ impl Draft {
             resources.needs
         };
         let greater = |one: Needs, other: Needs| Needs {
-            // With no number, it takes a GPU where there is one.
+            // A task that names no number of GPUs takes a whole one where there is one.
             gpus: std::cmp::max_by_key(one.gpus, other.gpus, |gpus| gpus.unwrap_or(WHOLE_GPU)),
             cpus: one.cpus.max(other.cpus),
             memory: one.memory.max(other.memory),
@@ -58,7 +58,7 @@ impl Draft {
         let (mut submission, mut frozen) = (self.submission, Frozen(Vec::new()));
         let spec = &mut submission.spec;
         if has_files {
-            // A coordinator on another host may have deleted what this one remembers.
+            // A coordinator on another host may have deleted files that this host still has cached.
             fresh::ways_to([&*pool.staged(&spec.name), &pool.snapshots()]);
         }
         for stage in &self.stages {
@@ -70,7 +70,7 @@ impl Draft {
             frozen.0.extend(made.inspect_err(|_| frozen.undo())?);
             origins = snapshot.origins();
         }
-        // A task that runs in a snapshot adds tasks that do.
+        // Tasks that are added from within a snapshot run in that snapshot too.
         let within = spec.recipe.folder.path().strip_prefix(pool.snapshots()).ok();
         spec.recipe.snapshot = within.and_then(|it| Some(it.iter().next()?.to_str()?.to_owned()));
         if spec.recipe.container.is_some() {
@@ -81,13 +81,13 @@ impl Draft {
 }
 
 impl Frozen {
-    /// For a submission that was refused.
+    /// Deletes what was added, for a submission that was refused or interrupted.
     pub fn undo(&self) {
         self.0.iter().for_each(|path| _ = tree::remove(path));
     }
 }
 
-/// 128 bits, which keeps the inputs that carry it short.
+/// The first 128 bits of a digest, in hexadecimal. That keeps the inputs that carry it short.
 pub fn name_of(content: Sha256) -> String {
     hex::encode(&content.finalize()[..16])
 }

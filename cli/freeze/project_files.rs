@@ -18,7 +18,7 @@ pub enum Entry {
     Link(PathBuf),
 }
 
-/// By absolute path. Pools are left out, and so is `spared`.
+/// Reads the files to freeze, keyed by absolute path. Pools and the paths in `spared` are left out.
 pub fn project_files(
     project: &Path,
     spared: Vec<PathBuf>,
@@ -67,7 +67,8 @@ pub fn project_files(
     found.into_iter().map(read).collect()
 }
 
-/// Python's compiled files, which must be neither frozen nor shared with the original.
+/// Whether `path` is Python's cache of compiled files, which must be neither frozen nor shared
+/// with the original.
 pub fn is_cache(path: &Path) -> bool {
     path.ends_with("__pycache__")
 }

@@ -1,4 +1,4 @@
-//! `--snapshot`: a project as it is at submission, with the tasks' paths still leading where they did.
+//! `--snapshot`: a project as it is at submission, with the tasks' paths leading where they did.
 //!
 //! The copy repeats the project's whole path below its root, so that `..` has somewhere to lead.
 //! Whatever is not frozen, in the project or beside it, is a link to the original.
@@ -18,24 +18,26 @@ use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::{OpenOptionsExt, symlink};
 use std::path::{Component, Path, PathBuf};
 
-/// A folder outside the project that has more gets links only to what inputs and arguments name.
+/// The most entries that a folder outside the project may have for all of them to be linked. A
+/// larger one gets links only to what inputs and arguments name.
 const MOST_NEIGHBOURS: usize = 200;
 
-/// All paths are absolute, and those of the original.
+/// What a snapshot will hold. All its paths are absolute, and are those of the original project.
 pub struct Snapshot {
     project: PathBuf,
-    /// Where the command was typed.
+    /// The folder in which the command was typed.
     here: PathBuf,
-    /// Where the tasks run: here, if that is in the project, or else at its top.
+    /// The folder in which the tasks run: `here` if that is in the project, or else its top.
     home: PathBuf,
     frozen: BTreeMap<PathBuf, Entry>,
-    /// The folders that are real in the copy: those that lead to something frozen, or home.
+    /// The folders that are real in the copy: those that lead to something frozen, or to `home`.
     folders: BTreeSet<PathBuf>,
     links: BTreeMap<PathBuf, PathBuf>,
 }
 
 impl Snapshot {
-    /// Also moves the recipe to where its tasks will run, in the original.
+    /// Reads the project, and points the recipe at the folder of the original in which its
+    /// tasks will run.
     pub fn take(
         project: &Path,
         recipe: &mut Recipe,
@@ -111,7 +113,7 @@ impl Snapshot {
         Ok(())
     }
 
-    /// Makes a relative path lead from home, in the copy, to where it leads from here.
+    /// Makes a relative path lead from `home`, in the copy, to where it leads from `here`.
     fn link_named(&mut self, path: &Path) -> Result<(), Problem> {
         let (mut place, mut target) = (self.home.clone(), self.here.clone());
         for part in path.components() {
@@ -150,17 +152,18 @@ impl Snapshot {
         self.frozen.contains_key(path) || self.folders.contains(path)
     }
 
-    /// Whether a file of the project is left live.
+    /// Whether `file` is in the project but not frozen, so that tasks read the original.
     pub fn leaves_out(&self, file: &Path) -> bool {
         file.canonicalize().is_ok_and(|it| it.starts_with(&self.project) && !self.holds(&it))
     }
 
-    /// Where its links lead.
+    /// The original folders into which the snapshot's links lead.
     pub fn origins(&self) -> Vec<PathBuf> {
         vec![self.project.clone(), self.here.clone()]
     }
 
-    /// Moves the spec into the copy. Returns that, if it is new.
+    /// Writes the copy into the pool, and points the spec at it. Returns the copy's
+    /// folder, if it is new.
     pub fn store(&self, pool: &Pool, spec: &mut BatchSpec) -> io::Result<Option<PathBuf>> {
         let root = pool.snapshots().join(self.name(spec));
         let mut is_new = !root.exists();
@@ -168,14 +171,14 @@ impl Snapshot {
             let draft = files::sibling(&root);
             let made = self.write(&draft).and_then(|()| fs::rename(&draft, &root));
             let _ = tree::remove(&draft);
-            // Another command may have been quicker.
+            // Another command may have stored the same snapshot first.
             is_new = made.is_ok();
             made.or_else(|error| if root.exists() { Ok(()) } else { Err(error) })?;
         } else {
-            // A purge may have taken some of it.
+            // A purge of the file system may have deleted some of the copy.
             self.write(&root)?;
         }
-        // A longer list may name more than the first one did.
+        // A later submission's inputs may need links that the first one's did not.
         for (place, target) in &self.links {
             let target = if self.holds(target) { relative(place, target) } else { target.clone() };
             let linked = symlink(target, within(&root, place));
@@ -189,7 +192,8 @@ impl Snapshot {
         Ok(is_new.then_some(root))
     }
 
-    /// The batch's name is part of it, so that only a batch's own tasks can come to share it.
+    /// The digest that names the snapshot. It covers the batch's name, so that only a batch's own
+    /// tasks can come to share the snapshot.
     fn name(&self, spec: &BatchSpec) -> String {
         let mut digest = Sha256::new();
         let mut add = |part: &[u8]| digest.update([&part.len().to_be_bytes()[..], part].concat());
@@ -207,7 +211,7 @@ impl Snapshot {
         super::name_of(digest)
     }
 
-    /// Writes what `root` lacks.
+    /// Writes the folders and frozen files that the copy at `root` lacks.
     fn write(&self, root: &Path) -> io::Result<()> {
         self.folders.iter().try_for_each(|folder| fs::create_dir_all(within(root, folder)))?;
         for (path, entry) in
@@ -234,7 +238,7 @@ impl Snapshot {
         Ok(())
     }
 
-    /// Where an absolute path to something frozen leads instead.
+    /// The counterpart in the copy of an absolute path, if that leads to something frozen.
     fn moved(&self, root: &Path, path: &Path) -> Option<PathBuf> {
         let real = path.is_absolute().then(|| path.canonicalize().ok())??;
         (real.starts_with(&self.project) && self.holds(&real)).then(|| within(root, &real))
@@ -260,13 +264,15 @@ fn within(root: &Path, absolute: &Path) -> PathBuf {
     root.join(absolute.strip_prefix("/").unwrap_or(absolute))
 }
 
-/// The way from a link to its target within the copy, wherever the pool is moved.
+/// The relative path from a link to its target within the copy, which stays right if the
+/// pool is moved.
 fn relative(link: &Path, target: &Path) -> PathBuf {
     let up: PathBuf = link.ancestors().skip(2).map(|_| Component::ParentDir).collect();
     within(&up, target)
 }
 
-/// A file that a task has written into the copy. Frozen ones are read-only.
+/// Finds a file that a task has written into the copy. Frozen files are told apart by
+/// being read-only.
 pub fn stray_file(root: &Path) -> Option<PathBuf> {
     let mut walk = ignore::WalkBuilder::new(root);
     let entries =

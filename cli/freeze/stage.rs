@@ -20,7 +20,8 @@ pub struct Stage {
     pub staged: Staged,
 }
 
-/// Gives each input these files. A word of the command that names one comes to stand for its copy.
+/// Attaches the staged files to each input. A word of the command that names one of them is
+/// replaced by the placeholder for its copy.
 pub fn attach(
     files: &[PathBuf],
     recipe: &mut Recipe,
@@ -85,7 +86,7 @@ impl Stage {
         Ok(Self { path: path.to_owned(), staged: Staged { name, digest, bytes } })
     }
 
-    /// Returns its place in the pool, if it is new there.
+    /// Stores the file in the pool. Returns its path there, if it is new.
     pub fn store(&self, pool: &Pool, batch: &Name) -> Result<Option<PathBuf>, Problem> {
         let (folder, digest) = (pool.staged(batch), &self.staged.digest);
         let target = folder.join(digest);
@@ -121,7 +122,7 @@ impl Stage {
     }
 }
 
-/// Its digest and size.
+/// Copies the file to `copy`, and returns its digest and its size in bytes.
 fn read(path: &Path, copy: &mut impl Write) -> io::Result<(String, u64)> {
     let (mut file, mut buffer) = (File::open(path)?, vec![0; 1 << 20]);
     let (mut content, mut bytes) = (Sha256::new(), 0);

@@ -16,7 +16,8 @@ pub struct Array {
 }
 
 impl Array {
-    /// `whole` is the array that these indices add to, or are some of.
+    /// Parses the value of `--array`. `whole` is the earlier array that these indices add to,
+    /// or are part of.
     pub fn parse(text: &str, whole: Option<&Earlier>) -> Result<Self, Problem> {
         let (listed, (bare, most)) = (numbers(&range::parse(text)?), range::split(text)?);
         let indices = listed
@@ -35,7 +36,7 @@ impl Array {
     }
 }
 
-/// Slurm drops leading zeros and repeats.
+/// The indices as a set of numbers, because Slurm drops leading zeros and repeats.
 fn numbers(inputs: &InputList) -> BTreeSet<u64> {
     inputs.iter().filter_map(|input| str::from_utf8(input.value()).ok()?.parse().ok()).collect()
 }

@@ -14,7 +14,7 @@ use scavenge_deploy::slurm::sbatch::Line;
 use sha2::{Digest, Sha256};
 use std::sync::Arc;
 
-/// The batch that a submission goes on with.
+/// The existing batch that a submission continues.
 pub struct Earlier {
     pub spec: Arc<BatchSpec>,
     pub inputs: InputList,
@@ -30,7 +30,8 @@ impl Earlier {
     }
 }
 
-/// All that people vary when they call `sbatch` on one script in a loop.
+/// A job's identity: a digest of all that people vary when they call `sbatch` on one
+/// script in a loop.
 pub fn of(source: &Source, typed: &Line, recipe: &Recipe) -> String {
     let real = source.path.as_ref().and_then(|path| path.canonicalize().ok());
     let script = real.map_or(source.text.clone(), Text::from);
@@ -45,14 +46,15 @@ pub fn of(source: &Source, typed: &Line, recipe: &Recipe) -> String {
     name_of(digest)
 }
 
-/// The job has its `usual` name unless other work has taken that.
+/// Chooses the job's batch, and returns what that holds already. With no `given` name, the job has
+/// its `usual` one unless other work has taken that.
 pub async fn batch_for(
     location: &Location,
     given: Option<Name>,
     usual: &str,
     identity: &str,
 ) -> anyhow::Result<(Name, Option<Earlier>)> {
-    // A number would be taken for one of Slurm's jobs.
+    // A name that is only a number would be taken for a Slurm job id.
     let usual =
         if usual.contains(char::is_alphabetic) { usual.to_owned() } else { format!("job-{usual}") };
     let (plain, is_given) =

@@ -1,5 +1,5 @@
-//! `--mail-type`: one mail for the batch. Slurm sends it, for a job of a second that is named after
-//! the outcome, as only Slurm knows how mail leaves the cluster.
+//! `--mail-type`: one mail for the batch. Only Slurm knows how mail leaves the cluster, so Slurm
+//! sends it, for a tiny job that is named after the outcome.
 
 use crate::render::warn;
 use scavenge_common::problem::Problem;
@@ -8,7 +8,7 @@ use scavenge_common::text::{Text, command_line};
 use scavenge_deploy::slurm::sbatch::{Line, Resources};
 use scavenge_deploy::slurm::{commands, options};
 
-/// A line of bash for `--notify`.
+/// The line of bash for `--notify` that has the mail sent, if the job asks for one.
 pub fn command(line: &Line, job: &Resources) -> Option<Text> {
     let kinds = kinds(line);
     let asks = |words: &[&str]| words.iter().any(|word| names(&kinds, word));
@@ -38,19 +38,19 @@ pub fn command(line: &Line, job: &Resources) -> Option<Text> {
             command_line(&all).lossy()
         )
     };
-    // Some partitions take no job without a GPU.
+    // Try a small job first, and then a pilot's options: some partitions take no job without a GPU.
     let (small, whole) = (options::keeping_the_payer(Vec::new(), &job.for_pilots), &job.for_pilots);
     Some(format!("if {condition}; then {} || {}; fi", submit(&small), submit(whole)).into())
 }
 
-/// Those of every `--mail-type`, as sbatch adds them up.
+/// The kinds of mail in every `--mail-type`, as sbatch adds them up.
 fn kinds(line: &Line) -> Vec<String> {
     let given = line.options.iter().filter(|(name, _)| name == "mail-type");
     let lists = given.filter_map(|(_, list)| Some(list.as_ref()?.lossy().to_uppercase()));
     lists.flat_map(|list| Vec::from_iter(list.split([',', ' ']).map(str::to_owned))).collect()
 }
 
-/// TIME_LIMIT_90 counts as TIME_LIMIT.
+/// Whether `kinds` includes `kind`. TIME_LIMIT_90 counts as TIME_LIMIT.
 fn names(kinds: &[String], kind: &str) -> bool {
     kinds.iter().any(|it| it.starts_with(kind))
 }

@@ -1,4 +1,4 @@
-//! From what `sbatch` would be given to a batch.
+//! Turning a job script and the options of `sbatch` into a batch.
 
 mod array;
 mod identity;
@@ -29,10 +29,10 @@ use std::path::PathBuf;
 use variables::Exported;
 
 pub struct Job {
-    /// The options from all three sources.
+    /// The options from the `#SBATCH` lines, the environment and the command line, merged.
     pub line: Line,
     pub resources: Resources,
-    /// The command line alone.
+    /// The options and arguments from the command line alone.
     typed: Line,
     source: Source,
     here: PathBuf,
@@ -48,7 +48,8 @@ impl Job {
         Ok(Self { resources: Resources::of(&line)?, line, typed, source, here })
     }
 
-    /// For the array that job `id` of `batch` submits. Each attempt of that job comes to the same.
+    /// The batch name for the array that job `id` of `batch` submits. Every attempt of that job
+    /// gets the same name.
     pub fn name_after(&self, batch: &Name, id: &str) -> Name {
         let mut digest = Sha256::new_with_prefix(id);
         for word in self.typed.words(|_| true).iter().chain(self.typed.rest.iter().skip(1)) {
@@ -79,10 +80,11 @@ impl Job {
         let mut script = self.script(identity, earlier.as_ref())?;
         let mut inputs = InputList::from_iter([Input::default()]);
         if let Some(indices) = self.line.value("array") {
-            // A few indices on the command line are a part of the array that is there.
+            // Indices that are given on the command line are part of the existing array.
             let whole = earlier.as_ref().filter(|it| self.typed.has("array") && it.is_an_array());
             let array = Array::parse(&indices.lossy(), whole)?;
-            // A script that shares its work out by these does other work when they change.
+            // A script that divides its work by the array's variables does other work
+            // when they change.
             recipe.variables.extend(&variables::named_in(&self.source.text, &array.variables));
             script.variables.extend(&array.variables);
             (inputs, caps.max_running) = (array.indices, array.most_at_once);
@@ -112,7 +114,7 @@ impl Job {
                 "make it first; #SBATCH lines expand no ~ and no variables",
             ));
         }
-        // Asking for more time or memory does not make it other work.
+        // The digest leaves out `#SBATCH` lines: more time or memory does not make it other work.
         let mut digest = Sha256::new();
         sbatch::without_directives(self.source.text.bytes())
             .for_each(|line| digest.update([line, b"\n"].concat()));
@@ -179,7 +181,7 @@ impl Job {
         let here = || std::thread::available_parallelism().map_or(1, |count| count.get() as u32);
         let needs = Needs {
             gpus: gpus.map(|count| count.saturating_mul(WHOLE_GPU)),
-            // On a pilot it has them all.
+            // On a pilot, the job has all the CPUs.
             cpus: is_local.then(|| cpus.min(here())),
             ..Needs::default()
         };

@@ -8,14 +8,14 @@ use std::fs::File;
 use std::io::{self, IsTerminal, Read};
 use std::path::PathBuf;
 
-/// Slurm's own `max_script_size`.
+/// The largest script, in bytes, as in Slurm's own `max_script_size`.
 const LONGEST: u64 = 4 << 20;
 
 pub struct Source {
     pub text: Text,
-    /// `None` for `--wrap` and for standard input.
+    /// The script's path, or `None` for `--wrap` and for standard input.
     pub path: Option<PathBuf>,
-    /// The job's, unless it is given one.
+    /// The job's name, unless `--job-name` gives another.
     pub name: Text,
 }
 

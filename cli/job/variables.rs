@@ -9,7 +9,8 @@ use scavenge_deploy::variables::{belongs_to_node, of_submitter};
 use std::collections::BTreeSet;
 use std::process::{Command, Stdio};
 
-/// The beginnings of names whose values change from one login to the next, while the work does not.
+/// Prefixes of the variables whose values change from one login to the next, while the
+/// work does not.
 const OF_THE_SESSION: [&str; 12] = [
     "CONDA_",
     "DISPLAY",
@@ -24,12 +25,12 @@ const OF_THE_SESSION: [&str; 12] = [
     "XDG_",
     "_",
 ];
-/// What a login starts from.
+/// The variables with which a login shell starts.
 const OF_THE_USER: [&str; 4] = ["HOME", "USER", "LOGNAME", "SHELL"];
 
 pub struct Exported {
     pub inherited: Environment,
-    /// Those that are its parameters: with other values, it is another job.
+    /// The variables that are the job's parameters: with other values, it is another job.
     pub given: Environment,
 }
 
@@ -66,7 +67,7 @@ impl Exported {
     }
 }
 
-/// Those of `variables` whose names are words of `script`.
+/// The variables whose names appear as words in `script`.
 pub fn named_in(script: &Text, variables: &Environment) -> Environment {
     let words: BTreeSet<&[u8]> =
         script.bytes().split(|it| !(it.is_ascii_alphanumeric() || *it == b'_')).collect();
@@ -74,7 +75,7 @@ pub fn named_in(script: &Text, variables: &Environment) -> Environment {
     named.map(|(name, value)| (name.clone(), value.clone())).collect()
 }
 
-/// A comma in quotes is part of a value.
+/// Splits the value of `--export` at commas, except within quotes that open before an entry's `=`.
 fn entries(list: &[u8]) -> Vec<Vec<u8>> {
     let (mut entries, mut entry, mut quote) = (Vec::new(), Vec::new(), None);
     for &byte in list {
@@ -89,12 +90,12 @@ fn entries(list: &[u8]) -> Vec<Vec<u8>> {
     entries
 }
 
-/// Slurm gives a job these in place of the submitter's.
+/// The variables of a fresh login shell, which Slurm gives a job in place of the submitter's.
 fn of_a_login() -> Result<Environment, Problem> {
     let mut shell = Command::new(std::env::var_os("SHELL").unwrap_or("/bin/sh".into()));
     std::os::unix::process::CommandExt::arg0(&mut shell, "-sh");
     shell.env_clear().envs(Environment::current(|name| OF_THE_USER.contains(&name)).iter());
-    // A profile may print.
+    // A profile may print, so a NUL marks where the variables begin.
     shell.args(["-c", "/usr/bin/printf '\\0'; /usr/bin/env -0"]).stdin(Stdio::null());
     let printed = shell.output().map_err(|error| {
         Problem::usage(

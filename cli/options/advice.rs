@@ -1,4 +1,4 @@
-//! What is allowed in a submission, and seldom meant.
+//! Warnings about what a submission may do, but seldom means to.
 
 use super::placeholders::values;
 use crate::program::Program;
@@ -12,10 +12,10 @@ use scavenge_common::text::{Text, command_line, quoted};
 use scavenge_deploy::slurm::variables::{ARRAY_INDEX, JOB_ID, OF_ARRAYS};
 use std::io::Read;
 
-/// Of each script, only so much is looked at.
+/// How many bytes of each script are looked at.
 const LONGEST_SCRIPT: u64 = 1 << 20;
 
-/// A name for the user, and the text.
+/// A command or script: its name in a warning, and its text.
 type Source = (String, String);
 
 pub fn on(spec: &BatchSpec, example: &InputRef) -> Vec<Problem> {
@@ -33,7 +33,7 @@ fn sources(spec: &BatchSpec) -> Vec<Source> {
     let read = |path: std::path::PathBuf| {
         let (file, mut bytes) = (path.is_file().then(|| std::fs::File::open(&path))?, Vec::new());
         file.ok()?.take(LONGEST_SCRIPT).read_to_end(&mut bytes).ok()?;
-        // A compiled program names every variable that its libraries know.
+        // Compiled programs are skipped, as they name every variable that their libraries know.
         let text = String::from_utf8_lossy(&bytes).into_owned();
         (!text.contains('\0')).then(|| (shown_path(&path).to_string(), text))
     };

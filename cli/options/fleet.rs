@@ -93,7 +93,7 @@ struct Fallback {
 }
 
 impl FleetOptions {
-    /// For pilots that run job scripts, one at a time.
+    /// The options for pilots that run job scripts, one at a time.
     pub fn for_jobs(job: &Resources, time: Option<Duration>, idle_exit: Option<Duration>) -> Self {
         let (sbatch, time) = (job.for_pilots.clone(), time.map(|it| format!("{}s", it.as_secs())));
         let scheduler = Some("slurm".into());
@@ -108,7 +108,7 @@ impl FleetOptions {
         }
     }
 
-    /// With only those that say where to look.
+    /// Options that only say where to look for GPUs.
     pub fn of_a_place(
         scheduler: Option<String>,
         clusters: Option<String>,
@@ -126,12 +126,13 @@ impl FleetOptions {
         self.ssh.as_ref().map(|_| MOST_PILOTS)
     }
 
-    /// For a worker on this machine, which takes this one option too.
+    /// Takes `--yield` out, for a local worker. It is the one fleet option that such a
+    /// worker has too.
     pub fn take_yield(&mut self) -> Option<Duration> {
         self.yields.take()
     }
 
-    /// `earlier` is what the fleet has had so far.
+    /// The scheduler that the pilots go to. `earlier` is the fleet's spec so far, if it has one.
     pub fn scheduler(&self, earlier: Option<&FleetSpec>) -> Result<&'static dyn Backend, Problem> {
         let name = self.scheduler.as_deref().or(self.ssh.as_ref().map(|_| "ssh"));
         let chosen = name.and_then(scheduler::named).or(earlier.map(|it| scheduler::at(&it.site)));
@@ -160,7 +161,8 @@ impl FleetOptions {
     ) -> Result<FleetSpec, Problem> {
         let mut spec = self.own_spec(pool, needs, earlier).await?;
         if let Some(fallback) = &self.fallback {
-            // It is in the same cluster, and never in a partition that the user has not named.
+            // The fallback is in the same cluster, and never in a partition that the user
+            // has not named.
             let cluster =
                 options::cluster(&spec.arguments)?.map(|name| format!("--clusters={name}"));
             let place = FleetSpec {
@@ -195,7 +197,7 @@ impl FleetOptions {
         })
     }
 
-    /// Refuses the options that belong to another scheduler.
+    /// Turns the options into a request to `scheduler`, and refuses those that belong to another.
     pub fn request<'a>(
         &self,
         scheduler: &dyn Backend,
@@ -247,7 +249,7 @@ impl FleetOptions {
     }
 }
 
-/// `given` is the hosts themselves, or a file of them.
+/// The hosts of `--ssh`. `given` is the hosts themselves, or a file that lists them.
 fn hosts(given: &str) -> Result<Vec<String>, Problem> {
     let is_a_file = Path::new(given).is_file() || (given.contains('/') && !given.contains("://"));
     let lines =
@@ -273,7 +275,7 @@ fn fallback(text: &str) -> Result<Box<FleetOptions>, String> {
     }
 }
 
-/// As one of our own job scripts carries it.
+/// Parses a fleet's spec from the JSON that one of our own job scripts carries.
 pub fn stored_spec(json: &str) -> serde_json::Result<FleetSpec> {
     serde_json::from_str(json)
 }

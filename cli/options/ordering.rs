@@ -17,8 +17,8 @@ use scavenge_deploy::slurm::options;
 use scavenge_deploy::types::Refusal;
 
 impl FleetOptions {
-    /// An order for `size` pilots, once their scheduler has said that it would take one, and what it changes
-    /// in a fleet that exists.
+    /// Makes an order for `size` pilots, once their scheduler has said that it would take one. Also
+    /// returns what the order changes in an existing fleet.
     pub async fn order(
         &self,
         location: &Location,
@@ -35,7 +35,7 @@ impl FleetOptions {
         Ok((FleetOrder { name, spec, size }, changes))
     }
 
-    /// For `--dry-run`, which only warns.
+    /// Says how a pilot would be submitted, for `--dry-run`. Any error is only a warning.
     pub async fn show(&self, location: &Location, name: Option<&Name>, needs: Needs) {
         let show = async {
             for spec in with_its_fallback(&self.meant(location, name, needs).await?.0) {
@@ -57,7 +57,8 @@ impl FleetOptions {
         }
     }
 
-    /// With what the fleet of that name has now. One that is only named keeps that.
+    /// The spec that these options mean, and the spec that the named fleet has now. A fleet that is
+    /// named with no options keeps its spec.
     async fn meant(
         &self,
         location: &Location,
@@ -72,7 +73,7 @@ impl FleetOptions {
         let spec = match &known {
             Some(known) if !self.are_given() => known.clone(),
             known => {
-                // What it had is of no use to another scheduler.
+                // The fleet's earlier spec is of no use to another scheduler.
                 let chosen = self.scheduler(known.as_ref())?.info().name;
                 let earlier =
                     known.as_ref().filter(|it| scheduler::at(&it.site).info().name == chosen);
@@ -151,7 +152,7 @@ async fn try_out(spec: &FleetSpec, needs: Needs) -> Result<(), Problem> {
     Ok(())
 }
 
-/// `None` if there are none.
+/// Describes how the options differ between two specs, or returns `None` if they do not.
 fn changes(old: &FleetSpec, new: &FleetSpec) -> Option<String> {
     let (old, new) = (words(old), words(new));
     let name = |word: &String| word.split('=').next().map(String::from);

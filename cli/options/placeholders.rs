@@ -60,8 +60,8 @@ fn check_made(pattern: &Text) -> Result<(), Problem> {
     }
 }
 
-/// Rows of JSON may differ in their keys, but not in those that the command uses: by `names` in
-/// braces, or because it has none and so `takes_all` cells in order.
+/// Checks that rows of JSON do not differ in the keys that the command uses. It uses the `names`
+/// that it has in braces, or, if it has none and so `takes_all`, every cell in order.
 fn check_keys(
     inputs: &InputList,
     first: &InputRef,
@@ -94,7 +94,8 @@ fn keys(row: &InputRef) -> impl Iterator<Item = &[u8]> {
     row.fields().map(|(key, _)| key)
 }
 
-/// Braces within inline code are taken for the code's own.
+/// Checks a warm command, which can have no placeholders. Braces within inline code are taken for
+/// the code's own.
 fn check_warm(recipe: &Recipe, example: &InputRef) -> Result<(), Problem> {
     if recipe.shell
         && let Some(line) = (Values { is_warm: true, ..values(example) }).argv(recipe).last()
@@ -120,7 +121,7 @@ pub(super) fn values(input: &InputRef) -> Values<'_> {
     Values { output: Path::new("out"), checkpoint: Path::new("saved"), ..Values::of(input, 1) }
 }
 
-/// `argv` runs the line of bash that is made of `words`, for the first input.
+/// Checks a line of bash, which is made of `words`. `argv` runs that line for the first input.
 fn check_line(what: &str, argv: &[Text], words: &[Text], first: &InputRef) -> Result<(), Problem> {
     let Some(script) = argv.last() else { return Ok(()) };
     check_syntax(what, script)?;

@@ -101,7 +101,7 @@ pub struct TaskOptions {
 }
 
 impl TaskOptions {
-    /// Checks all that can be checked from here.
+    /// Drafts the submission, and checks all that can be checked from this host.
     pub async fn draft(&self, source: &Source, location: &Location) -> anyhow::Result<Draft> {
         let options = Options {
             resources: (&self.resources).into(),
@@ -200,7 +200,7 @@ impl TaskOptions {
         Ok(Draft { submission, stages, snapshot })
     }
 
-    /// Those that could be a table's columns.
+    /// The names in braces, in the command and its options, that could be a table's columns.
     fn names_in_braces(&self, options: &Options) -> Vec<String> {
         let command = if self.no_placeholders { &[][..] } else { &self.command };
         let values = self.env.iter().map(|(_, value)| value).filter(|_| self.env_placeholders);

@@ -10,13 +10,13 @@ pub const TEXT: &str = "call_text";
 pub const UNREADABLE: [&str; 4] = ["input", "call", "arguments", "pickle"];
 const EXCEPTION_MARK: &str = "scavenge-exception:";
 
-/// As in `train(0.01, seed=3)`.
+/// The call that a task makes, as in `train(0.01, seed=3)`.
 pub fn text(task: &TaskView) -> Option<String> {
     let (_, cell) = task.input.fields().find(|(column, _)| *column == TEXT.as_bytes())?;
     Some(Text::from(cell).to_string())
 }
 
-/// As in `returned 0.93`.
+/// What a task's call returned, as in `returned 0.93`.
 pub fn returned(task: &TaskView) -> Option<String> {
     text(task)?;
     match serde_json::from_str::<Value>(task.result.as_ref()?).ok()?.get("value_text")? {

@@ -17,12 +17,12 @@ use std::fmt::Display;
 use std::io::{self, Write};
 use std::path::Path;
 
-/// A line on stderr. Unlike `eprintln!`, it does not panic when the terminal has gone.
+/// Prints a line on stderr. Unlike `eprintln!`, it does not panic when the terminal has gone.
 pub fn say(line: impl Display) {
     let _ = io::stderr().write_all(format!("{line}\n").as_bytes());
 }
 
-/// A line on stdout.
+/// Prints a line on stdout.
 pub fn print(line: impl Display) -> io::Result<()> {
     writeln!(io::stdout(), "{line}")
 }
@@ -43,7 +43,7 @@ pub fn problem(level: &str, problem: &Problem) -> String {
     }
 }
 
-/// Its cause, and the last line that the task printed.
+/// Shortens a task's error to its cause and the last line that the task printed.
 pub fn error_in_brief(error: &str) -> String {
     match error.lines().collect::<Vec<_>>()[..] {
         [cause, .., last] => format!("{cause}: {last}"),
@@ -59,19 +59,19 @@ pub fn in_bytes(mebibytes: u32) -> u64 {
     u64::from(mebibytes) << 20
 }
 
-/// A task's peak, for a column.
+/// Shows an amount of memory that is given in MiB, or a dash if there is none.
 pub fn memory(peak: Option<u32>) -> String {
     peak.map_or("-".to_owned(), |it| bytes(in_bytes(it)))
 }
 
-/// Relative to the current folder, if it is below it.
+/// A path as the user sees it: relative to the current folder, if it is below that.
 pub fn shown_path(path: &Path) -> Text {
     let here = std::env::current_dir().unwrap_or_default();
     let below = path.strip_prefix(here).ok().filter(|rest| !rest.as_os_str().is_empty());
     below.unwrap_or(path).into()
 }
 
-/// "12 of 900 done, 8 running, 880 waiting"
+/// Puts counts of tasks into words, as in "12 of 900 done, 8 running, 880 waiting".
 pub fn counts(counts: Counts, finishing: u64) -> String {
     let mut parts = vec![format!("{} of {} done", counts.done, counts.total())];
     let others = [
@@ -120,7 +120,7 @@ pub fn task_id(task: &TaskView) -> String {
     format!("{}/{}", task.batch, task.id.number)
 }
 
-/// A value, or a whole row.
+/// A task's input as it is shown: a value, a whole row, or a Python call.
 pub fn input(task: &TaskView) -> String {
     if let Some(text) = call::text(task) {
         return text;

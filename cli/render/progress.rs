@@ -41,7 +41,7 @@ impl Meter {
             self.bar.set_position(ended);
             return self.bar.set_message(line);
         }
-        // A night's run should leave a log that can be read.
+        // Lines grow rarer as time passes, so that a night's run leaves a log that can be read.
         let pause = (self.started.elapsed() / 10).clamp(seconds(2), seconds(300));
         let state = counts(tasks, progress.finishing) + &workers;
         if self.last_line.as_ref().is_none_or(|(when, old)| *old != state && when.elapsed() > pause)
@@ -51,8 +51,8 @@ impl Meter {
         }
     }
 
-    /// From the pace seen so far, which includes what evictions cost, or else from what the
-    /// batch's tasks usually take.
+    /// Estimates the time left from the pace seen so far, which includes what evictions cost, or
+    /// else from what the batch's tasks usually take.
     fn time_left(&self, progress: &Progress, ended: u64) -> Option<Duration> {
         if !progress.stalls.is_empty() {
             return None;

@@ -13,13 +13,13 @@ const WIDE: usize = 76;
 const BAR: u64 = 12;
 
 pub struct Screen {
-    /// `None` unless it is a terminal.
+    /// The terminal's width in columns, or `None` if stdout is not a terminal.
     pub width: Option<usize>,
-    /// The most lines, or `None` to leave nothing out.
+    /// The most lines to show, or `None` to leave nothing out.
     pub height: Option<usize>,
 }
 
-/// How many of each kind are listed.
+/// How many entries of each kind are listed.
 #[derive(Clone, Copy)]
 struct RowBudget {
     batches: usize,
@@ -135,7 +135,7 @@ impl Screen {
         style.apply_to(within(self.width, line)).to_string()
     }
 
-    /// Broken at spaces, as a hint must be read whole.
+    /// Wraps text at spaces instead of cutting it short, as a hint must be read whole.
     fn wrapped(&self, text: &str, style: &Style) -> Vec<String> {
         let Some(width) = self.width else { return vec![self.cut(text, style)] };
         let options = textwrap::Options::new(width)

@@ -8,10 +8,10 @@ use scavenge_common::text::{counted, harmless};
 use scavenge_common::time::{Timestamp, brief};
 use serde_json::{Value, json};
 
-/// A task with rounds may have thousands.
+/// How many of the latest attempts are shown. A task with rounds may have thousands.
 const ATTEMPTS_SHOWN: usize = 20;
 
-/// `log_tail` are the number of an attempt, and the end of its standard error.
+/// The text that `why` prints. `log_tail` is an attempt's number and the end of its standard error.
 pub fn story(pool: &Pool, task: &TaskView, log_tail: Option<&(u32, String)>) -> String {
     let attempts = task.history.as_deref().unwrap_or_default();
     let given =
@@ -48,7 +48,7 @@ pub fn story(pool: &Pool, task: &TaskView, log_tail: Option<&(u32, String)>) -> 
         let lines: String = words.lines().map(|line| format!("\n  {}", harmless(line))).collect();
         parts.push(format!("the last of attempt {attempt} on stderr:{lines}"));
     }
-    // The table has the cause, and only this has the remedy.
+    // The table shows the cause of a shortage, but only the task's error has the remedy.
     if task.state == TaskState::Failed
         && attempts.iter().any(|it| it.number == task.last_attempt && it.shortage.is_some())
     {
@@ -64,7 +64,7 @@ pub fn story(pool: &Pool, task: &TaskView, log_tail: Option<&(u32, String)>) -> 
     parts.join("\n\n")
 }
 
-/// Of the latest attempt that lost its work.
+/// The advice on saving from the latest attempt that lost its work.
 pub fn loss(task: &TaskView) -> Option<&Problem> {
     task.history.iter().flatten().rev().find_map(|attempt| attempt.loss.as_ref())
 }

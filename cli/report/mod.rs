@@ -8,11 +8,12 @@ use scavenge_common::time::Timestamp;
 use serde::Serialize;
 use std::collections::HashMap;
 
-/// More would make a page that no browser opens.
+/// The most tasks on a page. More would make one that no browser opens.
 const MOST_TASKS: usize = 250_000;
 const LONGEST_TEXT: usize = 200;
 
-/// As `page.js` reads it. Rows are arrays, and repeated texts are places in `words`.
+/// The page's data, as `page.js` reads it. Rows are arrays, and repeated texts are
+/// indices into `words`.
 #[derive(Serialize)]
 pub struct Page {
     pool: Text,
@@ -20,9 +21,9 @@ pub struct Page {
     status: Status,
     counts: Counts,
     words: Vec<String>,
-    /// Batch, number, input, state, attempts, evictions, and its error or result.
+    /// A row for each task: batch, number, input, state, attempts, evictions, and error or result.
     tasks: Vec<(usize, u32, String, usize, u32, u32, String)>,
-    /// Task, number, lane, start, milliseconds, verdict, ending.
+    /// A row for each attempt and lane: task, number, lane, start, milliseconds, verdict, ending.
     attempts: Vec<(usize, u32, usize, u64, u64, usize, usize)>,
     #[serde(skip)]
     places: HashMap<String, usize>,
@@ -43,7 +44,7 @@ impl Page {
         }
     }
 
-    /// False once it is full.
+    /// Adds a task and its attempts. Returns false once the page is full.
     pub fn add(&mut self, task: &TaskView) -> bool {
         for attempt in task.history.iter().flatten() {
             self.add_attempt(attempt);
@@ -90,7 +91,7 @@ impl Page {
     }
 
     pub fn html(&self) -> String {
-        // With no `<` in it, nothing in the data can end its element.
+        // With every `<` escaped, nothing in the data can end its HTML element.
         let data = serde_json::to_string(self).unwrap_or_default().replace('<', "\\u003c");
         let page = include_str!("page.html").replace("/* style */", include_str!("page.css"));
         let script =

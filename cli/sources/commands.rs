@@ -7,13 +7,13 @@ use scavenge_common::problem::Problem;
 use scavenge_common::text::Text;
 use std::collections::HashMap;
 
-/// Those of disBatch's variables that have no meaning here.
+/// The variables of disBatch that have no meaning here.
 const UNSET: [&str; 5] = ["TASKID", "STREAM_INDEX", "JOBID", "NAMETASKS", "ENGINE_RANK"];
 
 #[derive(Default)]
 struct Commands<'a> {
     inputs: InputList,
-    /// How often each has come so far.
+    /// How often each command has appeared so far.
     seen: HashMap<Vec<u8>, u32>,
     prefix: &'a [u8],
     suffix: &'a [u8],
@@ -83,7 +83,7 @@ impl<'a> Commands<'a> {
         self.refuse(format!("has #DISBATCH {name}, which scavenge cannot follow"), hint)
     }
 
-    /// `COUNT [start FIRST] [step STEP] [COMMAND]`
+    /// Follows a REPEAT directive, whose `text` is `COUNT [start FIRST] [step STEP] [COMMAND]`.
     fn repeat(&mut self, text: &[u8]) -> Result<(), Problem> {
         let number = |word: &[u8]| str::from_utf8(word).ok()?.parse::<u32>().ok().map(u64::from);
         let (count, mut command) = after_word(text.trim_ascii_start());

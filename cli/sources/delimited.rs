@@ -5,16 +5,16 @@ use scavenge_common::input::{LONGEST_INPUT, MOST_TASKS};
 use scavenge_common::problem::Problem;
 use std::collections::BTreeMap;
 
-/// Enough to get past any title.
+/// How many rows are read to guess the delimiter: enough to get past any title.
 const ROWS_SAMPLED: usize = 60;
-/// No more fit in an input, where each takes its name and two bytes.
+/// The most columns that fit in an input, where each takes its name and two bytes.
 const MOST_COLUMNS: usize = LONGEST_INPUT / 3;
 
 pub struct Row {
-    /// On which it starts.
+    /// The line on which the row starts.
     pub line: usize,
     pub cells: Vec<String>,
-    /// Whether an empty row comes just before it.
+    /// Whether an empty row comes just before this one.
     pub follows_a_gap: bool,
 }
 
@@ -23,13 +23,13 @@ impl Row {
         self.cells.iter().filter(|cell| !cell.is_empty()).count()
     }
 
-    /// Without the empty cells with which spreadsheets pad it.
+    /// The number of cells, not counting the empty ones with which spreadsheets pad a row's end.
     pub fn width(&self) -> usize {
         self.cells.iter().rposition(|cell| !cell.is_empty()).map_or(0, |last| last + 1)
     }
 }
 
-/// Those that are not empty, with their cells trimmed.
+/// The rows that are not empty, with their cells trimmed.
 pub fn rows(text: &str) -> Result<Vec<Row>, Problem> {
     // Excel may name the delimiter in a first line.
     let (delimiter, skipped) = match text.as_bytes() {
@@ -49,7 +49,8 @@ pub fn rows(text: &str) -> Result<Vec<Row>, Problem> {
     }
 }
 
-/// Before any row is kept, as rows take many times their size.
+/// Refuses a table that is too large before any row is kept, as parsed rows take many times the
+/// size of their text.
 fn check_size(text: &str, delimiter: u8, skipped: usize) -> Result<(), Problem> {
     let (mut reader, mut record, mut rows) = (reader(text, delimiter), ByteRecord::new(), 0);
     while reader.read_byte_record(&mut record).unwrap_or(false) {
@@ -65,7 +66,8 @@ fn check_size(text: &str, delimiter: u8, skipped: usize) -> Result<(), Problem> 
     Ok(())
 }
 
-/// Of comma, semicolon and tab, the one that splits the most rows alike, and then into the most cells.
+/// Guesses the delimiter: of comma, semicolon and tab, the one that splits the most rows alike, and
+/// then into the most cells.
 fn delimiter_of(text: &str) -> u8 {
     let evenness = |&delimiter: &u8| {
         let mut widths = BTreeMap::new();
@@ -77,7 +79,8 @@ fn delimiter_of(text: &str) -> u8 {
     [b',', b';', b'\t'].into_iter().max_by_key(evenness).unwrap_or(b',')
 }
 
-/// Valid text in memory, read flexibly, gives no errors.
+/// A CSV reader that gives no errors, because it reads valid text in memory, and allows rows
+/// of any length.
 fn reader(text: &str, delimiter: u8) -> csv::Reader<&[u8]> {
     let mut builder = csv::ReaderBuilder::new();
     builder.delimiter(delimiter).has_headers(false).flexible(true).from_reader(text.as_bytes())
@@ -87,7 +90,7 @@ fn records(text: &str, delimiter: u8) -> impl Iterator<Item = Row> {
     let records = reader(text, delimiter).into_records().flatten();
     let (mut line, mut counted, mut next_line) = (1, 0, 1);
     records.filter_map(move |record| {
-        // The reader's own count is off after blank lines and with CRLF.
+        // The reader's own line count is wrong after blank lines and with CRLF.
         let near = record.position().map_or(counted, |position| position.byte() as usize);
         let blank =
             text.as_bytes()[near..].iter().take_while(|byte| b"\r\n".contains(byte)).count();

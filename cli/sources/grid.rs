@@ -5,7 +5,7 @@ use scavenge_common::input::{Input, InputList, InputRef, MOST_TASKS, column_key}
 use scavenge_common::problem::Problem;
 use scavenge_common::text::Text;
 
-/// The column of an input that was no row before it met the grid.
+/// The name of the column that holds a plain input once it is crossed with a grid.
 const PLAIN_INPUT: &[u8] = b"input";
 
 #[derive(Clone)]
@@ -15,7 +15,7 @@ pub struct Axis {
 }
 
 impl Axis {
-    /// `NAME=A,B,C`. A value in double quotes may hold commas, and is never a range.
+    /// Parses `NAME=A,B,C`. A value in double quotes may hold commas, and is never a range.
     pub fn parse(text: &str) -> Result<Self, String> {
         let (name, mut rest) = text.split_once('=').ok_or("write it as NAME=A,B,C")?;
         let name = name.trim();
@@ -38,7 +38,8 @@ impl Axis {
     }
 }
 
-/// What it stands for, and the rest of the text.
+/// Parses the first value or range. Returns the values that it stands for, and the
+/// rest of the text.
 fn first_value(text: &str) -> Result<(InputList, &str), String> {
     let only = |value: &str| match value {
         "" => Ok(InputList::from(&*Input::default())),
@@ -58,7 +59,7 @@ fn first_value(text: &str) -> Result<(InputList, &str), String> {
     }
 }
 
-/// Each of `inputs` with each combination. The last axis changes fastest.
+/// Pairs each of `inputs` with each combination of the axes' values. The last axis changes fastest.
 pub fn cross(mut inputs: InputList, axes: &[Axis]) -> Result<InputList, Problem> {
     let size = axes.iter().fold(inputs.len(), |size, axis| size.saturating_mul(axis.values.len()));
     if size > MOST_TASKS {

@@ -1,7 +1,7 @@
 //! Telling a table's header and its inputs from the titles, units, totals and notes around them.
 //!
-//! What can only be decoration is left out, with a word. What is probably decoration is refused. What
-//! merely could be stays an input, with a warning.
+//! What can only be decoration is left out, and the user is told. What is probably decoration is
+//! refused. What merely could be stays an input, with a warning.
 
 use super::Reading;
 use super::delimited::Row;
@@ -53,7 +53,7 @@ pub fn table(
     if let Some(name) = names.iter().find(|name| !seen.insert(*name)) {
         return Err(Problem::usage(format!("line {line} names the column {name:?} twice"), RAGGED));
     }
-    // Files joined with `cat` repeat it.
+    // Files joined with `cat` repeat the header.
     body.retain(|row| width == 1 || row.cells.get(..row.width()) != Some(&columns[..]));
     for row in &mut body {
         let count = row.cells.len();
@@ -84,8 +84,8 @@ fn names_used(row: &Row, reading: &Reading) -> usize {
     reading.wanted.iter().filter(has).count()
 }
 
-/// With no placeholder to go by, a title is a comment or a lone cell, or is narrower than a block
-/// that follows a gap.
+/// Finds the header when there is no placeholder to go by. A title above it is a comment or a lone
+/// cell, or is narrower than a block that follows a gap.
 fn first_below_titles(rows: &[Row]) -> usize {
     let top = &rows[..rows.len().min(MOST_TITLE_ROWS)];
     let widest = top.iter().map(Row::width).max().unwrap_or(0);

@@ -18,7 +18,7 @@ pub fn parse(text: Vec<u8>, reading: &mut Reading) -> Result<InputList, Problem>
             } else if matches!(raw, b"\n" | b"\r") {
                 return Err(holds_nul());
             } else if !raw.is_empty() {
-                // From `find -print0`: every byte counts.
+                // The list is from `find -print0`, so every byte counts.
                 push(&mut inputs, Input::value_of(raw), line)?;
             }
         }
@@ -51,7 +51,7 @@ fn read_line(
             let value = unquoted(value);
             let mended = mended(value, line, reading);
             let value = mended.as_ref().map_or(value, Text::bytes);
-            // Only the name of a file is meant as bytes.
+            // Bytes that are not UTF-8 are accepted only as the name of a file that exists.
             if str::from_utf8(value).is_err() && !Text::from(value).path().exists() {
                 return Err(not_utf8(line));
             }
@@ -61,8 +61,8 @@ fn read_line(
     Ok(())
 }
 
-/// The path that a value must mean, if it is no path as it stands. Any of these could also be part
-/// of a name, so only the file system can tell.
+/// The path that a value must mean, if it is no path as it stands. A comment, quotes, backslashes
+/// or a final comma could also be part of a name, so only the file system can tell.
 fn mended(value: &[u8], line: usize, reading: &mut Reading) -> Option<Text> {
     let comment = value.windows(2).position(|two| two[0].is_ascii_whitespace() && two[1] == b'#');
     let is_quoted = matches!(value, [b'\'', _, .., b'\'']);
@@ -93,13 +93,13 @@ fn mended(value: &[u8], line: usize, reading: &mut Reading) -> Option<Text> {
     path
 }
 
-/// Files joined with `cat` have a byte-order mark at each joint.
+/// Trims white space, and the byte-order marks that files joined with `cat` have at each joint.
 pub(super) fn trimmed(line: &[u8]) -> &[u8] {
     let is_blank = |letter: char| letter.is_whitespace() || letter == '\u{feff}';
     str::from_utf8(line).map_or(line.trim_ascii(), |text| text.trim_matches(is_blank).as_bytes())
 }
 
-/// Windows copies a path inside double quotes.
+/// Strips double quotes, which Windows puts round a path that it copies.
 fn unquoted(value: &[u8]) -> &[u8] {
     match value {
         [b'"', inner @ .., b'"'] if !inner.is_empty() && !inner.contains(&b'"') => inner,

@@ -72,12 +72,13 @@ impl Source {
         self.file().is_some() || glob.is_some() || range.is_some() || has_values
     }
 
-    /// The `%N` of a range.
+    /// The most tasks that may run at once, from the `%N` of a range.
     pub fn most_at_once(&self) -> Result<Option<u32>, Problem> {
         self.origin.range.as_deref().map_or(Ok(None), |range| Ok(range::split(range)?.1))
     }
 
-    /// At least one input, and none twice. `wanted` are the names that the command has in braces.
+    /// Reads the inputs: at least one, and none twice. `wanted` holds the names that the command
+    /// has in braces.
     pub fn read(&self, wanted: &[String], columns: &Columns) -> Result<InputList, Problem> {
         let is_the_tables = |name: &String| self.grid.iter().all(|axis| axis.name != *name);
         let wanted = Vec::from_iter(wanted.iter().filter(|it| is_the_tables(it)).cloned());
@@ -146,13 +147,14 @@ fn holds_nul() -> Problem {
 #[derive(Default)]
 struct Reading<'a> {
     wanted: &'a [String],
-    /// Those that give options.
+    /// The columns from which tasks take the values of options.
     columns: Columns,
     remarks: Vec<Problem>,
 }
 
 impl Reading<'_> {
-    /// Only the first of each kind is told, which the hint stands for.
+    /// Records a warning, unless an earlier one is of the same kind, which means that it has
+    /// the same hint.
     fn remark(&mut self, cause: impl FnOnce() -> String, hint: &str) {
         if !self.remarks.iter().any(|earlier| earlier.hint == hint) {
             self.remarks.push(Problem::usage(cause(), hint));
@@ -160,7 +162,7 @@ impl Reading<'_> {
     }
 }
 
-/// Those of a list that is given to this option, and is no source of tasks.
+/// The lines of a list that is given to `option`, and that is not a source of tasks.
 pub fn lines_of(file: &Path, option: &str) -> Result<Vec<String>, Problem> {
     let lines = from_file(file, option, list::parse, &mut Reading::default())?;
     Ok(lines.iter().map(|line| Text::from(line.value()).lossy().into()).collect())
@@ -205,7 +207,8 @@ fn read(file: &Path) -> io::Result<Vec<u8>> {
     if bytes.len() as u64 > LARGEST_FILE { Err(too_large()) } else { Ok(bytes) }
 }
 
-/// Follows a byte-order mark, if there is one. Bytes that are not UTF-8 stay, as they may be file names.
+/// Decodes a file by its byte-order mark, if it has one. Bytes that are not UTF-8 stay, as they may
+/// be file names.
 fn decode(bytes: Vec<u8>) -> Result<Vec<u8>, Problem> {
     if bytes.starts_with(b"PK\x03\x04")
         || bytes.starts_with(b"\x1f\x8b")
@@ -244,7 +247,7 @@ fn from_glob(pattern: &str) -> Result<InputList, Problem> {
     if inputs.is_empty() { Err(bad(&"matches nothing")) } else { Ok(inputs) }
 }
 
-/// Adds what was read at `line`, within the limits.
+/// Adds the input that was read at `line`, unless it is invalid or there are too many.
 fn push(
     inputs: &mut InputList,
     input: Result<Input, BadInput>,

@@ -6,11 +6,12 @@ use scavenge_common::text::{Text, counted, first_few};
 use std::path::Path;
 
 const SAMPLE: usize = 100;
-/// Each look is a round trip to a shared file system.
+/// The most paths that are checked in a column, as each is a round trip to a shared file system.
 const MOST_LOOKED_AT: usize = 100_000;
 const MOST_NAMED: usize = 10;
 
-/// One warning for the values, or for each column, of which most exist.
+/// Warns of the missing paths among inputs that mostly exist as paths. Each column of a table is
+/// judged by itself.
 pub fn missing(inputs: &InputList, exists: impl Fn(&Path) -> bool) -> Vec<Problem> {
     let Some(first) = inputs.first() else { return Vec::new() };
     let check = |column: usize| {

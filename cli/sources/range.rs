@@ -8,18 +8,18 @@ struct Run {
     first: u64,
     last: u64,
     step: usize,
-    /// Leading zeros are kept, as numbers often go into file names.
+    /// The width to pad to. Leading zeros are kept, as numbers often go into file names.
     width: usize,
 }
 
-/// Its numbers, and the most tasks that may run at once.
+/// Splits a range into its numbers and the most tasks that may run at once.
 pub fn split(text: &str) -> Result<(&str, Option<u32>), Problem> {
     let bare = text.trim().strip_prefix('[').and_then(|it| it.strip_suffix(']')).unwrap_or(text);
     let Some((numbers, most)) = bare.split_once('%') else { return Ok((bare, None)) };
     let unread = |_| {
         Problem::usage(format!("cannot read the range {text:?}"), "write its limit as in 1-900%20")
     };
-    // As for sbatch, zero is no limit.
+    // As in sbatch, `%0` means no limit.
     Ok((numbers, Some(most.trim().parse().map_err(unread)?).filter(|most| *most > 0)))
 }
 
@@ -43,7 +43,7 @@ pub fn parse(text: &str) -> Result<InputList, Problem> {
     Ok(inputs)
 }
 
-/// Whether it is `FIRST-LAST` or `FIRST-LAST:STEP`.
+/// Whether `text` is `FIRST-LAST` or `FIRST-LAST:STEP`.
 pub fn is_a_span(text: &str) -> bool {
     text.contains('-') && !text.contains('+') && parse_run(text).is_some()
 }

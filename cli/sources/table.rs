@@ -27,7 +27,7 @@ pub fn parse(bytes: Vec<u8>, reading: &mut Reading) -> Result<InputList, Problem
     Ok(inputs)
 }
 
-/// Of the last row, which is at this `place`.
+/// Checks the cells that give options in the last row. `place` names that row in an error.
 fn check_options(
     inputs: &InputList,
     reading: &Reading,
@@ -58,7 +58,8 @@ fn spell_as_wanted(columns: &mut [String], wanted: &[String]) {
     }
 }
 
-/// Objects may differ in their keys. Those that the first has come in its order.
+/// Reads JSON objects as rows. They may differ in their keys, and the keys of the first object come
+/// in its order in every row.
 fn json_rows(text: &str, reading: &Reading) -> Result<InputList, Problem> {
     if objects::<IgnoredAny>(text)?.nth(MOST_TASKS).is_some() {
         return Err(too_many());

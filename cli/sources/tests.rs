@@ -9,7 +9,7 @@ fn listed(file: &[u8]) -> Vec<Text> {
     values(list::parse(decode(file.to_vec()).unwrap(), &mut Reading::default()).unwrap())
 }
 
-/// The rows as JSON, and the warnings; or the refusal.
+/// Reads a table. Returns its rows as JSON and the warnings, or else why it was refused.
 fn read_table(file: &[u8], wanted: &[&str]) -> Result<(String, Vec<String>), String> {
     let wanted: Vec<String> = wanted.iter().map(|name| name.to_string()).collect();
     let mut reading = Reading { wanted: &wanted, ..Reading::default() };

@@ -1,4 +1,4 @@
-//! What keeps a coordinator running on a host whose scheduler restarts this command.
+//! `guard`, which keeps a coordinator running on a host whose scheduler restarts this command.
 
 use crate::client::Client;
 use crate::locate::Location;
@@ -8,7 +8,7 @@ use scavenge_common::protocol::client::Selection;
 use scavenge_common::time::seconds;
 use tokio::time::timeout;
 
-/// A file system that is away for longer than these take needs a person.
+/// How many failures in a row are retried. A file system that is away for longer needs a person.
 const MOST_FAILURES: u32 = 120;
 
 pub async fn guard(location: Location) -> anyhow::Result<()> {
@@ -29,7 +29,7 @@ pub async fn guard(location: Location) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// For a while. Returns whether the pool still needs a coordinator.
+/// Keeps a coordinator running for a few seconds. Returns whether the pool still needs one.
 async fn look_after(client: &mut Client) -> anyhow::Result<bool> {
     client.connect_or_start().await?;
     let progress = client.progress(&Selection::Pool).await?;
@@ -43,14 +43,15 @@ async fn look_after(client: &mut Client) -> anyhow::Result<bool> {
     Ok(true)
 }
 
-/// The scheduler would kill it with this job, and its successor would report a death.
+/// Ends the coordinator that this command started. Otherwise the scheduler would kill it with this
+/// job, and its successor would report a death.
 async fn end_own_coordinator(client: &Client) {
     let is_a_child = |pid: &u32| {
         stat(pid.cast_signed()).is_ok_and(|it| it.ppid.cast_unsigned() == std::process::id())
     };
     let here = client.pool.contact().filter(|it| it.host == host_name()).map(|it| it.pid);
     if let Some(own) = here.filter(is_a_child).and_then(ProcessId::of) {
-        // In a stopped pool it leaves by itself, once it has seen the workers off.
+        // In a stopped pool the coordinator leaves by itself, once the workers have gone.
         if !client.pool.is_stopped() {
             own.terminate();
         }

@@ -2,7 +2,8 @@
 
 use clap::{Command, CommandFactory};
 
-/// Each is shown for its own command, and the first few for `scavenge` itself.
+/// The examples, one a line. Each is shown for its own command, and the first few for
+/// `scavenge` itself.
 const EXAMPLES: &str = "\
 run --list scans.txt --pilots 5 --partition scavenger -- ./reconstruct {} {out}
 run --range 1-10 --local -- echo task {}
@@ -70,7 +71,7 @@ const FIRST_OPTIONS: [&str; 12] = [
     "dry-run",
 ];
 
-/// The whole command line.
+/// The definition of the whole command line, with its examples.
 pub fn command() -> Command {
     with_examples(crate::Cli::command(), "").mut_subcommands(|verb| {
         if LONG_COMMANDS.contains(&verb.get_name()) { with_brief_help(verb) } else { verb }
@@ -87,7 +88,8 @@ fn with_brief_help(verb: Command) -> Command {
     })
 }
 
-/// `path` is the words that lead to it, each with a space after it.
+/// Adds examples to a command and its subcommands. `path` is the words that lead to the command,
+/// each with a space after it.
 fn with_examples(command: Command, path: &str) -> Command {
     let own = EXAMPLES.lines().filter(|line| format!("{line} ").starts_with(path));
     let mut lines: Vec<String> = own.map(|line| format!("\n  scavenge {line}")).collect();

@@ -46,7 +46,8 @@ impl Logs {
         let (mut printed, mut first) = (BTreeMap::<PathBuf, u64>::new(), 1);
         let detail = if self.follow { Detail::History } else { Detail::Brief };
         loop {
-            // Asked before the files are read, so that nothing is printed after our last look.
+            // The state is fetched before the logs are read, so that a task which has ended cannot
+            // print after our last read.
             let task = selection::one_task(&mut client, &selection, detail).await?;
             client.look_afresh();
             fresh::ways_to([&*client.pool.logs(&task.batch)]);
@@ -59,7 +60,7 @@ impl Logs {
                 {
                     let id = AttemptId { rank, ..task.id.attempt(attempt) };
                     let path = client.pool.log(&task.batch, id, stream);
-                    // A job script's logs lead to its own files, which its attempts share.
+                    // A job script's logs are links to its own files, which its attempts share.
                     let own_file = std::fs::read_link(&path).ok();
                     let path = own_file.clone().unwrap_or(path);
                     let offset = printed.get(&path).copied().unwrap_or(0);
@@ -104,7 +105,8 @@ impl Logs {
     }
 }
 
-/// Opened afresh each time: NFS shows another host's writes only then.
+/// Reads a log from `offset`. It opens the file each time, as NFS shows another host's
+/// writes only then.
 fn read_from(path: &Path, offset: u64) -> io::Result<Vec<u8>> {
     let mut news = Vec::new();
     if let Some(mut file) = if_present(File::open(path))?.filter(|_| path.is_file()) {
@@ -114,7 +116,8 @@ fn read_from(path: &Path, offset: u64) -> io::Result<Vec<u8>> {
     Ok(news)
 }
 
-/// A pipe gets the very bytes. A terminal gets nothing that it would act on but line breaks.
+/// Prints part of a log. A pipe gets the exact bytes, and a terminal gets no control characters but
+/// line breaks and tabs.
 fn show(bytes: &[u8]) -> io::Result<()> {
     let mut out = io::stdout().lock();
     if !out.is_terminal() {

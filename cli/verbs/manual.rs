@@ -21,7 +21,7 @@ pub struct Man {
 
 impl Completions {
     pub fn run(self) -> io::Result<()> {
-        // Straight to a closed pipe, the generator would panic.
+        // The script is buffered, as the generator would panic if it wrote to a closed pipe.
         let mut script = Vec::new();
         clap_complete::generate(self.shell, &mut help::command(), "scavenge", &mut script);
         io::stdout().write_all(&script)

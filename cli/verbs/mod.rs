@@ -103,7 +103,7 @@ pub enum Verb {
 
 impl Verb {
     pub async fn run(self, pool: Location) -> anyhow::Result<()> {
-        // A worker has no store, and its other tasks need not end.
+        // A panic need not end a worker: it has no store, and its other tasks can go on.
         if !matches!(self, Self::Worker(_) | Self::CheckStore) {
             exit::on_any_panic(exit::report);
         }
@@ -146,8 +146,8 @@ impl Verb {
     }
 }
 
-/// Prepares a coordinator or a worker, which log to stderr. For one that is detached, that leads to
-/// a `shared` log in the pool.
+/// Sets up logging for a coordinator or a worker. It logs to stderr, unless it is given a `shared`
+/// log in the pool, in which case it also detaches.
 fn become_a_daemon(shared: Option<PathBuf>) {
     let writer = match shared {
         Some(log) => {

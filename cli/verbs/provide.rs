@@ -23,11 +23,11 @@ pub enum Workers {
         options: Box<FleetOptions>,
     },
     Local(LocalOptions),
-    /// Those that the pool has.
+    /// The workers that the pool has already.
     Existing,
 }
 
-/// Tasks that are on disk.
+/// A submission that is on disk, with what is needed to watch its tasks.
 pub struct Provided {
     pub name: Name,
     pub summary: SubmitSummary,
@@ -73,7 +73,8 @@ impl Workers {
         Ok(Provided { name, summary, client, local, known_missing, may_grow })
     }
 
-    /// Refuses workers that the tasks do not fit. Returns what changes in a fleet that exists.
+    /// Sets where the draft's tasks run, and refuses workers that they do not fit. Returns what
+    /// changes in an existing fleet.
     async fn place(
         &self,
         location: &Location,
@@ -112,7 +113,7 @@ impl Workers {
 }
 
 impl Provided {
-    /// For a command that returns now.
+    /// Starts the local worker, if there is one, for a command that returns without watching.
     pub fn leave(&mut self) -> anyhow::Result<()> {
         self.local.iter_mut().try_for_each(LocalWorker::provide)?;
         Ok(())

@@ -53,7 +53,7 @@ pub fn repair(location: Location) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// Prints any problem as JSON.
+/// Checks a copy of the store, and prints any problem as JSON.
 pub fn check_store(location: Location) -> anyhow::Result<()> {
     let tell = |outcome: anyhow::Result<()>| {
         let problem = outcome.as_ref().err().and_then(|it| it.downcast_ref::<Problem>());

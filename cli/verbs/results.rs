@@ -13,7 +13,7 @@ use std::collections::HashSet;
 use std::ffi::OsString;
 use std::io::{self, IsTerminal};
 
-/// The last two come with `--all`.
+/// The columns that Scavenge itself gives. The last two appear only with `--all`.
 const OWN_COLUMNS: [&str; 5] = ["id", "input", "output", "state", "error"];
 
 #[derive(Args)]
@@ -88,7 +88,7 @@ async fn print_csv(
 ) -> anyhow::Result<()> {
     let own = &OWN_COLUMNS[..if state.is_some() { 3 } else { 5 }];
     let is_terminal = io::stdout().is_terminal();
-    // The last row may still add a column.
+    // Rows are spooled before any is printed, as the last one may still add a column.
     let (pool, mut rows) = (client.pool.clone(), Spool::new()?);
     let (mut columns, mut seen) = (Vec::new(), HashSet::new());
     let mut note = |name: &str| {
@@ -125,7 +125,7 @@ async fn print_csv(
     Ok(csv.flush()?)
 }
 
-/// So that a reader who has gone is known as such.
+/// Unwraps the I/O error within a CSV error, so that a broken pipe is recognised.
 fn plain(error: csv::Error) -> io::Error {
     match error.into_kind() {
         csv::ErrorKind::Io(error) => error,
@@ -133,8 +133,8 @@ fn plain(error: csv::Error) -> io::Error {
     }
 }
 
-/// The task's id and input, its row's cells, its output, and the fields of its result. A name
-/// that is taken gets a prefix.
+/// Makes one row of the task's id and input, its table's cells, its output, and the fields of its
+/// result. A name that is taken gets a prefix.
 fn flatten(mut task: Value, own: &[&str]) -> Map<String, Value> {
     let mut row = Map::new();
     for part in ["id", "input", "fields"].iter().chain(&own[2..]).chain(&["result"]).copied() {
@@ -159,7 +159,7 @@ fn cell(value: &Value, is_terminal: bool) -> String {
         Value::String(text) => text.clone(),
         other => other.to_string(),
     };
-    // A spreadsheet would run it as a formula.
+    // Text that a spreadsheet would run as a formula gets a quote in front.
     let is_number = text.parse::<f64>().is_ok_and(f64::is_finite);
     let is_formula = text.trim_start().starts_with(['=', '+', '-', '@']) && !is_number;
     let text = if is_formula { format!("'{text}") } else { text };

@@ -106,7 +106,8 @@ impl Run {
         Ok(Workers::Existing)
     }
 
-    /// With no word on where to run, the pool's own fleets and workers come first.
+    /// Whether to run on this machine when no option says where. The pool's own fleets and
+    /// workers come first.
     fn runs_locally(&self, status: &Status) -> anyhow::Result<bool> {
         let fleets =
             status.fleets.iter().filter(|fleet| fleet.size > 0).map(|fleet| Some(&fleet.name));

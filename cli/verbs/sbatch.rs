@@ -72,7 +72,8 @@ pub struct Sbatch {
     words: Vec<OsString>,
 }
 
-/// The program's arguments, with all that is for sbatch behind `--`, where clap leaves it alone.
+/// Reorders the program's arguments to put all that is for sbatch behind `--`, where clap
+/// leaves it alone.
 pub fn sorted(words: Vec<OsString>) -> Vec<OsString> {
     let is_of_the_pool = |at: usize| {
         words[at].as_encoded_bytes().starts_with(b"--pool") || words[at - 1] == "--pool"
@@ -88,7 +89,7 @@ pub fn sorted(words: Vec<OsString>) -> Vec<OsString> {
         options.filter_map(clap::Arg::get_long).chain(["pool"])
     };
     let (before, after) = words.split_at(at + 1);
-    // The command itself says what is wrong with them.
+    // If the arguments cannot be parsed, `Sbatch::run` says what is wrong with them.
     let Ok(line) = Line::parse(after, &Vec::from_iter(own(|has_value| has_value))) else {
         return [before, &["--".into()], after].concat();
     };

@@ -13,7 +13,7 @@ use scavenge_coordinator::unreplaced_crash;
 use std::io::{self, Write};
 use std::time::Duration;
 
-/// For as long as a weekend.
+/// How long `status` mentions that a coordinator died: long enough to span a weekend.
 const DEATHS_ARE_TOLD: Duration = seconds(3 * 86400);
 
 #[derive(Args)]
@@ -57,7 +57,7 @@ impl Status {
             let size = console::Term::stdout()
                 .size_checked()
                 .map(|(rows, columns)| (rows.into(), columns.into()));
-            // The last line is the cursor's.
+            // The terminal's last line is left for the cursor.
             let height = size.map(|(rows, _): (usize, usize)| rows.saturating_sub(1).max(1));
             let screen = Screen {
                 width: size.map(|(_, columns)| columns),
@@ -69,7 +69,7 @@ impl Status {
                 Some(height) => redraw(&lines[..height.min(lines.len())])?,
                 None => print(lines.join("\n") + "\n")?,
             }
-            // Each look without a coordinator copies the store.
+            // Refresh less often without a coordinator, as each look then copies the store.
             tokio::time::sleep(seconds(if contact.is_some() { 1 } else { 5 })).await;
             client.look_afresh();
         }
@@ -104,7 +104,7 @@ async fn look(client: &mut Client) -> anyhow::Result<(view::Status, Option<Conta
     Ok((status, contact))
 }
 
-/// Over the last frame and in one write, so that nothing flickers and nothing needs restoring.
+/// Draws over the last frame in one write, so that nothing flickers and nothing needs restoring.
 fn redraw(lines: &[String]) -> io::Result<()> {
     let frame: String = lines.iter().map(|line| format!("\x1b[2K{line}\n")).collect();
     io::stdout().write_all(format!("\x1b[H{frame}\x1b[J").as_bytes())?;

@@ -100,7 +100,7 @@ impl Remove {
             }
             outcome => outcome?,
         };
-        // The folders go just after the answer, and a script should find them gone.
+        // The folders are deleted just after the answer. Wait, as a script should find them gone.
         let trouble = client.outlast_removals(|removal| removal.batch == self.batch).await?;
         say(format!("removed {}, with {}", self.batch, counted(count, "task")));
         if let Some(mut problem) = trouble {

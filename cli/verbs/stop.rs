@@ -18,7 +18,8 @@ use tokio::time::{sleep, timeout};
 pub async fn stop(location: Location) -> anyhow::Result<()> {
     let mut client = Client::new(location.open()?);
     let pool = client.pool.clone();
-    // First, so that nothing restarts the coordinator, and workers out of its reach leave too.
+    // The pool is marked first, so that nothing restarts the coordinator, and workers out of its
+    // reach leave too.
     let mark = || pool.set_stopped(true);
     let spend_and_mark = |_| {
         pool.spend_reserve();
@@ -43,7 +44,7 @@ pub async fn stop(location: Location) -> anyhow::Result<()> {
         }
     }
     if !pool.is_stopped() {
-        // The coordinator may have heard the two commands in the other order.
+        // The coordinator may have heard the other command's `resume` before this `stop`.
         client.change(Request::Resume).await?;
         let cause = "another command has resumed the pool meanwhile, so it is not stopped";
         return Err(Problem::pool(cause, "`scavenge stop` again stops it").into());
@@ -72,7 +73,7 @@ async fn outlast_workers(client: &mut Client) {
 async fn cancel_pilots(pool: &Pool) -> Result<(), Refusal> {
     let fleets = Client::new(pool.clone()).status().await.map(|it| it.fleets).unwrap_or_default();
     let mut sites = BTreeSet::from_iter(fleets.into_iter().map(|fleet| fleet.site));
-    // A damaged store names none, nor does one whose fleets have been removed.
+    // A damaged store names no site, nor does one whose fleets have been removed.
     if sites.is_empty() {
         sites.extend(
             scheduler::ALL.iter().filter(|it| it.info().is_installed()).map(|it| it.own_site()),
@@ -130,7 +131,7 @@ impl Resume {
 }
 
 pub async fn undo(client: &mut Client) -> anyhow::Result<()> {
-    // First, so that a damaged pool stays as it is.
+    // The coordinator starts first, so that a damaged pool stays as it is.
     client.connect_or_start().await?;
     client.pool.set_stopped(false).map_err(|error| unwritable(client.pool.root(), &error))?;
     client.change(Request::Resume).await.map(drop)

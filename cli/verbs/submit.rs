@@ -48,7 +48,8 @@ impl Submit {
         let mut client = Client::new(location.open_or_create()?);
         let parent = Parent::current().filter(|parent| parent.is_in(client.pool.root()));
         draft.submission.parent = parent.as_ref().map(|parent| parent.task.clone());
-        // A letter may be read twice, and must not delete results twice.
+        // A letter in the inbox may be read twice, so a submission that could delete results is
+        // never posted there.
         let mut summary = match parent {
             Some(parent) if draft.submission.on_change == OnChange::Refuse => {
                 send_or_post(&mut client, draft, &parent).await?
@@ -96,7 +97,8 @@ pub fn print_summary(batch: &Name, summary: Option<&SubmitSummary>) -> anyhow::R
     }))
 }
 
-/// `None` if the tasks are in the inbox, for the next coordinator to add.
+/// Sends a task's submission, or posts it to the inbox if no coordinator answers. Returns `None` if
+/// it was posted, for the next coordinator to add.
 async fn send_or_post(
     client: &mut Client,
     draft: Draft,
@@ -115,9 +117,10 @@ async fn send_or_post(
     Ok(None)
 }
 
-/// Returns once the tasks are on disk, and says what has changed.
+/// Sends a submission, returns once its tasks are on disk, and says what has changed.
 pub async fn send(client: &mut Client, draft: Draft) -> anyhow::Result<SubmitSummary> {
-    // A removal that is still under way would take files that this finds in the pool, and counts on.
+    // A removal that is still under way would delete frozen files that this submission finds in the
+    // pool and relies on.
     if draft.has_files()
         && let Some(trouble) = client.outlast_removals(|it| it.is_of_frozen_files).await?
     {
@@ -143,7 +146,7 @@ async fn preview(client: &mut Client, submission: &Submission) -> anyhow::Result
         _ if submission.on_change == OnChange::Redo && deleting::is_watched() => {
             submission.inputs.clone()
         }
-        // One row shows a table's columns.
+        // One row is enough to show the coordinator a table's columns.
         Some(row) if row.fields().next().is_some() => row.into(),
         _ => return Ok(Preview::default()),
     };
@@ -179,7 +182,8 @@ fn tell(name: &Name, count: usize, summary: SubmitSummary) -> SubmitSummary {
     summary
 }
 
-/// An attempt's own folders have no names yet, so the result's folder stands for its output.
+/// Prints each task's command, for `--dry-run`. An attempt's own folders have no names yet, so the
+/// result's folder stands for its output.
 pub async fn print_commands(location: &Location, draft: Draft) -> anyhow::Result<()> {
     let Submission { spec, mut inputs, .. } = draft.submission;
     let (staged, is_warm) =
@@ -223,7 +227,7 @@ pub async fn print_commands(location: &Location, draft: Draft) -> anyhow::Result
     Ok(out.flush()?)
 }
 
-/// Those that the inputs have in that batch, or would get.
+/// The task numbers that the inputs have in `batch`, or would get.
 async fn numbers_in(
     location: &Location,
     batch: &Name,

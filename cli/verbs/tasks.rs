@@ -47,7 +47,7 @@ impl Tasks {
     }
 }
 
-/// One array, with a task a line, each once it is `complete`.
+/// Prints the tasks as one JSON array, one task a line. `complete` may change each task first.
 pub async fn print_json(
     client: &mut Client,
     tasks: &Selection,

@@ -48,11 +48,12 @@ impl Why {
     }
 }
 
-/// Of the latest attempt that has any. Of a gang, the member that failed first speaks.
+/// The number of the latest attempt that wrote to standard error, and the end of what it wrote. In
+/// a gang, the member that failed first is chosen.
 fn log_tail(pool: &Pool, task: &TaskView) -> Option<(u32, String)> {
     let mut attempts: Vec<_> = task.history.iter().flatten().collect();
     attempts.sort_by_key(|it| {
-        // A copy that was beaten has a higher number than the attempt that succeeded.
+        // An attempt that lost a race may have a higher number than the one that succeeded.
         let was_beaten = it.verdict == Some(Verdict::Evicted(Eviction::Recalled))
             && task.state == TaskState::Done;
         (was_beaten, Reverse(it.number), !matches!(it.verdict, Some(Verdict::Failed(_))), it.took)
