@@ -31,7 +31,7 @@ pub struct Writer {
 }
 
 impl Writer {
-    /// Returns when `commits` is closed, or at the first error: after one, sled can show a write
+    /// Writes until `commits` is closed, or until the first error: after one, sled can show a write
     /// that is not on disk.
     pub fn run(mut self, commits: Receiver<Commit>) {
         if let Err(error) = self.write_all(&commits) {
@@ -77,7 +77,8 @@ impl Writer {
         }
     }
 
-    /// Only the store's errors are returned. What else fails is tried again.
+    /// Checks the pool's files and mends them. Only the store's errors are returned; anything else
+    /// that fails is tried again next time.
     fn look_after_the_pool(&mut self) -> io::Result<()> {
         let pool = self.owner.pool();
         let tell = |event| _ = self.completions.send(Completion::Event(event));

@@ -1,4 +1,4 @@
-//! What work done off the loop sends back to it.
+//! The results that background work sends back to the server's loop.
 
 use crate::machine::{Effect, Event, Ticket};
 use scavenge_common::protocol::client::Reply;

@@ -1,5 +1,5 @@
-//! Doing chores off the loop: in order within each lane, so that one that is slow or stuck holds up
-//! no other.
+//! Doing chores in the background, in order within each lane, so that a slow or stuck chore holds
+//! up no other lane.
 
 use crate::completion::{Completion, Completions};
 use crate::machine::format::{Chore, ChoreId};
@@ -12,7 +12,7 @@ use tokio::sync::Semaphore;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::task::{JoinHandle, spawn_blocking};
 
-/// Login nodes limit threads.
+/// Few lanes work at once, because login nodes limit a user's threads.
 const LANES_AT_ONCE: usize = 8;
 const CHORES_IN_A_TURN: usize = 256;
 
@@ -43,7 +43,7 @@ impl Lanes {
         let _ = self.lanes.entry(lane).or_insert_with(open).send((id, chore));
     }
 
-    /// Starts to empty the trash if need be. False once it is empty.
+    /// Starts to empty the trash if need be. Returns false once the trash is empty.
     pub fn tend_trash(&mut self) -> bool {
         self.emptying.take_if(|emptying| emptying.is_finished());
         if self.emptying.is_none() && self.shared.publisher.take_has_trash() {
@@ -68,7 +68,7 @@ async fn work(shared: Arc<Shared>, mut chores: UnboundedReceiver<(ChoreId, Chore
 }
 
 impl Shared {
-    /// Returns those that are left.
+    /// Does chores in order until one is stuck, and returns those that are left.
     fn until_stuck(&self, mut chores: Vec<(ChoreId, Chore)>) -> Vec<(ChoreId, Chore)> {
         let is_stuck = |(id, chore): &(ChoreId, Chore)| {
             let event = self.publisher.attempt(*id, chore);

@@ -10,13 +10,13 @@ use std::time::Duration;
 
 const PATIENCE: Duration = seconds(120);
 
-/// The shell that runs the command makes its log first, and gives up if that is there. So the
-/// command runs once, whenever a coordinator dies and the next does its chores again.
+/// The shell that runs the command makes its log first, and gives up if the log exists. So the
+/// command runs only once, even if a coordinator dies and the next repeats its chores.
 const ONCE: &str = r#"set -C
 { exec 3>"$1"; } 2>/dev/null && exec >&3 2>&3 3>&- || { [ -e "$1" ] && exit 0; }
 cd -- "$2" && PATH=$PATH:/usr/bin:/bin exec timeout -k 5 "$3" bash --norc -c "$4""#;
 
-/// A command that fails is not run again.
+/// Runs the `--notify` command. A failure is logged, and the command is not run again.
 pub fn run(pool: &Pool, notice: &Notice) {
     let log = pool.notice_log(&notice.spec.name, notice.time);
     let trouble = match start(pool, notice) {
@@ -32,7 +32,7 @@ fn start(
     pool: &Pool,
     Notice { spec, time, summary, variables }: &Notice,
 ) -> io::Result<ExitStatus> {
-    // On a full disk it runs with no log.
+    // On a full disk, the command runs with no log.
     let _ = std::fs::create_dir_all(pool.logs(&spec.name));
     let mut input = std::fs::File::from(nix::sys::memfd::memfd_create(
         c"summary",

@@ -1,4 +1,4 @@
-//! Doing one chore. Results that must go are only moved to the trash, which is emptied apart.
+//! Doing one chore. Results that must go are only moved to the trash, which is emptied separately.
 
 use crate::machine::Event;
 use crate::machine::format::{Chore, ChoreId, Files};
@@ -22,13 +22,14 @@ pub struct Publisher {
     pool: Pool,
     owner: Owner,
     has_trash: AtomicBool,
-    /// A batch's results that anybody may enter already. Each look would be a call to a file server.
+    /// The last results folder found open to all users. It is remembered because each check would
+    /// be a call to a file server.
     open_to_all: Mutex<Option<PathBuf>>,
 }
 
 impl Publisher {
     pub fn new(pool: Pool, owner: Owner) -> Self {
-        // An earlier coordinator may have left some.
+        // An earlier coordinator may have left some trash.
         Self { pool, owner, has_trash: true.into(), open_to_all: Mutex::default() }
     }
 
@@ -37,7 +38,7 @@ impl Publisher {
         self.has_trash.swap(false, Ordering::SeqCst)
     }
 
-    /// Returns how it went.
+    /// Tries the chore once, and returns the event that says how it went.
     pub fn attempt(&self, id: ChoreId, chore: &Chore) -> Event {
         match self.perform(chore) {
             Ok(true) => Event::ChoreDone(id),
@@ -56,7 +57,7 @@ impl Publisher {
         }
     }
 
-    /// A folder that cannot be deleted only wastes space.
+    /// Deletes what is in the trash. A failure is only logged, as it merely wastes space.
     pub fn empty_trash(&self) {
         for entry in fs::read_dir(self.trash()).into_iter().flatten().flatten() {
             if let Err(error) = tree::remove(&entry.path()) {
@@ -69,7 +70,7 @@ impl Publisher {
         self.pool.private().join("trash")
     }
 
-    /// False if there was nothing to publish.
+    /// Does the chore. Returns false if it had no output to publish.
     fn perform(&self, chore: &Chore) -> io::Result<bool> {
         let pool = &self.pool;
         match chore {
@@ -86,7 +87,7 @@ impl Publisher {
                 let output = pool.output(*task, *folder);
                 if let Some(name) = kept_checkpoint {
                     let checkpoint = pool.checkpoint(*task, *folder);
-                    // An earlier coordinator may have moved it.
+                    // An earlier coordinator may have moved the checkpoint already.
                     if if_present(files::move_folder(&checkpoint, &output.join(name)))?.is_some() {
                         files::sync(&output)?;
                     }
@@ -137,13 +138,13 @@ impl Publisher {
         if files::move_folder(output, result).is_err() {
             fresh::ways_to([output, results]);
             if !fresh::exists(output)? {
-                // An earlier coordinator may have moved it.
+                // An earlier coordinator may have published the output already.
                 return fresh::exists(result);
             }
             *self.open_to_all.lock() = None;
             fs::create_dir_all(results)?;
             results.ancestors().skip(1).take(2).try_for_each(files::sync)?;
-            // We did not publish it, so it may be the only copy of another input's result.
+            // We did not publish this folder, so it may be the only copy of another input's result.
             if fresh::exists(result)? {
                 self.owner.hold()?;
                 let place = self.pool.set_aside(result)?;
@@ -162,7 +163,7 @@ impl Publisher {
         files::sync(results).map(|()| true)
     }
 
-    /// Takes each folder away whole.
+    /// Moves each folder to the trash, whole.
     fn withdraw(&self, folders: impl IntoIterator<Item = PathBuf>) -> io::Result<()> {
         fs::create_dir_all(self.trash())?;
         let mut changed = BTreeSet::new();
@@ -180,7 +181,7 @@ impl Publisher {
 }
 
 /// Lets those who may read a result through the two folders above it, which were made under this
-/// coordinator's umask and not the submitter's. Returns who they are.
+/// coordinator's umask and not the submitter's. Returns the mode bits of those readers.
 fn open_the_way_to(result: &Path) -> io::Result<u32> {
     let readers = fs::metadata(result)?.permissions().mode() & ALL_READERS;
     let mut above = result.ancestors().skip(1).take(2);

@@ -1,4 +1,4 @@
-//! Looking at a pool, the same way with a coordinator and without.
+//! Answering queries about a pool, in the same way with a coordinator and without.
 
 use crate::machine::format::{Record, RecordKey};
 use crate::machine::{Effect, Event, Machine, ended_attempt};
@@ -23,7 +23,7 @@ pub struct Replica {
 
 impl Replica {
     pub fn of(pool: &Pool) -> Result<Self, Problem> {
-        // Before the store, which a letter reaches before it is removed.
+        // The inbox is read first, because a letter is removed only after it has reached the store.
         let letters = inbox::read(pool).map_err(unreadable)?;
         Self::replay(pool, Copy::of(pool)?, letters).map_err(|error| explain(pool, &error))
     }
@@ -32,7 +32,7 @@ impl Replica {
         let store = &copy.store;
         let mut machine = Machine::new(DEFAULT_LEASE, pool.is_stopped(), Timestamp::now());
         restore(&mut machine, store, pool)?;
-        // What workers have left since is shown too. Its results go in the copy; all other effects
+        // The letters in the inbox are shown too. Their writes go into the copy; all other effects
         // are for a coordinator to perform.
         let mut effects = machine.start(letters, Timestamp::now());
         effects.extend(machine.apply(Event::InboxRead(Vec::new()), Timestamp::now()));
@@ -89,7 +89,7 @@ pub(crate) fn fill_in_results(store: &Store, reply: Reply) -> Reply {
             row.usage =
                 ended.iter().rev().filter(|it| it.rank == 0).find_map(|it| it.usage.clone());
             if let Some(running) = &mut row.history {
-                // One that was given up for lost and came back has both.
+                // An attempt that was given up for lost and came back is listed as ended too.
                 ended.retain(|old| {
                     !running.iter().any(|it| (it.number, it.rank) == (old.number, old.rank))
                 });
@@ -107,7 +107,8 @@ fn unreadable(error: io::Error) -> Problem {
     Problem::pool(format!("cannot read the pool's records: {error}"), "try again")
 }
 
-/// What to say of the pool's coordinator, if none answers and the last has not handed it back.
+/// Describes the last coordinator's crash, unless it handed the pool back. The caller must have
+/// found that no coordinator answers.
 pub fn unreplaced_crash(pool: &Pool) -> Option<Crash> {
     Claim::read(pool).ok()??.crash(pool)
 }

@@ -1,4 +1,4 @@
-//! Making the fleets' calls.
+//! Making the fleets' calls to their schedulers.
 
 use crate::machine::{Call, Outcome};
 use scavenge_common::fleet::Site;

@@ -26,7 +26,8 @@ use tokio::task::spawn_blocking;
 use tokio::time::MissedTickBehavior;
 
 const IDLE_EXIT: Duration = seconds(300);
-/// Workers that people submit themselves may spend long in Slurm's queue.
+/// With unfinished tasks the wait is long, as workers that people submit themselves may spend days
+/// in Slurm's queue.
 const IDLE_EXIT_WITH_TASKS: Duration = seconds(7 * 86400);
 
 pub struct Server {
@@ -58,7 +59,8 @@ impl Server {
         router: Router,
         commits: Sender<Commit>,
     ) -> io::Result<Self> {
-        // A dropped SSH connection stops nothing. The handler outlives its stream.
+        // Catch SIGHUP, so that a dropped SSH connection stops nothing. The handler outlives its
+        // stream.
         drop(signal(SignalKind::hangup())?);
         let (completions, completed) = unbounded_channel();
         let publisher = Publisher::new(owner.pool().clone(), owner.clone());
@@ -96,7 +98,8 @@ impl Server {
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
             let [terminate, interrupt] = &mut self.signals;
-            // Workers start another coordinator only if this one is silent.
+            // A coordinator that is cut off from the pool falls silent, as workers start another
+            // only then.
             let is_of_use = !self.owner.is_cut_off();
             tokio::select! {
                 incoming = self.router.receive(), if is_of_use => self.arrive(incoming),
@@ -130,7 +133,8 @@ impl Server {
     ) -> Option<&'static str> {
         let machine = &self.machine;
         if let Some(waited) = self.told_to_leave.map(|told| told.elapsed()) {
-            // The pilot that hosts us may be ending too, and its replacement should go in first.
+            // The pilot that hosts us may be ending too, and its replacement should be submitted
+            // first.
             let is_needed = (machine.has_pilots() && waited < seconds(2)) || machine.is_calling();
             return (!is_needed || waited > seconds(10)).then_some("it was sent a signal");
         }
@@ -179,7 +183,7 @@ impl Server {
                 self.ask(peer, id, request)
             }
             Incoming::Message(peer, ToCoordinator::Query(query)) => {
-                // It waits for the disk like any reply: what it shows must survive a crash.
+                // The answer waits for the disk like any reply: what it shows must survive a crash.
                 let reply = Effect::Reply(self.ticket_for(peer), self.answer(&query));
                 self.dispatch(vec![reply]);
             }
@@ -318,8 +322,8 @@ impl Server {
     }
 }
 
-/// Errors on a shared file system mostly pass. If one does not, the tasks of the unread letters run
-/// again, which is better than a pool that waits for ever.
+/// Reads the inbox, with retries, as errors on a shared file system mostly pass. If one does not,
+/// the tasks of the unread letters run again, which is better than a pool that waits for ever.
 pub fn read_inbox(pool: &Pool) -> Vec<Letter> {
     for pause in reconnect_pauses(seconds(1)).take(12) {
         match inbox::read(pool) {

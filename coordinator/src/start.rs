@@ -27,7 +27,8 @@ pub struct Settings {
     pub listen: SocketAddr,
     pub advertise: Vec<String>,
     pub lease: Duration,
-    /// Started on demand: it leaves when long idle, and does not undo a `stop`.
+    /// Whether the coordinator was started on demand. If so, it leaves when long idle, and does not
+    /// undo a `stop`.
     pub detached: bool,
 }
 
@@ -49,7 +50,8 @@ pub async fn run(pool: &Pool, settings: Settings) -> anyhow::Result<Outcome> {
             thread::sleep(seconds(1));
         }
     }
-    // Each worker takes three descriptors: its connection, and both ends of the gate's.
+    // Each worker takes three descriptors: its connection, and both ends of the gate's connection
+    // to ZeroMQ.
     if let Ok((_, most)) = getrlimit(Resource::RLIMIT_NOFILE) {
         let _ = setrlimit(Resource::RLIMIT_NOFILE, most, most);
     }
@@ -124,7 +126,8 @@ async fn own_and_serve(pool: &Pool, settings: Settings) -> anyhow::Result<Outcom
     Ok(Outcome::Finished)
 }
 
-/// A copy has the records of the original's workers, and must leave them and their jobs alone.
+/// Detaches a copied pool from the original's workers, whose records it has, so that it leaves
+/// their processes and jobs alone. Returns those workers.
 fn disown_workers(pool: &Pool, storage: &mut Storage) -> io::Result<Vec<WorkerId>> {
     let (mut workers, mut writes) = (Vec::new(), Vec::new());
     storage.store.scan(&RecordKey::workers(), |record| {
@@ -151,7 +154,7 @@ fn listen(address: SocketAddr) -> Result<TcpListener, Problem> {
         let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
         socket.set_reuseaddr(true)?;
         socket.bind(address)?;
-        // After a restart, every worker knocks at once.
+        // The backlog is long, because after a restart every worker connects at once.
         socket.listen(4096)
     };
     open().map_err(|error| {

@@ -14,14 +14,14 @@ use std::time::Duration;
 
 /// What messages and options say of a scheduler.
 pub struct SchedulerInfo {
-    /// As `--scheduler` takes it.
+    /// The scheduler's name, as `--scheduler` takes it.
     pub name: &'static str,
     pub title: &'static str,
     pub submitter: &'static str,
     pub lister: &'static str,
-    /// The fleet options that it takes, beside those that every fleet has.
+    /// The fleet options that the scheduler takes, beside those that every fleet has.
     pub options: &'static [&'static str],
-    /// The remedies for pilots that it rejects, and for pilots that are too small for their tasks.
+    /// The hints for pilots that the scheduler rejects, and for pilots too small for their tasks.
     pub if_rejected: &'static str,
     pub if_too_small: &'static str,
 }
@@ -36,29 +36,30 @@ impl SchedulerInfo {
     }
 }
 
-/// Every call that names a job also names its pool and fleet, as ids repeat between clusters.
+/// One kind of scheduler. Every call that names a job also names its pool and fleet, as ids repeat
+/// between clusters.
 #[async_trait]
 pub trait Backend: Sync {
     fn info(&self) -> &'static SchedulerInfo;
 
-    /// The one that its commands reach from here.
+    /// The site that the scheduler's commands reach from this host.
     fn own_site(&self) -> Site;
 
-    /// The job of its own that this process runs in.
+    /// The job that this process runs in, if it belongs to this scheduler.
     fn current_job(&self) -> Option<Job>;
 
-    /// With the options that every fleet has left at their defaults.
+    /// Turns a request into a spec. The options that every fleet has are left at their defaults.
     async fn spec(&self, request: &FleetRequest<'_>) -> Result<FleetSpec, Problem>;
 
-    /// How a pilot would go in, for a person to read.
+    /// How a pilot would be submitted, for a person to read.
     fn preview(&self, spec: &FleetSpec) -> String;
 
-    /// Asks whether it would take such a pilot, and leaves no job behind.
+    /// Asks whether the scheduler would take such a pilot, and leaves no job behind.
     async fn try_out(&self, spec: &FleetSpec) -> Result<(), Refusal>;
 
     async fn submit(&self, pool: &Pool, order: &PilotOrder) -> Result<JobId, Refusal>;
 
-    /// An error means unknown, never none.
+    /// Lists the pool's pilots. An error means that they are unknown, never that there are none.
     async fn list(&self, pool: &Pool, site: &Site) -> Result<Listing, Refusal>;
 
     async fn cancel(
@@ -70,12 +71,12 @@ pub trait Backend: Sync {
         only_if_pending: bool,
     ) -> Result<(), Refusal>;
 
-    /// Whether it can keep a pilot from starting until the fleet's others have ended.
+    /// Whether the scheduler can keep a pilot from starting until the fleet's others have ended.
     fn allows_a_standby(&self, _: &FleetSpec) -> bool {
         false
     }
 
-    /// Keeps a standby from starting for so long. With `None` it becomes a pilot like any other.
+    /// Keeps a standby from starting for the given time. With `None` it becomes an ordinary pilot.
     async fn hold_back(&self, _: &Site, _: JobId, _: Option<Duration>) -> Result<(), Refusal> {
         Err(Refusal::Rejected(format!("{} has no standbys", self.info().title)))
     }
@@ -93,13 +94,14 @@ pub trait Backend: Sync {
         None
     }
 
-    /// For `idle`. Only the options that say where to look count.
+    /// Lists the GPUs on offer, for `idle`. Only the options that say where to look count.
     async fn offers(&self, request: &FleetRequest<'_>) -> Result<Vec<Offer>, Refusal>;
 
-    /// For `doctor`: what the site's settings mean for such pilots.
+    /// Explains what the site's settings mean for such pilots, for `doctor`.
     async fn advice(&self, spec: &FleetSpec) -> Vec<Finding>;
 
-    /// For `doctor`: jobs like a pilot that run `words` instead, and print to `JOB.log` in `folder`.
+    /// Starts probes for `doctor`: jobs like a pilot that run `words` instead, and print to
+    /// `JOB.log` in `folder`.
     async fn start_probes(
         &self,
         spec: &FleetSpec,
@@ -107,7 +109,7 @@ pub trait Backend: Sync {
         folder: &Path,
     ) -> Result<Vec<JobId>, Refusal>;
 
-    /// `None` once it has ended.
+    /// The state of a probe, or `None` once it has ended.
     async fn probe_state(
         &self,
         spec: &FleetSpec,

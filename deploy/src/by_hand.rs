@@ -5,7 +5,8 @@ use crate::types::{Gpus, Job};
 use nix::sys::signal::Signal::{self, SIGUSR1, SIGUSR2, SIGXCPU};
 use scavenge_common::ids::JobId;
 
-/// Grid Engine sends these before a suspension, a kill and a limit, and LSF the second at its run limit.
+/// Grid Engine sends these signals before a suspension, a kill and a limit. LSF sends SIGUSR2 at
+/// its run limit.
 const WARNINGS: &[Signal] = &[SIGUSR1, SIGUSR2, SIGXCPU];
 
 pub(crate) fn current_job() -> Option<Job> {

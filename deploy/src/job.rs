@@ -8,7 +8,7 @@ use scavenge_common::process_settings::Ulimit;
 
 impl Job {
     pub fn current() -> Option<Self> {
-        // Slurm's come last of those, as a site may run HTCondor inside its jobs.
+        // Slurm is asked last of these, as a site may run HTCondor inside Slurm jobs.
         scheduler::ALL.iter().rev().find_map(|it| it.current_job()).or_else(by_hand::current_job)
     }
 
@@ -16,18 +16,18 @@ impl Job {
         if self.is_slurms { job::time_status(self.id).await } else { TimeStatus::TimeLeft(None) }
     }
 
-    /// Whether its node is being taken back. `None` if the scheduler does not say.
+    /// Whether the job's node is being taken back. `None` if the scheduler does not say.
     pub async fn is_preempted(&self) -> Option<bool> {
         if self.is_slurms { job::is_preempted(self.id).await } else { None }
     }
 
-    /// `None` if this process is sent the warning itself.
+    /// Starts to listen for Slurm's GraceTime. `None` if this process is sent the warning itself.
     pub fn listen_for_grace(&self) -> Option<GraceListener> {
         (self.is_slurms && !job::is_in_a_step()).then(GraceListener::start)
     }
 
-    /// Those of a submitter's `ulimit`s that a job here would inherit. `None` if the scheduler has no
-    /// rule for that.
+    /// Those of a submitter's `ulimit`s that a job here would inherit. `None` if the scheduler has
+    /// no rule for that.
     pub async fn propagated_ulimits(&self) -> Option<Vec<Ulimit>> {
         if !self.is_slurms {
             return None;

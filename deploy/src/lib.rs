@@ -1,9 +1,9 @@
 //! All that Scavenge knows of schedulers.
 //!
-//! Each has a folder here, with a [`backend::Backend`] that is listed in [`scheduler`]. A coordinator
-//! asks things of a [`scheduler::Scheduler`], and a pilot knows itself as a [`types::Job`]. Both speak
-//! in [`types`] that name no scheduler. Only what is Slurm's alone, such as `sbatch`, `--fallback`,
-//! GraceTime and the stand-in for `srun`, uses [`slurm`] directly.
+//! Each scheduler has a folder here, with a [`backend::Backend`] that is listed in [`scheduler`]. A
+//! coordinator asks things of a [`scheduler::Scheduler`], and a pilot knows itself as a
+//! [`types::Job`]. Both speak in [`types`] that name no scheduler. Only what is Slurm's alone, such
+//! as `sbatch`, `--fallback`, GraceTime and the shim for `srun`, uses [`slurm`] directly.
 
 pub mod backend;
 mod by_hand;

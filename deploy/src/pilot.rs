@@ -5,7 +5,8 @@ use scavenge_common::pool::Pool;
 use scavenge_common::process::own_program;
 use scavenge_common::text::Text;
 
-/// It also makes the folder of the logs, without which a job fails and leaves no word of why.
+/// Returns a pilot's command line. It also makes the folder for the pilots' logs, without which a
+/// job fails and leaves no word of why.
 pub(crate) fn command(
     pool: &Pool,
     PilotOrder { fleet, spec, .. }: &PilotOrder,
@@ -26,7 +27,7 @@ pub(crate) fn command(
     Ok(words)
 }
 
-/// For a scheduler that does not tell a job when it will end.
+/// The worker's `--time` option, for a scheduler that does not tell a job when it will end.
 pub(crate) fn time_limit(order: &PilotOrder) -> Option<Text> {
     order.spec.shape.lifetime.map(|time| format!("--time={}s", time.as_secs()).into())
 }

@@ -9,7 +9,7 @@ use std::time::Duration;
 use tokio::io::AsyncWriteExt;
 use tokio::process::Command;
 
-/// Longer than the two minutes for which `sbatch` retries when the queue is full.
+/// A call's time limit is longer than the two minutes for which `sbatch` retries on a full queue.
 const LONGEST_CALL: Duration = seconds(180);
 
 /// The variables that every scheduler's commands, and so pilots, get from us.
@@ -27,7 +27,7 @@ pub(crate) const KEPT: [&str; 11] = [
     "SCAVENGE_LEASE",
 ];
 
-/// Those of `names` that are set here.
+/// The variables among `names` that are set in this process, with their values.
 pub(crate) fn own_variables(names: &[&str]) -> BTreeMap<String, Text> {
     let value = |name: &&str| Some((name.to_string(), std::env::var_os(name)?.into()));
     names.iter().filter_map(value).collect()
@@ -37,17 +37,18 @@ pub(crate) fn variable(name: &str) -> Option<String> {
     std::env::var(name).ok().filter(|value| !value.is_empty())
 }
 
-/// With a clean environment, which pilots inherit. The user's variables could filter a listing, and
-/// those of an enclosing job would reach the new one.
+/// Prepares a command with a clean environment, which pilots inherit. The user's variables could
+/// filter a listing, and those of an enclosing job would reach the new one.
 pub(crate) fn command(program: &str) -> Command {
     let mut command = Command::new(program);
     command.env_clear().envs(KEPT.iter().filter_map(|name| Some((name, std::env::var_os(name)?))));
-    // A coordinator that a task started must reach the real ones.
+    // A coordinator that a task started must reach the real commands, not the shims.
     command.envs(std::env::var_os("PATH").map(|path| ("PATH", without_shims(&path.into()))));
     command
 }
 
-/// `harmless` are the exit codes that mean no failure unless a complaint comes with them.
+/// Runs `command`, and returns its output or its complaint. The `harmless` exit codes mean no
+/// failure unless a complaint comes with them.
 pub(crate) async fn call(
     mut command: Command,
     input: &[u8],
@@ -58,7 +59,7 @@ pub(crate) async fn call(
     let call = async {
         let mut child = command.spawn()?;
         if let Some(mut stdin) = child.stdin.take() {
-            // It may refuse its arguments and exit before it reads.
+            // The command may refuse its arguments and exit before it reads its input.
             let _ = stdin.write_all(input).await;
         }
         child.wait_with_output().await

@@ -21,7 +21,7 @@ pub fn at(site: &Site) -> &'static dyn Backend {
     site.scheduler().and_then(named).unwrap_or(&Slurm)
 }
 
-/// The one that this host submits to. SSH is none, as it has to be told its hosts.
+/// The scheduler that this host submits to. It is never SSH, which has to be told its hosts.
 pub fn installed() -> Option<&'static dyn Backend> {
     ALL.into_iter().find(|it| it.info().is_installed() && !it.info().options.contains(&"ssh"))
 }

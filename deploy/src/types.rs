@@ -19,11 +19,12 @@ pub struct FleetRequest<'a> {
     /// Each option's name and value, in order.
     pub options: Vec<(&'static str, String)>,
     pub needs: Needs,
-    /// What the fleet has had so far.
+    /// The fleet's spec so far, if it has one.
     pub earlier: Option<&'a FleetSpec>,
     /// How long each task may take, from which a pilot's time limit follows unless it is given.
     pub time_for: Option<Duration>,
-    /// Each pilot is one job's allocation, which a second task would have to share.
+    /// Whether the tasks are job scripts. Each pilot is then one job's allocation, and runs one
+    /// task at a time.
     pub is_for_jobs: bool,
     /// The pool's folder, or the nearest above it that exists.
     pub folder: &'a Path,
@@ -59,11 +60,12 @@ pub struct PilotOrder {
     pub spec: FleetSpec,
     /// Nodes to keep off.
     pub exclude: Vec<String>,
-    /// The least lifetime that is still of use, if that is known.
+    /// The shortest lifetime that would still be of use, if that is known.
     pub shortest: Option<Duration>,
-    /// In MiB, if it needs more than its fleet's options give.
+    /// The memory to ask for, in MiB, if the pilot needs more than its fleet's options give.
     pub memory: Option<u32>,
-    /// It starts only when the fleet has no running pilot and no older one, and this time has passed.
+    /// For a standby, the time that must pass before it starts. It also waits until the fleet has
+    /// no running pilot and no older one.
     pub standby: Option<Duration>,
 }
 
@@ -73,7 +75,7 @@ pub struct Listing {
     pub pilots: Vec<ListedJob>,
     /// Whether any job of this user's is queued or running.
     pub has_live_jobs: bool,
-    /// A job that it lacks has ended. Other listings may be of some while ago.
+    /// Whether a job that the listing lacks has surely ended. Other listings may be out of date.
     pub is_exact: bool,
 }
 
@@ -82,23 +84,23 @@ pub struct ListedJob {
     pub job: JobId,
     pub fleet: Name,
     pub state: JobState,
-    /// Its grace time has started, whatever its state says.
+    /// Whether the job's grace time has started, whatever its state says.
     pub preempted: bool,
-    /// It waits for the fleet's other pilots to end.
+    /// Whether the job waits for the fleet's other pilots to end.
     pub is_standby: bool,
-    /// It is pending again, after it has run.
+    /// Whether the job is pending again, after it has run.
     pub is_requeued: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum JobState {
-    /// With the reason, once the scheduler has one.
+    /// The job waits to start. The delay says why, once the scheduler has a reason.
     Pending(Option<Delay>),
-    /// It has a node, which is being powered up.
+    /// The job has a node, which is being powered up.
     Booting,
     Running,
     Suspended,
-    /// Its processes are being ended.
+    /// The job's processes are being ended.
     Ending,
     Over(JobEnd),
 }
@@ -106,7 +108,7 @@ pub enum JobState {
 /// Why a job has not started.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Delay {
-    /// In the scheduler's words.
+    /// The reason, in the scheduler's words.
     pub reason: String,
     pub kind: DelayKind,
     pub hint: String,
@@ -114,16 +116,16 @@ pub struct Delay {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum DelayKind {
-    /// Its turn comes in the normal course of things.
+    /// The job's turn comes in the normal course of things.
     Passing,
-    /// It passes, but may take days.
+    /// The delay passes, but may take days.
     Lasting,
     NeedsAPerson,
     /// This job will not start, but another like it may.
     Spoiled,
-    /// It has run, and was then held. Another may fare better.
+    /// The job has run, and was then held. Another may fare better.
     Held,
-    /// It was ousted for using more memory than it had asked for.
+    /// The job was held for using more memory than it had asked for.
     OutOfMemory,
     Never,
 }
@@ -134,9 +136,9 @@ pub enum JobEnd {
     Cancelled,
     TimeLimit,
     NodeFailed,
-    /// Its host does not answer, so it may yet come back.
+    /// The job's host does not answer, so the job may yet come back.
     Unreachable,
-    /// Its script ended, well or badly, or never started.
+    /// The job's script ended, well or badly, or never started.
     Exited,
 }
 
@@ -146,7 +148,7 @@ pub enum Refusal {
     /// The user may have no more jobs until one has ended.
     AtLimit(String),
     NotNow(String),
-    /// It may have taken effect all the same.
+    /// No clear answer came, so the call may have taken effect all the same.
     Unanswered(String),
     /// The same call will fail again.
     Rejected(String),
@@ -168,25 +170,25 @@ pub struct Job {
     pub id: JobId,
     pub node: Option<String>,
     pub cpus: Option<u32>,
-    /// In MiB.
+    /// The job's memory, in MiB.
     pub memory: Option<u32>,
     pub processes: Option<u32>,
     /// The node's own numbers for the job's GPUs. With `ConstrainDevices` the device list counts
     /// from 0 in every job, so only these tell one card from another.
     pub gpu_numbers: Vec<String>,
     pub gpus: Gpus,
-    /// How often it has been started before under this id.
+    /// How often the job has been started before under this id.
     pub restarts: u32,
-    /// The signals that warn of its end, beside SIGTERM and SIGINT.
+    /// The signals that warn of the job's end, beside SIGTERM and SIGINT.
     pub warnings: &'static [Signal],
     /// Whether a pilot's variable of this name is the site's, and so outranks the submitter's.
     pub comes_from_the_site: fn(&str) -> bool,
-    /// Its tasks may call Slurm's commands on it.
+    /// Whether this is a Slurm job, on which its tasks may call Slurm's commands.
     pub is_slurms: bool,
 }
 
 impl Job {
-    /// One of which nothing else is known.
+    /// A job of which only the id is known.
     pub fn plain(id: JobId) -> Self {
         Self {
             id,
@@ -207,11 +209,11 @@ impl Job {
 /// Which GPUs a job has been given.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Gpus {
-    /// Those in `CUDA_VISIBLE_DEVICES`, and none without it.
+    /// The GPUs in `CUDA_VISIBLE_DEVICES`, or none if that is not set.
     Visible,
-    /// These, with commas between.
+    /// The GPUs in this list, which has commas between them.
     Named(String),
-    /// It has no allocation, and is a guest on the whole machine.
+    /// The job has no allocation, and is a guest on the whole machine.
     OfTheMachine,
 }
 
@@ -221,7 +223,7 @@ pub enum JobAction {
     Cancel,
     Requeue,
     Signal(i32, SignalScope),
-    /// It is starting a real step, which Slurm signals directly.
+    /// The task is starting a real step, which Slurm signals directly.
     Step,
     /// A job script is starting a step in its own seat.
     OwnStep,
@@ -239,25 +241,25 @@ pub enum After {
 /// Which of a task's processes a signal is for.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum SignalScope {
-    /// The command's own, which stands for the batch shell.
+    /// The command's own process, which stands for the batch shell.
     Top,
-    /// Those that catch it, which stand for the steps.
+    /// The processes that catch the signal, which stand for the steps.
     Catchers,
-    /// What a job script has started with `srun`.
+    /// The processes that a job script has started with `srun`.
     Steps,
     All,
 }
 
 pub enum TimeStatus {
-    /// Its grace time has started already.
+    /// The job's grace time has started already.
     Preempted,
-    /// `None` if the job has no time limit, or the scheduler does not say.
+    /// The time until the job ends. `None` if it has no limit, or the scheduler does not say.
     TimeLeft(Option<Duration>),
 }
 
-/// How a job of `doctor`'s stands.
+/// The state of a probe, which is a job that `doctor` submits.
 pub struct ProbeState {
-    /// The scheduler's own.
+    /// The scheduler's own word for the state.
     pub word: String,
     pub delay: Option<Delay>,
 }
@@ -280,9 +282,9 @@ pub struct Offer {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
 pub struct GpuCounts {
     pub gpus: u64,
-    /// Those with a free CPU and free memory beside them.
+    /// The free GPUs that have a free CPU and free memory beside them.
     pub free_gpus: u64,
-    /// On the nodes that have such GPUs.
+    /// The free CPUs on the nodes that have such free GPUs.
     pub free_cpus: u64,
     pub free_megabytes: u64,
 }
@@ -298,7 +300,7 @@ pub struct Preemption {
 #[serde(default)]
 pub struct Inventory {
     pub gpus: u32,
-    /// Those that no process is using.
+    /// The GPUs that no process is using.
     pub free_gpus: u32,
     pub model: Option<String>,
     pub cpus: u32,

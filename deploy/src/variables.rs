@@ -4,7 +4,7 @@ use scavenge_common::environment::{
     DEVICE_LISTS, Environment, belongs_to_attempt, belongs_to_parent,
 };
 
-/// The variables that tasks which this process submits should have of it.
+/// The variables of this process that the tasks it submits should inherit.
 pub fn of_submitter(is_in_a_task: bool) -> Environment {
     let own = Environment::current(|name| {
         let is_the_parents = is_in_a_task && belongs_to_parent(name);

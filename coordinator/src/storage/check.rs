@@ -1,6 +1,6 @@
 //! Whether the store still holds all that was acknowledged.
 //!
-//! It is judged by a copy, as sled cannot open a store without writing to it, and cuts off whatever
+//! The check uses a copy, as sled cannot open a store without writing to it, and cuts off whatever
 //! follows damage. sled may also panic over damage, in any of its threads.
 
 use super::claim::Claim;
@@ -34,11 +34,11 @@ pub struct Copy {
 impl Copy {
     pub fn of(pool: &Pool) -> Result<Self, Problem> {
         let claim = || Claim::read(pool).map_err(|error| unreadable(pool, &error));
-        // Before the store, which a commit reaches first.
+        // The owner file is read before the store, because a commit reaches the store first.
         let mut before = claim()?;
         for _ in 0..5 {
             let copied = Self::take(pool, before.as_ref());
-            // A coordinator may have been writing.
+            // If the owner file has changed, a coordinator was writing, so try again.
             if copied.is_ok() || std::mem::replace(&mut before, claim()?) == before {
                 return copied;
             }
@@ -97,13 +97,14 @@ pub fn verify(pool: &Pool, store: &Store, acknowledged: u64) -> io::Result<()> {
     }
 }
 
-/// The only witness that a pool before format 4 has.
+/// Whether the pool has any result. Before format 4, nothing else shows that an empty store has
+/// lost its records.
 fn has_results(pool: &Pool) -> bool {
     let mut batches = fs::read_dir(pool.all_results()).into_iter().flatten().flatten();
     batches.any(|batch| fs::read_dir(batch.path()).is_ok_and(|mut it| it.next().is_some()))
 }
 
-/// Judges the store in a process of its own, which a panic may end.
+/// Checks the store in a child process, which a panic may end.
 pub fn apart(pool: &Pool) -> Result<(), Problem> {
     let run = || {
         let mut command = Command::new(own_program()?);
@@ -120,17 +121,17 @@ pub fn apart(pool: &Pool) -> Result<(), Problem> {
     }
 }
 
-/// For a process that is about to exit over a panic: the damage that explains it, if a copy was
-/// being opened.
+/// Returns the damage that explains a panic, if a copy was being opened, and deletes that copy. The
+/// process must be about to exit.
 pub fn blame_for_panic() -> Option<Problem> {
     let (pool, copy) = UNDER_WAY.try_lock().ok()?.take()?;
     let _ = tree::remove(&copy);
     Some(damage(&pool, "it cannot be read"))
 }
 
-/// For an error from a store that is being opened or read.
+/// Turns an error from opening or reading a store into a problem: damage, or a system failure.
 pub fn explain(pool: &Pool, error: &io::Error) -> Problem {
-    // sled's own complaints have no number.
+    // sled's own errors have no OS error number.
     let is_the_systems = error.raw_os_error().is_some()
         || files::means_full(error)
         || error.kind() == ErrorKind::OutOfMemory;

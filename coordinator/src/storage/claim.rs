@@ -1,5 +1,5 @@
-//! The one empty file in `private/owner/`. Its name says who owns the pool, and how many commits
-//! have been acknowledged, which the store cannot be trusted to know of itself.
+//! The owner file: the one empty file in `private/owner/`. Its name says who owns the pool, and how
+//! many commits have been acknowledged, which the store cannot be trusted to know of itself.
 
 use super::epochs;
 use scavenge_common::pool::{Crash, Pool};
@@ -11,8 +11,8 @@ use std::path::PathBuf;
 use std::time::Duration;
 use std::{fs, io, thread};
 
-/// `EPOCH.RENEWALS.LEASE.PROCESS.POOL.COMMITS`, or `EPOCH.free.COMMITS`. Before format 4, they end
-/// with `PROCESS` and `free`.
+/// The owner file's name: `EPOCH.RENEWALS.LEASE.PROCESS.POOL.COMMITS`, or `EPOCH.free.COMMITS`.
+/// Before format 4, these end with `PROCESS` and `free`.
 #[derive(Clone, PartialEq)]
 pub struct Claim {
     pub epoch: u64,
@@ -65,7 +65,7 @@ impl Claim {
         folder(pool).join(self.name())
     }
 
-    /// What to say of its holder if that is gone. `None` if it has handed the pool back.
+    /// Describes the holder's crash, assuming that it is gone. `None` if it handed the pool back.
     pub fn crash(&self, pool: &Pool) -> Option<Crash> {
         let (holder, contact) = (self.holder.as_ref()?, pool.contact()?);
         // A coordinator that has met a full disk starts afresh in the same process.
@@ -77,7 +77,7 @@ impl Claim {
         Some(Crash { host: contact.host, pid: contact.pid, last_alive })
     }
 
-    /// `None` if a purge has taken it.
+    /// Reads the owner file's name. `None` if the file is missing, as after a file system's purge.
     pub fn read(pool: &Pool) -> io::Result<Option<Self>> {
         let folder = folder(pool);
         // A listing can miss a file that is being renamed.
@@ -96,11 +96,12 @@ impl Claim {
         if let Some(claim) = Self::read(pool)? {
             return Ok(claim);
         }
-        // Its holder may be alive, but can acknowledge nothing more and need not be waited for.
+        // The lost file's holder may be alive, but can acknowledge nothing more and need not be
+        // waited for.
         let lease = Duration::ZERO;
         let holder = Holder { renewals: 0, lease, process: "unknown".into(), pool: None };
         let claim = Self { epoch: epochs::latest(pool)?, holder: Some(holder), commits: None };
-        // A rename replaces only an empty folder, so two who do this cannot both succeed.
+        // A rename replaces only an empty folder, so of two coordinators only one can succeed.
         let draft = files::sibling(&folder(pool));
         let made = files::make_private_folder(&draft)
             .and_then(|()| fs::write(draft.join(claim.name()), ""))
@@ -115,17 +116,18 @@ impl Claim {
         }
     }
 
-    /// Whether its holder can surely write to this pool's store no more.
+    /// Whether the holder is certain never to write to this pool's store again.
     pub fn is_certainly_over(&self, pool: &Pool) -> bool {
         let Some(holder) = &self.holder else { return true };
-        // Our own process held it before it started afresh with `exec`.
+        // The holder may be this very process, before it started afresh with `exec`.
         let is_dead =
             |it: ProcessId| it.is_alive() == Some(false) || Some(it) == ProcessId::current();
         let owns_the_original = pool.is_new_copy() && holder.pool.as_deref() != Some(pool.id());
         owns_the_original || ProcessId::parse(&holder.process).is_some_and(is_dead)
     }
 
-    /// Whether its holder is a coordinator of an earlier release, which no peer of ours can talk to.
+    /// Whether the holder has an older protocol version, so that our workers and commands cannot
+    /// talk to it.
     pub fn is_outdated(&self, pool: &Pool) -> bool {
         let holder = self.holder.as_ref().and_then(|it| ProcessId::parse(&it.process));
         // A successor may hold the pool, and have yet to publish its own address.
@@ -134,7 +136,7 @@ impl Claim {
         })
     }
 
-    /// False if the file no longer has this name.
+    /// Renames the owner file to `next`. Returns false if the file no longer has this claim's name.
     pub fn pass_to(&self, next: &Self, pool: &Pool) -> io::Result<bool> {
         let (from, to) = (self.path(pool), next.path(pool));
         let renamed = files::if_present(fresh::retrying(&from, || fs::rename(&from, &to)))?;

@@ -9,7 +9,7 @@ use std::{fs, io};
 pub enum EpochFile {
     Store,
     Ledger,
-    /// Of a store.
+    /// A store that is still being copied or rebuilt.
     Draft,
     LedgerDraft,
 }
@@ -30,7 +30,7 @@ impl EpochFile {
         pool.private().join(format!("{}.{epoch}", self.word()))
     }
 
-    /// The epoch of the newest, if there is one.
+    /// The epoch of the newest file of this kind, if there is one.
     pub fn latest(self, pool: &Pool) -> io::Result<Option<u64>> {
         Ok(list(pool)?.into_iter().filter(|it| it.0 == self).map(|it| it.1).max())
     }

@@ -1,7 +1,7 @@
 //! A second copy of the records that `repair` could not work out from the pool's files.
 //!
-//! It is one file that only grows, until most of it is out of date and it is written anew. Each entry
-//! has a length and a checksum, and a commit's entries count once its seal follows them.
+//! The ledger is one file that only grows, until most of it is out of date and it is written anew.
+//! Each entry has a length and a checksum, and a commit's entries count once its seal follows them.
 
 use super::store::{Store, decode, encode};
 use crate::machine::format::{Record, RecordKey, Write};
@@ -28,7 +28,7 @@ enum Entry {
     /// A key and its record.
     Put(Text, Text),
     Delete(Text),
-    /// The number of a commit.
+    /// The end of the commit with this number.
     Seal(u64),
 }
 
@@ -41,7 +41,7 @@ pub struct Content {
 }
 
 impl Ledger {
-    /// Cuts off what follows `commit`. `None` unless it is whole up to there.
+    /// Opens the ledger, and cuts off what follows `commit`. `None` unless it is whole up to there.
     pub fn open(path: &Path, commit: u64) -> io::Result<Option<Self>> {
         let opened = File::options().read(true).append(true).open(path);
         let Some(file) = if_present(opened)? else { return Ok(None) };
@@ -60,7 +60,7 @@ impl Ledger {
         Ok(None)
     }
 
-    /// Writes it anew, whole or not at all.
+    /// Writes a new ledger from the store's records, whole or not at all.
     pub fn of(store: &Store, draft: &Path, path: &Path, commit: u64) -> io::Result<Self> {
         if_present(fs::remove_file(draft))?;
         let write = || {
@@ -83,13 +83,14 @@ impl Ledger {
         Self { file, current: BTreeMap::new(), current_bytes: 0 }
     }
 
-    /// Whether it has been deleted, or is mostly out of date.
+    /// Whether the ledger's file has been deleted, or is mostly out of date.
     pub fn needs_rewriting(&self) -> bool {
         let most = self.current_bytes * 2 + LEAST_WASTE;
         !self.file.metadata().is_ok_and(|about| about.nlink() > 0 && about.len() <= most)
     }
 
-    /// Returns once those of `writes` that belong here are on disk. False if there were none.
+    /// Appends those of `writes` that belong in the ledger, and waits until they are on disk.
+    /// Returns false if there were none.
     pub fn append(&mut self, writes: &[Write], commit: u64) -> io::Result<bool> {
         let (mut out, mut has_news) = (Vec::new(), false);
         for write in writes {
@@ -120,7 +121,7 @@ impl Ledger {
         self.write(out, &Entry::Put(record.key().0.into(), bytes.into()))
     }
 
-    /// False if it would change nothing.
+    /// Writes the entry, unless it would change nothing. Returns whether it was written.
     fn write(&mut self, out: &mut impl io::Write, entry: &Entry) -> io::Result<bool> {
         let is_news = self.note(entry);
         if is_news {
@@ -135,7 +136,7 @@ impl Ledger {
         self.file.sync_data()
     }
 
-    /// Whether it changes anything.
+    /// Applies the entry to `current`, and returns whether it changes anything.
     fn note(&mut self, entry: &Entry) -> bool {
         match entry {
             Entry::Put(key, record) => {
@@ -194,7 +195,7 @@ fn write_entry(out: &mut impl io::Write, entry: &Entry) -> io::Result<()> {
     out.write_all(&[head.as_flattened(), &body].concat())
 }
 
-/// With its length. `None` at the end, or at damage.
+/// Reads the next entry, and returns it with its length in bytes. `None` at the end, or at damage.
 fn read_entry(reader: &mut impl Read) -> io::Result<Option<(Entry, u64)>> {
     let (mut head, mut body) = (Vec::new(), Vec::new());
     reader.take(8).read_to_end(&mut head)?;

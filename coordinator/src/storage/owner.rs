@@ -1,8 +1,8 @@
 //! One owner per pool, across hosts, without file locks.
 //!
 //! The owner renames the owner file to renew it, and before it acknowledges anything. A successor
-//! takes it by renaming it too, so of any two only one succeeds, and a frozen owner that wakes finds
-//! it gone.
+//! takes it by renaming it too, so of any two only one succeeds, and a frozen owner that wakes
+//! finds it gone.
 
 use super::claim::{Claim, Holder};
 use parking_lot::Mutex;
@@ -13,17 +13,18 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 use std::{io, thread};
 
-/// Clones are the same owner.
+/// This process's ownership of a pool. Clones are the same owner.
 #[derive(Clone)]
 pub struct Owner {
     pool: Pool,
     lease: Duration,
     predecessor: Claim,
     predecessor_is_over: bool,
-    /// That of the predecessor, if it did not end cleanly.
+    /// The predecessor's crash, if it did not end cleanly.
     pub crash: Option<Crash>,
     claim: Arc<Mutex<Claim>>,
-    /// Apart from `claim`, which is held for as long as a hung rename takes.
+    /// The time of the last renewal. It has a lock of its own, as `claim` stays locked for as long
+    /// as a rename hangs.
     renewed: Arc<Mutex<Instant>>,
 }
 
@@ -32,8 +33,8 @@ pub struct Owner {
 pub struct Deposed;
 
 impl Owner {
-    /// `None` if a live coordinator owns the pool, which may take a whole lease to find out. One of
-    /// an earlier release is deposed at once.
+    /// Takes the pool. `None` if a live coordinator owns it, which may take a whole lease to find
+    /// out. An owner with an older protocol version is deposed at once.
     pub fn acquire(pool: &Pool, lease: Duration) -> io::Result<Option<Self>> {
         let process =
             ProcessId::current().map_or(fastrand::u64(..).to_string(), |it| it.to_string());
@@ -78,7 +79,8 @@ impl Owner {
         }
     }
 
-    /// A deposed owner goes on with its file work until its next renewal fails.
+    /// Holds the pool idle for `time`, because a deposed owner goes on with its file work until its
+    /// next renewal fails.
     fn outlast(&self, time: Duration) -> io::Result<()> {
         let began = Instant::now();
         while began.elapsed() < time {
@@ -96,12 +98,12 @@ impl Owner {
         self.predecessor.epoch + 1
     }
 
-    /// The last owner's epoch, if that can surely write no more.
+    /// The last owner's epoch, if that owner can surely write no more.
     pub fn finished_epoch(&self) -> Option<u64> {
         self.predecessor_is_over.then_some(self.predecessor.epoch)
     }
 
-    /// How often it must be renewed.
+    /// How often the owner file must be renewed.
     pub fn interval(&self) -> Duration {
         renewal_interval(self.lease)
     }
@@ -111,14 +113,14 @@ impl Owner {
         self.renewed.lock().elapsed() > (self.lease / 2).max(seconds(2))
     }
 
-    /// Renews it, unless the last renewal is too recent for anybody to have taken over.
+    /// Renews the owner file, unless the last renewal is too recent for anybody to have taken over.
     pub fn hold(&self) -> io::Result<()> {
         let is_fresh = self.renewed.lock().elapsed() < self.interval();
         if is_fresh { Ok(()) } else { self.renew(None) }
     }
 
-    /// The commit of this number may be acknowledged once this returns. Had we been deposed before,
-    /// the successor's copy of the store could lack it.
+    /// Records `commit` in the owner file, after which it may be acknowledged. If we had been
+    /// deposed, the successor's copy of the store could lack it.
     pub fn confirm_ownership(&self, commit: u64) -> io::Result<()> {
         self.renew(Some(commit))
     }
@@ -140,7 +142,7 @@ impl Owner {
         claim.pass_to(&Claim { holder: None, ..*claim }, &self.pool).map(drop)
     }
 
-    /// Leaves all as it was found, for an owner that has changed nothing else.
+    /// Restores the predecessor's claim. This is for an owner that has changed nothing else.
     pub fn give_back(&self) -> io::Result<()> {
         self.claim.lock().pass_to(&self.predecessor, &self.pool).map(drop)
     }

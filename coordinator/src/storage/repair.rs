@@ -29,9 +29,9 @@ const TASKS_PER_COMMIT: usize = 1000;
 #[derive(Default)]
 pub struct Repair {
     pub batches: Vec<RepairedBatch>,
-    /// Where the damaged files are.
+    /// The folder to which the damaged files have been moved.
     pub kept_in: PathBuf,
-    /// Otherwise the latest submissions may be missing, or all.
+    /// Whether the ledger was whole. If not, the latest submissions may be missing, or all of them.
     pub had_whole_ledger: bool,
     /// Where the results have been moved to, if their inputs are not known for certain.
     pub unclaimed: Vec<PathBuf>,
@@ -41,11 +41,11 @@ pub struct RepairedBatch {
     pub name: Name,
     pub tasks: u32,
     pub done: u32,
-    /// Those among the others that go on from their checkpoints.
+    /// How many of the unfinished tasks go on from their checkpoints.
     pub resuming: u32,
 }
 
-/// `None` if the store is whole.
+/// Rebuilds the pool's store if it is damaged. `None` if the store is whole.
 pub fn repair(pool: &Pool) -> anyhow::Result<Option<Repair>> {
     let is_damaged = || match check::apart(pool) {
         Err(problem) if problem.kind == ProblemKind::Damaged => Ok(true),
@@ -88,9 +88,9 @@ fn rebuild(owner: &Owner) -> io::Result<Repair> {
     let mut repair = Repair { had_whole_ledger: content.is_whole, ..Repair::default() };
     let mut records: Vec<Record> = content.records.into_values().collect();
     if !content.is_whole {
-        // These may have been carried out long ago, and would delete newer results.
+        // Chores and sweeps may have been carried out long ago, and would delete newer results.
         records.retain(|record| !matches!(record, Record::Chore(..) | Record::Sweep(_)));
-        // A batch may have been given other inputs since.
+        // A batch may have been given other inputs since, so all results are set aside.
         for batch in fresh::names(&pool.all_results())? {
             repair.unclaimed.push(pool.set_aside(&pool.all_results().join(batch))?);
         }
@@ -129,9 +129,9 @@ fn keep_damaged(pool: &Pool, epoch: u64, ledger: Option<PathBuf>) -> io::Result<
 struct Traces<'a> {
     pool: &'a Pool,
     counts: BTreeMap<BatchId, u32>,
-    /// Results that were to be deleted, and will be.
+    /// The tasks whose results a stored chore is still to delete, by batch.
     doomed: BTreeMap<Name, RangeSetBlaze<u32>>,
-    /// The generations in `work/`.
+    /// The generations of each task's folders in `work/`.
     folders: BTreeMap<TaskId, Folders>,
     last_batch: BatchId,
     may_resume: bool,
@@ -185,7 +185,7 @@ impl<'a> Traces<'a> {
         let results = fresh::names(&self.pool.results(&name))?;
         let published: RangeSetBlaze<u32> =
             results.iter().filter_map(|it| task_number(it)).collect();
-        // No number of an attempt that has left a log is used again.
+        // The number of an attempt that has left a log is never used again.
         let mut attempts = BTreeMap::new();
         for log in fresh::names(&self.pool.logs(&name))? {
             let [number, attempt, ..] = leading_numbers(&log)[..] else { continue };
@@ -207,7 +207,7 @@ impl<'a> Traces<'a> {
             } else if latest.is_none() {
                 continue;
             } else if counts_rounds || !self.may_resume || self.is_to_be_deleted(&name, number) {
-                // Going on from an unknown round would run too many.
+                // The task starts over. Going on from an unknown round would run too many rounds.
                 task.folders = None;
             } else if let Some(folders) = folders
                 && batch.spec.options.saving.resumes()

@@ -14,13 +14,14 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-/// sled moves large pages into blob files that it never syncs, so a record is cut into chunks.
-/// Each is stored under the record's key and its index, behind a byte that says if more follow.
+/// The most bytes in a chunk. sled moves large pages into blob files that it never syncs, so a
+/// record is cut into chunks. Each is stored under the record's key and its index, behind a byte
+/// that says if more follow.
 const CHUNK: usize = 3500;
-/// sled holds many times a batch's size in memory, so no batch may be large.
+/// sled takes many times the size of a `sled::Batch` in memory, so none may be large.
 const CHUNKS_AT_ONCE: usize = 100;
 const CHUNKS_DELETED_AT_ONCE: usize = 1000;
-/// Before the key of any record.
+/// The tally's key, which sorts before the key of any record.
 const TALLY_KEY: &[u8] = &[0];
 
 #[derive(Clone)]
@@ -29,8 +30,8 @@ pub struct Store {
     file: Arc<File>,
 }
 
-/// What the store should hold. It changes with every write, as sled takes damage for the end of its
-/// log, or passes over it.
+/// The tally: what the store should hold. It changes with every write, and is needed because sled
+/// takes damage for the end of its log, or passes over it.
 #[derive(Default, Serialize, Deserialize)]
 pub struct StoreTotals {
     pub commits: u64,
@@ -42,17 +43,17 @@ pub struct StoreTotals {
     ahead: Vec<TaskId>,
 }
 
-/// With its key.
+/// A chunk's key and value, as sled reads them.
 type Chunk = sled::Result<(sled::IVec, sled::IVec)>;
 
 /// New values by key; `None` deletes.
 type Changes = BTreeMap<Vec<u8>, Option<Vec<u8>>>;
 
 impl Store {
-    /// Only for a folder that nobody else has open.
+    /// Opens the store in `folder`, which no other process may have open.
     pub fn open(folder: &Path) -> io::Result<Self> {
         fs::create_dir_all(folder)?;
-        // A kill while opening leaves these, and sled then refuses to open.
+        // A kill while opening leaves `*.generating` files, and sled then refuses to open.
         for entry in fs::read_dir(folder)?.flatten() {
             if entry.file_name().to_string_lossy().ends_with(".generating") {
                 fs::remove_file(entry.path())?;
@@ -61,14 +62,14 @@ impl Store {
         let config = sled::Config::new().path(folder).cache_capacity(8 << 20).flush_every_ms(None);
         let db = unlocked::without_flock(|| config.open())?;
         let file = File::open(folder.join("db"))?;
-        // It holds the submitters' environments. Its folder is private too.
+        // The file holds the submitters' environments. Its folder is private too.
         let _ = file.set_permissions(Permissions::from_mode(0o600));
         let store = Self { db, file: Arc::new(file) };
         store.drop_what_went_ahead()?;
         Ok(store)
     }
 
-    /// A store before format 4 has none, and is taken as it is.
+    /// Reads the tally. A store from before format 4 has none, and is taken as it is.
     pub fn tally(&self) -> io::Result<StoreTotals> {
         match self.db.get(TALLY_KEY)? {
             Some(bytes) => decode(&bytes),
@@ -80,7 +81,7 @@ impl Store {
         Ok(self.db.first()?.is_none())
     }
 
-    /// Reads all of it.
+    /// Whether the records' checksums add up to the tally's digest. This reads the whole store.
     pub fn matches_its_tally(&self) -> io::Result<bool> {
         Ok(self.tally()?.digest == self.digest()?)
     }
@@ -171,8 +172,8 @@ impl Store {
         Ok(())
     }
 
-    /// Deletes some of the records whose keys start with one of these, in their order. False once
-    /// there are none.
+    /// Deletes some of the records whose keys start with one of the `prefixes`, in their order.
+    /// Returns false once there are none.
     pub fn thin_out(&self, prefixes: &[RecordKey]) -> io::Result<bool> {
         let chunks = prefixes.iter().flat_map(|prefix| self.db.scan_prefix(&prefix.0));
         let had_any = self.delete_some(chunks)?;
@@ -195,8 +196,9 @@ impl Store {
         self.apply(changes, &mut self.tally()?).map(|()| had_any)
     }
 
-    /// sled trims its cache only after thousands of accesses, and an iterator makes one for each
-    /// page. So this seeks each large chunk's successor, or it would come to hold all of them.
+    /// Iterates over the chunks in `keys`. sled trims its cache only after thousands of accesses,
+    /// and an iterator makes one for each page. So this seeks afresh after each large chunk, or the
+    /// cache would come to hold them all.
     fn walk(&self, keys: impl RangeBounds<Vec<u8>>) -> impl Iterator<Item = Chunk> {
         let end = keys.end_bound().cloned();
         let mut chunks = self.db.range(keys);
@@ -218,7 +220,7 @@ impl Store {
         assemble(self.walk(skipped.end.0..), each)
     }
 
-    /// Passes on every record whose key starts with this one.
+    /// Passes on every record whose key starts with `key`.
     pub fn scan(&self, key: &RecordKey, each: impl FnMut(Record)) -> io::Result<()> {
         assemble(self.db.scan_prefix(&key.0), each)
     }
@@ -282,7 +284,7 @@ pub fn copy(from: &Path, to: &Path) -> io::Result<()> {
         tree::remove(to)?;
         fresh::folder(from);
         let Some(before) = files::if_present(state())? else {
-            // Its owner was killed before sled had written anything, unless it has just moved.
+            // The owner was killed before sled wrote anything, unless the store has just moved.
             return fs::metadata(from).and_then(|_| fs::create_dir_all(to));
         };
         if files::if_present(tree::copy(from, to, &|| false))?.is_some() && state()? == before {

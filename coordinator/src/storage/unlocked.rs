@@ -1,7 +1,8 @@
 //! Opening sled where files cannot be locked, as on Lustre without `-o flock`.
 //!
 //! sled gives up unless it gets a lock, and has no option to do without. The owner file does the
-//! locking already, so this program brings a `flock` of its own, which sled calls in place of libc's.
+//! locking already, so this program brings a `flock` of its own, which sled calls in place of
+//! libc's.
 
 #![allow(unsafe_code, reason = "nothing else reaches into sled's opening")]
 

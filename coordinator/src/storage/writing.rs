@@ -14,16 +14,16 @@ use std::{fs, io};
 
 pub struct Storage {
     pub store: Store,
-    /// `None` while there is no room for it.
+    /// The ledger, or `None` while the disk has no room for it.
     ledger: Option<Ledger>,
     owner: Owner,
 }
 
 impl Storage {
-    /// Takes over the newest store. If that is damaged, it gives the pool back unchanged.
+    /// Takes over the newest store. If the store is damaged, the pool is given back unchanged.
     pub fn open(owner: &Owner) -> anyhow::Result<Self> {
         let (pool, epoch) = (owner.pool(), owner.epoch());
-        // A new pool has nothing to judge.
+        // A new pool has no store to check.
         let is_judged = epoch > 1
             && match check::apart(pool) {
                 Err(problem) if problem.kind == ProblemKind::Damaged => {
@@ -40,13 +40,13 @@ impl Storage {
             check::verify(pool, &store, acknowledged).map_err(|it| check::explain(pool, &it))?;
         }
         files::sync(&folder.join("conf")).and_then(|()| files::sync(&folder))?;
-        // Older programs would keep neither the tally nor the ledger.
+        // A higher format shuts out older programs, which would update neither tally nor ledger.
         pool.raise_format()?;
         let ledger = Ledger::open(&EpochFile::Ledger.of(pool, epoch), store.tally()?.ledger)?;
         let mut storage = Self { store, ledger, owner: owner.clone() };
         storage.tend_ledger()?;
         if storage.ledger.is_none() {
-            // `repair` must not take one that misses what follows for whole.
+            // `repair` must not take a ledger for whole when it lacks the commits to come.
             if_present(fs::remove_file(EpochFile::Ledger.of(pool, epoch)))?;
         }
         owner.confirm_ownership(storage.store.tally()?.commits)?;
@@ -54,7 +54,7 @@ impl Storage {
         Ok(storage)
     }
 
-    /// Returns once `writes` may be acknowledged.
+    /// Commits `writes`, and returns once they may be acknowledged.
     pub fn commit(&mut self, writes: Vec<Write>) -> io::Result<()> {
         let mut tally = self.store.tally()?;
         let commit = tally.commits + 1;
@@ -68,7 +68,7 @@ impl Storage {
         self.owner.confirm_ownership(commit)
     }
 
-    /// Writes the ledger anew if it needs that. If there is no room for it, it stays as it is.
+    /// Writes the ledger anew if need be. If the disk has no room, the old ledger stays as it is.
     pub fn tend_ledger(&mut self) -> io::Result<()> {
         if self.ledger.as_ref().is_some_and(|ledger| !ledger.needs_rewriting()) {
             return Ok(());
@@ -87,15 +87,15 @@ impl Storage {
     }
 }
 
-/// Gives the newest store the owner's epoch. Unless the last owner is certainly dead, that is a
-/// copy: a frozen owner that woke would write over its successor's records.
+/// Gives the newest store the owner's epoch. Unless the last owner is certainly dead, the store is
+/// copied: a frozen owner that woke would write over its successor's records.
 fn take_over(owner: &Owner) -> io::Result<()> {
     let (pool, epoch) = (owner.pool(), owner.epoch());
     let own = EpochFile::Store.of(pool, epoch);
     match EpochFile::Store.latest(pool)? {
         None => fs::create_dir_all(&own)?,
         Some(newest) if newest >= epoch => return Err(io::Error::other(super::owner::Deposed)),
-        // An older store than the dead owner's belongs to one who may be alive.
+        // A store of an earlier epoch than the dead owner's belongs to an owner that may be alive.
         Some(newest) if Some(newest) == owner.finished_epoch() => {
             fs::rename(EpochFile::Store.of(pool, newest), &own)?;
             if_present(fs::rename(

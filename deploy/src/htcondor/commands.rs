@@ -38,7 +38,7 @@ const SILENCES: [&str; 8] = [
     "neither the environment variable condor_config",
 ];
 
-/// The one that HTCondor's commands reach from here.
+/// The site that HTCondor's commands reach from this host.
 pub(super) fn own_site() -> Site {
     Site::of(INFO.name, own_variables(&CHOOSING))
 }
@@ -62,14 +62,14 @@ pub(super) async fn run(command: Command, input: &[u8]) -> Result<String, Refusa
     })
 }
 
-/// These attributes of each job or slot that `command` lists.
+/// Runs `command`, and returns these `attributes` of each job or slot that it lists.
 pub(super) async fn ads<T: DeserializeOwned>(
     mut command: Command,
     attributes: &str,
 ) -> Result<Vec<T>, Refusal> {
     command.args(["-json", "-attributes", attributes]);
     let printed = run(command, b"").await?;
-    // With nothing to list, it prints nothing.
+    // With nothing to list, the command prints nothing.
     if printed.trim().is_empty() {
         return Ok(Vec::new());
     }

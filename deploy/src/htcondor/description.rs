@@ -8,14 +8,14 @@ use scavenge_common::ids::JobId;
 use scavenge_common::text::Text;
 use std::path::Path;
 
-/// Of two lines with one key, the later holds.
+/// The lines of a submit description. Of two lines with the same key, the later holds.
 pub(super) struct Description(Vec<u8>);
 
 impl Description {
-    /// Of a job that runs `words`, in the file system that it is submitted from.
+    /// Describes a job that runs `words`, in the file system that it is submitted from.
     pub fn running(words: &[Text]) -> Result<Self, Refusal> {
         let inherited = Vec::from_iter(KEPT.into_iter().chain(CHOOSING)).join(", ");
-        // A program that a node lacks then leaves a word in the log.
+        // The job starts through a shell, which says in the log if the node lacks the program.
         let mut lines =
             b"executable = /bin/sh\narguments = \"-c 'exec \"\"$(DOLLAR)@\"\"' -".to_vec();
         for word in words {
@@ -34,13 +34,13 @@ impl Description {
         Ok(description)
     }
 
-    /// `value` is in HTCondor's own language.
+    /// Adds a line. `value` is not quoted, as it is in HTCondor's own language.
     pub fn with(mut self, key: &str, value: &str) -> Self {
         self.0.extend(format!("{key} = {value}\n").bytes());
         self
     }
 
-    /// To a file in the folder that it is submitted from.
+    /// Sends the job's output and errors to a file in the folder that it is submitted from.
     pub fn logging_to(self, name: &str) -> Self {
         self.with("output", name).with("error", name)
     }
@@ -51,7 +51,7 @@ impl Description {
 
     pub async fn submit(self, site: &Site, folder: &Path) -> Result<JobId, Refusal> {
         let printed = self.hand_in(site, &["-terse"], folder).await?;
-        // As in `19.0 - 19.0`. A site's wrapper may print other lines first.
+        // The id is printed as in `19.0 - 19.0`. A site's wrapper may print other lines first.
         let id = printed.lines().rev().find_map(|line| line.split_once('.')?.0.parse().ok());
         id.map(JobId).ok_or_else(|| {
             Refusal::Unanswered(format!("condor_submit printed no job id: {printed}"))
@@ -72,7 +72,8 @@ impl Description {
 }
 
 fn argument(word: &Text) -> Result<Vec<u8>, Refusal> {
-    // Nothing quotes these: a line ends there, and the other is filled in when the job is matched.
+    // Neither can be quoted: a line break ends the line, and `$$(` is filled in when the job is
+    // matched.
     if word.bytes().contains(&b'\n') || word.lossy().contains("$$(") {
         return Err(Refusal::Rejected(format!(
             "HTCondor takes no path with a line break or $$( in it: {word}"

@@ -5,7 +5,7 @@ use crate::running::{KEPT, variable};
 use crate::types::{Gpus, Job};
 use scavenge_common::ids::JobId;
 
-/// Those of jobs that run on the access point, and hold no slot.
+/// The universes of jobs that run on the access point, and hold no slot.
 const LOCAL_UNIVERSES: [&str; 2] = ["7", "12"];
 
 pub(super) fn current() -> Option<Job> {
@@ -21,7 +21,7 @@ pub(super) fn current() -> Option<Job> {
         node: attribute(&slot, "Machine").map(String::from),
         cpus: number(&slot, "Cpus"),
         memory: number(&slot, "Memory"),
-        // With none assigned, CUDA's variable names device 10000.
+        // With no GPU assigned, `CUDA_VISIBLE_DEVICES` names device 10000.
         gpus: match attribute(&slot, "AssignedGPUs") {
             Some(_) if variable("CUDA_VISIBLE_DEVICES").is_some() => Gpus::Visible,
             assigned => Gpus::Named(assigned.unwrap_or_default().replace("CUDA", "")),
@@ -37,7 +37,8 @@ fn attribute<'a>(ad: &'a str, name: &str) -> Option<&'a str> {
     pairs.find(|(own, _)| own.eq_ignore_ascii_case(name)).map(|(_, value)| value.trim_matches('"'))
 }
 
-/// HTCondor also sets the libraries' thread counts, to the CPUs of the whole pilot.
+/// Whether a pilot has this variable from the site. Libraries' thread counts are left out, as
+/// HTCondor sets them to the CPUs of the whole pilot.
 fn comes_from_the_site(name: &str) -> bool {
     let others = ["CUBACORES", "GOMAXPROCS", "PYTHON_CPU_COUNT", "TF_LOOP_PARALLEL_ITERATIONS"];
     let counts_threads = name.contains("_THREAD") || others.contains(&name);

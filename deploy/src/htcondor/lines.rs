@@ -27,7 +27,7 @@ const REQUESTS: [(&str, &str); 3] = [
     ("request_memory", "--mem"),
 ];
 
-/// As `KEY = VALUE`, which can set that one key and no other.
+/// Checks a `--submit-line`, and returns it as `KEY = VALUE`, which can set no other key.
 pub(super) fn checked(line: &str) -> Result<String, Problem> {
     let refuse = |cause: &str, hint: String| {
         Err(Problem::usage(format!("--submit-line {line:?} {cause}"), hint))

@@ -1,4 +1,5 @@
-//! Submitting, listing and cancelling the pilots of one pool, and the job that guards its coordinator.
+//! Submitting, listing and cancelling the pilots of one pool, and the job that guards its
+//! coordinator.
 
 use super::commands::INFO;
 use super::description::Description;
@@ -26,7 +27,7 @@ pub(super) async fn submit(pool: &Pool, order: &PilotOrder) -> Result<JobId, Ref
     if let Some(memory) = order.memory {
         pilot = pilot.with("request_memory", &memory.to_string());
     }
-    // A node's name comes from its worker.
+    // A node's name comes from its worker, so it is checked before it goes into an expression.
     let is_plain =
         |node: &&String| node.chars().all(|it| it.is_ascii_alphanumeric() || ".-_".contains(it));
     for node in order.exclude.iter().filter(is_plain) {
@@ -38,7 +39,8 @@ pub(super) async fn submit(pool: &Pool, order: &PilotOrder) -> Result<JobId, Ref
     pilot.submit(&order.spec.site, &pool.pilot_logs()).await
 }
 
-/// Nodes seldom can submit jobs, so the coordinator has to come back on the access point.
+/// Submits the job that restarts the coordinator. It runs on the access point, because nodes can
+/// seldom submit jobs.
 async fn submit_a_guard(pool: &Pool, site: &Site) -> Result<(), Refusal> {
     let program = own_program().map_err(|error| Refusal::NotNow(error.to_string()))?;
     let words = [program.into(), "guard".into(), "--pool".into(), pool.root().into()];
@@ -68,7 +70,7 @@ pub(super) async fn list(pool: &Pool, site: &Site) -> Result<Listing, Refusal> {
     let jobs = queue::jobs(site, &of(pool)).await?;
     if jobs.iter().any(Ad::wants_a_guard) && !jobs.iter().any(Ad::is_a_guard) && !pool.is_stopped()
     {
-        // The next listing tries again.
+        // If this fails, the next listing tries again.
         let _ = submit_a_guard(pool, site).await;
     }
     let pilots = jobs.iter().filter_map(listed).collect();

@@ -32,7 +32,7 @@ pub(super) async fn remove(site: &Site, constraint: &str) -> Result<(), Refusal>
     let mut remove = command("condor_rm", site);
     remove.args(["-constraint", constraint]);
     match run(remove, b"").await {
-        // They have ended already.
+        // The jobs have ended already.
         Err(refusal) if refusal.message().contains("Couldn't find/remove") => Ok(()),
         outcome => outcome.map(drop),
     }
@@ -58,7 +58,8 @@ impl Ad {
         }
     }
 
-    /// Among a pool's jobs. One that is held counts, or each listing would add another.
+    /// Whether this job of a pool is its guard. A held guard counts, or each listing would add
+    /// another.
     pub fn is_a_guard(&self) -> bool {
         self.scavenge_fleet.is_none() && !self.is_going()
     }
@@ -79,7 +80,7 @@ impl Ad {
         let (mut reason, job) = (self.hold_reason.clone(), self.cluster_id);
         let is_for_memory = self.hold_reason_code == 34 || reason.to_lowercase().contains("memory");
         let (kind, hint) = match self.hold_reason_code {
-            // Its program, its log or its folder could not be opened.
+            // The job's program, log or folder could not be opened.
             6..=8 | 12..=14 => {
                 reason.insert_str(0, "its node may not see the pool's folder; ");
                 (DelayKind::Spoiled, "put the pool on a file system that every node shares".into())

@@ -13,7 +13,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 const ATTRIBUTES: &str = "Machine,State,SlotType,FileSystemDomain,Cpus,Memory,GPUs,TotalSlotCpus,TotalSlotMemory,TotalSlotGPUs,GPUs_DeviceName,MachineMaxVacateTime";
 
-/// Sites may give any attribute as an expression, so those that need not be numbers are values.
+/// A slot's ad. Sites may give any attribute as an expression, so one that need not be a number is
+/// read as a `Value`.
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "PascalCase")]
 struct Slot {
@@ -34,20 +35,21 @@ struct Slot {
     machine_max_vacate_time: Value,
 }
 
-/// Without those that are carved out of others.
+/// Lists the slots, without the dynamic ones that are carved out of others.
 async fn slots(site: &Site) -> Result<Vec<Slot>, Refusal> {
     let mut slots: Vec<Slot> = ads(command("condor_status", site), ATTRIBUTES).await?;
     slots.retain(|slot| slot.slot_type != "Dynamic");
     Ok(slots)
 }
 
-/// In MiB, of a slot with so many GPUs.
+/// The most memory, in MiB, of any slot with at least this many GPUs.
 pub(super) async fn most_memory(site: &Site, gpus: u32) -> Option<u32> {
     let slots = slots(site).await.ok()?.into_iter();
     slots.filter(|it| it.total_slot_gpus >= gpus.into()).map(|it| it.total_slot_memory as u32).max()
 }
 
-/// HTCondor takes any job, and lets one that fits nowhere wait for ever.
+/// Checks that some slot fits such a pilot. HTCondor takes any job, and lets one that fits nowhere
+/// wait for ever.
 pub(super) async fn check_fit(spec: &FleetSpec) -> Result<(), Refusal> {
     let (mut slots, wanted) = (slots(&spec.site).await?, spec.shape.capacity);
     slots.retain(|slot| {
@@ -55,7 +57,7 @@ pub(super) async fn check_fit(spec: &FleetSpec) -> Result<(), Refusal> {
             && slot.total_slot_cpus >= wanted.cpus.into()
             && slot.total_slot_memory >= wanted.memory.unwrap_or(0).into()
     });
-    // One may yet join, or be reached by flocking.
+    // A machine that fits may yet join, or be reached by flocking.
     if slots.is_empty() {
         return Err(Refusal::NotNow(format!("none of its machines has {wanted}")));
     }
@@ -74,7 +76,7 @@ pub(super) async fn check_fit(spec: &FleetSpec) -> Result<(), Refusal> {
     }
 }
 
-/// One for each model of GPU.
+/// Returns one offer for each model of GPU.
 pub(super) async fn offers(site: &Site) -> Result<Vec<Offer>, Refusal> {
     let (slots, mut models) = (slots(site).await?, BTreeMap::<_, Vec<_>>::new());
     for slot in slots.iter().filter(|slot| slot.total_slot_gpus > 0.0) {
@@ -113,7 +115,7 @@ pub(super) async fn offers(site: &Site) -> Result<Vec<Offer>, Refusal> {
     Ok(models.into_iter().map(offer).collect())
 }
 
-/// In seconds, the least of those that are stated as numbers.
+/// The shortest time to vacate, in seconds, among the slots that state it as a number.
 fn vacate_time<'a>(slots: impl Iterator<Item = &'a Slot>) -> Option<u32> {
     slots.filter_map(|it| it.machine_max_vacate_time.as_u64()?.try_into().ok()).min()
 }

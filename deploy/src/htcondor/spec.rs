@@ -7,9 +7,10 @@ use scavenge_common::problem::Problem;
 use scavenge_common::quantity;
 use scavenge_common::seats::Capacity;
 
-/// In MiB, for each GPU or for a pilot with none. HTCondor's own default is 128.
+/// The default memory, in MiB, for each GPU or for a pilot with none. HTCondor's own is 128.
 const USUAL_MEMORY: u32 = 4096;
-/// In seconds. A worker ends by itself at its time limit, and a job that outlasts one is held.
+/// The seconds that a job is allowed beyond its time limit. The worker ends by itself at that
+/// limit, and HTCondor holds a job that runs for longer than it is allowed.
 const TIME_TO_LEAVE: u64 = 60;
 
 pub(super) async fn of(request: &FleetRequest<'_>) -> Result<FleetSpec, Problem> {

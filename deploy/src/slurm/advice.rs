@@ -8,7 +8,7 @@ use scavenge_common::fleet::FleetSpec;
 
 const MOST_PARTITIONS: usize = 12;
 
-/// Of the partitions that `spec` names, or else of all.
+/// Reports on the partitions that `spec` names, or else on all of them.
 pub async fn check(spec: &FleetSpec) -> Vec<Finding> {
     let rules = match Rules::of(&spec.site).await {
         Ok(rules) => rules.with_accounting(&spec.site).await,

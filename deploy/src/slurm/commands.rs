@@ -28,14 +28,14 @@ pub(crate) fn command(program: &str, site: &Site) -> Command {
     command
 }
 
-/// What a command that takes no input prints.
+/// Runs a command that takes no input, and returns what it prints.
 pub(crate) async fn ask(program: &str, site: &Site, arguments: &[&str]) -> Result<String, Refusal> {
     let mut command = command(program, site);
     command.args(arguments);
     run(command, b"").await
 }
 
-/// What it printed, or what it complained of.
+/// Runs `command`, and returns what it printed, or its complaint as a refusal.
 pub(crate) async fn run(command: Command, input: &[u8]) -> Result<String, Refusal> {
     call(command, input, &[]).await.map_err(reasons::refusal)
 }

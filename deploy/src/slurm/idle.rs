@@ -13,7 +13,7 @@ const NODES: &str = "PartitionName:|,StateLong:|,Gres:|,GresUsed:|,CPUsState:|,M
 /// An account and a QOS, either of which may be left to Slurm.
 type Payer<'a> = (Option<&'a Settings>, Option<&'a str>);
 
-/// Those with the most free GPUs first.
+/// Lists the offers, those with the most free GPUs first.
 pub(super) async fn offers(site: &Site) -> Result<Vec<Offer>, Refusal> {
     let rules = Rules::of(site).await?.with_accounting(site).await;
     let gpu_counts = gpu_counts(&ask("sinfo", site, &["-h", "-N", "-O", NODES]).await?);
@@ -61,7 +61,7 @@ fn offer(
     }
 }
 
-/// By partition and type of GPU, from a line of `sinfo` for each node in each partition.
+/// Counts GPUs by partition and type, from a line of `sinfo` for each node in each partition.
 fn gpu_counts(printed: &str) -> BTreeMap<(String, Option<String>), GpuCounts> {
     let mut gpu_counts = BTreeMap::<_, GpuCounts>::new();
     let number = |text: &str| text.parse::<u32>().map_or(0, u64::from);
@@ -87,7 +87,7 @@ fn gpu_counts(printed: &str) -> BTreeMap<(String, Option<String>), GpuCounts> {
     gpu_counts
 }
 
-/// Counts by type, from a list such as `gpu:p100:2(S:0,1),gpu:(null):1(IDX:0),shard:8`.
+/// Counts GPUs by type, in a list such as `gpu:p100:2(S:0,1),gpu:(null):1(IDX:0),shard:8`.
 fn gpus_in(list: &str) -> BTreeMap<Option<String>, u64> {
     let bare: String = list.split(['(', ')']).step_by(2).collect();
     let mut counts = BTreeMap::new();
@@ -114,14 +114,15 @@ fn is_open(partition: &Settings, groups: &[String]) -> bool {
             .any(|it| admits(partition, "Groups", it))
 }
 
-/// By the partition's `Allow…` or `Deny…` list of that kind.
+/// Whether the partition's `Allow…` and `Deny…` lists of this `kind` admit `name`.
 fn admits(partition: &Settings, kind: &str, name: &str) -> bool {
     let allowed = Vec::from_iter(partition.list(&format!("Allow{kind}")));
     (allowed.is_empty() || allowed.contains(&"ALL") || allowed.contains(&name))
         && partition.list(&format!("Deny{kind}")).all(|it| it != name)
 }
 
-/// Each QOS that the user may have there, once, with the default account if that has it.
+/// Lists each QOS that the user may have in the partition once, with the default account if that
+/// account has it.
 fn payers<'a>(rules: &'a Rules, partition: &Settings) -> Vec<Payer<'a>> {
     if rules.associations.is_empty() {
         return vec![(None, None)];

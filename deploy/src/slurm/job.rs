@@ -30,12 +30,12 @@ pub(crate) fn current() -> Option<Job> {
 }
 
 pub(crate) async fn time_status(job: JobId) -> TimeStatus {
-    // The variable came with Slurm 23.02.
+    // Slurm sets this variable only from version 23.02.
     let end = match variable("SLURM_JOB_END_TIME") {
         Some(end) => end,
         None => {
             match ask(job, "PreemptTime:|,EndTime:").await.unwrap_or_default().split_once('|') {
-                // Its end has been pulled in, and says nothing of how long such jobs live.
+                // Preemption brings the end forward, so it does not show how long such jobs live.
                 Some((preempted, _)) if preempted.parse::<u64>().is_ok() => {
                     return TimeStatus::Preempted;
                 }
@@ -48,7 +48,7 @@ pub(crate) async fn time_status(job: JobId) -> TimeStatus {
     TimeStatus::TimeLeft(left.ok().filter(|left| *left < seconds(360 * 86400)))
 }
 
-/// Whether Slurm has begun to take its node back. `None` if Slurm does not say.
+/// Whether Slurm has begun to take the job's node back. `None` if Slurm does not say.
 pub(crate) async fn is_preempted(job: JobId) -> Option<bool> {
     let answer = ask(job, "PreemptTime:|,State:").await?;
     let (time, state) = answer.split_once('|')?;
@@ -63,7 +63,8 @@ async fn ask(job: JobId, format: &str) -> Option<String> {
     printed.ok()?.lines().last().map(String::from)
 }
 
-/// From Slurm 26.05 a batch script has a step id too, which is -5, or the same without a sign.
+/// Whether this process is in a step. From Slurm 26.05 a batch script has a step id too, which is
+/// -5, or the same as an unsigned number.
 pub(crate) fn is_in_a_step() -> bool {
     variable("SLURM_STEP_ID").is_some_and(|id| id.parse::<i32>().is_ok_and(|id| id >= 0))
 }

@@ -6,7 +6,8 @@ use std::io;
 use std::process::Stdio;
 use tokio::process::{Child, Command};
 
-/// `srun` takes these for options of its own, and then finds no room for the step, or no way to it.
+/// The prefixes of variables that `srun` takes for its own options. With them it finds no room for
+/// the step, or no way to it.
 const MISLEADING: [&str; 7] = [
     "SLURM_GPUS",
     "SLURM_GPU_",
@@ -16,7 +17,7 @@ const MISLEADING: [&str; 7] = [
     "SLURM_TRES_",
     "SLURM_JWT",
 ];
-/// As a shell reports SIGTERM.
+/// The exit code by which a shell reports SIGTERM.
 const TERMINATED: i32 = 143;
 
 pub struct GraceListener(io::Result<Child>);
@@ -45,7 +46,7 @@ impl GraceListener {
         self.ends_with(TERMINATED).await
     }
 
-    /// Ends it at once, and tells whether it would have worked.
+    /// Ends the listener at once, and tells whether it would have worked.
     pub async fn try_out(self) -> Result<(), String> {
         self.ends_with(0).await
     }

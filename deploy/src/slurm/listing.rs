@@ -8,7 +8,7 @@ use scavenge_common::ids::JobId;
 pub(super) const FORMAT: &str =
     "JobID:|,State:|,PreemptTime:|,Dependency:|,Partition:|,Name:|,Reason:";
 
-/// The pilots are the jobs whose names start with `prefix`, which their fleet's name follows.
+/// Reads `squeue`'s output. A pilot is a job whose name is `prefix` followed by its fleet's name.
 pub(super) fn parse(printed: &str, prefix: &str) -> Result<Listing, Refusal> {
     let rows = printed.lines().map(|line| Vec::from_iter(line.splitn(7, '|').map(str::trim)));
     let rows = rows.filter_map(|fields| <[&str; 7]>::try_from(fields).ok());
@@ -18,7 +18,7 @@ pub(super) fn parse(printed: &str, prefix: &str) -> Result<Listing, Refusal> {
         let words = format!("squeue ignores its options -h and -O, and prints:\n{}", line.trim());
         return Err(Refusal::Rejected(words));
     }
-    // One that ended lately counts too, as reasons take a while to change.
+    // A job that ended lately counts too, as Slurm's reasons take a while to change.
     let has_used_resources = rows.iter().any(|[_, state, ..]| !is_pending(state));
     let mut listing = Listing::default();
     for [job, state, preempt_time, dependency, partitions, name, reason] in rows {
@@ -47,7 +47,7 @@ fn is_pending(state: &str) -> bool {
     state_of(state).is_none()
 }
 
-/// `None` if it is pending.
+/// The state that Slurm's word stands for, or `None` if the job is pending.
 pub(super) fn state_of(word: &str) -> Option<JobState> {
     Some(match word {
         "PENDING" | "REQUEUED" | "REQUEUE_FED" | "REQUEUE_HOLD" | "RESV_DEL_HOLD"
@@ -65,7 +65,7 @@ pub(super) fn state_of(word: &str) -> Option<JobState> {
     })
 }
 
-/// Of a line in a job's log.
+/// Whether this line of a job's log says that Slurm ended the job, other than at its time limit.
 pub(crate) fn tells_of_an_eviction(line: &str) -> bool {
     line.contains("CANCELLED AT") && !line.contains("TIME LIMIT")
 }

@@ -7,9 +7,10 @@ use scavenge_common::fleet::FleetSpec;
 use scavenge_common::quantity;
 use scavenge_common::seats::Capacity;
 
-/// Fills in what its options give a pilot and, unless they fix that, how far it may grow.
+/// Fills in the memory that the fleet's options give a pilot and, unless they fix the amount, how
+/// far it may grow.
 pub async fn settle(spec: &mut FleetSpec, rules: &Rules) {
-    // Such a site ends all of a job's processes when one runs out of memory.
+    // With `OOMKillStep`, Slurm ends all of a job's processes when one runs out of memory.
     let kills_all =
         rules.configuration.get("TaskPluginParam").to_lowercase().contains("oomkillstep");
     if kills_all && value(&spec.arguments, "--oom-kill-step", "").is_none() {
@@ -20,7 +21,7 @@ pub async fn settle(spec: &mut FleetSpec, rules: &Rules) {
     let fixed =
         units.iter().find_map(|(flag, count)| Some((value(&spec.arguments, flag, "")?, *count)));
     if let Some((size, count)) = fixed {
-        // Zero asks for all of the node's.
+        // Zero asks for all of the node's memory.
         spec.shape.capacity.memory =
             quantity::memory(size).ok().and_then(|it| it.checked_mul(count));
         return;
@@ -33,7 +34,8 @@ pub async fn settle(spec: &mut FleetSpec, rules: &Rules) {
     spec.most_memory = largest_node(spec, &partitions).await.map(|node| node.min(cap));
 }
 
-/// With its unit: a GPU, a CPU or a node. `None` if a job gets all of its node's.
+/// A partition's default memory, and what it is given for: a GPU, a CPU or a node. `None` if a job
+/// gets all of its node's memory.
 pub(super) fn default_of(rules: &Rules, partition: &Settings) -> Option<(u32, &'static str)> {
     let for_each_gpu = rules.job_default(partition, "DefMemPerGPU").map(|it| (it, "GPU"));
     for_each_gpu.or_else(|| default_without_gpus(rules, partition))
@@ -60,7 +62,8 @@ fn usual(
     memory.filter(|it| *it > 0)
 }
 
-/// Of those that such a pilot could run on. `None` at a site that does not count memory.
+/// The memory of the largest node that such a pilot could run on. `None` at a site that does not
+/// count memory.
 async fn largest_node(spec: &FleetSpec, partitions: &[&Settings]) -> Option<u32> {
     let known = Vec::from_iter(partitions.iter().map(|it| it.get("PartitionName"))).join(",");
     let names = options::partition(&spec.arguments).unwrap_or(&known);
@@ -71,7 +74,7 @@ async fn largest_node(spec: &FleetSpec, partitions: &[&Settings]) -> Option<u32>
         let is_of_use = spec.shape.capacity.gpus == 0 || resources.contains("gpu");
         memory.trim_end_matches('+').parse().ok().filter(|_| is_of_use)
     };
-    // A node whose memory is not configured has 1.
+    // A node whose memory is not configured reports 1 MiB.
     listing.lines().filter_map(memory).max().filter(|most| *most > 1)
 }
 

@@ -1,4 +1,4 @@
-//! Slurm.
+//! The Slurm backend, and what lets tasks and job scripts use Slurm's commands.
 
 mod advice;
 mod backend;

@@ -6,8 +6,8 @@ use scavenge_common::problem::Problem;
 use scavenge_common::quantity::parse_time;
 use scavenge_common::seats::{Capacity, Needs};
 
-/// Variables by which people set their defaults. Pilots go in with a clean environment, perhaps
-/// from another host, so these become arguments.
+/// Variables by which people set their defaults. Pilots are submitted with a clean environment,
+/// perhaps from another host, so these become arguments.
 const DEFAULTS: [(&str, &str, &str); 4] = [
     ("SBATCH_PARTITION", "--partition", "-p"),
     ("SBATCH_ACCOUNT", "--account", "-A"),
@@ -102,7 +102,7 @@ pub fn cluster(arguments: &[String]) -> Result<Option<&str>, Problem> {
     }
 }
 
-/// Whether they say when the job may start.
+/// Whether `arguments` say when the job may start.
 pub(crate) fn sets_a_start(arguments: &[String]) -> bool {
     let options = [("--dependency", "-d"), ("--begin", "-b"), ("--hold", "-H")];
     options.iter().any(|(long, short)| value(arguments, long, short).is_some())

@@ -15,7 +15,7 @@ pub enum Field {
 /// What a pattern can say of a job.
 pub struct JobFields {
     pub id: JobId,
-    /// Its array, and its index there.
+    /// The id of the job's array, and the job's index in it.
     pub element: Option<(JobId, u64)>,
     pub name: Text,
 }
@@ -52,7 +52,7 @@ impl JobFields {
     }
 }
 
-/// What `field` does not know stays as it is.
+/// Fills in the `%` fields of `pattern`. Any that `field` does not know stays as it is.
 pub fn fill(pattern: &[u8], field: impl Fn(u8) -> Option<Field>) -> Text {
     let (mut name, mut rest) = (Vec::new(), pattern);
     while let Some(at) = rest.iter().position(|&byte| byte == b'%') {

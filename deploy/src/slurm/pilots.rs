@@ -12,8 +12,8 @@ use std::os::unix::ffi::OsStringExt;
 use std::path::Path;
 use std::time::Duration;
 
-/// A requeued job is held for two minutes, and a new one is not. Two clusters may give the same id,
-/// and so share a log.
+/// The options that every pilot gets. Pilots are not requeued, as a requeued job is held for two
+/// minutes and a new one is not. Logs are appended to, as two clusters may give the same id.
 pub(super) const OUR_OPTIONS: [&str; 4] =
     ["--parsable", "--no-requeue", "--export=ALL", "--open-mode=append"];
 
@@ -43,7 +43,7 @@ pub(crate) async fn try_out(spec: &FleetSpec) -> Result<(), Refusal> {
         Err(Refusal::AtLimit(words)) if words.contains("AssocMaxSubmit") => {
             let user = nix::unistd::getuid().to_string();
             let jobs = ask("squeue", &spec.site, &["-h", "-a", "-u", &user, "-o", "|%i"]).await?;
-            // With no job to end, the account's limit must be zero.
+            // If the user has no job that could end, the account's limit must be zero.
             Err(if jobs.contains('|') { Refusal::AtLimit(words) } else { Refusal::Rejected(words) })
         }
         outcome => outcome.map(drop),
@@ -77,7 +77,7 @@ pub(crate) async fn cancel(
     scancel.args(only_if_pending.then_some("--state=PENDING"));
     scancel.arg(format!("--name={}{fleet}", job_prefix(pool)));
     scancel.arg("--quiet").args(jobs.iter().map(JobId::to_string));
-    // With a filter, it exits with 1 if one of the jobs has ended already.
+    // With a filter, scancel exits with 1 if one of the jobs has ended already.
     call(scancel, b"", &[1]).await.map(drop).map_err(reasons::refusal)
 }
 
@@ -95,7 +95,8 @@ pub(crate) async fn hold_back(
     run(scontrol, b"").await.map(drop)
 }
 
-/// `19`, or `19;cluster`. A site's wrapper may print other lines first.
+/// Reads the id that sbatch prints: `19`, or `19;cluster`. A site's wrapper may print other lines
+/// first.
 pub(super) fn job_id(printed: String) -> Result<JobId, Refusal> {
     let id = printed.lines().rev().find_map(|line| line.split(';').next()?.trim().parse().ok());
     id.map(JobId).ok_or_else(|| Refusal::Unanswered(format!("sbatch printed no job id: {printed}")))

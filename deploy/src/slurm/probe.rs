@@ -16,7 +16,7 @@ pub(super) async fn submit(
     folder: &Path,
 ) -> Result<JobId, Refusal> {
     let mut sbatch = command("sbatch", &spec.site);
-    // Of two limits sbatch takes the last, and a short job starts sooner.
+    // A short job starts sooner. The user's own `--time` wins, as sbatch takes the last.
     sbatch.arg("--time=2").args(&spec.arguments).arg(log_option(folder)).current_dir(folder);
     sbatch.args(OUR_OPTIONS).arg("--job-name=scavenge_doctor");
     job_id(run(sbatch, &script::becoming(words)).await?)

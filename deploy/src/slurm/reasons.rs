@@ -42,7 +42,7 @@ pub(super) struct JobContext<'a> {
     pub has_used_resources: bool,
 }
 
-/// `None` if Slurm has yet to look at the job.
+/// Explains Slurm's `reason` for a pending job. `None` if Slurm has yet to look at the job.
 pub(super) fn delay(reason: &str, context: JobContext) -> Option<Delay> {
     if ["", "None"].contains(&reason) {
         return None;

@@ -1,4 +1,4 @@
-//! Job scripts.
+//! The scripts that pilots and probes are submitted as.
 
 use crate::pilot;
 use crate::types::{PilotOrder, Refusal};
@@ -17,7 +17,8 @@ pub(super) fn pilot(pool: &Pool, order: &PilotOrder) -> Result<Vec<u8>, Refusal>
     Ok(becoming(&words))
 }
 
-/// It must `exec`: under `proctrack/cgroup`, only the script's own process gets SIGTERM.
+/// A script that runs `words`. It must `exec` them: under `proctrack/cgroup`, only the script's own
+/// process gets SIGTERM.
 pub(super) fn becoming(words: &[Text]) -> Vec<u8> {
     [b"#!/bin/sh\nexec ", command_line(words).bytes(), b"\n"].concat()
 }

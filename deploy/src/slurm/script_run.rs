@@ -11,16 +11,16 @@ use scavenge_common::text::Text;
 use scavenge_common::time::Timestamp;
 use std::time::Duration;
 
-/// The beginnings of variables that are about the pilot's job, and that the script's may lack.
+/// The prefixes of variables that are about the pilot's job, and that the script's job may lack.
 const PILOTS_OWN: [&str; 4] =
     [OF_ARRAYS, "SLURM_STEP", "SLURM_RESTART_COUNT", "SLURM_JOB_END_TIME"];
 
 /// One start of a script.
 pub struct ScriptRun<'a> {
     pub script: &'a Script,
-    /// The number of its task.
+    /// The number of the script's task.
     pub number: u32,
-    /// Its task's input, if that is a number.
+    /// The task's input, if that is a number.
     pub index: Option<u64>,
     pub round: u32,
     /// How often this round has been started before.
@@ -30,7 +30,7 @@ pub struct ScriptRun<'a> {
     pub pilot: Option<JobId>,
     pub started: Timestamp,
     pub time_limit: Option<Duration>,
-    /// When its own time or its pilot's is up.
+    /// When the script's time or its pilot's is up.
     pub ends: Option<Timestamp>,
 }
 
@@ -50,7 +50,7 @@ impl ScriptRun<'_> {
         }
     }
 
-    /// The files for its standard input, output and error.
+    /// The files for the script's standard input, output and error.
     pub fn files(&self, variables: &Environment) -> [Text; 3] {
         let user = variables.get("SLURM_JOB_USER").or(variables.get("USER")).cloned();
         let (job, user) = (self.job(), user.unwrap_or_default());
@@ -84,7 +84,7 @@ impl ScriptRun<'_> {
         }
     }
 
-    /// All that the shims must know of its job, which has these [`files`](Self::files).
+    /// All that the shims must know of the script's job, which has these [`files`](Self::files).
     pub fn for_shims(&self, [input, output, error]: &[Text; 3]) -> ScriptJob {
         let (script, job) = (self.script, self.job());
         let numbers = [("JobId", job.id.to_string()), ("Restarts", self.restarts.to_string())];
@@ -110,7 +110,7 @@ impl ScriptRun<'_> {
     }
 }
 
-/// As Slurm shows a time limit.
+/// Formats a time limit as Slurm shows it.
 fn clock(seconds: u64) -> String {
     let days = Some(seconds / 86400).filter(|days| *days > 0).map(|days| format!("{days}-"));
     let (hours, minutes) = (seconds / 3600 % 24, seconds / 60 % 60);

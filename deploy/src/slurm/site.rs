@@ -16,7 +16,7 @@ use std::time::Duration;
 pub struct Settings(BTreeMap<String, String>);
 
 impl Settings {
-    /// Empty if it is not set.
+    /// A setting's value, which is empty if it is not set.
     pub fn get(&self, name: &str) -> &str {
         self.0.get(name).map_or("", String::as_str)
     }
@@ -70,20 +70,20 @@ async fn partitions(site: &Site) -> Result<Vec<Settings>, Refusal> {
 pub struct Rules {
     pub configuration: Settings,
     pub partitions: Vec<Settings>,
-    /// The user's, of which there are none at a site without accounting.
+    /// The user's associations, of which there are none at a site without accounting.
     pub associations: Vec<Settings>,
     pub default_account: String,
     pub all_qos: Vec<Settings>,
 }
 
 impl Rules {
-    /// Without those of accounting, which take more calls.
+    /// Asks Slurm for its rules, without those of accounting, which take more calls.
     pub async fn of(site: &Site) -> Result<Self, Refusal> {
         let (configuration, partitions) = tokio::try_join!(configuration(site), partitions(site))?;
         Ok(Self { configuration, partitions, ..Self::default() })
     }
 
-    /// Some sites hide these from users, and they are then left out.
+    /// Adds the rules of accounting. Some sites hide these from users, and they are then left out.
     pub async fn with_accounting(mut self, site: &Site) -> Self {
         let user = nix::unistd::User::from_uid(nix::unistd::getuid()).ok().flatten();
         let has_accounting = self.configuration.get("AccountingStorageType").ends_with("slurmdbd");
@@ -99,7 +99,7 @@ impl Rules {
         self
     }
 
-    /// Those that a job with these arguments may run in.
+    /// The partitions that a job with these arguments may run in.
     pub fn partitions_for(&self, arguments: &[String]) -> Vec<&Settings> {
         let is_meant = |it: &&Settings| match options::partition(arguments) {
             Some(names) => names.split(',').any(|name| name == it.get("PartitionName")),
@@ -108,7 +108,7 @@ impl Rules {
         self.partitions.iter().filter(is_meant).collect()
     }
 
-    /// The strictest limit that may hold for a job with these arguments.
+    /// The strictest time limit that may hold for a job with these arguments.
     pub fn longest_time(&self, arguments: &[String]) -> Option<Duration> {
         let partitions = self.partitions_for(arguments);
         let all_qos = partitions.iter().filter_map(|it| self.qos_named(it.get("QoS")));
@@ -121,7 +121,7 @@ impl Rules {
             .min()
     }
 
-    /// The one that the arguments name, or else the default of their account.
+    /// The QOS that the arguments name, or else the default QOS of their account.
     pub fn quality_for(&self, arguments: &[String]) -> Option<&Settings> {
         let own = self.associations_for(arguments);
         let usual = own.iter().find_map(|it| it.list("DefaultQOS").next());
@@ -141,7 +141,7 @@ impl Rules {
         self.configuration.get("PreemptType").ends_with("qos")
     }
 
-    /// `None` if such a job is not preempted.
+    /// How a job in this partition and QOS is preempted. `None` if it is not.
     pub fn preemption(
         &self,
         partition: &Settings,
@@ -159,7 +159,7 @@ impl Rules {
             let own = qos_named.list("PreemptMode").find(|mode| *mode != "cluster");
             (own.unwrap_or(self.configuration.get("PreemptMode")), qos_named.get("GraceTime"))
         };
-        // A partition counts seconds, and a QOS has a clock's form.
+        // A partition gives its GraceTime in seconds, and a QOS as `[DAYS-]HH:MM:SS`.
         let parts = grace.rsplit([':', '-']).zip([1, 60, 3600, 86400]);
         let parts = parts.map(|(part, unit)| part.parse().unwrap_or(0_u32).saturating_mul(unit));
         let grace_seconds = parts.fold(0, u32::saturating_add);
@@ -173,13 +173,14 @@ impl Rules {
         [&own, &general, &self.configuration].iter().find_map(|it| it.get(name).parse().ok())
     }
 
-    /// The fewest that a pilot would get by default, wherever it runs.
+    /// The fewest CPUs for each GPU that a pilot would get by default, wherever it runs.
     pub fn cpus_per_gpu(&self, spec: &FleetSpec) -> Option<u32> {
         let partitions = self.partitions_for(&spec.arguments).into_iter();
         partitions.map(|it| self.job_default(it, "DefCpuPerGPU")).min()?
     }
 
-    /// With one partition Slurm says this itself. With several, its reason is only that of one.
+    /// Refuses a time limit that none of several partitions allows. With one partition Slurm says
+    /// this itself, but with several its reason is about only one of them.
     pub fn check_time(&self, spec: &FleetSpec) -> Result<(), Problem> {
         if options::may_pass_a_time_limit(&spec.arguments) {
             return Ok(());

@@ -50,7 +50,8 @@ pub(super) async fn of(request: &FleetRequest<'_>) -> Result<FleetSpec, Problem>
     Ok(spec)
 }
 
-/// A job starts only where it has all of its time, so a pilot's last part is of use to none.
+/// A time limit for a pilot that runs several jobs of length `each`. A job starts only where it has
+/// all of its time, so the last part of every pilot is wasted.
 async fn time_for_several(each: Duration, arguments: &[String]) -> Result<Duration, Problem> {
     let site = commands::site(options::cluster(arguments)?);
     let rules = Rules::of(&site).await.unwrap_or_default().with_accounting(&site).await;

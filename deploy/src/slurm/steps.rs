@@ -1,4 +1,4 @@
-//! Knowing the processes of a job's steps.
+//! Recognising the processes of a job's steps.
 
 use super::variables::JOB_ID;
 use scavenge_common::environment::Environment;
@@ -14,7 +14,7 @@ pub fn mark_of_job(job: JobId) -> (Text, Text) {
     (JOB_ID[0].into(), job.to_string().into())
 }
 
-/// Makes a process that has these `variables` a step, which tells it from the script's others.
+/// Marks `variables` as a step's, which tells its process from the script's other processes.
 pub fn mark(variables: &mut Environment, step: u32) {
     STEP_ID.iter().for_each(|name| variables.set(name, step.to_string()));
 }

@@ -5,7 +5,7 @@ use scavenge_common::text::Text;
 use std::collections::BTreeSet;
 
 pub const JOB_ID: [&str; 2] = ["SLURM_JOB_ID", "SLURM_JOBID"];
-/// The beginning of the names that only the elements of an array have.
+/// The prefix of the variables that only the elements of an array have.
 pub const OF_ARRAYS: &str = "SLURM_ARRAY_";
 pub const ARRAY_INDEX: &str = "SLURM_ARRAY_TASK_ID";
 pub const ARRAY_STEP: &str = "SLURM_ARRAY_TASK_STEP";
@@ -21,18 +21,18 @@ pub fn describe_task(variables: &mut Environment, folder: &Text, cpus: Option<u3
     }
 }
 
-/// Says where `sbatch` was called.
+/// Sets the variables that say where `sbatch` was called.
 pub fn describe_submission(variables: &mut Environment, folder: Text, host: String) {
     variables.set(SUBMIT_DIR, folder);
     variables.set("SLURM_SUBMIT_HOST", host);
 }
 
-/// For a job that has the GPUs with these names.
+/// The variables of a job that has the GPUs with these names.
 pub fn of_gpus(names: &[&str]) -> [(&'static str, String); 2] {
     [("SLURM_JOB_GPUS", names.join(",")), ("SLURM_GPUS_ON_NODE", names.len().to_string())]
 }
 
-/// What each element of an array is told of the whole.
+/// The variables that tell each element of an array about the whole array.
 pub fn of_array(indices: &BTreeSet<u64>, step: Text) -> Environment {
     let mut variables = Environment::default();
     let ends = [("MIN", indices.first().copied()), ("MAX", indices.last().copied())];

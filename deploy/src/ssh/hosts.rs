@@ -12,7 +12,7 @@ use scavenge_common::quantity;
 use scavenge_common::seats::{Capacity, WHOLE_GPU};
 use std::path::Path;
 
-/// Each listing connects to all of them at once.
+/// The hosts are limited in number, because each listing connects to all of them at once.
 const MOST_HOSTS: usize = 100;
 
 pub(super) async fn spec(request: &FleetRequest<'_>) -> Result<FleetSpec, Problem> {
@@ -30,7 +30,7 @@ pub(super) async fn spec(request: &FleetRequest<'_>) -> Result<FleetSpec, Proble
         Capacity { gpus, cpus: it.cpus, slots: None, memory: it.megabytes }
     };
     let known = Vec::from_iter(answers.iter().map(|answer| answer.as_ref().ok().map(has)));
-    // One that is down may have what the tasks need.
+    // A host that is down is assumed to have what the tasks need.
     let gpus = needs.gpus.map_or(0, |it| it.div_ceil(WHOLE_GPU));
     let wanted = Capacity { gpus, cpus: needs.cpus_beside(gpus), slots: None, memory: None };
     let all = known.iter().map(|it| it.unwrap_or(wanted));
@@ -57,7 +57,7 @@ pub(super) async fn spec(request: &FleetRequest<'_>) -> Result<FleetSpec, Proble
     })
 }
 
-/// Each once.
+/// The hosts that `--ssh` names, each once.
 fn named(request: &FleetRequest<'_>) -> Result<Vec<String>, Problem> {
     let is_a_host = |text: &str| {
         !text.starts_with('-')
@@ -91,7 +91,7 @@ async fn inventories(hosts: &[String], folder: &Path) -> Vec<Result<Inventory, R
     join_all(hosts.iter().map(ask)).await
 }
 
-/// Names the hosts that cannot be used now.
+/// Tries each host. The refusal names those that cannot be used now.
 pub(super) async fn try_out(spec: &FleetSpec) -> Result<(), Refusal> {
     let answers = inventories(&spec.arguments, Path::new("/")).await;
     let refusals = Vec::from_iter(answers.into_iter().filter_map(Result::err));
@@ -102,7 +102,8 @@ pub(super) async fn try_out(spec: &FleetSpec) -> Result<(), Refusal> {
     }
 }
 
-/// A host that does not answer is shown with no GPUs, and the reason for a model.
+/// Returns one offer for each host. A host that does not answer is shown with no GPUs, and with the
+/// reason in place of a model.
 pub(super) async fn offers(request: &FleetRequest<'_>) -> Result<Vec<Offer>, Refusal> {
     let hosts = named(request).map_err(|problem| Refusal::Rejected(problem.cause))?;
     let offer = |(host, answer): (&String, Result<Inventory, Refusal>)| {

@@ -62,7 +62,7 @@ impl Backend for Ssh {
         jobs: &[JobId],
         only_if_pending: bool,
     ) -> Result<(), Refusal> {
-        // Each has started by the time that it has an id.
+        // An SSH pilot is never pending: it has started by the time that it has an id.
         if only_if_pending { Ok(()) } else { pilots::cancel(pool, fleet, jobs).await }
     }
 
@@ -79,7 +79,7 @@ impl Backend for Ssh {
         spec.left_out.iter().map(|it| Level::Note.of(it, meaning)).collect()
     }
 
-    /// One for each host. They have ended when this returns.
+    /// Runs one probe on each host. They have all ended when this returns.
     async fn start_probes(
         &self,
         spec: &FleetSpec,

@@ -14,7 +14,7 @@ use std::io;
 use std::path::Path;
 
 const MARK: &str = "SCAVENGE_SSH_PILOT";
-/// As Slurm does, it leaves half a minute between the two signals.
+/// The script that ends a pilot. Like Slurm, it leaves half a minute between SIGTERM and SIGKILL.
 const ENDING: &str = r#"runs && kill "$pid"
 for _ in $(seq 150); do runs || exit 0; sleep 0.2; done
 kill -9 "$pid""#;
@@ -63,7 +63,7 @@ pub(super) async fn submit(pool: &Pool, order: &PilotOrder) -> Result<JobId, Ref
     }
     Err(match remote::together(&refusals) {
         _ if refusals.is_empty() => Refusal::NotNow("each of its hosts has a pilot".into()),
-        // The others serve.
+        // Not every host has refused, so the refusal is only for now.
         refusal if refusals.len() < order.spec.arguments.len() => {
             Refusal::NotNow(refusal.message().into())
         }
@@ -79,7 +79,8 @@ fn free_hosts<'a>(pool: &Pool, order: &'a PilotOrder) -> Result<Vec<&'a String>,
     Ok(order.spec.arguments.iter().filter(is_free).collect())
 }
 
-/// The entry stays if this fails, as the connection may have dropped once the pilot ran.
+/// Starts a pilot on `host`. Its entry stays even if this fails, as the connection may have dropped
+/// after the pilot started.
 async fn start(pool: &Pool, fleet: &Name, host: &str, words: &[Text]) -> Result<JobId, Refusal> {
     let entry = Entry::add(pool, fleet, host).map_err(unrecorded)?;
     let (log, pid) = (path(&INFO.log(pool, entry.job)), path(&entry.pid_file(pool)));
@@ -103,7 +104,7 @@ pub(super) async fn list(pool: &Pool) -> Result<Listing, Refusal> {
     Ok(Listing { pilots, has_live_jobs: true, is_exact: true })
 }
 
-/// Asks each entry's host whether its pilot runs, and removes those of which it says no.
+/// Asks each entry's host whether its pilot runs, and removes the entry if the host says no.
 async fn ask_hosts(pool: &Pool) -> Result<Vec<(Entry, Result<bool, Refusal>)>, Refusal> {
     let ask = async |entry: Entry| {
         let answer = about(pool, &entry, "if runs; then echo runs; fi")
@@ -127,7 +128,8 @@ pub(super) async fn cancel(pool: &Pool, fleet: &Name, jobs: &[JobId]) -> Result<
     if refusals.is_empty() { Ok(()) } else { Err(remote::together(&refusals)) }
 }
 
-/// `script` has the pilot's `$pid`, and `runs` to tell whether that is still the pilot.
+/// Runs `script` on the entry's host. The script has the pilot's `$pid`, and a function `runs` that
+/// tells whether that process is still the pilot.
 async fn about(pool: &Pool, entry: &Entry, script: &str) -> Result<String, Refusal> {
     let (pid, mark) =
         (path(&entry.pid_file(pool)), quoted(mark(pool.id(), entry.job, &entry.host).as_bytes()));

@@ -7,7 +7,8 @@ use serde::{Deserialize, Serialize};
 use std::path::PathBuf;
 use std::{fs, io};
 
-/// It is written before its pilot is started, and goes when its host has said that none runs.
+/// The record of one pilot. It is written before the pilot is started, and removed once the host
+/// has said that the pilot does not run.
 #[derive(Serialize, Deserialize)]
 pub(super) struct Entry {
     pub job: JobId,
@@ -24,13 +25,14 @@ pub(super) fn entries(pool: &Pool) -> io::Result<Vec<Entry>> {
     let names = fresh::names(&folder(pool))?;
     for name in names.iter().filter(|name| name.ends_with(".json")) {
         let bytes = files::if_present(fresh::read(&folder(pool).join(name)))?;
-        // One that is cut short was never acted on.
+        // An entry that is cut short was never acted on.
         entries.extend(bytes.and_then(|it| serde_json::from_slice(&it).ok()));
     }
     Ok(entries)
 }
 
-/// Logs outlast entries, so no id that a coordinator remembers comes again.
+/// The next unused job id. Logs outlast entries and count too, so no id that a coordinator
+/// remembers comes again.
 pub(super) fn next_id(pool: &Pool) -> io::Result<JobId> {
     let mut names = fresh::names(&pool.pilot_logs())?;
     names.extend(fresh::names(&folder(pool))?);
@@ -47,7 +49,7 @@ impl Entry {
         Ok(entry)
     }
 
-    /// Its host writes this once the pilot runs.
+    /// The file to which the host writes the pilot's pid, once the pilot runs.
     pub fn pid_file(&self, pool: &Pool) -> PathBuf {
         self.file(pool, "pid")
     }

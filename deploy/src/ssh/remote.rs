@@ -16,7 +16,7 @@ pub(super) const INFO: SchedulerInfo = SchedulerInfo {
     if_too_small: "ask for less, or name a host that has more",
 };
 
-/// These outrank the user's configuration, which may be meant for a person at a terminal.
+/// These options outrank the user's configuration, which may be meant for a person at a terminal.
 const OPTIONS: [&str; 7] = [
     "BatchMode=yes",
     "ConnectTimeout=10",
@@ -26,7 +26,7 @@ const OPTIONS: [&str; 7] = [
     "ForwardX11=no",
     "RemoteCommand=none",
 ];
-/// A login's own scripts may print before this.
+/// The line that marks the start of our output, as a login's own scripts may print before it.
 const BEGINNING: &str = "scavenge begins";
 /// The signs of a failure that waiting does not mend.
 const LASTING: [&str; 5] = [
@@ -37,13 +37,13 @@ const LASTING: [&str; 5] = [
     "it does not see",
 ];
 
-/// What `script` prints. A refusal names the host.
+/// Runs `script` on `host`, and returns what it prints. A refusal names the host.
 pub(super) async fn run(host: &str, script: &[u8]) -> Result<String, Refusal> {
-    // With a terminal, the ssh that reaches a jump host would ask for a password after all.
+    // `setsid` drops the terminal, on which the ssh to a jump host would still ask for a password.
     let mut ssh = command("setsid");
     ssh.args(["--wait", "ssh"]);
     ssh.envs(std::env::var_os("SSH_AUTH_SOCK").map(|it| ("SSH_AUTH_SOCK", it)));
-    // The script goes to `sh`, as the login shell may be any.
+    // The script goes to `sh`, as the login shell could be any shell.
     ssh.args(OPTIONS.iter().flat_map(|it| ["-o", it])).args(["-T", "--", host, "exec sh"]);
     // With the braces, a script that is cut short does nothing.
     let script = [format!("{{\necho {BEGINNING}\n").as_bytes(), script, b"\n}\n"].concat();
@@ -61,8 +61,8 @@ pub(super) async fn run(host: &str, script: &[u8]) -> Result<String, Refusal> {
     })
 }
 
-/// A script that runs `words` with this `NAME=VALUE`, if the host sees their program and `folder`.
-/// `rest` ends that line.
+/// A script that runs `words` with the variable `mark` (`NAME=VALUE`), if the host sees their
+/// program and `folder`. `rest` is appended to that command's line.
 pub(super) fn becoming(
     folder: &Path,
     mark: &str,
@@ -81,7 +81,7 @@ pub(super) fn becoming(
         .concat()
 }
 
-/// One for all of them, which waiting mends unless it mends none.
+/// Merges several refusals into one, which is a rejection only if all of them are.
 pub(super) fn together(refusals: &[Refusal]) -> Refusal {
     let words = Vec::from_iter(refusals.iter().map(Refusal::message)).join("\n");
     match refusals.iter().all(|it| matches!(it, Refusal::Rejected(_))) {

@@ -13,12 +13,12 @@ use crate::types::{After, JobAction, SignalScope};
 use scavenge_common::ids::JobId;
 use std::ffi::OsString;
 
-/// The commands whose calls are looked at.
+/// The Slurm commands whose calls a shim looks at.
 pub const COMMANDS: [&str; 3] = ["srun", "scancel", "scontrol"];
 
 #[derive(Debug, PartialEq)]
 pub enum Call {
-    /// To be run in the task's own seat.
+    /// An `srun` of one process, which is run in the task's own seat.
     OneProcess(OneProcess),
     Split {
         /// What the task's worker should know or do.
@@ -28,8 +28,8 @@ pub enum Call {
     },
 }
 
-/// For a task that is no job script, in the `pilot` whose steps have so many `processes`. Also returns
-/// the variables for the real command.
+/// Interprets a call from a task that is not a job script. `pilot` is the pilot's job id, and
+/// `processes` is how many its steps have. Also returns the variables for the real command.
 pub fn interpret_in_task(
     command: &str,
     arguments: Vec<OsString>,
@@ -37,7 +37,7 @@ pub fn interpret_in_task(
     processes: Option<String>,
     variable: impl Fn(&str) -> Option<String>,
 ) -> (Call, Vec<(&'static str, String)>) {
-    // A job that the task has submitted has its variables too.
+    // A job that the task has submitted inherits its variables, but is not the pilot.
     let pilot = pilot.filter(|id| variable("SLURM_JOB_ID").is_none_or(|it| it == *id));
     let processes = variable("SLURM_NTASKS").or(pilot.as_ref().and(processes));
     let variable = |name: &str| match name {
@@ -51,7 +51,7 @@ pub fn interpret_in_task(
     (call, Vec::from_iter(processes.map(|count| ("SLURM_NTASKS", count))))
 }
 
-/// `variable` looks into the caller's environment.
+/// Interprets a call made within `job`. `variable` looks into the caller's environment.
 fn interpret(
     command: &str,
     arguments: &[OsString],

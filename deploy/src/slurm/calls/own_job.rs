@@ -1,4 +1,5 @@
-//! `scancel` and `scontrol requeue`. Each gives `None` for a call that leaves the own job alone.
+//! Calls of `scancel` and `scontrol requeue`. Each function gives `None` for a call that leaves the
+//! task's own job alone.
 
 use super::{Call, JobAction, SignalScope};
 use crate::slurm::options::long_option;
@@ -51,7 +52,7 @@ pub(super) fn scancel(arguments: &[OsString], job: JobId) -> Option<Call> {
             let value = parser.value().ok()?.string().ok()?;
             match name {
                 "signal" => signal = parse_signal(&value)?,
-                // Its own job is running, so a call for those in another state passes it by.
+                // The task's own job is running, so a call for another state passes it by.
                 "state" if !["R", "RUNNING"].contains(&&*value.to_uppercase()) => return None,
                 _ => {}
             }
@@ -87,7 +88,8 @@ pub(super) fn scontrol(arguments: &[OsString], job: JobId) -> Option<Call> {
     split(JobAction::Requeue, others, &lists, job)
 }
 
-/// The same call goes on to Slurm for the other jobs in these `lists`.
+/// Splits a call into `action` for the task's own job, and the same call to Slurm for the other
+/// jobs in `lists`.
 fn split(
     action: JobAction,
     mut options: Vec<String>,

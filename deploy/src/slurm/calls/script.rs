@@ -11,48 +11,50 @@ use scavenge_common::text::Text;
 use serde::{Deserialize, Serialize};
 use std::ffi::OsString;
 
-/// Those that are looked at for a job script, beside the usual ones.
+/// The further commands whose calls a shim looks at in a job script.
 pub const COMMANDS: [&str; 2] = ["sbatch", "squeue"];
 
-/// What a script's worker tells the stand-ins of its job.
+/// What the worker tells the shims about a script's job.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ScriptJob {
     pub id: JobId,
-    /// Its array, and its index there.
+    /// The id of the job's array, and the job's index in it.
     pub element: Option<(JobId, u64)>,
     /// Whether the script has an `--array` line, which holds again when it submits itself.
     pub states_its_array: bool,
     pub pilot: Option<JobId>,
-    /// What `sbatch` prints for its next round.
+    /// The id that `sbatch` prints for the script's next round.
     pub next_id: JobId,
-    /// As `scontrol show job` has them.
+    /// The job's fields, by the names that `scontrol show job` gives them.
     pub fields: Vec<(String, String)>,
 }
 
 #[derive(Debug, PartialEq)]
 pub enum ScriptCall {
     Usual(Call),
-    /// Print this line, once the worker knows of the wish.
+    /// The shim prints this line, once the worker knows of the job action.
     Resubmit(JobAction, String),
-    /// It submits itself as a whole array, which is a batch of its own: `scavenge sbatch` of these.
+    /// The script submits itself as a whole array, which is a batch of its own. These are the
+    /// arguments for `scavenge sbatch`.
     SubmitArray(Vec<Text>),
-    /// Slurm's answer to these arguments is to be [`ScriptJob::retold`].
+    /// Slurm's answer to these arguments goes through [`ScriptJob::rewrite_answer`].
     Show(Option<Vec<OsString>>),
     CancelArray,
-    /// It has no effect, for this reason.
+    /// The call has no effect, for this reason.
     Ignored(&'static str),
     Refused(&'static str),
 }
 
 impl ScriptJob {
-    /// False in a real job that the script has submitted, and that has inherited its variables.
+    /// Whether the caller runs in this job. That is false in a real job that the script has
+    /// submitted, and that has inherited its variables.
     pub fn is_current(&self, variable: impl Fn(&str) -> Option<String>) -> bool {
         let is_own =
             |id: String| self.pilot.iter().chain([&self.id]).any(|it| it.to_string() == id);
         variable("SLURM_JOB_ID").is_none_or(is_own)
     }
 
-    /// With these, Slurm's own commands act on the pilot.
+    /// The variables that make Slurm's own commands act on the pilot.
     pub fn pilot_variables(&self) -> Vec<(&'static str, String)> {
         let named = |id: &JobId| JOB_ID.map(|name| (name, id.to_string()));
         self.pilot.iter().flat_map(named).collect()
@@ -63,7 +65,7 @@ impl ScriptJob {
         self.fields.iter().find(|(name, _)| name == "Command").map(|(_, path)| path.as_str())
     }
 
-    /// `is_itself` says whether a file holds the script that is calling.
+    /// Interprets a call from the script. `is_itself` says whether a file holds that same script.
     pub fn interpret(
         &self,
         command: &str,
@@ -107,7 +109,7 @@ impl ScriptJob {
         }
     }
 
-    /// What Slurm has said of the pilot, as if of this job.
+    /// Rewrites what Slurm has said of the pilot, as if it were about this job.
     pub fn rewrite_answer(&self, answer: Option<&str>) -> String {
         let Some(answer) = answer else {
             return self.fields.iter().map(|(name, value)| format!("{name}={value}\n")).collect();
@@ -135,7 +137,7 @@ impl ScriptJob {
         )
     }
 
-    /// With `id` wherever they name this job.
+    /// Returns `arguments` with `id` wherever they name this job.
     fn with_id(&self, arguments: &[OsString], id: JobId) -> Vec<OsString> {
         let is_between = |letter: char| !(letter.is_ascii_digit() || letter == '_');
         let piece = |piece: &str| match piece.trim_end_matches(is_between) {
@@ -146,7 +148,8 @@ impl ScriptJob {
         arguments.iter().map(|it| it.to_str().map_or(it.clone(), |it| word(it).into())).collect()
     }
 
-    /// Slurm would name the step's files after the pilot, which other tasks run in too.
+    /// Rewrites the arguments of a real `srun`. Slurm would otherwise name the step's files after
+    /// the pilot, which other tasks run in too.
     fn for_a_real_step(
         &self,
         arguments: &[OsString],
@@ -170,7 +173,7 @@ impl ScriptJob {
         words
     }
 
-    /// `None` for a job that is Slurm's to run.
+    /// Interprets a call of `sbatch`. `None` for a job that Slurm itself should run.
     fn sbatch(
         &self,
         words: &[OsString],
@@ -218,7 +221,7 @@ impl ScriptJob {
     }
 }
 
-/// A job script's steps are known, so there is no need to guess at them.
+/// Aims a signal at a job script's steps. They are known, so there is no need to guess at them.
 fn for_steps(call: Call) -> Call {
     match call {
         Call::Split {

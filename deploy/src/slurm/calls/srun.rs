@@ -29,12 +29,12 @@ const LETTERS: &str = "A:account c:cpus-per-task C:constraint D:chdir e:error E:
 pub struct OneProcess {
     pub argv: Vec<OsString>,
     pub folder: Option<PathBuf>,
-    /// Those that Slurm gives a step's process, and those of `--export`.
+    /// The variables that Slurm gives a step's process, and those of `--export`.
     pub variables: Environment,
-    /// The files for its standard input, output and error.
+    /// The files for the process's standard input, output and error.
     pub streams: [Option<PathBuf>; 3],
     pub appends: bool,
-    /// How many it asks for, if it is to have them to itself.
+    /// How many GPUs the step asks for, if it is to have them to itself.
     pub gpus: Option<u32>,
 }
 
@@ -117,7 +117,7 @@ fn file_named(
 ) -> Option<PathBuf> {
     let [node, user] =
         ["SLURMD_NODENAME", "SLURM_JOB_USER"].map(|it| variable(it).unwrap_or_default());
-    // The tasks of a pilot share its id, so their steps must not share a number too.
+    // A pilot's tasks share its job id, so the pid is the step number that tells their files apart.
     let step = Some(std::process::id());
     match pattern {
         "all" | "0" => None,

@@ -51,7 +51,7 @@ pub fn directives(script: &[u8]) -> Result<Line, Problem> {
     }
 }
 
-/// What it does, whatever it asks of Slurm.
+/// The script's lines without its `#SBATCH` lines: what it does, whatever it asks of Slurm.
 pub fn without_directives(script: &[u8]) -> impl Iterator<Item = &[u8]> {
     let length = header(script).count();
     let lines = script.split(|&byte| byte == b'\n').enumerate();
@@ -68,7 +68,8 @@ fn directive(line: &[u8]) -> Option<&[u8]> {
     line.strip_prefix(b"#SBATCH").or_else(|| line.strip_prefix(b"#SLURM"))
 }
 
-/// Unlike a shell, sbatch sees a comment in the middle of a word. `None` if a quote stays open.
+/// Splits a directive into words. Unlike a shell, sbatch sees a comment in the middle of a word.
+/// `None` if a quote stays open.
 fn words(line: &[u8]) -> Option<Vec<OsString>> {
     let (mut words, mut quote, mut bytes) = (vec![Vec::new()], None, line.iter().copied());
     while let Some(byte) = bytes.next() {

@@ -1,4 +1,4 @@
-//! Options, from a command line, from `#SBATCH` lines or from variables.
+//! sbatch's options, from a command line, from `#SBATCH` lines or from variables.
 
 use crate::slurm::options::{long_option, short_option};
 use lexopt::{Arg, Parser};
@@ -6,7 +6,7 @@ use scavenge_common::problem::Problem;
 use scavenge_common::text::Text;
 use std::ffi::OsString;
 
-/// Those that must have a value. Any other has one only after `=`, as a plugin's may.
+/// The options that must have a value. Any other has one only after `=`, as a plugin's may.
 const VALUES: &str = "account acctg-freq array batch bb bbf begin chdir cluster \
     cluster-constraint clusters comment constraint container container-id core-spec \
     cores-per-socket cpu-freq cpus-per-gpu cpus-per-task deadline delay-boot dependency \
@@ -40,7 +40,7 @@ const EXCLUSIVE_OPTIONS: [&[&str]; 3] = [
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Line {
-    /// In order, by their long names.
+    /// The options in order, by their long names.
     pub options: Vec<(String, Option<Text>)>,
     /// The script and its arguments.
     pub rest: Vec<Text>,
@@ -53,7 +53,7 @@ pub struct Dependency<'a> {
 }
 
 impl Line {
-    /// `own` are further options that need a value.
+    /// Parses sbatch's arguments. `own` names further options that need a value.
     pub fn parse(words: &[OsString], own: &[&str]) -> Result<Self, Problem> {
         let bad = |cause: String| Problem::usage(cause, "`man sbatch` lists its options");
         let (mut parser, mut line) = (Parser::from_args(words), Self::default());
@@ -90,7 +90,7 @@ impl Line {
         Ok(line)
     }
 
-    /// Those that `SBATCH_*` variables give.
+    /// The options that `SBATCH_*` variables give.
     pub fn of_variables(variable: impl Fn(&str) -> Option<OsString>) -> Self {
         let option = |entry: &str| {
             let spelt = entry.to_lowercase().replace('_', "-");
@@ -101,7 +101,7 @@ impl Line {
         Self { options: VARIABLES.split(' ').filter_map(option).collect(), rest: Vec::new() }
     }
 
-    /// Each option once, and as `later` has it where both do.
+    /// Merges two sets of options. Each is kept once, and `later` wins where both have it.
     pub fn beneath(mut self, later: Self) -> Self {
         let replaces = |new: &str, old: &str| {
             new == old

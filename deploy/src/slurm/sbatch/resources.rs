@@ -11,7 +11,7 @@ use scavenge_common::text::Text;
 use scavenge_common::time::seconds;
 use std::time::Duration;
 
-/// Those that are about each task, or about the submission. All others go to the pilots.
+/// The options that are about each task, or about the submission. All others go to the pilots.
 const NOT_FOR_PILOTS: &str = "array begin chdir dependency error export get-user-env ignore-pbs \
     input job-name kill-on-invalid-dep mail-type mail-user no-requeue nodes open-mode output \
     parsable quiet requeue signal test-only time verbose wait wrap";
@@ -25,18 +25,18 @@ const IMPOSSIBLE: [(&str, &str, &str); 8] = [
     ("bb", "a burst buffer would be each pilot's", "submit it with sbatch itself"),
     ("bbf", "a burst buffer would be each pilot's", "submit it with sbatch itself"),
 ];
-/// Slurm's, if `--signal` has no time.
+/// Slurm's default lead, in seconds, for a `--signal` that gives no time.
 const USUAL_LEAD: u64 = 60;
 
 #[derive(Debug)]
 pub struct Resources {
-    /// Without a time limit.
+    /// The sbatch arguments for the pilots, without a time limit.
     pub for_pilots: Vec<String>,
     pub gpus: Option<u32>,
     pub cpus: u32,
     pub time: Option<Duration>,
     pub signal: Option<JobSignal>,
-    /// Those that sbatch would set, and that a worker hides or may lack.
+    /// The variables that sbatch would set, and that a worker hides or may lack.
     pub variables: Environment,
 }
 
@@ -99,7 +99,7 @@ fn count(name: &str, text: &Text) -> Result<u32, Problem> {
     text.lossy().parse().ok().filter(|count| *count > 0).ok_or_else(bad)
 }
 
-/// `None` is no limit.
+/// Parses `--time`. `None` means no limit.
 fn time(text: &str) -> Result<Option<Duration>, Problem> {
     // sbatch takes `1-` for a day.
     let whole = if text.ends_with('-') { format!("{text}0") } else { text.to_owned() };
@@ -114,7 +114,7 @@ fn time(text: &str) -> Result<Option<Duration>, Problem> {
     }
 }
 
-/// `[R][B]:SIGNAL[@SECONDS]`
+/// Parses `--signal`, which is written `[R][B]:SIGNAL[@SECONDS]`.
 fn signal(text: &str) -> Result<JobSignal, Problem> {
     let (flags, rest) = text.split_once(':').unwrap_or(("", text));
     let (name, lead) = rest.split_once('@').map_or((rest, None), |(name, it)| (name, Some(it)));
