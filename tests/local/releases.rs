@@ -49,6 +49,26 @@ fn a_pool_of_every_format_opens_whole_and_can_be_finished_and_then_repaired() {
 }
 
 #[test]
+fn the_letters_in_a_pool_of_every_format_are_read_and_no_task_runs_again() {
+    for format in 1..=FORMAT {
+        let lab = with_a_pool(format!("{format}-with-letters"));
+        lab.ok("scavenge resume");
+        let _worker = lab.start("scavenge worker");
+        lab.exits(1, "scavenge wait");
+
+        // A task of format 1 could leave no submission.
+        let tasks = if format == 1 { 3 } else { 4 };
+        assert_eq!(lab.column("state"), ["done", "failed", "done", "done"][..tasks]);
+        assert_eq!(lab.column("batch"), ["old", "old", "old", "child"][..tasks]);
+        assert_eq!(lab.column("attempts"), [1; 4][..tasks]);
+        assert_eq!(lab.json("cat pool/results/old/1/result.json"), json!({ "attempt": 1 }));
+        assert_says(&lab.ok("scavenge why old/2"), &["node1", "in a letter"]);
+        lab.ok("scavenge stop");
+        assert!(!lab.ok("ls -A pool/private/inbox").contains("unreadable"));
+    }
+}
+
+#[test]
 fn a_fleet_of_an_earlier_release_is_slurms_and_keeps_its_json() {
     let lab = with_a_pool("2-with-a-fleet");
     let (then, now) = (lab.json("cat fleets.json"), lab.json("scavenge pilots list --json"));
