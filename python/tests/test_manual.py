@@ -17,7 +17,7 @@ from typing import NamedTuple
 import pytest
 from conftest import CLUSTER, ROOT, slurm_cluster
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/**/*.md"))]
 FENCED = re.compile(r"^ *```(?P<language>\w*)\n(?P<code>.*?)^ *```$", re.DOTALL | re.MULTILINE)
 HEADING = re.compile(r"^#+ (?P<title>[^\n]*)", re.MULTILINE)
 
@@ -38,6 +38,7 @@ OPTIONS_OF_OTHER_PROGRAMS = {
     "--no-requeue",
     "--nproc-per-node",
     "--profile",
+    "--release",
     "--root",
     "--scavenge-",
     "--time-min",
