@@ -10,19 +10,20 @@ use scavenge_common::verdict::Verdict;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-/// A crash forgets at most this much GPU time, and short tasks cost no write of their own.
+/// A crash forgets at most this much GPU time. Saving no sooner spares short tasks a write each.
 const MOST_UNSAVED: Duration = seconds(10);
 
 #[derive(Default)]
 pub struct Account {
     record: AccountRecord,
     unsaved: Duration,
-    /// Up to when each worker's time is in the record.
+    /// The time up to which each worker has been billed in the record.
     billed: BTreeMap<WorkerId, Timestamp>,
 }
 
 impl Account {
-    /// After the workers, which have held their GPUs since it was stored.
+    /// Call this after restoring the workers, which have held their GPUs since the record was
+    /// stored.
     pub fn restore(&mut self, record: AccountRecord) {
         self.billed.values_mut().for_each(|billed| *billed = record.as_of);
         self.record = record;
@@ -83,8 +84,8 @@ impl Account {
         }
     }
 
-    /// `present` are the connected workers with their GPUs, and `running` the GPU-seconds of the
-    /// attempts on them.
+    /// The pool's GPU-hours so far. `present` are the connected workers with their GPU counts, and
+    /// `running` is the GPU-seconds of the attempts on them.
     pub fn hours(
         &self,
         present: impl Iterator<Item = (WorkerId, u32)>,

@@ -8,17 +8,18 @@ use std::time::Duration;
 pub enum Call {
     Submit(Box<PilotOrder>),
     List,
-    /// A pilot that we take for pending may have just started, and be about to get tasks.
+    /// Cancels jobs. `only_if_pending` protects a pilot that we take for pending, but that has just
+    /// started and is about to get tasks.
     Cancel {
         fleet: Name,
         jobs: Vec<JobId>,
         only_if_pending: bool,
         is_repeated: bool,
     },
-    /// Keeps a standby from starting for so long, or with `None` makes it a pilot like any other.
+    /// Keeps a standby from starting for this long, or with `None` makes it an ordinary pilot.
     HoldBack(PilotId, Option<Duration>),
     ReadLog(PilotId),
-    /// Has no answer.
+    /// Deletes a pilot's log. This call has no outcome.
     RemoveLog(JobId),
 }
 
@@ -26,13 +27,13 @@ pub enum Call {
 pub enum Outcome {
     Submitted(Result<JobId, Refusal>),
     Listed(Result<Listing, Refusal>),
-    /// Of a cancellation, or of holding back.
+    /// The result of a `Cancel` or a `HoldBack`.
     Changed(Result<(), Refusal>),
-    /// The end of the log.
+    /// The end of a pilot's log.
     Log(String),
 }
 
-/// Two clusters may give the same job id, but a fleet is in one cluster.
+/// Identifies a pilot. Two clusters may give the same job id, but a fleet is in one cluster.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct PilotId {
     pub fleet: Name,

@@ -10,11 +10,11 @@ use std::collections::{BTreeMap, BTreeSet};
 pub struct Chores {
     last: ChoreId,
     pending: BTreeMap<ChoreId, (Lane, Chore)>,
-    /// Those of them that delete results.
+    /// The pending chores that delete results or whole batches.
     clearing: BTreeSet<(Name, ChoreId)>,
-    /// How many of them are notices.
+    /// How many pending chores run a `--notify` command.
     notices: usize,
-    /// Why the first chore of a lane fails.
+    /// For each stuck lane, why its first chore fails.
     stuck: BTreeMap<Lane, String>,
 }
 
@@ -26,7 +26,7 @@ impl Chores {
         self.last = id;
     }
 
-    /// Asks again for those that the last coordinator left.
+    /// Asks the shell again for the chores that the last coordinator left unfinished.
     pub fn resume(&self, out: &mut Outbox) {
         for (id, (lane, chore)) in &self.pending {
             out.push(Effect::Chore(lane.clone(), *id, chore.clone()));
@@ -74,13 +74,13 @@ impl Chores {
         self.pending.values().all(|(lane, _)| self.stuck.contains_key(lane))
     }
 
-    /// Those that delete results or whole batches.
+    /// The pending chores that delete results or whole batches.
     pub fn deletions(&self) -> impl Iterator<Item = &(Lane, Chore)> {
         self.clearing.iter().filter_map(|(_, id)| self.pending.get(id))
     }
 
-    /// Nothing of a batch may start while its old results are being deleted: a restart could
-    /// repeat the deletion after a new result had taken their place.
+    /// Whether the batch's old results are being deleted. None of its tasks may start meanwhile: a
+    /// restart could repeat the deletion after a new result had taken their place.
     pub fn is_clearing(&self, batch: &Name) -> bool {
         let mut from_here = self.clearing.range((batch.clone(), ChoreId::default())..);
         from_here.next().is_some_and(|(name, _)| name == batch)

@@ -10,11 +10,11 @@ use scavenge_common::protocol::worker::ToWorker;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Lane {
-    /// All that touches its results and its tasks' folders.
+    /// The chores that touch this batch's results or its tasks' folders.
     Batch(Name),
-    /// What no result depends on.
+    /// The chores that no result depends on.
     Other,
-    /// The user's own commands, which may be slow.
+    /// The user's `--notify` commands, which may be slow.
     Notices,
 }
 
@@ -24,11 +24,11 @@ pub enum Effect {
     HeartbeatReply(WorkerId),
     Send(WorkerId, ToWorker),
     Reply(Ticket, Reply),
-    /// To be done after the earlier ones of its lane, whatever becomes of other lanes.
+    /// Do this chore after the earlier ones of its lane, whatever becomes of other lanes.
     Chore(Lane, ChoreId, Chore),
     /// Delete what the store still holds of this removed batch, at any pace.
     Purge(BatchId),
-    /// A request has more to change, now that this much is on disk.
+    /// Send `Event::Continue` once the writes so far are on disk, as a sweep has more to change.
     Continue,
     ReadInbox,
     RemoveLetter(String),
@@ -65,7 +65,7 @@ impl Outbox {
         self.push(Effect::Log(line));
     }
 
-    /// Something has changed that could let a task start.
+    /// Asks for a round of placement, as something has changed that could let a task start.
     pub fn replan(&mut self) {
         self.needs_plan = true;
     }

@@ -20,9 +20,9 @@ pub struct Ticket(pub u64);
 pub enum Event {
     Tick,
     Worker(WorkerId, FromWorker),
-    /// Its connection closed. It may come back.
+    /// The worker's connection has closed. The worker may come back.
     LinkLost(WorkerId),
-    /// Its process is known to be gone.
+    /// The worker's process is known to be gone.
     WorkerDied(WorkerId),
     InboxRead(Vec<Letter>),
     Request(Ticket, Option<RequestId>, Request),
@@ -33,7 +33,7 @@ pub enum Event {
     ChoreDone(ChoreId),
     /// The output to publish is nowhere to be found.
     OutputMissing(ChoreId),
-    /// It fails, and is being tried again.
+    /// A chore fails for this reason, and is being tried again.
     ChoreStuck(ChoreId, String),
     DiskProbed {
         full: bool,

@@ -2,8 +2,8 @@
 //! a socket or a clock. `docs/architecture.md` shows the parts.
 //!
 //! The shell must keep one rule: an effect happens only after every [`Effect::Store`] of the same
-//! `apply`, and of all before it, is on disk. Only [`Effect::HeartbeatReply`] and [`Effect::Log`] may go
-//! ahead.
+//! `apply`, and of all before it, is on disk. Only [`Effect::HeartbeatReply`] and [`Effect::Log`]
+//! may go ahead.
 
 #![deny(clippy::disallowed_methods, clippy::disallowed_types)]
 
@@ -77,7 +77,7 @@ impl Machine {
         let Self { parts, out } = self;
         if out.take_replan() {
             assign::place(parts, out);
-            // Its own starts call for no further round.
+            // The starts that placement has just made call for no further round.
             out.take_replan();
         }
         for (job, fleet, news) in parts.roster.take_news() {
@@ -138,7 +138,8 @@ impl Machine {
         }
     }
 
-    /// Results and histories are not in memory: a `result`, `usage` or `history` is to be filled in.
+    /// Answers a query. Results and histories are not in memory, so the shell must fill in each
+    /// `result`, `usage` or `history` that is present.
     pub fn answer(&self, query: &Query) -> Reply {
         show::answer(&self.parts, query)
     }

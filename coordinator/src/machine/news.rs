@@ -7,17 +7,17 @@ use scavenge_common::verdict::Eviction;
 /// What a worker has shown of itself.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum WorkerNews {
-    /// It is a new worker in a job that has run before.
+    /// The worker is new, in a job that has run before.
     Restarted,
     Linked(PilotShape),
-    /// It has submitted this job as its fleet's standby.
+    /// The worker has submitted this job as its fleet's standby.
     Submitted(JobId),
     Warned,
     Silent,
-    /// Silent for so long that its tasks have been taken back.
+    /// The worker has been silent for so long that its tasks have been taken back.
     Lost,
     Left,
-    /// It is leaving, having waited in vain for the rest of a gang's workers.
+    /// The worker is leaving, having waited in vain for the rest of a gang's workers.
     GaveUpOnGang,
 }
 
@@ -25,7 +25,7 @@ pub enum WorkerNews {
 #[derive(Clone, Copy, Debug)]
 pub enum PilotNews {
     Suspended,
-    /// The fleet has shrunk, and can do without it once its tasks have ended.
+    /// The fleet has shrunk, and can do without this pilot once its tasks have ended.
     Surplus,
     Over(Eviction),
 }

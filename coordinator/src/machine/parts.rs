@@ -13,7 +13,8 @@ use super::tasks::Tasks;
 use scavenge_common::time::Timestamp;
 use std::time::Duration;
 
-/// It has no rules of its own: `plan` and `show` read it, and `flows` carry news between its parts.
+/// The machine's state, which has no rules of its own: `plan` and `show` read it, and `flows` carry
+/// news between its parts.
 pub struct Parts {
     pub now: Timestamp,
     /// When work was last asked for, or else when this coordinator started.

@@ -10,13 +10,13 @@ use scavenge_common::ids::BatchId;
 use scavenge_common::protocol::client::{Answer, Request, RequestId};
 use std::collections::VecDeque;
 
-/// A command asks again within seconds of a restart.
+/// Only recent answers are needed, as a command asks again within seconds of a restart.
 const ANSWERS_KEPT: usize = 256;
 
 #[derive(Default)]
 pub struct Requests {
     waiting: VecDeque<(Ticket, Option<RequestId>, Request)>,
-    /// With whom to answer, unless an earlier coordinator began it.
+    /// The sweep under way, with the ticket to reply to unless an earlier coordinator began it.
     sweep: Option<(Option<Ticket>, Sweep)>,
     answers: VecDeque<(u64, RequestId, Answer)>,
 }
@@ -40,7 +40,7 @@ impl Requests {
         self.waiting.push_back((ticket, id, request));
     }
 
-    /// The next one to carry out. Those that have been are answered as they were then.
+    /// The next request to carry out. A repeated request gets its stored answer instead.
     pub fn next(&mut self, out: &mut Outbox) -> Option<(Ticket, Option<RequestId>, Request)> {
         while self.sweep.is_none() {
             let (ticket, id, request) = self.waiting.pop_front()?;

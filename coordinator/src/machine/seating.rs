@@ -1,8 +1,8 @@
 //! What placement remembers from one round to the next.
 //!
-//! Seats are reserved for a wide task or a gang, so that smaller tasks behind it do not starve it. A
-//! reservation binds only less urgent tasks, and a task starts only with all of its seats, so no two
-//! can deadlock. It lapses now and then, and lets other tasks have the idle seats.
+//! Seats are reserved for a wide task or a gang, so that smaller tasks behind it do not starve it.
+//! A reservation binds only less urgent tasks, and a task starts only with all of its seats, so no
+//! two can deadlock. It lapses now and then, and lets other tasks have the idle seats.
 
 use super::format::WorkerSeat;
 use scavenge_common::ids::{BatchId, WorkerId};
@@ -11,7 +11,8 @@ use scavenge_common::time::{Timestamp, seconds};
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-/// Doubled at each lapse, so that it outlasts the longest of the tasks in the way in the end.
+/// How long a reservation lasts at first. The term doubles at each lapse, so that in the end it
+/// outlasts the longest of the tasks in the way.
 const FIRST_TERM: Duration = seconds(15 * 60);
 
 #[derive(Default)]
@@ -19,11 +20,11 @@ pub struct Seating {
     reservations: BTreeMap<BatchId, Reservation>,
     /// The workers that have had a task seated since the last round.
     newly_seated: BTreeSet<WorkerId>,
-    /// The last round left a task that waits for nothing but time to pass.
+    /// Whether the last round left a task that waits for nothing but time to pass.
     waits_for_time: bool,
 }
 
-/// A batch has one at most, for the most urgent of its tasks that lack seats.
+/// Seats kept for the most urgent of a batch's tasks that lack seats. A batch has one at most.
 pub struct Reservation {
     pub needs: Needs,
     pub seats: Vec<WorkerSeat>,
@@ -57,7 +58,7 @@ impl Seating {
         self.reservations.insert(batch, Reservation { needs, seats, since: now, term });
     }
 
-    /// For a task with these needs that starts.
+    /// Ends the batch's reservation if it was for these needs, as a task that has them is starting.
     pub fn release(&mut self, batch: BatchId, needs: Needs) {
         if self.reservation(batch).is_some_and(|held| held.needs == needs) {
             self.reservations.remove(&batch);

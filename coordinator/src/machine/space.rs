@@ -4,7 +4,7 @@ use super::effects::{Effect, Outbox};
 use scavenge_common::ids::TaskId;
 use scavenge_common::time::{Timestamp, doubled, seconds};
 
-/// A task that has written less has met a disk that was full already.
+/// A task that has written fewer bytes than this has met a disk that was full already.
 const LEAST_BLAMED: u64 = 1 << 20;
 
 #[derive(Default)]
@@ -16,7 +16,7 @@ pub struct DiskPause {
     pauses: u32,
     /// The task that is likeliest to have filled the disk in the latest pause, and its bytes.
     filler: Option<(TaskId, u64)>,
-    /// That of the pause before, which the next may well have too.
+    /// The filler of the pause before, which may well fill the disk again.
     last_filler: Option<(TaskId, u64)>,
 }
 
@@ -34,8 +34,8 @@ impl DiskPause {
         }
     }
 
-    /// Whether a task that found the disk full after writing `bytes` has filled it itself. It has not
-    /// if its batch's results are `usual`ly about as large, or another task wrote far more.
+    /// Whether a task that found the disk full after writing `bytes` has filled it itself. It has
+    /// not if that is near the `usual` size of its batch's results, or another task wrote far more.
     pub fn blames(&mut self, task: TaskId, bytes: u64, usual: u64) -> bool {
         if bytes < LEAST_BLAMED.max(usual * 2) {
             return false;

@@ -33,7 +33,8 @@ pub(super) fn hear(fleets: &mut Fleets, site: &Site, outcome: Outcome) {
             held_back(fleets, &id, time, outcome)
         }
         (call, outcome) => {
-            // The next listing shows whether it worked. If the last did not, there is no hurry.
+            // The next listing shows whether the call worked. There is no hurry for a cancellation
+            // that has failed before.
             if !matches!(call, Some(Call::Cancel { is_repeated: true, .. })) {
                 pacing.note_news(now);
             }
@@ -51,7 +52,7 @@ fn kind_of(order: &PilotOrder) -> &'static str {
 fn submitted(fleets: &mut Fleets, order: &PilotOrder, job: JobId) {
     let PilotOrder { fleet: ref name, standby, memory, .. } = *order;
     fleets.out.log(format!("submitted {} {job} for fleet {name}", kind_of(order)));
-    // Its worker may have connected before the call returned.
+    // The pilot's worker may have connected before the call returned.
     let id = PilotId { fleet: name.clone(), job };
     fleets.pilots.expect(&id, fleets.now, fleets.now);
     fleets.change(&id, PilotChange::Submitted { standby, memory });
@@ -60,7 +61,7 @@ fn submitted(fleets: &mut Fleets, order: &PilotOrder, job: JobId) {
         Some(_) => fleet.standby_setback = None,
         None => _ = fleet.setback.take_if(|setback| setback.cause.refusal().is_some()),
     }
-    // Its fleet's options may have changed meanwhile.
+    // The fleet's options may have changed during the call.
     if !fleet.record.spec.is_twin_of(&order.spec) {
         fleet.record.outdated.push(job);
         if fleets.pilots.get(&id).is_some_and(|pilot| pilot.is_pending()) {
@@ -94,7 +95,7 @@ fn held_back(
         }
         (Ok(()), None, _) => fleets.change(id, PilotChange::LetGo),
         (Ok(()), ..) => {}
-        // It may just have started. If not, another takes its place.
+        // The standby may just have started. If not, another takes its place.
         (Err(_), ..) => {
             fleets.change(id, PilotChange::HeldBack(Duration::ZERO));
             fleets.change(id, PilotChange::Cancel);

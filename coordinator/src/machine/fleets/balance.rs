@@ -1,4 +1,5 @@
-//! Which pilots a fleet has too many of, and whether it may have another. Nothing here changes anything.
+//! Which pilots a fleet has too many of, and whether it may have another. Nothing here changes
+//! anything.
 
 use super::fleet::{Cause, Fleet};
 use super::pilot::{Pilot, PilotChange, Presence};
@@ -14,7 +15,7 @@ const SURPLUS_PATIENCE: Duration = seconds(2);
 
 pub(super) struct Balance {
     pub changes: Vec<(JobId, PilotChange)>,
-    /// Since when it has had more pilots coming than work for them.
+    /// Since when the fleet has had more pilots coming than work for them.
     pub surplus_since: Option<Timestamp>,
     pub may_grow: bool,
 }
@@ -24,7 +25,7 @@ pub(super) fn of(fleet: &Fleet, pilots: &Pilots, now: Timestamp) -> Balance {
     let counts = |it: &Pilot| !it.is_released() && (!it.is_standby() || it.is_being_cancelled());
     let mut members =
         Vec::from_iter(pilots.with_standbys_of(fleet.name()).rev().filter(|(_, it)| counts(it)));
-    // One that is being cancelled may yet start, so it counts until a listing shows it gone.
+    // A pilot that is being cancelled may yet start, so it counts until a listing shows it gone.
     let counted = members.len();
     members.retain(|(_, pilot)| !pilot.is_being_cancelled() && pilot.presence() != Presence::Left);
     let starting = members.iter().filter(|(_, pilot)| pilot.presence() == Presence::Never).count();
@@ -38,12 +39,13 @@ pub(super) fn of(fleet: &Fleet, pilots: &Pilots, now: Timestamp) -> Balance {
     let mut changes = Vec::new();
     for (job, pilot) in members {
         let is_lost = pilot.presence() == Presence::Lost;
-        // A suspended worker cannot notice that it is idle. Its tasks take a moment to come back as demand.
+        // A suspended worker cannot notice that it is idle. Its tasks take a moment to come back as
+        // demand.
         let is_stranded = *pilot.state() == JobState::Suspended
             && is_lost
             && pilot.unattended(now) >= SURPLUS_PATIENCE;
         if pilot.presence() == Presence::Never && (unneeded > 0 || over_size > 0) {
-            // One that has started will connect, and is then drained or leaves when idle.
+            // A pilot that has started will connect, and is then drained or leaves when idle.
             changes.extend(pilot.is_pending().then_some((job, PilotChange::Cancel)));
             (unneeded, over_size) = (unneeded.saturating_sub(1), over_size.saturating_sub(1));
         } else if over_size > 0 {
@@ -55,7 +57,8 @@ pub(super) fn of(fleet: &Fleet, pilots: &Pilots, now: Timestamp) -> Balance {
     }
 
     let may_submit = fleet.setback.as_ref().is_none_or(|setback| {
-        // While pilots end before they connect, one at a time is enough to learn whether they still do.
+        // While pilots end before they connect, one at a time is enough to learn whether they still
+        // do.
         let is_probing = matches!(setback.cause, Cause::NeverConnected { .. }) && starting > 0;
         now >= setback.until && !is_probing
     });

@@ -18,11 +18,11 @@ pub(super) struct Wanted {
     pub pilots: Vec<Name>,
     /// The fleet that is to have a standby.
     pub standby: Option<Name>,
-    /// The nodes to keep off.
+    /// The nodes that new pilots must keep off.
     pub exclude: Vec<String>,
 }
 
-/// Those that have a fleet, a pilot, or a log to read.
+/// The sites that have a fleet, a pilot, or a log to read.
 pub(super) fn sites(Fleets { registry, pilots, schedulers, .. }: &Fleets) -> BTreeSet<Site> {
     let ids = pilots.iter().map(|(id, _)| id).chain(pilots.with_unread_logs());
     let names =
@@ -55,7 +55,8 @@ pub(super) fn next(all: &Fleets, site: &Site, wanted: &Wanted) -> Option<Call> {
         wanted.standby.as_ref().filter(is_here).and_then(|it| registry.get(it))
         && let Some(time) = standby::to_submit(all, fleet)
     {
-        // Before further pilots, which could take the last place under a submit limit.
+        // The standby goes before further pilots, which could take the last place under a submit
+        // limit.
         Some(submission(fleet, &wanted.exclude, fleet.need.small_size, Some(time)))
     } else {
         let neediest =
@@ -65,7 +66,8 @@ pub(super) fn next(all: &Fleets, site: &Site, wanted: &Wanted) -> Option<Call> {
     }
 }
 
-/// For all of the `first` one's fleet that are to be cancelled, and are pending or not as it is.
+/// One call that cancels the due pilots of `first`'s fleet: the pending ones if `only_if_pending`,
+/// or else the others.
 fn cancellation(pilots: &Pilots, first: &PilotId, only_if_pending: bool) -> Call {
     let is_meant = |pilot: &Pilot| pilot.is_cancel_due() && pilot.is_pending() == only_if_pending;
     let due = || pilots.with_standbys_of(&first.fleet).filter(|(_, pilot)| is_meant(pilot));
@@ -87,7 +89,7 @@ fn interest_in(pilot: &Pilot, fleet: Option<&Fleet>, pacing: &Pacing) -> Listing
         Presence::Left if !pilot.is_released() || fleet.standby_setback.is_some() => {
             ListingNeed::Urgent
         }
-        // It may be back in the queue, or held there.
+        // The job may be back in the queue, or held there.
         Presence::Left if pacing.is_exact => ListingNeed::Urgent,
         Presence::Left => ListingNeed::Steady,
         Presence::Never if pilot.is_standby() => ListingNeed::Steady,
@@ -130,7 +132,8 @@ fn submission(
         memory: memory.max(fleet.memory_floor),
         standby,
     };
-    // What we add may be the cause. The good GPUs of excluded nodes are better than none.
+    // The exclusions or the shorter time that we add may be why the job was refused. The good GPUs
+    // of excluded nodes are better than none.
     if matches!(fleet.refusal(), Some(Refusal::Rejected(_)))
         || fleet.standby_setback.is_some() && standby.is_some()
     {

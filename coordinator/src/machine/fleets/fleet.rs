@@ -15,20 +15,20 @@ const PATIENCE: Duration = seconds(2);
 pub struct Fleet {
     pub record: FleetRecord,
     pub setback: Option<Setback>,
-    /// Why it submits no standby for a while, which holds back no other pilot.
+    /// Why the fleet submits no standby for a while. This holds back no other pilot.
     pub standby_setback: Option<Setback>,
-    /// The last of its pilots that was held while it ran, and why.
+    /// The last of the fleet's pilots that was held while it ran, and why.
     pub held: Option<(JobId, Delay)>,
-    /// What its pilots are ordered with at least, since one was held for using more than it had.
+    /// The least memory to order, in MiB, since a pilot was held for using more than it had.
     pub memory_floor: Option<u32>,
     pub(super) need: Need,
     /// The scheduler has shown that a pilot gets no more memory than this.
     memory_cap: u32,
-    /// It has had more pending pilots than work since then.
+    /// Since when the fleet has had more pilots coming than work for them.
     pub(super) surplus_since: Option<Timestamp>,
-    /// When it last had work to start, or a pilot at work.
+    /// When the fleet last had work to start, or a pilot at work.
     was_busy: Timestamp,
-    /// When work last depended on it.
+    /// When work last depended on the fleet.
     was_relied_on: Timestamp,
 }
 
@@ -40,15 +40,15 @@ pub struct Need {
     pub sizes: Vec<Option<u32>>,
     /// The memory to order for the smaller tasks.
     pub small_size: Option<u32>,
-    /// A pilot with less is of no use.
+    /// A pilot with less memory than this, in MiB, is of no use.
     pub least_memory: u32,
-    /// How many must run together for its largest gang.
+    /// How many pilots must run together for the largest gang.
     pub at_once: u32,
-    /// The least lifetime that is of use to all of that work, if it is known.
+    /// The shortest pilot lifetime that is of use to all of the work, if it is known.
     pub shortest: Option<Duration>,
-    /// Its pilots have tasks, and no warning.
+    /// One of the fleet's pilots has tasks, and has not been warned.
     pub is_at_work: bool,
-    /// Work that it may run goes on by itself, now or later.
+    /// Work that the fleet may run goes on with no help from the user, now or later.
     pub is_relied_on: bool,
     pub has_short_tasks: bool,
 }
@@ -56,7 +56,7 @@ pub struct Need {
 /// Why a fleet submits nothing for a while.
 pub struct Setback {
     pub cause: Cause,
-    /// How many there have been in a row.
+    /// How many setbacks there have been in a row.
     pub count: u32,
     pub since: Timestamp,
     pub until: Timestamp,
@@ -69,7 +69,8 @@ pub enum Cause {
         job: JobId,
         story: String,
     },
-    /// The scheduler started too few at once for a gang. Another alone would only sit idle again.
+    /// The scheduler started too few pilots at once for a gang. Another alone would only sit idle
+    /// again.
     TooFewForGang,
 }
 
@@ -119,7 +120,8 @@ impl Fleet {
         !self.need.sizes.is_empty()
     }
 
-    /// In MiB. `None` if its pilots cannot be ordered larger.
+    /// The most memory that a pilot can be ordered with, in MiB. `None` if pilots cannot be ordered
+    /// larger.
     pub fn most_memory(&self) -> Option<u32> {
         self.record.spec.most_memory.map(|most| most.min(self.memory_cap))
     }
@@ -150,7 +152,7 @@ impl Fleet {
         now.since(self.was_relied_on) < PATIENCE
     }
 
-    /// Those of its pilots and of its standby.
+    /// The scheduler's refusals of the fleet's pilots and of its standby.
     pub(super) fn refusals(&self) -> impl Iterator<Item = &Refusal> {
         self.setback.iter().chain(&self.standby_setback).filter_map(|it| it.cause.refusal())
     }
@@ -177,15 +179,15 @@ impl Fleet {
         }
     }
 
-    /// Learns from a pilot that has connected, and was `ordered` with that memory. Returns whether its
-    /// record has changed.
+    /// Learns from a pilot that has connected, and was `ordered` with that memory. Returns whether
+    /// the fleet's record has changed.
     pub(super) fn note_working_pilot(
         &mut self,
         mut shape: PilotShape,
         ordered: Option<u32>,
     ) -> bool {
         self.setback.take_if(|setback| setback.cause.refusal().is_none());
-        // No one of them speaks for the others.
+        // Where pilots differ, no one pilot's capacity speaks for the others.
         if self.record.spec.pilots_differ {
             shape.capacity = self.shape().capacity;
         }
@@ -193,9 +195,9 @@ impl Fleet {
         if let Some(granted) = granted.filter(|_| ordered > granted) {
             self.memory_cap = granted;
         }
-        // Some are ordered larger, so the smallest shows what is usual.
+        // Some pilots are ordered larger, so the smallest shows what is usual.
         shape.capacity.memory = granted.into_iter().chain(self.shape().capacity.memory).min();
-        // One that started slowly, or was given less, does not speak for the others.
+        // A pilot that started slowly, or was given less, does not speak for the others.
         let asked = self.record.spec.shape.lifetime.map(|asked| asked * 19 / 20);
         shape.lifetime = shape.lifetime.max(asked);
         if let Some(seen) = self.record.seen {
@@ -206,19 +208,22 @@ impl Fleet {
         self.record.seen.replace(shape) != Some(shape)
     }
 
-    /// A QOS, or what a node keeps for itself, allows less than this `memory`.
+    /// Lowers the memory cap, as a QOS, or what a node keeps for itself, allows less than this
+    /// `memory`.
     pub(super) fn note_too_large(&mut self, memory: u32) {
         self.memory_cap = memory - memory.div_ceil(8);
     }
 
-    /// For a pilot that was `ordered` with that memory, and was held for using more.
+    /// Raises the memory floor, as a pilot that was `ordered` with that memory was held for using
+    /// more.
     pub(super) fn note_too_small(&mut self, ordered: Option<u32>) {
         let had = ordered.or(self.shape().capacity.memory);
         let next = had.zip(self.most_memory()).map(|(had, most)| had.saturating_mul(2).min(most));
         self.memory_floor = self.memory_floor.max(next);
     }
 
-    /// Pilots that were `submitted` together count as one try.
+    /// Sets the fleet back for a pilot that never connected. Pilots that were `submitted` together
+    /// count as one try.
     pub(super) fn note_never_connected(
         &mut self,
         job: JobId,
@@ -244,7 +249,7 @@ impl Fleet {
         self.setback.iter_mut().chain(&mut self.standby_setback)
     }
 
-    /// The one that follows `earlier`.
+    /// The setback that follows `earlier`.
     fn next_setback(&self, earlier: Option<&Setback>, cause: Cause, now: Timestamp) -> Setback {
         let count = earlier.map_or(1, |earlier| earlier.count + 1);
         let pause = match cause {

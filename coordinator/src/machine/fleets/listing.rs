@@ -55,10 +55,11 @@ fn miss(fleets: &mut Fleets, id: PilotId, is_certain: bool) {
     }
 }
 
-/// For a pilot that no listing has shown. If it exists after all, it must not start beside its replacement.
+/// Cancels a pilot that no listing has shown. If it exists after all, it must not start beside its
+/// replacement.
 fn give_up_on(fleets: &mut Fleets, id: &PilotId) {
     fleets.change(id, PilotChange::Cancel);
-    // A predecessor's may have ended too long ago to be listed.
+    // An earlier coordinator's pilot may have ended too long ago to be listed.
     let submitted = fleets.pilots.get(id).and_then(Pilot::submitted);
     if let Some(fleet) = fleets.registry.get_mut(&id.fleet).filter(|_| submitted.is_some()) {
         let story = format!(

@@ -91,7 +91,7 @@ impl Fleets {
         answers::hear(self, site, outcome);
     }
 
-    /// `exclude` are the nodes that new pilots must keep off.
+    /// Makes one round of steering. `exclude` are the nodes that new pilots must keep off.
     pub fn steer(&mut self, stopped: bool, needs: Vec<(Name, Need)>, exclude: Vec<String>) {
         steering::steer(self, stopped, needs, exclude);
     }

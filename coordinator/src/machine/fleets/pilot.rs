@@ -7,44 +7,44 @@ use scavenge_deploy::types::{Delay, JobState, ListedJob};
 use std::time::Duration;
 
 pub struct Pilot {
-    /// What its scheduler last said of it.
+    /// What the scheduler last said of the job.
     state: JobState,
     listing_state: ListingState,
     presence: Presence,
     role: Role,
     cancel: Cancel,
-    /// When this coordinator submitted it.
+    /// When the pilot was submitted, if this coordinator submitted it.
     submitted: Option<Timestamp>,
-    /// The memory that this coordinator ordered for it, beyond its fleet's options.
+    /// The memory that this coordinator ordered for the pilot, beyond its fleet's options.
     memory: Option<u32>,
-    /// When it last had a worker, or was pending and so needed none.
+    /// When the pilot last had a worker, or was pending and so needed none.
     attended: Timestamp,
 }
 
-/// How it stands with its worker.
+/// Whether a pilot's worker is in touch.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Presence {
     Never,
     Linked,
     Silent,
-    /// Silent for so long that its tasks have been taken back.
+    /// The worker has been silent for so long that its tasks have been taken back.
     Lost,
     Left,
 }
 
-/// What it is to its fleet.
+/// What a pilot is to its fleet.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Role {
     Member,
-    /// It does not start before this time, nor while it `waits` for the fleet's other pilots to end.
-    /// It has stopped waiting if a listing shows that all were gone for a moment.
+    /// A standby does not start before `until`, nor while it `waits` for the fleet's other pilots
+    /// to end. It has stopped waiting if a listing shows that all were gone for a moment.
     Standby {
         until: Timestamp,
         waits: bool,
     },
     /// A standby that counts as a member now. The scheduler has yet to be told.
     CalledUp,
-    /// It is warned, draining or hung, and no longer counts towards the fleet's size.
+    /// The pilot is warned, draining or hung, and no longer counts towards the fleet's size.
     Released,
 }
 
@@ -53,47 +53,48 @@ enum Cancel {
     No,
     Due,
     Sent,
-    /// A listing has shown it all the same. If it still has to go, that is decided again.
+    /// A listing has shown the pilot despite its cancellation. Whether it still has to go is
+    /// decided again.
     Outlasted,
     DueAgain,
 }
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum ListingState {
-    /// No listing has shown it since this time.
+    /// No listing has shown the pilot since this time.
     Awaited(Timestamp),
     Listed,
-    /// The last listing lacked it. One such listing may be wrong.
+    /// The last listing lacked the pilot. One such listing may be wrong.
     Missed,
 }
 
 /// What can happen to a pilot before it is over.
 pub(super) enum PilotChange {
-    /// This coordinator has submitted it, as a standby if it is to wait for some time.
+    /// This coordinator has submitted the pilot, as a standby if it is to wait for some time.
     Submitted {
         standby: Option<Duration>,
         memory: Option<u32>,
     },
-    /// It is a standby, and must not start for this long.
+    /// The pilot is a standby, and must not start for this long.
     HeldBack(Duration),
     CallUp,
-    /// The scheduler has been told that it is called up.
+    /// The scheduler has been told that the standby is called up.
     LetGo,
-    /// A listing shows it, and its fleet may or may not have standbys.
+    /// A listing shows the pilot. `allows_a_standby` says whether its fleet may have one.
     Listed {
         job: ListedJob,
         allows_a_standby: bool,
     },
     Missed,
     Connected,
-    /// Its worker is silent, lost or gone.
+    /// The pilot's worker is silent, lost or gone.
     Disconnected(Presence),
-    /// Its job has started again, and the new worker has yet to connect.
+    /// The job has started again, and the new worker has yet to connect.
     Restarted,
-    /// Its worker says that it is leaving.
+    /// The pilot's worker says that it is leaving.
     Leaving,
     Release,
-    /// Its fleet has too many, so its worker must finish and leave.
+    /// The fleet has too many pilots, so this one's worker must finish and leave.
     Drain,
     Cancel,
     CancelSent,
@@ -125,7 +126,7 @@ impl Pilot {
         }
     }
 
-    /// Returns what its worker's record must learn of it.
+    /// Makes the change, and returns the news that the roster must hear of the pilot's worker.
     pub(super) fn apply(&mut self, change: PilotChange, now: Timestamp) -> Vec<PilotNews> {
         let standby = |time| Role::Standby { until: now + time, waits: true };
         match change {
@@ -149,7 +150,8 @@ impl Pilot {
                     self.take_role(Role::Member);
                 }
                 (self.state, self.presence) = (JobState::Running, Presence::Linked);
-                // The roster forgets a worker that it has given up, and that it was draining.
+                // The roster forgets that a worker was draining once it gives the worker up, so it
+                // is told again.
                 return Vec::from_iter(self.is_released().then_some(PilotNews::Surplus));
             }
             PilotChange::Disconnected(presence) => (self.presence, self.attended) = (presence, now),
@@ -179,7 +181,7 @@ impl Pilot {
         Vec::new()
     }
 
-    /// Only a new start of its job undoes a release.
+    /// Gives the pilot a role, unless it is released. Only a new start of its job undoes a release.
     fn take_role(&mut self, role: Role) {
         if !self.is_released() {
             self.role = role;
@@ -188,7 +190,7 @@ impl Pilot {
 
     fn listed(&mut self, job: ListedJob, allows_a_standby: bool, now: Timestamp) -> Vec<PilotNews> {
         let (mut news, is_standby) = (Vec::new(), job.is_standby && allows_a_standby);
-        // Of the others we know better than a listing that may lag.
+        // A listing may lag, so it sets the role only of a pilot that is new to this coordinator.
         if is_standby
             && self.submitted.is_none()
             && matches!(self.listing_state, ListingState::Awaited(_))
@@ -236,7 +238,7 @@ impl Pilot {
         self.memory
     }
 
-    /// For how long it has needed a worker, and had none.
+    /// For how long the pilot has needed a worker, and had none.
     pub(super) fn unattended(&self, now: Timestamp) -> Duration {
         now.since(self.attended)
     }

@@ -8,16 +8,18 @@ use scavenge_common::time::Timestamp;
 use scavenge_deploy::types::JobEnd;
 use std::collections::{BTreeMap, VecDeque};
 
-/// Shared file systems count files, and a month of evictions is many pilots.
+/// How many logs of ended pilots are kept. Shared file systems count files, and a month of
+/// evictions is many pilots.
 pub(super) const LOGS_KEPT: usize = 100;
 
-/// It lends out no pilot for changing.
+/// Owns every pilot, and never lends one out mutably.
 #[derive(Default)]
 pub struct Pilots {
     live: BTreeMap<PilotId, Pilot>,
-    /// Those that ended before they connected, with when each was submitted, until their logs are read.
+    /// The pilots that ended before they connected, with when each was submitted, until their logs
+    /// are read.
     never_connected: BTreeMap<PilotId, Timestamp>,
-    /// Those whose logs are still kept.
+    /// The ended pilots whose logs are still kept.
     ended: VecDeque<PilotId>,
 }
 
@@ -34,12 +36,12 @@ impl Pilots {
         self.iter().filter(|(id, pilot)| is_meant(id, pilot)).map(|(id, _)| id.clone()).collect()
     }
 
-    /// Those of all fleets, without standbys.
+    /// The pilots of all fleets, without standbys.
     pub fn members(&self) -> impl Iterator<Item = &Pilot> {
         self.live.values().filter(|pilot| !pilot.is_standby())
     }
 
-    /// Those of one fleet, without its standby.
+    /// The pilots of one fleet, without its standby.
     pub fn of<'a>(&'a self, fleet: &'a Name) -> impl Iterator<Item = (JobId, &'a Pilot)> {
         self.with_standbys_of(fleet).filter(|(_, pilot)| !pilot.is_standby())
     }
@@ -94,11 +96,11 @@ impl Pilots {
         self.live.values_mut().for_each(|pilot| _ = pilot.apply(PilotChange::TimePassed, now));
     }
 
-    /// Returns the pilot whose log is now one too many, if there is one.
+    /// Ends a pilot. Returns the oldest ended pilot if its log is now one too many.
     pub(super) fn end(&mut self, id: PilotId, end: JobEnd) -> Option<PilotId> {
         let pilot = self.live.remove(&id)?;
         let by_itself = matches!(end, JobEnd::Exited | JobEnd::TimeLimit) && !pilot.is_released();
-        // One found after a restart may have had a worker that the last coordinator saw off.
+        // A pilot found after a restart may have had a worker that left under the last coordinator.
         if let Some(submitted) =
             pilot.submitted().filter(|_| by_itself && pilot.presence() == Presence::Never)
         {
@@ -110,7 +112,7 @@ impl Pilots {
         if self.ended.len() > LOGS_KEPT { self.ended.pop_front() } else { None }
     }
 
-    /// Returns when it was submitted, if its log was still wanted.
+    /// Returns when the pilot was submitted, if its log was still wanted.
     pub(super) fn note_log_read(&mut self, id: &PilotId) -> Option<Timestamp> {
         self.never_connected.remove(id)
     }

@@ -59,7 +59,8 @@ impl Registry {
         self.0.insert(record.name.clone(), Fleet::new(record));
     }
 
-    /// Returns whether its options have changed, so that its present `jobs` are outdated.
+    /// Makes or replaces the fleet. Returns whether its options have changed, so that its present
+    /// `jobs` are outdated.
     pub(super) fn set(
         &mut self,
         name: &Name,
@@ -71,14 +72,14 @@ impl Registry {
     ) -> bool {
         let (mut outdated, mut unlisted, mut has_changed) = Default::default();
         if let Some(Fleet { record: old, .. }) = self.0.remove(name) {
-            // Its pilots are there.
+            // The fleet keeps its site, as its pilots are there.
             if old.spec.site.0.is_some() {
                 spec.site = old.spec.site.clone();
             }
             has_changed = !old.spec.is_twin_of(&spec);
             (outdated, unlisted) = (if has_changed { jobs } else { old.outdated }, old.unlisted);
         }
-        // The user may have mended what went wrong, so setbacks and measures are forgotten.
+        // The user may have mended what went wrong, so setbacks and the `seen` shape are forgotten.
         self.restore(FleetRecord {
             name: name.clone(),
             spec,
@@ -92,7 +93,7 @@ impl Registry {
         has_changed
     }
 
-    /// Its fallback gets the same size.
+    /// Gives the fleet and its fallback this size.
     pub(super) fn scale(
         &mut self,
         name: &Name,
@@ -106,7 +107,7 @@ impl Registry {
         Ok(())
     }
 
-    /// Returns its name and that of its fallback, which goes too.
+    /// Removes the fleet and its fallback, and returns their names.
     pub(super) fn remove(&mut self, name: &Name, out: &mut Outbox) -> Result<Vec<Name>, Problem> {
         let names = self.with_fallback(name)?;
         for name in &names {

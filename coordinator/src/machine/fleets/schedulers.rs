@@ -1,6 +1,7 @@
 //! Where each fleet's scheduler is, and the pace of the calls to each.
 //!
-//! Only one call to a scheduler is under way at a time, so a listing reflects every earlier submission.
+//! Only one call to a scheduler is under way at a time, so a listing reflects every earlier
+//! submission.
 
 use crate::machine::calls::Call;
 use scavenge_common::fleet::Site;
@@ -28,7 +29,7 @@ pub struct Pacing {
     pub failure: Option<(Refusal, u32)>,
     /// Whether the last listing showed any job of this user's.
     pub has_live_jobs: bool,
-    /// Its listings are never out of date, so one that is made early is of use.
+    /// The scheduler's listings are never out of date, so one that is made early is of use.
     pub(super) is_exact: bool,
     listed: Option<Timestamp>,
     /// When something last happened that a listing would explain.
@@ -41,7 +42,7 @@ pub struct Pacing {
 pub(super) enum ListingNeed {
     None,
     Steady,
-    /// Beside short tasks, a pilot that never comes is soon missed.
+    /// The fleet's tasks are short, so a pilot that never comes is soon missed.
     Frequent,
     /// Work waits for the answer.
     Urgent,
@@ -52,7 +53,8 @@ impl Schedulers {
         self.sites.insert(fleet.clone(), site.clone());
     }
 
-    /// Whether the fleet is at that site. One that is unknown is where a listing first shows it.
+    /// Whether the fleet is at that site. An unknown fleet is taken to be where a listing first
+    /// shows it.
     pub(super) fn find_at(&mut self, fleet: &Name, site: &Site) -> bool {
         self.sites.entry(fleet.clone()).or_insert_with(|| site.clone()) == site
     }
@@ -118,7 +120,7 @@ impl Pacing {
         now: Timestamp,
     ) -> bool {
         let has_passed = |pause, since: Option<_>| since.is_none_or(|it| now.since(it) >= pause);
-        // Sites ask for two a minute at most, and new pilots may make one each.
+        // Sites ask for two listings a minute at most, and new pilots may make one each.
         let steady = seconds(70).saturating_add(pace.saturating_mul(5));
         let early = match interest {
             ListingNeed::None => return false,

@@ -29,7 +29,7 @@ pub(super) fn fleet_for_it(Fleets { registry, pilots, now, .. }: &Fleets) -> Opt
 pub(super) fn changes(fleets: &Fleets, chosen: Option<&Name>) -> Vec<(PilotId, PilotChange)> {
     let Fleets { registry, pilots, now, .. } = fleets;
     let standbys = pilots.select(|_, it| it.is_standby() && !it.is_being_cancelled());
-    // Another fleet's serves until the chosen one has its own.
+    // Another fleet's standby serves until the chosen fleet has its own.
     let is_of_use = |id: &&PilotId| {
         chosen.is_some() && registry.get(&id.fleet).is_some_and(|it| may_have_it(it, *now))
     };
@@ -37,7 +37,7 @@ pub(super) fn changes(fleets: &Fleets, chosen: Option<&Name>) -> Vec<(PilotId, P
         standbys.iter().filter(is_of_use).min_by_key(|id| Some(&id.fleet) != chosen).cloned();
     let mut called_up: Vec<Name> = Vec::new();
     let change = |id: PilotId| {
-        // One that is called up is a pilot ahead of the next.
+        // A standby that is called up counts as a pilot ahead of the next standby.
         let is_first =
             !called_up.contains(&id.fleet) && !has_a_pilot_ahead(pilots, &id.fleet, id.job);
         let is_due = |fleet: &Fleet| {
@@ -52,7 +52,7 @@ pub(super) fn changes(fleets: &Fleets, chosen: Option<&Name>) -> Vec<(PilotId, P
     standbys.into_iter().filter_map(change).collect()
 }
 
-/// If the fleet lacks a standby and may submit one: for how long that must not start.
+/// If the fleet lacks a standby and may submit one: for how long the standby must not start.
 pub(super) fn to_submit(fleets: &Fleets, fleet: &Fleet) -> Option<Duration> {
     let (Fleets { pilots, now, .. }, name) = (fleets, fleet.name());
     let is_set_back = fleet.standby_setback.as_ref().is_some_and(|it| *now < it.until);

@@ -1,4 +1,5 @@
-//! One round of steering: the pilots that must go are cancelled, and each scheduler gets its next call.
+//! One round of steering: the pilots that must go are cancelled, and each scheduler gets its next
+//! call.
 
 use super::calls::{self, Wanted};
 use super::pilot::{Pilot, PilotChange, Presence};
@@ -43,7 +44,8 @@ pub(super) fn steer(
     make_calls(fleets, &Wanted { pilots, standby, exclude });
 }
 
-/// A task that gets each of its pilots held must not bring the fleet to a stop.
+/// Cancels held pilots to make way for others. A task that gets each of its pilots held must not
+/// bring the fleet to a stop.
 fn replace_the_held(fleets: &mut Fleets) {
     let is_held = |it: &Delay| matches!(it.kind, DelayKind::Held | DelayKind::OutOfMemory);
     let is_meant =
@@ -59,7 +61,7 @@ fn replace_the_held(fleets: &mut Fleets) {
             }
             fleets.out.log(format!("pilot {} was held: {}", id.job, harmless(&delay.reason)));
             let story = format!("was held before it connected ({})", delay.reason);
-            // Its submission is forgotten once it has had a worker.
+            // A pilot's submission is forgotten once it has had a worker.
             match pilot.submitted() {
                 None => fleet.held = Some((id.job, delay.clone())),
                 submitted => fleet.note_never_connected(id.job, submitted, story, fleets.now),
@@ -109,7 +111,8 @@ fn cancel_the_useless(fleets: &mut Fleets, stopped: bool) {
     changes.into_iter().for_each(|(id, change)| fleets.change(&id, change));
 }
 
-/// A pending pilot that could run none of the waiting tasks makes way for a larger one.
+/// Whether a pending pilot could run none of the waiting tasks, and should make way for a larger
+/// one.
 fn is_too_small(fleet: &Fleet, pilot: &Pilot) -> bool {
     // What an earlier coordinator ordered is not known.
     let memory = pilot.submitted().and(pilot.memory().or(fleet.shape().capacity.memory));
@@ -120,7 +123,7 @@ fn is_too_small(fleet: &Fleet, pilot: &Pilot) -> bool {
         && !pilot.is_being_cancelled()
 }
 
-/// Returns whether the fleet may have another pilot.
+/// Cancels or drains the fleet's surplus pilots. Returns whether the fleet may have another pilot.
 fn shed_surplus(fleets: &mut Fleets, name: &Name) -> bool {
     let Some(fleet) = fleets.registry.get_mut(name) else { return false };
     let balance = balance::of(fleet, &fleets.pilots, fleets.now);

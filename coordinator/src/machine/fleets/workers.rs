@@ -50,7 +50,7 @@ fn connected(fleets: &mut Fleets, id: &PilotId, shape: PilotShape) {
     fleets.change(id, PilotChange::Connected);
 }
 
-/// A standby that found no coordinator has submitted this one.
+/// Adds the standby that another standby submitted when it found no coordinator.
 fn found_standby(fleets: &mut Fleets, id: &PilotId) {
     if !fleets.pilots.has_ended(id) && fleets.pilots.get(id).is_none() {
         fleets.pilots.expect(id, fleets.now, fleets.now);

@@ -8,7 +8,8 @@ use crate::machine::tasks::{Change, Hold, HoldKind, Moved, Task};
 use scavenge_common::ids::TaskId;
 use scavenge_common::protocol::worker::{Folders, ToWorker};
 
-/// `None` if the change means nothing to the task as it is.
+/// Changes a task, and does what follows. Returns `None` if the change means nothing in the task's
+/// present state.
 pub fn change(parts: &mut Parts, out: &mut Outbox, id: TaskId, change: Change) -> Option<Moved> {
     let moved = parts.tasks.change(id, change, out)?;
     moved.released.iter().for_each(|hold| parts.roster.release(hold.worker, hold.attempt_of(id)));
@@ -50,7 +51,7 @@ pub(super) fn add_chore(parts: &mut Parts, out: &mut Outbox, chore: Chore) {
 
 pub(super) fn lane_of(parts: &Parts, chore: &Chore) -> Lane {
     match chore {
-        // The next submission waits for this, which must therefore wait for nothing.
+        // The next submission waits for this chore, which must therefore wait for nothing.
         Chore::Remove { files: Files::Frozen, .. } => Lane::Other,
         Chore::Publish { batch, .. } | Chore::Clear { batch, .. } | Chore::Remove { batch, .. } => {
             Lane::Batch(batch.clone())

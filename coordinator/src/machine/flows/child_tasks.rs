@@ -46,7 +46,7 @@ pub fn adopt(
         parts.tasks.change_batch(id, BatchChange::Adopt, out);
     }
     let listed = Numbers::from_iter(&summary.numbers);
-    // A redo takes in the stale ones anyway.
+    // A redo starts the stale tasks over anyway.
     if pass.action != Action::Redo {
         let task = |number| parts.tasks.task(TaskId { batch: id, number });
         let is_stale = |number: &u32| task(*number).is_some_and(|task| task.is_stale);
@@ -58,17 +58,18 @@ pub fn adopt(
     }
     parts.lineage.add(parent, id, listed, out);
     relink(parts);
-    // Those that wait for its parent's batch have only now come to wait for this one.
+    // Batches that wait for the parent's batch have only now come to wait for this one.
     if is_new {
         outdate_waiters(parts, out, id);
     }
     Ok((summary, Vec::from_iter(asks_for_more.then_some(pass))))
 }
 
-/// The task has gone on, and cannot be told of a refusal. Its batch keeps it for the user.
+/// Takes a task's submission from the inbox. The task has gone on, and cannot be told of a refusal,
+/// so its batch keeps that for the user.
 pub(super) fn adopt_from_inbox(parts: &mut Parts, out: &mut Outbox, work: Submission) {
     let Some((parent, _)) = parent_of(&parts.tasks, &work) else { return };
-    // A letter may be read twice, so it only ever adds.
+    // A letter may be read twice, so it may only add tasks.
     let work = Submission { on_change: OnChange::Refuse, ..work };
     let Err(Problem { cause, hint, .. }) = adopt(parts, out, work) else { return };
     let cause = format!("{} could not add its tasks: {cause}", parts.tasks.label(parent));
@@ -80,7 +81,7 @@ pub(super) fn adopt_from_inbox(parts: &mut Parts, out: &mut Outbox, work: Submis
     );
 }
 
-/// With its class. `None` if it is no longer wanted.
+/// The task that made the submission, with its class. `None` if it was cancelled or removed.
 fn parent_of<'a>(tasks: &'a Tasks, work: &Submission) -> Option<(TaskId, Class<'a>)> {
     let (name, number) = work.parent.as_ref()?;
     let batch = tasks.named(name)?;
@@ -88,7 +89,8 @@ fn parent_of<'a>(tasks: &'a Tasks, work: &Submission) -> Option<(TaskId, Class<'
     is_wanted.then_some((batch.id_of(*number), batch.class_of(*number)?))
 }
 
-/// A command that comes from inside a container, with the variables of that inside, runs there.
+/// A command that is submitted from inside a container has that container's variables, so it runs
+/// in the container too.
 fn inherit_container(spec: &mut BatchSpec, elder: &BatchSpec) {
     if elder.recipe.container.is_some() && spec.recipe.container.is_none() {
         spec.recipe.container = elder.recipe.container.clone();

@@ -10,16 +10,17 @@ use crate::machine::tasks::{BatchChange, Change, State};
 use scavenge_common::ids::{TaskId, WorkerId};
 use scavenge_common::text::harmless;
 
-/// In a batch that has worked, this many pilots in a row show that it is not their nodes.
+/// In a batch that has worked, this many unfit pilots in a row show that their nodes are not to
+/// blame.
 const UNFIT_THAT_PAUSE: u32 = 3;
 
-/// For a failure that has just been counted against the task.
+/// Charges the seat's hardware with a failure that has just been counted against the task.
 pub fn charge(parts: &mut Parts, out: &mut Outbox, id: TaskId, seat: PastSeat) {
     change(parts, out, id, Change::NoteFailedSeat(seat.clone()));
     let hosts_pilots = is_pilot(parts, seat.worker);
     parts.health.charge(id, &seat, hosts_pilots, parts.now, out);
     // Tasks that spent all their retries on suspect hardware get one attempt elsewhere. A gang that
-    // needs every GPU has no elsewhere, and would be tried for ever.
+    // needs every GPU has nowhere else to go, and would be tried for ever.
     for hardware in seat.hardware() {
         for confirm_ownership in parts.health.failed_tasks_on(&hardware, parts.roster.available()) {
             if let Some((class, task)) =

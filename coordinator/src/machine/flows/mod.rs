@@ -1,5 +1,5 @@
-//! What follows from each event, a story to a file. Flows keep no state: they carry what one part
-//! answers to the next.
+//! What follows from each event, with one subject to a file. Flows keep no state: they carry what
+//! one part answers to the next.
 
 pub mod apply;
 pub mod assign;

@@ -8,8 +8,8 @@ use crate::machine::tasks::{Batch, Task};
 use scavenge_common::ids::{BatchId, TaskId};
 use scavenge_common::input::InputList;
 
-/// Holds back those of the batch's tasks, from this number on, whose task before is not done, and
-/// lets the others go.
+/// Holds back the batch's tasks, from number `first` on, whose task in the step before is not done,
+/// and lets the others go.
 pub fn hold_from(parts: &mut Parts, batch: BatchId, first: u32) {
     let last = parts.tasks.batch(batch).map_or(0, Batch::last_number);
     (first..=last).for_each(|number| hold_if_early(parts, TaskId { batch, number }));
@@ -22,7 +22,7 @@ fn hold_if_early(parts: &mut Parts, id: TaskId) {
     parts.tasks.hold(id, is_early);
 }
 
-/// For a task that has become done, or is done no longer.
+/// Holds back or lets go the successors of a task that has become done, or is done no longer.
 pub fn pass_on(parts: &mut Parts, id: TaskId) {
     for batch in parts.after.next_steps(id.batch) {
         let numbers = successors(parts, id.batch, [id.number], batch);
@@ -30,7 +30,7 @@ pub fn pass_on(parts: &mut Parts, id: TaskId) {
     }
 }
 
-/// The tasks of the next `step` that have the inputs of these.
+/// The tasks of the next `step` that have the same inputs as these tasks of `batch`.
 pub fn successors(
     parts: &Parts,
     batch: BatchId,
@@ -41,7 +41,8 @@ pub fn successors(
     both.map(|(batch, step)| step.inputs.alike(&batch.inputs, numbers)).unwrap_or_default()
 }
 
-/// Gives the batch's `new` inputs to the later steps that take them. Returns those that have grown.
+/// Gives the batch's `new` inputs to the later steps that take them. Returns the steps that have
+/// grown.
 pub fn hand_down(
     parts: &mut Parts,
     out: &mut Outbox,

@@ -59,7 +59,8 @@ pub(super) fn goodbye(parts: &mut Parts, out: &mut Outbox, id: WorkerId) {
 pub(super) fn dismiss(parts: &mut Parts, out: &mut Outbox, id: WorkerId) {
     let Some(worker) = parts.roster.get(id) else { return };
     let Some(why) = worker.gone else { return };
-    // A worker says goodbye only when its reports are safe, so these never reached it.
+    // A worker says goodbye only when its reports are safe, so after a goodbye any attempts that
+    // are left never reached it.
     let verdict =
         if parts.roster.has_departed(id) { Verdict::Unstarted } else { Verdict::Evicted(why) };
     for attempt in worker.attempts.clone() {

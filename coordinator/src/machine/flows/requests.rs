@@ -58,7 +58,7 @@ fn advance(parts: &mut Parts, out: &mut Outbox, ticket: Option<Ticket>, mut swee
     parts.requests.answer(ticket, request, answer, out);
 }
 
-/// Does all but the changes to tasks, and returns those.
+/// Carries out a request but for its changes to tasks, which it returns as passes.
 fn grant(
     parts: &mut Parts,
     out: &mut Outbox,

@@ -15,7 +15,7 @@ use scavenge_common::seats::Learned;
 use scavenge_common::text::harmless;
 use scavenge_common::verdict::{Eviction, Failure, MemoryShortage, Verdict};
 
-/// Late and repeated reports are ordinary input.
+/// Acts on an attempt's report. Late and repeated reports are ordinary input.
 pub fn settle(parts: &mut Parts, out: &mut Outbox, from: WorkerId, report: Report) {
     let AttemptId { task: id, number, rank } = report.attempt;
     let own_folders = Some(Folders::only(report.folder));
@@ -56,7 +56,7 @@ pub fn lose(parts: &mut Parts, out: &mut Outbox, from: WorkerId, id: AttemptId, 
     }
 }
 
-/// `None` unless the attempt has a seat.
+/// Makes up a report for an attempt that will send none. `None` unless the attempt has a seat.
 fn in_place_of_a_report(parts: &Parts, id: AttemptId, verdict: Verdict) -> Option<Report> {
     let task = parts.tasks.task(id.task)?;
     let hold = task.hold_of(id)?;
@@ -69,7 +69,7 @@ fn in_place_of_a_report(parts: &Parts, id: AttemptId, verdict: Verdict) -> Optio
         seat: hold.seat()?,
         verdict,
         exit_code: None,
-        // Its worker's silence was no part of it.
+        // The time for which the worker was silent is no part of the attempt.
         took: parts.account.billed_until(hold.worker).unwrap_or(parts.now).since(hold.since),
         log_tail: String::new(),
         summary: OutputSummary { saved_nothing, ..OutputSummary::default() },
@@ -79,7 +79,7 @@ fn in_place_of_a_report(parts: &Parts, id: AttemptId, verdict: Verdict) -> Optio
     })
 }
 
-/// For a member of a gang, or an attempt that has not succeeded.
+/// Ends a member of a gang, or an attempt that has not succeeded.
 fn end(parts: &mut Parts, out: &mut Outbox, from: WorkerId, report: Report, is_gone: bool) {
     let (id, in_gang) = (report.attempt.task, report.in_gang);
     let end = MemberEnd { seat: write_history(parts, out, from, &report), report, is_gone };
@@ -171,7 +171,8 @@ fn conclude(parts: &mut Parts, out: &mut Outbox, MemberEnd { report, seat, is_go
     }
 }
 
-/// Spares the tasks that have `stated` the same memory what has happened to this one.
+/// Passes what this task has shown of its memory to the tasks that have `stated` the same, so that
+/// they do not run out too.
 fn share_learned_memory(
     parts: &mut Parts,
     out: &mut Outbox,
@@ -188,7 +189,7 @@ fn share_learned_memory(
     parts.tasks.change_batch(id.batch, change, out);
 }
 
-/// Returns where the attempt ran, if its worker is still known.
+/// Stores the attempt's history and bills it. Returns where it ran, if its worker is still known.
 fn write_history(
     parts: &mut Parts,
     out: &mut Outbox,

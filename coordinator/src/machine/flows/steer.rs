@@ -34,7 +34,8 @@ pub fn remove(parts: &mut Parts, out: &mut Outbox, name: &Name) -> Result<u64, P
     Ok(count.into())
 }
 
-/// Removing a batch that is over does not undo it for those that waited.
+/// Stops batches from waiting for one that has ended and is being removed, so that its removal does
+/// not hold them up.
 fn excuse_waiters(parts: &mut Parts, out: &mut Outbox, name: &Name) {
     let Some(batch) = parts.tasks.named(name).filter(|it| has_ended(&parts.tasks, it)) else {
         return;
@@ -47,7 +48,8 @@ fn excuse_waiters(parts: &mut Parts, out: &mut Outbox, name: &Name) {
     }
 }
 
-/// Once batches, those that they wait for or their families have changed.
+/// Works out again which batches wait for which. Call this once batches, their links or their
+/// families have changed.
 pub(super) fn relink(parts: &mut Parts) {
     let (tasks, mut named, mut steps) = (&parts.tasks, BTreeMap::new(), BTreeMap::new());
     for batch in tasks.batches() {

@@ -1,4 +1,4 @@
-//! Adding work, and knowing the same work again.
+//! Adding work, and recognising work that is submitted again.
 
 use super::pipeline;
 use super::steer::relink;
@@ -18,7 +18,8 @@ use scavenge_common::protocol::worker::ToWorker;
 use scavenge_common::spec::{Home, LiveOptions};
 use std::collections::BTreeMap;
 
-/// A submission by the user. Returns what is left to do to the tasks that were there.
+/// Takes a submission by the user. Returns its summary, and the passes that are left to make over
+/// existing tasks.
 pub fn submit(
     parts: &mut Parts,
     out: &mut Outbox,
@@ -61,7 +62,8 @@ pub fn submit(
     Ok((summary, passes))
 }
 
-/// All or nothing: every check comes before the first change. The pass runs known inputs again.
+/// Adds a submission wholly or not at all: every check comes before the first change. The returned
+/// pass runs known inputs again.
 pub(super) fn add(
     parts: &mut Parts,
     out: &mut Outbox,
@@ -95,7 +97,7 @@ pub(super) fn add(
     } else if link.is_some() {
         pipeline::hold_from(parts, id, admission.known + 1);
     }
-    // It was removed, and its later steps have results from before.
+    // If a new batch has later steps, it replaces a removed one, and they have results from before.
     if old_link.is_none() {
         parts.after.next_steps(id).into_iter().for_each(|step| outdate(parts, out, step, id));
     }
@@ -106,7 +108,7 @@ pub(super) fn add(
     Ok((summary, admission.pass(id)))
 }
 
-/// The step before may have grown since the command looked at it.
+/// Takes the inputs of the step before afresh, as it may have grown since the command looked at it.
 fn take_inputs_of_previous(parts: &Parts, work: &mut Submission) {
     let link = work.spec.links.after_each.as_ref().filter(|link| link.gives_inputs);
     if let Some(before) = link.and_then(|link| parts.tasks.named(&link.batch)) {
@@ -114,7 +116,8 @@ fn take_inputs_of_previous(parts: &Parts, work: &mut Submission) {
     }
 }
 
-/// New inputs are numbered in the order in which they first come, from `known` on.
+/// Keeps the first occurrence of each new input. New inputs are numbered after `known`, in the
+/// order in which they first come.
 fn first_of_each_new(inputs: InputList, numbers: Vec<u32>, known: u32) -> InputList {
     let mut last = known;
     inputs.filtered(numbers.into_iter().map(|number| {
@@ -124,8 +127,8 @@ fn first_of_each_new(inputs: InputList, numbers: Vec<u32>, known: u32) -> InputL
     }))
 }
 
-/// Running the same work again takes in what it has added: failed tasks are requeued, and batches
-/// that ran where it did move with it.
+/// Extends a repeated submission to the tasks that its tasks have added: failed ones are requeued,
+/// and child batches that ran where the batch did move with it.
 fn resume_family(
     parts: &mut Parts,
     out: &mut Outbox,
@@ -144,7 +147,7 @@ fn resume_family(
         );
         family.insert(child_batch, Numbers::new());
     }
-    // Tasks that start over add their own again.
+    // Tasks that start over add their children again.
     if on_change != OnChange::Redo {
         let listed = TaskSet::from([(id, Numbers::from_iter(&summary.numbers))]);
         for (batch, numbers) in parts.lineage.descendants(&listed) {
@@ -166,7 +169,7 @@ fn live_options_of_attempts(parts: &Parts) -> BTreeMap<(WorkerId, AttemptId), Li
     held.filter_map(|key| Some((key, parts.tasks.class_of(key.1.task)?.options.live()))).collect()
 }
 
-/// Holds running attempts to their new options.
+/// Sends running attempts their new options, where those have changed.
 fn amend_attempts(
     parts: &mut Parts,
     out: &mut Outbox,

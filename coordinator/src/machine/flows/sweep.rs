@@ -42,7 +42,7 @@ pub fn advance(parts: &mut Parts, out: &mut Outbox, sweep: &mut Sweep) {
     }
 }
 
-/// Takes tasks out of `numbers` until the `most` have changed.
+/// Applies the action to tasks, and takes them out of `numbers`, until `most` of them have changed.
 pub fn apply(
     parts: &mut Parts,
     out: &mut Outbox,
@@ -105,21 +105,23 @@ pub fn apply(
     swept
 }
 
-/// For a batch whose failures get another try. What ran `--after-any` it, or a later step, lacks those.
+/// Outdates the batches that ran `--after-any` this batch or a later step of it. Its failed tasks
+/// get another try, and those batches lack their results.
 fn outdate_summaries(parts: &mut Parts, out: &mut Outbox, id: BatchId) {
     let summaries = parts.after.waiters_of(id).filter(|(_, until)| *until == Until::Ended);
     Vec::from_iter(summaries).into_iter().for_each(|(waiter, _)| outdate(parts, out, waiter, id));
     parts.after.next_steps(id).into_iter().for_each(|step| outdate_summaries(parts, out, step));
 }
 
-/// For a batch that is about to have other results.
+/// Outdates the batches that wait for this one, which is about to have other results.
 pub fn outdate_waiters(parts: &mut Parts, out: &mut Outbox, id: BatchId) {
     for (waiter, _) in parts.after.waiters_of(id).collect::<Vec<_>>() {
         outdate(parts, out, waiter, id);
     }
 }
 
-/// What the `waiter` has started so far has not seen the coming results of `awaited`.
+/// Notes that the tasks which `waiter` has started so far have not seen the coming results of
+/// `awaited`.
 pub fn outdate(parts: &mut Parts, out: &mut Outbox, waiter: BatchId, awaited: BatchId) {
     if parts.tasks.batch(waiter).is_some_and(|it| it.counts.done + it.counts.running > 0)
         && let Some(name) = parts.tasks.batch(awaited).map(|batch| batch.name().clone())

@@ -109,7 +109,7 @@ fn reconcile(
         }
     }
     for attempt in unreceived {
-        // It may have been sent, and dropped for want of the spec.
+        // The assignment may have been sent, and dropped for want of the spec.
         parts.roster.forget_spec(id, attempt.task.batch);
         if let Some(hold) = parts.tasks.task(attempt.task).and_then(|task| task.hold_of(attempt)) {
             assign::send(parts, out, attempt.task, hold);

@@ -15,23 +15,24 @@ pub struct BatchRecord {
     pub spec: Arc<BatchSpec>,
     pub revision: u32,
     pub submitted: Timestamp,
-    /// Failures that the user has seen and asked to go on from.
+    /// How many failed tasks the user has seen and asked to go on from.
     pub forgiven: u64,
-    /// Tasks done by an earlier command, which say nothing of this one.
+    /// How many tasks were done with an earlier recipe, and so say nothing of the present one.
     pub done_before: u64,
-    /// Every snapshot that its recipes have used.
+    /// Every snapshot that the batch's recipes have used.
     #[serde(default)]
     pub snapshots: Vec<String>,
-    /// A task made it, so it runs where that task does.
+    /// A task made this batch, so it runs where that task does.
     #[serde(default)]
     pub is_adopted: bool,
-    /// The user has changed or redone its parent, whose next submission may then change it too.
+    /// The user has changed or redone the batch's parent, whose next submission may then change the
+    /// batch too.
     #[serde(default)]
     pub may_change: bool,
-    /// Why tasks that one of its own asked for through the inbox were not added.
+    /// Why a submission that one of the batch's tasks made through the inbox was refused.
     #[serde(default)]
     pub refusal: Option<Problem>,
-    /// Why its container starts nowhere.
+    /// Why the batch's container starts on no worker.
     #[serde(rename = "breakdown", default)]
     pub container_failure: Option<String>,
     /// A task that has lost work since the batch was last asked for, and one of the largest losses.
@@ -42,7 +43,7 @@ pub struct BatchRecord {
     /// The user wants the results of tasks that their redone parents did not add again.
     #[serde(default)]
     pub keeps_stale: bool,
-    /// The tasks that have other limits than the spec's. None is in two.
+    /// The groups of tasks whose options differ from the spec's. No task is in two groups.
     #[serde(default)]
     pub groups: Vec<Group>,
     #[serde(rename = "lessons", default)]
@@ -50,7 +51,7 @@ pub struct BatchRecord {
     /// Tasks that were done suspiciously soon after an eviction, and that the user has accepted.
     #[serde(default)]
     pub trusted: Vec<u32>,
-    /// What its `--notify` command was last told of.
+    /// What the batch's `--notify` command was last told of.
     #[serde(default)]
     pub notified: Option<NotifyReason>,
 }
@@ -62,31 +63,31 @@ pub struct Group {
     pub numbers: Vec<RangeInclusive<u32>>,
 }
 
-/// What tasks that ran out of memory have shown of all those that state the same need.
+/// What tasks that ran out of memory have shown of all tasks that state the same need.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct LearnedMemory {
     pub stated: Option<u32>,
     pub learned: Learned,
-    /// How often one of them did not fit alone.
+    /// How often one of these tasks did not fit even with a worker to itself.
     pub misfits: u32,
 }
 
-/// Each holds what tells it from the last one of its kind.
+/// Why a `--notify` command is run. The counts tell each notice from the last one of its kind.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum NotifyReason {
     Ended { tasks: u64, attempts: u64 },
     NeedsAPerson { done: u64 },
 }
 
-/// A batch begins an era whenever its tasks would give other results, though its recipe is the same.
-/// Each task knows in which its latest attempt started.
+/// A batch begins an era whenever its tasks would give other results, though its recipe is the
+/// same. Each task records the era in which its latest attempt started.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Eras {
     pub current: u32,
     /// The earlier goals in order, each with the last era that had it.
     pub goals: Vec<(u32, Goal)>,
-    /// The last era before a batch that it waits for changed, and that batch.
+    /// The last era before an awaited batch changed, and the name of that batch.
     pub old_inputs: Option<(u32, Name)>,
 }
 

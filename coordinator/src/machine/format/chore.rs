@@ -16,7 +16,7 @@ pub enum Chore {
         task: TaskId,
         batch: Name,
         folder: u32,
-        /// The name under which its checkpoint folder goes with it.
+        /// The name under which the checkpoint folder is published with the output.
         #[serde(default)]
         kept_checkpoint: Option<String>,
     },
@@ -50,7 +50,7 @@ pub struct Notice {
 /// Which of a removed batch's files a chore deletes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub enum Files {
-    /// In pools before format 3.
+    /// All of the batch's files. Only pools before format 3 store this.
     #[default]
     All,
     /// Staged files and snapshots.

@@ -6,7 +6,7 @@ use scavenge_common::time::Timestamp;
 use serde::{Deserialize, Serialize};
 use std::fmt;
 
-/// A seat that an attempt had, in names that outlast its worker.
+/// A seat that an attempt had, by node and device names, which outlast its worker.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct PastSeat {
     pub worker: WorkerId,
@@ -46,7 +46,7 @@ impl PastSeat {
         Self { worker, node: info.node.clone(), devices }
     }
 
-    /// Each of its devices, then its node.
+    /// The hardware under this seat: each of its devices, then its node.
     pub fn hardware(&self) -> impl Iterator<Item = Hardware> {
         let devices = self.devices.iter().cloned().map(Some).chain([None]);
         devices.map(|device| Hardware { node: self.node.clone(), device })
@@ -54,7 +54,8 @@ impl PastSeat {
 }
 
 impl Hardware {
-    /// Whether this is that node (for `None`) or that device of it, or the node that holds it.
+    /// Whether this hardware includes `device` of `node`, or is that whole node if `device` is
+    /// `None`.
     pub fn holds(&self, node: &str, device: Option<&String>) -> bool {
         self.node == node && (self.device.is_none() || self.device.as_ref() == device)
     }

@@ -29,9 +29,9 @@ pub struct History {
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Loss {
     pub took: Duration,
-    /// How its batch's tasks are told to save, if they are.
+    /// How the task is told to save, if it is.
     pub warning: Option<WarningMethod>,
-    /// Its worker vanished, so no warning came.
+    /// The worker vanished, so no warning came.
     pub is_silent: bool,
 }
 

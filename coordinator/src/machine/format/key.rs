@@ -3,7 +3,8 @@ use super::health::Hardware;
 use scavenge_common::ids::{AttemptId, BatchId, Name, TaskId, WorkerId};
 use std::ops::Range;
 
-/// Ordered so that a record comes after those that it refers to.
+/// A record's key in the store. Keys are ordered so that a record comes after those that it refers
+/// to.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct RecordKey(pub Vec<u8>);
 
@@ -19,7 +20,7 @@ pub(super) enum Table {
     Suspicion,
     Result = 100,
     History,
-    /// From here on they are held in memory again.
+    /// The tables from here on are held in memory, like those before `Result`.
     Answer,
     Sweep,
     Lineage = 110,
@@ -40,13 +41,13 @@ impl RecordKey {
         Self::new(table, &[(number >> 32) as u32, number as u32])
     }
 
-    /// Each part is closed with a NUL, so that no key starts with another.
+    /// A key made of names. Each is closed with a NUL, so that no key starts with another.
     fn named(table: Table, parts: &[&str]) -> Self {
         let bytes = parts.iter().flat_map(|part| part.bytes().chain([0]));
         Self([table as u8].into_iter().chain(bytes).collect())
     }
 
-    /// No record's key is lower.
+    /// The lowest key that any record has.
     pub fn first() -> Self {
         Self::new(Table::LastBatch, &[])
     }
@@ -55,19 +56,19 @@ impl RecordKey {
         Self::new(Table::Worker, &[])
     }
 
-    /// Those of the inputs of this task, and of the later ones of its batch.
+    /// The keys of the inputs of this task, and of the later tasks of its batch.
     pub fn inputs_from(first: TaskId) -> Range<Self> {
         Self::of_task(Table::Inputs, first)..Self::new(Table::Inputs, &[first.batch.0, u32::MAX])
     }
 
-    /// Itself, and for a batch the keys of all that goes with it.
+    /// This key and, if it is a batch's, the key prefixes of all that batch's other records.
     pub fn with_dependents(&self) -> Vec<Self> {
         let id = self.0.last_chunk().map(|id| BatchId(u32::from_be_bytes(*id)));
         let remains = id.filter(|id| Self::batch(*id) == *self).map(Self::remains_of);
         [self.clone()].into_iter().chain(remains.into_iter().flatten()).collect()
     }
 
-    /// The records that are read when asked for, and never held in memory.
+    /// The keys of the records that are read when asked for, and never held in memory.
     pub fn on_demand() -> Range<Self> {
         Self::new(Table::Result, &[])..Self::new(Table::Answer, &[])
     }
@@ -76,13 +77,13 @@ impl RecordKey {
         Self::of_task(Table::Result, task)
     }
 
-    /// Of all of the task's attempts.
+    /// The key prefix of the histories of all of the task's attempts.
     pub fn history(task: TaskId) -> Self {
         Self::of_task(Table::History, task)
     }
 
     pub(super) fn attempt(id: AttemptId) -> Self {
-        // A rank sorts after the numbers of the first member's chunks.
+        // The high bit sorts a rank after the chunk numbers of the first member's record.
         let numbers = [id.task.batch.0, id.task.number, id.number, id.rank | 1 << 31];
         Self::new(Table::History, &numbers[..if id.rank == 0 { 3 } else { 4 }])
     }
@@ -115,8 +116,8 @@ impl RecordKey {
         Self::new(Table::Batch, &[id.0])
     }
 
-    /// What a removed batch leaves, in the order in which to delete it. Inputs without their batch
-    /// tell a restart that this is unfinished.
+    /// The key prefixes of what a removed batch leaves, in the order in which to delete it. Inputs
+    /// go last, as inputs without their batch tell a restart that the deletion is unfinished.
     pub fn remains_of(batch: BatchId) -> [Self; 5] {
         [Table::Task, Table::Lineage, Table::Result, Table::History, Table::Inputs]
             .map(|table| Self::new(table, &[batch.0]))

@@ -3,7 +3,7 @@ use scavenge_common::ids::{JobId, Name};
 use scavenge_common::time::Timestamp;
 use serde::{Deserialize, Serialize};
 
-/// In seconds of one GPU.
+/// The pool's GPU time, in GPU-seconds.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct AccountRecord {
@@ -11,7 +11,7 @@ pub struct AccountRecord {
     pub useful: f64,
     pub lost: f64,
     pub failed: f64,
-    /// When it was stored. Workers that a restart finds have held their GPUs since.
+    /// When this record was stored. Workers that a restart finds have held their GPUs since.
     pub as_of: Timestamp,
 }
 
@@ -20,12 +20,13 @@ pub struct FleetRecord {
     pub name: Name,
     pub spec: FleetSpec,
     pub size: u32,
-    /// The most that its pilots have really offered.
+    /// The shape that the fleet's pilots have really offered: the most GPUs, CPUs and time, and the
+    /// least memory.
     pub seen: Option<PilotShape>,
-    /// The pilots that it had when its options last changed.
+    /// The pilots that the fleet had when its options last changed.
     #[serde(default)]
     pub outdated: Vec<JobId>,
-    /// Those that no listing has shown yet, with when each went in.
+    /// The pilots that no listing has shown yet, with when each was submitted.
     #[serde(default)]
     pub unlisted: Vec<(JobId, Timestamp)>,
     #[serde(default)]

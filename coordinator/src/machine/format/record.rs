@@ -29,7 +29,7 @@ pub enum Record {
     /// The task's `result.json`.
     Result(TaskId, String),
     History(AttemptId, History),
-    /// To one of the latest requests, which are numbered in order.
+    /// The answer to one of the latest requests, with a serial number that gives their order.
     Answer(u64, RequestId, Answer),
     Sweep(Sweep),
 }
@@ -37,12 +37,12 @@ pub enum Record {
 #[derive(Clone, Debug)]
 pub enum Write {
     Put(Box<Record>),
-    /// Every record whose key starts with this one.
+    /// Deletes every record whose key starts with this one.
     Delete(RecordKey),
 }
 
 impl Record {
-    /// Whether it says what the user has asked for, which no file in the pool shows.
+    /// Whether the record says what the user has asked for, which no file in the pool shows.
     pub fn is_irreplaceable(&self) -> bool {
         matches!(
             self,

@@ -8,7 +8,7 @@ use std::ops::RangeInclusive;
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Sweep {
     pub request: Option<RequestId>,
-    /// As it would be if no task were changed.
+    /// The request's answer, as it would be if no task were changed.
     pub answer: Answer,
     pub passes: VecDeque<Pass>,
     pub changed: u64,
@@ -27,9 +27,9 @@ pub struct Pass {
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Action {
-    /// Those that have failed or were cancelled, which keep their checkpoints.
+    /// Tasks that have failed or were cancelled wait again, and keep their checkpoints.
     Requeue,
-    /// Every one starts again from nothing.
+    /// Every task starts again from nothing.
     Redo,
     Cancel,
 }

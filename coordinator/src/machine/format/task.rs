@@ -9,7 +9,7 @@ use scavenge_common::time::Timestamp;
 use serde::{Deserialize, Serialize};
 use std::time::Duration;
 
-/// A task as it is on disk. The type that it is read into says what each field means.
+/// A task as it is on disk. `tasks::Task`, which it is read into, says what each field means.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct StoredTask {
@@ -76,27 +76,27 @@ pub enum StoredState {
 /// A waiting task's place in line.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Turn {
-    /// Ahead of fresh tasks.
+    /// The task goes ahead of fresh tasks.
     First,
     Fresh,
-    /// Behind all that was waiting at this time.
+    /// The task goes behind all that were waiting at this time.
     Back(Timestamp),
-    /// First, once this time has come.
+    /// The task waits until this time, and then goes first.
     After(Timestamp),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct StoredRun {
     pub worker: WorkerId,
-    /// Empty for a spare.
+    /// The attempt's seat, which is empty for a spare.
     pub seat: Seat,
     pub since: Timestamp,
-    /// All of its members, the one above included.
+    /// All members of a gang, including the one that `worker` and `seat` describe.
     #[serde(default)]
     pub gang: Option<Box<Gang>>,
     #[serde(default)]
     pub is_spare: bool,
-    /// All of the attempts of a race, the one above included.
+    /// All attempts of a race, including the one that `worker` and `seat` describe.
     #[serde(default, skip_serializing_if = "is_default")]
     pub racers: Vec<Racer>,
 }
@@ -115,7 +115,7 @@ pub struct WorkerSeat(pub WorkerId, pub Seat);
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Gang {
-    /// By rank.
+    /// The members, in order of rank.
     pub members: Vec<Member>,
     pub is_halted: bool,
 }
@@ -124,7 +124,7 @@ pub struct Gang {
 pub struct Member {
     #[serde(rename = "berth")]
     pub seat: WorkerSeat,
-    /// What it said when it was ready.
+    /// The rendezvous that the member reported when it was ready.
     #[serde(rename = "meeting")]
     pub rendezvous: Option<Rendezvous>,
     pub end: Option<MemberEnd>,
@@ -135,7 +135,7 @@ pub struct MemberEnd {
     pub report: Report,
     #[serde(rename = "site")]
     pub seat: Option<PastSeat>,
-    /// Its processes are known to be gone.
+    /// The member's processes are known to be gone.
     #[serde(rename = "is_reported")]
     pub is_gone: bool,
 }
@@ -148,24 +148,27 @@ pub struct Trouble {
     pub spent: u32,
     pub error: Option<String>,
     pub failed_at: Vec<PastSeat>,
-    /// Workers in a row that vanished under it without explanation.
+    /// How many workers in a row vanished under the task without explanation.
     pub losses: u32,
-    /// A time limit cut it off, so it needs at least this long.
+    /// The least time that the task needs, known because a time limit cut it off.
     pub needs_time: Option<Duration>,
-    /// The checkpoint that it last came back with, and how often in a row that was unchanged.
+    /// The checkpoint that the task last came back with. `unchanged` counts how often in a row that
+    /// stayed the same.
     pub checkpoint: Option<u64>,
     pub unchanged: u32,
-    /// How often in a row it has filled the disk.
+    /// How often in a row the task has filled the disk.
     #[serde(rename = "fillings")]
     pub disk_fills: u32,
-    /// Evictions in a row that undid all that it had done, and the GPU time that they cost.
+    /// Evictions in a row that undid all of the task's work. `wasted` is the GPU time that they
+    /// cost.
     #[serde(rename = "fruitless")]
     pub unsaved_evictions: u32,
     pub wasted: Duration,
-    /// How long it ran before the evictions that did not.
+    /// How long the task ran, in total, in evicted attempts that saved their work.
     #[serde(skip_serializing_if = "is_default")]
     pub saved: Duration,
-    /// These last as long as its folders, so asking for it again does not clear them.
+    /// Suspect files last as long as the task's folders, so asking for the task again does not
+    /// clear them.
     #[serde(rename = "doubts")]
     pub suspect_files: Vec<SuspectFile>,
     pub learned: Learned,
@@ -173,7 +176,8 @@ pub struct Trouble {
     pub job: Option<Box<JobHistory>>,
 }
 
-/// Each task is stored twice or more, and the names of its fields would be most of its record.
+/// Lets fields with default values be left out. Each task is stored twice or more, and the names of
+/// its fields would be most of its record.
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }

@@ -16,7 +16,8 @@ use std::time::Duration;
 
 const STREAK: usize = 3;
 const MOST_CHARGES: usize = 256;
-/// After this a suspect gets one more task, so that it never idles long for want of evidence.
+/// Suspect hardware gets one more task after this long, so that it never idles long for want of
+/// evidence.
 const REST: Duration = seconds(30);
 const QUARANTINE: Duration = seconds(3600);
 
@@ -25,7 +26,7 @@ pub struct Health {
     suspicions: BTreeMap<Hardware, Suspicion>,
 }
 
-/// Failures of a task that were those of bad hardware.
+/// Failures of a task that were the fault of bad hardware.
 #[derive(Debug, PartialEq)]
 pub struct Refund {
     pub task: TaskId,
@@ -64,7 +65,7 @@ impl Health {
         }
     }
 
-    /// The tasks that have failed on it, if it is suspect.
+    /// The tasks that have failed on the hardware, if it is suspect.
     pub fn failed_tasks_on<'a>(
         &self,
         hardware: &Hardware,
@@ -78,7 +79,8 @@ impl Health {
         }
     }
 
-    /// Whether it has a streak of failures, and `workers` have hardware with none to compare it with.
+    /// Whether the hardware has a streak of failures, and `workers` have other hardware with no
+    /// failures to compare it with.
     fn is_suspect<'a>(
         &self,
         hardware: &Hardware,
@@ -96,7 +98,8 @@ impl Health {
             })
     }
 
-    /// The task has failed for good. If that was not in one place only, its input is to blame.
+    /// Notes that the task has failed for good. If that was not in one place only, its input is to
+    /// blame.
     pub fn note_final_failure(&mut self, task: TaskId, seats: &[PastSeat], out: &mut Outbox) {
         self.drop_charges(|hardware, it| it == task && !failed_only_on(seats, hardware), out);
     }
@@ -164,7 +167,7 @@ impl Health {
         self.suspicions.iter().filter_map(|(hardware, it)| Some((hardware, it.quarantined_until?)))
     }
 
-    /// Where nothing may start now.
+    /// The hardware on which nothing may start now.
     pub fn barred<'a>(
         &self,
         workers: impl Iterator<Item = &'a WorkerInfo> + Clone,
@@ -198,7 +201,7 @@ impl Health {
         }
     }
 
-    /// Of one node, or of all. Returns how many quarantines that ends.
+    /// Lifts the suspicions of one node, or of all nodes. Returns how many quarantines that ends.
     pub fn lift(&mut self, node: Option<&str>, out: &mut Outbox) -> Result<u64, Problem> {
         let is_meant = |hardware: &Hardware| node.is_none_or(|node| node == hardware.node);
         let count = self.quarantines().filter(|(hardware, _)| is_meant(hardware)).count();
@@ -210,7 +213,7 @@ impl Health {
         Ok(count as u64)
     }
 
-    /// The batch's failures so far are no longer evidence.
+    /// Stops counting the batch's failures so far as evidence.
     pub fn forget_charges(&mut self, batch: BatchId, out: &mut Outbox) {
         self.drop_charges(|_, task| task.batch == batch, out);
     }
@@ -247,12 +250,12 @@ impl Health {
     }
 }
 
-/// `seats` are those in which a task has failed.
+/// Whether a task that has failed in these `seats` has failed only on this hardware.
 pub fn failed_only_on(seats: &[PastSeat], hardware: &Hardware) -> bool {
     !seats.is_empty() && seats.iter().all(|seat| hardware.covers(seat))
 }
 
-/// One device cannot convict its node.
+/// Whether the charges make a streak. Failures on one device alone do not count against its node.
 fn are_enough<'a>(charges: impl Iterator<Item = &'a Charge>, against: &Hardware) -> bool {
     let charges: Vec<_> = charges.collect();
     let is_spread = |it: &&Charge| it.devices.is_empty() || it.devices != charges[0].devices;

@@ -10,7 +10,7 @@ pub struct Unfit(BTreeMap<BatchId, Refusals>);
 #[derive(Default)]
 struct Refusals {
     workers: Vec<WorkerId>,
-    /// How many there have been since the batch's last success.
+    /// How many workers have failed to start the container since the batch's last success.
     in_a_row: u32,
 }
 
@@ -19,7 +19,7 @@ impl Unfit {
         self.0.get(&batch).is_some_and(|refusals| refusals.workers.contains(&worker))
     }
 
-    /// Returns how many that makes in a row.
+    /// Marks the worker as unfit for the batch. Returns how many workers that makes in a row.
     pub fn add(
         &mut self,
         batch: BatchId,

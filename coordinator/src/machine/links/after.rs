@@ -5,7 +5,7 @@ use scavenge_common::ids::{BatchId, Name};
 use scavenge_common::problem::Problem;
 use std::collections::{BTreeMap, BTreeSet};
 
-/// They form no circle.
+/// Which batches wait for which. The waits form no circle.
 #[derive(Default)]
 pub struct After {
     /// For each batch that waits as a whole, those that it waits for.
@@ -14,7 +14,7 @@ pub struct After {
     steps: BTreeMap<BatchId, BatchId>,
 }
 
-/// The greater asks for more.
+/// How far an awaited batch must get. The greater value asks for more.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Until {
     Ended,
@@ -33,7 +33,7 @@ impl After {
         if after.dependencies.is_empty() {
             return after;
         }
-        // Of two that would wait for each other, the later one does.
+        // Of two batches that would wait for each other, only the later one waits.
         let mut implied = BTreeSet::new();
         let mut imply =
             |waiter, other, until| implied.insert((other > waiter, waiter, other, until));
@@ -46,7 +46,7 @@ impl After {
                         .for_each(|child_batch| _ = imply(waiter, *child_batch, *until));
                 }
                 let fed = named.iter().filter(|(it, _)| after.is_fed_by(**it, &child_batches));
-                // Its own parent may be waiting for it.
+                // A batch does not wait for its own parent, which may be waiting for it.
                 if let (Some(until), false) =
                     (fed.map(|it| *it.1).max(), child_batches.contains(&waiter))
                 {
@@ -64,7 +64,7 @@ impl After {
         after
     }
 
-    /// Whether it is one of these batches, or a later step of one.
+    /// Whether `batch` is one of `these`, or a later step of one.
     pub fn is_fed_by(&self, batch: BatchId, these: &BTreeSet<BatchId>) -> bool {
         std::iter::successors(Some(batch), |it| self.steps.get(it).copied())
             .any(|it| these.contains(&it))
@@ -86,7 +86,7 @@ impl After {
     /// These batches and all that they wait for, directly or not, each after those that it awaits.
     pub fn in_order(&self, batches: impl IntoIterator<Item = BatchId>) -> Vec<BatchId> {
         let (mut order, mut seen) = (Vec::new(), BTreeSet::new());
-        // Each with whether those that it awaits have been seen to.
+        // Each batch comes with whether the batches that it awaits have been visited.
         let mut stack: Vec<_> = batches.into_iter().map(|id| (id, false)).collect();
         while let Some((id, is_ready)) = stack.pop() {
             if is_ready {

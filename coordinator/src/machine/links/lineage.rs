@@ -14,7 +14,7 @@ pub struct Lineage(BTreeMap<BatchId, Children>);
 #[derive(Default)]
 struct Children {
     children: BTreeMap<u32, ChildTasks>,
-    /// The batches that those are in.
+    /// The batches that the added tasks are in.
     child_batches: BTreeSet<BatchId>,
 }
 
@@ -35,10 +35,10 @@ impl Lineage {
         self.restore(parent, children);
     }
 
-    /// For a task that starts over, and will add its own again. Returns those that it had.
+    /// Forgets and returns the children of a task that starts over, and will add them again.
     pub fn disown(&mut self, parent: TaskId, out: &mut Outbox) -> ChildTasks {
         let Some(children) = self.take(parent) else { return ChildTasks::new() };
-        // Their batches are still its heirs, also after a restart.
+        // Their batches remain child batches, also after a restart.
         let none: ChildTasks = children.iter().map(|(batch, _)| (*batch, Vec::new())).collect();
         out.put(Record::Lineage(parent, none.clone()));
         self.restore(parent, none);
@@ -72,7 +72,7 @@ impl Lineage {
         found
     }
 
-    /// The batches whose tasks have added any.
+    /// The batches whose tasks have added tasks.
     pub fn parents(&self) -> impl Iterator<Item = BatchId> {
         self.0.keys().copied()
     }

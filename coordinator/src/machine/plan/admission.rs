@@ -14,9 +14,9 @@ use scavenge_common::spec::flags::Flags;
 use scavenge_common::text::counted;
 
 pub struct Admission {
-    /// Of each input, in their order.
+    /// The task number of each input, in the order of the inputs.
     pub numbers: Vec<u32>,
-    /// The same as a set.
+    /// The same numbers as a set.
     pub listed: Numbers,
     /// How many tasks the batch has had so far.
     pub known: u32,
@@ -58,7 +58,7 @@ impl Admission {
         Ok(Self { numbers, listed, known, has_new_recipe: changed.is_some(), target, redoes })
     }
 
-    /// What it asks of the tasks that the batch has had so far.
+    /// What the submission asks of the tasks that the batch has had so far.
     pub fn pass(&self, batch: BatchId) -> Pass {
         let mut again = Numbers::from_iter([1..=self.known]);
         // With another command, results of inputs that are not listed are as stale as the rest.
@@ -85,10 +85,11 @@ fn check_after(tasks: &Tasks, spec: &BatchSpec) -> Result<(), Problem> {
     Ok(())
 }
 
-/// For `--only-listed`, which cannot change what all of a batch's tasks have in common.
+/// Refuses an `--only-listed` submission that would change what all of a batch's tasks have in
+/// common.
 fn refuse_what_is_for_all(old: &Batch, new: &BatchSpec) -> Result<(), Problem> {
     let changes = Flags::of_batch(old.spec()).changes_to(&Flags::of_batch(new));
-    // One that is left out stays as it is.
+    // An option that is left out stays as it is.
     let given = changes.into_iter().filter(|change| change.starts_with("--"));
     let differences = [old.record.spec.recipe.differences(&new.recipe), given.collect()].concat();
     if differences.is_empty() {

@@ -33,7 +33,8 @@ pub(super) fn demand<'a>(parts: &'a Parts, fleet: &Fleet) -> Vec<(Class<'a>, f64
     demand
 }
 
-/// `seated` are its tasks that have a seat and want another. `allowance` is how many more tasks of its batch may start.
+/// How many pilots the class would fill. `seated` are its tasks that have a seat and want another.
+/// `allowance` is how many more tasks of its batch may start.
 fn pilots_for(
     search: &Search,
     class: Class,
@@ -78,8 +79,8 @@ pub fn expects_gang(parts: &Parts, id: WorkerId) -> bool {
     })
 }
 
-/// Whether a pilot that hosts the coordinator must stay: for a notice, or for tasks that cannot start
-/// now and will need pilots later, with no help from the user.
+/// Whether a pilot that hosts the coordinator must stay: for a notice, or for tasks that cannot
+/// start now and will need pilots later, with no help from the user.
 pub fn expects_work(parts: &Parts) -> bool {
     let backs_off = |class: Class| class.line.has_delayed() && !class.batch.is_paused();
     parts.space.is_full()
@@ -88,7 +89,8 @@ pub fn expects_work(parts: &Parts) -> bool {
         || parts.chores.is_notifying()
 }
 
-/// Whether the worker should stay though idle, as tasks wait that it could run on the GPUs it has yielded.
+/// Whether the worker should stay though idle, as tasks wait that it could run on the GPUs it has
+/// yielded.
 pub fn awaits_its_gpus(parts: &Parts, id: WorkerId) -> bool {
     let Some(worker) = parts.roster.get(id).filter(|it| !it.yielded.is_empty()) else {
         return false;
@@ -97,7 +99,7 @@ pub fn awaits_its_gpus(parts: &Parts, id: WorkerId) -> bool {
     let has_other_hosts = fleet.is_some_and(|Fleet { record, .. }| {
         scheduler::at(&record.spec.site).most_pilots(&record.spec) > Some(record.size)
     });
-    // Its place in the fleet is then of more use elsewhere.
+    // If the fleet has other hosts, this worker's place in it is of more use on one of those.
     !has_other_hosts
         && parts.tasks.classes().any(|class| {
             class.ready().next().is_some()

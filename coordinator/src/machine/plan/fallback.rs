@@ -19,7 +19,8 @@ pub(super) fn belongs_on(parts: &Parts, class: Class, task: &Task, fleet: &Fleet
     if fleet.is_a_fallback() {
         return is_stranded || is_held_up(parts, class.batch);
     }
-    // It would take each new pilot here, and so never be there for the fallback's.
+    // A stranded task keeps off the primary fleet. It would otherwise take each new pilot there,
+    // and never be waiting when the fallback's pilot starts.
     !(is_stranded
         && parts
             .fleets
@@ -38,7 +39,8 @@ fn will_serve(parts: &Parts, fallback: &Fleet, class: Class, task: &Task) -> boo
         && delays.all(|delay| delay.kind == DelayKind::Passing)
 }
 
-/// Whether only a few of its tasks are left, and none has finished for half of a task's time.
+/// Whether only a few of the batch's tasks are left, and none has finished for half of a task's
+/// time.
 fn is_held_up(parts: &Parts, batch: &Batch) -> bool {
     let (left, usual) = (batch.counts.unfinished(), batch.pace.duration_within(50));
     let blocker = usual.map_or(LEAST_HOLDUP, |usual| (usual / 2).max(LEAST_HOLDUP));

@@ -13,7 +13,7 @@ pub fn calls_for(class: Class, fleet: &Fleet) -> bool {
     !class.options.home.local && may_use_fleet(class, Some(fleet.primary()))
 }
 
-/// It calls for the fleet's pilots, and fits on them.
+/// Whether the fleet submits pilots for the class, and the class's tasks fit on them.
 pub fn is_served_by(class: Class, fleet: &Fleet) -> bool {
     calls_for(class, fleet) && seats_on(class, fleet) > 0
 }
@@ -28,7 +28,7 @@ pub fn may_run_on(fleets: &Fleets, class: Class, worker: &WorkerInfo) -> bool {
     may_use_fleet(class, fleet) && (class.options.home.local || !worker.local)
 }
 
-/// How many of its tasks run at once on a pilot that the fleet would submit for them.
+/// How many of the class's tasks run at once on a pilot that the fleet would submit for them.
 pub fn seats_on(class: Class, fleet: &Fleet) -> u32 {
     fleet.shape_for(class.options.resources.needs).capacity.seats_for(class.options.resources.needs)
 }
@@ -42,11 +42,11 @@ pub fn fits(class: Class, task: &Task, shape: PilotShape) -> bool {
 /// The time that a worker with this `lifetime` must have left for `task` to start on it.
 pub fn time_needed(class: Class, task: &Task, lifetime: Duration) -> Duration {
     if let Some(checkpoint) = class.options.saving.checkpoint {
-        // Any less, and it would be warned before it had done anything.
+        // With less time, the task would be warned before it had done anything.
         return checkpoint.lead(lifetime) * 3 / 2;
     }
     let estimate = class.usual_time();
-    // A job has all of its `--time`, or else nearly all of a pilot.
+    // A job script gets all of its `--time`, or else nearly all of a pilot's lifetime.
     let promised = class.promised_time().map(|it| it.min(lifetime * 9 / 10));
     promised.or(estimate).max(task.trouble().needs_time).unwrap_or_default()
 }

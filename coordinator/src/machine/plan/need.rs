@@ -11,7 +11,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-/// With less, a task that saves would spend much of its pilot on loading and saving.
+/// With less time, a task that saves would spend much of its pilot on loading and saving.
 const SHORTEST_FOR_CHECKPOINTS: Duration = seconds(600);
 const SHORT_TASK: Duration = seconds(60);
 
@@ -72,14 +72,15 @@ fn sizes(fleet: &Fleet, demand: &[(Class, f64)]) -> Vec<Option<u32>> {
     sizes
 }
 
-/// Enough for the smallest of these classes, and for all that need up to twice as much.
+/// The memory that is enough for the smallest of these classes, and for all that need up to twice
+/// as much.
 fn small_size(fleet: &Fleet, classes: &[Class]) -> Option<u32> {
     let sizes = classes.iter().map(|class| fleet.memory_for(class.options.resources.needs));
     let smallest = sizes.clone().min()??;
     sizes.flatten().filter(|size| size / 2 <= smallest).max()
 }
 
-/// Whether it gets on with no help from the user, though none of its tasks can start now.
+/// Whether the batch goes on with no help from the user, though none of its tasks can start now.
 fn goes_on(parts: &Parts, batch: &Batch) -> bool {
     let is_under_way = |it: &Batch| !it.is_paused() && (it.counts.running > 0 || it.has_delayed());
     match batch_wait(parts, batch) {
@@ -90,7 +91,8 @@ fn goes_on(parts: &Parts, batch: &Batch) -> bool {
     }
 }
 
-/// In whole minutes, with a margin for starting and for tasks that take longer than usual.
+/// The shortest pilot lifetime that is of use to the class, in whole minutes. It has a margin for
+/// starting and for tasks that take longer than usual.
 fn shortest_useful(class: Class) -> Option<Duration> {
     let options = class.options;
     let usual = class.usual_time();

@@ -8,8 +8,8 @@ use scavenge_common::protocol::worker::Report;
 use scavenge_common::seats::Learned;
 use scavenge_common::verdict::MemoryShortage;
 
-/// What would let it do better, or else what the user can do. Each relief asks for more than the
-/// last, so they come to an end.
+/// What would let the task do better, or else what the user can do. Each remedy asks for more than
+/// the last, so they come to an end.
 pub fn oom_remedy(
     parts: &Parts,
     class: Class,
@@ -61,7 +61,8 @@ pub fn oom_remedy(
     }
 }
 
-/// What each seat should hold, so that fewer run at once than those that did not fit.
+/// The memory that each seat should hold, so that fewer tasks run at once than when they did not
+/// fit.
 pub fn fairer_share(limit: u32, others: u32) -> u32 {
     let even = limit / others.saturating_add(1);
     even.saturating_add(even / 4 + 1).min(limit)

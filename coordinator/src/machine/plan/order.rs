@@ -13,13 +13,14 @@ use scavenge_common::seats::Needs;
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
-/// How many tasks with wishes of their own are passed over before a class waits as a whole.
+/// How many tasks that cannot start for reasons of their own are passed over before their class
+/// waits as a whole.
 const MOST_PASSED_OVER: usize = 1000;
 
 /// A batch is near its end when it has no more fresh tasks than this for each that runs.
 const LAST_WAVES: u64 = 3;
 
-/// The lowest goes first.
+/// The order in which tasks start. The lowest goes first.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct Urgency {
     priority: Reverse<i32>,
@@ -37,11 +38,12 @@ pub struct Start {
 pub struct PlacementRound {
     /// The batches whose tasks may start.
     batches: Vec<BatchId>,
-    /// The classes that may yet start a task, which is no more urgent than is said here.
+    /// The classes that may yet start a task, each with the greatest urgency that this task can
+    /// have.
     open: BTreeSet<(Urgency, ClassId)>,
-    /// Those that only lack free seats, by their first tasks.
+    /// The classes that only lack free seats, by the urgency of their first tasks.
     blocked: BTreeSet<(Urgency, ClassId)>,
-    /// Tasks with wishes of their own, which reservations leave no seats for.
+    /// Tasks that avoid the seats where they failed, and for which reservations leave no others.
     passed_over: BTreeSet<TaskId>,
     waits_for_time: bool,
 }
@@ -50,7 +52,7 @@ pub struct PlacementRound {
 #[derive(Default)]
 pub struct ReservedAhead {
     pub batches: Vec<BatchId>,
-    /// Those of them that have yet to be made.
+    /// The reservations of `batches` that have yet to be made.
     pub new: Vec<(BatchId, Needs, Vec<WorkerSeat>)>,
 }
 
@@ -136,7 +138,8 @@ impl PlacementRound {
         })
     }
 
-    /// Of the more urgent classes that need the same or are of one batch, only the first reserves.
+    /// The reservations that `start` must leave alone. Of the more urgent classes that need the
+    /// same or are of one batch, only the first reserves.
     pub fn ahead_of(&self, start: &Start, parts: &Parts) -> ReservedAhead {
         let (mut ahead, mut kinds) = (ReservedAhead::default(), BTreeSet::new());
         for (first, id) in self.blocked.iter().take_while(|(first, _)| *first < start.urgency) {
@@ -165,7 +168,8 @@ impl PlacementRound {
         ahead
     }
 
-    /// The same start beside the reservations of these batches. Without one, the round goes on.
+    /// The same start, in seats that the reservations of the batches `ahead` leave free. If there
+    /// are none, the round goes on without it.
     pub fn beside(&mut self, start: Start, ahead: &[BatchId], parts: &Parts) -> Option<Start> {
         if ahead.is_empty() {
             return Some(start);
@@ -228,9 +232,9 @@ pub fn reserved_ahead_of<'a>(parts: &'a Parts, class: Class, number: u32) -> Vec
     parts.seating.reservations().filter(is_ahead).map(|(_, reservation)| reservation).collect()
 }
 
-/// For an evicted task that has saved. Near the end of a long batch it lets the fresh tasks go first.
-/// The last to start are then the shortest, and the seats finish together. To do so earlier would
-/// only pile up checkpoints.
+/// The place in line of an evicted task that has saved. Near the end of a long batch it lets the
+/// fresh tasks go first. The last to start are then the shortest, and the seats finish together. To
+/// do so earlier would only pile up checkpoints.
 pub fn turn_after_a_save(class: Class) -> Turn {
     let (running, done) = (class.counts.running, class.counts.done);
     let is_near_the_end = done >= running && class.line.fresh() <= running * LAST_WAVES;

@@ -5,9 +5,10 @@ use crate::machine::tasks::{Batch, State, Tasks};
 /// The first task up a pipeline that is not itself held back.
 pub enum Blocker<'a> {
     Pending(&'a Batch, u32),
-    /// It has failed, or was cancelled.
+    /// The task has failed, or was cancelled.
     Ended(&'a Batch, u32),
-    /// It is in this batch, and has no task before it, as that batch was removed.
+    /// The task is in this batch, and has no task before it, as the step before was removed or
+    /// lacks its input.
     Orphan(&'a Batch),
 }
 
@@ -17,7 +18,7 @@ pub fn previous<'a>(tasks: &'a Tasks, batch: &Batch, number: u32) -> Option<(&'a
     Some((before, before.inputs.find(batch.inputs.get(number)?)?))
 }
 
-/// For a task that is held back.
+/// What a task that is held back waits for.
 pub fn blocker<'a>(tasks: &'a Tasks, mut batch: &'a Batch, mut number: u32) -> Blocker<'a> {
     loop {
         let Some(before) = previous(tasks, batch, number) else { return Blocker::Orphan(batch) };
@@ -30,7 +31,7 @@ pub fn blocker<'a>(tasks: &'a Tasks, mut batch: &'a Batch, mut number: u32) -> B
     }
 }
 
-/// Whether each of its tasks has ended, or waits for one that has ended badly.
+/// Whether each of the batch's tasks has ended, or waits for one that has ended badly.
 pub fn has_ended(tasks: &Tasks, batch: &Batch) -> bool {
     let is_stranded = |number| matches!(blocker(tasks, batch, number), Blocker::Ended(..));
     batch.counts.unfinished() == 0

@@ -32,14 +32,15 @@ pub(super) fn lone_runners(parts: &Parts) -> Vec<LoneRunner<'_>> {
     let lone = |(id, node)| {
         let (class, task) = (parts.tasks.class_of(id).filter(races)?, parts.tasks.task(id)?);
         let [racer] = task.racers()[..] else { return None };
-        // Copies of one that fails, or takes its workers down, would do the same without end.
+        // Copies of a task that fails, or takes its workers down, would do the same without end.
         let is_sound = task.trouble().spent == 0 && task.trouble().losses < LOSSES_THAT_ISOLATE;
         is_sound.then_some(LoneRunner { class, id, racer, node })
     };
     seated.filter_map(lone).collect()
 }
 
-/// `blocked` are the classes that wait for seats, and can hope for them.
+/// The next task to copy, and the seat for the copy. `blocked` are the classes that wait for seats,
+/// and can hope for them.
 pub fn next_copy<'a>(
     parts: &Parts,
     blocked: impl Iterator<Item = Class<'a>>,
@@ -51,7 +52,8 @@ pub fn next_copy<'a>(
         !is_on_a_fallback(parts, worker) && !blocked.iter().any(|class| search.suits(*class, id))
     };
     parts.roster.iter().filter(is_unwanted).find_map(|(id, worker)| {
-        // A node is usually taken as a whole, and the latest start has the most time to be lost in.
+        // Prefer a task on another node, as a node is usually preempted as a whole. Then prefer the
+        // latest start, which has the most time left in which to be evicted.
         let preference = |it: &LoneRunner| (it.node != worker.info.node, it.racer.since);
         let elsewhere = runners.iter().filter(|it| it.racer.seat.0 != id);
         let seats = elsewhere.filter_map(|it| {

@@ -6,7 +6,7 @@ use crate::machine::tasks::{Class, Task};
 use scavenge_common::seats::Seat;
 
 pub enum ReservationChoice {
-    /// Its reservation has just lapsed, or the present workers could never seat it.
+    /// The batch's reservation has just lapsed, or the present workers could never seat the task.
     None,
     AsBefore,
     New(Vec<WorkerSeat>),

@@ -17,8 +17,8 @@ use std::time::Duration;
 /// A task that has lost this many workers shares none with another such task, so that those that
 /// merely ran beside the culprit are not failed with it.
 pub(super) const LOSSES_THAT_ISOLATE: u32 = 2;
-/// Once it has run for this long, it may have company again. Each further loss makes that four times
-/// as long, so a culprit that is slow to strike is alone before anything is failed.
+/// Once an isolated task has run for this long, it may have company again. Each further loss makes
+/// that four times as long, so a culprit that is slow to strike is alone before anything is failed.
 const FIRST_ISOLATION: Duration = seconds(10);
 
 pub struct Search<'a> {
@@ -32,15 +32,16 @@ pub struct Search<'a> {
 #[derive(Clone, Copy, Default)]
 pub struct Scope<'a> {
     pub avoidance: Option<Avoidance>,
-    /// Those that running tasks will leave count too, and those that were lately retired.
+    /// Also count the seats that running tasks will leave, and those that were lately retired.
     pub is_patient: bool,
-    /// Those beside another task that has lost workers count too.
+    /// Also count the seats beside another task that has lost workers.
     pub ignores_isolation: bool,
-    /// Those count too that are retired or yielded, or whose workers are leaving, short of time or set aside.
+    /// Also count the seats that are retired or yielded, or whose workers are leaving, short of
+    /// time or set aside.
     pub ignores_fitness: bool,
-    /// Those count too that are on the wrong side of a fallback.
+    /// Also count a fallback's seats for a task that does not belong there, and the reverse.
     pub ignores_fallback: bool,
-    /// To be left alone.
+    /// The reservations whose seats must be left alone.
     pub reserved: &'a [&'a Reservation],
 }
 
@@ -77,13 +78,14 @@ impl<'a> Search<'a> {
         self.some(class, task, Scope::default()).len() as u32
     }
 
-    /// Whether the workers could seat it on none of the devices that it has failed on.
+    /// Whether the workers could seat the task away from all the devices that it has failed on.
     pub fn has_seats_elsewhere(&self, class: Class, task: &Task) -> bool {
         let away = Scope { avoidance: Some(Avoidance::Device), ..Scope::default() };
         self.all(class, task, away.patient()).is_some()
     }
 
-    /// Whether it keeps off the cards that it has outgrown, as a worker has a larger one for it.
+    /// Whether the class keeps off the cards that it has outgrown, as a worker has a larger one for
+    /// it.
     pub(super) fn holds_out_for_a_card(&self, class: Class) -> bool {
         let outgrown = class.options.resources.needs.learned.outgrown_card;
         outgrown > 0 && self.has_card_above(class, outgrown)
@@ -99,8 +101,8 @@ impl<'a> Search<'a> {
         })
     }
 
-    /// The most memory that a free seat could have for a class like this but for its memory. `None` if
-    /// there is no such seat. It is quick, and may promise too much.
+    /// The most memory that a free seat could have while meeting the class's other needs, or `None`
+    /// if there is no such seat. The check is quick, and may promise too much.
     pub(super) fn most_free_memory(&self, class: Class) -> Option<u32> {
         let (needs, mut taken) = (class.options.resources.needs.without_memory(), Vec::new());
         let free = |Worker { info, seats, .. }: &Worker| {
@@ -212,7 +214,7 @@ impl<'a> Search<'a> {
             && worker.ends.zip(worker.info.lifetime).is_none_or(has_time)
     }
 
-    /// One that is free beside those `taken`, and also beside each set of those `claimed`.
+    /// A seat that is free beside the `taken` seats, and also beside each set of `claimed` seats.
     fn seat(
         &self,
         class: Class,

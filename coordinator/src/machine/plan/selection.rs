@@ -19,7 +19,7 @@ pub fn select(parts: &Parts, selection: &Selection) -> Result<TaskSet, Problem> 
     Ok(chosen)
 }
 
-/// What a retry or a cancellation asks of which tasks. Nothing for any other request.
+/// What a retry or a cancellation asks of which tasks. Any other request has no passes.
 pub fn passes_of(parts: &Parts, request: &Request) -> Result<Vec<Pass>, Problem> {
     let (tasks, action) = match request {
         Request::Retry { tasks, redo: true } => (tasks, Action::Redo),

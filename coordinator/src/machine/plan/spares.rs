@@ -10,9 +10,10 @@ use scavenge_common::ids::{BatchId, WorkerId};
 use scavenge_common::time::seconds;
 use std::time::Duration;
 
-/// Beside longer tasks a round trip is nothing, and a spare could miss a seat elsewhere.
+/// Only tasks this short get spares. Beside longer tasks a round trip is nothing, and a spare could
+/// miss a seat elsewhere.
 const LONGEST_TASK: Duration = seconds(1);
-/// How much work each seat has in hand.
+/// How much work each seat has in hand as spares.
 const RESERVE: Duration = Duration::from_millis(100);
 
 /// How many spares of which batch each worker lacks. `blocked` are the classes that wait for seats,

@@ -20,27 +20,28 @@ pub enum Wait {
     Stopped,
     DiskFull,
     Paused,
-    /// It waits for a batch that was removed.
+    /// The task waits for a batch that was removed.
     AwaitsRemoved(Name),
     Awaits(Vec<BatchId>),
-    /// A request is changing its batch's tasks, or their old results are being deleted.
+    /// A request is changing the batch's tasks, or their old results are being deleted.
     Clearing,
-    /// Its task in the batch that it runs `--after-each` is not done.
+    /// The task with the same input in the `--after-each` batch is not done.
     StepBefore,
     Backoff(Timestamp),
-    /// As many of its batch run as `--max-running` allows.
+    /// As many of the batch's tasks run as `--max-running` allows.
     Capped,
-    /// The workers have no seats for it, however idle they may become.
+    /// The workers have no seats for the task, however idle they may become.
     NoWorker,
-    /// It passes these seats up, to make its last attempt away from where it failed, or for a larger card.
+    /// The task passes these seats up, to make its last attempt away from where it failed, or for a
+    /// larger card.
     Elsewhere,
-    /// The free seats are beside another task that has lost workers, as it has.
+    /// The task has lost workers, and the free seats are beside another task that has too.
     Isolated,
     /// The free seats are kept for a more urgent task.
     Reserved,
     /// The free seats are retired, or their workers are leaving, short of time or set aside.
     Unfit,
-    /// The free seats are a fallback's and it does not belong there, or the reverse.
+    /// The free seats are a fallback's and the task does not belong there, or the reverse.
     OtherFleet,
     Busy,
 }
@@ -59,7 +60,7 @@ pub enum Place<'a> {
 }
 
 impl Wait {
-    /// Whether it holds for all of a batch's waiting tasks if it holds for one.
+    /// Whether this wait holds for all of a batch's waiting tasks if it holds for one.
     pub fn is_the_batchs(&self) -> bool {
         use Wait::*;
         matches!(
@@ -69,7 +70,8 @@ impl Wait {
     }
 }
 
-/// Returns the seats for the class's task of this `number`. A spare or a pilot to come has none yet.
+/// Returns the seats for the class's task of this `number`, or why it must wait. The list is empty
+/// for a spare, and for a pilot that is yet to come.
 pub fn can_start(
     search: &Search,
     class: Class,
@@ -133,8 +135,8 @@ fn in_free_seats(
     })
 }
 
-/// `None` for a task that may take a seat where it has failed. Earlier retries take any free seat;
-/// the last one waits for another place, if there is one.
+/// Looks for seats away from where the task has failed. Returns `None` if it may take a seat there
+/// too. Earlier retries take any free seat; the last one waits for another place, if there is one.
 fn away_from_failures(
     search: &Search,
     class: Class,
@@ -167,14 +169,14 @@ fn on_a_new_pilot(search: &Search, class: Class, task: &Task, fleet: &Fleet) -> 
     away_from_failures(search, class, task, Scope::default()).transpose().map(drop)
 }
 
-/// Its worker picks its seat, so it must be likely to fit whichever comes free.
+/// A spare's worker picks its seat, so the task must be likely to fit whichever seat comes free.
 fn as_a_spare(search: &Search, class: Class, task: &Task, id: WorkerId) -> Result<(), Wait> {
     let Parts { roster, tasks, health, .. } = search.parts;
     let worker = roster.get(id).filter(|_| search.suits(class, id)).ok_or(Wait::NoWorker)?;
     if health.has_failures(&worker.info.node) {
         return Err(Wait::Unfit);
     }
-    // One with a past may have to keep away from some seats.
+    // A task that has had trouble may have to keep away from some seats.
     if task.trouble.is_some() {
         return Err(Wait::Elsewhere);
     }

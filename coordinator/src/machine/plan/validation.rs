@@ -16,12 +16,12 @@ use std::path::PathBuf;
 
 pub struct Proposal<'a> {
     pub spec: &'a BatchSpec,
-    /// The links that its batch will have, which may be those that it has had.
+    /// The links that the batch will have, which may be those that it has had.
     pub links: &'a Links,
     pub inputs: &'a InputList,
-    /// The number of each input.
+    /// The task number of each input.
     pub numbers: &'a [u32],
-    /// Whether the limits are also for the batch's other tasks.
+    /// Whether the options are also for the batch's other tasks.
     pub reaches_all: bool,
 }
 

@@ -6,7 +6,7 @@ use scavenge_common::ids::WorkerId;
 use scavenge_common::time::{Timestamp, seconds};
 use std::time::Duration;
 
-/// While workers exist that could write to it.
+/// How often the inbox is read while workers exist that could write to it.
 const INTERVAL: Duration = seconds(5);
 
 #[derive(Default)]
@@ -28,7 +28,8 @@ impl InboxReads {
         }
     }
 
-    /// Returns the workers that this read answers for. No other begins until it is closed.
+    /// Returns the workers that were gone before this read began. No other read begins until this
+    /// one is closed.
     pub fn open(&mut self, now: Timestamp) -> Vec<WorkerId> {
         self.last_read = Some(now);
         self.reading_for.replace(Vec::new()).unwrap_or_default()

@@ -26,12 +26,12 @@ const DEPARTED_KEPT: usize = 1024;
 pub struct Roster {
     lease: Duration,
     workers: BTreeMap<WorkerId, Worker>,
-    /// Those that said goodbye lately, so that a late heartbeat does not bring one back.
+    /// The workers that said goodbye lately, kept so that a late heartbeat does not bring one back.
     departed: VecDeque<WorkerId>,
     inbox: InboxReads,
     /// What workers have lately said of how they run tasks.
     remarks: Vec<Problem>,
-    /// Of those that are pilots, with the job and the fleet of each.
+    /// News of the workers that are pilots, with the job and the fleet of each.
     news: Vec<(JobId, Name, WorkerNews)>,
 }
 
@@ -61,7 +61,7 @@ impl Roster {
         self.iter().filter(|(_, worker)| worker.linked)
     }
 
-    /// Those that take tasks.
+    /// The workers that take tasks.
     pub fn available(&self) -> impl Iterator<Item = &WorkerInfo> + Clone {
         self.workers().filter(|worker| worker.takes_tasks()).map(|worker| &worker.info)
     }
@@ -135,7 +135,7 @@ impl Roster {
         self.workers.values_mut().for_each(|worker| worker.heard = now);
     }
 
-    /// Those that have fallen silent, and whether the lease of each has run out.
+    /// The workers that have fallen silent, and whether the lease of each has run out.
     pub fn silent(&self, now: Timestamp) -> Vec<(WorkerId, bool)> {
         let beat = heartbeat_interval(self.lease);
         let silences = self.iter().map(|(id, worker)| (id, now.since(worker.heard)));
@@ -145,7 +145,7 @@ impl Roster {
         silences.filter(|(_, silence)| *silence > beat * 4).map(judge).collect()
     }
 
-    /// False if it was not linked.
+    /// Marks the worker as out of touch. Returns false if it was not linked.
     pub fn unlink(&mut self, id: WorkerId, out: &mut Outbox) -> bool {
         let Some(worker) = self.workers.get_mut(&id).filter(|worker| worker.linked) else {
             return false;
@@ -237,14 +237,14 @@ impl Roster {
         }
     }
 
-    /// Its seat is free, though its verdict has yet to come.
+    /// Frees the attempt's seat, though its verdict has yet to come.
     pub fn vacate(&mut self, id: WorkerId, attempt: AttemptId, out: &mut Outbox) {
         if self.workers.get_mut(&id).and_then(|worker| worker.seats.remove(&attempt)).is_some() {
             out.replan();
         }
     }
 
-    /// Notes that the worker is being sent this revision. False if it had it already.
+    /// Notes that the worker is being sent this revision. Returns false if it had it already.
     pub fn note_spec_sent(&mut self, id: WorkerId, batch: BatchId, revision: u32) -> bool {
         let worker = self.workers.get_mut(&id);
         worker.is_some_and(|worker| worker.specs.insert(batch, revision) != Some(revision))
@@ -258,7 +258,7 @@ impl Roster {
         &self.remarks
     }
 
-    /// False if it is known, or there is no room for it.
+    /// Keeps a remark. Returns false if it is known, or there is no room for it.
     fn remark(&mut self, remark: Problem) -> bool {
         let is_kept = !self.remarks.contains(&remark) && self.remarks.len() < REMARKS_KEPT;
         if is_kept {

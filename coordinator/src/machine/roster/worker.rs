@@ -15,30 +15,31 @@ const RETIRED_SEATS_AWAITED: Duration = seconds(600);
 pub struct Worker {
     pub info: WorkerInfo,
     pub heard: Timestamp,
-    /// Connected and answering, so that it can be given tasks.
+    /// The worker is connected and answering, so it can be given tasks.
     pub linked: bool,
-    /// It has said that it starts nothing more.
+    /// The worker has said that it starts nothing more.
     pub(super) warned: bool,
     pub(super) draining: bool,
     pub(super) suspended: bool,
     pub ends: Option<Timestamp>,
-    /// Those that it holds.
+    /// The attempts that the worker holds.
     pub attempts: BTreeSet<AttemptId>,
-    /// Those of them that have a seat, and have not vacated it.
+    /// The held attempts that have a seat, and have not vacated it.
     pub seats: BTreeMap<AttemptId, Seat>,
-    /// Those of them that were sent ahead, and are not known to have started.
+    /// The held attempts that were sent ahead, and are not known to have started.
     pub spares: BTreeSet<AttemptId>,
-    /// Those that it has put out of use, each with the attempt whose processes will not die.
+    /// The seats that the worker has put out of use, each with the attempt whose processes will not
+    /// die.
     pub retired: Vec<(AttemptId, Seat)>,
     pub(super) last_retirement: Option<Timestamp>,
-    /// The GPUs that it leaves to other processes for now.
+    /// The GPUs that the worker leaves to other processes for now.
     pub yielded: DeviceSet,
-    /// As of its last heartbeat.
+    /// What each attempt was doing at the last heartbeat.
     pub activity: BTreeMap<AttemptId, Activity>,
     pub preparing: Vec<BatchId>,
-    /// The revision of each batch that it has been sent.
+    /// The revision of each batch's spec that the worker has been sent.
     pub(super) specs: BTreeMap<BatchId, u32>,
-    /// Given up for this reason, pending a look at the inbox.
+    /// Why the worker was given up, while it awaits a last read of the inbox.
     pub gone: Option<Eviction>,
 }
 
@@ -65,8 +66,8 @@ impl Worker {
         }
     }
 
-    /// Whether its end is now thought to be later. Each heartbeat's time on the way makes it seem a
-    /// little so, which is ignored.
+    /// Notes when the worker will end, and returns whether that is later than was thought. A
+    /// heartbeat's time on the way makes it seem a little later, which is ignored.
     pub(super) fn note_end(&mut self, end: Option<Timestamp>) -> bool {
         let gain = end.zip(self.ends).map_or(Duration::ZERO, |(new, old)| new.since(old));
         let is_later = gain > seconds(1);
@@ -80,7 +81,7 @@ impl Worker {
         self.retired.iter().map(|(_, seat)| *seat)
     }
 
-    /// Whether its retired seats are still worth waiting for.
+    /// Whether the worker's retired seats are still worth waiting for.
     pub fn may_regain_seats(&self, now: Timestamp) -> bool {
         self.last_retirement.is_some_and(|time| now.since(time) < RETIRED_SEATS_AWAITED)
     }
@@ -106,12 +107,12 @@ impl Worker {
         self.warned
     }
 
-    /// Whether it has yet to learn that it should finish what it holds, and leave.
+    /// Whether the worker has yet to learn that it should finish what it holds, and leave.
     pub fn must_drain(&self) -> bool {
         self.draining && !self.warned
     }
 
-    /// What its silence means.
+    /// The kind of eviction that best explains the worker's silence.
     pub fn silence(&self, now: Timestamp) -> Eviction {
         if self.ends.is_some_and(|end| end <= now && end <= self.heard + seconds(30)) {
             Eviction::TimeLimit

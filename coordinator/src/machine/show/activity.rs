@@ -11,10 +11,10 @@ use std::time::Duration;
 
 const TIMES_THE_USUAL: u32 = 5;
 const SHORTEST_STALL: Duration = seconds(60);
-/// For each batch.
+/// The most stalled tasks that are shown for each batch.
 const MOST_STALLS: usize = 5;
 
-/// Of the first of its members that is running.
+/// What the task is doing, as told of the first of its members that is running.
 pub fn activity(parts: &Parts, batch: &Batch, number: u32) -> Option<Activity> {
     batch.task(number)?.holds().iter().find_map(|hold| {
         let attempt = hold.attempt_of(batch.id_of(number));
@@ -37,7 +37,7 @@ pub fn stall(parts: &Parts, batch: &Batch, number: u32) -> Option<Stall> {
     })
 }
 
-/// The longest few among these tasks.
+/// The few longest stalls among these tasks.
 pub fn stalls(parts: &Parts, batch: &Batch, numbers: &BTreeSet<u32>) -> Vec<Stall> {
     let mut stalls: Vec<Stall> = numbers.iter().filter_map(|it| stall(parts, batch, *it)).collect();
     stalls.sort_by_key(|stall| Reverse(stall.activity.elapsed));
@@ -54,8 +54,8 @@ pub fn seated(parts: &Parts, batch: &Batch) -> BTreeSet<u32> {
     tasks.filter(|task| task.batch == batch.id()).map(|task| task.number).collect()
 }
 
-/// Counts as waiting the tasks that have left their seats and are not done yet, of which short ones
-/// have hundreds. Returns how many those are.
+/// Counts as waiting the tasks that have left their seats and are not done yet, of which a batch of
+/// short tasks has hundreds. Returns how many those are.
 pub fn count_only_seated(counts: &mut Counts, seated: usize) -> u64 {
     let finishing = counts.running.saturating_sub(seated as u64);
     (counts.running, counts.waiting) = (counts.running - finishing, counts.waiting + finishing);

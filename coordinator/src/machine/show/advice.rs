@@ -9,7 +9,8 @@ use scavenge_common::protocol::worker::WorkerInfo;
 use scavenge_common::seats::{Needs, WHOLE_GPU};
 use scavenge_common::text::spelt_memory;
 
-/// Of a card's time and of its memory, so that a somewhat larger task still fits.
+/// Advice fills only this much of a card's time and memory, so that a somewhat larger task still
+/// fits.
 const PERCENT_TO_FILL: u64 = 85;
 const MOST_ON_A_CARD: u64 = 8;
 

@@ -8,7 +8,8 @@ use scavenge_common::spec::flags::Flags;
 use scavenge_common::text::counted;
 use std::collections::{BTreeMap, BTreeSet};
 
-/// Before it is made: its changes, and a warning if they reach tasks that it does not list.
+/// What a submission that has yet to be applied will change, and a warning if that reaches tasks
+/// that it does not list.
 pub fn changes_of(
     tasks: &Tasks,
     spec: &BatchSpec,

@@ -28,7 +28,8 @@ pub fn groups<'a>(batches: impl Iterator<Item = &'a Batch>) -> Vec<FailureGroup>
     all
 }
 
-/// How it ended, and the last line that it printed without the words that name files or numbers.
+/// What failures are grouped by: how the task ended, and the last line that it printed without the
+/// words that name files or numbers.
 fn signature(error: &str, input: &InputRef) -> (String, Vec<String>) {
     let mut lines = error.lines();
     let (ending, last) = (lines.next().unwrap_or_default(), lines.next_back().unwrap_or_default());

@@ -8,7 +8,7 @@ use scavenge_common::protocol::view::AttemptView;
 use scavenge_common::time::brief;
 use scavenge_common::verdict::Verdict;
 
-/// `None` for one that never started.
+/// The view of an attempt that has ended, or `None` if it never started.
 pub fn ended_attempt(batch: &Name, id: AttemptId, history: History) -> Option<AttemptView> {
     let History { seat, job, started, ended, verdict, usage, loss, peak_memory, shortage, .. } =
         history;
@@ -29,7 +29,7 @@ pub fn ended_attempt(batch: &Name, id: AttemptId, history: History) -> Option<At
     })
 }
 
-/// `task` is its `BATCH/NUMBER`.
+/// Puts a loss into words. `task` is the task's `BATCH/NUMBER`.
 pub(super) fn lost_work(task: &str, loss: Loss) -> Problem {
     let what = if loss.warning.is_some() && !loss.is_silent { "warned" } else { "evicted" };
     let took = brief(loss.took);

@@ -12,7 +12,8 @@ use scavenge_common::text::{counted, harmless};
 
 const FAILURES_NAMED: usize = 3;
 
-/// `None` unless the batch has ended or needs a person, and that has yet to be told.
+/// The notice that is due for the batch. `None` unless it has ended or needs a person, and that has
+/// yet to be told.
 pub fn news_of(parts: &Parts, batch: &Batch) -> Option<(NotifyReason, Notice)> {
     let (Parts { tasks, lineage, after, .. }, mut counts) = (parts, batch.counts);
     if counts.running > 0 || parts.requests.is_sweeping(batch.id()) {
@@ -37,7 +38,7 @@ pub fn news_of(parts: &Parts, batch: &Batch) -> Option<(NotifyReason, Notice)> {
     }
     let obstacles = Obstacles::of(parts, [batch.id()]);
     let obstacle = obstacles.get(batch).filter(|_| counts.waiting > 0);
-    // The user knows of a stop.
+    // A stop needs no notice, as the user knows of it.
     let problem = obstacle.filter(|it| {
         it.problem.kind != ProblemKind::Stopped
             && (it.is_final() || it.problem.kind == ProblemKind::DiskFull)

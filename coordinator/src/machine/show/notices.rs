@@ -17,11 +17,13 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 const SLOW_SETUP: Duration = seconds(10);
-/// Less than either is only bad luck. It takes more evictions in a batch whose other tasks get through.
+/// A task below both this and `NOTABLE_EVICTIONS` has only had bad luck. It takes more evictions in
+/// a batch whose other tasks get through.
 const NOTABLE_WASTE: Duration = seconds(900);
 const NOTABLE_EVICTIONS: u32 = 5;
 
-/// Of these batches and of the pool around them, with the obstacles of the `least` gravity and up.
+/// The notices about these batches and the pool around them, including obstacles of the `least`
+/// severity and up.
 pub fn notices<'a>(
     parts: &Parts,
     batches: impl Iterator<Item = &'a Batch>,

@@ -9,10 +9,10 @@ pub struct Obstacle {
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Severity {
-    /// It is in the normal course of things, and calls for no warning.
+    /// The obstacle is in the normal course of things, and calls for no warning.
     Routine,
     Passing,
-    /// Only the user can remove it.
+    /// Only the user can remove the obstacle.
     Final,
 }
 
@@ -21,7 +21,7 @@ impl Severity {
         Obstacle { problem, severity: self }
     }
 
-    /// For a problem of the pool's.
+    /// An obstacle of this severity whose problem is the pool's.
     pub fn because(self, cause: impl Into<String>, hint: impl Into<String>) -> Obstacle {
         self.of(Problem::pool(cause, hint))
     }

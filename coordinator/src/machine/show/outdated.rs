@@ -12,11 +12,12 @@ use scavenge_common::time::{brief, seconds};
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-/// More of them make a hint that nobody would type.
+/// More ranges of task numbers than this make a hint that nobody would type.
 const MOST_RANGES: usize = 12;
 const TIMES_QUICKER: u32 = 4;
 
-/// What a submission should tell of its batch's done tasks. `before` are its limits so far.
+/// What a submission should tell of its batch's done tasks. `before` are the batch's options until
+/// now.
 pub fn caveats(parts: &Parts, batch: &Batch, before: &Options) -> Vec<Problem> {
     let mut caveats = Vec::from_iter(by_options(batch).into_iter().chain(by_inputs(parts, batch)));
     if batch.options().saving.keep_checkpoint
@@ -110,7 +111,7 @@ pub fn too_quick(batch: &Batch) -> Option<Problem> {
     Some(Problem::tasks(cause, hint).about(ProblemKind::HalfWritten))
 }
 
-/// How many done tasks are of such eras, if any are.
+/// How many done tasks are of the eras that `is_meant` picks, if any are.
 fn done_in(batch: &Batch, is_meant: impl Fn(u32) -> bool) -> Option<u64> {
     let eras = batch.totals.done_by_era.iter().filter(|(era, _)| is_meant(**era));
     Some(eras.map(|(_, done)| done).sum()).filter(|count| *count > 0)
@@ -130,7 +131,7 @@ fn with_remedy(cause: String, batch: &Batch, is_outdated: impl Fn(&Task) -> bool
     Problem::tasks(cause, hint).about(ProblemKind::Outdated)
 }
 
-/// `1,5-9`
+/// Spells task numbers as in `1,5-9`.
 fn spelt(numbers: &Numbers) -> String {
     let range = |range: std::ops::RangeInclusive<u32>| match range.into_inner() {
         (first, last) if first == last => first.to_string(),

@@ -15,7 +15,7 @@ use scavenge_deploy::types::{Delay, DelayKind, JobState, Refusal};
 
 /// After this many tries, pilots that are rejected or die before connecting are not bad luck.
 const SETBACKS_THAT_ARE_FINAL: u32 = 3;
-/// These take half a minute.
+/// This many failed listings in a row take half a minute.
 const FAILED_LISTINGS_THAT_ARE_FINAL: u32 = 4;
 
 pub fn fleet_view(parts: &Parts, fleet @ Fleet { record, .. }: &Fleet) -> FleetView {
@@ -130,7 +130,8 @@ pub fn trouble_of(parts: &Parts, fleet: &Fleet) -> Option<Obstacle> {
         }
         None => {}
     }
-    // Those of the fleet's earlier options say nothing of the present ones.
+    // Pilots that are being cancelled may have the fleet's earlier options, and then say nothing of
+    // the present ones.
     let wanted = || parts.fleets.pilots().of(name).filter(|(_, pilot)| !pilot.is_being_cancelled());
     let with =
         |kind| wanted().find_map(|(job, it)| Some((job, it.delay().filter(|it| it.kind == kind)?)));
@@ -182,7 +183,7 @@ pub fn trouble_of(parts: &Parts, fleet: &Fleet) -> Option<Obstacle> {
     })
 }
 
-/// Set if the site will not have a standby, so that the pool may come to need a person.
+/// A notice if the site rejects the fleet's standby, so that the pool may come to need a person.
 pub fn lack_of_a_standby(fleet: &Fleet) -> Option<Problem> {
     let Cause::Refused(Refusal::Rejected(words)) = &fleet.standby_setback.as_ref()?.cause else {
         return None;

@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 
 const MOST_NAMED: usize = 5;
 
-/// For one task that is held back.
+/// Why one task is held back.
 pub fn reason(tasks: &Tasks, batch: &Batch, number: u32) -> String {
     match blocker(tasks, batch, number) {
         Blocker::Pending(other, number) => format!("waits for {}", other.label(number)),
@@ -21,7 +21,7 @@ pub fn reason(tasks: &Tasks, batch: &Batch, number: u32) -> String {
     }
 }
 
-/// For those of these tasks that are held back, if only the user can let any of them go on.
+/// The problem of these held-back tasks, or `None` if any of them can go on without the user.
 pub fn blocked_by_failure(
     tasks: &Tasks,
     batch: &Batch,

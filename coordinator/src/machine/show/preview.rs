@@ -42,7 +42,8 @@ pub fn preview(parts: &Parts, request: &Request) -> Result<Preview, Problem> {
     Ok(preview)
 }
 
-/// A task that starts over takes the later steps for its input with it.
+/// Adds passes for later steps, as a task that starts over takes the later steps for its input with
+/// it.
 fn with_successors(parts: &Parts, passes: Vec<Pass>) -> Vec<Pass> {
     let (mut unvisited, mut all) = (passes, Vec::<Pass>::new());
     while let Some(mut pass) = unvisited.pop() {
@@ -63,7 +64,7 @@ fn with_successors(parts: &Parts, passes: Vec<Pass>) -> Vec<Pass> {
     all
 }
 
-/// For a new `row` that has other columns than the rows whose results the batch has.
+/// A warning if a new `row` has other columns than the rows whose results the batch has.
 fn other_columns(batch: &Batch, row: &InputRef) -> Option<Problem> {
     let (known, now) = (batch.inputs.all(), columns(row));
     let (first, last) = (columns(known.first()?), columns(known.last()?));
@@ -94,7 +95,7 @@ fn other_columns(batch: &Batch, row: &InputRef) -> Option<Problem> {
     Some(Problem::usage(cause, hint).about(ProblemKind::OtherWork))
 }
 
-/// By key, each as it is spelt.
+/// The row's column names as they are spelt, by their keys.
 fn columns(row: &InputRef) -> BTreeMap<String, String> {
     let names = row.fields().map(|(name, _)| String::from_utf8_lossy(name).into_owned());
     names.map(|name| (column_key(&name), name)).collect()

@@ -32,7 +32,8 @@ pub fn page(
     let obstacles = Obstacles::of(parts, selected.keys().copied());
     for (batch, numbers) in following(parts, selected, after) {
         let is_meant = |task: &Task| state.is_none_or(|state| state == task.shown_state());
-        // Most waiting tasks are fresh, and those of a class wait for the same.
+        // Most waiting tasks are fresh, and the fresh tasks of a class all wait for the same
+        // reason.
         let mut of_fresh = BTreeMap::new();
         let mut reason = |number| match batch.class_of(number) {
             Some(class) if batch.task(number) == Some(Task::fresh()) && !batch.is_held(number) => {
@@ -70,7 +71,7 @@ pub fn outputs(
     Ok(following(parts, select(parts, tasks)?, after).find_map(page))
 }
 
-/// Those of the tasks that come `after` the last of an earlier page.
+/// The tasks that come `after` the last task of an earlier page.
 fn following(
     parts: &Parts,
     tasks: TaskSet,

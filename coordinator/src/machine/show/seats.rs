@@ -14,7 +14,7 @@ use scavenge_common::problem::Problem;
 use scavenge_common::text::spelt_memory;
 use scavenge_common::time::brief;
 
-/// For a class of whose `ready` tasks the present workers could seat none.
+/// The obstacle for a class when the present workers could seat none of its `ready` tasks.
 pub fn lack_of_seats(search: &Search, class: Class, ready: &[u32]) -> Option<Obstacle> {
     let ready = Vec::from_iter(ready.iter().filter_map(|number| class.batch.task(*number)));
     let (parts, first) = (search.parts, ready.first()?);
@@ -122,7 +122,8 @@ fn misfit(class: Class, task: &Task, shape: PilotShape, who: &str) -> Problem {
     }
 }
 
-/// Any other fleet would pass over a batch that is tied to one, or that runs where its parent does.
+/// A hint on how to get larger workers. It names the batch's fleet, as any other fleet would pass
+/// over a batch that is tied to one, or that runs where its parent does.
 fn larger_workers(class: Class) -> String {
     let (name, needs) = (class.batch.name(), class.options.resources.needs);
     let gres = match needs.whole_gpus() {

@@ -35,7 +35,7 @@ pub fn status(parts: &Parts) -> Status {
         ..Status::default()
     };
     for problem in parts.chores.stuck().keys().filter_map(|lane| stuck(parts, lane)) {
-        // Those of batches that are still there have been told.
+        // The stuck lanes of batches that still exist are among the notices already.
         if !status.notices.contains(&problem) {
             status.notices.push(problem);
         }

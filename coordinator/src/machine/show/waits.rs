@@ -23,7 +23,7 @@ const ISOLATED: &str = "kept apart for a while from other tasks whose workers we
 pub struct Obstacles<'a> {
     search: Search<'a>,
     by_batch: BTreeMap<BatchId, Obstacle>,
-    /// For each that waits for others: the last link of that chain.
+    /// For each batch that waits for others, the last link of that chain.
     last_links: BTreeMap<BatchId, WaitStep>,
 }
 
@@ -38,7 +38,8 @@ impl<'a> Obstacles<'a> {
     pub fn of(parts: &'a Parts, batches: impl IntoIterator<Item = BatchId>) -> Self {
         let (by_batch, last_links) = Default::default();
         let mut all = Self { search: Search::new(parts), by_batch, last_links };
-        // In this order each is worked out once, from those of the batches that it awaits.
+        // In this order each obstacle is worked out once, from those of the batches that its batch
+        // awaits.
         for id in parts.after.in_order(batches) {
             if let Some(obstacle) = parts.tasks.batch(id).and_then(|batch| all.find(batch)) {
                 all.by_batch.insert(id, obstacle);
@@ -51,7 +52,7 @@ impl<'a> Obstacles<'a> {
         self.by_batch.get(&batch.id())
     }
 
-    /// Set if only the user can let the batch's waiting tasks start.
+    /// The batch's problem, if only the user can let its waiting tasks start.
     pub fn dead_end(&self, batch: &Batch) -> Option<Problem> {
         self.get(batch).filter(|it| it.is_final()).map(|it| it.problem.clone())
     }
@@ -71,7 +72,8 @@ impl<'a> Obstacles<'a> {
         self.get(batch).map(|obstacle| obstacle.problem.clone())
     }
 
-    /// As placement finds it, which looks at reservations second.
+    /// The task's wait as placement finds it, which looks at free seats first and reservations
+    /// second.
     fn wait(&self, class: Class, number: u32) -> Option<Wait> {
         let wait = |reserved: &[_]| {
             can_start(&self.search, class, number, Place::FreeSeats(reserved)).err()
@@ -129,7 +131,7 @@ impl<'a> Obstacles<'a> {
 
     fn find(&mut self, batch: &Batch) -> Option<Obstacle> {
         let (search, name) = (&self.search, batch.name());
-        // Of each class, so that none that could go on is missed.
+        // Tasks are sampled from each class, so that no class that could go on is missed.
         let each = (MOST_TASKS_LOOKED_AT / batch.classes.all().len().max(1)).max(1);
         let ready = batch
             .classes()
@@ -176,7 +178,7 @@ impl<'a> Obstacles<'a> {
             Wait::NoWorker => {
                 let mut lacks = ready.map(|(class, tasks)| lack_of_seats(search, class, &tasks));
                 let is_final = |it: &Option<Obstacle>| it.as_ref().is_some_and(Obstacle::is_final);
-                // It is a dead end only if it is one for each class.
+                // The batch is at a dead end only if each of its classes is.
                 let first = lacks.next()?;
                 let lighter = if is_final(&first) { lacks.find(|it| !is_final(it)) } else { None };
                 lighter.unwrap_or(first)?.about(ProblemKind::NoWorker)
@@ -198,7 +200,7 @@ impl<'a> Obstacles<'a> {
         })
     }
 
-    /// For a batch whose waiting tasks all wait for the step before.
+    /// The obstacle for a batch whose waiting tasks all wait for the step before.
     fn wait_for_steps(&self, batch: &Batch) -> Option<Obstacle> {
         let tasks = &self.search.parts.tasks;
         let pending = batch.held_back().find_map(|number| match blocker(tasks, batch, number) {
@@ -219,7 +221,8 @@ impl<'a> Obstacles<'a> {
         Some(theirs.about(ProblemKind::Awaits))
     }
 
-    /// Only the first and the last link of a chain are named, so that its words do not grow with it.
+    /// The obstacle for a batch that waits for `others`. Only the first and the last link of a
+    /// chain are named, so that the message does not grow with the chain.
     fn wait_for(&mut self, batch: &Batch, others: &[BatchId]) -> Option<Obstacle> {
         let others = others.iter().filter_map(|id| self.search.parts.tasks.batch(*id));
         let links = others.map(|other| (other, self.last_link(batch, other)));

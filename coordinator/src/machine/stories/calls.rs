@@ -41,7 +41,7 @@ fn light_churn_costs_under_one_listing_a_minute_and_each_eviction_is_replaced_at
             assert_eq!(story.jobs.len() as u64, evicted + 5);
             story.apply(Event::Worker(WorkerId(evicted), FromWorker::Goodbye));
             story.jobs[evicted as usize] = JobState::Over(JobEnd::Preempted);
-            // The newest is always pending.
+            // The newest pilot is always pending.
             story.work_for(seconds(60), &[evicted + 1, evicted + 2, evicted + 3]);
         }
         assert!(story.listings() - before <= most, "{}", story.listings() - before);
@@ -56,7 +56,7 @@ fn listings_that_lag_bring_no_extra_pilots_even_after_a_restart() {
     story.restart();
     story.pass(seconds(120));
     assert_eq!(story.live_jobs(), [0]);
-    // One that is never listed is cancelled before another goes in, and that is said.
+    // A pilot that is never listed is cancelled before another goes in, and a notice says so.
     story.pass(seconds(180));
     assert_eq!(story.live_jobs(), [1]);
     story.pass(seconds(120));
@@ -71,7 +71,7 @@ fn pilots_held_after_a_failed_launch_are_replaced_and_the_standby_stays() {
     let (reason, hint) = ("launch failed requeued held".into(), String::new());
     story.jobs[2..].fill(JobState::Pending(Some(Delay { reason, kind: DelayKind::Spoiled, hint })));
     story.work_for(seconds(85), &[0]);
-    // They count as one try, so the next follows after the first pause.
+    // The held pilots count as one try, so the next follows after the first pause.
     assert_eq!(story.live_jobs(), [0, 1, 5]);
 }
 

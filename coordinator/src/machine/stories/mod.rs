@@ -1,4 +1,4 @@
-//! Stories that take too long, or a stranger Slurm, for the tests with real parts.
+//! Scenarios that take too long, or need too strange a Slurm, for the tests with real parts.
 
 mod calls;
 mod losses;
@@ -48,12 +48,12 @@ struct Story {
 }
 
 impl Story {
-    /// With one task.
+    /// A story with one task.
     fn new(pilots: u32, estimate: Option<Duration>) -> Self {
         Self::of(1, options(|it| it.resources.estimate = estimate), pilots)
     }
 
-    /// Its fleet has no standby.
+    /// A story whose fleet has no standby.
     fn of(tasks: u32, options: Options, pilots: u32) -> Self {
         Self::with(tasks, options, pilots, fleet())
     }
@@ -118,7 +118,7 @@ impl Story {
         self.perform(effects);
     }
 
-    /// Those since it was last asked.
+    /// Takes the replies that have come since the last call.
     fn replies(&mut self) -> Vec<Reply> {
         let reply = |effect| if let Effect::Reply(_, reply) = effect { Some(reply) } else { None };
         self.left.extract_if(.., |it| matches!(it, Effect::Reply(..))).filter_map(reply).collect()
@@ -176,7 +176,7 @@ impl Story {
             .collect()
     }
 
-    /// That of job `n` is at index `n`.
+    /// The orders so far, with that of job `n` at index `n`.
     fn orders(&self) -> Vec<&PilotOrder> {
         let orders = self
             .calls
@@ -211,7 +211,7 @@ impl Story {
         self.apply(Event::Worker(WorkerId(job), FromWorker::Heartbeat(heartbeat.into())));
     }
 
-    /// That attempt of the one task, on the worker of job 0, ends so.
+    /// Reports the end of attempt `number` of the first task, from the worker of job 0.
     fn end(&mut self, number: u32, verdict: Verdict, took: Duration, checkpoint: Option<u64>) {
         self.end_with(
             number,

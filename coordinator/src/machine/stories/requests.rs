@@ -7,7 +7,7 @@ impl Story {
         self.apply(Event::Request(Ticket(id), Some(RequestId(id)), request.clone()));
     }
 
-    /// Lets the request that is under way make its next commit. False if there is none.
+    /// Lets the request that is under way make its next commit. Returns false if there is none.
     fn go_on(&mut self) -> bool {
         let is_due = self.left.extract_if(.., |it| matches!(it, Effect::Continue)).count() > 0;
         if is_due {

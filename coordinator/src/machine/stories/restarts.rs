@@ -4,7 +4,7 @@ use super::*;
 use scavenge_common::protocol::worker::ToWorker;
 use scavenge_deploy::types::{Delay, DelayKind};
 
-/// A worker of job 0 is heard from, whose id is the number of the job's earlier starts.
+/// Sends a heartbeat from a worker of job 0, whose id is the number of the job's earlier starts.
 fn beat(story: &mut Story, restarts: u32, warned: bool) {
     story.jobs[0] = JobState::Running;
     let info = WorkerInfo {

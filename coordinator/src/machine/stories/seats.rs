@@ -16,7 +16,8 @@ fn a_worker_that_turns_out_to_have_more_time_gets_its_task_at_once() {
 
 const TWO_GPUS: Capacity = Capacity { gpus: 2, cpus: 2, ..ONE_GPU };
 
-/// A worker with two GPUs is heard from. A process that will not die may hold the second.
+/// Sends a heartbeat from a worker with two GPUs. If `is_retired`, a process that will not die
+/// holds the second.
 fn beat(story: &mut Story, is_retired: bool) {
     let second: Seat = TWO_GPUS.find_seat(Needs::default(), &[], |at| at == 1).unwrap();
     let stuck = TaskId { batch: BatchId(9), number: 1 }.attempt(1);

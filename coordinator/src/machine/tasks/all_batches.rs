@@ -15,7 +15,7 @@ use scavenge_common::spec::BatchSpec;
 use scavenge_common::time::Timestamp;
 use std::collections::{BTreeMap, BTreeSet};
 
-/// It lends out no batch or task for changing.
+/// Owns every batch, and never lends out a batch or a task mutably.
 #[derive(Default)]
 pub struct Tasks {
     last_batch: BatchId,
@@ -38,7 +38,7 @@ impl Tasks {
         self.batch(*self.names.get(name)?)
     }
 
-    /// For a name that the user has given.
+    /// Looks up a name that the user has given, with an error for the user if no batch has it.
     pub fn find(&self, name: &Name) -> Result<&Batch, Problem> {
         self.named(name).ok_or_else(|| {
             let names: Vec<&str> = self.batches().map(|it| it.name().as_str()).collect();
@@ -60,7 +60,7 @@ impl Tasks {
         self.batch(id.batch)?.class_of(id.number)
     }
 
-    /// Those that have unfinished tasks.
+    /// The classes, of all batches, that have unfinished tasks.
     pub fn classes(&self) -> impl Iterator<Item = Class<'_>> + Clone {
         self.batches().filter(|batch| batch.counts.unfinished() > 0).flat_map(Batch::classes)
     }
@@ -69,12 +69,13 @@ impl Tasks {
         self.batch(id.batch)?.task(id.number)
     }
 
-    /// `BATCH/NUMBER`
+    /// The task's name as users see it: `BATCH/NUMBER`.
     pub fn label(&self, id: TaskId) -> String {
         self.batch(id.batch).map_or_else(|| format!("?/{}", id.number), |it| it.label(id.number))
     }
 
-    /// `None` if there is no such task, or the change means nothing to it as it is.
+    /// Changes a task. Returns `None` if there is no such task, or the change means nothing in its
+    /// present state.
     pub fn change(&mut self, id: TaskId, change: Change, out: &mut Outbox) -> Option<Moved> {
         let (batch, needs_storing) = (self.batches.get_mut(&id.batch)?, change.needs_storing());
         let moved = batch.apply(id.number, change)?;
@@ -128,7 +129,8 @@ impl Tasks {
         batch.add(inputs);
     }
 
-    /// Its other records may be millions, and are deleted a few at a time.
+    /// Deletes the batch's own record. Its other records may be millions, and are deleted a few at
+    /// a time.
     pub fn remove(&mut self, id: BatchId, out: &mut Outbox) -> Option<BatchRecord> {
         let Batch { record, .. } = self.batches.remove(&id)?;
         self.names.remove(&record.spec.name);
@@ -162,7 +164,7 @@ impl Tasks {
         std::mem::take(&mut self.unpurged).into_iter().for_each(|id| out.push(Effect::Purge(id)));
     }
 
-    /// Returns what workers hold of it.
+    /// Restores a task, and returns the holds that workers have on it.
     pub fn restore_task(&mut self, id: TaskId, stored: StoredTask) -> Vec<Hold> {
         self.batches.entry(id.batch).and_modify(|batch| batch.restore(id.number, stored.into()));
         self.task(id).map(Task::holds).unwrap_or_default()

@@ -4,7 +4,7 @@ use scavenge_common::protocol::worker::Folders;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Attempts {
-    /// Zero before the first.
+    /// The number of the latest attempt, or zero before the first.
     pub(super) latest: u32,
     /// A success of an earlier attempt than this is too late: it was cancelled or beaten, or its
     /// folders were handed on.
@@ -37,12 +37,14 @@ impl Attempts {
         self.folders.is_some_and(|folders| folders.generations().contains(&generation))
     }
 
-    /// One that `resumes` inherits the folders of those before it, whose success is then too late.
+    /// Begins an attempt. One that `resumes` inherits the folders of the earlier attempts, whose
+    /// success is then too late.
     pub(super) fn begin(&mut self, resumes: bool) {
         self.latest += 1;
         self.folders = Some(match self.folders {
             Some(folders) if resumes && !self.may_live => folders,
-            // Renaming would not stop a process that is inside the old ones.
+            // The attempt gets new folders, as renaming would not stop a process that is inside the
+            // old ones.
             Some(folders) => Folders { current: self.latest, ..folders },
             None => Folders::only(self.latest),
         });
@@ -52,7 +54,7 @@ impl Attempts {
         self.may_live = true;
     }
 
-    /// The latest attempt has ended without success.
+    /// Notes that the latest attempt has ended without success.
     pub(super) fn end(&mut self, is_gone: bool, left_folders: bool) {
         self.may_live = !is_gone;
         if is_gone && !left_folders && self.folders == Some(Folders::only(self.latest)) {
@@ -69,7 +71,8 @@ impl Attempts {
         self.accept_from = self.latest + 1;
     }
 
-    /// Closes them, and returns the folders, which no later attempt will use.
+    /// Makes every attempt so far too late, and returns the folders, which no later attempt will
+    /// use.
     pub(super) fn close_and_release(&mut self) -> Option<Folders> {
         self.close();
         self.folders.take()

@@ -18,20 +18,21 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
-/// With this many failed and none done, the command itself is probably wrong.
+/// With this many tasks failed and none done, the command itself is probably wrong.
 const FAILURES_THAT_PAUSE: u64 = 5;
 
 pub struct Batch {
     pub record: BatchRecord,
     pub inputs: Inputs,
-    /// `None` for one that nothing has happened to. It ends with the last that is not.
+    /// The tasks in order of number, with `None` for one that nothing has happened to. The list
+    /// stops at the last task that something has happened to.
     tasks: Vec<Option<Box<Task>>>,
     pub counts: Counts,
     pub totals: Totals,
     pub classes: Classes,
-    /// Those whose task in the step before is not done. They stand in no line.
+    /// The tasks whose task in the step before is not done. They stand in no line.
     held: Numbers,
-    /// How many of those are waiting.
+    /// How many of the `held` tasks are waiting.
     held_back: u64,
     pub pace: Pace,
     pub peak_usage: PeakUsage,
@@ -44,7 +45,7 @@ pub struct Totals {
     /// Done tasks whose `result.json` could not be returned.
     pub unreturned: u64,
     pub output_kib: u64,
-    /// Never lowered.
+    /// The size of the largest output so far, which is never lowered.
     pub largest_output_kib: u32,
     pub done_by_era: BTreeMap<u32, u64>,
     /// Done tasks that their redone parents have not added again.
@@ -73,7 +74,7 @@ impl Batch {
         &self.record.spec
     }
 
-    /// The options of its spec. A task has those of its class.
+    /// The options of the batch's spec. A task has those of its class, which may differ.
     pub fn options(&self) -> &Options {
         &self.record.spec.options
     }
@@ -82,7 +83,7 @@ impl Batch {
         TaskId { batch: self.id(), number }
     }
 
-    /// `BATCH/NUMBER`
+    /// The task's name as users see it: `BATCH/NUMBER`.
     pub fn label(&self, number: u32) -> String {
         format!("{}/{number}", self.name())
     }
@@ -92,7 +93,7 @@ impl Batch {
         (number <= self.last_number()).then(|| stored.unwrap_or(Task::fresh()))
     }
 
-    /// All but fresh ones.
+    /// The tasks that something has happened to, with their numbers.
     pub fn touched_tasks(&self) -> impl Iterator<Item = (u32, &Task)> {
         (1..).zip(&self.tasks).filter_map(|(number, task)| Some((number, task.as_deref()?)))
     }
@@ -110,12 +111,12 @@ impl Batch {
         self.held.iter().filter(|number| self.task(*number).is_some_and(Task::is_waiting))
     }
 
-    /// Whether it has waiting tasks, and they all wait for the step before.
+    /// Whether the batch has waiting tasks, and they all wait for the step before.
     pub fn is_held_back(&self) -> bool {
         self.held_back > 0 && self.held_back == self.counts.waiting
     }
 
-    /// How many more of its tasks may run now.
+    /// How many more of the batch's tasks `--max-running` lets run now.
     pub fn allowance(&self) -> u64 {
         self.spec()
             .caps
@@ -123,7 +124,7 @@ impl Batch {
             .map_or(u64::MAX, |most| u64::from(most).saturating_sub(self.counts.running))
     }
 
-    /// `None` unless it is ready.
+    /// The task's rank in line, or `None` unless it is ready to start.
     pub fn rank_of(&self, task: &Task) -> Option<Rank> {
         match task.state {
             State::Waiting(Turn::First) => Some(Rank::First),
@@ -133,7 +134,7 @@ impl Batch {
         }
     }
 
-    /// With all the tasks that its own have asked for.
+    /// Whether every task is done, and no submission that they made through the inbox was refused.
     pub fn is_done(&self) -> bool {
         self.counts.done == self.counts.total() && self.record.refusal.is_none()
     }
@@ -159,7 +160,7 @@ impl Batch {
         self.enrol(first..=self.last_number());
     }
 
-    /// Keeps the classes and the measures in step with the record.
+    /// Changes the record, and keeps the classes, the pace and the peak usage in step with it.
     pub(super) fn change_record(&mut self, change: BatchChange) {
         let classifiers = |it: &BatchRecord| {
             (it.spec.options.clone(), it.groups.clone(), it.learned_memory.clone())
@@ -220,7 +221,7 @@ impl Batch {
         }
     }
 
-    /// `None` if the change means nothing to that task as it is.
+    /// Changes a task. Returns `None` if the change means nothing in its present state.
     pub(super) fn apply(&mut self, number: u32, change: Change) -> Option<Moved> {
         if !self.task(number)?.admits(&change) {
             return None;
@@ -243,7 +244,7 @@ impl Batch {
     }
 
     pub(super) fn restore(&mut self, number: u32, mut stored: Task) {
-        // Pools before format 5 do not say.
+        // Pools before format 5 do not store how a task was to be warned.
         if stored.has_checkpoint() && stored.warning.is_none() {
             stored.warning =
                 given(&self.record, self.classes.group_of(number)).saving.checkpoint.map(Box::new);

@@ -19,10 +19,10 @@ pub enum Change<'a> {
     Start {
         run: Run,
         options: &'a Options,
-        /// It takes over the paths that an earlier attempt wrote to.
+        /// The attempt takes over the paths that an earlier attempt wrote to.
         works_in_place: bool,
     },
-    /// A further attempt, beside the one that runs.
+    /// A further attempt starts, to race the one that runs.
     StartCopy {
         seat: WorkerSeat,
         now: Timestamp,
@@ -37,7 +37,7 @@ pub enum Change<'a> {
         now: Timestamp,
     },
     LoseSpare(u32),
-    /// It was given up for lost, and its worker has come back with it.
+    /// The attempt was given up for lost, and its worker has come back with it.
     Readopt {
         attempt: u32,
         seat: WorkerSeat,
@@ -49,25 +49,25 @@ pub enum Change<'a> {
         member_state: MemberState,
     },
     EndMember(Box<MemberEnd>),
-    /// It has been seen to save.
+    /// The attempt has been seen to save.
     NoteProgress(u32),
     NoteGauged,
-    /// With the digest of its `--makes` paths, or zero.
+    /// An attempt has succeeded. The number is the digest of the task's `--makes` paths, or zero.
     Accept(&'a Report, u32),
     /// An attempt has ended in any way but success.
     End(Ending<'a>),
-    /// A report that came too late to count shows that its processes are gone.
+    /// A report that came too late to count shows that the attempt's processes are gone.
     NoteGone(u32),
     Publish {
         output_was_there: bool,
     },
     EndBackoff,
     NoteFailedSeat(PastSeat),
-    /// It has failed for good, but only on hardware that is suspect.
+    /// The task has failed for good, but only on hardware that is suspect.
     TryElsewhere,
-    /// This many of its failures were those of bad hardware.
+    /// This many of the task's failures were the fault of bad hardware.
     Refund(u32),
-    /// One that has failed or was cancelled waits again, and keeps its checkpoint.
+    /// A task that has failed or was cancelled waits again, and keeps its checkpoint.
     Requeue,
     ForgetTimeNeeded,
     StartOver,
@@ -82,24 +82,25 @@ pub enum Change<'a> {
 pub struct Moved {
     pub released: Vec<Hold>,
     pub held: Vec<Hold>,
-    /// Their workers must end them.
+    /// The holds whose attempts their workers must kill.
     pub killed: Vec<Hold>,
-    /// What the members of its gang must now be told.
+    /// What the members of the task's gang must now be told.
     pub command: Option<GangCommand>,
-    /// The generation of folders to publish, and the name under which its checkpoint goes too.
+    /// The generation of folders to publish, and the name under which the checkpoint is kept with
+    /// it.
     pub published: Option<(u32, Option<String>)>,
     pub discarded: Option<Folders>,
-    /// The outcome that it no longer has.
+    /// The outcome that the task had, and no longer has.
     pub withdrawn: Option<Outcome>,
     pub loses_checkpoint: bool,
-    /// It has become done, or is done no longer.
+    /// The task has become done, or is done no longer.
     pub concerns_successors: bool,
-    /// Set if an ending counts as a failure.
+    /// The failure, if an ending counts as one.
     pub failure: Option<Failure>,
 }
 
 impl Change<'_> {
-    /// What a sweep asks of each task with these limits.
+    /// The change that a sweep's `action` makes to each task with these options.
     pub fn asked(action: Action, options: &Options) -> Change<'static> {
         match action {
             Action::Requeue => Change::Requeue,
@@ -110,9 +111,9 @@ impl Change<'_> {
 
     pub(super) fn needs_storing(&self) -> bool {
         match self {
-            // Its number is on disk already, and each heartbeat repeats the seat.
+            // The attempt's number is on disk already, and each heartbeat repeats the seat.
             Self::SeatSpare { .. } => false,
-            // A restart would find the time passed too.
+            // After a restart, the backoff would be found to be over again.
             Self::EndBackoff => false,
             // The attempt's verdict follows, and stores this too.
             Self::NoteGauged => false,
@@ -165,7 +166,8 @@ impl Task {
         }
     }
 
-    /// Only for a change that it [`admits`](Self::admits). `era` is that of its batch.
+    /// Makes a change, which must be one that the task [`admits`](Self::admits). `era` is the
+    /// batch's current era.
     pub(super) fn apply(&mut self, change: Change, era: u32) -> Moved {
         let (before, command, outcome) = (self.holds(), self.command(), self.outcome());
         let (mut moved, was_done) = (Moved::default(), self.is_done());
@@ -180,7 +182,7 @@ impl Task {
             Change::StartCopy { seat, now } => {
                 let mut racers = self.racers();
                 racers.push(Racer { attempt: self.attempts.latest() + 1, seat, since: now });
-                // The older one may win, with what its batch had then.
+                // The era stays, as the older attempt may win with what its batch had then.
                 self.begin(racing(racers), false, self.era);
             }
             Change::SendAhead { worker, now } => {
@@ -264,7 +266,7 @@ impl Task {
 
     fn readopt(&mut self, seat: WorkerSeat, now: Timestamp) {
         self.state = running_alone(seat, now);
-        // A spare was given up as unstarted.
+        // A lost spare was counted as unstarted, and any other lost attempt as evicted.
         let was_spare = std::mem::take(&mut self.was_spare);
         let count = if was_spare { &mut self.tally.unstarted } else { &mut self.tally.evictions };
         *count = count.saturating_sub(1);
@@ -322,7 +324,7 @@ impl Task {
             self.state = racing(racers);
             return Moved { failure, ..Moved::default() };
         }
-        // Neither one that is killed now nor a copy that has lingered may be taken back.
+        // Neither an attempt that is killed now nor a copy that has lingered may be readopted.
         let latest = self.attempts.latest();
         if !others.is_empty() || (attempt != latest && self.attempts.may_live(latest)) {
             self.attempts.close();
@@ -345,7 +347,7 @@ impl Task {
         }
     }
 
-    /// Gives up what is under way, and returns those who hold it.
+    /// Gives up the attempts that are under way, and returns their holds.
     fn recall(&mut self) -> Vec<Hold> {
         self.tally.unstarted += u32::from(self.is_spare());
         self.holds()

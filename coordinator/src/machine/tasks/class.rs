@@ -1,4 +1,4 @@
-//! A class as placement sees it: some of a batch's tasks, with equal limits.
+//! A class as placement sees it: those of a batch's tasks that have equal options.
 
 use super::batch::Batch;
 use super::line::{Line, Rank};
@@ -10,7 +10,7 @@ use scavenge_common::spec::Options;
 use std::sync::Arc;
 use std::time::Duration;
 
-/// It holds until its batch's options next change.
+/// Identifies a class. The id is valid until its batch's options next change.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct ClassId {
     pub batch: BatchId,
@@ -22,14 +22,15 @@ pub struct Class<'a> {
     pub id: ClassId,
     pub batch: &'a Batch,
     pub options: &'a Arc<Options>,
-    /// Whether those are just the limits of the batch's spec.
+    /// Whether `options` are just those of the batch's spec.
     pub is_plain: bool,
     pub counts: &'a Counts,
     pub line: &'a Line,
 }
 
 impl<'a> Class<'a> {
-    /// How long one of its tasks takes, by the user's word or else by those that are done.
+    /// How long one of the class's tasks takes, by `--estimate` or else by the batch's recent
+    /// attempts.
     pub fn usual_time(self) -> Option<Duration> {
         self.options.resources.estimate.or_else(|| self.batch.pace.duration_within(80))
     }
@@ -43,7 +44,7 @@ impl<'a> Class<'a> {
             && spec.caps.max_running.is_none()
     }
 
-    /// The time limit of a job script, of which it is promised all.
+    /// The time limit of a job script, which is promised all of that time.
     pub fn promised_time(self) -> Option<Duration> {
         self.options.resources.timeout.filter(|_| self.batch.spec().is_job_script())
     }
@@ -54,7 +55,7 @@ impl<'a> Class<'a> {
         ready.filter_map(|(rank, number)| Some((rank, number, self.batch.task(number)?)))
     }
 
-    /// The digest of its `--makes` paths, or zero if it has none.
+    /// The digest of the class's `--makes` paths, or zero if it has none.
     pub fn made(self) -> u32 {
         match &self.options.outputs.makes[..] {
             [] => 0,
@@ -64,7 +65,7 @@ impl<'a> Class<'a> {
 }
 
 impl Batch {
-    /// Those that have unfinished tasks.
+    /// The classes that have unfinished tasks.
     pub fn classes(&self) -> impl Iterator<Item = Class<'_>> + Clone {
         let all = (0..self.classes.all().len()).filter_map(|position| self.class_at(position));
         all.filter(|class| class.counts.unfinished() > 0)
@@ -80,7 +81,7 @@ impl Batch {
         self.class_at(self.classes.position(&class_key)?)
     }
 
-    /// Whether any of its tasks waits out the pause before a retry.
+    /// Whether any of the batch's tasks waits out the pause before a retry.
     pub fn has_delayed(&self) -> bool {
         self.classes().any(|class| class.line.has_delayed())
     }

@@ -1,4 +1,4 @@
-//! Sorting a batch's tasks into classes, each of tasks with equal limits.
+//! Sorting a batch's tasks into classes, each of tasks with equal options.
 //!
 //! A task's class follows from its group, its row and its own state, so none is ever stored.
 
@@ -16,7 +16,7 @@ use std::sync::Arc;
 
 #[derive(Default)]
 pub struct Classes {
-    /// For each task in one, the position of its group in the batch's record.
+    /// For each task that is in a group, the position of that group in the batch's record.
     groups: RangeMapBlaze<u32, usize>,
     all: Vec<Members>,
     index: BTreeMap<ClassKey, usize>,
@@ -25,19 +25,20 @@ pub struct Classes {
 pub struct Members {
     pub class_key: ClassKey,
     pub options: Arc<Options>,
-    /// Whether those are just the limits of the batch's spec.
+    /// Whether `options` are just those of the batch's spec.
     pub is_plain: bool,
     pub counts: Counts,
     pub line: Line,
 }
 
-/// All that sets a task's limits apart.
+/// All that sets a task's options apart from those of other tasks.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct ClassKey {
     pub group: Option<usize>,
     pub cells: Cells,
     learned: Learned,
-    /// It has saved under options that have since been dropped, and these said how to warn it.
+    /// Set if the task has saved under options that have since been dropped. It holds how those
+    /// options said to warn the task.
     old_checkpoint: Option<Option<Checkpoint>>,
 }
 
@@ -80,7 +81,7 @@ impl Classes {
         self.index.get(class_key).copied()
     }
 
-    /// Makes the class if it is new.
+    /// The class with this key, which is made if it is new.
     pub(super) fn members(&mut self, record: &BatchRecord, class_key: ClassKey) -> &mut Members {
         let position = *self.index.entry(class_key).or_insert_with(|| {
             let options = options_of(record, class_key);
@@ -93,7 +94,7 @@ impl Classes {
     }
 }
 
-/// The limits that commands have given to a group, or to the tasks in none.
+/// The options that commands have given to a group, or to the tasks in no group.
 pub fn given(record: &BatchRecord, group: Option<usize>) -> &Options {
     group.and_then(|at| record.groups.get(at)).map_or(&record.spec.options, |it| &it.options)
 }

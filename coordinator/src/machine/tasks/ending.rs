@@ -13,9 +13,10 @@ use std::time::Duration;
 const LOSSES_THAT_FAIL: u32 = 10;
 const DISK_FILLS_THAT_FAIL: u32 = 3;
 const UNCHANGED_THAT_FAIL: u32 = 10;
-/// Without a checkpoint folder we cannot see progress, so we are slower to deny it.
+/// Without a checkpoint folder we cannot see progress, so a task gets more attempts before it fails
+/// for making none.
 const UNSEEN_THAT_FAIL: u32 = 100;
-/// A job script saves where we cannot see, so one that has run for this long is taken to get on.
+/// A job script saves where we cannot see, so a run of this length counts as progress.
 const SIGN_OF_WORK: Duration = seconds(60);
 
 /// An ending other than success, with all that decides what follows from it.
@@ -24,23 +25,25 @@ pub struct Ending<'a> {
     pub spec: &'a BatchSpec,
     /// The task's own options.
     pub options: &'a Options,
-    /// Its processes are known to be gone.
+    /// The attempt's processes are known to be gone.
     pub is_gone: bool,
     /// A full disk or bad hardware explains a failure.
     pub is_excused: bool,
-    /// It found the disk full, and its own output is the likely cause.
+    /// The attempt found the disk full, and its own output is the likely cause.
     pub has_filled_the_disk: bool,
-    /// If it ran out of memory: what would let it do better, or else what the user can do.
+    /// If the attempt ran out of memory: what would let the task do better, or else what the user
+    /// can do.
     pub oom_remedy: Option<Result<Learned, &'static str>>,
-    /// Its place in line if it was evicted, and has saved.
+    /// The task's place in line if it was evicted, and has saved.
     pub turn_after_a_save: Turn,
-    /// Of its worker.
+    /// The whole lifetime of the attempt's worker.
     pub lifetime: Option<Duration>,
     pub now: Timestamp,
 }
 
 impl Ending<'_> {
-    /// Counts it against the task. Returns the task's next state, and the failure if this is one.
+    /// Counts the ending against the task. Returns the task's next state, and the failure if this
+    /// is one.
     pub(super) fn judge(&self, task: &mut Task) -> (State, Option<Failure>) {
         let report = self.report;
         // A member's success is not its gang's, and a late heartbeat must not bring back an attempt
@@ -67,7 +70,7 @@ impl Ending<'_> {
         }
     }
 
-    /// Whether another attempt goes on.
+    /// Whether another attempt of the task is still running.
     fn has_a_rival(task: &Task) -> bool {
         task.racers().len() > 1
     }
@@ -101,7 +104,7 @@ impl Ending<'_> {
         }
     }
 
-    /// If it has failed: whether another attempt could end differently.
+    /// Whether the attempt has failed in a way that another attempt might not.
     pub fn is_worth_retrying(&self) -> bool {
         let Report { verdict, summary, .. } = self.report;
         let Verdict::Failed(failure) = verdict else { return false };
@@ -205,7 +208,7 @@ impl Ending<'_> {
         }
     }
 
-    /// Whether its checkpoint has changed.
+    /// Records the task's checkpoint, and returns whether it has changed.
     fn note_progress(&self, task: &mut Task) -> bool {
         let (trouble, checkpoint) = (task.trouble_mut(), self.report.summary.checkpoint);
         if trouble.checkpoint == checkpoint {
@@ -238,7 +241,7 @@ impl Ending<'_> {
         Some(if unused <= margin { lifetime + margin } else { took + unused / 2 })
     }
 
-    /// What this says of how long the batch's attempts take.
+    /// What this ending says of how long the batch's attempts take.
     pub fn duration_sample(&self) -> Option<Duration> {
         match self.report.verdict {
             Verdict::NextRound => Some(self.report.took),

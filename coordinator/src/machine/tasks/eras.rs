@@ -1,4 +1,4 @@
-//! Knowing results that the same command would no longer give.
+//! Recognising results that the same command would no longer give.
 
 use crate::machine::format::{Eras, Goal};
 use scavenge_common::ids::Name;
@@ -27,7 +27,7 @@ impl Goal {
 }
 
 impl Eras {
-    /// `None` for the present one.
+    /// The goal that held in `era`, or `None` if that is the present goal.
     pub fn goal_in(&self, era: u32) -> Option<&Goal> {
         self.goals.iter().find(|(last, _)| era <= *last).map(|(_, goal)| goal)
     }
@@ -46,7 +46,7 @@ impl Eras {
         self.current += 1;
     }
 
-    /// The results so far are good enough.
+    /// Accepts the results of earlier eras as good enough.
     pub(super) fn accept(&mut self) {
         (self.goals, self.old_inputs) = (Vec::new(), None);
     }

@@ -9,7 +9,7 @@ use scavenge_common::verdict::{Eviction, Failure, Verdict};
 pub enum GangEnd {
     Success(Report, Vec<PastSeat>),
     Other {
-        /// That of the member that caused it, with the folders of the first.
+        /// The end of the member that caused the gang's, with the folders of the first member.
         end: MemberEnd,
         /// The output of a first member that succeeded alone.
         leftover: Option<Folders>,
@@ -30,7 +30,7 @@ impl Gang {
         self.agreement().map(GangCommand::Start).or_else(proposal)
     }
 
-    /// Once all are ready: the meeting, with the hosts that all of them reach.
+    /// Once all members are ready: the rendezvous, with the hosts that all of them reach.
     fn agreement(&self) -> Option<Rendezvous> {
         let mut agreed = self.members.first()?.rendezvous.clone()?;
         for member in &self.members {
@@ -66,11 +66,11 @@ impl Gang {
         self.members[rank].end = Some(end);
     }
 
-    /// `None` until every member has ended.
+    /// How the gang has ended, or `None` until every member has ended.
     pub fn end(&self) -> Option<GangEnd> {
         let ends: Vec<&MemberEnd> =
             self.members.iter().map(|member| member.end.as_ref()).collect::<Option<_>>()?;
-        // Of those that failed, the first to do so brought the others down.
+        // Of the members that failed, the first to do so brought the others down.
         let order = |it: &Report| (precedence(&it.verdict), it.summary.shortage.is_none(), it.took);
         let worst = ends.iter().min_by_key(|it| order(&it.report))?;
         let (first, lead) = (ends[0], &ends[0].report);
@@ -105,8 +105,8 @@ fn went_well(report: &Report) -> bool {
     matches!(report.verdict, Verdict::Done | Verdict::NextRound)
 }
 
-/// Which member's verdict speaks for its gang: the lowest. When one member goes, the others fail
-/// or are recalled, so an eviction explains a failure, and a failure a recall.
+/// The member whose verdict has the lowest precedence speaks for its gang. When one member goes,
+/// the others fail or are recalled, so an eviction explains a failure, and a failure a recall.
 fn precedence(verdict: &Verdict) -> u8 {
     match verdict {
         Verdict::Evicted(Eviction::Preempted | Eviction::TimeLimit) => 0,

@@ -1,4 +1,4 @@
-//! Which of a batch's tasks a command's limits are for.
+//! Which of a batch's tasks a command's options are for.
 
 use crate::machine::format::{BatchRecord, Group};
 use crate::machine::numbers::Numbers;
@@ -6,7 +6,7 @@ use scavenge_common::spec::Options;
 
 /// The tasks that a submission gives its options to.
 pub enum OptionsTarget {
-    /// With `keeps_homes`, each task goes on running where it did.
+    /// All of the batch's tasks. With `keeps_homes`, each goes on running where it did.
     Batch {
         keeps_homes: bool,
     },
@@ -14,8 +14,8 @@ pub enum OptionsTarget {
 }
 
 impl OptionsTarget {
-    /// What a targeted task with the `old` options gets from a command with the `new`, in a batch
-    /// whose other tasks have the `usual`.
+    /// The options that a targeted task gets, if it had the `old` ones, the command gives the `new`
+    /// ones, and the batch's other tasks have the `usual` ones.
     pub fn outcome(&self, old: &Options, new: &Options, usual: &Options) -> Options {
         match self {
             Self::Batch { keeps_homes: true } if old.home != usual.home => {
@@ -25,7 +25,7 @@ impl OptionsTarget {
         }
     }
 
-    /// The batch's groups after a command with these limits.
+    /// The batch's groups after a command with the `new` options.
     pub(super) fn groups(&self, record: &BatchRecord, new: &Options) -> Vec<Group> {
         let batch = &record.spec.options;
         let old = record.groups.iter().map(|it| (&it.options, Numbers::from_iter(&it.numbers)));

@@ -8,7 +8,7 @@ use std::hash::BuildHasher;
 #[derive(Default)]
 pub struct Inputs {
     list: InputList,
-    /// Their numbers, at five to ten bytes each.
+    /// The inputs' numbers, hashed by identity, at five to ten bytes each.
     index: HashTable<u32>,
     hasher: DefaultHashBuilder,
 }
@@ -26,7 +26,7 @@ impl Inputs {
         let Self { list, index, hasher } = self;
         let (mut first, mut unindexed) = (list.len() as u32 + 1, inputs.clone());
         list.append(inputs);
-        // Growing would hold both tables, and read the inputs at random.
+        // The index is rebuilt, as growing it would hold both tables and read the inputs at random.
         if list.len() > index.capacity() {
             *index = HashTable::new();
             (*index, first, unindexed) = (HashTable::with_capacity(list.len()), 1, list.clone());
@@ -49,12 +49,12 @@ impl Inputs {
         numbers
     }
 
-    /// The numbers here of these inputs of `other`.
+    /// The numbers that this batch gives to the inputs that have these `numbers` in `other`.
     pub fn alike(&self, other: &Self, numbers: impl IntoIterator<Item = u32>) -> Numbers {
         numbers.into_iter().filter_map(|number| self.find(other.get(number)?)).collect()
     }
 
-    /// Those of `inputs` that are not here.
+    /// Those of `inputs` that this batch does not have.
     pub fn lacking(&self, inputs: &InputList) -> InputList {
         inputs.clone().filtered(inputs.iter().map(|input| self.find(input).is_none()))
     }

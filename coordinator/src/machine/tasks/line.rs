@@ -7,12 +7,12 @@ use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
-/// Lower goes first, across batches too.
+/// A ready task's place in line. A lower rank goes first, across batches too.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Rank {
     First,
-    /// It joined the line at this time. Of those that joined together, the one that has saved the
-    /// least work has the most left, and goes first.
+    /// The task joined the line at this time, having saved this much work. Of tasks that joined
+    /// together, the one that has saved the least has the most left, and goes first.
     Since(Timestamp, Duration),
 }
 
@@ -63,7 +63,7 @@ impl Line {
         !self.delayed.is_empty()
     }
 
-    /// Those whose delay is over.
+    /// The tasks whose pause before a retry is over.
     pub fn due(&self, now: Timestamp) -> impl Iterator<Item = u32> {
         self.delayed.iter().take_while(move |(time, _)| *time <= now).map(|(_, number)| *number)
     }

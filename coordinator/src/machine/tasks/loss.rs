@@ -8,10 +8,11 @@ use scavenge_common::time::seconds;
 use scavenge_common::verdict::{Eviction, Failure, Verdict};
 use std::time::Duration;
 
-/// Losing less than this of a task that was never meant to save is not worth a word.
+/// A shorter loss is not worth telling the user of, if the task was never meant to save.
 const LONG: Duration = seconds(60);
 
-/// A worker looks for saves only now and then, so its word counts only for a long attempt.
+/// Whether the attempt has run long and saved nothing. A worker looks for saves only now and then,
+/// so what it says of a short attempt does not count.
 pub fn ran_long_unsaved(activity: &Activity) -> bool {
     !activity.has_saved && activity.elapsed >= LONG
 }
@@ -19,7 +20,8 @@ pub fn ran_long_unsaved(activity: &Activity) -> bool {
 impl Loss {
     pub fn of(report: &Report, Class { batch, options, .. }: Class) -> Option<Self> {
         let is_cut_short = match report.verdict {
-            // The user has cancelled it, or another member speaks for its gang.
+            // A recall is no loss if the user has cancelled the task, but is one for a gang, which
+            // another member has ended.
             Verdict::Evicted(Eviction::Recalled) => report.in_gang,
             Verdict::Evicted(_) | Verdict::Sliced | Verdict::Requeued => true,
             Verdict::Failed(Failure::TimedOut(_)) => options.saving.checkpoint.is_some(),

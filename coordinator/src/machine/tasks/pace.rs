@@ -12,9 +12,9 @@ const FINISHES_KEPT: usize = 256;
 #[derive(Default)]
 pub struct Pace {
     durations: VecDeque<Duration>,
-    /// The same, in order.
+    /// The same durations, shortest first.
     sorted: Vec<Duration>,
-    /// When its latest tasks were done.
+    /// When the batch's latest tasks were done.
     finishes: VecDeque<Timestamp>,
 }
 
@@ -51,7 +51,8 @@ impl Pace {
         self.sorted.get((self.sorted.len() * percent).div_ceil(100).checked_sub(1)?).copied()
     }
 
-    /// By its recent pace, which includes what evictions cost, or else by what a task usually takes.
+    /// How long the batch has left: by its recent pace, which includes what evictions cost, or else
+    /// by what a task usually takes.
     pub fn time_left(&self, counts: Counts, options: &Options, now: Timestamp) -> Option<Duration> {
         if counts.running == 0 {
             return None;

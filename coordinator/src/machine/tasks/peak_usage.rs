@@ -4,11 +4,11 @@ use scavenge_common::protocol::worker::Report;
 
 #[derive(Default)]
 pub struct PeakUsage {
-    /// In MiB.
+    /// Peak resident memory, in MiB.
     pub memory: Peak,
-    /// In bytes.
+    /// Peak GPU memory, in bytes.
     pub gpu_memory: Peak,
-    /// In percent of a card.
+    /// The highest GPU utilisation, in percent of a card.
     pub utilisation: Peak,
 }
 
@@ -30,7 +30,7 @@ impl PeakUsage {
 }
 
 impl Peak {
-    /// Once enough tasks have shown it.
+    /// The peak, once enough tasks have been measured.
     pub fn get(&self) -> Option<u64> {
         (self.tasks >= 3).then_some(self.value)
     }

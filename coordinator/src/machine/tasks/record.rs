@@ -10,39 +10,41 @@ use scavenge_common::seats::Learned;
 use scavenge_common::spec::{BatchSpec, Home};
 use std::sync::Arc;
 
-/// With no success among them, this many tasks that did not fit alone speak for all.
+/// If this many tasks did not fit alone and none has succeeded, what they have shown holds for all
+/// that state the same memory.
 const MISFITS_THAT_HOLD_FOR_ALL: u32 = 3;
 
 /// What can happen to a batch as a whole.
 pub enum BatchChange<'a> {
     /// A submission gives this spec to the tasks that it targets.
     Define(Box<BatchSpec>, &'a OptionsTarget),
-    /// The user accepts its results as they are, and these tasks that were done suspiciously soon.
+    /// The user accepts the batch's results as they are, including the `trusted` tasks, which were
+    /// done suspiciously soon.
     KeepDone {
         trusted: Vec<u32>,
     },
-    /// Its failures so far no longer pause it.
+    /// The failures so far no longer pause the batch.
     Forgive,
-    /// A task has made it, or has changed it.
+    /// A task has made the batch, or has changed it.
     Adopt,
-    /// The user has submitted the batch of its parents again, and moved that `from` one home `to` another.
+    /// The user has submitted the parent batch again, and moved it `from` one home `to` another.
     FollowParent {
         on_change: OnChange,
         from: &'a Home,
         to: &'a Home,
     },
-    /// One of its parents starts over.
+    /// A task that added tasks to the batch starts over.
     LoseParent,
-    /// A batch that it waits for is removed after its end.
+    /// An awaited batch is removed after its end.
     StopWaitingFor {
         batch: &'a Name,
         is_done: bool,
     },
-    /// A batch that it waits for is about to have other results.
+    /// An awaited batch is about to have other results.
     NoteNewInputs(Name),
-    /// Tasks that one of its own asked for through the inbox could not be added.
+    /// A submission that one of the batch's tasks made through the inbox was refused.
     NoteRefusal(Problem),
-    /// Its container starts nowhere.
+    /// The batch's container starts on no worker.
     NoteContainerError(String),
     NoteNotified(NotifyReason),
     /// A task that stated this much memory has run out of it beside others.
@@ -73,7 +75,7 @@ impl BatchRecord {
         }
     }
 
-    /// `counts` are those of the batch's tasks.
+    /// Makes the change. `counts` are those of the batch's tasks.
     pub(super) fn apply(&mut self, change: BatchChange, counts: Counts) {
         match change {
             BatchChange::Define(spec, target) => self.define(*spec, target, counts),
@@ -133,7 +135,7 @@ impl BatchRecord {
             OptionsTarget::Batch { .. } => given.clone(),
             OptionsTarget::Only(_) => BatchSpec::clone(&self.spec),
         };
-        // These serve the tasks that it already has too.
+        // The old attachments are kept, as they serve the tasks that the batch already has.
         spec.attachments = self.spec.attachments.clone();
         spec.attachments.add(&given.attachments);
         if self.spec.recipe != spec.recipe {

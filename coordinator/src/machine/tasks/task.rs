@@ -20,36 +20,36 @@ pub struct Task {
     pub rounds_done: u32,
     /// The latest attempt was taken back as a spare, though it may have started.
     pub was_spare: bool,
-    /// Its folders hold something to resume from, or may.
+    /// The task's folders hold something to resume from, or may do.
     pub has_saved: bool,
     pub exit_code: Option<i32>,
-    /// Its history says what it did with its GPUs.
+    /// The task's history says what it did with its GPUs.
     pub has_gpu_usage: bool,
-    /// Its parent has started over, so it does too if it is added again.
+    /// The task's parent has started over, so the task does too if it is added again.
     pub is_stale: bool,
     pub trouble: Option<Box<Trouble>>,
-    /// That of its batch when its latest attempt started.
+    /// The batch's era when the task's latest attempt started.
     pub era: u32,
-    /// In MiB, of its latest attempt that was measured.
+    /// Peak resident memory of the latest attempt that was measured, in MiB.
     pub peak_memory: u32,
-    /// The longest that it ran before an eviction, where it may have left half of a file.
+    /// The longest that the task ran before an eviction which may have left half of a file.
     pub cut_off_ms: u32,
-    /// The digest of the `--makes` paths with which it was last done. It outlasts a redo.
+    /// The digest of the `--makes` paths with which the task was last done. It outlasts a redo.
     pub made: u32,
-    /// How its latest attempt was to be warned.
+    /// How the latest attempt was to be warned.
     pub warning: Option<Box<Checkpoint>>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum State {
     Waiting(Turn),
-    /// Sent ahead with no seat, and not known to have started.
+    /// The task was sent ahead with no seat, and is not known to have started.
     Spare {
         worker: WorkerId,
         since: Timestamp,
     },
     Running(Box<Run>),
-    /// Accepted; its output is being moved into place.
+    /// An attempt was accepted, and its output is being moved into place.
     Publishing(Outcome),
     Done(Outcome),
     Failed,
@@ -67,7 +67,7 @@ pub struct Run {
 pub enum RunKind {
     Alone(WorkerSeat),
     Gang(Gang),
-    /// Those of them that are left, oldest first. It is never empty.
+    /// The attempts that are still in the race, oldest first. The list is never empty.
     Race(Vec<Racer>),
 }
 
@@ -78,14 +78,14 @@ pub struct Outcome {
     pub has_output: bool,
     pub output_kib: u32,
     pub has_result: bool,
-    /// Empty if its worker did not say.
+    /// The size of the output folder, which is empty if the worker did not say.
     pub extent: FolderSize,
 }
 
-/// How its attempts have ended. It outlasts a redo.
+/// Counts of how a task's attempts have ended. They outlast a redo.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Tally {
-    /// Those that were handed back before they started.
+    /// Attempts that were handed back before they started.
     pub unstarted: u32,
     pub evictions: u32,
     pub failures: u32,
@@ -149,7 +149,7 @@ impl Task {
         if let RunKind::Gang(gang) = &self.run()?.kind { Some(gang) } else { None }
     }
 
-    /// Its gang, if this is a member that has yet to end.
+    /// The task's gang, if the member with this attempt and rank has yet to end.
     pub fn gang_awaiting(&self, attempt: u32, rank: u32) -> Option<&Gang> {
         let gang = self.gang()?;
         let member = gang.members.get(rank as usize)?;
@@ -175,7 +175,7 @@ impl Task {
         matches!(self.state, State::Waiting(_))
     }
 
-    /// Whether it has yet to end.
+    /// Whether the task has yet to end.
     pub fn may_run(&self) -> bool {
         matches!(self.shown_state(), TaskState::Waiting | TaskState::Running)
     }
@@ -184,7 +184,7 @@ impl Task {
         matches!(self.state, State::Spare { .. })
     }
 
-    /// When its oldest attempt that workers still hold went to them.
+    /// When the oldest attempt that workers still hold went to them.
     pub fn held_since(&self) -> Option<Timestamp> {
         match &self.state {
             State::Spare { since, .. } => Some(*since),
@@ -205,7 +205,7 @@ impl Task {
         self.holds().into_iter().find(|hold| hold.attempt_of(id.task) == id)
     }
 
-    /// By attempt, and then by rank.
+    /// The holds that workers have on the task, in order of attempt and then of rank.
     pub fn holds(&self) -> Vec<Hold> {
         let Some(since) = self.held_since() else { return Vec::new() };
         let attempt = self.attempts.latest();
@@ -230,12 +230,13 @@ impl Task {
         (0..).zip(&gang.members).map(hold).collect()
     }
 
-    /// Whether it has had a copy since it last waited.
+    /// Whether the task has had a second copy since it last waited.
     pub fn is_in_a_race(&self) -> bool {
         self.run().is_some_and(|run| matches!(run.kind, RunKind::Race(_)))
     }
 
-    /// Its running attempts, unless it is a gang. One that runs alone is a race of one.
+    /// The task's running attempts, or none for a gang. An attempt that runs alone is a race of
+    /// one.
     pub fn racers(&self) -> Vec<Racer> {
         match self.run() {
             Some(&Run { since, kind: RunKind::Alone(seat) }) => {
@@ -261,7 +262,8 @@ impl Task {
         self.trouble.as_deref().unwrap_or(&NONE)
     }
 
-    /// A task that gets on between the deaths of its workers is not their cause.
+    /// Forgets lost workers and wasted work. A task that makes progress between the deaths of its
+    /// workers is not their cause.
     pub(super) fn forgive_losses(&mut self) {
         if let Some(trouble) = &mut self.trouble {
             (trouble.losses, trouble.unsaved_evictions, trouble.wasted) = Default::default();
