@@ -3,7 +3,8 @@
 use crate::process::host_name;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 
-/// Best first. Which of this host's networks other hosts can reach is for them to find.
+/// The addresses to publish for a listener at `bound`, best first. Which of this host's networks
+/// other hosts can reach is for them to find.
 pub fn to_publish(bound: SocketAddr, advertised: &[String]) -> Vec<String> {
     let port = bound.port();
     let mut addresses: Vec<String> = advertised.iter().map(|it| with_port(it, port)).collect();

@@ -17,16 +17,17 @@ pub const DEVICE_LISTS: [&str; 5] = [
     "ZE_AFFINITY_MASK",
 ];
 
-/// A gang's size, a member's rank, and the host and port at which they meet. torchrun takes the
+/// A gang's size, a member's rank, and the host and port of their rendezvous. torchrun takes the
 /// second set for the defaults of its flags.
 pub const GANG_VARIABLES: [[&str; 4]; 2] = [
     ["SCAVENGE_GANG_SIZE", "NODE_RANK", "MASTER_ADDR", "MASTER_PORT"],
     ["PET_NNODES", "PET_NODE_RANK", "PET_MASTER_ADDR", "PET_MASTER_PORT"],
 ];
 
-/// Lists, as `NAME=VALUE` words, the variables that a task has only because its submitter had not.
+/// The variable that lists, as `NAME=VALUE` words, the defaults that a worker set for a task
+/// because its submitter had no such variables.
 const DEFAULTS: &str = "SCAVENGE_DEFAULTS";
-/// The name of the folder on a task's `PATH` that holds its worker's stand-ins for Slurm's commands.
+/// The name of the folder on a task's `PATH` that holds its worker's shims for Slurm's commands.
 pub const SHIMS: &str = "scavenge-stand-ins";
 
 /// Whether this variable is set anew for each attempt, by Scavenge or by a shell.
@@ -76,7 +77,8 @@ impl Environment {
         variables.map(|(name, value)| (name.into(), value.into())).collect()
     }
 
-    /// For this process's variables: undoes the defaults and the shims that it has as a task.
+    /// Removes from this process's variables the defaults and the shims that it was given as a
+    /// task.
     pub fn without_what_a_worker_added(mut self) -> Self {
         let defaults = std::env::var(DEFAULTS).unwrap_or_default();
         for (name, value) in defaults.split(' ').filter_map(|it| Self::split(it.as_bytes())) {
@@ -90,7 +92,8 @@ impl Environment {
         self
     }
 
-    /// Sets it unless the user has. Tasks that this one submits do not take it for the user's.
+    /// Sets a variable unless the user has. Tasks that this task submits do not take the default
+    /// for the user's own value.
     pub fn set_default(&mut self, name: &str, value: impl fmt::Display) {
         if self.get(name).is_none() {
             let earlier = self.get(DEFAULTS).map(|it| format!("{it} ")).unwrap_or_default();
@@ -131,7 +134,7 @@ impl Environment {
     }
 }
 
-/// A value of `PATH` on which Slurm's commands are the real ones.
+/// `path` without the shims' folder, so that Slurm's commands on it are the real ones.
 pub fn without_shims(path: &Text) -> Text {
     let folders = path.bytes().split(|&byte| byte == b':');
     let others: Vec<&[u8]> = folders.filter(|it| !it.ends_with(SHIMS.as_bytes())).collect();

@@ -63,7 +63,7 @@ pub fn move_folder(from: &Path, to: &Path) -> io::Result<()> {
     }
 }
 
-/// Adds these permission `bits` to what `path` has, which `about` tells of.
+/// Adds the permission `bits` to `path`, whose metadata is `about`.
 pub fn permit(path: &Path, about: &fs::Metadata, bits: u32) -> io::Result<()> {
     match about.permissions().mode() {
         mode if mode & bits == bits => Ok(()),
@@ -71,7 +71,8 @@ pub fn permit(path: &Path, about: &fs::Metadata, bits: u32) -> io::Result<()> {
     }
 }
 
-/// Lets its owner read a file or folder that a task has locked, so that it can be synced and copied.
+/// Lets its owner read a file or folder that a task has locked, so that it can be synced and
+/// copied.
 pub fn make_readable(path: &Path, about: &fs::Metadata) -> io::Result<()> {
     permit(path, about, if about.is_dir() { 0o500 } else { 0o400 })
 }
@@ -88,7 +89,7 @@ pub struct Free {
     pub files: Option<u64>,
 }
 
-/// On the file system that holds `folder`.
+/// The free space on the file system that holds `folder`.
 pub fn free(folder: &Path) -> Free {
     statvfs(folder).map_or(Free::default(), |it| Free {
         bytes: (it.blocks() > 0).then(|| it.blocks_available().saturating_mul(it.fragment_size())),
@@ -107,7 +108,8 @@ pub fn tail(path: &Path) -> String {
     String::from_utf8_lossy(&bytes).into_owned()
 }
 
-/// Makes a file with `make`. Its folder is made only if the file cannot be, which saves calls on a shared file system.
+/// Makes a file with `make`. Its folder is made only if the file cannot be, which saves calls on a
+/// shared file system.
 pub fn in_its_folder<T>(file: &Path, make: impl Fn() -> io::Result<T>) -> io::Result<T> {
     let make_folder = || file.parent().map_or(Ok(()), fs::create_dir_all);
     make().or_else(|_| make_folder().and_then(|()| make()))

@@ -7,7 +7,7 @@ use serde::Serialize;
 #[serde(rename_all = "snake_case")]
 pub enum Level {
     Ok,
-    /// It will work, and the user should know how.
+    /// What was checked will work, but the user should know how.
     Note,
     Problem,
 }

@@ -12,36 +12,37 @@ pub const MOST_PILOTS: u32 = 10_000;
 pub const USUAL_PACE: Duration = Duration::from_secs(1);
 /// How long a GPU must have been idle before a worker that yields takes it again.
 pub const USUAL_REST: Duration = Duration::from_secs(300);
-/// In MiB, for a pilot's worker, and a coordinator that it may host.
+/// The memory for a pilot's worker and a coordinator that it may host, in MiB.
 const OWN_MEMORY: u32 = 128;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct FleetSpec {
-    /// In its scheduler's own form: options of sbatch, lines of a submit description, or hosts.
+    /// The fleet's options in its scheduler's own form: options of sbatch, lines of a submit
+    /// description, or hosts.
     #[serde(rename = "sbatch")]
     pub arguments: Vec<String>,
     /// Our defaults that are not passed, as the site's own are at least as good.
     pub left_to_the_site: Vec<String>,
-    /// What those arguments ask for.
+    /// What `arguments` ask for in each pilot.
     pub shape: PilotShape,
-    /// In MiB, the most that a pilot may be given for tasks that need more than the usual. `None` if
-    /// the user has fixed its memory.
+    /// The most memory, in MiB, that a pilot may be given for tasks that need more than the usual.
+    /// `None` if the user has fixed the pilots' memory.
     pub most_memory: Option<u32>,
     pub idle_exit: Duration,
     /// Whether a pilot may start a coordinator when the pool has none.
     pub heals: bool,
     pub site: Site,
     pub pace: Option<Duration>,
-    /// Its pilots are never offered for less than their whole time limit.
+    /// Whether pilots must never be offered for less than their whole time limit.
     pub needs_full_time: bool,
     /// Pilots that are not preempted, for the few tasks that need them.
     pub fallback: Option<Box<FleetSpec>>,
-    /// `shape` is then that of the largest.
+    /// Whether the pilots differ in size. `shape` is then that of the largest.
     pub pilots_differ: bool,
-    /// The hosts that were named and are of no use to its tasks, each with what it has.
+    /// The hosts that were named and are of no use to the fleet's tasks, each with what it has.
     pub left_out: Vec<String>,
-    /// Its pilots leave a GPU that another process uses alone, until it has been idle for so long.
+    /// If set, pilots keep off a GPU that another process uses, until it has been idle this long.
     pub yields: Option<Duration>,
 }
 
@@ -58,7 +59,7 @@ impl Site {
         Self(Some(variables))
     }
 
-    /// `None` is Slurm.
+    /// The scheduler's name. `None` means Slurm.
     pub fn scheduler(&self) -> Option<&str> {
         str::from_utf8(self.0.as_ref()?.get(Self::SCHEDULER)?.bytes()).ok()
     }
@@ -70,7 +71,7 @@ impl Site {
 }
 
 impl PilotShape {
-    /// In MiB, what to order for tasks with these needs. `None` if the usual will do.
+    /// The memory to order for tasks with these needs, in MiB. `None` if the usual will do.
     pub fn memory_for(&self, needs: Needs, most: u32) -> Option<u32> {
         let usual = self.capacity;
         // A hint must not take away the whole node that some sites give by default.
@@ -90,7 +91,7 @@ impl FleetSpec {
         Capacity { memory: self.most_memory.or(self.shape.capacity.memory), ..self.shape.capacity }
     }
 
-    /// Whether the same options made both, whatever the site's defaults were at the time.
+    /// Whether the same options made both specs, whatever the site's defaults were at the time.
     pub fn is_twin_of(&self, other: &Self) -> bool {
         let arguments = |it: &Self| [&it.arguments[..], &it.left_to_the_site].concat();
         (self.arguments == other.arguments || arguments(self) == arguments(other))

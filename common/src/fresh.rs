@@ -31,7 +31,7 @@ pub fn tree(root: &Path) {
     }
 }
 
-/// Does something with `path`, and believes that it is missing only after asking the server.
+/// Runs `act` on `path`, and believes that the path is missing only after asking the server.
 pub fn retrying<T>(path: &Path, act: impl Fn() -> io::Result<T>) -> io::Result<T> {
     match act().map_err(stale_as_missing) {
         Err(error) if error.kind() == ErrorKind::NotFound => {
@@ -42,7 +42,7 @@ pub fn retrying<T>(path: &Path, act: impl Fn() -> io::Result<T>) -> io::Result<T
     }
 }
 
-/// For a file that other hosts make and delete.
+/// Whether a file that other hosts make and delete exists now.
 pub fn exists(path: &Path) -> io::Result<bool> {
     path.parent().into_iter().for_each(folder);
     Ok(if_present(fs::symlink_metadata(path).map_err(stale_as_missing))?.is_some())
@@ -57,7 +57,7 @@ pub fn names(folder: &Path) -> io::Result<Vec<String>> {
     entries.into_iter().flatten().map(|it| Ok(it?.file_name().to_string_lossy().into())).collect()
 }
 
-/// For a file that other hosts make and replace.
+/// Reads the current content of a file that other hosts make and replace.
 pub fn read(path: &Path) -> io::Result<Vec<u8>> {
     path.parent().into_iter().for_each(folder);
     fs::read(path).map_err(stale_as_missing)
@@ -68,7 +68,7 @@ pub fn share(file: &impl std::os::fd::AsFd) {
     drop(file.as_fd().try_clone_to_owned());
 }
 
-/// That is how NFS says that another host has deleted it.
+/// A stale handle is how NFS says that another host has deleted the file.
 fn stale_as_missing(error: io::Error) -> io::Error {
     match error.kind() {
         ErrorKind::StaleNetworkFileHandle => io::Error::new(ErrorKind::NotFound, error),

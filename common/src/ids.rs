@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use std::fmt;
 
-/// Never reused, so a late report cannot reach a newer batch of the same name.
+/// A batch's id. It is never reused, so a late report cannot reach a newer batch of the same name.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct BatchId(pub u32);
 
@@ -25,7 +25,7 @@ impl TaskId {
 pub struct AttemptId {
     pub task: TaskId,
     pub number: u32,
-    /// Which member of a gang; zero for any other attempt.
+    /// The member's rank in a gang, or zero for any other attempt.
     #[serde(default)]
     pub rank: u32,
 }
@@ -47,7 +47,7 @@ impl fmt::Display for WorkerId {
     }
 }
 
-/// A job of a scheduler's.
+/// The id of a scheduler's job.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct JobId(pub u64);
 

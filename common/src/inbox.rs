@@ -20,7 +20,7 @@ const HEADER: [u8; 2] = [0, 1];
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Letter {
-    /// Its file's name, by which it is removed.
+    /// The name of the letter's file, by which it is removed.
     pub name: String,
     pub from: WorkerId,
     pub message: Message,
@@ -30,7 +30,7 @@ pub struct Letter {
 pub enum Message {
     Report(Box<Report>),
     Goodbye,
-    /// A task adds tasks.
+    /// A submission by which a task adds tasks.
     Submit(Box<Submission>),
 }
 
@@ -48,20 +48,21 @@ fn decode(letter: &[u8]) -> Option<(WorkerId, Message)> {
 fn put(pool: &Pool, name: &str, letter: &[u8]) -> io::Result<()> {
     let path = pool.inbox().join(name);
     let write = || files::write_whole(&path, letter);
-    // A purge takes empty folders.
+    // The inbox may be gone, as a site's purge deletes empty folders.
     write().or_else(|_| {
         fresh::folder(&pool.private());
         files::make_private_folder(&pool.inbox()).and_then(|()| write())
     })
 }
 
-/// Returns once the message is on disk.
+/// Puts a message in the inbox, and returns once it is on disk.
 pub fn post(pool: &Pool, from: WorkerId, message: &Message) -> io::Result<()> {
     let name = format!("{from}-{:016x}", fastrand::u64(..));
     put(pool, &name, &encode(from, message)?)
 }
 
-/// Returns once the submission is on disk. A trace of it goes in the task's `scratch` folder.
+/// Puts a task's submission in the inbox, and returns once it is on disk. A trace of it goes in the
+/// task's `scratch` folder.
 pub fn post_from_task(pool: &Pool, submission: Submission, scratch: &Path) -> io::Result<()> {
     // In the order of their names, a task's submissions are in the order that it made them.
     let name = format!("task-{:016x}-{:016x}", Timestamp::now().0, fastrand::u64(..));
@@ -89,7 +90,8 @@ pub fn unread_submissions(pool: &Pool, names: Vec<OsString>) -> Vec<Submission> 
     names.into_iter().filter_map(submission).collect()
 }
 
-/// Every whole letter. One that cannot be decoded is set aside under a hidden name.
+/// Reads every whole letter in the inbox. One that cannot be decoded is set aside under a hidden
+/// name.
 pub fn read(pool: &Pool) -> io::Result<Vec<Letter>> {
     let mut letters = Vec::new();
     let inbox = pool.inbox();

@@ -28,7 +28,8 @@ impl PartialEq for Key {
 
 impl Key {
     pub fn generate() -> io::Result<Self> {
-        // Every worker shakes hands at once after a restart, and P-384, the default, takes milliseconds.
+        // Every worker shakes hands at once after a restart, and P-384, the default, takes
+        // milliseconds.
         let make = || {
             let key = rcgen::KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?;
             let certificate =
@@ -38,7 +39,7 @@ impl Key {
         make().map_err(io::Error::other)
     }
 
-    /// Its certificate and its private key.
+    /// The certificate and the private key, as PEM.
     pub(crate) fn pem(&self) -> &[u8] {
         &self.pem
     }

@@ -1,7 +1,7 @@
 //! What the coordinator, the workers and the commands agree on.
 //!
-//! Types here cross the network or are stored in pools. Their fields are encoded by name, so a stored
-//! type needs `#[serde(default)]` for a new field, and `#[serde(rename)]` for a new name.
+//! Types here cross the network or are stored in pools. Their fields are encoded by name, so a
+//! stored type needs `#[serde(default)]` for a new field, and `#[serde(rename)]` for a new name.
 
 pub mod addresses;
 pub mod environment;

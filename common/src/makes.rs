@@ -20,7 +20,7 @@ pub fn paths(patterns: &[Text], recipe: &Recipe, input: &InputRef, number: u32) 
     patterns.iter().map(path).collect()
 }
 
-/// Equal for batches whose tasks make the same paths. Never zero.
+/// A digest that is equal for batches whose tasks make the same paths. It is never zero.
 pub fn digest(patterns: &[Text], recipe: &Recipe) -> u32 {
     let parts = Vec::from_iter(patterns.iter().chain([&recipe.folder]).map(Text::bytes));
     crc32fast::hash(&parts.join(&0)).max(1)

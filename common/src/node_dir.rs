@@ -8,10 +8,10 @@ use std::io;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
-/// Removed when dropped or, after a SIGKILL, by a later [`NodeDir::sweep`].
+/// A folder that is removed when dropped or, after a SIGKILL, by a later [`NodeDir::sweep`].
 pub struct NodeDir {
     path: PathBuf,
-    /// Held while the folder is in use. It also keeps systemd's cleaner away.
+    /// A lock that is held while the folder is in use. It also keeps systemd's cleaner away.
     _lock: File,
 }
 
@@ -20,7 +20,8 @@ impl NodeDir {
         Self::under(&std::env::temp_dir()).or_else(|_| Self::under(Path::new("/tmp")))
     }
 
-    /// Short enough to hold a Unix socket, whose path has room for 107 bytes.
+    /// Makes a folder whose path is short enough to hold a Unix socket, whose path has room for 107
+    /// bytes.
     pub fn for_socket() -> io::Result<Self> {
         Self::under(Path::new("/tmp")).or_else(|_| Self::under(&std::env::temp_dir()))
     }
@@ -60,7 +61,8 @@ impl NodeDir {
     }
 }
 
-/// Names the host, as `TMPDIR` may be on a shared file system whose locks are local.
+/// The start of each folder's name. It names the host, as `TMPDIR` may be on a shared file system
+/// whose locks are local.
 fn prefix() -> String {
     format!("scavenge-node.{}.", host_name().chars().take(40).collect::<String>())
 }

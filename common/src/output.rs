@@ -13,7 +13,7 @@ pub const LARGEST_RESULT: u64 = 1 << 20;
 /// How much a folder holds.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct FolderSize {
-    /// With links.
+    /// The number of files, links included.
     pub files: u64,
     pub bytes: u64,
 }
@@ -33,13 +33,14 @@ impl FolderSize {
         extent
     }
 
-    /// Users may add to their results.
+    /// Whether the folder holds less than was `published`. More is fine, as users may add to their
+    /// results.
     pub fn falls_short_of(self, published: Self) -> bool {
         self.files < published.files || self.bytes < published.bytes
     }
 }
 
-/// A file in an output, as an attempt left it that wrote to it while there was no room.
+/// An output file that an attempt wrote to during a disk shortage, as that attempt left it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct SuspectFile {
     path: Text,
@@ -56,7 +57,7 @@ impl SuspectFile {
         about.is_file().then_some(Self { path, bytes: about.len(), modified })
     }
 
-    /// Keeps the latest, and one for each file.
+    /// Adds `later` to `known`, keeping only the latest entries, and one for each file.
     pub fn merge(known: &mut Vec<Self>, later: impl IntoIterator<Item = Self>) {
         for doubt in later {
             known.retain(|it| it.path != doubt.path);
@@ -73,7 +74,7 @@ impl SuspectFile {
     }
 }
 
-/// How the pool keeps the size of an output.
+/// `bytes` in KiB, rounded up, which is how the pool stores the size of an output.
 pub fn kibibytes(bytes: u64) -> u32 {
     bytes.div_ceil(1024).try_into().unwrap_or(u32::MAX)
 }
@@ -83,7 +84,7 @@ pub fn read_result(folder: &Path) -> Option<Result<String, String>> {
     read_json(folder, "result.json".as_ref())
 }
 
-/// The same for a file of any name.
+/// As [`read_result`], for a file of any name.
 pub fn read_json(folder: &Path, name: &Path) -> Option<Result<String, String>> {
     let path = folder.join(name);
     let about = fs::metadata(&path).ok()?;

@@ -13,7 +13,7 @@ pub struct Problem {
     pub kind: ProblemKind,
 }
 
-/// What it is about. Code and scripts test this, as the words may change.
+/// What a problem is about. Code and scripts test this, as the wording may change.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum ProblemKind {
@@ -23,9 +23,9 @@ pub enum ProblemKind {
     Stopped,
     DiskFull,
     Paused,
-    /// It waits for another batch.
+    /// The work waits for another batch.
     Awaits,
-    /// No worker that is there could run it.
+    /// None of the present workers could run the work.
     NoWorker,
     NoCoordinator,
     /// Results cannot be moved or deleted.

@@ -1,4 +1,4 @@
-//! Processes on this host: knowing one again, and starting one that outlives us.
+//! Processes on this host: recognising one later, and starting one that outlives us.
 
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
@@ -15,10 +15,10 @@ use std::sync::LazyLock;
 
 pub const SHELLS: [&str; 5] = ["sh", "bash", "dash", "zsh", "ksh"];
 
-/// One process, for ever: a pid alone gets reused, and means nothing on another host.
+/// Identifies one process for ever. A pid alone gets reused, and means nothing on another host.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ProcessId {
-    /// The boot and the pid namespace.
+    /// The boot id and the pid namespace, within which `pid` has its meaning.
     space: String,
     pid: i32,
     started: u64,
@@ -44,7 +44,7 @@ impl ProcessId {
         self.pid.cast_unsigned()
     }
 
-    /// `None` if it cannot be seen from here.
+    /// Whether the process is alive. `None` if it cannot be seen from here.
     pub fn is_alive(&self) -> Option<bool> {
         if SPACE.as_ref() != Some(&self.space) {
             return None;
@@ -55,7 +55,7 @@ impl ProcessId {
         }
     }
 
-    /// Asks it to end, if it is alive on this host.
+    /// Asks the process to end, if it is alive on this host.
     pub fn terminate(&self) {
         if self.is_alive() == Some(true) {
             let _ = kill(Pid::from_raw(self.pid), Signal::SIGTERM);
@@ -80,12 +80,12 @@ pub fn stat(pid: i32) -> ProcResult<Stat> {
     Process::new(pid)?.stat()
 }
 
-/// Whether it is a zombie with no thread left that could still write.
+/// Whether the process is a zombie with no thread left that could still write.
 pub fn is_over(stat: &Stat) -> bool {
     matches!(stat.state, 'Z' | 'X') && stat.num_threads <= 1
 }
 
-/// By its number, or by its name with or without `SIG`, in either case.
+/// Parses a signal's number, or its name with or without `SIG`, in upper or lower case.
 pub fn parse_signal(text: &str) -> Option<Signal> {
     let by_name = || format!("SIG{}", text.to_uppercase().trim_start_matches("SIG")).parse().ok();
     text.parse::<i32>().map_or_else(|_| by_name(), |number| number.try_into().ok())

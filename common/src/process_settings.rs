@@ -26,7 +26,8 @@ pub enum Ulimit {
 }
 
 impl ProcessSettings {
-    /// Only while no other thread makes files: reading the umask changes it for a moment.
+    /// This process's settings. Call it only while no other thread makes files: reading the umask
+    /// changes it for a moment.
     pub fn current() -> Self {
         let mask = umask(Mode::S_IRWXG | Mode::S_IRWXO);
         umask(mask);

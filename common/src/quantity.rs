@@ -8,7 +8,7 @@ use std::time::Duration;
 pub const LONGEST: Duration = seconds(366 * 86400);
 const MOST_CPUS: u32 = 65536;
 
-/// With a unit, and above zero.
+/// Parses a duration, which must have a unit and be above zero.
 pub fn duration(text: &str) -> Result<Duration, String> {
     match humantime::parse_duration(text) {
         Ok(span) if span > LONGEST => Err("a duration is at most a year".into()),
@@ -48,7 +48,7 @@ pub fn size(text: &str) -> Result<u64, String> {
     size.map(|it| it.as_u64()).or(Err("a size is a number with a unit, as in 500M or 20G".into()))
 }
 
-/// In MiB, which a bare number counts, as for sbatch.
+/// Parses an amount of memory into MiB. A bare number counts MiB, as for sbatch.
 pub fn memory(text: &str) -> Result<u32, String> {
     let bytes = size(text)
         .or_else(|cause| text.parse::<f64>().map_or(Err(cause), |_| size(&format!("{text}M"))))?;
@@ -58,7 +58,8 @@ pub fn memory(text: &str) -> Result<u32, String> {
     }
 }
 
-/// In thousandths, rounded down so that three tasks of 0.3333 share one GPU.
+/// Parses a number of GPUs into thousandths, rounded down so that three tasks of 0.3333 share one
+/// GPU.
 pub fn gpus(text: &str) -> Result<u32, String> {
     match text.parse::<f64>() {
         Ok(count)
@@ -83,7 +84,8 @@ pub fn priority(text: &str) -> Result<i32, String> {
     whole(text).ok_or_else(|| "give a whole number, as in 10 or -1".into())
 }
 
-/// pandas writes 4 as 4.0 in a column that has an empty cell.
+/// Parses a whole number, which may end in `.0`: pandas writes 4 as 4.0 in a column that has an
+/// empty cell.
 fn whole(text: &str) -> Option<i32> {
     text.strip_suffix(".0").unwrap_or(text).parse().ok()
 }

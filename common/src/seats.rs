@@ -1,4 +1,5 @@
-//! What a task needs, what a worker has, and the part of it that an attempt holds. Memory is in MiB.
+//! What a task needs, what a worker has, and the part of it that an attempt holds. Memory is in
+//! MiB.
 
 use crate::text::spelt_memory;
 use serde::{Deserialize, Serialize};
@@ -11,11 +12,11 @@ pub const MOST_DEVICES: usize = 64;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Needs {
-    /// In thousandths. `None` is one GPU where the worker has any.
+    /// GPUs, in thousandths. `None` means one GPU where the worker has any.
     pub gpus: Option<u32>,
     pub cpus: Option<u32>,
     pub memory: Option<u32>,
-    /// A worker that has less may run it all the same, alone.
+    /// Whether a worker with less than `memory` may run the task all the same, alone.
     pub is_memory_a_hint: bool,
     pub learned: Learned,
 }
@@ -23,13 +24,13 @@ pub struct Needs {
 /// What a task has shown by running out of memory.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Learned {
-    /// Its seat holds this much, or all that its worker has.
+    /// The memory that the task's seat holds, or all of the worker's if that is less.
     pub likely_memory: u32,
-    /// No worker with less can run it.
+    /// The least memory that a worker must have to run the task.
     pub least_memory: u32,
-    /// A share of a card is not enough.
+    /// Whether a share of a card has proved too small.
     pub needs_whole_card: bool,
-    /// It keeps off cards with no more than this, while the pool has a larger one.
+    /// The task keeps off cards with no more memory than this, while the pool has a larger one.
     pub outgrown_card: u32,
 }
 
@@ -39,7 +40,7 @@ pub struct Capacity {
     pub cpus: u32,
     /// How many tasks may run at once, whatever `cpus` is.
     pub slots: Option<u32>,
-    /// `None` if it is not known.
+    /// The worker's memory, or `None` if it is not known.
     #[serde(default)]
     pub memory: Option<u32>,
 }
@@ -47,10 +48,10 @@ pub struct Capacity {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Seat {
     pub devices: DeviceSet,
-    /// Thousandths of each device.
+    /// The seat's share of each device, in thousandths.
     pub share: u32,
     pub cpus: u32,
-    /// Zero if its task has not said.
+    /// The memory that the seat holds. Zero if its task has stated none.
     #[serde(default)]
     pub memory: u32,
 }
@@ -60,7 +61,7 @@ pub struct Seat {
 pub struct DeviceSet(u64);
 
 impl Seat {
-    /// Whether it leaves room on its card for others.
+    /// Whether the seat leaves room on its card for others.
     pub fn is_a_share(self) -> bool {
         (1..WHOLE_GPU).contains(&self.share)
     }
@@ -80,7 +81,7 @@ impl Needs {
         self.gpus.is_some_and(|gpus| (1..WHOLE_GPU).contains(&gpus))
     }
 
-    /// Enough for all the seats of a pilot with so many GPUs.
+    /// The CPUs that a pilot with this many GPUs needs for all of its seats.
     pub fn cpus_beside(self, gpus: u32) -> u32 {
         let by_gpus =
             Capacity { gpus, cpus: 0, slots: Some(u32::MAX), memory: None }.seats_for(self);
@@ -88,12 +89,12 @@ impl Needs {
         seats.saturating_mul(self.cpus.unwrap_or(1).max(1))
     }
 
-    /// What a worker must have at least.
+    /// The least memory that a worker must have.
     pub fn least_memory(self) -> u32 {
         self.memory.filter(|_| !self.is_memory_a_hint).unwrap_or(0).max(self.learned.least_memory)
     }
 
-    /// What its seat holds, on a worker that has so much.
+    /// The memory that the task's seat holds, on a worker that has that much.
     pub fn wanted_memory(self) -> u32 {
         self.memory.unwrap_or(0).max(self.learned.likely_memory).max(self.learned.least_memory)
     }
@@ -189,7 +190,8 @@ impl Capacity {
                 .all(|index| load(taken, index) + seat.share <= WHOLE_GPU)
     }
 
-    /// A seat that states none counts for a little, so that a task can have it all to itself.
+    /// The memory that is left beside the seats `taken`. A seat that states none counts for a
+    /// little, so that a task can have it all to itself.
     pub fn memory_beside(&self, taken: &[Seat]) -> u32 {
         let left =
             |all| taken.iter().fold(all, |left: u32, it| left.saturating_sub(it.memory.max(1)));
@@ -229,7 +231,7 @@ impl fmt::Display for Needs {
 }
 
 impl Capacity {
-    /// In words, with its memory if that matters to a task with these needs.
+    /// The capacity in words, with its memory if that matters to a task with these needs.
     pub fn beside(self, needs: Needs) -> String {
         match self.memory.filter(|all| *all < needs.least_memory()) {
             Some(all) => format!("{self}, with {} of memory", spelt_memory(all)),

@@ -12,7 +12,8 @@ use std::{fs, thread};
 const TRIES: usize = 50;
 
 pub struct SharedLog {
-    /// A folder that exists while somebody writes. Locks do not reach other hosts everywhere.
+    /// A folder that exists while somebody writes. It serves as a lock, as file locks do not reach
+    /// other hosts everywhere.
     turn: PathBuf,
 }
 

@@ -68,7 +68,7 @@ pub fn last_lines(text: &str, count: usize) -> String {
     last.iter().map(|line| line.chars().take(300).collect()).collect::<Vec<String>>().join("\n")
 }
 
-/// "1 task", "2 tasks".
+/// A count with its noun, as in "1 task" or "2 tasks".
 pub fn counted(count: impl TryInto<u64>, noun: &str) -> String {
     match count.try_into().unwrap_or(u64::MAX) {
         1 => format!("1 {noun}"),
@@ -76,7 +76,7 @@ pub fn counted(count: impl TryInto<u64>, noun: &str) -> String {
     }
 }
 
-/// So many MiB, as `--mem` and `--mem-per-task` take them.
+/// An amount in MiB, spelt as `--mem` and `--mem-per-task` take it.
 pub fn spelt_memory(mebibytes: u32) -> String {
     match mebibytes.is_multiple_of(1024) {
         true => format!("{}G", mebibytes / 1024),

@@ -18,7 +18,7 @@ impl Timestamp {
         Self(0) + (START.0 + START.1.elapsed())
     }
 
-    /// Zero if `earlier` is later.
+    /// The time since `earlier`, or zero if that is later.
     pub fn since(self, earlier: Self) -> Duration {
         Duration::from_millis(self.0.saturating_sub(earlier.0))
     }

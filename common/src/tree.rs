@@ -35,7 +35,7 @@ fn list_opening(
                 Err(error) => return Err(error.into()),
             };
             let was_closed = about.is_dir() && about.permissions().mode() & 0o500 != 0o500;
-            // The walk has tried to enter it already.
+            // The walk has already failed to enter a folder that was closed, so it is walked anew.
             if open(&path, &about).is_ok() && was_closed {
                 entries.skip_current_dir();
                 roots.push(path.clone());
@@ -70,8 +70,8 @@ pub fn remove(path: &Path) -> io::Result<()> {
     if_present(removed).map(drop)
 }
 
-/// Copies a folder and syncs the copy, keeping links and permissions. Files that vanish meanwhile are
-/// left out. Fails with [`ErrorKind::Interrupted`] once `is_abandoned` says so.
+/// Copies a folder and syncs the copy, keeping links and permissions. Files that vanish meanwhile
+/// are left out. Fails with [`ErrorKind::Interrupted`] once `is_abandoned` says so.
 pub fn copy(from: &Path, to: &Path, is_abandoned: &dyn Fn() -> bool) -> io::Result<()> {
     let (entries, mut folders) = (walk(from)?, vec![(to.to_owned(), fs::metadata(from)?)]);
     fs::create_dir(to)?;

@@ -11,15 +11,15 @@ pub enum Verdict {
     Done,
     /// This round is over and another follows.
     NextRound,
-    /// Its slice ran out; the same round goes on later.
+    /// The attempt's slice ran out; the same round goes on later.
     Sliced,
-    /// It asked Slurm to requeue its job; the same round goes on later.
+    /// The task asked Slurm to requeue its job; the same round goes on later.
     Requeued,
     Evicted(Eviction),
     Failed(Failure),
-    /// It failed while the pool's disk or quota was full, which is not its fault.
+    /// The attempt failed while the pool's disk or quota was full, which is not its fault.
     DiskFull,
-    /// Handed back before its command started.
+    /// The attempt was handed back before its command started.
     Unstarted,
 }
 
@@ -33,7 +33,8 @@ pub enum Eviction {
     Recalled,
     /// The worker or the keeper vanished, and nothing explains it.
     Lost,
-    /// Its pilot was ended, and Slurm says that no preemption did it. The task itself may have.
+    /// The attempt's pilot was ended, and Slurm says that no preemption did it. The task itself may
+    /// have.
     Cancelled,
 }
 
@@ -58,13 +59,15 @@ pub enum Failure {
     CannotMeet(String),
     /// The worker cannot start the batch's container, whatever the task.
     Container(String),
-    /// It asked Slurm to cancel its job.
+    /// The task asked Slurm to cancel its job.
     CancelledItself,
-    /// It filled the pool's disk each time, with this many bytes. Only the coordinator says so.
+    /// The task filled the pool's disk each time, last with this many bytes. Only the coordinator
+    /// gives this verdict.
     TooLarge(u64),
-    /// An earlier attempt wrote to this file while there was no room, and none has since.
+    /// An earlier attempt wrote to this file during a disk shortage, and none has since.
     CutShort(String),
-    /// It was evicted, and its script forbids a second start. Only the coordinator says so.
+    /// The task was evicted, and its script forbids a second start. Only the coordinator gives this
+    /// verdict.
     NotRequeued,
 }
 
@@ -72,14 +75,14 @@ pub enum Failure {
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum MemoryShortage {
     Memory {
-        /// Of its worker.
+        /// The worker's memory limit.
         limit: u32,
-        /// Its own, as far as it was seen.
+        /// The attempt's own peak memory, as far as it was seen.
         peak: u32,
-        /// How many commands ran there with it.
+        /// How many other commands ran on the worker at the same time.
         others: u32,
     },
-    /// With the size of its card, if that is known.
+    /// The attempt ran out of GPU memory. This is the size of its card, if that is known.
     GpuMemory(Option<u32>),
 }
 
@@ -161,7 +164,8 @@ impl fmt::Display for Failure {
 }
 
 impl Verdict {
-    /// The same for verdicts that a user would group. Scripts depend on these words.
+    /// One word for the verdict, shared by those that a user would group. Scripts depend on these
+    /// words.
     pub fn word(&self) -> &'static str {
         match self {
             Self::Done => "done",

@@ -1,7 +1,7 @@
 //! The worker: it runs things.
 //!
-//! `start` finds out what it has, and `serve` is the loop around its `machine`. Once it has started,
-//! only `workspace` and `pool_link` know that there is a pool.
+//! `start` finds out what it has, and `serve` is the loop around its `machine`. Once it has
+//! started, only `workspace` and `pool_link` know that there is a pool.
 
 mod attempt;
 pub mod job_script;

@@ -93,7 +93,8 @@ pub async fn serve(
     }
     prepare::mps::stop(&runner).await;
     if let Some((Some(coordinator), ended)) = hosted {
-        // It submits this pilot's replacement and frees the pool, if the job lasts that long.
+        // The coordinator submits this pilot's replacement and frees the pool, if the job lasts
+        // that long.
         coordinator.terminate();
         let _ = timeout(seconds(15), ended).await;
     }
@@ -104,7 +105,8 @@ pub async fn serve(
 }
 
 impl Server {
-    /// `Some` when the worker is to exit, with whether it may say goodbye.
+    /// Performs an effect. Returns `Some` when the worker is to exit, with whether it may say
+    /// goodbye.
     fn perform(&mut self, effect: Effect) -> Option<bool> {
         let runner = self.runner.clone();
         match effect {
@@ -160,7 +162,7 @@ impl Server {
         None
     }
 
-    /// The one that its earlier steps have used, if it has had any.
+    /// The workspace that the attempt's earlier steps have used, or else a new one.
     fn take_workspace(&mut self, work: &Arc<Work>) -> Arc<Workspace> {
         let earlier = self.running.remove(&work.assignment.attempt);
         earlier.map_or_else(
@@ -169,7 +171,8 @@ impl Server {
         )
     }
 
-    /// Returns when they are due, if they are not yet.
+    /// Sends the waiting messages if the oldest has waited for `delay`. Otherwise returns the time
+    /// at which they are due.
     fn send_unless_younger_than(&mut self, delay: Duration) -> Option<Timestamp> {
         if let Some((_, messages)) =
             self.unsent.take_if(|(since, _)| *since + delay <= Timestamp::now())

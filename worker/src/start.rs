@@ -36,7 +36,8 @@ use std::time::Duration;
 use tokio::sync::mpsc::unbounded_channel;
 use tokio::time::timeout;
 
-/// For a worker in a job that the user submitted, unless `--idle-exit` says otherwise.
+/// The idle time that ends a worker in a job that the user submitted, unless `--idle-exit` says
+/// otherwise.
 const IDLE_EXIT_IN_A_JOB: Duration = seconds(300);
 
 /// Outside Slurm, the `ulimit`s that a submitter may lower. Login nodes impose the others.
@@ -53,10 +54,11 @@ pub struct Settings {
     pub local: bool,
     pub expect_gpus: bool,
     pub heal: bool,
-    /// Set if it was submitted as the standby of a fleet with these options.
+    /// Set if the worker was submitted as the standby of a fleet with these options.
     pub standby_of: Option<FleetSpec>,
     pub cache_bytes: Option<u64>,
-    /// It leaves a GPU that another process uses alone, until that has been idle for so long.
+    /// If set, the worker keeps off a GPU that another process uses, until it has been idle this
+    /// long.
     pub yields: Option<Duration>,
 }
 
@@ -166,7 +168,7 @@ async fn work(
         job: job.as_ref().filter(|job| job.is_slurms).map(|job| PilotJob {
             id: job.id,
             shims: shims.shims(),
-            // In the user's own job, they may be the workers.
+            // In the user's own job, those processes may be the workers themselves.
             processes: job.processes.filter(|count| *count > 1 && settings.pilot),
         }),
         shims_for_scripts: shims.shims_for_scripts(),
@@ -190,14 +192,15 @@ async fn work(
     serve::serve(config, runner, happened, signals, grace).await
 }
 
-/// Empty if Slurm does not answer.
+/// The `ulimit`s that the site passes on from a submitter. Empty if Slurm does not answer.
 async fn propagated_ulimits(job: &Job) -> Vec<Ulimit> {
     let answer = timeout(seconds(5), job.propagated_ulimits()).await;
     answer.map_or(Vec::new(), |rule| rule.unwrap_or(USERS_OWN_ULIMITS.into()))
 }
 
-/// Those that outrank the submitter's, and those that yield to them. Our own pilots go in with
-/// almost none, so all else is the site's. In the user's own job, the site's cannot be told apart.
+/// The worker's variables that outrank the submitter's, and those that yield to them. Our own
+/// pilots go in with almost none, so all else is the site's. In the user's own job, the site's
+/// cannot be told apart.
 fn own_variables(own_job: Option<&Job>, is_a_pilot: bool) -> (Environment, Environment) {
     let is_for_tasks = |name: &str| {
         !(claims_the_job(name) || DEVICE_LISTS.contains(&name) || belongs_to_attempt(name))

@@ -1,4 +1,4 @@
-//! Inputs by the million, at four bytes each beside their own.
+//! A list that holds millions of inputs, at four bytes each beyond their own size.
 
 use super::{Input, InputRef};
 use hashbrown::{DefaultHashBuilder, HashTable};
@@ -13,10 +13,10 @@ use std::sync::Arc;
 const INPUTS_PER_PAGE: usize = 1024;
 const BYTES_PER_PAGE: usize = 256 << 10;
 
-/// Clones share its pages. It is encoded as a `Vec<Input>` is.
+/// A list of inputs in pages, which clones share. It is encoded as a `Vec<Input>` is.
 #[derive(Clone, Default)]
 pub struct InputList {
-    /// Each with the position of its first input.
+    /// The pages, each with the position of its first input.
     pages: Vec<(usize, Arc<Page>)>,
 }
 
@@ -91,12 +91,12 @@ impl InputList {
         }
     }
 
-    /// In parts that are small enough for one message or record.
+    /// Splits the list into parts that are small enough for one message or record.
     pub fn into_pages(self) -> impl Iterator<Item = Self> {
         self.pages.into_iter().map(|(_, page)| Self { pages: vec![(0, page)] })
     }
 
-    /// Keeps those for which the next of `marks` is true. It never holds both lists whole.
+    /// Keeps the inputs for which the next of `marks` is true. It never holds both lists whole.
     pub fn filtered(self, mut marks: impl Iterator<Item = bool>) -> Self {
         let mut kept = Self::default();
         for page in self.into_pages() {

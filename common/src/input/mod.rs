@@ -32,7 +32,7 @@ const STAGED: u8 = 0xff;
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Staged {
     pub name: Text,
-    /// Of its content, in hexadecimal.
+    /// The digest of the file's content, in hexadecimal.
     pub digest: String,
     pub bytes: u64,
 }
@@ -151,8 +151,8 @@ impl InputRef {
         self.fields().map(|(column, cell)| (text(column), text(cell).into())).collect()
     }
 
-    /// Equal for inputs that are the same work. The order, case and spacing of columns do not count,
-    /// and nor do the names of staged files.
+    /// A key that is equal for inputs that are the same work. The order, case and spacing of
+    /// columns do not count, and nor do the names of staged files.
     pub fn identity(&self) -> Cow<'_, [u8]> {
         let is_plain =
             |name: &[u8]| name.iter().all(|it| it.is_ascii_lowercase() || it.is_ascii_digit());
@@ -176,7 +176,8 @@ impl InputRef {
     }
 }
 
-/// Equal for `Learning Rate`, `learning_rate` and `LEARNING-RATE`.
+/// A column's name in a form that is equal for `Learning Rate`, `learning_rate` and
+/// `LEARNING-RATE`.
 pub fn column_key(name: &str) -> String {
     let letters = name.chars().filter(|letter| !(letter.is_whitespace() || "_-".contains(*letter)));
     letters.flat_map(char::to_lowercase).collect()

@@ -24,7 +24,7 @@ const STAGGER: Duration = Duration::from_millis(100);
 /// One connection. A DEALER never reconnects, so a broken link is replaced by a new one.
 pub struct Link {
     socket: DealerSocket,
-    /// Holds the one task that carries the bytes; its end is the link's.
+    /// Holds the one task that carries the bytes; the link ends when that task does.
     carrier: JoinSet<()>,
 }
 
@@ -53,8 +53,9 @@ pub const HOW_TO_UPGRADE: &str = "`scavenge resume` replaces it, and the tasks t
     in the queue; if you started it yourself, start `scavenge coordinator` again in the same way";
 
 impl Link {
-    /// Reads the published addresses and the key afresh, and takes the first at which the coordinator answers.
-    /// It waits for each a few seconds, or `patience` if that is longer.
+    /// Reads the published addresses and the key afresh, and takes the first at which the
+    /// coordinator answers. It waits for each address a few seconds, or `patience` if that is
+    /// longer.
     pub async fn connect(pool: &Pool, patience: Duration) -> Result<Self, Unreachable> {
         let contact = pool.contact().ok_or(Unreachable::NoAddress)?;
         let key = pool.key().map_err(Unreachable::NoKey)?;
@@ -116,7 +117,7 @@ impl Link {
             let of_total = inputs.len();
             for (count, page) in (1..).zip(std::mem::take(inputs).into_pages()) {
                 self.send_whole(&ToCoordinator::Inputs { page, of_total }).await?;
-                // ZeroMQ would queue them all.
+                // Wait for an answer now and then, or ZeroMQ would queue all the pages.
                 if count % PAGES_IN_FLIGHT == 0 {
                     self.send_whole(&ToCoordinator::Greeting).await?;
                     timeout(DEFAULT_LEASE, self.receive()).await??;
@@ -130,13 +131,13 @@ impl Link {
         Ok(timeout(CONNECT_TIME, self.socket.send(encode(message).into())).await??)
     }
 
-    /// Safe to cancel.
+    /// Waits for the coordinator's next message. It is safe to cancel.
     pub async fn receive(&mut self) -> anyhow::Result<FromCoordinator> {
         let message = tokio::select! {
             biased;
             message = self.socket.recv() => message?,
             _ = self.carrier.join_next() => {
-                // The last words of a coordinator that is leaving may still be in the socket.
+                // The last messages of a coordinator that is leaving may still be in the socket.
                 match timeout(Duration::from_millis(20), self.socket.recv()).await {
                     Ok(message) => message?,
                     Err(_) => bail!("the connection was closed"),

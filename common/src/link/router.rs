@@ -25,7 +25,8 @@ pub enum Incoming {
 pub struct Router {
     socket: RouterSocket,
     events: Receiver<SocketEvent>,
-    /// The inputs that each peer has sent ahead of its next message, and how many it has.
+    /// The inputs that each peer has sent ahead of its next message, and how many it will send in
+    /// all.
     inputs: HashMap<Peer, (InputList, usize)>,
     _gate: JoinSet<()>,
     _folder: NodeDir,
@@ -44,7 +45,8 @@ impl Router {
         Ok(Self { socket, events, inputs: HashMap::new(), _gate: gate, _folder: folder })
     }
 
-    /// Safe to cancel. Greetings, and peers of other versions, are answered here.
+    /// Waits for a peer's message or disconnection, and is safe to cancel. Greetings, and peers of
+    /// other versions, are answered here.
     pub async fn receive(&mut self) -> Incoming {
         loop {
             let message = tokio::select! {

@@ -11,7 +11,7 @@ use std::{fmt, io};
 pub struct Crash {
     pub host: String,
     pub pid: u32,
-    /// By the file system's clock.
+    /// When the coordinator was last alive, by the file system's clock.
     pub last_alive: Timestamp,
 }
 
@@ -27,7 +27,7 @@ impl Pool {
 
 impl fmt::Display for Crash {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        // A later time could not be printed.
+        // The time is capped at now, as one far in the future could not be printed.
         let time = Duration::from_millis(self.last_alive.min(Timestamp::now()).0);
         let (time, Self { host, pid, .. }) =
             (humantime::format_rfc3339_seconds(UNIX_EPOCH + time), self);

@@ -12,7 +12,7 @@ pub struct Identity {
     pub(super) format: u32,
     #[serde(default)]
     pub(super) id: String,
-    /// Where its last coordinator found it. Pools before format 4 do not say.
+    /// Where the pool's last coordinator found it. Pools before format 4 do not say.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(super) home: Option<Location>,
 }
@@ -20,7 +20,7 @@ pub struct Identity {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) struct Location {
     path: String,
-    /// Of `private/`. Every host and path shows the same, and a rename keeps it.
+    /// The inode of `private/`. Every host and path shows the same one, and a rename keeps it.
     inode: u64,
 }
 
@@ -51,8 +51,9 @@ impl Identity {
         self.id == other.id && homes.is_none_or(|(a, b)| a.inode == b.inode || a.path == b.path)
     }
 
-    /// Whether the folder at `root`, in which this was found, is a copy of the pool that it names.
-    /// The folder at the recorded path is always the pool itself, even if a backup put it there.
+    /// Whether the folder at `root`, in which this identity was found, is a copy of the pool that
+    /// it names. The folder at the recorded path is always the pool itself, even if a backup put it
+    /// there.
     pub(super) fn is_in_a_copy(&self, root: &Path, here: &Location) -> bool {
         let home =
             self.home.clone().or_else(|| Some(Location { path: logged_path(root)?, ..*here }));

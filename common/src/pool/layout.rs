@@ -14,7 +14,7 @@ pub enum Stream {
 }
 
 impl Pool {
-    /// Holds the key, the store and the inbox. Only the user can enter it.
+    /// The folder that holds the key, the store and the inbox. Only the user can enter it.
     pub fn private(&self) -> PathBuf {
         self.root.join("private")
     }
@@ -23,7 +23,7 @@ impl Pool {
         self.private().join("inbox")
     }
 
-    /// Says which local worker runs on each host.
+    /// The files that say which local worker runs on each host.
     pub fn local_workers(&self) -> impl Iterator<Item = PathBuf> {
         let entries = std::fs::read_dir(self.private()).into_iter().flatten().flatten();
         let is_one =
@@ -100,12 +100,13 @@ impl Pool {
         self.logs(batch).join(format!("setup.{}.log", Name::nearest(node, "node")))
     }
 
-    /// What the `--notify` command printed when it ran at that time.
+    /// The log of what the `--notify` command printed when it ran at that time.
     pub fn notice_log(&self, batch: &Name, time: Timestamp) -> PathBuf {
         self.logs(batch).join(format!("notify.{}.log", time.0))
     }
 
-    /// Holds a batch's staged files, each named by its digest. Batches share one by hard links.
+    /// The folder of a batch's staged files, each named by its digest. Batches share a file by hard
+    /// links.
     pub fn staged(&self, batch: &Name) -> PathBuf {
         self.private().join("staged").join(batch.as_str())
     }
@@ -114,7 +115,8 @@ impl Pool {
         self.private().join("snapshots")
     }
 
-    /// Holds the folders of unfinished tasks. Their names start with the batch's id and a dot.
+    /// The folder that holds the folders of unfinished tasks. Their names start with the batch's id
+    /// and a dot.
     pub fn work(&self) -> PathBuf {
         self.root.join("work")
     }
@@ -123,7 +125,7 @@ impl Pool {
         self.work().join(format!("{}.{}.{generation}.out", task.batch.0, task.number))
     }
 
-    /// What was at a task's `--makes` paths before it first ran.
+    /// The file that records what was at a task's `--makes` paths before it first ran.
     pub fn found(&self, task: TaskId) -> PathBuf {
         self.work().join(format!("{}.{}.found", task.batch.0, task.number))
     }

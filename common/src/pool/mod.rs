@@ -46,13 +46,13 @@ pub struct Contact {
     pub addresses: Vec<String>,
     pub lease_ms: u64,
     pub started: Timestamp,
-    /// The version of its protocol. The file of a coordinator of version 1 does not say.
+    /// The coordinator's protocol version. A coordinator of version 1 does not write this field.
     #[serde(default)]
     pub protocol: u16,
-    /// The path of its program.
+    /// The path of the coordinator's program.
     #[serde(default)]
     pub program: Text,
-    /// A copy of the pool has this file too.
+    /// The pool that the coordinator serves. A copy of the pool has this file too.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub pool: Option<Identity>,
 }
@@ -85,7 +85,7 @@ impl Pool {
         folder.ancestors().map(|above| above.join(DEFAULT_NAME)).find(ours)
     }
 
-    /// `None` if there is no pool at `path`.
+    /// Opens the pool at `path`. `None` if there is no pool there.
     pub fn open(path: &Path) -> Result<Option<Self>, Problem> {
         let unreadable = |cause: &dyn std::fmt::Display| {
             Problem::pool(
@@ -98,7 +98,7 @@ impl Pool {
             Err(error) if error.raw_os_error().is_some() && error.kind() != ErrorKind::NotFound => {
                 return Err(unreadable(&error));
             }
-            // A purge has taken it, or it is damaged.
+            // A purge has taken `pool.json`, or it is damaged.
             Err(_) if was_a_pool(path) => read_contact(path).and_then(|contact| contact.pool),
             Err(_) => return Ok(None),
         };
@@ -124,7 +124,8 @@ impl Pool {
         Ok(Some(Self { root, identity, is_new_copy }))
     }
 
-    /// Keeps older releases away, before a record that they would misread goes in.
+    /// Raises the stored format, to keep older releases away before a record that they would
+    /// misread goes in.
     pub fn raise_format(&self) -> io::Result<()> {
         match Identity::read(&self.root) {
             Ok(stored) if stored.format < FORMAT => {
@@ -138,8 +139,8 @@ impl Pool {
         files::write_whole(&Identity::file(&self.root), &serde_json::to_vec(identity)?)
     }
 
-    /// For the pool's owner alone: makes again what a purge has taken, and brings `pool.json` up to
-    /// date, which raises its format.
+    /// Makes again what a purge has taken, and brings `pool.json` up to date, which raises its
+    /// format. Only the pool's owner may call this.
     pub fn mend(&self, key: &Key) -> io::Result<()> {
         if Key::read(&self.key_file()).ok().is_none_or(|stored| self.is_new_copy && stored != *key)
         {
@@ -215,7 +216,8 @@ impl Pool {
         files::write_whole(&self.contact_file(), &serde_json::to_vec_pretty(contact)?)
     }
 
-    /// A file and not a record, so that workers can tell with no coordinator to ask.
+    /// Whether the pool is stopped. A file says so, and not a record, so that workers can tell with
+    /// no coordinator to ask.
     pub fn is_stopped(&self) -> bool {
         fresh::exists(&self.root.join("stopped")).unwrap_or(false)
     }
@@ -244,7 +246,7 @@ impl Pool {
         &self.identity
     }
 
-    /// Tells this pool's jobs from those of others.
+    /// The pool's id, which tells its jobs from those of other pools.
     pub fn id(&self) -> &str {
         &self.identity.id
     }

@@ -7,7 +7,8 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-/// Enough for a coordinator to start, and to record a `remove` or a `cancel`.
+/// The size of the reserve: enough for a coordinator to start, and to record a `remove` or a
+/// `cancel`.
 const RESERVED_BYTES: usize = 2 << 20;
 const RESERVED_FILES: usize = 8;
 
@@ -33,7 +34,7 @@ impl Pool {
         self.private().join("reserve")
     }
 
-    /// Sets room aside, unless that has been done. False if the pool would then be full.
+    /// Sets the reserve aside, unless that has been done. False if the pool would then be full.
     pub fn keep_reserve(&self) -> bool {
         if self.reserve().join("bytes").exists() {
             return true;
@@ -58,7 +59,7 @@ impl Pool {
     }
 }
 
-/// Zeros would cost nothing on a file system that compresses.
+/// Writes random bytes, as zeros would cost nothing on a file system that compresses.
 fn write_noise(path: &Path, bytes: usize) -> io::Result<()> {
     let mut noise = vec![0; bytes];
     fastrand::fill(&mut noise);

@@ -8,17 +8,17 @@ use std::time::Duration;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Activity {
     pub elapsed: Duration,
-    /// How long ago it last used CPU.
+    /// How long ago the attempt last used CPU.
     pub idle: Duration,
-    /// How long ago it last printed, if it has.
+    /// How long ago the attempt last printed, if it has.
     pub silent: Option<Duration>,
     pub live_options: LiveOptions,
-    /// Whether it has been seen to save.
+    /// Whether the attempt has been seen to save.
     pub has_saved: bool,
 }
 
 impl Activity {
-    /// The same, if nothing has stirred in the `time` since.
+    /// The activity as it would be `time` later, if the attempt did nothing meanwhile.
     pub fn after(self, time: Duration) -> Self {
         Self {
             elapsed: self.elapsed.saturating_add(time),
@@ -33,7 +33,7 @@ impl Activity {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Usage {
     pub model: String,
-    /// The mean, in percent, for the whole card.
+    /// The mean utilisation of the whole card, in percent.
     pub utilisation: Option<u32>,
     pub peak_memory_bytes: Option<u64>,
 }

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
-/// Changes the pool, and is answered once the change is on disk.
+/// A message that changes the pool, and is answered once the change is on disk.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Request {
     Submit(Box<Submission>),
@@ -25,13 +25,14 @@ pub enum Request {
     SetFleet(Box<FleetOrder>),
     ScaleFleet(Name, u32),
     RemoveFleet(Name),
-    /// Of one node, or of all.
+    /// Lifts the quarantine of one node, or of all nodes.
     LiftQuarantine(Option<String>),
     Stop,
     Resume,
 }
 
-/// Drawn by a command for one request, which then takes effect once however often it is sent.
+/// The id that a command draws for one request, which then takes effect once however often it is
+/// sent.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct RequestId(pub u64);
 
@@ -47,10 +48,10 @@ pub struct Submission {
     pub inputs: InputList,
     pub on_change: OnChange,
     pub placement: Placement,
-    /// The batch and number of the task that makes it, if one does.
+    /// The batch and number of the task that makes the submission, if one does.
     #[serde(default)]
     pub parent: Option<(Name, u32)>,
-    /// Its limits and its placement are for these inputs alone.
+    /// Whether the options and the placement apply to these inputs alone.
     #[serde(default)]
     pub only_listed: bool,
 }
@@ -77,18 +78,19 @@ impl OnChange {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Placement {
     AsBefore,
-    /// Any that are there, that of `run --local` included. No pilots are submitted for it.
+    /// Any worker that is there, that of `run --local` included. No pilots are submitted for the
+    /// batch.
     Local,
-    /// Any but that of `run --local`.
+    /// Any worker but that of `run --local`.
     Anywhere,
     Fleet(Name),
-    /// This fleet, which is set up with the submission or not at all.
+    /// The workers of this fleet, which is set up with the submission or not at all.
     Pilots(Box<FleetOrder>),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct FleetOrder {
-    /// Without one, the fleet with the same spec is meant, or a new one.
+    /// The fleet's name. Without one, the fleet with the same spec is meant, or a new one.
     pub name: Option<Name>,
     pub spec: FleetSpec,
     pub size: u32,
@@ -100,13 +102,14 @@ pub enum Selection {
     Batch(Name),
     Tasks(Name, Vec<RangeInclusive<u32>>),
     Several(Vec<Selection>),
-    /// The one task that this is the input of, also as `BATCH/INPUT` or by its file name alone.
+    /// The one task that has this input, which may also be given as `BATCH/INPUT` or by its file
+    /// name alone.
     Input(Text),
-    /// With the tasks that these have added, and those that they have.
+    /// The selected tasks, with the tasks that they have added, and so on down.
     Family(Box<Selection>),
 }
 
-/// Changes nothing, and can be answered without a coordinator.
+/// A message that changes nothing, and can be answered without a coordinator.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Query {
     Status,
@@ -120,11 +123,11 @@ pub enum Query {
     },
     /// The numbers that these inputs have or would get.
     Numbers(Name, InputList),
-    /// A page of the batch's inputs, after so many. It is empty at the end.
+    /// A page of the batch's inputs, after skipping this many. It is empty at the end.
     Inputs(Name, u32),
     FleetSpec(Name),
     BatchSpec(Name),
-    /// What the user should know before this is asked for.
+    /// What the user should know before this request is made.
     Preview(Box<Request>),
     /// The removed batches whose files have yet to go.
     Removals,
@@ -154,11 +157,11 @@ pub enum Answer {
     Requeued(u64, Deleted),
     Preview(Preview),
     Removals(Vec<Removal>),
-    /// `None` after the last page.
+    /// A page of output folders, or `None` after the last page.
     Outputs(Option<OutputPage>),
 }
 
-/// Of one batch, by number.
+/// The sizes of one batch's published outputs, by task number.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct OutputPage {
     pub id: BatchId,
@@ -184,23 +187,24 @@ impl std::ops::AddAssign for Deleted {
 pub struct Preview {
     pub deleted: Deleted,
     pub warnings: Vec<Problem>,
-    /// Of the batches in which a retry would requeue tasks, but for those that keep their own copy
-    /// of a job script.
+    /// The recipes of the batches in which a retry would requeue tasks, except those that keep
+    /// their own copy of a job script.
     pub recipes: Vec<(Name, Recipe)>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Removal {
     pub batch: Name,
-    /// Of staged files and snapshots, which a new submission could mistake for its own.
+    /// Whether the removal covers staged files and snapshots, which a new submission could mistake
+    /// for its own.
     pub is_of_frozen_files: bool,
-    /// Why it makes no headway.
+    /// Why the removal makes no headway, if it is stuck.
     pub trouble: Option<Problem>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct SubmitSummary {
-    /// The tasks of the submitted inputs.
+    /// The task numbers of the submitted inputs.
     pub numbers: Vec<RangeInclusive<u32>>,
     pub added: u64,
     pub requeued: u64,

@@ -15,23 +15,24 @@ use client::{Query, Request, RequestId};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-/// Opens every message, the greeting included, so that any two releases can tell that they differ.
-/// Any change to a message raises it.
+/// The protocol version. It opens every message, the greeting included, so that any two releases
+/// can tell that they differ. Any change to a message raises it.
 pub const VERSION: u16 = 2;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum ToCoordinator {
     Greeting,
     Worker(WorkerId, worker::FromWorker),
-    /// With an id it takes effect once, however often it is sent.
+    /// A request. With an id, it takes effect once however often it is sent.
     Request(Option<RequestId>, Request),
     Query(Query),
-    /// A page of the inputs of the next other message, which would be too large to hold twice.
+    /// A page of inputs, sent ahead of the message that they belong to, which would be too large to
+    /// hold twice.
     Inputs {
         page: InputList,
         of_total: usize,
     },
-    /// Asks it to leave, so that the sender can start one on a better host.
+    /// Asks the coordinator to leave, so that the sender can start one on a better host.
     Yield,
 }
 

@@ -74,7 +74,7 @@ impl Counts {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Status {
     pub tasks: Counts,
-    /// How many are connected.
+    /// How many workers are connected.
     pub workers: usize,
     pub stopped: bool,
     pub batches: Vec<BatchView>,
@@ -83,15 +83,15 @@ pub struct Status {
     pub quarantined: Vec<QuarantineView>,
     pub notices: Vec<Problem>,
     pub gpu_hours: GpuHours,
-    /// The largest groups first.
+    /// The groups of failed tasks, largest first.
     pub failures: Vec<FailureGroup>,
     /// The size of the published outputs.
     pub result_bytes: u64,
-    /// Those among the waiting that have left their seats, and whose results are being saved.
+    /// The number of waiting tasks that have left their seats, and whose results are being saved.
     pub finishing: u64,
 }
 
-/// What was held, and the five parts that add up to it.
+/// The GPU-hours that were held, and the five parts that add up to them.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct GpuHours {
     pub held: f64,
@@ -108,7 +108,7 @@ pub struct GpuHours {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct FailureGroup {
     pub count: u64,
-    /// One of them, with its error.
+    /// One task of the group. `error` is that task's error.
     pub task: String,
     pub error: String,
 }
@@ -122,9 +122,9 @@ pub struct BatchView {
     pub priority: i32,
     pub fleet: Option<Name>,
     pub eta_seconds: Option<u64>,
-    /// Whether the worker of `run --local` may run it.
+    /// Whether the worker of `run --local` may run the batch.
     pub local: bool,
-    /// Set when nothing of it runs, and nothing will until somebody acts.
+    /// Set when nothing of the batch runs, and nothing will until somebody acts.
     pub dead_end: Option<Problem>,
 }
 
@@ -149,9 +149,9 @@ pub struct FleetView {
 pub struct PilotView {
     pub job: JobId,
     pub state: String,
-    /// The scheduler's word for why it is pending.
+    /// The scheduler's word for why the pilot is pending.
     pub reason: Option<String>,
-    /// It was submitted with options that its fleet no longer has.
+    /// Whether the pilot was submitted with options that its fleet no longer has.
     pub outdated: bool,
 }
 
@@ -165,7 +165,7 @@ pub struct WorkerView {
     pub local: bool,
     pub connected: bool,
     pub running: usize,
-    /// Those that have left their seats, and that it has yet to report.
+    /// The number of attempts that have left their seats, and that the worker has yet to report.
     pub finishing: usize,
 }
 
@@ -182,7 +182,7 @@ pub struct Progress {
     pub tasks: Counts,
     pub workers: usize,
     pub pending_pilots: usize,
-    /// How long a task of these usually takes.
+    /// How long one of these tasks usually takes.
     pub typical: Option<Duration>,
     /// Done tasks whose `result.json` could not be returned.
     pub unreturned_results: u64,
@@ -191,23 +191,23 @@ pub struct Progress {
     pub dead_end: Option<Problem>,
     /// What workers have said of how they run tasks.
     pub remarks: Vec<Problem>,
-    /// Why tasks that one of these asked for were not added.
+    /// Why a submission that one of these tasks made was refused.
     pub refusal: Option<Problem>,
-    /// Those that the tasks run in.
+    /// The snapshots that the tasks run in.
     pub snapshots: Vec<String>,
-    /// As in [`Status`].
+    /// The number of waiting tasks whose results are being saved, as in [`Status`].
     pub finishing: u64,
     pub stalls: Vec<Stall>,
-    /// Once all have ended: which results would be different now.
+    /// Which results would be different now. It is filled in once all the tasks have ended.
     pub outdated: Vec<Problem>,
-    /// The coordinator runs inside a job, from where the scheduler refuses its calls.
+    /// Whether the coordinator runs inside a job, from where the scheduler refuses its calls.
     pub needs_another_host: bool,
 }
 
-/// An attempt that has run many times as long as its batch's usually do.
+/// An attempt that has run many times as long as its batch's attempts usually do.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Stall {
-    /// `BATCH/NUMBER`
+    /// The task, as `BATCH/NUMBER`.
     pub task: String,
     pub attempt: u32,
     pub usual: Duration,
@@ -241,7 +241,7 @@ impl Stall {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct TaskPage {
     pub rows: Vec<TaskView>,
-    /// Whether rows follow the last of these.
+    /// Whether more rows follow this page.
     pub more: bool,
 }
 
@@ -252,37 +252,38 @@ pub struct TaskView {
     pub input: Input,
     pub state: TaskState,
     pub attempts: u32,
-    /// Can exceed `attempts`, which leaves out those handed back unstarted.
+    /// The number of the latest attempt. It can exceed `attempts`, which leaves out those handed
+    /// back unstarted.
     pub last_attempt: u32,
     pub evictions: u32,
     pub failures: u32,
     pub round: u32,
     pub exit_code: Option<i32>,
     pub has_output: bool,
-    /// JSON.
+    /// The task's result, as JSON.
     pub result: Option<String>,
-    /// Why it failed, or why its result is missing.
+    /// Why the task failed, or why its result is missing.
     pub error: Option<String>,
-    /// Why it waits.
+    /// Why the task waits.
     pub reason: Option<String>,
     pub node: Option<String>,
-    /// Of the latest attempt that ended.
+    /// The GPU usage of the latest attempt that ended.
     pub usage: Option<Usage>,
-    /// The size of its gang.
+    /// The size of the task's gang.
     pub members: u32,
-    /// If asked for: each attempt, or each member of one, that has started.
+    /// Each attempt, or each member of one, that has started, if the history was asked for.
     pub history: Option<Vec<AttemptView>>,
-    /// If the history was asked for: what would end its wait.
+    /// What would end the task's wait, if the history was asked for.
     pub remedy: Option<Problem>,
-    /// How long it has been running, or how long its accepted attempt ran.
+    /// How long the task has been running, or how long its accepted attempt ran.
     pub elapsed: Option<Duration>,
     pub stall: Option<Stall>,
-    /// In MiB, of its latest attempt that ended.
+    /// The peak memory of the latest attempt that ended, in MiB.
     pub peak_memory: Option<u32>,
 }
 
 impl TaskView {
-    /// For placeholders in the names of its files.
+    /// The values for placeholders in the names of the task's files.
     pub fn values(&self) -> Values<'_> {
         Values { round: self.round, ..Values::of(&self.input, self.id.number) }
     }
@@ -297,9 +298,9 @@ pub struct AttemptView {
     pub job: Option<JobId>,
     pub started: Timestamp,
     pub took: Duration,
-    /// `None` while it runs.
+    /// How the attempt ended, or `None` while it runs.
     pub verdict: Option<Verdict>,
-    /// Set if it was warned or ran long, and saved nothing: how to save.
+    /// Advice on how to save, if the attempt was warned or ran long, and saved nothing.
     pub loss: Option<Problem>,
     pub usage: Option<Usage>,
     pub peak_memory: Option<u32>,
@@ -307,7 +308,7 @@ pub struct AttemptView {
 }
 
 impl AttemptView {
-    /// `None` while it runs.
+    /// How the attempt ended, in words, or `None` while it runs.
     pub fn ending(&self) -> Option<String> {
         self.shortage.map(|it| it.to_string()).or(self.verdict.as_ref().map(Verdict::to_string))
     }

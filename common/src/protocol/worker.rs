@@ -34,11 +34,11 @@ pub fn gathering_time(idle_exit: Duration) -> Duration {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum FromWorker {
     Heartbeat(Box<Heartbeat>),
-    /// Its processes are gone and its seat is free, though its verdict has yet to settle.
+    /// The attempt's processes are gone and its seat is free, though its verdict has yet to settle.
     Vacated(AttemptId),
     Report(Box<Report>),
     Goodbye,
-    /// The first has succeeded, and the second, a spare, has taken its seat.
+    /// The first attempt has succeeded, and the second, a spare, has taken its seat.
     SpareStarted(AttemptId, AttemptId, Seat),
     Several(Vec<FromWorker>),
 }
@@ -48,25 +48,25 @@ pub struct Heartbeat {
     pub info: WorkerInfo,
     /// Every attempt whose report has not been acknowledged, with its seat while it has one.
     pub held: Vec<(AttemptId, Option<Seat>)>,
-    /// The batches whose `--setup` it is running.
+    /// The batches whose `--setup` the worker is running.
     pub preparing: Vec<BatchId>,
     pub time_left: Option<Duration>,
-    /// It has been warned, and starts nothing more.
+    /// Whether the worker has been warned, and starts nothing more.
     pub warned: bool,
-    /// The gang members among `held` that have something to say.
+    /// The state of each gang member among `held` that is ready or stopping.
     pub members: Vec<(AttemptId, MemberState)>,
-    /// What the user should know of how it runs their tasks.
+    /// What the user should know of how the worker runs their tasks.
     pub remarks: Vec<Problem>,
-    /// Of those among `held` whose commands are running.
+    /// The activity of the attempts among `held` whose commands are running.
     pub activity: Vec<(AttemptId, Activity)>,
     /// Seats that are out of use, each with the attempt whose processes will not die.
     pub retired: Vec<(AttemptId, Seat)>,
-    /// The GPUs that it leaves to other processes for now.
+    /// The GPUs that the worker leaves to other processes for now.
     pub yielded: DeviceSet,
 }
 
 impl WorkerInfo {
-    /// Whether it is a later start of the other's pilot.
+    /// Whether this worker is a later start of the other's pilot.
     pub fn replaces(&self, other: &Self) -> bool {
         self.restarts > other.restarts
             && self.pilot.is_some()
@@ -83,27 +83,29 @@ pub struct WorkerInfo {
     pub capacity: Capacity,
     pub lifetime: Option<Duration>,
     pub fleet: Option<Name>,
-    /// How often its job has been started before, under the same id.
+    /// How often the worker's job has been started before, under the same id.
     #[serde(default)]
     pub restarts: u32,
-    /// Its job, if the coordinator submitted it.
+    /// The worker's job, if the coordinator submitted it.
     pub pilot: Option<JobId>,
-    /// Whether `run --local` started it.
+    /// Whether `run --local` started the worker.
     pub local: bool,
     pub process: Option<ProcessId>,
-    /// The standby that it submitted, as it found no coordinator.
+    /// The standby that the worker submitted, as it found no coordinator.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub successor: Option<JobId>,
-    /// In MiB, for each of its devices. Zero, or none at all, where NVML does not say.
+    /// The memory of each device, in MiB. Where NVML does not say, an entry is zero or the list is
+    /// empty.
     #[serde(default)]
     pub card_memory: Vec<u32>,
 }
 
-/// Sent when every process of the attempt is gone, or its warm process has replied, unless it `lingers`.
+/// How an attempt ended. It is sent when every process of the attempt is gone or its warm process
+/// has replied, unless `has_stuck_processes` is set.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Report {
     pub attempt: AttemptId,
-    /// The generation of folders that it used.
+    /// The generation of folders that the attempt used.
     pub folder: u32,
     /// Whether those folders include a checkpoint, and were left for the next attempt.
     pub resumable: bool,
@@ -120,7 +122,7 @@ pub struct Report {
     pub in_gang: bool,
     #[serde(default)]
     pub usage: Option<Usage>,
-    /// Some process of it could not be killed, and may still be in its folders.
+    /// Whether some process of the attempt could not be killed, and may still be in its folders.
     #[serde(rename = "lingers", default)]
     pub has_stuck_processes: bool,
 }
@@ -129,39 +131,41 @@ pub struct Report {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct OutputSummary {
     pub has_output: bool,
-    /// Whether it left anything for the next attempt to resume from.
+    /// Whether the attempt left anything for the next one to resume from.
     pub has_saved: bool,
     /// The text of `result.json`, or why it cannot be returned.
     pub result: Option<Result<String, String>>,
-    /// Changes when the checkpoint does.
+    /// A fingerprint that changes when the checkpoint does.
     pub checkpoint: Option<u64>,
-    /// How long before its end it last wrote to its checkpoint.
+    /// How long before its end the attempt last wrote to its checkpoint.
     #[serde(default)]
     pub unsaved: Option<Duration>,
-    /// With [`Verdict::DiskFull`], how much it had written by then.
+    /// The size of the output. With [`Verdict::DiskFull`], how much the attempt had written by
+    /// then.
     #[serde(default)]
     pub output_bytes: u64,
-    /// What it put in the inbox and is still there. A task must not end before its tasks are added.
+    /// The attempt's submissions that are still in the inbox. A task must not end before its tasks
+    /// are added.
     #[serde(default)]
     pub submissions: Vec<Submission>,
-    /// What there is to resume from is just as the attempt found it.
+    /// Whether the state to resume from is just as the attempt found it.
     #[serde(default)]
     pub saved_nothing: bool,
-    /// The name under which its checkpoint folder is to go into its output.
+    /// The name under which the checkpoint folder is to go into the output.
     #[serde(default)]
     pub kept_checkpoint: Option<String>,
-    /// Of what is to be published.
+    /// The size of what is to be published.
     #[serde(default)]
     pub extent: FolderSize,
-    /// In the output that the next attempt inherits.
+    /// The files that may be cut short, in the output that the next attempt inherits.
     #[serde(rename = "doubts", default, skip_serializing_if = "Vec::is_empty")]
     pub suspect_files: Vec<SuspectFile>,
-    /// In MiB. Zero if it was not measured.
+    /// Peak resident memory, in MiB. Zero if it was not measured.
     #[serde(default)]
     pub peak_memory: u32,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub shortage: Option<MemoryShortage>,
-    /// It has failed, and says itself that a retry would too.
+    /// Whether the task itself says that a retry would fail too.
     #[serde(rename = "is_hopeless", default, skip_serializing_if = "std::ops::Not::not")]
     pub forbids_retry: bool,
     /// What a job script has asked its next round to start with.
@@ -184,7 +188,7 @@ pub enum ToWorker {
     Amend(AttemptId, LiveOptions),
     Several(Vec<ToWorker>),
     GangCommand(AttemptId, GangCommand),
-    /// The report is on disk.
+    /// The attempt's report is on disk.
     Ack(AttemptId),
     /// Finish what you hold, then leave.
     Drain,
@@ -201,21 +205,24 @@ pub struct Assignment {
     pub folders: Folders,
     /// How many members the attempt has, if it is a gang.
     pub gang: Option<u32>,
-    /// It has no seat yet, and takes that of the next task of its batch to succeed.
+    /// Whether the attempt is a spare, which has no seat yet, and takes that of the next task of
+    /// its batch to succeed.
     pub is_spare: bool,
-    /// It is not done while one of these stands.
+    /// Files that an earlier attempt may have cut short. The task is not done while one of them is
+    /// unchanged.
     pub suspect_files: Vec<SuspectFile>,
-    /// Counts the changes to the batch's spec.
+    /// The revision of the batch's spec, which counts the changes to it.
     pub revision: u32,
-    /// Left out when the worker has been sent this revision before.
+    /// The batch's spec, which is left out when the worker has been sent this revision before.
     pub spec: Option<Arc<BatchSpec>>,
-    /// The task's own, if they are not the spec's.
+    /// The task's own options, if they differ from the spec's.
     pub options: Option<Arc<Options>>,
-    /// The number of its input in the batch that it runs `--after-each`.
+    /// The number of the task with the same input, in the batch that `--after-each` names.
     pub previous: Option<u32>,
-    /// It has been done before, so what is at its `--makes` paths is its own unless a note says not.
+    /// Whether the task has been done before, so what is at its `--makes` paths is its own unless a
+    /// note says not.
     pub has_made: bool,
-    /// For a job script that has run before.
+    /// The history of a job script that has run before.
     pub past: Option<Box<JobHistory>>,
 }
 
@@ -223,7 +230,7 @@ pub struct Assignment {
 pub struct JobHistory {
     /// How often this round has been started.
     pub starts: u32,
-    /// From the round before.
+    /// What the round before asked this round to start with.
     #[serde(rename = "sequel")]
     pub resubmission: Option<Box<Resubmission>>,
 }

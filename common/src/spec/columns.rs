@@ -35,7 +35,7 @@ pub struct Cells {
 }
 
 impl Setting {
-    /// Its flag, without the dashes.
+    /// The setting's flag, without the dashes.
     pub fn long(self) -> &'static str {
         match self {
             Self::Gpus => "gpus",
@@ -53,7 +53,7 @@ impl Columns {
         self.0.is_empty()
     }
 
-    /// The error follows the row's name in a sentence.
+    /// Reads the settings from a row. An error is worded to follow the row's name in a sentence.
     pub fn read(&self, row: &InputRef) -> Result<Cells, String> {
         let mut cells = Cells::default();
         for (setting, column) in &self.0 {

@@ -32,7 +32,7 @@ pub struct Execution {
 #[serde(default)]
 pub struct Home {
     pub fleet: Option<Name>,
-    /// Whether the worker of `run --local`, which may be on a login node, may run it too.
+    /// Whether the worker of `run --local`, which may be on a login node, may run the task too.
     pub local: bool,
 }
 

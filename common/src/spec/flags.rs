@@ -16,7 +16,7 @@ pub(super) trait Shown {
     fn shown(&self) -> Option<String>;
 }
 
-/// Adds these fields, each under the flag that has its name. Those after the `;` are no flags.
+/// Adds these fields, each under the flag that has its name. Those after the `;` are not flags.
 macro_rules! show {
     ($flags:ident, $type:ident { $($field:ident),+ $(; $($other:ident),+)? } = $value:expr) => {
         let $type { $($field),+ $($(, $other: _)+)? } = $value;
@@ -26,7 +26,7 @@ macro_rules! show {
 pub(super) use show;
 
 impl Flags {
-    /// Those that all of a batch's tasks have in common.
+    /// The flags that all of a batch's tasks have in common.
     pub fn of_batch(spec: &BatchSpec) -> Self {
         let mut flags = Self::default();
         spec.links.show(&mut flags);
@@ -34,7 +34,7 @@ impl Flags {
         flags
     }
 
-    /// Those of a task that has these `options` in that batch.
+    /// The flags of a task that has these `options` in that batch.
     pub fn of_task(spec: &BatchSpec, options: &Options) -> Self {
         let Options { resources, retries, outputs, saving, execution, home } = options;
         let mut flags = Self::of_batch(spec);
@@ -47,10 +47,10 @@ impl Flags {
         flags
     }
 
-    /// Each as `--timeout 1h (was 30m)` or `no --checkpoint`.
+    /// The differences in `new`, each as `--timeout 1h (was 30m)` or `no --checkpoint`.
     pub fn changes_to(&self, new: &Self) -> Vec<String> {
         let (old, new) = (&self.0, &new.0);
-        // Its default comes and goes with `--checkpoint`.
+        // The default of `--grace` comes and goes with `--checkpoint`.
         let is_news =
             |flag: &String| flag != "--grace" || old.contains_key(flag) == new.contains_key(flag);
         let set = new.iter().filter(|(flag, value)| is_news(flag) && old.get(*flag) != Some(value));

@@ -41,17 +41,18 @@ pub struct Caps {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Previous {
     pub batch: Name,
-    /// Whether each of its inputs, later ones too, is one of this batch's.
+    /// Whether each input of that batch, later ones too, becomes an input of the batch that follows
+    /// it.
     pub gives_inputs: bool,
 }
 
 impl Links {
-    /// The batches that its own waits for, in any way.
+    /// The batches that this batch waits for, in any way.
     pub fn awaited(&self) -> impl Iterator<Item = &Name> {
         self.after.iter().chain(&self.after_any).chain(self.after_each.iter().map(|it| &it.batch))
     }
 
-    /// The flag by which it waits for that batch.
+    /// The flag by which this batch waits for `awaited`.
     pub fn flag_for(&self, awaited: &Name) -> String {
         let mut only = Self { notify: None, ..self.clone() };
         only.after.retain(|it| it == awaited);

@@ -1,7 +1,7 @@
 //! What a batch is: a recipe, and its options by subject.
 //!
-//! An option is declared once, as a field in its subject's file. The field's name is its flag and its
-//! comment is its help. The same field is what is stored, and what [`flags`] compares.
+//! An option is declared once, as a field in its subject's file. The field's name is its flag and
+//! its comment is its help. The same field is what is stored, and what [`flags`] compares.
 
 mod columns;
 mod execution;
@@ -42,7 +42,7 @@ pub struct BatchSpec {
     pub links: Links,
     pub caps: Caps,
     pub attachments: Attachments,
-    /// The variables of the command that submitted it. They may hold secrets.
+    /// The variables of the command that submitted the batch. They may hold secrets.
     pub environment: Environment,
     /// The submitter's umask and `ulimit`s. Batches in pools before format 3 have none, and take
     /// the worker's.
@@ -52,7 +52,8 @@ pub struct BatchSpec {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Kind {
     Command,
-    /// It comes from `scavenge sbatch`. The recipe's command is then its name and its arguments.
+    /// The batch comes from `scavenge sbatch`. The recipe's command is then the script's name and
+    /// arguments.
     JobScript(Box<Script>),
 }
 
@@ -82,7 +83,7 @@ pub struct LiveOptions {
 }
 
 impl BatchSpec {
-    /// A command that waits for nothing, and has no variables.
+    /// The spec of a plain command that waits for no other batch, and has no variables.
     pub fn new(name: Name, recipe: Recipe, options: Options) -> Self {
         let (links, caps, attachments, environment, process_settings) = Default::default();
         let kind = Kind::Command;
@@ -110,7 +111,7 @@ impl BatchSpec {
         self.script().is_some()
     }
 
-    /// Whether it is a job script that is told of its end, and so keeps its own checkpoints.
+    /// Whether the batch is a job script that is told of its end, and so keeps its own checkpoints.
     pub fn saves_in_place(&self) -> bool {
         self.script().is_some_and(|script| script.options.signal.is_some())
     }
@@ -121,7 +122,7 @@ impl BatchSpec {
         !options.outputs.makes.is_empty() || self.is_job_script()
     }
 
-    /// For a pool that has been moved or copied: makes its paths lead into these `snapshots`.
+    /// Makes the spec's paths lead into `snapshots`, after the pool has been moved or copied.
     pub fn follow_snapshot(&mut self, snapshots: &Path) {
         let Some(name) = self.recipe.snapshot.clone() else { return };
         let mut above = self.recipe.folder.path().ancestors();

@@ -12,15 +12,16 @@ pub struct Recipe {
     pub command: Vec<Text>,
     pub shell: bool,
     pub no_placeholders: bool,
-    /// Each input is a line of bash, and there is no command.
+    /// Whether each input is a line of bash, in which case there is no command.
     pub runs_its_input: bool,
     pub folder: Text,
     /// The variables that `--env` gives.
     pub variables: Environment,
-    /// Whether their values take placeholders.
+    /// Whether the values of `variables` take placeholders.
     pub fills_variables: bool,
     pub setup: Option<Text>,
-    /// A digest of the script that the command runs. That of a job script leaves out its directives.
+    /// A digest of the script that the command runs. That of a job script leaves out its
+    /// directives.
     pub script_digest: Option<String>,
     /// The name of the snapshot that `folder` is in.
     pub snapshot: Option<String>,
@@ -34,13 +35,13 @@ pub struct Container {
     pub stamp: String,
 }
 
-/// What the files of all its submissions so far mean for a batch. No option sets these.
+/// What a batch needs because of the files in all its submissions so far. No option sets these.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Attachments {
-    /// Whether any of its tasks has staged files.
+    /// Whether any of the batch's tasks has staged files.
     pub stages: bool,
-    /// The folders that hold its inputs, for a container to see.
+    /// The folders that hold the batch's inputs, for a container to see.
     pub binds: Vec<Text>,
 }
 

@@ -47,7 +47,7 @@ pub struct ResourceArgs {
     priority: Option<Given>,
 }
 
-/// What an option was given that also takes a table's column.
+/// The argument of an option that takes either a value or a table's column.
 #[derive(Clone)]
 enum Given {
     Value(Cells),

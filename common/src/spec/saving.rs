@@ -22,15 +22,15 @@ pub struct Saving {
     pub keep_checkpoint: bool,
     pub rounds: Option<u32>,
     pub until: Option<Text>,
-    /// It goes on from a checkpoint that it saved under earlier options. No command sets this: the
-    /// coordinator does, for one task at a time.
+    /// Whether the task goes on from a checkpoint that it saved under earlier options. No command
+    /// sets this: the coordinator does, for one task at a time.
     pub has_old_checkpoint: bool,
 }
 
 /// How a task that can save its state is asked to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Checkpoint {
-    /// With none, the warning's file alone tells it.
+    /// The signal that warns the task. With none, only the warning file tells it.
     pub signal: Option<i32>,
     pub grace: Duration,
     pub slice: Option<Duration>,
@@ -74,7 +74,7 @@ impl Saving {
             || self.has_old_checkpoint
     }
 
-    /// Beside `until`, the number of rounds is only a cap.
+    /// The number of rounds, if it is fixed. With `until`, `rounds` is only a cap.
     pub fn fixed_rounds(&self) -> Option<u32> {
         self.rounds.filter(|_| self.until.is_none())
     }

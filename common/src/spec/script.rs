@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 use std::ops::Range;
 use std::time::Duration;
 
-/// Far above Slurm's own, which end at 2^26, and within a signed 32-bit number even after the
-/// largest array.
+/// The range of made-up job ids: far above Slurm's own, which end at 2^26, and within a signed
+/// 32-bit number even after the largest array.
 const FIRST_IDS: Range<u32> = 1_100_000_000..2_100_000_000;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -16,22 +16,22 @@ const FIRST_IDS: Range<u32> = 1_100_000_000..2_100_000_000;
 pub struct Script {
     /// The script as it was when it was submitted.
     pub text: Text,
-    /// Where it was then.
+    /// The script's path when it was submitted.
     pub path: Text,
     pub job_name: Text,
-    /// Equal for submissions that are the same job again.
+    /// A key that is equal for submissions that are the same job again.
     pub identity: String,
     /// The id of the job or array in its first round.
     pub first_id: u32,
     pub is_array: bool,
-    /// Slurm's patterns for the files of its standard input, output and error.
+    /// Slurm's patterns for the files of the script's standard input, output and error.
     pub streams: [Text; 3],
     pub appends: bool,
     /// The variables that Slurm would set, and that are the same for each task.
     pub variables: Environment,
-    /// `SLURM_JOB_ID` is the pilot's, for sites that make a folder for each real job.
+    /// Whether `SLURM_JOB_ID` is the pilot's id, for sites that make a folder for each real job.
     pub shows_pilots_id: bool,
-    /// These are stored among the options of its batch.
+    /// How a task may be ended. This is stored among the batch's options, and not here.
     #[serde(skip)]
     pub options: JobOptions,
 }
@@ -40,7 +40,7 @@ pub struct Script {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct JobOptions {
     pub signal: Option<JobSignal>,
-    /// `--no-requeue` forbids a second start.
+    /// Whether `--no-requeue` forbids a second start.
     pub runs_once: bool,
 }
 
@@ -48,9 +48,9 @@ pub struct JobOptions {
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct JobSignal {
     pub number: i32,
-    /// Otherwise it is for the steps.
+    /// Whether the signal goes to the script's shell. Otherwise it goes to the steps.
     pub is_for_the_shell: bool,
-    /// How long before the time limit it comes.
+    /// How long before the time limit the signal comes.
     pub lead: Duration,
 }
 
@@ -67,9 +67,10 @@ impl Script {
         fastrand::u32(FIRST_IDS)
     }
 
-    /// That of the whole array. Each round is another job, as it would be under Slurm.
+    /// The job id of the whole array. Each round is another job, as it would be under Slurm.
     pub fn array_id(&self, round: u32) -> JobId {
-        // Coprime to the range's length, and so large that rounds of an array do not overlap.
+        // The stride is coprime to the range's length, and so large that rounds of an array do not
+        // overlap.
         const STRIDE: u64 = 381_966_011;
         let offset = u64::from(self.first_id.saturating_sub(FIRST_IDS.start));
         let moved = offset + u64::from(round.saturating_sub(1)) * STRIDE;

@@ -8,7 +8,7 @@ use crate::spec::{Options, Recipe};
 use crate::text::{Text, quoted};
 use std::path::Path;
 
-/// Refuses the first such input.
+/// Fails at the first input that a shell would read as code.
 pub fn refuse<'a>(
     recipe: &Recipe,
     options: &Options,

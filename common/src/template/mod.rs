@@ -20,13 +20,14 @@ pub struct Values<'a> {
     pub staged: &'a [PathBuf],
     /// With `--after-each`, the result folder of the task before it.
     pub previous: Option<&'a Path>,
-    /// The command serves many tasks, so only its staged files have placeholders.
+    /// Whether the command is warm. It then serves many tasks, so only its staged files have
+    /// placeholders.
     pub is_warm: bool,
 }
 
-/// The names that are not columns.
+/// The placeholder names that are not columns.
 pub const OWN_NAMES: [&str; 3] = ["out", "checkpoint", "round"];
-/// Those that stand for the input's value, or a part of it.
+/// The placeholder names that stand for the input's value, or a part of it.
 pub const VALUE_NAMES: [&str; 5] = ["", "/", "//", ".", "/."];
 
 enum Piece<'a> {
@@ -35,7 +36,7 @@ enum Piece<'a> {
 }
 
 impl<'a> Values<'a> {
-    /// For the first round of a task that has no folders.
+    /// The values for the first round of a task that has no folders.
     pub fn of(input: &'a InputRef, number: u32) -> Self {
         let (output, checkpoint) = (Path::new(""), Path::new(""));
         Self {
@@ -83,14 +84,15 @@ impl Values<'_> {
         plain(&self.pieces(word))
     }
 
-    /// Those of `--env`.
+    /// The variables of `--env`, with their placeholders replaced if they take any.
     pub fn variables(&self, recipe: &Recipe) -> Environment {
         let value =
             |text: &Text| if recipe.fills_variables { self.expand(text) } else { text.clone() };
         recipe.variables.iter().map(|(name, text)| (name.clone(), value(text))).collect()
     }
 
-    /// Whether the command gets the input as further arguments, as nothing else tells its tasks apart.
+    /// Whether the command gets the input as further arguments, as nothing else tells its tasks
+    /// apart.
     pub fn appends_input(&self, recipe: &Recipe) -> bool {
         let names_previous = self.previous.is_some() && has_placeholder(recipe, "previous");
         let uses_input = |piece: &Piece| matches!(piece, Piece::Value { from_input: true, .. });
@@ -161,7 +163,7 @@ impl Values<'_> {
     }
 }
 
-/// `staged`, `staged2`, `staged3`…
+/// The placeholder name of the staged file at `index`: `staged`, `staged2`, `staged3`…
 pub fn staged_name(index: usize) -> String {
     if index == 0 { "staged".to_owned() } else { format!("staged{}", index + 1) }
 }
@@ -200,12 +202,13 @@ fn joined(words: Vec<Vec<Piece>>) -> Vec<Piece> {
     spaced.skip(1).collect()
 }
 
-/// With `SSH_CLIENT` set, bash would otherwise read `~/.bashrc`, which may change any variable.
+/// The argument vector that runs `script` in bash. Without `--norc`, and with `SSH_CLIENT` set,
+/// bash would read `~/.bashrc`, which may change any variable.
 pub fn bash(script: Text) -> Vec<Text> {
     vec!["bash".into(), "--norc".into(), "-c".into(), script]
 }
 
-/// As `dirname` and `basename` would.
+/// Splits a path as `dirname` and `basename` would.
 fn split_path(path: &[u8]) -> (&[u8], &[u8]) {
     fn trimmed(path: &[u8]) -> &[u8] {
         let end = path.iter().rposition(|&byte| byte != b'/').map_or(1, |last| last + 1);

@@ -57,7 +57,7 @@ fn render(pieces: &[Piece], mut write: impl FnMut(&[u8], Option<Open>) -> Vec<u8
 #[derive(Clone, Copy, PartialEq)]
 enum Open {
     Single,
-    /// `$'…'`
+    /// Bash's `$'…'` quotes.
     Escaped,
     Double,
     Parenthesis,

@@ -32,7 +32,7 @@ impl Runner {
 }
 
 fn with_details(summary: OutputSummary, verdict: &Verdict, details: &ExitDetails) -> OutputSummary {
-    // Whatever else ended it first is the cause.
+    // If a timeout or an eviction ended the attempt first, that is the cause, and not memory.
     let may_have_run_out =
         matches!(verdict, Verdict::Failed(it) if !matches!(it, Failure::TimedOut(_)));
     OutputSummary {

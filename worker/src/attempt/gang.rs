@@ -1,8 +1,8 @@
 //! Finding a gang a free port, and an address of its first member that the others can reach.
 //!
 //! The port lies below those that the kernel hands out. A little below it is a probe port, on which
-//! the first member's worker listens for as long as the attempt lasts. That keeps other gangs on the
-//! node off the port, and answers the other members with the gang's token.
+//! the first member's worker listens for as long as the attempt lasts. That keeps other gangs on
+//! the node off the port, and answers the other members with the gang's token.
 
 use crate::machine::{Launch, Status};
 use crate::pool_link::PoolLink;
@@ -26,12 +26,13 @@ const PORTS: Range<u16> = 25_000..30_000;
 const PROBE_OFFSET: u16 = 5000;
 const PROBE_TIME: Duration = seconds(3);
 
-/// The probe ports of the gangs whose first member is on this worker. Each closes when it is dropped.
+/// The probe ports of the gangs whose first member is on this worker. Each closes when it is
+/// dropped.
 #[derive(Default)]
 pub struct GangListeners(Mutex<BTreeMap<AttemptId, JoinSet<()>>>);
 
 impl GangListeners {
-    /// The first member proposes where to meet, and the others try that.
+    /// The first member proposes a rendezvous, and the others probe its addresses.
     pub async fn rendezvous(&self, launch: &Launch, pool_link: &PoolLink) -> Status {
         if !launch.work.leads()
             && let Some(proposed) = launch.rendezvous.clone()
@@ -80,7 +81,7 @@ async fn propose(is_one_host: bool) -> io::Result<(Rendezvous, JoinSet<()>)> {
     Err(failure)
 }
 
-/// Keeps only the hosts at which its probe port answers.
+/// Keeps only the hosts at which the rendezvous's probe port answers.
 async fn probe(rendezvous: Rendezvous) -> Rendezvous {
     let Rendezvous { hosts, port, token } = rendezvous;
     let mut probes = JoinSet::new();

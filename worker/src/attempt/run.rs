@@ -20,7 +20,8 @@ impl Runner {
             return self.gang_listeners.rendezvous(&launch, &self.pool_link).await.into();
         }
         let (mut space, memory) = (workspace.watch_space().await, self.memory.watch());
-        // So that the coordinator can tell whether it got on, if this worker ends without a word.
+        // The first save is reported, so that the coordinator can tell whether the attempt made
+        // progress if this worker ends without a word.
         let tell_of_a_save = async {
             workspace.first_save().await;
             let _ = self.events.send(Event::Saved(launch.work.assignment.attempt));
@@ -42,7 +43,7 @@ impl Runner {
         workspace.review(space, exit).await
     }
 
-    /// Any order before the start means that there should be none.
+    /// Opens the workspace. Any order that comes meanwhile means that the command must not start.
     async fn open(
         &self,
         launch: &Launch,

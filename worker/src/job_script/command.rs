@@ -11,7 +11,7 @@ use scavenge_common::spec::Script;
 use scavenge_common::text::Text;
 use scavenge_deploy::slurm::script_run::{ScriptRun, without_the_pilots};
 
-/// `command` is what any other task would get.
+/// Turns `command`, which is what any other task would get, into a job script's.
 pub fn command(
     node: &Node,
     launch: &Launch,
@@ -23,7 +23,7 @@ pub fn command(
     let past = assignment.past.as_deref().cloned().unwrap_or_default();
     let mut environment = without_the_pilots(&command.environment);
     for (name, value) in past.resubmission.iter().flat_map(|it| it.variables.iter()) {
-        // The site's are those of the pilot that it runs in now.
+        // The site's variables come from the pilot that the script runs in now.
         if node.variables.get(&name.lossy()).is_none() {
             environment.set(&name.lossy(), value.clone());
         }
@@ -57,7 +57,8 @@ pub fn command(
     Command { argv, environment, redirects, ..command }
 }
 
-/// Its `#!` line as the kernel splits it. The copy cannot be run itself where /tmp is `noexec`.
+/// The script's `#!` line as the kernel splits it. The copy cannot be run itself where /tmp is
+/// `noexec`.
 fn interpreter(script: &[u8]) -> Vec<Text> {
     let line = script.split(|&byte| byte == b'\n').next().unwrap_or_default();
     let words = line.get(2..).unwrap_or_default().trim_ascii().splitn(2, u8::is_ascii_whitespace);

@@ -18,8 +18,8 @@ pub struct Files {
 }
 
 impl Files {
-    /// Puts the script in the workspace, and leads the workspace's logs to the script's own. `None` if
-    /// the command is no job script.
+    /// Puts the script in the workspace, and leads the workspace's logs to the script's own. `None`
+    /// if the command is no job script.
     pub async fn provide(
         workspace: &Arc<Workspace>,
         command: &Command,
@@ -43,7 +43,8 @@ impl Files {
         spawn_blocking(provide).await.map_err(|error| error.to_string())?
     }
 
-    /// For a script that has ended. What these files hold is not its own unless it has started.
+    /// Reads the log tail of a script that has ended. What the files hold is not the script's own
+    /// unless it has started.
     pub async fn read_log_tail(self, exit: &mut Exit) {
         if let Status::Code(_) | Status::Signal(_) = exit.status {
             let read = move || {

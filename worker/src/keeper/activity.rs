@@ -9,7 +9,8 @@ use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 const PAUSE: Duration = seconds(5);
-/// In a Slurm job: less than any step takes to start a program that sets a signal handler.
+/// The pause between looks in a Slurm job: less than any step takes to start a program that sets a
+/// signal handler.
 const PAUSE_FOR_STEPS: Duration = Duration::from_millis(250);
 /// Idle threads wake now and then. A hundredth of a CPU is this many ticks in each pause.
 const IDLE_TICKS: u64 = 5;
@@ -86,7 +87,7 @@ impl ActivityMonitor {
     }
 }
 
-/// With those of the children that it has waited for.
+/// The CPU ticks of a process, with those of the children that it has waited for.
 fn cpu_ticks(pid: i32) -> u64 {
     let Ok(stat) = stat(pid) else { return 0 };
     stat.utime + stat.stime + (stat.cutime + stat.cstime).unsigned_abs()

@@ -19,20 +19,20 @@ pub type PidAndParent = (i32, i32);
 /// that the task submits has the first too.
 pub type StepMark = [(Text, Text); 2];
 
-/// Kernels can be built without.
+/// Whether /proc lists each thread's children. Kernels can be built without those lists.
 static HAS_LISTS_OF_CHILDREN: LazyLock<bool> =
     LazyLock::new(|| Path::new("/proc/thread-self/children").exists());
 
-/// A family that keeps forking is never seen to be whole.
+/// The most walks of the process tree, as one that keeps forking is never seen to be whole.
 const MOST_WALKS: usize = 8;
 
-/// The [`of`] of this process.
+/// The descendants of this process.
 pub fn own() -> Vec<i32> {
     of(Pid::this().as_raw(), &BTreeSet::new())
 }
 
-/// All below `root`, parents before their children. Those in `spared` and below them are left out.
-/// It may miss a process whose parent is just ending.
+/// All processes below `root`, parents before their children. Those in `spared` and below them are
+/// left out. It may miss a process whose parent is just ending.
 pub fn of(root: i32, spared: &BTreeSet<i32>) -> Vec<i32> {
     below(root, spared).into_iter().map(|(pid, _)| pid).collect()
 }
@@ -89,13 +89,13 @@ pub fn of_steps(mark: &StepMark) -> Vec<PidAndParent> {
     stats.into_iter().map(|stat| (stat.pid, stat.ppid)).collect()
 }
 
-/// Whether it was started by `srun` or its stand-in, or descends from one that was.
+/// Whether the process was started by `srun` or its shim, or descends from one that was.
 pub fn is_in_a_step(pid: i32) -> bool {
     let variables = Process::new(pid).and_then(|process| process.environ()).unwrap_or_default();
     pid.cast_unsigned() != std::process::id() && steps::is_marked(variables.keys())
 }
 
-/// Whether that is Slurm's own `srun`, and not the worker's stand-in for it.
+/// Whether the process is Slurm's own `srun`, and not the worker's shim for it.
 pub fn is_step_launcher(pid: i32) -> bool {
     Process::new(pid).and_then(|process| process.exe()).is_ok_and(|file| steps::is_launcher(&file))
 }

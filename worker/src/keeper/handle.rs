@@ -21,7 +21,7 @@ use tokio::net::UnixStream;
 use tokio::process::Child;
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 
-/// A keeper that has not answered a kill by then may be unable to act.
+/// A keeper that has not answered a kill within this time may be unable to act.
 const KILLING_TIME: Duration = seconds(2);
 
 /// Signals and kills for a command that is running.
@@ -32,7 +32,7 @@ pub struct Keepers(Arc<Mutex<Shared>>);
 
 struct Shared {
     idle: Vec<Keeper>,
-    /// Those that host a warm process, between its tasks.
+    /// The keepers that host a warm process, between its tasks.
     warm: BTreeMap<WarmId, Keeper>,
     /// The worker's children that are no part of a task.
     own: BTreeSet<i32>,
@@ -41,9 +41,9 @@ struct Shared {
 pub struct Keeper {
     socket: UnixStream,
     process: Child,
-    /// Whether it has been told to host a warm process.
+    /// Whether the keeper has been told to host a warm process.
     pub is_host: bool,
-    /// For its commands to listen on. No two of them run at once.
+    /// A port for the keeper's commands to listen on. No two of them run at once.
     port: Option<Reserved>,
 }
 
@@ -76,12 +76,12 @@ impl Keepers {
         self.0.lock().own.extend(pid.map(u32::cast_signed));
     }
 
-    /// How many there are, besides this one.
+    /// The number of warm processes that are between tasks, besides `own`.
     pub fn idle_warm_processes(&self, own: Option<WarmId>) -> u32 {
         self.0.lock().warm.keys().filter(|id| Some(**id) != own).count() as u32
     }
 
-    /// Returns only when every process of the command is gone.
+    /// Runs a command, and returns only when every process of it is gone.
     pub async fn run(&self, command: Command, orders: &mut Orders) -> Exit {
         match self.take(None).await {
             Ok(keeper) => {
@@ -91,7 +91,7 @@ impl Keepers {
         }
     }
 
-    /// Returns only when every process of the warm command is gone.
+    /// Ends a warm command, and returns only when every process of it is gone.
     pub async fn retire(&self, warm: WarmId) {
         let keeper = self.0.lock().warm.remove(&warm);
         if let Some(mut keeper) = keeper {
@@ -123,7 +123,7 @@ impl Keepers {
                 if let KeeperOrder::Kill = order {
                     tokio::time::sleep(KILLING_TIME).await;
                     descendants::signal(descendants::of(pid, &BTreeSet::new()), Signal::SIGKILL);
-                    // The task may have stopped it again, up to its last moment.
+                    // The task may have stopped the keeper again, up to its last moment.
                     tokio::time::sleep(KILLING_TIME).await;
                     descendants::signal([pid], Signal::SIGCONT);
                 }
@@ -172,7 +172,8 @@ impl Keepers {
         // This is the running program even after an upgrade has replaced its file.
         let mut command = tokio::process::Command::new("/proc/self/exe");
         command.arg0("scavenge").arg(VERB).stdin(OwnedFd::from(theirs.into_std()?));
-        // In a group of its own, it outlives a SIGKILL of the worker's group, and cleans up.
+        // In a group of its own, the keeper outlives a SIGKILL of the worker's group, and cleans
+        // up.
         let process = command.stdout(Stdio::null()).process_group(0).spawn()?;
         self.spare(process.id());
         Ok(Keeper { socket, process, is_host: false, port: Reserved::any() })
@@ -193,7 +194,7 @@ impl Keepers {
     }
 }
 
-/// `None` when the keeper has gone.
+/// Reads a keeper's messages up to the exit. `None` when the keeper has gone.
 async fn read_exit(
     from: &mut (impl AsyncRead + Unpin),
     hear: impl Fn(ActivitySample),

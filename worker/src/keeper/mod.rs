@@ -1,7 +1,8 @@
 //! Each seat's processes live under a keeper: a small process that adopts every orphan below it,
 //! and kills them all when the command ends or the worker goes, by SIGKILL included.
 //!
-//! A keeper handles processes only. It makes none of an attempt's folders, and does not know its pool.
+//! A keeper handles processes only. It makes none of an attempt's folders, and does not know its
+//! pool.
 
 mod activity;
 mod descendants;
@@ -35,7 +36,8 @@ pub const VERB: &str = "keeper";
 /// The files in a warm process's folder. The last holds the request in hand.
 pub const WARM_FILES: [&str; 3] = ["requests", "replies", "task"];
 
-/// The keeper answers `Run`, `Ask` and `Retire` with one `KeeperMessage::Exit` each, and the others not at all.
+/// The keeper answers `Run`, `Ask` and `Retire` with one `KeeperMessage::Exit` each, and the others
+/// not at all.
 #[derive(Serialize, Deserialize)]
 pub(crate) enum KeeperOrder {
     Run(Program),
@@ -68,15 +70,15 @@ pub(crate) struct Command {
     pub argv: Vec<Text>,
     pub environment: Environment,
     pub folder: Text,
-    /// For its standard output and its standard error.
+    /// The logs of the command's standard output and its standard error.
     pub logs: [Text; 2],
     pub umask: Option<u32>,
-    /// Those that differ from the worker's, each soft and hard.
+    /// The `ulimit`s that differ from the worker's, each with its soft and hard value.
     pub ulimits: Vec<(Ulimit, u64, u64)>,
     pub ignored_signals: Vec<i32>,
-    /// The file that appears at its warning, if it can save a checkpoint.
+    /// The file that appears when the command is warned, if it can save a checkpoint.
     pub warning_file: Option<Text>,
-    /// In a Slurm job: the variables by which the processes of its steps are known.
+    /// In a Slurm job, the variables by which the processes of the command's steps are known.
     pub step_mark: Option<descendants::StepMark>,
     pub redirects: Option<Redirects>,
 }

@@ -27,7 +27,8 @@ impl PeakMemory {
             resident += status.vmrss.unwrap_or(0);
             self.note(status.vmhwm.unwrap_or(0));
         }
-        // That sum counts a page once for each fork that shares it, as a loader's workers do.
+        // The resident sum counts a page once for each fork that shares it, as a data loader's
+        // workers do.
         if resident > self.peak_kib {
             self.note(pids.into_iter().filter_map(proportional_kib).sum());
         }

@@ -23,7 +23,7 @@ pub struct Poller {
 pub struct PollResult {
     pub has_order: bool,
     pub has_death: bool,
-    /// For each of those that were given.
+    /// Whether each of the pipes that were given is ready.
     pub are_ready: [bool; 3],
 }
 
@@ -42,7 +42,8 @@ impl Poller {
         Ok(Self { worker: BufReader::with_capacity(32 << 10, socket), deaths })
     }
 
-    /// Waits for a child's death, for one of `pipes`, for `deadline`, and for an order if it `listens`.
+    /// Waits for a child's death, for one of `pipes`, for `deadline`, and for an order if it
+    /// `listens`.
     pub fn wait(
         &self,
         pipes: [Option<PollFd>; 3],
@@ -73,7 +74,7 @@ impl Poller {
         }
     }
 
-    /// `None` when the worker has gone.
+    /// Reads the worker's next order. `None` when the worker has gone.
     pub fn order(&mut self) -> Option<KeeperOrder> {
         let mut length = [0; 4];
         self.worker.read_exact(&mut length).ok()?;

@@ -33,7 +33,7 @@ pub fn main() -> io::Result<()> {
                 host.retire(&mut poller);
                 Status::Code(0).into()
             }
-            // What they were meant for has ended.
+            // The command that these orders were meant for has ended.
             KeeperOrder::Warn(_) | KeeperOrder::Signal(..) | KeeperOrder::Kill => continue,
         };
         poller.tell(&KeeperMessage::Exit(exit));

@@ -38,7 +38,7 @@ pub struct ProcessTree {
     is_killed: bool,
 }
 
-/// Why [`ProcessTree::tend`] has returned.
+/// Why [`ProcessTree::poll_once`] has returned.
 #[derive(PartialEq)]
 pub enum Wakeup {
     /// No descendant is left.
@@ -50,8 +50,8 @@ pub enum Wakeup {
 
 struct Output {
     pipe: PipeReader,
-    /// Held open, so that the pipe wakes us for output alone. Its end would prove nothing: a
-    /// stranger may have been handed it.
+    /// The writing end, held open so that the pipe wakes us for output alone. An end of file would
+    /// prove nothing: an unrelated process may have been handed the pipe.
     inlet: PipeWriter,
     log: Log,
 }
@@ -75,7 +75,7 @@ impl ProcessTree {
         })
     }
 
-    /// Obeys orders until `pipe` is ready or no descendant is left. True for the second.
+    /// Obeys orders until `pipe` is ready or no descendant is left. True if no descendant is left.
     pub fn watch(&mut self, poller: &mut Poller, pipe: Option<PollFd>) -> bool {
         loop {
             let steps =
@@ -102,7 +102,7 @@ impl ProcessTree {
 
     fn warn(&mut self, Warning { signal, grace }: Warning) {
         (self.kill_at, self.is_warned) = (None, true);
-        // First, so that a handler can tell a warning from any other signal.
+        // The file comes first, so that a handler can tell a warning from any other signal.
         if let Some(file) = &self.warning_file {
             let _ = std::fs::write(file.path(), "");
         }
@@ -126,7 +126,7 @@ impl ProcessTree {
         descendants::signal(self.family().into_iter().filter(is_meant).map(|(pid, _)| pid), signal);
     }
 
-    /// Its processes, with those of its steps as if they were below their `srun`.
+    /// The command's processes, with those of its steps as if they were below their `srun`.
     fn family(&self) -> Vec<PidAndParent> {
         let mut family = descendants::all_of(Pid::this().as_raw());
         let launcher =
@@ -173,7 +173,7 @@ impl ProcessTree {
             self.kill_at.get_or_insert(Instant::now() + delay);
         }
         if self.kill_at.is_some_and(|time| time <= Instant::now()) {
-            // Again and again, as one may fork between the look and the signal.
+            // The kill is repeated, as a process may fork between the look and the signal.
             descendants::signal(descendants::own(), Signal::SIGKILL);
             self.kill_at = Some(Instant::now() + Duration::from_millis(50));
         }
@@ -184,7 +184,7 @@ impl ProcessTree {
         }
     }
 
-    /// A step outlives an `srun` that was killed.
+    /// Kills the processes of the command's steps, as a step outlives an `srun` that was killed.
     fn end_steps(&self) {
         let Some(mark) = &self.step_mark else { return };
         if !self.activity.has_step() {
@@ -200,7 +200,7 @@ impl ProcessTree {
         }
     }
 
-    /// Has whatever is left after `delay` killed.
+    /// Arranges to kill whatever is left after `delay`.
     pub fn kill_after(&mut self, delay: Duration) {
         let time = Instant::now() + delay;
         self.kill_at = Some(self.kill_at.map_or(time, |earlier| earlier.min(time)));
@@ -211,12 +211,12 @@ impl ProcessTree {
         self.is_warned || self.is_killed
     }
 
-    /// Whether it has been warned, told to die, or has begun to end by itself.
+    /// Whether the command has been warned, told to die, or has begun to end by itself.
     pub fn is_disturbed(&self) -> bool {
         self.is_warned || self.kill_at.is_some() || self.status.is_some()
     }
 
-    /// Whether any child is left.
+    /// Reaps the children that have ended. True if any child is left.
     fn reap(&mut self) -> bool {
         loop {
             match spawn::reap() {
@@ -234,25 +234,25 @@ impl ProcessTree {
         }
     }
 
-    /// Adds to its standard error, after all that it has printed.
+    /// Adds `text` to the command's standard error, after all that it has printed.
     pub fn add_to_log(&mut self, text: &str) {
         self.streams[1].drain();
         self.streams[1].log.append(format!("{}\n", text.trim_end()).as_bytes());
     }
 
-    /// For a warm process, which has done nothing yet for the task that has these `logs`.
+    /// Starts a warm process on the task that has these `logs`, with a fresh activity monitor.
     pub fn begin_task(&mut self, logs: &[Text; 2]) {
         self.switch_logs(logs);
         self.activity = ActivityMonitor::new(self.step_mark.is_some());
     }
 
-    /// In MiB, of a warm process since its start.
+    /// The peak memory of a warm process since its start, in MiB.
     pub fn peak_memory(&mut self) -> u32 {
         self.peak_memory.measure(descendants::own);
         self.peak_memory.peak_mib()
     }
 
-    /// Closes its logs and goes on in these. Returns the last that it printed.
+    /// Closes the command's logs and goes on in `paths`. Returns the last that it printed.
     pub fn switch_logs(&mut self, paths: &[Text; 2]) -> String {
         let [out, err] = [0, 1].map(|at| {
             self.streams[at].drain();

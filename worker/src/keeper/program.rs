@@ -16,7 +16,7 @@ use std::os::fd::AsFd;
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Program {
-    /// As `execve` takes them, each closed with a NUL. So are the variables.
+    /// The arguments as `execve` takes them, each closed with a NUL. `variables` has the same form.
     argv: Text,
     variables: Text,
     path: Option<Text>,
@@ -71,15 +71,15 @@ impl From<Command> for Program {
 }
 
 impl Program {
-    /// Starts it, writing to these pipes unless it has files of its own.
+    /// Starts the program, writing to these pipes unless it has files of its own.
     pub fn spawn(&self, out: &PipeWriter, err: &PipeWriter) -> Result<Pid, String> {
         let argv = strings(&self.argv);
         let name = Text::from(argv.first().ok_or("the command is empty")?.to_bytes());
-        // The command inherits this, and its logs are made under it too.
+        // The command inherits the umask, and its logs are made under it too.
         if let Some(bits) = self.umask {
             umask(Mode::from_bits_truncate(bits));
         }
-        // The command inherits this. A keeper's own paths are absolute.
+        // The command inherits the working folder. A keeper's own paths are absolute.
         std::env::set_current_dir(self.folder.path()).map_err(|error| match error.kind() {
             io::ErrorKind::PermissionDenied => format!("{}: {error}", self.folder),
             _ => format!("the working folder {} is not on this node", self.folder),

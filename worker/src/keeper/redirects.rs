@@ -25,7 +25,8 @@ impl Redirects {
         Ok([File::open(input.path()).map_err(|it| about(input, it))?, opened, second])
     }
 
-    /// As Slurm does, it appends even to a file that it has emptied, which other jobs may share.
+    /// Opens an output file. As Slurm does, it appends even to a file that it has emptied, which
+    /// other jobs may share.
     fn create(&self, file: &Text) -> io::Result<File> {
         let mut options = File::options();
         options.write(true).create(true).truncate(!self.appends).custom_flags(O_APPEND);

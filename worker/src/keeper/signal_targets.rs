@@ -9,7 +9,7 @@ use std::collections::BTreeMap;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-/// They serve a container's image, and would end while the task still reads.
+/// The programs that serve a container's image, and would end while the task still reads.
 const MOUNTS: [&str; 4] = ["squashfuse", "fuse-overlayfs", "fuse2fs", "gocryptfs"];
 const LOADERS: [&str; 2] = ["pt_data_worker", "torch_shm_manag"];
 /// `timeout` and `torchrun` pass the signal to whole process groups, loaders and all. `srun` turns
@@ -17,7 +17,7 @@ const LOADERS: [&str; 2] = ["pt_data_worker", "torch_shm_manag"];
 const RELAYS: [&str; 3] = ["timeout", "pt_elastic", "srun"];
 const RELAYS_IN_PYTHON: [&str; 4] =
     ["torchrun", "torch.distributed.run", "torch.distributed.launch", "accelerate"];
-/// In the arguments of the workers that Python's process pools start afresh.
+/// Words that appear in the arguments of the workers that Python's process pools start afresh.
 const POOL_MODULES: [&str; 2] = ["multiprocessing", "loky"];
 
 #[derive(Clone, Default)]
@@ -27,9 +27,9 @@ pub struct Candidate {
     name: String,
     program: PathBuf,
     arguments: Vec<String>,
-    /// A bit for each signal that it has a handler for, or blocks in order to wait for it.
+    /// A bit for each signal that the process has a handler for, or blocks in order to wait for it.
     handled: u64,
-    /// The pipe that is its standard input.
+    /// The pipe that is the process's standard input.
     reads: Option<u64>,
     writes: Vec<u64>,
 }
@@ -38,20 +38,22 @@ pub struct Candidate {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum SignalExemption {
     Mount,
-    /// It feeds a process that raises an error the moment that it dies.
+    /// The process feeds another, which raises an error the moment that this one dies.
     Loader,
-    /// It would die of the signal, and works for a process that handles it.
+    /// The process would die of the signal, and works for one that handles it.
     Helper,
-    /// Those below it are signalled directly.
+    /// The process would pass the signal on, so those below it are signalled directly instead.
     Relay,
-    /// It would die of the signal, and take along the ranks that it has started, which handle it.
+    /// The process would die of the signal, and take along the ranks that it has started, which
+    /// handle it.
     Launcher,
-    /// It would die of the signal, and so would a process that prints to it while it saves.
+    /// The process would die of the signal, and so would one that prints to it while it saves.
     Reader,
 }
 
 impl Candidate {
-    /// `None` for one that has ended. Of one that /proc hides, only the ids are known.
+    /// Reads a process from /proc. `None` if it has ended. Of one that /proc hides, only the ids
+    /// are known.
     pub fn read(pid: i32, parent: i32) -> Option<Self> {
         let Ok((stat, process)) = Process::new(pid).and_then(|it| Ok((it.stat()?, it))) else {
             let exists = nix::sys::signal::kill(nix::unistd::Pid::from_raw(pid), None).is_ok();
@@ -83,7 +85,8 @@ impl Candidate {
         (1..=64).contains(&signal) && self.handled >> (signal - 1) & 1 == 1
     }
 
-    /// Whether it is a fork of `parent`, or a pool's worker that runs the same interpreter.
+    /// Whether the process is a fork of `parent`, or a pool's worker that runs the same
+    /// interpreter.
     fn is_fork_of(&self, parent: &Self) -> bool {
         let names_a_pool = |word: &String| POOL_MODULES.iter().any(|it| word.contains(it));
         self.program == parent.program
@@ -109,7 +112,8 @@ impl Candidate {
     }
 }
 
-/// `family` has parents before their children. An orphan serves nobody, and has no shelter.
+/// The signal exemptions in `family`, which has parents before their children. An orphan serves
+/// nobody, and so is not exempt as a helper.
 pub fn exemptions_of(family: &[Candidate], signal: i32) -> BTreeMap<i32, SignalExemption> {
     let mut exemptions = BTreeMap::new();
     for member in family {
@@ -139,7 +143,8 @@ pub fn exemptions_of(family: &[Candidate], signal: i32) -> BTreeMap<i32, SignalE
     exemptions
 }
 
-/// `torch.multiprocessing.spawn` has its ranks interrupted when their parent dies.
+/// Exempts the parents of ranks, as `torch.multiprocessing.spawn` has its ranks interrupted when
+/// their parent dies.
 fn exempt_launchers(
     family: &[Candidate],
     signal: i32,
@@ -159,7 +164,7 @@ fn exempt_launchers(
     }
 }
 
-/// Such as `tee`, and whatever follows it in a pipeline.
+/// Exempts readers such as `tee`, and whatever follows them in a pipeline.
 fn exempt_readers(
     family: &[Candidate],
     signal: i32,
@@ -185,7 +190,8 @@ mod tests {
 
     const FAULTS: [i32; 4] = [SIGBUS, SIGFPE, SIGSEGV, SIGTERM];
 
-    /// Each is its parent's position from 1, its command line, and the signals that it handles.
+    /// Each process is given as its parent's position from 1, its command line, and the signals
+    /// that it handles.
     fn exemptions(family: &[(i32, &str, &[i32])]) -> Vec<Option<SignalExemption>> {
         let member = |(pid, (parent, line, handled)): (i32, &(i32, &str, &[i32]))| {
             let arguments: Vec<String> = line.split(' ').map(Into::into).collect();

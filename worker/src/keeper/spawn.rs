@@ -31,7 +31,8 @@ pub fn drop_handlers() {
     }
 }
 
-/// In a process group of its own, with no signal blocked. Only for a keeper, after [`drop_handlers`].
+/// Starts a program in a process group of its own, with no signal blocked. Only a keeper may call
+/// this, after [`drop_handlers`].
 pub fn spawn(
     file: &CStr,
     argv: &[&CStr],
@@ -73,7 +74,7 @@ pub fn spawn(
 /// A child that has ended, if any has, with the peak in KiB of the largest process that it was or
 /// waited for. An error means that there is no child.
 pub fn reap() -> Result<Option<(Pid, ExitStatus, u64)>, Errno> {
-    // SAFETY: it holds only numbers.
+    // SAFETY: `rusage` holds only numbers.
     let (mut status, mut usage) = (0, unsafe { std::mem::zeroed::<libc::rusage>() });
     // SAFETY: both pointers are to our own variables.
     let pid = Errno::result(unsafe { libc::wait4(-1, &mut status, libc::WNOHANG, &mut usage) })?;

@@ -19,12 +19,12 @@ use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::time::Duration;
 
 const LONGEST_REPLY: usize = 64 << 20;
-/// From the end of its requests until it is killed.
+/// How long a warm process has to exit after its requests end, before it is killed.
 const EXIT_TIME: Duration = seconds(3);
 
 #[derive(Default)]
 pub struct WarmHost {
-    /// With the folder for its pipes.
+    /// The warm command, with the folder for its pipes.
     program: Option<(Program, Text)>,
     process: Option<(ProcessTree, Pipes)>,
 }
@@ -43,7 +43,8 @@ impl WarmHost {
         self.program = Some((program, folder));
     }
 
-    /// Waits once between tasks, looking after the process if there is one. True if an order has come.
+    /// Waits once between tasks, looking after the process if there is one. True if an order has
+    /// come.
     pub fn idle(&mut self, poller: &Poller) -> bool {
         let Some((tree, _)) = &mut self.process else {
             return poller.wait([None, None, None], None, true).has_order;
@@ -56,7 +57,8 @@ impl WarmHost {
     pub fn ask(&mut self, request: Request, poller: &mut Poller) -> Exit {
         if let Some((mut tree, mut pipes)) = self.process.take() {
             tree.begin_task(&request.logs);
-            // One that has died or spoken out of turn since its last task costs this one nothing.
+            // A process that has died or replied out of turn since its last task is replaced, at no
+            // cost to this task.
             if tree.is_disturbed() || pipes.has_stray_output() {
                 tree.kill_after(Duration::ZERO);
                 tree.watch(poller, None);
@@ -77,7 +79,8 @@ impl WarmHost {
         }
     }
 
-    /// `None` if a process that had served before ended without having read the request.
+    /// Sends the request and waits for its outcome. `None` if a process that had served before
+    /// ended without having read the request.
     fn exchange(
         &mut self,
         mut tree: ProcessTree,
@@ -87,7 +90,8 @@ impl WarmHost {
         is_new: bool,
     ) -> Option<Exit> {
         let is_gone = pipes.exchange(&request.line, &mut tree, poller);
-        // Before the replies: a reply that is there already cannot be to a request still unread.
+        // This is checked before the replies are read: a reply that is there already cannot be to a
+        // request still unread.
         let was_read = pipes.was_read();
         read_available(&pipes.replies, &mut pipes.received);
         let reply = pipes.take_line().map(|line| match was_read {
@@ -136,7 +140,7 @@ impl WarmHost {
 }
 
 impl Pipes {
-    /// Afresh for each process, so that nothing of the last one's is left in them.
+    /// Makes the pipes afresh for each process, so that nothing of the last one's is left in them.
     fn make(folder: &Text) -> io::Result<Self> {
         scavenge_common::tree::remove(folder.path())?;
         fs::create_dir_all(folder.path().join("scratch"))?;

@@ -6,14 +6,16 @@ use nix::sys::signal::Signal;
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
-/// A shelter ends without notice: when a parent exits, or a rank that is starting sets its handler.
+/// The pause between looks. A signal exemption ends without notice: when a parent exits, or a rank
+/// that is starting sets its handler.
 const PAUSE: Duration = Duration::from_millis(100);
 
 pub struct Delivery {
     signal: Signal,
     family: Vec<PidAndParent>,
     unsent: BTreeSet<i32>,
-    /// Then helpers get it too, as the process that would save may be waiting for one to end.
+    /// From this time helpers get the signal too, as the process that would save may be waiting for
+    /// one to end.
     patience_ends: Instant,
     next_look: Instant,
 }
@@ -38,7 +40,7 @@ impl Delivery {
         }
         let read = |&(pid, parent): &PidAndParent| Candidate::read(pid, parent);
         let members: Vec<Candidate> = self.family.iter().filter_map(read).collect();
-        // Ids get reused, so one that has ended is forgotten.
+        // Pids get reused, so a process that has ended is forgotten.
         self.family = members.iter().map(|it| (it.pid, it.parent)).collect();
         let mut exemptions = exemptions_of(&members, self.signal as i32);
         exemptions.retain(|_, exemption| {

@@ -9,7 +9,7 @@ use scavenge_common::time::Timestamp;
 pub(super) struct Observed {
     computed: Option<Timestamp>,
     printed: Option<Timestamp>,
-    /// Whether it has started a step in Slurm.
+    /// Whether the command has started a step in Slurm.
     pub has_step: bool,
     pub has_saved: bool,
 }

@@ -9,14 +9,14 @@ use std::time::Duration;
 
 /// How long a worker that must go tries to make its reports safe.
 const LAST_TRIES: Duration = seconds(5);
-/// Enough for a worker that has lost its coordinator to start another before it gives up.
+/// Enough time for a worker that has lost its coordinator to start another before it gives up.
 const HEALING_TIME: Duration = seconds(20);
 
 pub(super) struct Leaving {
-    /// Whether its heartbeats say that it is leaving.
+    /// Whether the worker's heartbeats say that it is leaving.
     pub wants_replacing: bool,
     pub is_preempted: bool,
-    /// When it was told to end now, as opposed to soon.
+    /// When the worker was told to end now, as opposed to soon.
     terminated: Option<Timestamp>,
 }
 
@@ -56,7 +56,7 @@ impl Machine {
             self.terminate(Eviction::TimeLimit);
         }
         if self.idle_deadline().is_some_and(|deadline| deadline <= self.now) {
-            // Whoever takes over a hosted coordinator must be in the queue before it goes.
+            // Whoever takes over a hosted coordinator must be in the queue before this worker goes.
             let why = match (self.is_linked(), self.is_awaited) {
                 (false, _) => "no coordinator answers",
                 (true, false) => "nothing to do",
@@ -97,7 +97,8 @@ impl Machine {
         // A hosted coordinator may first have to wait for its predecessor's lease to run out.
         let is_healing = self.is_hosting && !self.is_linked();
         let is_idle = self.has_no_attempts() && self.outbox.is_safe();
-        // The next worker on this machine would give the seat out again. Slurm sees to a pilot's.
+        // The next worker on this machine would give the seat out again. For a pilot, Slurm deals
+        // with the stuck processes.
         let guards_a_seat = !self.retired.is_empty() && self.config.info.pilot.is_none();
         if self.leaving.is_some() || is_healing || guards_a_seat || !is_idle {
             return None;

@@ -66,15 +66,16 @@ pub enum Event {
     Terminate,
     Prepared(Prerequisite, Result<Arc<Prepared>, PrepareError>),
     Seen(AttemptId, ActivitySample),
-    /// For the first time in this attempt.
+    /// The attempt has been seen to save for the first time.
     Saved(AttemptId),
     /// The attempt has called one of Slurm's commands on what it takes for its own job.
     Requested(AttemptId, JobAction),
     /// Every process of the attempt's step is gone, or its warm process has replied.
     Exited(AttemptId, Exit),
-    /// Every process of it is gone.
+    /// Every process of the warm command is gone.
     Retired(WarmId),
-    /// The verdict differs from the one asked for if the output proved wanting.
+    /// The attempt has been collected. The verdict differs from the one asked for if the output
+    /// proved wanting.
     Collected(AttemptId, Verdict, OutputSummary),
     Posted {
         attempt: AttemptId,
@@ -88,21 +89,21 @@ pub enum Event {
 pub enum Effect {
     Send(FromWorker),
     Reconnect,
-    /// For this work, with the provisions that come before it.
+    /// Prepare this prerequisite for this work, given those that were prepared before it.
     Prepare(Prerequisite, Arc<Work>, Vec<Arc<Prepared>>),
     Release(Arc<Prepared>),
     Start(Launch),
     Retire(WarmId),
     Warn(AttemptId, Warning),
-    /// One that the attempt has asked for, or that Slurm would send to its job.
+    /// Send a signal that the attempt has asked for, or that Slurm would send to its job.
     Signal(AttemptId, i32, SignalScope),
     Kill(AttemptId),
-    /// Sync what is to be kept of its folders, and delete the rest.
+    /// Sync what is to be kept of the attempt's folders, and delete the rest.
     Collect(Arc<Work>, Verdict, ExitDetails),
-    /// Put it in the pool's inbox.
+    /// Put the report in the pool's inbox.
     Post(Box<Report>),
     HostCoordinator,
-    /// With `goodbye`, every report is safe.
+    /// End the worker. With `goodbye`, every report is safe.
     Exit {
         goodbye: bool,
     },
@@ -113,9 +114,9 @@ pub struct Config {
     pub info: WorkerInfo,
     pub ends: Option<Timestamp>,
     pub idle_exit: Option<Duration>,
-    /// Whether it starts a coordinator when the pool has none.
+    /// Whether the worker starts a coordinator when the pool has none.
     pub heals: bool,
-    /// How much of staged files it keeps, beyond those in use.
+    /// How many bytes of staged files the worker keeps, beyond those in use.
     pub cache_bytes: u64,
     pub lease: Duration,
 }
@@ -130,10 +131,11 @@ pub struct Machine {
     spare_started_after: Duration,
     /// Successes that left their seats empty, until their reports are acknowledged.
     vacated: BTreeMap<AttemptId, Arc<Work>>,
-    /// Those that claim a seat.
+    /// The attempts that claim a seat.
     attempts: BTreeMap<AttemptId, Box<Attempt>>,
     finishing: Finishing,
-    /// All that it holds or has lately finished, so that a repeated assignment does not run again.
+    /// Every attempt that the worker holds or has lately finished, so that a repeated assignment
+    /// does not run again.
     known: BTreeSet<AttemptId>,
     finished: VecDeque<AttemptId>,
     prerequisites: Prerequisites,
@@ -143,7 +145,7 @@ pub struct Machine {
     remarks: Vec<Problem>,
     /// What the last heartbeat said of gang members.
     member_states: Vec<(AttemptId, MemberState)>,
-    /// A gang needs this worker, and waits for others.
+    /// Whether a gang needs this worker, and waits for others.
     is_awaited: bool,
     outbox: Outbox,
     leaving: Option<Leaving>,
@@ -283,7 +285,7 @@ impl Machine {
             ToWorker::GangCommand(id, command) => {
                 if let Some(attempt) = self.attempts.get_mut(&id) {
                     self.effects.extend(attempt.follow(command, self.now));
-                    // The next pulse says whether the gang will want this worker again.
+                    // The next heartbeat reply says whether the gang will want this worker again.
                     self.is_awaited = true;
                 }
             }

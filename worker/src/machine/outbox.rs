@@ -10,7 +10,7 @@ use std::time::Duration;
 #[derive(Default)]
 pub(super) struct Outbox {
     entries: BTreeMap<AttemptId, Entry>,
-    /// Those that are not in the inbox nor on their way there, and since when.
+    /// The reports that are neither in the inbox nor on their way there, and since when.
     unposted: BTreeSet<(Timestamp, AttemptId)>,
 }
 
@@ -50,7 +50,7 @@ impl Outbox {
         }
     }
 
-    /// Sends again those that were last sent at least `age` ago.
+    /// Sends again the reports that were last sent at least `age` ago.
     pub fn resend(&mut self, now: Timestamp, age: Duration) -> Vec<Effect> {
         let stale = self.entries.values_mut().filter(|entry| now.since(entry.sent) >= age);
         let send = |entry: &mut Entry| {

@@ -13,7 +13,7 @@ pub enum Prepared {
     Setup(Environment, ProcessSettings),
     /// The worker's devices that admit only one process at a time, by position.
     ExclusiveCards(Vec<usize>),
-    /// Without a daemon, tasks take turns on the card.
+    /// The MPS daemon, if there is one. Without it, tasks take turns on the card.
     Mps {
         daemon: Option<MpsDaemon>,
         remark: Option<Problem>,
@@ -38,11 +38,11 @@ pub struct Image {
 #[derive(Debug)]
 pub struct MpsDaemon {
     pub pipes: PathBuf,
-    /// What its clients call each of the worker's devices.
+    /// What the daemon's clients call each of the worker's devices.
     pub tokens: Vec<String>,
     /// How much of a card is the worker's to share out.
     pub percent: f64,
 }
 
-/// Why one could not be prepared, and the last that was printed.
+/// Why a prerequisite could not be prepared, and the last that was printed.
 pub type PrepareError = (Failure, String);

@@ -14,7 +14,8 @@ use std::time::Duration;
 
 const BATCHES_KEPT: usize = 256;
 const FILES_KEPT: usize = 256;
-/// In exclusive mode, a card that MPS holds is closed to all other tasks.
+/// How long an unused MPS daemon is kept. In exclusive mode, a card that MPS holds is closed to all
+/// other tasks.
 const MPS_IDLE: Duration = seconds(2);
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -35,7 +36,8 @@ pub enum Prerequisite {
 }
 
 impl Prerequisite {
-    /// In the order of their preparation: `--setup` may provide what the others need.
+    /// The work's prerequisites, in the order of their preparation: `--setup` may provide what the
+    /// others need.
     pub(super) fn of(work @ Work { assignment, spec }: &Work) -> impl Iterator<Item = Self> {
         let (batch, revision) = (assignment.attempt.task.batch, assignment.revision);
         let setup = spec.recipe.setup.is_some().then_some(Self::Setup {
@@ -55,7 +57,7 @@ impl Prerequisite {
 }
 
 struct Entry {
-    /// `None` while it is being prepared.
+    /// `None` while the prerequisite is being prepared.
     prepared: Option<Arc<Prepared>>,
     unused_since: Option<Timestamp>,
 }
@@ -68,7 +70,7 @@ pub(super) struct Prerequisites {
 
 impl Prerequisites {
     /// The spec that came with the assignment, or with an earlier one of the same revision, and
-    /// with the task's own limits.
+    /// with the task's own options.
     pub fn spec_of(&mut self, assignment: &mut Assignment) -> Option<Arc<BatchSpec>> {
         let batch = assignment.attempt.task.batch;
         if let Some(spec) = assignment.spec.take() {
@@ -86,7 +88,8 @@ impl Prerequisites {
         })
     }
 
-    /// `None` while the work must wait.
+    /// The work's prerequisites, or `None` while it must wait. The first that is missing starts to
+    /// be prepared.
     pub fn ask(
         &mut self,
         work: &Arc<Work>,
@@ -112,7 +115,8 @@ impl Prerequisites {
         })
     }
 
-    /// A failure is not remembered, so the next attempt tries afresh.
+    /// Records the outcome of a preparation. A failure is not remembered, so the next attempt tries
+    /// afresh.
     pub fn settle(&mut self, key: Prerequisite, prepared: Option<Arc<Prepared>>) {
         match prepared {
             Some(_) => self.cache.insert(key, Entry { prepared, unused_since: None }),
@@ -120,7 +124,7 @@ impl Prerequisites {
         };
     }
 
-    /// Releases those that no work needs, and that are not worth keeping.
+    /// Releases the prerequisites that no work needs, and that are not worth keeping.
     pub fn tidy<'a>(
         &mut self,
         jobs: impl Iterator<Item = &'a Work>,
@@ -154,7 +158,7 @@ impl Prerequisites {
                 }
             }
         }
-        // Those in use first, and then the most lately used.
+        // Files in use come first, and then those most lately used.
         files.sort();
         let mut total = 0_u64;
         for (count, (unused_since, bytes, key)) in files.into_iter().enumerate() {

@@ -8,7 +8,7 @@ use scavenge_common::ids::AttemptId;
 use scavenge_common::seats::Seat;
 use std::collections::BTreeMap;
 
-/// By the attempt that was in each, with its warm process if it had one.
+/// The retired seats, by the attempt that was in each, with its warm process if it had one.
 #[derive(Default)]
 pub(super) struct RetiredSeats(BTreeMap<AttemptId, (Seat, Option<Stuck>)>);
 
@@ -55,7 +55,8 @@ impl Machine {
         }
     }
 
-    /// Whether that attempt's seat was retired. Its processes have gone after all.
+    /// Frees the seat of an attempt whose processes have gone after all. True if the seat was
+    /// retired.
     pub(super) fn reopen_seat(&mut self, id: AttemptId) -> bool {
         let Some((_, warm)) = self.retired.0.remove(&id) else { return false };
         self.effects.extend(warm.map(|warm| self.warm.retire_at_last(warm)));

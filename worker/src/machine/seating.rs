@@ -24,7 +24,7 @@ impl Machine {
             return;
         }
         let Some(spec) = self.prerequisites.spec_of(&mut assignment) else {
-            // The coordinator sends it again, with its spec, when it sees that we lack it.
+            // When it sees that we lack the assignment, the coordinator resends it with its spec.
             return self.heartbeat();
         };
         self.known.insert(id);
@@ -87,8 +87,9 @@ impl Machine {
         }));
     }
 
-    /// Whether it is free. The coordinator frees a seat when it gives an attempt up, which may be
-    /// long before the attempt's processes are gone, and knows nothing of warm processes.
+    /// Retires idle warm processes that are in the way, and returns whether `seat` is free. The
+    /// coordinator frees a seat when it gives an attempt up, which may be long before the attempt's
+    /// processes are gone, and knows nothing of warm processes.
     fn clear_seat(&mut self, seat: Seat) -> bool {
         let cold = self.attempts.values().filter(|it| it.is_seated() && it.warm.is_none());
         let mut taken: Vec<Seat> = cold.map(|attempt| attempt.work.assignment.seat).collect();
@@ -119,7 +120,7 @@ impl Machine {
         self.prerequisites.settle(key, outcome.ok());
     }
 
-    /// Tells the user, once.
+    /// Passes a remark on to the user, once.
     pub(super) fn remark(&mut self, remark: &Problem) {
         if !self.remarks.contains(remark) {
             self.effects.push(Effect::Log(remark.cause.clone()));

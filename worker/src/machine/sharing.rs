@@ -14,7 +14,7 @@ impl Machine {
                 Prepared::ExclusiveCards(cards) => {
                     is_exclusive = cards.iter().any(|card| seat.devices.contains(*card));
                 }
-                // Its server is then the one process.
+                // Under MPS, its server is the one process on the card.
                 Prepared::Mps { daemon, .. } => has_mps = daemon.is_some(),
                 _ => {}
             }

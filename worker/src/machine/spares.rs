@@ -8,7 +8,8 @@ use scavenge_common::seats::Seat;
 use scavenge_common::time::{Timestamp, seconds};
 use std::time::Duration;
 
-/// After this, the tasks ahead of it are longer than was thought, and it may do better elsewhere.
+/// How long a spare waits. After this, the tasks ahead of it are longer than was thought, and it
+/// may do better elsewhere.
 const PATIENCE: Duration = seconds(2);
 const BUNDLING: Duration = Duration::from_millis(20);
 
@@ -18,8 +19,8 @@ pub(super) struct Spare {
 }
 
 impl Machine {
-    /// How long what it says may gather. Each bundle costs the coordinator a sync, and there is no
-    /// hurry while the seats have work in hand.
+    /// How long the worker's messages may gather before they are sent. Each bundle costs the
+    /// coordinator a sync, and there is no hurry while the seats have work in hand.
     pub fn bundling_time(&self) -> Duration {
         let is_supplied =
             self.spares.len() > self.attempts.len() * 8 || self.spare_started_after > BUNDLING * 3;
@@ -63,7 +64,8 @@ impl Machine {
         Some(FromWorker::SpareStarted(finished.assignment.attempt, spare, seat))
     }
 
-    /// One with other needs gets a seat of its own size, on the same devices.
+    /// The seat that a spare takes after `finished`. A spare with other needs gets a seat of its
+    /// own size, on the same devices.
     fn seat_after(&self, finished: &Work, spare: &Work) -> Option<Seat> {
         let (left, needs) = (finished.assignment.seat, spare.spec.options.resources.needs);
         if needs == finished.spec.options.resources.needs {

@@ -69,7 +69,8 @@ fn a_late_spare_takes_the_seat_unless_the_coordinator_has_given_it_away() {
     assert_eq!(starts_after_a_late_spare(assign(3, false)), [1, 3]);
 }
 
-/// The others may have started, and would fail for want of it. Only an eviction excuses that.
+/// The other members may have started, and would fail for want of this one. Only an eviction
+/// excuses that.
 #[test]
 fn a_member_preempted_before_it_hears_the_start_is_evicted_and_not_handed_back() {
     let member = Assignment { gang: Some(2), ..assignment(1) };

@@ -21,14 +21,14 @@ pub(super) struct WarmSeats {
 }
 
 struct Warm {
-    /// The work that it was started for.
+    /// The work that the process was started for.
     first: Arc<Work>,
     state: State,
-    /// The task that it failed last, unless it has succeeded since.
+    /// The task that the process failed last, unless it has succeeded since.
     failed: Option<TaskId>,
 }
 
-/// One that would not die, and so is not waited for.
+/// A warm process that would not die, and so is not waited for.
 pub(super) struct Stuck(WarmId, Warm);
 
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
@@ -61,7 +61,7 @@ impl Warm {
 }
 
 impl WarmSeats {
-    /// An idle process of the same batch in the same seat.
+    /// Takes an idle process of the same batch in the same seat.
     pub fn reuse(&mut self, work: &Work) -> Option<WarmId> {
         let key = |work @ Work { assignment: it, .. }: &Work| {
             (it.attempt.task.batch, it.revision, it.seat, work.variant())

@@ -13,7 +13,7 @@ use std::time::Duration;
 
 pub type Variant = (Option<u32>, bool, Option<Checkpoint>, bool);
 
-/// An assignment with its batch's spec, in which the limits are the task's own.
+/// An assignment with its batch's spec, in which the options are the task's own.
 #[derive(Debug)]
 pub struct Work {
     pub assignment: Assignment,
@@ -21,17 +21,17 @@ pub struct Work {
 }
 
 impl Work {
-    /// Whether its output is the task's. Of a gang, only the first member's is.
+    /// Whether this attempt's output is the task's. Of a gang, only the first member's is.
     pub fn leads(&self) -> bool {
         self.assignment.attempt.rank == 0
     }
 
-    /// Its task, as `BATCH/NUMBER`.
+    /// The task's name, as `BATCH/NUMBER`.
     pub fn task_name(&self) -> String {
         format!("{}/{}", self.spec.name, self.assignment.attempt.task.number)
     }
 
-    /// Whether its command has failed. `None` if that has not run to an end of its own.
+    /// Whether the command has failed. `None` if it has not run to an end of its own.
     pub fn has_failed(&self, status: &Status) -> Option<bool> {
         match status {
             Status::Code(0) => Some(false),
@@ -41,7 +41,7 @@ impl Work {
         }
     }
 
-    /// All of its limits that decide what a command or `--setup` starts with.
+    /// All of the task's options that decide what a command or `--setup` starts with.
     pub(super) fn variant(&self) -> Variant {
         let options = &self.spec.options;
         (
@@ -52,7 +52,8 @@ impl Work {
         )
     }
 
-    /// What that ending of that step means. `None` while the `--until` check has yet to say.
+    /// The verdict for a `step` that has ended with `status`. `None` while the `--until` check has
+    /// yet to say.
     pub(super) fn judge(&self, step: Step, status: &Status) -> Option<Verdict> {
         let options = &self.spec.options;
         let rounds_remain =
@@ -80,7 +81,7 @@ impl Work {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Step {
-    /// A gang's member gets ready to meet the others.
+    /// A gang's member proposes or probes the gang's rendezvous.
     Rendezvous,
     Command,
     /// The `--until` check, after the command has succeeded.
@@ -99,22 +100,22 @@ pub struct Launch {
     pub time: Timestamp,
 }
 
-/// How a command is told to save and stop. Its file appears, if it has one.
+/// How a command is told to save and stop. Its warning file appears, if it has one.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Warning {
     pub signal: Option<i32>,
-    /// How long it has.
+    /// How long the command has before it is killed.
     pub grace: Duration,
 }
 
 /// What a keeper has seen of a running command.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct ActivitySample {
-    /// How long ago it last used CPU.
+    /// How long ago the command last used CPU.
     pub idle: Duration,
-    /// How long ago it last printed, if it has.
+    /// How long ago the command last printed, if it has.
     pub silent: Option<Duration>,
-    /// Whether it has started a step in Slurm.
+    /// Whether the command has started a step in Slurm.
     pub has_step: bool,
 }
 
@@ -131,16 +132,17 @@ pub struct Exit {
 pub struct ExitDetails {
     /// The JSON that a warm process returned.
     pub result: Option<String>,
-    /// Whether it started a step in Slurm, which a preemption signals behind the worker's back.
+    /// Whether the command started a step in Slurm, which a preemption signals behind the worker's
+    /// back.
     pub has_step: bool,
-    /// Whether its checkpoint goes with its output.
+    /// Whether the checkpoint is published with the output.
     pub keeps_checkpoint: bool,
-    /// Its peak memory, in MiB.
+    /// Peak resident memory, in MiB.
     pub peak_memory: u32,
     pub shortage: Option<MemoryShortage>,
-    /// Its warm process says that a retry would fail too.
+    /// Whether the warm process says that a retry would fail too.
     pub forbids_retry: bool,
-    /// Its warm process says that the failure has done it no harm.
+    /// Whether the warm process says that the failure has done it no harm.
     pub keeps_process: bool,
 }
 
@@ -152,10 +154,10 @@ pub enum Status {
     Failed(Failure),
     /// The end of [`Step::Rendezvous`].
     Ready(Rendezvous),
-    /// It was told to stop before its command had started.
+    /// The attempt was told to stop before its command had started.
     Withdrawn,
     KeeperLost,
-    /// The pool lacked room for what it wrote, or may have.
+    /// The pool lacked room for what the command wrote, or may have.
     DiskFull,
 }
 

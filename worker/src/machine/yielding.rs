@@ -7,7 +7,7 @@ use scavenge_common::verdict::Eviction;
 impl Machine {
     pub(super) fn yield_gpus(&mut self, gpus: DeviceSet) {
         self.yielded = gpus;
-        // First, so that the coordinator sends no other task to those seats.
+        // The heartbeat goes first, so that the coordinator sends no other task to those seats.
         self.heartbeat();
         let attempts = self.attempts.values_mut().filter(|it| it.is_seated());
         for attempt in attempts.filter(|it| it.work.assignment.seat.devices.overlaps(gpus)) {
@@ -16,7 +16,8 @@ impl Machine {
         }
     }
 
-    /// An assignment may cross with the news, and a warm process becomes idle only later.
+    /// Clears the yielded GPUs after each event: an assignment may cross with the heartbeat that
+    /// names them, and a warm process becomes idle only later.
     pub(super) fn keep_off_yielded_gpus(&mut self) {
         let attempts = self.attempts.values_mut();
         for attempt in attempts.filter(|it| it.work.assignment.seat.devices.overlaps(self.yielded))

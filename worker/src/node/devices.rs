@@ -10,13 +10,14 @@ use std::path::Path;
 pub struct Device {
     /// What goes into a task's `CUDA_VISIBLE_DEVICES`: a number, a UUID or a MIG id.
     pub token: String,
-    /// What every job on the node would call it.
+    /// What every job on the node would call the device.
     pub name: String,
     /// Set if the token is our own number for the card, which holds only in [`BUS_ORDER`].
     pub uuid: Option<String>,
 }
 
-/// Without it CUDA numbers the fastest card first.
+/// The setting that makes CUDA number cards by their bus. Without it, CUDA numbers the fastest card
+/// first.
 pub const BUS_ORDER: (&str, &str) = ("CUDA_DEVICE_ORDER", "PCI_BUS_ID");
 
 impl Device {
@@ -24,7 +25,8 @@ impl Device {
         Self { name: token.clone(), token, uuid: None }
     }
 
-    /// A number that we were given is taken for NVML's, as Slurm takes it.
+    /// NVML's handle for the device. A number that we were given is taken for NVML's, as Slurm
+    /// takes it.
     pub fn card<'a>(&self, nvml: &'a Nvml) -> Option<nvml_wrapper::Device<'a>> {
         let id = self.uuid.as_deref().unwrap_or(&self.token);
         match id.parse() {
@@ -44,7 +46,8 @@ pub fn is_amd() -> bool {
     Path::new("/dev/kfd").exists() && !Path::new("/dev/nvidiactl").exists()
 }
 
-/// From `--devices`, else from what the scheduler or the user granted, else from NVML.
+/// The worker's GPUs: from `--devices`, else from what the scheduler or the user granted, else from
+/// NVML.
 pub fn discover(given: Option<&str>, job: Option<&Job>) -> Result<Vec<Device>, Problem> {
     let granted =
         ["CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES"].map(|name| std::env::var(name).ok());
@@ -101,8 +104,8 @@ pub fn load_nvml() -> Option<Nvml> {
     Nvml::builder().lib_path("libnvidia-ml.so.1".as_ref()).init().ok()
 }
 
-/// Numbers where they are sure to mean the same cards to CUDA, as some programs read no UUID.
-/// Empty without NVIDIA's driver.
+/// The node's GPUs, named by numbers where those are sure to mean the same cards to CUDA, as some
+/// programs read no UUID. Empty without NVIDIA's driver.
 fn ask_nvml() -> Vec<Device> {
     let Some(nvml) = load_nvml() else { return Vec::new() };
     let count = nvml.device_count().unwrap_or(0);

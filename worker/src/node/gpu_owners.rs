@@ -21,14 +21,15 @@ pub struct OwnerWatch {
 
 struct Card {
     device: Device,
-    /// As of the last look. `None` stands for those of a card that NVML cannot tell of.
+    /// Other people's processes on the card at the last look. `None` stands for those of a card
+    /// that NVML cannot tell of.
     foreign_pids: BTreeSet<Option<u32>>,
-    /// When it was last in another's use.
+    /// When another process last used the card.
     used: Option<Instant>,
 }
 
 impl OwnerWatch {
-    /// `None` if there are no GPUs to watch.
+    /// A watch on `devices`, or `None` if there are no GPUs to watch.
     pub fn new(devices: &[Device], rest: Duration) -> Result<Option<Self>, Problem> {
         if devices.is_empty() {
             return Ok(None);
@@ -52,14 +53,15 @@ impl OwnerWatch {
         Ok(Some(Self { nvml, cards, rest }))
     }
 
-    /// Tells of each change. The first is told before this returns, and so before any task comes.
+    /// Sends an event for each change in the yielded GPUs. The first is sent before this returns,
+    /// and so before any task comes.
     pub fn start(mut self, events: UnboundedSender<Event>) {
         let mut told = DeviceSet::default();
         let mut tell = move |now: DeviceSet| {
             std::mem::replace(&mut told, now) == now || events.send(Event::Yield(now)).is_ok()
         };
         tell(self.yielded());
-        // A thread of its own, as a sick driver can hang NVML.
+        // The watch has a thread of its own, as a sick driver can hang NVML.
         std::thread::spawn(move || {
             while tell(self.look()) {
                 std::thread::sleep(PAUSE);
@@ -89,7 +91,8 @@ impl OwnerWatch {
     }
 }
 
-/// Only processes that compute count, as a desktop draws on its card all night.
+/// The processes on the card that are not this worker's. Only those that compute count, as a
+/// desktop draws on its card all night.
 fn foreign_pids_on(nvml: &Nvml, device: &Device) -> BTreeSet<Option<u32>> {
     let Some(processes) = device.card(nvml).and_then(|it| it.running_compute_processes().ok())
     else {
@@ -100,7 +103,7 @@ fn foreign_pids_on(nvml: &Nvml, device: &Device) -> BTreeSet<Option<u32>> {
     processes.into_iter().map(|it| it.pid).filter(is_foreign).map(Some).collect()
 }
 
-/// With the GPUs alone filled in.
+/// An inventory with only the GPUs filled in.
 pub fn gpus_of(devices: &[Device]) -> Inventory {
     let nvml = load_nvml();
     let is_free =

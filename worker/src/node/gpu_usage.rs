@@ -19,7 +19,7 @@ const FIRST_PAUSE: Duration = Duration::from_millis(50);
 /// A sick driver can hang NVML, and must not hold tasks up with it.
 const LOADING_TIME: Duration = seconds(10);
 
-/// Loads NVML only on a worker that has a GPU.
+/// The worker's access to NVML, which is loaded only on a worker that has a GPU.
 #[derive(Default)]
 pub struct GpuMonitors(OnceCell<Option<Arc<Cards>>>);
 
@@ -27,7 +27,7 @@ struct Cards {
     nvml: Nvml,
     /// The worker's devices, each with its model, if NVML knows it.
     known: Vec<(Device, Option<String>)>,
-    /// The size of each in MiB, or zero.
+    /// The memory of each device in MiB, or zero if it is not known.
     memory: Vec<u32>,
 }
 
@@ -35,7 +35,8 @@ pub struct GpuMonitor {
     cards: Arc<Cards>,
     seat: Seat,
     usage: Usage,
-    /// The sum of utilisations, each weighted by the milliseconds before it, and that of those.
+    /// The sum of utilisations, each weighted by the milliseconds before it, and the sum of those
+    /// weights.
     busy: (u64, u64),
 }
 
@@ -47,7 +48,7 @@ impl GpuMonitors {
         Some(GpuMonitor { cards, seat, usage: Usage { model, ..Usage::default() }, busy: (0, 0) })
     }
 
-    /// In MiB, for each device.
+    /// The memory of each device, in MiB.
     pub async fn card_memory(&self, devices: &[Device]) -> Vec<u32> {
         let cards = if devices.is_empty() { None } else { self.cards(devices).await };
         cards.map(|cards| cards.memory.clone()).unwrap_or_default()

@@ -7,8 +7,8 @@ use scavenge_common::time::seconds;
 use scavenge_deploy::GraceListener;
 use scavenge_deploy::types::Job;
 
-/// Ends with the warning, or with a word on why there will be none. `started` is told the process of
-/// each listener.
+/// Waits for the grace time to start, or returns a remark on why it cannot be heard. `started` is
+/// told the pid of each listener.
 pub async fn hear(first: GraceListener, started: impl Fn(Option<u32>)) -> Event {
     let (mut listener, mut failure) = (Some(first), String::new());
     // A job that is ending takes its listener with it, and a busy controller may refuse a step.

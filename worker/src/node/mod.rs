@@ -26,15 +26,15 @@ pub struct Node {
     pub devices: Vec<Device>,
     /// The variables that tasks take from the node instead of the submitter.
     pub variables: Environment,
-    /// The variables that they take from the node if the submitter has none of that name.
+    /// The variables that tasks take from the node if the submitter has none of that name.
     pub fallbacks: Environment,
     pub umask: u32,
     pub ulimits: Ulimits,
     /// The id of the worker's job, under any scheduler.
     pub pilot: Option<JobId>,
-    /// The CPUs of its job, under a scheduler that lets a job see all of the node's.
+    /// The CPUs of the worker's job, under a scheduler that lets a job see all of the node's.
     pub unconfined_cpus: Option<u32>,
-    /// The signals that its scheduler may send to every process of its job, as a warning.
+    /// The signals that the scheduler may send to every process of the worker's job, as a warning.
     pub warnings: Vec<i32>,
     pub job: Option<PilotJob>,
     /// The folder of the shims that job scripts get.

@@ -5,10 +5,10 @@ use std::ops::Range;
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixDatagram};
 
-/// Below those of gangs, and those that the kernel hands out.
+/// The seats' ports lie below those of gangs, and below those that the kernel hands out.
 const PORTS: Range<u16> = 15_000..20_000;
 
-/// No other worker on this node gives the port out until this is dropped.
+/// A port that no other worker on this node gives out until this is dropped.
 pub struct Reserved {
     number: u16,
     /// The port itself must stay free for the task, so a name that the kernel keeps unique is held.

@@ -14,9 +14,11 @@ const PATIENCE_WHEN_ENDING: Duration = seconds(1);
 
 pub struct PreemptionCheck {
     job: Job,
-    /// Only of our own pilots is it known that Slurm does not requeue them, and forget why.
+    /// Whether the job is one of our pilots. Slurm may requeue any other job, and forget why it
+    /// ended.
     is_a_pilot: bool,
-    /// A cancellation always signals the worker itself, and GraceTime does not.
+    /// Whether the worker was signalled. A cancellation always signals the worker itself, and
+    /// GraceTime does not.
     was_signalled: AtomicBool,
     was_cancelled: OnceCell<bool>,
 }
@@ -30,7 +32,8 @@ impl PreemptionCheck {
         self.was_signalled.store(true, SeqCst);
     }
 
-    /// The verdict stands if Slurm does not answer.
+    /// Corrects a verdict by what Slurm says of preemption. The verdict stands if Slurm does not
+    /// answer.
     pub async fn review(
         &self,
         verdict: Verdict,
@@ -49,7 +52,7 @@ impl PreemptionCheck {
                 let was_cancelled = *self.was_cancelled.get_or_init(ask).await;
                 if was_cancelled { Verdict::Evicted(Eviction::Cancelled) } else { verdict }
             }
-            // Its step may have heard of the preemption before this worker, or in its place.
+            // The task's step may have heard of the preemption before this worker, or in its place.
             Verdict::Done | Verdict::NextRound | Verdict::Failed(_)
                 if has_step && self.job.is_preempted().await == Some(true) =>
             {

@@ -9,13 +9,13 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 
 pub struct Signals {
     streams: Vec<Signal>,
-    /// Set inside the handler. Tokio hears of a signal a little later, and a verdict must not
-    /// settle in between.
+    /// A flag that is set inside the signal handler. Tokio hears of a signal a little later, and a
+    /// verdict must not settle in between.
     raised: Arc<AtomicBool>,
 }
 
 impl Signals {
-    /// To SIGTERM, SIGINT and a scheduler's other `warnings`.
+    /// Listens for SIGTERM, SIGINT and a scheduler's other `warnings`.
     pub fn listen(warnings: &[nix::sys::signal::Signal]) -> io::Result<Self> {
         use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
         use signal_hook::flag;
@@ -34,7 +34,7 @@ impl Signals {
         Ok(Self { streams, raised })
     }
 
-    /// Whether one has come since the last call.
+    /// Whether a signal has come since the last call.
     pub fn take(&self) -> bool {
         self.raised.swap(false, Ordering::SeqCst)
     }

@@ -10,7 +10,8 @@ struct Own {
     limit: Ulimit,
     soft: u64,
     hard: u64,
-    /// Whether a submitter's lower value holds here. It may be what a login node allows.
+    /// Whether a submitter's lower value holds here. A lower value may only be what a login node
+    /// allows.
     may_fall: bool,
 }
 
@@ -23,8 +24,9 @@ impl Ulimits {
         Self(Ulimit::ALL.into_iter().filter_map(own).collect())
     }
 
-    /// The soft and hard values that make ours those that are `wanted`, as far as that is allowed.
-    /// What `--setup` has left was chosen on this node, so any of it may be lower than ours.
+    /// The soft and hard values that change the worker's `ulimit`s to those `wanted`, as far as
+    /// that is allowed. What `--setup` has left was chosen on this node, so any of it may be lower
+    /// than ours.
     pub fn changes(
         &self,
         wanted: &ProcessSettings,

@@ -16,7 +16,8 @@ use tokio::process::Child;
 use tokio::time::timeout;
 
 impl PoolLink {
-    /// Several workers may do this at once. One coordinator gets the pool, and the others exit.
+    /// Starts a coordinator on this node. Several workers may do this at once. One coordinator gets
+    /// the pool, and the others exit.
     pub fn host_coordinator(&self) -> io::Result<Child> {
         let pool = &self.pool;
         let mut command = process::detached("coordinator", pool.root(), &pool.coordinator_log())?;
@@ -61,7 +62,8 @@ impl NextStandby {
         Some(Self { pool: pool.clone(), order, job: job.ok()? })
     }
 
-    /// For a pool that cannot be restarted, where each standby would only submit the next.
+    /// Cancels the standby, for a pool that cannot be restarted, where each standby would only
+    /// submit the next.
     pub async fn cancel(self) {
         let Self { pool, order, job } = &self;
         let _ =

@@ -1,5 +1,5 @@
-//! The worker's ties to its pool, apart from attempts' files: the coordinator's address and key, the
-//! stop marker, the inbox, and starting a coordinator when there is none.
+//! The worker's ties to its pool, apart from attempts' files: the coordinator's address and key,
+//! the stop marker, the inbox, and starting a coordinator when there is none.
 
 mod heal;
 mod uplink;

@@ -22,7 +22,7 @@ pub struct Uplink {
     pool_link: Arc<PoolLink>,
     events: UnboundedSender<Event>,
     link: Option<Link>,
-    /// Why it has never connected, or why it never will again.
+    /// Why the worker has never connected, or why it never will again.
     pub failure: Option<Problem>,
 }
 
@@ -32,7 +32,7 @@ impl Uplink {
         Self { pool_link, events, link: None, failure }
     }
 
-    /// Returns when `outgoing` is closed. What is sent while there is no link is dropped.
+    /// Carries messages until `outgoing` is closed. What is sent while there is no link is dropped.
     pub async fn run(mut self, mut outgoing: UnboundedReceiver<Outgoing>) -> Self {
         loop {
             let Some(link) = &mut self.link else {
@@ -85,7 +85,8 @@ impl Uplink {
                 tracing::info!("the pool has been stopped or deleted");
                 self.failure = None;
             } else {
-                // One of an earlier release counts as none, so a worker that heals replaces it.
+                // A coordinator of an earlier release counts as none, so a worker that heals
+                // replaces it.
                 let problem = match error {
                     Unreachable::Older(_) => Problem::pool(error.to_string(), HOW_TO_UPGRADE),
                     _ => unreachable(&error),
@@ -102,7 +103,8 @@ impl Uplink {
         }
     }
 
-    /// Through the inbox, unless the coordinator has surely heard it.
+    /// Says goodbye over the link, and through the inbox unless the coordinator has surely heard
+    /// it.
     pub async fn say_goodbye(&mut self) {
         if self.failure.is_none() && !self.send_goodbye().await {
             let _ = self.pool_link.post(&Message::Goodbye);

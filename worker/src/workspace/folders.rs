@@ -25,9 +25,11 @@ pub struct Stamps {
 /// Decides who gets an attempt's folders: its own seal, or the next attempt.
 #[derive(Default)]
 pub struct OwnFolders {
-    /// Held while they are renamed. `None` once either has them.
+    /// The folders' stamps, locked while the folders are renamed. `None` once the seal or the next
+    /// attempt has the folders.
     stamps: Mutex<Option<Stamps>>,
-    /// Apart from `stamps`, so that it can be read while a rename hangs.
+    /// Whether the next attempt has the folders. It is kept apart from `stamps`, so that it can be
+    /// read while a rename hangs.
     are_handed_over: AtomicBool,
 }
 
@@ -46,7 +48,7 @@ impl OwnFolders {
         self.are_handed_over.load(SeqCst)
     }
 
-    /// Keeps them from the next attempt. False if that has them already.
+    /// Keeps the folders from the next attempt. False if it has them already.
     pub fn keep(&self) -> bool {
         *self.stamps.lock() = None;
         !self.are_handed_over()
@@ -56,7 +58,7 @@ impl OwnFolders {
         self.stamps.lock().is_some_and(|it| is_untouched(&paths.output, it.output))
     }
 
-    /// Renames them for a command with this `umask`, if they are just as they were made.
+    /// Renames the folders for a command with this `umask`, if they are just as they were made.
     pub fn hand_over(&self, from: &Paths, to: &Paths, umask: u32) -> Result<Stamps, Kept> {
         let mut own = self.stamps.lock();
         let stamps = own.take().filter(|it| it.umask == umask).ok_or(Kept::Otherwise)?;
@@ -89,8 +91,8 @@ pub fn make(path: &Path, own: u32, wanted: u32) -> io::Result<Stamp> {
     Ok(stamp(&about))
 }
 
-/// Times are too coarse to show this alone. And only a fresh opening shows what another host has
-/// written.
+/// Whether the folder is empty and just as it was made. Times alone are too coarse to show that,
+/// and only a fresh opening shows what another host has written.
 fn is_untouched(path: &Path, made: Stamp) -> bool {
     let mut options = fs::File::options();
     options.read(true).custom_flags(O_DIRECTORY | O_NOFOLLOW);

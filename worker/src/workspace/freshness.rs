@@ -23,7 +23,7 @@ impl Freshness {
         let occasion =
             (assignment.attempt.task.batch, assignment.revision, assignment.attempt.number);
         let lasts = seconds(if spec.links.awaited().next().is_none() { 10 } else { 1 });
-        // It may have been published, or made anew, a moment ago.
+        // The previous step's result may have been published, or made anew, a moment ago.
         if let Some(link) = &spec.links.after_each {
             let results = pool.results(&link.batch);
             let _ = spawn_blocking(move || fresh::ways_to([&*results])).await;

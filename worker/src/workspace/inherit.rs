@@ -12,8 +12,8 @@ use scavenge_common::{fresh, tree};
 use std::os::unix::fs::PermissionsExt;
 use std::{fs, io};
 
-/// Returns a digest of the saves that the attempt starts from. Of a gang, the first member makes the
-/// folders, and the others only look.
+/// Returns a digest of the saves that the attempt starts from. Of a gang, the first member makes
+/// the folders, and the others only look.
 pub fn inherit(
     pool: &Pool,
     work @ Work { assignment, spec }: &Work,
@@ -23,7 +23,7 @@ pub fn inherit(
 ) -> io::Result<Option<u64>> {
     let is_there = fresh::exists(&paths.checkpoint)?;
     if is_there {
-        // This host may remember them from before another one had its turn.
+        // This host may remember the folders from before another one had its turn.
         [&paths.checkpoint, &paths.output].into_iter().for_each(|folder| fresh::tree(folder));
     }
     if !work.leads() {
@@ -31,7 +31,7 @@ pub fn inherit(
     }
     if !is_there {
         copy_newest(pool, assignment, paths, is_abandoned)?;
-        // It was made under the worker's umask, and may be published.
+        // The checkpoint folder was made under the worker's umask, and may be published.
         let about = fs::metadata(&paths.checkpoint)?;
         let mode = about.permissions().mode() & !0o077 | 0o077 & !umask;
         let _ = fs::set_permissions(&paths.checkpoint, fs::Permissions::from_mode(mode));
@@ -70,7 +70,7 @@ fn copy_newest(
             [pool.checkpoint(task, source), pool.output(task, source)]
                 .iter()
                 .for_each(|it| fresh::tree(it));
-            // The checkpoint first, so that the output is never older than it.
+            // The checkpoint is copied first, so that the output is never older than it.
             if_present(tree::copy(&pool.checkpoint(task, source), &draft, is_abandoned))?;
             if_present(tree::copy(&pool.output(task, source), &paths.output, is_abandoned))?;
             let moves = [

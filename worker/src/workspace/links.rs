@@ -9,7 +9,7 @@ use std::fs;
 use std::io;
 use std::path::{Component, Path, PathBuf};
 
-/// Folders that lead to each other would be copied for ever.
+/// The deepest nesting of copies, as folders that link to each other would be copied for ever.
 const DEEPEST_COPY: u32 = 4;
 
 /// Where a task's folders go when it is done.
@@ -57,7 +57,7 @@ impl Publication<'_> {
         Ok(has_changed)
     }
 
-    /// Within the result, as if that were the root.
+    /// Where `path` will lie within the result, as if that were the root.
     fn place_of(&self, path: &Path) -> Option<PathBuf> {
         let place = |(folder, within): &(&Path, &Path)| {
             Some(Path::new("/").join(within).join(path.strip_prefix(folder).ok()?))
@@ -84,7 +84,7 @@ struct Symlink<'a> {
     target: PathBuf,
 }
 
-/// All are read before any is changed, as one may lead through another.
+/// The links among `entries`. All are read before any is changed, as one may lead through another.
 fn links_among(entries: &[Entry]) -> io::Result<Vec<Symlink<'_>>> {
     let mut links = Vec::new();
     for (path, _) in entries.iter().filter(|(_, about)| about.is_symlink()) {

@@ -10,18 +10,19 @@ use std::fs::{File, OpenOptions};
 use std::io::Write;
 use std::time::{Duration, Instant};
 
-/// Written as it comes, so that it survives a SIGKILL.
+/// This much of the start is written as it comes, so that it survives a SIGKILL.
 const HEAD: usize = 8 << 20;
 /// Past the head, only this much of the end is kept, and written when the command is over.
 const TAIL: usize = 1 << 20;
-/// Enough to hold a rank's own error above what `torchrun` adds.
+/// How much of the end is reported: enough to hold a rank's own error above what `torchrun` adds.
 const TAIL_REPORTED: usize = 8192;
-/// NFS would keep what is written from other hosts for half a minute.
+/// How soon output is sent to the file server. NFS would otherwise keep it from other hosts for
+/// half a minute.
 const SHARING_DELAY: Duration = seconds(2);
 
 pub struct Log {
     path: Text,
-    /// Made at the first byte: shared file systems count files.
+    /// The file, which is made only at the first byte: shared file systems count files.
     file: Option<File>,
     length: usize,
     tail: VecDeque<u8>,
@@ -52,7 +53,7 @@ impl Log {
         }
     }
 
-    /// Returns the last of what was printed.
+    /// Writes the kept tail, and returns the last of what was printed.
     pub fn finish(mut self) -> String {
         let (tail, overflow) = (Vec::from(std::mem::take(&mut self.tail)), self.overflow());
         if overflow > TAIL {

@@ -20,7 +20,8 @@ fn paths(Work { assignment, spec }: &Work) -> Vec<PathBuf> {
     )
 }
 
-/// Before a task's first attempt it notes what is there. Before later ones it moves all else aside.
+/// Notes what is at the `--makes` paths before a task's first attempt. Before a later one, it moves
+/// all else aside, unless the task goes on from a save.
 pub fn clear(pool: &Pool, work: &Work) -> io::Result<()> {
     if work.spec.options.outputs.makes.is_empty() {
         return Ok(());
@@ -65,7 +66,8 @@ fn entries(path: &Path) -> io::Result<Vec<PathBuf>> {
     Ok([path.to_owned()].into_iter().chain(below.into_iter().map(|(entry, _)| entry)).collect())
 }
 
-/// To `.NAME.unfinished` beside `path`, which no `*` matches. Only the latest leftovers are kept.
+/// Moves what was not there `before` to `.NAME.unfinished` beside `path`, which no `*` matches.
+/// Only the latest leftovers are kept.
 fn set_aside(path: &Path, present: Vec<PathBuf>, before: &BTreeSet<Text>) -> io::Result<()> {
     let mut left = present;
     left.retain(|entry| !before.contains(&Text::from(&**entry)));
@@ -90,10 +92,11 @@ fn set_aside(path: &Path, present: Vec<PathBuf>, before: &BTreeSet<Text>) -> io:
     Ok(())
 }
 
-/// Makes all that a successful attempt was to make durable.
+/// Syncs the `--makes` paths of a successful attempt, and fails if one is missing.
 pub fn secure(work: &Work) -> Result<(), Failure> {
     for path in paths(work) {
-        // It may be on another disk than the pool, which is then not the one that is full.
+        // The path may be on another disk than the pool, so an error here does not mean that the
+        // pool is full.
         let unsynced = |error| Failure::UnreadableOutput(format!("{}: {error}", path.display()));
         if !sync(&path).map_err(unsynced)? {
             let shown = path.strip_prefix(work.spec.recipe.folder.path()).unwrap_or(&path);
@@ -103,7 +106,7 @@ pub fn secure(work: &Work) -> Result<(), Failure> {
     Ok(())
 }
 
-/// False if it is not there.
+/// Syncs `path` and all that is below it. False if it is not there.
 fn sync(path: &Path) -> io::Result<bool> {
     fresh::ways_to(path.parent());
     let all = entries(path)?;

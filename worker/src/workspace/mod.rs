@@ -1,4 +1,5 @@
-//! An attempt's files: its output, checkpoint and scratch folders, its logs, and its `--makes` paths.
+//! An attempt's files: its output, checkpoint and scratch folders, its logs, and its `--makes`
+//! paths.
 //!
 //! A [`Workspace`] is opened before the attempt's command starts, watched while it runs, and sealed
 //! when its verdict has settled. Sealing makes durable what is to be kept, and discards the rest.
@@ -44,7 +45,8 @@ pub struct Workspaces {
     umask: u32,
     space: Arc<Space>,
     freshness: Freshness,
-    /// Those of quick successes, whose folders the next attempt may take if they are untouched.
+    /// The workspaces of quick successes, whose folders the next attempt may take if they are
+    /// untouched.
     reusable: Mutex<Vec<Arc<Workspace>>>,
     /// The batches whose last task left its output empty, though there was space for it.
     silent_batches: Mutex<BTreeSet<BatchId>>,
@@ -63,9 +65,9 @@ pub struct Paths {
     pub output: PathBuf,
     pub checkpoint: PathBuf,
     pub scratch: PathBuf,
-    /// The result of the task before it in a pipeline.
+    /// The result of the task before this one in a pipeline.
     pub previous: Option<PathBuf>,
-    /// The logs of its standard output and its standard error.
+    /// The logs of the attempt's standard output and its standard error.
     pub logs: [Text; 2],
 }
 
@@ -74,9 +76,10 @@ pub struct Paths {
 struct Notes {
     /// A digest of the saves that the attempt started from, if it inherits folders.
     inherited: Option<u64>,
-    /// The files in its output that it wrote to in a shortage, with no sign that it noticed.
+    /// The output files that the attempt wrote to during a disk shortage, with no sign that it
+    /// noticed.
     suspect_files: Vec<SuspectFile>,
-    /// Its command ended too soon for a trial write of its own.
+    /// Whether the command ended too soon for a trial write of its own.
     was_brief: bool,
 }
 
@@ -87,7 +90,7 @@ impl Workspaces {
         Arc::new(Self { pool, node_scratch, umask, space, freshness, reusable, silent_batches })
     }
 
-    /// It touches no file until it is opened.
+    /// Makes a workspace for `work`, which touches no file until it is opened.
     pub fn workspace(self: &Arc<Self>, work: Arc<Work>) -> Arc<Workspace> {
         let (paths, (folders, notes)) = (self.paths(&work), Default::default());
         Arc::new(Workspace { shared: self.clone(), work, paths, folders, notes })

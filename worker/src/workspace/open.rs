@@ -9,8 +9,9 @@ use std::io;
 use std::os::unix::fs::symlink;
 
 impl Workspace {
-    /// Blocks. It is called for each step, and does only what earlier ones have left to do. `umask`
-    /// is that of the command. A long copy is given up once `is_abandoned` says so.
+    /// Makes the attempt's files ready, and blocks meanwhile. It is called for each step, and does
+    /// only what earlier ones have left to do. `umask` is that of the command. A long copy is given
+    /// up once `is_abandoned` says so.
     pub fn open(
         &self,
         step: Step,
@@ -44,13 +45,15 @@ impl Workspace {
         Ok(Stamps { scratch: make(&self.paths.scratch)?, output: make(&self.paths.output)?, umask })
     }
 
-    /// Whether nothing will look for its folders afterwards, if its command leaves them untouched.
+    /// Whether nothing will look for the attempt's folders afterwards, if its command leaves them
+    /// untouched.
     pub(super) fn is_disposable(&self) -> bool {
         let options = &self.work.spec.options;
         !options.saving.resumes() && options.execution.gang.is_none() && options.outputs.is_empty()
     }
 
-    /// Renaming a folder costs far less than deleting it and making another.
+    /// Takes over an earlier attempt's untouched folders. Renaming a folder costs far less than
+    /// deleting it and making another.
     fn reuse_folders(&self, umask: u32) -> Option<Stamps> {
         let shared = &self.shared;
         while self.is_disposable() {
@@ -64,7 +67,7 @@ impl Workspace {
         None
     }
 
-    /// Blocks. For a command that writes to these `files` itself: its logs become links to them.
+    /// Makes the logs links to `files`, for a command that writes to those itself. This blocks.
     pub fn link_logs(&self, files: [&Text; 2], umask: Option<u32>) {
         let umask = umask.unwrap_or(self.shared.umask);
         for (log, file) in self.paths.logs.iter().zip(files) {

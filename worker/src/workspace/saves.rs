@@ -13,7 +13,7 @@ use std::path::Path;
 /// Larger files count as changed when their size or time has.
 const LARGEST_COMPARED: u64 = 4 << 20;
 
-/// Changes with any save.
+/// A digest that changes with any save.
 pub fn stamp(paths: &Paths, spec: &BatchSpec) -> u64 {
     let files = |folder| {
         let mut entries = list(folder).unwrap_or_default();
@@ -28,7 +28,8 @@ pub fn stamp(paths: &Paths, spec: &BatchSpec) -> u64 {
     }
 }
 
-/// Changes with the content of the checkpoint or, while that is empty, of the output if it counts.
+/// A digest that changes with the content of the checkpoint or, while that is empty, of the output
+/// if it counts.
 pub fn fingerprint(paths: &Paths, output_counts: bool) -> u64 {
     match walk(&paths.checkpoint).unwrap_or_default() {
         none if none.is_empty() && output_counts => {
@@ -38,7 +39,8 @@ pub fn fingerprint(paths: &Paths, output_counts: bool) -> u64 {
     }
 }
 
-/// For any other task, what it writes there is a log and no save.
+/// Whether the task may save in its output folder. If its command names `{checkpoint}`, what it
+/// writes to the output is a log and no save.
 pub fn may_save_in_output(spec: &BatchSpec) -> bool {
     !has_placeholder(&spec.recipe, "checkpoint")
 }

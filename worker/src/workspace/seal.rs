@@ -18,7 +18,7 @@ const NO_RETRY: &str = ".no-retry";
 
 /// What an attempt has left.
 pub struct Sealed {
-    /// It differs from the one that was given if the output proved wanting.
+    /// The final verdict. It differs from the one that was given if the output proved wanting.
     pub verdict: Verdict,
     pub summary: OutputSummary,
     /// The names of the letters that the task has put in the inbox.
@@ -26,7 +26,8 @@ pub struct Sealed {
 }
 
 impl Workspace {
-    /// `replied` is the result that a warm process returned.
+    /// Keeps or discards the attempt's files, as its verdict requires. `replied` is the result that
+    /// a warm process returned.
     pub async fn seal(
         self: Arc<Self>,
         verdict: Verdict,
@@ -47,7 +48,8 @@ impl Workspace {
         sealing.await.unwrap_or_else(|_| Sealed::empty(Verdict::Evicted(Eviction::Lost), None))
     }
 
-    /// Returns the letters that the task has noted there, and whether it forbids a retry.
+    /// Deletes the scratch folder. Returns the letters that the task has noted there, and whether
+    /// the task forbids a retry.
     fn discard_scratch(&self) -> (Vec<OsString>, bool) {
         let scratch = &self.paths.scratch;
         if if_present(fs::remove_dir(scratch)).is_ok() {
@@ -73,7 +75,7 @@ impl Workspace {
         let (shared, work, paths) = (&self.shared, &*self.work, &self.paths);
         let notes = std::mem::take(&mut *self.notes.lock());
         if !work.leads() {
-            // It may have saved a shard of the checkpoint.
+            // This gang member may have saved a shard of the checkpoint.
             let _ = work.spec.options.saving.resumes().then(|| syncing::sync(&paths.checkpoint));
             return (verdict, OutputSummary::default());
         }
@@ -144,7 +146,8 @@ impl Workspace {
         }
     }
 
-    /// The error is the verdict to give instead of success.
+    /// Checks and syncs a successful attempt's output. The error is the verdict to give instead of
+    /// success.
     fn finish_output(
         &self,
         mut replied: Option<String>,
@@ -208,8 +211,8 @@ impl Sealed {
     }
 }
 
-/// A free name in the output. The coordinator moves the checkpoint there once the result is
-/// accepted: until then, another attempt may need it.
+/// A free name in the output for a kept checkpoint. The coordinator moves the checkpoint there once
+/// the result is accepted: until then, another attempt may need it.
 fn name_for_checkpoint(output: &Path) -> io::Result<String> {
     files::permit(output, &fs::metadata(output)?, 0o700)?;
     let (mut name, mut number) = ("checkpoint".to_owned(), 1);

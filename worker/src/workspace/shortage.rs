@@ -6,9 +6,10 @@ use scavenge_common::pool::Pool;
 use std::fs;
 use std::time::{Duration, Instant};
 
-/// Attempts that end free a few each, which must not hide that there were none.
+/// With fewer free files than this, the pool counts as full. Attempts that end free a few each,
+/// which must not hide that there were none.
 const WORKING_FILES: u64 = 16;
-/// Faster than a file system is ever filled.
+/// Rates that are faster than a file system is ever filled.
 const BYTES_A_SECOND: u64 = 1 << 30;
 const FILES_A_SECOND: u64 = 50_000;
 const MOST_SECONDS_UNSEEN: u64 = 3;
@@ -20,7 +21,7 @@ pub enum DiskShortage {
 }
 
 impl DiskShortage {
-    /// As the file system states it, which may know nothing of a quota.
+    /// The shortage that the file system states, though it may know nothing of a quota.
     pub fn at(pool: &Pool) -> Option<Self> {
         Self::of(files::free(pool.root()))
     }
@@ -57,7 +58,8 @@ impl FreeSpace {
     }
 }
 
-/// It tries several, as other attempts may just have freed one or two.
+/// Whether the pool has no room for new files. It tries several, as other attempts may just have
+/// freed one or two.
 pub fn refuses_files(pool: &Pool) -> bool {
     let trial = files::sibling(&pool.work().join("trial"));
     let made = fs::create_dir_all(trial.join("2/3/4"));

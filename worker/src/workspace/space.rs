@@ -1,7 +1,8 @@
 //! Whether the pool had room for all that an attempt wrote.
 //!
 //! A script that ignores write errors exits 0 with its output cut short. So a worker looks at the
-//! pool's free room while its attempts run, and suspects those whose files change during a shortage.
+//! pool's free room while its attempts run, and suspects those whose files change during a
+//! shortage.
 
 use super::Paths;
 use super::shortage::{DiskShortage, FreeSpace, refuses_files};
@@ -25,14 +26,14 @@ const LONGEST_PAUSE: Duration = seconds(5);
 /// Short attempts share one trial write for this long.
 const TRIAL_LASTS: Duration = seconds(1);
 const TRIAL_BYTES: usize = 8 << 10;
-/// What programs print, in the words of the C library.
+/// What programs print on a full disk, in the words of the C library.
 const COMPLAINTS: [&str; 2] = ["No space left on device", "Disk quota exceeded"];
 
 /// What a worker has seen of the pool's room.
 pub struct Space {
     pool: Pool,
     seen: Mutex<Seen>,
-    /// Held during a look, which may hang.
+    /// A lock that is held during a look, which may hang.
     looking: Mutex<()>,
     free: FreeSpace,
 }
@@ -49,9 +50,9 @@ struct Seen {
 #[derive(Clone, Copy)]
 struct Sighting {
     last_seen: Instant,
-    /// Only a trial write shows that a quota is used up.
+    /// Whether it is a quota that is used up, which only a trial write shows.
     is_of_quota: bool,
-    /// A file that could not be made leaves no trace.
+    /// Whether new files were refused. A file that could not be made leaves no trace.
     refuses_files: bool,
 }
 
@@ -68,7 +69,7 @@ impl Seen {
         !self.is_short() && self.trial.is_some_and(|(time, _)| time.elapsed() < age)
     }
 
-    /// Until when this rules out such a shortage, by the file system's clock.
+    /// Until when this look rules out such a shortage, by the file system's clock.
     fn rules_out_until(&self, shortage: Sighting) -> Option<SystemTime> {
         let (tried, time) = self.trial?;
         let later = if shortage.is_of_quota { Duration::ZERO } else { self.looked? - tried };
@@ -92,7 +93,8 @@ impl Space {
         *self.seen.lock()
     }
 
-    /// It makes a trial write unless the last is younger than `trial_lasts`.
+    /// Looks at the pool's free space, and makes a trial write unless the last is younger than
+    /// `trial_lasts`.
     fn look(&self, trial_lasts: Duration) -> Seen {
         let _looking = self.looking.lock();
         let (mut seen, now) = (self.seen(), Instant::now());
@@ -115,8 +117,9 @@ impl Space {
         seen
     }
 
-    /// For a brief attempt whose verdict has settled, which takes longer than this trial lasts. Any
-    /// other shortage would have shown as it ended.
+    /// Whether the quota is used up, asked once a brief attempt's verdict has settled. Settling
+    /// takes longer than this trial lasts. Any other shortage would have shown as the attempt
+    /// ended.
     pub fn has_just_used_up_the_quota(&self) -> bool {
         let trial_lasts = Duration::from_millis(100);
         let is_used_up = |seen: Seen| seen.shortage_since(&seen).is_some_and(|it| it.is_of_quota);
@@ -131,7 +134,7 @@ impl Space {
         }
     }
 
-    /// For an attempt that is about to write to these folders.
+    /// Starts a watch for an attempt that is about to write to these folders.
     pub async fn watch(self: &Arc<Self>, paths: &Paths) -> SpaceWatch {
         let (mut seen, space) = (self.seen(), self.clone());
         if !seen.has_trial_within(TRIAL_LASTS * 2) {
@@ -151,7 +154,7 @@ impl Space {
     }
 }
 
-/// One attempt's share in the looks.
+/// What the worker's looks at the pool's free space mean for one attempt.
 #[derive(Clone)]
 pub struct SpaceWatch {
     space: Arc<Space>,
@@ -167,7 +170,7 @@ pub struct SpaceWatch {
 }
 
 impl SpaceWatch {
-    /// Safe to cancel.
+    /// Looks at the pool's free space now and then. It is safe to cancel.
     pub async fn keep_looking(&mut self) -> Infallible {
         loop {
             let pause = (self.started.elapsed() / 4).clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
@@ -185,7 +188,7 @@ impl SpaceWatch {
         }
     }
 
-    /// Whether its command has ended too soon for a trial write of its own.
+    /// Whether the command has ended too soon for a trial write of its own.
     pub fn is_brief(&self) -> bool {
         self.started.elapsed() < TRIAL_LASTS
     }
@@ -201,8 +204,9 @@ impl SpaceWatch {
         was_quiet && self.is_brief() && seen.has_trial_within(TRIAL_LASTS)
     }
 
-    /// Blocks. It blames the disk if lack of space explains how the command has ended, or casts doubt
-    /// on its success. `known` is a shortage that has just shown. Returns the files that may be cut short.
+    /// Blames the disk if a shortage explains how the command has ended, or makes its success
+    /// suspect. `known` is a shortage that has just shown. Returns the files that may be cut short.
+    /// This blocks.
     pub fn judge(
         mut self,
         exit: &mut Exit,
@@ -230,11 +234,11 @@ impl SpaceWatch {
         if is_blamed {
             exit.status = Status::DiskFull;
         }
-        // One that has died of the error has not gone on beyond it.
+        // A command that has died of the error has not gone on beyond it.
         if has_failed && complains { Vec::new() } else { self.suspect_files }
     }
 
-    /// Whether files may have been refused since the previous look.
+    /// Takes in a look, and returns whether files may have been refused since the previous look.
     fn absorb(&mut self, seen: Seen) -> bool {
         let shortage = seen.shortage_since(&self.previous);
         if let Some(shortage) = shortage {
@@ -244,7 +248,7 @@ impl SpaceWatch {
                 [&self.output, &self.checkpoint].map(|it| changed(it, since));
             self.has_met_a_shortage = true;
             self.has_written_in_one |= !output.is_empty() || !checkpoint.is_empty();
-            // What it has inherited keeps its time, even in a copy.
+            // What the attempt has inherited keeps its time, even in a copy.
             let own_since =
                 ruled_out.unwrap_or(SystemTime::now() - self.started.elapsed() - seconds(1));
             let own = output.iter().filter(|(_, it)| it.modified().is_ok_and(|it| it >= own_since));
@@ -263,7 +267,8 @@ fn complains(exit: &Exit) -> bool {
     COMPLAINTS.iter().any(|it| exit.log_tail.contains(it))
 }
 
-/// Oldest first. A write that fails changes its file's times too.
+/// The entries that have changed since that time, oldest first. A write that fails changes its
+/// file's times too.
 fn changed(folder: &Path, since: SystemTime) -> Vec<Entry> {
     let since = since.duration_since(UNIX_EPOCH).unwrap_or_default();
     let since = (since.as_secs() as i64, i64::from(since.subsec_nanos()));

@@ -9,7 +9,8 @@ use std::path::PathBuf;
 use tokio::task::spawn_blocking;
 
 impl Workspaces {
-    /// Copies it into `folder`, which is new. Returns the copy, which is read-only like the pool's.
+    /// Copies a staged file into `folder`, which is new. Returns the copy, which is read-only like
+    /// the pool's.
     pub async fn copy_staged(
         &self,
         batch: &Name,

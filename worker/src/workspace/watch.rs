@@ -1,4 +1,5 @@
-//! While a command runs, and as it ends: whether it saves, and whether its files explain its ending.
+//! While a command runs, and as it ends: whether it saves, and whether its files explain its
+//! ending.
 
 use super::space::SpaceWatch;
 use super::{Workspace, saves, shortage};
@@ -16,7 +17,7 @@ use tokio::task::spawn_blocking;
 const LONGEST_PAUSE: Duration = seconds(15);
 
 impl Workspace {
-    /// For a command that is about to start.
+    /// Starts to watch the pool's free space, for a command that is about to start.
     pub async fn watch_space(&self) -> SpaceWatch {
         self.shared.space.watch(&self.paths).await
     }
@@ -64,7 +65,8 @@ impl Workspace {
         exit
     }
 
-    /// Also returns whether it is a quick success that has left its output empty, with space to spare.
+    /// Returns the reviewed exit, and whether the command is a quick success that has left its
+    /// output empty, with space to spare.
     fn inspect(&self, watch: SpaceWatch, mut exit: Exit, is_quick_success: bool) -> (Exit, bool) {
         let is_silent = is_quick_success && self.folders.is_output_untouched(&self.paths);
         // A quota of files leaves no other sign than silence after a command that wrote.

@@ -6,8 +6,8 @@ use crate::node::devices::BUS_ORDER;
 use scavenge_common::environment::Environment;
 use scavenge_common::text::Text;
 
-/// `given` are the variables of `--env`. `gpus` is the flag for the node's kind of GPU, and its MPS
-/// daemon, if the command has any.
+/// Wraps `command` to run in `image`. `given` are the variables of `--env`. `gpus` is the flag for
+/// the node's kind of GPU, and its MPS daemon, if the command has any.
 pub fn contained(
     mut command: Command,
     image: &Image,
@@ -23,7 +23,8 @@ pub fn contained(
     argv.extend(["--pwd".into(), command.folder.clone(), image.path.clone()]);
     argv.append(&mut command.argv);
 
-    // All other variables pass through by themselves, but yield to the image's own. These must not.
+    // Variables pass into the container by themselves, but yield to the image's own. Those in
+    // `firm` must not yield.
     let environment = &mut command.environment;
     let devices = ["CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", BUS_ORDER.0].into_iter();
     let devices = devices.filter_map(|name| Some((name.into(), environment.get(name)?.clone())));
@@ -32,7 +33,7 @@ pub fn contained(
     let firm: Vec<(Text, Text)> = given.chain(devices).chain(tools).collect();
     let is_apptainer = image.runtime.path().ends_with("apptainer");
     for runtime in ["APPTAINER", "SINGULARITY"].into_iter().take(if is_apptainer { 1 } else { 2 }) {
-        // Otherwise a shell would evaluate their values.
+        // Without this, a shell would evaluate the variables' values.
         environment.set(&format!("{runtime}_NO_EVAL"), "1");
         for (name, value) in &firm {
             environment.set(&format!("{runtime}ENV_{}", name.lossy()), value.clone());

@@ -25,7 +25,7 @@ use scavenge_common::text::Text;
 use scavenge_deploy::slurm::steps;
 use std::path::PathBuf;
 
-/// `port` is free for the command to listen on.
+/// The command for one step of an attempt. `port` is free for it to listen on.
 pub fn command(node: &Node, launch: &Launch, paths: &Paths, port: Option<u16>) -> Command {
     let (work, spec) = (&*launch.work, &launch.work.spec);
     let staged = prepared::staged_files(launch);
@@ -35,12 +35,13 @@ pub fn command(node: &Node, launch: &Launch, paths: &Paths, port: Option<u16>) -
         _ => values.argv(&spec.recipe),
     };
     let scratch = Text::from(scratch(node, launch, paths));
-    // Beside the scratch folder, which is the task's to empty or delete.
+    // The warning file lies beside the scratch folder, which is the task's to empty or delete.
     let warning_file =
         spec.options.saving.checkpoint.map(|_| Text::from([scratch.bytes(), b".warning"].concat()));
     let mut environment = variables::of_attempt(node, launch, paths, &staged, port);
     let given = values.variables(&spec.recipe);
-    // The others are there already, as `--setup` has left them.
+    // Only values with placeholders are set here. The others are there already, as `--setup` has
+    // left them.
     let filled =
         given.iter().filter(|(name, it)| spec.recipe.variables.get(&name.lossy()) != Some(it));
     filled.for_each(|(name, value)| environment.set(&name.lossy(), value.clone()));
@@ -75,12 +76,13 @@ pub fn command(node: &Node, launch: &Launch, paths: &Paths, port: Option<u16>) -
     }
 }
 
-/// Its `SCAVENGE_SCRATCH`, which no other running command has.
+/// The command's `SCAVENGE_SCRATCH`, which no other running command has.
 pub fn scratch(node: &Node, launch: &Launch, paths: &Paths) -> PathBuf {
     launch.warm.map_or_else(|| paths.scratch.clone(), |it| node.warm_folder(it).join("scratch"))
 }
 
-/// They would end a task before it had heard the warning that it saves at.
+/// The scheduler's signals that a task must ignore, as they would end it before its own warning
+/// came.
 fn signals_to_outlive(node: &Node, checkpoint: Checkpoint) -> Vec<i32> {
     node.warnings.iter().copied().filter(|it| Some(*it) != checkpoint.signal).collect()
 }

@@ -20,15 +20,15 @@ use std::sync::Arc;
 const CUDA: &str = "CUDA_VISIBLE_DEVICES";
 const ROCR: &str = "ROCR_VISIBLE_DEVICES";
 const OPENMP_THREADS: &str = "OMP_NUM_THREADS";
-/// Each of these outranks OpenMP's, which its library goes by otherwise.
+/// Thread counts that outrank `OMP_NUM_THREADS`, which their libraries go by otherwise.
 const THREADS_OVER_OPENMP: [&str; 3] =
     ["MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "NUMEXPR_NUM_THREADS"];
 const OTHER_THREADS: [&str; 2] = ["NUMBA_NUM_THREADS", "RAYON_NUM_THREADS"];
 
-/// Those without a value are left as they are.
+/// Variables to set. Those without a value are left as they are.
 type Variables = Vec<(&'static str, Option<Text>)>;
 
-/// What `--setup` left, or else what it starts from.
+/// The variables that `--setup` left, or else those that it starts from.
 pub fn batch_environment(node: &Node, spec: &BatchSpec, prepared: &[Arc<Prepared>]) -> Environment {
     let mut environment = match left_by_setup(prepared) {
         Some((left, _)) => left.clone(),
@@ -62,7 +62,7 @@ fn before_setup(node: &Node, spec: &BatchSpec) -> Environment {
     if !spec.is_job_script() {
         set_defaults(&mut environment, &spec.options, node.unconfined_cpus);
     }
-    // All of the worker's, so that `--setup` has something to unset.
+    // The lists name all of the worker's devices, so that `--setup` has something to unset.
     let all: Vec<&str> = node.devices.iter().map(|device| &*device.token).collect();
     let lists = device_lists(node, &all, true);
     lists.into_iter().for_each(|(name, list)| environment.set(name, list));
@@ -125,7 +125,7 @@ fn seat_variables(
     if given.get("PET_MASTER_PORT").is_none() {
         variables.push(("PET_MASTER_PORT", port.and_then(text)));
     }
-    // These narrow what is there. One that `--setup` has unset stays so.
+    // The device lists are narrowed to the seat. A list that `--setup` has unset stays unset.
     let mut narrowed = Vec::from(device_lists(node, &tokens, given.get(ROCR).is_some()));
     if node.job.is_some() {
         let names: Vec<&str> = seat.devices.pick(&node.devices).map(|it| &*it.name).collect();
@@ -153,7 +153,8 @@ fn warm_variables(node: &Node, warm: WarmId, given: &Environment) -> Variables {
     ]
 }
 
-/// Left alone, libraries take the whole node and the whole card for their own.
+/// Sets defaults for libraries, which would otherwise take the whole node and the whole card for
+/// their own.
 fn set_defaults(environment: &mut Environment, options: &Options, most_cpus: Option<u32>) {
     if let Some(cpus) = options.resources.needs.cpus.or(most_cpus) {
         if environment.get(OPENMP_THREADS).is_none() {

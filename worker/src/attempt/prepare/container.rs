@@ -15,7 +15,7 @@ use std::time::Duration;
 use tokio::sync::mpsc::unbounded_channel;
 use tokio::time::timeout;
 
-/// Enough to unpack a large image.
+/// How long a call to the container runtime may take: enough to unpack a large image.
 const PATIENCE: Duration = seconds(1800);
 
 pub async fn provide(
@@ -87,8 +87,8 @@ async fn run(runner: &Runner, command: Command) -> Result<(), String> {
     }
 }
 
-/// Those that are on this node and not within another. `--bind` cannot spell a comma or a colon, so
-/// a path with one is reached through a folder above it.
+/// The paths to bind: those that are on this node and not within another. `--bind` cannot spell a
+/// comma or a colon, so a path with one is reached through a folder above it.
 fn bindable<'a>(paths: impl Iterator<Item = &'a Path>) -> Vec<Text> {
     let is_plain =
         |path: &&Path| !path.as_os_str().as_encoded_bytes().iter().any(|it| b",:\"\n".contains(it));

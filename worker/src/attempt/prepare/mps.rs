@@ -43,7 +43,7 @@ pub async fn provide(runner: &Runner, mut environment: Environment) -> Prepared 
         let hint = "if a module provides it, add --setup 'module load NAME'; or drop --mps";
         return without(format!("there is no {CONTROL} on PATH"), hint);
     }
-    // Held throughout, so that the last daemon has gone before the next one starts.
+    // The lock is held throughout, so that the last daemon has gone before the next one starts.
     let mut own = runner.mps.lock().await;
     let pipes = std::env::var_os(PIPES).map_or(PathBuf::from(USUAL_PIPES), PathBuf::from);
     environment.set(PIPES, pipes.clone());
@@ -74,7 +74,8 @@ pub async fn provide(runner: &Runner, mut environment: Environment) -> Prepared 
     }
 }
 
-/// How that daemon numbers its devices is unknown, so they go by UUID where NVML gives one.
+/// Describes the site's own daemon. How it numbers its devices is unknown, so they go by UUID where
+/// NVML gives one.
 async fn of_the_site(runner: &Runner, pipes: PathBuf) -> MpsDaemon {
     let given = runner.node.devices.clone();
     let mut tokens: Vec<String> = given.iter().map(|it| it.token.clone()).collect();
@@ -96,7 +97,7 @@ async fn start(runner: &Runner, mut environment: Environment) -> Result<OwnDaemo
     environment.set("CUDA_VISIBLE_DEVICES", tokens.join(","));
     environment.set(PIPES, folder.path());
     environment.set("CUDA_MPS_LOG_DIRECTORY", folder.path());
-    // It would cap every client of the daemon.
+    // This variable would cap every client of the daemon.
     environment.remove("CUDA_MPS_ACTIVE_THREAD_PERCENTAGE");
     // A keeper ends all below it when its command exits, so the command stays.
     let script = format!("{CONTROL} -d && : >\"${PIPES}/started\" && exec sleep infinity");
@@ -130,7 +131,7 @@ pub async fn stop(runner: &Runner) {
     }
 }
 
-/// Whether a daemon took the order.
+/// Sends `order` to the MPS daemon. True if a daemon took it.
 async fn tell(runner: &Runner, environment: &Environment, order: &str) -> bool {
     let command = command(format!("echo {order} | {CONTROL}"), environment);
     let exit = timeout(PATIENCE / 2, runner.keepers.run(command, &mut unbounded_channel().1)).await;

@@ -15,10 +15,12 @@ use std::path::Path;
 use std::time::Duration;
 use tokio::sync::mpsc::unbounded_channel;
 
-/// Long enough to build an environment; short enough that a hung setup is noticed.
+/// The time limit of `--setup`: long enough to build an environment; short enough that a hung setup
+/// is noticed.
 const LONGEST_SETUP: Duration = seconds(3600);
 
-/// The argument by which `scavenge` writes down all that it has inherited.
+/// The argument by which `scavenge` writes the variables, umask and `ulimit`s that it has inherited
+/// to a file.
 pub const DUMP_ENV: &str = "dump-env";
 
 type Dump = (Environment, ProcessSettings);
@@ -35,8 +37,8 @@ pub async fn run(
 ) -> Result<Dump, Exit> {
     let dump = files::sibling(&node.scratch.join("variables"));
     let setup = spec.recipe.setup.clone().unwrap_or_default();
-    // No positional parameters: `source activate` would take them for its own. The trap also
-    // serves a setup that ends with `exit`.
+    // The script has no positional parameters: `source activate` would take them for its own. The
+    // trap also serves a setup that ends with `exit`.
     let program = format!("/proc/{}/exe {DUMP_ENV} ", std::process::id());
     let save = [program.as_bytes(), &quoted(dump.as_os_str().as_bytes())].concat();
     let script = [

@@ -1,4 +1,4 @@
-//! Whom a stand-in turns to: the task's worker, or Slurm.
+//! How a shim reaches the task's worker, or Slurm's real command.
 
 use super::{SOCKET, ShimRequest};
 use scavenge_common::environment::{SHIMS, without_shims};

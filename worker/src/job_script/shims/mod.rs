@@ -19,22 +19,25 @@ use scavenge_deploy::types::JobAction;
 use std::path::Path;
 
 const SOCKET: &str = "socket";
-/// The id of the job that the stand-ins answer for. A job that a task submits has another.
+/// The variable with the id of the job that the shims answer for. A job that a task submits has
+/// another.
 pub(crate) const PILOT: &str = "SCAVENGE_PILOT";
-/// For a job script, all that they must know of its job, as JSON.
+/// The variable with all that the shims must know of a job script's job, as JSON.
 pub(crate) const JOB: &str = "SCAVENGE_JOB";
 /// The name of a job script's copy in its scratch folder.
 pub(crate) const SCRIPT: &str = "slurm_script";
-/// How many processes the pilot's steps have, which only `srun` is to see.
+/// The variable that says how many processes the pilot's steps have, which only `srun` is to see.
 pub(crate) const PROCESSES: &str = "SCAVENGE_PILOT_NTASKS";
 /// A script that bash reads after a login shell's profile, which on Debian replaces `PATH`.
 const AFTER_LOGIN: &str = "after-login";
 
-/// What a shim sends to the worker. The caller's `SCAVENGE_SCRATCH` tells which attempt it is. The answer
-/// is a byte, sent once the worker is sure to hear of the action before it hears of the caller's end.
+/// What a shim sends to the worker. The caller's `SCAVENGE_SCRATCH` tells which attempt it is. The
+/// answer is a byte, sent once the worker is sure to hear of the action before it hears of the
+/// caller's end.
 type ShimRequest = (Text, JobAction);
 
-/// A module that `--setup` loads may have put Slurm's own commands first.
+/// Puts the shims first on `PATH`, where a module that `--setup` loads may have put Slurm's own
+/// commands.
 pub(crate) fn put_first(environment: &mut Environment, shims: &Path) {
     let rest = environment.get("PATH").map_or("/usr/bin:/bin".into(), without_shims);
     environment.set("PATH", [shims.as_os_str().as_encoded_bytes(), b":", rest.bytes()].concat());

@@ -1,4 +1,4 @@
-//! What runs when a task calls one of the stand-ins.
+//! What runs when a task calls one of the shims.
 
 use super::client::{ask_worker, real};
 use super::{PILOT, PROCESSES, script, step};
@@ -10,7 +10,7 @@ use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::ExitCode;
 
-/// `None` unless this program was called by the name of one of Slurm's commands.
+/// Runs as a shim. `None` unless this program was called by the name of one of Slurm's commands.
 pub fn main() -> Option<ExitCode> {
     let mut arguments = std::env::args_os();
     let called = arguments.next()?;
@@ -32,7 +32,7 @@ fn answer(command: &str, arguments: Vec<OsString>) -> io::Result<()> {
     make(command, call, variables)
 }
 
-/// `variables` are for Slurm's own command.
+/// Carries out `call`. `variables` are for Slurm's own command.
 fn make(command: &str, call: Call, variables: Vec<(&str, String)>) -> io::Result<()> {
     let (action, for_slurm) = match call {
         Call::OneProcess(process) => return step::exec(process),
@@ -45,7 +45,7 @@ fn make(command: &str, call: Call, variables: Vec<(&str, String)>) -> io::Result
             Err(real(command)?.args(arguments).envs(variables).exec())
         }
         (action, for_slurm) => {
-            // The other jobs first, as the wish may end this process.
+            // Slurm is called for the other jobs first, as the job action may end this process.
             if let Some(arguments) = for_slurm {
                 real(command)?.args(arguments).status()?;
             }

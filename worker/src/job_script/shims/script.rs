@@ -1,4 +1,4 @@
-//! What the stand-ins do for a job script alone.
+//! What the shims do for a job script alone.
 
 use super::client::{ask_worker, real};
 use super::{JOB, SCRIPT};
@@ -18,13 +18,14 @@ fn variable(name: &str) -> Option<String> {
     std::env::var(name).ok()
 }
 
-/// `None` also in a real job that a script has submitted, and that has inherited its variables.
+/// The job of the script that is running, if any. `None` also in a real job that a script has
+/// submitted, and that has inherited its variables.
 pub fn own_job() -> Option<ScriptJob> {
     let job: ScriptJob = serde_json::from_str(&variable(JOB)?).ok()?;
     job.is_current(variable).then_some(job)
 }
 
-/// Returns the call if it is left to be made as any task's is.
+/// Answers a job script's call. Returns the call if it is still to be made, as for any other task.
 pub fn answer(job: &ScriptJob, command: &str, arguments: &[OsString]) -> io::Result<Option<Call>> {
     match job.interpret(command, arguments, variable, |file| is_itself(job, file)) {
         ScriptCall::Usual(Call::OneProcess(mut process)) => {
@@ -71,7 +72,8 @@ fn scavenge(verb: &str) -> Command {
     command
 }
 
-/// A copy of the running script, or the file that was submitted, even if that has changed since.
+/// Whether `file` is a copy of the running script, or the file that was submitted, even if that has
+/// changed since.
 fn is_itself(job: &ScriptJob, file: &Text) -> bool {
     let copy = Path::new(&std::env::var_os("SCAVENGE_SCRATCH").unwrap_or_default()).join(SCRIPT);
     let submitted = job.submitted_path().and_then(|path| Path::new(path).canonicalize().ok());

@@ -1,4 +1,4 @@
-//! The worker's side of the stand-ins.
+//! The worker's side of the shims.
 
 use super::{AFTER_LOGIN, SOCKET, ShimRequest};
 use crate::machine::Event;
@@ -16,7 +16,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{UnixListener, UnixStream};
 use tokio::sync::mpsc::UnboundedSender;
 
-/// A script that submits itself sends its variables along.
+/// The most bytes in a shim request. A script that submits itself sends its variables along.
 const LONGEST_REQUEST: u64 = 4 << 20;
 
 pub struct ShimServer {

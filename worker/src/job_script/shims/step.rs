@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
-/// Returns only with an error.
+/// Replaces this process with the step's. Returns only with an error.
 pub fn exec(process: OneProcess) -> io::Result<()> {
     let OneProcess { argv, folder, variables, streams: [input, output, error], appends, gpus } =
         process;

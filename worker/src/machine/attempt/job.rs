@@ -12,11 +12,12 @@ use scavenge_deploy::types::{After, SignalScope};
 use std::time::Duration;
 
 pub(super) const SIGTERM: i32 = 15;
-/// With Slurm's usual `KillWait`.
+/// SIGTERM, with Slurm's usual `KillWait` as its grace.
 pub(super) const TERMINATION: Warning = Warning { signal: Some(SIGTERM), grace: seconds(30) };
-/// Between its signal and SIGTERM where a site gives no notice, so that both fit in `KillWait`.
+/// The time between a script's signal and SIGTERM where a site gives no notice, so that both fit in
+/// `KillWait`.
 const SHORTEST_NOTICE: Duration = seconds(20);
-/// Longer than any `GraceTime`, whose end the worker hears of.
+/// A notice that is longer than any `GraceTime`, whose end the worker hears of anyway.
 const LONGEST_NOTICE: Duration = seconds(86400);
 /// Slurm looks for signals that are due this often, so it sends none sooner after the start.
 const SLURMS_ROUND: Duration = seconds(30);
@@ -25,7 +26,7 @@ const SLURMS_ROUND: Duration = seconds(30);
 pub(super) struct Job {
     signalled: Option<Timestamp>,
     pub has_own_step: bool,
-    /// It has been stopped with its signal, and SIGTERM is yet to come.
+    /// Whether the script has been stopped with its signal, and SIGTERM is yet to come.
     pub awaits_sigterm: bool,
     resubmission: Option<(Box<Resubmission>, After)>,
 }
@@ -57,7 +58,8 @@ impl Attempt {
         is_due.then(|| Effect::Signal(self.id(), signal.number, scope))
     }
 
-    /// When its signal is due for its own time limit or its worker's, and whether for the second.
+    /// When the script's signal is due, for its own time limit or its worker's. The flag is true
+    /// for the worker's.
     pub(super) fn next_job_signal(
         &self,
         limit: Option<(Timestamp, Duration)>,
@@ -65,7 +67,7 @@ impl Attempt {
         let is_ahead = matches!(self.phase, Phase::Running { stopped: None, .. });
         let signal = self.job_signal().filter(|_| is_ahead && self.job.signalled.is_none())?;
         let own = self.live_options.timeout.map(|timeout| (self.started + timeout, false));
-        // If it has had all of its worker's time, no other would give it more.
+        // If the script has had all of its worker's time, no other worker would give it more.
         let came_late = |(end, lifetime)| self.started > end - lifetime + lifetime / 20;
         let workers = limit.map(|limit| (limit.0, came_late(limit)));
         let (end, is_the_workers) = own.into_iter().chain(workers).min()?;
@@ -88,7 +90,7 @@ impl Attempt {
         }
     }
 
-    /// For one that is running.
+    /// Warns a running job script of its eviction.
     pub(super) fn warn_job(
         &mut self,
         why: Eviction,
@@ -119,7 +121,7 @@ impl Attempt {
         None
     }
 
-    /// Sends the SIGTERM that it awaits, if it does.
+    /// Sends the SIGTERM that the script awaits, if it awaits one.
     pub(super) fn terminate_job(&mut self, now: Timestamp) -> Option<Effect> {
         let Phase::Running { stopped: Some(stopped), .. } = &mut self.phase else { return None };
         (std::mem::take(&mut self.job.awaits_sigterm) && !stopped.is_killed).then_some(())?;
@@ -147,7 +149,8 @@ impl Attempt {
         resubmission.variables =
             changed.map(|(name, value)| (name.clone(), value.clone())).collect();
         self.job.resubmission = Some((resubmission, after));
-        // It has heard of its eviction, and says how to go on. One that asked earlier will again.
+        // The script has heard of its eviction, and says how to go on. One that asked before the
+        // eviction will ask again.
         if let Phase::Running { stopped: Some(Stopped { verdict, .. }), .. } = &mut self.phase
             && matches!(verdict, Verdict::Evicted(Eviction::Preempted | Eviction::TimeLimit))
         {

@@ -25,11 +25,11 @@ pub(super) struct Attempt {
     pub work: Arc<Work>,
     pub phase: Phase,
     pub warm: Option<WarmId>,
-    /// The batch's, which may change while it runs.
+    /// The options that may change while the attempt runs.
     pub live_options: LiveOptions,
     pub observed: Observed,
     job: job::Job,
-    /// Whether it has asked for its own end.
+    /// Whether the attempt has asked for its own end.
     has_ended_itself: bool,
     has_stuck_processes: bool,
     /// The furthest that a gang's member has been told to go.
@@ -43,11 +43,11 @@ pub(super) struct Attempt {
 }
 
 pub(super) enum Phase {
-    /// For its prerequisites, or for the last processes in its seat to go.
+    /// The attempt waits for its prerequisites, or for the last processes in its seat to go.
     Queued,
     /// A gang's member in its seat, waiting for the others.
     AwaitingGang(Rendezvous),
-    /// Once `stopped` is set, that is the verdict, however the processes exit.
+    /// A step is running. Once `stopped` is set, it gives the verdict, however the processes exit.
     Running {
         step: Step,
         stopped: Option<Stopped>,
@@ -64,7 +64,7 @@ pub(super) enum Phase {
 pub(super) struct Stopped {
     verdict: Verdict,
     is_killed: bool,
-    /// When it is killed or, if it has been, given up on.
+    /// When the attempt is to be killed or, if it has been, given up on.
     deadline: Timestamp,
 }
 
@@ -103,8 +103,8 @@ impl Attempt {
         is_running.then(|| self.observed.activity(self.started, self.live_options, now))
     }
 
-    /// A failure keeps its seat until it is reported: a bad device would otherwise fail hundreds
-    /// of tasks before the first was heard of.
+    /// The seat that the attempt holds. A failure keeps its seat until it is reported: a bad device
+    /// would otherwise fail hundreds of tasks before the first was heard of.
     pub fn claimed_seat(&self) -> Option<Seat> {
         let holds_seat = match &self.phase {
             Phase::Queued | Phase::AwaitingGang(_) | Phase::Running { .. } => true,
@@ -114,12 +114,12 @@ impl Attempt {
         holds_seat.then_some(self.work.assignment.seat)
     }
 
-    /// Whether anything of its own is in its seat.
+    /// Whether the attempt occupies its seat, running or awaiting its gang.
     pub fn is_seated(&self) -> bool {
         matches!(self.phase, Phase::AwaitingGang(_) | Phase::Running { .. })
     }
 
-    /// What it would start now, given a seat and its prerequisites.
+    /// The step that the attempt would start now, given a seat and its prerequisites.
     pub fn next_step(&self) -> Option<Step> {
         match (&self.phase, &self.command) {
             (Phase::Queued, _) if self.work.assignment.gang.is_none() => Some(Step::Command),
@@ -176,8 +176,8 @@ impl Attempt {
         }
     }
 
-    /// The other members may have started, and will fail for want of this one. An eviction
-    /// excuses that.
+    /// Evicts a member that awaits its gang. The other members may have started, and will fail for
+    /// want of this one. An eviction excuses that.
     pub fn evict_if_awaiting_gang(&mut self, why: Eviction, now: Timestamp) {
         if matches!(self.phase, Phase::AwaitingGang(_)) {
             self.phase = Phase::Settling { verdict: Verdict::Evicted(why), until: now };
@@ -196,7 +196,7 @@ impl Attempt {
         }
     }
 
-    /// Does what is due.
+    /// Acts on the attempt's deadline, if it has come.
     pub fn advance(
         &mut self,
         limit: Option<(Timestamp, Duration)>,
@@ -220,7 +220,7 @@ impl Attempt {
         }
     }
 
-    /// True if the `--until` check is to run next.
+    /// Takes in the exit of a step. True if the `--until` check is to run next.
     pub fn exited(&mut self, exit: Exit, is_warned: bool, now: Timestamp) -> bool {
         let Phase::Running { step, stopped, .. } = &mut self.phase else { return false };
         let (step, stopped) = (*step, stopped.take().map(|it| it.verdict));
@@ -246,7 +246,7 @@ impl Attempt {
             }
             (None, status) => match self.work.judge(step, &status) {
                 None => return true,
-                // It may have run a step that we did not see.
+                // The task may have run a Slurm step that we did not see.
                 Some(Verdict::Failed(_)) if is_warned => {
                     (Verdict::Evicted(Eviction::Preempted), Duration::ZERO)
                 }
@@ -261,7 +261,7 @@ impl Attempt {
         false
     }
 
-    /// Ends it for want of a prerequisite.
+    /// Fails the attempt for want of a prerequisite.
     pub fn fail(&mut self, failure: Failure, log_tail: String, now: Timestamp) {
         self.log_tail = log_tail;
         self.phase = Phase::Settling { verdict: Verdict::Failed(failure), until: now + SETTLING };

@@ -9,9 +9,9 @@ use scavenge_common::verdict::{Eviction, Failure, Verdict};
 use scavenge_deploy::types::JobAction;
 use std::time::Duration;
 
-/// For a task that cannot checkpoint.
+/// The warning for a task that cannot checkpoint.
 const BRIEF_WARNING: Warning = Warning { signal: Some(SIGTERM), grace: seconds(2) };
-/// Processes that SIGKILL has not ended by then are given up on.
+/// Processes that SIGKILL has not ended within this time are given up on.
 const DYING_TIME: Duration = seconds(10);
 
 impl Attempt {
@@ -24,7 +24,7 @@ impl Attempt {
         self.checkpoint().map_or(usual, |it| Warning { signal: it.signal, grace: it.grace })
     }
 
-    /// Ends it at once.
+    /// Ends the attempt at once.
     pub fn kill(&mut self, why: Eviction, now: Timestamp) -> Option<Effect> {
         let Phase::Running { stopped, .. } = &mut self.phase else {
             self.hand_back_if_queued(now);
@@ -37,7 +37,8 @@ impl Attempt {
         Some(Effect::Kill(self.id()))
     }
 
-    /// Whether it has just been given its verdict with processes left.
+    /// Gives up on processes that a kill has not ended in time. True if the attempt has just been
+    /// given its verdict with processes left.
     pub fn abandon_if_due(&mut self, now: Timestamp) -> bool {
         match &self.phase {
             Phase::Running { stopped: Some(it), .. } if it.is_killed && it.deadline <= now => {
@@ -79,13 +80,14 @@ impl Attempt {
         if std::mem::replace(&mut self.has_ended_itself, true) {
             return None;
         }
-        // One that was warned already keeps that verdict, and now waits for Slurm's SIGTERM.
+        // An attempt that was warned already keeps that verdict, and now waits for Slurm's SIGTERM.
         let warning = Warning { signal: Some(SIGTERM), ..self.warning() };
         let effect = self.terminate_job(now).or_else(|| self.stop(verdict, warning, now));
         effect.or(Some(Effect::Warn(self.id(), warning)))
     }
 
-    /// Passes on a warning of the worker's end. One that cannot save runs on unless `is_final`.
+    /// Passes on a warning of the worker's end. An attempt that cannot save runs on unless
+    /// `is_final`.
     pub fn warn(&mut self, why: Eviction, is_final: bool, now: Timestamp) -> Option<Effect> {
         let since_exit = now.since(self.started + self.took);
         match (self.checkpoint(), &mut self.phase) {
@@ -125,7 +127,7 @@ impl Attempt {
         Some(Effect::Warn(self.id(), warning))
     }
 
-    /// The next time at which it is to be stopped, and with what verdict.
+    /// The next time at which the attempt is to be stopped, and with what verdict.
     pub(super) fn next_stop(
         &self,
         limit: Option<(Timestamp, Duration)>,
@@ -153,7 +155,7 @@ impl Attempt {
         matches!(&self.phase, Phase::Running { stopped: Some(it), .. } if it.verdict == out_of_time)
     }
 
-    /// For one that is running, and whose deadline has come.
+    /// Warns a running attempt whose deadline has come, or kills it if it has been warned already.
     pub(super) fn stop_or_kill(
         &mut self,
         limit: Option<(Timestamp, Duration)>,

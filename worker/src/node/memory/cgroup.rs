@@ -6,7 +6,8 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 pub struct Cgroup {
-    /// In bytes: the lowest of its own and its ancestors'. Version 1 has a huge one for none.
+    /// The lowest memory limit of the group and its ancestors, in bytes. Version 1 gives a huge
+    /// number for no limit.
     pub limit: Option<u64>,
     events: File,
 }
@@ -33,7 +34,7 @@ impl Cgroup {
             })
         };
         match folder("cgroup") {
-            // It counts only the kills of the group's own processes.
+            // Version 1 counts only the kills of the group's own processes.
             Some((own, top)) => Self::open(
                 tightest(&own, top, "memory.limit_in_bytes"),
                 &own.join("memory.oom_control"),

@@ -31,10 +31,10 @@ const GPU_SHORTAGES: [&str; 12] = [
 ];
 
 pub struct Memory {
-    /// In MiB.
+    /// The worker's memory limit, in MiB.
     pub limit: Option<u32>,
     cgroup: Option<Cgroup>,
-    /// Only the worker's tasks are in its cgroup, so every kill is one of theirs.
+    /// Whether only the worker's tasks are in its cgroup, so that every kill is one of theirs.
     is_exclusive: bool,
     state: Mutex<State>,
 }
@@ -48,7 +48,7 @@ struct State {
     explained: u64,
 }
 
-/// Kept while one command runs.
+/// Watches for kills for memory while one command runs.
 pub struct MemoryWatch<'a> {
     memory: &'a Memory,
     id: u64,
@@ -56,7 +56,8 @@ pub struct MemoryWatch<'a> {
 }
 
 impl Memory {
-    /// `is_guest` if the worker runs beside the user's own processes.
+    /// Finds the worker's memory limit. `is_guest` is true if the worker runs beside the user's own
+    /// processes.
     pub fn find(job: Option<&Job>, is_guest: bool) -> Self {
         let (cgroup, installed) = (Cgroup::own(), Meminfo::current().ok().map(|it| it.mem_total));
         let enforced = cgroup
@@ -87,8 +88,8 @@ impl Memory {
 }
 
 impl MemoryWatch<'_> {
-    /// Marks the exit if a kill for memory explains it, or may have spoilt it. `idle` is the number of
-    /// warm processes that hold memory between their tasks.
+    /// Marks the exit if a kill for memory explains it, or may have spoilt it. `idle` is the number
+    /// of warm processes that hold memory between their tasks.
     pub fn judge(self, exit: &mut Exit, idle: u32) {
         let (kills, mut state) = (self.memory.kills(), self.memory.state.lock());
         let explained = state.explained.max(self.kills_before);
@@ -121,7 +122,7 @@ impl Drop for MemoryWatch<'_> {
     }
 }
 
-/// Whether a failed command's last words say that its GPU had no memory left.
+/// Whether a failed command's log tail says that its GPU had no memory left.
 pub fn names_gpu_out_of_memory(log_tail: &str) -> bool {
     let words = log_tail.to_lowercase();
     GPU_SHORTAGES.iter().any(|sign| words.contains(sign))
