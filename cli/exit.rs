@@ -18,7 +18,7 @@ pub struct Interrupted;
 
 /// Ignores a broken pipe. A reader that stops early has all the output that it wants, but may still
 /// check the exit code.
-pub fn unless_unread(printed: anyhow::Result<()>) -> anyhow::Result<()> {
+pub fn ignore_broken_pipe(printed: anyhow::Result<()>) -> anyhow::Result<()> {
     let is_unread = |error: &io::Error| error.kind() == io::ErrorKind::BrokenPipe;
     printed.or_else(
         |error| if error.downcast_ref().is_some_and(is_unread) { Ok(()) } else { Err(error) },
@@ -30,7 +30,7 @@ pub fn as_problem(error: anyhow::Error) -> Problem {
 }
 
 pub fn report(outcome: anyhow::Result<()>) -> ExitCode {
-    let Err(error) = unless_unread(outcome) else { return ExitCode::SUCCESS };
+    let Err(error) = ignore_broken_pipe(outcome) else { return ExitCode::SUCCESS };
     if error.is::<Interrupted>() {
         return INTERRUPTED.into();
     }

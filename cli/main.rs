@@ -43,13 +43,13 @@ struct Cli {
 }
 
 fn main() -> ExitCode {
-    if let Some(code) = scavenge_worker::job_script::shims::main().or_else(serve_a_worker) {
+    if let Some(code) = scavenge_worker::job_script::shims::main().or_else(run_worker_helper) {
         return code;
     }
     let words = verbs::sbatch::sorted(std::env::args_os().collect());
     let parsed = verbs::help::command().try_get_matches_from(words);
     let parsed = parsed.and_then(|it| Cli::from_arg_matches(&it));
-    let Cli { pool, verb } = parsed.unwrap_or_else(|error| with_apt_tip(error).exit());
+    let Cli { pool, verb } = parsed.unwrap_or_else(|error| with_command_tip(error).exit());
     // The runtime has one thread: login nodes limit threads, and all that blocks has its own.
     let runtime = match tokio::runtime::Builder::new_current_thread().enable_all().build() {
         Ok(runtime) => runtime,
@@ -63,7 +63,7 @@ fn main() -> ExitCode {
 
 /// Runs a keeper or dumps the environment, if a worker started this program for that. Otherwise
 /// returns `None`.
-fn serve_a_worker() -> Option<ExitCode> {
+fn run_worker_helper() -> Option<ExitCode> {
     let mut arguments = std::env::args_os().skip(1);
     Some(exit::report(match arguments.next()?.to_str()? {
         scavenge_worker::keeper::VERB => scavenge_worker::keeper::main().map_err(Into::into),
@@ -73,7 +73,7 @@ fn serve_a_worker() -> Option<ExitCode> {
 }
 
 /// Replaces clap's tip to put an unknown option after `--`, where only a task's command belongs.
-fn with_apt_tip(mut error: clap::Error) -> clap::Error {
+fn with_command_tip(mut error: clap::Error) -> clap::Error {
     if error.kind() == ErrorKind::UnknownArgument {
         error.remove(ContextKind::Suggested);
         let said = |kind| error.get(kind).map(ToString::to_string).unwrap_or_default();

@@ -116,7 +116,7 @@ impl Missing {
     }
 
     /// A note of how many results there was no time to check, if any.
-    pub fn shortfall(&self) -> Option<String> {
+    pub fn unchecked_note(&self) -> Option<String> {
         let results = counted(self.unseen, "result");
         (self.unseen > 0).then(|| {
             format!("{results} were not checked for missing files; --redo-missing checks all")
@@ -125,7 +125,7 @@ impl Missing {
 
     pub fn warn(&self) {
         self.problems().for_each(|problem| render::warn(&problem));
-        self.shortfall().into_iter().for_each(|it| say(format!("note: {it}")));
+        self.unchecked_note().into_iter().for_each(|it| say(format!("note: {it}")));
     }
 
     /// Starts the tasks of the missing results afresh.

@@ -15,7 +15,7 @@ impl Parent {
     pub fn current() -> Option<Self> {
         let variable = |name| std::env::var_os(name).map(PathBuf::from);
         let (id, scratch) = match variable("SCAVENGE_REQUESTS") {
-            Some(requests) => request_in_hand(&requests.with_file_name(WARM_FILES[2]))?,
+            Some(requests) => current_request(&requests.with_file_name(WARM_FILES[2]))?,
             None => (std::env::var("SCAVENGE_TASK").ok()?, variable("SCAVENGE_SCRATCH")?),
         };
         let (batch, number) = id.split_once('/')?;
@@ -30,7 +30,7 @@ impl Parent {
     }
 }
 
-fn request_in_hand(file: &Path) -> Option<(String, PathBuf)> {
+fn current_request(file: &Path) -> Option<(String, PathBuf)> {
     #[derive(serde::Deserialize)]
     struct Request {
         id: String,

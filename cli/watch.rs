@@ -1,11 +1,11 @@
 //! Following tasks until they end, for `run` and `wait`.
 
 use crate::client::{Client, Detail};
-use crate::exit::{Interrupted, unless_unread};
+use crate::exit::{Interrupted, ignore_broken_pipe};
 use crate::freeze::snapshot::stray_file;
 use crate::local::LocalWorker;
 use crate::missing::{Depth, Missing};
-use crate::render::progress::Meter;
+use crate::render::progress::ProgressDisplay;
 use crate::render::{self, say, shown_path};
 use crate::selection::first_page;
 use scavenge_common::fresh;
@@ -72,7 +72,7 @@ impl Watch {
     }
 
     async fn follow(&mut self, started: Instant) -> anyhow::Result<Progress> {
-        let (mut meter, mut told, mut remarks) = (Meter::new(), Vec::new(), Vec::new());
+        let (mut meter, mut told, mut remarks) = (ProgressDisplay::new(), Vec::new(), Vec::new());
         let mut looked = started;
         let (mut before, mut stalled) = ((Duration::ZERO, 0), BTreeSet::new());
         loop {
@@ -82,7 +82,7 @@ impl Watch {
                 && Job::current().is_none()
             {
                 meter.say("the coordinator's node cannot submit pilots, so it moves to this host");
-                self.client.take_the_coordinator().await?;
+                self.client.move_coordinator_here().await?;
                 continue;
             }
             // Each look at the pool's `stopped` file is a call to the file server.
@@ -139,7 +139,7 @@ impl Watch {
         if self.json {
             let results = results.as_ref().map(|folder| folder.to_string_lossy());
             let document = serde_json::json!({ "tasks": counts, "results": results });
-            unless_unread(render::json(&document))?;
+            ignore_broken_pipe(render::json(&document))?;
         }
         say(format!("{} after {}", render::counts(counts, progress.finishing), brief(took)));
         if let Some(results) = results {

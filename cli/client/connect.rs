@@ -32,7 +32,7 @@ impl Client {
     }
 
     /// Waits until the coordinator closes the link.
-    pub async fn outlast_coordinator(&mut self) {
+    pub async fn wait_for_coordinator_exit(&mut self) {
         if let Some(mut link) = self.link.take() {
             while link.receive().await.is_ok() {}
         }
@@ -81,7 +81,7 @@ impl Client {
             };
             if exit.is_some_and(has_failed) {
                 let damage =
-                    check::apart(&self.pool).err().filter(|it| it.kind == ProblemKind::Damaged);
+                    check::in_child(&self.pool).err().filter(|it| it.kind == ProblemKind::Damaged);
                 bail!(damage.unwrap_or_else(|| self.coordinator_problem("cannot start")));
             }
             exits += usize::from(exit.is_some());

@@ -77,7 +77,7 @@ impl Client {
     pub async fn request(&mut self, request: Request) -> anyhow::Result<Answer> {
         // These two need no request id, as the pool's `stopped` file says whether it is stopped.
         let is_repeatable = matches!(request, Request::Stop | Request::Resume);
-        let message = ToCoordinator::Request((!is_repeatable).then(RequestId::draw), request);
+        let message = ToCoordinator::Request((!is_repeatable).then(RequestId::random), request);
         self.make_room();
         for _ in 0..MOST_TRIES {
             self.connect_or_start().await?;
@@ -102,7 +102,7 @@ impl Client {
     }
 
     /// Asks the coordinator to leave, and starts the next on this host.
-    pub async fn take_the_coordinator(&mut self) -> anyhow::Result<()> {
+    pub async fn move_coordinator_here(&mut self) -> anyhow::Result<()> {
         self.exchange(&ToCoordinator::Yield, seconds(30)).await;
         self.connect_or_start().await
     }
@@ -138,7 +138,7 @@ impl Client {
 
     /// Waits until the files of the removals that `is_meant` accepts have gone. Returns what holds
     /// one up, if anything does.
-    pub async fn outlast_removals(
+    pub async fn wait_for_removals(
         &mut self,
         is_meant: impl Fn(&Removal) -> bool,
     ) -> anyhow::Result<Option<Problem>> {
@@ -159,7 +159,7 @@ impl Client {
     }
 
     pub async fn progress(&mut self, tasks: &Selection) -> anyhow::Result<Progress> {
-        self.look_afresh();
+        self.drop_replica();
         Ok(*answer_of!(Progress, self.query(Query::Progress(tasks.clone())).await?))
     }
 
@@ -202,7 +202,7 @@ impl Client {
         }
     }
 
-    pub fn look_afresh(&mut self) {
+    pub fn drop_replica(&mut self) {
         self.replica = None;
     }
 

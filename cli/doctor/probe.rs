@@ -34,7 +34,7 @@ pub struct ProbeReport {
 }
 
 /// Makes the checks that the probe job runs on its node.
-pub async fn look_around(
+pub async fn run_checks(
     pool: &Pool,
     listen: SocketAddr,
     spec: &FleetSpec,
@@ -72,7 +72,7 @@ pub async fn look_around(
 }
 
 /// Answers as a coordinator on this host would, for as long as the returned Tokio task lives.
-pub async fn stand_in(
+pub async fn mock_coordinator(
     trial: &Pool,
     listen: SocketAddr,
 ) -> anyhow::Result<tokio::task::JoinHandle<()>> {
@@ -164,7 +164,7 @@ async fn follow(
                 return Err(Level::Problem.of(fact, "pilots would too; compute nodes must be able to run this program and read the pool"));
             }
             Ok(Some(ProbeState { delay: Some(delay), .. }))
-                if matches!(delay.kind, DelayKind::Never | DelayKind::Spoiled) =>
+                if matches!(delay.kind, DelayKind::Never | DelayKind::Unstartable) =>
             {
                 return Err(Level::Problem
                     .of(format!("the probe job can never start: {}", delay.reason), delay.hint));

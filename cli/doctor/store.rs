@@ -46,7 +46,7 @@ pub fn judge(place: &str, start_error: Option<&str>) -> Finding {
 
 pub async fn examine(pool: Pool) -> anyhow::Result<Vec<Finding>> {
     let mut findings = Vec::from_iter(pool.key().err().map(|it| Level::Note.about(it)));
-    if let Err(problem) = scavenge_coordinator::check::apart(&pool) {
+    if let Err(problem) = scavenge_coordinator::check::in_child(&pool) {
         findings.push(Level::Problem.about(problem));
         return Ok(findings);
     }
@@ -54,6 +54,6 @@ pub async fn examine(pool: Pool) -> anyhow::Result<Vec<Finding>> {
     let depth = Depth::Within(seconds(20));
     let missing = Missing::among(&mut Client::new(pool), &Selection::Pool, depth).await?;
     findings.extend(missing.problems().map(|it| Level::Note.about(it)));
-    findings.extend(missing.shortfall().map(|it| Level::Note.of(it, "")));
+    findings.extend(missing.unchecked_note().map(|it| Level::Note.of(it, "")));
     Ok(findings)
 }

@@ -57,7 +57,7 @@ pub fn binds(recipe: &Recipe, inputs: &InputList, also: Vec<PathBuf>) -> Vec<Tex
         let is_system = it.parent().is_none() || SYSTEM.iter().any(|system| it.starts_with(system));
         !is_system && !it.starts_with(home)
     });
-    fewest(folders).into_iter().map(Text::from).collect()
+    collapse_folders(folders).into_iter().map(Text::from).collect()
 }
 
 /// Adds the folders through which `path` is reached, following each link on the way.
@@ -91,7 +91,7 @@ fn reach(path: &Path, folders: &mut BTreeSet<PathBuf>, links_followed: u32) {
 
 /// Drops the folders that lie within others, and replaces the deepest by their parents
 /// until few are left.
-fn fewest(folders: BTreeSet<PathBuf>) -> Vec<PathBuf> {
+fn collapse_folders(folders: BTreeSet<PathBuf>) -> Vec<PathBuf> {
     let mut folders = Vec::from_iter(folders);
     loop {
         folders.sort();

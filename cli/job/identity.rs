@@ -1,6 +1,6 @@
 //! Whether a submission is an earlier job again, or another job of the same name.
 
-use super::reading::Source;
+use super::reading::ScriptSource;
 use crate::client::{Client, answer_of};
 use crate::freeze::name_of;
 use crate::locate::Location;
@@ -32,7 +32,7 @@ impl Earlier {
 
 /// A job's identity: a digest of all that people vary when they call `sbatch` on one
 /// script in a loop.
-pub fn of(source: &Source, typed: &Line, recipe: &Recipe) -> String {
+pub fn of(source: &ScriptSource, typed: &Line, recipe: &Recipe) -> String {
     let real = source.path.as_ref().and_then(|path| path.canonicalize().ok());
     let script = real.map_or(source.text.clone(), Text::from);
     let files = typed.words(|name| ["output", "error", "input"].contains(&name));

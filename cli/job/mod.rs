@@ -10,7 +10,7 @@ use crate::freeze::{Draft, name_of};
 use crate::locate::{Location, current_folder};
 use array::Array;
 use identity::Earlier;
-use reading::Source;
+use reading::ScriptSource;
 use scavenge_common::environment::Environment;
 use scavenge_common::ids::Name;
 use scavenge_common::input::{Input, InputList};
@@ -34,14 +34,14 @@ pub struct Job {
     pub resources: Resources,
     /// The options and arguments from the command line alone.
     typed: Line,
-    source: Source,
+    source: ScriptSource,
     here: PathBuf,
 }
 
 impl Job {
     pub fn read(typed: Line) -> Result<Self, Problem> {
         let here = current_folder()?;
-        let source = Source::of(&typed)?;
+        let source = ScriptSource::of(&typed)?;
         let variables = Line::of_variables(|name| std::env::var_os(name));
         let line = Line::default().beneath(source.directives(&typed)?);
         let line = line.beneath(variables).beneath(typed.clone());

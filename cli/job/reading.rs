@@ -11,7 +11,7 @@ use std::path::PathBuf;
 /// The largest script, in bytes, as in Slurm's own `max_script_size`.
 const LONGEST: u64 = 4 << 20;
 
-pub struct Source {
+pub struct ScriptSource {
     pub text: Text,
     /// The script's path, or `None` for `--wrap` and for standard input.
     pub path: Option<PathBuf>,
@@ -19,7 +19,7 @@ pub struct Source {
     pub name: Text,
 }
 
-impl Source {
+impl ScriptSource {
     pub fn of(typed: &Line) -> Result<Self, Problem> {
         match (typed.value("wrap"), typed.rest.first()) {
             (Some(_), Some(_)) => Err(Problem::usage(

@@ -9,7 +9,7 @@ use scavenge_common::seats::WHOLE_GPU;
 use scavenge_common::spec::{BatchSpec, Recipe};
 use scavenge_common::template::has_placeholder;
 use scavenge_common::text::{Text, command_line, quoted};
-use scavenge_deploy::slurm::variables::{ARRAY_INDEX, JOB_ID, OF_ARRAYS};
+use scavenge_deploy::slurm::variables::{ARRAY_INDEX, ARRAY_PREFIX, JOB_ID};
 use std::io::Read;
 
 /// How many bytes of each script are looked at.
@@ -115,9 +115,9 @@ fn job_script(sources: &[Source]) -> Vec<Problem> {
             "write to $SCAVENGE_OUTPUT, or name files after ${SCAVENGE_TASK//\\//-}",
         )
     });
-    let array = first(|text| text.contains(OF_ARRAYS)).map(|it| {
+    let array = first(|text| text.contains(ARRAY_PREFIX)).map(|it| {
         Problem::usage(
-            format!("{it} names a {OF_ARRAYS} variable, and tasks have none"),
+            format!("{it} names a {ARRAY_PREFIX} variable, and tasks have none"),
             format!("use `scavenge sbatch --array=1-N SCRIPT`; or give the indices as --range 1-N, and read \
              $SCAVENGE_INPUT in place of {ARRAY_INDEX}"),
         )

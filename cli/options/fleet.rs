@@ -82,7 +82,7 @@ pub struct FleetOptions {
     fallback: Option<Box<FleetOptions>>,
     /// Each pilot is one job's allocation, which a second task would have to share.
     #[arg(skip)]
-    is_for_jobs: bool,
+    runs_job_scripts: bool,
 }
 
 #[derive(Parser)]
@@ -103,7 +103,7 @@ impl FleetOptions {
             time,
             time_for: job.time,
             idle_exit,
-            is_for_jobs: true,
+            runs_job_scripts: true,
             ..Self::default()
         }
     }
@@ -244,8 +244,8 @@ impl FleetOptions {
             ));
         }
         let folder = pool.ancestors().find(|it| it.is_dir()).unwrap_or(pool);
-        let Self { time_for, is_for_jobs, .. } = *self;
-        Ok(FleetRequest { options, needs, earlier: None, time_for, is_for_jobs, folder })
+        let Self { time_for, runs_job_scripts, .. } = *self;
+        Ok(FleetRequest { options, needs, earlier: None, time_for, runs_job_scripts, folder })
     }
 }
 
@@ -260,11 +260,11 @@ fn hosts(given: &str) -> Result<Vec<String>, Problem> {
 }
 
 fn fallback(text: &str) -> Result<Box<FleetOptions>, String> {
-    let info = shlex::split(text).ok_or("a quote in it is never closed")?;
+    let words = shlex::split(text).ok_or("a quote in it is never closed")?;
     let cause = |error: clap::Error| {
         error.to_string().lines().take(1).collect::<String>().replace("error: ", "")
     };
-    let Fallback { options } = Fallback::try_parse_from(info).map_err(cause)?;
+    let Fallback { options } = Fallback::try_parse_from(words).map_err(cause)?;
     let names_a_place = options.partition.is_some()
         || options.qos.is_some()
         || options::partition(&options.sbatch).is_some();

@@ -2,12 +2,12 @@
 
 mod advice;
 mod fleet;
-mod ordering;
+mod fleet_order;
 mod placeholders;
 mod task;
 
 pub use fleet::{FleetOptions, stored_spec};
-pub use ordering::say_changes;
+pub use fleet_order::say_changes;
 pub use placeholders::check as check_placeholders;
 pub use task::TaskOptions;
 

@@ -17,7 +17,7 @@ use scavenge_common::problem::Problem;
 use scavenge_common::process_settings::ProcessSettings;
 use scavenge_common::protocol::client::{OnChange, Placement, Submission};
 use scavenge_common::spec::{
-    Attachments, Caps, Execution, Home, Links, Outputs, ResourceArgs, Retries, SavingArgs,
+    Affinity, Attachments, Caps, Execution, Links, Outputs, ResourceArgs, Retries, SavingArgs,
 };
 use scavenge_common::spec::{BatchSpec, Options, Recipe};
 use scavenge_common::template::{OWN_NAMES, braces};
@@ -109,7 +109,7 @@ impl TaskOptions {
             outputs: self.outputs.clone(),
             saving: (&self.saving).into(),
             execution: self.execution.clone(),
-            home: Home::default(),
+            home: Affinity::default(),
         };
         let (mut links, mut caps) = (self.links.clone(), self.caps.clone());
         links.after_each.iter_mut().for_each(|link| link.gives_inputs = !source.is_given());

@@ -7,7 +7,7 @@ use scavenge_common::text::counted;
 use scavenge_common::time::{brief, seconds};
 use std::time::{Duration, Instant};
 
-pub struct Meter {
+pub struct ProgressDisplay {
     bar: ProgressBar,
     started: Instant,
     last_line: Option<(Instant, String)>,
@@ -15,7 +15,7 @@ pub struct Meter {
     baseline: Option<(Instant, u64)>,
 }
 
-impl Meter {
+impl ProgressDisplay {
     pub fn new() -> Self {
         let style = ProgressStyle::with_template("[{bar:16}] {wide_msg}");
         let style = style.unwrap_or_else(|_| ProgressStyle::default_bar()).progress_chars("=> ");
@@ -73,7 +73,7 @@ impl Meter {
     }
 }
 
-impl Drop for Meter {
+impl Drop for ProgressDisplay {
     fn drop(&mut self) {
         self.bar.finish_and_clear();
     }

@@ -90,11 +90,10 @@ impl Screen {
         }
         for notice in &status.notices[..budget.notices] {
             lines.push(String::new());
-            for line in super::problem("note", notice).lines() {
-                lines.extend(self.wrapped(
-                    line,
-                    &if line.starts_with("hint") { plain.clone() } else { plain.clone().yellow() },
-                ));
+            let cause_lines = notice.cause.lines().count();
+            for (at, line) in super::problem("note", notice).lines().enumerate() {
+                let style = if at < cause_lines { plain.clone().yellow() } else { plain.clone() };
+                lines.extend(self.wrapped(line, &style));
             }
         }
         hide(status.batches.len(), budget.batches, "batch");

@@ -1,7 +1,7 @@
 //! `--commands`: a line of bash for each task, as dSQ, disBatch and GNU parallel take them.
 
 use super::list::trimmed;
-use super::{Reading, holds_nul, push, too_many};
+use super::{ReadContext, holds_nul, push, too_many};
 use scavenge_common::input::{Input, InputList, MOST_TASKS};
 use scavenge_common::problem::Problem;
 use scavenge_common::text::Text;
@@ -20,7 +20,7 @@ struct Commands<'a> {
     line: usize,
 }
 
-pub fn parse(text: Vec<u8>, _: &mut Reading) -> Result<InputList, Problem> {
+pub fn parse(text: Vec<u8>, _: &mut ReadContext) -> Result<InputList, Problem> {
     if text.contains(&0) {
         return Err(holds_nul());
     }

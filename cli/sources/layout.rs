@@ -3,7 +3,7 @@
 //! What can only be decoration is left out, and the user is told. What is probably decoration is
 //! refused. What merely could be stays an input, with a warning.
 
-use super::Reading;
+use super::ReadContext;
 use super::delimited::Row;
 use scavenge_common::input::column_key;
 use scavenge_common::problem::Problem;
@@ -17,7 +17,7 @@ const DELETE: &str = "delete that line; if it is an input, give the table as JSO
 
 pub fn table(
     mut rows: Vec<Row>,
-    reading: &mut Reading,
+    reading: &mut ReadContext,
 ) -> Result<(Vec<String>, Vec<Row>), Problem> {
     if rows.is_empty() {
         return Ok(Default::default());
@@ -79,7 +79,7 @@ pub fn table(
 }
 
 /// How many of the command's placeholders the row's cells would give a meaning.
-fn names_used(row: &Row, reading: &Reading) -> usize {
+fn names_used(row: &Row, reading: &ReadContext) -> usize {
     let has = |name: &&String| row.cells.iter().any(|cell| column_key(cell) == column_key(name));
     reading.wanted.iter().filter(has).count()
 }
@@ -116,7 +116,7 @@ fn check_header(
     line: usize,
     names: &[String],
     body: &[Row],
-    reading: &mut Reading,
+    reading: &mut ReadContext,
 ) -> Result<(), Problem> {
     let is_like_its_column = |(at, name): (usize, &String)| {
         is_data(name) && body.iter().take(20).all(|row| is_data(&row.cells[at]))
@@ -150,7 +150,7 @@ fn numeric_columns(rows: &[Row]) -> Vec<usize> {
     columns.filter(|&at| rows.iter().all(|row| number(&row.cells[at]).is_some())).collect()
 }
 
-fn check_units(body: &[Row], reading: &mut Reading) -> Result<(), Problem> {
+fn check_units(body: &[Row], reading: &mut ReadContext) -> Result<(), Problem> {
     let Some((row, rest)) = body.split_first() else { return Ok(()) };
     let is_bracketed =
         |cell: &String| matches!(cell.as_bytes(), [b'(', .., b')'] | [b'[', .., b']']);
@@ -177,7 +177,7 @@ fn check_units(body: &[Row], reading: &mut Reading) -> Result<(), Problem> {
     Ok(())
 }
 
-fn check_footer(body: &[Row], reading: &mut Reading) -> Result<(), Problem> {
+fn check_footer(body: &[Row], reading: &mut ReadContext) -> Result<(), Problem> {
     const TOTALS: [&str; 5] = ["total", "totals", "grandtotal", "subtotal", "sum"];
     for (at, row) in body.iter().enumerate().skip(1).skip(body.len().saturating_sub(4)) {
         let label = row
@@ -211,7 +211,7 @@ fn check_footer(body: &[Row], reading: &mut Reading) -> Result<(), Problem> {
     Ok(())
 }
 
-fn check_cells(names: &[String], body: &[Row], reading: &mut Reading) {
+fn check_cells(names: &[String], body: &[Row], reading: &mut ReadContext) {
     const ERRORS: [&str; 6] = ["#DIV/0!", "#N/A", "#NAME?", "#NUM!", "#REF!", "#VALUE!"];
     let is_used =
         |name: &String| reading.wanted.iter().any(|it| column_key(it) == column_key(name));

@@ -1,13 +1,13 @@
 //! `--list`: one input a line.
 
-use super::{Reading, holds_nul, not_utf8, push};
+use super::{ReadContext, holds_nul, not_utf8, push};
 use scavenge_common::input::{Input, InputList};
 use scavenge_common::problem::Problem;
 use scavenge_common::text::Text;
 
 const BLOCK: usize = 1 << 20;
 
-pub fn parse(text: Vec<u8>, reading: &mut Reading) -> Result<InputList, Problem> {
+pub fn parse(text: Vec<u8>, reading: &mut ReadContext) -> Result<InputList, Problem> {
     let ending = [0, b'\n'].into_iter().find(|it| text.contains(it)).unwrap_or(b'\r');
     let (mut inputs, mut line) = (InputList::default(), 0);
     for block in blocks(text, ending) {
@@ -44,7 +44,7 @@ fn read_line(
     raw: &[u8],
     line: usize,
     inputs: &mut InputList,
-    reading: &mut Reading,
+    reading: &mut ReadContext,
 ) -> Result<(), Problem> {
     for value in raw.split(|&byte| byte == b'\r').map(trimmed) {
         if !value.is_empty() && !value.starts_with(b"#") {
@@ -63,7 +63,7 @@ fn read_line(
 
 /// The path that a value must mean, if it is no path as it stands. A comment, quotes, backslashes
 /// or a final comma could also be part of a name, so only the file system can tell.
-fn mended(value: &[u8], line: usize, reading: &mut Reading) -> Option<Text> {
+fn mended(value: &[u8], line: usize, reading: &mut ReadContext) -> Option<Text> {
     let comment = value.windows(2).position(|two| two[0].is_ascii_whitespace() && two[1] == b'#');
     let is_quoted = matches!(value, [b'\'', _, .., b'\'']);
     let has_backslash = value.contains(&b'\\');

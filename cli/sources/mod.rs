@@ -83,7 +83,7 @@ impl Source {
         let is_the_tables = |name: &String| self.grid.iter().all(|axis| axis.name != *name);
         let wanted = Vec::from_iter(wanted.iter().filter(|it| is_the_tables(it)).cloned());
         let mut reading =
-            Reading { wanted: &wanted, columns: columns.clone(), remarks: Vec::new() };
+            ReadContext { wanted: &wanted, columns: columns.clone(), remarks: Vec::new() };
         reading.columns.0.retain(|_, name| is_the_tables(name));
         let origin = &self.origin;
         if let (Some((setting, name)), None) = (reading.columns.0.first_key_value(), &origin.table)
@@ -113,7 +113,7 @@ impl Source {
 }
 
 impl Origin {
-    fn inputs(&self, reading: &mut Reading) -> Result<InputList, Problem> {
+    fn inputs(&self, reading: &mut ReadContext) -> Result<InputList, Problem> {
         Ok(match self {
             Self { list: Some(file), .. } => from_file(file, "list", list::parse, reading)?,
             Self { table: Some(file), .. } => from_file(file, "table", table::parse, reading)?,
@@ -145,14 +145,14 @@ fn holds_nul() -> Problem {
 
 /// What a reader knows of the command, and what it has to tell the user.
 #[derive(Default)]
-struct Reading<'a> {
+struct ReadContext<'a> {
     wanted: &'a [String],
     /// The columns from which tasks take the values of options.
     columns: Columns,
     remarks: Vec<Problem>,
 }
 
-impl Reading<'_> {
+impl ReadContext<'_> {
     /// Records a warning, unless an earlier one is of the same kind, which means that it has
     /// the same hint.
     fn remark(&mut self, cause: impl FnOnce() -> String, hint: &str) {
@@ -164,15 +164,15 @@ impl Reading<'_> {
 
 /// The lines of a list that is given to `option`, and that is not a source of tasks.
 pub fn lines_of(file: &Path, option: &str) -> Result<Vec<String>, Problem> {
-    let lines = from_file(file, option, list::parse, &mut Reading::default())?;
+    let lines = from_file(file, option, list::parse, &mut ReadContext::default())?;
     Ok(lines.iter().map(|line| Text::from(line.value()).lossy().into()).collect())
 }
 
 fn from_file(
     file: &Path,
     kind: &str,
-    parse: fn(Vec<u8>, &mut Reading) -> Result<InputList, Problem>,
-    reading: &mut Reading,
+    parse: fn(Vec<u8>, &mut ReadContext) -> Result<InputList, Problem>,
+    reading: &mut ReadContext,
 ) -> Result<InputList, Problem> {
     let (name, noun) =
         (Text::from(file), if ["list", "table"].contains(&kind) { kind } else { "file" });
@@ -266,7 +266,7 @@ fn too_many() -> Problem {
     Problem::usage(cause, "split them into several batches, or give each task more to do")
 }
 
-fn without_duplicates(inputs: InputList, reading: &mut Reading) -> InputList {
+fn without_duplicates(inputs: InputList, reading: &mut ReadContext) -> InputList {
     let is_first: Vec<bool> = inputs.repeats().map(|earlier| earlier.is_none()).collect();
     if let Some(example) = is_first.iter().position(|first| !first).and_then(|at| inputs.get(at)) {
         let count = is_first.iter().filter(|first| !**first).count();

@@ -1,14 +1,14 @@
 //! `--table`: a row is an input. Cells stay text, as typed.
 
 use super::delimited::{self, Row};
-use super::{Reading, holds_nul, layout, not_utf8, push, too_many};
+use super::{ReadContext, holds_nul, layout, not_utf8, push, too_many};
 use scavenge_common::input::{BadInput, Input, InputList, MOST_TASKS, column_key};
 use scavenge_common::problem::Problem;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::{Map, Value};
 
-pub fn parse(bytes: Vec<u8>, reading: &mut Reading) -> Result<InputList, Problem> {
+pub fn parse(bytes: Vec<u8>, reading: &mut ReadContext) -> Result<InputList, Problem> {
     if bytes.contains(&0) {
         return Err(holds_nul());
     }
@@ -30,7 +30,7 @@ pub fn parse(bytes: Vec<u8>, reading: &mut Reading) -> Result<InputList, Problem
 /// Checks the cells that give options in the last row. `place` names that row in an error.
 fn check_options(
     inputs: &InputList,
-    reading: &Reading,
+    reading: &ReadContext,
     place: std::fmt::Arguments,
 ) -> Result<(), Problem> {
     let Some(Err(cause)) = inputs.last().map(|row| reading.columns.read(row)) else {
@@ -60,7 +60,7 @@ fn spell_as_wanted(columns: &mut [String], wanted: &[String]) {
 
 /// Reads JSON objects as rows. They may differ in their keys, and the keys of the first object come
 /// in its order in every row.
-fn json_rows(text: &str, reading: &Reading) -> Result<InputList, Problem> {
+fn json_rows(text: &str, reading: &ReadContext) -> Result<InputList, Problem> {
     if objects::<IgnoredAny>(text)?.nth(MOST_TASKS).is_some() {
         return Err(too_many());
     }

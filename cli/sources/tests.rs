@@ -6,13 +6,13 @@ fn values(inputs: InputList) -> Vec<Text> {
 }
 
 fn listed(file: &[u8]) -> Vec<Text> {
-    values(list::parse(decode(file.to_vec()).unwrap(), &mut Reading::default()).unwrap())
+    values(list::parse(decode(file.to_vec()).unwrap(), &mut ReadContext::default()).unwrap())
 }
 
 /// Reads a table. Returns its rows as JSON and the warnings, or else why it was refused.
 fn read_table(file: &[u8], wanted: &[&str]) -> Result<(String, Vec<String>), String> {
     let wanted: Vec<String> = wanted.iter().map(|name| name.to_string()).collect();
-    let mut reading = Reading { wanted: &wanted, ..Reading::default() };
+    let mut reading = ReadContext { wanted: &wanted, ..ReadContext::default() };
     let inputs = decode(file.to_vec()).and_then(|text| table::parse(text, &mut reading));
     let json = |input: &InputRef| serde_json::Value::from(input.fields_json()).to_string();
     let rows = inputs.map_err(|problem| problem.cause)?.iter().map(json).collect();
@@ -45,10 +45,11 @@ fn a_list_reads_the_same_however_it_was_saved() {
 
 #[test]
 fn another_encoding_is_refused_by_name_unless_it_is_a_files_own() {
-    type Parser = fn(Vec<u8>, &mut Reading) -> Result<InputList, Problem>;
+    type Parser = fn(Vec<u8>, &mut ReadContext) -> Result<InputList, Problem>;
     let refusal = |parse: Parser, file: &[u8]| {
-        let problem =
-            decode(file.to_vec()).and_then(|it| parse(it, &mut Reading::default())).unwrap_err();
+        let problem = decode(file.to_vec())
+            .and_then(|it| parse(it, &mut ReadContext::default()))
+            .unwrap_err();
         assert!(problem.hint.contains("as UTF-8"));
         problem.cause
     };
@@ -88,7 +89,7 @@ fn a_line_is_mended_only_if_that_makes_it_the_path_of_a_file() {
     for form in [&b"@/run #2"[..], b"@/other # redo", b"'a'", b"a\\b", b"1,"] {
         assert_eq!(listed(&in_folder(form)), [Text::from(in_folder(form))]);
     }
-    let mut reading = Reading::default();
+    let mut reading = ReadContext::default();
     list::parse(b"a\nb # redo".to_vec(), &mut reading).unwrap();
     assert_eq!(reading.remarks[0].cause, "line 2 is one input, with its #: b # redo");
 }
@@ -96,7 +97,7 @@ fn a_line_is_mended_only_if_that_makes_it_the_path_of_a_file() {
 #[test]
 fn the_few_paths_that_are_missing_are_named() {
     let causes = |file: &[u8]| -> Vec<String> {
-        let inputs = table::parse(file.to_vec(), &mut Reading::default()).unwrap();
+        let inputs = table::parse(file.to_vec(), &mut ReadContext::default()).unwrap();
         paths::missing(&inputs, |path| path.starts_with("in"))
             .into_iter()
             .map(|it| it.cause)
@@ -230,7 +231,7 @@ fn no_file_makes_a_reader_panic() {
             (0..random.usize(..12)).flat_map(|_| parts[random.usize(..14)]).copied().collect();
         let Ok(text) = decode(file) else { continue };
         for inputs in [list::parse, table::parse]
-            .map(|parse| parse(text.clone(), &mut Reading::default()))
+            .map(|parse| parse(text.clone(), &mut ReadContext::default()))
             .into_iter()
             .flatten()
         {

@@ -1,7 +1,7 @@
 use crate::client::Client;
 use crate::doctor::store::{self, Trial};
 use crate::doctor::{Finding, Level, files, probe};
-use crate::exit::unless_unread;
+use crate::exit::ignore_broken_pipe;
 use crate::locate::Location;
 use crate::options::{self, FleetOptions};
 use crate::render::{self, print};
@@ -30,7 +30,7 @@ pub struct Doctor {
 impl Doctor {
     pub async fn run(self, location: Location) -> anyhow::Result<()> {
         let findings = self.examine(&location).await?;
-        unless_unread(match self.json {
+        ignore_broken_pipe(match self.json {
             true => render::json(&findings),
             false => findings.iter().try_for_each(show).map_err(Into::into),
         })?;
@@ -85,8 +85,8 @@ impl Doctor {
                 None => false,
             };
             let real = if has_coordinator { client.map(|client| client.pool) } else { None };
-            let _stand_in = if real.is_none() {
-                Some(probe::stand_in(&trial.0, self.listen).await?)
+            let _mock_coordinator = if real.is_none() {
+                Some(probe::mock_coordinator(&trial.0, self.listen).await?)
             } else {
                 None
             };

@@ -14,7 +14,7 @@ const MOST_FAILURES: u32 = 120;
 pub async fn guard(location: Location) -> anyhow::Result<()> {
     let (mut client, mut failures) = (Client::new(location.open()?), 0);
     while !client.pool.is_stopped() {
-        match look_after(&mut client).await {
+        match supervise_once(&mut client).await {
             Ok(false) => break,
             Ok(true) => failures = 0,
             Err(error) if failures == MOST_FAILURES => return Err(error),
@@ -30,16 +30,16 @@ pub async fn guard(location: Location) -> anyhow::Result<()> {
 }
 
 /// Keeps a coordinator running for a few seconds. Returns whether the pool still needs one.
-async fn look_after(client: &mut Client) -> anyhow::Result<bool> {
+async fn supervise_once(client: &mut Client) -> anyhow::Result<bool> {
     client.connect_or_start().await?;
     let progress = client.progress(&Selection::Pool).await?;
     let goes_on = progress.tasks.unfinished() > 0 && progress.dead_end.is_none();
     if progress.needs_another_host {
-        client.take_the_coordinator().await?;
+        client.move_coordinator_here().await?;
     } else if !goes_on && progress.workers == 0 && progress.pending_pilots == 0 {
         return Ok(false);
     }
-    let _ = timeout(seconds(10), client.outlast_coordinator()).await;
+    let _ = timeout(seconds(10), client.wait_for_coordinator_exit()).await;
     Ok(true)
 }
 

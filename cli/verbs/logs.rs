@@ -49,7 +49,7 @@ impl Logs {
             // The state is fetched before the logs are read, so that a task which has ended cannot
             // print after our last read.
             let task = selection::one_task(&mut client, &selection, detail).await?;
-            client.look_afresh();
+            client.drop_replica();
             fresh::ways_to([&*client.pool.logs(&task.batch)]);
             let attempts = (first..=task.last_attempt)
                 .filter(|it| self.attempt.is_none_or(|only| only == *it));

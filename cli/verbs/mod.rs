@@ -124,8 +124,7 @@ impl Verb {
             Self::Completions(verb) => Ok(verb.run()?),
             Self::Man(verb) => verb.run(),
             Self::Probe { listen, spec } => {
-                let report =
-                    crate::doctor::probe::look_around(&pool.open()?, listen, &spec).await?;
+                let report = crate::doctor::probe::run_checks(&pool.open()?, listen, &spec).await?;
                 Ok(crate::render::print(serde_json::to_string(&report)?)?)
             }
             Self::Guard => guard::guard(pool).await,

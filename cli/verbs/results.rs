@@ -116,17 +116,17 @@ async fn print_csv(
 
     let mut csv = csv::Writer::from_writer(io::stdout());
     let header = columns.iter().map(|name| cell(&Value::from(&**name), is_terminal));
-    csv.write_record(header).map_err(plain)?;
+    csv.write_record(header).map_err(into_io_error)?;
     for row in rows.read()? {
         let row: Map<String, Value> = row?;
         let values = columns.iter().map(|name| row.get(name).unwrap_or(&Value::Null));
-        csv.write_record(values.map(|value| cell(value, is_terminal))).map_err(plain)?;
+        csv.write_record(values.map(|value| cell(value, is_terminal))).map_err(into_io_error)?;
     }
     Ok(csv.flush()?)
 }
 
 /// Unwraps the I/O error within a CSV error, so that a broken pipe is recognised.
-fn plain(error: csv::Error) -> io::Error {
+fn into_io_error(error: csv::Error) -> io::Error {
     match error.into_kind() {
         csv::ErrorKind::Io(error) => error,
         other => io::Error::other(format!("{other:?}")),

@@ -71,7 +71,7 @@ impl Status {
             }
             // Refresh less often without a coordinator, as each look then copies the store.
             tokio::time::sleep(seconds(if contact.is_some() { 1 } else { 5 })).await;
-            client.look_afresh();
+            client.drop_replica();
         }
     }
 }

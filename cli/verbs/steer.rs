@@ -101,7 +101,7 @@ impl Remove {
             outcome => outcome?,
         };
         // The folders are deleted just after the answer. Wait, as a script should find them gone.
-        let trouble = client.outlast_removals(|removal| removal.batch == self.batch).await?;
+        let trouble = client.wait_for_removals(|removal| removal.batch == self.batch).await?;
         say(format!("removed {}, with {}", self.batch, counted(count, "task")));
         if let Some(mut problem) = trouble {
             problem.cause = format!("its files are still there: {}", problem.cause);

@@ -35,7 +35,7 @@ pub async fn stop(location: Location) -> anyhow::Result<()> {
             }
         };
         tokio::select! {
-            () = outlast_workers(&mut client) => {}
+            () = wait_for_workers_to_leave(&mut client) => {}
             () = resumed => {}
         }
         let closed = Instant::now();
@@ -62,8 +62,8 @@ pub async fn stop(location: Location) -> anyhow::Result<()> {
     Ok(())
 }
 
-async fn outlast_workers(client: &mut Client) {
-    let mut leaving = std::pin::pin!(client.outlast_coordinator());
+async fn wait_for_workers_to_leave(client: &mut Client) {
+    let mut leaving = std::pin::pin!(client.wait_for_coordinator_exit());
     if timeout(seconds(3), &mut leaving).await.is_err() {
         say("waiting for the workers to hand their tasks back");
         leaving.await;

@@ -109,7 +109,7 @@ async fn send_or_post(
     let (name, count) = (submission.spec.name.clone(), submission.inputs.len());
     let request = Request::Submit(Box::new(submission.clone()));
     if let Some(answer) = client.try_request(request, PATIENCE_OF_A_TASK).await {
-        return Ok(Some(tell(&name, count, answer_of!(Submitted, answer?))));
+        return Ok(Some(say_summary(&name, count, answer_of!(Submitted, answer?))));
     }
     let posted = inbox::post_from_task(&client.pool, submission, &parent.scratch);
     posted.map_err(|error| unwritable(client.pool.root(), &error))?;
@@ -122,7 +122,7 @@ pub async fn send(client: &mut Client, draft: Draft) -> anyhow::Result<SubmitSum
     // A removal that is still under way would delete frozen files that this submission finds in the
     // pool and relies on.
     if draft.has_files()
-        && let Some(trouble) = client.outlast_removals(|it| it.is_of_frozen_files).await?
+        && let Some(trouble) = client.wait_for_removals(|it| it.is_of_frozen_files).await?
     {
         return Err(trouble.into());
     }
@@ -138,7 +138,7 @@ pub async fn send(client: &mut Client, draft: Draft) -> anyhow::Result<SubmitSum
             frozen.undo();
         }
     });
-    Ok(tell(&name, count, answer_of!(Submitted, answer?)))
+    Ok(say_summary(&name, count, answer_of!(Submitted, answer?)))
 }
 
 async fn preview(client: &mut Client, submission: &Submission) -> anyhow::Result<Preview> {
@@ -155,7 +155,7 @@ async fn preview(client: &mut Client, submission: &Submission) -> anyhow::Result
     client.preview(Request::Submit(sample.into())).await
 }
 
-fn tell(name: &Name, count: usize, summary: SubmitSummary) -> SubmitSummary {
+fn say_summary(name: &Name, count: usize, summary: SubmitSummary) -> SubmitSummary {
     let count = count as u64;
     let queued = count.saturating_sub(summary.added + summary.requeued + summary.already_done);
     let others = [

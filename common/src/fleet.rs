@@ -9,9 +9,9 @@ use std::time::Duration;
 /// The most pilots in one fleet.
 pub const MOST_PILOTS: u32 = 10_000;
 /// The least time between two submissions to one scheduler, unless a fleet asks for more.
-pub const USUAL_PACE: Duration = Duration::from_secs(1);
+pub const DEFAULT_SUBMIT_INTERVAL: Duration = Duration::from_secs(1);
 /// How long a GPU must have been idle before a worker that yields takes it again.
-pub const USUAL_REST: Duration = Duration::from_secs(300);
+pub const DEFAULT_YIELD_IDLE: Duration = Duration::from_secs(300);
 /// The memory for a pilot's worker and a coordinator that it may host, in MiB.
 const OWN_MEMORY: u32 = 128;
 

@@ -36,7 +36,7 @@ pub struct AttemptId {
 pub struct WorkerId(pub u64);
 
 impl WorkerId {
-    pub fn draw() -> Self {
+    pub fn random() -> Self {
         Self(fastrand::u64(..))
     }
 }

@@ -67,7 +67,7 @@ pub fn post_from_task(pool: &Pool, submission: Submission, scratch: &Path) -> io
     // In the order of their names, a task's submissions are in the order that it made them.
     let name = format!("task-{:016x}-{:016x}", Timestamp::now().0, fastrand::u64(..));
     // Every letter names a sender, which for a submission nothing looks at.
-    put(pool, &name, &encode(WorkerId::draw(), &Message::Submit(Box::new(submission)))?)?;
+    put(pool, &name, &encode(WorkerId::random(), &Message::Submit(Box::new(submission)))?)?;
     let _ = fs::create_dir_all(scratch.join(TRACES))
         .and_then(|()| fs::write(scratch.join(TRACES).join(name), ""));
     Ok(())

@@ -59,15 +59,15 @@ impl SuspectFile {
 
     /// Adds `later` to `known`, keeping only the latest entries, and one for each file.
     pub fn merge(known: &mut Vec<Self>, later: impl IntoIterator<Item = Self>) {
-        for doubt in later {
-            known.retain(|it| it.path != doubt.path);
-            known.push(doubt);
+        for suspect in later {
+            known.retain(|it| it.path != suspect.path);
+            known.push(suspect);
             known.drain(..known.len().saturating_sub(Self::MOST_KEPT));
         }
     }
 
     /// The file's path in the output, unless it has been written again or deleted.
-    pub fn standing_in(&self, output: &Path) -> Option<&Text> {
+    pub fn if_unchanged_in(&self, output: &Path) -> Option<&Text> {
         let path = output.join(self.path.path());
         let about = fs::symlink_metadata(&path).ok()?;
         (Self::of(output, &(path, about))? == *self).then_some(&self.path)

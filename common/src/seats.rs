@@ -82,7 +82,7 @@ impl Needs {
     }
 
     /// The CPUs that a pilot with this many GPUs needs for all of its seats.
-    pub fn cpus_beside(self, gpus: u32) -> u32 {
+    pub fn cpus_for_pilot(self, gpus: u32) -> u32 {
         let by_gpus =
             Capacity { gpus, cpus: 0, slots: Some(u32::MAX), memory: None }.seats_for(self);
         let seats = if gpus > 0 && self.gpus != Some(0) { by_gpus.max(1) } else { 1 };

@@ -72,14 +72,14 @@ impl Writer {
             }
             if checked.elapsed() > interval * 3 {
                 checked = Instant::now();
-                self.look_after_the_pool()?;
+                self.check_pool_files()?;
             }
         }
     }
 
     /// Checks the pool's files and mends them. Only the store's errors are returned; anything else
     /// that fails is tried again next time.
-    fn look_after_the_pool(&mut self) -> io::Result<()> {
+    fn check_pool_files(&mut self) -> io::Result<()> {
         let pool = self.owner.pool();
         let tell = |event| _ = self.completions.send(Completion::Event(event));
         // `stop` may have run on a host that cannot reach us.

@@ -113,20 +113,20 @@ impl Publisher {
             Chore::Notify(notice) => notify::run(pool, notice),
             Chore::Clear { batch, numbers } => {
                 let numbers = numbers.iter().cloned().flatten();
-                self.withdraw(numbers.map(|number| pool.result(batch, number)))?;
+                self.move_to_trash(numbers.map(|number| pool.result(batch, number)))?;
             }
             Chore::Remove { id, batch, snapshots, files } => {
                 if *files != Files::Made {
                     let snapshots = snapshots.iter().map(|name| pool.snapshots().join(name));
-                    self.withdraw(snapshots.chain([pool.staged(batch)]))?;
+                    self.move_to_trash(snapshots.chain([pool.staged(batch)]))?;
                 }
                 if *files != Files::Frozen {
-                    self.withdraw([pool.results(batch), pool.logs(batch)])?;
+                    self.move_to_trash([pool.results(batch), pool.logs(batch)])?;
                     let prefix = format!("{}.", id.0);
                     let entries = fs::read_dir(pool.work()).into_iter().flatten().flatten();
                     let own =
                         entries.filter(|it| it.file_name().to_string_lossy().starts_with(&prefix));
-                    self.withdraw(own.map(|entry| entry.path()))?;
+                    self.move_to_trash(own.map(|entry| entry.path()))?;
                 }
             }
         }
@@ -164,7 +164,7 @@ impl Publisher {
     }
 
     /// Moves each folder to the trash, whole.
-    fn withdraw(&self, folders: impl IntoIterator<Item = PathBuf>) -> io::Result<()> {
+    fn move_to_trash(&self, folders: impl IntoIterator<Item = PathBuf>) -> io::Result<()> {
         fs::create_dir_all(self.trash())?;
         let mut changed = BTreeSet::new();
         for folder in folders {

@@ -13,7 +13,7 @@ use tokio::process::Command;
 const LONGEST_CALL: Duration = seconds(180);
 
 /// The variables that every scheduler's commands, and so pilots, get from us.
-pub(crate) const KEPT: [&str; 11] = [
+pub(crate) const PASSED_VARIABLES: [&str; 11] = [
     "PATH",
     "HOME",
     "USER",
@@ -41,7 +41,9 @@ pub(crate) fn variable(name: &str) -> Option<String> {
 /// filter a listing, and those of an enclosing job would reach the new one.
 pub(crate) fn command(program: &str) -> Command {
     let mut command = Command::new(program);
-    command.env_clear().envs(KEPT.iter().filter_map(|name| Some((name, std::env::var_os(name)?))));
+    command
+        .env_clear()
+        .envs(PASSED_VARIABLES.iter().filter_map(|name| Some((name, std::env::var_os(name)?))));
     // A coordinator that a task started must reach the real commands, not the shims.
     command.envs(std::env::var_os("PATH").map(|path| ("PATH", without_shims(&path.into()))));
     command

@@ -25,7 +25,7 @@ pub struct FleetRequest<'a> {
     pub time_for: Option<Duration>,
     /// Whether the tasks are job scripts. Each pilot is then one job's allocation, and runs one
     /// task at a time.
-    pub is_for_jobs: bool,
+    pub runs_job_scripts: bool,
     /// The pool's folder, or the nearest above it that exists.
     pub folder: &'a Path,
 }
@@ -122,7 +122,7 @@ pub enum DelayKind {
     Lasting,
     NeedsAPerson,
     /// This job will not start, but another like it may.
-    Spoiled,
+    Unstartable,
     /// The job has run, and was then held. Another may fare better.
     Held,
     /// The job was held for using more memory than it had asked for.

@@ -37,7 +37,7 @@ pub enum Request {
 pub struct RequestId(pub u64);
 
 impl RequestId {
-    pub fn draw() -> Self {
+    pub fn random() -> Self {
         Self(fastrand::u64(..))
     }
 }

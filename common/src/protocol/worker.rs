@@ -221,7 +221,7 @@ pub struct Assignment {
     pub previous: Option<u32>,
     /// Whether the task has been done before, so what is at its `--makes` paths is its own unless a
     /// note says not.
-    pub has_made: bool,
+    pub was_done_before: bool,
     /// The history of a job script that has run before.
     pub past: Option<Box<JobHistory>>,
 }

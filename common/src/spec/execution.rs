@@ -30,7 +30,7 @@ pub struct Execution {
 /// Which workers may run a task. The coordinator sets it from a submission's placement.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Home {
+pub struct Affinity {
     pub fleet: Option<Name>,
     /// Whether the worker of `run --local`, which may be on a login node, may run the task too.
     pub local: bool,
@@ -47,7 +47,7 @@ impl Execution {
     }
 }
 
-impl Home {
+impl Affinity {
     pub fn on_fleet(name: Name) -> Self {
         Self { fleet: Some(name), local: false }
     }

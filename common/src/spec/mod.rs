@@ -16,7 +16,7 @@ mod script;
 mod stored;
 
 pub use columns::{Cells, Columns, MOST_CLASSES, Setting};
-pub use execution::{Execution, Home};
+pub use execution::{Affinity, Execution};
 pub use links::{Caps, Links, Previous};
 pub use outputs::Outputs;
 pub use recipe::{Attachments, Container, Recipe, redirect_search_paths};
@@ -72,7 +72,7 @@ pub struct Options {
     #[serde(flatten)]
     pub execution: Execution,
     #[serde(flatten)]
-    pub home: Home,
+    pub home: Affinity,
 }
 
 /// The options whose change reaches attempts that are running.

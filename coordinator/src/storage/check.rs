@@ -105,7 +105,7 @@ fn has_results(pool: &Pool) -> bool {
 }
 
 /// Checks the store in a child process, which a panic may end.
-pub fn apart(pool: &Pool) -> Result<(), Problem> {
+pub fn in_child(pool: &Pool) -> Result<(), Problem> {
     let run = || {
         let mut command = Command::new(own_program()?);
         command.args([VERB, "--pool"]).arg(pool.root()).stdin(Stdio::null()).output()

@@ -60,7 +60,7 @@ impl Owner {
                     };
                     if is_outdated {
                         tracing::info!("replacing a coordinator of an earlier release");
-                        owner.outlast(renewal_interval(patience) * 2)?;
+                        owner.wait_until_deposed(renewal_interval(patience) * 2)?;
                     }
                     return Ok(Some(owner));
                 }
@@ -81,7 +81,7 @@ impl Owner {
 
     /// Holds the pool idle for `time`, because a deposed owner goes on with its file work until its
     /// next renewal fails.
-    fn outlast(&self, time: Duration) -> io::Result<()> {
+    fn wait_until_deposed(&self, time: Duration) -> io::Result<()> {
         let began = Instant::now();
         while began.elapsed() < time {
             thread::sleep(Duration::from_millis(50));
@@ -143,7 +143,7 @@ impl Owner {
     }
 
     /// Restores the predecessor's claim. This is for an owner that has changed nothing else.
-    pub fn give_back(&self) -> io::Result<()> {
+    pub fn restore_claim(&self) -> io::Result<()> {
         self.claim.lock().pass_to(&self.predecessor, &self.pool).map(drop)
     }
 }

@@ -47,7 +47,7 @@ pub struct RepairedBatch {
 
 /// Rebuilds the pool's store if it is damaged. `None` if the store is whole.
 pub fn repair(pool: &Pool) -> anyhow::Result<Option<Repair>> {
-    let is_damaged = || match check::apart(pool) {
+    let is_damaged = || match check::in_child(pool) {
         Err(problem) if problem.kind == ProblemKind::Damaged => Ok(true),
         outcome => outcome.map(|()| false),
     };
@@ -61,7 +61,7 @@ pub fn repair(pool: &Pool) -> anyhow::Result<Option<Repair>> {
     // Another repair may have come first.
     let is_still_damaged = is_damaged();
     if !matches!(is_still_damaged, Ok(true)) {
-        owner.give_back()?;
+        owner.restore_claim()?;
         is_still_damaged?;
         return Ok(None);
     }
@@ -95,7 +95,7 @@ fn rebuild(owner: &Owner) -> io::Result<Repair> {
             repair.unclaimed.push(pool.set_aside(&pool.all_results().join(batch))?);
         }
     }
-    let traces = Traces::of(pool, &records, content.is_whole)?;
+    let traces = PoolScan::of(pool, &records, content.is_whole)?;
     records.retain(|record| !matches!(record, Record::LastBatch(_)));
     write([records.clone(), vec![Record::LastBatch(traces.last_batch)]].concat())?;
     for record in &records {
@@ -126,7 +126,7 @@ fn keep_damaged(pool: &Pool, epoch: u64, ledger: Option<PathBuf>) -> io::Result<
 }
 
 /// What the pool's files say of its tasks.
-struct Traces<'a> {
+struct PoolScan<'a> {
     pool: &'a Pool,
     counts: BTreeMap<BatchId, u32>,
     /// The tasks whose results a stored chore is still to delete, by batch.
@@ -137,7 +137,7 @@ struct Traces<'a> {
     may_resume: bool,
 }
 
-impl<'a> Traces<'a> {
+impl<'a> PoolScan<'a> {
     fn of(pool: &'a Pool, records: &[Record], may_resume: bool) -> io::Result<Self> {
         let (counts, doomed, folders, last_batch) = Default::default();
         let mut traces = Self { pool, counts, doomed, folders, last_batch, may_resume };

@@ -33,7 +33,7 @@ pub struct Store {
 /// The tally: what the store should hold. It changes with every write, and is needed because sled
 /// takes damage for the end of its log, or passes over it.
 #[derive(Default, Serialize, Deserialize)]
-pub struct StoreTotals {
+pub struct Tally {
     pub commits: u64,
     /// The last commit that went into the ledger too.
     pub ledger: u64,
@@ -65,15 +65,15 @@ impl Store {
         // The file holds the submitters' environments. Its folder is private too.
         let _ = file.set_permissions(Permissions::from_mode(0o600));
         let store = Self { db, file: Arc::new(file) };
-        store.drop_what_went_ahead()?;
+        store.drop_uncommitted_inputs()?;
         Ok(store)
     }
 
     /// Reads the tally. A store from before format 4 has none, and is taken as it is.
-    pub fn tally(&self) -> io::Result<StoreTotals> {
+    pub fn tally(&self) -> io::Result<Tally> {
         match self.db.get(TALLY_KEY)? {
             Some(bytes) => decode(&bytes),
-            None => Ok(StoreTotals { digest: self.digest()?, ..StoreTotals::default() }),
+            None => Ok(Tally { digest: self.digest()?, ..Tally::default() }),
         }
     }
 
@@ -98,7 +98,7 @@ impl Store {
     pub fn commit(
         &self,
         writes: Vec<Write>,
-        mut tally: StoreTotals,
+        mut tally: Tally,
         mut meanwhile: impl FnMut() -> io::Result<()>,
     ) -> io::Result<()> {
         let (mut inputs, mut others) = (Changes::new(), Changes::new());
@@ -135,7 +135,7 @@ impl Store {
         self.sync()
     }
 
-    fn apply(&self, changes: Changes, tally: &mut StoreTotals) -> io::Result<()> {
+    fn apply(&self, changes: Changes, tally: &mut Tally) -> io::Result<()> {
         let mut batch = sled::Batch::default();
         for (key, value) in changes {
             let [old, new] = [self.db.get(&key)?.as_deref(), value.as_deref()]
@@ -160,9 +160,9 @@ impl Store {
         }
     }
 
-    fn drop_what_went_ahead(&self) -> io::Result<()> {
+    fn drop_uncommitted_inputs(&self) -> io::Result<()> {
         let Some(bytes) = self.db.get(TALLY_KEY)? else { return Ok(()) };
-        for first in decode::<StoreTotals>(&bytes)?.ahead {
+        for first in decode::<Tally>(&bytes)?.ahead {
             let keys = RecordKey::inputs_from(first);
             while self.delete_some(self.db.range(keys.start.0.clone()..keys.end.0.clone()))? {}
             let mut tally = self.tally()?;

@@ -25,9 +25,9 @@ impl Storage {
         let (pool, epoch) = (owner.pool(), owner.epoch());
         // A new pool has no store to check.
         let is_judged = epoch > 1
-            && match check::apart(pool) {
+            && match check::in_child(pool) {
                 Err(problem) if problem.kind == ProblemKind::Damaged => {
-                    owner.give_back()?;
+                    owner.restore_claim()?;
                     return Err(problem.into());
                 }
                 outcome => outcome.is_ok(),

@@ -18,7 +18,7 @@ pub(super) const INFO: SchedulerInfo = SchedulerInfo {
 };
 
 /// The variables that choose the pool of machines and the access point.
-pub(super) const CHOOSING: [&str; 5] = [
+pub(super) const SITE_VARIABLES: [&str; 5] = [
     "CONDOR_CONFIG",
     "_CONDOR_COLLECTOR_HOST",
     "_CONDOR_CREDD_HOST",
@@ -27,7 +27,7 @@ pub(super) const CHOOSING: [&str; 5] = [
 ];
 
 /// Signs, in lower case, that no daemon gave an answer.
-const SILENCES: [&str; 8] = [
+const NO_ANSWER_SIGNS: [&str; 8] = [
     "cannot run",
     "timed out",
     "failed to connect",
@@ -40,7 +40,7 @@ const SILENCES: [&str; 8] = [
 
 /// The site that HTCondor's commands reach from this host.
 pub(super) fn own_site() -> Site {
-    Site::of(INFO.name, own_variables(&CHOOSING))
+    Site::of(INFO.name, own_variables(&SITE_VARIABLES))
 }
 
 pub(super) fn command(program: &str, site: &Site) -> Command {
@@ -52,7 +52,7 @@ pub(super) fn command(program: &str, site: &Site) -> Command {
 pub(super) async fn run(command: Command, input: &[u8]) -> Result<String, Refusal> {
     call(command, input, &[]).await.map_err(|words| {
         let lower = words.to_lowercase();
-        if SILENCES.iter().any(|sign| lower.contains(sign)) {
+        if NO_ANSWER_SIGNS.iter().any(|sign| lower.contains(sign)) {
             Refusal::Unanswered(words)
         } else if lower.contains("max_jobs_") {
             Refusal::AtLimit(words)

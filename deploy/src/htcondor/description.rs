@@ -1,7 +1,7 @@
 //! Submit descriptions, in which paths and arguments stay text.
 
-use super::commands::{self, CHOOSING, command};
-use crate::running::KEPT;
+use super::commands::{self, SITE_VARIABLES, command};
+use crate::running::PASSED_VARIABLES;
 use crate::types::Refusal;
 use scavenge_common::fleet::{FleetSpec, Site};
 use scavenge_common::ids::JobId;
@@ -14,7 +14,8 @@ pub(super) struct Description(Vec<u8>);
 impl Description {
     /// Describes a job that runs `words`, in the file system that it is submitted from.
     pub fn running(words: &[Text]) -> Result<Self, Refusal> {
-        let inherited = Vec::from_iter(KEPT.into_iter().chain(CHOOSING)).join(", ");
+        let inherited =
+            Vec::from_iter(PASSED_VARIABLES.into_iter().chain(SITE_VARIABLES)).join(", ");
         // The job starts through a shell, which says in the log if the node lacks the program.
         let mut lines =
             b"executable = /bin/sh\narguments = \"-c 'exec \"\"$(DOLLAR)@\"\"' -".to_vec();

@@ -1,7 +1,7 @@
 //! What an HTCondor job knows of itself, from the two ads that it is given as files.
 
-use super::commands::CHOOSING;
-use crate::running::{KEPT, variable};
+use super::commands::SITE_VARIABLES;
+use crate::running::{PASSED_VARIABLES, variable};
 use crate::types::{Gpus, Job};
 use scavenge_common::ids::JobId;
 
@@ -42,5 +42,5 @@ fn attribute<'a>(ad: &'a str, name: &str) -> Option<&'a str> {
 fn comes_from_the_site(name: &str) -> bool {
     let others = ["CUBACORES", "GOMAXPROCS", "PYTHON_CPU_COUNT", "TF_LOOP_PARALLEL_ITERATIONS"];
     let counts_threads = name.contains("_THREAD") || others.contains(&name);
-    !(counts_threads || KEPT.contains(&name) || CHOOSING.contains(&name))
+    !(counts_threads || PASSED_VARIABLES.contains(&name) || SITE_VARIABLES.contains(&name))
 }

@@ -83,7 +83,10 @@ impl Ad {
             // The job's program, log or folder could not be opened.
             6..=8 | 12..=14 => {
                 reason.insert_str(0, "its node may not see the pool's folder; ");
-                (DelayKind::Spoiled, "put the pool on a file system that every node shares".into())
+                (
+                    DelayKind::Unstartable,
+                    "put the pool on a file system that every node shares".into(),
+                )
             }
             _ if self.num_shadow_starts == 0 => {
                 (DelayKind::NeedsAPerson, format!("mend that, and then run `condor_release {job}`"))

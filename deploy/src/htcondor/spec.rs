@@ -19,7 +19,7 @@ pub(super) async fn of(request: &FleetRequest<'_>) -> Result<FleetSpec, Problem>
     let cpus = request.read("cpus-per-task", |text| {
         text.parse().ok().filter(|it| *it > 0).ok_or("give a whole number above zero".into())
     })?;
-    let cpus = cpus.unwrap_or_else(|| needs.cpus_beside(gpus));
+    let cpus = cpus.unwrap_or_else(|| needs.cpus_for_pilot(gpus));
     let (memory, lifetime) =
         (request.read("mem", quantity::memory)?, request.read("time", quantity::time_limit)?);
     let site = request.earlier.map_or_else(commands::own_site, |it| it.site.clone());

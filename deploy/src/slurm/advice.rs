@@ -26,14 +26,14 @@ pub async fn check(spec: &FleetSpec) -> Vec<Finding> {
     } else {
         rules.partitions.iter().collect()
     };
-    let qos_named = rules.quality_for(&spec.arguments);
+    let qos = rules.qos_for(&spec.arguments);
     for partition in partitions.iter().take(MOST_PARTITIONS) {
-        findings.push(preemption(&rules, partition, qos_named));
+        findings.push(preemption(&rules, partition, qos));
         if is_named {
             findings.extend([time_limits(partition), default_memory(&rules, partition)]);
         }
     }
-    findings.extend(qos_named.and_then(limits));
+    findings.extend(qos.and_then(limits));
     if partitions.len() > MOST_PARTITIONS {
         findings.push(Level::Note.of(
             format!("there are {} partitions", partitions.len()),
@@ -61,24 +61,23 @@ fn process_tracking(configuration: &Settings) -> Option<Finding> {
     })
 }
 
-fn limits(qos_named: &Settings) -> Option<Finding> {
+fn limits(qos: &Settings) -> Option<Finding> {
     let limits = [
         ("MaxWall", "a time limit of {}"),
         ("MaxSubmitPU", "{} jobs in the queue"),
         ("MaxJobsPU", "{} running jobs"),
         ("MaxTRESPU", "{} at once"),
     ];
-    let limits = limits.iter().filter(|(name, _)| !qos_named.get(name).is_empty());
-    let limits =
-        Vec::from_iter(limits.map(|(name, words)| words.replace("{}", qos_named.get(name))));
-    let meaning = match qos_named.get("MaxSubmitPU") {
+    let limits = limits.iter().filter(|(name, _)| !qos.get(name).is_empty());
+    let limits = Vec::from_iter(limits.map(|(name, words)| words.replace("{}", qos.get(name))));
+    let meaning = match qos.get("MaxSubmitPU") {
         "" => "pilots beyond that wait",
         "1" => {
             "that leaves no room for a standby, so if everything dies at once, run `scavenge resume`"
         }
         _ => "pilots beyond that wait, and one place in the queue is kept for a standby",
     };
-    let fact = format!("QOS {} allows you {}", qos_named.get("Name"), limits.join("; "));
+    let fact = format!("QOS {} allows you {}", qos.get("Name"), limits.join("; "));
     (!limits.is_empty()).then(|| Level::Note.of(fact, meaning))
 }
 
@@ -93,15 +92,15 @@ fn default_memory(rules: &Rules, partition: &Settings) -> Finding {
     Level::Ok.of(fact, "its tasks share that; --mem and --cpus-per-task ask for more")
 }
 
-fn preemption(rules: &Rules, partition: &Settings, qos_named: Option<&Settings>) -> Finding {
+fn preemption(rules: &Rules, partition: &Settings, qos: Option<&Settings>) -> Finding {
     let mut name = format!("partition {}", partition.get("PartitionName"));
-    if let (true, Some(qos_named)) = (rules.preempts_by_qos(), qos_named) {
-        name += &format!(" under QOS {}", qos_named.get("Name"));
+    if let (true, Some(qos)) = (rules.preempts_by_qos(), qos) {
+        name += &format!(" under QOS {}", qos.get("Name"));
     } else if rules.preempts_by_qos() {
         let meaning = "`sacctmgr show qos format=name,preemptmode,gracetime` shows yours; use --checkpoint, and save every few minutes";
         return Level::Note.of(format!("in {name}, the QOS decides on preemption"), meaning);
     }
-    let Some(Preemption { mode, grace_seconds }) = rules.preemption(partition, qos_named) else {
+    let Some(Preemption { mode, grace_seconds }) = rules.preemption(partition, qos) else {
         return Level::Ok.of(format!("{name} is not preempted"), "");
     };
     if mode.contains("SUSPEND") {

@@ -7,7 +7,7 @@ use scavenge_common::fleet::Site;
 use tokio::process::Command;
 
 /// The variables that choose the cluster.
-pub(crate) const CHOOSING: [&str; 3] = ["SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_CLUSTERS"];
+pub(crate) const SITE_VARIABLES: [&str; 3] = ["SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_CLUSTERS"];
 
 /// The cluster that is named, or else the one that Slurm's commands reach from here.
 pub fn site(cluster: Option<&str>) -> Site {
@@ -15,14 +15,14 @@ pub fn site(cluster: Option<&str>) -> Site {
     if cluster.is_none() && std::env::var_os("SLURM_JOB_ID").is_some() {
         return Site(None);
     }
-    let mut variables = own_variables(&CHOOSING);
+    let mut variables = own_variables(&SITE_VARIABLES);
     variables.extend(cluster.map(|name| ("SLURM_CLUSTERS".into(), name.into())));
     Site(Some(variables))
 }
 
 pub(crate) fn command(program: &str, site: &Site) -> Command {
     let mut command = running::command(program);
-    for (name, value) in site.0.clone().unwrap_or_else(|| own_variables(&CHOOSING)) {
+    for (name, value) in site.0.clone().unwrap_or_else(|| own_variables(&SITE_VARIABLES)) {
         command.env(name, value.os());
     }
     command

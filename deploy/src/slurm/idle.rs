@@ -36,8 +36,8 @@ fn offer(
     gpu_type: Option<String>,
     counts: GpuCounts,
 ) -> Offer {
-    let qos_named = qos.and_then(|name| rules.qos_named(name));
-    let time_limits = association.into_iter().chain(qos_named).map(|it| it.get("MaxWall"));
+    let settings = qos.and_then(|name| rules.qos_named(name));
+    let time_limits = association.into_iter().chain(settings).map(|it| it.get("MaxWall"));
     let limit = time_limits.chain([partition.get("MaxTime")]).filter_map(parse_time).min();
     let (name, account) = (partition.get("PartitionName"), association.map(|it| it.get("Account")));
     let gres = gpu_type.as_ref().map_or("gpu:1".to_owned(), |it| format!("gpu:{it}:1"));
@@ -56,7 +56,7 @@ fn offer(
         gpu_type,
         counts,
         time_limit_seconds: limit.map(|it| it.as_secs()),
-        preemption: rules.preemption(partition, qos_named),
+        preemption: rules.preemption(partition, settings),
         options: options.flatten().collect(),
     }
 }

@@ -1,7 +1,7 @@
 //! What a Slurm job knows of itself.
 
 use super::commands;
-use crate::running::{KEPT, variable};
+use crate::running::{PASSED_VARIABLES, variable};
 use crate::types::{Job, TimeStatus};
 use scavenge_common::fleet::Site;
 use scavenge_common::ids::JobId;
@@ -9,7 +9,7 @@ use scavenge_common::time::{Timestamp, seconds};
 
 /// Whether a pilot with this variable has it from the site, as from a TaskProlog, and not from us.
 fn comes_from_the_site(name: &str) -> bool {
-    !KEPT.contains(&name) && !commands::CHOOSING.contains(&name)
+    !PASSED_VARIABLES.contains(&name) && !commands::SITE_VARIABLES.contains(&name)
 }
 
 pub(crate) fn current() -> Option<Job> {

@@ -57,7 +57,7 @@ pub fn complete(
         gpus
     });
     let cpus = cpus_asked(&arguments, gpus).unwrap_or_else(|| {
-        let cpus = needs.cpus_beside(gpus);
+        let cpus = needs.cpus_for_pilot(gpus);
         arguments.push(format!("--cpus-per-task={cpus}"));
         cpus
     });

@@ -52,13 +52,16 @@ pub(super) fn delay(reason: &str, context: JobContext) -> Option<Delay> {
 }
 
 fn judge(reason: &str, context: JobContext) -> (DelayKind, String) {
-    use DelayKind::{Lasting, NeedsAPerson, Never, Passing, Spoiled};
+    use DelayKind::{Lasting, NeedsAPerson, Never, Passing, Unstartable};
     let JobContext { job, partitions, has_used_resources } = context;
     let says = |phrases: &[&str]| phrases.iter().any(|phrase| reason.contains(phrase));
     // The reason is that of the last partition that Slurm tried, and another may take the job.
     let unfit = if partitions.contains(',') { Passing } else { Never };
     let (kind, hint) = if says(&["failed requeued held", "jobholdmaxrequeue"]) {
-        (Spoiled, "a node could not launch it; if that goes on, tell the cluster's administrators")
+        (
+            Unstartable,
+            "a node could not launch it; if that goes on, tell the cluster's administrators",
+        )
     } else if says(&["jobheldadmin"]) {
         (
             NeedsAPerson,
@@ -152,8 +155,8 @@ mod tests {
             ("AssocGrpGRES", "a", false, Passing, "your account"),
             ("JobHeldUser", "a", false, NeedsAPerson, "scontrol release 7"),
             ("JobHeldAdmin", "a", false, NeedsAPerson, "administrators"),
-            ("launch failed requeued held", "a", false, Spoiled, "launch"),
-            ("launch_failed_requeued_held", "a", false, Spoiled, "launch"),
+            ("launch failed requeued held", "a", false, Unstartable, "launch"),
+            ("launch_failed_requeued_held", "a", false, Unstartable, "launch"),
             ("ReqNodeNotAvail, Reserved for maintenance", "a", false, Lasting, "reservation"),
             ("ReqNodeNotAvail, UnavailableNodes:n1", "a", false, Lasting, "sinfo -R"),
             (NODES_OUT, "a", false, Passing, "sinfo -R"),

@@ -14,11 +14,11 @@ pub(super) fn pilot(pool: &Pool, order: &PilotOrder) -> Result<Vec<u8>, Refusal>
     {
         words.push(format!("--standby-of={spec}").into());
     }
-    Ok(becoming(&words))
+    Ok(exec_script(&words))
 }
 
 /// A script that runs `words`. It must `exec` them: under `proctrack/cgroup`, only the script's own
 /// process gets SIGTERM.
-pub(super) fn becoming(words: &[Text]) -> Vec<u8> {
+pub(super) fn exec_script(words: &[Text]) -> Vec<u8> {
     [b"#!/bin/sh\nexec ", command_line(words).bytes(), b"\n"].concat()
 }

@@ -3,7 +3,7 @@
 use super::calls::script::ScriptJob;
 use super::pattern::JobFields;
 use super::sbatch::directives;
-use super::variables::{ARRAY_INDEX, JOB_ID, OF_ARRAYS};
+use super::variables::{ARRAY_INDEX, ARRAY_PREFIX, JOB_ID};
 use scavenge_common::environment::Environment;
 use scavenge_common::ids::JobId;
 use scavenge_common::spec::Script;
@@ -13,7 +13,7 @@ use std::time::Duration;
 
 /// The prefixes of variables that are about the pilot's job, and that the script's job may lack.
 const PILOTS_OWN: [&str; 4] =
-    [OF_ARRAYS, "SLURM_STEP", "SLURM_RESTART_COUNT", "SLURM_JOB_END_TIME"];
+    [ARRAY_PREFIX, "SLURM_STEP", "SLURM_RESTART_COUNT", "SLURM_JOB_END_TIME"];
 
 /// One start of a script.
 pub struct ScriptRun<'a> {

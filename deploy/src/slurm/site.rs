@@ -113,7 +113,7 @@ impl Rules {
         let partitions = self.partitions_for(arguments);
         let all_qos = partitions.iter().filter_map(|it| self.qos_named(it.get("QoS")));
         let limited =
-            all_qos.chain(self.quality_for(arguments)).chain(self.associations_for(arguments));
+            all_qos.chain(self.qos_for(arguments)).chain(self.associations_for(arguments));
         let time_limits = limited.map(|it| it.get("MaxWall"));
         time_limits
             .chain(partitions.iter().map(|it| it.get("MaxTime")))
@@ -122,7 +122,7 @@ impl Rules {
     }
 
     /// The QOS that the arguments name, or else the default QOS of their account.
-    pub fn quality_for(&self, arguments: &[String]) -> Option<&Settings> {
+    pub fn qos_for(&self, arguments: &[String]) -> Option<&Settings> {
         let own = self.associations_for(arguments);
         let usual = own.iter().find_map(|it| it.list("DefaultQOS").next());
         self.qos_named(options::qos(arguments).or(usual).unwrap_or("normal"))
@@ -142,22 +142,18 @@ impl Rules {
     }
 
     /// How a job in this partition and QOS is preempted. `None` if it is not.
-    pub fn preemption(
-        &self,
-        partition: &Settings,
-        qos_named: Option<&Settings>,
-    ) -> Option<Preemption> {
+    pub fn preemption(&self, partition: &Settings, qos: Option<&Settings>) -> Option<Preemption> {
         let (mode, grace) = if self.configuration.get("PreemptType").ends_with("partition_prio") {
             (partition.get("PreemptMode"), partition.get("GraceTime"))
         } else {
-            let qos_named = qos_named?;
+            let qos = qos?;
             let preempts_it =
-                |it: &Settings| it.list("Preempt").any(|name| name == qos_named.get("Name"));
+                |it: &Settings| it.list("Preempt").any(|name| name == qos.get("Name"));
             if !(self.preempts_by_qos() && self.all_qos.iter().any(preempts_it)) {
                 return None;
             }
-            let own = qos_named.list("PreemptMode").find(|mode| *mode != "cluster");
-            (own.unwrap_or(self.configuration.get("PreemptMode")), qos_named.get("GraceTime"))
+            let own = qos.list("PreemptMode").find(|mode| *mode != "cluster");
+            (own.unwrap_or(self.configuration.get("PreemptMode")), qos.get("GraceTime"))
         };
         // A partition gives its GraceTime in seconds, and a QOS as `[DAYS-]HH:MM:SS`.
         let parts = grace.rsplit([':', '-']).zip([1, 60, 3600, 86400]);
@@ -233,7 +229,7 @@ mod tests {
         for (argument, name) in
             [("--gpus=1", "short"), ("--account=other", "long"), ("--qos=normal", "normal")]
         {
-            assert_eq!(rules.quality_for(&[argument.into()]).unwrap().get("Name"), name);
+            assert_eq!(rules.qos_for(&[argument.into()]).unwrap().get("Name"), name);
         }
     }
 }

@@ -11,7 +11,7 @@ use scavenge_common::time::seconds;
 use std::time::Duration;
 
 pub(super) async fn of(request: &FleetRequest<'_>) -> Result<FleetSpec, Problem> {
-    let FleetRequest { needs, earlier, is_for_jobs, .. } = *request;
+    let FleetRequest { needs, earlier, runs_job_scripts, .. } = *request;
     // sbatch knows no units, and counts whole minutes.
     let in_minutes = |span: Duration| span.as_millis().div_ceil(60_000).to_string();
     let argument = |(name, value): &(&str, String)| match *name {
@@ -26,10 +26,10 @@ pub(super) async fn of(request: &FleetRequest<'_>) -> Result<FleetSpec, Problem>
         asked.push(format!("--time={}", in_minutes(time_for_several(each, &asked).await?)));
     }
     // A job that asks for no GPU is given none.
-    let needs = if is_for_jobs { Needs { gpus: Some(0), ..needs } } else { needs };
+    let needs = if runs_job_scripts { Needs { gpus: Some(0), ..needs } } else { needs };
     let (arguments, mut shape) =
         options::complete(asked.clone(), needs, |name| std::env::var(name).ok())?;
-    shape.capacity.slots = is_for_jobs.then_some(1);
+    shape.capacity.slots = runs_job_scripts.then_some(1);
     let cluster = options::cluster(&arguments)?;
     let site = match earlier {
         Some(earlier)

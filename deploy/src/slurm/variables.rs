@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 
 pub const JOB_ID: [&str; 2] = ["SLURM_JOB_ID", "SLURM_JOBID"];
 /// The prefix of the variables that only the elements of an array have.
-pub const OF_ARRAYS: &str = "SLURM_ARRAY_";
+pub const ARRAY_PREFIX: &str = "SLURM_ARRAY_";
 pub const ARRAY_INDEX: &str = "SLURM_ARRAY_TASK_ID";
 pub const ARRAY_STEP: &str = "SLURM_ARRAY_TASK_STEP";
 const SUBMIT_DIR: &str = "SLURM_SUBMIT_DIR";
@@ -37,7 +37,7 @@ pub fn of_array(indices: &BTreeSet<u64>, step: Text) -> Environment {
     let mut variables = Environment::default();
     let ends = [("MIN", indices.first().copied()), ("MAX", indices.last().copied())];
     for (name, number) in ends.into_iter().chain([("COUNT", Some(indices.len() as u64))]) {
-        variables.set(&format!("{OF_ARRAYS}TASK_{name}"), number.unwrap_or(0).to_string());
+        variables.set(&format!("{ARRAY_PREFIX}TASK_{name}"), number.unwrap_or(0).to_string());
     }
     variables.set(ARRAY_STEP, step);
     variables

@@ -4,7 +4,7 @@ use super::pilots::mark;
 use super::remote::{self, INFO};
 use crate::types::{FleetRequest, GpuCounts, Inventory, Offer, Preemption, Refusal};
 use futures_util::future::join_all;
-use scavenge_common::fleet::{FleetSpec, PilotShape, Site, USUAL_REST};
+use scavenge_common::fleet::{DEFAULT_YIELD_IDLE, FleetSpec, PilotShape, Site};
 use scavenge_common::ids::JobId;
 use scavenge_common::problem::Problem;
 use scavenge_common::process::own_program;
@@ -21,7 +21,7 @@ pub(super) async fn spec(request: &FleetRequest<'_>) -> Result<FleetSpec, Proble
     let answers = inventories(&hosts, request.folder).await;
     let refusals = Vec::from_iter(answers.iter().filter_map(|it| it.as_ref().err().cloned()));
     if let (Refusal::Rejected(words), true) =
-        (remote::together(&refusals), refusals.len() == hosts.len())
+        (remote::merge_refusals(&refusals), refusals.len() == hosts.len())
     {
         return Err(Problem::usage(format!("no host can be used:\n{words}"), INFO.if_rejected));
     }
@@ -32,7 +32,7 @@ pub(super) async fn spec(request: &FleetRequest<'_>) -> Result<FleetSpec, Proble
     let known = Vec::from_iter(answers.iter().map(|answer| answer.as_ref().ok().map(has)));
     // A host that is down is assumed to have what the tasks need.
     let gpus = needs.gpus.map_or(0, |it| it.div_ceil(WHOLE_GPU));
-    let wanted = Capacity { gpus, cpus: needs.cpus_beside(gpus), slots: None, memory: None };
+    let wanted = Capacity { gpus, cpus: needs.cpus_for_pilot(gpus), slots: None, memory: None };
     let all = known.iter().map(|it| it.unwrap_or(wanted));
     let largest =
         all.max_by_key(|it| (it.seats_for(needs) > 0, it.gpus, it.cpus)).unwrap_or_default();
@@ -52,7 +52,7 @@ pub(super) async fn spec(request: &FleetRequest<'_>) -> Result<FleetSpec, Proble
         shape: PilotShape { capacity: largest, lifetime },
         site: Site::of(INFO.name, Default::default()),
         pilots_differ: true,
-        yields: Some(request.read("yield", quantity::duration)?.unwrap_or(USUAL_REST)),
+        yields: Some(request.read("yield", quantity::duration)?.unwrap_or(DEFAULT_YIELD_IDLE)),
         ..FleetSpec::default()
     })
 }
@@ -82,9 +82,11 @@ async fn inventories(hosts: &[String], folder: &Path) -> Vec<Result<Inventory, R
     let ask = async |host: &String| {
         let program = own_program().map_err(|error| Refusal::NotNow(error.to_string()))?;
         let words = [program.into(), "inventory".into()];
-        let printed =
-            remote::run(host, &remote::becoming(folder, &mark("none", JobId(0), host), &words, ""))
-                .await?;
+        let printed = remote::run(
+            host,
+            &remote::exec_script(folder, &mark("none", JobId(0), host), &words, ""),
+        )
+        .await?;
         let found = printed.lines().find_map(|line| serde_json::from_str(line).ok());
         found.ok_or_else(|| Refusal::Rejected(format!("{host}: its scavenge says: {printed}")))
     };
@@ -98,7 +100,7 @@ pub(super) async fn try_out(spec: &FleetSpec) -> Result<(), Refusal> {
     if refusals.is_empty() {
         Ok(())
     } else {
-        Err(Refusal::NotNow(remote::together(&refusals).message().into()))
+        Err(Refusal::NotNow(remote::merge_refusals(&refusals).message().into()))
     }
 }
 

@@ -87,7 +87,7 @@ impl Backend for Ssh {
         folder: &Path,
     ) -> Result<Vec<JobId>, Refusal> {
         let probe = async |(job, host): (JobId, &String)| {
-            let script = remote::becoming(folder, &pilots::mark("doctor", job, host), words, "");
+            let script = remote::exec_script(folder, &pilots::mark("doctor", job, host), words, "");
             let printed = remote::run(host, &script).await.unwrap_or_else(|it| it.message().into());
             let written = std::fs::write(folder.join(format!("{job}.log")), printed);
             written.map(|()| job).map_err(|error| Refusal::NotNow(error.to_string()))

@@ -61,7 +61,7 @@ pub(super) async fn submit(pool: &Pool, order: &PilotOrder) -> Result<JobId, Ref
             Err(refusal) => refusals.push(refusal),
         }
     }
-    Err(match remote::together(&refusals) {
+    Err(match remote::merge_refusals(&refusals) {
         _ if refusals.is_empty() => Refusal::NotNow("each of its hosts has a pilot".into()),
         // Not every host has refused, so the refusal is only for now.
         refusal if refusals.len() < order.spec.arguments.len() => {
@@ -87,7 +87,7 @@ async fn start(pool: &Pool, fleet: &Name, host: &str, words: &[Text]) -> Result<
     let rest =
         [b"</dev/null >>", &log[..], b" 2>&1 &\necho $! >", &pid, b" || { kill $!; exit 1; }"];
     let script =
-        remote::becoming(pool.root(), &mark(pool.id(), entry.job, host), words, rest.concat());
+        remote::exec_script(pool.root(), &mark(pool.id(), entry.job, host), words, rest.concat());
     remote::run(host, &script).await.map(|_| entry.job)
 }
 
@@ -125,7 +125,7 @@ pub(super) async fn cancel(pool: &Pool, fleet: &Name, jobs: &[JobId]) -> Result<
         entries.iter().filter(|it| it.fleet == *fleet && jobs.contains(&it.job)).filter(has_run);
     let answers = join_all(meant.map(|entry| about(pool, entry, ENDING))).await;
     let refusals = Vec::from_iter(answers.into_iter().filter_map(Result::err));
-    if refusals.is_empty() { Ok(()) } else { Err(remote::together(&refusals)) }
+    if refusals.is_empty() { Ok(()) } else { Err(remote::merge_refusals(&refusals)) }
 }
 
 /// Runs `script` on the entry's host. The script has the pilot's `$pid`, and a function `runs` that

@@ -63,7 +63,7 @@ pub(super) async fn run(host: &str, script: &[u8]) -> Result<String, Refusal> {
 
 /// A script that runs `words` with the variable `mark` (`NAME=VALUE`), if the host sees their
 /// program and `folder`. `rest` is appended to that command's line.
-pub(super) fn becoming(
+pub(super) fn exec_script(
     folder: &Path,
     mark: &str,
     words: &[Text],
@@ -82,7 +82,7 @@ pub(super) fn becoming(
 }
 
 /// Merges several refusals into one, which is a rejection only if all of them are.
-pub(super) fn together(refusals: &[Refusal]) -> Refusal {
+pub(super) fn merge_refusals(refusals: &[Refusal]) -> Refusal {
     let words = Vec::from_iter(refusals.iter().map(Refusal::message)).join("\n");
     match refusals.iter().all(|it| matches!(it, Refusal::Rejected(_))) {
         true => Refusal::Rejected(words),

@@ -22,7 +22,7 @@ pub struct Poller {
 /// What has happened during a wait.
 pub struct PollResult {
     pub has_order: bool,
-    pub has_death: bool,
+    pub has_child_exit: bool,
     /// Whether each of the pipes that were given is ready.
     pub are_ready: [bool; 3],
 }
@@ -62,14 +62,14 @@ impl Poller {
         let mut polled: Vec<PollFd> = wanted.into_iter().flatten().collect();
         let _ = poll(&mut polled, if is_buffered { PollTimeout::ZERO } else { timeout });
         let mut answers = polled.iter().map(|it| it.any() != Some(false));
-        let [first, second, third, has_death, has_order] =
+        let [first, second, third, has_child_exit, has_order] =
             are_wanted.map(|is_wanted| is_wanted && answers.next() == Some(true));
-        if has_death {
+        if has_child_exit {
             let _ = self.deaths.read_signal();
         }
         PollResult {
             has_order: has_order || is_buffered,
-            has_death,
+            has_child_exit,
             are_ready: [first, second, third],
         }
     }

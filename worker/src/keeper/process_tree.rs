@@ -44,7 +44,7 @@ pub enum Wakeup {
     /// No descendant is left.
     Gone,
     PipeReady,
-    PilotOrder,
+    Order,
     Other,
 }
 
@@ -86,7 +86,7 @@ impl ProcessTree {
             match self.poll_once(poller, pipe.clone(), Some(self.activity.deadline())) {
                 Wakeup::Gone => return true,
                 Wakeup::PipeReady => return false,
-                Wakeup::PilotOrder => self.apply_order(poller.order()),
+                Wakeup::Order => self.apply_order(poller.order()),
                 Wakeup::Other => {}
             }
         }
@@ -153,7 +153,7 @@ impl ProcessTree {
         let delivery = self.delivery.as_ref().and_then(Delivery::deadline);
         let sharing = self.streams.iter().map(|it| it.log.deadline());
         let deadline = sharing.chain([deadline, self.kill_at, delivery]).flatten().min();
-        let PollResult { has_order, has_death, are_ready } =
+        let PollResult { has_order, has_child_exit, are_ready } =
             poller.wait([out, err, pipe], deadline, !self.is_killed);
         for (stream, _) in self.streams.iter_mut().zip(are_ready).filter(|(_, is_ready)| *is_ready)
         {
@@ -161,7 +161,7 @@ impl ProcessTree {
             self.activity.note_printing();
         }
         self.streams.iter_mut().for_each(|it| it.log.share_if_due());
-        if has_death && !self.reap() {
+        if has_child_exit && !self.reap() {
             self.end_steps();
             return Wakeup::Gone;
         }
@@ -179,7 +179,7 @@ impl ProcessTree {
         }
         match (are_ready[2], has_order) {
             (true, _) => Wakeup::PipeReady,
-            (false, true) => Wakeup::PilotOrder,
+            (false, true) => Wakeup::Order,
             (false, false) => Wakeup::Other,
         }
     }

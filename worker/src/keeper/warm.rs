@@ -51,7 +51,7 @@ impl WarmHost {
         };
         let turn = tree.poll_once(poller, None, None);
         self.process.take_if(|_| turn == Wakeup::Gone).map(|(tree, _)| tree.finish());
-        turn == Wakeup::PilotOrder
+        turn == Wakeup::Order
     }
 
     pub fn ask(&mut self, request: Request, poller: &mut Poller) -> Exit {

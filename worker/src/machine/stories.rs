@@ -25,7 +25,7 @@ fn assignment(number: u32) -> Assignment {
         revision: 1,
         options: None,
         previous: None,
-        has_made: false,
+        was_done_before: false,
         past: None,
         spec: Some(spec.into()),
     }

@@ -24,7 +24,7 @@ pub struct PoolLink {
 
 impl PoolLink {
     pub fn new(pool: Pool) -> Self {
-        Self { pool, worker: WorkerId::draw() }
+        Self { pool, worker: WorkerId::random() }
     }
 
     pub fn is_stopped(&self) -> bool {

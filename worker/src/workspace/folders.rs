@@ -34,7 +34,7 @@ pub struct OwnFolders {
 }
 
 /// Why folders were not handed over.
-pub enum Kept {
+pub enum NotHandedOver {
     HasOutput,
     Otherwise,
 }
@@ -59,18 +59,18 @@ impl OwnFolders {
     }
 
     /// Renames the folders for a command with this `umask`, if they are just as they were made.
-    pub fn hand_over(&self, from: &Paths, to: &Paths, umask: u32) -> Result<Stamps, Kept> {
+    pub fn hand_over(&self, from: &Paths, to: &Paths, umask: u32) -> Result<Stamps, NotHandedOver> {
         let mut own = self.stamps.lock();
-        let stamps = own.take().filter(|it| it.umask == umask).ok_or(Kept::Otherwise)?;
+        let stamps = own.take().filter(|it| it.umask == umask).ok_or(NotHandedOver::Otherwise)?;
         if !is_untouched(&from.output, stamps.output) {
-            return Err(Kept::HasOutput);
+            return Err(NotHandedOver::HasOutput);
         }
         // The scratch folder goes first, as a seal can do without that one.
         let is_moved = is_untouched(&from.scratch, stamps.scratch)
             && fs::rename(&from.scratch, &to.scratch).is_ok()
             && fs::rename(&from.output, &to.output).is_ok();
         self.are_handed_over.store(is_moved, SeqCst);
-        is_moved.then_some(stamps).ok_or(Kept::Otherwise)
+        is_moved.then_some(stamps).ok_or(NotHandedOver::Otherwise)
     }
 }
 

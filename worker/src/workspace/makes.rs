@@ -28,7 +28,7 @@ pub fn clear(pool: &Pool, work: &Work) -> io::Result<()> {
     }
     let (assignment, note) = (&work.assignment, pool.found(work.assignment.attempt.task));
     let known = Preexisting::read(&note)?;
-    let found_nothing = known.is_none() && assignment.has_made;
+    let found_nothing = known.is_none() && assignment.was_done_before;
     let (mut found, mut has_news) = (known.unwrap_or_default(), false);
     let options = &work.spec.options;
     let has_saved = assignment.past.as_ref().is_some_and(|past| {

@@ -60,8 +60,8 @@ impl Workspace {
             let earlier = shared.reusable.lock().pop()?;
             match earlier.folders.hand_over(&earlier.paths, &self.paths, umask) {
                 Ok(stamps) => return Some(stamps),
-                Err(folders::Kept::HasOutput) => earlier.note_silence(false),
-                Err(folders::Kept::Otherwise) => {}
+                Err(folders::NotHandedOver::HasOutput) => earlier.note_silence(false),
+                Err(folders::NotHandedOver::Otherwise) => {}
             }
         }
         None

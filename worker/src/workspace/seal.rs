@@ -80,8 +80,11 @@ impl Workspace {
             return (verdict, OutputSummary::default());
         }
         if verdict == Verdict::Done
-            && let Some(file) =
-                work.assignment.suspect_files.iter().find_map(|it| it.standing_in(&paths.output))
+            && let Some(file) = work
+                .assignment
+                .suspect_files
+                .iter()
+                .find_map(|it| it.if_unchanged_in(&paths.output))
         {
             let file = paths.output.join(file.path());
             verdict = Verdict::Failed(Failure::CutShort(file.display().to_string()));

@@ -5,7 +5,7 @@ use super::pilots::Pilots;
 use super::schedulers::{ListingNeed, Pacing};
 use super::{Fleet, Fleets, standby};
 use crate::machine::calls::{Call, PilotId};
-use scavenge_common::fleet::{Site, USUAL_PACE};
+use scavenge_common::fleet::{DEFAULT_SUBMIT_INTERVAL, Site};
 use scavenge_common::ids::Name;
 use scavenge_deploy::types::{PilotOrder, Refusal};
 use std::cmp::Reverse;
@@ -38,7 +38,8 @@ pub(super) fn next(all: &Fleets, site: &Site, wanted: &Wanted) -> Option<Call> {
         return Some(cancellation(&all.pilots, id, pilot.is_pending()));
     }
     let fleets = || registry.iter().filter(|fleet| is_here(&fleet.name()));
-    let pace = fleets().filter_map(|it| it.record.spec.pace).max().unwrap_or(USUAL_PACE);
+    let pace =
+        fleets().filter_map(|it| it.record.spec.pace).max().unwrap_or(DEFAULT_SUBMIT_INTERVAL);
     let is_blind = !pacing.is_current && fleets().next().is_some();
     let interests = pilots().map(|(id, pilot)| interest_in(pilot, registry.get(&id.fleet), pacing));
     let interest =

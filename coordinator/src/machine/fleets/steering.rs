@@ -77,7 +77,7 @@ fn cancel_the_useless(fleets: &mut Fleets, stopped: bool) {
     for (id, pilot) in fleets.pilots.iter() {
         let (is_hung, is_ending) =
             (pilot.unattended(now) > patience, *pilot.state() == JobState::Ending);
-        let spoiled = pilot.delay().filter(|it| it.kind == DelayKind::Spoiled);
+        let spoiled = pilot.delay().filter(|it| it.kind == DelayKind::Unstartable);
         let story = match spoiled {
             _ if pilot.is_released() => None,
             Some(delay) => Some(format!("could not start ({})", delay.reason)),

@@ -4,13 +4,18 @@ use super::pipeline;
 use crate::machine::effects::{Lane, Outbox};
 use crate::machine::format::{Chore, ChoreId, Files};
 use crate::machine::parts::Parts;
-use crate::machine::tasks::{Change, Hold, HoldKind, Moved, Task};
+use crate::machine::tasks::{Change, Hold, HoldKind, Task, TaskEffects};
 use scavenge_common::ids::TaskId;
 use scavenge_common::protocol::worker::{Folders, ToWorker};
 
 /// Changes a task, and does what follows. Returns `None` if the change means nothing in the task's
 /// present state.
-pub fn change(parts: &mut Parts, out: &mut Outbox, id: TaskId, change: Change) -> Option<Moved> {
+pub fn change(
+    parts: &mut Parts,
+    out: &mut Outbox,
+    id: TaskId,
+    change: Change,
+) -> Option<TaskEffects> {
     let moved = parts.tasks.change(id, change, out)?;
     moved.released.iter().for_each(|hold| parts.roster.release(hold.worker, hold.attempt_of(id)));
     moved.held.iter().for_each(|held| hold(parts, id, held));
@@ -26,7 +31,7 @@ pub fn change(parts: &mut Parts, out: &mut Outbox, id: TaskId, change: Change) -
         add_chore(parts, out, Chore::Publish { task: id, batch, folder, kept_checkpoint });
     }
     if moved.concerns_successors {
-        pipeline::pass_on(parts, id);
+        pipeline::update_successors(parts, id);
     }
     discard(parts, out, id, moved.discarded);
     Some(moved)

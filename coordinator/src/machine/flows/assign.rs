@@ -87,7 +87,7 @@ pub(super) fn send(parts: &mut Parts, out: &mut Outbox, id: TaskId, hold: Hold) 
         spec: lacks_spec.then(|| batch.record.spec.clone()),
         options: (!class.is_plain).then(|| class.options.clone()),
         previous: previous(&parts.tasks, batch, id.number).map(|(_, number)| number),
-        has_made: task.made != 0 && task.made == class.made(),
+        was_done_before: task.made != 0 && task.made == class.made(),
         past: task.trouble().job.clone(),
     };
     out.send(hold.worker, ToWorker::Assign(Box::new(assignment)));

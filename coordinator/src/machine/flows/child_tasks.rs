@@ -11,7 +11,7 @@ use crate::machine::tasks::{BatchChange, Class, State, Tasks};
 use scavenge_common::ids::TaskId;
 use scavenge_common::problem::Problem;
 use scavenge_common::protocol::client::{OnChange, Placement, Submission, SubmitSummary};
-use scavenge_common::spec::{BatchSpec, Home};
+use scavenge_common::spec::{Affinity, BatchSpec};
 use scavenge_common::text::harmless;
 
 /// A submission that a task makes. Unless it asks for more, it only adds inputs that are new, so
@@ -29,7 +29,7 @@ pub fn adopt(
     inherit_container(&mut spec, &elder.batch.record.spec);
     let old = parts.tasks.named(&spec.name).map(|old| &old.record);
     spec.options.home = match &work.placement {
-        Placement::Fleet(name) => Home::on_fleet(name.clone()),
+        Placement::Fleet(name) => Affinity::on_fleet(name.clone()),
         _ => old.map_or(&elder.options.home, |old| &old.spec.options.home).clone(),
     };
     if let Some(old) = old.filter(|old| old.spec.recipe == spec.recipe) {

@@ -22,14 +22,14 @@ pub fn charge(parts: &mut Parts, out: &mut Outbox, id: TaskId, seat: PastSeat) {
     // Tasks that spent all their retries on suspect hardware get one attempt elsewhere. A gang that
     // needs every GPU has nowhere else to go, and would be tried for ever.
     for hardware in seat.hardware() {
-        for confirm_ownership in parts.health.failed_tasks_on(&hardware, parts.roster.available()) {
+        for failed_task in parts.health.failed_tasks_on(&hardware, parts.roster.available()) {
             if let Some((class, task)) =
-                parts.tasks.class_of(confirm_ownership).zip(parts.tasks.task(confirm_ownership))
+                parts.tasks.class_of(failed_task).zip(parts.tasks.task(failed_task))
                 && task.state == State::Failed
                 && failed_only_on(&task.trouble().failed_at, &hardware)
                 && Search::new(parts).has_seats_elsewhere(class, task)
             {
-                change(parts, out, confirm_ownership, Change::TryElsewhere);
+                change(parts, out, failed_task, Change::TryElsewhere);
             }
         }
     }

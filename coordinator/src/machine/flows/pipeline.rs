@@ -23,7 +23,7 @@ fn hold_if_early(parts: &mut Parts, id: TaskId) {
 }
 
 /// Holds back or lets go the successors of a task that has become done, or is done no longer.
-pub fn pass_on(parts: &mut Parts, id: TaskId) {
+pub fn update_successors(parts: &mut Parts, id: TaskId) {
     for batch in parts.after.next_steps(id.batch) {
         let numbers = successors(parts, id.batch, [id.number], batch);
         numbers.iter().for_each(|number| hold_if_early(parts, TaskId { batch, number }));
@@ -43,7 +43,7 @@ pub fn successors(
 
 /// Gives the batch's `new` inputs to the later steps that take them. Returns the steps that have
 /// grown.
-pub fn hand_down(
+pub fn forward_inputs(
     parts: &mut Parts,
     out: &mut Outbox,
     id: BatchId,

@@ -52,7 +52,7 @@ pub(super) fn goodbye(parts: &mut Parts, out: &mut Outbox, id: WorkerId) {
     if parts.roster.get(id).is_some_and(|it| it.attempts.is_empty()) && expects_gang(parts, id) {
         parts.roster.announce(id, WorkerNews::GaveUpOnGang);
     }
-    parts.roster.see_off(id, out);
+    parts.roster.note_goodbye(id, out);
 }
 
 /// Forgets a worker that is gone, once the inbox holds nothing more from it.

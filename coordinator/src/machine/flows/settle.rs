@@ -216,7 +216,7 @@ fn write_history(
     };
     out.put(Record::History(report.attempt, history));
     if report.usage.is_some() {
-        change(parts, out, id, Change::NoteGauged);
+        change(parts, out, id, Change::NoteGpuUsage);
     }
     parts.account.bill_attempt(report, parts.now, out);
     if let Some(loss) = loss {

@@ -15,7 +15,7 @@ use scavenge_common::input::InputList;
 use scavenge_common::problem::Problem;
 use scavenge_common::protocol::client::{OnChange, Placement, Submission, SubmitSummary};
 use scavenge_common::protocol::worker::ToWorker;
-use scavenge_common::spec::{Home, LiveOptions};
+use scavenge_common::spec::{Affinity, LiveOptions};
 use std::collections::BTreeMap;
 
 /// Takes a submission by the user. Returns its summary, and the passes that are left to make over
@@ -31,10 +31,10 @@ pub fn submit(
     let (placement, on_change) = (work.placement.clone(), work.on_change);
     work.spec.options.home = match &placement {
         Placement::AsBefore => before.home.clone(),
-        Placement::Local => Home { fleet: None, local: true },
-        Placement::Anywhere => Home::default(),
-        Placement::Fleet(name) => Home::on_fleet(name.clone()),
-        Placement::Pilots(order) => Home::on_fleet(parts.fleets.registry().name_for(order)),
+        Placement::Local => Affinity { fleet: None, local: true },
+        Placement::Anywhere => Affinity::default(),
+        Placement::Fleet(name) => Affinity::on_fleet(name.clone()),
+        Placement::Pilots(order) => Affinity::on_fleet(parts.fleets.registry().name_for(order)),
     };
     let (links, fleet) = (work.spec.links.clone(), work.spec.options.home.fleet.clone());
     let old_live_options = live_options_of_attempts(parts);
@@ -102,7 +102,7 @@ pub(super) fn add(
         parts.after.next_steps(id).into_iter().for_each(|step| outdate(parts, out, step, id));
     }
     if summary.added > 0 {
-        let grown = pipeline::hand_down(parts, out, id, &new);
+        let grown = pipeline::forward_inputs(parts, out, id, &new);
         grown.into_iter().chain([id]).for_each(|batch| outdate_waiters(parts, out, batch));
     }
     Ok((summary, admission.pass(id)))
@@ -134,7 +134,7 @@ fn resume_family(
     out: &mut Outbox,
     id: BatchId,
     summary: &SubmitSummary,
-    from: &Home,
+    from: &Affinity,
     on_change: OnChange,
 ) -> Vec<Pass> {
     let to = &parts.tasks.batch(id).map(|batch| batch.options().home.clone()).unwrap_or_default();

@@ -23,8 +23,8 @@ pub struct BatchRecord {
     #[serde(default)]
     pub snapshots: Vec<String>,
     /// A task made this batch, so it runs where that task does.
-    #[serde(default)]
-    pub is_adopted: bool,
+    #[serde(rename = "is_adopted", default)]
+    pub is_from_task: bool,
     /// The user has changed or redone the batch's parent, whose next submission may then change the
     /// batch too.
     #[serde(default)]
@@ -113,7 +113,7 @@ impl BatchRecord {
             forgiven: 0,
             done_before: 0,
             snapshots: Vec::new(),
-            is_adopted: false,
+            is_from_task: false,
             may_change: false,
             refusal: None,
             container_failure: None,

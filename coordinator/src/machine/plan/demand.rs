@@ -3,7 +3,7 @@
 use super::fit::{can_gather, is_served_by, may_run_on, seats_on};
 use super::race::lone_runners;
 use super::search::Search;
-use super::start::{Place, can_start, gate};
+use super::start::{Place, can_start, check_batch_wide};
 use crate::machine::fleets::Fleet;
 use crate::machine::parts::Parts;
 use crate::machine::tasks::{Class, State};
@@ -23,10 +23,10 @@ pub(super) fn demand<'a>(parts: &'a Parts, fleet: &Fleet) -> Vec<(Class<'a>, f64
     let seated =
         Vec::from_iter(seated.filter_map(|id| Some((parts.tasks.class_of(id)?.id, id.number))));
     for batch in parts.tasks.batches().filter(|batch| batch.counts.unfinished() > 0) {
-        let mut allowance = batch.allowance();
+        let mut remaining_starts = batch.remaining_starts();
         for class in batch.classes().filter(|class| is_served_by(*class, fleet)) {
             let seated = seated.iter().filter(|(id, _)| *id == class.id).map(|it| it.1);
-            let pilots = pilots_for(&search, class, fleet, seated, &mut allowance);
+            let pilots = pilots_for(&search, class, fleet, seated, &mut remaining_starts);
             demand.extend((pilots > 0.0).then_some((class, pilots)));
         }
     }
@@ -34,29 +34,29 @@ pub(super) fn demand<'a>(parts: &'a Parts, fleet: &Fleet) -> Vec<(Class<'a>, f64
 }
 
 /// How many pilots the class would fill. `seated` are its tasks that have a seat and want another.
-/// `allowance` is how many more tasks of its batch may start.
+/// `remaining_starts` is how many more tasks of its batch may start.
 fn pilots_for(
     search: &Search,
     class: Class,
     fleet: &Fleet,
     seated: impl Iterator<Item = u32>,
-    allowance: &mut u64,
+    remaining_starts: &mut u64,
 ) -> f64 {
     let (each, members) = (seats_on(class, fleet), class.options.execution.members());
     let on_a_pilot = |number| can_start(search, class, number, Place::NewPilot(fleet));
     let mut seats = seated.filter(|number| on_a_pilot(*number).is_ok()).count() as f64;
     for (at, (_, number, task)) in class.ready().enumerate() {
-        if *allowance == 0 || seats >= f64::from(each) * f64::from(fleet.record.size) {
+        if *remaining_starts == 0 || seats >= f64::from(each) * f64::from(fleet.record.size) {
             break;
         }
         match on_a_pilot(number) {
             Ok(_) => {}
-            Err(wait) if wait.is_the_batchs() => break,
+            Err(wait) if wait.is_batch_wide() => break,
             Err(_) => continue,
         }
-        let tasks =
-            if task.state == State::default() { class.line.fresh() } else { 1 }.min(*allowance);
-        *allowance -= tasks;
+        let tasks = if task.state == State::default() { class.line.fresh() } else { 1 }
+            .min(*remaining_starts);
+        *remaining_starts -= tasks;
         seats += tasks as f64 * f64::from(members);
         // A gang's first seats are there, and wait for the rest.
         if at == 0 && members > 1 {
@@ -72,8 +72,8 @@ pub fn expects_gang(parts: &Parts, id: WorkerId) -> bool {
     parts.tasks.classes().filter(|class| class.options.execution.members() > 1).any(|class| {
         let is_member = worker.attempts.iter().any(|it| it.task.batch == class.id.batch);
         let is_due = class.ready().next().is_some() || class.line.has_delayed();
-        (is_member || (is_due && class.batch.allowance() > 0))
-            && gate(parts, class.batch).is_ok()
+        (is_member || (is_due && class.batch.remaining_starts() > 0))
+            && check_batch_wide(parts, class.batch).is_ok()
             && can_gather(parts, class)
             && Search::new(parts).suits(class, id)
     })
@@ -103,7 +103,7 @@ pub fn awaits_its_gpus(parts: &Parts, id: WorkerId) -> bool {
     !has_other_hosts
         && parts.tasks.classes().any(|class| {
             class.ready().next().is_some()
-                && gate(parts, class.batch).is_ok()
+                && check_batch_wide(parts, class.batch).is_ok()
                 && may_run_on(&parts.fleets, class, &worker.info)
                 && worker.info.capacity.seats_for(class.options.resources.needs) > 0
         })

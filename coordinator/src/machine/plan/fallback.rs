@@ -11,7 +11,7 @@ use std::time::Duration;
 /// After this many evictions in a row that undid all of its work, a task is stranded.
 pub const UNSAVED_EVICTIONS: u32 = 3;
 const LAST_FEW: u64 = 5;
-const LEAST_HOLDUP: Duration = seconds(30);
+const LEAST_STALL: Duration = seconds(30);
 
 /// Whether the task belongs on pilots of this fleet.
 pub(super) fn belongs_on(parts: &Parts, class: Class, task: &Task, fleet: &Fleet) -> bool {
@@ -43,8 +43,8 @@ fn will_serve(parts: &Parts, fallback: &Fleet, class: Class, task: &Task) -> boo
 /// time.
 fn is_held_up(parts: &Parts, batch: &Batch) -> bool {
     let (left, usual) = (batch.counts.unfinished(), batch.pace.duration_within(50));
-    let blocker = usual.map_or(LEAST_HOLDUP, |usual| (usual / 2).max(LEAST_HOLDUP));
+    let stall = usual.map_or(LEAST_STALL, |usual| (usual / 2).max(LEAST_STALL));
     left <= LAST_FEW.min(batch.counts.done)
         && parts.now.since(batch.pace.last_finish().into_iter().fold(parts.last_asked, Ord::max))
-            > blocker
+            > stall
 }

@@ -2,7 +2,7 @@
 
 use super::demand::demand;
 use super::fit::{is_served_by, seats_on};
-use super::start::{Wait, batch_wait, gate};
+use super::start::{Wait, batch_wait, check_batch_wide};
 use crate::machine::fleets::{Fleet, Need};
 use crate::machine::parts::Parts;
 use crate::machine::tasks::{Batch, Class};
@@ -32,8 +32,9 @@ pub fn need(parts: &Parts, fleet: &Fleet) -> Need {
             worker.info.pilot.is_some() && worker.info.fleet.as_ref() == Some(fleet.name());
         is_own && !worker.attempts.is_empty() && !worker.is_warned()
     });
-    let open =
-        BTreeSet::from_iter(batches.iter().filter(|it| gate(parts, it).is_ok()).map(|it| it.id()));
+    let open = BTreeSet::from_iter(
+        batches.iter().filter(|it| check_batch_wide(parts, it).is_ok()).map(|it| it.id()),
+    );
     let open = classes.iter().filter(|class| open.contains(&class.id.batch));
     let shortest: Option<Vec<_>> = open.map(|class| shortest_useful(*class)).collect();
     let is_short =

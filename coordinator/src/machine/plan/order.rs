@@ -3,7 +3,7 @@
 use super::reservation::{ReservationChoice, claim};
 use super::search::{Scope, Search};
 use super::spares::spares_for_a_seat;
-use super::start::{Place, Wait, can_start, gate};
+use super::start::{Place, Wait, can_start, check_batch_wide};
 use crate::machine::format::{Turn, WorkerSeat};
 use crate::machine::parts::Parts;
 use crate::machine::seating::Reservation;
@@ -78,7 +78,7 @@ impl Start {
 
 impl PlacementRound {
     pub fn new(parts: &Parts) -> Self {
-        let is_open = |it: &&Batch| it.counts.waiting > 0 && gate(parts, it).is_ok();
+        let is_open = |it: &&Batch| it.counts.waiting > 0 && check_batch_wide(parts, it).is_ok();
         let batches = Vec::from_iter(parts.tasks.batches().filter(is_open));
         let classes = batches.iter().flat_map(|batch| batch.classes());
         Self {
@@ -98,7 +98,8 @@ impl PlacementRound {
     pub fn next(&mut self, parts: &Parts) -> Option<Start> {
         let (search, mut free_memory) = (Search::new(parts), BTreeMap::new());
         while let Some((_, id)) = self.open.pop_first() {
-            let Some(class) = parts.tasks.class(id).filter(|it| it.batch.allowance() > 0) else {
+            let Some(class) = parts.tasks.class(id).filter(|it| it.batch.remaining_starts() > 0)
+            else {
                 continue;
             };
             let Some(first) = Urgency::of_first(class) else { continue };
@@ -151,7 +152,7 @@ impl PlacementRound {
                 continue;
             };
             let options = class.options;
-            if class.batch.allowance() == 0
+            if class.batch.remaining_starts() == 0
                 || !kinds.insert((options.resources.needs, options.execution.gang, &options.home))
             {
                 continue;

@@ -61,7 +61,7 @@ pub enum Place<'a> {
 
 impl Wait {
     /// Whether this wait holds for all of a batch's waiting tasks if it holds for one.
-    pub fn is_the_batchs(&self) -> bool {
+    pub fn is_batch_wide(&self) -> bool {
         use Wait::*;
         matches!(
             self,
@@ -80,13 +80,13 @@ pub fn can_start(
 ) -> Result<Vec<WorkerSeat>, Wait> {
     let (batch, task) = (class.batch, class.batch.task(number).unwrap_or(Task::fresh()));
     if search.open_batch.get() != Some(batch.id()) {
-        gate(search.parts, batch)?;
+        check_batch_wide(search.parts, batch)?;
         search.open_batch.set(Some(batch.id()));
     }
     match task.state {
         State::Waiting(_) if batch.is_held(number) => return Err(Wait::StepBefore),
         State::Waiting(Turn::After(time)) => return Err(Wait::Backoff(time)),
-        State::Waiting(_) if batch.allowance() == 0 => return Err(Wait::Capped),
+        State::Waiting(_) if batch.remaining_starts() == 0 => return Err(Wait::Capped),
         _ => {}
     }
     match place {
@@ -190,11 +190,11 @@ fn as_a_spare(search: &Search, class: Class, task: &Task, id: WorkerId) -> Resul
 
 /// What keeps all of a batch's waiting tasks from starting, wherever there are seats.
 pub fn batch_wait(parts: &Parts, batch: &Batch) -> Option<Wait> {
-    gate(parts, batch).err().or(batch.is_held_back().then_some(Wait::StepBefore))
+    check_batch_wide(parts, batch).err().or(batch.is_held_back().then_some(Wait::StepBefore))
 }
 
 /// The part of [`can_start`] that is the same for all of a batch's tasks.
-pub fn gate(parts: &Parts, batch: &Batch) -> Result<(), Wait> {
+pub fn check_batch_wide(parts: &Parts, batch: &Batch) -> Result<(), Wait> {
     let Parts { tasks, after, .. } = parts;
     if parts.is_stopped {
         return Err(Wait::Stopped);

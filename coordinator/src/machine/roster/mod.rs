@@ -172,7 +172,7 @@ impl Roster {
         }
     }
 
-    pub fn see_off(&mut self, id: WorkerId, out: &mut Outbox) {
+    pub fn note_goodbye(&mut self, id: WorkerId, out: &mut Outbox) {
         if self.departed.len() == DEPARTED_KEPT {
             self.departed.pop_front();
         }

@@ -69,7 +69,11 @@ fn pilots_held_after_a_failed_launch_are_replaced_and_the_standby_stays() {
     let mut story = Story::with(9, Options::default(), 4, healing());
     story.work_for(seconds(5), &[0]);
     let (reason, hint) = ("launch failed requeued held".into(), String::new());
-    story.jobs[2..].fill(JobState::Pending(Some(Delay { reason, kind: DelayKind::Spoiled, hint })));
+    story.jobs[2..].fill(JobState::Pending(Some(Delay {
+        reason,
+        kind: DelayKind::Unstartable,
+        hint,
+    })));
     story.work_for(seconds(85), &[0]);
     // The held pilots count as one try, so the next follows after the first pause.
     assert_eq!(story.live_jobs(), [0, 1, 5]);

@@ -1,7 +1,7 @@
 //! All batches, by id and by name.
 
 use super::batch::Batch;
-use super::change::{Change, Moved};
+use super::change::{Change, TaskEffects};
 use super::class::{Class, ClassId};
 use super::groups::OptionsTarget;
 use super::record::BatchChange;
@@ -76,7 +76,7 @@ impl Tasks {
 
     /// Changes a task. Returns `None` if there is no such task, or the change means nothing in its
     /// present state.
-    pub fn change(&mut self, id: TaskId, change: Change, out: &mut Outbox) -> Option<Moved> {
+    pub fn change(&mut self, id: TaskId, change: Change, out: &mut Outbox) -> Option<TaskEffects> {
         let (batch, needs_storing) = (self.batches.get_mut(&id.batch)?, change.needs_storing());
         let moved = batch.apply(id.number, change)?;
         if needs_storing {

@@ -1,6 +1,6 @@
 //! One batch in memory: its inputs, its tasks, and what is derived from them.
 
-use super::change::{Change, Moved};
+use super::change::{Change, TaskEffects};
 use super::classes::{ClassKey, Classes, given};
 use super::inputs::Inputs;
 use super::line::Rank;
@@ -117,7 +117,7 @@ impl Batch {
     }
 
     /// How many more of the batch's tasks `--max-running` lets run now.
-    pub fn allowance(&self) -> u64 {
+    pub fn remaining_starts(&self) -> u64 {
         self.spec()
             .caps
             .max_running
@@ -222,7 +222,7 @@ impl Batch {
     }
 
     /// Changes a task. Returns `None` if the change means nothing in its present state.
-    pub(super) fn apply(&mut self, number: u32, change: Change) -> Option<Moved> {
+    pub(super) fn apply(&mut self, number: u32, change: Change) -> Option<TaskEffects> {
         if !self.task(number)?.admits(&change) {
             return None;
         }
@@ -280,7 +280,7 @@ impl Batch {
 impl Totals {
     fn count(&mut self, task: &Task, join: fn(&mut u64, u64)) {
         join(&mut self.attempts, task.attempts.latest().into());
-        join(&mut self.evictions, task.tally.evictions.into());
+        join(&mut self.evictions, task.attempt_counts.evictions.into());
         join(&mut self.output_kib, task.outcome().map_or(0, |it| it.output_kib.into()));
         self.largest_output_kib =
             self.largest_output_kib.max(task.outcome().map_or(0, |it| it.output_kib));

@@ -51,7 +51,7 @@ pub enum Change<'a> {
     EndMember(Box<MemberEnd>),
     /// The attempt has been seen to save.
     NoteProgress(u32),
-    NoteGauged,
+    NoteGpuUsage,
     /// An attempt has succeeded. The number is the digest of the task's `--makes` paths, or zero.
     Accept(&'a Report, u32),
     /// An attempt has ended in any way but success.
@@ -79,7 +79,7 @@ pub enum Change<'a> {
 
 /// What follows from a change.
 #[derive(Debug, Default, PartialEq)]
-pub struct Moved {
+pub struct TaskEffects {
     pub released: Vec<Hold>,
     pub held: Vec<Hold>,
     /// The holds whose attempts their workers must kill.
@@ -116,7 +116,7 @@ impl Change<'_> {
             // After a restart, the backoff would be found to be over again.
             Self::EndBackoff => false,
             // The attempt's verdict follows, and stores this too.
-            Self::NoteGauged => false,
+            Self::NoteGpuUsage => false,
             _ => true,
         }
     }
@@ -162,15 +162,15 @@ impl Task {
             Change::Cancel { .. } => {
                 matches!(self.state, State::Waiting(_) | State::Spare { .. } | State::Running(_))
             }
-            Change::NoteGauged | Change::NoteFailedSeat(_) | Change::Refund(_) => true,
+            Change::NoteGpuUsage | Change::NoteFailedSeat(_) | Change::Refund(_) => true,
         }
     }
 
     /// Makes a change, which must be one that the task [`admits`](Self::admits). `era` is the
     /// batch's current era.
-    pub(super) fn apply(&mut self, change: Change, era: u32) -> Moved {
+    pub(super) fn apply(&mut self, change: Change, era: u32) -> TaskEffects {
         let (before, command, outcome) = (self.holds(), self.command(), self.outcome());
-        let (mut moved, was_done) = (Moved::default(), self.is_done());
+        let (mut moved, was_done) = (TaskEffects::default(), self.is_done());
         match change {
             Change::Start { run, options, works_in_place } => {
                 if works_in_place {
@@ -193,7 +193,7 @@ impl Task {
             }
             Change::LoseSpare(_) => {
                 (self.state, self.was_spare) = (State::Waiting(Turn::First), true);
-                self.tally.unstarted += 1;
+                self.attempt_counts.unstarted += 1;
             }
             Change::Readopt { seat, now, .. } => self.readopt(seat, now),
             Change::NoteMemberState { rank, member_state, .. } => {
@@ -201,7 +201,7 @@ impl Task {
             }
             Change::EndMember(end) => self.in_gang(|gang| gang.end_member(*end)),
             Change::NoteProgress(_) => self.forgive_losses(),
-            Change::NoteGauged => self.has_gpu_usage = true,
+            Change::NoteGpuUsage => self.has_gpu_usage = true,
             Change::Accept(report, made) => (moved, self.made) = (self.accept(report), made),
             Change::End(ending) => moved = self.end(&ending),
             Change::NoteGone(attempt) => self.attempts.note_gone(attempt),
@@ -229,8 +229,8 @@ impl Task {
                 moved.killed = self.recall();
                 moved.discarded = self.attempts.close_and_release();
                 self.attempts.note_gone(self.attempts.latest());
-                let Self { attempts, tally, made, .. } = *self;
-                *self = Self { attempts, tally, made, ..Self::default() };
+                let Self { attempts, attempt_counts, made, .. } = *self;
+                *self = Self { attempts, attempt_counts, made, ..Self::default() };
             }
             Change::MarkStale => self.is_stale = true,
             Change::Cancel { keeps_folders } => {
@@ -268,7 +268,11 @@ impl Task {
         self.state = running_alone(seat, now);
         // A lost spare was counted as unstarted, and any other lost attempt as evicted.
         let was_spare = std::mem::take(&mut self.was_spare);
-        let count = if was_spare { &mut self.tally.unstarted } else { &mut self.tally.evictions };
+        let count = if was_spare {
+            &mut self.attempt_counts.unstarted
+        } else {
+            &mut self.attempt_counts.evictions
+        };
         *count = count.saturating_sub(1);
         self.forgive_losses();
     }
@@ -281,13 +285,13 @@ impl Task {
         }
     }
 
-    fn accept(&mut self, report: &Report) -> Moved {
+    fn accept(&mut self, report: &Report) -> TaskEffects {
         let (attempt, summary) = (report.attempt.number, &report.summary);
-        let mut moved = Moved::default();
+        let mut moved = TaskEffects::default();
         if attempt != self.attempts.latest() {
-            self.tally.unstarted += u32::from(self.is_spare());
+            self.attempt_counts.unstarted += u32::from(self.is_spare());
         } else if self.was_spare {
-            self.tally.unstarted -= 1;
+            self.attempt_counts.unstarted -= 1;
         }
         moved.killed = self.holds_but(attempt);
         self.attempts.note_gone(attempt);
@@ -314,7 +318,7 @@ impl Task {
         moved
     }
 
-    fn end(&mut self, ending: &Ending) -> Moved {
+    fn end(&mut self, ending: &Ending) -> TaskEffects {
         let (attempt, round) = (ending.report.attempt.number, self.rounds_done);
         let (mut racers, others) = (self.racers(), self.holds_but(attempt));
         let (state, failure) = ending.judge(self);
@@ -322,7 +326,7 @@ impl Task {
         racers.retain(|it| it.attempt != attempt);
         if !racers.is_empty() && self.rounds_done == round {
             self.state = racing(racers);
-            return Moved { failure, ..Moved::default() };
+            return TaskEffects { failure, ..TaskEffects::default() };
         }
         // Neither an attempt that is killed now nor a copy that has lingered may be readopted.
         let latest = self.attempts.latest();
@@ -330,7 +334,7 @@ impl Task {
             self.attempts.close();
         }
         self.state = state;
-        Moved { failure, killed: others, ..Moved::default() }
+        TaskEffects { failure, killed: others, ..TaskEffects::default() }
     }
 
     fn holds_but(&self, attempt: u32) -> Vec<Hold> {
@@ -338,7 +342,7 @@ impl Task {
     }
 
     fn refund(&mut self, failures: u32) {
-        self.tally.failures = self.tally.failures.saturating_sub(failures);
+        self.attempt_counts.failures = self.attempt_counts.failures.saturating_sub(failures);
         if let Some(trouble) = &mut self.trouble {
             trouble.spent = trouble.spent.saturating_sub(failures);
         }
@@ -349,7 +353,7 @@ impl Task {
 
     /// Gives up the attempts that are under way, and returns their holds.
     fn recall(&mut self) -> Vec<Hold> {
-        self.tally.unstarted += u32::from(self.is_spare());
+        self.attempt_counts.unstarted += u32::from(self.is_spare());
         self.holds()
     }
 }
@@ -373,8 +377,8 @@ mod tests {
     const NOW: Timestamp = Timestamp(1000);
     const WORKER: WorkerId = WorkerId(7);
 
-    fn after(changes: Vec<Change>) -> (Task, Moved) {
-        let (mut task, mut moved) = (Task::default(), Moved::default());
+    fn after(changes: Vec<Change>) -> (Task, TaskEffects) {
+        let (mut task, mut moved) = (Task::default(), TaskEffects::default());
         for change in changes {
             assert!(task.admits(&change), "{task:?}");
             moved = task.apply(change, 0);
@@ -411,7 +415,7 @@ mod tests {
         changes
             .extend([Change::Readopt { attempt: 1, seat, now: NOW }, Change::Accept(&report, 0)]);
         let (task, _) = after(changes);
-        assert_eq!((task.attempts.latest(), task.tally), (1, Default::default()));
+        assert_eq!((task.attempts.latest(), task.attempt_counts), (1, Default::default()));
     }
 
     fn race() -> Task {
@@ -423,7 +427,7 @@ mod tests {
         task
     }
 
-    fn evict(task: &mut Task, attempt: u32, has_stuck_processes: bool) -> Moved {
+    fn evict(task: &mut Task, attempt: u32, has_stuck_processes: bool) -> TaskEffects {
         let verdict = Verdict::Evicted(Eviction::Preempted);
         let ending = Ending {
             report: &Report { verdict, has_stuck_processes, ..success(attempt) },

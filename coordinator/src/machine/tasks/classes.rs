@@ -18,11 +18,11 @@ use std::sync::Arc;
 pub struct Classes {
     /// For each task that is in a group, the position of that group in the batch's record.
     groups: RangeMapBlaze<u32, usize>,
-    all: Vec<Members>,
+    all: Vec<ClassState>,
     index: BTreeMap<ClassKey, usize>,
 }
 
-pub struct Members {
+pub struct ClassState {
     pub class_key: ClassKey,
     pub options: Arc<Options>,
     /// Whether `options` are just those of the batch's spec.
@@ -50,7 +50,7 @@ impl Classes {
         Self { groups: ranges.collect(), ..Self::default() }
     }
 
-    pub fn all(&self) -> &[Members] {
+    pub fn all(&self) -> &[ClassState] {
         &self.all
     }
 
@@ -82,12 +82,18 @@ impl Classes {
     }
 
     /// The class with this key, which is made if it is new.
-    pub(super) fn members(&mut self, record: &BatchRecord, class_key: ClassKey) -> &mut Members {
+    pub(super) fn members(&mut self, record: &BatchRecord, class_key: ClassKey) -> &mut ClassState {
         let position = *self.index.entry(class_key).or_insert_with(|| {
             let options = options_of(record, class_key);
             let (is_plain, counts, line) =
                 (options == record.spec.options, Counts::default(), Line::default());
-            self.all.push(Members { class_key, options: options.into(), is_plain, counts, line });
+            self.all.push(ClassState {
+                class_key,
+                options: options.into(),
+                is_plain,
+                counts,
+                line,
+            });
             self.all.len() - 1
         });
         &mut self.all[position]

@@ -87,7 +87,7 @@ impl Ending<'_> {
     }
 
     fn count_failure(&self, task: &mut Task, failure: &Failure) -> State {
-        task.tally.failures += 1;
+        task.attempt_counts.failures += 1;
         task.exit_code = self.report.exit_code;
         let words = last_lines(&self.report.log_tail, 4);
         let trouble = task.trouble_mut();
@@ -124,7 +124,7 @@ impl Ending<'_> {
             Verdict::Failed(failure) if !self.is_excused => return Err(failure.clone()),
             Verdict::Failed(_) | Verdict::Done => {}
             Verdict::DiskFull => return self.count_disk_fill(task),
-            Verdict::Unstarted => task.tally.unstarted += 1,
+            Verdict::Unstarted => task.attempt_counts.unstarted += 1,
             Verdict::Evicted(why) => {
                 self.count_eviction(task, *why)?;
                 if task.has_checkpoint() && !self.report.summary.saved_nothing {
@@ -163,7 +163,7 @@ impl Ending<'_> {
     }
 
     fn count_eviction(&self, task: &mut Task, why: Eviction) -> Result<(), Failure> {
-        task.tally.evictions += 1;
+        task.attempt_counts.evictions += 1;
         if self.spec.script().is_some_and(|script| script.options.runs_once) {
             return Err(Failure::NotRequeued);
         }

@@ -21,7 +21,7 @@ mod task;
 
 pub use all_batches::Tasks;
 pub use batch::Batch;
-pub use change::{Change, Moved};
+pub use change::{Change, TaskEffects};
 pub use class::{Class, ClassId};
 pub use classes::given;
 pub use ending::Ending;

@@ -7,7 +7,7 @@ use scavenge_common::problem::Problem;
 use scavenge_common::protocol::client::OnChange;
 use scavenge_common::protocol::view::Counts;
 use scavenge_common::seats::Learned;
-use scavenge_common::spec::{BatchSpec, Home};
+use scavenge_common::spec::{Affinity, BatchSpec};
 use std::sync::Arc;
 
 /// If this many tasks did not fit alone and none has succeeded, what they have shown holds for all
@@ -30,8 +30,8 @@ pub enum BatchChange<'a> {
     /// The user has submitted the parent batch again, and moved it `from` one home `to` another.
     FollowParent {
         on_change: OnChange,
-        from: &'a Home,
-        to: &'a Home,
+        from: &'a Affinity,
+        to: &'a Affinity,
     },
     /// A task that added tasks to the batch starts over.
     LoseParent,
@@ -89,16 +89,16 @@ impl BatchRecord {
                 (self.refusal, self.container_failure, self.loss) = (None, None, None);
                 self.notified.take_if(|it| matches!(it, NotifyReason::NeedsAPerson { .. }));
             }
-            BatchChange::Adopt => (self.is_adopted, self.may_change) = (true, false),
+            BatchChange::Adopt => (self.is_from_task, self.may_change) = (true, false),
             BatchChange::FollowParent { on_change, from, to } => {
-                self.may_change |= self.is_adopted && on_change != OnChange::Refuse;
+                self.may_change |= self.is_from_task && on_change != OnChange::Refuse;
                 self.keeps_stale |= on_change == OnChange::KeepDone;
-                if self.is_adopted && self.spec.options.home == *from {
+                if self.is_from_task && self.spec.options.home == *from {
                     Arc::make_mut(&mut self.spec).options.home = to.clone();
                 }
             }
             BatchChange::LoseParent => {
-                (self.may_change, self.keeps_stale) = (self.is_adopted, false)
+                (self.may_change, self.keeps_stale) = (self.is_from_task, false)
             }
             BatchChange::StopWaitingFor { batch, is_done } => {
                 let links = &mut Arc::make_mut(&mut self.spec).links;

@@ -1,7 +1,7 @@
 //! A task to and from its form on disk.
 
 use super::attempts::Attempts;
-use super::task::{Outcome, Run, RunKind, State, Tally, Task};
+use super::task::{AttemptCounts, Outcome, Run, RunKind, State, Task};
 use crate::machine::format::{StoredRun, StoredState, StoredTask, WorkerSeat};
 use scavenge_common::seats::Seat;
 
@@ -33,7 +33,7 @@ impl From<StoredTask> for Task {
         Self {
             state,
             attempts: Attempts { latest, accept_from, may_live, folders },
-            tally: Tally { unstarted, evictions, failures },
+            attempt_counts: AttemptCounts { unstarted, evictions, failures },
             rounds_done: stored.rounds_done,
             was_spare: stored.was_spare,
             has_saved: stored.has_saved,
@@ -86,7 +86,7 @@ impl From<&Task> for StoredTask {
         let Outcome { has_output, output_kib, has_result, extent, .. } =
             task.outcome().unwrap_or_default();
         let Attempts { latest, accept_from, may_live, folders } = task.attempts;
-        let Tally { unstarted, evictions, failures } = task.tally;
+        let AttemptCounts { unstarted, evictions, failures } = task.attempt_counts;
         Self {
             state,
             attempts: latest,

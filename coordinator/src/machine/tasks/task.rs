@@ -16,7 +16,7 @@ use std::time::Duration;
 pub struct Task {
     pub state: State,
     pub attempts: Attempts,
-    pub tally: Tally,
+    pub attempt_counts: AttemptCounts,
     pub rounds_done: u32,
     /// The latest attempt was taken back as a spare, though it may have started.
     pub was_spare: bool,
@@ -84,7 +84,7 @@ pub struct Outcome {
 
 /// Counts of how a task's attempts have ended. They outlast a redo.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Tally {
+pub struct AttemptCounts {
     /// Attempts that were handed back before they started.
     pub unstarted: u32,
     pub evictions: u32,

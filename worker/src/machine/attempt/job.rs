@@ -20,7 +20,7 @@ const SHORTEST_NOTICE: Duration = seconds(20);
 /// A notice that is longer than any `GraceTime`, whose end the worker hears of anyway.
 const LONGEST_NOTICE: Duration = seconds(86400);
 /// Slurm looks for signals that are due this often, so it sends none sooner after the start.
-const SLURMS_ROUND: Duration = seconds(30);
+const SIGNAL_CHECK_INTERVAL: Duration = seconds(30);
 
 #[derive(Default)]
 pub(super) struct Job {
@@ -74,7 +74,7 @@ impl Attempt {
         let time = if end - signal.lead > self.started {
             end - signal.lead
         } else {
-            self.started + SLURMS_ROUND
+            self.started + SIGNAL_CHECK_INTERVAL
         };
         Some((time, is_the_workers))
     }
