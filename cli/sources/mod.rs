@@ -224,7 +224,7 @@ fn decode(bytes: Vec<u8>) -> Result<Vec<u8>, Problem> {
         (_, encoding, true) if encoding != UTF_8 => {
             Err(Problem::usage("it is damaged UTF-16", SAVE_AS_UTF8))
         }
-        _ => Ok(bytes),
+        _ => Ok(bytes.strip_prefix("\u{feff}".as_bytes()).map(Vec::from).unwrap_or(bytes)),
     }
 }
 

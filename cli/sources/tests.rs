@@ -65,7 +65,10 @@ fn another_encoding_is_refused_by_name_unless_it_is_a_files_own() {
     let folder = tempfile::tempdir().unwrap();
     let name = Text::from(folder.path().join(Text::from(&b"caf\xe9"[..]).path()));
     std::fs::write(name.path(), "").unwrap();
-    assert_eq!(listed(&[name.bytes(), b"\n"].concat()), [name]);
+    for mark in ["", "\u{feff}"] {
+        let list = [mark.as_bytes(), name.bytes(), b"\n"].concat();
+        assert_eq!(listed(&list), std::slice::from_ref(&name));
+    }
 }
 
 #[test]

@@ -64,11 +64,12 @@ class Driver:
         return rows
 
     def log_of_failure(self, task: str) -> bytes:
-        """The standard error of the task's last attempt, unless that one did not fail itself."""
+        """The standard error of the attempt that ended last, unless it did not fail itself."""
         history = json.loads(self.call("why", task, "--json"))["history"]
-        if not history or history[-1]["verdict"] != "failed":
+        last = max(history, key=lambda it: it["started"] + it["seconds"], default=None)
+        if last is None or last["verdict"] != "failed":
             return b""
-        return self.call("logs", task, "--stderr", f"--attempt={history[-1]['attempt']}")
+        return self.call("logs", task, "--stderr", f"--attempt={last['attempt']}")
 
     def tend(self, batches: Sequence[str]) -> dict[str, str]:
         """Restart what has died, and log what holds work up.

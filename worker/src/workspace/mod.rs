@@ -33,7 +33,7 @@ use scavenge_common::pool::{Pool, Stream};
 use scavenge_common::template::Values;
 use scavenge_common::text::Text;
 use space::Space;
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, VecDeque};
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -47,7 +47,7 @@ pub struct Workspaces {
     freshness: Freshness,
     /// The workspaces of quick successes, whose folders the next attempt may take if they are
     /// untouched.
-    reusable: Mutex<Vec<Arc<Workspace>>>,
+    reusable: Mutex<VecDeque<Arc<Workspace>>>,
     /// The batches whose last task left its output empty, though there was space for it.
     silent_batches: Mutex<BTreeSet<BatchId>>,
 }
@@ -81,6 +81,8 @@ struct Notes {
     suspect_files: Vec<SuspectFile>,
     /// Whether the command ended too soon for a trial write of its own.
     was_brief: bool,
+    /// It ended in a run of silent tasks, so nobody has looked at its output yet.
+    is_uninspected: bool,
 }
 
 impl Workspaces {

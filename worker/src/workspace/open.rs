@@ -57,7 +57,11 @@ impl Workspace {
     fn reuse_folders(&self, umask: u32) -> Option<Stamps> {
         let shared = &self.shared;
         while self.is_disposable() {
-            let earlier = shared.reusable.lock().pop()?;
+            // The oldest goes first, so that one that wrote is seen before the silent ones after it.
+            let earlier = shared.reusable.lock().pop_front()?;
+            if !earlier.follows_silence() {
+                continue;
+            }
             match earlier.folders.hand_over(&earlier.paths, &self.paths, umask) {
                 Ok(stamps) => return Some(stamps),
                 Err(folders::NotHandedOver::HasOutput) => earlier.note_silence(false),

@@ -38,9 +38,14 @@ impl Workspace {
             return Sealed::empty(verdict, replied);
         }
         let sealing = spawn_blocking(move || {
+            let is_uninspected = self.notes.lock().is_uninspected;
+            let is_silent = is_uninspected.then(|| self.folders.is_output_untouched(&self.paths));
             if !self.folders.keep() {
                 return Sealed::empty(verdict, replied);
             }
+            let is_refused = is_silent.is_some_and(|it| self.was_refused_files(it));
+            let verdict =
+                if is_refused && verdict == Verdict::Done { Verdict::DiskFull } else { verdict };
             let (letters, forbids_retry) = self.discard_scratch();
             let (verdict, summary) = self.keep_or_discard(verdict, replied, keeps_checkpoint);
             Sealed { verdict, summary: OutputSummary { forbids_retry, ..summary }, letters }

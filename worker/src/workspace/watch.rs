@@ -50,7 +50,9 @@ impl Workspace {
             && watch.is_brief()
             && result.is_none_or(|json| json.len() as u64 <= LARGEST_RESULT);
         // In a run of silent tasks, whoever takes these folders next is the first to look at them.
-        if !(is_quick_success && self.follows_silence() && watch.has_had_plenty(&exit)) {
+        if is_quick_success && self.follows_silence() && watch.has_had_plenty(&exit) {
+            self.notes.lock().is_uninspected = true;
+        } else {
             let own = self.clone();
             let review = move || own.inspect(watch, exit, is_quick_success);
             let Ok((reviewed, is_silent)) = spawn_blocking(review).await else {
@@ -61,7 +63,7 @@ impl Workspace {
             }
             exit = reviewed;
         }
-        self.shared.reusable.lock().push(self.clone());
+        self.shared.reusable.lock().push_back(self.clone());
         exit
     }
 
@@ -69,10 +71,7 @@ impl Workspace {
     /// output empty, with space to spare.
     fn inspect(&self, watch: SpaceWatch, mut exit: Exit, is_quick_success: bool) -> (Exit, bool) {
         let is_silent = is_quick_success && self.folders.is_output_untouched(&self.paths);
-        // A quota of files leaves no other sign than silence after a command that wrote.
-        let is_refused =
-            is_silent && !self.follows_silence() && shortage::refuses_files(&self.shared.pool);
-        self.note_silence(is_silent && !is_refused);
+        let is_refused = self.was_refused_files(is_silent);
         let has_succeeded = matches!(exit.status, Status::Code(0 | CONTINUE));
         if has_succeeded && !is_silent && self.paths.output.symlink_metadata().is_err() {
             exit.status = Status::Failed(Failure::output_deleted());
@@ -84,7 +83,16 @@ impl Workspace {
         (exit, is_reusable)
     }
 
-    fn follows_silence(&self) -> bool {
+    /// Notes whether the command was silent, and returns whether a quota of files explains that.
+    /// Such a quota leaves no other sign than silence after a command that wrote.
+    pub(super) fn was_refused_files(&self, is_silent: bool) -> bool {
+        let is_refused =
+            is_silent && !self.follows_silence() && shortage::refuses_files(&self.shared.pool);
+        self.note_silence(is_silent && !is_refused);
+        is_refused
+    }
+
+    pub(super) fn follows_silence(&self) -> bool {
         self.shared.silent_batches.lock().contains(&self.work.assignment.attempt.task.batch)
     }
 

@@ -159,6 +159,8 @@ impl Pilot {
                 (self.presence, self.role, self.attended) = (Presence::Never, Role::Member, now)
             }
             PilotChange::Leaving => (self.role, self.attended) = (Role::Released, now),
+            // A standby never counted towards its fleet's size.
+            PilotChange::Release if self.is_standby() => {}
             PilotChange::Release => self.role = Role::Released,
             PilotChange::Drain => {
                 self.role = Role::Released;

@@ -38,8 +38,8 @@ pub(super) fn changes(fleets: &Fleets, chosen: Option<&Name>) -> Vec<(PilotId, P
     let mut called_up: Vec<Name> = Vec::new();
     let change = |id: PilotId| {
         // A standby that is called up counts as a pilot ahead of the next standby.
-        let is_first =
-            !called_up.contains(&id.fleet) && !has_a_pilot_ahead(pilots, &id.fleet, id.job);
+        let is_first = !has_a_pilot_ahead(pilots, &id.fleet, id.job)
+            && !(called_up.contains(&id.fleet) && waits(pilots, &id));
         let is_due = |fleet: &Fleet| {
             fleet.wants_a_pilot_now(*now) && (is_first || needs_every_place(pilots, fleet))
         };
@@ -113,11 +113,15 @@ fn has_a_pilot_ahead(pilots: &Pilots, fleet: &Name, standby: JobId) -> bool {
     let counts = |it: &Pilot| {
         !it.is_released() && !it.is_being_cancelled() && it.presence() != Presence::Left
     };
-    let role = pilots.get(&PilotId { fleet: fleet.clone(), job: standby }).map(Pilot::role);
-    !matches!(role, Some(Role::Standby { waits: false, .. }))
+    waits(pilots, &PilotId { fleet: fleet.clone(), job: standby })
         && pilots
             .of(fleet)
             .any(|(job, pilot)| counts(pilot) && (job < standby || !pilot.is_pending()))
+}
+
+/// Whether a standby with this id would wait for its fleet's other pilots.
+fn waits(pilots: &Pilots, id: &PilotId) -> bool {
+    !matches!(pilots.get(id).map(Pilot::role), Some(Role::Standby { waits: false, .. }))
 }
 
 /// How long a standby is put off at a time. With the delay of healing and a lease, that must stay

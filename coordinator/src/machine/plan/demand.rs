@@ -3,7 +3,7 @@
 use super::fit::{can_gather, is_served_by, may_run_on, seats_on};
 use super::race::lone_runners;
 use super::search::Search;
-use super::start::{Place, can_start, check_batch_wide};
+use super::start::{Place, can_start, check_batch_wide, class_wait};
 use crate::machine::fleets::Fleet;
 use crate::machine::parts::Parts;
 use crate::machine::tasks::{Class, State};
@@ -43,6 +43,9 @@ fn pilots_for(
     remaining_starts: &mut u64,
 ) -> f64 {
     let (each, members) = (seats_on(class, fleet), class.options.execution.members());
+    if class_wait(search, class, fleet).is_some() {
+        return 0.0;
+    }
     let on_a_pilot = |number| can_start(search, class, number, Place::NewPilot(fleet));
     let mut seats = seated.filter(|number| on_a_pilot(*number).is_ok()).count() as f64;
     for (at, (_, number, task)) in class.ready().enumerate() {

@@ -155,16 +155,21 @@ fn away_from_failures(
     })
 }
 
+/// What keeps all of a class's tasks off the fleet's new pilots.
+pub(super) fn class_wait(search: &Search, class: Class, fleet: &Fleet) -> Option<Wait> {
+    if !(is_served_by(class, fleet) && can_gather(search.parts, class)) {
+        return Some(Wait::NoWorker);
+    }
+    search.holds_out_for_a_card(class).then_some(Wait::Elsewhere)
+}
+
 fn on_a_new_pilot(search: &Search, class: Class, task: &Task, fleet: &Fleet) -> Result<(), Wait> {
-    let (parts, shape) = (search.parts, fleet.shape_for(class.options.resources.needs));
-    if !(is_served_by(class, fleet) && fits(class, task, shape) && can_gather(parts, class)) {
+    class_wait(search, class, fleet).map_or(Ok(()), Err)?;
+    if !fits(class, task, fleet.shape_for(class.options.resources.needs)) {
         return Err(Wait::NoWorker);
     }
-    if !belongs_on(parts, class, task, fleet) {
+    if !belongs_on(search.parts, class, task, fleet) {
         return Err(Wait::OtherFleet);
-    }
-    if search.holds_out_for_a_card(class) {
-        return Err(Wait::Elsewhere);
     }
     away_from_failures(search, class, task, Scope::default()).transpose().map(drop)
 }

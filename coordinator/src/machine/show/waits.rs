@@ -102,7 +102,7 @@ impl<'a> Obstacles<'a> {
         };
         Some(match (wait, class.options.execution.gang) {
             (Some(Wait::StepBefore), _) => pipeline::reason(&parts.tasks, batch, number),
-(Some(Wait::Backoff(time)), _) => {
+            (Some(Wait::Backoff(time)), _) => {
                 format!("retries in {}", brief(time.since(parts.now)))
             }
             (Some(Wait::Capped), _) => "waits, as --max-running allows no more at once".into(),
