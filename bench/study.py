@@ -65,7 +65,7 @@ def on_pilots(cases: list[Case], option: str = "") -> list[Outcome]:
 
 @functools.cache
 def _simulator() -> str:
-    build = "cargo test --quiet --release --locked --test simulator --no-run --message-format json"
+    build = "cargo test -q --profile quick --locked --test simulator --no-run --message-format json"
     messages = map(json.loads, subprocess.check_output(build.split(), cwd=ROOT).splitlines())
     built = (it for it in messages if it.get("executable"))
     return next(str(it["executable"]) for it in built if it["target"]["name"] == "simulator")

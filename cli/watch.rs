@@ -195,11 +195,12 @@ impl Watch {
 }
 
 /// The pause before the next look, from the time and the number of unfinished tasks at the last
-/// two. It grows as the wait does, but never runs past the end that the tasks' pace predicts.
+/// two. It grows gradually as the wait does, but never runs past the end that the tasks' pace predicts.
 fn pause_between_looks(before: (Duration, u64), (waited, left): (Duration, u64)) -> Duration {
     let ended = before.1.saturating_sub(left) as f64;
     let to_the_end =
         Duration::try_from_secs_f64((waited - before.0).as_secs_f64() * left as f64 / ended);
-    let pause = to_the_end.into_iter().fold(waited / 20, Duration::min);
+    let grown = (waited / 20).min((waited - before.0) * 5 / 4);
+    let pause = to_the_end.into_iter().fold(grown, Duration::min);
     pause.clamp(Duration::from_millis(10), Duration::from_millis(500))
 }

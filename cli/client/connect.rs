@@ -6,7 +6,7 @@ use anyhow::bail;
 use nix::libc::SIGABRT;
 use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit};
 use scavenge_common::files;
-use scavenge_common::link::{HOW_TO_UPGRADE, Link, Unreachable, reconnect_pauses};
+use scavenge_common::link::{HOW_TO_UPGRADE, Link, Unreachable};
 use scavenge_common::pool::{Pool, unwritable};
 use scavenge_common::problem::{Problem, ProblemKind};
 use scavenge_common::process;
@@ -24,6 +24,9 @@ const OUT_OF_REACH: Duration = seconds(15);
 /// How long a command waits for room. A worker deletes an output that has filled the disk
 /// within this time.
 const PASSING_SHORTAGE: Duration = seconds(10);
+/// The pause between tries to reach a coordinator that is starting grows with the wait, between these.
+const SHORTEST_PAUSE: Duration = Duration::from_millis(3);
+const LONGEST_PAUSE: Duration = Duration::from_millis(150);
 
 impl Client {
     /// Returns whether a coordinator answers. It never starts one.
@@ -69,7 +72,6 @@ impl Client {
     }
 
     pub async fn connect_or_start(&mut self) -> anyhow::Result<()> {
-        let mut pauses = reconnect_pauses(Duration::from_millis(100));
         let (mut child, mut since, mut has_said): (Option<Child>, _, _) =
             (None, Instant::now(), false);
         let (mut exits, mut looked) = (0, Instant::now());
@@ -122,7 +124,7 @@ impl Client {
                     "waiting for a coordinator; one that has gone silent is replaced after its lease",
                 );
             }
-            sleep(pauses.next().unwrap_or_default()).await;
+            sleep((since.elapsed() / 10).clamp(SHORTEST_PAUSE, LONGEST_PAUSE)).await;
         }
         // If our coordinator lost the race for the pool, it would wait in case the winner died.
         let winner = self.pool.contact().map(|contact| contact.pid);

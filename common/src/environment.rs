@@ -4,9 +4,11 @@ use crate::text::Text;
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
+use std::sync::Arc;
 
+/// Copies share their names and values, as each task's command starts from a copy of its batch's.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
-pub struct Environment(BTreeMap<Text, Text>);
+pub struct Environment(BTreeMap<Arc<Text>, Arc<Text>>);
 
 /// The lists through which GPU runtimes are told which devices to use.
 pub const DEVICE_LISTS: [&str; 5] = [
@@ -82,7 +84,7 @@ impl Environment {
     pub fn without_what_a_worker_added(mut self) -> Self {
         let defaults = std::env::var(DEFAULTS).unwrap_or_default();
         for (name, value) in defaults.split(' ').filter_map(|it| Self::split(it.as_bytes())) {
-            if self.0.get(&name) == Some(&value) {
+            if self.0.get(&name).is_some_and(|it| **it == value) {
                 self.0.remove(&name);
             }
         }
@@ -109,28 +111,28 @@ impl Environment {
     }
 
     pub fn get(&self, name: &str) -> Option<&Text> {
-        self.0.get(&name.into())
+        self.0.get(&Text::from(name)).map(Arc::as_ref)
     }
 
     pub fn set(&mut self, name: &str, value: impl Into<Text>) {
-        self.0.insert(name.into(), value.into());
+        self.0.insert(Arc::new(name.into()), Arc::new(value.into()));
     }
 
     pub fn remove(&mut self, name: &str) {
-        self.0.remove(&name.into());
+        self.0.remove(&Text::from(name));
     }
 
     pub fn extend(&mut self, other: &Self) {
-        self.0.extend(other.0.clone());
+        if self.0.is_empty() { *self = other.clone() } else { self.0.extend(other.0.clone()) }
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (&Text, &Text)> {
-        self.0.iter()
+        self.0.iter().map(|(name, value)| (&**name, &**value))
     }
 
     pub(crate) fn differing<'a>(&'a self, other: &'a Self) -> BTreeSet<&'a Text> {
         let names = self.0.keys().chain(other.0.keys());
-        names.filter(|name| self.0.get(name) != other.0.get(name)).collect()
+        names.filter(|name| self.0.get(*name) != other.0.get(*name)).map(Arc::as_ref).collect()
     }
 }
 
@@ -143,7 +145,7 @@ pub fn without_shims(path: &Text) -> Text {
 
 impl FromIterator<(Text, Text)> for Environment {
     fn from_iter<I: IntoIterator<Item = (Text, Text)>>(variables: I) -> Self {
-        Self(variables.into_iter().collect())
+        Self(variables.into_iter().map(|(name, value)| (name.into(), value.into())).collect())
     }
 }
 

@@ -204,7 +204,8 @@ impl Server {
     }
 
     fn later(&self, work: impl Future<Output = Event> + Send + 'static) -> JoinHandle<()> {
-        let events = self.runner.events.clone();
+        // Unboxed, it would be held twice, and an attempt's is several kilobytes to move.
+        let (events, work) = (self.runner.events.clone(), Box::pin(work));
         tokio::spawn(async move { drop(events.send(work.await)) })
     }
 

@@ -53,6 +53,9 @@ impl Runner {
         self.workspaces.refresh(&launch.work).await;
         let (step, umask) =
             (launch.step, launch::umask(&self.node, &launch.work.spec, &launch.prepared));
+        if orders.is_empty() && workspace.open_at_once(umask) {
+            return Ok(orders);
+        }
         let opening = spawn_blocking(move || {
             let opened = workspace.open(step, umask, &|| !orders.is_empty());
             if orders.is_empty() { opened.map(|()| orders) } else { Err(Status::Withdrawn) }

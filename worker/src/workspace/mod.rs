@@ -3,7 +3,8 @@
 //!
 //! A [`Workspace`] is opened before the attempt's command starts, watched while it runs, and sealed
 //! when its verdict has settled. Sealing makes durable what is to be kept, and discards the rest.
-//! Nothing here starts a process, and nothing blocks the worker's loop: a file system may hang.
+//! Nothing here starts a process, and the worker's loop never waits for a network file system,
+//! which may hang.
 
 mod folders;
 mod freshness;
@@ -43,6 +44,8 @@ pub struct Workspaces {
     node_scratch: PathBuf,
     /// The worker's own umask, under which folders are made at first.
     umask: u32,
+    /// Whether neither the pool nor the scratch folders are on a network file system.
+    is_on_local_disks: bool,
     space: Arc<Space>,
     freshness: Freshness,
     /// The workspaces of quick successes, whose folders the next attempt may take if they are
@@ -89,7 +92,17 @@ impl Workspaces {
     pub fn new(pool: Pool, node_scratch: PathBuf, umask: u32) -> Arc<Self> {
         let (freshness, reusable, silent_batches) = Default::default();
         let space = Space::of(pool.clone());
-        Arc::new(Self { pool, node_scratch, umask, space, freshness, reusable, silent_batches })
+        let is_on_local_disks = [pool.root(), &node_scratch].into_iter().all(folders::is_local);
+        Arc::new(Self {
+            pool,
+            node_scratch,
+            umask,
+            is_on_local_disks,
+            space,
+            freshness,
+            reusable,
+            silent_batches,
+        })
     }
 
     /// Makes a workspace for `work`, which touches no file until it is opened.

@@ -40,6 +40,13 @@ impl Workspace {
         Ok(())
     }
 
+    /// Opens it on the caller's thread, if that only takes renaming folders on this node's own
+    /// disks. That is quicker than waking another thread, and no server can leave it hanging.
+    pub fn open_at_once(&self, umask: u32) -> bool {
+        let stamps = self.shared.is_on_local_disks.then(|| self.reuse_folders(umask)).flatten();
+        stamps.inspect(|it| self.folders.own(*it)).is_some()
+    }
+
     fn make_folders(&self, umask: u32) -> io::Result<Stamps> {
         let make = |path| folders::make(path, self.shared.umask, umask);
         Ok(Stamps { scratch: make(&self.paths.scratch)?, output: make(&self.paths.output)?, umask })
