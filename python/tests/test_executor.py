@@ -1,4 +1,5 @@
 import concurrent.futures
+import json
 import os
 import re
 import subprocess
@@ -86,6 +87,25 @@ def test_an_exception_comes_back_with_its_type_and_remote_traceback(lab):
         with pytest.raises(scavenge.TaskFailed, match="killed by SIGABRT"):
             executor.submit(os.abort).result()
         assert executor.submit(abs, -3).result() == 3
+
+
+def test_an_exception_comes_back_though_a_later_copy_was_evicted(lab):
+    def raise_when_let_go():
+        wait_while_held("raced")
+        raise KeyError("first")
+
+    Path("hold").touch()
+    with scavenge.Executor("raced", max_workers=1, race=True, retries=0) as executor:
+        future = executor.submit(raise_when_let_go)
+        lab.until(lambda: lab.lines("record"))
+        other = lab.start("scavenge", "worker", "--slots", "1")
+        lab.until(lambda: len(lab.lines("record")) == 2)
+        other.terminate()
+        other.wait(timeout=60)
+        Path("hold").unlink()
+        assert isinstance(future.exception(timeout=60), KeyError)
+    history = json.loads(lab.run("scavenge", "why", "raced/1", "--json").stdout)["history"]
+    assert [attempt["verdict"] for attempt in history] == ["failed", "evicted"]
 
 
 def test_cancelling_ends_a_running_call_and_never_starts_a_waiting_one(lab):

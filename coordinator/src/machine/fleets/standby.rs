@@ -38,10 +38,10 @@ pub(super) fn changes(fleets: &Fleets, chosen: Option<&Name>) -> Vec<(PilotId, P
     let mut called_up: Vec<Name> = Vec::new();
     let change = |id: PilotId| {
         // A standby that is called up counts as a pilot ahead of the next standby.
-        let is_first = !has_a_pilot_ahead(pilots, &id.fleet, id.job)
-            && !(called_up.contains(&id.fleet) && waits(pilots, &id));
+        let is_behind = has_a_pilot_ahead(pilots, &id.fleet, id.job)
+            || (called_up.contains(&id.fleet) && waits(pilots, &id));
         let is_due = |fleet: &Fleet| {
-            fleet.wants_a_pilot_now(*now) && (is_first || needs_every_place(pilots, fleet))
+            fleet.wants_a_pilot_now(*now) && (!is_behind || needs_every_place(pilots, fleet))
         };
         if registry.get(&id.fleet).is_some_and(is_due) {
             called_up.push(id.fleet.clone());
