@@ -44,7 +44,8 @@ class Timeline {
           const y = top + attempt.row * height, width = Math.max(right - left - (right - left > 3 ? 1 : 0), 1);
           painted[attempt.row] = left + width;
           pen.fillStyle = colours[attempt.verdict];
-          pen.fillRect(left, y, width, height - (height > 4 ? 1 : 0));
+          // Between two pixels, a short attempt would be too faint to see.
+          pen.fillRect(Math.floor(left), y, width, height - (height > 4 ? 1 : 0));
           if (attempt.verdict === "evicted" && gap > 1 && right < box.right + 1) {
             pen.fillStyle = colours.ink;
             pen.fill(new Path2D(`M${right - 4.5} ${y - 4}h8l-4 6z`));

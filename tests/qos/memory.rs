@@ -45,7 +45,9 @@ fn a_task_that_does_not_fit_alone_gets_a_larger_pilot_unless_its_memory_is_fixed
     // It goes on after the kill, and exits 0.
     site.script("careless", "hog $1; echo $? >$SCAVENGE_OUTPUT/status");
     let run = format!("{RUN} --pilots 1 --partition lean");
-    let said = site.exits(1, &format!("{run} --mem 200M --input 300 -- careless")).stderr;
+    // If this pilot left at once, its standby might start before it is cancelled.
+    let fixed = run.replace("--idle-exit 1s", "--idle-exit 1m");
+    let said = site.exits(1, &format!("{fixed} --mem 200M --input 300 -- careless")).stderr;
     assert_says(
         &said,
         &["ran out of memory alone: the limit is 200M", "larger --mem, or with none"],
