@@ -1,11 +1,13 @@
 //! Options that several commands share, and the formats of their values.
 
 mod advice;
+mod export;
 mod fleet;
 mod fleet_order;
 mod placeholders;
 mod task;
 
+pub use export::Export;
 pub use fleet::{FleetOptions, stored_spec};
 pub use fleet_order::say_changes;
 pub use placeholders::check as check_placeholders;

@@ -4,7 +4,6 @@ use super::{advice, placeholders};
 use crate::client::Client;
 use crate::freeze::{Draft, container, snapshot::Snapshot, stage};
 use crate::locate::{Location, current_folder};
-use crate::parent::Parent;
 use crate::program::{Program, check_syntax};
 use crate::render::{say, shown_path, warn};
 use crate::sources::Source;
@@ -73,6 +72,9 @@ pub struct TaskOptions {
     /// Run the command as it is: replace no placeholder, and append no input
     #[arg(long)]
     no_placeholders: bool,
+    /// The variables that tasks get, as sbatch's --export lists them. The plugins pass theirs on
+    #[arg(long, value_name = "LIST", hide = true)]
+    export: Option<Text>,
     /// Give these options and this fleet to the listed inputs alone, and not to the whole batch
     #[arg(long)]
     only_listed: bool,
@@ -174,7 +176,7 @@ impl TaskOptions {
         recipe.setup.iter().try_for_each(|setup| check_syntax("--setup", setup))?;
         links.notify.iter().try_for_each(|line| check_syntax("--notify", line))?;
         let stages = stage::attach(&self.stage, &mut recipe, &mut inputs)?;
-        let environment = scavenge_deploy::variables::of_submitter(Parent::current().is_some());
+        let environment = super::Export::of(self.export.as_ref(), false)?.into_environment();
         let process_settings = Some(ProcessSettings::current());
         let attachments = Attachments { stages: !self.stage.is_empty(), binds: Vec::new() };
         let spec = BatchSpec {

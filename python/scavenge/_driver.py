@@ -44,14 +44,15 @@ class Driver:
         self, batch: str, command: Sequence[str], inputs: list[Any], **options: object
     ) -> list[int]:
         """Return the tasks' numbers, in ascending order. A batch's first call provides workers."""
+        placement = {name: options.pop(name) for name in _PLACEMENT if name in options}
         verb = ["submit"]
         if batch not in self._provided:
-            verb = ["run", "--no-wait", *flags(self._placement)]
+            verb = ["run", "--no-wait", *flags({**self._placement, **placement})]
         source, text = source_of(inputs)
         words = [*verb, "--json", f"--name={batch}", *source, *flags({**self._options, **options})]
-        receipt = json.loads(self.call(*words, "--", *command, text=text))
+        summary = json.loads(self.call(*words, "--", *command, text=text))
         self._provided.add(batch)
-        return [number for first, last in receipt["numbers"] for number in range(first, last + 1)]
+        return [number for first, last in summary["numbers"] for number in range(first, last + 1)]
 
     def pool(self) -> str:
         """Its absolute path, once it exists."""

@@ -7,6 +7,7 @@ import dataclasses
 import itertools
 import os
 import re
+import shutil
 import time
 import zlib
 from collections.abc import AsyncIterator
@@ -20,6 +21,8 @@ from snakemake_interface_executor_plugins.settings import CommonSettings, Execut
 
 from scavenge import ScavengeError
 from scavenge._driver import Driver, selection
+
+from ._resources import slurm_request
 
 _POLL_SECONDS = 2
 _GUESS = "min(max(2*input.size_mb, 1000), 8000)"
@@ -62,6 +65,8 @@ common_settings = CommonSettings(
 class Executor(RemoteExecutor):
     def __post_init__(self) -> None:
         settings = dataclasses.asdict(self.executor_settings)
+        self._settings = {name: it for name, it in settings.items() if it is not None}
+        self._warned: set[str] = set()
         options = {**settings, "retries": 0, "max_failures": 0}
         self._driver = Driver(options, {**os.environ, **self.envvars()})
         self._count = itertools.count(1)
@@ -76,10 +81,12 @@ class Executor(RemoteExecutor):
         script = f"{self.get_jobscript(job)}.{next(self._count)}"
         self.write_jobscript(job, script)
         minutes = job.resources.get("runtime")
+        gpus, fleet = self._slurm_request(job)
         needs: dict[str, object] = {
             "cpus": max(1, job.resources.get("_cores") or job.threads),
-            "gpus": job.resources.get("gpu") or job.resources.get("nvidia_gpu") or 0,
+            "gpus": gpus,
             "timeout": f"{minutes}m" if minutes else None,
+            **fleet,
         }
         inputs: list[object] = [script]
         if memory := _stated_memory(job):
@@ -94,6 +101,20 @@ class Executor(RemoteExecutor):
             raise WorkflowError(f"Scavenge cannot take rule {job.name}: {error}") from None
         self._unfinished.add(f"{batch}/{number}")
         self.report_job_submission(SubmittedJobInfo(job, external_jobid=f"{batch}/{number}"))
+
+    def _slurm_request(self, job: JobExecutorInterface) -> tuple[int, dict[str, Any]]:
+        """The job's GPUs, and the options of its pilots that the command line leaves to it."""
+        try:
+            request = slurm_request(job.resources)
+        except ValueError as error:
+            raise WorkflowError(f"Scavenge cannot take rule {job.name}: {error}") from None
+        for option in set(request.ignored) - self._warned:
+            self.logger.warning(f"{option} in slurm_extra has no effect under Scavenge")
+        self._warned.update(request.ignored)
+        own = {name: it for name, it in request.fleet.items() if it and name not in self._settings}
+        # A fleet that is named keeps its own options, and only Slurm knows these.
+        makes_fleets = "pilots" in self._settings and "fleet" not in self._settings
+        return request.gpus, own if makes_fleets and shutil.which("sbatch") else {}
 
     async def check_active_jobs(
         self, active_jobs: list[SubmittedJobInfo]

@@ -4,7 +4,8 @@ import signal
 import subprocess
 from pathlib import Path
 
-from conftest import ROOT
+import pytest
+from conftest import ROOT, slurm_cluster
 
 SNAKEMAKE = ["snakemake", "--executor=scavenge", "--jobs=20", "--scavenge-devices=a,b"]
 
@@ -106,3 +107,56 @@ rule plain:
     stated = sorted(task["fields"].get("mem", "") for task in lab.tasks())
     assert stated == ["", "", "100000000", "100000001", "100000002"]
     assert len({task["batch"] for task in lab.tasks()}) == 2
+
+
+@pytest.fixture
+def cluster():
+    with slurm_cluster() as conf:
+        yield conf
+
+
+RULES_FOR_SLURM = """
+rule all:
+    input: "one", "two", "none"
+SAY = "echo ${{SLURM_JOB_PARTITION-here}} ${{CUDA_VISIBLE_DEVICES-}} >{output}"
+rule one:
+    output: "one"
+    resources: gres="gpu:1", slurm_partition="scavenger"
+    shell: SAY
+rule two:
+    output: "two"
+    resources: slurm_extra="'--gres=gpu:2 -p scavenger-cancel --mail-type=END'"
+    shell: SAY
+rule none:
+    output: "none"
+    resources: slurm_partition="scavenger-suspend"
+    shell: SAY
+"""
+
+
+def places(lab):
+    return [lab.lines(name)[0] for name in ("one", "two", "none")]
+
+
+def test_rules_for_slurm_get_their_gpus_on_this_machine(lab):
+    Path("Snakefile").write_text(RULES_FOR_SLURM)
+    assert "--mail-type in slurm_extra has no effect" in lab.run(*SNAKEMAKE).stderr
+    assert places(lab) in [[f"here {it}", "here a,b", "here"] for it in "ab"]
+
+    Path("Snakefile").write_text(RULES_FOR_SLURM.replace("--gres=gpu:2", "--gpus-per-socket=1"))
+    said = lab.run(*SNAKEMAKE, "--force", "two", code=1).stderr
+    assert "cannot take rule two: gpus_per_socket cannot be followed" in said
+
+
+def test_rules_for_slurm_run_in_their_partitions_unless_the_command_names_one(researcher):
+    Path("Snakefile").write_text(RULES_FOR_SLURM)
+    on_pilots = [*SNAKEMAKE[:3], "--scavenge-pilots=1"]
+    researcher.run(*on_pilots)
+    one, *others = places(researcher)
+    assert one in ("scavenger 0", "scavenger 1")
+    assert others == ["scavenger-cancel 0,1", "scavenger-suspend"]
+
+    researcher.run("scavenge", "stop")
+    researcher.run(*on_pilots, "--scavenge-pool=other", "--scavenge-partition=scavenger", "-F")
+    researcher.run("scavenge", "stop", "--pool=other")
+    assert [place.split()[0] for place in places(researcher)] == ["scavenger"] * 3

@@ -139,6 +139,39 @@ def test_no_parameter_is_dropped_in_silence(lab):
         assert complaint in lab.run(*driver(start.format(given)), code=1).stderr
 
 
+@pytest.mark.parametrize(
+    ("export", "seen"),
+    [
+        ("ALL,COLOUR=green", "green round large"),
+        ("PATH,PYTHONPATH,SLURM_CONF,SHAPE,COLOUR=green", "green round None"),
+    ],
+)
+def test_an_export_list_gives_what_it_does_under_slurm(researcher, monkeypatch, export, seen):
+    monkeypatch.setenv("SHAPE", "round")
+    monkeypatch.setenv("SIZE", "large")
+    code = """
+        executor = submitit.AutoExecutor("logs", cluster="{}")
+        # Without its own variable, submitit's job under Slurm does not start.
+        extra = dict(export="{},SUBMITIT_EXECUTOR")
+        executor.update_parameters(slurm_partition="scavenger", slurm_additional_parameters=extra)
+        print(*executor.submit(lambda: [*map(os.getenv, ["COLOUR", "SHAPE", "SIZE"])]).result())
+    """
+    for name in "slurm", "scavenge":
+        # The test cluster has no accounting, of which submitit complains first.
+        printed = researcher.run(*driver(code.format(name, export))).stdout
+        assert printed.splitlines()[-1] == seen, name
+
+
+def test_a_gres_beside_other_resources_gives_its_gpus(lab):
+    code = """
+        executor = submitit.AutoExecutor("logs", cluster="scavenge", scavenge_devices="4,5")
+        for gres in "gres/gpu:2", "lscratch:9,shard:3", "gpumem:20g":
+            executor.update_parameters(slurm_gres=gres)
+            print(len(executor.submit(os.getenv, "CUDA_VISIBLE_DEVICES").result()))
+    """
+    assert lab.run(*driver(code)).stdout.split() == ["3", "1", "0"]
+
+
 def test_shares_of_a_gpu_stay_in_their_seats(lab):
     code = """
         def seat():

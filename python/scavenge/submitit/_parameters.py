@@ -10,6 +10,8 @@ from typing import Any
 
 from submitit.slurm.slurm import SlurmExecutor
 
+from .. import _gpus
+
 #: None of these may be a name of submitit's too: it would take an unprefixed one for ours.
 OWN = frozenset(
     [
@@ -104,8 +106,8 @@ def plan(parameters: dict[str, Any]) -> Plan:
 
     nodes = int(left.pop("nodes", 1))
     ranks = max(1, int(left.pop("ntasks_per_node", int(left.pop("ntasks", nodes)) // nodes)))
-    cpus, gpus_per_rank = int(left.pop("cpus_per_task", 0)), left.pop("gpus_per_task", None)
-    gpus = _gpus(left, nodes, ranks, gpus_per_rank)
+    cpus, gpus_per_rank = int(left.pop("cpus_per_task", 0)), left.get("gpus_per_task")
+    gpus, export = _take_gpus(left, nodes, ranks), left.pop("export", None)
     minutes, delay = _minutes(left.pop("time", 5)), left.pop("signal_delay_s", 90)
     # Slurm sends a signal that is due at the start with its next look, in half a minute.
     seconds = minutes * 60 - delay if minutes * 60 > delay else 30
@@ -119,6 +121,8 @@ def plan(parameters: dict[str, Any]) -> Plan:
         "grace": f"{max(delay, 1)}s",
         "retries": 0,
         "max_failures": 0,
+        # The job's modules are found through the driver's path.
+        "export": f"{export},PYTHONPATH" if export else None,
     }
     if not left.pop("use_srun", True):
         options["gang"], nodes, ranks = None, 1, 1
@@ -130,7 +134,7 @@ def plan(parameters: dict[str, Any]) -> Plan:
         minutes=minutes,
         seconds=seconds,
         cpus_per_rank=cpus or 1,
-        gpus_per_rank=_count(gpus_per_rank) if gpus_per_rank else None,
+        gpus_per_rank=_gpus.count(gpus_per_rank) if gpus_per_rank else None,
         setup=list(left.pop("setup", [])),
         teardown=list(left.pop("teardown", [])),
         merges_logs=left.pop("stderr_to_stdout", False),
@@ -157,23 +161,20 @@ def _placement(own: dict[str, Any], for_slurm: dict[str, Any], job: Plan) -> dic
     return {"pilots": max(_PILOTS, job.nodes), "time_for": time_for, "sbatch": flags, **own}
 
 
-def _gpus(left: dict[str, Any], nodes: int, ranks: int, for_each: object) -> int:
-    """For each node. What says which GPUs stays in `left`, for the pilots."""
+def _take_gpus(left: dict[str, Any], nodes: int, ranks: int) -> int:
+    """The GPUs of each node. What says which ones stays in `left`, for the pilots."""
     if "num_gpus" in left:
         left["gpus_per_node"] = left.pop("num_gpus")
-    for given, factor in [(left.pop("gpus", None), 1 / nodes), (for_each, ranks)]:
-        if given:
-            kind = str(given).rpartition(":")[0]
-            left["gpus_per_node"] = f"{kind}:{round(_count(given) * factor)}".lstrip(":")
-    if left.get("gpus_per_node"):
-        return _count(left["gpus_per_node"])
-    left.pop("gpus_per_node", None)
-    return sum(_count(it) for it in left.get("gres", "").split(",") if it.startswith("gpu"))
-
-
-def _count(resource: object) -> int:
-    last = str(resource).rpartition(":")[2]
-    return int(last) if last.isdigit() else 1
+    gpus = _gpus.per_node(left, nodes, ranks)
+    # A pilot is one task on one node.
+    for name in "gpus", "gpus_per_task":
+        if given := left.pop(name, None):
+            if "," in str(given):
+                raise ValueError(f"{name}={given} names several models; use gpus_per_node")
+            left["gpus_per_node"] = f"{str(given).rpartition(':')[0]}:{gpus}".lstrip(":")
+    if not left.get("gpus_per_node"):
+        left.pop("gpus_per_node", None)
+    return gpus
 
 
 def _memory(left: dict[str, Any]) -> str | None:
