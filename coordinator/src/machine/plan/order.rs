@@ -43,7 +43,7 @@ pub struct PlacementRound {
     open: BTreeSet<(Urgency, ClassId)>,
     /// The classes that only lack free seats, by the urgency of their first tasks.
     blocked: BTreeSet<(Urgency, ClassId)>,
-    /// Tasks that avoid the seats where they failed, and for which reservations leave no others.
+    /// Tasks that must avoid some seats, and for which reservations leave no others.
     passed_over: BTreeSet<TaskId>,
     waits_for_time: bool,
 }
@@ -178,10 +178,16 @@ impl PlacementRound {
         let reserved: Vec<_> =
             ahead.iter().filter_map(|it| parts.seating.reservation(*it)).collect();
         let (class, number) = (parts.tasks.class(start.class)?, start.task().number);
-        let seats = can_start(&Search::new(parts), class, number, Place::FreeSeats(&reserved));
+        let search = Search::new(parts);
+        let seats = can_start(&search, class, number, Place::FreeSeats(&reserved));
+        let beside = Scope { reserved: &reserved, ..Scope::default() };
         match seats {
             Ok(_) => {}
             Err(Wait::Elsewhere) => _ = self.passed_over.insert(start.task()),
+            // Its own past keeps it from seats that others of its class can have.
+            Err(_) if search.all(class, Task::fresh(), beside).is_some() => {
+                self.passed_over.insert(start.task());
+            }
             Err(_) => self.blocked.extend(self.open.take(&(start.urgency, start.class))),
         }
         Some(Start { seats: seats.ok()?, ..start })

@@ -116,3 +116,28 @@ fn a_removed_task_is_not_named_for_a_full_disk() {
     story.apply(Event::Request(Ticket(2), None, Request::Remove("b".parse().unwrap())));
     assert_eq!(notice(&story), "the pool's disk or quota is full, so no task starts");
 }
+
+#[test]
+fn an_isolated_task_that_a_reservation_keeps_waiting_holds_up_no_other() {
+    let needing = |gpus, priority| {
+        options(|it| (it.resources.needs.gpus, it.resources.priority) = (Some(gpus), priority))
+    };
+    let mut story = Story::of(2, needing(250, 0), 1);
+    for _ in 0..2 {
+        story.connect(0, HOUR);
+        story.apply(Event::WorkerDied(WorkerId(0)));
+    }
+    story.submit(submission("b", 3, needing(250, 0)));
+    story.submit(submission("first", 1, needing(250, 2)));
+    story.submit(submission("wide", 1, needing(2000, 1)));
+    // This worker starts the first batch's task, and its other seats are kept for the wide one.
+    let capacity = Capacity { gpus: 2, ..ONE_GPU };
+    let devices = vec!["0".into(), "1".into()];
+    let info = WorkerInfo { node: "n2".into(), devices, capacity, ..WorkerInfo::default() };
+    let heartbeat = Heartbeat { info, ..Heartbeat::default() };
+    story.apply(Event::Worker(WorkerId(1), FromWorker::Heartbeat(heartbeat.into())));
+    story.connect(0, HOUR);
+
+    let has_started = Vec::from_iter(story.tasks().iter().map(|task| task.node.is_some()));
+    assert_eq!(has_started, [true, false, true, true, false]);
+}
