@@ -133,7 +133,8 @@ fn an_isolated_task_that_a_reservation_keeps_waiting_holds_up_no_other() {
     // This worker starts the first batch's task, and its other seats are kept for the wide one.
     let capacity = Capacity { gpus: 2, ..ONE_GPU };
     let devices = vec!["0".into(), "1".into()];
-    let info = WorkerInfo { node: "n2".into(), devices, capacity, ..WorkerInfo::default() };
+    let fleet = Some(story.orders()[0].fleet.clone());
+    let info = WorkerInfo { node: "n2".into(), devices, capacity, fleet, ..WorkerInfo::default() };
     let heartbeat = Heartbeat { info, ..Heartbeat::default() };
     story.apply(Event::Worker(WorkerId(1), FromWorker::Heartbeat(heartbeat.into())));
     story.connect(0, HOUR);
