@@ -26,7 +26,7 @@ impl FleetOptions {
         size: u32,
         needs: Needs,
     ) -> anyhow::Result<(FleetOrder, Option<String>)> {
-        let (spec, known) = self.meant(location, name.as_ref(), needs).await?;
+        let (spec, known) = self.resolve_spec(location, name.as_ref(), needs).await?;
         for spec in with_its_fallback(&spec) {
             try_out(spec, needs).await?;
         }
@@ -38,7 +38,7 @@ impl FleetOptions {
     /// Says how a pilot would be submitted, for `--dry-run`. Any error is only a warning.
     pub async fn show(&self, location: &Location, name: Option<&Name>, needs: Needs) {
         let show = async {
-            for spec in with_its_fallback(&self.meant(location, name, needs).await?.0) {
+            for spec in with_its_fallback(&self.resolve_spec(location, name, needs).await?.0) {
                 say(format!("a pilot would go in as: {}", scheduler::at(&spec.site).preview(spec)));
                 if let Some(memory) =
                     spec.most_memory.and_then(|it| spec.shape.memory_for(needs, it))
@@ -59,7 +59,7 @@ impl FleetOptions {
 
     /// The spec that these options mean, and the spec that the named fleet has now. A fleet that is
     /// named with no options keeps its spec.
-    async fn meant(
+    async fn resolve_spec(
         &self,
         location: &Location,
         name: Option<&Name>,
