@@ -72,7 +72,7 @@ impl Watch {
     }
 
     async fn follow(&mut self, started: Instant) -> anyhow::Result<Progress> {
-        let (mut meter, mut told, mut remarks) = (ProgressDisplay::new(), Vec::new(), Vec::new());
+        let (mut display, mut told, mut remarks) = (ProgressDisplay::new(), Vec::new(), Vec::new());
         let mut looked = started;
         let (mut before, mut stalled) = ((Duration::ZERO, 0), BTreeSet::new());
         loop {
@@ -81,7 +81,8 @@ impl Watch {
                 && scheduler::installed().is_some()
                 && Job::current().is_none()
             {
-                meter.say("the coordinator's node cannot submit pilots, so it moves to this host");
+                display
+                    .say("the coordinator's node cannot submit pilots, so it moves to this host");
                 self.client.move_coordinator_here().await?;
                 continue;
             }
@@ -97,13 +98,13 @@ impl Watch {
             }
             for remark in std::mem::take(&mut progress.remarks) {
                 if !remarks.contains(&remark) {
-                    meter.say(&render::problem("warning", &remark));
+                    display.say(&render::problem("warning", &remark));
                     remarks.push(remark);
                 }
             }
             for stall in &progress.stalls {
                 if stalled.insert((stall.task.clone(), stall.attempt)) {
-                    meter.say(&render::problem("warning", &stall.problem()));
+                    display.say(&render::problem("warning", &stall.problem()));
                 }
             }
             progress.notices.retain(|notice| !remarks.contains(notice));
@@ -115,10 +116,10 @@ impl Watch {
             {
                 local.provide()?;
             }
-            meter.show(&progress);
+            display.show(&progress);
             if started.elapsed() > NOTICE_DELAY {
                 for notice in progress.notices.iter().filter(|notice| !told.contains(*notice)) {
-                    meter.say(&render::problem("warning", notice));
+                    display.say(&render::problem("warning", notice));
                 }
                 told = progress.notices;
             }

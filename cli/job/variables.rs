@@ -1,6 +1,6 @@
 //! The variables that `--export` gives a job.
 
-use crate::options::Export;
+use crate::options::ExportList;
 use scavenge_common::environment::Environment;
 use scavenge_common::problem::Problem;
 use scavenge_common::text::Text;
@@ -32,8 +32,8 @@ pub struct Exported {
 
 impl Exported {
     pub fn by(line: &Line, script: &Text) -> Result<Self, Problem> {
-        let Export { login: mut inherited, submitters, listed } =
-            Export::of(line.value("export"), line.has("get-user-env"))?;
+        let ExportList { login: mut inherited, submitters, listed } =
+            ExportList::of(line.value("export"), line.has("get-user-env"))?;
         inherited.extend(&submitters);
         let is_a_parameter = |name: &str| {
             !(name.ends_with("PATH") || OF_THE_SESSION.iter().any(|it| name.starts_with(it)))

@@ -10,7 +10,7 @@ use std::process::{Command, Stdio};
 /// The variables with which a login shell starts.
 const OF_THE_USER: [&str; 4] = ["HOME", "USER", "LOGNAME", "SHELL"];
 
-pub struct Export {
+pub struct ExportList {
     /// The variables of a fresh login, if the job starts from those.
     pub login: Environment,
     /// The submitter's variables, if the list says `ALL`.
@@ -19,7 +19,7 @@ pub struct Export {
     pub listed: Environment,
 }
 
-impl Export {
+impl ExportList {
     /// With no `list`, it is `ALL`. `wants_login` is sbatch's `--get-user-env`.
     pub fn of(list: Option<&Text>, wants_login: bool) -> Result<Self, Problem> {
         let own = of_submitter(Parent::current().is_some());

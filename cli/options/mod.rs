@@ -7,7 +7,7 @@ mod fleet_order;
 mod placeholders;
 mod task;
 
-pub use export::Export;
+pub use export::ExportList;
 pub use fleet::{FleetOptions, stored_spec};
 pub use fleet_order::say_changes;
 pub use placeholders::check as check_placeholders;

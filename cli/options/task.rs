@@ -176,7 +176,7 @@ impl TaskOptions {
         recipe.setup.iter().try_for_each(|setup| check_syntax("--setup", setup))?;
         links.notify.iter().try_for_each(|line| check_syntax("--notify", line))?;
         let stages = stage::attach(&self.stage, &mut recipe, &mut inputs)?;
-        let environment = super::Export::of(self.export.as_ref(), false)?.into_environment();
+        let environment = super::ExportList::of(self.export.as_ref(), false)?.into_environment();
         let process_settings = Some(ProcessSettings::current());
         let attachments = Attachments { stages: !self.stage.is_empty(), binds: Vec::new() };
         let spec = BatchSpec {

@@ -41,14 +41,14 @@ pub(super) fn next(all: &Fleets, site: &Site, wanted: &Wanted) -> Option<Call> {
     let pace =
         fleets().filter_map(|it| it.record.spec.pace).max().unwrap_or(DEFAULT_SUBMIT_INTERVAL);
     let is_blind = !pacing.is_current && fleets().next().is_some();
-    let interests = pilots().map(|(id, pilot)| interest_in(pilot, registry.get(&id.fleet), pacing));
-    let interest =
-        if is_blind { ListingNeed::Urgent } else { interests.max().unwrap_or(ListingNeed::None) };
+    let needs = pilots().map(|(id, pilot)| listing_need(pilot, registry.get(&id.fleet), pacing));
+    let need =
+        if is_blind { ListingNeed::Urgent } else { needs.max().unwrap_or(ListingNeed::None) };
     if let Some(call) = pilots().find_map(|(id, pilot)| standby::holding_back(all, id, pilot)) {
         Some(call)
     } else if let Some(id) = all.pilots.with_unread_logs().find(|id| is_here(&&id.fleet)) {
         Some(Call::ReadLog(id.clone()))
-    } else if pacing.is_listing_due(interest, pace, *now) {
+    } else if pacing.is_listing_due(need, pace, *now) {
         Some(Call::List)
     } else if !pacing.may_submit(pace, *now) {
         None
@@ -81,7 +81,7 @@ fn cancellation(pilots: &Pilots, first: &PilotId, only_if_pending: bool) -> Call
     }
 }
 
-fn interest_in(pilot: &Pilot, fleet: Option<&Fleet>, pacing: &Pacing) -> ListingNeed {
+fn listing_need(pilot: &Pilot, fleet: Option<&Fleet>, pacing: &Pacing) -> ListingNeed {
     let Some(fleet) = fleet else { return ListingNeed::Urgent };
     match pilot.presence() {
         Presence::Silent | Presence::Lost => ListingNeed::Urgent,
@@ -108,12 +108,12 @@ fn next_size(pilots: &Pilots, fleet: &Fleet) -> Option<u32> {
     let coming = pilots.of(fleet.name()).map(|it| it.1).filter(is_coming);
     let mut coming = Vec::from_iter(coming.map(Pilot::memory));
     coming.sort_by_key(|size| Reverse(*size));
-    let modest = fleet.need.small_size;
-    if coming.iter().filter(|size| **size > modest).count() >= fleet.record.size as usize / 2 {
-        return modest;
+    let small = fleet.need.small_size;
+    if coming.iter().filter(|size| **size > small).count() >= fleet.record.size as usize / 2 {
+        return small;
     }
     let mut wanted = fleet.need.sizes.iter().enumerate();
-    wanted.find(|(at, size)| coming.get(*at).is_none_or(|it| it < size)).map_or(modest, |it| *it.1)
+    wanted.find(|(at, size)| coming.get(*at).is_none_or(|it| it < size)).map_or(small, |it| *it.1)
 }
 
 fn submission(

@@ -74,7 +74,7 @@ impl Pilots {
     }
 
     /// Adds a job whose worker is about to connect, unless it is known.
-    pub(super) fn meet(&mut self, id: &PilotId, now: Timestamp) {
+    pub(super) fn add_running(&mut self, id: &PilotId, now: Timestamp) {
         self.live.entry(id.clone()).or_insert_with(|| Pilot::running(Presence::Never, now));
     }
 

@@ -113,16 +113,11 @@ impl Pacing {
     }
 
     /// `pace` is the least time between submissions, and slows the listings too.
-    pub(super) fn is_listing_due(
-        &self,
-        interest: ListingNeed,
-        pace: Duration,
-        now: Timestamp,
-    ) -> bool {
+    pub(super) fn is_listing_due(&self, need: ListingNeed, pace: Duration, now: Timestamp) -> bool {
         let has_passed = |pause, since: Option<_>| since.is_none_or(|it| now.since(it) >= pause);
         // Sites ask for two listings a minute at most, and new pilots may make one each.
         let steady = seconds(70).saturating_add(pace.saturating_mul(5));
-        let early = match interest {
+        let early = match need {
             ListingNeed::None => return false,
             ListingNeed::Steady => steady,
             ListingNeed::Frequent => self.listing_pause.min(steady / 5).max(pace.saturating_mul(2)),

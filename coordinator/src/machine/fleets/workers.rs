@@ -38,7 +38,7 @@ pub(super) fn learn(fleets: &mut Fleets, id: PilotId, news: WorkerNews) {
 }
 
 fn connected(fleets: &mut Fleets, id: &PilotId, shape: PilotShape) {
-    fleets.pilots.meet(id, fleets.now);
+    fleets.pilots.add_running(id, fleets.now);
     let newcomer = fleets.pilots.get(id).filter(|it| it.presence() == Presence::Never);
     let fleet =
         fleets.registry.get_mut(&id.fleet).filter(|it| !it.record.outdated.contains(&id.job));

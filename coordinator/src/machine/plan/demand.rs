@@ -1,9 +1,9 @@
 //! How many more pilots the waiting tasks could use, and which workers should stay for them.
 
-use super::fit::{can_gather, is_served_by, may_run_on, seats_on};
+use super::fit::{can_gather, may_run_on, seats_on};
 use super::race::lone_runners;
 use super::search::Search;
-use super::start::{Place, can_start, check_batch_wide, class_wait};
+use super::start::{Place, can_start, check_batch_wide, check_class_wide};
 use crate::machine::fleets::Fleet;
 use crate::machine::parts::Parts;
 use crate::machine::tasks::{Class, State};
@@ -24,7 +24,7 @@ pub(super) fn demand<'a>(parts: &'a Parts, fleet: &Fleet) -> Vec<(Class<'a>, f64
         Vec::from_iter(seated.filter_map(|id| Some((parts.tasks.class_of(id)?.id, id.number))));
     for batch in parts.tasks.batches().filter(|batch| batch.counts.unfinished() > 0) {
         let mut remaining_starts = batch.remaining_starts();
-        for class in batch.classes().filter(|class| is_served_by(*class, fleet)) {
+        for class in batch.classes().filter(|it| check_class_wide(&search, *it, fleet).is_ok()) {
             let seated = seated.iter().filter(|(id, _)| *id == class.id).map(|it| it.1);
             let pilots = pilots_for(&search, class, fleet, seated, &mut remaining_starts);
             demand.extend((pilots > 0.0).then_some((class, pilots)));
@@ -43,9 +43,6 @@ fn pilots_for(
     remaining_starts: &mut u64,
 ) -> f64 {
     let (each, members) = (seats_on(class, fleet), class.options.execution.members());
-    if class_wait(search, class, fleet).is_some() {
-        return 0.0;
-    }
     let on_a_pilot = |number| can_start(search, class, number, Place::NewPilot(fleet));
     let mut seats = seated.filter(|number| on_a_pilot(*number).is_ok()).count() as f64;
     for (at, (_, number, task)) in class.ready().enumerate() {

@@ -155,16 +155,16 @@ fn away_from_failures(
     })
 }
 
-/// What keeps all of a class's tasks off the fleet's new pilots.
-pub(super) fn class_wait(search: &Search, class: Class, fleet: &Fleet) -> Option<Wait> {
+/// The part of [`can_start`] on the fleet's new pilots that is the same for all of a class's tasks.
+pub(super) fn check_class_wide(search: &Search, class: Class, fleet: &Fleet) -> Result<(), Wait> {
     if !(is_served_by(class, fleet) && can_gather(search.parts, class)) {
-        return Some(Wait::NoWorker);
+        return Err(Wait::NoWorker);
     }
-    search.holds_out_for_a_card(class).then_some(Wait::Elsewhere)
+    if search.holds_out_for_a_card(class) { Err(Wait::Elsewhere) } else { Ok(()) }
 }
 
 fn on_a_new_pilot(search: &Search, class: Class, task: &Task, fleet: &Fleet) -> Result<(), Wait> {
-    class_wait(search, class, fleet).map_or(Ok(()), Err)?;
+    check_class_wide(search, class, fleet)?;
     if !fits(class, task, fleet.shape_for(class.options.resources.needs)) {
         return Err(Wait::NoWorker);
     }
