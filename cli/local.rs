@@ -8,6 +8,7 @@ use scavenge_common::files;
 use scavenge_common::pool::Pool;
 use scavenge_common::problem::Problem;
 use scavenge_common::process::{self, ProcessId, host_name};
+use scavenge_common::protocol::view::{BatchView, Status};
 use scavenge_common::text::last_lines;
 use std::fs::{self, File};
 use std::path::PathBuf;
@@ -51,6 +52,11 @@ impl LocalWorker {
         let recorded = fs::read_to_string(self.record()).unwrap_or_default();
         let (process, arguments) = recorded.split_once(' ').unwrap_or_default();
         (ProcessId::parse(process), arguments.to_owned())
+    }
+
+    /// Whether a worker that any command has started runs here.
+    pub fn is_running(&self) -> bool {
+        self.recorded().0.is_some_and(|process| process.is_alive() == Some(true))
     }
 
     fn is_alive(&self) -> bool {
@@ -102,10 +108,14 @@ impl LocalWorker {
         }
     }
 
-    /// Ends the worker, unless it is running another command's tasks.
+    /// Ends the worker, unless another command's tasks need it.
     pub async fn dismiss(&self, client: &mut Client) {
-        let workers = client.status().await.map(|status| status.worker_list).unwrap_or_default();
-        if !workers.iter().any(|worker| worker.local && worker.running + worker.finishing > 0) {
+        let Status { worker_list, batches, .. } = client.status().await.unwrap_or_default();
+        let is_busy = worker_list.iter().any(|it| it.local && it.running + it.finishing > 0);
+        let has_jobs = |it: &BatchView| {
+            it.local && it.job_name.is_some() && it.tasks.unfinished() > 0 && it.dead_end.is_none()
+        };
+        if !(is_busy || batches.iter().any(has_jobs)) {
             self.end().await;
         }
     }

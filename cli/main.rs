@@ -34,7 +34,7 @@ use std::process::ExitCode;
 #[derive(Parser)]
 #[command(version, max_term_width = 100)]
 struct Cli {
-    /// The pool's folder [default: the nearest scavenge-pool, here or above]
+    /// The pool's folder [default: the nearest scavenge-pool, here or above, or else that of your jobs]
     #[arg(long, global = true, env = "SCAVENGE_POOL", value_name = "DIR", hide_env_values = true)]
     #[arg(help_heading = "Pool")]
     pool: Option<PathBuf>,

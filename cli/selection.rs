@@ -1,10 +1,13 @@
 //! From what the user typed to the tasks that it means.
 
 use crate::client::{Client, Detail};
+use crate::locate::own_pool;
 use crate::render;
+use scavenge_common::ids::Name;
 use scavenge_common::problem::{Fault, Problem, ProblemKind};
 use scavenge_common::protocol::client::{Query, Selection};
 use scavenge_common::protocol::view::{TaskState, TaskView};
+use scavenge_common::text::{Text, quoted};
 use std::ffi::{OsStr, OsString};
 
 /// The tasks that `words` name, or the whole pool if there are no words.
@@ -48,14 +51,16 @@ pub async fn first_page(
 
 /// The tasks that one word names. A batch or an id comes before an input that is spelt the same.
 async fn resolve(client: &mut Client, word: &OsStr) -> anyhow::Result<Selection> {
-    let mut refusal = None;
-    if let Some(tasks) = word.to_str().and_then(by_id) {
+    let text = word.to_str().unwrap_or_default();
+    let by_id = by_id(text);
+    // A job's name may be any text.
+    let tasks = by_id.clone().unwrap_or_else(|| Selection::Named(text.into()));
+    let refusal =
         match client.query(Query::Progress(tasks.clone())).await.map_err(anyhow::Error::downcast) {
             Ok(_) => return Ok(tasks),
-            Err(Ok(problem @ Problem { fault: Fault::Usage, .. })) => refusal = Some(problem),
+            Err(Ok(problem @ Problem { fault: Fault::Usage, .. })) => by_id.map(|_| problem),
             Err(other) => return Err(other.map_or_else(|error| error, Into::into)),
-        }
-    }
+        };
     match (
         one_task(client, &Selection::Input(word.to_owned().into()), Detail::Brief).await,
         refusal,
@@ -66,17 +71,30 @@ async fn resolve(client: &mut Client, word: &OsStr) -> anyhow::Result<Selection>
                 .downcast_ref()
                 .is_some_and(|it: &Problem| it.kind == ProblemKind::NoSuchTask) =>
         {
-            Err(refusal.into())
+            Err(with_the_other_pool(refusal, client).into())
         }
         (Err(error), _) => Err(error),
     }
 }
 
-/// Parses `BATCH`, `BATCH/7` or `BATCH/1,5-9`.
+/// Adds where else a job may be, as a pool that is near hides the user's own.
+pub fn with_the_other_pool(mut problem: Problem, client: &Client) -> Problem {
+    let own = own_pool().and_then(|path| path.canonicalize().ok());
+    if let Some(own) = own.filter(|own| own != client.pool.root()) {
+        let own = Text::from(quoted(own.as_os_str().as_encoded_bytes()));
+        problem.hint += &format!("; jobs that were submitted with no pool near need --pool {own}");
+    }
+    problem
+}
+
+/// Parses a name or a job's id, `BATCH/` for that batch alone, `BATCH/7` or `BATCH/1,5-9`.
 fn by_id(text: &str) -> Option<Selection> {
     let Some((name, numbers)) = text.split_once('/') else {
-        return Some(Selection::Batch(text.parse().ok()?));
+        return text.parse::<Name>().is_ok().then(|| Selection::Named(text.into()));
     };
+    if numbers.is_empty() {
+        return Some(Selection::Batch(name.parse().ok()?));
+    }
     let range = |part: &str| {
         let (first, last) = part.split_once('-').unwrap_or((part, part));
         Some(first.parse().ok()?..=last.parse().ok()?).filter(|range| !range.is_empty())

@@ -11,7 +11,7 @@ use crate::selection::first_page;
 use scavenge_common::fresh;
 use scavenge_common::problem::{Problem, ProblemKind};
 use scavenge_common::protocol::client::Selection;
-use scavenge_common::protocol::view::{Progress, TaskState};
+use scavenge_common::protocol::view::{Progress, TaskState, TaskView};
 use scavenge_common::text::counted;
 use scavenge_common::time::{brief, seconds};
 use scavenge_deploy::scheduler;
@@ -33,13 +33,23 @@ pub struct Watch {
     /// The warnings that the user has had already.
     pub told: Vec<Problem>,
     pub known_missing: Missing,
+    /// Whether the command is `sbatch --wait`, whose end leaves its job alone.
+    pub is_a_job: bool,
 }
 
 impl Watch {
+    pub fn new(client: Client, tasks: Selection) -> Self {
+        let (local, json, told, known_missing, is_a_job) = Default::default();
+        Self { client, tasks, local, json, told, known_missing, is_a_job }
+    }
+
     pub async fn until_the_end(mut self) -> anyhow::Result<()> {
         self.client.waits = true;
         let results = match &self.tasks {
             Selection::Batch(name) | Selection::Tasks(name, _) => self.client.pool.results(name),
+            Selection::Named(word) if let Ok(name) = word.parse() => {
+                self.client.pool.results(&name)
+            }
             _ => self.client.pool.all_results(),
         };
         self.tasks = Selection::Family(Box::new(self.tasks.clone()));
@@ -53,7 +63,7 @@ impl Watch {
         };
         self.client.waits = false;
         let Some(followed) = followed else {
-            if let Some(local) = &self.local {
+            if let Some(local) = self.local.as_ref().filter(|_| !self.is_a_job) {
                 say("interrupted: running tasks go back to the queue; the same command resumes");
                 tokio::select! {
                     () = local.end() => {}
@@ -171,15 +181,20 @@ impl Watch {
         }
         if counts.cancelled > 0 {
             let cause = format!("{} cancelled", counted(counts.cancelled, "task"));
-            return Err(Problem::tasks(cause, "`scavenge retry` requeues them").into());
+            let jobs = jobs_of(&self.examples(TaskState::Cancelled).await?).unwrap_or_default();
+            return Err(
+                Problem::tasks(cause, format!("`scavenge retry{jobs}` requeues them")).into()
+            );
         }
         Ok(())
     }
 
+    async fn examples(&mut self, state: TaskState) -> anyhow::Result<Vec<TaskView>> {
+        first_page(&mut self.client, &self.tasks, Some(state), Detail::Brief).await
+    }
+
     async fn failures(&mut self, count: u64) -> anyhow::Result<Problem> {
-        let examples =
-            first_page(&mut self.client, &self.tasks, Some(TaskState::Failed), Detail::Brief)
-                .await?;
+        let examples = self.examples(TaskState::Failed).await?;
         let mut cause = format!("{} failed", counted(count, "task"));
         for task in examples.iter().take(FAILURES_SHOWN) {
             let error = task.error.as_deref().unwrap_or_default().replace('\n', "\n  ");
@@ -188,11 +203,23 @@ impl Watch {
             cause += &format!("\n{}{}: {error}", render::task_id(task), input.unwrap_or_default());
         }
         let first = examples.first().map_or("TASK".to_owned(), render::task_id);
-        let hint = format!(
-            "`scavenge why {first}` tells more; `scavenge retry` or the same command tries again"
-        );
+        let again = match jobs_of(&examples) {
+            Some(jobs) => format!("`scavenge retry{jobs}`"),
+            None => "`scavenge retry` or the same command".to_owned(),
+        };
+        let hint = format!("`scavenge why {first}` tells more; {again} tries again");
         Ok(Problem::tasks(cause, hint))
     }
+}
+
+/// The words that name the jobs of these tasks, each after a space: their ids, or else their names.
+/// `None` unless all the tasks are of jobs.
+fn jobs_of(tasks: &[TaskView]) -> Option<String> {
+    let names = tasks.iter().map(|task| Some(&task.job.as_ref()?.name));
+    let names = names.collect::<Option<BTreeSet<_>>>()?;
+    let ids = BTreeSet::from_iter(tasks.iter().map(|task| &task.batch));
+    let words = [ids, names].into_iter().find(|it| it.len() <= FAILURES_SHOWN).unwrap_or_default();
+    Some(words.iter().map(|word| format!(" {word}")).collect())
 }
 
 /// The pause before the next look, from the time and the number of unfinished tasks at the last

@@ -1,15 +1,18 @@
-//! `--mail-type`: one mail for the batch. Only Slurm knows how mail leaves the cluster, so Slurm
+//! `--mail-type`: one mail for the job or array. Only Slurm knows how mail leaves the cluster, so Slurm
 //! sends it, for a tiny job that is named after the outcome.
 
 use crate::render::warn;
+use scavenge_common::fleet::Site;
+use scavenge_common::ids::Name;
 use scavenge_common::problem::Problem;
-use scavenge_common::process::on_own_path;
+
 use scavenge_common::text::{Text, command_line};
+use scavenge_deploy::slurm::options;
 use scavenge_deploy::slurm::sbatch::{Line, Resources};
-use scavenge_deploy::slurm::{commands, options};
+use scavenge_worker::job_script::shims::real;
 
 /// The line of bash for `--notify` that has the mail sent, if the job asks for one.
-pub fn command(line: &Line, job: &Resources) -> Option<Text> {
+pub fn command(line: &Line, job: &Resources, name: &Name, site: &Site) -> Option<Text> {
     let kinds = kinds(line);
     let asks = |words: &[&str]| words.iter().any(|word| names(&kinds, word));
     let condition = match (asks(&["END", "ALL"]), asks(&["FAIL", "TIME_LIMIT"])) {
@@ -18,23 +21,23 @@ pub fn command(line: &Line, job: &Resources) -> Option<Text> {
         _ if kinds.is_empty() || asks(&["NONE"]) => return None,
         _ => {
             warn(&Problem::usage(
-                "no mail will be sent: a batch has one, at its end",
+                "no mail will be sent: a job has one, at its end",
                 "add --mail-type=END",
             ));
             return None;
         }
     };
-    let sbatch = on_own_path("sbatch".as_ref())?;
-    let site = commands::site(None).0.unwrap_or_default();
+    let sbatch = Text::from(real("sbatch").ok()?.get_program().to_owned());
+    let site = site.0.clone().unwrap_or_default();
     let mut words: Vec<Text> = vec!["env".into(), "-i".into()];
     words.extend(site.iter().map(|(name, it)| [name.as_bytes(), b"=", it.bytes()].concat().into()));
-    words.extend([sbatch.into(), "--mail-type=END,FAIL".into(), "--output=/dev/null".into()]);
+    words.extend([sbatch, "--mail-type=END,FAIL".into(), "--output=/dev/null".into()]);
     words.extend(line.words(|name| name == "mail-user"));
     let submit = |place: &[String]| {
         let all =
             Vec::from_iter(words.iter().cloned().chain(place.iter().map(|it| Text::from(&**it))));
         format!(
-            r#"{} --time=1 --job-name="$SCAVENGE_BATCH: $SCAVENGE_DONE of $SCAVENGE_TOTAL done" --wrap="exit $((SCAVENGE_DONE < SCAVENGE_TOTAL))""#,
+            r#"{} --time=1 --job-name="{name} $SCAVENGE_BATCH: $SCAVENGE_DONE of $SCAVENGE_TOTAL done" --wrap="exit $((SCAVENGE_DONE < SCAVENGE_TOTAL))""#,
             command_line(&all).lossy()
         )
     };

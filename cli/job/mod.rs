@@ -1,17 +1,21 @@
 //! Turning a job script and the options of `sbatch` into a batch.
 
 mod array;
-mod identity;
+mod caller;
+pub mod home;
 mod mail;
+pub mod pilots;
 mod reading;
-mod variables;
+pub mod slurms;
 
-use crate::freeze::{Draft, name_of};
-use crate::locate::{Location, current_folder};
+pub use caller::Caller;
+pub use reading::ScriptSource;
+
+use crate::locate::current_folder;
+use crate::options::ExportList;
 use array::Array;
-use identity::Earlier;
-use reading::ScriptSource;
 use scavenge_common::environment::Environment;
+use scavenge_common::fleet::Site;
 use scavenge_common::ids::Name;
 use scavenge_common::input::{Input, InputList};
 use scavenge_common::problem::Problem;
@@ -19,88 +23,77 @@ use scavenge_common::process::host_name;
 use scavenge_common::process_settings::ProcessSettings;
 use scavenge_common::protocol::client::{OnChange, Placement, Submission};
 use scavenge_common::seats::{Needs, WHOLE_GPU};
-use scavenge_common::spec::{BatchSpec, Options, Previous, Recipe};
-use scavenge_common::spec::{Caps, JobOptions, Kind, Links, Script};
+use scavenge_common::spec::{BatchSpec, Caps, JobOptions, Kind, Links, Options, Recipe, Script};
 use scavenge_common::text::Text;
-use scavenge_deploy::slurm::sbatch::{self, Dependency, Line, Resources};
-use scavenge_deploy::slurm::variables::describe_submission;
-use sha2::{Digest, Sha256};
+use scavenge_deploy::slurm::sbatch::{self, Line, Resources};
+use scavenge_deploy::slurm::variables::{describe_submission, of_the_user};
 use std::path::PathBuf;
-use variables::Exported;
 
-pub struct Job {
-    /// The options from the `#SBATCH` lines, the environment and the command line, merged.
-    pub line: Line,
+pub struct Job<'a> {
+    /// The options from the `#SBATCH` lines, the environment and the command line, merged, and then
+    /// the script and its arguments.
+    pub line: &'a Line,
     pub resources: Resources,
-    /// The options and arguments from the command line alone.
-    typed: Line,
-    source: ScriptSource,
+    source: &'a ScriptSource,
     here: PathBuf,
 }
 
-impl Job {
-    pub fn read(typed: Line) -> Result<Self, Problem> {
-        let here = current_folder()?;
-        let source = ScriptSource::of(&typed)?;
-        let variables = Line::of_variables(|name| std::env::var_os(name));
-        let line = Line::default().beneath(source.directives(&typed)?);
-        let line = line.beneath(variables).beneath(typed.clone());
-        Ok(Self { resources: Resources::of(&line)?, line, typed, source, here })
+impl<'a> Job<'a> {
+    pub fn new(line: &'a Line, source: &'a ScriptSource) -> Result<Self, Problem> {
+        Ok(Self { resources: Resources::of(line)?, line, source, here: current_folder()? })
     }
 
-    /// The batch name for the array that job `id` of `batch` submits. Every attempt of that job
-    /// gets the same name.
-    pub fn name_after(&self, batch: &Name, id: &str) -> Name {
-        let mut digest = Sha256::new_with_prefix(id);
-        for word in self.typed.words(|_| true).iter().chain(self.typed.rest.iter().skip(1)) {
-            digest.update([word.bytes(), b"\0"].concat());
+    /// The name by which commands know the job. Slurm names a job that submits `$0` after its own
+    /// copy of the script, which would part a chain from its beginning.
+    pub fn name(&self, caller: Option<&Caller>) -> Name {
+        let given = self.line.value("job-name");
+        if let Some(own) = caller.filter(|it| it.runs(self.source)).and_then(|it| it.job.as_ref())
+            && given.is_none_or(|name| own.script().is_some_and(|it| it.job_name == *name))
+        {
+            return own.job_name().unwrap_or(&own.name).clone();
         }
-        let stem = batch.as_str().split(".next-").next().unwrap_or_default();
-        let name = format!("{}.next-{}", Name::nearest(stem, "job"), &name_of(digest)[..8]);
-        name.parse().unwrap_or(batch.clone())
+        match given.map_or(self.source.stem(), |it| it.lossy().into()) {
+            name if name.contains(char::is_alphabetic) => Name::nearest(&name, "job"),
+            // A name that is only a number would be taken for an id.
+            number => Name::nearest(&format!("job-{number}"), "job"),
+        }
     }
 
-    pub async fn draft(
+    /// The job as a submission that has yet to be placed. `site` is where its pilots go, or `None`
+    /// if it runs on this machine.
+    pub fn submission(
         &self,
-        location: &Location,
-        name: Option<Name>,
-        is_local: bool,
-    ) -> anyhow::Result<Draft> {
-        let exported = Exported::by(&self.line, &self.source.text)?;
-        let mut recipe = self.recipe(exported.given)?;
-        let identity = identity::of(&self.source, &self.typed, &recipe);
-        let usual = self.line.value("job-name").map_or(self.source.stem(), |it| it.lossy().into());
-        let (name, earlier) = identity::batch_for(location, name, &usual, &identity).await?;
-
-        let (mut links, mut caps) =
-            (Links::default(), Caps { max_failures: Some(0), max_running: None });
-        if let Some(dependency) = self.line.value("dependency") {
-            wait_for(&dependency.lossy(), &mut links)?;
-        }
-        let mut script = self.script(identity, earlier.as_ref())?;
-        let mut inputs = InputList::from_iter([Input::default()]);
+        name: Name,
+        caller: Option<&Caller>,
+        site: Option<&Site>,
+    ) -> Result<Submission, Problem> {
+        let ExportList { login: mut environment, submitters, listed } =
+            ExportList::of(self.line.value("export"), self.line.has("get-user-env"))?;
+        environment.extend(&submitters);
+        environment.extend(&of_the_user());
+        let links = Links {
+            dependencies: sbatch::dependencies(self.line, |word| caller?.by_id(word))?,
+            notify: site.and_then(|site| mail::command(self.line, &self.resources, &name, site)),
+            ..Links::default()
+        };
+        let mut caps = Caps { max_failures: Some(0), max_running: None };
+        let (mut script, mut inputs) = (self.script()?, InputList::from_iter([Input::default()]));
         if let Some(indices) = self.line.value("array") {
-            // Indices that are given on the command line are part of the existing array.
-            let whole = earlier.as_ref().filter(|it| self.typed.has("array") && it.is_an_array());
-            let array = Array::parse(&indices.lossy(), whole)?;
-            // A script that divides its work by the array's variables does other work
-            // when they change.
-            recipe.variables.extend(&variables::named_in(&self.source.text, &array.variables));
+            let array = Array::parse(&indices.lossy())?;
             script.variables.extend(&array.variables);
             (inputs, caps.max_running) = (array.indices, array.most_at_once);
         }
-        if !is_local {
-            links.notify = mail::command(&self.line, &self.resources);
-        }
-        let (environment, process_settings) =
-            (exported.inherited, Some(ProcessSettings::current()));
-        let (kind, plain) =
-            (Kind::JobScript(script.into()), BatchSpec::new(name, recipe, self.options(is_local)));
-        let spec = BatchSpec { kind, links, caps, environment, process_settings, ..plain };
-        let (on_change, placement) = (OnChange::Refuse, Placement::AsBefore);
-        let submission =
-            Submission { spec, inputs, on_change, placement, parent: None, only_listed: false };
-        Ok(Draft { submission, stages: Vec::new(), snapshot: None })
+        let (kind, process_settings) =
+            (Kind::JobScript(script.into()), Some(ProcessSettings::current()));
+        let plain = BatchSpec::new(name, self.recipe(listed)?, self.options(site.is_none()));
+        Ok(Submission {
+            spec: BatchSpec { kind, links, caps, environment, process_settings, ..plain },
+            inputs,
+            on_change: OnChange::Refuse,
+            placement: Placement::Local,
+            parent: caller.map(|caller| caller.task.clone()),
+            only_listed: false,
+        })
     }
 
     fn recipe(&self, variables: Environment) -> Result<Recipe, Problem> {
@@ -114,22 +107,18 @@ impl Job {
                 "make it first; #SBATCH lines expand no ~ and no variables",
             ));
         }
-        // The digest leaves out `#SBATCH` lines: more time or memory does not make it other work.
-        let mut digest = Sha256::new();
-        sbatch::without_directives(self.source.text.bytes())
-            .for_each(|line| digest.update([line, b"\n"].concat()));
-        let arguments = self.typed.rest.iter().skip(1).cloned();
+        let arguments = self.line.rest.iter().skip(1).cloned();
         Ok(Recipe {
             command: [self.source.name.clone()].into_iter().chain(arguments).collect(),
             no_placeholders: true,
             folder: folder.into(),
             variables,
-            script_digest: Some(name_of(digest)),
+
             ..Recipe::default()
         })
     }
 
-    fn script(&self, identity: String, earlier: Option<&Earlier>) -> Result<Script, Problem> {
+    fn script(&self) -> Result<Script, Problem> {
         let is_array = self.line.has("array");
         let file = |name| {
             self.line
@@ -156,10 +145,7 @@ impl Job {
             text: self.source.text.clone(),
             path: self.source.path.clone().map_or("(null)".into(), Text::from),
             job_name: self.line.value("job-name").unwrap_or(&self.source.name).clone(),
-            identity,
-            first_id: earlier
-                .and_then(Earlier::script)
-                .map_or_else(Script::random_id, |it| it.first_id),
+
             is_array,
             streams: [
                 file("input").unwrap_or("/dev/null".into()),
@@ -168,11 +154,12 @@ impl Job {
             ],
             appends,
             variables,
-            shows_pilots_id: false,
+
             options: JobOptions {
                 signal: self.resources.signal,
                 runs_once: self.line.has("no-requeue"),
             },
+            ..Script::default()
         })
     }
 
@@ -180,8 +167,9 @@ impl Job {
         let Resources { gpus, cpus, time, .. } = self.resources;
         let here = || std::thread::available_parallelism().map_or(1, |count| count.get() as u32);
         let needs = Needs {
-            gpus: gpus.map(|count| count.saturating_mul(WHOLE_GPU)),
-            // On a pilot, the job has all the CPUs.
+            // On a pilot, the job has all that Slurm has given that.
+            takes_all_gpus: !is_local || self.line.has("exclusive"),
+            gpus: gpus.filter(|_| is_local).map(|count| count.saturating_mul(WHOLE_GPU)),
             cpus: is_local.then(|| cpus.min(here())),
             ..Needs::default()
         };
@@ -189,35 +177,4 @@ impl Job {
         (options.resources.needs, options.resources.timeout) = (needs, time);
         options
     }
-}
-
-fn wait_for(dependency: &str, links: &mut Links) -> Result<(), Problem> {
-    let refuse = |reason: &str| {
-        Problem::usage(
-            format!("--dependency={dependency} cannot work here: {reason}"),
-            "use afterok, afterany or aftercorr, with the name that `scavenge sbatch` printed",
-        )
-    };
-    if dependency.contains('?') {
-        return Err(refuse("a batch waits for all that it names"));
-    }
-    for Dependency { kind, jobs } in Dependency::list(dependency) {
-        let name = |job: &&str| {
-            job.parse().ok().filter(|_| !job.bytes().all(|it| it.is_ascii_digit() || it == b'_'))
-        };
-        let batches: Option<Vec<Name>> = jobs.iter().map(name).collect();
-        match (
-            kind,
-            &batches.ok_or_else(|| refuse("a batch waits for batches, not for Slurm's jobs"))?[..],
-        ) {
-            ("afterok", all) => links.after.extend_from_slice(all),
-            ("afterany", all) => links.after_any.extend_from_slice(all),
-            ("aftercorr", [batch]) if links.after_each.is_none() => {
-                links.after_each = Some(Previous { batch: batch.clone(), gives_inputs: false });
-            }
-            ("aftercorr", _) => return Err(refuse("aftercorr can name only one batch")),
-            _ => return Err(refuse("a batch has no such way to wait")),
-        }
-    }
-    Ok(())
 }

@@ -56,7 +56,19 @@ impl ScriptSource {
         self.name.path().file_stem().unwrap_or_default().to_string_lossy().into()
     }
 
-    pub fn directives(&self, typed: &Line) -> Result<Line, Problem> {
+    /// The script's text, if it was read from standard input.
+    pub fn input(&self, typed: &Line) -> Option<&Text> {
+        Some(&self.text).filter(|_| self.path.is_none() && !typed.has("wrap"))
+    }
+
+    /// Merges the options of the `#SBATCH` lines, the environment and the command line.
+    pub fn options(&self, typed: &Line) -> Result<Line, Problem> {
+        let variables = Line::of_variables(|name| std::env::var_os(name));
+        let own = Line::default().beneath(self.directives(typed)?);
+        Ok(own.beneath(variables).beneath(typed.clone()))
+    }
+
+    fn directives(&self, typed: &Line) -> Result<Line, Problem> {
         let text = self.text.bytes();
         let read =
             sbatch::check(text, typed.has("ignore-pbs")).and_then(|()| sbatch::directives(text));

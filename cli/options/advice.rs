@@ -9,7 +9,7 @@ use scavenge_common::seats::WHOLE_GPU;
 use scavenge_common::spec::{BatchSpec, Recipe};
 use scavenge_common::template::has_placeholder;
 use scavenge_common::text::{Text, command_line, quoted};
-use scavenge_deploy::slurm::variables::{ARRAY_INDEX, ARRAY_PREFIX, JOB_ID};
+use scavenge_deploy::slurm::variables::{ARRAY_INDEX, ARRAY_PREFIX};
 use std::io::Read;
 
 /// How many bytes of each script are looked at.
@@ -105,16 +105,6 @@ fn job_script(sources: &[Source]) -> Vec<Problem> {
              --timeout for a task, and --pilots N with --partition, --mem and --time for the pilots",
         )
     });
-    let id = first(|text| text.lines().any(may_name_a_file_after_the_job)).map(|it| {
-        Problem::usage(
-            format!(
-                "{it} names {}, which all tasks of a pilot share, so files named after it \
-                 overwrite each other",
-                JOB_ID[0]
-            ),
-            "write to $SCAVENGE_OUTPUT, or name files after ${SCAVENGE_TASK//\\//-}",
-        )
-    });
     let array = first(|text| text.contains(ARRAY_PREFIX)).map(|it| {
         Problem::usage(
             format!("{it} names a {ARRAY_PREFIX} variable, and tasks have none"),
@@ -122,12 +112,7 @@ fn job_script(sources: &[Source]) -> Vec<Problem> {
              $SCAVENGE_INPUT in place of {ARRAY_INDEX}"),
         )
     });
-    [directives, id, array].into_iter().flatten().collect()
-}
-
-fn may_name_a_file_after_the_job(line: &str) -> bool {
-    let has = |words: [&str; 2]| words.iter().any(|word| line.contains(word));
-    has(JOB_ID) && !has(["scancel ", "scontrol "])
+    [directives, array].into_iter().flatten().collect()
 }
 
 fn lone_rank(spec: &BatchSpec, sources: &[Source]) -> Option<Problem> {

@@ -5,6 +5,7 @@ use scavenge_common::environment::{Environment, belongs_to_attempt};
 use scavenge_common::problem::Problem;
 use scavenge_common::text::Text;
 use scavenge_deploy::variables::{belongs_to_node, of_submitter};
+use scavenge_worker::job_script::shims::own_job;
 use std::process::{Command, Stdio};
 
 /// The variables with which a login shell starts.
@@ -22,7 +23,9 @@ pub struct ExportList {
 impl ExportList {
     /// With no `list`, it is `ALL`. `wants_login` is sbatch's `--get-user-env`.
     pub fn of(list: Option<&Text>, wants_login: bool) -> Result<Self, Problem> {
-        let own = of_submitter(Parent::current().is_some());
+        // A job script is in no gang, so such variables as MASTER_ADDR are its own.
+        let is_a_job_script = own_job().is_some_and(|job| job.script.is_some());
+        let own = of_submitter(Parent::current().is_some() && !is_a_job_script);
         let entries = entries(list.map_or(b"ALL", Text::bytes));
         let says = |word: &str| entries.iter().any(|it| it.eq_ignore_ascii_case(word.as_bytes()));
         let wants_login = wants_login || !(says("ALL") || says("NIL"));

@@ -2,14 +2,14 @@
 
 use crate::sources;
 use clap::{Args, Parser};
-use scavenge_common::fleet::{FleetSpec, MOST_PILOTS};
+use scavenge_common::fleet::{FleetSpec, JobPilots, MOST_PILOTS};
 use scavenge_common::problem::Problem;
 use scavenge_common::seats::Needs;
 use scavenge_common::time::seconds;
 use scavenge_deploy::backend::{Backend, SchedulerInfo};
 use scavenge_deploy::scheduler;
 use scavenge_deploy::slurm::options;
-use scavenge_deploy::slurm::sbatch::Resources;
+
 use scavenge_deploy::types::FleetRequest;
 use std::path::Path;
 use std::time::Duration;
@@ -94,15 +94,13 @@ struct Fallback {
 
 impl FleetOptions {
     /// The options for pilots that run job scripts, one at a time.
-    pub fn for_jobs(job: &Resources, time: Option<Duration>, idle_exit: Option<Duration>) -> Self {
-        let (sbatch, time) = (job.for_pilots.clone(), time.map(|it| format!("{}s", it.as_secs())));
-        let scheduler = Some("slurm".into());
+    pub fn for_jobs(asked: &JobPilots) -> Self {
         Self {
-            scheduler,
-            sbatch,
-            time,
-            time_for: job.time,
-            idle_exit,
+            scheduler: Some("slurm".into()),
+            sbatch: asked.arguments.clone(),
+            time: asked.pilot_time.map(|it| format!("{}s", it.as_secs())),
+            time_for: asked.job_time,
+            idle_exit: asked.idle_exit,
             runs_job_scripts: true,
             ..Self::default()
         }

@@ -103,6 +103,11 @@ pub struct TaskOptions {
 }
 
 impl TaskOptions {
+    /// Where the batch goes. One that waits for others cannot start a pool, so they must be jobs.
+    pub fn location(&self, location: Location) -> Location {
+        if self.links.awaited().next().is_some() { location.or_that_of_jobs() } else { location }
+    }
+
     /// Drafts the submission, and checks all that can be checked from this host.
     pub async fn draft(&self, source: &Source, location: &Location) -> anyhow::Result<Draft> {
         let options = Options {

@@ -117,12 +117,17 @@ pub fn fleets(fleets: &[FleetView]) -> String {
 }
 
 pub fn task_id(task: &TaskView) -> String {
-    format!("{}/{}", task.batch, task.id.number)
+    task.job
+        .as_ref()
+        .map_or_else(|| format!("{}/{}", task.batch, task.id.number), |job| job.id.clone())
 }
 
-/// A task's input as it is shown: a value, a whole row, or a Python call.
+/// A task's input as it is shown: a value, a whole row, or a Python call. A job's id has its index,
+/// so its name is shown.
 pub fn input(task: &TaskView) -> String {
-    if let Some(text) = call::text(task) {
+    if let Some(text) =
+        task.job.as_ref().map(|job| job.name.to_string()).or_else(|| call::text(task))
+    {
         return text;
     }
     let cell = |(column, cell)| format!("{}={}", Text::from(column), Text::from(cell));
@@ -136,6 +141,7 @@ pub fn task_json(pool: &Pool, task: &TaskView) -> Value {
     json!({
         "id": task_id(task),
         "batch": task.batch,
+        "job_name": task.job.as_ref().map(|job| &job.name),
         "input": (!task.input.is_none()).then(|| Text::from(task.input.value())),
         "fields": task.input.fields_json(),
         "state": task.state,

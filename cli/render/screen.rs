@@ -3,13 +3,15 @@
 use super::{bytes, counts, error_in_brief, fleets, table};
 use crate::disk::Disk;
 use console::{Style, truncate_str};
-use scavenge_common::protocol::view::{BatchView, GpuHours, Status};
+use scavenge_common::protocol::view::{BatchView, Counts, GpuHours, Status};
 use scavenge_common::text::{counted, harmless};
 use scavenge_common::time::{brief, seconds};
 use std::borrow::Cow;
+use std::collections::BTreeMap;
 
 /// Below this width, the table of batches loses its bars.
 const WIDE: usize = 76;
+const JOB_COLUMN: usize = 12;
 const BAR: u64 = 12;
 
 pub struct Screen {
@@ -17,6 +19,15 @@ pub struct Screen {
     pub width: Option<usize>,
     /// The most lines to show, or `None` to leave nothing out.
     pub height: Option<usize>,
+}
+
+/// A batch, or all the jobs that share a name.
+struct Row<'a> {
+    first: &'a BatchView,
+    batches: usize,
+    tasks: Counts,
+    evictions: u64,
+    paused: bool,
 }
 
 /// How many entries of each kind are listed.
@@ -30,20 +41,22 @@ struct RowBudget {
 
 impl Screen {
     pub fn show(&self, heading: &str, status: &Status, disk: &Disk) -> Vec<String> {
-        let Status { batches, fleets, failures, notices, .. } = status;
+        let (Status { fleets, failures, notices, .. }, rows) = (status, rows(&status.batches));
         let mut budget = RowBudget {
-            batches: batches.len(),
+            batches: rows.len(),
             fleets: fleets.len(),
             failures: failures.len(),
             notices: notices.len(),
         };
-        let Some(height) = self.height else { return self.lines(heading, status, disk, budget) };
+        let Some(height) = self.height else {
+            return self.lines(heading, status, &rows, disk, budget);
+        };
         let RowBudget { batches, fleets, failures, notices } = &mut budget;
         [batches, fleets, failures, notices]
             .into_iter()
             .for_each(|count| *count = height.min(*count));
         loop {
-            let lines = self.lines(heading, status, disk, budget);
+            let lines = self.lines(heading, status, &rows, disk, budget);
             let RowBudget { batches, fleets, failures, notices } = &mut budget;
             // The longest list gives way first, and each keeps its first entry.
             match [notices, failures, fleets, batches].into_iter().max_by_key(|count| **count) {
@@ -53,7 +66,14 @@ impl Screen {
         }
     }
 
-    fn lines(&self, heading: &str, status: &Status, disk: &Disk, budget: RowBudget) -> Vec<String> {
+    fn lines(
+        &self,
+        heading: &str,
+        status: &Status,
+        rows: &[Row],
+        disk: &Disk,
+        budget: RowBudget,
+    ) -> Vec<String> {
         let (plain, bold) = (Style::new(), Style::new().bold());
         let mut lines = self.wrapped(heading, &bold);
         let mut hidden = Vec::new();
@@ -65,13 +85,14 @@ impl Screen {
             .extend(gpu_hours(status.gpu_hours).iter().flat_map(|line| self.wrapped(line, &plain)));
         lines.extend(self.wrapped(&disk_line(disk), &plain));
 
-        let mut batches: Vec<&BatchView> = status.batches.iter().rev().collect();
-        batches
-            .sort_by_key(|it| (it.tasks.running == 0, it.tasks.waiting == 0, it.tasks.failed == 0));
-        batches.truncate(budget.batches);
-        let batches =
-            status.batches.iter().filter(|it| batches.iter().any(|kept| kept.name == it.name));
-        let mut tables = Vec::from_iter((budget.batches > 0).then(|| self.batches(batches)));
+        let mut kept = Vec::from_iter(rows.iter().enumerate().rev());
+        kept.sort_by_key(|(_, it)| {
+            (it.tasks.running == 0, it.tasks.waiting == 0, it.tasks.failed == 0)
+        });
+        kept.truncate(budget.batches);
+        kept.sort_by_key(|(at, _)| *at);
+        let batches = Vec::from_iter(kept.into_iter().map(|(_, row)| row));
+        let mut tables = Vec::from_iter((budget.batches > 0).then(|| self.batches(&batches)));
         tables.extend((budget.fleets > 0).then(|| fleets(&status.fleets[..budget.fleets])));
         for table in tables {
             lines.push(String::new());
@@ -96,7 +117,7 @@ impl Screen {
                 lines.extend(self.wrapped(line, &style));
             }
         }
-        hide(status.batches.len(), budget.batches, "batch");
+        hide(rows.len(), budget.batches, "batch");
         hide(status.fleets.len(), budget.fleets, "fleet");
         hide(status.failures.len(), budget.failures, "failure");
         hide(status.notices.len(), budget.notices, "note");
@@ -107,27 +128,37 @@ impl Screen {
         lines
     }
 
-    fn batches<'a>(&self, batches: impl Iterator<Item = &'a BatchView>) -> String {
-        let is_wide = self.width.is_none_or(|width| width >= WIDE);
-        let row = |batch: &BatchView| {
-            let tasks = batch.tasks;
+    fn batches(&self, rows: &[&Row]) -> String {
+        let has_jobs = rows.iter().any(|row| row.first.job_name.is_some());
+        let least = if has_jobs { WIDE + JOB_COLUMN } else { WIDE };
+        let is_wide = self.width.is_none_or(|width| width >= least);
+        let row = |&batch: &&Row| {
+            let (tasks, first) = (batch.tasks, batch.first);
             let filled = (tasks.done * BAR).checked_div(tasks.total()).unwrap_or(0) as usize;
             let bar = format!("[{:<1$}] ", "=".repeat(filled), BAR as usize);
-            let eta = match batch.eta_seconds {
+            let eta = match first.eta_seconds.filter(|_| batch.batches == 1) {
                 _ if batch.paused => "paused".to_owned(),
                 Some(left) => brief(seconds(left.max(1))),
                 None => "-".to_owned(),
             };
-            let name = within(self.width.map(|width| (width / 4).max(8)), batch.name.as_str());
+            let name = first.job_name.as_ref().unwrap_or(&first.name);
+            let name = within(self.width.map(|width| (width / 4).max(8)), name.as_str());
+            let job = match (&first.job_name, batch.batches) {
+                (None, _) => "-".to_owned(),
+                (_, 1) => first.name.to_string(),
+                (_, count) => counted(count, "job"),
+            };
             let done =
                 format!("{}{}/{}", if is_wide { &bar } else { "" }, tasks.done, tasks.total());
             let counts =
                 [tasks.running, tasks.failed, batch.evictions].map(|count| count.to_string());
-            [name.into_owned(), done, eta].into_iter().chain(counts).collect()
+            let start = [name.into_owned()].into_iter().chain(has_jobs.then_some(job));
+            start.chain([done, eta]).chain(counts).collect()
         };
         let header =
             if is_wide { ["RUNNING", "FAILED", "EVICTIONS"] } else { ["RUN", "FAIL", "EVICT"] };
-        table(&[&["BATCH", "DONE", "ETA"][..], &header].concat(), batches.map(row))
+        let start = if has_jobs { &["BATCH", "JOB"][..] } else { &["BATCH"] };
+        table(&[start, &["DONE", "ETA"], &header].concat(), rows.iter().map(row))
     }
 
     fn cut(&self, line: &str, style: &Style) -> String {
@@ -143,6 +174,28 @@ impl Screen {
             .word_splitter(textwrap::WordSplitter::NoHyphenation);
         textwrap::wrap(text, options).iter().map(|line| self.cut(line, style)).collect()
     }
+}
+
+fn rows(batches: &[BatchView]) -> Vec<Row<'_>> {
+    let (mut rows, mut places) = (Vec::new(), BTreeMap::new());
+    for first in batches {
+        let key = (first.job_name.is_some(), first.job_name.as_ref().unwrap_or(&first.name));
+        let at = *places.entry(key).or_insert_with(|| {
+            rows.push(Row {
+                first,
+                batches: 0,
+                tasks: Counts::default(),
+                evictions: 0,
+                paused: false,
+            });
+            rows.len() - 1
+        });
+        let row = &mut rows[at];
+        row.tasks.add(first.tasks);
+        (row.batches, row.evictions) = (row.batches + 1, row.evictions + first.evictions);
+        row.paused |= first.paused;
+    }
+    rows
 }
 
 fn within(width: Option<usize>, text: &str) -> Cow<'_, str> {

@@ -14,7 +14,7 @@ run --grid lr=0.1,0.01 --grid seed=1-5 --pilots 4 -- python train.py --lr {lr} -
 run --commands jobs.txt --pilots 4 --partition scavenger
 sbatch job.sh
 sbatch --pilots 10 --partition scavenger --array 1-900 job.sh data.csv
-sbatch --array 3,7 --redo job.sh
+sbatch --dependency afterok:1532907114 plot.sh
 submit --glob 'scans/*.h5' -- python reconstruct.py {} {out}
 submit --name summary --after reconstruct -- python summarise.py
 status --watch

@@ -1,4 +1,4 @@
-//! Submitting tasks together with workers for them, for `run` and `sbatch`.
+//! Submitting tasks together with workers for them, for `run`.
 
 use super::{stop, submit};
 use crate::client::Client;
@@ -12,6 +12,7 @@ use crate::watch::Watch;
 use scavenge_common::ids::Name;
 use scavenge_common::problem::Problem;
 use scavenge_common::protocol::client::{Placement, Selection, Submission, SubmitSummary};
+use scavenge_common::seats::Needs;
 use scavenge_common::spec::Options;
 use scavenge_common::text::counted;
 use scavenge_deploy::types::Job;
@@ -90,20 +91,8 @@ impl Workers {
                 submission.placement = Placement::Pilots(order.into());
                 return Ok(changes);
             }
-            Self::Local(LocalOptions { slots, devices, .. }) => {
-                let job = Job::current();
-                let devices = scavenge_worker::discover_devices(devices.as_deref(), job.as_ref())?;
-                let capacity = scavenge_worker::capacity(&devices, *slots, job.as_ref());
-                let seats @ 1.. = capacity.seats_for(needs) else {
-                    anyhow::bail!(Problem::usage(
-                        format!(
-                            "a task needs {needs}, but this machine has {}",
-                            capacity.beside(needs)
-                        ),
-                        "ask for less, name this machine's GPUs with --devices, or use --pilots",
-                    ));
-                };
-                check_gang_fit(&submission.spec.options, seats, "this machine has")?;
+            Self::Local(local) => {
+                check_local_fit(local, &submission.spec.options, needs)?;
                 submission.placement = Placement::Local;
             }
             Self::Existing => {}
@@ -123,9 +112,26 @@ impl Provided {
         let Self { name, summary, client, local, known_missing, may_grow } = self;
         let tasks =
             if may_grow { Selection::Batch(name) } else { Selection::Tasks(name, summary.numbers) };
-        Watch { client, tasks, local, json, told: summary.warnings, known_missing }
+        Watch { local, json, told: summary.warnings, known_missing, ..Watch::new(client, tasks) }
             .until_the_end()
             .await
+    }
+}
+
+pub fn check_local_fit(
+    local: &LocalOptions,
+    options: &Options,
+    needs: Needs,
+) -> Result<(), Problem> {
+    let job = Job::current();
+    let devices = scavenge_worker::discover_devices(local.devices.as_deref(), job.as_ref())?;
+    let capacity = scavenge_worker::capacity(&devices, local.slots, job.as_ref());
+    match capacity.seats_for(needs) {
+        0 => Err(Problem::usage(
+            format!("a task needs {needs}, but this machine has {}", capacity.beside(needs)),
+            "ask for less, name this machine's GPUs with --devices, or use --pilots",
+        )),
+        seats => check_gang_fit(options, seats, "this machine has"),
     }
 }
 

@@ -45,6 +45,7 @@ pub struct Run {
 
 impl Run {
     pub async fn run(mut self, location: Location) -> anyhow::Result<()> {
+        let location = self.options.location(location);
         let is_local = self.local || self.slots.is_some() || self.devices.is_some();
         let local = is_local.then(|| LocalOptions {
             slots: self.slots,

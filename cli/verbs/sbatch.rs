@@ -1,50 +1,45 @@
-use super::provide::Workers;
-use crate::job::Job;
-use crate::local::LocalOptions;
+use super::provide::check_local_fit;
+use super::stop;
+use crate::client::{Client, answer_of};
+use crate::exit::as_problem;
+use crate::job::pilots::{self, PilotOptions};
+use crate::job::{Caller, Job, ScriptSource, home, slurms};
+use crate::local::{LocalOptions, LocalWorker};
 use crate::locate::Location;
-use crate::options::{FleetOptions, duration};
-use crate::parent::Parent;
+use crate::options::{FleetOptions, check_placeholders};
 use crate::program::check_syntax;
-use crate::render::{print, say};
+use crate::render::{print, say, shown_path};
+use crate::watch::Watch;
+use anyhow::Context;
 use clap::{Args, value_parser};
-use scavenge_common::fleet::MOST_PILOTS;
 use scavenge_common::ids::Name;
-use scavenge_common::problem::Problem;
-use scavenge_common::protocol::client::OnChange;
-use scavenge_common::spec::Kind;
+use scavenge_common::problem::Fault;
+use scavenge_common::protocol::client::{Placement, Request, Selection, Submission};
+use scavenge_common::spec::BatchSpec;
 use scavenge_common::text::{Text, command_line, counted};
-use scavenge_deploy::backend::Backend;
-use scavenge_deploy::slurm::Slurm;
 use scavenge_deploy::slurm::sbatch::Line;
+use scavenge_deploy::types::JobAction;
+use scavenge_worker::job_script::shims::{AS_SBATCH, ask_worker};
 use std::ffi::OsString;
-use std::time::Duration;
 
 const VERB: &str = "sbatch";
 
 #[derive(Args)]
 #[command(override_usage = "scavenge sbatch [OPTIONS] SCRIPT [ARGS]...")]
 pub struct Sbatch {
-    /// Keep up to N pilots in Slurm, each running one job after another
-    #[arg(long, value_name = "N", default_value_t = 50, conflicts_with_all = ["local", "slots"])]
-    #[arg(value_parser = value_parser!(u32).range(1..=i64::from(MOST_PILOTS)))]
-    pilots: u32,
-    /// Each pilot's time limit, as in 12h [default: four times --time and at least an hour, as far as the site allows]
-    #[arg(long, value_name = "D", value_parser = crate::options::time_limit)]
-    pilot_time: Option<Duration>,
+    #[command(flatten)]
+    pilots: PilotOptions,
     /// Give the script its pilot's SLURM_JOB_ID, for sites that make a scratch folder for each job
     #[arg(long)]
     pilot_job_id: bool,
-    /// How long a pilot waits for work before it ends [default: 10s]
-    #[arg(long, value_name = "D", value_parser = duration)]
-    idle_exit: Option<Duration>,
     /// Run the jobs on this machine
     #[arg(long)]
     local: bool,
     /// How many jobs run here at once; implies --local
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..))]
     slots: Option<u32>,
-    /// The batch's name [default: the job's, or the script's]
-    #[arg(long, value_name = "BATCH")]
+    /// The name by which commands know the job [default: its --job-name, or the script's]
+    #[arg(long, value_name = "NAME")]
     name: Option<Name>,
     /// How often a failed job runs again; evictions never count
     #[arg(long, value_name = "N", default_value_t = 0)]
@@ -52,24 +47,28 @@ pub struct Sbatch {
     /// A file or folder that each job must write, as in 'out/{}.h5' with {} for its index; what an unfinished attempt left there is moved aside (repeatable)
     #[arg(long, value_name = "PATH")]
     makes: Vec<OsString>,
-    /// Run this line of bash once when the batch ends or needs you
+    /// Run this line of bash once when the job ends or needs you
     #[arg(long, value_name = "CMD")]
     notify: Option<OsString>,
-    /// If the script has changed, keep the jobs that are done, and run the rest the new way
-    #[arg(long, conflicts_with = "redo")]
-    keep_done: bool,
-    /// Run these jobs again, even if they are done
-    #[arg(long)]
-    redo: bool,
     /// Say what would be submitted, and change nothing; so does --test-only
     #[arg(long)]
     dry_run: bool,
-    /// The job that this runs in submits its own script as another array
-    #[arg(long, value_name = "ID", hide = true)]
-    submitted_by: Option<String>,
+    /// This call is a job script's `sbatch`, so a job that we cannot run goes to Slurm
+    #[arg(long = AS_SBATCH, hide = true)]
+    as_sbatch: bool,
     /// Any of sbatch's options, then the script and its arguments
     #[arg(value_name = "SCRIPT")]
     words: Vec<OsString>,
+}
+
+/// One call, as far as it has been read.
+struct Call {
+    location: Location,
+    /// The client of the pool, if that exists.
+    client: Option<Client>,
+    caller: Option<Caller>,
+    source: ScriptSource,
+    line: Line,
 }
 
 /// Reorders the program's arguments to put all that is for sbatch behind `--`, where clap
@@ -101,67 +100,121 @@ pub fn sorted(words: Vec<OsString>) -> Vec<OsString> {
 
 impl Sbatch {
     pub async fn run(self, location: Location) -> anyhow::Result<()> {
-        let job = Job::read(Line::parse(&self.words, &[])?)?;
-        let parent = self.submitted_by.as_ref().and(Parent::current()).map(|it| it.task);
-        let is_local = match &parent {
-            Some(_) => std::env::var_os("SCAVENGE_PILOT").is_none(),
-            None => self.local || self.slots.is_some(),
+        let (location, line) = (location.for_jobs(), Line::parse(&self.words, &[])?);
+        let source = match ScriptSource::of(&line) {
+            Err(problem) if self.as_sbatch => return slurms::submit(problem, &line, None),
+            source => source?,
         };
-        if !is_local && parent.is_none() && !Slurm.info().is_installed() {
-            let hint = "run this on the cluster's login node, or add --local to run the jobs here";
-            anyhow::bail!(Problem::usage("there is no sbatch on PATH", hint));
-        }
-        if self.pilot_time.is_some_and(|time| Some(time) < job.resources.time) {
-            let cause = "--pilot-time is less than the job's own --time";
-            anyhow::bail!(Problem::usage(cause, "give the pilots more, or the job less"));
-        }
-        let resubmission = parent.as_ref().zip(self.submitted_by.as_ref());
-        let name =
-            resubmission.map(|((batch, _), id)| job.name_after(batch, id)).or(self.name.clone());
-        let mut draft = job.draft(&location, name, is_local).await?;
-        let workers = match is_local {
-            _ if parent.is_some() => Workers::Existing,
-            true => Workers::Local(LocalOptions { slots: self.slots, ..LocalOptions::default() }),
-            false => {
-                let options =
-                    FleetOptions::for_jobs(&job.resources, self.pilot_time, self.idle_exit).into();
-                Workers::Pilots { count: self.pilots, fleet: None, options }
+        let mut client = location.existing().ok().flatten().map(Client::new);
+        let caller = match &mut client {
+            Some(client) => Caller::find(client).await?,
+            None => None,
+        };
+        let mut call = Call { location, client, caller, source, line };
+        match self.prepare(&mut call).await.map_err(as_problem) {
+            Ok(Some(submission)) => self.submit(call, submission).await,
+            Ok(None) => Ok(()),
+            Err(problem) if self.as_sbatch && problem.fault == Fault::Usage => {
+                slurms::submit(problem, &call.line, call.source.input(&call.line))
             }
-        };
-        let submission = &mut draft.submission;
-        submission.parent = parent;
-        submission.on_change = OnChange::of(self.keep_done, self.redo);
-        let spec = &mut submission.spec;
-        if let Kind::JobScript(script) = &mut spec.kind {
-            script.shows_pilots_id = self.pilot_job_id;
+            Err(problem) => Err(problem.into()),
         }
+    }
+
+    /// The options for this machine's worker, if the user asks for it.
+    fn local(&self) -> Option<LocalOptions> {
+        let options = LocalOptions { slots: self.slots, ..LocalOptions::default() };
+        (self.local || self.slots.is_some()).then_some(options)
+    }
+
+    /// Checks the job and finds its place, and changes nothing. `None` for a dry run.
+    async fn prepare(&self, call: &mut Call) -> anyhow::Result<Option<Submission>> {
+        call.line = call.source.options(&call.line)?;
+        let (job, caller) = (Job::new(&call.line, &call.source)?, call.caller.as_ref());
+        let is_local = self.local().is_some() || caller.is_some_and(Caller::is_local);
+        let asked = Some(self.pilots.for_job(&job, caller)?).filter(|_| !is_local);
+        let name = self.name.clone().unwrap_or_else(|| job.name(caller));
+        let mut submission = job.submission(name, caller, asked.as_ref().map(|it| &it.site))?;
+        self.add_own_options(&mut submission.spec, caller)?;
+        let Submission { spec, inputs, placement, .. } = &mut submission;
+        check_placeholders(spec, inputs)?;
+
+        let needs = spec.options.resources.needs;
+        if self.dry_run || job.line.has("test-only") {
+            let (tasks, command) =
+                (counted(inputs.len(), "task"), command_line(&spec.recipe.command));
+            say(format!("job {} would have {tasks} of {command}", spec.name));
+            if let Some(asked) = asked {
+                FleetOptions::for_jobs(&asked).show(&call.location, None, needs).await;
+            }
+            return Ok(None);
+        } else if let Some(asked) = asked {
+            *placement = pilots::place(&call.location, call.client.as_mut(), asked, needs).await?;
+        } else if let Some(options) = self.local() {
+            check_local_fit(&options, &spec.options, needs)?;
+        }
+        Ok(Some(submission))
+    }
+
+    fn add_own_options(&self, spec: &mut BatchSpec, caller: Option<&Caller>) -> anyhow::Result<()> {
+        let callers = caller.and_then(|caller| caller.job.as_ref());
+        spec.options.execution.pilot_job_id =
+            self.pilot_job_id || callers.is_some_and(|job| job.shows_pilots_id());
         spec.options.retries.retries = self.retries;
         spec.options.outputs.makes = self.makes.iter().cloned().map(Text::from).collect();
-        if let Some(line) = self.notify.map(Text::from) {
+        if let Some(line) = self.notify.clone().map(Text::from) {
             check_syntax("--notify", &line)?;
             let mail = spec.links.notify.take().unwrap_or_default();
             spec.links.notify =
                 Some([mail.bytes(), b"\n", line.bytes()].concat().trim_ascii_start().into());
         }
-        crate::options::check_placeholders(spec, &submission.inputs)?;
+        Ok(())
+    }
 
-        if self.dry_run || job.line.has("test-only") {
-            let (tasks, command) =
-                (counted(submission.inputs.len(), "task"), command_line(&spec.recipe.command));
-            say(format!("batch {} would have {tasks} of {command}", spec.name));
-            if let Workers::Pilots { options, .. } = workers {
-                options.show(&location, None, draft.greatest_needs()).await;
+    /// Like sbatch, this prints nothing but the id. Only a call that starts workers says more.
+    async fn submit(&self, call: Call, submission: Submission) -> anyhow::Result<()> {
+        let Call { location, client, caller, source, line } = call;
+        let mut client = client.map_or_else(|| location.open_or_create().map(Client::new), Ok)?;
+        let mut local = self.local().map(|options| LocalWorker::new(client.pool.clone(), options));
+        let order =
+            if let Placement::Pilots(it) = &submission.placement { Some(it.clone()) } else { None };
+        if location.is_by_default() {
+            if let Some(order) = &order {
+                home::check(&client.pool, &order.spec).await?;
             }
+            if order.is_some() || local.as_ref().is_some_and(|it| !it.is_running()) {
+                say(format!(
+                    "no pool is near, so jobs go to your own: {}",
+                    shown_path(location.path())
+                ));
+            }
+        }
+        let request = Request::Submit(submission.into());
+        let summary = answer_of!(Submitted, client.request(request).await?);
+        let id = summary.job.context("the coordinator gave the job no id")?;
+        match &caller {
+            Some(caller) if caller.runs(&source) => _ = ask_worker(JobAction::Resubmitted),
+            // A job that is being ended by `scavenge stop` must not undo that.
+            Some(_) => {}
+            None if order.is_some() || client.pool.is_stopped() => stop::undo(&mut client).await?,
+            None => {}
+        }
+        if let (Some(order), Some(fleet), None) = (order, summary.fleet, &caller) {
+            let pilots = counted(order.size, "pilot");
+            say(format!("fleet {fleet}: up to {pilots}; the work goes on if you log out"));
+        }
+        local.iter_mut().try_for_each(LocalWorker::provide)?;
+        if !line.has("quiet") {
+            print(format!(
+                "{}{id}",
+                if line.has("parsable") { "" } else { "Submitted batch job " }
+            ))?;
+        }
+        if !line.has("wait") {
             return Ok(());
         }
-        let count = submission.inputs.len() as u64;
-        let mut provided = workers.provide(&location, draft, false).await?;
-        if provided.summary.added < count && !self.redo {
-            say(
-                "this job was submitted before, so it resumes; --redo runs it again from the start",
-            );
-        }
-        print(&provided.name)?;
-        if job.line.has("wait") { provided.watch(false).await } else { provided.leave() }
+        Watch { local, is_a_job: true, ..Watch::new(client, Selection::Batch(id)) }
+            .until_the_end()
+            .await
     }
 }

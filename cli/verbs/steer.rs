@@ -1,6 +1,6 @@
 //! The commands that are one request each.
 
-use crate::client::{Client, WRONG_ANSWER};
+use crate::client::{Client, WRONG_ANSWER, answer_of};
 use crate::locate::Location;
 use crate::missing::{Depth, Missing};
 use crate::render::{self, say};
@@ -8,9 +8,10 @@ use crate::{deleting, selection};
 use clap::{Args, Subcommand};
 use scavenge_common::ids::Name;
 use scavenge_common::problem::{Problem, ProblemKind};
-use scavenge_common::protocol::client::{Answer, Request, Selection};
+use scavenge_common::protocol::client::{Answer, Query, Request, Selection};
 use scavenge_common::text::counted;
 use scavenge_common::tree;
+use std::collections::BTreeSet;
 use std::ffi::OsString;
 
 #[derive(Args)]
@@ -36,7 +37,9 @@ pub struct Cancel {
 
 #[derive(Args)]
 pub struct Remove {
-    batch: Name,
+    /// A batch's name, or a job's id
+    #[arg(value_name = "BATCH", required = true)]
+    batches: Vec<String>,
 }
 
 #[derive(Subcommand)]
@@ -90,19 +93,25 @@ impl Remove {
     pub async fn run(self, location: Location) -> anyhow::Result<()> {
         let mut client = Client::new(location.open()?);
         client.may_spend_reserve = true;
-        let is_for_room = |error: &anyhow::Error| {
-            error.downcast_ref().is_some_and(|it: &Problem| it.kind == ProblemKind::DiskFull)
-        };
-        let count = match client.change(Request::Remove(self.batch.clone())).await {
-            Err(error) if is_for_room(&error) => {
-                self.delete_results(&mut client).await?;
-                client.change(Request::Remove(self.batch.clone())).await?
-            }
-            outcome => outcome?,
-        };
+        // Nothing is removed unless every word is clear.
+        let mut batches = BTreeSet::new();
+        for word in &self.batches {
+            batches.insert(match word.strip_suffix('/').and_then(|it| it.parse().ok()) {
+                Some(name) => name,
+                None => answer_of!(OneBatch, client.query(Query::OneBatch(word.clone())).await?),
+            });
+        }
+        let mut count = 0;
+        for batch in &batches {
+            count += Self::remove(&mut client, batch).await?;
+        }
         // The folders are deleted just after the answer. Wait, as a script should find them gone.
-        let trouble = client.wait_for_removals(|removal| removal.batch == self.batch).await?;
-        say(format!("removed {}, with {}", self.batch, counted(count, "task")));
+        let trouble = client.wait_for_removals(|removal| batches.contains(&removal.batch)).await?;
+        let what = match batches.first() {
+            Some(only) if batches.len() == 1 => only.to_string(),
+            _ => counted(batches.len(), "batch"),
+        };
+        say(format!("removed {what}, with {}", counted(count, "task")));
         if let Some(mut problem) = trouble {
             problem.cause = format!("its files are still there: {}", problem.cause);
             render::warn(&problem);
@@ -110,15 +119,25 @@ impl Remove {
         Ok(())
     }
 
+    async fn remove(client: &mut Client, batch: &Name) -> anyhow::Result<u64> {
+        let is_for_room = |error: &anyhow::Error| {
+            error.downcast_ref().is_some_and(|it: &Problem| it.kind == ProblemKind::DiskFull)
+        };
+        match client.change(Request::Remove(batch.clone())).await {
+            Err(error) if is_for_room(&error) => {
+                Self::delete_results(client, batch).await?;
+                client.change(Request::Remove(batch.clone())).await
+            }
+            outcome => outcome,
+        }
+    }
+
     /// Makes room to record the removal, when the pool's reserve is spent or not enough.
-    async fn delete_results(&self, client: &mut Client) -> anyhow::Result<()> {
-        let done = client.progress(&Selection::Batch(self.batch.clone())).await?.tasks.done;
-        say(format!(
-            "deleting the files of {} first, with {}, to make room",
-            self.batch,
-            counted(done, "result")
-        ));
-        let folders = [client.pool.logs(&self.batch), client.pool.results(&self.batch)];
+    async fn delete_results(client: &mut Client, batch: &Name) -> anyhow::Result<()> {
+        let done = client.progress(&Selection::Batch(batch.clone())).await?.tasks.done;
+        let results = counted(done, "result");
+        say(format!("deleting the files of {batch} first, with {results}, to make room"));
+        let folders = [client.pool.logs(batch), client.pool.results(batch)];
         Ok(folders.iter().try_for_each(|folder| tree::remove(folder))?)
     }
 }

@@ -40,6 +40,7 @@ pub struct Submit {
 
 impl Submit {
     pub async fn run(self, location: Location) -> anyhow::Result<()> {
+        let location = self.options.location(location);
         let mut draft = self.options.draft(&self.source, &location).await?;
         if self.options.dry_run {
             return print_commands(&location, draft).await;

@@ -19,15 +19,6 @@ impl Wait {
     pub async fn run(self, location: Location) -> anyhow::Result<()> {
         let mut client = Client::new(location.open()?);
         let tasks = selection::tasks(&mut client, &self.tasks).await?;
-        Watch {
-            client,
-            tasks,
-            local: None,
-            json: self.json,
-            told: Vec::new(),
-            known_missing: Default::default(),
-        }
-        .until_the_end()
-        .await
+        Watch { json: self.json, ..Watch::new(client, tasks) }.until_the_end().await
     }
 }

@@ -2,6 +2,7 @@
 
 use crate::seats::{Capacity, Needs};
 use crate::text::Text;
+use crate::time::seconds;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -44,6 +45,25 @@ pub struct FleetSpec {
     pub left_out: Vec<String>,
     /// If set, pilots keep off a GPU that another process uses, until it has been idle this long.
     pub yields: Option<Duration>,
+    /// What the job script that ordered the fleet asked for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub for_jobs: Option<JobPilots>,
+}
+
+/// What a job script asks of its pilots. With this a job finds its fleet, with no call to Slurm.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct JobPilots {
+    /// The options of sbatch that go to the pilots.
+    pub arguments: Vec<String>,
+    pub site: Site,
+    pub job_time: Option<Duration>,
+    pub pilot_time: Option<Duration>,
+    pub idle_exit: Option<Duration>,
+    pub size: u32,
+    /// How many jobs wait for this one, each inside the next. They hold their own pilots meanwhile,
+    /// so it needs another fleet.
+    pub nesting: u32,
 }
 
 /// The variables that lead a scheduler's commands to one cluster. With `None`, they are those of
@@ -91,11 +111,27 @@ impl FleetSpec {
         Capacity { memory: self.most_memory.or(self.shape.capacity.memory), ..self.shape.capacity }
     }
 
+    /// Whether a job that asks for these pilots can share this fleet's. Their time limit must leave
+    /// room for the job, and not be so far above it that they would wait much longer to start.
+    pub fn serves(&self, asked: &JobPilots) -> bool {
+        let Some(own) = &self.for_jobs else { return false };
+        let has_suitable_time = match (asked.job_time, own.job_time, self.shape.lifetime) {
+            _ if asked.pilot_time.is_some() => true,
+            (Some(time), Some(first), Some(lifetime)) => {
+                time <= first.max(lifetime / 2) && lifetime <= (time * 16).max(seconds(3600))
+            }
+            (time, first, _) => time == first,
+        };
+        has_suitable_time && *own == JobPilots { job_time: own.job_time, ..asked.clone() }
+    }
+
     /// Whether the same options made both specs, whatever the site's defaults were at the time.
     pub fn is_twin_of(&self, other: &Self) -> bool {
         let arguments = |it: &Self| [&it.arguments[..], &it.left_to_the_site].concat();
+        let nesting = |it: &Self| it.for_jobs.as_ref().map_or(0, |it| it.nesting);
         (self.arguments == other.arguments || arguments(self) == arguments(other))
             && self.shape.capacity.slots == other.shape.capacity.slots
+            && nesting(self) == nesting(other)
             && !self.site.differs_from(&other.site)
     }
 }

@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 use std::fmt;
+use std::ops::Range;
 
 /// A batch's id. It is never reused, so a late report cannot reach a newer batch of the same name.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -47,9 +48,25 @@ impl fmt::Display for WorkerId {
     }
 }
 
-/// The id of a scheduler's job.
+/// The id of a scheduler's job, or of a task that takes itself for one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct JobId(pub u64);
+
+impl JobId {
+    /// The ids that a pool gives out: far above Slurm's own, which end at 2^26, and within a signed
+    /// 32-bit number.
+    pub const MADE_UP: Range<u64> = 1_100_000_000..1 << 31;
+
+    pub fn is_made_up(self) -> bool {
+        Self::MADE_UP.contains(&self.0)
+    }
+
+    /// Parses `ID`, or `ID_INDEX` for an element of an array.
+    pub fn with_index(word: &str) -> Option<(Self, Option<u64>)> {
+        let (id, index) = word.split_once('_').map_or((word, None), |(id, it)| (id, Some(it)));
+        Some((Self(id.parse().ok()?), index.map(str::parse).transpose().ok()?))
+    }
+}
 
 impl fmt::Display for JobId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

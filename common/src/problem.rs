@@ -14,7 +14,7 @@ pub struct Problem {
 }
 
 /// What a problem is about. Code and scripts test this, as the wording may change.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum ProblemKind {
     NoSuchTask,

@@ -14,6 +14,9 @@ pub const MOST_DEVICES: usize = 64;
 pub struct Needs {
     /// GPUs, in thousandths. `None` means one GPU where the worker has any.
     pub gpus: Option<u32>,
+    /// Whether the task takes all of its worker's GPUs, of which `gpus` is then the least.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub takes_all_gpus: bool,
     pub cpus: Option<u32>,
     pub memory: Option<u32>,
     /// Whether a worker with less than `memory` may run the task all the same, alone.
@@ -100,7 +103,8 @@ impl Needs {
     }
 
     pub fn without_memory(self) -> Self {
-        Self { gpus: self.gpus, cpus: self.cpus, ..Self::default() }
+        let Self { gpus, takes_all_gpus, cpus, .. } = self;
+        Self { gpus, takes_all_gpus, cpus, ..Self::default() }
     }
 
     pub fn knowing(self, learned: Learned) -> Self {
@@ -177,7 +181,10 @@ impl Capacity {
     }
 
     fn gpus_for(&self, needs: Needs) -> u32 {
-        needs.gpus.unwrap_or(WHOLE_GPU * self.gpus.min(1))
+        match needs.takes_all_gpus {
+            true => needs.gpus.unwrap_or(0).max(WHOLE_GPU * self.device_count() as u32),
+            false => needs.gpus.unwrap_or(WHOLE_GPU * self.gpus.min(1)),
+        }
     }
 
     /// Whether `seat` is free beside those `taken`.

@@ -5,7 +5,7 @@ use scavenge_common::fleet::FleetSpec;
 use scavenge_common::ids::{JobId, Name};
 use scavenge_common::problem::Problem;
 use scavenge_common::seats::Needs;
-use scavenge_common::spec::Resubmission;
+
 use serde::{Deserialize, Serialize};
 use std::path::Path;
 use std::time::Duration;
@@ -227,15 +227,8 @@ pub enum JobAction {
     Step,
     /// A job script is starting a step in its own seat.
     OwnStep,
-    /// A job script has submitted itself, to start after an end of this kind.
-    Resubmit(Box<Resubmission>, After),
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub enum After {
-    Any,
-    Success,
-    Failure,
+    /// A job script has submitted itself as another job.
+    Resubmitted,
 }
 
 /// Which of a task's processes a signal is for.

@@ -92,6 +92,11 @@ class Driver:
         return {it["name"]: _sentence(it["dead_end"]) for it in own if it["dead_end"]}
 
 
+def whole(batch: str) -> str:
+    """The batch alone. Without the slash, jobs that have its name would be meant too."""
+    return f"{batch}/"
+
+
 def selection(batch: str, numbers: Iterable[int]) -> str:
     """As in `batch/1-3,7-7`."""
     runs: list[list[int]] = []

@@ -20,7 +20,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from . import _calls
-from ._driver import Driver, selection, variables_with_modules
+from ._driver import Driver, selection, variables_with_modules, whole
 from ._errors import ScavengeError
 from ._future import TaskFuture
 
@@ -108,7 +108,7 @@ class Executor(concurrent.futures.Executor):
 
     def futures(self) -> list[TaskFuture[Any]]:
         """A future for every call in the batch, whoever made it, in the order of their making."""
-        numbers = [_number(row) for row in self._driver.tasks([self.name])]
+        numbers = [_number(row) for row in self._driver.tasks([whole(self.name)])]
         with self._lock:
             futures = [self._open.setdefault(number, self._future()) for number in numbers]
             self._wake()
@@ -189,7 +189,7 @@ class Executor(concurrent.futures.Executor):
         if self._earlier is None:
             self._earlier = {}
             with contextlib.suppress(ScavengeError):
-                rows = self._driver.tasks([self.name]) if self._is_named else []
+                rows = self._driver.tasks([whole(self.name)]) if self._is_named else []
                 self._earlier = {row["input"]: row for row in rows}
         row = self._earlier.pop(call.key, None)
         if row is None:
@@ -251,7 +251,7 @@ class Executor(concurrent.futures.Executor):
         if is_over and self._exists and not self._is_named:
             self._exists = False
             with contextlib.suppress(ScavengeError):
-                self._driver.call("remove", self.name)
+                self._driver.call("remove", whole(self.name))
         self._watcher = None
 
     def _poll(self) -> bool:

@@ -230,7 +230,10 @@ def _warm_tasks() -> Iterator[Task]:
     ):
         decode = json.JSONDecoder().raw_decode
         for line in requests:
-            task = Task(decode(line.decode())[0])
+            request = decode(line.decode())[0]
+            if variables := request.get("variables"):
+                os.environ.update(variables)
+            task = Task(request)
             try:
                 yield task
             except GeneratorExit:

@@ -28,6 +28,7 @@ use scavenge_common::process_settings::{ProcessSettings, Ulimit};
 use scavenge_common::protocol::worker::WorkerInfo;
 use scavenge_common::seats::Capacity;
 use scavenge_common::time::{Timestamp, seconds};
+use scavenge_deploy::slurm::variables::is_of_the_allocation;
 use scavenge_deploy::types::{Gpus, Inventory, Job, TimeStatus, WARNED};
 use scavenge_deploy::variables::{belongs_to_node, claims_the_job};
 use std::path::Path;
@@ -167,11 +168,12 @@ async fn work(
         warnings: job.iter().flat_map(|job| job.warnings).map(|it| *it as i32).collect(),
         job: job.as_ref().filter(|job| job.is_slurms).map(|job| PilotJob {
             id: job.id,
-            shims: shims.shims(),
+            allocation: (settings.pilot && settings.slots == Some(1))
+                .then(|| Environment::current(is_of_the_allocation)),
             // In the user's own job, those processes may be the workers themselves.
             processes: job.processes.filter(|count| *count > 1 && settings.pilot),
         }),
-        shims_for_scripts: shims.shims_for_scripts(),
+        shims: shims.shims(),
         scratch: scratch.path().to_owned(),
         deadline: ends,
         is_amd: devices::is_amd(),

@@ -25,7 +25,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 /// The version of the layout and of the records in the store.
-pub const FORMAT: u32 = 6;
+pub const FORMAT: u32 = 7;
 pub const DEFAULT_NAME: &str = "scavenge-pool";
 /// The name of the owner file in a pool that has never had a coordinator.
 const FIRST_OWNER_FILE: &str = "0.free";

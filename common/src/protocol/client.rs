@@ -1,7 +1,7 @@
 //! What commands ask of the coordinator.
 
 use super::view::{Progress, Status, TaskPage, TaskState};
-use crate::fleet::FleetSpec;
+use crate::fleet::{FleetSpec, JobPilots};
 use crate::ids::{BatchId, Name, TaskId};
 use crate::input::InputList;
 use crate::output::FolderSize;
@@ -100,6 +100,8 @@ pub struct FleetOrder {
 pub enum Selection {
     Pool,
     Batch(Name),
+    /// What a word means: a job's id, or the batch and all the jobs that have this name.
+    Named(String),
     Tasks(Name, Vec<RangeInclusive<u32>>),
     Several(Vec<Selection>),
     /// The one task that has this input, which may also be given as `BATCH/INPUT` or by its file
@@ -126,6 +128,10 @@ pub enum Query {
     /// A page of the batch's inputs, after skipping this many. It is empty at the end.
     Inputs(Name, u32),
     FleetSpec(Name),
+    /// The fleet that is at work on such jobs, if one is.
+    JobFleet(Box<JobPilots>),
+    /// The batch that a word means. It is refused if the word means several.
+    OneBatch(String),
     BatchSpec(Name),
     /// What the user should know before this request is made.
     Preview(Box<Request>),
@@ -152,6 +158,8 @@ pub enum Answer {
     Numbers(Vec<u32>),
     Inputs(InputList),
     FleetSpec(Option<FleetSpec>),
+    JobFleet(Option<Name>),
+    OneBatch(Name),
     BatchSpec(Option<Arc<BatchSpec>>),
     /// How many tasks a [`Request::Retry`] has put back in the queue, and what that deleted.
     Requeued(u64, Deleted),
@@ -217,4 +225,7 @@ pub struct SubmitSummary {
     /// The options that differ from those which the listed tasks had.
     #[serde(default)]
     pub changes: Vec<String>,
+    /// The batch of a job script, which is named after the job's id.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub job: Option<Name>,
 }

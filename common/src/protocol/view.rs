@@ -116,6 +116,8 @@ pub struct FailureGroup {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct BatchView {
     pub name: Name,
+    /// The name of the job whose id is `name`, if the batch is one.
+    pub job_name: Option<Name>,
     pub tasks: Counts,
     pub evictions: u64,
     pub paused: bool,
@@ -207,7 +209,7 @@ pub struct Progress {
 /// An attempt that has run many times as long as its batch's attempts usually do.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Stall {
-    /// The task, as `BATCH/NUMBER`.
+    /// The task's name as users see it.
     pub task: String,
     pub attempt: u32,
     pub usual: Duration,
@@ -249,6 +251,7 @@ pub struct TaskPage {
 pub struct TaskView {
     pub id: TaskId,
     pub batch: Name,
+    pub job: Option<JobView>,
     pub input: Input,
     pub state: TaskState,
     pub attempts: u32,
@@ -280,6 +283,14 @@ pub struct TaskView {
     pub stall: Option<Stall>,
     /// The peak memory of the latest attempt that ended, in MiB.
     pub peak_memory: Option<u32>,
+}
+
+/// A task of a job script.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct JobView {
+    /// `ID`, or `ID_INDEX` for an element of an array.
+    pub id: String,
+    pub name: Name,
 }
 
 impl TaskView {

@@ -168,7 +168,7 @@ pub struct OutputSummary {
     /// Whether the task itself says that a retry would fail too.
     #[serde(rename = "is_hopeless", default, skip_serializing_if = "std::ops::Not::not")]
     pub forbids_retry: bool,
-    /// What a job script has asked its next round to start with.
+    /// What a job script has asked its next round to start with, in letters from before format 7.
     #[serde(rename = "sequel", default, skip_serializing_if = "Option::is_none")]
     pub resubmission: Option<Box<Resubmission>>,
 }
@@ -224,6 +224,8 @@ pub struct Assignment {
     pub was_done_before: bool,
     /// The history of a job script that has run before.
     pub past: Option<Box<JobHistory>>,
+    /// The job id that the task takes for its own. A job script has its id in its spec.
+    pub job_id: Option<JobId>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -25,6 +25,10 @@ pub struct Execution {
     #[arg(long, value_name = "N", conflicts_with = "warm")]
     #[arg(value_parser = value_parser!(u32).range(1..=MOST_MEMBERS))]
     pub gang: Option<u32>,
+    /// Give tasks their pilot's SLURM_JOB_ID, for sites that make a scratch folder for each job
+    #[arg(long)]
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub pilot_job_id: bool,
 }
 
 /// Which workers may run a task. The coordinator sets it from a submission's placement.
@@ -43,7 +47,7 @@ impl Execution {
     }
 
     pub(super) fn show(&self, flags: &mut Flags) {
-        show!(flags, Self { warm, mps, race, gang } = self);
+        show!(flags, Self { warm, mps, race, gang, pilot_job_id } = self);
     }
 }
 

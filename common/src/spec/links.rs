@@ -1,5 +1,6 @@
 //! The options that only a whole batch can have: what it waits for, whom it tells, and its caps.
 
+use super::Dependencies;
 use super::flags::{Flags, Shown, show};
 use crate::ids::Name;
 use crate::text::Text;
@@ -23,6 +24,9 @@ pub struct Links {
     /// Run this line of bash once when the batch ends or needs you, with a summary on its standard input
     #[arg(long, value_name = "CMD")]
     pub notify: Option<Text>,
+    #[arg(skip)]
+    #[serde(skip_serializing_if = "Dependencies::is_empty")]
+    pub dependencies: Dependencies,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, Args)]
@@ -47,7 +51,7 @@ pub struct Previous {
 }
 
 impl Links {
-    /// The batches that this batch waits for, in any way.
+    /// The batches that this batch waits for, apart from its dependencies.
     pub fn awaited(&self) -> impl Iterator<Item = &Name> {
         self.after.iter().chain(&self.after_any).chain(self.after_each.iter().map(|it| &it.batch))
     }
@@ -64,7 +68,7 @@ impl Links {
     }
 
     pub(super) fn show(&self, flags: &mut Flags) {
-        show!(flags, Self { after, after_any, after_each, notify } = self);
+        show!(flags, Self { after, after_any, after_each, notify; dependencies } = self);
     }
 }
 

@@ -4,6 +4,7 @@
 //! its comment is its help. The same field is what is stored, and what [`flags`] compares.
 
 mod columns;
+mod dependencies;
 mod execution;
 pub mod flags;
 mod links;
@@ -16,6 +17,7 @@ mod script;
 mod stored;
 
 pub use columns::{Cells, Columns, MOST_CLASSES, Setting};
+pub use dependencies::{Condition, Dependencies, Dependency};
 pub use execution::{Affinity, Execution};
 pub use links::{Caps, Links, Previous};
 pub use outputs::Outputs;
@@ -109,6 +111,16 @@ impl BatchSpec {
 
     pub fn is_job_script(&self) -> bool {
         self.script().is_some()
+    }
+
+    /// The name of a job whose batch is named after its id.
+    pub fn job_name(&self) -> Option<&Name> {
+        self.script()?.alias.as_ref()
+    }
+
+    /// Whether tasks have their pilot's job id in place of their own.
+    pub fn shows_pilots_id(&self) -> bool {
+        self.options.execution.pilot_job_id || self.script().is_some_and(|it| it.shows_pilots_id)
     }
 
     /// Whether the batch is a job script that is told of its end, and so keeps its own checkpoints.

@@ -13,6 +13,10 @@ fn comes_from_the_site(name: &str) -> bool {
 }
 
 pub(crate) fn current() -> Option<Job> {
+    let id_in = |name| variable(name)?.parse().ok().map(JobId);
+    // A command in a task has that task's id, which Slurm does not know.
+    let id = id_in("SLURM_JOB_ID")?;
+    let id = if id.is_made_up() { id_in("SCAVENGE_PILOT").unwrap_or(id) } else { id };
     let gpus = variable("SLURM_STEP_GPUS").or_else(|| variable("SLURM_JOB_GPUS"));
     let number = |name| variable(name)?.parse::<u32>().ok().filter(|it| *it > 0);
     let cpus = number("SLURM_CPUS_ON_NODE");
@@ -25,7 +29,7 @@ pub(crate) fn current() -> Option<Job> {
         gpu_numbers: gpus.iter().flat_map(|list| list.split(',')).map(String::from).collect(),
         is_slurms: true,
         comes_from_the_site,
-        ..Job::plain(JobId(variable("SLURM_JOB_ID")?.parse().ok()?))
+        ..Job::plain(id)
     })
 }
 

@@ -18,10 +18,13 @@ pub struct JobFields {
     /// The id of the job's array, and the job's index in it.
     pub element: Option<(JobId, u64)>,
     pub name: Text,
+    /// How often the job has been started before.
+    pub restarts: u32,
 }
 
 impl JobFields {
-    pub fn get(&self, letter: u8) -> Option<Field> {
+    /// The field of a job's script, or of its step with this number.
+    pub fn get(&self, letter: u8, step: Option<u32>) -> Option<Field> {
         let (array, index) = self.element.unwrap_or((self.id, NO_INDEX));
         Some(match letter {
             b'j' => Field::Number(self.id.0),
@@ -29,8 +32,20 @@ impl JobFields {
             b'a' => Field::Number(index),
             b'b' => Field::Number(index % 10),
             b'x' => Field::Text(self.name.clone()),
+            b'r' => Field::Number(self.restarts.into()),
+            b'S' => Field::Text(self.sluid().into()),
+            b'J' => step.map_or(Field::Number(self.id.0), |it| {
+                Field::Text(format!("{}.{it}", self.id).into())
+            }),
+            b's' => step.map_or(Field::Text("batch".into()), |it| Field::Number(it.into())),
             _ => return None,
         })
+    }
+
+    /// An id in the form of Slurm's SLUID: `s` and 13 digits of base 32, which these decimal ones
+    /// are too. Each start of a job has another.
+    pub fn sluid(&self) -> String {
+        format!("s{:010}{:03}", self.id.0, self.restarts % 1000)
     }
 
     /// The file for a job's script, or for the first process of one of its steps.
@@ -38,16 +53,12 @@ impl JobFields {
         if pattern.contains(&b'\\') {
             return Vec::from_iter(pattern.iter().copied().filter(|it| *it != b'\\')).into();
         }
-        fill(pattern, |letter| match (letter, step) {
-            (b'J', None) => self.get(b'j'),
-            (b'J', Some(step)) => Some(Field::Text(format!("{}.{step}", self.id).into())),
-            (b's', None) => Some(Field::Text("batch".into())),
-            (b's', Some(step)) => Some(Field::Number(step.into())),
-            (b'n' | b't', _) => Some(Field::Number(0)),
-            (b'N', _) => Some(Field::Text(node.into())),
-            (b'u', _) => Some(Field::Text(user.into())),
-            (b'%', _) => Some(Field::Text("%".into())),
-            _ => self.get(letter),
+        fill(pattern, |letter| match letter {
+            b'n' | b't' => Some(Field::Number(0)),
+            b'N' => Some(Field::Text(node.into())),
+            b'u' => Some(Field::Text(user.into())),
+            b'%' => Some(Field::Text("%".into())),
+            _ => self.get(letter, step),
         })
     }
 }

@@ -1,9 +1,9 @@
 //! What Slurm would tell a job script, for one that runs as a task. Nothing here does I/O.
 
-use super::calls::script::ScriptJob;
+use super::calls::{OwnJob, ScriptJob, Steps};
 use super::pattern::JobFields;
-use super::sbatch::directives;
-use super::variables::{ARRAY_INDEX, ARRAY_PREFIX, JOB_ID};
+
+use super::variables::{ARRAY_ID, ARRAY_INDEX, ARRAY_PREFIX, JOB_ID};
 use scavenge_common::environment::Environment;
 use scavenge_common::ids::JobId;
 use scavenge_common::spec::Script;
@@ -28,16 +28,20 @@ pub struct ScriptRun<'a> {
     pub folder: &'a Text,
     pub node: &'a str,
     pub pilot: Option<JobId>,
+    /// Whether the script has its pilot to itself.
+    pub owns_its_pilot: bool,
+    pub shows_pilots_id: bool,
     pub started: Timestamp,
     pub time_limit: Option<Duration>,
     /// When the script's time or its pilot's is up.
     pub ends: Option<Timestamp>,
 }
 
-pub fn without_the_pilots(variables: &Environment) -> Environment {
-    let is_kept = |name: &Text| !PILOTS_OWN.iter().any(|it| name.lossy().starts_with(it));
-    let kept = variables.iter().filter(|(name, _)| is_kept(name));
-    kept.map(|(name, it)| (name.clone(), it.clone())).collect()
+/// Takes those of the `pilots` variables out that are about its own job.
+pub fn remove_the_pilots(variables: &mut Environment, pilots: &Environment) {
+    let names = pilots.iter().map(|(name, _)| name.lossy());
+    let own = names.filter(|name| PILOTS_OWN.iter().any(|it| name.starts_with(it)));
+    own.for_each(|name| variables.remove(&name));
 }
 
 impl ScriptRun<'_> {
@@ -47,6 +51,7 @@ impl ScriptRun<'_> {
             id: script.job_id(self.number, round),
             element: self.index.filter(|_| script.is_array).map(|it| (script.array_id(round), it)),
             name: script.job_name.clone(),
+            restarts: self.restarts,
         }
     }
 
@@ -62,11 +67,11 @@ impl ScriptRun<'_> {
 
     pub fn set_variables(&self, variables: &mut Environment) {
         let (job, restarts) = (self.job(), self.restarts);
-        let id = self.pilot.filter(|_| self.script.shows_pilots_id).unwrap_or(job.id).0;
+        let id = self.pilot.filter(|_| self.shows_pilots_id).unwrap_or(job.id).0;
         let numbers = [
             (JOB_ID[0], Some(id)),
             (JOB_ID[1], Some(id)),
-            ("SLURM_ARRAY_JOB_ID", job.element.map(|(array, _)| array.0)),
+            (ARRAY_ID, job.element.map(|(array, _)| array.0)),
             (ARRAY_INDEX, job.element.map(|(_, index)| index)),
             ("SLURM_RESTART_COUNT", (restarts > 0).then_some(restarts.into())),
             ("SLURM_JOB_START_TIME", Some(self.started.0 / 1000)),
@@ -78,6 +83,9 @@ impl ScriptRun<'_> {
         for (name, number) in numbers.into_iter().chain(zeros.map(|name| (name, Some(0)))) {
             number.into_iter().for_each(|number| variables.set(name, number.to_string()));
         }
+        if variables.get("SLURM_JOB_SLUID").is_some() {
+            variables.set("SLURM_JOB_SLUID", job.sluid());
+        }
         variables.set("SLURM_JOB_NAME", job.name);
         for name in ["SLURMD_NODENAME", "SLURM_JOB_NODELIST", "SLURM_NODELIST"] {
             variables.set(name, self.node);
@@ -85,9 +93,9 @@ impl ScriptRun<'_> {
     }
 
     /// All that the shims must know of the script's job, which has these [`files`](Self::files).
-    pub fn for_shims(&self, [input, output, error]: &[Text; 3]) -> ScriptJob {
+    pub fn for_shims(&self, [input, output, error]: &[Text; 3]) -> OwnJob {
         let (script, job) = (self.script, self.job());
-        let numbers = [("JobId", job.id.to_string()), ("Restarts", self.restarts.to_string())];
+        let restarts = [("Restarts", self.restarts.to_string())];
         let limit = self.time_limit.map(|limit| ("TimeLimit", clock(limit.as_secs())));
         let texts = [
             ("JobName", &script.job_name),
@@ -98,15 +106,15 @@ impl ScriptRun<'_> {
             ("StdOut", output),
         ];
         let texts = texts.map(|(name, it)| (name, it.lossy().into()));
-        let fields = numbers.into_iter().chain(limit).chain(texts);
-        ScriptJob {
-            id: job.id,
-            element: job.element,
-            states_its_array: directives(script.text.bytes()).is_ok_and(|it| it.has("array")),
-            pilot: self.pilot,
-            next_id: script.array_id(self.round + 1),
-            fields: fields.map(|(name, value)| (name.to_owned(), value)).collect(),
-        }
+        let fields = restarts.into_iter().chain(limit).chain(texts);
+        let fields = fields.map(|(name, value)| (name.to_owned(), value)).collect();
+        let steps = match (self.owns_its_pilot, script.options.signal) {
+            (true, None) => Steps::All,
+            (true, Some(_)) => Steps::AllButAPlainOne,
+            (false, _) => Steps::OfSeveralProcesses,
+        };
+        let script = Some(ScriptJob { steps, fields });
+        OwnJob { id: job.id, element: job.element, pilot: self.pilot, script }
     }
 }
 

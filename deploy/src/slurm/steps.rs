@@ -3,15 +3,17 @@
 use super::variables::JOB_ID;
 use scavenge_common::environment::Environment;
 use scavenge_common::ids::JobId;
-use scavenge_common::text::Text;
-use std::ffi::OsString;
+use std::collections::HashMap;
+use std::ffi::{OsStr, OsString};
 use std::path::Path;
 
 const STEP_ID: [&str; 2] = ["SLURM_STEP_ID", "SLURM_STEPID"];
 
-/// A variable that every process in the steps of that job has, and its value.
-pub fn mark_of_job(job: JobId) -> (Text, Text) {
-    (JOB_ID[0].into(), job.to_string().into())
+/// Whether a process with these variables is in the job `pilot`, and not in a real job that one of
+/// its tasks has submitted.
+pub fn is_in(pilot: JobId, variables: &HashMap<OsString, OsString>) -> bool {
+    let id = variables.get(OsStr::new(JOB_ID[0])).and_then(|id| id.to_str()?.parse().ok());
+    id.map(JobId).is_some_and(|id| id == pilot || id.is_made_up())
 }
 
 /// Marks `variables` as a step's, which tells its process from the script's other processes.

@@ -1,14 +1,17 @@
 //! The variables through which Slurm tells a job about itself.
 
-use scavenge_common::environment::Environment;
+use crate::variables::claims_the_job;
+use scavenge_common::environment::{DEVICE_LISTS, Environment};
 use scavenge_common::text::Text;
 use std::collections::BTreeSet;
 
 pub const JOB_ID: [&str; 2] = ["SLURM_JOB_ID", "SLURM_JOBID"];
 /// The prefix of the variables that only the elements of an array have.
 pub const ARRAY_PREFIX: &str = "SLURM_ARRAY_";
+pub const PROCESS_COUNT: &str = "SLURM_NTASKS";
 pub const ARRAY_INDEX: &str = "SLURM_ARRAY_TASK_ID";
-pub const ARRAY_STEP: &str = "SLURM_ARRAY_TASK_STEP";
+pub const ARRAY_ID: &str = "SLURM_ARRAY_JOB_ID";
+const ARRAY_STEP: &str = "SLURM_ARRAY_TASK_STEP";
 const SUBMIT_DIR: &str = "SLURM_SUBMIT_DIR";
 
 /// Gives a task its own `folder` and `cpus` in place of its pilot's.
@@ -25,6 +28,22 @@ pub fn describe_task(variables: &mut Environment, folder: &Text, cpus: Option<u3
 pub fn describe_submission(variables: &mut Environment, folder: Text, host: String) {
     variables.set(SUBMIT_DIR, folder);
     variables.set("SLURM_SUBMIT_HOST", host);
+}
+
+/// The variables that a job script takes just as its pilot has them, if it has that to itself.
+pub fn is_of_the_allocation(name: &str) -> bool {
+    claims_the_job(name)
+        || DEVICE_LISTS.contains(&name)
+        || of_gpus(&[]).iter().any(|it| it.0 == name)
+}
+
+/// The variables for Slurm that the user has set for a job. In a job, they cannot be told from that
+/// job's own.
+pub fn of_the_user() -> Environment {
+    let is_in_a_job = std::env::var_os(JOB_ID[0]).is_some();
+    Environment::current(|name| {
+        !is_in_a_job && ["SLURM_", "SRUN_"].iter().any(|it| name.starts_with(it))
+    })
 }
 
 /// The variables of a job that has the GPUs with these names.

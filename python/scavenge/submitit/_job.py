@@ -14,7 +14,7 @@ from typing import Any
 from submitit.core import core
 from submitit.core.utils import JobPaths, UncompletedJobError
 
-from .._driver import Driver
+from .._driver import Driver, whole
 from .._errors import ScavengeError
 
 _log = logging.getLogger("scavenge")
@@ -50,7 +50,7 @@ class _Watcher(core.InfoWatcher):
         self._num_calls += 1
         trouble = None
         try:
-            rows = self.driver.tasks([self._batch])
+            rows = self.driver.tasks([whole(self._batch)])
             self._info_dict = {row["input"]: _info(row) for row in rows}
             is_over = all(row["state"] not in ("waiting", "running") for row in rows)
             if not is_over and time.monotonic() - self._tended > _PAUSE_IN_TENDING:

@@ -88,7 +88,7 @@ impl Runner {
         if !keeper.is_host {
             keeper.host(command(), node.warm_folder(warm).into()).await;
         }
-        let order = KeeperOrder::Ask(launch::request(launch, paths));
+        let order = KeeperOrder::Ask(launch::request(node, launch, paths));
         self.supervise(keeper, order, launch, workspace, orders).await
     }
 

@@ -2,14 +2,15 @@
 
 #![deny(clippy::disallowed_methods, clippy::disallowed_types)]
 
-use super::shims::{JOB, SCRIPT, put_first};
+use super::shims::{JOB, SCRIPT};
 use crate::keeper::{Command, Redirects};
 use crate::machine::{Launch, Work};
 use crate::node::Node;
 use crate::workspace::Paths;
+use scavenge_common::environment::DEVICE_LISTS;
 use scavenge_common::spec::Script;
 use scavenge_common::text::Text;
-use scavenge_deploy::slurm::script_run::{ScriptRun, without_the_pilots};
+use scavenge_deploy::slurm::script_run::{ScriptRun, remove_the_pilots};
 
 /// Turns `command`, which is what any other task would get, into a job script's.
 pub fn command(
@@ -21,7 +22,8 @@ pub fn command(
 ) -> Command {
     let Work { assignment, spec } = &*launch.work;
     let past = assignment.past.as_deref().cloned().unwrap_or_default();
-    let mut environment = without_the_pilots(&command.environment);
+    let mut environment = command.environment;
+    remove_the_pilots(&mut environment, &node.variables);
     for (name, value) in past.resubmission.iter().flat_map(|it| it.variables.iter()) {
         // The site's variables come from the pilot that the script runs in now.
         if node.variables.get(&name.lossy()).is_none() {
@@ -29,7 +31,11 @@ pub fn command(
         }
     }
     environment.extend(&script.variables);
-    put_first(&mut environment, &node.shims_for_scripts);
+    let allocation = node.job.as_ref().and_then(|pilot| pilot.allocation.as_ref());
+    if let Some(allocation) = allocation {
+        DEVICE_LISTS.iter().for_each(|name| environment.remove(name));
+        environment.extend(allocation);
+    }
 
     let time_limit = spec.options.resources.timeout;
     let run = ScriptRun {
@@ -41,6 +47,8 @@ pub fn command(
         folder: &spec.recipe.folder,
         node: &node.name,
         pilot: node.job.as_ref().map(|pilot| pilot.id),
+        owns_its_pilot: allocation.is_some(),
+        shows_pilots_id: spec.shows_pilots_id(),
         started: launch.time,
         time_limit,
         ends: time_limit.map(|limit| launch.time + limit).into_iter().chain(node.deadline).min(),

@@ -51,6 +51,11 @@ impl ActivityMonitor {
         self.has_step
     }
 
+    pub fn look_for_a_step(&mut self, pids: &[i32]) {
+        let is_launcher = |pid: &i32| descendants::is_step_launcher(*pid);
+        self.has_step = self.has_step || (self.in_a_job && pids.iter().any(is_launcher));
+    }
+
     /// What the worker should hear, if anything is due. `steps` gives the processes of its steps.
     pub fn look(
         &mut self,
@@ -65,8 +70,7 @@ impl ActivityMonitor {
         let mut pids = descendants::own();
         peak_memory.measure(|| pids.clone());
         let had_step = self.has_step;
-        self.has_step =
-            had_step || (self.in_a_job && pids.iter().any(|it| descendants::is_step_launcher(*it)));
+        self.look_for_a_step(&pids);
         if now < self.next_report && had_step == self.has_step {
             return None;
         }

@@ -6,18 +6,20 @@
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use procfs::process::{Process, all_processes};
+use scavenge_common::ids::JobId;
 use scavenge_common::text::Text;
 use scavenge_deploy::slurm::steps;
 use std::collections::{BTreeSet, HashMap};
+use std::ffi::OsStr;
 use std::path::Path;
 use std::sync::LazyLock;
 
 /// A process and its parent.
 pub type PidAndParent = (i32, i32);
 
-/// The variables that name the task's scratch folder and its pilot's job, with their values. A job
-/// that the task submits has the first too.
-pub type StepMark = [(Text, Text); 2];
+/// The task's scratch folder and its pilot's job, which its steps' variables name. A job that the
+/// task submits has the first too.
+pub type StepMark = (Text, JobId);
 
 /// Whether /proc lists each thread's children. Kernels can be built without those lists.
 static HAS_LISTS_OF_CHILDREN: LazyLock<bool> =
@@ -76,12 +78,13 @@ fn children_by_parent() -> HashMap<i32, Vec<i32>> {
     children
 }
 
-/// The processes of the Slurm steps that were started with all these variables, oldest first.
+/// The processes of the Slurm steps that have this mark, oldest first.
 /// They descend from Slurm's daemon, and not from the `srun` that asked for them.
-pub fn of_steps(mark: &StepMark) -> Vec<PidAndParent> {
+pub fn of_steps((scratch, pilot): &StepMark) -> Vec<PidAndParent> {
     let is_marked = |process: &Process| {
         let variables = process.environ().unwrap_or_default();
-        mark.iter().all(|(name, value)| variables.get(name.os()).is_some_and(|it| it == value.os()))
+        variables.get(OsStr::new("SCAVENGE_SCRATCH")).is_some_and(|it| it == scratch.os())
+            && steps::is_in(*pilot, &variables)
     };
     let marked = all_processes().into_iter().flatten().flatten().filter(is_marked);
     let mut stats: Vec<_> = marked.flat_map(|process| process.stat()).collect();

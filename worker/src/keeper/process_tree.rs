@@ -174,7 +174,9 @@ impl ProcessTree {
         }
         if self.kill_at.is_some_and(|time| time <= Instant::now()) {
             // The kill is repeated, as a process may fork between the look and the signal.
-            descendants::signal(descendants::own(), Signal::SIGKILL);
+            let pids = descendants::own();
+            self.activity.look_for_a_step(&pids);
+            descendants::signal(pids, Signal::SIGKILL);
             self.kill_at = Some(Instant::now() + Duration::from_millis(50));
         }
         match (are_ready[2], has_order) {

@@ -27,6 +27,7 @@ fn assignment(number: u32) -> Assignment {
         previous: None,
         was_done_before: false,
         past: None,
+        job_id: None,
         spec: Some(spec.into()),
     }
 }

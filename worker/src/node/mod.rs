@@ -37,8 +37,8 @@ pub struct Node {
     /// The signals that the scheduler may send to every process of the worker's job, as a warning.
     pub warnings: Vec<i32>,
     pub job: Option<PilotJob>,
-    /// The folder of the shims that job scripts get.
-    pub shims_for_scripts: PathBuf,
+    /// The folder of the shims for a scheduler's commands.
+    pub shims: PathBuf,
     /// The worker's private folder on the node's own disk.
     pub scratch: PathBuf,
     pub deadline: Option<Timestamp>,
@@ -48,8 +48,9 @@ pub struct Node {
 /// The worker's job, under a scheduler whose commands tasks may call on it.
 pub struct PilotJob {
     pub id: JobId,
-    /// The folder of the shims for those commands.
-    pub shims: PathBuf,
+    /// Set if the job is a pilot for job scripts, each of which has it to itself. These are the
+    /// variables that say what it has.
+    pub allocation: Option<Environment>,
     /// How many processes a step has unless it says, if that is more than one.
     pub processes: Option<u32>,
 }

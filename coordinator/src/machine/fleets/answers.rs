@@ -112,7 +112,11 @@ fn read_log(fleets: &mut Fleets, id: &PilotId, tail: &str) {
     }
     fleets.out.log(format!("pilot {} of fleet {} ended before it connected", id.job, id.fleet));
     let story = match last_lines(tail, 8).as_str() {
-        "" => "ended before it connected, and left no log; its node may not see the pool".into(),
+        "" => {
+            "ended before it connected, and left no log; its node may not see the pool, or may not \
+               write to it; name a folder that compute nodes can write to, with SCAVENGE_POOL"
+                .into()
+        }
         tail => format!("ended before it connected; its log ends:\n{tail}"),
     };
     if let Some(fleet) = fleets.registry.get_mut(&id.fleet) {

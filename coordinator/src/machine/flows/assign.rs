@@ -1,17 +1,19 @@
 //! Starting the tasks that `plan` picks, and telling their workers.
 
 use super::apply::change;
+use super::jobs;
 use crate::machine::effects::Outbox;
 use crate::machine::format::Gang;
 use crate::machine::parts::Parts;
 use crate::machine::plan::{
     PlacementRound, Start, can_gather, next_copy, previous, spares_lacking,
 };
-use crate::machine::tasks::{Change, Hold, HoldKind, Run, RunKind};
-use scavenge_common::ids::TaskId;
+use crate::machine::tasks::{Batch, Change, Hold, HoldKind, Run, RunKind};
+use scavenge_common::ids::{JobId, TaskId};
 use scavenge_common::protocol::worker::{Assignment, Folders, ToWorker};
 
 pub fn place(parts: &mut Parts, out: &mut Outbox) {
+    jobs::cancel_if_broken(parts, out);
     let mut round = PlacementRound::new(parts);
     parts.seating.release_all_but(round.batches());
     while let Some(start) = round.next(parts) {
@@ -56,6 +58,13 @@ fn seat(parts: &mut Parts, out: &mut Outbox, start: Start) {
 }
 
 fn begin(parts: &mut Parts, out: &mut Outbox, id: TaskId, how: Change) {
+    let lacks_an_id = |it: &Batch| {
+        !it.spec().is_job_script() && it.task(id.number).is_some_and(|task| task.job_id == 0)
+    };
+    if parts.tasks.batch(id.batch).is_some_and(lacks_an_id) {
+        let job = parts.tasks.take_job_ids(1, parts.now, out);
+        parts.tasks.change(id, Change::NoteJobId(job.0 as u32), out);
+    }
     for hold in change(parts, out, id, how).map(|moved| moved.held).unwrap_or_default() {
         send(parts, out, id, hold);
     }
@@ -89,6 +98,7 @@ pub(super) fn send(parts: &mut Parts, out: &mut Outbox, id: TaskId, hold: Hold) 
         previous: previous(&parts.tasks, batch, id.number).map(|(_, number)| number),
         was_done_before: task.made != 0 && task.made == class.made(),
         past: task.trouble().job.clone(),
+        job_id: Some(JobId(task.job_id.into())).filter(|id| id.is_made_up()),
     };
     out.send(hold.worker, ToWorker::Assign(Box::new(assignment)));
 }

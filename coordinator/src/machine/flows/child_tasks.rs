@@ -7,8 +7,9 @@ use crate::machine::effects::Outbox;
 use crate::machine::format::{Action, Pass};
 use crate::machine::numbers::Numbers;
 use crate::machine::parts::Parts;
+use crate::machine::plan::resolve_links;
 use crate::machine::tasks::{BatchChange, Class, State, Tasks};
-use scavenge_common::ids::TaskId;
+use scavenge_common::ids::{Name, TaskId};
 use scavenge_common::problem::Problem;
 use scavenge_common::protocol::client::{OnChange, Placement, Submission, SubmitSummary};
 use scavenge_common::spec::{Affinity, BatchSpec};
@@ -19,12 +20,10 @@ use scavenge_common::text::harmless;
 pub fn adopt(
     parts: &mut Parts,
     out: &mut Outbox,
-    work: Submission,
+    mut work: Submission,
 ) -> Result<(SubmitSummary, Vec<Pass>), Problem> {
-    let Some((parent, elder)) = parent_of(&parts.tasks, &work) else {
-        let cause = "the task that submits this has been cancelled or removed";
-        return Err(Problem::usage(cause, "nothing was added"));
-    };
+    resolve_links(&parts.tasks, &mut work.spec.links);
+    let (parent, elder) = parent_of(&parts.tasks, &work)?;
     let Submission { mut spec, on_change, .. } = work;
     inherit_container(&mut spec, &elder.batch.record.spec);
     let old = parts.tasks.named(&spec.name).map(|old| &old.record);
@@ -68,7 +67,7 @@ pub fn adopt(
 /// Takes a task's submission from the inbox. The task has gone on, and cannot be told of a refusal,
 /// so its batch keeps that for the user.
 pub(super) fn adopt_from_inbox(parts: &mut Parts, out: &mut Outbox, work: Submission) {
-    let Some((parent, _)) = parent_of(&parts.tasks, &work) else { return };
+    let Ok((parent, _)) = parent_of(&parts.tasks, &work) else { return };
     // A letter may be read twice, so it may only add tasks.
     let work = Submission { on_change: OnChange::Refuse, ..work };
     let Err(Problem { cause, hint, .. }) = adopt(parts, out, work) else { return };
@@ -81,12 +80,18 @@ pub(super) fn adopt_from_inbox(parts: &mut Parts, out: &mut Outbox, work: Submis
     );
 }
 
-/// The task that made the submission, with its class. `None` if it was cancelled or removed.
-fn parent_of<'a>(tasks: &'a Tasks, work: &Submission) -> Option<(TaskId, Class<'a>)> {
-    let (name, number) = work.parent.as_ref()?;
-    let batch = tasks.named(name)?;
-    let is_wanted = batch.task(*number)?.state != State::Cancelled;
-    is_wanted.then_some((batch.id_of(*number), batch.class_of(*number)?))
+/// The task that made the submission, with its class.
+pub(super) fn parent_of<'a>(
+    tasks: &'a Tasks,
+    work: &Submission,
+) -> Result<(TaskId, Class<'a>), Problem> {
+    let find = |(name, number): &(Name, u32)| {
+        let batch = tasks.named(name)?;
+        let is_wanted = batch.task(*number)?.state != State::Cancelled;
+        is_wanted.then_some((batch.id_of(*number), batch.class_of(*number)?))
+    };
+    let cause = "the task that submits this has been cancelled or removed";
+    work.parent.as_ref().and_then(find).ok_or_else(|| Problem::usage(cause, "nothing was added"))
 }
 
 /// A command that is submitted from inside a container has that container's variables, so it runs

@@ -3,8 +3,10 @@
 
 pub mod apply;
 pub mod assign;
+mod chains;
 mod child_tasks;
 mod hardware;
+mod jobs;
 pub mod notify;
 mod pipeline;
 pub mod presence;

@@ -1,6 +1,6 @@
 //! What commands ask for.
 
-use super::{child_tasks, steer, submit, sweep};
+use super::{child_tasks, jobs, steer, submit, sweep};
 use crate::machine::effects::{Effect, Outbox};
 use crate::machine::event::Ticket;
 use crate::machine::format::{Pass, Sweep};
@@ -69,6 +69,9 @@ fn grant(
         parts.last_asked = parts.now;
     }
     let answer = match request {
+        Request::Submit(work) if work.spec.is_job_script() => {
+            Answer::Submitted(jobs::submit(parts, out, *work)?)
+        }
         Request::Submit(work) => {
             let take = if work.parent.is_some() { child_tasks::adopt } else { submit::submit };
             let (summary, passes) = take(parts, out, *work)?;

@@ -8,6 +8,7 @@ use crate::machine::parts::Parts;
 pub fn restore(parts: &mut Parts, record: Record) {
     match record {
         Record::LastBatch(id) => parts.tasks.restore_last_batch(id),
+        Record::NextJob(id) => parts.tasks.restore_next_job(id),
         Record::Worker(id, info) => {
             parts.fleets.restore_pilot(&info);
             parts.roster.restore(id, info, parts.now);

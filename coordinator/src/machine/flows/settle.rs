@@ -1,7 +1,7 @@
 //! Which reports count, and accepting or concluding their attempts.
 
 use super::apply::{add_chore, change, discard};
-use super::hardware;
+use super::{chains, hardware};
 use crate::machine::effects::Outbox;
 use crate::machine::format::{Chore, Gang, History, Loss, MemberEnd, PastSeat, Record};
 use crate::machine::parts::Parts;
@@ -219,6 +219,7 @@ fn write_history(
         change(parts, out, id, Change::NoteGpuUsage);
     }
     parts.account.bill_attempt(report, parts.now, out);
+    chains::note_end(parts, out, report);
     if let Some(loss) = loss {
         parts.tasks.change_batch(id.batch, BatchChange::NoteLoss(id.number, loss), out);
     }

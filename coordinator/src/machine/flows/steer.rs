@@ -6,16 +6,18 @@ use crate::machine::effects::Outbox;
 use crate::machine::format::{Chore, Files};
 use crate::machine::links::{After, Until};
 use crate::machine::parts::Parts;
+use crate::machine::plan::dependencies::{self, Standing, standing};
 use crate::machine::plan::has_ended;
 use crate::machine::tasks::{Batch, BatchChange, Change};
 use scavenge_common::ids::Name;
 use scavenge_common::problem::Problem;
 use scavenge_common::protocol::worker::ToWorker;
+use scavenge_common::spec::Dependency;
 use std::collections::{BTreeMap, BTreeSet};
 
 pub fn remove(parts: &mut Parts, out: &mut Outbox, name: &Name) -> Result<u64, Problem> {
     let batch = parts.tasks.find(name)?;
-    let (id, count) = (batch.id(), batch.last_number());
+    let (id, count, name) = (batch.id(), batch.last_number(), &batch.name().clone());
     let held = parts.roster.workers().flat_map(|worker| &worker.attempts).map(|it| it.task);
     for task in held.filter(|task| task.batch == id).collect::<BTreeSet<_>>() {
         change(parts, out, task, Change::Cancel { keeps_folders: true });
@@ -34,17 +36,21 @@ pub fn remove(parts: &mut Parts, out: &mut Outbox, name: &Name) -> Result<u64, P
     Ok(count.into())
 }
 
-/// Stops batches from waiting for one that has ended and is being removed, so that its removal does
-/// not hold them up.
+/// Stops batches from waiting for one that is being removed, if it has done what they wait for.
 fn excuse_waiters(parts: &mut Parts, out: &mut Outbox, name: &Name) {
-    let Some(batch) = parts.tasks.named(name).filter(|it| has_ended(&parts.tasks, it)) else {
-        return;
+    let tasks = &parts.tasks;
+    let Some(batch) = tasks.named(name) else { return };
+    let (has_ended, is_done) = (has_ended(tasks, batch), batch.is_done());
+    let excuse = |waiter: &Batch| {
+        let links = &waiter.spec().links;
+        let is_met = |it: &&Dependency| it.batch == *name && standing(tasks, it) == Standing::Met;
+        let met = Vec::from_iter(links.dependencies.on.iter().filter(is_met).cloned());
+        let waits = !met.is_empty() || (has_ended && links.awaited().any(|other| other == name));
+        waits.then(|| (waiter.id(), met))
     };
-    let is_done = batch.is_done();
-    let waiters =
-        parts.tasks.batches().filter(|it| it.spec().links.awaited().any(|other| other == name));
-    for waiter in waiters.map(Batch::id).collect::<Vec<_>>() {
-        parts.tasks.change_batch(waiter, BatchChange::StopWaitingFor { batch: name, is_done }, out);
+    for (waiter, met) in Vec::from_iter(tasks.batches().filter_map(excuse)) {
+        let change = BatchChange::StopWaitingFor { batch: name, is_done, met };
+        parts.tasks.change_batch(waiter, change, out);
     }
 }
 
@@ -64,7 +70,7 @@ pub(super) fn relink(parts: &mut Parts) {
             links.after_each.iter().filter_map(|it| Some((id, tasks.named(&it.batch)?.id()))),
         );
     }
-    parts.after = After::new(named, steps, &parts.lineage);
+    parts.after = After::new(named, steps, &parts.lineage, |id| dependencies::named(tasks, id));
 }
 
 /// Returns the number of workers that are told to leave.

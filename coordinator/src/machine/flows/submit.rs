@@ -7,7 +7,7 @@ use crate::machine::effects::Outbox;
 use crate::machine::format::{Action, Pass};
 use crate::machine::numbers::{Numbers, TaskSet};
 use crate::machine::parts::Parts;
-use crate::machine::plan::Admission;
+use crate::machine::plan::{Admission, resolve_links};
 use crate::machine::show::{caveats, changes_of};
 use crate::machine::tasks::BatchChange;
 use scavenge_common::ids::{AttemptId, BatchId, WorkerId};
@@ -25,6 +25,7 @@ pub fn submit(
     out: &mut Outbox,
     mut work: Submission,
 ) -> Result<(SubmitSummary, Vec<Pass>), Problem> {
+    resolve_links(&parts.tasks, &mut work.spec.links);
     let old = parts.tasks.named(&work.spec.name).map(|old| old.spec());
     let (before, old_links) =
         old.map(|it| (it.options.clone(), it.links.clone())).unwrap_or_default();

@@ -1,6 +1,7 @@
 //! Requeueing, redoing and cancelling any number of tasks, a slice at a time.
 
 use super::apply::{add_chore, change};
+use super::chains;
 use super::pipeline::successors;
 use crate::machine::effects::Outbox;
 use crate::machine::format::{Action, Chore, Pass, RecordKey, Sweep};
@@ -143,6 +144,7 @@ fn disown_children(parts: &mut Parts, out: &mut Outbox, parent: TaskId) {
 /// The user has asked to go on, so failures so far no longer pause the batch.
 fn forgive(parts: &mut Parts, out: &mut Outbox, id: BatchId) {
     parts.tasks.change_batch(id, BatchChange::Forgive, out);
+    chains::release(parts, out, id);
     parts.unfit.forget(id);
     parts.health.forget_charges(id, out);
 }

@@ -54,6 +54,22 @@ pub struct BatchRecord {
     /// What the batch's `--notify` command was last told of.
     #[serde(default)]
     pub notified: Option<NotifyReason>,
+    /// Set for a job that a task has submitted.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub chain: Option<Chain>,
+}
+
+/// A job's place among jobs that submit jobs.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Chain {
+    /// The batch that the user submitted, and that the chain began with.
+    pub first: BatchId,
+    /// The number of the attempt that submitted this job.
+    pub attempt: u32,
+    /// How many jobs in a row before this one ran too briefly to have done any work.
+    pub quick_links: u32,
+    /// Whether the job is held because its chain has run away.
+    pub is_stopped: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -124,6 +140,7 @@ impl BatchRecord {
             learned_memory: Vec::new(),
             trusted: Vec::new(),
             notified: None,
+            chain: None,
         }
     }
 }

@@ -25,6 +25,7 @@ pub(super) enum Table {
     Sweep,
     Lineage = 110,
     Account,
+    NextJob,
 }
 
 impl RecordKey {

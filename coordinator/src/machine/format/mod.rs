@@ -10,7 +10,7 @@ mod record;
 mod request;
 mod task;
 
-pub use batch::{BatchRecord, ChildTasks, Eras, Goal, Group, LearnedMemory, NotifyReason};
+pub use batch::{BatchRecord, Chain, ChildTasks, Eras, Goal, Group, LearnedMemory, NotifyReason};
 pub use chore::{Chore, ChoreId, Files, Notice};
 pub use health::{Charge, Hardware, PastSeat, Suspicion};
 pub use history::{History, Loss, WarningMethod};

@@ -6,7 +6,7 @@ use super::key::{RecordKey, Table};
 use super::pool::{AccountRecord, FleetRecord};
 use super::request::Sweep;
 use super::task::StoredTask;
-use scavenge_common::ids::{AttemptId, BatchId, TaskId, WorkerId};
+use scavenge_common::ids::{AttemptId, BatchId, JobId, TaskId, WorkerId};
 use scavenge_common::input::InputList;
 use scavenge_common::protocol::client::{Answer, RequestId};
 use scavenge_common::protocol::worker::WorkerInfo;
@@ -32,6 +32,8 @@ pub enum Record {
     /// The answer to one of the latest requests, with a serial number that gives their order.
     Answer(u64, RequestId, Answer),
     Sweep(Sweep),
+    /// The job id from which a new coordinator goes on giving them out.
+    NextJob(JobId),
 }
 
 #[derive(Clone, Debug)]
@@ -47,6 +49,7 @@ impl Record {
         matches!(
             self,
             Self::LastBatch(_)
+                | Self::NextJob(_)
                 | Self::Batch(_)
                 | Self::Inputs(..)
                 | Self::Fleet(_)
@@ -72,6 +75,7 @@ impl Record {
             Self::History(id, _) => RecordKey::attempt(*id),
             Self::Answer(serial, ..) => RecordKey::answer(*serial),
             Self::Sweep(_) => RecordKey::sweep(),
+            Self::NextJob(_) => RecordKey::new(Table::NextJob, &[]),
         }
     }
 }

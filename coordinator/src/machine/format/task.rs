@@ -61,6 +61,8 @@ pub struct StoredTask {
     pub made: u32,
     #[serde(skip_serializing_if = "is_default")]
     pub warning: Option<Box<Checkpoint>>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub job_id: u32,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

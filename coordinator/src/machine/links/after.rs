@@ -23,11 +23,13 @@ pub enum Until {
 
 impl After {
     /// A `named` batch stands for its family too: those that it has added tasks to, and those that
-    /// may still add tasks to it. A relative is left out only where it would close a circle.
+    /// may still add tasks to it. A relative is left out only where it would close a circle,
+    /// perhaps through the `dependencies` of jobs.
     pub fn new(
         named: BTreeMap<BatchId, BTreeMap<BatchId, Until>>,
         steps: BTreeMap<BatchId, BatchId>,
         lineage: &Lineage,
+        dependencies: impl Fn(BatchId) -> Vec<BatchId>,
     ) -> Self {
         let mut after = Self { dependencies: named, steps };
         if after.dependencies.is_empty() {
@@ -55,7 +57,7 @@ impl After {
             }
         }
         for (_, waiter, other, until) in implied {
-            if !after.in_order([other]).contains(&waiter) {
+            if !after.in_order([other], &dependencies).contains(&waiter) {
                 let known =
                     after.dependencies.entry(waiter).or_default().entry(other).or_insert(until);
                 *known = until.max(*known);
@@ -84,7 +86,12 @@ impl After {
     }
 
     /// These batches and all that they wait for, directly or not, each after those that it awaits.
-    pub fn in_order(&self, batches: impl IntoIterator<Item = BatchId>) -> Vec<BatchId> {
+    /// `dependencies` gives those that a job waits for.
+    pub fn in_order(
+        &self,
+        batches: impl IntoIterator<Item = BatchId>,
+        dependencies: impl Fn(BatchId) -> Vec<BatchId>,
+    ) -> Vec<BatchId> {
         let (mut order, mut seen) = (Vec::new(), BTreeSet::new());
         // Each batch comes with whether the batches that it awaits have been visited.
         let mut stack: Vec<_> = batches.into_iter().map(|id| (id, false)).collect();
@@ -94,7 +101,7 @@ impl After {
             } else if seen.insert(id) {
                 stack.push((id, true));
                 let others = self.awaited_by(id).map(|it| it.0).chain(self.steps.get(&id).copied());
-                stack.extend(others.map(|other| (other, false)));
+                stack.extend(others.chain(dependencies(id)).map(|other| (other, false)));
             }
         }
         order
@@ -139,11 +146,11 @@ mod tests {
         lineage.add(TaskId { batch: parent, number: 1 }, child, [1].into(), &mut Outbox::default());
         let named =
             [(waiter, [(parent, Until::Ended)].into()), (last, [(waiter, Until::Done)].into())];
-        let after = After::new(named.into(), BTreeMap::new(), &lineage);
+        let after = After::new(named.into(), BTreeMap::new(), &lineage, |_| Vec::new());
         assert_eq!(
             Vec::from_iter(after.awaited_by(waiter)),
             [parent, child].map(|it| (it, Until::Ended))
         );
-        assert_eq!(after.in_order([last, waiter])[2..], [waiter, last]);
+        assert_eq!(after.in_order([last, waiter], |_| Vec::new())[2..], [waiter, last]);
     }
 }

@@ -53,6 +53,12 @@ impl Lineage {
         self.0.remove(&batch);
     }
 
+    /// The batches to which this task has added tasks itself.
+    pub fn children_of(&self, parent: TaskId) -> impl Iterator<Item = BatchId> {
+        let children = self.0.get(&parent.batch).and_then(|it| it.children.get(&parent.number));
+        children.into_iter().flatten().map(|(batch, _)| *batch)
+    }
+
     /// The tasks that these have added, directly or not.
     pub fn descendants(&self, of: &TaskSet) -> Vec<(BatchId, RangeInclusive<u32>)> {
         let each = of.iter().flat_map(|(id, numbers)| numbers.ranges().map(|range| (*id, range)));

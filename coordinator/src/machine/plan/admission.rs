@@ -9,8 +9,8 @@ use scavenge_common::ids::{BatchId, Name};
 use scavenge_common::input::MOST_TASKS;
 use scavenge_common::problem::{Problem, ProblemKind};
 use scavenge_common::protocol::client::{OnChange, Placement, Submission};
-use scavenge_common::spec::BatchSpec;
 use scavenge_common::spec::flags::Flags;
+use scavenge_common::spec::{BatchSpec, Links, Previous};
 use scavenge_common::text::counted;
 
 pub struct Admission {
@@ -30,6 +30,10 @@ impl Admission {
         let &Submission { ref spec, ref inputs, on_change, .. } = work;
         check_after(tasks, spec)?;
         let old = tasks.named(&spec.name);
+        if let Some(job) = old.filter(|old| old.spec().job_name().is_some()) {
+            let cause = format!("{} is the id of a job", job.name());
+            return Err(Problem::usage(cause, "give the batch another --name"));
+        }
         let changed = old.filter(|old| old.record.spec.recipe != spec.recipe);
         let apart = old.filter(|_| work.only_listed);
         apart.into_iter().try_for_each(|old| refuse_what_is_for_all(old, spec))?;
@@ -70,14 +74,34 @@ impl Admission {
     }
 }
 
+/// Replaces the names of jobs in `--after` and its kin with the batches of those jobs. A name that
+/// means nothing stays, for [`Admission::of`] to refuse.
+pub fn resolve_links(tasks: &Tasks, links: &mut Links) {
+    let batches = |name: &Name| match tasks.resolve(name.as_str()) {
+        Ok(all) => all.iter().map(|it| it.batch.name().clone()).collect(),
+        Err(_) => vec![name.clone()],
+    };
+    for names in [&mut links.after, &mut links.after_any] {
+        *names = names.iter().flat_map(batches).collect();
+    }
+    if let Some(Previous { batch: name, .. }) = &mut links.after_each
+        && let Ok(batch) = tasks.find(name)
+    {
+        *name = batch.name().clone();
+    }
+}
+
 fn check_after(tasks: &Tasks, spec: &BatchSpec) -> Result<(), Problem> {
     let after = |name: &Name| {
-        tasks.named(name).into_iter().flat_map(|it| it.spec().links.awaited()).collect()
+        let links = tasks.named(name).into_iter().map(|it| &it.spec().links);
+        links
+            .flat_map(|it| it.awaited().chain(it.dependencies.on.iter().map(|it| &it.batch)))
+            .collect()
     };
     refuse_circle(&spec.name, spec.links.awaited().collect(), after)?;
     for name in spec.links.awaited() {
         let flag = spec.links.flag_for(name);
-        tasks.find(name).map_err(|Problem { cause, hint, .. }| {
+        tasks.resolve(name.as_str()).map_err(|Problem { cause, hint, .. }| {
             let advice = "for a batch that tasks have yet to add, name theirs";
             Problem::usage(format!("{flag}: {cause}"), format!("{hint}; {advice}"))
         })?;

@@ -25,7 +25,10 @@ fn may_use_fleet(class: Class, fleet: Option<&Name>) -> bool {
 pub fn may_run_on(fleets: &Fleets, class: Class, worker: &WorkerInfo) -> bool {
     let fleet =
         worker.fleet.as_ref().map(|name| fleets.registry().get(name).map_or(name, Fleet::primary));
-    may_use_fleet(class, fleet) && (class.options.home.local || !worker.local)
+    // A job script uses all that its pilot has, so no other fleet's would do.
+    let is_foreign =
+        class.batch.spec().is_job_script() && class.options.home.fleet.as_ref() != fleet;
+    !is_foreign && may_use_fleet(class, fleet) && (class.options.home.local || !worker.local)
 }
 
 /// How many of the class's tasks run at once on a pilot that the fleet would submit for them.

@@ -2,9 +2,12 @@
 //! are wanted. Nothing here changes anything.
 
 mod admission;
+mod chain;
 mod demand;
+pub mod dependencies;
 mod fallback;
 mod fit;
+mod job_fleet;
 mod need;
 mod oom_remedy;
 mod order;
@@ -17,10 +20,12 @@ mod spares;
 mod start;
 mod validation;
 
-pub use admission::Admission;
+pub use admission::{Admission, resolve_links};
+pub use chain::{next_link, repeated_call};
 pub use demand::{awaits_its_gpus, expects_gang, expects_work};
 pub use fallback::UNSAVED_EVICTIONS;
 pub use fit::{calls_for, can_gather, fits, is_served_by, may_run_on, most_seats, time_needed};
+pub use job_fleet::job_fleet;
 pub use need::need;
 pub use oom_remedy::{fairer_share, oom_remedy};
 pub use order::{PlacementRound, Start, reserved_ahead_of, turn_after_a_save};

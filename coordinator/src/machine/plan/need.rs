@@ -7,6 +7,7 @@ use crate::machine::fleets::{Fleet, Need};
 use crate::machine::parts::Parts;
 use crate::machine::tasks::{Batch, Class};
 use scavenge_common::time::seconds;
+use std::cell::LazyCell;
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -51,7 +52,7 @@ pub fn need(parts: &Parts, fleet: &Fleet) -> Need {
         at_once: classes.iter().map(pilots_for_one).max().unwrap_or(0),
         shortest: shortest.and_then(|all| all.into_iter().max()),
         is_at_work,
-        is_relied_on: !sizes.is_empty() || batches.iter().any(|batch| goes_on(parts, batch)),
+        is_relied_on: !sizes.is_empty() || any_goes_on(parts, &batches),
         sizes,
         has_short_tasks: batches.iter().any(is_short),
     }
@@ -81,15 +82,17 @@ fn small_size(fleet: &Fleet, classes: &[Class]) -> Option<u32> {
     sizes.flatten().filter(|size| size / 2 <= smallest).max()
 }
 
-/// Whether the batch goes on with no help from the user, though none of its tasks can start now.
-fn goes_on(parts: &Parts, batch: &Batch) -> bool {
+/// Whether any of the batches goes on with no help from the user, though none of their tasks can
+/// start now.
+fn any_goes_on(parts: &Parts, batches: &[&Batch]) -> bool {
     let is_under_way = |it: &Batch| !it.is_paused() && (it.counts.running > 0 || it.has_delayed());
-    match batch_wait(parts, batch) {
+    let is_any_under_way = LazyCell::new(|| parts.tasks.batches().any(is_under_way));
+    batches.iter().any(|batch| match batch_wait(parts, batch) {
         None => is_under_way(batch),
         Some(Wait::DiskFull | Wait::Clearing) => !batch.is_paused(),
-        Some(Wait::StepBefore | Wait::Awaits(_)) => parts.tasks.batches().any(is_under_way),
+        Some(Wait::StepBefore | Wait::Awaits(_)) => *is_any_under_way,
         Some(_) => false,
-    }
+    })
 }
 
 /// The shortest pilot lifetime that is of use to the class, in whole minutes. It has a margin for

@@ -10,6 +10,7 @@ use crate::machine::seating::Reservation;
 use crate::machine::tasks::{Batch, Class, ClassId, Rank, Task};
 use scavenge_common::ids::{BatchId, TaskId, WorkerId};
 use scavenge_common::seats::Needs;
+use scavenge_common::spec::Condition;
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -80,13 +81,18 @@ impl PlacementRound {
     pub fn new(parts: &Parts) -> Self {
         let is_open = |it: &&Batch| it.counts.waiting > 0 && check_batch_wide(parts, it).is_ok();
         let batches = Vec::from_iter(parts.tasks.batches().filter(is_open));
+        // A start in this round may be what such a job waits for.
+        let awaits_a_start = |it: &Batch| {
+            let mut dependencies = it.spec().links.dependencies.on.iter();
+            it.counts.waiting > 0 && dependencies.any(|it| it.condition == Condition::Started)
+        };
         let classes = batches.iter().flat_map(|batch| batch.classes());
         Self {
             open: classes.filter_map(|class| Some((Urgency::of_first(class)?, class.id))).collect(),
             batches: batches.iter().map(|batch| batch.id()).collect(),
             blocked: BTreeSet::new(),
             passed_over: BTreeSet::new(),
-            waits_for_time: false,
+            waits_for_time: parts.tasks.batches().any(awaits_a_start),
         }
     }
 

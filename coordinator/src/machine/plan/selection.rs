@@ -3,7 +3,8 @@
 use crate::machine::format::{Action, Pass};
 use crate::machine::numbers::TaskSet;
 use crate::machine::parts::Parts;
-use crate::machine::tasks::{Batch, Tasks};
+use crate::machine::tasks::{Batch, Meant, Tasks};
+use scavenge_common::ids::Name;
 use scavenge_common::input::InputRef;
 use scavenge_common::problem::{Problem, ProblemKind};
 use scavenge_common::protocol::client::{Request, Selection};
@@ -39,17 +40,24 @@ fn choose(parts: &Parts, selection: &Selection, chosen: &mut TaskSet) -> Result<
     match selection {
         Selection::Pool => tasks.batches().for_each(|it| add(it, &[1..=it.last_number()])),
         Selection::Batch(name) => tasks.find(name).map(|it| add(it, &[1..=it.last_number()]))?,
-        Selection::Tasks(name, numbers) => {
-            let batch = tasks.find(name)?;
-            let mut ends = numbers.iter().flat_map(|range| [*range.start(), *range.end()]);
-            if let Some(number) = ends.find(|&number| batch.task(number).is_none()) {
-                return Err(Problem::usage(
-                    format!("there is no task {name}/{number}"),
-                    format!("the tasks of {name} are numbered 1 to {}", batch.last_number()),
-                )
-                .about(ProblemKind::NoSuchTask));
+        Selection::Named(word) => {
+            for Meant { batch, number } in tasks.resolve(word)? {
+                add(batch, &[number.map_or(1..=batch.last_number(), |it| it..=it)]);
             }
-            add(batch, numbers);
+        }
+        Selection::Tasks(name, numbers) => {
+            for batch in with_name(tasks, name)? {
+                let mut ends = numbers.iter().flat_map(|range| [*range.start(), *range.end()]);
+                if let Some(number) = ends.find(|&number| batch.task(number).is_none()) {
+                    let (name, last) = (batch.name(), batch.last_number());
+                    return Err(Problem::usage(
+                        format!("there is no task {name}/{number}"),
+                        format!("the tasks of {name} are numbered 1 to {last}"),
+                    )
+                    .about(ProblemKind::NoSuchTask));
+                }
+                add(batch, numbers);
+            }
         }
         Selection::Input(text) => {
             let (batch, number) = find_input(tasks, text)?;
@@ -66,6 +74,14 @@ fn choose(parts: &Parts, selection: &Selection, chosen: &mut TaskSet) -> Result<
     Ok(())
 }
 
+/// The batch that has this name, or else all the jobs that have it.
+fn with_name<'a>(tasks: &'a Tasks, name: &Name) -> Result<Vec<&'a Batch>, Problem> {
+    match tasks.named(name) {
+        Some(batch) => Ok(vec![batch]),
+        None => Ok(tasks.resolve(name.as_str())?.iter().map(|it| it.batch).collect()),
+    }
+}
+
 fn find_input<'a>(tasks: &'a Tasks, text: &Text) -> Result<(&'a Batch, u32), Problem> {
     let given = text.bytes();
     let ways: [fn(&InputRef, &[u8]) -> bool; 3] = [
@@ -75,7 +91,9 @@ fn find_input<'a>(tasks: &'a Tasks, text: &Text) -> Result<(&'a Batch, u32), Pro
     ];
     for is_it in ways {
         let in_batch = |batch: &'a Batch| {
-            let own = given.strip_prefix(format!("{}/", batch.name()).as_bytes());
+            let own = [batch.name(), batch.shown_name()]
+                .into_iter()
+                .find_map(|name| given.strip_prefix(format!("{name}/").as_bytes()));
             let is_meant = move |input: &InputRef| {
                 is_it(input, given) || own.is_some_and(|it| is_it(input, it))
             };

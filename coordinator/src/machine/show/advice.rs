@@ -18,6 +18,7 @@ pub fn on(parts: &Parts, batch: &Batch) -> Vec<Problem> {
     // Where each row has its own needs, no one value would suit them.
     let is_meant = |it: &Class| {
         it.counts.waiting > 0
+            && !batch.spec().is_job_script()
             && it.options.resources.columns.is_empty()
             && it.options.execution.gang.is_none()
     };

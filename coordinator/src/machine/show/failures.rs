@@ -10,19 +10,22 @@ const MOST_GROUPS: usize = 20;
 const MOST_TASKS_LOOKED_AT: usize = 10_000;
 
 pub fn groups<'a>(batches: impl Iterator<Item = &'a Batch>) -> Vec<FailureGroup> {
-    let mut all = Vec::new();
+    let mut groups = BTreeMap::new();
     for batch in batches.filter(|batch| batch.counts.failed > 0) {
-        let mut groups = BTreeMap::new();
         let failed = batch.touched_tasks().filter(|(_, task)| task.state == State::Failed);
         for (number, task) in failed.take(MOST_TASKS_LOOKED_AT) {
             let Some(input) = batch.inputs.get(number) else { continue };
             let error = task.trouble().error.as_deref().unwrap_or_default();
             let example =
                 || FailureGroup { count: 0, task: batch.label(number), error: error.to_owned() };
-            groups.entry(signature(error, input)).or_insert_with(example).count += 1;
+            // Jobs that share a name count as one batch.
+            groups
+                .entry((batch.shown_name(), signature(error, input)))
+                .or_insert_with(example)
+                .count += 1;
         }
-        all.extend(groups.into_values());
     }
+    let mut all = Vec::from_iter(groups.into_values());
     all.sort_by_key(|group| Reverse(group.count));
     all.truncate(MOST_GROUPS);
     all

@@ -5,6 +5,7 @@ mod advice;
 mod changes;
 mod failures;
 mod history;
+mod jobs;
 mod news;
 mod notices;
 mod obstacle;
@@ -24,6 +25,7 @@ pub use news::news_of;
 pub use outdated::caveats;
 
 use super::parts::Parts;
+use super::plan::job_fleet;
 use super::tasks::Inputs;
 use scavenge_common::input::Input;
 use scavenge_common::protocol::client::{Answer, Query, Reply};
@@ -54,6 +56,8 @@ pub fn answer(parts: &Parts, query: &Query) -> Reply {
         Query::BatchSpec(name) => {
             Answer::BatchSpec(parts.tasks.named(name).map(|batch| batch.record.spec.clone()))
         }
+        Query::JobFleet(asked) => Answer::JobFleet(job_fleet(parts, asked)),
+        Query::OneBatch(word) => Answer::OneBatch(parts.tasks.only_one(word)?.name().clone()),
         Query::FleetSpec(name) => Answer::FleetSpec(
             parts.fleets.registry().get(name).map(|fleet| fleet.record.spec.clone()),
         ),

@@ -56,12 +56,8 @@ pub fn news_of(parts: &Parts, batch: &Batch) -> Option<(NotifyReason, Notice)> {
     variables.extend(states.map(|(word, count)| (word.to_uppercase(), count.to_string())));
     let others = states.iter().filter(|(word, count)| *word != "done" && *count > 0);
     let others: String = others.map(|(word, count)| format!(", {count} {word}")).collect();
-    let first = format!(
-        "batch {} {headline}: {} of {} done{others}",
-        batch.name(),
-        counts.done,
-        counts.total()
-    );
+    let first =
+        format!("{} {headline}: {} of {} done{others}", batch.title(), counts.done, counts.total());
     let summary = summary(first, batch, problem);
     Some((reason, Notice { spec: batch.record.spec.clone(), time: parts.now, summary, variables }))
 }

@@ -1,7 +1,7 @@
 //! All that `status` and `run` should tell the user.
 
 use super::history::lost_work;
-use super::obstacle::Severity;
+use super::obstacle::{Obstacle, Severity};
 use super::pilots::{fleets_for, lack_of_a_standby, last_hold, trouble_of};
 use super::waits::Obstacles;
 use crate::machine::effects::Lane;
@@ -44,6 +44,7 @@ pub fn notices<'a>(
         );
     }
     notices.extend(retired_seats(parts).chain(yielded_gpus(parts)));
+    let mut told_of_jobs = BTreeSet::new();
     for batch in batches {
         notices.extend(stuck(parts, &Lane::Batch(batch.name().clone())));
         notices.extend(slow_setup(parts, batch));
@@ -56,7 +57,12 @@ pub fn notices<'a>(
         }
         notices.extend(loss_in(batch));
         if batch.counts.waiting > 0 {
-            let obstacle = obstacles.get(batch).filter(|it| it.severity >= least).cloned();
+            // Of a thousand jobs that share a name and wait alike, the first speaks for all.
+            let is_news = |it: &&Obstacle| {
+                told_of_jobs.insert((batch.shown_name(), it.severity, it.problem.kind))
+            };
+            let obstacle =
+                obstacles.get(batch).filter(|it| it.severity >= least).filter(is_news).cloned();
             let troubles = fleets_for(parts, batch).filter_map(|fleet| trouble_of(parts, fleet));
             notices.extend(obstacle.into_iter().chain(troubles).map(|it| it.problem));
         }

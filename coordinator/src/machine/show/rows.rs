@@ -9,7 +9,7 @@ use crate::machine::tasks::{Batch, Hold, State, Task};
 use scavenge_common::ids::TaskId;
 use scavenge_common::problem::Problem;
 use scavenge_common::protocol::client::{OutputPage, Selection};
-use scavenge_common::protocol::view::{AttemptView, TaskPage, TaskState, TaskView};
+use scavenge_common::protocol::view::{AttemptView, JobView, TaskPage, TaskState, TaskView};
 use std::collections::BTreeMap;
 
 const ROWS_PER_PAGE: usize = 2000;
@@ -112,6 +112,10 @@ fn row(
     Some(TaskView {
         id: batch.id_of(number),
         batch: batch.name().clone(),
+        job: batch
+            .spec()
+            .job_name()
+            .map(|name| JobView { id: batch.label(number), name: name.clone() }),
         input: batch.inputs.get(number)?.into(),
         state,
         attempts: latest.saturating_sub(task.attempt_counts.unstarted + u32::from(task.is_spare())),

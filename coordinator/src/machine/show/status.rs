@@ -54,6 +54,7 @@ pub fn status(parts: &Parts) -> Status {
         status.notices.extend(advice::on(parts, batch));
         status.batches.push(BatchView {
             name: batch.name().clone(),
+            job_name: batch.spec().job_name().cloned(),
             tasks: counts,
             evictions: batch.totals.evictions,
             paused: batch.is_paused() && batch.counts.waiting > 0,

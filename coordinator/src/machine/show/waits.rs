@@ -2,11 +2,11 @@
 
 use super::obstacle::Obstacle;
 use super::obstacle::Severity::{Final, Passing, Routine};
-use super::pipeline;
 use super::seats::lack_of_seats;
+use super::{jobs, pipeline};
 use crate::machine::parts::Parts;
 use crate::machine::plan::{
-    Blocker, Place, Search, UNSAVED_EVICTIONS, Wait, batch_wait, blocker, can_start,
+    Blocker, Place, Search, UNSAVED_EVICTIONS, Wait, batch_wait, blocker, can_start, dependencies,
     reserved_ahead_of,
 };
 use crate::machine::tasks::{Batch, Class, State};
@@ -40,7 +40,7 @@ impl<'a> Obstacles<'a> {
         let mut all = Self { search: Search::new(parts), by_batch, last_links };
         // In this order each obstacle is worked out once, from those of the batches that its batch
         // awaits.
-        for id in parts.after.in_order(batches) {
+        for id in parts.after.in_order(batches, |id| dependencies::awaited(&parts.tasks, id)) {
             if let Some(obstacle) = parts.tasks.batch(id).and_then(|batch| all.find(batch)) {
                 all.by_batch.insert(id, obstacle);
             }
@@ -152,6 +152,15 @@ impl<'a> Obstacles<'a> {
                 .because("the pool is stopped", "`scavenge resume` starts it again")
                 .about(ProblemKind::Stopped),
             Wait::DiskFull => Passing.of(full_disk(search.parts)).about(ProblemKind::DiskFull),
+            Wait::Paused if batch.has_run_away() => {
+                Final.of(jobs::runaway(&search.parts.tasks, batch)).about(ProblemKind::Paused)
+            }
+            Wait::AwaitsRemoved(removed) if batch.spec().job_name().is_some() => Final
+                .because(
+                    format!("{name} waits for {removed}, which was removed"),
+                    format!("`scavenge cancel {name}`, and submit it again"),
+                )
+                .about(ProblemKind::Awaits),
             Wait::Paused => Final.of(pause_of(batch)).about(ProblemKind::Paused),
             Wait::AwaitsRemoved(removed)
                 if batch.spec().links.after_each.iter().any(|it| it.batch == removed) =>
@@ -217,7 +226,7 @@ impl<'a> Obstacles<'a> {
         theirs
             .problem
             .cause
-            .insert_str(0, &format!("{} waits for batch {}, and ", batch.name(), other.name()));
+            .insert_str(0, &format!("{} waits for {}, and ", batch.name(), other.title()));
         Some(theirs.about(ProblemKind::Awaits))
     }
 
@@ -226,11 +235,15 @@ impl<'a> Obstacles<'a> {
     fn wait_for(&mut self, batch: &Batch, others: &[BatchId]) -> Option<Obstacle> {
         let others = others.iter().filter_map(|id| self.search.parts.tasks.batch(*id));
         let links = others.map(|other| (other, self.last_link(batch, other)));
-        let (next, last) = links.max_by_key(|(_, link)| link.obstacle.severity)?;
+        let severity = |(_, link): &(&Batch, WaitStep)| link.obstacle.severity;
+        let (next, last) = match batch.spec().links.dependencies.one_is_enough {
+            true => links.min_by_key(severity)?,
+            false => links.max_by_key(severity)?,
+        };
         let mut obstacle = last.obstacle.clone();
         if last.waiter != batch.id() {
             let gap = if last.waiter == next.id() { "" } else { "in the end " };
-            let first = format!("{} waits for batch {}, and {gap}", batch.name(), next.name());
+            let first = format!("{} waits for {}, and {gap}", batch.name(), next.title());
             obstacle.problem.cause.insert_str(0, &first);
         }
         self.last_links.insert(batch.id(), last);
@@ -239,7 +252,10 @@ impl<'a> Obstacles<'a> {
 
     fn last_link(&self, waiter: &Batch, other: &Batch) -> WaitStep {
         let (name, counts) = (other.name(), other.counts);
-        let cause = format!("{} waits for batch {name}", waiter.name());
+        if let Some(problem) = jobs::broken_dependency(&self.search.parts.tasks, waiter, other) {
+            return WaitStep { waiter: waiter.id(), obstacle: Final.of(problem) };
+        }
+        let cause = format!("{} waits for {}", waiter.name(), other.title());
         let further = self.last_links.get(&other.id());
         let obstacle = match (&other.record.refusal, further, self.get(other)) {
             (Some(Problem { cause: refusal, hint, .. }), ..) => {

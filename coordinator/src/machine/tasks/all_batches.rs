@@ -4,13 +4,14 @@ use super::batch::Batch;
 use super::change::{Change, TaskEffects};
 use super::class::{Class, ClassId};
 use super::groups::OptionsTarget;
+use super::jobs::{JobIds, JobIndex};
 use super::record::BatchChange;
 use super::task::{Hold, Task};
 use crate::machine::effects::{Effect, Outbox};
 use crate::machine::format::{BatchRecord, Record, RecordKey, StoredTask};
-use scavenge_common::ids::{BatchId, Name, TaskId};
+use scavenge_common::ids::{BatchId, JobId, Name, TaskId};
 use scavenge_common::input::InputList;
-use scavenge_common::problem::{Problem, ProblemKind};
+
 use scavenge_common::spec::BatchSpec;
 use scavenge_common::time::Timestamp;
 use std::collections::{BTreeMap, BTreeSet};
@@ -21,6 +22,8 @@ pub struct Tasks {
     last_batch: BatchId,
     batches: BTreeMap<BatchId, Batch>,
     names: BTreeMap<Name, BatchId>,
+    job_ids: JobIds,
+    job_index: JobIndex,
     /// Removed batches of which the store still holds records.
     unpurged: BTreeSet<BatchId>,
 }
@@ -38,18 +41,18 @@ impl Tasks {
         self.batch(*self.names.get(name)?)
     }
 
-    /// Looks up a name that the user has given, with an error for the user if no batch has it.
-    pub fn find(&self, name: &Name) -> Result<&Batch, Problem> {
-        self.named(name).ok_or_else(|| {
-            let names: Vec<&str> = self.batches().map(|it| it.name().as_str()).collect();
-            let hint = match names.len() {
-                0 => "the pool has no batches; add one with `scavenge submit`".to_owned(),
-                1..=20 => format!("the pool has: {}", names.join(", ")),
-                _ => "`scavenge status` lists the batches".to_owned(),
-            };
-            Problem::usage(format!("there is no batch named {name}"), hint)
-                .about(ProblemKind::NoSuchTask)
-        })
+    pub(super) fn job_index(&self) -> &JobIndex {
+        &self.job_index
+    }
+
+    /// The jobs that go by this name, oldest first.
+    pub fn jobs_named(&self, name: &str) -> &BTreeSet<BatchId> {
+        self.job_index.named(name)
+    }
+
+    /// The first of `count` new job ids in a row.
+    pub fn take_job_ids(&mut self, count: u64, now: Timestamp, out: &mut Outbox) -> JobId {
+        self.job_ids.take(count, now, out)
     }
 
     pub fn class(&self, id: ClassId) -> Option<Class<'_>> {
@@ -69,7 +72,7 @@ impl Tasks {
         self.batch(id.batch)?.task(id.number)
     }
 
-    /// The task's name as users see it: `BATCH/NUMBER`.
+    /// The task's name as users see it.
     pub fn label(&self, id: TaskId) -> String {
         self.batch(id.batch).map_or_else(|| format!("?/{}", id.number), |it| it.label(id.number))
     }
@@ -134,6 +137,7 @@ impl Tasks {
     pub fn remove(&mut self, id: BatchId, out: &mut Outbox) -> Option<BatchRecord> {
         let Batch { record, .. } = self.batches.remove(&id)?;
         self.names.remove(&record.spec.name);
+        self.job_index.remove(&record);
         out.delete(RecordKey::batch(id));
         out.push(Effect::Purge(id));
         out.replan();
@@ -148,7 +152,12 @@ impl Tasks {
         self.last_batch = id;
     }
 
+    pub fn restore_next_job(&mut self, id: JobId) {
+        self.job_ids.restore(id);
+    }
+
     pub fn restore_batch(&mut self, record: BatchRecord) {
+        self.job_index.add(&record);
         self.names.insert(record.spec.name.clone(), record.id);
         self.batches.insert(record.id, Batch::new(record));
     }

@@ -14,6 +14,7 @@ use scavenge_common::ids::{BatchId, Name, TaskId};
 use scavenge_common::input::InputList;
 use scavenge_common::protocol::view::Counts;
 use scavenge_common::spec::{BatchSpec, Options};
+use scavenge_common::text::Text;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
 use std::time::Duration;
@@ -83,9 +84,29 @@ impl Batch {
         TaskId { batch: self.id(), number }
     }
 
-    /// The task's name as users see it: `BATCH/NUMBER`.
+    /// The batch's name or, if that is a job's id, the job's name.
+    pub fn shown_name(&self) -> &Name {
+        self.spec().job_name().unwrap_or(self.name())
+    }
+
+    /// The batch in words, as in `batch fit` or `job 1234`.
+    pub fn title(&self) -> String {
+        format!(
+            "{} {}",
+            if self.spec().job_name().is_some() { "job" } else { "batch" },
+            self.name()
+        )
+    }
+
+    /// The task's name as users see it: `BATCH/NUMBER`, or for a job `ID` or `ID_INDEX`.
     pub fn label(&self, number: u32) -> String {
-        format!("{}/{number}", self.name())
+        match (self.spec().script().filter(|it| it.alias.is_some()), self.inputs.get(number)) {
+            (Some(script), Some(index)) if script.is_array => {
+                format!("{}_{}", self.name(), Text::from(index.value()))
+            }
+            (Some(_), _) => self.name().to_string(),
+            (None, _) => format!("{}/{number}", self.name()),
+        }
     }
 
     pub fn task(&self, number: u32) -> Option<&Task> {
@@ -143,10 +164,15 @@ impl Batch {
         self.counts.done > self.record.done_before
     }
 
+    /// Whether the batch is a job that is held because its chain has run away.
+    pub fn has_run_away(&self) -> bool {
+        self.record.chain.is_some_and(|chain| chain.is_stopped)
+    }
+
     pub fn is_paused(&self) -> bool {
         let failed = self.counts.failed.saturating_sub(self.record.forgiven);
         match self.spec().caps.max_failures {
-            _ if self.record.container_failure.is_some() => true,
+            _ if self.record.container_failure.is_some() || self.has_run_away() => true,
             Some(0) => false,
             Some(most) => failed >= u64::from(most),
             None => failed >= FAILURES_THAT_PAUSE && !self.has_worked(),

@@ -52,6 +52,7 @@ pub enum Change<'a> {
     /// The attempt has been seen to save.
     NoteProgress(u32),
     NoteGpuUsage,
+    NoteJobId(u32),
     /// An attempt has succeeded. The number is the digest of the task's `--makes` paths, or zero.
     Accept(&'a Report, u32),
     /// An attempt has ended in any way but success.
@@ -117,6 +118,8 @@ impl Change<'_> {
             Self::EndBackoff => false,
             // The attempt's verdict follows, and stores this too.
             Self::NoteGpuUsage => false,
+            // The task's start follows, and stores this too.
+            Self::NoteJobId(_) => false,
             _ => true,
         }
     }
@@ -162,6 +165,7 @@ impl Task {
             Change::Cancel { .. } => {
                 matches!(self.state, State::Waiting(_) | State::Spare { .. } | State::Running(_))
             }
+            Change::NoteJobId(_) => self.job_id == 0,
             Change::NoteGpuUsage | Change::NoteFailedSeat(_) | Change::Refund(_) => true,
         }
     }
@@ -202,6 +206,7 @@ impl Task {
             Change::EndMember(end) => self.in_gang(|gang| gang.end_member(*end)),
             Change::NoteProgress(_) => self.forgive_losses(),
             Change::NoteGpuUsage => self.has_gpu_usage = true,
+            Change::NoteJobId(id) => self.job_id = id,
             Change::Accept(report, made) => (moved, self.made) = (self.accept(report), made),
             Change::End(ending) => moved = self.end(&ending),
             Change::NoteGone(attempt) => self.attempts.note_gone(attempt),

@@ -17,7 +17,7 @@ const UNCHANGED_THAT_FAIL: u32 = 10;
 /// for making none.
 const UNSEEN_THAT_FAIL: u32 = 100;
 /// A job script saves where we cannot see, so a run of this length counts as progress.
-const SIGN_OF_WORK: Duration = seconds(60);
+pub const SIGN_OF_WORK: Duration = seconds(60);
 
 /// An ending other than success, with all that decides what follows from it.
 pub struct Ending<'a> {
@@ -78,6 +78,7 @@ impl Ending<'_> {
     fn remember_job(&self, task: &mut Task) {
         let past = task.trouble_mut().job.get_or_insert_default();
         match self.report.verdict {
+            // Only a letter from before format 7 reports a job script's round.
             Verdict::NextRound => {
                 **past =
                     JobHistory { starts: 0, resubmission: self.report.summary.resubmission.clone() }

@@ -1,13 +1,13 @@
 //! The one function that changes a batch's record.
 
 use super::groups::OptionsTarget;
-use crate::machine::format::{BatchRecord, Goal, LearnedMemory, Loss, NotifyReason};
+use crate::machine::format::{BatchRecord, Chain, Goal, LearnedMemory, Loss, NotifyReason};
 use scavenge_common::ids::Name;
 use scavenge_common::problem::Problem;
 use scavenge_common::protocol::client::OnChange;
 use scavenge_common::protocol::view::Counts;
 use scavenge_common::seats::Learned;
-use scavenge_common::spec::{Affinity, BatchSpec};
+use scavenge_common::spec::{Affinity, BatchSpec, Dependencies, Dependency};
 use std::sync::Arc;
 
 /// If this many tasks did not fit alone and none has succeeded, what they have shown holds for all
@@ -39,7 +39,11 @@ pub enum BatchChange<'a> {
     StopWaitingFor {
         batch: &'a Name,
         is_done: bool,
+        /// The waiting batch's dependencies on it that were met.
+        met: Vec<Dependency>,
     },
+    /// The job has this place in a chain of jobs.
+    SetChain(Chain),
     /// An awaited batch is about to have other results.
     NoteNewInputs(Name),
     /// A submission that one of the batch's tasks made through the inbox was refused.
@@ -71,6 +75,7 @@ impl BatchRecord {
                 self.loss.is_none_or(|(_, known)| loss.took > known.took.saturating_mul(10))
             }
             BatchChange::TakeBackLoss(task) => self.loss.is_some_and(|(number, _)| number == *task),
+            BatchChange::SetChain(chain) => self.chain != Some(*chain),
             _ => true,
         }
     }
@@ -100,10 +105,15 @@ impl BatchRecord {
             BatchChange::LoseParent => {
                 (self.may_change, self.keeps_stale) = (self.is_from_task, false)
             }
-            BatchChange::StopWaitingFor { batch, is_done } => {
+            BatchChange::SetChain(chain) => self.chain = Some(chain),
+            BatchChange::StopWaitingFor { batch, is_done, met } => {
                 let links = &mut Arc::make_mut(&mut self.spec).links;
                 links.after.retain(|other| other != batch || !is_done);
                 links.after_any.retain(|other| other != batch);
+                links.dependencies.on.retain(|dependency| !met.contains(dependency));
+                if links.dependencies.one_is_enough && !met.is_empty() {
+                    links.dependencies = Dependencies::default();
+                }
             }
             BatchChange::NoteNewInputs(from) => self.eras.note_new_inputs(from),
             BatchChange::NoteRefusal(problem) => self.refusal = Some(problem),

@@ -46,6 +46,7 @@ impl From<StoredTask> for Task {
             cut_off_ms: stored.cut_off_ms,
             made: stored.made,
             warning: stored.warning,
+            job_id: stored.job_id,
         }
     }
 }
@@ -112,6 +113,7 @@ impl From<&Task> for StoredTask {
             cut_off_ms: task.cut_off_ms,
             made: task.made,
             warning: task.warning.clone(),
+            job_id: task.job_id,
             extent,
         }
     }

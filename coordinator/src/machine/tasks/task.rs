@@ -38,6 +38,8 @@ pub struct Task {
     pub made: u32,
     /// How the latest attempt was to be warned.
     pub warning: Option<Box<Checkpoint>>,
+    /// The job id that the task takes for its own until it is redone. Zero before its first start.
+    pub job_id: u32,
 }
 
 #[derive(Clone, Debug, PartialEq)]

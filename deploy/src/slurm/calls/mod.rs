@@ -1,72 +1,144 @@
 //! What a task means when it calls one of Slurm's commands.
 //!
-//! A task takes its pilot's job for its own. So a call about that job is about the task, and any
-//! other is Slurm's to answer. Nothing here runs a command.
+//! A task takes itself for a job, with an id that Slurm has never heard of. So a call about that
+//! job is about the task or its pilot, and one about a real job is Slurm's to answer. Nothing here
+//! runs a command.
 
+mod ending;
+mod one_process;
 mod own_job;
-pub mod script;
+mod real_step;
 mod srun;
 
-pub use srun::OneProcess;
+pub use one_process::OneProcess;
+pub use own_job::{OwnJob, ScriptJob, Steps};
+pub use real_step::{RealStep, located};
 
-use crate::types::{After, JobAction, SignalScope};
+use super::sbatch::Line;
+use crate::types::{JobAction, SignalScope};
+use own_job::{ids_in, replacing_ids};
 use scavenge_common::ids::JobId;
 use std::ffi::OsString;
 
 /// The Slurm commands whose calls a shim looks at.
-pub const COMMANDS: [&str; 3] = ["srun", "scancel", "scontrol"];
+pub const COMMANDS: [&str; 7] =
+    ["srun", "sbatch", "scancel", "scontrol", "squeue", "sacct", "sstat"];
 
 #[derive(Debug, PartialEq)]
 pub enum Call {
     /// An `srun` of one process, which is run in the task's own seat.
     OneProcess(OneProcess),
-    Split {
-        /// What the task's worker should know or do.
-        action: Option<JobAction>,
-        /// The arguments for the real command, if anything is left for it.
-        for_slurm: Option<Vec<OsString>>,
-    },
+    RealStep(RealStep),
+    /// A job script's `sbatch`, which is a call of `scavenge sbatch`.
+    Submit,
+    Split(Split),
+    /// A call of `scontrol show`. Slurm's answer to these arguments goes through
+    /// [`OwnJob::rewrite_answer`].
+    Show(Vec<OsString>),
+    /// A call of `squeue` for these jobs of the pool. Each that is unfinished is shown as Slurm
+    /// shows the pilot for these arguments.
+    List(Vec<String>, Vec<OsString>),
+    /// The call has no effect, for this reason.
+    Ignored(&'static str),
 }
 
-/// Interprets a call from a task that is not a job script. `pilot` is the pilot's job id, and
-/// `processes` is how many its steps have. Also returns the variables for the real command.
-pub fn interpret_in_task(
-    command: &str,
-    arguments: Vec<OsString>,
-    pilot: Option<String>,
-    processes: Option<String>,
-    variable: impl Fn(&str) -> Option<String>,
-) -> (Call, Vec<(&'static str, String)>) {
-    // A job that the task has submitted inherits its variables, but is not the pilot.
-    let pilot = pilot.filter(|id| variable("SLURM_JOB_ID").is_none_or(|it| it == *id));
-    let processes = variable("SLURM_NTASKS").or(pilot.as_ref().and(processes));
-    let variable = |name: &str| match name {
-        "SLURM_NTASKS" => processes.clone(),
-        other => variable(other),
-    };
-    let call = match pilot.and_then(|id| id.parse().ok()) {
-        Some(job) => interpret(command, &arguments, JobId(job), variable),
-        None => Call::Split { action: None, for_slurm: Some(arguments) },
-    };
-    (call, Vec::from_iter(processes.map(|count| ("SLURM_NTASKS", count))))
+/// The parts of a call, by who carries them out.
+#[derive(Debug, Default, PartialEq)]
+pub struct Split {
+    /// The arguments for the real command, if anything is left for it.
+    pub for_slurm: Option<Vec<OsString>>,
+    /// The ids of other jobs of the pool to cancel.
+    pub cancelled: Vec<String>,
+    /// What the task's worker should know or do.
+    pub action: Option<JobAction>,
 }
 
-/// Interprets a call made within `job`. `variable` looks into the caller's environment.
-fn interpret(
+impl Call {
+    pub fn for_slurm(arguments: Vec<OsString>) -> Self {
+        Self::Split(Split { for_slurm: Some(arguments), ..Split::default() })
+    }
+}
+
+/// Interprets a call made within `job`. `variable` looks into the caller's environment, and
+/// `next_step` gives a new step its number.
+pub fn interpret(
+    job: &OwnJob,
     command: &str,
     arguments: &[OsString],
-    job: JobId,
     variable: impl Fn(&str) -> Option<String>,
+    next_step: impl FnOnce() -> u32,
 ) -> Call {
-    let untouched = |action| Call::Split { action, for_slurm: Some(arguments.to_vec()) };
-    match command {
-        "srun" => match srun::one_process(arguments, job, None, variable) {
-            Some(process) => Call::OneProcess(process),
-            None => untouched(Some(JobAction::Step)),
-        },
-        "scancel" => own_job::scancel(arguments, job).unwrap_or_else(|| untouched(None)),
-        "scontrol" => own_job::scontrol(arguments, job).unwrap_or_else(|| untouched(None)),
-        _ => untouched(None),
+    let for_the_pilot = || job.with_pilots_id(arguments);
+    let names_itself = ids_in(arguments).any(|id| job.is_own(&id));
+    let verb = arguments.iter().find(|it| !it.as_encoded_bytes().starts_with(b"-"));
+    let shows = verb.is_some_and(|it| it.to_string_lossy().to_lowercase().starts_with("sho"));
+    let split = match command {
+        "srun" => return step(job, arguments, variable, next_step()),
+        "sbatch" => return sbatch(job, arguments),
+        "squeue" => return squeue(job, arguments),
+        "scontrol" if names_itself && shows => return Call::Show(for_the_pilot()),
+        "scontrol" => ending::scontrol(arguments, job),
+        "scancel" => ending::scancel(arguments, job),
+        _ => return Call::for_slurm(for_the_pilot()),
+    };
+    match split {
+        Some(split) => Call::Split(split),
+        None if names_itself && job.script.is_some() => {
+            Call::Ignored("this job is a task of scavenge's, so that has no effect")
+        }
+        None => Call::for_slurm(for_the_pilot()),
+    }
+}
+
+fn step(
+    job: &OwnJob,
+    arguments: &[OsString],
+    variable: impl Fn(&str) -> Option<String>,
+    number: u32,
+) -> Call {
+    let parts = arguments.split(|word| word == ":").map(srun::Srun::parse);
+    let Some(parts) = parts.collect::<Option<Vec<_>>>() else {
+        return Call::for_slurm(arguments.to_vec());
+    };
+    let own = match &parts[..] {
+        [only] => one_process::of(only, job, number, &variable),
+        _ => None,
+    };
+    own.map_or_else(
+        || Call::RealStep(RealStep::new(parts, job, number, &variable)),
+        Call::OneProcess,
+    )
+}
+
+fn sbatch(job: &OwnJob, arguments: &[OsString]) -> Call {
+    let Ok(mut line) = Line::parse(arguments, &[]) else {
+        return Call::for_slurm(arguments.to_vec());
+    };
+    if job.script.is_some() && !["help", "usage", "version"].iter().any(|it| line.has(it)) {
+        return Call::Submit;
+    }
+    let awaited = line.value("dependency").map(|it| OsString::from(it.os())).unwrap_or_default();
+    let for_the_pilot = job.with_pilots_id(std::slice::from_ref(&awaited)).remove(0);
+    if for_the_pilot == awaited {
+        return Call::for_slurm(arguments.to_vec());
+    }
+    // Slurm cannot wait for a task, but its pilot ends no sooner.
+    line.options.retain(|(name, _)| name != "dependency");
+    line.options.push(("dependency".into(), Some(for_the_pilot.into())));
+    let words = [line.words(|_| true), vec!["--".into()], line.rest].concat();
+    Call::for_slurm(words.iter().map(|word| word.os().into()).collect())
+}
+
+fn squeue(job: &OwnJob, arguments: &[OsString]) -> Call {
+    let is_the_pools = |id: &String| JobId::with_index(id).is_some_and(|it| it.0.is_made_up());
+    let jobs = Vec::from_iter(ids_in(arguments).filter(is_the_pools));
+    match job.pilot.filter(|_| !jobs.is_empty()) {
+        Some(pilot) => {
+            let for_the_pilot =
+                replacing_ids(arguments, |id| jobs.iter().any(|it| it == id), pilot);
+            Call::List(jobs, for_the_pilot)
+        }
+        None => Call::for_slurm(arguments.to_vec()),
     }
 }
 

@@ -1,112 +1,134 @@
-//! Calls of `scancel` and `scontrol requeue`. Each function gives `None` for a call that leaves the
-//! task's own job alone.
+//! The job that a task takes itself for, and the ids that stand for it.
 
-use super::{Call, JobAction, SignalScope};
-use crate::slurm::options::long_option;
-use lexopt::{Arg, Parser, ValueExt};
-use nix::sys::signal::Signal;
+use crate::slurm::pattern::JobFields;
+use crate::slurm::variables::{JOB_ID, PROCESS_COUNT};
 use scavenge_common::ids::JobId;
-use scavenge_common::process::parse_signal;
+use serde::{Deserialize, Serialize};
 use std::ffi::OsString;
 
-const SCANCEL_FLAGS: [(char, &str); 6] = [
-    ('b', "batch"),
-    ('f', "full"),
-    ('H', "hurry"),
-    ('i', "interactive"),
-    ('Q', "quiet"),
-    ('v', "verbose"),
-];
-const SCANCEL_VALUES: [(char, &str); 10] = [
-    ('A', "account"),
-    ('M', "clusters"),
-    ('n', "name"),
-    ('p', "partition"),
-    ('q', "qos"),
-    ('R', "reservation"),
-    ('s', "signal"),
-    ('t', "state"),
-    ('u', "user"),
-    ('w', "nodelist"),
-];
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct OwnJob {
+    pub id: JobId,
+    /// The id of the job's array, and the job's index in it.
+    pub element: Option<(JobId, u64)>,
+    pub pilot: Option<JobId>,
+    pub script: Option<ScriptJob>,
+}
 
-pub(super) fn scancel(arguments: &[OsString], job: JobId) -> Option<Call> {
-    let (mut parser, mut options, mut jobs) = (Parser::from_args(arguments), vec![], vec![]);
-    let (mut signal, mut scope) = (Signal::SIGKILL, SignalScope::Catchers);
-    let known = || SCANCEL_FLAGS.into_iter().chain(SCANCEL_VALUES);
-    while let Some(argument) = parser.next().ok()? {
-        let name = match argument {
-            Arg::Value(list) => {
-                jobs.push(list.into_string().ok()?);
-                continue;
-            }
-            Arg::Short(letter) => known().find(|(short, _)| *short == letter)?.1,
-            Arg::Long(bare @ ("me" | "ctld")) => {
-                options.push(format!("--{bare}"));
-                continue;
-            }
-            Arg::Long(typed) => long_option(typed, known().map(|(_, long)| long))?,
+/// What the shims must also know of a job script's job.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ScriptJob {
+    pub steps: Steps,
+    /// The job's fields, by the names that `scontrol show job` gives them.
+    pub fields: Vec<(String, String)>,
+}
+
+/// Which of a task's steps go to Slurm.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Steps {
+    /// The task has its pilot to itself, so Slurm gives a step just what it would give in a job.
+    All,
+    /// As `All`, but for a plain step that is the job's only process. That must live to hear the
+    /// job's `--signal` at a preemption, and Slurm would end it with SIGTERM first.
+    AllButAPlainOne,
+    /// The task shares its worker, or there is no Slurm.
+    OfSeveralProcesses,
+}
+
+impl OwnJob {
+    /// The job of a caller that has these variables. `script` is what its worker has told a job
+    /// script. `None` outside a task, and in a real job that has inherited a task's variables.
+    pub fn of(
+        script: Option<Self>,
+        pilot: Option<JobId>,
+        variable: impl Fn(&str) -> Option<String>,
+    ) -> Option<Self> {
+        let id = variable(JOB_ID[0]).and_then(|id| id.parse().ok()).map(JobId);
+        let of_a_task = || Some(Self { id: id.or(pilot)?, element: None, pilot, script: None });
+        let is_current = id.is_none_or(|id| id.is_made_up() || Some(id) == pilot);
+        script.or_else(|| pilot.and_then(|_| of_a_task())).filter(|_| is_current)
+    }
+
+    /// The variables that make Slurm's own commands act on the pilot. `processes` is how many its
+    /// steps have, which a task is not told.
+    pub fn pilot_variables(&self, processes: Option<String>) -> Vec<(&'static str, String)> {
+        let ids = self.pilot.iter().flat_map(|id| JOB_ID.map(|name| (name, id.to_string())));
+        ids.chain(processes.map(|count| (PROCESS_COUNT, count))).collect()
+    }
+
+    pub fn is_own(&self, id: &str) -> bool {
+        JobId::with_index(id).is_some_and(|named| match named {
+            (id, None) => id == self.id || Some(id) == self.pilot,
+            (array, Some(index)) => self.element == Some((array, index)),
+        })
+    }
+
+    /// Rewrites what Slurm has said of the pilot, as if it were about this job.
+    pub fn rewrite_answer(&self, answer: Option<&str>) -> String {
+        let mut fields = vec![("JobId".to_owned(), self.id.to_string())];
+        fields.extend(self.script.iter().flat_map(|script| script.fields.clone()));
+        let Some(answer) = answer else {
+            return fields.iter().map(|(name, value)| format!("{name}={value}\n")).collect();
         };
-        let mut option = format!("--{name}");
-        if SCANCEL_VALUES.iter().any(|(_, long)| *long == name) {
-            let value = parser.value().ok()?.string().ok()?;
-            match name {
-                "signal" => signal = parse_signal(&value)?,
-                // The task's own job is running, so a call for another state passes it by.
-                "state" if !["R", "RUNNING"].contains(&&*value.to_uppercase()) => return None,
-                _ => {}
-            }
-            option = format!("{option}={value}");
+        let translate = |word: &str| {
+            let (name, _) = word.split_once('=')?;
+            let (_, value) = fields.iter().find(|(own, _)| own == name)?;
+            Some(format!("{name}={value}{}", &word[word.trim_end().len()..]))
+        };
+        let words = answer.split_inclusive(char::is_whitespace);
+        words.map(|word| translate(word).unwrap_or_else(|| word.to_owned())).collect()
+    }
+
+    /// Rewrites the row that `squeue` has printed for the pilot, as if it were that of job `id`.
+    pub fn rewrite_row(&self, row: &str, id: &str) -> String {
+        let pilot = self.pilot.unwrap_or(self.id).to_string();
+        let is_between = |letter: char| !(letter.is_alphanumeric() || ":-.".contains(letter));
+        let mut pieces = Vec::from_iter(row.split_inclusive(is_between).map(String::from));
+        if let Some(piece) = pieces.iter_mut().find(|it| it.trim_end_matches(is_between) == pilot) {
+            piece.replace_range(..pilot.len(), id);
         }
-        scope = match name {
-            "batch" => SignalScope::Top,
-            "full" => SignalScope::All,
-            _ => scope,
-        };
-        options.push(option);
+        pieces.concat()
     }
-    let action = if signal == Signal::SIGKILL {
-        JobAction::Cancel
-    } else {
-        JobAction::Signal(signal as i32, scope)
+
+    pub(super) fn with_pilots_id(&self, arguments: &[OsString]) -> Vec<OsString> {
+        replacing_ids(arguments, |id| self.is_own(id), self.pilot.unwrap_or(self.id))
+    }
+
+    /// What a step's patterns for files can say of the job. `name` is the step's own, if it has one.
+    pub(super) fn fields(
+        &self,
+        name: Option<String>,
+        variable: impl Fn(&str) -> Option<String>,
+    ) -> JobFields {
+        JobFields {
+            id: self.id,
+            element: self.element,
+            name: name.or_else(|| variable("SLURM_JOB_NAME")).unwrap_or_default().into(),
+            restarts: variable("SLURM_RESTART_COUNT").and_then(|it| it.parse().ok()).unwrap_or(0),
+        }
+    }
+}
+
+fn is_between_ids(letter: char) -> bool {
+    !(letter.is_ascii_digit() || letter == '_')
+}
+
+/// All in `arguments` that may be a job's id.
+pub(super) fn ids_in(arguments: &[OsString]) -> impl Iterator<Item = String> {
+    let words = arguments.iter().filter_map(|word| word.to_str());
+    words.flat_map(|word| word.split(is_between_ids)).filter(|it| !it.is_empty()).map(String::from)
+}
+
+/// Returns `arguments` with `new` in place of each id that `is_meant` accepts.
+pub(super) fn replacing_ids(
+    arguments: &[OsString],
+    is_meant: impl Fn(&str) -> bool,
+    new: JobId,
+) -> Vec<OsString> {
+    let piece = |piece: &str| match piece.trim_end_matches(is_between_ids) {
+        id if is_meant(id) => format!("{new}{}", &piece[id.len()..]),
+        _ => piece.to_owned(),
     };
-    split(action, options, &jobs, job)
-}
-
-pub(super) fn scontrol(arguments: &[OsString], job: JobId) -> Option<Call> {
-    let words: Vec<String> =
-        arguments.iter().map(|it| it.to_str().map(Into::into)).collect::<Option<_>>()?;
-    let at = words.iter().position(|word| !word.starts_with('-'))?;
-    let verb = words[at].to_lowercase();
-    if !(verb.len() >= 3 && "requeue".starts_with(&verb) || verb == "requeuehold") {
-        return None;
-    }
-    let names_jobs = |word: &String| word.contains(|it: char| it.is_ascii_digit());
-    let (jobs, others): (Vec<String>, Vec<String>) = words.into_iter().partition(names_jobs);
-    let lists: Vec<String> =
-        jobs.iter().map(|it| it.rsplit('=').next().unwrap_or(it).to_owned()).collect();
-    split(JobAction::Requeue, others, &lists, job)
-}
-
-/// Splits a call into `action` for the task's own job, and the same call to Slurm for the other
-/// jobs in `lists`.
-fn split(
-    action: JobAction,
-    mut options: Vec<String>,
-    lists: &[String],
-    job: JobId,
-) -> Option<Call> {
-    let own = [job.to_string(), format!("{job}.batch")];
-    let is_own = |id: &str| own.iter().any(|it| it == id);
-    let has_own = |list: &String| list.split(',').any(is_own);
-    if !lists.iter().any(has_own) {
-        return None;
-    }
-    let without_own =
-        |list: &String| list.split(',').filter(|id| !is_own(id)).collect::<Vec<_>>().join(",");
-    let others: Vec<String> = lists.iter().map(without_own).filter(|it| !it.is_empty()).collect();
-    let has_others = !others.is_empty();
-    options.extend(others);
-    let for_slurm = has_others.then(|| options.into_iter().map(OsString::from).collect());
-    Some(Call::Split { action: Some(action), for_slurm })
+    let word = |word: &str| String::from_iter(word.split_inclusive(is_between_ids).map(piece));
+    arguments.iter().map(|it| it.to_str().map_or(it.clone(), |it| word(it).into())).collect()
 }

@@ -1,16 +1,13 @@
-//! Whether a call of `srun` starts one process, and what it asks for that one.
+//! Reading a call of `srun`.
 
-use crate::slurm::options::{gpus_asked, long_option, short_option};
-use crate::slurm::pattern::JobFields;
-use lexopt::{Arg, Parser, ValueExt};
-use scavenge_common::environment::Environment;
-use scavenge_common::ids::JobId;
-use std::collections::BTreeMap;
+use crate::slurm::options::{long_option, short_option};
+use lexopt::{Arg, Parser};
+use scavenge_common::process::on_own_path;
+use scavenge_common::text::Text;
 use std::ffi::OsString;
-use std::path::PathBuf;
 
-/// An option in none of these lists sends the step to Slurm: it may be a plugin's, such as one
-/// that starts a container.
+/// The options that one process can have in its task's own seat. Any other sends the step to Slurm:
+/// it may be a plugin's, such as one that starts a container.
 const FLAGS: &str = "contiguous disable-status exact exclusive immediate kill-on-bad-exit label \
     no-kill oom-kill-step overcommit overlap oversubscribe preserve-env propagate pty quiet \
     quit-on-interrupt resv-ports unbuffered verbose whole";
@@ -20,108 +17,82 @@ const VALUES: &str = "accel-bind account acctg-freq chdir comment constraint cor
     mail-type mail-user mem mem-bind mem-per-cpu mem-per-gpu mincpus mpi network nodelist nodes \
     ntasks ntasks-per-gpu ntasks-per-node open-mode output partition qos signal tasks-per-node \
     threads-per-core time time-min tmp wait";
-const LETTERS: &str = "A:account c:cpus-per-task C:constraint D:chdir e:error E:preserve-env \
-    G:gpus i:input I:immediate J:job-name k:no-kill K:kill-on-bad-exit l:label m:distribution \
-    n:ntasks N:nodes o:output O:overcommit p:partition q:qos Q:quiet s:oversubscribe t:time \
-    u:unbuffered v:verbose w:nodelist W:wait x:exclude X:disable-status";
+/// The other options of srun and of the Pyxis plugin, as far as it matters where their values end.
+const OTHER_FLAGS: &str = "bcast compress container-entrypoint container-mount-home \
+    container-readonly container-remap-root container-writable multi-prog no-allocate \
+    no-container-entrypoint no-container-mount-home no-container-remap-root send-libs x11";
+const OTHER_VALUES: &str = "begin clusters container container-env container-id container-image \
+    container-mounts container-name container-save container-workdir core-spec dependency epilog \
+    extra-node-info licenses nodefile prolog relative task-epilog task-prolog threads";
+const LETTERS: &str = "A:account b:begin B:extra-node-info c:cpus-per-task C:constraint \
+    d:dependency D:chdir e:error E:preserve-env F:nodefile G:gpus i:input I:immediate J:job-name \
+    k:no-kill K:kill-on-bad-exit l:label L:licenses m:distribution M:clusters n:ntasks N:nodes \
+    o:output O:overcommit p:partition q:qos Q:quiet r:relative s:oversubscribe S:core-spec t:time \
+    T:threads u:unbuffered v:verbose w:nodelist W:wait x:exclude X:disable-status Z:no-allocate";
+/// The flags whose letters may have a value right behind them.
+const WITH_OPTIONAL_VALUES: [&str; 3] = ["immediate", "no-kill", "kill-on-bad-exit"];
 
-#[derive(Debug, Default, PartialEq)]
-pub struct OneProcess {
+#[derive(Debug, PartialEq)]
+pub(super) struct Srun {
+    /// The options in order, by their long names.
+    pub options: Vec<(String, Option<Text>)>,
     pub argv: Vec<OsString>,
-    pub folder: Option<PathBuf>,
-    /// The variables that Slurm gives a step's process, and those of `--export`.
-    pub variables: Environment,
-    /// The files for the process's standard input, output and error.
-    pub streams: [Option<PathBuf>; 3],
-    pub appends: bool,
-    /// How many GPUs the step asks for, if it is to have them to itself.
-    pub gpus: Option<u32>,
 }
 
-pub(super) fn one_process(
-    arguments: &[OsString],
-    job: JobId,
-    element: Option<(JobId, u64)>,
-    variable: impl Fn(&str) -> Option<String>,
-) -> Option<OneProcess> {
-    let (options, argv) = parse(arguments)?;
-    let option = |name: &str| options.get(name).cloned();
-    let for_each_gpu = || {
-        let each: u32 = option("ntasks-per-gpu")?.parse().ok()?;
-        Some(each.saturating_mul(variable("SLURM_GPUS_ON_NODE")?.parse().ok()?).to_string())
-    };
-    let processes = ["ntasks", "ntasks-per-node", "tasks-per-node"].into_iter().find_map(option);
-    let processes = processes.or_else(for_each_gpu).or_else(|| variable("SLURM_NTASKS"));
-    let is_one = |count: Option<String>| count.is_none_or(|it| it == "1" || it == "1-1");
-    let is_elsewhere = option("jobid").is_some_and(|id| id != job.to_string());
-    if !is_one(processes) || !is_one(option("nodes")) || is_elsewhere {
-        return None;
+impl Srun {
+    /// `None` if the call has no command, or is wrong in a way that srun itself should explain.
+    pub fn parse(arguments: &[OsString]) -> Option<Self> {
+        let (mut parser, mut options) = (Parser::from_args(arguments), Vec::new());
+        parser.set_short_equals(false);
+        let known = || [FLAGS, VALUES, OTHER_FLAGS, OTHER_VALUES].into_iter().flat_map(names);
+        loop {
+            let (name, is_long) = match parser.next().ok()?? {
+                Arg::Value(program) => {
+                    let argv = [program].into_iter().chain(parser.raw_args().ok()?).collect();
+                    return Some(Self { options, argv });
+                }
+                Arg::Short(letter) => (short_option(letter, LETTERS)?.to_owned(), false),
+                Arg::Long(typed) => (long_option(typed, known()).unwrap_or(typed).to_owned(), true),
+            };
+            let value = if names(VALUES).chain(names(OTHER_VALUES)).any(|it| it == name) {
+                Some(parser.value().ok()?)
+            } else if !known().any(|it| it == name) {
+                parser.optional_value().or_else(|| value_of_an_unknown_option(&mut parser))
+            } else if is_long || WITH_OPTIONAL_VALUES.contains(&&*name) {
+                parser.optional_value()
+            } else {
+                None
+            };
+            options.push((name, value.map(Text::from)));
+        }
     }
 
-    let mut variables = Environment::default();
-    for name in ["SLURM_NTASKS", "SLURM_NPROCS"] {
-        variables.set(name, "1");
+    pub fn has(&self, name: &str) -> bool {
+        self.options.iter().any(|(own, _)| own == name)
     }
-    for name in ["SLURM_PROCID", "SLURM_LOCALID", "SLURM_NODEID", "SLURM_GTIDS"] {
-        variables.set(name, "0");
-    }
-    if let Some(cpus) = option("cpus-per-task") {
-        variables.set("SLURM_CPUS_PER_TASK", cpus);
-    }
-    let exported = option("export").unwrap_or_default();
-    variables
-        .extend(&exported.split(',').filter_map(|it| Environment::split(it.as_ref())).collect());
 
-    let name = option("job-name").or_else(|| variable("SLURM_JOB_NAME")).unwrap_or_default();
-    let fields = JobFields { id: job, element, name: name.into() };
-    let file = |stream| file_named(&option(stream)?, &fields, &variable);
-    let output = file("output");
-    let asked: Vec<String> = options.iter().map(|(name, it)| format!("--{name}={it}")).collect();
-    Some(OneProcess {
-        argv,
-        folder: option("chdir").map(Into::into),
-        variables,
-        streams: [file("input"), output.clone(), file("error").or(output)],
-        appends: option("open-mode").is_some_and(|mode| mode.starts_with(['a', 'A'])),
-        gpus: if options.contains_key("overlap") { None } else { gpus_asked(&asked) },
+    pub fn value(&self, name: &str) -> Option<String> {
+        Some(self.options.iter().rfind(|(own, _)| own == name)?.1.as_ref()?.lossy().into())
+    }
+
+    /// Whether each option is one that a process in the task's own seat can have.
+    pub fn needs_no_slurm(&self) -> bool {
+        let is_known = |name: &str| names(FLAGS).chain(names(VALUES)).any(|it| it == name);
+        self.options.iter().all(|(name, _)| is_known(name))
+    }
+}
+
+fn names(list: &str) -> impl Iterator<Item = &str> {
+    list.split(' ')
+}
+
+/// The next word, unless it is an option or the step's program.
+fn value_of_an_unknown_option(parser: &mut Parser) -> Option<OsString> {
+    let mut words = parser.raw_args().ok()?;
+    let is_last = words.as_slice().len() < 2;
+    words.next_if(|word| {
+        !(is_last
+            || word.as_encoded_bytes().starts_with(b"-")
+            || on_own_path(word.as_ref()).is_some())
     })
-}
-
-/// The last value of each option by its long name, and the command.
-fn parse(arguments: &[OsString]) -> Option<(BTreeMap<&'static str, String>, Vec<OsString>)> {
-    let (mut parser, mut options) = (Parser::from_args(arguments), BTreeMap::new());
-    loop {
-        let name = match parser.next().ok()?? {
-            Arg::Value(program) => {
-                let argv = [program].into_iter().chain(parser.raw_args().ok()?).collect();
-                return Some((options, argv));
-            }
-            Arg::Short(letter) => short_option(letter, LETTERS)?,
-            Arg::Long(typed) => long_option(typed, FLAGS.split(' ').chain(VALUES.split(' ')))?,
-        };
-        let value = match name {
-            _ if VALUES.split(' ').any(|it| it == name) => parser.value().ok()?,
-            "disable-status" | "label" | "overcommit" | "oversubscribe" | "preserve-env"
-            | "quiet" | "unbuffered" | "verbose" => OsString::new(),
-            _ => parser.optional_value().unwrap_or_default(),
-        };
-        options.insert(name, value.string().ok()?);
-    }
-}
-
-/// The file that one of srun's patterns names for its first process. `None` leaves the stream be.
-fn file_named(
-    pattern: &str,
-    job: &JobFields,
-    variable: impl Fn(&str) -> Option<String>,
-) -> Option<PathBuf> {
-    let [node, user] =
-        ["SLURMD_NODENAME", "SLURM_JOB_USER"].map(|it| variable(it).unwrap_or_default());
-    // A pilot's tasks share its job id, so the pid is the step number that tells their files apart.
-    let step = Some(std::process::id());
-    match pattern {
-        "all" | "0" => None,
-        "none" => Some("/dev/null".into()),
-        _ => Some(job.file(pattern.as_bytes(), step, &node, &user).path().into()),
-    }
 }

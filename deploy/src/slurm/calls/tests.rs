@@ -1,20 +1,48 @@
 use super::*;
-use scavenge_common::spec::Resubmission;
 
-fn call(line: &str) -> Call {
-    let mut words = line.split(' ');
-    let (command, arguments) = (words.next().unwrap(), words.map(Into::into).collect::<Vec<_>>());
+const PILOT: JobId = JobId(7);
+const ARRAY: u64 = 1_500_000_900;
+
+/// A task of `scavenge run` that has its pilot's id.
+fn task() -> OwnJob {
+    OwnJob { id: PILOT, element: None, pilot: Some(PILOT), script: None }
+}
+
+fn element(steps: Steps) -> OwnJob {
+    let script = Some(ScriptJob { steps, fields: vec![("Command".into(), "/a b/job.sh".into())] });
+    OwnJob { id: JobId(ARRAY + 4), element: Some((JobId(ARRAY), 3)), script, ..task() }
+}
+
+/// In these lines, `#` stands for the first digits of the pool's ids.
+fn spelt(line: &str) -> Vec<OsString> {
+    line.replace('#', "1500000").split(' ').map(Into::into).collect()
+}
+
+fn call_in(job: &OwnJob, line: &str) -> Call {
+    let words = spelt(line);
     let variable = |name: &str| match name {
         "SLURM_GPUS_ON_NODE" => Some("2".to_owned()),
         "SLURMD_NODENAME" => Some("n1".to_owned()),
+        "SLURM_JOB_ID" => Some(job.id.to_string()),
         _ => None,
     };
-    interpret(command, &arguments, JobId(7), variable)
+    interpret(job, words[0].to_str().unwrap(), &words[1..], variable, || 5)
+}
+
+fn call(line: &str) -> Call {
+    call_in(&task(), line)
 }
 
 fn split(action: Option<JobAction>, for_slurm: &str) -> Call {
-    let words = for_slurm.split(' ').map(Into::into).collect();
-    Call::Split { action, for_slurm: (!for_slurm.is_empty()).then_some(words) }
+    let for_slurm = (!for_slurm.is_empty()).then(|| spelt(for_slurm));
+    Call::Split(Split { action, for_slurm, cancelled: Vec::new() })
+}
+
+fn real_step(job: &OwnJob, line: &str) -> Vec<OsString> {
+    match call_in(job, line) {
+        Call::RealStep(step) => step.arguments(|_| unreachable!()).unwrap(),
+        other => panic!("{line}: {other:?}"),
+    }
 }
 
 fn one_process(line: &str) -> OneProcess {
@@ -51,12 +79,11 @@ fn several_processes_and_unknown_options_go_to_slurm() {
         "--jobid=8",
         "--container-image=x",
         "--multi-prog",
-        "--version",
     ];
     for options in options {
-        let rest = format!("{options} prog");
-        assert_eq!(call(&format!("srun {rest}")), split(Some(JobAction::Step), &rest));
+        assert_eq!(real_step(&task(), &format!("srun {options} prog")).last().unwrap(), "prog");
     }
+    assert_eq!(call("srun --version"), split(None, "--version"));
 }
 
 #[test]
@@ -84,69 +111,79 @@ fn only_the_own_job_is_taken_out_of_a_call() {
             "-Q requeue Incomplete 8",
         ),
         ("scontrol requeue 8", None, "requeue 8"),
-        ("scontrol show job 7", None, "show job 7"),
+        ("scontrol show job 8", None, "show job 8"),
     ];
     for (line, action, for_slurm) in cases {
         assert_eq!(call(line), split(action, for_slurm), "{line}");
     }
 }
 
-fn element() -> script::ScriptJob {
-    let fields = vec![("JobId".into(), "904".into()), ("Command".into(), "/a b/job.sh".into())];
-    let (element, pilot) = (Some((JobId(900), 3)), Some(JobId(7)));
-    script::ScriptJob {
-        id: JobId(904),
-        element,
-        states_its_array: false,
-        pilot,
-        next_id: JobId(950),
-        fields,
-    }
-}
-
-fn script_call(line: &str) -> script::ScriptCall {
-    let words: Vec<OsString> = line.split(' ').map(Into::into).collect();
-    let command = words[0].to_str().unwrap();
-    element().interpret(command, &words[1..], |_| None, |file| file.bytes() == b"job.sh")
-}
-
 #[test]
 fn a_script_is_known_by_each_of_its_ids_and_slurm_hears_only_the_pilots() {
+    let job = element(Steps::All);
     let cases = [
-        ("scontrol requeue 904", Some(JobAction::Requeue), ""),
-        ("scontrol requeue 900_3", Some(JobAction::Requeue), ""),
+        ("scontrol requeue #904", Some(JobAction::Requeue), ""),
+        ("scontrol requeue #900_3", Some(JobAction::Requeue), ""),
         ("scancel 7", Some(JobAction::Cancel), ""),
-        ("scancel -s USR1 904", Some(JobAction::Signal(10, SignalScope::Steps)), ""),
+        ("scancel -s USR1 #904", Some(JobAction::Signal(10, SignalScope::Steps)), ""),
         ("scancel 900_31 9040", None, "900_31 9040"),
-        ("squeue -h -j904 -o %L", None, "-h -j7 -o %L"),
-        (
-            "srun -n2 -o %A_%a.%t --jobid=904 prog 904",
-            Some(JobAction::Step),
-            "-n2 -o 900_3.%t --jobid=7 prog 904",
-        ),
-        ("sbatch other.sh", None, "other.sh"),
+        ("sstat -j #904.batch", None, "-j 7.batch"),
+        ("sbatch --version", None, "--version"),
     ];
     for (line, action, for_slurm) in cases {
-        assert_eq!(
-            script_call(line),
-            script::ScriptCall::Usual(split(action, for_slurm)),
-            "{line}"
-        );
+        assert_eq!(call_in(&job, line), split(action, for_slurm), "{line}");
     }
-    assert_eq!(script_call("scancel 900"), script::ScriptCall::CancelArray);
-    let update = script_call("scontrol update JobId=904 JobName=x");
-    assert!(matches!(update, script::ScriptCall::Ignored(_)));
-    let follower = script_call("sbatch -d afterok:904 other.sh");
-    assert!(matches!(follower, script::ScriptCall::Refused(_)));
-    let rewrite_answer = element().rewrite_answer(Some("JobId=7 Account=lab\n   Command=(null)\n"));
-    assert_eq!(rewrite_answer, "JobId=904 Account=lab\n   Command=/a b/job.sh\n");
+    let Call::Split(Split { cancelled, for_slurm, action: None }) = call_in(&job, "scancel #900,8")
+    else {
+        panic!("the array is the pool's to cancel");
+    };
+    assert_eq!((cancelled, for_slurm), (vec![ARRAY.to_string()], Some(spelt("8"))));
+    assert!(matches!(call_in(&job, "scontrol update JobId=#904 JobName=x"), Call::Ignored(_)));
+    assert_eq!(call_in(&job, "sbatch -d afterok:#904 other.sh"), Call::Submit);
+    assert_eq!(
+        call_in(&job, "squeue -h -j#904 -o %L"),
+        Call::List(vec![job.id.to_string()], spelt("-h -j7 -o %L"))
+    );
+    assert_eq!(job.rewrite_row("0:07 7|R 7", "9_3"), "0:07 9_3|R 7");
+    let answer = job.rewrite_answer(Some("JobId=7 Account=lab\n   Command=(null)\n"));
+    assert_eq!(answer, "JobId=1500000904 Account=lab\n   Command=/a b/job.sh\n");
 }
 
 #[test]
-fn a_script_that_submits_itself_asks_for_a_round() {
-    let call = script_call("sbatch --parsable -a 3 -d afternotok:904 --export=ALL,N=2 job.sh -x");
-    let variables = [("N".into(), "2".into())].into_iter().collect();
-    let resubmission = Resubmission { arguments: vec!["-x".into()], variables };
-    let action = JobAction::Resubmit(resubmission.into(), After::Failure);
-    assert_eq!(call, script::ScriptCall::Resubmit(action, "950".into()));
+fn a_real_job_that_waits_for_a_task_waits_for_its_pilot() {
+    let job = OwnJob { id: JobId(ARRAY), ..task() };
+    assert_eq!(
+        call_in(&job, "sbatch -d afterok:#900:8 -o #900 next.sh"),
+        split(None, "--output=#900 --dependency=afterok:7:8 -- next.sh")
+    );
+}
+
+#[test]
+fn a_real_step_gets_the_jobs_id_in_its_variables_and_its_files() {
+    let job = element(Steps::All);
+    let wrapper = "/usr/bin/env SLURM_JOB_ID=#904 SLURM_STEPID=5 SLURM_STEP_ID=5";
+    let cases = [
+        (
+            "-n2 -o %A_%a.%t.%J.%r%%j --jobid=#904 prog #904",
+            "--ntasks=2 --output=#900_3.%t.#904.5.0%%j --jobid=7 --job-name=prog ENV prog #904",
+        ),
+        ("-J fit ./lr=1/go", "--job-name=fit ENV nice -n0 ./lr=1/go"),
+        ("--site-value v --site-flag sh x", "--site-value=v --site-flag --job-name=sh ENV sh x"),
+        ("--container-writable inside x", "--container-writable --job-name=inside ENV inside x"),
+        ("a : -K b", "--job-name=a ENV a : --kill-on-bad-exit --job-name=b ENV b"),
+        ("--jobid 8 prog", "--jobid=8 prog"),
+    ];
+    for (given, expected) in cases {
+        let expected = spelt(&expected.replace("ENV", wrapper));
+        assert_eq!(real_step(&job, &format!("srun {given}")), expected);
+    }
+}
+
+#[test]
+fn only_a_plain_step_stays_to_hear_its_jobs_signal() {
+    let job = element(Steps::AllButAPlainOne);
+    for (options, stays) in [("-u", true), ("--export=ALL", true), ("-l", false), ("-t1", false)] {
+        let call = call_in(&job, &format!("srun {options} prog"));
+        assert_eq!(matches!(call, Call::OneProcess(_)), stays, "{options}");
+    }
 }

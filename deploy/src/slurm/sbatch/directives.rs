@@ -51,13 +51,6 @@ pub fn directives(script: &[u8]) -> Result<Line, Problem> {
     }
 }
 
-/// The script's lines without its `#SBATCH` lines: what it does, whatever it asks of Slurm.
-pub fn without_directives(script: &[u8]) -> impl Iterator<Item = &[u8]> {
-    let length = header(script).count();
-    let lines = script.split(|&byte| byte == b'\n').enumerate();
-    lines.filter(move |(at, line)| *at >= length || directive(line).is_none()).map(|it| it.1)
-}
-
 /// The lines before the first that is neither blank nor a comment.
 fn header(script: &[u8]) -> impl Iterator<Item = &[u8]> {
     let lines = script.split(|&byte| byte == b'\n');

@@ -46,12 +46,6 @@ pub struct Line {
     pub rest: Vec<Text>,
 }
 
-/// One part of `--dependency`, such as `afterok:7:8`.
-pub struct Dependency<'a> {
-    pub kind: &'a str,
-    pub jobs: Vec<&'a str>,
-}
-
 impl Line {
     /// Parses sbatch's arguments. `own` names further options that need a value.
     pub fn parse(words: &[OsString], own: &[&str]) -> Result<Self, Problem> {
@@ -135,15 +129,4 @@ impl Line {
 
 fn takes_a_value(name: &str) -> bool {
     VALUES.split(' ').any(|it| it == name)
-}
-
-impl<'a> Dependency<'a> {
-    pub fn list(text: &'a str) -> Vec<Self> {
-        let one = |part: &'a str| match part.split_once(':') {
-            Some((kind, jobs)) => Self { kind, jobs: jobs.split(':').collect() },
-            None if part == "singleton" => Self { kind: part, jobs: Vec::new() },
-            None => Self { kind: "afterany", jobs: vec![part] },
-        };
-        text.split([',', '?']).filter(|part| !part.is_empty()).map(one).collect()
-    }
 }

@@ -15,7 +15,9 @@ use std::time::Duration;
 const NOT_FOR_PILOTS: &str = "array begin chdir dependency error export get-user-env ignore-pbs \
     input job-name kill-on-invalid-dep mail-type mail-user no-requeue nodes open-mode output \
     parsable quiet requeue signal test-only time verbose wait wrap";
-const IMPOSSIBLE: [(&str, &str, &str); 8] = [
+const IMPOSSIBLE: [(&str, &str, &str); 10] = [
+    ("redo", "each call is a new job", "leave it out"),
+    ("keep-done", "each call is a new job", "`scavenge retry ID` runs only what has failed"),
     ("hold", "a task cannot be held", "submit it when it should start"),
     ("uid", "a pool is one user's", "submit it as that user"),
     ("gid", "a pool is one user's", "run `newgrp` first"),
@@ -49,12 +51,15 @@ impl Resources {
         let words = line.words(|name| !NOT_FOR_PILOTS.split(' ').any(|it| it == name));
         let mut for_pilots = Vec::from_iter(words.iter().map(|it| it.lossy().into_owned()));
         let mut gpus = gpus_asked(&for_pilots).filter(|count| *count > 0);
-        if let Some(count @ 2..) = processes {
+        if let Some(count) = processes
+            && line.has("gpus-per-task")
+            && !(line.has("gpus") || line.has("gpus-per-node"))
+        {
+            gpus = gpus.map(|each| each.saturating_mul(count));
+        }
+        // Slurm may spread several processes, or the GPUs of `--gpus`, over several nodes.
+        if processes > Some(1) || line.has("gpus") || line.has("ntasks-per-gpu") {
             for_pilots.push("--nodes=1".into());
-            if line.has("gpus-per-task") && !line.has("gpus") && !line.has("gpus-per-node") {
-                gpus = gpus.map(|each| each.saturating_mul(count));
-                for_pilots.extend(gpus.map(|all| format!("--gpus={all}")));
-            }
         }
         let variables = [
             ("SLURM_NTASKS", processes),

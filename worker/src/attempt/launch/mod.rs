@@ -22,7 +22,7 @@ use crate::workspace::Paths;
 use scavenge_common::spec::Checkpoint;
 use scavenge_common::template::Values;
 use scavenge_common::text::Text;
-use scavenge_deploy::slurm::steps;
+
 use std::path::PathBuf;
 
 /// The command for one step of an attempt. `port` is free for it to listen on.
@@ -46,10 +46,7 @@ pub fn command(node: &Node, launch: &Launch, paths: &Paths, port: Option<u16>) -
         given.iter().filter(|(name, it)| spec.recipe.variables.get(&name.lossy()) != Some(it));
     filled.for_each(|(name, value)| environment.set(&name.lossy(), value.clone()));
     warning_file.iter().for_each(|file| environment.set("SCAVENGE_WARNING", file.clone()));
-    let step_mark = node
-        .job
-        .as_ref()
-        .map(|job| [("SCAVENGE_SCRATCH".into(), scratch.clone()), steps::mark_of_job(job.id)]);
+    let step_mark = node.job.as_ref().map(|job| (scratch.clone(), job.id));
     environment.set("SCAVENGE_SCRATCH", scratch);
     let command = Command {
         argv,

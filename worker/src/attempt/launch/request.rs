@@ -1,21 +1,28 @@
 //! A task as a line for a warm process.
 
 use super::prepared::staged_files;
+use super::variables::of_own_job;
 use crate::keeper::Request;
 use crate::machine::{Launch, Work};
+use crate::node::Node;
 use crate::workspace::Paths;
+use scavenge_common::text::Text;
 use std::fmt::{self, Write};
 use std::path::Path;
 
 /// What a warm process is sent in place of a task's variables.
-pub fn request(launch: &Launch, paths: &Paths) -> Request {
+pub fn request(node: &Node, launch: &Launch, paths: &Paths) -> Request {
     let work @ Work { assignment, spec } = &*launch.work;
     let (id, input) = (work.task_name(), &assignment.input);
     let staged: Vec<_> = staged_files(launch).iter().map(|it| path(it).to_string()).collect();
+    let pair = |(name, it): (&Text, &Text)| {
+        format!("{}:{}", Json(Some(name.bytes())), Json(Some(it.bytes())))
+    };
+    let variables = Vec::from_iter(of_own_job(node, work).iter().map(pair));
     let mut line = String::with_capacity(512);
     let _ = writeln!(
         line,
-        r#"{{"id":{},"input":{},"fields":{},"output":{},"checkpoint":{},"scratch":{},"staged":[{}],"attempt":{},"round":{},"previous":{}}}"#,
+        r#"{{"id":{},"input":{},"fields":{},"output":{},"checkpoint":{},"scratch":{},"staged":[{}],"attempt":{},"round":{},"previous":{},"variables":{{{}}}}}"#,
         Json(Some(id.as_bytes())),
         Json((!input.is_none()).then(|| input.value())),
         serde_json::Value::from(input.fields_json()),
@@ -26,6 +33,7 @@ pub fn request(launch: &Launch, paths: &Paths) -> Request {
         assignment.attempt.number,
         assignment.round,
         paths.previous.as_deref().map_or(Json(None), path),
+        variables.join(","),
     );
     Request { id, line, logs: paths.logs.clone() }
 }

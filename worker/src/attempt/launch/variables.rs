@@ -5,10 +5,11 @@ use super::prepared::{left_by_setup, mps_daemon};
 use crate::job_script::shims::{PILOT, PROCESSES, put_first};
 use crate::keeper::WARM_FILES;
 use crate::machine::{Launch, Prepared, WarmId, Work};
+use crate::node::Node;
 use crate::node::devices::BUS_ORDER;
-use crate::node::{Node, PilotJob};
 use crate::workspace::Paths;
 use scavenge_common::environment::{Environment, GANG_VARIABLES};
+use scavenge_common::ids::JobId;
 use scavenge_common::seats::WHOLE_GPU;
 use scavenge_common::spec::{BatchSpec, Options};
 use scavenge_common::template::staged_name;
@@ -35,13 +36,11 @@ pub fn batch_environment(node: &Node, spec: &BatchSpec, prepared: &[Arc<Prepared
         None => before_setup(node, spec),
     };
     node.pilot.into_iter().for_each(|id| environment.set(PILOT, id.to_string()));
-    if let Some(PilotJob { shims, processes, .. }) = &node.job {
-        if !spec.is_job_script() {
-            put_first(&mut environment, shims);
-        }
-        if let Some(count) = processes {
-            environment.set(PROCESSES, count.to_string());
-        }
+    if node.job.is_some() || spec.is_job_script() {
+        put_first(&mut environment, &node.shims);
+    }
+    if let Some(count) = node.job.as_ref().and_then(|job| job.processes) {
+        environment.set(PROCESSES, count.to_string());
     }
     if node.devices.iter().any(|device| device.uuid.is_some()) {
         environment.set(BUS_ORDER.0, BUS_ORDER.1);
@@ -89,10 +88,12 @@ pub fn of_attempt(
         Some(warm) => warm_variables(node, warm, &environment),
         None => task_variables(&launch.work, paths),
     };
-    for (name, value) in seat_variables(node, launch, &environment, port).into_iter().chain(own) {
+    for (name, value) in seat_variables(node, launch, &environment).into_iter().chain(own) {
         value.into_iter().for_each(|value| environment.set(name, value));
     }
+    port.into_iter().for_each(|port| environment.set_default("PET_MASTER_PORT", port));
     if launch.warm.is_none() {
+        environment.extend(&of_own_job(node, &launch.work));
         for (at, file) in staged.iter().enumerate() {
             environment.set(&format!("SCAVENGE_{}", staged_name(at).to_uppercase()), file.clone());
         }
@@ -100,12 +101,16 @@ pub fn of_attempt(
     environment
 }
 
-fn seat_variables(
-    node: &Node,
-    launch: &Launch,
-    given: &Environment,
-    port: Option<u16>,
-) -> Variables {
+/// The variables that give a task in a Slurm job its own job id.
+pub fn of_own_job(node: &Node, Work { assignment, spec }: &Work) -> Environment {
+    let own = assignment.job_id.filter(|_| !spec.shows_pilots_id());
+    let id = node.job.as_ref().map(|pilot| own.unwrap_or(pilot.id));
+    let named =
+        |id: JobId| slurm::variables::JOB_ID.map(|name| (name.into(), id.to_string().into()));
+    id.into_iter().flat_map(named).collect()
+}
+
+fn seat_variables(node: &Node, launch: &Launch, given: &Environment) -> Variables {
     let Work { assignment, spec } = &*launch.work;
     let (seat, mps) = (assignment.seat, mps_daemon(launch));
     let tokens: Vec<&str> = match mps {
@@ -122,9 +127,7 @@ fn seat_variables(
         ("SCAVENGE_DEADLINE", node.deadline.and_then(|deadline| text(deadline.0 / 1000))),
         ("SCAVENGE_SIGNAL", spec.options.saving.checkpoint.and_then(|it| text(it.signal?))),
     ];
-    if given.get("PET_MASTER_PORT").is_none() {
-        variables.push(("PET_MASTER_PORT", port.and_then(text)));
-    }
+
     // The device lists are narrowed to the seat. A list that `--setup` has unset stays unset.
     let mut narrowed = Vec::from(device_lists(node, &tokens, given.get(ROCR).is_some()));
     if node.job.is_some() {

@@ -1,15 +1,34 @@
-//! How a shim reaches the task's worker, or Slurm's real command.
+//! How a shim reaches the task's worker, its pool, or Slurm's real command.
 
-use super::{SOCKET, ShimRequest};
+use super::{JOB, PILOT, SOCKET, ShimRequest};
 use scavenge_common::environment::{SHIMS, without_shims};
+use scavenge_common::ids::JobId;
 use scavenge_common::process::find_program;
 use scavenge_common::text::Text;
+use scavenge_deploy::slurm::calls::OwnJob;
 use scavenge_deploy::types::JobAction;
 use std::io::{self, Read, Write};
 use std::net::Shutdown;
 use std::os::unix::net::UnixStream;
+use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::Command;
+
+pub(super) fn variable(name: &str) -> Option<String> {
+    std::env::var(name).ok()
+}
+
+/// The job that the calling task takes itself for, if it does.
+pub fn own_job() -> Option<OwnJob> {
+    let script = variable(JOB).and_then(|json| serde_json::from_str(&json).ok());
+    OwnJob::of(script, variable(PILOT).and_then(|id| id.parse().ok()).map(JobId), variable)
+}
+
+pub(super) fn scavenge(verb: &str) -> Command {
+    let mut command = Command::new("/proc/self/exe");
+    command.arg0("scavenge").arg(verb);
+    command
+}
 
 pub fn real(command: &str) -> io::Result<Command> {
     let path = without_shims(&std::env::var_os("PATH").unwrap_or_default().into());

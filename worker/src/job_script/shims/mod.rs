@@ -1,15 +1,16 @@
-//! Shims for `srun`, `scancel` and `scontrol`, which make a task a job of its own.
+//! Shims for Slurm's commands, which make a task a job of its own.
 //!
 //! In a Slurm job, each task's `PATH` starts with a folder of links to this program. What the task
 //! asks of its own job comes to the worker through a socket in that folder. A job script has them
-//! outside Slurm too, and `sbatch` and `squeue` as well.
+//! outside Slurm too.
 
 mod client;
 mod program;
-mod script;
+mod queries;
 mod server;
 mod step;
 
+pub use client::{ask_worker, own_job, real};
 pub use program::main;
 pub(crate) use server::ShimServer;
 
@@ -35,6 +36,9 @@ const AFTER_LOGIN: &str = "after-login";
 /// answer is a byte, sent once the worker is sure to hear of the action before it hears of the
 /// caller's end.
 type ShimRequest = (Text, JobAction);
+
+/// The option by which `scavenge sbatch` knows that it stands in for `sbatch`.
+pub const AS_SBATCH: &str = "as-sbatch";
 
 /// Puts the shims first on `PATH`, where a module that `--setup` loads may have put Slurm's own
 /// commands.

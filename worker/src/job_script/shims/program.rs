@@ -1,8 +1,9 @@
 //! What runs when a task calls one of the shims.
 
-use super::client::{ask_worker, real};
-use super::{PILOT, PROCESSES, script, step};
-use scavenge_deploy::slurm::calls::{self, COMMANDS, Call, interpret_in_task};
+use super::client::{ask_worker, own_job, real, scavenge, variable};
+use super::{AS_SBATCH, PROCESSES, queries, step};
+use scavenge_deploy::slurm::calls::{COMMANDS, Call, OwnJob, Split, interpret};
+use scavenge_deploy::slurm::variables;
 use scavenge_deploy::types::JobAction;
 use std::ffi::OsString;
 use std::io::{self, Write};
@@ -14,46 +15,62 @@ use std::process::ExitCode;
 pub fn main() -> Option<ExitCode> {
     let mut arguments = std::env::args_os();
     let called = arguments.next()?;
-    let mut known = COMMANDS.into_iter().chain(calls::script::COMMANDS);
-    let command = known.find(|name| Path::new(&called).ends_with(name))?;
+    let command = COMMANDS.into_iter().find(|name| Path::new(&called).ends_with(name))?;
     let Err(error) = answer(command, arguments.collect()) else { return Some(ExitCode::SUCCESS) };
     let _ = writeln!(io::stderr(), "{command}: error: {error}");
     Some(ExitCode::from(if error.kind() == io::ErrorKind::NotFound { 127 } else { 1 }))
 }
 
 fn answer(command: &str, arguments: Vec<OsString>) -> io::Result<()> {
-    if let Some(job) = script::own_job() {
-        let left = script::answer(&job, command, &arguments)?;
-        return left.map_or(Ok(()), |call| make(command, call, job.pilot_variables()));
+    let Some(job) = own_job() else { return Err(real(command)?.args(arguments).exec()) };
+    // A task is not told how many processes its pilot's steps have, but `srun` must know.
+    let processes = variable(PROCESSES).filter(|_| job.script.is_none());
+    let processes = variable(variables::PROCESS_COUNT).or(processes);
+    let seen = |name: &str| match name {
+        variables::PROCESS_COUNT => processes.clone(),
+        other => variable(other),
+    };
+    match interpret(&job, command, &arguments, seen, || step::next_number(&job)) {
+        Call::OneProcess(process) => {
+            if job.script.is_some() {
+                let _ = ask_worker(JobAction::OwnStep);
+            }
+            step::exec(process)
+        }
+        Call::RealStep(step) => {
+            let arguments = step.arguments(step::keep)?;
+            // `--setup` has no attempt to tell of its steps.
+            let _ = ask_worker(JobAction::Step);
+            Err(real(command)?.args(arguments).envs(job.pilot_variables(processes)).exec())
+        }
+        Call::Submit => Err(scavenge(command).arg(format!("--{AS_SBATCH}")).args(arguments).exec()),
+        Call::Split(split) => carry_out(command, &job, split),
+        Call::Show(arguments) => queries::show(&job, &arguments),
+        Call::List(ids, arguments) => queries::list(&job, &ids, &arguments),
+        Call::Ignored(reason) => writeln!(io::stderr(), "{command}: {reason}"),
     }
-    let variable = |name: &str| std::env::var(name).ok();
-    let (call, variables) =
-        interpret_in_task(command, arguments, variable(PILOT), variable(PROCESSES), variable);
-    make(command, call, variables)
 }
 
-/// Carries out `call`. `variables` are for Slurm's own command.
-fn make(command: &str, call: Call, variables: Vec<(&str, String)>) -> io::Result<()> {
-    let (action, for_slurm) = match call {
-        Call::OneProcess(process) => return step::exec(process),
-        Call::Split { action, for_slurm } => (action, for_slurm),
-    };
-    match (action, for_slurm) {
-        (action @ (None | Some(JobAction::Step)), Some(arguments)) => {
-            // `--setup` has no attempt to tell of its steps.
-            let _ = action.map(ask_worker);
-            Err(real(command)?.args(arguments).envs(variables).exec())
+/// The action for the task's own job comes last, as it may end this process.
+fn carry_out(command: &str, job: &OwnJob, split: Split) -> io::Result<()> {
+    let Split { for_slurm, cancelled, action } = split;
+    if let Some(arguments) = for_slurm {
+        let mut real = real(command)?;
+        real.args(arguments).envs(job.pilot_variables(None));
+        if cancelled.is_empty() && action.is_none() {
+            return Err(real.exec());
         }
-        (action, for_slurm) => {
-            // Slurm is called for the other jobs first, as the job action may end this process.
-            if let Some(arguments) = for_slurm {
-                real(command)?.args(arguments).status()?;
-            }
-            action.map_or(Ok(()), ask_worker).map_err(|_| {
-                io::Error::other(
-                    "only a running task can end or requeue itself; --setup can exit 1",
-                )
-            })
+        real.status()?;
+    }
+    if !cancelled.is_empty() {
+        // As with Slurm's own, nothing is printed unless it fails.
+        let output = scavenge("cancel").args(cancelled).output()?;
+        if !output.status.success() {
+            let words = String::from_utf8_lossy(&output.stderr);
+            return Err(io::Error::other(words.trim().trim_start_matches("error: ")));
         }
     }
+    action.map_or(Ok(()), ask_worker).map_err(|_| {
+        io::Error::other("only a running task can end or requeue itself; --setup can exit 1")
+    })
 }

@@ -6,7 +6,7 @@ use parking_lot::Mutex;
 use scavenge_common::environment::SHIMS;
 use scavenge_common::ids::AttemptId;
 use scavenge_common::node_dir::NodeDir;
-use scavenge_deploy::slurm::calls::{COMMANDS, script};
+use scavenge_deploy::slurm::calls::COMMANDS;
 use std::collections::BTreeMap;
 use std::io;
 use std::path::{Path, PathBuf};
@@ -16,8 +16,8 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{UnixListener, UnixStream};
 use tokio::sync::mpsc::UnboundedSender;
 
-/// The most bytes in a shim request. A script that submits itself sends its variables along.
-const LONGEST_REQUEST: u64 = 4 << 20;
+/// The most bytes in a shim request.
+const LONGEST_REQUEST: u64 = 1 << 16;
 
 pub struct ShimServer {
     folder: NodeDir,
@@ -30,11 +30,8 @@ type Callers = Arc<Mutex<BTreeMap<PathBuf, AttemptId>>>;
 impl ShimServer {
     pub fn open(events: UnboundedSender<Event>) -> io::Result<Self> {
         let shims = Self { folder: NodeDir::for_socket()?, callers: Callers::default() };
-        let (usual, for_scripts) = (shims.shims(), shims.shims_for_scripts());
-        link_commands(&usual, COMMANDS)?;
-        link_commands(&for_scripts, COMMANDS.into_iter().chain(script::COMMANDS))?;
-        let listener = UnixListener::bind(usual.join(SOCKET))?;
-        std::os::unix::fs::symlink(usual.join(SOCKET), for_scripts.join(SOCKET))?;
+        link_commands(&shims.shims())?;
+        let listener = UnixListener::bind(shims.shims().join(SOCKET))?;
         let callers = shims.callers.clone();
         tokio::spawn(async move {
             loop {
@@ -53,10 +50,6 @@ impl ShimServer {
         self.folder.path().join(SHIMS)
     }
 
-    pub fn shims_for_scripts(&self) -> PathBuf {
-        self.folder.path().join("j").join(SHIMS)
-    }
-
     pub fn register(&self, scratch: &Path, attempt: AttemptId) {
         self.callers.lock().insert(scratch.to_owned(), attempt);
     }
@@ -66,11 +59,11 @@ impl ShimServer {
     }
 }
 
-fn link_commands<'a>(folder: &Path, commands: impl IntoIterator<Item = &'a str>) -> io::Result<()> {
+fn link_commands(folder: &Path) -> io::Result<()> {
     std::fs::create_dir_all(folder)?;
     // This is the running program even after an upgrade has replaced its file.
     let program = format!("/proc/{}/exe", std::process::id());
-    for command in commands {
+    for command in COMMANDS {
         std::os::unix::fs::symlink(&program, folder.join(command))?;
     }
     let first_again = "if shopt -q login_shell; then PATH=${BASH_SOURCE%/*}:$PATH; fi\n";

@@ -1,16 +1,39 @@
-//! `srun` with one process, which runs in the task's own seat.
+//! A task's steps: their numbers, and a step of one process, which runs in the task's own seat.
 
 use nix::fcntl::{FcntlArg, FdFlag, fcntl};
 use scavenge_common::environment::DEVICE_LISTS;
-use scavenge_common::process::on_own_path;
+
 use scavenge_common::text::Text;
-use scavenge_deploy::slurm::calls::OneProcess;
+use scavenge_deploy::slurm::calls::{OneProcess, OwnJob, located};
 use std::fs::{File, TryLockError};
-use std::io;
+use std::io::{self, Seek, Write};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
+
+/// The number of a new step, which counts from 0 in each attempt. Where tasks share their pilot's id,
+/// it is this process's id, which tells their files apart.
+pub fn next_number(job: &OwnJob) -> u32 {
+    let count = || {
+        let mut file = File::options().create(true).append(true).open(in_scratch("steps")?)?;
+        file.write_all(b".")?;
+        file.stream_position()
+    };
+    let own = job.id.is_made_up().then(count).and_then(Result::ok);
+    own.map_or(std::process::id(), |count| count as u32 - 1)
+}
+
+/// Keeps a step's list of programs where `srun` can read it, and returns where.
+pub fn keep(programs: &[u8]) -> io::Result<PathBuf> {
+    let file = in_scratch(&format!("programs{}", std::process::id()))?;
+    std::fs::write(&file, programs).map(|()| file)
+}
+
+fn in_scratch(name: &str) -> io::Result<PathBuf> {
+    let scratch = std::env::var_os("SCAVENGE_SCRATCH").ok_or(io::ErrorKind::NotFound)?;
+    Ok(Path::new(&scratch).join(format!(".scavenge-{name}")))
+}
 
 /// Replaces this process with the step's. Returns only with an error.
 pub fn exec(process: OneProcess) -> io::Result<()> {
@@ -19,10 +42,8 @@ pub fn exec(process: OneProcess) -> io::Result<()> {
     if let Some(folder) = folder {
         std::env::set_current_dir(&folder).map_err(about(&folder))?;
     }
-    // Unlike a shell, srun also looks in the working folder.
-    let (name, here) = (Path::new(&argv[0]), Path::new(".").join(&argv[0]));
-    let is_only_here = on_own_path(name).is_none() && on_own_path(&here).is_some();
-    let mut command = Command::new(if is_only_here { &here } else { name });
+    let name = Path::new(&argv[0]);
+    let mut command = Command::new(located(name, Path::new(".")));
     command.args(&argv[1..]).envs(variables.iter());
 
     let open = |file: &PathBuf| {
@@ -58,15 +79,13 @@ fn claim_gpus(count: usize, command: &mut Command) -> io::Result<Vec<File>> {
     let lists: Vec<(&str, Vec<String>)> =
         DEVICE_LISTS.into_iter().filter_map(|name| Some((name, list(name)?))).collect();
     let seated = lists.iter().map(|(_, devices)| devices.len()).min().unwrap_or(0);
-    let scratch = std::env::var_os("SCAVENGE_SCRATCH").map(PathBuf::from);
-    let Some(scratch) = scratch else { return Ok(vec![]) };
-    if !(1..seated).contains(&count) {
+    if !(1..seated).contains(&count) || in_scratch("").is_err() {
         return Ok(vec![]);
     }
     let claims = loop {
         let mut claims = Vec::new();
         for at in 0..seated {
-            let lock = File::create(scratch.join(format!(".scavenge-gpu{at}")))?;
+            let lock = File::create(in_scratch(&format!("gpu{at}"))?)?;
             if claims.len() < count && !matches!(lock.try_lock(), Err(TryLockError::WouldBlock)) {
                 fcntl(&lock, FcntlArg::F_SETFD(FdFlag::empty()))?;
                 claims.push((at, lock));

@@ -1,14 +1,14 @@
-//! What a job script is sent before its end, and what it has asked for after it.
+//! What a job script is sent before its end, and whether it has handed its work over to another job.
 //!
 //! Its `--signal` comes first, and it then runs on as it would under Slurm. SIGTERM and the kill
 //! are those of any task.
 
-use super::{Attempt, Phase, Stopped};
-use crate::machine::{Effect, Warning};
-use scavenge_common::spec::{JobSignal, Resubmission};
+use super::{Attempt, Phase, SETTLING, Stopped};
+use crate::machine::{Effect, Status, Step, Warning};
+use scavenge_common::spec::JobSignal;
 use scavenge_common::time::{Timestamp, seconds};
 use scavenge_common::verdict::{Eviction, Failure, Verdict};
-use scavenge_deploy::types::{After, SignalScope};
+use scavenge_deploy::types::SignalScope;
 use std::time::Duration;
 
 pub(super) const SIGTERM: i32 = 15;
@@ -28,25 +28,38 @@ pub(super) struct Job {
     pub has_own_step: bool,
     /// Whether the script has been stopped with its signal, and SIGTERM is yet to come.
     pub awaits_sigterm: bool,
-    resubmission: Option<(Box<Resubmission>, After)>,
+    /// When the script was first told of its end, in any way.
+    warned: Option<Timestamp>,
+    /// When the script last submitted itself.
+    pub resubmitted: Option<Timestamp>,
+    /// The verdict of the script's own exit, if it has handed its work over.
+    own_verdict: Option<Verdict>,
 }
 
 impl Job {
-    /// The verdict, now that a script which has submitted itself may have another round.
+    /// The final verdict. A script that has handed its work over is not requeued by an eviction, as
+    /// its work would then go on twice.
     pub fn conclude(&self, verdict: Verdict) -> Verdict {
-        match (self.resubmission.as_ref().map(|(_, after)| after), &verdict) {
-            (Some(After::Any | After::Success), Verdict::Done)
-            | (Some(After::Any | After::Failure), Verdict::Failed(_)) => Verdict::NextRound,
-            _ => verdict,
+        match (&self.own_verdict, verdict) {
+            (Some(own), Verdict::Evicted(Eviction::Preempted | Eviction::TimeLimit)) => own.clone(),
+            (_, verdict) => verdict,
         }
-    }
-
-    pub fn into_resubmission(self) -> Option<Box<Resubmission>> {
-        self.resubmission.map(|(resubmission, _)| resubmission)
     }
 }
 
 impl Attempt {
+    /// Notes whether a script that has ended with `status` has handed its work over: it has
+    /// submitted itself in answer to a warning, or as the last thing that it did.
+    pub(super) fn note_handover(&mut self, status: &Status, now: Timestamp) {
+        let Some(resubmitted) = self.job.resubmitted else { return };
+        let was_last = matches!(status, Status::Code(_)) && now.since(resubmitted) <= SETTLING;
+        if was_last || self.job.warned.is_some_and(|warned| warned <= resubmitted) {
+            self.job.own_verdict = self.work.judge(Step::Command, status);
+            // What Slurm says of a preemption must not requeue it either.
+            self.details.has_step = false;
+        }
+    }
+
     fn job_signal(&self) -> Option<JobSignal> {
         self.work.spec.script()?.options.signal
     }
@@ -55,6 +68,7 @@ impl Attempt {
         let scope = if signal.is_for_the_shell { SignalScope::Top } else { SignalScope::Steps };
         let is_due = self.job.signalled.is_none();
         self.job.signalled.get_or_insert(now);
+        self.job.warned.get_or_insert(now);
         is_due.then(|| Effect::Signal(self.id(), signal.number, scope))
     }
 
@@ -97,6 +111,7 @@ impl Attempt {
         is_final: bool,
         now: Timestamp,
     ) -> Option<Effect> {
+        self.job.warned.get_or_insert(now);
         // As GraceTime starts, Slurm sends SIGTERM to steps.
         let as_slurm = JobSignal { number: SIGTERM, is_for_the_shell: false, lead: Duration::ZERO };
         let signal = self.job_signal().or((self.job.has_own_step && !is_final).then_some(as_slurm));
@@ -138,23 +153,6 @@ impl Attempt {
             )
         {
             *verdict = Verdict::Requeued;
-        }
-    }
-
-    pub(super) fn note_resubmission(&mut self, mut resubmission: Box<Resubmission>, after: After) {
-        let spec = &self.work.spec;
-        let given = |name: &str| spec.recipe.variables.get(name).or(spec.environment.get(name));
-        let changed =
-            resubmission.variables.iter().filter(|(name, it)| given(&name.lossy()) != Some(it));
-        resubmission.variables =
-            changed.map(|(name, value)| (name.clone(), value.clone())).collect();
-        self.job.resubmission = Some((resubmission, after));
-        // The script has heard of its eviction, and says how to go on. One that asked before the
-        // eviction will ask again.
-        if let Phase::Running { stopped: Some(Stopped { verdict, .. }), .. } = &mut self.phase
-            && matches!(verdict, Verdict::Evicted(Eviction::Preempted | Eviction::TimeLimit))
-        {
-            *verdict = Verdict::NextRound;
         }
     }
 }

@@ -232,6 +232,7 @@ impl Attempt {
         }
         self.details.keeps_checkpoint = self.live_options.keeps_checkpoint;
         self.details.has_step = self.observed.has_step;
+        self.note_handover(&exit.status, now);
         let (verdict, settling) = match (stopped, exit.status) {
             (None, Status::Ready(rendezvous)) => {
                 self.phase = Phase::AwaitingGang(rendezvous);
@@ -276,7 +277,7 @@ impl Attempt {
 
     pub fn into_report(self, verdict: Verdict, summary: OutputSummary) -> Report {
         let Work { assignment, spec } = &*self.work;
-        let resubmission = self.job.into_resubmission().filter(|_| verdict == Verdict::NextRound);
+
         Report {
             attempt: assignment.attempt,
             folder: assignment.folders.current,
@@ -290,7 +291,7 @@ impl Attempt {
                 String::new()
             },
             verdict,
-            summary: OutputSummary { resubmission, ..summary },
+            summary,
             in_gang: assignment.gang.is_some(),
             usage: self.usage,
             has_stuck_processes: self.has_stuck_processes,

@@ -68,8 +68,8 @@ impl Attempt {
                 self.job.has_own_step = true;
                 return None;
             }
-            JobAction::Resubmit(resubmission, after) => {
-                self.note_resubmission(resubmission, after);
+            JobAction::Resubmitted => {
+                self.job.resubmitted = Some(now);
                 return None;
             }
         };

@@ -1,0 +1,63 @@
+//! The task from which a job is submitted, and what the job takes over from it.
+
+use super::ScriptSource;
+use crate::client::{Client, answer_of};
+use crate::parent::Parent;
+use scavenge_common::fleet::FleetSpec;
+use scavenge_common::ids::{JobId, Name};
+use scavenge_common::protocol::client::Query;
+use scavenge_common::spec::BatchSpec;
+use scavenge_deploy::slurm::variables::{ARRAY_ID, JOB_ID};
+use scavenge_worker::job_script::shims::own_job;
+use std::sync::Arc;
+
+pub struct Caller {
+    pub task: (Name, u32),
+    /// The caller's batch, if that is a job script.
+    pub job: Option<Arc<BatchSpec>>,
+    /// The fleet that the caller's job runs on.
+    pub fleet: Option<FleetSpec>,
+}
+
+impl Caller {
+    /// `None` unless this command runs in a task of the client's pool.
+    pub async fn find(client: &mut Client) -> anyhow::Result<Option<Self>> {
+        // A real job that a task has submitted has that task's variables too.
+        let is_in_a_real_job = own_job().is_none() && std::env::var_os(JOB_ID[0]).is_some();
+        let parent = Parent::current().filter(|it| it.is_in(client.pool.root()));
+        let Some(Parent { task, .. }) = parent.filter(|_| !is_in_a_real_job) else {
+            return Ok(None);
+        };
+        client.connect_or_start().await?;
+        let spec = answer_of!(BatchSpec, client.query(Query::BatchSpec(task.0.clone())).await?);
+        let job = spec.filter(|spec| spec.is_job_script());
+        let fleet = match job.as_ref().and_then(|job| job.options.home.fleet.clone()) {
+            Some(name) => answer_of!(FleetSpec, client.query(Query::FleetSpec(name)).await?),
+            None => None,
+        };
+        Ok(Some(Self { task, job, fleet }))
+    }
+
+    pub fn is_local(&self) -> bool {
+        self.job.as_ref().is_some_and(|job| job.options.home.local)
+    }
+
+    /// Whether `source` is the caller's own script, or the file that it was submitted from, even if
+    /// that has changed since.
+    pub fn runs(&self, source: &ScriptSource) -> bool {
+        let Some(own) = self.job.as_ref().and_then(|job| job.script()) else { return false };
+        let file = source.path.as_ref().and_then(|path| path.canonicalize().ok());
+        own.text == source.text || (file.is_some() && file == own.path.path().canonicalize().ok())
+    }
+
+    /// The caller's batch, and its task unless the whole array is meant, if `word` is its job id.
+    pub fn by_id(&self, word: &str) -> Option<(String, Option<u32>)> {
+        let (batch, number) = (self.task.0.to_string(), self.task.1);
+        let is_own = |name| std::env::var(name).is_ok_and(|id| id == word);
+        match JobId::with_index(word)? {
+            _ if is_own(ARRAY_ID) => Some((batch, None)),
+            _ if is_own(JOB_ID[0]) => Some((batch, Some(number))),
+            _ => None,
+        }
+    }
+}
