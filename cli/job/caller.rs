@@ -16,7 +16,7 @@ pub struct Caller {
     /// The caller's batch, if that is a job script.
     pub job: Option<Arc<BatchSpec>>,
     /// The fleet that the caller's job runs on.
-    pub fleet: Option<FleetSpec>,
+    pub fleet: Option<Box<FleetSpec>>,
 }
 
 impl Caller {

@@ -70,6 +70,7 @@ impl FleetOptions {
         };
         let known =
             answer_of!(FleetSpec, Client::new(pool).query(Query::FleetSpec(name.clone())).await?);
+        let known = known.map(|spec| *spec);
         let spec = match &known {
             Some(known) if !self.are_given() => known.clone(),
             known => {

@@ -13,7 +13,7 @@ use crate::watch::Watch;
 use anyhow::Context;
 use clap::{Args, value_parser};
 use scavenge_common::ids::Name;
-use scavenge_common::problem::Fault;
+use scavenge_common::problem::{Fault, Problem};
 use scavenge_common::protocol::client::{Placement, Request, Selection, Submission};
 use scavenge_common::spec::BatchSpec;
 use scavenge_common::text::{Text, command_line, counted};
@@ -139,6 +139,14 @@ impl Sbatch {
         let Submission { spec, inputs, placement, .. } = &mut submission;
         check_placeholders(spec, inputs)?;
 
+        if call.client.is_none() && !spec.links.dependencies.on.is_empty() {
+            let cause =
+                format!("--dependency: there is no pool at {}", shown_path(call.location.path()));
+            anyhow::bail!(Problem::usage(
+                cause,
+                "name the pool of the earlier job with --pool DIR"
+            ));
+        }
         let needs = spec.options.resources.needs;
         if self.dry_run || job.line.has("test-only") {
             let (tasks, command) =

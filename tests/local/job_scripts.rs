@@ -2,6 +2,7 @@
 
 use crate::support::{Lab, assert_says, signal, until};
 use nix::sys::signal::Signal;
+use std::collections::BTreeSet;
 
 const SBATCH: &str = "scavenge sbatch --slots 2 --wait";
 
@@ -11,29 +12,138 @@ fn lab_with(body: &str) -> Lab {
     lab
 }
 
+/// Submits a job that runs here, and returns its id.
+fn submit(lab: &Lab, words: &str) -> String {
+    lab.ok(&format!("scavenge sbatch --slots 2 --parsable {words}")).trim().to_owned()
+}
+
 #[test]
-fn the_same_command_resumes_and_some_indices_are_part_of_the_whole() {
+fn retry_runs_a_jobs_failed_elements_and_another_call_is_another_job() {
     let lab = lab_with(
         "#SBATCH --array=0-5%1
         echo \"ran $SLURM_ARRAY_TASK_ID $SLURM_ARRAY_TASK_COUNT $SLURM_JOB_ID\" >>record
         [[ $SLURM_ARRAY_TASK_ID != 3 || -e mended ]] || { echo broken >&2; exit 9; }",
     );
     let first = lab.exits(1, &format!("{SBATCH} job.sh"));
-    assert_eq!(first.stdout, "job\n");
-    assert_says(&first.stderr, &["job/4 (3): exit code 9", "broken"]);
-    assert_eq!(lab.ok("scavenge logs job/4"), "broken\n");
+    let id = first.stdout.strip_prefix("Submitted batch job ").unwrap().trim();
+    let hint = format!("`scavenge retry {id}` tries again");
+    assert_says(&first.stderr, &[&format!("{id}_3 (job): exit code 9"), "broken", &hint]);
+    let own_id = lab.recorded("ran")[3].rsplit(' ').next().unwrap().to_owned();
+    for word in [&format!("{id}_3"), &own_id, "job/4"] {
+        assert_eq!(lab.ok(&format!("scavenge logs {word}")), "broken\n");
+    }
     lab.write("mended", "");
-    let said = lab.exits(0, &format!("{SBATCH} --array=3,4 ./job.sh")).stderr;
-    assert_says(&said, &["1 requeued, 1 already done", "so it resumes"]);
-    assert!(!said.contains("options changed"), "{said}");
-    lab.ok(&format!("{SBATCH} -a 4 --redo job.sh"));
+    lab.ok(&format!("scavenge retry {id}; scavenge resume --local; scavenge wait job.sh"));
     let ran = lab.recorded("ran");
-    assert_eq!((&ran[6..], ran.len()), (&ran[3..5], 8));
+    assert_eq!((&ran[6..], ran.len()), (&ran[3..4], 7));
 
-    lab.ok(&format!("sed -i '2s/$/ --time=9/' job.sh; {SBATCH} job.sh"));
-    let said = lab.exits(2, &format!("sed -i s/0-5/0-7/ job.sh; {SBATCH} job.sh")).stderr;
-    assert_says(&said, &["not the same work", "SLURM_ARRAY_TASK_COUNT differs"]);
-    assert_eq!(lab.recorded("ran").len(), 8);
+    lab.ok(&format!("{SBATCH} --array=3,4 job.sh"));
+    assert!(lab.recorded("ran")[7..].iter().all(|it| it.split(' ').nth(1) == Some("2")));
+    assert_eq!(lab.count("done"), 8);
+}
+
+#[test]
+fn a_name_stands_for_all_its_jobs_and_only_an_id_removes_one_of_them() {
+    let lab = lab_with("until [[ -e go$1 ]]; do sleep 0.05; done; echo \"ran $1\" >>record");
+    let ids =
+        [submit(&lab, "job.sh 1"), submit(&lab, "job.sh 2"), submit(&lab, "-J 'a b' job.sh 1")];
+    lab.ok(&format!("touch go1; scavenge wait {} 'a b'", ids[0]));
+    let waiting = lab.start("scavenge wait job");
+    let after = lab.start("scavenge run --slots 2 --name job2 --after job -- cp record summary");
+    waiting.await_saying("1 of 2 done");
+    until("the summary is submitted", || lab.count("waiting") == 1);
+    lab.ok("touch go2");
+    [waiting, after].into_iter().for_each(|it| _ = it.exits(0));
+    assert_eq!(lab.read("summary").lines().count(), 3);
+
+    let said = lab.exits(2, &format!("scavenge remove {} job", ids[2])).stderr;
+    assert_says(&said, &["2 jobs are named job", &format!("{} or {}", ids[0], ids[1])]);
+    lab.ok(&format!("scavenge remove {} 'a b'", ids[0]));
+    assert_says(&lab.exits(2, &format!("scavenge why {}", ids[0])).stderr, &["there is no job"]);
+    assert_says(
+        &lab.exits(2, &format!("scavenge submit --name {} -- true", ids[1])).stderr,
+        &["id of a job"],
+    );
+    lab.ok("scavenge run --local --name job -- true");
+    assert_says(&lab.exits(2, "scavenge remove job").stderr, &["write job/ for the batch"]);
+    lab.ok("scavenge remove job/; scavenge remove job");
+    assert_eq!(lab.column("batch"), ["job2"]);
+}
+
+#[test]
+fn calls_at_one_moment_all_succeed_and_are_one_row_of_status() {
+    let lab = lab_with("echo broken $1 >&2; exit $(($1 % 2))");
+    let ids =
+        lab.ok("for n in {1..40}; do scavenge sbatch --slots 2 --parsable job.sh $n & done; wait");
+    assert_eq!(BTreeSet::from_iter(ids.lines()).len(), 40);
+    assert_says(&lab.exits(1, "scavenge wait job").stderr, &["20 tasks failed", "retry job`"]);
+    lab.ok("for _ in {1..9}; do scavenge sbatch --slots 2 -J late -d afterok:job job.sh; done");
+    let status = lab.ok("scavenge status");
+    assert_says(&status, &["job    40 jobs", "late   9 jobs", "20 failed like"]);
+    assert!(status.lines().count() < 15, "{status}");
+}
+
+#[test]
+fn with_no_pool_near_jobs_share_the_users_own_and_other_commands_find_it() {
+    let lab = lab_with("pwd >result");
+    let typed = |line: &str| lab.exits(0, &format!("unset SCAVENGE_POOL; {line}"));
+    let said =
+        typed("for n in 1 2 3; do (mkdir $n; cd $n; scavenge sbatch --local ../job.sh); done");
+    assert_eq!(said.stderr.matches("jobs go to your own").count(), 1);
+    typed("scavenge run --local --after job -- cp 3/result last");
+    assert_says(&typed("cd 2; scavenge status").stdout, &["tmp/.scavenge/pool", "4 of 4 done"]);
+    assert!(lab.read("last").ends_with("/3\n") && lab.ok("find . -name scavenge-pool").is_empty());
+
+    // Work that waits for no job keeps its results in its own folder.
+    typed("cd 1; scavenge run --local -- true");
+    let said = lab.exits(2, "unset SCAVENGE_POOL; cd 1; scavenge wait job").stderr;
+    let option = &said[said.find("--pool").unwrap()..];
+    typed(&format!("cd 1; scavenge wait job {option}"));
+}
+
+#[test]
+fn a_broken_dependency_is_named_and_a_retry_mends_it() {
+    let lab = lab_with("[[ -e mended ]]");
+    let first = submit(&lab, "job.sh");
+    let second = submit(&lab, &format!("-d afterok:{first} --wrap true"));
+    let third = submit(&lab, "-d singleton --wrap true");
+    let said = lab.exits(1, &format!("scavenge wait {third}")).stderr;
+    assert_says(
+        &said,
+        &[&format!("{second} waits for {first} to succeed"), &format!("retry {first}`")],
+    );
+    lab.ok(&format!("touch mended; scavenge retry {first}; scavenge wait"));
+
+    let needless = submit(&lab, &format!("-d afternotok:{first} job.sh"));
+    assert_says(&lab.exits(1, "scavenge wait").stderr, &["to fail, and that has succeeded"]);
+    let either = submit(&lab, &format!("-d 'afterok:{needless}?afterok:{first}' job.sh"));
+    let orphan = submit(&lab, &format!("-d afterok:{first},afterany:{needless} job.sh"));
+    lab.ok(&format!("scavenge remove {first} {needless}; scavenge wait {either}"));
+    let said = lab.exits(3, &format!("scavenge wait {orphan}")).stderr;
+    assert_says(&said, &[&format!("waits for {needless}, which was removed")]);
+    let said = lab.exits(2, &format!("scavenge sbatch --local -d {first} job.sh")).stderr;
+    assert_says(&said, &["--dependency: there is no job"]);
+}
+
+#[test]
+fn a_chain_that_runs_away_is_held_and_named_and_can_be_let_go() {
+    let lab =
+        lab_with("echo \"ran $1\" >>record; (($1 == 120)) || sbatch -o /dev/null $0 $(($1 + 1))");
+    let first = submit(&lab, "job.sh 1");
+    let said = lab.exits(1, &format!("scavenge wait {first}")).stderr;
+    assert_says(&said, &["(job) is held", &format!("began with job {first} has run away")]);
+    assert_eq!(lab.recorded("ran").len(), 100);
+    lab.ok(&format!("{}; scavenge wait job", said.rsplit('`').nth(1).unwrap()));
+    assert_eq!(lab.inputs_that("ran"), Vec::from_iter(1..=120));
+}
+
+#[test]
+fn files_are_named_after_a_jobs_restarts() {
+    let lab = lab_with(
+        "echo $SLURM_RESTART_COUNT; [[ $SLURM_RESTART_COUNT ]] || scontrol requeue $SLURM_JOB_ID",
+    );
+    let id = submit(&lab, "-W -o out.%2r.%S job.sh");
+    assert_eq!(lab.ok("ls out.*"), format!("out.00.s{id}000\nout.01.s{id}001\n"));
 }
 
 #[test]
@@ -45,23 +155,12 @@ fn a_script_that_is_also_on_the_path_does_not_pass_for_an_edited_one() {
 }
 
 #[test]
-fn a_loop_over_arguments_or_variables_makes_a_batch_for_each() {
-    let lab = lab_with("echo \"ran $1$RATE\" >>record");
-    let each = format!(
-        "{SBATCH} job.sh 1; {SBATCH} job.sh 2; RATE=3 {SBATCH} job.sh; {SBATCH} --export=ALL,RATE=4 job.sh"
-    );
-    let names = lab.ok(&each);
-    assert_eq!(lab.ok(&format!("export UNRELATED=1; {each}")), names);
-    assert_eq!(lab.inputs_that("ran"), [1, 2, 3, 4]);
-}
-
-#[test]
-fn the_script_is_frozen_and_dependencies_name_batches() {
+fn the_script_is_frozen_as_it_is_submitted() {
     let lab = lab_with(
         "until [[ -e go ]]; do sleep 0.05; done; echo \"ran 1$SLURM_ARRAY_TASK_ID\" >>record",
     );
     lab.ok("first=$(scavenge sbatch --slots 4 --parsable -a 1-2 job.sh); echo exit >job.sh
-        second=$(scavenge sbatch --local -a 1-2 -d aftercorr:$first --wrap 'grep -q \"ran 1$SLURM_ARRAY_TASK_ID\" record')
+        second=$(scavenge sbatch --parsable --local -a 1-2 -d aftercorr:$first --wrap 'grep -q \"ran 1$SLURM_ARRAY_TASK_ID\" record')
         scavenge sbatch --local -d afterok:$second -o count <<<$'#!/bin/sh\\nwc -l <record'
         touch go; scavenge wait");
     assert_eq!(lab.read("count"), "2\n");
@@ -76,8 +175,12 @@ fn what_cannot_work_is_refused_before_a_pool_is_made() {
     let cases = [
         ("-N 2 job.sh", "runs on one node"),
         ("--hold job.sh", "cannot be held"),
-        ("-d afterok:123 job.sh", "not for Slurm's jobs"),
-        ("-d singleton job.sh", "no such way to wait"),
+        ("-d afterok:123 job.sh", "123 is a job of Slurm's"),
+        ("-d afterok: job.sh", "is not a job's id"),
+        ("-d after:job+5 job.sh", "cannot wait for a time"),
+        ("-d before:job job.sh", "there is no before"),
+        ("-d afterok:job job.sh", "there is no pool"),
+        ("--redo job.sh", "each call is a new job"),
         ("--array=5-1 job.sh", "cannot read the range"),
         ("--array=0-99999999 job.sh", "more inputs than the limit"),
         ("--chdir=nowhere job.sh", "there is no folder"),
@@ -104,22 +207,35 @@ fn evict(lab: &Lab, options: &str) {
     lab.ok(&format!("scavenge sbatch --local {options} job.sh"));
     lab.await_record("holding", 1);
     signal(lab.recorded("holding")[0].parse().unwrap(), Signal::SIGTERM);
-    until("it is evicted", || lab.total("evictions") + u64::from(lab.column("round") != [1]) > 0);
+    until("it is evicted", || lab.total("evictions") + lab.count("done") + lab.count("failed") > 0);
 }
 
 const HOLD: &str = "echo \"holding $(cut -d' ' -f4 /proc/$PPID/stat)\" >>record; sleep 600 & wait";
 
 #[test]
-fn a_script_that_answers_its_signal_with_sbatch_gets_a_round_and_keeps_what_it_makes() {
+fn a_script_that_answers_its_signal_with_sbatch_goes_on_once_and_keeps_what_it_makes() {
     let lab = lab_with(&format!(
         "#SBATCH --signal=B:USR2
-        trap 'sbatch job.sh again; exit' USR2
+        trap 'sbatch job.sh again; exit 0' USR2
         echo \"start $1\" >>made; [[ $1 ]] && exit; {HOLD}"
     ));
     evict(&lab, "--makes made");
     lab.ok("scavenge resume --local; scavenge wait");
     assert_eq!(lab.read("made"), "start \nstart again\n");
     assert_eq!(lab.ok("ls slurm-*.out | wc -l"), "2\n");
+}
+
+#[test]
+fn a_restarted_job_does_not_double_the_successors_that_still_wait_for_it() {
+    let lab = lab_with(&format!(
+        "[[ $1 ]] && {{ echo \"ran $1\" >>record; exit; }}
+        for _ in 1 2; do sbatch -d afterany:$SLURM_JOB_ID $0 1; done
+        sbatch -d afterany:$SLURM_JOB_ID $0 $((2 + SLURM_RESTART_COUNT))
+        [[ $SLURM_RESTART_COUNT ]] && exit; {HOLD}"
+    ));
+    evict(&lab, "");
+    lab.ok("scavenge resume --local; scavenge wait");
+    assert_eq!(lab.inputs_that("ran"), [1, 1, 2, 3]);
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! A task takes its pilot's job for its own.
+//! A task takes itself for a job.
 
 use super::Cluster;
 use crate::support::{Lab, assert_says, until};
@@ -50,6 +50,29 @@ fn scancel_and_requeue_of_its_own_job_touch_that_task_alone() {
     assert!(cluster.pilots_in("CANCELLED").is_empty());
 }
 
+#[test]
+#[ignore = "needs root and Slurm"]
+fn each_task_has_a_job_id_that_slurms_commands_take_and_that_only_a_redo_changes() {
+    let cluster = Cluster::start(Lab::new().with_tools(), "");
+    cluster.script(
+        "job",
+        r#"set -e; mkdir -p runs/$SLURM_JOB_ID; echo $1 >>runs/$SLURM_JOB_ID/starts
+        [[ $1.$SCAVENGE_ATTEMPT != 1.1 ]] || { scontrol requeue $SLURM_JOB_ID; sleep 999; }
+        [[ $(srun --overlap -n2 printenv SLURM_JOB_ID | uniq) == $SLURM_JOB_ID ]]
+        [[ $(squeue -h -j $SLURM_JOB_ID -o '%i %T') == "$SLURM_JOB_ID RUNNING" ]]
+        scontrol show job $SLURM_JOB_ID | grep "^JobId=$SLURM_JOB_ID ""#,
+    );
+    let run = format!("scavenge run --retries 0 {PILOT} --sbatch=--ntasks=2 --cpus-per-task 1");
+    cluster.ok(&format!("{run} --range 1-4 -- job; {run} --input 2 --redo -- job"));
+    let starts = cluster.ok("for run in runs/*; do xargs <$run/starts; done | sort");
+    assert_eq!(starts, "1 1\n2\n2\n3\n4\n");
+
+    let warm =
+        "import os, scavenge\nfor task in scavenge.tasks(): os.mkdir(os.environ['SLURM_JOB_ID'])";
+    cluster.write("warm.py", warm);
+    cluster.ok(&format!("{run} --range 1-6 --warm -- python warm.py"));
+}
+
 fn ends_after_ten_pilots(deed: &str) {
     let cluster = Cluster::start(Lab::new(), "");
     cluster.script("job", &format!("(($1 == 1)) && exec sleep 1; {deed}; sleep 999"));
@@ -62,13 +85,13 @@ fn ends_after_ten_pilots(deed: &str) {
 #[test]
 #[ignore = "needs root and Slurm"]
 fn a_task_that_cancels_its_pilot_behind_our_back_ends() {
-    ends_after_ten_pilots("/usr/bin/scancel $SLURM_JOB_ID");
+    ends_after_ten_pilots("/usr/bin/scancel $SCAVENGE_PILOT");
 }
 
 #[test]
 #[ignore = "needs root and Slurm"]
 fn a_task_that_has_slurm_kill_its_pilot_outright_ends() {
-    ends_after_ten_pilots("/usr/bin/scancel --signal=KILL --batch $SLURM_JOB_ID");
+    ends_after_ten_pilots("/usr/bin/scancel --signal=KILL --batch $SCAVENGE_PILOT");
 }
 
 #[test]
@@ -94,7 +117,7 @@ fn a_task_sees_what_a_job_of_its_own_would() {
     let submitter =
         "cd work; umask 002; ulimit -Ss unlimited -St 900 -Sn 100; export JOB_SCRATCH=stale";
     cluster.ok(&format!("{submitter}; sbatch -W -c 2 --gres gpu:1 -o /dev/null --wrap look"));
-    cluster.ok(&format!("{submitter}; scavenge run --cpus 2 -- look"));
+    cluster.ok(&format!("{submitter}; scavenge run --cpus 2 --pilot-job-id -- look"));
     let seen: Vec<_> = cluster
         .recorded("saw")
         .iter()

@@ -69,8 +69,10 @@ fn a_real_step_that_a_preemption_cuts_short_is_never_done() {
     let pilot = format!("{PILOT} --sbatch=--ntasks=2 --cpus-per-task 1");
     for (name, srun, count) in [("several", "srun -n2", 2), ("bypass", "/usr/bin/srun -n1", 1)] {
         cluster.ok("touch hold; : >record");
+        // Slurm's own commands know only the pilot's id.
+        let id = if name == "bypass" { "--pilot-job-id" } else { "" };
         let run = cluster
-            .start(&format!("scavenge run --name {name} --input 1 {pilot} -- {srun} quitter"));
+            .start(&format!("scavenge run --name {name} --input 1 {pilot} {id} -- {srun} quitter"));
         cluster.await_record("start", count);
         assert_says(&cluster.ok("squeue -hs"), &["quitter"]);
         let running = cluster.pilots_in("RUNNING").pop().unwrap();

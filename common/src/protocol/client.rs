@@ -157,7 +157,7 @@ pub enum Answer {
     Tasks(TaskPage),
     Numbers(Vec<u32>),
     Inputs(InputList),
-    FleetSpec(Option<FleetSpec>),
+    FleetSpec(Option<Box<FleetSpec>>),
     JobFleet(Option<Name>),
     OneBatch(Name),
     BatchSpec(Option<Arc<BatchSpec>>),

@@ -3,7 +3,7 @@
 use super::calls::{OwnJob, ScriptJob, Steps};
 use super::pattern::JobFields;
 
-use super::variables::{ARRAY_ID, ARRAY_INDEX, ARRAY_PREFIX, JOB_ID};
+use super::variables::{ARRAY_ID, ARRAY_INDEX, ARRAY_PREFIX, JOB_ID, JOB_NAME, OPEN_MODE};
 use scavenge_common::environment::Environment;
 use scavenge_common::ids::JobId;
 use scavenge_common::spec::Script;
@@ -86,7 +86,10 @@ impl ScriptRun<'_> {
         if variables.get("SLURM_JOB_SLUID").is_some() {
             variables.set("SLURM_JOB_SLUID", job.sluid());
         }
-        variables.set("SLURM_JOB_NAME", job.name);
+        if self.script.appends {
+            variables.set(OPEN_MODE, "a");
+        }
+        variables.set(JOB_NAME, job.name);
         for name in ["SLURMD_NODENAME", "SLURM_JOB_NODELIST", "SLURM_NODELIST"] {
             variables.set(name, self.node);
         }

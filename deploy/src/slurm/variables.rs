@@ -8,6 +8,9 @@ use std::collections::BTreeSet;
 pub const JOB_ID: [&str; 2] = ["SLURM_JOB_ID", "SLURM_JOBID"];
 /// The prefix of the variables that only the elements of an array have.
 pub const ARRAY_PREFIX: &str = "SLURM_ARRAY_";
+pub(super) const JOB_NAME: &str = "SLURM_JOB_NAME";
+/// The variable that makes `srun` append to its files.
+pub(super) const OPEN_MODE: &str = "SLURM_OPEN_MODE";
 pub const PROCESS_COUNT: &str = "SLURM_NTASKS";
 pub const ARRAY_INDEX: &str = "SLURM_ARRAY_TASK_ID";
 pub const ARRAY_ID: &str = "SLURM_ARRAY_JOB_ID";
@@ -17,6 +20,7 @@ const SUBMIT_DIR: &str = "SLURM_SUBMIT_DIR";
 /// Gives a task its own `folder` and `cpus` in place of its pilot's.
 pub fn describe_task(variables: &mut Environment, folder: &Text, cpus: Option<u32>) {
     variables.set(SUBMIT_DIR, folder.clone());
+    variables.remove(OPEN_MODE);
     if let Some(cpus) = cpus {
         for name in ["SLURM_CPUS_PER_TASK", "SLURM_CPUS_ON_NODE", "SLURM_JOB_CPUS_PER_NODE"] {
             variables.set(name, cpus.to_string());

@@ -59,7 +59,7 @@ pub fn answer(parts: &Parts, query: &Query) -> Reply {
         Query::JobFleet(asked) => Answer::JobFleet(job_fleet(parts, asked)),
         Query::OneBatch(word) => Answer::OneBatch(parts.tasks.only_one(word)?.name().clone()),
         Query::FleetSpec(name) => Answer::FleetSpec(
-            parts.fleets.registry().get(name).map(|fleet| fleet.record.spec.clone()),
+            parts.fleets.registry().get(name).map(|fleet| fleet.record.spec.clone().into()),
         ),
     })
 }

@@ -1,6 +1,7 @@
 //! Scenarios that take too long, or need too strange a Slurm, for the tests with real parts.
 
 mod calls;
+mod jobs;
 mod losses;
 mod pilots;
 mod requests;
@@ -10,12 +11,12 @@ mod seats;
 use super::format::{Hardware, RecordKey, Suspicion, Write};
 use super::*;
 use scavenge_common::fleet::{FleetSpec, PilotShape};
-use scavenge_common::ids::{BatchId, JobId, TaskId};
+use scavenge_common::ids::{AttemptId, BatchId, JobId, TaskId};
 use scavenge_common::input::Input;
 use scavenge_common::protocol::client::{
     Answer, FleetOrder, OnChange, Placement, Request, RequestId, Selection, Submission,
 };
-use scavenge_common::protocol::view::{Status, TaskView};
+use scavenge_common::protocol::view::{Status, TaskState, TaskView};
 use scavenge_common::protocol::worker::{FromWorker, Heartbeat, OutputSummary, Report, WorkerInfo};
 use scavenge_common::seats::Capacity;
 use scavenge_common::spec::{BatchSpec, Options, Recipe};
@@ -222,20 +223,8 @@ impl Story {
     }
 
     fn end_with(&mut self, number: u32, verdict: Verdict, took: Duration, summary: OutputSummary) {
-        let report = Report {
-            attempt: TaskId { batch: BatchId(1), number: 1 }.attempt(number),
-            folder: number,
-            resumable: false,
-            seat: ONE_GPU.find_seat(Default::default(), &[], |_| true).unwrap(),
-            verdict,
-            exit_code: None,
-            took,
-            log_tail: String::new(),
-            summary,
-            in_gang: false,
-            usage: None,
-            has_stuck_processes: false,
-        };
+        let attempt = TaskId { batch: BatchId(1), number: 1 }.attempt(number);
+        let report = report(attempt, verdict, took, summary);
         self.apply(Event::Worker(WorkerId(0), FromWorker::Report(report.into())));
     }
 
@@ -258,6 +247,23 @@ impl Story {
             Ok(Answer::Status(status)) => *status,
             other => panic!("{other:?}"),
         }
+    }
+}
+
+fn report(attempt: AttemptId, verdict: Verdict, took: Duration, summary: OutputSummary) -> Report {
+    Report {
+        attempt,
+        folder: attempt.number,
+        resumable: false,
+        seat: ONE_GPU.find_seat(Default::default(), &[], |_| true).unwrap(),
+        verdict,
+        exit_code: None,
+        took,
+        log_tail: String::new(),
+        summary,
+        in_gang: false,
+        usage: None,
+        has_stuck_processes: false,
     }
 }
 

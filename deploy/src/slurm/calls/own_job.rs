@@ -1,7 +1,7 @@
 //! The job that a task takes itself for, and the ids that stand for it.
 
 use crate::slurm::pattern::JobFields;
-use crate::slurm::variables::{JOB_ID, PROCESS_COUNT};
+use crate::slurm::variables::{JOB_ID, JOB_NAME, PROCESS_COUNT};
 use scavenge_common::ids::JobId;
 use serde::{Deserialize, Serialize};
 use std::ffi::OsString;
@@ -103,7 +103,7 @@ impl OwnJob {
         JobFields {
             id: self.id,
             element: self.element,
-            name: name.or_else(|| variable("SLURM_JOB_NAME")).unwrap_or_default().into(),
+            name: name.or_else(|| variable(JOB_NAME)).unwrap_or_default().into(),
             restarts: variable("SLURM_RESTART_COUNT").and_then(|it| it.parse().ok()).unwrap_or(0),
         }
     }

@@ -7,7 +7,7 @@ use super::OwnJob;
 use super::srun::Srun;
 use crate::slurm::pattern::fill;
 use crate::slurm::steps;
-use crate::slurm::variables::JOB_ID;
+use crate::slurm::variables::{JOB_ID, JOB_NAME};
 use scavenge_common::environment::Environment;
 use scavenge_common::process::on_own_path;
 use scavenge_common::text::Text;
@@ -20,7 +20,7 @@ use std::path::{Path, PathBuf};
 const KEPT: [&str; 7] = [
     JOB_ID[0],
     JOB_ID[1],
-    "SLURM_JOB_NAME",
+    JOB_NAME,
     "SLURM_JOB_SLUID",
     "SLURM_JOB_START_TIME",
     "SLURM_JOB_END_TIME",
@@ -50,6 +50,7 @@ impl RealStep {
         let kept = KEPT.iter().filter_map(|it| Some(((*it).into(), variable(it)?.into())));
         let mut variables = Environment::from_iter(kept);
         steps::mark(&mut variables, number);
+        name.iter().for_each(|name| variables.set(JOB_NAME, &**name));
         let fields = job.fields(name, &variable);
         for (name, value) in parts.iter_mut().flat_map(|it| &mut it.options) {
             let Some(value) = value else { continue };

@@ -167,7 +167,10 @@ fn a_real_step_gets_the_jobs_id_in_its_variables_and_its_files() {
             "-n2 -o %A_%a.%t.%J.%r%%j --jobid=#904 prog #904",
             "--ntasks=2 --output=#900_3.%t.#904.5.0%%j --jobid=7 --job-name=prog ENV prog #904",
         ),
-        ("-J fit ./lr=1/go", "--job-name=fit ENV nice -n0 ./lr=1/go"),
+        (
+            "-J fit ./lr=1/go",
+            "--job-name=fit /usr/bin/env SLURM_JOB_ID=#904 SLURM_JOB_NAME=fit SLURM_STEPID=5 SLURM_STEP_ID=5 nice -n0 ./lr=1/go",
+        ),
         ("--site-value v --site-flag sh x", "--site-value=v --site-flag --job-name=sh ENV sh x"),
         ("--container-writable inside x", "--container-writable --job-name=inside ENV inside x"),
         ("a : -K b", "--job-name=a ENV a : --kill-on-bad-exit --job-name=b ENV b"),
