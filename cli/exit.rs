@@ -16,6 +16,11 @@ const INTERRUPTED: u8 = 130;
 #[error("interrupted")]
 pub struct Interrupted;
 
+/// The job that a script's `sbatch --wait` waited for has ended with this code.
+#[derive(Debug, thiserror::Error)]
+#[error("the job failed")]
+pub struct JobFailed(pub u8);
+
 /// Ignores a broken pipe. A reader that stops early has all the output that it wants, but may still
 /// check the exit code.
 pub fn ignore_broken_pipe(printed: anyhow::Result<()>) -> anyhow::Result<()> {
@@ -33,6 +38,8 @@ pub fn report(outcome: anyhow::Result<()>) -> ExitCode {
     let Err(error) = ignore_broken_pipe(outcome) else { return ExitCode::SUCCESS };
     if error.is::<Interrupted>() {
         return INTERRUPTED.into();
+    } else if let Some(JobFailed(code)) = error.downcast_ref() {
+        return (*code).into();
     }
     let problem = as_problem(error);
     render::say(render::problem("error", &problem));

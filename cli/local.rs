@@ -43,6 +43,14 @@ impl LocalWorker {
         Self { pool, arguments, process: None, child: None }
     }
 
+    /// The worker that was last started on this machine, with its options, if one was.
+    pub fn as_before(pool: Pool) -> Option<Self> {
+        let worker = Self::new(pool, LocalOptions::default());
+        let (process, arguments) = worker.recorded();
+        process
+            .map(|_| Self { arguments: arguments.split(' ').map(String::from).collect(), ..worker })
+    }
+
     fn record(&self) -> PathBuf {
         self.pool.local_worker(&host_name())
     }
@@ -112,11 +120,16 @@ impl LocalWorker {
     pub async fn dismiss(&self, client: &mut Client) {
         let Status { worker_list, batches, .. } = client.status().await.unwrap_or_default();
         let is_busy = worker_list.iter().any(|it| it.local && it.running + it.finishing > 0);
-        let has_jobs = |it: &BatchView| {
-            it.local && it.job_name.is_some() && it.tasks.unfinished() > 0 && it.dead_end.is_none()
-        };
-        if !(is_busy || batches.iter().any(has_jobs)) {
+
+        if !(is_busy || batches.iter().any(is_a_local_job_to_run)) {
             self.end().await;
         }
     }
+}
+
+pub fn is_a_local_job_to_run(batch: &BatchView) -> bool {
+    batch.local
+        && batch.job_name.is_some()
+        && batch.tasks.unfinished() > 0
+        && batch.dead_end.is_none()
 }

@@ -2,7 +2,8 @@
 
 use crate::render::{say, shown_path};
 use scavenge_common::pool::{DEFAULT_NAME, Pool};
-use scavenge_common::problem::Problem;
+use scavenge_common::problem::{Problem, ProblemKind};
+use scavenge_common::text::{Text, quoted};
 use std::path::{Path, PathBuf};
 
 /// The user's own pool, below the home folder.
@@ -68,7 +69,18 @@ impl Location {
     }
 }
 
-pub fn own_pool() -> Option<PathBuf> {
+/// Adds where else a job may be that `pool` does not have, as a pool that is near hides the user's
+/// own.
+pub fn with_the_other_pool(mut problem: Problem, pool: &Pool) -> Problem {
+    let own = own_pool().filter(|_| problem.kind == ProblemKind::NoSuchTask);
+    if let Some(own) = own.and_then(|it| it.canonicalize().ok()).filter(|it| it != pool.root()) {
+        let own = Text::from(quoted(own.as_os_str().as_encoded_bytes()));
+        problem.hint += &format!("; jobs that were submitted with no pool near need --pool {own}");
+    }
+    problem
+}
+
+fn own_pool() -> Option<PathBuf> {
     std::env::home_dir().filter(|home| home.is_absolute()).map(|home| home.join(OWN_POOL))
 }
 

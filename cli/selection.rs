@@ -1,13 +1,13 @@
 //! From what the user typed to the tasks that it means.
 
 use crate::client::{Client, Detail};
-use crate::locate::own_pool;
+
 use crate::render;
 use scavenge_common::ids::Name;
 use scavenge_common::problem::{Fault, Problem, ProblemKind};
 use scavenge_common::protocol::client::{Query, Selection};
 use scavenge_common::protocol::view::{TaskState, TaskView};
-use scavenge_common::text::{Text, quoted};
+
 use std::ffi::{OsStr, OsString};
 
 /// The tasks that `words` name, or the whole pool if there are no words.
@@ -71,20 +71,10 @@ async fn resolve(client: &mut Client, word: &OsStr) -> anyhow::Result<Selection>
                 .downcast_ref()
                 .is_some_and(|it: &Problem| it.kind == ProblemKind::NoSuchTask) =>
         {
-            Err(with_the_other_pool(refusal, client).into())
+            Err(refusal.into())
         }
         (Err(error), _) => Err(error),
     }
-}
-
-/// Adds where else a job may be, as a pool that is near hides the user's own.
-pub fn with_the_other_pool(mut problem: Problem, client: &Client) -> Problem {
-    let own = own_pool().and_then(|path| path.canonicalize().ok());
-    if let Some(own) = own.filter(|own| own != client.pool.root()) {
-        let own = Text::from(quoted(own.as_os_str().as_encoded_bytes()));
-        problem.hint += &format!("; jobs that were submitted with no pool near need --pool {own}");
-    }
-    problem
 }
 
 /// Parses a name or a job's id, `BATCH/` for that batch alone, `BATCH/7` or `BATCH/1,5-9`.

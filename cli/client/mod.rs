@@ -2,6 +2,7 @@
 
 mod connect;
 
+use crate::locate::with_the_other_pool;
 use crate::parent::Parent;
 use scavenge_common::fresh;
 use scavenge_common::ids::Name;
@@ -82,7 +83,7 @@ impl Client {
         for _ in 0..MOST_TRIES {
             self.connect_or_start().await?;
             if let Some(reply) = self.exchange(&message, seconds(120)).await {
-                return Ok(reply?);
+                return self.answer_in(reply);
             }
         }
         Err(self.coordinator_problem("keeps going away before it answers").into())
@@ -122,10 +123,10 @@ impl Client {
                 self.replica = Some(Replica::of(&self.pool)?);
             }
             if let Some(replica) = &self.replica {
-                return Ok(replica.answer(&query)?);
+                return self.answer_in(replica.answer(&query));
             }
             if let Some(reply) = self.exchange(&message, seconds(15)).await {
-                return Ok(reply?);
+                return self.answer_in(reply);
             }
         }
         Err(self.coordinator_problem("keeps going away before it answers").into())
@@ -208,6 +209,10 @@ impl Client {
 
     pub fn is_connected(&self) -> bool {
         self.link.is_some()
+    }
+
+    fn answer_in(&self, reply: Reply) -> anyhow::Result<Answer> {
+        Ok(reply.map_err(|problem| with_the_other_pool(problem, &self.pool))?)
     }
 
     /// Sends a message and waits for the reply. Returns `None` if the link broke or the time ran

@@ -4,11 +4,12 @@ use super::ScriptSource;
 use crate::client::{Client, answer_of};
 use crate::parent::Parent;
 use scavenge_common::fleet::FleetSpec;
-use scavenge_common::ids::{JobId, Name};
+use scavenge_common::ids::Name;
 use scavenge_common::protocol::client::Query;
 use scavenge_common::spec::BatchSpec;
-use scavenge_deploy::slurm::variables::{ARRAY_ID, JOB_ID};
-use scavenge_worker::job_script::shims::own_job;
+use scavenge_deploy::slurm::variables::{JOB_ID, is_in_a_step};
+use scavenge_deploy::types::{Job, JobAction};
+use scavenge_worker::job_script::shims::{ask_worker, has_started_any, own_job};
 use std::sync::Arc;
 
 pub struct Caller {
@@ -38,6 +39,21 @@ impl Caller {
         Ok(Some(Self { task, job, fleet }))
     }
 
+    /// Waits until the caller's worker lets it submit a job. One that must not is ended meanwhile.
+    pub async fn ask_to_submit(&self) {
+        // A program in a step has heard of an eviction itself.
+        if self.job.is_none() || is_in_a_step() || !has_started_any() {
+            return;
+        }
+        // Slurm signals steps as a preemption starts, perhaps before the worker knows.
+        let is_preempted =
+            match Job::current().filter(|_| own_job().is_some_and(|it| it.pilot.is_some())) {
+                Some(pilot) => pilot.is_preempted().await == Some(true),
+                None => false,
+            };
+        let _ = ask_worker(JobAction::Submit { is_preempted });
+    }
+
     pub fn is_local(&self) -> bool {
         self.job.as_ref().is_some_and(|job| job.options.home.local)
     }
@@ -53,11 +69,10 @@ impl Caller {
     /// The caller's batch, and its task unless the whole array is meant, if `word` is its job id.
     pub fn by_id(&self, word: &str) -> Option<(String, Option<u32>)> {
         let (batch, number) = (self.task.0.to_string(), self.task.1);
-        let is_own = |name| std::env::var(name).is_ok_and(|id| id == word);
-        match JobId::with_index(word)? {
-            _ if is_own(ARRAY_ID) => Some((batch, None)),
-            _ if is_own(JOB_ID[0]) => Some((batch, Some(number))),
-            _ => None,
+        let job = own_job()?;
+        match job.element.is_some_and(|(array, _)| array.to_string() == word) {
+            true => Some((batch, None)),
+            false => job.is_own(word).then_some((batch, Some(number))),
         }
     }
 }

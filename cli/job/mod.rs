@@ -4,9 +4,9 @@ mod array;
 mod caller;
 pub mod home;
 mod mail;
+pub mod nested;
 pub mod pilots;
 mod reading;
-pub mod slurms;
 
 pub use caller::Caller;
 pub use reading::ScriptSource;
@@ -27,6 +27,7 @@ use scavenge_common::spec::{BatchSpec, Caps, JobOptions, Kind, Links, Options, R
 use scavenge_common::text::Text;
 use scavenge_deploy::slurm::sbatch::{self, Line, Resources};
 use scavenge_deploy::slurm::variables::{describe_submission, of_the_user};
+use scavenge_worker::job_script::shims::own_job;
 use std::path::PathBuf;
 
 pub struct Job<'a> {
@@ -70,7 +71,10 @@ impl<'a> Job<'a> {
         let ExportList { login: mut environment, submitters, listed } =
             ExportList::of(self.line.value("export"), self.line.has("get-user-env"))?;
         environment.extend(&submitters);
-        environment.extend(&of_the_user());
+        // What the site set for the calling job's pilot would be stale in the next.
+        let given = own_job().and_then(|job| job.script).map(|script| script.given);
+        given.iter().flatten().for_each(|name| environment.remove(name));
+        environment.extend(&of_the_user(given.as_ref()));
         let links = Links {
             dependencies: sbatch::dependencies(self.line, |word| caller?.by_id(word))?,
             notify: site.and_then(|site| mail::command(self.line, &self.resources, &name, site)),

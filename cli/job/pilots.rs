@@ -51,8 +51,9 @@ impl PilotOptions {
             job_time,
             pilot_time: self.pilot_time.or(callers_time),
             idle_exit: self.idle_exit.or(callers.and_then(|it| it.idle_exit)),
-            size: self.pilots.or(callers.map(|it| it.size)).unwrap_or(USUAL_SIZE),
-            nesting: callers.map_or(0, |it| it.nesting + u32::from(job.line.has("wait"))),
+            size: self.pilots.or(fleet.is_none().then_some(USUAL_SIZE)),
+            nesting: callers.map_or(0, |it| it.nesting)
+                + u32::from(fleet.is_some() && job.line.has("wait")),
         })
     }
 }
@@ -78,7 +79,8 @@ pub async fn place(
         anyhow::bail!(Problem::usage("there is no sbatch on PATH", hint));
     }
     let options = FleetOptions::for_jobs(&asked);
-    let (mut order, _) = options.order(location, None, asked.size, needs).await?;
+    let (mut order, _) =
+        options.order(location, None, asked.size.unwrap_or(USUAL_SIZE), needs).await?;
     order.spec.site = asked.site.clone();
     order.spec.for_jobs = Some(asked);
     Ok(Placement::Pilots(order.into()))

@@ -14,13 +14,18 @@ struct Run {
 
 /// Splits a range into its numbers and the most tasks that may run at once.
 pub fn split(text: &str) -> Result<(&str, Option<u32>), Problem> {
-    let bare = text.trim().strip_prefix('[').and_then(|it| it.strip_suffix(']')).unwrap_or(text);
+    let bare = without_brackets(text);
     let Some((numbers, most)) = bare.split_once('%') else { return Ok((bare, None)) };
+    let numbers = without_brackets(numbers);
     let unread = |_| {
         Problem::usage(format!("cannot read the range {text:?}"), "write its limit as in 1-900%20")
     };
     // As in sbatch, `%0` means no limit.
     Ok((numbers, Some(most.trim().parse().map_err(unread)?).filter(|most| *most > 0)))
+}
+
+fn without_brackets(text: &str) -> &str {
+    text.trim().strip_prefix('[').and_then(|it| it.strip_suffix(']')).unwrap_or(text)
 }
 
 pub fn parse(text: &str) -> Result<InputList, Problem> {

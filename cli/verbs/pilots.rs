@@ -42,6 +42,7 @@ impl Pilots {
         let client = || location.open().map(Client::new);
         match self {
             Self::Add { size, fleet, options } => {
+                let location = home_of(fleet.as_ref(), &location).await?;
                 let (order, changes) =
                     options.order(&location, fleet, size, Needs::default()).await?;
                 let (mut client, size) = (Client::new(location.open_or_create()?), order.size);
@@ -78,4 +79,16 @@ async fn say_size(client: &mut Client, fleet: &Name, size: u32) -> anyhow::Resul
     let own = client.status().await?.fleets.into_iter().find(|it| it.name == *fleet);
     own.and_then(|own| own.unusable).iter().for_each(render::warn);
     Ok(())
+}
+
+/// The pool for `pilots add`: that of the user's jobs if no pool is near and it has the fleet.
+async fn home_of(fleet: Option<&Name>, location: &Location) -> anyhow::Result<Location> {
+    let own = location.clone().or_that_of_jobs();
+    if let (Some(fleet), true) = (fleet, location.is_by_default())
+        && let Some(pool) = own.existing()?
+        && Client::new(pool).status().await?.fleets.iter().any(|it| it.name == *fleet)
+    {
+        return Ok(own);
+    }
+    Ok(location.clone())
 }

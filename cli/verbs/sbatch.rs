@@ -3,7 +3,7 @@ use super::stop;
 use crate::client::{Client, answer_of};
 use crate::exit::as_problem;
 use crate::job::pilots::{self, PilotOptions};
-use crate::job::{Caller, Job, ScriptSource, home, slurms};
+use crate::job::{Caller, Job, ScriptSource, home, nested};
 use crate::local::{LocalOptions, LocalWorker};
 use crate::locate::Location;
 use crate::options::{FleetOptions, check_placeholders};
@@ -21,6 +21,7 @@ use scavenge_deploy::slurm::sbatch::Line;
 use scavenge_deploy::types::JobAction;
 use scavenge_worker::job_script::shims::{AS_SBATCH, ask_worker};
 use std::ffi::OsString;
+use std::io::IsTerminal;
 
 const VERB: &str = "sbatch";
 
@@ -102,7 +103,7 @@ impl Sbatch {
     pub async fn run(self, location: Location) -> anyhow::Result<()> {
         let (location, line) = (location.for_jobs(), Line::parse(&self.words, &[])?);
         let source = match ScriptSource::of(&line) {
-            Err(problem) if self.as_sbatch => return slurms::submit(problem, &line, None),
+            Err(problem) if self.as_sbatch => return nested::leave_to_slurm(problem, &line, None),
             source => source?,
         };
         let mut client = location.existing().ok().flatten().map(Client::new);
@@ -110,12 +111,15 @@ impl Sbatch {
             Some(client) => Caller::find(client).await?,
             None => None,
         };
+        if let Some(caller) = &caller {
+            caller.ask_to_submit().await;
+        }
         let mut call = Call { location, client, caller, source, line };
         match self.prepare(&mut call).await.map_err(as_problem) {
             Ok(Some(submission)) => self.submit(call, submission).await,
             Ok(None) => Ok(()),
             Err(problem) if self.as_sbatch && problem.fault == Fault::Usage => {
-                slurms::submit(problem, &call.line, call.source.input(&call.line))
+                nested::leave_to_slurm(problem, &call.line, call.source.input(&call.line))
             }
             Err(problem) => Err(problem.into()),
         }
@@ -135,7 +139,7 @@ impl Sbatch {
         let asked = Some(self.pilots.for_job(&job, caller)?).filter(|_| !is_local);
         let name = self.name.clone().unwrap_or_else(|| job.name(caller));
         let mut submission = job.submission(name, caller, asked.as_ref().map(|it| &it.site))?;
-        self.add_own_options(&mut submission.spec, caller)?;
+        self.add_own_options(&mut submission.spec, caller, &call.source)?;
         let Submission { spec, inputs, placement, .. } = &mut submission;
         check_placeholders(spec, inputs)?;
 
@@ -164,24 +168,39 @@ impl Sbatch {
         Ok(Some(submission))
     }
 
-    fn add_own_options(&self, spec: &mut BatchSpec, caller: Option<&Caller>) -> anyhow::Result<()> {
-        let callers = caller.and_then(|caller| caller.job.as_ref());
-        spec.options.execution.pilot_job_id =
-            self.pilot_job_id || callers.is_some_and(|job| job.shows_pilots_id());
-        spec.options.retries.retries = self.retries;
-        spec.options.outputs.makes = self.makes.iter().cloned().map(Text::from).collect();
+    /// A script cannot give these options to `sbatch`, so one that submits itself keeps them.
+    fn add_own_options(
+        &self,
+        BatchSpec { options, links, .. }: &mut BatchSpec,
+        caller: Option<&Caller>,
+        source: &ScriptSource,
+    ) -> anyhow::Result<()> {
+        let callers = caller.and_then(|caller| caller.job.as_deref());
+        options.execution.pilot_job_id =
+            self.pilot_job_id || callers.is_some_and(BatchSpec::shows_pilots_id);
+        (options.retries.retries, options.outputs.makes) =
+            (self.retries, self.makes.iter().cloned().map(Text::from).collect());
         if let Some(line) = self.notify.clone().map(Text::from) {
             check_syntax("--notify", &line)?;
-            let mail = spec.links.notify.take().unwrap_or_default();
-            spec.links.notify =
+            let mail = links.notify.take().unwrap_or_default();
+            links.notify =
                 Some([mail.bytes(), b"\n", line.bytes()].concat().trim_ascii_start().into());
+        }
+        if let Some(own) =
+            callers.filter(|_| self.as_sbatch && caller.is_some_and(|it| it.runs(source)))
+        {
+            (options.retries, options.outputs) =
+                (own.options.retries.clone(), own.options.outputs.clone());
+            links.notify = own.links.notify.clone().or(links.notify.take());
         }
         Ok(())
     }
 
-    /// Like sbatch, this prints nothing but the id. Only a call that starts workers says more.
+    /// Like sbatch, this prints nothing but the id, as drivers read both streams. Only a person hears
+    /// of the workers that a call starts.
     async fn submit(&self, call: Call, submission: Submission) -> anyhow::Result<()> {
         let Call { location, client, caller, source, line } = call;
+        let (is_a_new_pool, is_watched) = (client.is_none(), std::io::stderr().is_terminal());
         let mut client = client.map_or_else(|| location.open_or_create().map(Client::new), Ok)?;
         let mut local = self.local().map(|options| LocalWorker::new(client.pool.clone(), options));
         let order =
@@ -190,7 +209,9 @@ impl Sbatch {
             if let Some(order) = &order {
                 home::check(&client.pool, &order.spec).await?;
             }
-            if order.is_some() || local.as_ref().is_some_and(|it| !it.is_running()) {
+            let starts_workers =
+                order.is_some() || local.as_ref().is_some_and(|it| !it.is_running());
+            if is_a_new_pool || (is_watched && starts_workers) {
                 say(format!(
                     "no pool is near, so jobs go to your own: {}",
                     shown_path(location.path())
@@ -207,7 +228,7 @@ impl Sbatch {
             None if order.is_some() || client.pool.is_stopped() => stop::undo(&mut client).await?,
             None => {}
         }
-        if let (Some(order), Some(fleet), None) = (order, summary.fleet, &caller) {
+        if let (Some(order), Some(fleet), true) = (order, summary.fleet, is_watched) {
             let pilots = counted(order.size, "pilot");
             say(format!("fleet {fleet}: up to {pilots}; the work goes on if you log out"));
         }
@@ -220,6 +241,8 @@ impl Sbatch {
         }
         if !line.has("wait") {
             return Ok(());
+        } else if self.as_sbatch {
+            return nested::wait(client, id).await;
         }
         Watch { local, is_a_job: true, ..Watch::new(client, Selection::Batch(id)) }
             .until_the_end()

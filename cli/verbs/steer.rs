@@ -1,6 +1,7 @@
 //! The commands that are one request each.
 
 use crate::client::{Client, WRONG_ANSWER, answer_of};
+use crate::local::{LocalWorker, is_a_local_job_to_run};
 use crate::locate::Location;
 use crate::missing::{Depth, Missing};
 use crate::render::{self, say};
@@ -71,7 +72,15 @@ impl Retry {
             say(format!("requeued {}", counted(count, "task")));
             deleting::report(deleted);
         }
-        for notice in client.progress(&tasks).await?.notices {
+        let mut notices = client.progress(&tasks).await?.notices;
+        // Jobs have no command that could be typed again to start their worker.
+        if let Some(mut worker) = LocalWorker::as_before(client.pool.clone())
+            && client.status().await?.batches.iter().any(is_a_local_job_to_run)
+        {
+            worker.provide()?;
+            notices.retain(|notice| notice.kind != ProblemKind::NoWorker);
+        }
+        for notice in notices {
             say(render::problem("note", &notice));
         }
         Ok(())

@@ -60,7 +60,8 @@ pub struct JobPilots {
     pub job_time: Option<Duration>,
     pub pilot_time: Option<Duration>,
     pub idle_exit: Option<Duration>,
-    pub size: u32,
+    /// `None` for a job that another has submitted, and that leaves the size of fleets alone.
+    pub size: Option<u32>,
     /// How many jobs wait for this one, each inside the next. They hold their own pilots meanwhile,
     /// so it needs another fleet.
     pub nesting: u32,
@@ -122,7 +123,8 @@ impl FleetSpec {
             }
             (time, first, _) => time == first,
         };
-        has_suitable_time && *own == JobPilots { job_time: own.job_time, ..asked.clone() }
+        let (job_time, size) = (own.job_time, asked.size.or(own.size));
+        has_suitable_time && *own == JobPilots { job_time, size, ..asked.clone() }
     }
 
     /// Whether the same options made both specs, whatever the site's defaults were at the time.

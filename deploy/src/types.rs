@@ -227,6 +227,11 @@ pub enum JobAction {
     Step,
     /// A job script is starting a step in its own seat.
     OwnStep,
+    /// A job script asks whether it may submit a job. It gets no answer if it may not.
+    Submit {
+        /// Whether Slurm has just said that the pilot is being preempted.
+        is_preempted: bool,
+    },
     /// A job script has submitted itself as another job.
     Resubmitted,
 }

@@ -30,8 +30,8 @@ _GUESS = "min(max(2*input.size_mb, 1000), 8000)"
 _STALL, _IDLE_STALL = 60, 4
 
 
-def _setting(text: str) -> Any:
-    return dataclasses.field(default=None, metadata={"help": text})
+def _setting(text: str, default: object = None) -> Any:
+    return dataclasses.field(default=default, metadata={"help": text})
 
 
 @dataclasses.dataclass
@@ -50,6 +50,7 @@ class ExecutorSettings(ExecutorSettingsBase):
     slots: Optional[int] = _setting("Run this many jobs at once on this machine instead")
     devices: Optional[str] = _setting("Run on these GPUs of this machine instead")
     setup: Optional[str] = _setting("A line of bash to run once on each worker")
+    pilot_job_id: bool = _setting("Give jobs their pilot's SLURM_JOB_ID", default=False)
 
 
 common_settings = CommonSettings(

@@ -50,6 +50,9 @@ OPTIONS_OF_OTHER_PROGRAMS = {
     "--export",
     "--mail-type",
     "--signal",
+    "--parsable",
+    "--job-name",
+    "--kill-on-invalid-dep",
 }
 
 
@@ -98,6 +101,7 @@ def steady_lines(text):
     """Without what differs from run to run."""
     text = text.replace(os.getcwd(), "/scratch/you").replace("scavenge-pool", "pool")
     text = re.sub(r"\b(\d[\d.]*(ms|s|m| MiB))+\b|\b0\.\d{4}\b|\bn\d\b|job \d+\)  \d", "#", text)
+    text = re.sub(r"batch job \d+", "batch job #", text)
     return {" ".join(line.split()) for line in text.splitlines()} - {""}
 
 

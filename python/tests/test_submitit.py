@@ -37,6 +37,7 @@ def main(config):
         time.sleep(600)
     assert config.lr != "bad", "a bad rate"
     (folder / "result").write_text(f"{config.lr} {os.environ.get('SCAVENGE_PILOT')}")
+    (folder / "job").write_text(str(os.environ.get("SLURM_JOB_ID")))
 
 main()
 """
@@ -253,3 +254,6 @@ def test_a_hydra_sweep_outlives_a_preemption_and_keeps_its_pilot_between_batches
     rates, pilots = zip(*(Path(f"runs/{it}/result").read_text().split() for it in range(3)))
     assert rates == ("hold", "0.1", "0.01") and len(set(pilots)) == 1 and pilots[0].isdigit()
     assert [task["evictions"] for task in researcher.tasks()] == [1, 0, 0]
+    assert len({Path(f"runs/{it}/job").read_text() for it in range(3)} - set(pilots)) == 3
+    researcher.run(*sweep(*options, "hydra.launcher.pilot_job_id=true", "+lr=0.1"))
+    assert Path("runs/0/job").read_text() == Path("runs/0/result").read_text().split()[1]

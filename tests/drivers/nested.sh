@@ -44,4 +44,15 @@ sbatch -N 2 -o wide 2>/dev/null <<<$'#!/bin/sh\necho $SLURM_NNODES nodes'
 END
 sbatch master.sh
 
+cat >waves.sh <<'END'
+#!/bin/bash -x
+{
+    if [[ -z $(squeue -h -j "$SLURM_ARRAY_JOB_ID" -t pd) && $1 == 1 ]]; then
+        SLURM_MINE=kept sbatch -a 0-1%1 -o "wave2-%a" "$0" 2
+    fi
+} &>/dev/null
+echo "$SLURM_MINE"
+END
+sbatch -a 0-1%1 -o "wave1-%a" waves.sh 1
+
 sbatch -o crashed --wrap 'sbatch -o survivor --wrap "echo it ran"; exit 7'

@@ -1,6 +1,6 @@
 //! `scavenge sbatch`, with no Slurm. `tests/slurm/sbatch.rs` compares it with the real one.
 
-use crate::support::{Lab, assert_says, signal, until};
+use crate::support::{Lab, assert_says, is_alive, signal, until};
 use nix::sys::signal::Signal;
 use std::collections::BTreeSet;
 
@@ -20,7 +20,7 @@ fn submit(lab: &Lab, words: &str) -> String {
 #[test]
 fn retry_runs_a_jobs_failed_elements_and_another_call_is_another_job() {
     let lab = lab_with(
-        "#SBATCH --array=0-5%1
+        "#SBATCH --array=[0-5]%1
         echo \"ran $SLURM_ARRAY_TASK_ID $SLURM_ARRAY_TASK_COUNT $SLURM_JOB_ID\" >>record
         [[ $SLURM_ARRAY_TASK_ID != 3 || -e mended ]] || { echo broken >&2; exit 9; }",
     );
@@ -33,7 +33,7 @@ fn retry_runs_a_jobs_failed_elements_and_another_call_is_another_job() {
         assert_eq!(lab.ok(&format!("scavenge logs {word}")), "broken\n");
     }
     lab.write("mended", "");
-    lab.ok(&format!("scavenge retry {id}; scavenge resume --local; scavenge wait job.sh"));
+    lab.ok(&format!("scavenge retry {id}; scavenge wait job.sh"));
     let ran = lab.recorded("ran");
     assert_eq!((&ran[6..], ran.len()), (&ran[3..4], 7));
 
@@ -115,7 +115,9 @@ fn a_broken_dependency_is_named_and_a_retry_mends_it() {
     lab.ok(&format!("touch mended; scavenge retry {first}; scavenge wait"));
 
     let needless = submit(&lab, &format!("-d afternotok:{first} job.sh"));
-    assert_says(&lab.exits(1, "scavenge wait").stderr, &["to fail, and that has succeeded"]);
+    let said = lab.exits(1, &format!("scavenge wait {needless}")).stderr;
+    assert_says(&said, &["to fail, and that has succeeded"]);
+    lab.ok("scavenge wait");
     let either = submit(&lab, &format!("-d 'afterok:{needless}?afterok:{first}' job.sh"));
     let orphan = submit(&lab, &format!("-d afterok:{first},afterany:{needless} job.sh"));
     lab.ok(&format!("scavenge remove {first} {needless}; scavenge wait {either}"));
@@ -223,6 +225,60 @@ fn a_script_that_answers_its_signal_with_sbatch_goes_on_once_and_keeps_what_it_m
     lab.ok("scavenge resume --local; scavenge wait");
     assert_eq!(lab.read("made"), "start \nstart again\n");
     assert_eq!(lab.ok("ls slurm-*.out | wc -l"), "2\n");
+}
+
+#[test]
+fn a_script_whose_step_an_eviction_cut_short_submits_nothing_until_it_has_run_again() {
+    let lab = lab_with(
+        r#"#SBATCH --signal=TERM@1
+        worker=$(cut -d' ' -f4 /proc/$PPID/stat)
+        srun bash -c "[[ -e record ]] || { echo holding $worker >>record; exec sleep 600; }; echo ran $1 >>record"
+        (($1 == 3)) || sbatch $0 $(($1 + 1))"#,
+    );
+    lab.ok("scavenge sbatch --local job.sh 1");
+    lab.await_record("holding", 1);
+    signal(lab.recorded("holding")[0].parse().unwrap(), Signal::SIGTERM);
+    until("it is evicted", || lab.total("evictions") + lab.count("done") > 0);
+    until("the worker has gone", || !is_alive(lab.inputs_that("holding")[0]));
+    lab.ok("scavenge resume --local; scavenge wait");
+    assert_eq!(lab.recorded("ran"), ["1", "2", "3"]);
+}
+
+#[test]
+fn a_script_that_submits_itself_keeps_its_options_and_only_the_last_link_must_make_the_file() {
+    let lab = lab_with(
+        "[[ $1 != 2 || -e tried ]] || { touch tried; exit 1; }
+        if (($1 < 3)); then sbatch $0 $(($1 + 1)); else touch ${MADE:-made}; fi",
+    );
+    let options = "--retries 1 --notify 'echo told $SCAVENGE_DONE >>record'";
+    lab.ok(&format!("{SBATCH} {options} --makes made job.sh 1"));
+    lab.await_record("told", 3);
+    let said = lab.exits(1, &format!("MADE=other {SBATCH} --makes wanted job.sh 1")).stderr;
+    assert_says(&said, &["2 of 3 done", "wanted is missing"]);
+}
+
+#[test]
+fn a_job_cancels_and_waits_for_the_jobs_that_it_submits() {
+    let lab = lab_with(
+        r#"after="-d afterany:$SLURM_JOB_ID"
+        scancel --state=PENDING $(sbatch --parsable $after --wrap 'touch wrong')
+        sbatch -J next $after --wrap 'touch wrong'; scancel --name=next
+        scancel --state=RUNNING $(sbatch --parsable $after --wrap 'touch right')
+        SLURM_MINE=7 sbatch -W -a 4-5 --wrap 'exit $((SLURM_ARRAY_TASK_ID + SLURM_MINE))'; echo "code $?" >>record"#,
+    );
+    lab.exits(1, &format!("{SBATCH} job.sh"));
+    assert_eq!((lab.count("cancelled"), lab.inputs_that("code")), (2, vec![12]));
+    assert!(lab.path("right").exists() && !lab.path("wrong").exists());
+}
+
+#[test]
+fn an_element_whose_counterpart_has_failed_is_cancelled_if_the_job_asks_for_that() {
+    let lab = lab_with("((SLURM_ARRAY_TASK_ID == 1))");
+    let first = submit(&lab, "-a 1-2 job.sh");
+    let second =
+        submit(&lab, &format!("-a 1-2 -d aftercorr:{first} --kill-on-invalid-dep=yes job.sh"));
+    submit(&lab, &format!("-W -d afterany:{second} --wrap true"));
+    assert_eq!(lab.column("state"), ["done", "failed", "done", "cancelled", "done"]);
 }
 
 #[test]

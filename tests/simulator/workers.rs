@@ -159,7 +159,7 @@ impl World {
         match effect {
             Effect::Send(message) => self.send_to_coordinator(id, message),
             Effect::Reconnect if self.workers[&id].link.is_some() => self.drop_link(id),
-            Effect::Reconnect | Effect::Log(_) | Effect::Release(_) => {}
+            Effect::Reconnect | Effect::Log(_) | Effect::Release(_) | Effect::Admit(_) => {}
             Effect::Prepare(key, ..) => {
                 let provision = Prepared::Setup(Default::default(), Default::default());
                 self.soon(1..2000, later(Event::Prepared(key, Ok(Arc::new(provision)))))

@@ -3,6 +3,7 @@
 
 use super::Cluster;
 use crate::support::{Lab, assert_says, source, until};
+use serde_json::Value;
 
 /// So that a job's id is known by its length.
 const LONG_IDS: &str = "FirstJobId=7000000";
@@ -121,6 +122,7 @@ fn sbatch_in_a_job_is_the_same_submission() {
         "./evaluated: trained|",
         "polled for|waited for|",
         "./wide: 2 nodes|",
+        "./wave2-1: + echo kept|kept|",
         "./survivor: it ran|",
     ];
     let cluster = assert_driven_alike("nested", &phrases);
@@ -162,6 +164,25 @@ fn a_drivers_jobs_outlive_a_preemption_and_a_chain_goes_on_once() {
 
 #[test]
 #[ignore = "needs root and Slurm"]
+fn a_link_whose_real_step_is_preempted_runs_again_before_its_chain_goes_on() {
+    let cluster = cluster("");
+    cluster.script(
+        "work",
+        "[[ -e record ]] || { echo holding 1 >>record; exec sleep 600; }; echo ran $1 >>record",
+    );
+    cluster.write("job.sh", "#!/bin/bash\n#SBATCH -p scavenger --gres=gpu:2\nsrun work $1\n(($1 == 3)) || sbatch $0 $(($1 + 1))\n");
+    cluster.ok("scavenge sbatch job.sh 1");
+    cluster.await_record("holding", 1);
+    cluster.take_node(&cluster.pilots()[0].node, 1);
+    cluster.ok("scavenge wait job");
+    assert_eq!(
+        (cluster.recorded("ran"), cluster.total("evictions")),
+        (["1", "2", "3"].map(String::from).into(), 1)
+    );
+}
+
+#[test]
+#[ignore = "needs root and Slurm"]
 fn a_loop_of_jobs_shares_its_pilots_and_asks_slurm_nothing_more() {
     let cluster = cluster("");
     for command in ["sbatch", "scontrol", "sinfo"] {
@@ -171,7 +192,7 @@ fn a_loop_of_jobs_shares_its_pilots_and_asks_slurm_nothing_more() {
     let job = "--pilots 2 -J sweep -o /dev/null --wrap 'until [ -e go ]; do sleep 0.1; done'";
     let said =
         cluster.exits(0, &format!("for t in {{1..30}}; do scavenge sbatch -t $t {job}; done"));
-    assert_eq!((said.stdout.lines().count(), said.stderr.matches("fleet").count()), (30, 1));
+    assert_eq!((said.stdout.lines().count(), &*said.stderr), (30, "created the pool pool\n"));
     cluster.ok("touch go; scavenge wait sweep");
     let trials = cluster.recorded("call").into_iter().filter(|it| it.contains("--test-only"));
     assert_eq!((trials.count(), cluster.status()["fleets"].as_array().unwrap().len()), (1, 1));
@@ -182,6 +203,10 @@ fn a_loop_of_jobs_shares_its_pilots_and_asks_slurm_nothing_more() {
         "scavenge sbatch --pilots 1 -W -c 2 --wrap 'sbatch -W -c 2 -o inner --wrap \"echo ran\"'",
     );
     assert_eq!(cluster.read("inner"), "ran\n");
+    let sizes = |fleets: &Value| {
+        Vec::from_iter(fleets.as_array().unwrap().iter().map(|it| it["size"].clone()))
+    };
+    assert_eq!(sizes(&cluster.status()["fleets"]), [2, 1, 1]);
     let wide = "sbatch -N 2 -d afterany:$SLURM_JOB_ID --wrap true";
     let said = cluster.exits(1, &format!("scavenge sbatch -W --wrap '{wide}'")).stderr;
     assert_says(&said, &["runs on one node; and Slurm cannot wait for"]);

@@ -143,6 +143,7 @@ impl Server {
                 self.order(attempt, KeeperOrder::Signal(signal, to))
             }
             Effect::Kill(attempt) => self.order(attempt, KeeperOrder::Kill),
+            Effect::Admit(attempt) => runner.shims.admit(attempt),
             Effect::Collect(work, verdict, details) => {
                 let workspace = self.take_workspace(&work);
                 self.later(async move {

@@ -224,6 +224,11 @@ impl Stall {
             Some(time) => format!("last printed {}", ago(time)),
             None => "has printed nothing".to_owned(),
         };
+        // A job, whose name is its id, cannot be given other options.
+        let limit = match task.contains('/') {
+            true => ", and the same command with a --timeout ends all that run longer",
+            false => "",
+        };
         Problem::tasks(
             format!(
                 "{task} may have stalled: it has run for {}, where {} is usual; it last used CPU \
@@ -234,7 +239,7 @@ impl Stall {
             ),
             format!(
                 "it is left running; `scavenge cancel {task}`, then `scavenge retry {task}`, starts \
-                 it again, and the same command with a --timeout ends all that run longer"
+                 it again{limit}"
             ),
         ).about(ProblemKind::Stall)
     }

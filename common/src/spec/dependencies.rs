@@ -38,6 +38,10 @@ pub enum Condition {
 }
 
 impl Dependencies {
+    pub(super) fn is_default(&self) -> bool {
+        *self == Self::default()
+    }
+
     pub fn is_empty(&self) -> bool {
         self.on.is_empty() && !self.is_singleton
     }

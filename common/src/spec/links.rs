@@ -25,7 +25,7 @@ pub struct Links {
     #[arg(long, value_name = "CMD")]
     pub notify: Option<Text>,
     #[arg(skip)]
-    #[serde(skip_serializing_if = "Dependencies::is_empty")]
+    #[serde(skip_serializing_if = "Dependencies::is_default")]
     pub dependencies: Dependencies,
 }
 

@@ -9,6 +9,7 @@ use scavenge_common::ids::JobId;
 use scavenge_common::spec::Script;
 use scavenge_common::text::Text;
 use scavenge_common::time::Timestamp;
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 /// The prefixes of variables that are about the pilot's job, and that the script's job may lack.
@@ -96,7 +97,8 @@ impl ScriptRun<'_> {
     }
 
     /// All that the shims must know of the script's job, which has these [`files`](Self::files).
-    pub fn for_shims(&self, [input, output, error]: &[Text; 3]) -> OwnJob {
+    /// `given` names the variables that are not the user's.
+    pub fn for_shims(&self, [input, output, error]: &[Text; 3], given: BTreeSet<String>) -> OwnJob {
         let (script, job) = (self.script, self.job());
         let restarts = [("Restarts", self.restarts.to_string())];
         let limit = self.time_limit.map(|limit| ("TimeLimit", clock(limit.as_secs())));
@@ -116,7 +118,7 @@ impl ScriptRun<'_> {
             (true, Some(_)) => Steps::AllButAPlainOne,
             (false, _) => Steps::OfSeveralProcesses,
         };
-        let script = Some(ScriptJob { steps, fields });
+        let script = Some(ScriptJob { steps, given, fields });
         OwnJob { id: job.id, element: job.element, pilot: self.pilot, script }
     }
 }

@@ -13,7 +13,7 @@ pub(super) const JOB_NAME: &str = "SLURM_JOB_NAME";
 pub(super) const OPEN_MODE: &str = "SLURM_OPEN_MODE";
 pub const PROCESS_COUNT: &str = "SLURM_NTASKS";
 pub const ARRAY_INDEX: &str = "SLURM_ARRAY_TASK_ID";
-pub const ARRAY_ID: &str = "SLURM_ARRAY_JOB_ID";
+pub(super) const ARRAY_ID: &str = "SLURM_ARRAY_JOB_ID";
 const ARRAY_STEP: &str = "SLURM_ARRAY_TASK_STEP";
 const SUBMIT_DIR: &str = "SLURM_SUBMIT_DIR";
 
@@ -41,12 +41,21 @@ pub fn is_of_the_allocation(name: &str) -> bool {
         || of_gpus(&[]).iter().any(|it| it.0 == name)
 }
 
-/// The variables for Slurm that the user has set for a job. In a job, they cannot be told from that
-/// job's own.
-pub fn of_the_user() -> Environment {
-    let is_in_a_job = std::env::var_os(JOB_ID[0]).is_some();
+pub fn is_slurms(name: &str) -> bool {
+    ["SLURM_", "SRUN_"].iter().any(|prefix| name.starts_with(prefix))
+}
+
+/// Whether this process is in a step of a job.
+pub fn is_in_a_step() -> bool {
+    super::job::is_in_a_step()
+}
+
+/// The variables for Slurm that the user has set. `given` are those that the calling job script did
+/// not set itself. In a step or a real job, the user's cannot be told from the job's own.
+pub fn of_the_user(given: Option<&BTreeSet<String>>) -> Environment {
+    let is_known = given.map_or(std::env::var_os(JOB_ID[0]).is_none(), |_| !is_in_a_step());
     Environment::current(|name| {
-        !is_in_a_job && ["SLURM_", "SRUN_"].iter().any(|it| name.starts_with(it))
+        is_known && is_slurms(name) && given.is_none_or(|it| !it.contains(name))
     })
 }
 

@@ -58,6 +58,7 @@ class ScavengeConf:
     slots: int | None = None
     pool: str | None = None
     retries: int | None = None
+    pilot_job_id: bool = False
     #: Long enough for a sweeper to choose its next batch.
     idle_exit: str = "2m"
 

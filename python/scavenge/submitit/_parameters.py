@@ -33,6 +33,7 @@ OWN = frozenset(
         "no_time_min",
         "notify",
         "pace",
+        "pilot_job_id",
         "pilot_time",
         "pilots",
         "pool",

@@ -19,6 +19,9 @@ impl Runner {
             verdict = check.review(verdict, details.has_step, || self.pool_link.is_stopped()).await;
         }
         self.gang_listeners.close(workspace.work().assignment.attempt);
+        if details.has_successor {
+            workspace.note_successor();
+        }
         let Sealed { verdict, mut summary, letters } =
             workspace.seal(verdict, details.result.take(), details.keeps_checkpoint).await;
         if !letters.is_empty() {

@@ -11,6 +11,7 @@ use scavenge_common::environment::DEVICE_LISTS;
 use scavenge_common::spec::Script;
 use scavenge_common::text::Text;
 use scavenge_deploy::slurm::script_run::{ScriptRun, remove_the_pilots};
+use scavenge_deploy::slurm::variables::is_slurms;
 
 /// Turns `command`, which is what any other task would get, into a job script's.
 pub fn command(
@@ -55,7 +56,12 @@ pub fn command(
     };
     let files = run.files(&environment);
     run.set_variables(&mut environment);
-    environment.set(JOB, serde_json::to_string(&run.for_shims(&files)).unwrap_or_default());
+    let is_the_users = |name: &str| spec.environment.get(name).is_some();
+    let names = environment.iter().map(|(name, _)| name.lossy().into_owned());
+    let given =
+        names.filter(|it| node.variables.get(it).is_some() || (is_slurms(it) && !is_the_users(it)));
+    let job = run.for_shims(&files, given.collect());
+    environment.set(JOB, serde_json::to_string(&job).unwrap_or_default());
 
     let given = spec.recipe.command.iter().skip(1).cloned().collect();
     let arguments = past.resubmission.map_or(given, |it| it.arguments);

@@ -98,6 +98,8 @@ pub enum Effect {
     /// Send a signal that the attempt has asked for, or that Slurm would send to its job.
     Signal(AttemptId, i32, SignalScope),
     Kill(AttemptId),
+    /// Let the job script submit the job that it has asked about.
+    Admit(AttemptId),
     /// Sync what is to be kept of the attempt's folders, and delete the rest.
     Collect(Arc<Work>, Verdict, ExitDetails),
     /// Put the report in the pool's inbox.

@@ -135,6 +135,8 @@ pub struct ExitDetails {
     /// Whether the command started a step in Slurm, which a preemption signals behind the worker's
     /// back.
     pub has_step: bool,
+    /// Whether the job script has submitted itself, so that a later job may finish its work.
+    pub has_successor: bool,
     /// Whether the checkpoint is published with the output.
     pub keeps_checkpoint: bool,
     /// Peak resident memory, in MiB.

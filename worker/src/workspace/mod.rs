@@ -86,6 +86,8 @@ struct Notes {
     was_brief: bool,
     /// It ended in a run of silent tasks, so nobody has looked at its output yet.
     is_uninspected: bool,
+    /// Whether a later job may make what is missing at the `--makes` paths.
+    has_successor: bool,
 }
 
 impl Workspaces {
@@ -147,6 +149,10 @@ impl Workspace {
 
     pub fn paths(&self) -> &Paths {
         &self.paths
+    }
+
+    pub fn note_successor(&self) {
+        self.notes.lock().has_successor = true;
     }
 }
 

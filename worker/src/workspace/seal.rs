@@ -95,7 +95,7 @@ impl Workspace {
             verdict = Verdict::Failed(Failure::CutShort(file.display().to_string()));
         }
         if verdict == Verdict::Done {
-            match self.finish_output(replied, keeps_checkpoint) {
+            match self.finish_output(replied, keeps_checkpoint, &notes) {
                 Ok(summary)
                     if summary.has_output
                         && notes.was_brief
@@ -160,6 +160,7 @@ impl Workspace {
         &self,
         mut replied: Option<String>,
         keeps_checkpoint: bool,
+        notes: &Notes,
     ) -> Result<OutputSummary, Verdict> {
         let (work, paths) = (&*self.work, &self.paths);
         let keeps_checkpoint = keeps_checkpoint && syncing::is_used(&paths.checkpoint);
@@ -181,7 +182,10 @@ impl Workspace {
                 return Err(Verdict::Failed(Failure::MissingOutput(required.to_string())));
             }
         }
-        makes::secure(work).map_err(Verdict::Failed)?;
+        match makes::secure(work) {
+            Err(Failure::MissingOutput(_)) if notes.has_successor => {}
+            secured => secured.map_err(Verdict::Failed)?,
+        }
         let kept_checkpoint = keeps_checkpoint.then(|| name_for_checkpoint(&paths.output));
         let kept_checkpoint = kept_checkpoint.transpose().map_err(unsaved)?;
         // This fails unless the folder is empty, so a silent task needs no listing.

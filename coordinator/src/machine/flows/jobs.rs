@@ -4,13 +4,13 @@ use super::child_tasks::parent_of;
 use super::{chains, pipeline, steer, sweep};
 use crate::machine::effects::Outbox;
 use crate::machine::format::{Action, Chain};
-use crate::machine::numbers::Numbers;
+
 use crate::machine::parts::Parts;
 use crate::machine::plan::{Admission, dependencies, next_link, repeated_call};
-use crate::machine::tasks::{Batch, BatchChange};
+use crate::machine::tasks::{Batch, BatchChange, Task};
 use scavenge_common::ids::{BatchId, Name, TaskId};
 use scavenge_common::problem::Problem;
-use scavenge_common::protocol::client::{Placement, Submission, SubmitSummary};
+use scavenge_common::protocol::client::{FleetOrder, Placement, Submission, SubmitSummary};
 use scavenge_common::spec::{Affinity, BatchSpec, Kind};
 
 /// Takes a job, whose spec has the job's name where its id is to be.
@@ -34,10 +34,25 @@ pub(super) fn submit(
         None => add(parts, out, parent, work)?,
     };
     if let (Placement::Pilots(order), Some(name)) = (placement, &fleet) {
-        parts.fleets.set(name.clone(), *order);
+        order_pilots(parts, name, *order, parent);
     }
     let job = parts.tasks.batch(id).map(|batch| batch.name().clone());
     Ok(SubmitSummary { fleet, job, ..SubmitSummary::default() })
+}
+
+/// Sets the job's fleet up. If the job names no size, a fleet that exists stays as it is, and a new
+/// one is as large as that of the `parent`.
+fn order_pilots(parts: &mut Parts, name: &Name, mut order: FleetOrder, parent: Option<TaskId>) {
+    let (registry, class) =
+        (parts.fleets.registry(), parent.and_then(|id| parts.tasks.class_of(id)));
+    if order.spec.for_jobs.as_ref().is_some_and(|asked| asked.size.is_none()) {
+        if registry.get(name).is_some() {
+            return;
+        }
+        let parents = class.and_then(|it| registry.get(it.options.home.fleet.as_ref()?));
+        order.size = parents.map_or(order.size, |fleet| fleet.record.size);
+    }
+    parts.fleets.set(name.clone(), order);
 }
 
 fn give_an_id(parts: &mut Parts, out: &mut Outbox, spec: &mut BatchSpec, elements: u64) {
@@ -58,9 +73,12 @@ fn add(
     parts: &mut Parts,
     out: &mut Outbox,
     parent: Option<TaskId>,
-    work: Submission,
+    mut work: Submission,
 ) -> Result<BatchId, Problem> {
+    // The jobs of a chain share their `--makes` paths, which no other two tasks may.
+    let shared = parent.map(|_| std::mem::take(&mut work.spec.options.outputs.makes));
     let Admission { target, listed, .. } = Admission::of(&parts.tasks, &work)?;
+    work.spec.options.outputs.makes.extend(shared.unwrap_or_default());
     let chain = parent.and_then(|parent| next_link(parts, parent, &work.spec));
     let is_a_step = work.spec.links.after_each.is_some();
     let id = parts.tasks.define(work.spec, &target, parts.now, out);
@@ -81,11 +99,11 @@ fn add(
 /// Notes that the present attempt of `parent` has submitted the job `id`, so that it stands for one
 /// call only.
 fn claim(parts: &mut Parts, out: &mut Outbox, parent: TaskId, id: BatchId) -> BatchId {
-    let attempt = parts.tasks.task(parent).map(|task| task.attempts.latest());
-    if let Some((chain, attempt)) =
-        parts.tasks.batch(id).and_then(|it| it.record.chain).zip(attempt)
+    let setbacks = parts.tasks.task(parent).map(Task::setbacks);
+    if let Some((chain, setbacks)) =
+        parts.tasks.batch(id).and_then(|it| it.record.chain).zip(setbacks)
     {
-        parts.tasks.change_batch(id, BatchChange::SetChain(Chain { attempt, ..chain }), out);
+        parts.tasks.change_batch(id, BatchChange::SetChain(Chain { setbacks, ..chain }), out);
     }
     id
 }
@@ -96,17 +114,8 @@ pub fn cancel_if_broken(parts: &mut Parts, out: &mut Outbox) {
         |it: &&Batch| it.counts.waiting > 0 && it.spec().links.dependencies.cancels_if_broken;
     // A job depends only on earlier ones, so one pass reaches the end of a chain.
     for id in Vec::from_iter(parts.tasks.batches().filter(asks).map(Batch::id)) {
-        let is_broken =
-            |it: &&Batch| it.counts.running == 0 && dependencies::are_broken(&parts.tasks, it);
-        if let Some(last) = parts.tasks.batch(id).filter(is_broken).map(Batch::last_number) {
-            sweep::apply(
-                parts,
-                out,
-                id,
-                Action::Cancel,
-                &mut Numbers::from_iter([1..=last]),
-                u64::MAX,
-            );
-        }
+        let Some(batch) = parts.tasks.batch(id) else { continue };
+        let mut numbers = dependencies::broken_tasks(&parts.tasks, batch);
+        sweep::apply(parts, out, id, Action::Cancel, &mut numbers, u64::MAX);
     }
 }

@@ -64,8 +64,8 @@ pub struct BatchRecord {
 pub struct Chain {
     /// The batch that the user submitted, and that the chain began with.
     pub first: BatchId,
-    /// The number of the attempt that submitted this job.
-    pub attempt: u32,
+    /// How often the task that submitted this job had been evicted or had failed by then.
+    pub setbacks: u32,
     /// How many jobs in a row before this one ran too briefly to have done any work.
     pub quick_links: u32,
     /// Whether the job is held because its chain has run away.

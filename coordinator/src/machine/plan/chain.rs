@@ -32,21 +32,21 @@ pub fn next_link(parts: &Parts, parent: TaskId, spec: &BatchSpec) -> Option<Chai
     };
     let may_loop = quick_links >= if is_itself { 2 } else { LONGEST_QUICK_PIPELINE };
     let is_stopped = quick_links >= QUICK_LINKS_THAT_STOP || (may_loop && is_too_wide());
-    Some(Chain { first, attempt: task.attempts.latest(), quick_links, is_stopped })
+    Some(Chain { first, setbacks: task.setbacks(), quick_links, is_stopped })
 }
 
-/// The job that an earlier attempt of `parent` submitted with this very call, if that job still
-/// waits for its dependencies. Without this, each eviction would double a chain whose jobs submit
+/// The job that `parent` submitted with this very call before it was evicted or failed, if that job
+/// still waits for its dependencies. Without this, each eviction would double a chain whose jobs submit
 /// their successors as they start.
 pub fn repeated_call(parts: &Parts, parent: TaskId, work: &Submission) -> Option<BatchId> {
     let links = &work.spec.links;
-    let attempt = parts.tasks.task(parent)?.attempts.latest();
-    if attempt <= 1 || (links.dependencies.is_empty() && links.after_each.is_none()) {
+    let setbacks = parts.tasks.task(parent)?.setbacks();
+    if setbacks == 0 || (links.dependencies.is_empty() && links.after_each.is_none()) {
         return None;
     }
     let is_a_repeat = |job: &&Batch| {
         let has_started = |(_, task): (u32, &Task)| task.attempts.latest() > 0;
-        job.record.chain.is_some_and(|it| it.attempt < attempt)
+        job.record.chain.is_some_and(|it| it.setbacks < setbacks)
             && job.counts.waiting == job.counts.total()
             && !job.touched_tasks().any(has_started)
             && job.inputs.all() == &work.inputs
@@ -65,5 +65,6 @@ fn is_the_same_call(old: &BatchSpec, new: &BatchSpec) -> bool {
     };
     call(old) == call(new)
         && (&old.links, &old.environment) == (&new.links, &new.environment)
+        && (&old.options, &old.caps) == (&new.options, &new.caps)
         && old.job_name() == new.job_name()
 }

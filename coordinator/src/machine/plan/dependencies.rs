@@ -1,12 +1,15 @@
 //! What a job's `--dependency` means, and whether it is met.
 
-use super::start::Wait;
+use super::pipeline::{Blocker, blocker};
+
+use crate::machine::numbers::Numbers;
 use crate::machine::tasks::{Batch, Meant, Tasks};
-use scavenge_common::ids::BatchId;
+use scavenge_common::ids::{BatchId, Name};
 use scavenge_common::problem::Problem;
 use scavenge_common::protocol::client::Submission;
 use scavenge_common::protocol::view::Counts;
-use scavenge_common::spec::{Condition, Dependency, Previous};
+use scavenge_common::spec::{Condition, Dependencies, Dependency, Previous};
+use std::collections::BTreeSet;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Standing {
@@ -14,6 +17,12 @@ pub enum Standing {
     Pending,
     /// The awaited job has ended in the other way, or was removed.
     Broken,
+}
+
+/// What keeps a job from starting.
+pub enum Unmet {
+    Removed(Name),
+    Awaited(Vec<BatchId>),
 }
 
 /// Replaces the ids and names in a new job's dependencies with the batches that they mean now.
@@ -72,7 +81,7 @@ pub fn standing(tasks: &Tasks, dependency: &Dependency) -> Standing {
 }
 
 /// Whether the batch's dependencies let it start.
-pub fn check(tasks: &Tasks, batch: &Batch) -> Result<(), Wait> {
+pub fn check(tasks: &Tasks, batch: &Batch) -> Result<(), Unmet> {
     let dependencies = &batch.spec().links.dependencies;
     if dependencies.is_empty() {
         return Ok(());
@@ -88,20 +97,48 @@ pub fn check(tasks: &Tasks, batch: &Batch) -> Result<(), Wait> {
     let awaited = Vec::from_iter(unmet.iter().filter_map(|it| it.1.map(Batch::id)).chain(rival));
     match unmet.iter().find(|(_, other)| other.is_none()) {
         Some((removed, _)) if awaited.is_empty() || !dependencies.one_is_enough => {
-            Err(Wait::AwaitsRemoved((*removed).clone()))
+            Err(Unmet::Removed((*removed).clone()))
         }
-        _ => Err(Wait::Awaits(awaited)),
+        _ => Err(Unmet::Awaited(awaited)),
     }
 }
 
-/// Whether the batch's dependencies will never be met, unless the user retries a job.
-pub fn are_broken(tasks: &Tasks, batch: &Batch) -> bool {
-    let dependencies = &batch.spec().links.dependencies;
-    let mut broken = dependencies.on.iter().map(|it| standing(tasks, it) == Standing::Broken);
-    match dependencies.one_is_enough {
-        true => !dependencies.is_singleton && broken.all(|it| it),
-        false => broken.any(|it| it),
+/// The waiting tasks whose dependencies will never be met, unless the user retries a job.
+pub fn broken_tasks(tasks: &Tasks, batch: &Batch) -> Numbers {
+    if batch.counts.running == 0 && are_lost(batch, |it| standing(tasks, it) == Standing::Broken) {
+        return Numbers::from_iter([1..=batch.last_number()]);
     }
+    let before = batch.spec().links.after_each.as_ref().and_then(|it| tasks.named(&it.batch));
+    if before.is_none_or(|it| it.counts.failed + it.counts.cancelled == 0) {
+        return Numbers::new();
+    }
+    batch
+        .held_back()
+        .filter(|it| matches!(blocker(tasks, batch, *it), Blocker::Ended(..)))
+        .collect()
+}
+
+/// Those of the batches that were only to run if another had failed, and that has succeeded. The
+/// batches must come in the order of their ids.
+pub fn needless<'a>(tasks: &Tasks, batches: impl Iterator<Item = &'a Batch>) -> BTreeSet<&'a Name> {
+    let mut needless = BTreeSet::new();
+    for batch in batches.filter(|it| it.totals.attempts == 0) {
+        let is_in_vain = |it: &Dependency| {
+            let has_succeeded =
+                || tasks.named(&it.batch).is_some() && standing(tasks, it) == Standing::Broken;
+            needless.contains(&it.batch) || (it.condition == Condition::Failed && has_succeeded())
+        };
+        if are_lost(batch, is_in_vain) {
+            needless.insert(batch.name());
+        }
+    }
+    needless
+}
+
+/// Whether the batch cannot start without the dependencies that `is_lost` accepts.
+fn are_lost(batch: &Batch, is_lost: impl Fn(&Dependency) -> bool) -> bool {
+    let Dependencies { on, is_singleton, one_is_enough, .. } = &batch.spec().links.dependencies;
+    on.iter().any(&is_lost) && (!one_is_enough || (!is_singleton && on.iter().all(&is_lost)))
 }
 
 /// The batches that this one names in its dependencies.
@@ -113,7 +150,7 @@ pub fn named(tasks: &Tasks, id: BatchId) -> Vec<BatchId> {
 /// The batches that this one's dependencies wait for now.
 pub fn awaited(tasks: &Tasks, id: BatchId) -> Vec<BatchId> {
     match tasks.batch(id).filter(|it| it.counts.waiting > 0).map(|it| check(tasks, it)) {
-        Some(Err(Wait::Awaits(others))) => others,
+        Some(Err(Unmet::Awaited(others))) => others,
         _ => Vec::new(),
     }
 }

@@ -1,7 +1,7 @@
 //! The one function that says whether a task can start. Placement, spares, races and the demand for
 //! pilots all act on its answer, and `show` puts it into words.
 
-use super::dependencies;
+use super::dependencies::{self, Unmet};
 use super::fallback::belongs_on;
 use super::fit::{can_gather, fits, is_served_by};
 use super::pipeline::has_ended;
@@ -224,7 +224,10 @@ pub fn check_batch_wide(parts: &Parts, batch: &Batch) -> Result<(), Wait> {
     if !awaited.is_empty() {
         return Err(Wait::Awaits(awaited));
     }
-    dependencies::check(tasks, batch)?;
+    dependencies::check(tasks, batch).map_err(|unmet| match unmet {
+        Unmet::Removed(name) => Wait::AwaitsRemoved(name),
+        Unmet::Awaited(others) => Wait::Awaits(others),
+    })?;
     if parts.chores.is_clearing(batch.name()) || parts.requests.is_sweeping(batch.id()) {
         return Err(Wait::Clearing);
     }

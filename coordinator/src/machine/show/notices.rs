@@ -1,6 +1,7 @@
 //! All that `status` and `run` should tell the user.
 
 use super::history::lost_work;
+use super::jobs::held_up_by_parents;
 use super::obstacle::{Obstacle, Severity};
 use super::pilots::{fleets_for, lack_of_a_standby, last_hold, trouble_of};
 use super::waits::Obstacles;
@@ -44,7 +45,7 @@ pub fn notices<'a>(
         );
     }
     notices.extend(retired_seats(parts).chain(yielded_gpus(parts)));
-    let mut told_of_jobs = BTreeSet::new();
+    let (mut told_of_jobs, mut looked_at) = (BTreeSet::new(), BTreeSet::new());
     for batch in batches {
         notices.extend(stuck(parts, &Lane::Batch(batch.name().clone())));
         notices.extend(slow_setup(parts, batch));
@@ -63,6 +64,9 @@ pub fn notices<'a>(
             };
             let obstacle =
                 obstacles.get(batch).filter(|it| it.severity >= least).filter(is_news).cloned();
+            if obstacles.get(batch).is_none() && looked_at.insert(batch.shown_name()) {
+                notices.extend(held_up_by_parents(parts, batch));
+            }
             let troubles = fleets_for(parts, batch).filter_map(|fleet| trouble_of(parts, fleet));
             notices.extend(obstacle.into_iter().chain(troubles).map(|it| it.problem));
         }

@@ -47,7 +47,10 @@ fn unusable(parts: &Parts, fleet: &Fleet) -> Option<Problem> {
     if fleet.record.size == 0 || classes.clone().any(|it| is_served_by(it, fleet)) {
         return None;
     }
-    let Class { batch, options, .. } = classes.next()?;
+    // Jobs have fleets of their own, and cannot be moved.
+    let is_movable =
+        |it: &Class| !it.batch.spec().is_job_script() && fleet.record.spec.for_jobs.is_none();
+    let Class { batch, options, .. } = classes.find(is_movable)?;
     let (name, batch) = (fleet.primary(), batch.name());
     let place = if name == fleet.name() { "" } else { " in its --fallback" };
     let capacity =
@@ -113,13 +116,23 @@ pub fn wait_for_a_start(parts: &Parts, fleets: &[&Fleet]) -> Option<Obstacle> {
 pub fn trouble_of(parts: &Parts, fleet: &Fleet) -> Option<Obstacle> {
     let (name, pacing) = (fleet.name(), parts.fleets.schedulers().pacing_of(fleet.name()));
     let SchedulerInfo { title, lister, .. } = scheduler_of(fleet);
-    let again = format!("run the command again with --fleet {}", fleet.primary());
+    // Another call of `sbatch` would be another job, so it cannot mend a fleet.
+    let (again, go_on) = match fleet.record.spec.for_jobs {
+        Some(_) => (
+            "submit the jobs anew, after `scavenge cancel` of those that wait".to_owned(),
+            format!("`scavenge pilots scale {name} {}` tries at once", fleet.record.size),
+        ),
+        None => (
+            format!("run the command again with --fleet {}", fleet.primary()),
+            "run the same command again".to_owned(),
+        ),
+    };
     match pacing.and_then(|pacing| pacing.failure.as_ref()) {
         Some((Refusal::Rejected(words), FAILED_LISTINGS_THAT_ARE_FINAL..)) => {
             return Some(Final.because(
                 format!("the pilots of fleet {name} cannot be listed:\n{words}"),
                 format!("if the site's {lister} is a wrapper, put {title}'s own first on PATH; then run \
-                 `scavenge stop` and the same command"),
+                 `scavenge stop` and `scavenge resume`"),
             ));
         }
         Some((refusal, _)) => {
@@ -177,8 +190,7 @@ pub fn trouble_of(parts: &Parts, fleet: &Fleet) -> Option<Obstacle> {
         ),
         Cause::NeverConnected { job, story } => if_repeated.because(
             format!("pilot {job} of fleet {name} {story}"),
-            "pilots are tried again at growing intervals; after mending the cause, run the same \
-             command again",
+            format!("pilots are tried again at growing intervals; after mending the cause, {go_on}"),
         ),
     })
 }

@@ -7,6 +7,7 @@ use super::outdated::{by_inputs, by_options, too_quick};
 use super::waits::Obstacles;
 use crate::machine::numbers::Numbers;
 use crate::machine::parts::Parts;
+use crate::machine::plan::dependencies::needless;
 use crate::machine::plan::select;
 use crate::machine::tasks::Batch;
 use scavenge_common::problem::Problem;
@@ -21,7 +22,13 @@ pub fn progress(parts: &Parts, tasks: &Selection) -> Result<Progress, Problem> {
         ..Progress::default()
     };
     let (mut waiting, mut unfinished) = (Vec::new(), Vec::new());
-    let selected = select(parts, tasks)?;
+    let mut selected = select(parts, tasks)?;
+    // A job that was to run only after a failure is no trouble, unless it is all that is asked about.
+    let needless = needless(&parts.tasks, selected.keys().filter_map(|id| parts.tasks.batch(*id)));
+    if (1..selected.len()).contains(&needless.len()) {
+        selected
+            .retain(|id, _| parts.tasks.batch(*id).is_some_and(|it| !needless.contains(it.name())));
+    }
     for (id, numbers) in &selected {
         let Some(batch) = parts.tasks.batch(*id) else { continue };
         let (mut counts, mut seated) = (count(batch, numbers), seated(parts, batch));

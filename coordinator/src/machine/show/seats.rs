@@ -83,7 +83,18 @@ fn lack_of_workers(parts: &Parts, class: Class, task: &Task) -> Problem {
             "start another worker, or look for a quarantine in `scavenge status`",
         );
     }
+    let is_a_job = class.batch.spec().is_job_script();
     match &class.options.home.fleet {
+        Some(fleet) if is_a_job => Problem::pool(
+            format!("{name} runs only on fleet {fleet}, which has no pilots"),
+            format!(
+                "`scavenge pilots scale {fleet} N` provides some; if the fleet was removed, cancel the job and submit it anew"
+            ),
+        ),
+        None if is_a_job => Problem::pool(
+            format!("no worker is connected to run {name}"),
+            "`scavenge resume --local` starts this machine's",
+        ),
         Some(fleet) => Problem::pool(
             format!("{name} runs only on fleet {fleet}, which has no pilots"),
             format!("`scavenge pilots add N --fleet {fleet}` provides some"),
@@ -109,8 +120,13 @@ fn misfit(class: Class, task: &Task, shape: PilotShape, who: &str) -> Problem {
                 brief(time_needed(class, task, lifetime)),
                 brief(lifetime)
             ),
-            "`scavenge run` it again with a longer --time or with --checkpoint; if they are \
-             shorter, say so with --estimate",
+            match class.batch.spec().is_job_script() {
+                true => "cancel it, and submit it anew with a longer --time or --pilot-time",
+                false => {
+                    "`scavenge run` it again with a longer --time or with --checkpoint; if they are \
+             shorter, say so with --estimate"
+                }
+            },
         ),
         _ => Problem::pool(
             format!(
@@ -125,6 +141,12 @@ fn misfit(class: Class, task: &Task, shape: PilotShape, who: &str) -> Problem {
 /// A hint on how to get larger workers. It names the batch's fleet, as any other fleet would pass
 /// over a batch that is tied to one, or that runs where its parent does.
 fn larger_workers(class: Class) -> String {
+    if class.batch.spec().is_job_script() {
+        return format!(
+            "`scavenge cancel {}`, and submit a job that asks for less",
+            class.batch.name()
+        );
+    }
     let (name, needs) = (class.batch.name(), class.options.resources.needs);
     let gres = match needs.whole_gpus() {
         0 => "none".to_owned(),

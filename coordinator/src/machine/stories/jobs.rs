@@ -53,6 +53,20 @@ fn a_long_chain_of_jobs_that_submit_their_successors_first_and_then_work_is_not_
 }
 
 #[test]
+fn a_job_that_waits_for_the_seat_of_the_job_that_submitted_it_says_so() {
+    let mut story = Story::new(1, None);
+    story.connect(0, HOUR);
+    let parent = story.sbatch(None);
+    story.finish(seconds(1));
+    story.sbatch(Some(&parent));
+    let is_told =
+        |story: &Story| story.status().notices.iter().any(|it| it.hint.contains("pilots scale"));
+    assert!(!is_told(&story));
+    story.pass(seconds(11));
+    assert!(is_told(&story));
+}
+
+#[test]
 fn a_chain_that_branches_is_stopped_whole_and_one_retry_lets_it_go_on() {
     let mut story = Story::new(1, None);
     let mut jobs = vec![story.sbatch(None)];

@@ -133,6 +133,11 @@ impl Task {
         &FRESH
     }
 
+    /// How many attempts have ended against the task's will.
+    pub fn setbacks(&self) -> u32 {
+        self.attempt_counts.evictions + self.attempt_counts.failures
+    }
+
     pub fn shown_state(&self) -> TaskState {
         match self.state {
             State::Waiting(_) | State::Spare { .. } => TaskState::Waiting,

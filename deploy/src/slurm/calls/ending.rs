@@ -1,12 +1,13 @@
 //! Calls of `scancel` and `scontrol requeue`. Each function gives `None` for a call that leaves the
 //! pool's jobs alone.
 
-use super::{JobAction, OwnJob, SignalScope, Split};
+use super::{JobAction, OwnJob, PoolJobs, SignalScope, Split};
 use crate::slurm::options::long_option;
 use lexopt::{Arg, Parser, ValueExt};
 use nix::sys::signal::Signal;
 use scavenge_common::ids::JobId;
 use scavenge_common::process::parse_signal;
+use scavenge_common::protocol::view::TaskState;
 use std::ffi::OsString;
 
 const SCANCEL_FLAGS: [(char, &str); 6] = [
@@ -35,6 +36,7 @@ pub(super) fn scancel(arguments: &[OsString], job: &OwnJob) -> Option<Split> {
     // A job script's steps are known, so there is no need to guess at them.
     let steps = if job.script.is_some() { SignalScope::Steps } else { SignalScope::Catchers };
     let (mut signal, mut scope) = (Signal::SIGKILL, steps);
+    let mut filter = PoolJobs::default();
     let known = || SCANCEL_FLAGS.into_iter().chain(SCANCEL_VALUES);
     while let Some(argument) = parser.next().ok()? {
         let name = match argument {
@@ -54,8 +56,8 @@ pub(super) fn scancel(arguments: &[OsString], job: &OwnJob) -> Option<Split> {
             let value = parser.value().ok()?.string().ok()?;
             match name {
                 "signal" => signal = parse_signal(&value)?,
-                // The task's own job is running, so a call for another state passes it by.
-                "state" if !["R", "RUNNING"].contains(&&*value.to_uppercase()) => return None,
+                "state" => filter.states.push(value.clone()),
+                "name" if job.script.is_some() => filter.names.push(value.clone()),
                 _ => {}
             }
             option = format!("{option}={value}");
@@ -72,7 +74,7 @@ pub(super) fn scancel(arguments: &[OsString], job: &OwnJob) -> Option<Split> {
     } else {
         JobAction::Signal(signal as i32, scope)
     };
-    split(action, options, &jobs, job)
+    split(action, options, &jobs, filter, job)
 }
 
 pub(super) fn scontrol(arguments: &[OsString], job: &OwnJob) -> Option<Split> {
@@ -87,25 +89,38 @@ pub(super) fn scontrol(arguments: &[OsString], job: &OwnJob) -> Option<Split> {
     let (jobs, others): (Vec<String>, Vec<String>) = words.into_iter().partition(names_jobs);
     let lists: Vec<String> =
         jobs.iter().map(|it| it.rsplit('=').next().unwrap_or(it).to_owned()).collect();
-    split(JobAction::Requeue, others, &lists, job)
+    split(JobAction::Requeue, others, &lists, PoolJobs::default(), job)
 }
 
 /// Splits a call for the jobs in `lists`. The task's own gets `action`, and Slurm gets the same
 /// call for the jobs that are real.
-fn split(action: JobAction, options: Vec<String>, lists: &[String], job: &OwnJob) -> Option<Split> {
-    let (mut split, mut real) = (Split::default(), Vec::new());
-    for id in lists.iter().flat_map(|list| list.split(',')) {
-        let is_the_pools = JobId::with_index(id).is_some_and(|(id, _)| id.is_made_up());
+fn split(
+    action: JobAction,
+    options: Vec<String>,
+    lists: &[String],
+    mut pools: PoolJobs,
+    job: &OwnJob,
+) -> Option<Split> {
+    let (mut own, mut real, cancels) = (None, Vec::new(), action == JobAction::Cancel);
+    let ids = Vec::from_iter(lists.iter().flat_map(|list| list.split(',')));
+    for &id in &ids {
         if job.is_own(id.trim_end_matches(".batch")) {
-            split.action = Some(action.clone());
-        } else if is_the_pools && action == JobAction::Cancel {
-            split.cancelled.push(id.to_owned());
+            own = Some(action.clone()).filter(|_| pools.includes(TaskState::Running));
+        } else if cancels && JobId::with_index(id).is_some_and(|(id, _)| id.is_made_up()) {
+            pools.ids.push(id.to_owned());
         } else {
             real.push(id.to_owned());
         }
     }
-    let is_ours = split != Split::default();
-    split.for_slurm =
-        (!real.is_empty()).then(|| options.into_iter().chain(real).map(OsString::from).collect());
-    is_ours.then_some(split)
+    let is_by_name = ids.is_empty() && cancels && !pools.names.is_empty();
+    if !is_by_name && real.len() == ids.len() {
+        return None;
+    }
+    let is_for_slurm = !real.is_empty() || (is_by_name && job.pilot.is_some());
+    Some(Split {
+        for_slurm: is_for_slurm
+            .then(|| options.into_iter().chain(real).map(OsString::from).collect()),
+        cancelled: if is_by_name || !pools.ids.is_empty() { pools } else { PoolJobs::default() },
+        action: own,
+    })
 }

@@ -14,10 +14,12 @@ pub use one_process::OneProcess;
 pub use own_job::{OwnJob, ScriptJob, Steps};
 pub use real_step::{RealStep, located};
 
+use super::options::value;
 use super::sbatch::Line;
 use crate::types::{JobAction, SignalScope};
 use own_job::{ids_in, replacing_ids};
 use scavenge_common::ids::JobId;
+use scavenge_common::protocol::view::TaskState;
 use std::ffi::OsString;
 
 /// The Slurm commands whose calls a shim looks at.
@@ -35,9 +37,9 @@ pub enum Call {
     /// A call of `scontrol show`. Slurm's answer to these arguments goes through
     /// [`OwnJob::rewrite_answer`].
     Show(Vec<OsString>),
-    /// A call of `squeue` for these jobs of the pool. Each that is unfinished is shown as Slurm
-    /// shows the pilot for these arguments.
-    List(Vec<String>, Vec<OsString>),
+    /// A call of `squeue` for these jobs of the pool. Each is shown as Slurm shows the pilot for
+    /// these arguments.
+    List(PoolJobs, Vec<OsString>),
     /// The call has no effect, for this reason.
     Ignored(&'static str),
 }
@@ -47,10 +49,30 @@ pub enum Call {
 pub struct Split {
     /// The arguments for the real command, if anything is left for it.
     pub for_slurm: Option<Vec<OsString>>,
-    /// The ids of other jobs of the pool to cancel.
-    pub cancelled: Vec<String>,
+    pub cancelled: PoolJobs,
     /// What the task's worker should know or do.
     pub action: Option<JobAction>,
+}
+
+/// The jobs of the pool that a call names, if they are in one of its states.
+#[derive(Debug, Default, PartialEq)]
+pub struct PoolJobs {
+    pub ids: Vec<String>,
+    /// With no ids, all jobs of these names are meant.
+    pub names: Vec<String>,
+    /// Slurm's words for the states that the jobs must be in, or none for any.
+    pub states: Vec<String>,
+}
+
+impl PoolJobs {
+    pub fn includes(&self, state: TaskState) -> bool {
+        let words = match state {
+            TaskState::Waiting => ["PD", "PENDING", "ALL"],
+            TaskState::Running => ["R", "RUNNING", "ALL"],
+            _ => return false,
+        };
+        self.states.is_empty() || self.states.iter().any(|it| words.contains(&&*it.to_uppercase()))
+    }
 }
 
 impl Call {
@@ -130,16 +152,18 @@ fn sbatch(job: &OwnJob, arguments: &[OsString]) -> Call {
 }
 
 fn squeue(job: &OwnJob, arguments: &[OsString]) -> Call {
-    let is_the_pools = |id: &String| JobId::with_index(id).is_some_and(|it| it.0.is_made_up());
-    let jobs = Vec::from_iter(ids_in(arguments).filter(is_the_pools));
-    match job.pilot.filter(|_| !jobs.is_empty()) {
-        Some(pilot) => {
-            let for_the_pilot =
-                replacing_ids(arguments, |id| jobs.iter().any(|it| it == id), pilot);
-            Call::List(jobs, for_the_pilot)
-        }
-        None => Call::for_slurm(arguments.to_vec()),
-    }
+    let is_the_pools = |id: &str| JobId::with_index(id).is_some_and(|it| it.0.is_made_up());
+    let ids = Vec::from_iter(ids_in(arguments).filter(|id| is_the_pools(id)));
+    let Some(pilot) = job.pilot.filter(|_| !ids.is_empty()) else {
+        return Call::for_slurm(arguments.to_vec());
+    };
+    let words = Vec::from_iter(arguments.iter().map(|it| it.to_string_lossy().into_owned()));
+    let states = value(&words, "--states", "-t").or_else(|| value(&words, "--state", ""));
+    let states = Vec::from_iter(states.iter().flat_map(|it| it.split(',')).map(String::from));
+    let mut for_the_pilot = replacing_ids(arguments, is_the_pools, pilot);
+    // Of two such options squeue takes the last, and the pilot must pass whatever was asked.
+    for_the_pilot.extend((!states.is_empty()).then(|| "--states=RUNNING".into()));
+    Call::List(PoolJobs { ids, states, names: Vec::new() }, for_the_pilot)
 }
 
 #[cfg(test)]

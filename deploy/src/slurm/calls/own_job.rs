@@ -4,6 +4,7 @@ use crate::slurm::pattern::JobFields;
 use crate::slurm::variables::{JOB_ID, JOB_NAME, PROCESS_COUNT};
 use scavenge_common::ids::JobId;
 use serde::{Deserialize, Serialize};
+use std::collections::BTreeSet;
 use std::ffi::OsString;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -19,6 +20,8 @@ pub struct OwnJob {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ScriptJob {
     pub steps: Steps,
+    /// The names of the variables that are from the job and its pilot, and not from the user.
+    pub given: BTreeSet<String>,
     /// The job's fields, by the names that `scontrol show job` gives them.
     pub fields: Vec<(String, String)>,
 }
@@ -80,12 +83,16 @@ impl OwnJob {
     }
 
     /// Rewrites the row that `squeue` has printed for the pilot, as if it were that of job `id`.
-    pub fn rewrite_row(&self, row: &str, id: &str) -> String {
+    pub fn rewrite_row(&self, row: &str, id: &str, is_pending: bool) -> String {
         let pilot = self.pilot.unwrap_or(self.id).to_string();
         let is_between = |letter: char| !(letter.is_alphanumeric() || ":-.".contains(letter));
         let mut pieces = Vec::from_iter(row.split_inclusive(is_between).map(String::from));
-        if let Some(piece) = pieces.iter_mut().find(|it| it.trim_end_matches(is_between) == pilot) {
-            piece.replace_range(..pilot.len(), id);
+        let states = [("R", "PD"), ("RUNNING", "PENDING")].into_iter().filter(|_| is_pending);
+        for (old, new) in states.chain([(&*pilot, id)]) {
+            if let Some(piece) = pieces.iter_mut().find(|it| it.trim_end_matches(is_between) == old)
+            {
+                piece.replace_range(..old.len(), new);
+            }
         }
         pieces.concat()
     }

@@ -9,7 +9,11 @@ fn task() -> OwnJob {
 }
 
 fn element(steps: Steps) -> OwnJob {
-    let script = Some(ScriptJob { steps, fields: vec![("Command".into(), "/a b/job.sh".into())] });
+    let script = Some(ScriptJob {
+        steps,
+        given: Default::default(),
+        fields: vec![("Command".into(), "/a b/job.sh".into())],
+    });
     OwnJob { id: JobId(ARRAY + 4), element: Some((JobId(ARRAY), 3)), script, ..task() }
 }
 
@@ -35,7 +39,7 @@ fn call(line: &str) -> Call {
 
 fn split(action: Option<JobAction>, for_slurm: &str) -> Call {
     let for_slurm = (!for_slurm.is_empty()).then(|| spelt(for_slurm));
-    Call::Split(Split { action, for_slurm, cancelled: Vec::new() })
+    Call::Split(Split { action, for_slurm, cancelled: PoolJobs::default() })
 }
 
 fn real_step(job: &OwnJob, line: &str) -> Vec<OsString> {
@@ -102,7 +106,7 @@ fn only_the_own_job_is_taken_out_of_a_call() {
         ("scancel --signal=KILL 7.batch", Some(JobAction::Cancel), ""),
         ("scancel 7 -bs USR1", Some(JobAction::Signal(10, SignalScope::Top)), ""),
         ("scancel -n 7", None, "-n 7"),
-        ("scancel -t PD 7", None, "-t PD 7"),
+        ("scancel -t PD 7", None, ""),
         ("scancel 7.1 8", None, "7.1 8"),
         ("scontrol requeue 7", Some(JobAction::Requeue), ""),
         (
@@ -137,14 +141,21 @@ fn a_script_is_known_by_each_of_its_ids_and_slurm_hears_only_the_pilots() {
     else {
         panic!("the array is the pool's to cancel");
     };
-    assert_eq!((cancelled, for_slurm), (vec![ARRAY.to_string()], Some(spelt("8"))));
+    assert_eq!((cancelled.ids, for_slurm), (vec![ARRAY.to_string()], Some(spelt("8"))));
     assert!(matches!(call_in(&job, "scontrol update JobId=#904 JobName=x"), Call::Ignored(_)));
     assert_eq!(call_in(&job, "sbatch -d afterok:#904 other.sh"), Call::Submit);
     assert_eq!(
-        call_in(&job, "squeue -h -j#904 -o %L"),
-        Call::List(vec![job.id.to_string()], spelt("-h -j7 -o %L"))
+        call_in(&job, "squeue -h -j#904 -t pd,R"),
+        Call::List(
+            PoolJobs {
+                ids: vec![job.id.to_string()],
+                names: vec![],
+                states: vec!["pd".into(), "R".into()]
+            },
+            spelt("-h -j7 -t pd,R --states=RUNNING")
+        )
     );
-    assert_eq!(job.rewrite_row("0:07 7|R 7", "9_3"), "0:07 9_3|R 7");
+    assert_eq!(job.rewrite_row("0:07 7|R 7", "9_3", true), "0:07 9_3|PD 7");
     let answer = job.rewrite_answer(Some("JobId=7 Account=lab\n   Command=(null)\n"));
     assert_eq!(answer, "JobId=1500000904 Account=lab\n   Command=/a b/job.sh\n");
 }

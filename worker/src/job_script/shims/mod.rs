@@ -5,14 +5,16 @@
 //! outside Slurm too.
 
 mod client;
+mod pool_jobs;
 mod program;
-mod queries;
+
 mod server;
 mod step;
 
 pub use client::{ask_worker, own_job, real};
 pub use program::main;
 pub(crate) use server::ShimServer;
+pub use step::has_started_any;
 
 use scavenge_common::environment::{Environment, without_shims};
 use scavenge_common::text::Text;

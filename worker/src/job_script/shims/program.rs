@@ -1,8 +1,8 @@
 //! What runs when a task calls one of the shims.
 
 use super::client::{ask_worker, own_job, real, scavenge, variable};
-use super::{AS_SBATCH, PROCESSES, queries, step};
-use scavenge_deploy::slurm::calls::{COMMANDS, Call, OwnJob, Split, interpret};
+use super::{AS_SBATCH, PROCESSES, pool_jobs, step};
+use scavenge_deploy::slurm::calls::{COMMANDS, Call, OwnJob, PoolJobs, Split, interpret};
 use scavenge_deploy::slurm::variables;
 use scavenge_deploy::types::JobAction;
 use std::ffi::OsString;
@@ -45,8 +45,8 @@ fn answer(command: &str, arguments: Vec<OsString>) -> io::Result<()> {
         }
         Call::Submit => Err(scavenge(command).arg(format!("--{AS_SBATCH}")).args(arguments).exec()),
         Call::Split(split) => carry_out(command, &job, split),
-        Call::Show(arguments) => queries::show(&job, &arguments),
-        Call::List(ids, arguments) => queries::list(&job, &ids, &arguments),
+        Call::Show(arguments) => pool_jobs::show(&job, &arguments),
+        Call::List(jobs, arguments) => pool_jobs::list(&job, &jobs, &arguments),
         Call::Ignored(reason) => writeln!(io::stderr(), "{command}: {reason}"),
     }
 }
@@ -57,19 +57,12 @@ fn carry_out(command: &str, job: &OwnJob, split: Split) -> io::Result<()> {
     if let Some(arguments) = for_slurm {
         let mut real = real(command)?;
         real.args(arguments).envs(job.pilot_variables(None));
-        if cancelled.is_empty() && action.is_none() {
+        if cancelled == PoolJobs::default() && action.is_none() {
             return Err(real.exec());
         }
         real.status()?;
     }
-    if !cancelled.is_empty() {
-        // As with Slurm's own, nothing is printed unless it fails.
-        let output = scavenge("cancel").args(cancelled).output()?;
-        if !output.status.success() {
-            let words = String::from_utf8_lossy(&output.stderr);
-            return Err(io::Error::other(words.trim().trim_start_matches("error: ")));
-        }
-    }
+    pool_jobs::cancel(job, &cancelled)?;
     action.map_or(Ok(()), ask_worker).map_err(|_| {
         io::Error::other("only a running task can end or requeue itself; --setup can exit 1")
     })

@@ -7,6 +7,7 @@ use scavenge_common::environment::SHIMS;
 use scavenge_common::ids::AttemptId;
 use scavenge_common::node_dir::NodeDir;
 use scavenge_deploy::slurm::calls::COMMANDS;
+use scavenge_deploy::types::JobAction;
 use std::collections::BTreeMap;
 use std::io;
 use std::path::{Path, PathBuf};
@@ -15,6 +16,7 @@ use std::time::Duration;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{UnixListener, UnixStream};
 use tokio::sync::mpsc::UnboundedSender;
+use tokio::sync::oneshot;
 
 /// The most bytes in a shim request.
 const LONGEST_REQUEST: u64 = 1 << 16;
@@ -25,7 +27,13 @@ pub struct ShimServer {
 }
 
 /// The attempts that are running, by their `SCAVENGE_SCRATCH`.
-type Callers = Arc<Mutex<BTreeMap<PathBuf, AttemptId>>>;
+type Callers = Arc<Mutex<BTreeMap<PathBuf, Caller>>>;
+
+struct Caller {
+    attempt: AttemptId,
+    /// The calls of `sbatch` that wait to be admitted.
+    submitting: Vec<oneshot::Sender<()>>,
+}
 
 impl ShimServer {
     pub fn open(events: UnboundedSender<Event>) -> io::Result<Self> {
@@ -51,7 +59,13 @@ impl ShimServer {
     }
 
     pub fn register(&self, scratch: &Path, attempt: AttemptId) {
-        self.callers.lock().insert(scratch.to_owned(), attempt);
+        self.callers.lock().insert(scratch.to_owned(), Caller { attempt, submitting: Vec::new() });
+    }
+
+    pub fn admit(&self, attempt: AttemptId) {
+        for caller in self.callers.lock().values_mut().filter(|it| it.attempt == attempt) {
+            caller.submitting.drain(..).for_each(|call| _ = call.send(()));
+        }
     }
 
     pub fn unregister(&self, scratch: &Path) {
@@ -66,7 +80,9 @@ fn link_commands(folder: &Path) -> io::Result<()> {
     for command in COMMANDS {
         std::os::unix::fs::symlink(&program, folder.join(command))?;
     }
-    let first_again = "if shopt -q login_shell; then PATH=${BASH_SOURCE%/*}:$PATH; fi\n";
+    // The braces keep this out of what `bash -x` prints.
+    let first_again =
+        "{ if shopt -q login_shell; then PATH=${BASH_SOURCE%/*}:$PATH; fi; } 2>/dev/null\n";
     std::fs::write(folder.join(AFTER_LOGIN), first_again)
 }
 
@@ -74,8 +90,17 @@ async fn hear(mut stream: UnixStream, callers: Callers, events: UnboundedSender<
     let mut bytes = Vec::new();
     let _ = (&mut stream).take(LONGEST_REQUEST).read_to_end(&mut bytes).await;
     let Ok((scratch, action)) = rmp_serde::from_slice::<ShimRequest>(&bytes) else { return };
-    let attempt = callers.lock().get(scratch.path()).copied();
-    if attempt.is_some_and(|attempt| events.send(Event::Requested(attempt, action)).is_ok()) {
+    let (admit, admitted) = oneshot::channel();
+    let Some(attempt) = callers.lock().get_mut(scratch.path()).map(|caller| {
+        match action {
+            JobAction::Submit { .. } => caller.submitting.push(admit),
+            _ => _ = admit.send(()),
+        }
+        caller.attempt
+    }) else {
+        return;
+    };
+    if events.send(Event::Requested(attempt, action)).is_ok() && admitted.await.is_ok() {
         let _ = stream.write_u8(0).await;
     }
 }

@@ -24,6 +24,11 @@ pub fn next_number(job: &OwnJob) -> u32 {
     own.map_or(std::process::id(), |count| count as u32 - 1)
 }
 
+/// Whether the calling attempt has started a step.
+pub fn has_started_any() -> bool {
+    in_scratch("steps").is_ok_and(|count| count.exists())
+}
+
 /// Keeps a step's list of programs where `srun` can read it, and returns where.
 pub fn keep(programs: &[u8]) -> io::Result<PathBuf> {
     let file = in_scratch(&format!("programs{}", std::process::id()))?;

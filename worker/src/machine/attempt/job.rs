@@ -30,6 +30,7 @@ pub(super) struct Job {
     pub awaits_sigterm: bool,
     /// When the script was first told of its end, in any way.
     warned: Option<Timestamp>,
+    is_evicted: bool,
     /// When the script last submitted itself.
     pub resubmitted: Option<Timestamp>,
     /// The verdict of the script's own exit, if it has handed its work over.
@@ -52,11 +53,29 @@ impl Attempt {
     /// submitted itself in answer to a warning, or as the last thing that it did.
     pub(super) fn note_handover(&mut self, status: &Status, now: Timestamp) {
         let Some(resubmitted) = self.job.resubmitted else { return };
+        self.details.has_successor = true;
         let was_last = matches!(status, Status::Code(_)) && now.since(resubmitted) <= SETTLING;
-        if was_last || self.job.warned.is_some_and(|warned| warned <= resubmitted) {
+        if self.job.warned.map_or(was_last, |warned| warned <= resubmitted) {
             self.job.own_verdict = self.work.judge(Step::Command, status);
             // What Slurm says of a preemption must not requeue it either.
             self.details.has_step = false;
+        }
+    }
+
+    /// Answers a script that wants to submit a job. If an eviction has cut its steps short and its
+    /// shell does not know, the job would build on unfinished work. So the script is ended instead,
+    /// and makes the call when it has run again.
+    pub(super) fn admit_or_end(&mut self, is_preempted: bool, now: Timestamp) -> Option<Effect> {
+        let is_shell_told = self.job_signal().is_some_and(|it| it.is_for_the_shell);
+        let has_steps = self.observed.has_step || self.job.has_own_step;
+        let is_warned = is_preempted || self.job.is_evicted;
+        match self.phase {
+            Phase::Running { stopped: None, .. } if self.observed.has_step && is_warned => {
+                self.job.warned.get_or_insert(now);
+                self.stop(Verdict::Evicted(Eviction::Preempted), TERMINATION, now)
+            }
+            _ if self.job.awaits_sigterm && has_steps && !is_shell_told => self.terminate_job(now),
+            _ => Some(Effect::Admit(self.id())),
         }
     }
 
@@ -112,6 +131,7 @@ impl Attempt {
         now: Timestamp,
     ) -> Option<Effect> {
         self.job.warned.get_or_insert(now);
+        self.job.is_evicted = true;
         // As GraceTime starts, Slurm sends SIGTERM to steps.
         let as_slurm = JobSignal { number: SIGTERM, is_for_the_shell: false, lead: Duration::ZERO };
         let signal = self.job_signal().or((self.job.has_own_step && !is_final).then_some(as_slurm));

@@ -68,6 +68,7 @@ impl Attempt {
                 self.job.has_own_step = true;
                 return None;
             }
+            JobAction::Submit { is_preempted } => return self.admit_or_end(is_preempted, now),
             JobAction::Resubmitted => {
                 self.job.resubmitted = Some(now);
                 return None;
