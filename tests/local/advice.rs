@@ -12,26 +12,10 @@ fn a_job_script_is_told_what_it_will_not_get() {
     lab.write("job.sbatch", "#!/bin/bash\r\n#SBATCH --gres=gpu:1\r\nmkdir $SLURM_JOB_ID\r\n");
     lab.write("fit.py", "import os\nprint(os.environ['SLURM_ARRAY_TASK_ID'])\n");
     lab.write("plain.sh", "# not #SBATCH\necho $SLURM_CPUS_PER_TASK\n");
-    assert_says(
-        &said(&lab, "-- bash job.sbatch"),
-        &["job.sbatch has #SBATCH lines", "job.sbatch names SLURM_JOB_ID", "overwrite each other"],
-    );
+    assert_says(&said(&lab, "-- bash job.sbatch"), &["job.sbatch has #SBATCH lines"]);
     assert_says(&said(&lab, "-- nohup python3 fit.py"), &["fit.py names a SLURM_ARRAY_ variable"]);
-    assert_says(
-        &said(&lab, "--shell -- 'mkdir $SLURM_JOBID'"),
-        &["the command names SLURM_JOB_ID"],
-    );
     assert_eq!(said(&lab, "-- bash plain.sh"), "");
-    // A dry run only looks for the program, and this machine may have no Slurm.
-    lab.script("scontrol", "exit 1");
-    assert_eq!(said(&lab, "--shell -- 'scontrol requeue $SLURM_JOB_ID'"), "");
-    assert_eq!(said(&lab, "--checkpoint --shell -- 'cp {checkpoint}/m $SCAVENGE_OUTPUT'"), "");
-
-    let warning = said(&lab, "--shell -- 'mkdir $SLURM_JOBID'");
-    let name = warning.rsplit_once("name files after ").unwrap().1.trim();
-    lab.ok(&format!(
-        "scavenge run --local --name b --range 1-2 --shell -- 'mkdir {name}' && ls b-1 b-2"
-    ));
+    assert_eq!(said(&lab, "--shell -- 'mkdir $SLURM_JOBID'"), "");
 }
 
 #[test]

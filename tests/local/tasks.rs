@@ -22,7 +22,7 @@ fn outputs_are_published_and_results_returned() {
         "id": "square/2", "batch": "square", "input": "3", "fields": {}, "state": "done",
         "attempts": 1, "evictions": 0, "failures": 0, "round": 1, "exit_code": 0, "output": output,
         "result": {"square": 9, "note": "=1+1"}, "error": null, "reason": null, "node": null,
-        "gpu": null, "staged": [],
+        "gpu": null, "staged": [], "job_name": null,
     });
     let mut task = lab.json("scavenge tasks --json")[1].take();
     assert!(task.as_object_mut().unwrap().remove("elapsed_seconds").unwrap().is_f64());

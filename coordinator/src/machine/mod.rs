@@ -42,7 +42,7 @@ use parts::Parts;
 use scavenge_common::ids::WorkerId;
 use scavenge_common::inbox::Letter;
 use scavenge_common::process::ProcessId;
-use scavenge_common::protocol::client::{Query, Reply};
+use scavenge_common::protocol::client::{Query, Reply, Request};
 use scavenge_common::protocol::worker::ToWorker;
 use scavenge_common::time::Timestamp;
 use std::time::Duration;
@@ -72,10 +72,14 @@ impl Machine {
 
     pub fn apply(&mut self, event: Event, now: Timestamp) -> Vec<Effect> {
         self.advance(now);
-        let steers = matches!(event, Event::Tick | Event::Called(..) | Event::Request(..));
+        // A round looks at every job that waits, so a loop of calls leaves it to the next event.
+        let is_in_a_loop = now.since(self.parts.last_asked) < TICK
+            && matches!(&event, Event::Request(.., Request::Submit(it)) if it.spec.is_job_script());
+        let steers =
+            !is_in_a_loop && matches!(event, Event::Tick | Event::Called(..) | Event::Request(..));
         self.route(event);
         let Self { parts, out } = self;
-        if out.take_replan() {
+        if !is_in_a_loop && out.take_replan() {
             assign::place(parts, out);
             // The starts that placement has just made call for no further round.
             out.take_replan();

@@ -28,7 +28,9 @@ pub struct Proposal<'a> {
 pub fn check(tasks: &Tasks, proposal: &Proposal) -> Result<(), Problem> {
     check_previous(tasks, proposal)?;
     check_own(tasks, proposal)?;
-    let mut unvisited = vec![&proposal.spec.name];
+    // A job is new, so no step comes after it yet.
+    let mut unvisited =
+        Vec::from_iter((!proposal.spec.is_job_script()).then_some(&proposal.spec.name));
     while let Some(name) = unvisited.pop() {
         for step in tasks.batches() {
             let Some(link) = step.spec().links.after_each.as_ref().filter(|it| it.batch == *name)
