@@ -100,7 +100,10 @@ pub async fn lay_out(
         let Export { place, source } = export?;
         source.put_at(place.as_ref())?;
     }
-    let others = [(old, "were there already"), (silent, "left no output")];
+    let others = [
+        (old, if old == 1 { "was there already" } else { "were there already" }),
+        (silent, "left no output"),
+    ];
     let others = others.iter().filter(|(count, _)| *count > 0);
     let others: String = others.map(|(count, what)| format!("; {count} {what}")).collect();
     say(format!("laid out {}{others}", counted(places.len() - old, "result")));
@@ -175,6 +178,8 @@ fn pairs(from: &Path, to: &Path) -> impl Iterator<Item = io::Result<(DirEntry, P
 }
 
 fn link_tree(from: &Path, to: &Path) -> io::Result<()> {
+    // The files of a result from before format 7 are still writable.
+    tree::protect(&tree::list(from)?);
     for pair in pairs(from, to) {
         let (entry, target) = pair?;
         let (source, kind) = (entry.path(), entry.file_type());

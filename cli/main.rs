@@ -1,7 +1,6 @@
 //! The `scavenge` command.
 
 mod client;
-mod deleting;
 mod disk;
 mod doctor;
 mod exit;
@@ -10,12 +9,14 @@ mod freeze;
 #[cfg(test)]
 mod interface;
 mod job;
+mod kept;
 mod local;
 mod locate;
 mod missing;
 mod options;
 mod parent;
 mod program;
+mod redoing;
 mod render;
 mod report;
 mod result_file;

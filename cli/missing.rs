@@ -1,12 +1,12 @@
 //! Results that have gone from the pool, wholly or in part: purged, deleted or moved.
 
 use crate::client::{Client, answer_of};
-use crate::deleting;
+use crate::redoing;
 use crate::render::{self, say};
 use scavenge_common::ids::{Name, TaskId};
 use scavenge_common::output::FolderSize;
 use scavenge_common::problem::{Problem, ProblemKind};
-use scavenge_common::protocol::client::{Deleted, OutputPage, Preview, Query, Request, Selection};
+use scavenge_common::protocol::client::{OutputPage, Query, Request, Selection, SetAside};
 use scavenge_common::text::{counted, first_few};
 use scavenge_common::time::seconds;
 use scavenge_common::{files, fresh, tree};
@@ -119,7 +119,9 @@ impl Missing {
     pub fn unchecked_note(&self) -> Option<String> {
         let results = counted(self.unseen, "result");
         (self.unseen > 0).then(|| {
-            format!("{results} were not checked for missing files; --redo-missing checks all")
+            format!(
+                "there was no time to check {results} for missing files; --redo-missing checks all"
+            )
         })
     }
 
@@ -128,23 +130,22 @@ impl Missing {
         self.unchecked_note().into_iter().for_each(|it| say(format!("note: {it}")));
     }
 
-    /// Starts the tasks of the missing results afresh.
-    pub async fn redo(self, client: &mut Client) -> anyhow::Result<()> {
+    /// Starts the tasks of the missing results afresh, and returns how many there are.
+    pub async fn redo(self, client: &mut Client) -> anyhow::Result<u64> {
         let losses = || self.batches.values().flat_map(BTreeMap::values);
         let (count, results) =
             (losses().count(), losses().filter(|it| **it == Loss::Incomplete).count());
-        let deleted = Deleted { results: results as u64, checkpoints: 0 };
+        let set_aside = SetAside { results: results as u64, checkpoints: 0 };
         let tasks = |(batch, losses): (Name, BTreeMap<u32, Loss>)| {
             Selection::Tasks(batch, losses.into_keys().map(|it| it..=it).collect())
         };
         if count > 0 {
             let tasks = Selection::Several(self.batches.into_iter().map(tasks).collect());
-            let preview = Preview { deleted, ..Preview::default() };
-            deleting::request(client, Request::Retry { tasks, redo: true }, &preview).await?;
+            client.request(Request::Retry { tasks, redo: true }).await?;
         }
         say(format!("requeued {} with missing results", counted(count, "task")));
-        deleting::report(deleted);
-        Ok(())
+        redoing::report(set_aside);
+        Ok(count as u64)
     }
 }
 

@@ -1,7 +1,7 @@
 //! `results --from`: reading each result from a JSON file that the task's program has named.
 
 use crate::render;
-use scavenge_common::output::read_json;
+use scavenge_common::output::{read_json, with_final_paths};
 use scavenge_common::pool::Pool;
 use scavenge_common::problem::Problem;
 use scavenge_common::protocol::view::{TaskState, TaskView};
@@ -34,7 +34,16 @@ impl ResultFile {
         let json = read_json(&self.pool.result(&task.batch, task.id.number), name.path());
         (task.result, task.error) = match json.unwrap_or_else(|| Err(format!("there is no {name}")))
         {
-            Ok(json) => (Some(json), None),
+            Ok(json) => {
+                let result = format!("results/{}/{}", task.batch, task.id.number);
+                let json = with_final_paths(
+                    json.as_bytes(),
+                    task.id,
+                    &result,
+                    &format!("{result}/checkpoint"),
+                );
+                (Some(String::from_utf8_lossy(&json).into()), None)
+            }
             Err(cause) => {
                 self.unread.set(self.unread.get() + 1);
                 self.first_cause.get_or_init(|| format!("{}: {cause}", render::task_id(task)));

@@ -2,7 +2,7 @@
 
 use crate::client::{Client, Detail};
 use crate::exit::{Interrupted, ignore_broken_pipe};
-use crate::freeze::snapshot::stray_file;
+use crate::kept::added_to_snapshot;
 use crate::local::LocalWorker;
 use crate::missing::{Depth, Missing};
 use crate::render::progress::ProgressDisplay;
@@ -144,6 +144,9 @@ impl Watch {
         results: PathBuf,
         took: Duration,
     ) -> anyhow::Result<()> {
+        if progress.is_moving_files {
+            self.client.wait_for_kept(&self.tasks).await?;
+        }
         let counts = progress.tasks;
         fresh::ways_to([&*results]);
         let results = Some(results).filter(|folder| folder.exists());
@@ -156,12 +159,13 @@ impl Watch {
         if let Some(results) = results {
             say(format!("results are in {}", shown_path(&results)));
         }
-        let copies = progress.snapshots.iter().map(|name| self.client.pool.snapshots().join(name));
-        if let Some(file) = copies.into_iter().find_map(|root| stray_file(&root)) {
-            let cause =
-                format!("tasks have written into their snapshot, such as {}", shown_path(&file));
-            let hint = "`scavenge remove` deletes that too; write to {out}, or to a folder that is ignored";
-            render::warn(&Problem::tasks(cause, hint));
+        if let Some(file) =
+            progress.snapshots.iter().find_map(|it| added_to_snapshot(&self.client.pool, it))
+        {
+            say(format!(
+                "what tasks wrote by relative paths is kept in their snapshot, such as {}",
+                shown_path(&file)
+            ));
         }
         progress.outdated.iter().filter(|it| !self.told.contains(it)).for_each(render::warn);
         // A purge may have deleted early results while the other tasks ran.

@@ -11,7 +11,7 @@ use scavenge_common::link::{Link, reconnect_pauses};
 use scavenge_common::pool::Pool;
 use scavenge_common::problem::Problem;
 use scavenge_common::protocol::client::{
-    Answer, Preview, Query, Removal, Reply, Request, RequestId, Selection,
+    Answer, Query, Removal, Reply, Request, RequestId, Selection,
 };
 use scavenge_common::protocol::view::{Progress, Status, TaskState, TaskView};
 use scavenge_common::protocol::{FromCoordinator, ToCoordinator};
@@ -132,11 +132,6 @@ impl Client {
         Err(self.coordinator_problem("keeps going away before it answers").into())
     }
 
-    pub async fn preview(&mut self, request: Request) -> anyhow::Result<Preview> {
-        self.connect_or_start().await?;
-        Ok(answer_of!(Preview, self.query(Query::Preview(request.into())).await?))
-    }
-
     /// Waits until the files of the removals that `is_meant` accepts have gone. Returns what holds
     /// one up, if anything does.
     pub async fn wait_for_removals(
@@ -153,6 +148,25 @@ impl Client {
                 trouble => return Ok(trouble),
             }
         }
+    }
+
+    /// Waits until the store holds nothing of any removed batch, or has no room to be rid of it.
+    pub async fn wait_for_purges(&mut self) -> anyhow::Result<()> {
+        let mut pauses = reconnect_pauses(Duration::from_millis(200));
+        while answer_of!(IsPurging, self.query(Query::IsPurging).await?) {
+            sleep(pauses.next().unwrap_or_default()).await;
+        }
+        Ok(())
+    }
+
+    /// Waits while something that these tasks made is on its way to or from `kept/`.
+    pub async fn wait_for_kept(&mut self, tasks: &Selection) -> anyhow::Result<()> {
+        let (tasks, mut pauses) =
+            (Selection::Family(tasks.clone().into()), reconnect_pauses(Duration::from_millis(200)));
+        while self.progress(&tasks).await?.is_moving_files && self.is_connected() {
+            sleep(pauses.next().unwrap_or_default()).await;
+        }
+        Ok(())
     }
 
     pub async fn status(&mut self) -> anyhow::Result<Status> {

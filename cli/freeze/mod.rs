@@ -81,7 +81,7 @@ impl Draft {
 }
 
 impl Frozen {
-    /// Deletes what was added, for a submission that was refused or interrupted.
+    /// Deletes what was added, for a submission that was refused.
     pub fn undo(&self) {
         self.0.iter().for_each(|path| _ = tree::remove(path));
     }

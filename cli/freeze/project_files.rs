@@ -2,6 +2,7 @@
 
 use ignore::WalkBuilder;
 use scavenge_common::problem::Problem;
+use scavenge_common::snapshot::is_cache;
 use scavenge_common::text::Text;
 use std::collections::BTreeMap;
 use std::fs;
@@ -65,12 +66,6 @@ pub fn project_files(
         Ok((path, entry))
     };
     found.into_iter().map(read).collect()
-}
-
-/// Whether `path` is Python's cache of compiled files, which must be neither frozen nor shared
-/// with the original.
-pub fn is_cache(path: &Path) -> bool {
-    path.ends_with("__pycache__")
 }
 
 fn too_large(project: &Path, found: &[(PathBuf, fs::Metadata)], by_size: bool) -> Problem {

@@ -3,11 +3,12 @@
 //! The copy repeats the project's whole path below its root, so that `..` has somewhere to lead.
 //! Whatever is not frozen, in the project or beside it, is a link to the original.
 
-use super::project_files::{Entry, HINT, MOST_ENTRIES, is_cache, project_files};
+use super::project_files::{Entry, HINT, MOST_ENTRIES, project_files};
 use scavenge_common::files;
 use scavenge_common::input::{InputList, InputRef};
 use scavenge_common::pool::Pool;
 use scavenge_common::problem::Problem;
+use scavenge_common::snapshot::{LIST, OWN_FOLDER, is_cache};
 use scavenge_common::spec::{BatchSpec, Recipe, redirect_search_paths};
 use scavenge_common::text::Text;
 use scavenge_common::tree;
@@ -214,6 +215,7 @@ impl Snapshot {
     /// Writes the folders and frozen files that the copy at `root` lacks.
     fn write(&self, root: &Path) -> io::Result<()> {
         self.folders.iter().try_for_each(|folder| fs::create_dir_all(within(root, folder)))?;
+        self.write_own_files(&root.join(OWN_FOLDER))?;
         for (path, entry) in
             self.frozen.iter().filter(|it| within(root, it.0).symlink_metadata().is_err())
         {
@@ -236,6 +238,18 @@ impl Snapshot {
             fs::rename(draft, within(root, path))?;
         }
         Ok(())
+    }
+
+    fn write_own_files(&self, folder: &Path) -> io::Result<()> {
+        let list = self.frozen.keys().flat_map(|it| [it.as_os_str().as_encoded_bytes(), b"\0"]);
+        let files = [
+            (LIST, &Vec::from_iter(list).concat()[..]),
+            ("project", self.project.as_os_str().as_encoded_bytes()),
+            ("sitecustomize.py", include_bytes!("sitecustomize.py")),
+        ];
+        fs::create_dir_all(folder)?;
+        let mut missing = files.into_iter().filter(|(name, _)| !folder.join(name).exists());
+        missing.try_for_each(|(name, content)| files::write_whole(&folder.join(name), content))
     }
 
     /// The counterpart in the copy of an absolute path, if that leads to something frozen.
@@ -269,16 +283,4 @@ fn within(root: &Path, absolute: &Path) -> PathBuf {
 fn relative(link: &Path, target: &Path) -> PathBuf {
     let up: PathBuf = link.ancestors().skip(2).map(|_| Component::ParentDir).collect();
     within(&up, target)
-}
-
-/// Finds a file that a task has written into the copy. Frozen files are told apart by
-/// being read-only.
-pub fn stray_file(root: &Path) -> Option<PathBuf> {
-    let mut walk = ignore::WalkBuilder::new(root);
-    let entries =
-        walk.standard_filters(false).filter_entry(|it| !is_cache(it.path())).build().flatten();
-    let is_writable = |it: &ignore::DirEntry| {
-        it.metadata().is_ok_and(|it| it.is_file() && !it.permissions().readonly())
-    };
-    entries.take(MOST_ENTRIES * 2).find(is_writable).map(ignore::DirEntry::into_path)
 }

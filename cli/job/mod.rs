@@ -93,10 +93,10 @@ impl<'a> Job<'a> {
         Ok(Submission {
             spec: BatchSpec { kind, links, caps, environment, process_settings, ..plain },
             inputs,
+            parent_attempt: None,
             on_change: OnChange::Refuse,
             placement: Placement::Local,
             parent: caller.map(|caller| caller.task.clone()),
-            only_listed: false,
         })
     }
 

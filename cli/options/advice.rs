@@ -1,14 +1,12 @@
 //! Warnings about what a submission may do, but seldom means to.
 
-use super::placeholders::values;
 use crate::program::Program;
 use crate::render::shown_path;
-use scavenge_common::input::InputRef;
 use scavenge_common::problem::Problem;
 use scavenge_common::seats::WHOLE_GPU;
 use scavenge_common::spec::{BatchSpec, Recipe};
 use scavenge_common::template::has_placeholder;
-use scavenge_common::text::{Text, command_line, quoted};
+use scavenge_common::text::command_line;
 use scavenge_deploy::slurm::variables::{ARRAY_INDEX, ARRAY_PREFIX};
 use std::io::Read;
 
@@ -18,11 +16,9 @@ const LONGEST_SCRIPT: u64 = 1 << 20;
 /// A command or script: its name in a warning, and its text.
 type Source = (String, String);
 
-pub fn on(spec: &BatchSpec, example: &InputRef) -> Vec<Problem> {
+pub fn on(spec: &BatchSpec) -> Vec<Problem> {
     let sources = sources(spec);
-    let mut advice = Vec::from_iter(vanishing_model(spec, &sources));
-    advice.extend(race_in_place(spec, &sources));
-    advice.extend(unfilled_variables(spec, example));
+    let mut advice = Vec::from_iter(race_in_place(spec, &sources));
     advice.extend(job_script(&sources));
     advice.extend(lone_rank(spec, &sources));
     advice
@@ -56,44 +52,6 @@ fn race_in_place(
             "have it write only to {out}, or leave --race out",
         )
     })
-}
-
-fn vanishing_model(
-    BatchSpec { recipe, options, .. }: &BatchSpec,
-    sources: &[Source],
-) -> Option<Problem> {
-    let has_output = names_its_output(recipe, sources);
-    (has_placeholder(recipe, "checkpoint") && !has_output && !options.saving.keep_checkpoint).then(
-        || {
-            Problem::usage(
-                "the command names {checkpoint} and no {out}, and a checkpoint is deleted when its \
-             task succeeds",
-                "add --keep-checkpoint to keep it with the result, or write the result to {out}",
-            )
-        },
-    )
-}
-
-fn unfilled_variables(spec: &BatchSpec, example: &InputRef) -> Vec<Problem> {
-    let has_a_placeholder = |(_, value): &(&Text, &Text)| {
-        values(example).expand(value) != **value || value.lossy().contains("{staged}")
-    };
-    let advise = |(name, value): (&Text, &Text)| {
-        let assignment = Text::from(quoted(&[name.bytes(), b"=", value.bytes()].concat()));
-        let hint = match (spec.options.execution.warm, spec.recipe.shell) {
-            (true, _) => "a warm process finds such values in each request".to_owned(),
-            (_, true) => {
-                format!("add --env-placeholders, or start the line with `export {assignment};`")
-            }
-            _ => format!("add --env-placeholders, or put `env {assignment}` before the command"),
-        };
-        Problem::usage(
-            format!("--env {name} holds a placeholder, and none is filled in there"),
-            hint,
-        )
-    };
-    let unfilled = spec.recipe.variables.iter().filter(|_| !spec.recipe.fills_variables);
-    unfilled.filter(has_a_placeholder).map(advise).collect()
 }
 
 fn job_script(sources: &[Source]) -> Vec<Problem> {

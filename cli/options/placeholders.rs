@@ -1,14 +1,14 @@
 //! Mistakes with placeholders that are best caught before any task runs.
 
 use crate::program::check_syntax;
-use scavenge_common::input::{InputList, InputRef};
+use scavenge_common::input::{InputList, InputRef, column_key};
 use scavenge_common::problem::Problem;
 use scavenge_common::spec::{BatchSpec, Recipe};
 use scavenge_common::template::{
     OWN_NAMES, VALUE_NAMES, Values, braces, code, staged_name, templates,
 };
 use scavenge_common::text::Text;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 pub fn check(spec: &BatchSpec, inputs: &InputList) -> Result<(), Problem> {
     let Some(first) = inputs.first() else { return Ok(()) };
@@ -32,15 +32,65 @@ pub fn check(spec: &BatchSpec, inputs: &InputList) -> Result<(), Problem> {
         .chain(&options.saving.until)
         .chain(&options.outputs.makes);
     let names: Vec<&[u8]> = words.flat_map(|word| braces(word.bytes())).map(|it| it.1).collect();
+    options.outputs.makes.iter().try_for_each(check_made)?;
     for name in &names {
         check_name(&Text::from(*name), first, spec)?;
     }
-    options.outputs.makes.iter().try_for_each(check_made)?;
+
     let previous = spec.links.after_each.as_ref().map(|_| Path::new("previous"));
     let takes_all =
         Values { is_warm: options.execution.warm, previous, ..values(first) }.appends_input(recipe);
     check_keys(inputs, first, &names, takes_all)?;
     code::refuse(recipe, options, inputs.iter())
+}
+
+/// Whether the values of `--env` have placeholders. Their other braces are checked like the command's.
+pub fn are_in_variables(spec: &BatchSpec, inputs: &InputList) -> Result<bool, Problem> {
+    let Some(first) = inputs.first() else { return Ok(false) };
+    let staged = Vec::from_iter(first.staged().map(|_| PathBuf::new()));
+    let previous = spec.links.after_each.as_ref().map(|_| Path::new("previous"));
+    let (all, mut has_any) = (Values { staged: &staged, previous, ..values(first) }, false);
+    for (name, value) in spec.recipe.variables.iter() {
+        let is_filled = all.expand(value) != *value;
+        if spec.options.execution.warm && is_filled {
+            return Err(Problem::usage(
+                format!(
+                    "a warm command serves many tasks, so --env {name} cannot stand for one of them"
+                ),
+                "each request names the input and the folders; if the braces are the program's own, add --no-placeholders",
+            ));
+        }
+        braces(value.bytes())
+            .filter(|_| !spec.options.execution.warm)
+            .try_for_each(|(_, it)| check_name(&it.into(), first, spec))?;
+        has_any |= is_filled;
+    }
+    Ok(has_any)
+}
+
+/// What to write in place of a name that is nearly a placeholder's, or is one that means nothing here.
+fn near_miss(name: &str) -> Option<&'static str> {
+    let key = column_key(name);
+    let key = key.trim_end_matches(char::is_numeric);
+    let key = ["dir", "folder", "path", "file", "s"]
+        .iter()
+        .find_map(|it| key.strip_suffix(it).filter(|it| it.len() > 1))
+        .filter(|_| key != "previous")
+        .unwrap_or(key);
+    Some(match key {
+        "out" | "output" | "ouput" | "outpt" | "otu" | "uot" => "write {out}",
+        "in" | "input" => "write {} for the input",
+        "checkpoint" | "ckpt" | "chkpt" | "chekpoint" | "checkpont" | "checkpiont" => {
+            "write {checkpoint}"
+        }
+        "previous" | "prev" | "previos" | "pervious" => {
+            "write {previous}, and give --after-each BATCH"
+        }
+        "staged" | "stage" => "write {staged}, and give --stage FILE",
+        "round" => "write {round}",
+        "scratch" => "use $SCAVENGE_SCRATCH, with --shell",
+        _ => return None,
+    })
 }
 
 fn check_made(pattern: &Text) -> Result<(), Problem> {
@@ -166,6 +216,12 @@ fn check_name(name: &Text, example: &InputRef, spec: &BatchSpec) -> Result<(), P
         };
         let cause = format!("the table has no column {name}; it has: {}", known.join(", "));
         return Err(Problem::usage(cause, hint));
+    }
+    if let Some(remedy) = near_miss(&name.lossy()).filter(|_| is_word && !(is_own || is_column)) {
+        let hint = format!(
+            "{remedy}; if the braces are the program's own, put a space inside, or add --no-placeholders"
+        );
+        return Err(Problem::usage(format!("{{{name}}} is no placeholder here"), hint));
     }
     if name.bytes() == b"checkpoint" && !spec.options.saving.resumes() {
         let hint = "add --checkpoint, --rounds or --until";

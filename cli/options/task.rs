@@ -6,7 +6,7 @@ use crate::freeze::{Draft, container, snapshot::Snapshot, stage};
 use crate::locate::{Location, current_folder};
 use crate::program::{Program, check_syntax};
 use crate::render::{say, shown_path, warn};
-use crate::sources::Source;
+use crate::sources::{Source, Uses};
 use clap::Args;
 use clap::builder::{OsStringValueParser, TypedValueParser};
 use scavenge_common::environment::Environment;
@@ -19,8 +19,9 @@ use scavenge_common::spec::{
     Affinity, Attachments, Caps, Execution, Links, Outputs, ResourceArgs, Retries, SavingArgs,
 };
 use scavenge_common::spec::{BatchSpec, Options, Recipe};
-use scavenge_common::template::{OWN_NAMES, braces};
+use scavenge_common::template::{OWN_NAMES, VALUE_NAMES, braces};
 use scavenge_common::text::Text;
+use std::borrow::Cow;
 use std::ffi::OsString;
 use std::path::PathBuf;
 
@@ -45,12 +46,10 @@ pub struct TaskOptions {
     #[command(flatten)]
     links: Links,
 
-    /// Set a variable for the tasks (repeatable)
+    /// Set a variable for the tasks; it takes placeholders, as in 'RATE={lr}' (repeatable)
     #[arg(long, value_name = "K=V", value_parser = OsStringValueParser::new().try_map(variable))]
     env: Vec<(Text, Text)>,
-    /// Replace placeholders in the values of --env too, as in --env 'RATE={lr}'
-    #[arg(long, requires = "env", conflicts_with = "warm")]
-    env_placeholders: bool,
+
     /// Run this in bash once per worker; the variables that it leaves are the tasks'
     #[arg(long, value_name = "CMD")]
     setup: Option<OsString>,
@@ -66,24 +65,21 @@ pub struct TaskOptions {
     /// Run the command in this SIF file or sandbox folder, with Apptainer or Singularity
     #[arg(long, value_name = "IMAGE")]
     container: Option<PathBuf>,
-    /// Join the command's words and run them in bash, with every value quoted
+    /// Join the command's words and run them in bash, with every value quoted; any command in it that fails ends it
     #[arg(long)]
     shell: bool,
-    /// Run the command as it is: replace no placeholder, and append no input
+    /// Take the command and --env as they are: replace no placeholder, and append no input
     #[arg(long)]
     no_placeholders: bool,
     /// The variables that tasks get, as sbatch's --export lists them. The plugins pass theirs on
     #[arg(long, value_name = "LIST", hide = true)]
     export: Option<Text>,
-    /// Give these options and this fleet to the listed inputs alone, and not to the whole batch
-    #[arg(long)]
-    only_listed: bool,
-    /// If the command, its options or its inputs have changed, keep the batch's results and run the
+
+    /// If the command, its options or its inputs have changed, keep the listed tasks' results and run the
     /// rest the new way
     #[arg(long, conflicts_with = "redo")]
     keep_done: bool,
-    /// Delete these tasks' results and checkpoints, and compute them again. If the command has
-    /// changed, that is done to the whole batch
+    /// Compute the listed tasks again from nothing; their results are set aside, not deleted
     #[arg(long)]
     redo: bool,
     /// Compute again those of these tasks whose results are gone from the pool, or incomplete
@@ -127,7 +123,7 @@ impl TaskOptions {
         }
         let inputs = match links.after_each.as_ref().filter(|link| link.gives_inputs) {
             Some(link) => Client::new(location.open()?).inputs(&link.batch).await?,
-            None => source.read(&self.names_in_braces(&options), &options.resources.columns)?,
+            None => source.read(&self.uses(&options), &options.resources.columns)?,
         };
         Ok(self.draft_of(inputs, options, links, caps, source, location)?)
     }
@@ -149,7 +145,7 @@ impl TaskOptions {
             runs_its_input: source.commands().is_some(),
             folder: folder.into(),
             variables: self.env.iter().cloned().collect(),
-            fills_variables: self.env_placeholders,
+
             setup: self.setup.clone().map(Text::from),
             container: self.container.as_deref().map(container::image).transpose()?,
             ..Recipe::default()
@@ -184,7 +180,7 @@ impl TaskOptions {
         let environment = super::ExportList::of(self.export.as_ref(), false)?.into_environment();
         let process_settings = Some(ProcessSettings::current());
         let attachments = Attachments { stages: !self.stage.is_empty(), binds: Vec::new() };
-        let spec = BatchSpec {
+        let mut spec = BatchSpec {
             links,
             caps,
             attachments,
@@ -192,25 +188,21 @@ impl TaskOptions {
             process_settings,
             ..BatchSpec::new(name, recipe, options)
         };
+        spec.recipe.fills_variables =
+            !self.no_placeholders && placeholders::are_in_variables(&spec, &inputs)?;
         placeholders::check(&spec, &inputs)?;
-        inputs.first().iter().flat_map(|input| advice::on(&spec, input)).for_each(|it| warn(&it));
+        advice::on(&spec).iter().for_each(warn);
         let on_change = OnChange::of(self.keep_done, self.redo);
         let placement = self.fleet.clone().map_or(Placement::AsBefore, Placement::Fleet);
-        let submission = Submission {
-            spec,
-            inputs,
-            on_change,
-            placement,
-            parent: None,
-            only_listed: self.only_listed,
-        };
+        let submission =
+            Submission { spec, inputs, on_change, placement, parent: None, parent_attempt: None };
         Ok(Draft { submission, stages, snapshot })
     }
 
-    /// The names in braces, in the command and its options, that could be a table's columns.
-    fn names_in_braces(&self, options: &Options) -> Vec<String> {
+    /// What the command and its options take from a table.
+    fn uses(&self, options: &Options) -> Uses {
         let command = if self.no_placeholders { &[][..] } else { &self.command };
-        let values = self.env.iter().map(|(_, value)| value).filter(|_| self.env_placeholders);
+        let values = self.env.iter().map(|(_, value)| value).filter(|_| !self.no_placeholders);
         let others = values
             .chain(&options.outputs.require)
             .chain(&options.saving.until)
@@ -219,9 +211,15 @@ impl TaskOptions {
         let is_own = |name: &str| {
             OWN_NAMES.contains(&name) || (name == "previous" && self.links.after_each.is_some())
         };
-        let names = words.flat_map(braces).map(|(_, it)| String::from_utf8_lossy(it));
-        let is_column = |name: &str| name.starts_with(char::is_alphabetic) && !is_own(name);
-        names.filter(|name| is_column(name)).map(Into::into).collect()
+        let names =
+            Vec::from_iter(words.flat_map(braces).map(|(_, it)| String::from_utf8_lossy(it)));
+        let is_column = |name: &&Cow<str>| name.starts_with(char::is_alphabetic) && !is_own(name);
+        let is_appended = !(self.no_placeholders || options.execution.warm);
+        Uses {
+            names: names.iter().filter(is_column).map(|it| it.to_string()).collect(),
+            first_cell: names.iter().any(|it| VALUE_NAMES.contains(&&**it)),
+            otherwise_all: is_appended,
+        }
     }
 }
 

@@ -84,6 +84,7 @@ impl Screen {
         lines
             .extend(gpu_hours(status.gpu_hours).iter().flat_map(|line| self.wrapped(line, &plain)));
         lines.extend(self.wrapped(&disk_line(disk), &plain));
+        lines.extend(kept_line(disk).iter().flat_map(|line| self.wrapped(line, &plain)));
 
         let mut kept = Vec::from_iter(rows.iter().enumerate().rev());
         kept.sort_by_key(|(_, it)| {
@@ -216,6 +217,13 @@ fn gpu_hours(hours: GpuHours) -> Option<String> {
     let parts: Vec<String> =
         shown.map(|(_, (hours, what))| format!("{hours:.digits$} {what}")).collect();
     (held > 0.0).then(|| format!("GPU-hours: {held:.digits$} held, {}", parts.join(", ")))
+}
+
+fn kept_line(disk: &Disk) -> Option<String> {
+    let size =
+        format!("{}{}", if disk.is_kept_exact { "" } else { "at least " }, bytes(disk.kept_bytes));
+    (disk.kept_bytes > 0)
+        .then(|| format!("kept beside the results: {size}, which `scavenge clean` deletes"))
 }
 
 fn disk_line(disk: &Disk) -> String {

@@ -1,6 +1,7 @@
 //! One task's story, for people and for scripts.
 
 use super::{bytes, in_bytes, input, memory, problem, shown_path, table, task_id};
+use crate::kept::Item;
 use scavenge_common::pool::Pool;
 use scavenge_common::problem::Problem;
 use scavenge_common::protocol::view::{AttemptView, TaskState, TaskView};
@@ -12,7 +13,12 @@ use serde_json::{Value, json};
 const ATTEMPTS_SHOWN: usize = 20;
 
 /// The text that `why` prints. `log_tail` is an attempt's number and the end of its standard error.
-pub fn story(pool: &Pool, task: &TaskView, log_tail: Option<&(u32, String)>) -> String {
+pub fn story(
+    pool: &Pool,
+    task: &TaskView,
+    kept: &[Item],
+    log_tail: Option<&(u32, String)>,
+) -> String {
     let attempts = task.history.as_deref().unwrap_or_default();
     let given =
         Some(input(task)).filter(|it| !it.is_empty()).map(|it| format!(" ({})", harmless(&it)));
@@ -59,6 +65,16 @@ pub fn story(pool: &Pool, task: &TaskView, log_tail: Option<&(u32, String)>) -> 
                 .map(|it| format!("it {}", harmless(it))),
         );
     }
+    let lines = kept
+        .iter()
+        .map(|it| format!("\n  {} ({}): {}", it.what, bytes(it.bytes), shown_path(it.path.path())));
+    let way_back = task
+        .comes_back
+        .then(|| format!("\n`scavenge cancel {}` brings the latest result back", task_id(task)));
+    parts.extend(
+        (!kept.is_empty())
+            .then(|| format!("kept for it:{}", String::from_iter(lines.chain(way_back)))),
+    );
     parts.extend(loss(task).map(|loss| problem("note", loss)));
     parts.extend(next_step(pool, task));
     parts.join("\n\n")

@@ -1,11 +1,15 @@
 //! One HTML page that holds its own data, script and style, and may fetch nothing.
 
+mod secrets;
+
 use crate::render::{self, error_in_brief};
 use scavenge_common::pool::Pool;
 use scavenge_common::protocol::view::{AttemptView, Counts, Status, TaskView};
 use scavenge_common::text::{Text, harmless};
 use scavenge_common::time::Timestamp;
+use secrets::Secrets;
 use serde::Serialize;
+use serde_json::Value;
 use std::collections::HashMap;
 
 /// The most tasks on a page. More would make one that no browser opens.
@@ -18,7 +22,7 @@ const LONGEST_TEXT: usize = 200;
 pub struct Page {
     pool: Text,
     made: Timestamp,
-    status: Status,
+    status: Value,
     counts: Counts,
     words: Vec<String>,
     /// A row for each task: batch, number, input, state, attempts, evictions, and error or result.
@@ -27,10 +31,15 @@ pub struct Page {
     attempts: Vec<(usize, u32, usize, u64, u64, usize, usize)>,
     #[serde(skip)]
     places: HashMap<String, usize>,
+    #[serde(skip)]
+    secrets: Secrets,
 }
 
 impl Page {
-    pub fn new(pool: &Pool, status: Status, counts: Counts) -> Self {
+    pub fn new(pool: &Pool, status: Status, counts: Counts, secrets: &[Text]) -> Self {
+        let (secrets, mut status) =
+            (Secrets::new(secrets), serde_json::to_value(status).unwrap_or_default());
+        secrets.mask_within(&mut status);
         let (words, tasks, attempts, places) = Default::default();
         Self {
             pool: pool.root().into(),
@@ -41,6 +50,7 @@ impl Page {
             tasks,
             attempts,
             places,
+            secrets,
         }
     }
 
@@ -57,7 +67,10 @@ impl Page {
             .or(task.result.clone())
             .or(task.reason.clone());
         let (batch, state) = (self.word(task.batch.as_str()), self.word(task.state.word()));
-        let (input, note) = (short(&render::input(task)), short(&note.unwrap_or_default()));
+        let (input, note) = (
+            short(&self.secrets.mask(&render::input(task))),
+            short(&self.secrets.mask(&note.unwrap_or_default())),
+        );
         self.tasks.push((batch, task.id.number, input, state, task.attempts, task.evictions, note));
         self.tasks.len() < MOST_TASKS
     }
@@ -68,7 +81,8 @@ impl Page {
             attempt.devices.iter().map(|it| format!("{node} GPU {it}")).collect();
         lanes.extend(lanes.is_empty().then(|| format!("{node} CPU")));
         let verdict = self.word(attempt.verdict.as_ref().map_or("running", |it| it.word()));
-        let ending = self.word(attempt.ending().as_deref().unwrap_or("still running"));
+        let ending =
+            self.word(&self.secrets.mask(attempt.ending().as_deref().unwrap_or("still running")));
         for lane in lanes {
             let (lane, took) = (self.word(&lane), attempt.took.as_millis() as u64);
             self.attempts.push((

@@ -3,8 +3,8 @@
 //! What can only be decoration is left out, and the user is told. What is probably decoration is
 //! refused. What merely could be stays an input, with a warning.
 
-use super::ReadContext;
 use super::delimited::Row;
+use super::{ReadContext, cells};
 use scavenge_common::input::column_key;
 use scavenge_common::problem::Problem;
 use std::collections::HashSet;
@@ -74,7 +74,7 @@ pub fn table(
     }
     check_units(&body, reading)?;
     check_footer(&body, reading)?;
-    check_cells(&names, &body, reading);
+    cells::check(&names, &body, reading)?;
     Ok((names, body))
 }
 
@@ -209,30 +209,4 @@ fn check_footer(body: &[Row], reading: &mut ReadContext) -> Result<(), Problem> 
         }
     }
     Ok(())
-}
-
-fn check_cells(names: &[String], body: &[Row], reading: &mut ReadContext) {
-    const ERRORS: [&str; 6] = ["#DIV/0!", "#N/A", "#NAME?", "#NUM!", "#REF!", "#VALUE!"];
-    let is_used =
-        |name: &String| reading.wanted.iter().any(|it| column_key(it) == column_key(name));
-    let used: Vec<bool> = names.iter().map(is_used).collect();
-    for Row { line, cells, .. } in body {
-        for ((cell, name), is_used) in cells.iter().zip(names).zip(&used) {
-            if cell.contains(',') && number(cell).is_some() {
-                let hint =
-                    "values stay as they are typed; if the program wants a point, change the table";
-                reading.remark(|| format!("line {line} has a number with a comma: {cell}"), hint);
-            } else if ERRORS.contains(&cell.as_str()) {
-                reading.remark(
-                    || format!("line {line} has a spreadsheet's error: {cell}"),
-                    "its task gets that text",
-                );
-            } else if cell.is_empty() && *is_used {
-                reading.remark(
-                    || format!("line {line} has no {name}"),
-                    "its task gets an empty value",
-                );
-            }
-        }
-    }
 }

@@ -47,7 +47,8 @@ fn read_line(
     reading: &mut ReadContext,
 ) -> Result<(), Problem> {
     for value in raw.split(|&byte| byte == b'\r').map(trimmed) {
-        if !value.is_empty() && !value.starts_with(b"#") {
+        let is_a_comment = value.starts_with(b"#") && !Text::from(value).path().exists();
+        if !value.is_empty() && !is_a_comment {
             let value = unquoted(value);
             let mended = mended(value, line, reading);
             let value = mended.as_ref().map_or(value, Text::bytes);

@@ -1,5 +1,6 @@
 //! Where a batch's inputs come from.
 
+mod cells;
 mod commands;
 mod delimited;
 mod grid;
@@ -13,9 +14,11 @@ use crate::render;
 use clap::Args;
 use encoding_rs::UTF_8;
 use scavenge_common::input::{BadInput, Input, InputList, MOST_TASKS};
+use scavenge_common::pool::Pool;
 use scavenge_common::problem::Problem;
 use scavenge_common::spec::Columns;
 use scavenge_common::text::{Text, counted};
+use std::collections::HashMap;
 use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, Read};
@@ -56,6 +59,15 @@ struct Origin {
     commands: Option<PathBuf>,
 }
 
+/// What a command takes from a table's rows.
+pub struct Uses {
+    /// The names that it has in braces, and that could be columns.
+    pub names: Vec<String>,
+    pub first_cell: bool,
+    /// Whether it gets every cell if it names none.
+    pub otherwise_all: bool,
+}
+
 impl Source {
     pub fn file(&self) -> Option<&Path> {
         let Origin { list, table, commands, .. } = &self.origin;
@@ -77,13 +89,17 @@ impl Source {
         self.origin.range.as_deref().map_or(Ok(None), |range| Ok(range::split(range)?.1))
     }
 
-    /// Reads the inputs: at least one, and none twice. `wanted` holds the names that the command
-    /// has in braces.
-    pub fn read(&self, wanted: &[String], columns: &Columns) -> Result<InputList, Problem> {
+    /// Reads the inputs: at least one, and none twice.
+    pub fn read(&self, uses: &Uses, columns: &Columns) -> Result<InputList, Problem> {
         let is_the_tables = |name: &String| self.grid.iter().all(|axis| axis.name != *name);
-        let wanted = Vec::from_iter(wanted.iter().filter(|it| is_the_tables(it)).cloned());
-        let mut reading =
-            ReadContext { wanted: &wanted, columns: columns.clone(), remarks: Vec::new() };
+        let wanted = Vec::from_iter(uses.names.iter().filter(|it| is_the_tables(it)).cloned());
+        let mut reading = ReadContext {
+            wanted: &wanted,
+            columns: columns.clone(),
+            remarks: Vec::new(),
+            uses_first_cell: uses.first_cell,
+            otherwise_uses_all: uses.otherwise_all && wanted.len() == uses.names.len(),
+        };
         reading.columns.0.retain(|_, name| is_the_tables(name));
         let origin = &self.origin;
         if let (Some((setting, name)), None) = (reading.columns.0.first_key_value(), &origin.table)
@@ -147,6 +163,9 @@ fn holds_nul() -> Problem {
 #[derive(Default)]
 struct ReadContext<'a> {
     wanted: &'a [String],
+    uses_first_cell: bool,
+    /// Whether the command gets every cell if it names none.
+    otherwise_uses_all: bool,
     /// The columns from which tasks take the values of options.
     columns: Columns,
     remarks: Vec<Problem>,
@@ -237,12 +256,26 @@ fn from_glob(pattern: &str) -> Result<InputList, Problem> {
     };
     let as_a_shell =
         glob::MatchOptions { require_literal_leading_dot: true, ..glob::MatchOptions::new() };
+    // Only a pattern that spells a pool's path out can be meant for what is in it.
+    let spelt = &pattern[..pattern.find(['*', '?', '[']).unwrap_or(pattern.len())];
+    let (spelt, mut pools) = (Path::new(&spelt[..spelt.rfind('/').unwrap_or(0)]), HashMap::new());
+    let mut is_in_a_pool = |path: &Path| {
+        let mut matched = path
+            .ancestors()
+            .skip(usize::from(!path.is_dir()))
+            .take_while(|it| !spelt.starts_with(it) && !spelt.starts_with(Path::new(".").join(it)));
+        matched.any(|it| *pools.entry(it.to_owned()).or_insert_with(|| Pool::is_at(it)))
+    };
     let mut inputs = InputList::default();
     for path in glob::glob_with(pattern, as_a_shell)
         .map_err(|error| bad(&format!("is not valid: {error}")))?
     {
         let path = path.map_err(|error| bad(&format!("failed: {error}")))?;
-        push(&mut inputs, Input::value_of(path.as_os_str().as_encoded_bytes()), 0)?;
+        if !is_in_a_pool(&path) {
+            let input = Input::value_of(path.as_os_str().as_encoded_bytes())
+                .map_err(|error| bad(&format!("matches a path that {error}")))?;
+            push(&mut inputs, Ok(input), 0)?;
+        }
     }
     if inputs.is_empty() { Err(bad(&"matches nothing")) } else { Ok(inputs) }
 }

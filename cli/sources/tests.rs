@@ -156,14 +156,14 @@ fn placeholders_find_their_header_whatever_its_place_case_and_spacing() {
 #[test]
 fn what_may_be_no_input_is_kept_with_a_warning_that_names_its_line() {
     let cases: [(&[u8], &str); 8] = [
-        (b"file,n\na,#N/A", "line 2 has a spreadsheet's error: #N/A"),
+        (b"file,n\na,#N/A", "line 2 has a spreadsheet's error in column n: #N/A"),
         (b"Scans\nfile,n\na,1", "took line 2 for the header, and left out what is above it"),
         (b"a,1\nb,2\nc,3", "line 1 looks like an input, not like the names of columns: a, 1"),
         (b"Scans\n\nfile\na", "took line 1 for the header, and line 3 for an input"),
         (b"f,t\nHz,s\n1,2", "line 2 looks like a row of units: Hz, s"),
         (b"file,n\na,1\nb,2\nTotal,9", "line 4 looks like a total or a note: Total, 9"),
         (b"file,n\na,1\nb,2\nc,", "line 4 looks like a total or a note: c"),
-        (b"file;rate\na;0,5", "line 2 has a number with a comma: 0,5"),
+        (b"file;rate\na;0,5", "line 2 has a number with a comma in column rate: 0,5"),
     ];
     for (file, warning) in cases {
         assert_eq!(read_table(file, &[]).unwrap().1, [warning]);

@@ -37,6 +37,8 @@ retry
 retry reconstruct/7 --redo
 cancel reconstruct/7
 cancel reconstruct
+clean --dry-run
+clean reconstruct
 remove reconstruct
 pilots add 4 --partition scavenger --gres gpu:2 --time 4:00:00
 pilots list

@@ -8,7 +8,7 @@ use scavenge_common::files::if_present;
 use scavenge_common::fresh;
 use scavenge_common::ids::AttemptId;
 use scavenge_common::pool::Stream;
-use scavenge_common::protocol::view::TaskState;
+use scavenge_common::protocol::view::{AttemptView, TaskState, TaskView};
 use scavenge_common::text::harmless;
 use std::collections::BTreeMap;
 use std::ffi::OsString;
@@ -30,7 +30,7 @@ pub struct Logs {
     /// Only this member of a gang [default: all]
     #[arg(long, value_name = "N")]
     rank: Option<u32>,
-    /// Only its standard output
+    /// Only its standard output; of a done task, only that of the attempts that it built on
     #[arg(long, conflicts_with = "stderr")]
     stdout: bool,
     /// Only its standard error
@@ -44,15 +44,16 @@ impl Logs {
         let selection = selection::tasks(&mut client, std::slice::from_ref(&self.task)).await?;
         let streams = [(Stream::Out, "stdout", self.stderr), (Stream::Err, "stderr", self.stdout)];
         let (mut printed, mut first) = (BTreeMap::<PathBuf, u64>::new(), 1);
-        let detail = if self.follow { Detail::History } else { Detail::Brief };
+        let detail = if self.follow || self.stdout { Detail::History } else { Detail::Brief };
         loop {
             // The state is fetched before the logs are read, so that a task which has ended cannot
             // print after our last read.
             let task = selection::one_task(&mut client, &selection, detail).await?;
             client.drop_replica();
             fresh::ways_to([&*client.pool.logs(&task.batch)]);
-            let attempts = (first..=task.last_attempt)
-                .filter(|it| self.attempt.is_none_or(|only| only == *it));
+            let attempts = (first..=task.last_attempt).filter(|it| {
+                self.attempt.map_or(!self.stdout || was_built_on(&task, *it), |only| only == *it)
+            });
             let ranks =
                 || (0..task.members.max(1)).filter(|it| self.rank.is_none_or(|only| only == *it));
             for (attempt, rank) in attempts.flat_map(|it| ranks().map(move |rank| (it, rank))) {
@@ -103,6 +104,16 @@ impl Logs {
             .await;
         }
     }
+}
+
+/// Whether what the attempt printed may be a part of the task's result.
+fn was_built_on(task: &TaskView, attempt: u32) -> bool {
+    let left_nothing =
+        |it: &AttemptView| (it.number, it.rank, it.left_nothing) == (attempt, 0, true);
+    task.built_on.as_ref().is_none_or(|all| {
+        attempt == *all.end()
+            || (all.contains(&attempt) && !task.history.iter().flatten().any(left_nothing))
+    })
 }
 
 /// Reads a log from `offset`. It opens the file each time, as NFS shows another host's

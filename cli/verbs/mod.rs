@@ -1,5 +1,6 @@
 //! The commands.
 
+mod clean;
 mod coordinator;
 mod doctor;
 mod guard;
@@ -61,6 +62,8 @@ pub enum Verb {
     Retry(steer::Retry),
     /// End unfinished tasks, and keep the results so far
     Cancel(steer::Cancel),
+    /// Delete what is kept beside the results: earlier results, failed outputs and checkpoints
+    Clean(clean::Clean),
     /// Delete a batch with its results and logs
     Remove(steer::Remove),
     /// Manage fleets of pilots
@@ -134,6 +137,7 @@ impl Verb {
             Self::Wait(verb) => verb.run(pool).await,
             Self::Retry(verb) => verb.run(pool).await,
             Self::Cancel(verb) => verb.run(pool).await,
+            Self::Clean(verb) => verb.run(pool).await,
             Self::Remove(verb) => verb.run(pool).await,
             Self::Pilots(verb) => verb.run(pool).await,
             Self::Quarantine(verb) => verb.run(pool).await,

@@ -11,7 +11,7 @@ use crate::render::say;
 use crate::watch::Watch;
 use scavenge_common::ids::Name;
 use scavenge_common::problem::Problem;
-use scavenge_common::protocol::client::{Placement, Selection, Submission, SubmitSummary};
+use scavenge_common::protocol::client::{Placement, Selection, SubmitSummary};
 use scavenge_common::seats::Needs;
 use scavenge_common::spec::Options;
 use scavenge_common::text::counted;
@@ -46,8 +46,7 @@ impl Workers {
         redoes_missing: bool,
     ) -> anyhow::Result<Provided> {
         let changes = self.place(location, &mut draft).await?;
-        let Submission { spec, placement, .. } = &draft.submission;
-        let size = if let Placement::Pilots(order) = placement { Some(order.size) } else { None };
+        let spec = &draft.submission.spec;
         let name = spec.name.clone();
         let may_grow = spec.links.after_each.as_ref().is_some_and(|it| it.gives_inputs);
 
@@ -62,7 +61,7 @@ impl Workers {
             known_missing.warn();
         }
         stop::undo(&mut client).await?;
-        if let (Some(size), Some(fleet)) = (size, &summary.fleet) {
+        if let (Some(size), Some(fleet)) = (summary.pilots, &summary.fleet) {
             say_changes(fleet, changes);
             let pilots = counted(size, "pilot");
             say(format!("fleet {fleet}: up to {pilots}; the work goes on if you log out"));

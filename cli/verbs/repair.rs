@@ -27,7 +27,7 @@ pub fn repair(location: Location) -> anyhow::Result<()> {
     say(format!("the damaged files are kept in {}", shown_path(&kept_in)));
     render::warn(&Problem::pool(
         "only a task's folder in results/ could show that it is done. Tasks that failed, were \
-         cancelled or left no output wait again, unfinished --rounds start from the first, and the \
+         cancelled or left no output wait again, and the \
          history of attempts is lost",
         "`scavenge cancel` any that should not run; your `scavenge run` command then goes on",
     ));

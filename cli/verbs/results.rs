@@ -160,7 +160,7 @@ fn cell(value: &Value, is_terminal: bool) -> String {
         other => other.to_string(),
     };
     // Text that a spreadsheet would run as a formula gets a quote in front.
-    let is_number = text.parse::<f64>().is_ok_and(f64::is_finite);
+    let is_number = text.parse::<f64>().is_ok();
     let is_formula = text.trim_start().starts_with(['=', '+', '-', '@']) && !is_number;
     let text = if is_formula { format!("'{text}") } else { text };
     if is_terminal { harmless(&text) } else { text }

@@ -83,7 +83,7 @@ async fn look(client: &mut Client) -> anyhow::Result<(view::Status, Option<Conta
         status.notices = vec![match client.pool.is_full() {
             true => Problem::pool(
                 "the pool's disk or quota is full, so no task starts",
-                "free some space, as with `scavenge remove BATCH`, and then `scavenge resume`",
+                "free some space, as with `scavenge clean` or `scavenge remove BATCH`, and then `scavenge resume`",
             )
             .about(ProblemKind::DiskFull),
             false => Problem::pool(

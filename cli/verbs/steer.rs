@@ -5,9 +5,11 @@ use crate::local::{LocalWorker, is_a_local_job_to_run};
 use crate::locate::Location;
 use crate::missing::{Depth, Missing};
 use crate::render::{self, say};
-use crate::{deleting, selection};
+use crate::{redoing, selection};
 use clap::{Args, Subcommand};
+use scavenge_common::fresh;
 use scavenge_common::ids::Name;
+use scavenge_common::pool::Pool;
 use scavenge_common::problem::{Problem, ProblemKind};
 use scavenge_common::protocol::client::{Answer, Query, Request, Selection};
 use scavenge_common::text::counted;
@@ -20,8 +22,7 @@ pub struct Retry {
     /// As in reconstruct, reconstruct/7 or an input [default: the whole pool]
     #[arg(value_name = "BATCH|TASK")]
     tasks: Vec<OsString>,
-    /// Delete the results and checkpoints of all these tasks, done or not, and start them afresh.
-    /// With no name, that is the whole pool
+    /// Compute the named tasks again from nothing, done or not; their results are set aside, not deleted
     #[arg(long)]
     redo: bool,
     /// Compute again only those whose results are gone from the pool, or incomplete
@@ -54,23 +55,34 @@ pub enum Quarantine {
 
 impl Retry {
     pub async fn run(self, location: Location) -> anyhow::Result<()> {
+        if self.redo && self.tasks.is_empty() {
+            let hint = "name a batch or a task, as in `scavenge retry --redo fit/7`; `scavenge status` lists the batches";
+            return Err(
+                Problem::usage("--redo needs the name of what to compute again", hint).into()
+            );
+        }
         let mut client = Client::new(location.open()?);
         let tasks = selection::tasks(&mut client, &self.tasks).await?;
-        let redo = self.redo || self.redo_missing;
-        let request = Request::Retry { tasks: tasks.clone(), redo };
-        let preview = client.preview(request.clone()).await?;
-        let edits = preview.recipes.iter().filter_map(|(name, it)| deleting::edited(name, it));
-        edits.for_each(|edit| render::warn(&edit));
-        if self.redo_missing {
-            Missing::among(&mut client, &tasks, Depth::All).await?.redo(&mut client).await?;
+        let query = Query::Recipes { tasks: tasks.clone(), redo: self.redo || self.redo_missing };
+        let recipes = answer_of!(Recipes, client.query(query).await?);
+        recipes
+            .iter()
+            .filter_map(|(name, it)| redoing::edited(name, it))
+            .for_each(|edit| render::warn(&edit));
+        let count = if self.redo_missing {
+            Missing::among(&mut client, &tasks, Depth::All).await?.redo(&mut client).await?
         } else {
-            let Answer::Requeued(count, deleted) =
-                deleting::request(&mut client, request, &preview).await?
-            else {
+            let request = Request::Retry { tasks: tasks.clone(), redo: self.redo };
+            let Answer::Requeued(count, set_aside) = client.request(request).await? else {
                 anyhow::bail!(WRONG_ANSWER);
             };
             say(format!("requeued {}", counted(count, "task")));
-            deleting::report(deleted);
+            client.wait_for_kept(&tasks).await?;
+            redoing::report(set_aside);
+            count
+        };
+        if count > 0 {
+            say(redoing::as_submitted(&recipes));
         }
         let mut notices = client.progress(&tasks).await?.notices;
         // Jobs have no command that could be typed again to start their worker.
@@ -92,8 +104,20 @@ impl Cancel {
         let mut client = Client::new(location.open()?);
         client.may_spend_reserve = true;
         let tasks = selection::tasks(&mut client, &self.tasks).await?;
-        let count = client.change(Request::Cancel(tasks)).await?;
+        let Answer::Cancelled(count, returned) =
+            client.request(Request::Cancel(tasks.clone())).await?
+        else {
+            anyhow::bail!(WRONG_ANSWER);
+        };
         say(format!("cancelled {}", counted(count, "task")));
+        if returned > 0 {
+            client.wait_for_kept(&tasks).await?;
+            let tasks = client.progress(&tasks).await?.tasks;
+            say(format!(
+                "brought back what a redo had set aside and was still kept: {}",
+                render::counts(tasks, 0)
+            ));
+        }
         Ok(())
     }
 }
@@ -115,12 +139,31 @@ impl Remove {
             count += Self::remove(&mut client, batch).await?;
         }
         // The folders are deleted just after the answer. Wait, as a script should find them gone.
-        let trouble = client.wait_for_removals(|removal| batches.contains(&removal.batch)).await?;
+        let mut trouble =
+            client.wait_for_removals(|removal| batches.contains(&removal.batch)).await?;
+        // A result that has no room to be set aside holds up its batch's removal.
+        if trouble.is_some()
+            && client.pool.is_full()
+            && batches.iter().all(|it| delete_files(&client.pool, it).is_ok())
+        {
+            trouble = None;
+        }
+        client.wait_for_purges().await?;
         let what = match batches.first() {
             Some(only) if batches.len() == 1 => only.to_string(),
             _ => counted(batches.len(), "batch"),
         };
         say(format!("removed {what}, with {}", counted(count, "task")));
+        for rescued in batches
+            .iter()
+            .map(|it| client.pool.rescued(it))
+            .filter(|it| fresh::retrying(it, || it.metadata()).is_ok())
+        {
+            say(format!(
+                "the files that tasks wrote into their snapshot are kept in {}",
+                render::shown_path(&rescued)
+            ));
+        }
         if let Some(mut problem) = trouble {
             problem.cause = format!("its files are still there: {}", problem.cause);
             render::warn(&problem);
@@ -146,9 +189,14 @@ impl Remove {
         let done = client.progress(&Selection::Batch(batch.clone())).await?.tasks.done;
         let results = counted(done, "result");
         say(format!("deleting the files of {batch} first, with {results}, to make room"));
-        let folders = [client.pool.logs(batch), client.pool.results(batch)];
-        Ok(folders.iter().try_for_each(|folder| tree::remove(folder))?)
+        Ok(delete_files(&client.pool, batch)?)
     }
+}
+
+fn delete_files(pool: &Pool, batch: &Name) -> std::io::Result<()> {
+    [pool.logs(batch), pool.kept_of(batch), pool.results(batch)]
+        .iter()
+        .try_for_each(|it| tree::remove(it))
 }
 
 impl Quarantine {

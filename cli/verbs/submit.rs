@@ -1,11 +1,10 @@
 use crate::client::{Client, answer_of};
-use crate::deleting;
-use crate::exit::Interrupted;
 use crate::freeze::Draft;
 use crate::locate::Location;
 use crate::missing::{Depth, Missing};
 use crate::options::TaskOptions;
 use crate::parent::Parent;
+use crate::redoing;
 use crate::render::{self, say};
 use crate::sources::Source;
 use clap::Args;
@@ -13,9 +12,9 @@ use scavenge_common::ids::Name;
 use scavenge_common::inbox;
 use scavenge_common::input::{InputList, InputRef};
 use scavenge_common::pool::unwritable;
-use scavenge_common::problem::{Fault, Problem, ProblemKind};
+use scavenge_common::problem::{Fault, Problem};
 use scavenge_common::protocol::client::{
-    OnChange, Placement, Preview, Query, Request, Selection, Submission, SubmitSummary,
+    OnChange, Query, Request, Selection, Submission, SubmitSummary,
 };
 use scavenge_common::template::Values;
 use scavenge_common::text::{Text, counted, harmless, quoted};
@@ -49,7 +48,8 @@ impl Submit {
         let mut client = Client::new(location.open_or_create()?);
         let parent = Parent::current().filter(|parent| parent.is_in(client.pool.root()));
         draft.submission.parent = parent.as_ref().map(|parent| parent.task.clone());
-        // A letter in the inbox may be read twice, so a submission that could delete results is
+        draft.submission.parent_attempt = parent.as_ref().and_then(|parent| parent.attempt);
+        // A letter in the inbox may be read twice, so a submission that could set results aside is
         // never posted there.
         let mut summary = match parent {
             Some(parent) if draft.submission.on_change == OnChange::Refuse => {
@@ -83,7 +83,7 @@ pub async fn redo_missing(
             as u64;
     summary.already_done = summary.already_done.saturating_sub(own);
     summary.requeued += own;
-    missing.redo(client).await
+    missing.redo(client).await.map(drop)
 }
 
 pub fn print_summary(batch: &Name, summary: Option<&SubmitSummary>) -> anyhow::Result<()> {
@@ -93,7 +93,7 @@ pub fn print_summary(batch: &Name, summary: Option<&SubmitSummary>) -> anyhow::R
         "requeued": summary.map(|it| it.requeued),
         "already_done": summary.map(|it| it.already_done),
         "changes": summary.map(|it| &it.changes),
-        "deleted": summary.map(|it| it.deleted),
+        "deleted": summary.map(|it| it.set_aside),
         "numbers": summary.map(|it| it.numbers.iter().map(|it| [it.start(), it.end()]).collect::<Vec<_>>()),
     }))
 }
@@ -129,31 +129,13 @@ pub async fn send(client: &mut Client, draft: Draft) -> anyhow::Result<SubmitSum
     }
     let (submission, frozen) = draft.freeze(&client.pool)?;
     let (name, count) = (submission.spec.name.clone(), submission.inputs.len());
-    let answer = async {
-        let preview = preview(client, &submission).await?;
-        deleting::request(client, Request::Submit(submission.into()), &preview).await
-    };
-    let answer = answer.await.inspect_err(|error| {
+    let answer = client.request(Request::Submit(submission.into())).await.inspect_err(|error| {
         let is_refused = error.downcast_ref().is_some_and(|it: &Problem| it.fault == Fault::Usage);
-        if is_refused || error.is::<Interrupted>() {
+        if is_refused {
             frozen.undo();
         }
     });
     Ok(say_summary(&name, count, answer_of!(Submitted, answer?)))
-}
-
-async fn preview(client: &mut Client, submission: &Submission) -> anyhow::Result<Preview> {
-    let inputs = match submission.inputs.first() {
-        _ if submission.on_change == OnChange::Redo && deleting::is_watched() => {
-            submission.inputs.clone()
-        }
-        // One row is enough to show the coordinator a table's columns.
-        Some(row) if row.fields().next().is_some() => row.into(),
-        _ => return Ok(Preview::default()),
-    };
-    let (spec, placement) = (submission.spec.clone(), Placement::AsBefore);
-    let sample = Submission { spec, inputs, placement, parent: None, ..*submission };
-    client.preview(Request::Submit(sample.into())).await
 }
 
 fn say_summary(name: &Name, count: usize, summary: SubmitSummary) -> SubmitSummary {
@@ -173,12 +155,10 @@ fn say_summary(name: &Name, count: usize, summary: SubmitSummary) -> SubmitSumma
         counted(summary.added, "new task"),
         others.collect::<String>()
     ));
-    if !summary.changes.is_empty()
-        && summary.warnings.iter().all(|it| it.kind != ProblemKind::OptionsChanged)
-    {
+    if !summary.changes.is_empty() {
         say(format!("options changed: {}", harmless(&summary.changes.join(", "))));
     }
-    deleting::report(summary.deleted);
+    redoing::report(summary.set_aside);
     summary.warnings.iter().for_each(render::warn);
     summary
 }

@@ -35,15 +35,17 @@ impl Why {
         }
         task.remedy = task.remedy.or(task.stall.as_ref().map(Stall::problem));
         let log_tail = log_tail(&client.pool, &task);
+        let kept = crate::kept::of_task(&client.pool, &task);
         if !self.json {
             let log_tail =
                 log_tail.map(|(attempt, words)| (attempt, render::call::readable(&words)));
-            return Ok(render::print(story::story(&client.pool, &task, log_tail.as_ref()))?);
+            return Ok(render::print(story::story(&client.pool, &task, &kept, log_tail.as_ref()))?);
         }
         let mut document = render::task_json(&client.pool, &task);
         document["history"] = task.history.iter().flatten().map(story::attempt_json).collect();
         document["stderr"] = log_tail.map(|(_, words)| words).into();
         document["hint"] = task.remedy.as_ref().or(story::loss(&task)).map(|it| &*it.hint).into();
+        document["kept"] = serde_json::to_value(kept)?;
         render::json(&document)
     }
 }

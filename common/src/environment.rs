@@ -130,6 +130,31 @@ impl Environment {
         self.0.iter().map(|(name, value)| (&**name, &**value))
     }
 
+    /// The values of the variables that are named like secrets. Very short ones are switches.
+    pub fn secrets(&self) -> impl Iterator<Item = &Text> {
+        const ENDINGS: [&str; 9] = [
+            "TOKEN",
+            "SECRET",
+            "PASSWORD",
+            "PASSWD",
+            "PASSPHRASE",
+            "KEY",
+            "CREDENTIAL",
+            "CREDENTIALS",
+            "WEBHOOK",
+        ];
+        const WORDS: [&str; 8] =
+            ["PASS", "PAT", "AUTH", "AUTHORIZATION", "JWT", "COOKIE", "DSN", "SECRETS"];
+        let is_telling =
+            |word: &str| WORDS.contains(&word) || ENDINGS.iter().any(|it| word.ends_with(it));
+        let is_secret = move |(name, value): &(&Text, &Text)| {
+            let name = name.lossy().to_uppercase();
+            let mut words = name.split(|it: char| !it.is_alphabetic());
+            value.bytes().len() >= 4 && (words.any(is_telling) || name.ends_with("_PWD"))
+        };
+        self.iter().filter(is_secret).map(|(_, value)| value)
+    }
+
     pub(crate) fn differing<'a>(&'a self, other: &'a Self) -> BTreeSet<&'a Text> {
         let names = self.0.keys().chain(other.0.keys());
         names.filter(|name| self.0.get(*name) != other.0.get(*name)).map(Arc::as_ref).collect()

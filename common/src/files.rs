@@ -11,8 +11,13 @@ pub fn sibling(path: &Path) -> PathBuf {
     path.with_file_name(format!(".tmp-{:016x}", fastrand::u64(..)))
 }
 
+/// Whether [`sibling`] has made this name.
+pub fn is_a_sibling(path: &Path) -> bool {
+    path.file_name().is_some_and(|it| it.as_encoded_bytes().starts_with(b".tmp-"))
+}
+
 /// Puts `bytes` at `path` whole or not at all, synced, readable by the user alone.
-pub(crate) fn write_whole(path: &Path, bytes: &[u8]) -> io::Result<()> {
+pub fn write_whole(path: &Path, bytes: &[u8]) -> io::Result<()> {
     let draft = sibling(path);
     let written = write_new(&draft, bytes).and_then(|()| fs::rename(&draft, path));
     if written.is_err() {

@@ -73,6 +73,10 @@ pub fn post_from_task(pool: &Pool, submission: Submission, scratch: &Path) -> io
     Ok(())
 }
 
+/// This file in a task's scratch folder tells its submissions that the attempt could have gone on
+/// from a save, and found none.
+pub const FOUND_NO_SAVE: &str = ".found-no-save";
+
 /// The names of the letters that the task with this `scratch` folder has posted, in order.
 pub fn posted_by_task(scratch: &Path) -> Vec<OsString> {
     let traces = fs::read_dir(scratch.join(TRACES)).into_iter().flatten().flatten();

@@ -26,6 +26,7 @@ pub mod protocol;
 pub mod quantity;
 pub mod seats;
 pub mod shared_log;
+pub mod snapshot;
 pub mod spec;
 pub mod template;
 pub mod text;

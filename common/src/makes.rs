@@ -2,11 +2,13 @@
 
 use crate::files::{self, if_present};
 use crate::fresh;
+use crate::ids::TaskId;
 use crate::input::InputRef;
 use crate::spec::Recipe;
 use crate::template::Values;
 use crate::text::Text;
 use path_clean::clean;
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
@@ -20,27 +22,36 @@ pub fn paths(patterns: &[Text], recipe: &Recipe, input: &InputRef, number: u32) 
     patterns.iter().map(path).collect()
 }
 
-/// A digest that is equal for batches whose tasks make the same paths. It is never zero.
-pub fn digest(patterns: &[Text], recipe: &Recipe) -> u32 {
-    let parts = Vec::from_iter(patterns.iter().chain([&recipe.folder]).map(Text::bytes));
-    crc32fast::hash(&parts.join(&0)).max(1)
+/// What is known of one `--makes` path.
+#[derive(Serialize, Deserialize)]
+pub struct Note {
+    /// The task that last ran with this path.
+    pub task: TaskId,
+    /// Whether that task's last attempt succeeded.
+    pub is_finished: bool,
+    /// All that was at or below the path, and that no attempt had made.
+    pub preexisting: BTreeSet<Text>,
 }
 
-/// For each path of a task, all that was at or below it before the task's first attempt.
-#[derive(Default, Serialize, Deserialize)]
-pub struct Preexisting(pub BTreeMap<Text, BTreeSet<Text>>);
-
-impl Preexisting {
+impl Note {
     pub fn read(file: &Path) -> io::Result<Option<Self>> {
-        let bytes = if_present(fresh::read(file))?;
-        bytes.map(|bytes| rmp_serde::from_slice(&bytes).map_err(io::Error::other)).transpose()
+        read(file)
+    }
+
+    /// The note on `path` in a task's own file, as pools before format 7 have it.
+    pub fn read_old(file: &Path, task: TaskId, path: &Path) -> io::Result<Option<Self>> {
+        let all: Option<BTreeMap<Text, BTreeSet<Text>>> = read(file)?;
+        let own = all.and_then(|mut all| all.remove(&Text::from(path)));
+        Ok(own.map(|preexisting| Self { task, is_finished: false, preexisting }))
     }
 
     pub fn write(&self, file: &Path) -> io::Result<()> {
-        files::write_whole(file, &rmp_serde::to_vec(self).map_err(io::Error::other)?)
+        let bytes = rmp_serde::to_vec_named(self).map_err(io::Error::other)?;
+        files::in_its_folder(file, || files::write_whole(file, &bytes))
     }
+}
 
-    pub fn is_nothing(&self) -> bool {
-        self.0.values().all(BTreeSet::is_empty)
-    }
+fn read<T: DeserializeOwned>(file: &Path) -> io::Result<Option<T>> {
+    let bytes = if_present(fresh::retrying(file, || fresh::read(file)))?;
+    bytes.map(|bytes| rmp_serde::from_slice(&bytes).map_err(io::Error::other)).transpose()
 }

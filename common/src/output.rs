@@ -1,10 +1,14 @@
 //! What the pool knows of an output folder's content.
 
+use crate::ids::TaskId;
 use crate::text::Text;
 use crate::tree::Entry;
+use regex::bytes::{Captures, Regex};
 use serde::{Deserialize, Serialize};
+use std::borrow::Cow;
 use std::fs;
 use std::path::Path;
+use std::sync::LazyLock;
 use std::time::{Duration, UNIX_EPOCH};
 
 /// The most bytes of JSON that are returned with a report.
@@ -93,9 +97,44 @@ pub fn read_json(folder: &Path, name: &Path) -> Option<Result<String, String>> {
             return Err("is not a file of at most 1 MiB".to_owned());
         }
         let text = fs::read_to_string(&path).map_err(|error| format!("cannot be read: {error}"))?;
-        let json: serde_json::Value = serde_json::from_str(text.trim_start_matches('\u{feff}'))
+        let json: serde_json::Value = parse_json(text.trim_start_matches('\u{feff}').as_bytes())
             .map_err(|error| format!("is not valid JSON: {error}"))?;
         Ok(json.to_string())
     };
     Some(read().map_err(|cause| format!("{} {cause}", name.display())))
+}
+
+/// Parses JSON in which numbers may be `NaN` or infinite, as Python and C write them. Those become
+/// text, which valid JSON can hold.
+pub fn parse_json(text: &[u8]) -> serde_json::Result<serde_json::Value> {
+    static STRING_OR_SUCH_A_NUMBER: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r#"(?s-u)"(?:[^"\\]|\\.)*"|([-+]?\b(?i:nan|infinity|inf)\b)"#)
+            .expect("it is valid")
+    });
+    let quoted = |found: &Captures| match found.get(1) {
+        Some(number) => [b"\"", number.as_bytes(), b"\""].concat(),
+        None => found[0].to_vec(),
+    };
+    serde_json::from_slice(text)
+        .or_else(|_| serde_json::from_slice(&STRING_OR_SUCH_A_NUMBER.replace_all(text, quoted)))
+}
+
+/// `json`, with each path into the folders of one of the task's attempts now leading to where that
+/// folder has gone. `output` and `checkpoint` are those places within the pool.
+pub fn with_final_paths<'a>(
+    json: &'a [u8],
+    task: TaskId,
+    output: &str,
+    checkpoint: &str,
+) -> Cow<'a, [u8]> {
+    // Some libraries write a backslash before each slash.
+    static FOLDER: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r"(?-u)\bwork\\?/(\d+\.\d+)\.\d+\.(out|checkpoint)\b").expect("it is valid")
+    });
+    let own = format!("{}.{}", task.batch.0, task.number);
+    FOLDER.replace_all(json, |found: &Captures| match &found[2] {
+        _ if found[1] != *own.as_bytes() => found[0].to_vec(),
+        b"out" => output.into(),
+        _ => checkpoint.into(),
+    })
 }

@@ -47,7 +47,7 @@ pub enum ProblemKind {
     Underused,
     /// A task may have taken its own half-written output for a finished one.
     HalfWritten,
-    /// A command has changed the options of tasks that it did not list.
+    /// Only the stored answers of pools before format 7 have this kind.
     OptionsChanged,
     #[default]
     #[serde(other)]

@@ -1,9 +1,10 @@
 //! Whole folders, whatever a task has done to their permissions.
 
 use crate::files::{if_present, make_readable, permit, sync};
+use std::collections::BTreeMap;
 use std::fs::{self, File, Metadata, Permissions};
 use std::io::{self, ErrorKind};
-use std::os::unix::fs::{PermissionsExt, symlink};
+use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 use walkdir::WalkDir;
 
@@ -49,6 +50,23 @@ fn list_opening(
 
 fn is_out_of_reach(error: &io::Error) -> bool {
     matches!(error.kind(), ErrorKind::NotFound | ErrorKind::PermissionDenied)
+}
+
+/// Whether the folder holds anything.
+pub fn is_used(folder: &Path) -> bool {
+    fs::read_dir(folder).is_ok_and(|mut entries| entries.next().is_some())
+}
+
+/// Makes the files among `entries` read-only. One that also has a name elsewhere, as a hard link
+/// to an input has, is left as it is.
+pub fn protect(entries: &[Entry]) {
+    let writable = || entries.iter().filter(|(_, it)| it.is_file() && !it.permissions().readonly());
+    let mut names = BTreeMap::<u64, u64>::new();
+    writable().for_each(|(_, about)| *names.entry(about.ino()).or_default() += 1);
+    for (path, about) in writable().filter(|(_, it)| names[&it.ino()] >= it.nlink()) {
+        // Some file systems have no permissions to set.
+        let _ = fs::set_permissions(path, Permissions::from_mode(about.mode() & !0o222));
+    }
 }
 
 /// Removes a folder, if it is there, even if parts of it are read-only.

@@ -69,6 +69,10 @@ pub enum Failure {
     /// The task was evicted, and its script forbids a second start. Only the coordinator gives this
     /// verdict.
     NotRequeued,
+    /// The result of this task, which is the step before, is gone or incomplete.
+    PreviousGone(String),
+    /// The command ended, and this process of its was still at work when it had to be killed.
+    LeftAtWork(String),
 }
 
 /// What a failed attempt ran out of, in MiB.
@@ -142,6 +146,16 @@ impl fmt::Display for Failure {
                  enough, touch it and use `scavenge retry`"
             ),
             Self::NotRequeued => write!(f, "it was evicted, and its script has --no-requeue"),
+            Self::PreviousGone(task) => write!(
+                f,
+                "the result of {task}, its step before, is gone or incomplete; `scavenge retry \
+                 --redo-missing {task}` computes that again, and this task then follows"
+            ),
+            Self::LeftAtWork(process) => write!(
+                f,
+                "the command ended while its process `{process}` was still at work, and that had \
+                 to be killed; end the script with `wait`, or kill that process first"
+            ),
             Self::Declined => write!(f, "the warm process reported an error"),
             Self::NoReply(cause) => write!(f, "the warm process {cause}"),
             Self::CannotMeet(node) => write!(

@@ -13,6 +13,10 @@ use std::io;
 use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
+/// Several batches that are removed in a row share one rewrite of the store.
+const BEFORE_WIPING: Duration = Duration::from_millis(100);
+const BETWEEN_TRIES_TO_WIPE: Duration = Duration::from_secs(30);
+
 #[derive(Default)]
 pub struct Commit {
     pub writes: Vec<Write>,
@@ -42,8 +46,14 @@ impl Writer {
     fn write_all(&mut self, commits: &Receiver<Commit>) -> io::Result<()> {
         let (interval, mut checked) = (self.owner.interval(), Instant::now());
         let mut purges: VecDeque<BatchId> = VecDeque::new();
+        let (mut purged, mut wipe_at) =
+            (0, self.storage.store.tally()?.holds_removed.then(|| Instant::now() + BEFORE_WIPING));
         loop {
-            let patience = if purges.is_empty() { interval / 2 } else { Duration::ZERO };
+            let patience = match wipe_at {
+                _ if !purges.is_empty() => Duration::ZERO,
+                Some(time) => time.saturating_duration_since(Instant::now()).min(interval / 2),
+                None => interval / 2,
+            };
             let first = match commits.recv_timeout(patience) {
                 Err(RecvTimeoutError::Disconnected) => return Ok(()),
                 other => other.ok(),
@@ -68,7 +78,15 @@ impl Writer {
                 && !self.storage.store.thin_out(&RecordKey::remains_of(batch))?
             {
                 purges.pop_front();
-                let _ = self.completions.send(Completion::Committed { count: 1, then: Vec::new() });
+                (purged, wipe_at) = (purged + 1, Some(Instant::now() + BEFORE_WIPING));
+            }
+            if purges.is_empty() && wipe_at.is_some_and(|time| time <= Instant::now()) {
+                wipe_at =
+                    (!self.storage.wipe_removed()?).then(|| Instant::now() + BETWEEN_TRIES_TO_WIPE);
+                let _ = self.completions.send(Completion::Purged(
+                    std::mem::take(&mut purged),
+                    self.storage.store.clone(),
+                ));
             }
             if checked.elapsed() > interval * 3 {
                 checked = Instant::now();

@@ -2,6 +2,7 @@
 
 mod commit;
 mod completion;
+mod keeping;
 mod lanes;
 pub mod machine;
 mod notify;

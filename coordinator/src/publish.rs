@@ -1,13 +1,16 @@
-//! Doing one chore. Results that must go are only moved to the trash, which is emptied separately.
+//! Doing one chore. What must go is only moved to the trash, which is emptied separately.
 
 use crate::machine::Event;
 use crate::machine::format::{Chore, ChoreId, Files};
-use crate::notify;
 use crate::storage::Owner;
+use crate::{keeping, notify};
 use parking_lot::Mutex;
 use scavenge_common::files::{self, if_present};
-use scavenge_common::makes::Preexisting;
+use scavenge_common::ids::TaskId;
+
 use scavenge_common::pool::Pool;
+use scavenge_common::pool::kept::{self, Kept};
+use scavenge_common::protocol::worker::Folders;
 use scavenge_common::{fresh, tree};
 use std::collections::BTreeSet;
 use std::fs;
@@ -47,8 +50,11 @@ impl Publisher {
                 let place = match chore {
                     Chore::Remove { files: Files::Frozen, .. } => self.pool.private(),
                     Chore::Publish { batch, .. }
-                    | Chore::Clear { batch, .. }
+                    | Chore::BringBack { batch, .. }
                     | Chore::Remove { batch, .. } => self.pool.results(batch),
+                    Chore::Keep { batch, .. } | Chore::SetAside { batch, .. } => {
+                        self.pool.kept_of(batch)
+                    }
                     Chore::Discard { .. } | Chore::Tidy(_) | Chore::Notify(_) => self.pool.work(),
                 };
                 let cause = format!("cannot update the results in {}: {error}", place.display());
@@ -74,54 +80,100 @@ impl Publisher {
     fn perform(&self, chore: &Chore) -> io::Result<bool> {
         let pool = &self.pool;
         match chore {
-            Chore::Publish { kept_checkpoint: None, .. } | Chore::Tidy(_) | Chore::Notify(_) => {}
-            Chore::Publish { .. } | Chore::Discard { .. } => fresh::ways_to([&*pool.work()]),
-            Chore::Clear { batch, .. } | Chore::Remove { batch, .. } => {
-                let folders =
-                    [pool.results(batch), pool.logs(batch), pool.staged(batch), pool.snapshots()];
+            Chore::Publish { kept_checkpoint: None, is_writable: false, .. }
+            | Chore::Tidy(_)
+            | Chore::Notify(_) => {}
+            Chore::Keep { .. } | Chore::Publish { .. } | Chore::Discard { .. } => {
+                fresh::ways_to([&*pool.work()])
+            }
+            Chore::SetAside { batch, .. }
+            | Chore::BringBack { batch, .. }
+            | Chore::Remove { batch, .. } => {
+                let folders = [
+                    pool.kept_of(batch),
+                    pool.results(batch),
+                    pool.logs(batch),
+                    pool.staged(batch),
+                    pool.snapshots(),
+                ];
                 fresh::ways_to(folders.iter().map(PathBuf::as_path));
             }
         }
         match chore {
-            Chore::Publish { task, batch, folder, kept_checkpoint } => {
-                let output = pool.output(*task, *folder);
-                if let Some(name) = kept_checkpoint {
-                    let checkpoint = pool.checkpoint(*task, *folder);
+            Chore::Publish { task, batch, folder, kept_checkpoint, is_writable } => {
+                let (mut output, checkpoint) =
+                    (pool.output(*task, *folder), pool.checkpoint(*task, *folder));
+                match kept_checkpoint.as_deref() {
+                    Some("") => output = checkpoint,
                     // An earlier coordinator may have moved the checkpoint already.
-                    if if_present(files::move_folder(&checkpoint, &output.join(name)))?.is_some() {
-                        files::sync(&output)?;
+                    Some(name)
+                        if if_present(files::move_folder(&checkpoint, &output.join(name)))?
+                            .is_some() =>
+                    {
+                        files::sync(&output)?
                     }
+                    _ => {}
+                }
+                if *is_writable {
+                    tree::protect(&tree::list(&output).unwrap_or_default());
                 }
                 return self.publish(&output, &pool.result(batch, task.number));
             }
-            Chore::Discard { task, folders } => {
+            Chore::BringBack { task, batch, attempt } => {
+                self.owner.hold()?;
+                let earlier = pool.kept(batch, task.number, Kept::Result, *attempt);
+                let is_back = self.publish(&earlier, &pool.result(batch, task.number))?;
+                let _ = fs::remove_dir(pool.kept_for(batch, task.number));
+                return Ok(is_back);
+            }
+            Chore::Discard { task, folders } => self.discard(*task, *folders),
+            Chore::Keep { task, batch, folders, is_done } => {
                 for generation in folders.generations() {
-                    if let Err(error) = pool.discard(*task, generation) {
-                        tracing::warn!(
-                            "cannot delete a folder in {}: {error}",
-                            pool.work().display()
-                        );
+                    self.owner.hold()?;
+                    let kept = keeping::keep_folders(pool, *task, batch, generation, *is_done);
+                    match kept.and_then(|outgrown| self.move_to_trash(outgrown)) {
+                        // A chore that waited for room would hold up the `remove` that makes some.
+                        Err(error) if files::means_full(&error) => {
+                            tracing::warn!(
+                                "what {batch}/{} has left stays in {}: {error}",
+                                task.number,
+                                pool.work().display()
+                            );
+                            return Ok(true);
+                        }
+                        kept => kept?,
                     }
                 }
+                self.discard(*task, *folders);
             }
-            Chore::Tidy(task) => {
-                let note = pool.found(*task);
-                if matches!(Preexisting::read(&note), Ok(Some(found)) if found.is_nothing()) {
-                    let _ = fs::remove_file(note);
-                }
-            }
+            Chore::Tidy(_) => {}
             Chore::Notify(notice) => notify::run(pool, notice),
-            Chore::Clear { batch, numbers } => {
-                let numbers = numbers.iter().cloned().flatten();
-                self.move_to_trash(numbers.map(|number| pool.result(batch, number)))?;
+            Chore::SetAside { batch, numbers, attempts } => {
+                let attempts = attempts.iter().copied().chain(std::iter::repeat(0));
+                for (number, attempt) in numbers.iter().cloned().flatten().zip(attempts) {
+                    // A deposed owner that wakes must not move its successor's results.
+                    self.owner.hold()?;
+                    kept::keep(
+                        &pool.result(batch, number),
+                        &pool.kept(batch, number, Kept::Result, attempt),
+                    )?;
+                }
+                if_present(files::sync(&pool.results(batch)))?;
             }
             Chore::Remove { id, batch, snapshots, files } => {
                 if *files != Files::Made {
+                    snapshots
+                        .iter()
+                        .try_for_each(|name| keeping::rescue_added_files(pool, batch, name))?;
                     let snapshots = snapshots.iter().map(|name| pool.snapshots().join(name));
                     self.move_to_trash(snapshots.chain([pool.staged(batch)]))?;
                 }
                 if *files != Files::Frozen {
-                    self.move_to_trash([pool.results(batch), pool.logs(batch)])?;
+                    self.move_to_trash([
+                        pool.results(batch),
+                        pool.logs(batch),
+                        pool.kept_of(batch),
+                    ])?;
                     let prefix = format!("{}.", id.0);
                     let entries = fs::read_dir(pool.work()).into_iter().flatten().flatten();
                     let own =
@@ -131,6 +183,14 @@ impl Publisher {
             }
         }
         Ok(true)
+    }
+
+    fn discard(&self, task: TaskId, folders: Folders) {
+        for generation in folders.generations() {
+            if let Err(error) = self.pool.discard(task, generation) {
+                tracing::warn!("cannot delete a folder in {}: {error}", self.pool.work().display());
+            }
+        }
     }
 
     fn publish(&self, output: &Path, result: &Path) -> io::Result<bool> {
@@ -165,11 +225,11 @@ impl Publisher {
 
     /// Moves each folder to the trash, whole.
     fn move_to_trash(&self, folders: impl IntoIterator<Item = PathBuf>) -> io::Result<()> {
-        fs::create_dir_all(self.trash())?;
         let mut changed = BTreeSet::new();
         for folder in folders {
             // A deposed owner that wakes must not delete its successor's results.
             self.owner.hold()?;
+            fs::create_dir_all(self.trash())?;
             let aside = files::sibling(&self.trash().join("it"));
             if if_present(files::move_folder(&folder, &aside))?.is_some() {
                 self.has_trash.store(true, Ordering::SeqCst);

@@ -1,6 +1,6 @@
 //! Answering queries about a pool, in the same way with a coordinator and without.
 
-use crate::machine::format::{Record, RecordKey};
+use crate::machine::format::{BatchRecord, GroupRecord, Record, RecordKey};
 use crate::machine::{Effect, Event, Machine, ended_attempt};
 use crate::storage::check::{Copy, explain};
 use crate::storage::{Claim, Store};
@@ -51,8 +51,10 @@ impl Replica {
 
 pub(crate) fn restore(machine: &mut Machine, store: &Store, pool: &Pool) -> io::Result<()> {
     store.load(|mut record| {
-        if let Record::Batch(batch) = &mut record {
-            Arc::make_mut(&mut batch.spec).follow_snapshot(&pool.snapshots());
+        if let Record::Batch(BatchRecord { spec, .. })
+        | Record::Group(_, GroupRecord { spec, .. }) = &mut record
+        {
+            Arc::make_mut(spec).follow_snapshot(&pool.snapshots());
         }
         machine.restore(record);
     })

@@ -38,6 +38,8 @@ pub struct Server {
     router: Router,
     commits: Sender<Commit>,
     uncommitted: usize,
+    /// How many removed batches have yet to leave the store.
+    purging: usize,
     lanes: Lanes,
     completions: Completions,
     completed: UnboundedReceiver<Completion>,
@@ -72,6 +74,7 @@ impl Server {
             router,
             commits,
             uncommitted: 0,
+            purging: 0,
             lanes: Lanes::new(publisher, completions.clone()),
             completions,
             completed,
@@ -138,7 +141,7 @@ impl Server {
             let is_needed = (machine.has_pilots() && waited < seconds(2)) || machine.is_calling();
             return (!is_needed || waited > seconds(10)).then_some("it was sent a signal");
         }
-        if !machine.is_idle() || self.uncommitted > 0 || has_trash {
+        if !machine.is_idle() || self.uncommitted + self.purging > 0 || has_trash {
             return None;
         }
         if machine.is_stopped() {
@@ -199,8 +202,12 @@ impl Server {
 
     fn answer(&self, query: &Query) -> Reply {
         let mut reply = self.machine.answer(query);
-        if let Ok(Answer::Progress(progress)) = &mut reply {
-            progress.needs_another_host = self.machine.is_refused() && Job::current().is_some();
+        match &mut reply {
+            Ok(Answer::Progress(progress)) => {
+                progress.needs_another_host = self.machine.is_refused() && Job::current().is_some()
+            }
+            Ok(Answer::IsPurging(it)) => *it = self.purging > 0,
+            _ => {}
         }
         reply
     }
@@ -230,6 +237,9 @@ impl Server {
                     }
                 }
                 bundles.into_iter().for_each(|(to, all)| self.tell(to, ToWorker::Several(all)));
+            }
+            Completion::Purged(count, store) => {
+                (self.purging, self.store) = (self.purging - count, store)
             }
             Completion::Filled(ticket, reply) => self.reply(ticket, reply),
             Completion::Fatal(error) => return Err(error),
@@ -278,7 +288,10 @@ impl Server {
             }
             Effect::Reply(ticket, reply) => self.reply(ticket, reply),
             Effect::Chore(lane, id, chore) => self.lanes.add(lane, id, chore),
-            Effect::Purge(batch) => self.commit(Commit { purge: Some(batch), ..Commit::default() }),
+            Effect::Purge(batch) => {
+                self.purging += 1;
+                let _ = self.commits.send(Commit { purge: Some(batch), ..Commit::default() });
+            }
             Effect::Continue => _ = self.completions.send(Completion::Event(Event::Continue)),
             Effect::ReadInbox => {
                 self.off_loop(|pool| Completion::Event(Event::InboxRead(read_inbox(pool))))

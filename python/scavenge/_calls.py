@@ -10,6 +10,7 @@ import base64
 import functools
 import hashlib
 import io
+import os
 import pickle
 import reprlib
 import sys
@@ -25,7 +26,7 @@ from ._task import Task, tasks
 
 LARGEST_INLINE = 16 << 10
 _LONGEST_TEXT = 300
-_VALUE_FILE = "value.pickle"
+VALUE_FILE =  "value.pickle"
 _EXCEPTION_MARK = b"scavenge-exception:"
 
 
@@ -41,7 +42,9 @@ def fingerprint(value: object) -> bytes:
 
     def stand_in(part: object) -> object:
         if isinstance(part, (set, frozenset)) and all(type(it) in (str, bytes) for it in part):
-            return repr(sorted(map(repr, part))).encode()
+            # No string's bytes start so. A subclass may hold more than its items.
+            mark = b"\xff" + repr(sorted(map(repr, part))).encode()
+            return mark + fingerprint((type(part), getattr(part, "__dict__", None)))
         # Equal strings may or may not be one object, which a pickle shows.
         if type(part) is str:
             return b"" if part in class_ids else part.encode(errors="surrogatepass")
@@ -82,8 +85,10 @@ def to_text(data: bytes) -> str:
 def value_of(row: dict[str, Any]) -> Any:
     """The return value in a done task's row of `scavenge tasks --json`."""
     if row["result"] and "pickle" in row["result"]:
-        return pickle.loads(base64.b64decode(row["result"]["pickle"]))
-    return pickle.loads(Path(row["output"], _VALUE_FILE).read_bytes())
+        data = base64.b64decode(row["result"]["pickle"])
+    else:
+        data = Path(row["output"], VALUE_FILE).read_bytes()
+    return pickle.loads(data)
 
 
 def exception_of(row: dict[str, Any], log: bytes) -> BaseException:
@@ -109,16 +114,31 @@ def _function(file: Path) -> Callable[..., object]:
     return function
 
 
+def _moved(value: Any, old: str, new: str) -> Any:
+    """`value`, with each path into the folder `old` now leading into `new`."""
+    if type(value) in (list, tuple):
+        return type(value)(_moved(it, old, new) for it in value)
+    if type(value) is dict:
+        return {key: _moved(it, old, new) for key, it in value.items()}
+    if isinstance(value, (str, Path)) and f"{value}/".startswith(f"{old}/"):
+        return type(value)(new + str(value).removeprefix(old))
+    return value
+
+
 def _answer(task: Task) -> None:
     inline = task.fields["arguments"]
     args, kwargs = pickle.loads(base64.b64decode(inline) if inline else task.staged[1].read_bytes())
     value = _function(task.staged[0])(*args, **kwargs)
-    data, readable = dumps(value), {"value_text": _brief(value)}
+    data, output = dumps(value), task._request["output"]
+    if os.path.basename(output).encode() in data:
+        value = _moved(value, output, str(Path(output).parents[1] / "results" / task.id))
+        data = dumps(value)
+    readable = {"value_text": _brief(value)}
     if len(data) <= LARGEST_INLINE:
         task.result, task._leaves_no_file = {"pickle": to_text(data), **readable}, True
     else:
         task.result = readable
-        (task.output / _VALUE_FILE).write_bytes(data)
+        (task.output / VALUE_FILE).write_bytes(data)
 
 
 def _serve() -> None:

@@ -7,6 +7,8 @@ import contextlib
 import functools
 import hashlib
 import itertools
+import json
+import logging
 import sys
 import tempfile
 import threading
@@ -32,6 +34,8 @@ _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.02, 2.0
 _STALL = 3.0
 #: A shared file system may be away for a moment.
 _MOST_ERRORS = 15
+_SAVING = ("checkpoint", "keep_checkpoint", "slice", "rounds", "until")
+_log = logging.getLogger("scavenge")
 
 
 @dataclass
@@ -52,7 +56,8 @@ class Executor(concurrent.futures.Executor):
 
     Options are those of `scavenge run`, as in `pilots=4, partition="scavenger", gpus=0.5`, or
     `local=True`. With a `name`, the batch outlives the driver: the same calls again find their
-    results, and `futures()` returns them all. Without one, it is removed at shutdown.
+    results, and `futures()` returns them all. Without one, it is removed at shutdown, unless its
+    calls have left files.
     """
 
     def __init__(
@@ -79,6 +84,10 @@ class Executor(concurrent.futures.Executor):
         self._news = threading.Event()
         self._watcher: threading.Thread | None = None
         self._exists = self._is_shut = False
+        #: Whether any call has ended with no result, and those of them that a retry would resume.
+        self._unsuccessful = False
+        self._may_have_saved: list[str] = []
+        self._saves = any(map(options.get, _SAVING))
 
     def submit(self, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> TaskFuture[T]:
         return self._add(fn, [(args, kwargs)])[0]
@@ -251,8 +260,29 @@ class Executor(concurrent.futures.Executor):
         if is_over and self._exists and not self._is_named:
             self._exists = False
             with contextlib.suppress(ScavengeError):
-                self._driver.call("remove", whole(self.name))
+                self._remove_unless_it_has_files()
         self._watcher = None
+
+    def _remove_unless_it_has_files(self) -> None:
+        if self._unsuccessful:
+            # What a failed or cancelled call has left may still be on its way to where it is kept.
+            self._driver.call("cancel", whole(self.name))
+            with contextlib.suppress(ScavengeError):
+                self._driver.call("wait", whole(self.name))
+        pool = Path(self._driver.pool())
+        outputs = pool.glob(f"results/{self.name}/*/*")
+        files = itertools.chain(outputs, pool.glob(f"kept/{self.name}/*/*"))
+        file = next((it for it in files if it.name != _calls.VALUE_FILE), None)
+        asked = (self._driver.call("why", "--json", task) for task in self._may_have_saved)
+        left = (item["path"] for story in map(json.loads, asked) for item in story["kept"])
+        if example := file or next(left, None):
+            _log.warning(
+                "scavenge: the calls have left files, such as %s; `scavenge remove %s` deletes them",
+                example,
+                self.name,
+            )
+        else:
+            self._driver.call("remove", whole(self.name))
 
     def _poll(self) -> bool:
         """Whether any future has been settled."""
@@ -272,6 +302,9 @@ class Executor(concurrent.futures.Executor):
         for row in ended:
             with self._lock:
                 future = self._open.pop(_number(row))
+            if row["state"] != "done":
+                self._unsuccessful = True
+                self._may_have_saved += [row["id"]] if self._saves and row["attempts"] else []
             if row["state"] == "cancelled":
                 future.cancel()
             if future.set_running_or_notify_cancel():
@@ -289,6 +322,7 @@ class Executor(concurrent.futures.Executor):
             future.set_result(value)
 
     def _abandon(self, error: Exception) -> None:
+        self._unsuccessful = True
         with self._lock:
             futures, self._open = list(self._open.values()), {}
         _fail(futures, error)

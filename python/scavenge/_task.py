@@ -267,8 +267,8 @@ def _to_json(value: object) -> str:
     try:
         return json.dumps(value, allow_nan=False, default=_plain)
     except ValueError:
-        # JSON has no NaN, and a diverged loss must not cost the rest of the result.
-        lenient = json.loads(json.dumps(value, default=_plain), parse_constant=lambda _: None)
+        # JSON has no NaN or infinity, so those become text, which `float` reads.
+        lenient = json.loads(json.dumps(value, default=_plain), parse_constant=str)
         return json.dumps(lenient)
 
 

@@ -109,6 +109,8 @@ class Training:
         if _rank() == 0:
             shutil.rmtree(draft, ignore_errors=True)
             draft.mkdir(parents=True, exist_ok=True)
+            # This lets the pool delete these saves once the task has a result.
+            (self._folder / ".scavenge-disposable").touch()
         _await_ranks(device)
         torch.save(write(draft), draft / f"rank-{_rank()}.pt")
         _await_ranks(device)

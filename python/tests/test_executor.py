@@ -217,3 +217,32 @@ def test_the_options_that_submit_lacks_are_left_out_of_later_submissions(lab):
         return {name.replace("-", "_") for name in found}
 
     assert options("run") - options("submit") - set(_PLACEMENT) == {"no_wait"}
+
+
+def test_calls_that_only_look_alike_never_share_a_result(lab):
+    class Tagged(set):
+        pass
+
+    tagged = Tagged("a")
+    tagged.tag = 1
+    values = [set(), "[]", frozenset(), {"a"}, frozenset("a"), {b"a"}, "[\"'a'\"]", Tagged("a"), tagged]
+    for value in values:
+        with scavenge.Executor("alike", max_workers=1) as executor:
+            seen = executor.submit(lambda it: (repr(it), getattr(it, "tag", 0)), value).result()
+        assert seen == (repr(value), getattr(value, "tag", 0))
+
+
+@pytest.mark.parametrize("fails", [False, True])
+def test_an_executor_with_no_name_keeps_the_files_of_its_calls(lab, caplog, fails):
+    def train():
+        path = scavenge.current_task().output / "model"
+        path.write_text("weights")
+        assert not fails
+        return {"best": [path]}
+
+    with scavenge.Executor(max_workers=1) as executor:
+        future = executor.submit(train)
+    [model] = Path().rglob("model")
+    assert model.read_text() == "weights" and str(model) in caplog.text
+    assert fails or future.result()["best"][0].samefile(model)
+    lab.run("scavenge", "remove", executor.name)

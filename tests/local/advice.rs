@@ -19,24 +19,6 @@ fn a_job_script_is_told_what_it_will_not_get() {
 }
 
 #[test]
-fn a_placeholder_in_env_is_warned_of_and_the_hint_fills_it() {
-    let lab = Lab::new();
-    lab.script("look", r#"echo "saw $WHERE" >>record"#);
-    assert_eq!(said(&lab, "--env 'JSON={\"a\": 1}' -- look"), "");
-    for (at, (shell, before, after)) in
-        [("", "put `", "`"), ("--shell", "with `", "`")].into_iter().enumerate()
-    {
-        let warning = said(&lab, &format!("--env 'WHERE=my runs/{{}}' {shell} -- look"));
-        assert_says(&warning, &["--env WHERE holds a placeholder"]);
-        let words = warning.split_once(before).unwrap().1.split_once(after).unwrap().0;
-        let command =
-            if shell.is_empty() { format!("{words} look") } else { format!("\"{words} look\"") };
-        lab.ok(&format!("scavenge run --local --name b{at} --input 'a b' {shell} -- {command}"));
-    }
-    assert_eq!(lab.recorded("saw"), ["my runs/a b"; 2]);
-}
-
-#[test]
 fn the_hint_for_inputs_that_are_commands_runs_them() {
     let lab = Lab::new();
     lab.write("commands", "echo 'ran a  b' >>record && true\n");

@@ -147,14 +147,12 @@ fn results_whose_inputs_are_lost_are_never_overwritten() {
 #[test]
 fn half_a_ledger_passes_no_result_off_as_that_of_an_earlier_input() {
     let lab = Lab::new();
-    let early = lab
-        .ok(&format!("scavenge run --name a --input 11 {ECHO}; stat -c %s pool/private/ledger.*"));
+    lab.ok(&format!("scavenge run --name a --input 11 {ECHO}; cp pool/private/ledger.* early"));
     lab.ok(&format!("scavenge remove a; scavenge run --name a --input 21 {ECHO}"));
     stop(&lab);
-    lab.ok(&format!(
-        "rm -r pool/private/store.*; truncate -s $(({} + 5)) pool/private/ledger.*",
-        early.trim()
-    ));
+    lab.ok(
+        "rm -r pool/private/store.*; { cat early; printf 12345; } >$(echo pool/private/ledger.*)",
+    );
     assert_says(&lab.exits(0, "scavenge repair").stderr, &["0 done, 1 waiting", "may be missing"]);
     assert_eq!(lab.read("pool/unclaimed/a/1/v"), "21\n");
 }

@@ -1,32 +1,6 @@
 //! Deleting results: what is said of it, and what it must not hold up or take along.
 
-use crate::support::{Lab, assert_says, signal, until};
-use nix::sys::signal::Signal;
-
-/// What it shows goes to the file `screen` too, and its process id to `pid`.
-fn on_a_terminal(line: &str) -> String {
-    format!("script -qefc 'echo $$ >pid; exec {line}' screen")
-}
-
-#[test]
-fn redo_leaves_a_moment_for_ctrl_c_on_a_terminal_and_always_says_what_it_deleted() {
-    let lab = Lab::new();
-    lab.script("fit", "echo old >$SCAVENGE_OUTPUT/model");
-    lab.ok("scavenge run --slots 2 --range 1-3 -- fit");
-    lab.script("fit", "echo new >$SCAVENGE_OUTPUT/model");
-    for line in ["scavenge retry --redo", "scavenge run --slots 2 --range 1 --redo -- fit"] {
-        let command = lab.start(&on_a_terminal(line));
-        until("it warns", || lab.read("screen").contains("this deletes 3 results in 5s"));
-        signal(lab.read("pid").trim().parse().unwrap(), Signal::SIGINT);
-        assert_says(&command.exits(130).stdout, &["nothing was changed"]);
-        assert_eq!((lab.count("done"), &*lab.read("pool/results/fit/3/model")), (3, "old\n"));
-        lab.ok("rm screen");
-    }
-    let said = lab.ok(&on_a_terminal("scavenge retry --redo fit/1-2"));
-    assert_says(&said, &["this deletes 2 results", "deleted 2 results"]);
-    let said = lab.exits(0, "scavenge submit --range 1 --redo -- fit").stderr;
-    assert!(said.contains("deleted 1 result\n") && !said.contains("Ctrl-C"), "{said}");
-}
+use crate::support::{Lab, assert_says, until};
 
 /// Batch x has a finished task that cannot be published.
 fn stall(lab: &Lab) {
@@ -57,7 +31,7 @@ fn a_late_removal_leaves_the_files_of_the_next_batch_of_its_name() {
     lab.kill_coordinator();
     lab.script("copy", "cp $1 $SCAVENGE_OUTPUT/w");
     lab.ok("scavenge run --name x --slots 1 --stage w --no-wait -- copy w");
-    assert_says(&lab.ok("scavenge why x"), &["old results deleted"]);
+    assert_says(&lab.ok("scavenge why x"), &["old results moved away"]);
     lab.ok("rm pool/results/x && scavenge wait x");
     assert_eq!(lab.read("pool/results/x/1/w"), "weights");
     assert_eq!(lab.ok("ls pool/private/staged/x | wc -l"), "1\n");
@@ -68,11 +42,15 @@ fn thousands_of_tasks_are_redone_cancelled_and_removed_whole() {
     let lab = Lab::new();
     let run = "scavenge run --slots 4 --range 1-4500 --name b --shell -- ': >{out}/file'";
     lab.ok(run);
-    let said = lab.exits(0, "scavenge retry --redo").stderr;
-    assert_says(&said, &["requeued 4500 tasks", "deleted 4500 results"]);
-    assert_says(&lab.exits(0, "scavenge cancel b").stderr, &["cancelled 4500 tasks"]);
+    let said = lab.exits(0, "scavenge stop; scavenge retry --redo b").stderr;
+    assert_says(&said, &["requeued 4500 tasks", "set aside 4500 results"]);
+    assert_says(
+        &lab.exits(0, "scavenge resume; scavenge cancel b").stderr,
+        &["cancelled 4500 tasks"],
+    );
     lab.kill_coordinator();
-    assert_eq!(lab.count("cancelled"), 4500);
+    assert_eq!(lab.count("done"), 4500);
+    assert_eq!(lab.ok("find pool/results -name file | wc -l"), "4500\n");
     lab.ok("scavenge remove b && scavenge stop");
-    assert_eq!(lab.ok("find pool/results pool/private/trash -mindepth 1"), "");
+    assert_eq!(lab.ok("find pool/results pool/kept pool/private/trash -mindepth 1"), "");
 }

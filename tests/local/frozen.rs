@@ -50,8 +50,7 @@ fn a_snapshot_leaves_out_the_pool_the_list_and_what_is_ignored_and_is_the_same_w
         &lab.exits(0, &format!("next=../outside/file; {run}")).stderr,
         &["1 new task, 1 already done"],
     );
-    let frozen =
-        "find project/scavenge-pool/private/snapshots -type f -printf '%f\\n' | sort | xargs";
+    let frozen = "find project/scavenge-pool/private/snapshots -name .scavenge -prune -o -type f -printf '%f\\n' | sort | xargs";
     assert_eq!(lab.ok(frozen), ".gitignore job.sh version\n");
     lab.write("project/lib/version", "edited");
     let refusal = lab.exits(2, run).stderr;
@@ -217,11 +216,11 @@ fn any_spelling_of_a_staged_file_reads_the_copy_or_is_warned_of() {
 }
 
 #[test]
-fn an_output_folder_stays_the_original_and_a_file_written_into_the_snapshot_is_warned_of() {
+fn an_output_folder_stays_the_original_and_a_file_written_into_the_snapshot_is_kept() {
     let lab = Lab::new();
     lab.write("project/outs/.gitkeep", "");
     lab.write("project/job.sh", "touch outs/kept stray");
     let said = lab.exits(0, "scavenge run --local --snapshot project -- bash job.sh").stderr;
-    assert_says(&said, &["have written into their snapshot", "project/stray"]);
+    assert_says(&said, &["is kept in their snapshot", "project/stray"]);
     assert!(lab.path("project/outs/kept").exists());
 }

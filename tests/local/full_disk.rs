@@ -187,3 +187,31 @@ fn cancel_stop_and_remove_work_with_no_byte_and_no_inode_free() {
     lab.ok(&format!("{fill}; scavenge stop; {fill}; scavenge remove older"));
     assert_eq!((lab.ok("ls pool/results"), lab.column("batch").len()), (String::new(), 500));
 }
+
+#[test]
+#[ignore = "needs root, to mount a tmpfs"]
+fn clean_works_with_no_byte_free_and_the_hint_names_it() {
+    let lab = Lab::new();
+    let _disk = small_disk(&lab, "size=24m");
+    let run = "scavenge run --local --name big --shell";
+    lab.ok(&format!(
+        "for redo in '' --redo; do {run} $redo -- 'head -c 6M /dev/zero >{{out}}/data'; done"
+    ));
+    lab.ok("scavenge submit --name later -- witness 1");
+    lab.kill_coordinator();
+    lab.ok("rm -r pool/private/reserve; cat /dev/zero >pool/filler; true");
+    assert_says(&lab.ok("scavenge status"), &["`scavenge clean`"]);
+    assert_says(&lab.exits(0, "scavenge clean").stderr, &["freed 6.0 MiB"]);
+    assert_eq!(lab.ok("stat -c %s pool/results/big/1/data"), "6291456\n");
+    lab.ok("scavenge run --local --name later -- witness 1");
+}
+
+#[test]
+#[ignore = "needs root, to mount a tmpfs"]
+fn standard_output_that_does_not_fit_is_no_result_and_does_not_keep_the_disk_full() {
+    let lab = Lab::new();
+    let _disk = small_disk(&lab, "size=8m");
+    lab.script("print", "((SCAVENGE_ATTEMPT == 1)) && size=9M; head -c ${size:-1M} /dev/zero");
+    lab.ok("scavenge run --local --retries 0 -- print");
+    assert_eq!(lab.ok("scavenge logs --stdout print | wc -c"), "1048576\n");
+}

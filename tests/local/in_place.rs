@@ -48,9 +48,11 @@ fn what_an_attempt_left_is_moved_aside_and_what_was_there_before_is_not() {
     );
 
     lab.ok(&format!("echo stale >4.txt; scavenge run --local --redo {options}"));
-    assert_eq!([lab.read("3.txt"), lab.read(".4.txt.unfinished")], ["from last week\n", "stale\n"]);
+    assert_eq!([lab.read("3.txt"), lab.read(".4.txt.result.2")], ["from last week\n", "stale\n"]);
     assert_eq!(lab.read("4.txt").lines().count(), 20);
-    until("one note is left", || lab.ok("ls pool/work") == "1.3.found\n");
+    assert_says(&lab.ok("scavenge why convert/1"), &[".1.txt.unfinished", ".1.txt.result.3"]);
+    lab.ok("scavenge clean");
+    assert_eq!(lab.ok("echo ?.txt .*txt*"), "1.txt 2.txt 3.txt 4.txt .*txt*\n");
 }
 
 #[test]
@@ -62,8 +64,10 @@ fn a_folder_keeps_what_it_had_and_a_task_with_checkpoints_keeps_its_work() {
         lab.ok("cat {a,b}/deep/out | wc -l; cat .{a,b}.unfinished/deep/out | wc -l; cat a/notes"),
         "40\n28\nmine"
     );
-    evicted_halfway(&lab, "--name saving --input c --checkpoint --makes {} -- convert {}/out", 1);
-    assert_eq!(lab.ok("wc -l <c/out"), "14\n");
+    evicted_halfway(&lab, "--name unsaved --input c --checkpoint --makes {} -- convert {}/out", 1);
+    lab.script("saving", "touch $SCAVENGE_CHECKPOINT/state; exec convert $1");
+    evicted_halfway(&lab, "--input d --checkpoint --makes {} -- saving {}/out", 1);
+    assert_eq!(lab.ok("wc -l <c/out; wc -l <d/out"), "20\n14\n");
 }
 
 #[test]
@@ -92,4 +96,33 @@ fn success_requires_the_path_and_paths_that_clash_are_refused() {
     }
     lab.write("rows.csv", "staged_dir\nthere\n");
     lab.ok("scavenge submit --name y --table rows.csv --makes {staged_dir}/a -- true");
+}
+
+#[test]
+fn half_a_file_is_not_taken_for_whole_after_its_batch_was_removed() {
+    let lab = Lab::new();
+    lab.script("convert", "[[ ! -e $1 ]] || exit 0; echo first >$1; witness 1; echo second >>$1");
+    lab.ok("touch hold; scavenge run --no-wait --local --input a --makes {} -- convert");
+    lab.await_record("start", 1);
+    lab.ok("scavenge remove convert; scavenge stop; rm hold");
+    lab.ok("scavenge run --local --input a --makes {} -- convert");
+    assert_eq!(lab.read("a"), "first\nsecond\n");
+    lab.ok("scavenge remove convert; scavenge run --local --input a --makes {} -- convert");
+    assert_eq!(lab.recorded("start").len(), 2, "a whole file was made again");
+}
+
+#[test]
+fn a_redo_makes_the_files_anew_after_a_second_makes_and_after_a_repair() {
+    let lab = Lab::new();
+    lab.script("make", "for file in out log; do [[ -e $file ]] || cp version $file; done");
+    let run = |version, options| {
+        lab.ok(&format!("echo {version} >version; scavenge run --local --makes out {options} -- make; cat out log"))
+    };
+    assert_eq!(run(1, ""), "1\n1\n");
+    assert_eq!(run(2, "--makes log --redo"), "2\n2\n");
+    lab.ok("scavenge stop");
+    until("nothing runs", || lab.processes().is_empty());
+    lab.ok("rm -r pool/private/store.*; scavenge repair");
+    assert_eq!(run(3, "--makes log --redo"), "3\n3\n");
+    assert_eq!(lab.ok("cat .out.result.* | sort"), "1\n2\n");
 }

@@ -4,7 +4,7 @@ use crate::support::{Lab, assert_says, until};
 use serde_json::json;
 
 #[test]
-fn a_command_says_whose_options_it_changes_and_a_saved_task_keeps_its_checkpoint() {
+fn a_command_says_which_options_it_changes_and_a_saved_task_keeps_its_checkpoint() {
     let lab = Lab::new();
     lab.script(
         "train",
@@ -19,14 +19,8 @@ fn a_command_says_whose_options_it_changes_and_a_saved_task_keeps_its_checkpoint
     lab.ok("scavenge submit --range 1-3 --checkpoint -- train");
     let worker = lab.worker("--slots 1");
     lab.await_record("saved", 1);
-    let said = lab.exits(0, "scavenge submit --input 4 --timeout 1h -- train").stderr;
-    assert_says(
-        &said,
-        &[
-            "also changes 3 tasks of train that it does not list: --timeout 1h, no --checkpoint",
-            "--only-listed",
-        ],
-    );
+    let said = lab.exits(0, "scavenge submit --range 1-4 --timeout 1h -- train").stderr;
+    assert_says(&said, &["options changed: --timeout 1h, no --checkpoint"]);
     lab.ok("scavenge stop; scavenge resume");
     worker.exits(0);
     let worker = lab.worker("--slots 1");
@@ -54,25 +48,21 @@ fn a_command_says_whose_options_it_changes_and_a_saved_task_keeps_its_checkpoint
 }
 
 #[test]
-fn only_listed_keeps_options_and_a_fleet_to_its_own_inputs_across_a_restart() {
+fn a_command_keeps_its_options_variables_and_fleet_to_its_own_inputs_across_a_restart() {
     let lab = Lab::new();
     lab.script(
         "look",
-        "echo saw $1 $WHERE ${OMP_NUM_THREADS:-any} ${SCAVENGE_SIGNAL:-none} >>record",
+        "echo saw $1 $WHERE$LR  ${OMP_NUM_THREADS:-any} ${SCAVENGE_SIGNAL:-none} >>record",
     );
     let submit = "scavenge submit --setup 'export WHERE=here'";
-    lab.ok(&format!("{submit} --range 1-2 --checkpoint -- look"));
-    let said = lab
-        .exits(0, &format!("{submit} --input 3 --only-listed --cpus 2 --fleet big -- look"))
-        .stderr;
+    lab.ok(&format!("LR=1 {submit} --range 1-2 --checkpoint -- look"));
+    let said =
+        lab.exits(0, &format!("LR=5 {submit} --input 3  --cpus 2 --fleet big -- look")).stderr;
     assert_eq!(said, "batch look: 1 new task\n");
-    let said = lab
-        .exits(2, &format!("{submit} --input 4 --only-listed --max-running 1 --env A=b -- look"))
-        .stderr;
-    assert_says(
-        &said,
-        &["cannot change what is the same for all of look", "--env A differs", "--max-running 1"],
-    );
+    lab.ok("scavenge submit --name other --fleet none -- true");
+    let said = lab.exits(2, &format!("{submit} --input 4 --after other -- look")).stderr;
+    assert_says(&said, &["--after other would also hold up tasks of look", "--name"]);
+    lab.ok("scavenge remove other");
     lab.kill_coordinator();
 
     lab.ok("scavenge resume");
@@ -84,7 +74,7 @@ fn only_listed_keeps_options_and_a_fleet_to_its_own_inputs_across_a_restart() {
     lab.ok("scavenge wait; scavenge retry --redo look/1; scavenge wait");
     assert_eq!(
         lab.recorded("saw"),
-        ["1 here any 15", "2 here any 15", "3 here 2 none", "1 here any 15"]
+        ["1 here1 any 15", "2 here1 any 15", "3 here5 2 none", "1 here1 any 15"]
     );
 }
 
@@ -93,7 +83,7 @@ fn each_row_has_its_own_needs_timeout_priority_and_variables() {
     let lab = Lab::new();
     lab.write("runs.csv", "name,GPUs,cpus,limit,rank,Learning Rate\r\na,1,,,,0.1\r\nb,2,1.0,,5,$(x) y\r\nc,0,2,300ms,-1,3\r\n");
     lab.script("look", "echo saw $SCAVENGE_INPUT $# $CUDA_VISIBLE_DEVICES/$OMP_NUM_THREADS/$RATE >>record; [[ $RATE != 3 ]] || sleep 99");
-    let options = "--table runs.csv --gpus {gpus} --cpus {cpus} --timeout {limit} --priority {rank} --env-placeholders --env 'RATE={learning_rate}'";
+    let options = "--table runs.csv --gpus {gpus} --cpus {cpus} --timeout {limit} --priority {rank}  --env 'RATE={learning_rate}'";
     let dry = lab.ok(&format!("scavenge run --dry-run {options} -- look"));
     assert_eq!(dry, "RATE=0.1 look\nRATE='$(x) y' look\nRATE=3 look\n");
     let said = lab
@@ -117,14 +107,11 @@ fn a_cell_or_a_column_that_will_not_do_is_refused_by_name_and_nothing_is_added()
         ("--table good.csv --timeout {time}", "line 2 has no column time, which --timeout names"),
         ("--range 1-3 --gpus {n}", "--gpus names the column n, but the inputs are no table"),
         ("--table many.csv --mem-per-task {mem}", "more than 10000 different sets of options"),
-        ("--table good.csv --mem-per-task {mem} --name old", "old/1 has no column mem"),
     ] {
         assert_says(&lab.exits(2, &format!("scavenge submit {options} -- true")).stderr, &[words]);
     }
     assert_eq!(lab.count("waiting"), 1);
-    lab.ok(
-        "scavenge submit --table good.csv --mem-per-task {mem} --name old --only-listed -- true",
-    );
+    lab.ok("scavenge submit --table good.csv --mem-per-task {mem} --name old -- true");
 }
 
 #[test]
@@ -174,4 +161,32 @@ fn a_bad_input_fails_at_once_and_blames_no_card() {
     lab.exits(1, "scavenge run --devices a --retries 1 --no-retry-on 3,4 --range 3-5 -- read-it");
     assert_eq!(lab.inputs_that("start"), [3, 4, 5, 5]);
     assert_eq!(lab.column("exit_code"), [json!(3), json!(4), json!(5)]);
+}
+
+#[test]
+fn a_timeout_for_one_input_ends_no_other_and_what_the_batch_waits_for_stays() {
+    let lab = Lab::new();
+    lab.ok("touch hold; scavenge run --no-wait --slots 3 --input 1 -- witness");
+    lab.await_record("start", 1);
+    lab.exits(1, "scavenge run --slots 3 --input 2 --timeout 1s --retries 0 -- witness");
+    lab.ok("scavenge run --no-wait --slots 3 --name later --after-any witness --input a -- true");
+    lab.ok("scavenge run --no-wait --slots 3 --name later --input b -- true");
+    assert_says(&lab.ok("scavenge why later/1"), &["waits for", "witness"]);
+    lab.ok("rm hold; scavenge wait witness/1 later");
+    assert_eq!(lab.column("attempts"), [1, 1, 1, 1]);
+}
+
+#[test]
+fn warm_processes_setups_and_children_get_the_variables_of_their_own_commands() {
+    let lab = Lab::new().with_tools();
+    lab.write(
+        "serve.py",
+        "import os, scavenge\nfor it in scavenge.tasks(): it.result = os.environ['SET']",
+    );
+    lab.script("parent", "scavenge submit --input $1 --warm --setup 'echo setup $LR >>record; export SET=$LR' -- python serve.py");
+    lab.ok("for n in 1 2 3 4; do LR=$((n % 2)) scavenge submit --input $n -- parent; done");
+    let _worker = lab.worker("--slots 1");
+    lab.ok("scavenge wait");
+    assert_eq!(lab.column("result")[4..], ["1", "0", "1", "0"]);
+    assert_eq!(lab.recorded("setup"), ["1", "0"]);
 }

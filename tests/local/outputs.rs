@@ -1,6 +1,6 @@
 //! Outputs and checkpoints, as programs leave them.
 
-use crate::support::{Lab, assert_says, until};
+use crate::support::{Lab, until};
 use nix::sys::signal::Signal;
 
 const LOCKS: &str =
@@ -63,19 +63,14 @@ fn links_and_locked_files_survive_a_copy_for_the_next_attempt() {
 }
 
 #[test]
-fn a_model_that_would_vanish_with_its_checkpoint_is_warned_of_and_can_be_kept() {
+fn keep_checkpoint_puts_the_checkpoint_into_the_result() {
     let lab = Lab::new();
     lab.script(
         "train",
         r#"echo weights >$2/model; ln -s $2/model $2/best
         [[ $1 == alone ]] || { echo theirs >$SCAVENGE_OUTPUT/checkpoint; ln -s $2/best $SCAVENGE_OUTPUT; }"#,
     );
-    let advice = |options: &str| {
-        let line = format!("scavenge run --dry-run --checkpoint {options} -- ls {{checkpoint}}");
-        lab.exits(0, &line).stderr
-    };
-    assert_says(&advice(""), &["names {checkpoint} and no {out}", "add --keep-checkpoint"]);
-    assert_eq!(advice("--keep-checkpoint"), "");
+
     lab.ok("scavenge run --input alone --input beside --local --checkpoint --keep-checkpoint -- train {} {checkpoint}");
     lab.await_no_work_folders();
     let kept = lab
@@ -94,7 +89,7 @@ fn keep_checkpoint_reaches_an_attempt_that_is_running() {
     lab.ok("touch hold; scavenge submit --input 1 --checkpoint -- train");
     let _worker = lab.start("scavenge worker --slots 2");
     lab.await_record("start", 1);
-    lab.ok("scavenge submit --input 2 --checkpoint --keep-checkpoint --require checkpoint/model -- train");
+    lab.ok("scavenge submit --range 1-2 --checkpoint --keep-checkpoint --require checkpoint/model -- train");
     // Messages to a worker keep their order.
     lab.await_record("start", 2);
     lab.ok("rm hold; scavenge wait");

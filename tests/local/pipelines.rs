@@ -58,7 +58,7 @@ fn later_inputs_flow_down_and_a_redo_takes_its_successors_with_it() {
     assert_eq!(lab.read("pool/results/some/1/x"), "b v1\n");
     lab.write("version", "v2");
     let said = lab.exits(0, "scavenge retry --redo prep/2; scavenge wait").stderr;
-    assert_says(&said, &["requeued 1 task\ndeleted 4 results"]);
+    assert_says(&said, &["requeued 1 task\nset aside 4 results"]);
     assert_eq!(
         lab.ok("cat pool/results/{plot,some}/*/x"),
         "a v1 fit plot\nb v2 fit plot\nc v1 fit plot\nb v2\n"

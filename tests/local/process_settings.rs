@@ -25,7 +25,7 @@ fn a_task_has_its_submitters_umask_and_ulimits_and_then_those_of_its_setup() {
     let modes = |paths: &str| lab.ok(&format!("cd pool; stat -c %a {paths} | xargs"));
     assert_eq!(
         modes("results results/shared{,/1,/1/file} logs/shared/1.1.out"),
-        "755 755 775 664 664\n"
+        "755 755 775 444 664\n"
     );
     assert_eq!(modes("results/private{,/1,/1/file} results/set{,/1}"), "700 700 600 750 750\n");
 }

@@ -61,7 +61,7 @@ fn missing_results_are_named_and_just_those_can_be_computed_again() {
     let lab = Lab::new();
     let run = format!("{RUN} --range 1-6");
     lab.ok(&format!("{run} -- witness"));
-    lab.ok("cd pool/results/witness; mv 2 ../../../moved; rm 3/* 4/begun; : >5/ended; echo more >6/notes");
+    lab.ok("cd pool/results/witness; mv 2 ../../../moved; rm 3/* 4/begun; chmod u+w 5/ended; : >5/ended; echo more >6/notes");
     let named = [
         "2 results are gone from the pool: witness/2, witness/3",
         "2 results are incomplete: witness/4, witness/5",
@@ -77,7 +77,7 @@ fn missing_results_are_named_and_just_those_can_be_computed_again() {
     assert_eq!(lab.ok("ls out | xargs"), "1 6\n");
 
     let said = lab.exits(0, &format!("{RUN} --range 1-4 --redo-missing -- witness")).stderr;
-    assert_says(&said, &["requeued 3 tasks", "deleted 1 result"]);
+    assert_says(&said, &["requeued 3 tasks", "set aside 1 result"]);
     lab.ok("scavenge retry --redo-missing witness; scavenge resume --local; scavenge wait");
     assert_eq!(lab.inputs_that("start"), [1, 2, 2, 3, 3, 4, 4, 5, 5, 6]);
     lab.assert_whole_results(6);

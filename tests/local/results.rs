@@ -35,7 +35,7 @@ fn folders_are_laid_out_under_the_users_names_and_outlive_the_batch() {
     lab.ok("rm -r out/x; cp -r out copy");
     assert_says(
         &lab.exits(0, "scavenge results --to 'copy/{kind}/{/.}'").stderr,
-        &["laid out 1 result; 1 were there"],
+        &["laid out 1 result; 1 was there"],
     );
     lab.ok("scavenge remove make");
     assert_eq!(

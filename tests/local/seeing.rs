@@ -202,11 +202,11 @@ fn logs_follow_a_task_across_its_attempts() {
 }
 
 #[test]
-fn a_task_that_prints_ten_gigabytes_keeps_its_head_and_tail() {
+fn a_task_that_prints_ten_gigabytes_of_errors_keeps_its_head_and_tail() {
     let lab = Lab::new();
     lab.script(
         "flood",
-        "echo first; head -c 10G /dev/zero; echo last; grep VmHWM /proc/$PPID/status >memory",
+        "exec >&2; echo first; head -c 10G /dev/zero; echo last; grep VmHWM /proc/$PPID/status >memory",
     );
     lab.ok("scavenge run --local -- flood");
     let log = lab.ok("scavenge logs flood");

@@ -81,7 +81,7 @@ fn a_silent_task_leaves_no_file() {
 #[test]
 fn a_bad_or_huge_result_is_published_but_not_returned() {
     let lab = Lab::new();
-    lab.write("1", "{\"loss\": NaN}");
+    lab.write("1", "{\"loss\": }");
     lab.write("2", &format!("\"{}\"", "x".repeat(1 << 20)));
     lab.write("3", &format!("\"{}\"", "x".repeat((1 << 20) - 2)));
     let said = lab.exits(0, "scavenge run --range 1-3 --local -- cp {} {out}/result.json").stderr;

@@ -18,10 +18,10 @@ fn run_waits_for_descendants_and_running_again_retries_them() {
 }
 
 #[test]
-fn a_parent_that_is_evicted_and_repeats_its_call_adds_and_reruns_nothing() {
+fn a_parent_that_resumes_and_repeats_its_call_adds_and_reruns_nothing() {
     let lab = Lab::new();
-    lab.script("parent", "scavenge submit --range 1-2 --retries 0 -- test 1 = && exec witness 9");
-    lab.ok("touch hold && scavenge submit -- parent");
+    lab.script("parent", "touch $SCAVENGE_CHECKPOINT/state; scavenge submit --range 1-2 --retries 0 -- test 1 = && exec witness 9");
+    lab.ok("touch hold && scavenge submit --checkpoint -- parent");
     let worker = lab.worker("--slots 2");
     until("the children have ended", || (lab.count("done"), lab.count("failed")) == (1, 1));
     worker.terminate();

@@ -138,3 +138,27 @@ fn logs_show_what_a_task_on_another_host_has_printed() {
         );
     });
 }
+
+#[test]
+#[ignore = "needs root, to start hosts with NFS"]
+fn what_is_kept_moves_between_hosts_and_a_removed_batchs_variables_go() {
+    on_nfs_3_and_4(|share| {
+        share.script("fit", "cat value >$1/v; [ $(<value) != bad ]");
+        share.ok(
+            "login",
+            "echo old >value; TOKEN=hidden_word scavenge submit --retries 0 -- bash fit {out}",
+        );
+        let _worker = share.worker("n1", "--devices 0");
+        share.ok("login", "scavenge wait && echo bad >value");
+        share.ok("n2", "scavenge retry --redo fit; ! scavenge wait");
+        assert_eq!(share.ok("n2", "scavenge why fit --json | grep -c '\"path\"'"), "2\n");
+        share.ok("n2", "scavenge cancel fit");
+        assert_eq!(share.truth("cat pool/results/fit/1/v pool/kept/fit/1/*/v"), "old\nbad\n");
+        share.ok("n2", "scavenge clean && echo new >value");
+        share.ok("login", "scavenge retry --redo fit && scavenge wait");
+        assert_eq!(share.truth("cat pool/results/fit/1/v pool/kept/fit/1/*/v"), "new\nold\n");
+        share.ok("n2", "scavenge remove fit");
+        share.await_truth("! grep -rq hidden_word pool");
+        share.ok("n2", "scavenge run --name next -- true");
+    });
+}

@@ -21,7 +21,12 @@ impl World {
             panic!("an answer is of the wrong kind");
         };
         let mut counts = Counts::default();
-        page.rows.iter().for_each(|row| *counts.of(row.state) += 1);
+        // A cancelled task has a reason only if it was abandoned, and then it is not counted.
+        let wanted = page
+            .rows
+            .iter()
+            .filter(|row| row.state != TaskState::Cancelled || row.reason.is_none());
+        wanted.for_each(|row| *counts.of(row.state) += 1);
         (counts.running, counts.waiting) =
             (counts.running - status.finishing, counts.waiting + status.finishing);
         assert_eq!([counts, counts], [status.tasks, progress.tasks]);

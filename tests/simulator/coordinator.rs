@@ -253,14 +253,24 @@ impl World {
                 let replaced = self.disk.results.insert((batch, task.number), output);
                 assert!(replaced.is_none(), "{task:?} has a second accepted result");
             }
-            Chore::Discard { task, folders } => {
+            Chore::Discard { task, folders } | Chore::Keep { task, folders, .. } => {
                 folders.generations().for_each(|it| _ = self.disk.work.remove(&(task, it)));
             }
-            Chore::Clear { batch, numbers } => {
-                numbers
-                    .into_iter()
-                    .flatten()
-                    .for_each(|it| _ = self.disk.results.remove(&(batch.clone(), it)));
+            Chore::SetAside { batch, numbers, attempts } => {
+                for (number, attempt) in numbers.into_iter().flatten().zip(attempts) {
+                    if let Some(result) = self.disk.results.remove(&(batch.clone(), number)) {
+                        self.note("result set aside");
+                        self.disk.kept.insert((batch.clone(), number, attempt), result);
+                    }
+                }
+            }
+            Chore::BringBack { task, batch, attempt } => {
+                if let Some(result) = self.disk.kept.remove(&(batch.clone(), task.number, attempt))
+                {
+                    self.note("result brought back");
+                    self.disk.results.insert((batch.clone(), task.number), result);
+                }
+                return self.disk.results.contains_key(&(batch, task.number));
             }
             Chore::Notify(notice) => self.check_notice(&notice),
             Chore::Remove { files: Files::Frozen, .. } | Chore::Tidy(_) => {}
@@ -268,6 +278,7 @@ impl World {
                 self.note("batch removed");
                 self.disk.results.retain(|(name, _), _| *name != batch);
                 self.disk.work.retain(|(task, _), _| task.batch != id);
+                self.disk.kept.retain(|(name, ..), _| *name != batch);
             }
         }
         true

@@ -16,6 +16,8 @@ pub struct Disk {
     pub inbox: BTreeMap<String, Letter>,
     pub work: BTreeMap<(TaskId, u32), Folder>,
     pub results: BTreeMap<(Name, u32), Folder>,
+    /// Results that are set aside, by the attempt that each is named after.
+    pub kept: BTreeMap<(Name, u32, u32), Folder>,
     pub is_stopped: bool,
     /// Of every batch that there has been.
     pub names: BTreeMap<BatchId, Name>,
@@ -48,8 +50,9 @@ impl Disk {
 
     pub fn batches(&self) -> impl Iterator<Item = (BatchId, &BatchSpec)> {
         let records = self.store.range(RecordKey(vec![3])..RecordKey(vec![4]));
-        records.map(|(_, record)| match record {
-            Record::Batch(batch) => (batch.id, &*batch.spec),
+        records.filter_map(|(_, record)| match record {
+            Record::Batch(batch) => Some((batch.id, &*batch.spec)),
+            Record::Group(..) => None,
             other => panic!("{other:?} is among the batches"),
         })
     }
@@ -57,6 +60,20 @@ impl Disk {
     /// `None` once it has been removed.
     pub fn spec(&self, batch: BatchId) -> Option<&BatchSpec> {
         self.batches().find(|(id, _)| *id == batch).map(|(_, spec)| spec)
+    }
+
+    /// What the task runs with.
+    pub fn spec_of(&self, task: TaskId) -> Option<&BatchSpec> {
+        let own = self.store.values().find_map(|record| match record {
+            Record::Group(batch, group)
+                if *batch == task.batch
+                    && group.numbers.iter().any(|it| it.contains(&task.number)) =>
+            {
+                Some(&*group.spec)
+            }
+            _ => None,
+        });
+        own.or(self.spec(task.batch))
     }
 
     /// The tasks of the batch with this name, each with its input.

@@ -85,6 +85,8 @@ fn the_promises_hold() {
         "process lingered",
         "task added by a task",
         "batch removed",
+        "result set aside",
+        "result brought back",
         "other work refused",
         "waiting beside a free seat",
     ] {

@@ -58,7 +58,7 @@ impl World {
         if step == machine::Step::Command && self.batch_of(attempt.task).has_children {
             // The inbox is the slower way, and the one with the races.
             self.note("task added by a task");
-            let letter = Message::Submit(Box::new(self.user.child_of(attempt.task.number)));
+            let letter = Message::Submit(Box::new(self.user.child_of(attempt)));
             let name = self.post(WorkerId(0), letter);
             self.ledger.letters.insert(attempt, name);
         }
@@ -248,7 +248,7 @@ impl World {
         self.check_verdict(assignment, verdict);
         let letter = self.ledger.letters.get(&assignment.attempt);
         let is_unread = letter.is_some_and(|name| self.disk.inbox.contains_key(name));
-        let submissions = Vec::from_iter(is_unread.then(|| self.user.child_of(key.0.number)));
+        let submissions = Vec::from_iter(is_unread.then(|| self.user.child_of(assignment.attempt)));
         if assignment.attempt.rank > 0 {
             return OutputSummary { submissions, ..OutputSummary::default() };
         }

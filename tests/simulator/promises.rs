@@ -2,7 +2,7 @@
 
 use crate::disk::Folder;
 use crate::plan::Fault;
-use crate::user::{Batch, CHILDREN, number_in, stated_memory, stranded};
+use crate::user::{Batch, CHILDREN, command_of, number_in, stated_memory, stranded};
 use crate::world::{START, World};
 use scavenge_common::ids::{AttemptId, Name, TaskId, WorkerId};
 use scavenge_common::protocol::client::{Query, Selection};
@@ -12,7 +12,7 @@ use scavenge_common::spec::BatchSpec;
 use scavenge_common::time::Timestamp;
 use scavenge_common::verdict::Verdict;
 use scavenge_coordinator::machine::Machine;
-use scavenge_coordinator::machine::format::{Notice, Record, Turn, Write};
+use scavenge_coordinator::machine::format::{Notice, Record, Restart, Turn, Write};
 use scavenge_coordinator::machine::format::{StoredState as State, StoredTask};
 use scavenge_worker::machine::{Launch, Step};
 use std::collections::{BTreeMap, BTreeSet};
@@ -35,6 +35,8 @@ pub struct Ledger {
     forgiven: BTreeMap<TaskId, u32>,
     /// How often a worker has vanished with no preemption to explain it.
     pub unexplained_losses: u32,
+    /// The attempts whose outputs have been published.
+    published: BTreeSet<AttemptId>,
     /// When each summary was first told.
     notices: BTreeMap<String, Timestamp>,
 }
@@ -174,15 +176,29 @@ impl World {
         let (batch, before) = (self.batch_of(*id), self.disk.task(*id));
         let was_accepted = matches!(before.state, State::Publishing | State::Done);
         let is_accepted = matches!(task.state, State::Publishing | State::Done);
-        assert!(!was_accepted || is_accepted || self.plan.starts_over(), "{id:?} lost its result");
         assert!(
-            before.state != State::Cancelled || !is_accepted,
+            !was_accepted || is_accepted || task.is_abandoned || self.plan.starts_over(),
+            "{id:?} lost its result"
+        );
+        assert!(
+            before.state != State::Cancelled || !is_accepted || before.earlier.is_some(),
             "{id:?} was cancelled, and is done"
         );
         if task.state == State::Done {
-            let has_result = self.disk.results.contains_key(&(batch.spec.name.clone(), id.number));
-            assert!(has_result || batch.is_silent, "{id:?} is shown done, and has no result");
+            let result = self.disk.results.get(&(batch.spec.name.clone(), id.number));
+            let made_by = result.and_then(|it| it.finished_by).map(|it| it.number);
+            assert!(
+                made_by.is_some_and(|it| (task.built_from..=task.accepted).contains(&it))
+                    || batch.is_silent,
+                "{id:?} is shown done, and its result is of {made_by:?}"
+            );
         }
+        let was_returning = before.earlier.as_ref().is_some_and(|it| it.cause == Restart::Asked)
+            || before.state == State::Publishing;
+        assert!(
+            !was_returning || task.state != State::Cancelled || task.is_abandoned,
+            "{id:?} did not get its result back"
+        );
         if is_accepted && batch.has_children {
             let has_child =
                 self.disk.tasks_of(CHILDREN).iter().any(|(_, input)| *input == id.number);
@@ -214,6 +230,7 @@ impl World {
         let is_in_use = self.users_of(task, generation).next().is_some();
         assert!(!is_in_use, "{task:?} was published with a process inside");
         let is_a_copy = output.finished_by.is_some_and(|it| self.ledger.copies.contains(&it));
+        self.ledger.published.extend(output.finished_by);
         self.outcome.last_result = self.now.since(START);
         if is_a_copy {
             self.note("race won by the copy");
@@ -243,6 +260,11 @@ impl World {
             "{attempt:?} is not on disk"
         );
         self.ledger.seated.insert(attempt);
+        let command = command_of(&launch.work.spec);
+        assert!(
+            command.is_none_or(|it| self.user.listed_by[it].contains(&attempt.task.number)),
+            "{attempt:?} runs as a command says that did not list it"
+        );
         if launch.step == Step::Command {
             assert!(self.ledger.started.insert(attempt), "{attempt:?} started twice");
             let mut members = (0..gang.unwrap_or(1)).map(|rank| AttemptId { rank, ..attempt });
@@ -357,10 +379,35 @@ impl World {
                 "no {headline}"
             );
         }
+        let held = BTreeSet::from_iter(
+            self.disk
+                .results
+                .values()
+                .chain(self.disk.kept.values())
+                .filter_map(|it| it.finished_by),
+        );
+        for attempt in
+            self.ledger.published.iter().filter(|it| self.disk.spec(it.task.batch).is_some())
+        {
+            assert!(held.contains(attempt), "the result of {attempt:?} is lost");
+        }
+        for id in self.acknowledged_tasks() {
+            let (given, own) = (
+                &self.user.given[&(self.disk.names[&id.batch].clone(), id.number)],
+                self.disk.spec_of(id).unwrap(),
+            );
+            let terms =
+                |it: &BatchSpec| (it.recipe.clone(), command_of(it), it.options.resources.clone());
+            assert_eq!(
+                terms(own),
+                terms(given),
+                "{id:?} is not as the last command that listed it says"
+            );
+        }
         let children = self.disk.tasks_of(CHILDREN);
         let parents: BTreeSet<u32> = children.iter().map(|(_, input)| *input).collect();
         assert_eq!(parents.len(), children.len(), "a task was added twice");
-        for id in self.acknowledged_tasks().into_iter().chain(children.into_iter().map(|it| it.0)) {
+        for id in self.acknowledged_tasks().into_iter().chain(children.iter().map(|it| it.0)) {
             let (batch, task) = (self.batch_of(id), self.disk.task(id));
             let is_broken = batch.broken == Some(id.number);
             let expected = match is_broken {
@@ -370,6 +417,15 @@ impl World {
                 true => State::Failed,
                 false => State::Done,
             };
+            // A child is added again by whichever attempt of its parent's succeeds.
+            if task.is_abandoned {
+                let input = children.iter().find(|it| it.0 == id).unwrap().1;
+                let parent = self.disk.tasks_of(self.user.batches[0].spec.name.as_str())
+                    [input as usize - 1]
+                    .0;
+                assert_ne!(self.disk.task(parent).state, State::Done, "{id:?} was left abandoned");
+                continue;
+            }
             let mut failed_at = task.trouble.iter().flat_map(|trouble| &trouble.failed_at);
             let had_no_choice = self.plan.has_bad_device
                 && !batch.can_avoid_a_gpu()

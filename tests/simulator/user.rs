@@ -5,17 +5,18 @@ use crate::plan::{Fault, Plan};
 use crate::world::{Happening, World};
 use fastrand::Rng;
 use scavenge_common::fleet::{FleetSpec, PilotShape};
-use scavenge_common::ids::Name;
+use scavenge_common::ids::{AttemptId, Name};
 use scavenge_common::input::{Input, InputRef};
 use scavenge_common::protocol::client::{
-    FleetOrder, OnChange, Placement, Reply, Request, RequestId, Selection, Submission,
+    FleetOrder, OnChange, ParentAttempt, Placement, Reply, Request, RequestId, Selection,
+    Submission,
 };
 use scavenge_common::seats::{Capacity, Needs};
 use scavenge_common::spec::Setting;
 use scavenge_common::spec::{BatchSpec, Caps, Checkpoint, Options, Previous, Recipe};
 use scavenge_common::time::seconds;
 use scavenge_coordinator::machine::{Event, Ticket};
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 const PILOT: Capacity = Capacity { gpus: 2, cpus: 2, slots: None, memory: Some(1000) };
 /// What a hungry task really needs. It takes two doublings.
@@ -31,6 +32,10 @@ pub struct User {
     pub children: Batch,
     /// Those that have been acknowledged, and that it has not asked to have removed since.
     pub submitted: BTreeSet<Name>,
+    /// The tasks that each command has listed.
+    pub listed_by: Vec<BTreeSet<u32>>,
+    /// For each task, the last command to list it that was acknowledged.
+    pub given: BTreeMap<(Name, u32), BatchSpec>,
     fleet: FleetOrder,
     requests: VecDeque<Request>,
     ticket: Ticket,
@@ -173,6 +178,11 @@ pub fn number_in(row: &InputRef) -> u32 {
     str::from_utf8(row.value()).unwrap().parse().unwrap()
 }
 
+/// Which of the user's commands a spec is of. A child's is of none.
+pub fn command_of(spec: &BatchSpec) -> Option<usize> {
+    spec.environment.get("COMMAND")?.lossy().parse().ok()
+}
+
 fn row(number: u32) -> Input {
     Input::row([("n", &*number.to_string()), ("mem", &stated_memory(number).to_string())]).unwrap()
 }
@@ -219,6 +229,8 @@ impl User {
             batches,
             children,
             submitted: BTreeSet::new(),
+            listed_by: Vec::new(),
+            given: BTreeMap::new(),
             fleet: FleetOrder { name: None, spec, size: plan.pilots },
             requests: VecDeque::new(),
             ticket: Ticket(1),
@@ -227,30 +239,40 @@ impl User {
             amends: Vec::new(),
         };
         user.requests =
-            user.batches.iter().map(|it| user.submission(it, OnChange::Refuse)).collect();
+            (0..user.batches.len()).map(|at| user.submission(at, None, OnChange::Refuse)).collect();
         user
     }
 
-    fn submission(&self, batch: &Batch, on_change: OnChange) -> Request {
+    /// A command that lists one task of a batch, or all. Its variables tell it from every other.
+    fn submission(&mut self, at: usize, only: Option<u32>, on_change: OnChange) -> Request {
+        let (batch, mut spec) = (&self.batches[at], self.batches[at].spec.clone());
+        let numbers = only.map_or(1..=batch.tasks, |number| number..=number);
+        spec.environment.set("COMMAND", self.listed_by.len().to_string());
+        if only.is_some() {
+            spec.options.resources.priority = 5;
+            spec.links.after_each.iter_mut().for_each(|link| link.gives_inputs = false);
+        }
+        self.listed_by.push(numbers.clone().collect());
         Request::Submit(Box::new(Submission {
-            spec: batch.spec.clone(),
-            inputs: (1..=batch.tasks).map(row).collect(),
+            spec,
+            inputs: numbers.map(row).collect(),
             on_change,
             placement: Placement::Pilots(self.fleet.clone().into()),
             parent: None,
-            only_listed: false,
+            parent_attempt: None,
         }))
     }
 
-    /// What the task with this number submits.
-    pub fn child_of(&self, number: u32) -> Submission {
+    /// What this attempt submits.
+    pub fn child_of(&self, attempt: AttemptId) -> Submission {
+        let number = attempt.task.number;
         Submission {
             spec: self.children.spec.clone(),
             inputs: FromIterator::from_iter([row(number)]),
             on_change: OnChange::Refuse,
             placement: Placement::AsBefore,
             parent: Some((self.batches[0].spec.name.clone(), number)),
-            only_listed: false,
+            parent_attempt: Some(ParentAttempt { number: attempt.number, found_no_save: false }),
         }
     }
 
@@ -294,6 +316,13 @@ impl World {
                 (user.asked, user.request_id.0) = (None, user.request_id.0 + 1);
                 match (user.requests.pop_front().unwrap(), *reply) {
                     (Request::Submit(submission), Ok(_)) => {
+                        let given = |row| {
+                            (
+                                (submission.spec.name.clone(), number_in(row)),
+                                submission.spec.clone(),
+                            )
+                        };
+                        user.given.extend(submission.inputs.iter().map(given));
                         user.submitted.insert(submission.spec.name);
                     }
                     (Request::Submit(submission), Err(_)) if submission.spec.recipe.shell => {
@@ -322,9 +351,15 @@ impl World {
                     random.bool().then(|| Request::Retry { tasks: tasks.clone(), redo: false });
                 [Request::Cancel(tasks)].into_iter().chain(retry).collect()
             }
-            Fault::Redo => vec![Request::Retry { tasks, redo: true }],
+            Fault::Redo => {
+                let cancel = random.bool().then(|| Request::Cancel(tasks.clone()));
+                user.amends.extend(
+                    cancel.iter().map(|_| Request::Retry { tasks: Selection::Pool, redo: false }),
+                );
+                [Request::Retry { tasks, redo: true }].into_iter().chain(cancel).collect()
+            }
             Fault::Remove => {
-                vec![Request::Remove(name), user.submission(&user.batches[at], OnChange::KeepDone)]
+                vec![Request::Remove(name), user.submission(at, None, OnChange::KeepDone)]
             }
             Fault::Stop => vec![Request::Stop, Request::Resume],
             Fault::Scale => {
@@ -341,13 +376,16 @@ impl World {
                 recipe.shell = on_change == OnChange::Refuse;
                 options.resources.priority = random.i32(0..2);
                 options.resources.timeout = random.bool().then_some(seconds(86_400));
-                let whole = user.submission(&user.batches[at], on_change);
-                let Request::Submit(mut one) = whole.clone() else { unreachable!() };
-                (one.only_listed, one.on_change) = (true, OnChange::Refuse);
-                (one.inputs, one.spec.options.resources.priority) =
-                    (FromIterator::from_iter([row(number)]), 5);
                 let is_apart = on_change != OnChange::Refuse && random.bool();
-                [whole].into_iter().chain(is_apart.then_some(Request::Submit(one))).collect()
+                let listed = [
+                    (!is_apart || random.bool()).then_some(None),
+                    is_apart.then_some(Some(number)),
+                ];
+                listed
+                    .into_iter()
+                    .flatten()
+                    .map(|only| user.submission(at, only, on_change))
+                    .collect()
             }
             other => unreachable!("{other:?} is not the user's doing"),
         };

@@ -1,9 +1,11 @@
 //! Where everything lives in a pool.
 
 use super::Pool;
+use super::kept;
 use crate::ids::{AttemptId, Name, TaskId};
 use crate::time::Timestamp;
-use crate::{files, fresh, tree};
+use crate::{files, tree};
+use sha2::{Digest, Sha256};
 use std::io;
 use std::path::{Path, PathBuf};
 
@@ -39,13 +41,7 @@ impl Pool {
     /// deletes. Returns its new place.
     pub fn set_aside(&self, stray: &Path) -> io::Result<PathBuf> {
         let within = stray.strip_prefix(self.all_results()).map_err(io::Error::other)?;
-        let first = self.root.join("unclaimed").join(within);
-        let (mut place, mut count) = (first.clone(), 1);
-        while fresh::exists(&place)? {
-            count += 1;
-            place = first.clone();
-            place.as_mut_os_string().push(format!(".{count}"));
-        }
+        let place = kept::unused(&self.unclaimed().join(within))?;
         place.parent().map_or(Ok(()), std::fs::create_dir_all)?;
         files::move_folder(stray, &place).map(|()| place)
     }
@@ -125,7 +121,18 @@ impl Pool {
         self.work().join(format!("{}.{}.{generation}.out", task.batch.0, task.number))
     }
 
-    /// The file that records what was at a task's `--makes` paths before it first ran.
+    /// The file that records what has been at this `--makes` path. It outlasts any batch.
+    pub fn note_on(&self, made: &Path) -> PathBuf {
+        let digest = Sha256::digest(made.as_os_str().as_encoded_bytes());
+        self.private().join("made").join(hex::encode(&digest[..16]))
+    }
+
+    /// The file that says which round a task's folders are ready for, if it is not the first.
+    pub fn round_note(&self, task: TaskId, generation: u32) -> PathBuf {
+        self.output(task, generation).with_extension("round")
+    }
+
+    /// Before format 7, the file that records what was at a task's `--makes` paths before it first ran.
     pub fn found(&self, task: TaskId) -> PathBuf {
         self.work().join(format!("{}.{}.found", task.batch.0, task.number))
     }
@@ -141,7 +148,7 @@ impl Pool {
 
     /// Deletes one generation of a task's folders.
     pub fn discard(&self, task: TaskId, generation: u32) -> io::Result<()> {
-        let folders = [Self::checkpoint, Self::checkpoint_draft, Self::output];
+        let folders = [Self::checkpoint, Self::checkpoint_draft, Self::output, Self::round_note];
         let removals = folders.map(|folder| tree::remove(&folder(self, task, generation)));
         removals.into_iter().collect()
     }

@@ -2,6 +2,7 @@
 
 mod crash;
 mod identity;
+pub mod kept;
 mod layout;
 mod space;
 
@@ -85,6 +86,11 @@ impl Pool {
         folder.ancestors().map(|above| above.join(DEFAULT_NAME)).find(ours)
     }
 
+    /// Whether `folder` is a pool, of any user's that this one may read.
+    pub fn is_at(folder: &Path) -> bool {
+        Identity::file(folder).exists()
+    }
+
     /// Opens the pool at `path`. `None` if there is no pool there.
     pub fn open(path: &Path) -> Result<Option<Self>, Problem> {
         let unreadable = |cause: &dyn std::fmt::Display| {
@@ -163,7 +169,7 @@ impl Pool {
 
     /// Makes a pool at `path`. Of several commands that race to, one wins and all use its pool.
     pub fn create(path: &Path) -> Result<Self, Problem> {
-        let ours = ["results", "work", "logs", "pilots"];
+        let ours = ["results", "work", "logs", "pilots", "kept"];
         let entries = fs::read_dir(path).into_iter().flatten().flatten();
         let mut names = entries.map(|entry| entry.file_name().to_string_lossy().into_owned());
         let raced = || fresh::exists(&path.join("private")).unwrap_or(false);

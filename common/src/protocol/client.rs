@@ -51,9 +51,16 @@ pub struct Submission {
     /// The batch and number of the task that makes the submission, if one does.
     #[serde(default)]
     pub parent: Option<(Name, u32)>,
-    /// Whether the options and the placement apply to these inputs alone.
-    #[serde(default)]
-    pub only_listed: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub parent_attempt: Option<ParentAttempt>,
+}
+
+/// The attempt that makes a submission.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ParentAttempt {
+    pub number: u32,
+    /// Whether the attempt could have gone on from a save, and found none.
+    pub found_no_save: bool,
 }
 
 /// What to do if the batch exists with another recipe.
@@ -133,8 +140,15 @@ pub enum Query {
     /// The batch that a word means. It is refused if the word means several.
     OneBatch(String),
     BatchSpec(Name),
-    /// What the user should know before this request is made.
-    Preview(Box<Request>),
+    /// The recipes with which this retry would run tasks again, apart from those of job scripts.
+    Recipes {
+        tasks: Selection,
+        redo: bool,
+    },
+    /// Whether the store still holds anything of a removed batch.
+    IsPurging,
+    /// The values of the variables that are named like secrets.
+    Secrets,
     /// The removed batches whose files have yet to go.
     Removals,
     /// The published output folders of these tasks, a page at a time.
@@ -161,10 +175,14 @@ pub enum Answer {
     JobFleet(Option<Name>),
     OneBatch(Name),
     BatchSpec(Option<Arc<BatchSpec>>),
-    /// How many tasks a [`Request::Retry`] has put back in the queue, and what that deleted.
-    Requeued(u64, Deleted),
-    Preview(Preview),
+    /// How many tasks a [`Request::Retry`] has put back in the queue, and what that set aside.
+    Requeued(u64, SetAside),
+    /// How many tasks a [`Request::Cancel`] has ended, and how many of those have their results back.
+    Cancelled(u64, u64),
+    IsPurging(bool),
+    Recipes(Vec<(Name, Recipe)>),
     Removals(Vec<Removal>),
+    Secrets(Vec<Text>),
     /// A page of output folders, or `None` after the last page.
     Outputs(Option<OutputPage>),
 }
@@ -177,27 +195,18 @@ pub struct OutputPage {
     pub extents: Vec<(u32, FolderSize)>,
 }
 
-/// What starting tasks over costs.
+/// What starting tasks over has moved to `kept/`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Deleted {
+pub struct SetAside {
     pub results: u64,
     pub checkpoints: u64,
 }
 
-impl std::ops::AddAssign for Deleted {
+impl std::ops::AddAssign for SetAside {
     fn add_assign(&mut self, more: Self) {
         self.results += more.results;
         self.checkpoints += more.checkpoints;
     }
-}
-
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Preview {
-    pub deleted: Deleted,
-    pub warnings: Vec<Problem>,
-    /// The recipes of the batches in which a retry would requeue tasks, except those that keep
-    /// their own copy of a job script.
-    pub recipes: Vec<(Name, Recipe)>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -219,7 +228,8 @@ pub struct SubmitSummary {
     pub already_done: u64,
     pub fleet: Option<Name>,
     #[serde(default)]
-    pub deleted: Deleted,
+    #[serde(rename = "deleted")]
+    pub set_aside: SetAside,
     #[serde(default)]
     pub warnings: Vec<Problem>,
     /// The options that differ from those which the listed tasks had.
@@ -228,4 +238,7 @@ pub struct SubmitSummary {
     /// The batch of a job script, which is named after the job's id.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub job: Option<Name>,
+    /// The size of the fleet, if the submission has asked for pilots.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pilots: Option<u32>,
 }

@@ -38,13 +38,11 @@ pub enum ToCoordinator {
 
 impl ToCoordinator {
     pub(crate) fn inputs(&mut self) -> Option<&mut InputList> {
-        let request = match self {
-            Self::Query(Query::Numbers(_, inputs)) => return Some(inputs),
-            Self::Query(Query::Preview(request)) => &mut **request,
-            Self::Request(_, request) => request,
-            _ => return None,
-        };
-        if let Request::Submit(submission) = request { Some(&mut submission.inputs) } else { None }
+        match self {
+            Self::Query(Query::Numbers(_, inputs)) => Some(inputs),
+            Self::Request(_, Request::Submit(submission)) => Some(&mut submission.inputs),
+            _ => None,
+        }
     }
 }
 

@@ -9,6 +9,7 @@ use crate::template::Values;
 use crate::time::{Timestamp, brief};
 use crate::verdict::{MemoryShortage, Verdict};
 use serde::{Deserialize, Serialize};
+use std::ops::RangeInclusive;
 use std::time::Duration;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -204,6 +205,8 @@ pub struct Progress {
     pub outdated: Vec<Problem>,
     /// Whether the coordinator runs inside a job, from where the scheduler refuses its calls.
     pub needs_another_host: bool,
+    /// Whether something that these tasks made is on its way to or from `kept/`.
+    pub is_moving_files: bool,
 }
 
 /// An attempt that has run many times as long as its batch's attempts usually do.
@@ -272,7 +275,7 @@ pub struct TaskView {
     pub result: Option<String>,
     /// Why the task failed, or why its result is missing.
     pub error: Option<String>,
-    /// Why the task waits.
+    /// Why the task waits, or why nobody waits for it.
     pub reason: Option<String>,
     pub node: Option<String>,
     /// The GPU usage of the latest attempt that ended.
@@ -288,6 +291,14 @@ pub struct TaskView {
     pub stall: Option<Stall>,
     /// The peak memory of the latest attempt that ended, in MiB.
     pub peak_memory: Option<u32>,
+    /// For a task that is done, the attempts from its last fresh start to the one that was accepted.
+    pub built_on: Option<RangeInclusive<u32>>,
+    /// For a task that has failed or was cancelled, the generation of folders that a retry goes on from.
+    pub folders: Option<u32>,
+    /// Whether cancelling the task brings an earlier result back.
+    pub comes_back: bool,
+    /// The task's snapshot, if the history was asked for.
+    pub snapshot: Option<String>,
 }
 
 /// A task of a job script.
@@ -321,6 +332,8 @@ pub struct AttemptView {
     pub usage: Option<Usage>,
     pub peak_memory: Option<u32>,
     pub shortage: Option<MemoryShortage>,
+    /// Whether the attempt is known to have left nothing for the next to build on.
+    pub left_nothing: bool,
 }
 
 impl AttemptView {

@@ -14,7 +14,7 @@ use crate::process::ProcessId;
 use crate::seats::{Capacity, DeviceSet, Seat};
 use crate::spec::Resubmission;
 use crate::spec::{BatchSpec, LiveOptions, Options};
-use crate::time::seconds;
+use crate::time::{Timestamp, seconds};
 use crate::verdict::{MemoryShortage, Verdict};
 use serde::{Deserialize, Serialize};
 use std::sync::Arc;
@@ -130,6 +130,7 @@ pub struct Report {
 /// What an attempt left in its folders.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct OutputSummary {
+    /// Whether the attempt has left an output folder that no other attempt inherits.
     pub has_output: bool,
     /// Whether the attempt left anything for the next one to resume from.
     pub has_saved: bool,
@@ -151,7 +152,8 @@ pub struct OutputSummary {
     /// Whether the state to resume from is just as the attempt found it.
     #[serde(default)]
     pub saved_nothing: bool,
-    /// The name under which the checkpoint folder is to go into the output.
+    /// The name under which the checkpoint folder is to go into the output. If the name is
+    /// empty, the checkpoint takes the output's place.
     #[serde(default)]
     pub kept_checkpoint: Option<String>,
     /// The size of what is to be published.
@@ -171,6 +173,9 @@ pub struct OutputSummary {
     /// What a job script has asked its next round to start with, in letters from before format 7.
     #[serde(rename = "sequel", default, skip_serializing_if = "Option::is_none")]
     pub resubmission: Option<Box<Resubmission>>,
+    /// Whether the attempt could have gone on from a save, and found none.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub found_no_save: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -211,21 +216,33 @@ pub struct Assignment {
     /// Files that an earlier attempt may have cut short. The task is not done while one of them is
     /// unchanged.
     pub suspect_files: Vec<SuspectFile>,
-    /// The revision of the batch's spec, which counts the changes to it.
-    pub revision: u32,
-    /// The batch's spec, which is left out when the worker has been sent this revision before.
+    pub revision: Revision,
+    /// The task's spec, which is left out if it is the one of its batch that the worker was sent last.
     pub spec: Option<Arc<BatchSpec>>,
     /// The task's own options, if they differ from the spec's.
     pub options: Option<Arc<Options>>,
     /// The number of the task with the same input, in the batch that `--after-each` names.
     pub previous: Option<u32>,
-    /// Whether the task has been done before, so what is at its `--makes` paths is its own unless a
-    /// note says not.
-    pub was_done_before: bool,
+    /// The size of that task's result, if it has one.
+    pub previous_size: Option<FolderSize>,
+    /// If the task has been done before, when its batch was submitted. What has appeared at its
+    /// `--makes` paths since then is its own, unless a note says otherwise.
+    pub own_since: Option<Timestamp>,
+    /// Whether the task is a job that goes on with what another has left at their `--makes` paths.
+    pub takes_over: bool,
     /// The history of a job script that has run before.
     pub past: Option<Box<JobHistory>>,
     /// The job id that the task takes for its own. A job script has its id in its spec.
     pub job_id: Option<JobId>,
+}
+
+/// Tells apart the specs that a batch's tasks have.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Revision {
+    /// Counts the changes to what holds for the whole batch.
+    pub batch: u32,
+    /// Is equal for tasks with the same recipe and variables.
+    pub context: u32,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -1,6 +1,6 @@
 //! Options as the flags that set them, to say what a command has changed.
 
-use super::{BatchSpec, Options};
+use super::{Caps, Links, Options};
 use crate::ids::Name;
 use crate::text::Text;
 use crate::time::brief;
@@ -27,17 +27,17 @@ pub(super) use show;
 
 impl Flags {
     /// The flags that all of a batch's tasks have in common.
-    pub fn of_batch(spec: &BatchSpec) -> Self {
+    pub fn of_batch(links: &Links, caps: &Caps) -> Self {
         let mut flags = Self::default();
-        spec.links.show(&mut flags);
-        spec.caps.show(&mut flags);
+        links.show(&mut flags);
+        caps.show(&mut flags);
         flags
     }
 
-    /// The flags of a task that has these `options` in that batch.
-    pub fn of_task(spec: &BatchSpec, options: &Options) -> Self {
+    /// The flags of a task that has these `options` .
+    pub fn of_task(options: &Options) -> Self {
         let Options { resources, retries, outputs, saving, execution, home } = options;
-        let mut flags = Self::of_batch(spec);
+        let mut flags = Self::default();
         resources.show(&mut flags);
         retries.show(&mut flags);
         outputs.show(&mut flags);

@@ -59,8 +59,8 @@ pub enum Kind {
     JobScript(Box<Script>),
 }
 
-/// How a task is run. Tasks of one batch may differ in these, and running the same work again
-/// updates them.
+/// How a task is run. Tasks of one batch may differ in these, as each has those of the last
+/// command that listed it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Options {
     #[serde(flatten)]
@@ -137,8 +137,7 @@ impl BatchSpec {
     /// Makes the spec's paths lead into `snapshots`, after the pool has been moved or copied.
     pub fn follow_snapshot(&mut self, snapshots: &Path) {
         let Some(name) = self.recipe.snapshot.clone() else { return };
-        let mut above = self.recipe.folder.path().ancestors();
-        let Some(old) = above.find(|it| it.ends_with(&name)).map(Path::to_owned) else { return };
+        let Some(old) = self.recipe.snapshot_root().map(Path::to_owned) else { return };
         let new = snapshots.join(name);
         let moved = |path: &Path| path.strip_prefix(&old).map_or(path.into(), |it| new.join(it));
         let Recipe { folder, command, variables, .. } = &mut self.recipe;

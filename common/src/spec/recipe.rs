@@ -3,7 +3,7 @@
 use crate::environment::Environment;
 use crate::text::{Text, command_line};
 use serde::{Deserialize, Serialize};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 /// What decides a task's result. A change makes it different work.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -17,7 +17,7 @@ pub struct Recipe {
     pub folder: Text,
     /// The variables that `--env` gives.
     pub variables: Environment,
-    /// Whether the values of `variables` take placeholders.
+    /// Whether the values of `variables` have placeholders, and not braces of their own.
     pub fills_variables: bool,
     pub setup: Option<Text>,
     /// A digest of the script that the command runs. That of a job script leaves out its
@@ -28,7 +28,7 @@ pub struct Recipe {
     pub container: Option<Container>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Container {
     pub image: Text,
     /// The size and time of an image file, which is too large to read at each submission.
@@ -59,6 +59,12 @@ impl Attachments {
 }
 
 impl Recipe {
+    /// The root of the snapshot that tasks run in, if they do.
+    pub fn snapshot_root(&self) -> Option<&Path> {
+        let name = self.snapshot.as_ref()?;
+        self.folder.path().ancestors().find(|it| it.ends_with(name))
+    }
+
     /// What differs in `new`, a line each. Values of variables are never shown.
     pub fn differences(&self, new: &Self) -> Vec<String> {
         let mut lines = Vec::new();
@@ -83,7 +89,7 @@ impl Recipe {
         compare("--commands", |recipe| recipe.runs_its_input.to_string().into());
         compare("--shell", |recipe| recipe.shell.to_string().into());
         compare("--no-placeholders", |recipe| recipe.no_placeholders.to_string().into());
-        compare("--env-placeholders", |recipe| recipe.fills_variables.to_string().into());
+        compare("placeholders in --env", |recipe| recipe.fills_variables.to_string().into());
         compare("folder", |recipe| recipe.folder.clone());
         compare("--setup", |recipe| recipe.setup.clone().unwrap_or("(none)".into()));
         compare("--container", |recipe| match &recipe.container {

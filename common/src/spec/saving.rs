@@ -44,7 +44,7 @@ pub struct SavingArgs {
     #[arg(long, value_name = "SIGNAL", value_parser = warning, group = "saves")]
     #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "TERM")]
     checkpoint: Option<Warning>,
-    /// Keep the checkpoint folder with the result; alone, it implies --checkpoint
+    /// Put the checkpoint folder into the result; alone, it implies --checkpoint
     #[arg(long, group = "saves")]
     keep_checkpoint: bool,
     /// How long a warned task has to save [default: 60s]

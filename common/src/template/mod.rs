@@ -1,6 +1,7 @@
 //! Placeholders: from a batch's command and one input to an argument vector.
 
 pub mod code;
+mod pipes;
 mod shell;
 
 use crate::environment::Environment;
@@ -56,11 +57,11 @@ impl Values<'_> {
     /// The argument vector to run.
     pub fn argv(&self, recipe: &Recipe) -> Vec<Text> {
         if recipe.runs_its_input {
-            return bash(self.input.value().into());
+            return strict_bash("-o", self.input.value());
         }
         let words = self.words(recipe);
         if recipe.shell {
-            return bash(shell::script(&joined(words)));
+            return strict_bash("-eo", shell::script(&joined(words)).bytes());
         }
         words.iter().map(|word| plain(word)).collect()
     }
@@ -77,7 +78,7 @@ impl Values<'_> {
 
     /// The argument vector that runs `line` in bash.
     pub fn shell_argv(&self, line: &Text) -> Vec<Text> {
-        bash(shell::script(&self.pieces(line)))
+        strict_bash("-eo", shell::script(&self.pieces(line)).bytes())
     }
 
     pub fn expand(&self, word: &Text) -> Text {
@@ -206,6 +207,13 @@ fn joined(words: Vec<Vec<Piece>>) -> Vec<Piece> {
 /// bash would read `~/.bashrc`, which may change any variable.
 pub fn bash(script: Text) -> Vec<Text> {
     vec!["bash".into(), "--norc".into(), "-c".into(), script]
+}
+
+/// As [`bash`], with these `flags` and `pipefail`.
+fn strict_bash(flags: &str, script: &[u8]) -> Vec<Text> {
+    let mut argv = bash(pipes::sparing_early_readers(script).into());
+    argv.splice(2..2, [flags.into(), "pipefail".into()]);
+    argv
 }
 
 /// Splits a path as `dirname` and `basename` would.

@@ -89,10 +89,50 @@ fn bash_gets_any_value_unchanged_inside_any_quoting() {
         let input = Input::value_of(value.as_bytes()).unwrap();
         for line in lines {
             let (values, recipe) = (values(&input), recipe(&[line], true));
-            for script in [values.argv(&recipe)[3].clone(), values.shown(&recipe)] {
+            for script in [values.argv(&recipe).pop().unwrap(), values.shown(&recipe)] {
                 let output = Command::new("bash").arg("-c").arg(script.os()).output().unwrap();
                 assert_eq!(String::from_utf8_lossy(&output.stdout), value, "{script}");
             }
         }
     }
+}
+
+#[test]
+fn a_line_fails_with_any_of_its_commands_but_one_whose_reader_has_had_enough() {
+    let run = |line: &str, runs_its_input: bool| {
+        let input = Input::value_of(line.as_bytes()).unwrap();
+        let recipe = Recipe { runs_its_input, no_placeholders: true, ..recipe(&[line], true) };
+        let argv = values(&input).argv(&recipe);
+        let output = Command::new("bash").args(argv[1..].iter().map(Text::os)).output().unwrap();
+        (
+            output.status.code().unwrap(),
+            String::from_utf8(output.stdout).unwrap().replace('\n', " "),
+        )
+    };
+    for (line, code, printed) in [
+        ("(exit 3) | cat", 3, ""),
+        ("echo a | (exit 4) | cat; echo b", 4, ""),
+        ("false; echo b", 1, ""),
+        ("for n in 1 2; do false; echo $n; done | cat", 1, ""),
+        ("f() { false; echo a; }; f | cat", 1, ""),
+        ("set +e; { false; echo a; } | cat", 0, "a "),
+        ("x=$( (exit 5) | cat); echo b", 5, ""),
+        ("false | cat || echo caught", 0, "caught "),
+        ("! false | cat && echo not", 0, "not "),
+        ("yes | head -1", 0, "y "),
+        ("yes | cat | head -1 && echo b; echo c", 0, "y b c "),
+        ("yes 2>&1 |& head -1", 0, "y "),
+        ("while :; do echo a; done | head -1", 0, "a "),
+        ("echo \"$(yes | head -1)\" `yes n | head -1`; x=$(yes | head -1); echo $x", 0, "y n y "),
+        ("if yes | grep -q y; then echo found; fi", 0, "found "),
+        ("cd / && yes 2>/dev/null | { head -1; pwd; } && pwd", 0, "y / / "),
+        ("true || echo a >&2 | echo b; A=1 printenv A | cat", 0, "1 "),
+        ("yes | # a comment\nhead -1", 0, "y "),
+        ("cat <<E | tr a b\na\nE\ncat <<<c | cat", 0, "b c "),
+        ("case a in b|a) [[ a =~ a|b ]] && echo 'a|b' $((1|2)) \\|;; esac", 0, "a|b 3 | "),
+    ] {
+        assert_eq!(run(line, false), (code, printed.to_owned()), "{line}");
+    }
+    assert_eq!(run("false; yes | head -1", true), (0, "y ".into()));
+    assert_eq!(run("{ false; echo a; exit 6; } | cat", true), (6, "a ".into()));
 }

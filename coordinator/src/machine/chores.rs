@@ -10,8 +10,10 @@ use std::collections::{BTreeMap, BTreeSet};
 pub struct Chores {
     last: ChoreId,
     pending: BTreeMap<ChoreId, (Lane, Chore)>,
-    /// The pending chores that delete results or whole batches.
+    /// The pending chores that set results aside, or delete whole batches.
     clearing: BTreeSet<(Name, ChoreId)>,
+    /// The pending chores that move something to or from `kept/`.
+    keeping: BTreeSet<(Name, ChoreId)>,
     /// How many pending chores run a `--notify` command.
     notices: usize,
     /// For each stuck lane, why its first chore fails.
@@ -21,6 +23,7 @@ pub struct Chores {
 impl Chores {
     pub fn restore(&mut self, lane: Lane, id: ChoreId, chore: Chore) {
         self.clearing.extend(cleared_by(&chore).map(|batch| (batch, id)));
+        self.keeping.extend(kept_by(&chore).map(|batch| (batch, id)));
         self.notices += usize::from(lane == Lane::Notices);
         self.pending.insert(id, (lane, chore));
         self.last = id;
@@ -44,6 +47,9 @@ impl Chores {
         let (lane, chore) = self.pending.remove(&id)?;
         if let Some(batch) = cleared_by(&chore) {
             self.clearing.remove(&(batch, id));
+        }
+        if let Some(batch) = kept_by(&chore) {
+            self.keeping.remove(&(batch, id));
         }
         self.notices -= usize::from(lane == Lane::Notices);
         self.stuck.remove(&lane);
@@ -74,22 +80,48 @@ impl Chores {
         self.pending.values().all(|(lane, _)| self.stuck.contains_key(lane))
     }
 
-    /// The pending chores that delete results or whole batches.
+    /// The pending chores that set results aside, or delete whole batches.
     pub fn deletions(&self) -> impl Iterator<Item = &(Lane, Chore)> {
         self.clearing.iter().filter_map(|(_, id)| self.pending.get(id))
     }
 
-    /// Whether the batch's old results are being deleted. None of its tasks may start meanwhile: a
-    /// restart could repeat the deletion after a new result had taken their place.
+    /// Whether the batch's old results are being moved away. None of its tasks may start meanwhile: a
+    /// restart could repeat the move after a new result had taken their place.
     pub fn is_clearing(&self, batch: &Name) -> bool {
-        let mut from_here = self.clearing.range((batch.clone(), ChoreId::default())..);
-        from_here.next().is_some_and(|(name, _)| name == batch)
+        of_batch(&self.clearing, batch).next().is_some()
     }
+
+    /// Whether this task's result has yet to be set aside.
+    pub fn will_set_aside(&self, batch: &Name, number: u32) -> bool {
+        of_batch(&self.clearing, batch).filter_map(|id| self.pending.get(&id)).any(|(_, chore)| {
+        matches!(chore, Chore::SetAside { numbers, .. } if numbers.iter().any(|it| it.contains(&number)))
+    })
+    }
+
+    /// Whether something of the batch's is on its way to or from `kept/`, and not stuck.
+    pub fn is_keeping(&self, batch: &Name) -> bool {
+        of_batch(&self.keeping, batch).next().is_some()
+            && !self.stuck.contains_key(&Lane::Batch(batch.clone()))
+    }
+}
+
+fn of_batch(chores: &BTreeSet<(Name, ChoreId)>, batch: &Name) -> impl Iterator<Item = ChoreId> {
+    let from_here = chores.range((batch.clone(), ChoreId::default())..);
+    from_here.take_while(move |(name, _)| name == batch).map(|(_, id)| *id)
 }
 
 fn cleared_by(chore: &Chore) -> Option<Name> {
     match chore {
-        Chore::Clear { batch, .. } | Chore::Remove { batch, .. } => Some(batch.clone()),
-        Chore::Publish { .. } | Chore::Discard { .. } | Chore::Tidy(_) | Chore::Notify(_) => None,
+        Chore::SetAside { batch, .. } | Chore::Remove { batch, .. } => Some(batch.clone()),
+        _ => None,
+    }
+}
+
+fn kept_by(chore: &Chore) -> Option<Name> {
+    match chore {
+        Chore::Keep { batch, .. }
+        | Chore::SetAside { batch, .. }
+        | Chore::BringBack { batch, .. } => Some(batch.clone()),
+        _ => None,
     }
 }

@@ -88,6 +88,7 @@ impl Machine {
             parts.fleets.learn(PilotId { fleet, job }, news);
         }
         if steers {
+            flows::fleet_size::follow_requests(parts);
             let needs =
                 parts.fleets.registry().iter().map(|it| (it.name().clone(), plan::need(parts, it)));
             let (needs, bad_nodes) = (needs.collect(), parts.health.nodes_to_exclude());
@@ -134,8 +135,10 @@ impl Machine {
             }
             Event::Continue => flows::requests::go_on(parts, out),
             Event::StopSeen => _ = steer::stop(parts, out),
-            Event::ChoreDone(chore) => apply::finish_chore(parts, out, chore, true),
-            Event::OutputMissing(chore) => apply::finish_chore(parts, out, chore, false),
+            Event::ChoreDone(chore) => flows::publishing::finish_chore(parts, out, chore, true),
+            Event::OutputMissing(chore) => {
+                flows::publishing::finish_chore(parts, out, chore, false)
+            }
             Event::ChoreStuck(chore, cause) => parts.chores.note_stuck(chore, cause),
             Event::DiskProbed { full } => parts.space.probed(full, parts.now, out),
             Event::Called(site, outcome) => parts.fleets.hear(&site, outcome),

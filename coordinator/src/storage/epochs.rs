@@ -32,34 +32,54 @@ impl EpochFile {
 
     /// The epoch of the newest file of this kind, if there is one.
     pub fn latest(self, pool: &Pool) -> io::Result<Option<u64>> {
-        Ok(list(pool)?.into_iter().filter(|it| it.0 == self).map(|it| it.1).max())
+        Ok(self.last(pool)?.map(|it| it.epoch))
     }
 
     pub fn newest(self, pool: &Pool) -> io::Result<Option<PathBuf>> {
-        Ok(self.latest(pool)?.map(|epoch| self.of(pool, epoch)))
+        Ok(self.last(pool)?.map(|it| it.path))
+    }
+
+    /// The path for this epoch's file once it has been written anew.
+    pub fn next(self, pool: &Pool, epoch: u64) -> io::Result<PathBuf> {
+        let rewrites = self.last(pool)?.map_or(0, |it| it.rewrites) + 1;
+        Ok(pool.private().join(format!("{}.{epoch}.{rewrites}", self.word())))
+    }
+
+    fn last(self, pool: &Pool) -> io::Result<Option<Found>> {
+        Ok(list(pool)?
+            .into_iter()
+            .filter(|it| it.kind == self)
+            .max_by_key(|it| (it.epoch, it.rewrites)))
     }
 }
 
 pub fn latest(pool: &Pool) -> io::Result<u64> {
-    Ok(list(pool)?.into_iter().map(|it| it.1).max().unwrap_or(0))
+    Ok(list(pool)?.into_iter().map(|it| it.epoch).max().unwrap_or(0))
 }
 
 pub fn remove_before(pool: &Pool, own: u64) -> io::Result<()> {
-    for (kind, epoch) in list(pool)?.into_iter().filter(|it| it.1 < own) {
+    for Found { path, .. } in list(pool)?.into_iter().filter(|it| it.epoch < own) {
         // NFS keeps files that a frozen owner has open; a later owner tries again.
-        let _ = tree::remove(&kind.of(pool, epoch));
+        let _ = tree::remove(&path);
     }
     Ok(())
 }
 
-fn list(pool: &Pool) -> io::Result<Vec<(EpochFile, u64)>> {
-    let mut found = Vec::new();
-    for entry in fs::read_dir(pool.private())? {
-        let name = entry?.file_name();
-        let Some((word, epoch)) = name.to_str().and_then(|it| it.split_once('.')) else { continue };
-        found.extend(
-            EpochFile::ALL.into_iter().find(|it| it.word() == word).zip(epoch.parse().ok()),
-        );
-    }
-    Ok(found)
+struct Found {
+    kind: EpochFile,
+    epoch: u64,
+    rewrites: u64,
+    path: PathBuf,
+}
+
+fn list(pool: &Pool) -> io::Result<Vec<Found>> {
+    let parse = |path: PathBuf| {
+        let mut words = path.file_name()?.to_str()?.splitn(3, '.');
+        let (word, epoch) = (words.next()?, words.next()?.parse().ok()?);
+        let kind = EpochFile::ALL.into_iter().find(|it| it.word() == word)?;
+        Some(Found { kind, epoch, rewrites: words.next().map_or(Ok(0), str::parse).ok()?, path })
+    };
+    fs::read_dir(pool.private())?
+        .filter_map(|entry| entry.map(|it| parse(it.path())).transpose())
+        .collect()
 }

@@ -9,18 +9,21 @@ use super::epochs::EpochFile;
 use super::ledger::Content;
 use super::owner::Owner;
 use super::store::Store;
+use crate::keeping;
 use crate::machine::format::{
     BatchRecord, Chore, Files, Record, StoredState, StoredTask, Trouble, Write,
 };
-use range_set_blaze::RangeSetBlaze;
+use range_set_blaze::{RangeMapBlaze, RangeSetBlaze};
 use scavenge_common::files;
 use scavenge_common::ids::{BatchId, Name, TaskId};
 use scavenge_common::output::{FolderSize, kibibytes, read_result};
 use scavenge_common::pool::Pool;
 use scavenge_common::problem::{Problem, ProblemKind};
 use scavenge_common::protocol::worker::{DEFAULT_LEASE, Folders};
+use scavenge_common::spec::Options;
 use scavenge_common::{fresh, tree};
 use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
@@ -125,29 +128,54 @@ fn keep_damaged(pool: &Pool, epoch: u64, ledger: Option<PathBuf>) -> io::Result<
     Ok(kept)
 }
 
+/// How a task goes from one attempt to the next.
+#[derive(Clone, Copy, PartialEq, Eq)]
+struct Way {
+    resumes: bool,
+    has_rounds: bool,
+}
+
+impl Way {
+    fn of(Options { saving, .. }: &Options) -> Self {
+        Self {
+            resumes: saving.resumes(),
+            has_rounds: saving.rounds.is_some() || saving.until.is_some(),
+        }
+    }
+}
+
 /// What the pool's files say of its tasks.
 struct PoolScan<'a> {
     pool: &'a Pool,
     counts: BTreeMap<BatchId, u32>,
-    /// The tasks whose results a stored chore is still to delete, by batch.
+    /// The tasks whose results a stored chore is still to take away, by batch.
     doomed: BTreeMap<Name, RangeSetBlaze<u32>>,
     /// The generations of each task's folders in `work/`.
     folders: BTreeMap<TaskId, Folders>,
+    /// The ways of the tasks that are in groups.
+    ways: BTreeMap<BatchId, RangeMapBlaze<u32, Way>>,
     last_batch: BatchId,
     may_resume: bool,
 }
 
 impl<'a> PoolScan<'a> {
     fn of(pool: &'a Pool, records: &[Record], may_resume: bool) -> io::Result<Self> {
-        let (counts, doomed, folders, last_batch) = Default::default();
-        let mut traces = Self { pool, counts, doomed, folders, last_batch, may_resume };
+        let (counts, doomed, folders, ways, last_batch) = Default::default();
+        let mut traces = Self { pool, counts, doomed, folders, ways, last_batch, may_resume };
         for record in records {
             match record {
                 Record::LastBatch(id) => traces.last_batch = *id,
+                Record::Batch(batch) => batch
+                    .old_groups
+                    .iter()
+                    .for_each(|it| traces.note_group(batch.id, &it.options, &it.numbers)),
+                Record::Group(batch, group) => {
+                    traces.note_group(*batch, &group.spec.options, &group.numbers)
+                }
                 Record::Inputs(first, inputs) => {
                     *traces.counts.entry(first.batch).or_default() += inputs.len() as u32;
                 }
-                Record::Chore(_, Chore::Clear { batch, numbers }) => {
+                Record::Chore(_, Chore::SetAside { batch, numbers, .. }) => {
                     traces.doomed.entry(batch.clone()).or_default().extend(numbers.iter().cloned());
                 }
                 Record::Chore(_, Chore::Remove { batch, files: Files::All | Files::Made, .. }) => {
@@ -166,6 +194,17 @@ impl<'a> PoolScan<'a> {
             traces.last_batch = traces.last_batch.max(task.batch);
         }
         Ok(traces)
+    }
+
+    fn note_group(&mut self, batch: BatchId, options: &Options, numbers: &[RangeInclusive<u32>]) {
+        let known = self.ways.entry(batch).or_default();
+        numbers.iter().for_each(|range| _ = known.ranges_insert(range.clone(), Way::of(options)));
+    }
+
+    /// The round that a task's folders are ready for, if they say.
+    fn round_of(&self, id: TaskId, folders: Folders) -> Option<u32> {
+        let read = |it| fs::read_to_string(self.pool.round_note(id, it)).ok()?.parse().ok();
+        folders.generations().rev().find_map(read)
     }
 
     fn count(&self, id: BatchId) -> u32 {
@@ -191,12 +230,17 @@ impl<'a> PoolScan<'a> {
             let [number, attempt, ..] = leading_numbers(&log)[..] else { continue };
             attempts.insert(number, attempt.max(attempts.get(&number).copied().unwrap_or(0)));
         }
-        let counts_rounds = batch.spec.options.saving.fixed_rounds().is_some();
+
         let (mut done, mut resuming, mut records) = (0, 0, Vec::new());
         for number in 1..=tasks {
             let id = TaskId { batch: batch.id, number };
             let folders = self.folders.get(&id).copied();
             let latest = attempts.get(&number).copied().max(folders.map(|it| it.current));
+            let way = self.ways.get(&batch.id).and_then(|it| it.get(number).copied());
+            let (way, round) = (
+                way.unwrap_or(Way::of(&batch.spec.options)),
+                folders.and_then(|it| self.round_of(id, it)),
+            );
             let mut task = StoredTask { era: batch.eras.current, folders, ..StoredTask::default() };
             let is_published = published.contains(number) && !self.is_to_be_deleted(&name, number);
             if is_published
@@ -206,15 +250,21 @@ impl<'a> PoolScan<'a> {
                 done += 1;
             } else if latest.is_none() {
                 continue;
-            } else if counts_rounds || !self.may_resume || self.is_to_be_deleted(&name, number) {
-                // The task starts over. Going on from an unknown round would run too many rounds.
-                task.folders = None;
+            } else if (way.has_rounds && round.is_none())
+                || !self.may_resume
+                || self.is_to_be_deleted(&name, number)
+            {
+                // The task starts over, as what it has saved may be of any round.
+                for generation in task.folders.take().into_iter().flat_map(Folders::generations) {
+                    keeping::keep_folders(self.pool, id, &name, generation, false)?;
+                }
             } else if let Some(folders) = folders
-                && batch.spec.options.saving.resumes()
+                && way.resumes
             {
                 let is_used =
                     |it| fresh::names(&self.pool.checkpoint(id, it)).is_ok_and(|it| !it.is_empty());
                 task.has_saved = folders.generations().any(is_used);
+                task.rounds_done = round.unwrap_or(1).saturating_sub(1);
                 resuming += u32::from(task.has_saved);
             }
             // Workers may still hold any attempt so far, and none of those counts.

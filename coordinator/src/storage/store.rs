@@ -41,6 +41,9 @@ pub struct Tally {
     digest: u64,
     /// From these tasks on, each batch's inputs are written ahead of a commit that has yet to come.
     ahead: Vec<TaskId>,
+    /// Whether sled's log may still hold records of a removed batch.
+    #[serde(default)]
+    pub holds_removed: bool,
 }
 
 /// A chunk's key and value, as sled reads them.
@@ -176,8 +179,34 @@ impl Store {
     /// Returns false once there are none.
     pub fn thin_out(&self, prefixes: &[RecordKey]) -> io::Result<bool> {
         let chunks = prefixes.iter().flat_map(|prefix| self.db.scan_prefix(&prefix.0));
+        self.apply(Changes::new(), &mut Tally { holds_removed: true, ..self.tally()? })?;
         let had_any = self.delete_some(chunks)?;
         self.sync().map(|()| had_any)
+    }
+
+    /// Writes the present records, and nothing that was deleted, to a new store in `folder`.
+    pub fn rewrite(
+        &self,
+        folder: &Path,
+        mut meanwhile: impl FnMut() -> io::Result<()>,
+    ) -> io::Result<()> {
+        let (new, mut changes, mut bytes) = (Self::open(folder)?, Changes::new(), 0);
+        let mut tally = Tally { digest: 0, holds_removed: false, ..self.tally()? };
+        for chunk in self.walk(RecordKey::first().0..) {
+            let (key, value) = chunk?;
+            bytes += key.len() + value.len();
+            changes.insert(key.to_vec(), Some(value.to_vec()));
+            if bytes >= CHUNKS_AT_ONCE * CHUNK {
+                new.apply(std::mem::take(&mut changes), &mut tally)?;
+                (bytes, ()) = (0, meanwhile()?);
+            }
+        }
+        new.apply(changes, &mut tally)?;
+        // A copy of a store that has lost records must not pass for whole.
+        if tally.digest != self.tally()?.digest {
+            return Err(damaged());
+        }
+        new.sync()
     }
 
     fn delete_some(&self, chunks: impl Iterator<Item = Chunk>) -> io::Result<bool> {

@@ -8,6 +8,7 @@ use super::owner::Owner;
 use super::store::{self, Store};
 use crate::machine::format::Write;
 use scavenge_common::files::{self, if_present};
+use scavenge_common::pool::kept;
 use scavenge_common::problem::ProblemKind;
 use scavenge_common::tree;
 use std::{fs, io};
@@ -73,6 +74,42 @@ impl Storage {
         if self.ledger.as_ref().is_some_and(|ledger| !ledger.needs_rewriting()) {
             return Ok(());
         }
+        self.rewrite_ledger().map(drop)
+    }
+
+    /// Writes the store and the ledger anew, as both keep what was deleted, and a removed batch's
+    /// variables may be secrets. Returns false if there is no room for that.
+    pub fn wipe_removed(&mut self) -> io::Result<bool> {
+        let (pool, epoch) = (self.owner.pool().clone(), self.owner.epoch());
+        let (draft, old) = (EpochFile::Draft.of(&pool, epoch), EpochFile::Store.newest(&pool)?);
+        let has_room = files::free(pool.root())
+            .bytes
+            .is_none_or(|free| free > 2 * old.as_deref().map_or(0, kept::size));
+        if !(has_room && tree::remove(&draft).is_ok() && self.rewrite_ledger()?) {
+            return Ok(false);
+        }
+        let written = self.store.rewrite(&draft, || self.owner.hold());
+        if written
+            .and_then(|()| files::sync(&draft.join("conf")))
+            .and_then(|()| files::sync(&draft))
+            .is_err()
+        {
+            let _ = tree::remove(&draft);
+            return self.owner.hold().map(|()| false);
+        }
+        self.owner.hold()?;
+        let new = EpochFile::Store.next(&pool, epoch)?;
+        fs::rename(&draft, &new).and_then(|()| files::sync(&pool.private()))?;
+        self.store = Store::open(&new)?;
+        // A successor that took over meanwhile may be copying the old store.
+        self.owner.confirm_ownership(self.store.tally()?.commits)?;
+        // It goes whole, so that no reader takes half of it for a damaged store.
+        old.map_or(Ok(()), |old| fs::rename(old, &draft))?;
+        let _ = tree::remove(&draft);
+        Ok(true)
+    }
+
+    fn rewrite_ledger(&mut self) -> io::Result<bool> {
         let (pool, epoch) = (self.owner.pool(), self.owner.epoch());
         let [draft, path] =
             [EpochFile::LedgerDraft, EpochFile::Ledger].map(|it| it.of(pool, epoch));
@@ -80,10 +117,10 @@ impl Storage {
         tally.commits += 1;
         tally.ledger = tally.commits;
         let Ok(ledger) = Ledger::of(&self.store, &draft, &path, tally.commits) else {
-            return Ok(());
+            return Ok(false);
         };
         self.ledger = Some(ledger);
-        self.store.commit(Vec::new(), tally, || Ok(()))
+        self.store.commit(Vec::new(), tally, || Ok(())).map(|()| true)
     }
 }
 
@@ -92,20 +129,21 @@ impl Storage {
 fn take_over(owner: &Owner) -> io::Result<()> {
     let (pool, epoch) = (owner.pool(), owner.epoch());
     let own = EpochFile::Store.of(pool, epoch);
+    let path = EpochFile::Store.newest(pool)?.unwrap_or_default();
     match EpochFile::Store.latest(pool)? {
         None => fs::create_dir_all(&own)?,
         Some(newest) if newest >= epoch => return Err(io::Error::other(super::owner::Deposed)),
         // A store of an earlier epoch than the dead owner's belongs to an owner that may be alive.
         Some(newest) if Some(newest) == owner.finished_epoch() => {
-            fs::rename(EpochFile::Store.of(pool, newest), &own)?;
+            fs::rename(path, &own)?;
             if_present(fs::rename(
                 EpochFile::Ledger.of(pool, newest),
                 EpochFile::Ledger.of(pool, epoch),
             ))?;
         }
-        Some(newest) => {
+        Some(_) => {
             let draft = EpochFile::Draft.of(pool, epoch);
-            let copied = store::copy(&EpochFile::Store.of(pool, newest), &draft);
+            let copied = store::copy(&path, &draft);
             let copied = copied.and_then(|()| fs::rename(&draft, &own));
             let _ = tree::remove(&draft);
             copied?;

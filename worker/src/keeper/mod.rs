@@ -7,6 +7,7 @@
 mod activity;
 mod descendants;
 mod handle;
+mod leftovers;
 mod peak_memory;
 mod poller;
 mod process;
@@ -19,6 +20,7 @@ mod warm;
 mod warning;
 
 pub(crate) use handle::{Keeper, Keepers, Orders};
+pub(crate) use leftovers::Outputs;
 pub use process::main;
 pub(crate) use redirects::Redirects;
 
@@ -81,6 +83,8 @@ pub(crate) struct Command {
     /// In a Slurm job, the variables by which the processes of the command's steps are known.
     pub step_mark: Option<descendants::StepMark>,
     pub redirects: Option<Redirects>,
+    /// Where the output goes, if the command is a task's own.
+    pub outputs: Option<Outputs>,
 }
 
 /// A message between a worker and a keeper, behind its length.

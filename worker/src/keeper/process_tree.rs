@@ -2,6 +2,7 @@
 
 use super::activity::ActivityMonitor;
 use super::descendants::{self, PidAndParent, StepMark};
+use super::leftovers::{Finding, Leftovers, Outputs};
 use super::peak_memory::PeakMemory;
 use super::poller::{PollResult, Poller, read_available, readable};
 use super::signal_targets::Candidate;
@@ -13,8 +14,11 @@ use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::poll::PollFd;
 use nix::sys::signal::Signal;
 use nix::unistd::Pid;
+use scavenge_common::files;
+use scavenge_common::spec::CONTINUE;
 use scavenge_common::text::Text;
 use scavenge_common::time::seconds;
+use scavenge_common::verdict::Failure;
 use scavenge_deploy::types::SignalScope;
 use std::io::{self, PipeReader, PipeWriter};
 use std::os::unix::process::ExitStatusExt;
@@ -32,6 +36,11 @@ pub struct ProcessTree {
     peak_memory: PeakMemory,
     delivery: Option<Delivery>,
     streams: [Output; 2],
+    outputs: Option<Outputs>,
+    /// The processes that are waited for, once the command has succeeded.
+    leftovers: Option<Leftovers>,
+    /// Why some of the standard output could not be written.
+    lost_output: Option<io::Error>,
     status: Option<Status>,
     kill_at: Option<Instant>,
     is_warned: bool,
@@ -58,8 +67,10 @@ struct Output {
 
 impl ProcessTree {
     pub fn spawn(program: &Program) -> Result<Self, String> {
-        let stream = |log| Output::new(log).map_err(|error| format!("no pipes: {error}"));
-        let (out, err) = (stream(&program.logs[0])?, stream(&program.logs[1])?);
+        let stream = |at| {
+            Output::new(log_of(&program.logs, at)).map_err(|error| format!("no pipes: {error}"))
+        };
+        let (out, err) = (stream(0)?, stream(1)?);
         Ok(Self {
             pid: program.spawn(&out.inlet, &err.inlet)?,
             warning_file: program.warning_file.clone(),
@@ -68,6 +79,9 @@ impl ProcessTree {
             peak_memory: PeakMemory::default(),
             delivery: None,
             streams: [out, err],
+            outputs: program.outputs.clone(),
+            leftovers: None,
+            lost_output: None,
             status: None,
             kill_at: None,
             is_warned: false,
@@ -151,8 +165,13 @@ impl ProcessTree {
     ) -> Wakeup {
         let [out, err] = self.streams.each_ref().map(|it| Some(readable(&it.pipe)));
         let delivery = self.delivery.as_ref().and_then(Delivery::deadline);
+        let look = self
+            .leftovers
+            .as_ref()
+            .filter(|_| self.kill_at.is_none() && !self.is_warned)
+            .map(Leftovers::deadline);
         let sharing = self.streams.iter().map(|it| it.log.deadline());
-        let deadline = sharing.chain([deadline, self.kill_at, delivery]).flatten().min();
+        let deadline = sharing.chain([deadline, self.kill_at, delivery, look]).flatten().min();
         let PollResult { has_order, has_child_exit, are_ready } =
             poller.wait([out, err, pipe], deadline, !self.is_killed);
         for (stream, _) in self.streams.iter_mut().zip(are_ready).filter(|(_, is_ready)| *is_ready)
@@ -167,7 +186,10 @@ impl ProcessTree {
         }
         self.delivery.iter_mut().for_each(Delivery::go_on);
         // After a warning, the worker says when the grace is over.
-        if let (Some(status), false) = (&self.status, self.is_warned) {
+        if !self.is_warned
+            && !self.waits_for_leftovers()
+            && let Some(status) = &self.status
+        {
             let may_be_saving = self.warning_file.is_some() && *status != Status::Code(0);
             let delay = if may_be_saving { SAVING_TIME } else { Duration::ZERO };
             self.kill_at.get_or_insert(Instant::now() + delay);
@@ -183,6 +205,34 @@ impl ProcessTree {
             (true, _) => Wakeup::PipeReady,
             (false, true) => Wakeup::Order,
             (false, false) => Wakeup::Other,
+        }
+    }
+
+    /// Whether the command has succeeded, and processes of its are still at work. If those take too
+    /// long, it has failed.
+    fn waits_for_leftovers(&mut self) -> bool {
+        let has_succeeded =
+            matches!(self.status, Some(Status::Code(0 | CONTINUE))) && self.kill_at.is_none();
+        let Some(outputs) = self.outputs.as_ref().filter(|_| has_succeeded) else { return false };
+        match self.leftovers.get_or_insert_with(|| Leftovers::new(outputs)).look() {
+            Finding::AtWork => return true,
+            Finding::Idle => {}
+            Finding::Overdue(process) => {
+                self.status = Some(Status::Failed(Failure::LeftAtWork(process)))
+            }
+        }
+        false
+    }
+
+    /// `status`, unless it is a task's success and some of its standard output was lost.
+    pub fn unless_cut_short(&mut self, status: Status) -> Status {
+        let has_succeeded = self.outputs.is_some() && matches!(status, Status::Code(0 | CONTINUE));
+        match self.lost_output.take().filter(|_| has_succeeded) {
+            Some(error) if files::means_full(&error) => Status::DiskFull,
+            Some(error) => {
+                Status::Failed(Failure::UnreadableOutput(format!("its standard output: {error}")))
+            }
+            None => status,
         }
     }
 
@@ -256,10 +306,11 @@ impl ProcessTree {
 
     /// Closes the command's logs and goes on in `paths`. Returns the last that it printed.
     pub fn switch_logs(&mut self, paths: &[Text; 2]) -> String {
-        let [out, err] = [0, 1].map(|at| {
+        let [(out, error), (err, _)] = [0, 1].map(|at| {
             self.streams[at].drain();
-            std::mem::replace(&mut self.streams[at].log, Log::new(paths[at].clone())).finish()
+            std::mem::replace(&mut self.streams[at].log, log_of(paths, at)).finish()
         });
+        self.lost_output = error;
         if err.trim().is_empty() { out } else { err }
     }
 
@@ -270,15 +321,21 @@ impl ProcessTree {
         let log_tail = self.switch_logs(&Default::default());
         let details =
             ExitDetails { peak_memory: self.peak_memory.peak_mib(), ..ExitDetails::default() };
-        Exit { log_tail, details, ..self.status.unwrap_or(Status::KeeperLost).into() }
+        let status = self.status.take().unwrap_or(Status::KeeperLost);
+        Exit { log_tail, details, ..self.unless_cut_short(status).into() }
     }
 }
 
+/// The log of standard output, which is the first stream, or of standard error.
+fn log_of(paths: &[Text; 2], stream: usize) -> Log {
+    Log::new(paths[stream].clone(), stream == 1)
+}
+
 impl Output {
-    fn new(log: &Text) -> io::Result<Self> {
+    fn new(log: Log) -> io::Result<Self> {
         let (pipe, inlet) = io::pipe()?;
         fcntl(&pipe, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
-        Ok(Self { pipe, inlet, log: Log::new(log.clone()) })
+        Ok(Self { pipe, inlet, log })
     }
 
     fn drain(&mut self) {

@@ -28,6 +28,7 @@ pub(crate) struct Program {
     pub warning_file: Option<Text>,
     pub step_mark: Option<super::descendants::StepMark>,
     redirects: Option<Box<Redirects>>,
+    pub outputs: Option<super::Outputs>,
 }
 
 impl From<Command> for Program {
@@ -42,6 +43,7 @@ impl From<Command> for Program {
             ignored_signals,
             warning_file,
             step_mark,
+            outputs,
             ..
         } = command;
         let redirects = command.redirects.map(Box::new);
@@ -66,6 +68,7 @@ impl From<Command> for Program {
             warning_file,
             step_mark,
             redirects,
+            outputs,
         }
     }
 }

@@ -8,6 +8,7 @@ use super::process_tree::{ProcessTree, Wakeup};
 use super::{Program, Request, WARM_FILES};
 use crate::machine::{Exit, ExitDetails, Status};
 use nix::sys::stat::Mode;
+use scavenge_common::output::parse_json;
 use scavenge_common::spec::CONTINUE;
 use scavenge_common::text::Text;
 use scavenge_common::time::seconds;
@@ -105,8 +106,9 @@ impl WarmHost {
         if let (Some(Ok((exit, _))), false) = (&reply, is_gone || tree.is_disturbed()) {
             let log_tail = tree.switch_logs(&request.logs);
             let details = ExitDetails { peak_memory: tree.peak_memory(), ..exit.details.clone() };
+            let status = tree.unless_cut_short(exit.status.clone());
             self.process = Some((tree, pipes));
-            return Some(Exit { log_tail, details, ..exit.clone() });
+            return Some(Exit { log_tail, details, status, ..exit.clone() });
         }
         if !is_gone {
             pipes.requests = None;
@@ -212,7 +214,7 @@ fn parse(line: &[u8], id: &str) -> Result<(Exit, Option<String>), String> {
     let garbled = |cause: &dyn std::fmt::Display| {
         format!("sent a garbled reply ({cause}): {}", Text::from(&line[..line.len().min(80)]))
     };
-    let reply: Value = serde_json::from_slice(line).map_err(|error| garbled(&error))?;
+    let reply: Value = parse_json(line).map_err(|error| garbled(&error))?;
     if reply.get("id").is_some_and(|theirs| theirs != id) {
         return Err(garbled(&"it names another task"));
     }

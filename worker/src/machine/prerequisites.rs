@@ -4,8 +4,8 @@ use super::work::Variant;
 use super::{Effect, Prepared, Work};
 use scavenge_common::ids::BatchId;
 use scavenge_common::input::Staged;
-use scavenge_common::protocol::worker::Assignment;
-use scavenge_common::spec::BatchSpec;
+use scavenge_common::protocol::worker::{Assignment, Revision};
+use scavenge_common::spec::{BatchSpec, Container};
 use scavenge_common::time::{Timestamp, seconds};
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -14,6 +14,7 @@ use std::time::Duration;
 
 const BATCHES_KEPT: usize = 256;
 const FILES_KEPT: usize = 256;
+const SETUPS_KEPT: usize = 256;
 /// How long an unused MPS daemon is kept. In exclusive mode, a card that MPS holds is closed to all
 /// other tasks.
 const MPS_IDLE: Duration = seconds(2);
@@ -22,7 +23,7 @@ const MPS_IDLE: Duration = seconds(2);
 pub enum Prerequisite {
     Setup {
         batch: BatchId,
-        revision: u32,
+        revision: Revision,
         variant: Variant,
     },
     Mps,
@@ -31,6 +32,7 @@ pub enum Prerequisite {
     Container {
         batch: BatchId,
         revision: u32,
+        container: Container,
     },
     Staged(Staged),
 }
@@ -46,8 +48,11 @@ impl Prerequisite {
             variant: work.variant(),
         });
         let mps = (spec.options.execution.mps && assignment.seat.share > 0).then_some(Self::Mps);
-        let container =
-            spec.recipe.container.is_some().then_some(Self::Container { batch, revision });
+        let container = spec.recipe.container.clone().map(|container| Self::Container {
+            batch,
+            revision: revision.batch,
+            container,
+        });
         let modes = assignment.seat.is_a_share().then_some(Self::CardModes);
         [setup, mps, modes, container]
             .into_iter()
@@ -64,7 +69,7 @@ struct Entry {
 
 #[derive(Default)]
 pub(super) struct Prerequisites {
-    specs: BTreeMap<BatchId, (u32, Arc<BatchSpec>)>,
+    specs: BTreeMap<BatchId, (Revision, Arc<BatchSpec>)>,
     cache: BTreeMap<Prerequisite, Entry>,
 }
 
@@ -135,7 +140,7 @@ impl Prerequisites {
             return Vec::new();
         }
         let in_use: Vec<Prerequisite> = jobs.flat_map(Prerequisite::of).collect();
-        let (mut unwanted, mut files) = (Vec::new(), Vec::new());
+        let (mut unwanted, mut files, mut setups) = (Vec::new(), Vec::new(), Vec::new());
         for (key, entry) in &mut self.cache {
             let is_used = entry.prepared.is_none() || in_use.contains(key);
             entry.unused_since = (!is_used).then(|| entry.unused_since.unwrap_or(now));
@@ -147,17 +152,27 @@ impl Prerequisites {
                 (Prerequisite::Mps, Some(since)) => {
                     unwanted.extend((since + MPS_IDLE <= now).then(|| key.clone()))
                 }
-                (
-                    Prerequisite::Setup { batch, revision, .. }
-                    | Prerequisite::Container { batch, revision },
-                    _,
-                ) => {
-                    let is_current =
-                        self.specs.get(batch).is_some_and(|(known, _)| known == revision);
+                (Prerequisite::Setup { batch, revision, .. }, Some(since)) => {
+                    match self
+                        .specs
+                        .get(batch)
+                        .is_some_and(|(known, _)| known.batch == revision.batch)
+                    {
+                        true => setups.push((Reverse(since), key)),
+                        false => unwanted.push(key.clone()),
+                    }
+                }
+                (Prerequisite::Container { batch, revision, container }, _) => {
+                    let is_current = self.specs.get(batch).is_some_and(|(known, spec)| {
+                        known.batch == *revision
+                            && spec.recipe.container.as_ref() == Some(container)
+                    });
                     unwanted.extend((!is_current).then(|| key.clone()));
                 }
             }
         }
+        setups.sort();
+        unwanted.extend(setups.into_iter().skip(SETUPS_KEPT).map(|(_, key)| key.clone()));
         // Files in use come first, and then those most lately used.
         files.sort();
         let mut total = 0_u64;

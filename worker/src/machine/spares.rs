@@ -53,7 +53,7 @@ impl Machine {
         if self.attempts.values().any(|it| matches!(it.phase, Phase::Queued)) {
             return None;
         }
-        let kind = |it: &Assignment| (it.attempt.task.batch, it.revision);
+        let kind = |it: &Assignment| (it.attempt.task.batch, it.revision.batch);
         let is_alike = |spare: &Spare| kind(&spare.work.assignment) == kind(&finished.assignment);
         let next = self.spares.iter().position(is_alike)?;
         let seat = self.seat_after(finished, &self.spares[next].work)?;

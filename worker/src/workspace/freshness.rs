@@ -4,6 +4,7 @@ use crate::machine::Work;
 use scavenge_common::fresh;
 use scavenge_common::ids::BatchId;
 use scavenge_common::pool::Pool;
+use scavenge_common::protocol::worker::Revision;
 use scavenge_common::time::seconds;
 use std::fs;
 use std::path::PathBuf;
@@ -12,7 +13,7 @@ use tokio::sync::Mutex;
 use tokio::task::spawn_blocking;
 
 /// A batch, its revision, and the number of an attempt.
-type Occasion = (BatchId, u32, u32);
+type Occasion = (BatchId, Revision, u32);
 
 /// Short tasks of one batch share one refresh.
 #[derive(Default)]

@@ -36,7 +36,16 @@ pub fn inherit(
         let mode = about.permissions().mode() & !0o077 | 0o077 & !umask;
         let _ = fs::set_permissions(&paths.checkpoint, fs::Permissions::from_mode(mode));
     }
+    note_round(pool, assignment, assignment.round);
     Ok(Some(saves::stamp(paths, spec)))
+}
+
+/// Notes which round the folders are ready for, which `repair` could not tell from their content.
+pub fn note_round(pool: &Pool, assignment: &Assignment, round: u32) {
+    let note = pool.round_note(assignment.attempt.task, assignment.folders.current);
+    if round == 1 || fs::write(&note, round.to_string()).is_err() {
+        let _ = fs::remove_file(note);
+    }
 }
 
 fn copy_newest(

@@ -16,8 +16,8 @@ const DEEPEST_COPY: u32 = 4;
 pub struct Publication<'a> {
     /// Each folder that is published, and its path within the result.
     pub kept: Vec<(&'a Path, &'a Path)>,
-    /// The checkpoint, unless it is kept. What a link leads to there is copied.
-    pub deleted: Option<&'a Path>,
+    /// The folders that a result cannot rely on. What a link leads to there is copied.
+    pub left_behind: Vec<&'a Path>,
 }
 
 impl Publication<'_> {
@@ -38,7 +38,9 @@ impl Publication<'_> {
                     let path = pathdiff::diff_paths(target, folder).unwrap_or_default();
                     if path.as_os_str().is_empty() { ".".into() } else { path }
                 }
-                _ if copies_left > 0 && self.deleted.is_some_and(|it| target.starts_with(it)) => {
+                _ if copies_left > 0
+                    && self.left_behind.iter().any(|it| target.starts_with(it)) =>
+                {
                     replace(link, |draft| copy(&target, draft))?;
                     if fs::symlink_metadata(link)?.is_dir() {
                         relink_copy(&target.canonicalize()?, link)?;

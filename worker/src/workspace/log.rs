@@ -1,4 +1,4 @@
-//! One stream of a command's output, on its way to a capped file.
+//! One stream of a command's output, on its way to a file.
 //!
 //! The command's keeper feeds it, so that a slow file system holds up only the command that prints.
 
@@ -7,7 +7,7 @@ use scavenge_common::time::seconds;
 use scavenge_common::{files, fresh};
 use std::collections::VecDeque;
 use std::fs::{File, OpenOptions};
-use std::io::Write;
+use std::io::{self, Write};
 use std::time::{Duration, Instant};
 
 /// This much of the start is written as it comes, so that it survives a SIGKILL.
@@ -22,6 +22,10 @@ const SHARING_DELAY: Duration = seconds(2);
 
 pub struct Log {
     path: Text,
+    /// Whether only the start and the end are kept. Standard output may be a result, and is never cut.
+    is_capped: bool,
+    /// The first error in writing the file.
+    error: Option<io::Error>,
     /// The file, which is made only at the first byte: shared file systems count files.
     file: Option<File>,
     length: usize,
@@ -30,12 +34,20 @@ pub struct Log {
 }
 
 impl Log {
-    pub fn new(path: Text) -> Self {
-        Self { path, file: None, length: 0, tail: VecDeque::new(), share_at: None }
+    pub fn new(path: Text, is_capped: bool) -> Self {
+        Self {
+            path,
+            is_capped,
+            error: None,
+            file: None,
+            length: 0,
+            tail: VecDeque::new(),
+            share_at: None,
+        }
     }
 
     pub fn append(&mut self, bytes: &[u8]) {
-        let space = HEAD.saturating_sub(self.length);
+        let space = self.head().saturating_sub(self.length);
         self.write(&bytes[..space.min(bytes.len())]);
         self.length += bytes.len();
         self.tail.extend(bytes);
@@ -53,8 +65,8 @@ impl Log {
         }
     }
 
-    /// Writes the kept tail, and returns the last of what was printed.
-    pub fn finish(mut self) -> String {
+    /// Writes the kept tail, and returns the last of what was printed, with any error in writing.
+    pub fn finish(mut self) -> (String, Option<io::Error>) {
         let (tail, overflow) = (Vec::from(std::mem::take(&mut self.tail)), self.overflow());
         if overflow > TAIL {
             self.write(
@@ -62,22 +74,35 @@ impl Log {
             );
         }
         self.write(&tail[tail.len().saturating_sub(overflow)..]);
-        String::from_utf8_lossy(&tail[tail.len().saturating_sub(TAIL_REPORTED)..]).into_owned()
+        // A network file system reports a refused write only when the file is closed.
+        let error = self
+            .error
+            .or(self.file.and_then(|file| nix::unistd::close(file).err()).map(io::Error::from));
+        (
+            String::from_utf8_lossy(&tail[tail.len().saturating_sub(TAIL_REPORTED)..]).into_owned(),
+            error,
+        )
     }
 
     fn overflow(&self) -> usize {
-        self.length.saturating_sub(HEAD)
+        self.length.saturating_sub(self.head())
     }
 
-    /// A log that cannot be written must not stop its task.
+    fn head(&self) -> usize {
+        if self.is_capped { HEAD } else { usize::MAX }
+    }
+
+    /// A log that cannot be written does not stop its task, which may yet save.
     fn write(&mut self, bytes: &[u8]) {
         let path = &self.path;
-        if self.file.is_none() && !bytes.is_empty() {
+        if self.file.is_none() && !bytes.is_empty() && !path.bytes().is_empty() {
             let open = || OpenOptions::new().create(true).append(true).open(path.path());
-            self.file = files::in_its_folder(path.path(), open).ok();
+            self.file = files::in_its_folder(path.path(), open)
+                .map_err(|it| self.error.get_or_insert(it))
+                .ok();
         }
         if let Some(file) = &mut self.file {
-            let _ = file.write_all(bytes);
+            let _ = file.write_all(bytes).map_err(|it| self.error.get_or_insert(it));
             self.share_at.get_or_insert_with(|| Instant::now() + SHARING_DELAY);
         }
     }
@@ -91,10 +116,10 @@ mod tests {
     fn logged(length: usize) -> (Vec<u8>, Option<Vec<u8>>, String) {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("batch/1.1.out");
-        let mut log = Log::new(path.clone().into());
+        let mut log = Log::new(path.clone().into(), true);
         let printed: Vec<u8> = (0..length).map(|at| b'a' + (at % 23) as u8).collect();
         printed.chunks(60_000).for_each(|chunk| log.append(chunk));
-        let log_tail = log.finish();
+        let log_tail = log.finish().0;
         (printed, fs::read(path).ok(), log_tail)
     }
 

@@ -1,60 +1,88 @@
 //! `--makes`: clearing the way for outputs that a program writes in place, and checking them.
 
+use super::Paths;
 use crate::machine::Work;
 use scavenge_common::files::{self, if_present};
-use scavenge_common::makes::{self, Preexisting};
+use scavenge_common::ids::AttemptId;
+use scavenge_common::makes::Note;
 use scavenge_common::pool::Pool;
+use scavenge_common::pool::kept::{self, Kept};
 use scavenge_common::text::Text;
+use scavenge_common::time::Timestamp;
 use scavenge_common::verdict::Failure;
 use scavenge_common::{fresh, tree};
 use std::collections::BTreeSet;
+use std::os::unix::fs::{MetadataExt, symlink};
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-fn paths(Work { assignment, spec }: &Work) -> Vec<PathBuf> {
-    makes::paths(
-        &spec.options.outputs.makes,
-        &spec.recipe,
-        &assignment.input,
-        assignment.attempt.task.number,
-    )
-}
-
-/// Notes what is at the `--makes` paths before a task's first attempt. Before a later one, it moves
-/// all else aside, unless the task goes on from a save.
-pub fn clear(pool: &Pool, work: &Work) -> io::Result<()> {
-    if work.spec.options.outputs.makes.is_empty() {
-        return Ok(());
-    }
-    let (assignment, note) = (&work.assignment, pool.found(work.assignment.attempt.task));
-    let known = Preexisting::read(&note)?;
-    let found_nothing = known.is_none() && assignment.was_done_before;
-    let (mut found, mut has_news) = (known.unwrap_or_default(), false);
-    let options = &work.spec.options;
+/// Notes what is at the `--makes` paths before any attempt has written there. What an attempt has
+/// made is moved aside, unless the task goes on from it.
+pub fn clear(
+    pool: &Pool,
+    work @ Work { assignment, spec }: &Work,
+    paths: &Paths,
+    found_no_save: bool,
+) -> io::Result<()> {
+    let task = assignment.attempt.task;
     let has_saved = assignment.past.as_ref().is_some_and(|past| {
-        past.resubmission.is_some() || (past.starts > 0 && work.spec.saves_in_place())
+        past.resubmission.is_some() || (past.starts > 0 && spec.saves_in_place())
     });
-    let goes_on = has_saved
-        || (options.saving.resumes() && assignment.folders.oldest < assignment.attempt.number);
-    for path in paths(work) {
-        fresh::ways_to([&*path]);
+    let goes_on = has_saved || (spec.options.saving.resumes() && !found_no_save);
+    for (at, path) in paths.made.iter().enumerate() {
+        fresh::ways_to([&**path]);
         if path.canonicalize().is_ok_and(|real| pool.root().starts_with(real)) {
             return Err(io::Error::other(format!("{} holds the pool", path.display())));
         }
-        let present = entries(&path)?;
-        let before = found.0.entry(path.clone().into()).or_insert_with(|| {
-            has_news = true;
-            present.iter().filter(|_| !found_nothing).map(|it| Text::from(&**it)).collect()
+        let (present, file) = (entries(path)?, pool.note_on(path));
+        let known = match Note::read(&file)? {
+            None => Note::read_old(&pool.found(task), task, path)?,
+            known => known,
+        };
+        // What another task has finished is as good as the user's own.
+        let known =
+            known.filter(|it| it.task == task || !(it.is_finished || assignment.takes_over));
+        let Note { is_finished, preexisting, .. } = known.unwrap_or_else(|| Note {
+            task,
+            is_finished: true,
+            preexisting: older_than(assignment.own_since, &present),
         });
-        if !goes_on {
-            set_aside(&path, present, before)?;
+        let attempt = assignment.attempt.number;
+        let ending =
+            if is_finished { format!("result.{attempt}") } else { "unfinished".to_owned() };
+        if !goes_on
+            && let Some(aside) = set_aside(path, present, &preexisting, &ending, is_finished)?
+        {
+            list_as_kept(pool, work, at, &aside);
         }
-    }
-    if has_news {
-        fs::create_dir_all(pool.work())?;
-        found.write(&note)?;
+        Note { task, is_finished: false, preexisting }.write(&file)?;
     }
     Ok(())
+}
+
+/// Those of `entries` that have not changed since that time, with the folders that hold them.
+fn older_than(time: Option<Timestamp>, entries: &[PathBuf]) -> BTreeSet<Text> {
+    let changed = |it: fs::Metadata| {
+        Timestamp((it.ctime() * 1000 + it.ctime_nsec() / 1_000_000).unsigned_abs())
+    };
+    let is_old = |path: &&PathBuf| {
+        time.is_none_or(|time| path.symlink_metadata().is_ok_and(|it| changed(it) < time))
+    };
+    let with_folders = entries
+        .iter()
+        .filter(is_old)
+        .flat_map(|it| it.ancestors().take_while(|it| it.starts_with(&entries[0])));
+    with_folders.map(Text::from).collect()
+}
+
+/// Lets `why` and `clean` find what was moved aside at the task's path in this `position`.
+fn list_as_kept(pool: &Pool, Work { assignment, spec }: &Work, position: usize, aside: &Path) {
+    let AttemptId { task, number, .. } = assignment.attempt;
+    let link = pool
+        .kept(&spec.name, task.number, Kept::Made, number)
+        .with_extension(format!("{number}.{position}"));
+    fresh::ways_to(link.parent());
+    let _ = files::in_its_folder(&link, || symlink(aside, &link));
 }
 
 /// `path` and all that is below it, each folder before its content.
@@ -66,18 +94,26 @@ fn entries(path: &Path) -> io::Result<Vec<PathBuf>> {
     Ok([path.to_owned()].into_iter().chain(below.into_iter().map(|(entry, _)| entry)).collect())
 }
 
-/// Moves what was not there `before` to `.NAME.unfinished` beside `path`, which no `*` matches.
-/// Only the latest leftovers are kept.
-fn set_aside(path: &Path, present: Vec<PathBuf>, before: &BTreeSet<Text>) -> io::Result<()> {
+/// Moves what was not there `before` to `.NAME.ENDING` beside `path`, which no `*` matches, and
+/// returns that place. Of what was not finished, only the latest is kept.
+fn set_aside(
+    path: &Path,
+    present: Vec<PathBuf>,
+    before: &BTreeSet<Text>,
+    ending: &str,
+    is_finished: bool,
+) -> io::Result<Option<PathBuf>> {
     let mut left = present;
     left.retain(|entry| !before.contains(&Text::from(&**entry)));
     left.dedup_by(|inner, outer| inner.starts_with(outer));
-    let Some(name) = path.file_name().filter(|_| !left.is_empty()) else { return Ok(()) };
+    let Some(name) = path.file_name().filter(|_| !left.is_empty()) else { return Ok(None) };
     // A link to a folder may lead to another file system.
     let real = if left[0] == path { path.to_owned() } else { path.canonicalize()? };
-    let aside = real
-        .with_file_name(Text::from([b".", name.as_encoded_bytes(), b".unfinished"].concat()).os());
-    tree::remove(&aside)?;
+    let aside = real.with_file_name(
+        Text::from([b".", name.as_encoded_bytes(), b".", ending.as_bytes()].concat()).os(),
+    );
+    let aside =
+        if is_finished { kept::unused(&aside)? } else { tree::remove(&aside).map(|()| aside)? };
     for entry in left {
         let mut place = aside.clone();
         place.extend(entry.strip_prefix(path).map_err(io::Error::other)?);
@@ -89,18 +125,29 @@ fn set_aside(path: &Path, present: Vec<PathBuf>, before: &BTreeSet<Text>) -> io:
         path.display(),
         aside.display()
     );
-    Ok(())
+    Ok(Some(aside))
 }
 
 /// Syncs the `--makes` paths of a successful attempt, and fails if one is missing.
-pub fn secure(work: &Work) -> Result<(), Failure> {
-    for path in paths(work) {
+pub fn secure(work: &Work, paths: &Paths) -> Result<(), Failure> {
+    for path in &paths.made {
         // The path may be on another disk than the pool, so an error here does not mean that the
         // pool is full.
         let unsynced = |error| Failure::UnreadableOutput(format!("{}: {error}", path.display()));
-        if !sync(&path).map_err(unsynced)? {
-            let shown = path.strip_prefix(work.spec.recipe.folder.path()).unwrap_or(&path);
+        if !sync(path).map_err(unsynced)? {
+            let shown = path.strip_prefix(work.spec.recipe.folder.path()).unwrap_or(path);
             return Err(Failure::MissingOutput(shown.display().to_string()));
+        }
+    }
+    Ok(())
+}
+
+/// Notes that what is at the `--makes` paths is whole.
+pub fn note_finished(pool: &Pool, work: &Work, paths: &Paths) -> io::Result<()> {
+    for file in paths.made.iter().map(|path| pool.note_on(path)) {
+        if let Some(note) = Note::read(&file)?.filter(|it| it.task == work.assignment.attempt.task)
+        {
+            Note { is_finished: true, ..note }.write(&file)?;
         }
     }
     Ok(())

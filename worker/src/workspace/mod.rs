@@ -13,6 +13,8 @@ mod links;
 mod log;
 mod makes;
 mod open;
+mod previous;
+mod result;
 mod saves;
 mod seal;
 mod shortage;
@@ -70,6 +72,8 @@ pub struct Paths {
     pub scratch: PathBuf,
     /// The result of the task before this one in a pipeline.
     pub previous: Option<PathBuf>,
+    /// The task's `--makes` paths.
+    pub made: Vec<PathBuf>,
     /// The logs of the attempt's standard output and its standard error.
     pub logs: [Text; 2],
 }
@@ -79,6 +83,8 @@ pub struct Paths {
 struct Notes {
     /// A digest of the saves that the attempt started from, if it inherits folders.
     inherited: Option<u64>,
+    /// Whether the attempt inherits folders, and they hold no save.
+    found_no_save: bool,
     /// The output files that the attempt wrote to during a disk shortage, with no sign that it
     /// noticed.
     suspect_files: Vec<SuspectFile>,
@@ -126,6 +132,12 @@ impl Workspaces {
             },
             checkpoint: pool.checkpoint(task, generation),
             scratch,
+            made: scavenge_common::makes::paths(
+                &spec.options.outputs.makes,
+                &spec.recipe,
+                &assignment.input,
+                task.number,
+            ),
             previous: link.map(|(link, number)| pool.result(&link.batch, number)),
             logs: [Stream::Out, Stream::Err].map(|it| pool.log(&spec.name, attempt, it).into()),
         }

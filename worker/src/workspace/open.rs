@@ -1,10 +1,12 @@
 //! Before a command starts: making its files ready.
 
 use super::folders::{self, Stamps};
-use super::{Workspace, inherit, makes};
+use super::{Workspace, inherit, makes, previous, saves};
 use crate::machine::{Status, Step};
 use scavenge_common::files;
+use scavenge_common::inbox;
 use scavenge_common::text::Text;
+use std::fs;
 use std::io;
 use std::os::unix::fs::symlink;
 
@@ -23,19 +25,31 @@ impl Workspace {
             let inherited = inherit::inherit(&shared.pool, work, &self.paths, umask, is_abandoned);
             let inherited = inherited.map_err(folders_failed)?;
             if step != Step::Until {
-                self.notes.lock().inherited = inherited;
+                let found_no_save = work.leads()
+                    && work.assignment.round == 1
+                    && saves::is_empty(&self.paths, &work.spec);
+                let mut notes = self.notes.lock();
+                (notes.inherited, notes.found_no_save) = (inherited, found_no_save);
             }
         }
         let first = if work.assignment.gang.is_some() { Step::Rendezvous } else { Step::Command };
         if step == first && work.leads() {
-            makes::clear(&shared.pool, work).map_err(|error| match files::means_full(&error) {
-                true if shared.pool.is_full() => Status::DiskFull,
-                _ => Status::CannotStart(format!("cannot clear the way for --makes: {error}")),
+            previous::check(work, &self.paths).map_err(Status::Failed)?;
+            let found_no_save = self.notes.lock().found_no_save;
+            makes::clear(&shared.pool, work, &self.paths, found_no_save).map_err(|error| {
+                match files::means_full(&error) {
+                    true if shared.pool.is_full() => Status::DiskFull,
+                    _ => Status::CannotStart(format!("cannot clear the way for --makes: {error}")),
+                }
             })?;
         }
         if step != Step::Rendezvous {
             let stamps = self.reuse_folders(umask).map_or_else(|| self.make_folders(umask), Ok);
             self.folders.own(stamps.map_err(folders_failed)?);
+            if work.assignment.attempt.number > 1 && self.notes.lock().found_no_save {
+                fs::write(self.paths.scratch.join(inbox::FOUND_NO_SAVE), "")
+                    .map_err(folders_failed)?;
+            }
         }
         Ok(())
     }
@@ -56,7 +70,10 @@ impl Workspace {
     /// untouched.
     pub(super) fn is_disposable(&self) -> bool {
         let options = &self.work.spec.options;
-        !options.saving.resumes() && options.execution.gang.is_none() && options.outputs.is_empty()
+        !options.saving.resumes()
+            && options.execution.gang.is_none()
+            && options.outputs.is_empty()
+            && self.work.assignment.previous_size.is_none()
     }
 
     /// Takes over an earlier attempt's untouched folders. Renaming a folder costs far less than

@@ -28,6 +28,12 @@ pub fn stamp(paths: &Paths, spec: &BatchSpec) -> u64 {
     }
 }
 
+/// Whether the task's folders hold no save.
+pub fn is_empty(paths: &Paths, spec: &BatchSpec) -> bool {
+    let is_bare = |folder| list(folder).unwrap_or_default().iter().all(|(_, about)| about.is_dir());
+    is_bare(&paths.checkpoint) && (!may_save_in_output(spec) || is_bare(&paths.output))
+}
+
 /// A digest that changes with the content of the checkpoint or, while that is empty, of the output
 /// if it counts.
 pub fn fingerprint(paths: &Paths, output_counts: bool) -> u64 {

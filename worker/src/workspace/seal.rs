@@ -1,20 +1,22 @@
 //! After an attempt: making what is kept durable, and discarding the rest.
 
-use super::links::Publication;
-use super::{Notes, Paths, Workspace, makes, saves, syncing};
+use super::{Notes, Workspace, inherit, saves, syncing};
 use scavenge_common::files::{self, if_present};
-use scavenge_common::output::{FolderSize, LARGEST_RESULT, read_result};
+use scavenge_common::output::FolderSize;
 use scavenge_common::protocol::worker::OutputSummary;
 use scavenge_common::verdict::{Eviction, Failure, Verdict};
 use scavenge_common::{inbox, tree};
 use std::ffi::OsString;
-use std::path::Path;
+
+use std::fs;
 use std::sync::Arc;
-use std::{fs, io};
 use tokio::task::spawn_blocking;
 
 /// A task that leaves this file in its scratch folder is not retried.
 const NO_RETRY: &str = ".no-retry";
+
+/// How much is kept of what an attempt printed before it found the disk full.
+const PRINTED_IN_VAIN: u64 = 64 << 10;
 
 /// What an attempt has left.
 pub struct Sealed {
@@ -46,9 +48,14 @@ impl Workspace {
             let is_refused = is_silent.is_some_and(|it| self.was_refused_files(it));
             let verdict =
                 if is_refused && verdict == Verdict::Done { Verdict::DiskFull } else { verdict };
-            let (letters, forbids_retry) = self.discard_scratch();
+            let found_no_save = self.notes.lock().found_no_save;
             let (verdict, summary) = self.keep_or_discard(verdict, replied, keeps_checkpoint);
-            Sealed { verdict, summary: OutputSummary { forbids_retry, ..summary }, letters }
+            let (letters, forbids_retry) = self.discard_scratch();
+            Sealed {
+                verdict,
+                summary: OutputSummary { forbids_retry, found_no_save, ..summary },
+                letters,
+            }
         });
         sealing.await.unwrap_or_else(|_| Sealed::empty(Verdict::Evicted(Eviction::Lost), None))
     }
@@ -69,6 +76,21 @@ impl Workspace {
     fn discard(&self) {
         self.shared.space.let_all_see_a_shortage();
         let _ = tree::remove(&self.paths.output);
+    }
+
+    /// Cuts the standard output of an attempt that will be repeated for want of room, which it may
+    /// have used up by printing. Returns the size that the log had.
+    fn cut_standard_output(&self) -> u64 {
+        let log = self.paths.logs[0].path();
+        let size = log.symlink_metadata().ok().filter(|it| it.is_file()).map_or(0, |it| it.len());
+        if size > PRINTED_IN_VAIN && !self.work.spec.options.saving.resumes() {
+            self.shared.space.let_all_see_a_shortage();
+            let _ = fs::File::options()
+                .write(true)
+                .open(log)
+                .and_then(|it| it.set_len(PRINTED_IN_VAIN));
+        }
+        size
     }
 
     fn keep_or_discard(
@@ -114,10 +136,14 @@ impl Workspace {
                 [&paths.output, &paths.checkpoint].map(|it| tree::list(it).unwrap_or_default());
             let FolderSize { files, bytes } = FolderSize::of(sizes.iter().flatten());
             // A host of empty files fills a disk too.
-            summary.output_bytes = bytes.max(files * 4096);
+            summary.output_bytes = bytes.max(files * 4096) + self.cut_standard_output();
         }
         if !work.spec.options.saving.resumes() {
-            self.discard();
+            // The coordinator knows whether an attempt that it has recalled is its task's last.
+            let may_be_the_last =
+                matches!(verdict, Verdict::Failed(_) | Verdict::Evicted(Eviction::Recalled));
+            summary.has_output = may_be_the_last && tree::is_used(&paths.output);
+            if summary.has_output { self.prepare_to_keep(&paths.output) } else { self.discard() }
         } else if verdict != Verdict::Unstarted {
             self.keep_for_the_next(&mut verdict, &mut summary, notes);
         }
@@ -131,7 +157,10 @@ impl Workspace {
         if synced.is_err_and(|error| files::means_full(&error)) {
             *verdict = Verdict::DiskFull;
         }
-        summary.has_saved = syncing::is_used(&paths.checkpoint) || syncing::is_used(&paths.output);
+        summary.has_saved = tree::is_used(&paths.checkpoint) || tree::is_used(&paths.output);
+        if *verdict == Verdict::NextRound {
+            inherit::note_round(&self.shared.pool, &work.assignment, work.assignment.round + 1);
+        }
         summary.suspect_files = notes.suspect_files;
         summary.saved_nothing = notes.inherited == Some(saves::stamp(paths, &work.spec));
         if let Verdict::Evicted(_) | Verdict::Failed(_) = verdict {
@@ -153,63 +182,6 @@ impl Workspace {
             summary.checkpoint = Some(saves::fingerprint(paths, output_counts));
         }
     }
-
-    /// Checks and syncs a successful attempt's output. The error is the verdict to give instead of
-    /// success.
-    fn finish_output(
-        &self,
-        mut replied: Option<String>,
-        keeps_checkpoint: bool,
-        notes: &Notes,
-    ) -> Result<OutputSummary, Verdict> {
-        let (work, paths) = (&*self.work, &self.paths);
-        let keeps_checkpoint = keeps_checkpoint && syncing::is_used(&paths.checkpoint);
-        let is_required = work.spec.options.outputs.require.contains(&"result.json".into());
-        if let Some(json) =
-            replied.take_if(|json| is_required || json.len() as u64 > LARGEST_RESULT)
-        {
-            fs::write(paths.output.join("result.json"), json).map_err(unsaved)?;
-        }
-        for required in &work.spec.options.outputs.require {
-            let file = paths.values(work).expand(required);
-            // A name that all tasks share proves nothing outside the output folder.
-            let is_beside =
-                file != *required && work.spec.recipe.folder.path().join(file.path()).exists();
-            let in_checkpoint = file.path().strip_prefix("checkpoint");
-            let is_kept = keeps_checkpoint
-                && in_checkpoint.is_ok_and(|it| paths.checkpoint.join(it).exists());
-            if !(paths.output.join(file.path()).exists() || is_beside || is_kept) {
-                return Err(Verdict::Failed(Failure::MissingOutput(required.to_string())));
-            }
-        }
-        match makes::secure(work) {
-            Err(Failure::MissingOutput(_)) if notes.has_successor => {}
-            secured => secured.map_err(Verdict::Failed)?,
-        }
-        let kept_checkpoint = keeps_checkpoint.then(|| name_for_checkpoint(&paths.output));
-        let kept_checkpoint = kept_checkpoint.transpose().map_err(unsaved)?;
-        // This fails unless the folder is empty, so a silent task needs no listing.
-        match (!keeps_checkpoint).then(|| if_present(fs::remove_dir(&paths.output))) {
-            Some(Ok(Some(()))) => {
-                return Ok(OutputSummary { result: replied.map(Ok), ..OutputSummary::default() });
-            }
-            Some(Ok(None)) => return Err(Verdict::Failed(Failure::output_deleted())),
-            _ => {}
-        }
-        let extent = make_ready(paths, kept_checkpoint.as_deref()).map_err(unsaved)?;
-        files::sync(&self.shared.pool.work()).map_err(unsaved)?;
-        // A bad `result.json` does not undo an hour's work: the file is published like any other.
-        let result = replied.map(Ok).or_else(|| read_result(&paths.output));
-        let output_bytes = extent.bytes;
-        Ok(OutputSummary {
-            has_output: true,
-            result,
-            output_bytes,
-            extent,
-            kept_checkpoint,
-            ..OutputSummary::default()
-        })
-    }
 }
 
 impl Sealed {
@@ -220,44 +192,5 @@ impl Sealed {
             summary: OutputSummary { result, ..OutputSummary::default() },
             letters: Vec::new(),
         }
-    }
-}
-
-/// A free name in the output for a kept checkpoint. The coordinator moves the checkpoint there once
-/// the result is accepted: until then, another attempt may need it.
-fn name_for_checkpoint(output: &Path) -> io::Result<String> {
-    files::permit(output, &fs::metadata(output)?, 0o700)?;
-    let (mut name, mut number) = ("checkpoint".to_owned(), 1);
-    // TensorFlow writes a file of that name.
-    while if_present(fs::symlink_metadata(output.join(&name)))?.is_some() {
-        number += 1;
-        name = format!("checkpoint.{number}");
-    }
-    Ok(name)
-}
-
-/// Mends and syncs what is to be published, and returns its size.
-fn make_ready(paths: &Paths, kept_checkpoint: Option<&str>) -> io::Result<FolderSize> {
-    let mut publication = Publication { kept: vec![(&paths.output, "".as_ref())], deleted: None };
-    match kept_checkpoint {
-        Some(name) => publication.kept.push((&paths.checkpoint, name.as_ref())),
-        None => publication.deleted = Some(&paths.checkpoint),
-    }
-    let mut all = Vec::new();
-    for (folder, _) in &publication.kept {
-        let mut entries = tree::walk(folder)?;
-        if publication.mend(&entries)? {
-            entries = tree::walk(folder)?;
-        }
-        syncing::sync_entries(folder, &entries)?;
-        all.extend(entries);
-    }
-    Ok(FolderSize::of(&all))
-}
-
-fn unsaved(error: io::Error) -> Verdict {
-    match files::means_full(&error) {
-        true => Verdict::DiskFull,
-        false => Verdict::Failed(Failure::UnreadableOutput(error.to_string())),
     }
 }

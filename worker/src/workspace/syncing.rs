@@ -2,7 +2,6 @@
 
 use scavenge_common::files;
 use scavenge_common::tree::{Entry, walk};
-use std::fs;
 use std::io::{self, ErrorKind};
 use std::path::Path;
 
@@ -19,8 +18,4 @@ pub fn sync_entries(folder: &Path, entries: &[Entry]) -> io::Result<()> {
         }
     }
     files::sync(folder)
-}
-
-pub fn is_used(folder: &Path) -> bool {
-    fs::read_dir(folder).is_ok_and(|mut entries| entries.next().is_some())
 }

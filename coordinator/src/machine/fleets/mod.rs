@@ -126,6 +126,11 @@ impl Fleets {
         self.registry.scale(name, size, &mut self.out).map(|()| size.into())
     }
 
+    /// Gives the fleet this size, if it exists, and leaves its setbacks as they are.
+    pub fn resize(&mut self, name: &Name, size: u32) {
+        self.registry.resize(name, size, &mut self.out);
+    }
+
     /// Returns how many pilots will be cancelled.
     pub fn remove(&mut self, name: &Name) -> Result<u64, Problem> {
         let removed = self.registry.remove(name, &mut self.out)?;

@@ -107,6 +107,15 @@ impl Registry {
         Ok(())
     }
 
+    pub(super) fn resize(&mut self, name: &Name, size: u32, out: &mut Outbox) {
+        if self.get(name).is_some_and(|fleet| fleet.record.size != size) {
+            for name in self.with_fallback(name).unwrap_or_default() {
+                self.0.entry(name.clone()).and_modify(|it| it.record.size = size);
+                self.save(&name, out);
+            }
+        }
+    }
+
     /// Removes the fleet and its fallback, and returns their names.
     pub(super) fn remove(&mut self, name: &Name, out: &mut Outbox) -> Result<Vec<Name>, Problem> {
         let names = self.with_fallback(name)?;

@@ -2,7 +2,7 @@
 
 use super::pipeline;
 use crate::machine::effects::{Lane, Outbox};
-use crate::machine::format::{Chore, ChoreId, Files};
+use crate::machine::format::{Chore, Files};
 use crate::machine::parts::Parts;
 use crate::machine::tasks::{Change, Hold, HoldKind, Task, TaskEffects};
 use scavenge_common::ids::TaskId;
@@ -16,6 +16,7 @@ pub fn change(
     id: TaskId,
     change: Change,
 ) -> Option<TaskEffects> {
+    let is_a_success = matches!(change, Change::Accept(_));
     let moved = parts.tasks.change(id, change, out)?;
     moved.released.iter().for_each(|hold| parts.roster.release(hold.worker, hold.attempt_of(id)));
     moved.held.iter().for_each(|held| hold(parts, id, held));
@@ -26,9 +27,24 @@ pub fn change(
             out.send(member.worker, ToWorker::GangCommand(member.attempt_of(id), command.clone()));
         }
     }
+    let batch = |parts: &Parts| Some(parts.tasks.batch(id.batch)?.name().clone());
     if let Some((folder, kept_checkpoint)) = moved.published.clone() {
-        let batch = parts.tasks.batch(id.batch)?.name().clone();
-        add_chore(parts, out, Chore::Publish { task: id, batch, folder, kept_checkpoint });
+        let (batch, is_writable) = (batch(parts)?, moved.kept.is_some());
+        add_chore(
+            parts,
+            out,
+            Chore::Publish { task: id, batch, folder, kept_checkpoint, is_writable },
+        );
+    }
+    if let Some(attempt) = moved.brought_back {
+        add_chore(parts, out, Chore::BringBack { task: id, batch: batch(parts)?, attempt });
+    }
+    if let Some(folders) = moved.kept {
+        add_chore(
+            parts,
+            out,
+            Chore::Keep { task: id, batch: batch(parts)?, folders, is_done: is_a_success },
+        );
     }
     if moved.concerns_successors {
         pipeline::update_successors(parts, id);
@@ -58,23 +74,15 @@ pub(super) fn lane_of(parts: &Parts, chore: &Chore) -> Lane {
     match chore {
         // The next submission waits for this chore, which must therefore wait for nothing.
         Chore::Remove { files: Files::Frozen, .. } => Lane::Other,
-        Chore::Publish { batch, .. } | Chore::Clear { batch, .. } | Chore::Remove { batch, .. } => {
-            Lane::Batch(batch.clone())
-        }
+        Chore::Publish { batch, .. }
+        | Chore::Keep { batch, .. }
+        | Chore::SetAside { batch, .. }
+        | Chore::BringBack { batch, .. }
+        | Chore::Remove { batch, .. } => Lane::Batch(batch.clone()),
         Chore::Notify(_) => Lane::Notices,
         Chore::Discard { task, .. } | Chore::Tidy(task) => {
             parts.tasks.batch(task.batch).map_or(Lane::Other, |it| Lane::Batch(it.name().clone()))
         }
-    }
-}
-
-pub fn finish_chore(parts: &mut Parts, out: &mut Outbox, id: ChoreId, output_was_there: bool) {
-    if let Some(Chore::Publish { task, .. }) = parts.chores.finish(id, out)
-        && change(parts, out, task, Change::Publish { output_was_there }).is_some()
-        && !output_was_there
-    {
-        let task = parts.tasks.label(task);
-        out.log(format!("the output of {task} has vanished; it will run again"));
     }
 }
 

@@ -2,6 +2,7 @@
 
 use super::apply::change;
 use super::jobs;
+use super::restart;
 use crate::machine::effects::Outbox;
 use crate::machine::format::Gang;
 use crate::machine::parts::Parts;
@@ -10,7 +11,7 @@ use crate::machine::plan::{
 };
 use crate::machine::tasks::{Batch, Change, Hold, HoldKind, Run, RunKind};
 use scavenge_common::ids::{JobId, TaskId};
-use scavenge_common::protocol::worker::{Assignment, Folders, ToWorker};
+use scavenge_common::protocol::worker::{Assignment, Folders, Revision, ToWorker};
 
 pub fn place(parts: &mut Parts, out: &mut Outbox) {
     jobs::cancel_if_broken(parts, out);
@@ -68,6 +69,7 @@ fn begin(parts: &mut Parts, out: &mut Outbox, id: TaskId, how: Change) {
     for hold in change(parts, out, id, how).map(|moved| moved.held).unwrap_or_default() {
         send(parts, out, id, hold);
     }
+    restart::note_start(parts, out, id);
 }
 
 /// Tells a worker to run its part of an attempt.
@@ -80,8 +82,10 @@ pub(super) fn send(parts: &mut Parts, out: &mut Outbox, id: TaskId, hold: Hold) 
     if hold.kind == HoldKind::Ended {
         return;
     }
-    let revision = batch.record.revision;
+    let group = batch.groups.of(id.number);
+    let revision = Revision { batch: batch.record.revision, context: group.context };
     let lacks_spec = parts.roster.note_spec_sent(hold.worker, id.batch, revision);
+    let before = previous(&parts.tasks, batch, id.number);
     let assignment = Assignment {
         attempt: hold.attempt_of(id),
         input: input.into(),
@@ -93,10 +97,15 @@ pub(super) fn send(parts: &mut Parts, out: &mut Outbox, id: TaskId, hold: Hold) 
         is_spare: hold.kind == HoldKind::Spare,
         suspect_files: task.trouble().suspect_files.clone(),
         revision,
-        spec: lacks_spec.then(|| batch.record.spec.clone()),
+        spec: lacks_spec.then(|| batch.spec_like(&group.spec).into()),
         options: (!class.is_plain).then(|| class.options.clone()),
-        previous: previous(&parts.tasks, batch, id.number).map(|(_, number)| number),
-        was_done_before: task.made != 0 && task.made == class.made(),
+        previous: before.map(|(_, number)| number),
+        previous_size: before
+            .and_then(|(batch, number)| batch.task(number)?.outcome())
+            .filter(|it| it.has_output)
+            .map(|it| it.extent),
+        own_since: (task.accepted > 0).then_some(batch.record.submitted),
+        takes_over: batch.record.chain.is_some(),
         past: task.trouble().job.clone(),
         job_id: Some(JobId(task.job_id.into())).filter(|id| id.is_made_up()),
     };

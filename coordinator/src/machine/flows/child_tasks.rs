@@ -1,8 +1,9 @@
 //! Tasks that add tasks.
 
+use super::outdate::outdate_waiters;
 use super::steer::relink;
-use super::submit::add;
-use super::sweep::{self, outdate_waiters};
+use super::submit::{Added, add};
+use super::{fleet_size, restart, sweep};
 use crate::machine::effects::Outbox;
 use crate::machine::format::{Action, Pass};
 use crate::machine::numbers::Numbers;
@@ -11,7 +12,9 @@ use crate::machine::plan::resolve_links;
 use crate::machine::tasks::{BatchChange, Class, State, Tasks};
 use scavenge_common::ids::{Name, TaskId};
 use scavenge_common::problem::Problem;
-use scavenge_common::protocol::client::{OnChange, Placement, Submission, SubmitSummary};
+use scavenge_common::protocol::client::{
+    OnChange, ParentAttempt, Placement, Submission, SubmitSummary,
+};
 use scavenge_common::spec::{Affinity, BatchSpec};
 use scavenge_common::text::harmless;
 
@@ -23,24 +26,24 @@ pub fn adopt(
     mut work: Submission,
 ) -> Result<(SubmitSummary, Vec<Pass>), Problem> {
     resolve_links(&parts.tasks, &mut work.spec.links);
-    let (parent, elder) = parent_of(&parts.tasks, &work)?;
+    let ((parent, _), attempt) = (parent_of(&parts.tasks, &work)?, work.parent_attempt);
+    attempt.inspect(|it| restart::note_submission(parts, out, parent, *it));
+    let (_, elder) = parent_of(&parts.tasks, &work)?;
     let Submission { mut spec, on_change, .. } = work;
-    inherit_container(&mut spec, &elder.batch.record.spec);
-    let old = parts.tasks.named(&spec.name).map(|old| &old.record);
+    inherit_container(&mut spec, elder.batch.spec_of(parent.number));
+    let old = parts.tasks.named(&spec.name);
+    let of_the_user = old.filter(|old| !old.record.is_from_task);
     spec.options.home = match &work.placement {
         Placement::Fleet(name) => Affinity::on_fleet(name.clone()),
-        _ => old.map_or(&elder.options.home, |old| &old.spec.options.home).clone(),
+        _ => of_the_user.map_or(&elder.options.home, |old| &old.options().home).clone(),
     };
-    if let Some(old) = old.filter(|old| old.spec.recipe == spec.recipe) {
-        // Parents differ in their variables, and each change would run `--setup` again.
-        spec.environment = old.spec.environment.clone();
-        spec.process_settings = old.spec.process_settings.clone();
-    }
     let (is_new, asks_for_more) = (old.is_none(), on_change != OnChange::Refuse);
-    let may_change = !asks_for_more && old.is_some_and(|old| old.may_change);
+    let may_change = !asks_for_more && old.is_some_and(|old| old.record.may_change);
     let on_change = if may_change { OnChange::KeepDone } else { on_change };
-    let (mut summary, pass) = add(parts, out, Submission { spec, on_change, ..work })?;
+    let Added { mut summary, pass, created, .. } =
+        add(parts, out, Submission { spec, on_change, ..work })?;
     let id = pass.batch;
+    fleet_size::inherit(parts, out, id, parent.batch);
     if is_new || may_change {
         parts.tasks.change_batch(id, BatchChange::Adopt, out);
     }
@@ -52,10 +55,13 @@ pub fn adopt(
         let mut stale: Numbers = listed.iter().filter(is_stale).collect();
         let all = stale.len();
         let redone = sweep::apply(parts, out, id, Action::Redo, &mut stale, all);
-        (summary.requeued, summary.deleted) = (redone.changed, redone.deleted);
-        summary.already_done = summary.already_done.saturating_sub(redone.deleted.results);
+        (summary.requeued, summary.set_aside) = (redone.changed, redone.set_aside);
+        summary.already_done = summary.already_done.saturating_sub(redone.set_aside.results);
     }
     parts.lineage.add(parent, id, listed, out);
+    if let Some(attempt) = attempt {
+        parts.lineage.add_own(parent, attempt.number, id, created, out);
+    }
     relink(parts);
     // Batches that wait for the parent's batch have only now come to wait for this one.
     if is_new {
@@ -87,10 +93,17 @@ pub(super) fn parent_of<'a>(
 ) -> Result<(TaskId, Class<'a>), Problem> {
     let find = |(name, number): &(Name, u32)| {
         let batch = tasks.named(name)?;
-        let is_wanted = batch.task(*number)?.state != State::Cancelled;
+        let task = batch.task(*number)?;
+        let is_given_up = |it: ParentAttempt| {
+            it.number < task.built_from
+                && !task.attempts.accepts(it.number)
+                && !batch.spec().is_job_script()
+        };
+        let is_wanted =
+            task.state != State::Cancelled && !work.parent_attempt.is_some_and(is_given_up);
         is_wanted.then_some((batch.id_of(*number), batch.class_of(*number)?))
     };
-    let cause = "the task that submits this has been cancelled or removed";
+    let cause = "the task that submits this has been cancelled, removed or started over";
     work.parent.as_ref().and_then(find).ok_or_else(|| Problem::usage(cause, "nothing was added"))
 }
 

@@ -1,7 +1,7 @@
 //! Job scripts. Each submission is a new batch, which is named after the job's id.
 
 use super::child_tasks::parent_of;
-use super::{chains, pipeline, steer, sweep};
+use super::{chains, fleet_size, pipeline, steer, sweep};
 use crate::machine::effects::Outbox;
 use crate::machine::format::{Action, Chain};
 
@@ -34,7 +34,7 @@ pub(super) fn submit(
         None => add(parts, out, parent, work)?,
     };
     if let (Placement::Pilots(order), Some(name)) = (placement, &fleet) {
-        order_pilots(parts, name, *order, parent);
+        order_pilots(parts, out, id, name, *order, parent);
     }
     let job = parts.tasks.batch(id).map(|batch| batch.name().clone());
     Ok(SubmitSummary { fleet, job, ..SubmitSummary::default() })
@@ -42,7 +42,14 @@ pub(super) fn submit(
 
 /// Sets the job's fleet up. If the job names no size, a fleet that exists stays as it is, and a new
 /// one is as large as that of the `parent`.
-fn order_pilots(parts: &mut Parts, name: &Name, mut order: FleetOrder, parent: Option<TaskId>) {
+fn order_pilots(
+    parts: &mut Parts,
+    out: &mut Outbox,
+    id: BatchId,
+    name: &Name,
+    mut order: FleetOrder,
+    parent: Option<TaskId>,
+) {
     let (registry, class) =
         (parts.fleets.registry(), parent.and_then(|id| parts.tasks.class_of(id)));
     if order.spec.for_jobs.as_ref().is_some_and(|asked| asked.size.is_none()) {
@@ -52,7 +59,7 @@ fn order_pilots(parts: &mut Parts, name: &Name, mut order: FleetOrder, parent: O
         let parents = class.and_then(|it| registry.get(it.options.home.fleet.as_ref()?));
         order.size = parents.map_or(order.size, |fleet| fleet.record.size);
     }
-    parts.fleets.set(name.clone(), order);
+    fleet_size::order(parts, out, id, name.clone(), order, false);
 }
 
 fn give_an_id(parts: &mut Parts, out: &mut Outbox, spec: &mut BatchSpec, elements: u64) {
@@ -77,11 +84,11 @@ fn add(
 ) -> Result<BatchId, Problem> {
     // The jobs of a chain share their `--makes` paths, which no other two tasks may.
     let shared = parent.map(|_| std::mem::take(&mut work.spec.options.outputs.makes));
-    let Admission { target, listed, .. } = Admission::of(&parts.tasks, &work)?;
+    let Admission { listed, .. } = Admission::of(&parts.tasks, &work)?;
     work.spec.options.outputs.makes.extend(shared.unwrap_or_default());
     let chain = parent.and_then(|parent| next_link(parts, parent, &work.spec));
     let is_a_step = work.spec.links.after_each.is_some();
-    let id = parts.tasks.define(work.spec, &target, parts.now, out);
+    let id = parts.tasks.define(work.spec, parts.now, out);
     parts.tasks.append(id, work.inputs, out);
     if let Some((parent, chain)) = parent.zip(chain) {
         parts.lineage.add(parent, id, listed, out);

@@ -56,6 +56,8 @@ pub fn forward_inputs(
         let Some(step) = parts.tasks.batch(id).filter(takes_them) else { continue };
         let (lacking, first) = (step.inputs.lacking(new), step.last_number() + 1);
         grown.extend((!lacking.is_empty()).then_some(id));
+        let (spec, last) = (step.latest().clone(), step.last_number() + lacking.len() as u32);
+        parts.tasks.regroup(id, &Numbers::from_iter([first..=last]), spec, out);
         parts.tasks.append(id, lacking, out);
         hold_from(parts, id, first);
         unvisited.extend(parts.after.next_steps(id));

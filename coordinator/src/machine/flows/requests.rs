@@ -1,13 +1,13 @@
 //! What commands ask for.
 
-use super::{child_tasks, jobs, steer, submit, sweep};
+use super::{child_tasks, fleet_size, jobs, steer, submit, sweep};
 use crate::machine::effects::{Effect, Outbox};
 use crate::machine::event::Ticket;
 use crate::machine::format::{Pass, Sweep};
 use crate::machine::parts::Parts;
 use crate::machine::plan::passes_of;
 use scavenge_common::problem::Problem;
-use scavenge_common::protocol::client::{Answer, Deleted, Request, RequestId};
+use scavenge_common::protocol::client::{Answer, Request, RequestId, SetAside};
 
 pub fn receive(
     parts: &mut Parts,
@@ -32,8 +32,8 @@ fn take_turns(parts: &mut Parts, out: &mut Outbox) {
         match grant(parts, out, request) {
             Err(problem) => out.push(Effect::Reply(ticket, Err(problem))),
             Ok((answer, passes)) => {
-                let (passes, deleted) = (passes.into(), Deleted::default());
-                let sweep = Sweep { request: id, answer, passes, changed: 0, deleted };
+                let (passes, set_aside) = (passes.into(), SetAside::default());
+                let sweep = Sweep { request: id, answer, passes, changed: 0, set_aside };
                 advance(parts, out, Some(ticket), sweep);
             }
         }
@@ -45,13 +45,14 @@ fn advance(parts: &mut Parts, out: &mut Outbox, ticket: Option<Ticket>, mut swee
     if !sweep.passes.is_empty() {
         return parts.requests.suspend(ticket, sweep, out);
     }
-    let Sweep { request, mut answer, changed, deleted, .. } = sweep;
+    let Sweep { request, mut answer, changed, set_aside, .. } = sweep;
     match &mut answer {
         Answer::Changed(count) => *count += changed,
-        Answer::Requeued(..) => answer = Answer::Requeued(changed, deleted),
+        Answer::Requeued(..) => answer = Answer::Requeued(changed, set_aside),
+        Answer::Cancelled(..) => answer = Answer::Cancelled(changed, set_aside.results),
         Answer::Submitted(summary) => {
             summary.requeued += changed;
-            summary.deleted += deleted;
+            summary.set_aside += set_aside;
         }
         _ => {}
     }
@@ -77,15 +78,20 @@ fn grant(
             let (summary, passes) = take(parts, out, *work)?;
             return Ok((Answer::Submitted(summary), passes));
         }
-        Request::Retry { .. } => Answer::Requeued(0, Deleted::default()),
-        Request::Cancel(_) => Answer::Changed(0),
+        Request::Retry { .. } => Answer::Requeued(0, SetAside::default()),
+        Request::Cancel(_) => Answer::Cancelled(0, 0),
         Request::Remove(batch) => Answer::Changed(steer::remove(parts, out, &batch)?),
         Request::SetFleet(order) => {
             let name = parts.fleets.registry().name_for(&order);
+            fleet_size::overrule(parts, out, &name, order.size);
             parts.fleets.set(name.clone(), *order);
             Answer::Fleet(name)
         }
-        Request::ScaleFleet(name, size) => Answer::Changed(parts.fleets.scale(&name, size)?),
+        Request::ScaleFleet(name, size) => {
+            let changed = parts.fleets.scale(&name, size)?;
+            fleet_size::overrule(parts, out, &name, size);
+            Answer::Changed(changed)
+        }
         Request::RemoveFleet(name) => Answer::Changed(parts.fleets.remove(&name)?),
         Request::LiftQuarantine(node) => Answer::Changed(parts.health.lift(node.as_deref(), out)?),
         Request::Stop => Answer::Changed(steer::stop(parts, out)),

@@ -15,6 +15,7 @@ pub fn restore(parts: &mut Parts, record: Record) {
             presence::bill(parts, id);
         }
         Record::Batch(batch) => parts.tasks.restore_batch(batch),
+        Record::Group(batch, group) => parts.tasks.restore_group(batch, group),
         Record::Inputs(first, inputs) => parts.tasks.restore_inputs(first.batch, inputs),
         Record::Task(id, task) => {
             parts.tasks.restore_task(id, task).iter().for_each(|held| apply::hold(parts, id, held));
@@ -22,8 +23,8 @@ pub fn restore(parts: &mut Parts, record: Record) {
         Record::Chore(id, chore) => parts.chores.restore(apply::lane_of(parts, &chore), id, chore),
         Record::Fleet(fleet) => parts.fleets.restore(fleet),
         Record::Suspicion(hardware, suspicion) => parts.health.restore(hardware, suspicion),
-        Record::Lineage(parent, _) if parts.tasks.batch(parent.batch).is_none() => {}
-        Record::Lineage(parent, children) => parts.lineage.restore(parent, children),
+        Record::Lineage(parent, ..) if parts.tasks.batch(parent.batch).is_none() => {}
+        Record::Lineage(parent, children, own) => parts.lineage.restore(parent, children, own),
         Record::Account(account) => parts.account.restore(account),
         Record::Answer(serial, id, answer) => parts.requests.restore_answer(serial, id, answer),
         Record::Sweep(sweep) => parts.requests.restore_sweep(sweep),

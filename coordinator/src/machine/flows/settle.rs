@@ -1,6 +1,7 @@
 //! Which reports count, and accepting or concluding their attempts.
 
 use super::apply::{add_chore, change, discard};
+use super::restart;
 use super::{chains, hardware};
 use crate::machine::effects::Outbox;
 use crate::machine::format::{Chore, Gang, History, Loss, MemberEnd, PastSeat, Record};
@@ -18,6 +19,9 @@ use scavenge_common::verdict::{Eviction, Failure, MemoryShortage, Verdict};
 /// Acts on an attempt's report. Late and repeated reports are ordinary input.
 pub fn settle(parts: &mut Parts, out: &mut Outbox, from: WorkerId, report: Report) {
     let AttemptId { task: id, number, rank } = report.attempt;
+    if report.summary.found_no_save {
+        restart::note_no_save(parts, out, id, number);
+    }
     let own_folders = Some(Folders::only(report.folder));
     let Some(task) = parts.tasks.task(id) else { return discard(parts, out, id, own_folders) };
     let (is_alone, is_gone) = (!report.in_gang, !report.has_stuck_processes);
@@ -90,22 +94,16 @@ fn end(parts: &mut Parts, out: &mut Outbox, from: WorkerId, report: Report, is_g
     match parts.tasks.task(id).and_then(Task::gang).and_then(Gang::end) {
         None => {}
         Some(GangEnd::Success(report, seats)) => accept(parts, out, report, &seats),
-        Some(GangEnd::Other { end, leftover }) => {
-            conclude(parts, out, end);
-            discard(parts, out, id, leftover);
-        }
+        Some(GangEnd::Other(end)) => conclude(parts, out, end),
     }
 }
 
 fn accept(parts: &mut Parts, out: &mut Outbox, report: Report, seats: &[PastSeat]) {
     let id = report.attempt.task;
-    let made = parts.tasks.class_of(id).map_or(0, |class| class.made());
-    if change(parts, out, id, Change::Accept(&report, made)).is_none() {
+    if change(parts, out, id, Change::Accept(&report)).is_none() {
         return;
     }
-    if made != 0 {
-        add_chore(parts, out, Chore::Tidy(id));
-    }
+    restart::note_result(parts, out, id);
     if let Some(Ok(json)) = report.summary.result {
         out.put(Record::Result(id, json));
     }
@@ -152,6 +150,17 @@ fn conclude(parts: &mut Parts, out: &mut Outbox, MemberEnd { report, seat, is_go
     };
     let is_worth_retrying = ending.is_worth_retrying();
     let Some(moved) = change(parts, out, id, Change::End(ending)) else { return };
+    if report.summary.has_output && !report.resumable {
+        let (batch, folders) = (spec.name.clone(), Folders::only(report.folder));
+        add_chore(
+            parts,
+            out,
+            match report.verdict {
+                Verdict::Failed(_) => Chore::Keep { task: id, batch, folders, is_done: false },
+                _ => Chore::Discard { task: id, folders },
+            },
+        );
+    }
     let (label, attempt) = (parts.tasks.label(id), report.attempt.number);
     if let Some(shortage) = shortage {
         out.log(format!("attempt {attempt} of {label} {shortage}"));
@@ -203,8 +212,11 @@ fn write_history(
     let seated = hold.filter(|hold| hold.kind != HoldKind::Spare);
     let started = seated.map_or(parts.now - report.took, |hold| hold.since);
     let loss = parts.tasks.class_of(id).and_then(|class| Loss::of(report, class));
+    let resumes = parts.tasks.class_of(id).is_some_and(|it| it.options.saving.resumes());
+    let went_well = matches!(report.verdict, Verdict::Done | Verdict::NextRound);
     let history = History {
         loss,
+        left_nothing: !went_well && (report.summary.saved_nothing || !resumes),
         seat: seat.clone(),
         job: info.and_then(|info| info.pilot),
         started,

@@ -2,8 +2,9 @@
 
 use super::apply::{add_chore, change};
 use super::pipeline;
+use super::restart;
 use crate::machine::effects::Outbox;
-use crate::machine::format::{Chore, Files};
+use crate::machine::format::{Chore, Files, Restart};
 use crate::machine::links::{After, Until};
 use crate::machine::parts::Parts;
 use crate::machine::plan::dependencies::{self, Standing, standing};
@@ -21,6 +22,12 @@ pub fn remove(parts: &mut Parts, out: &mut Outbox, name: &Name) -> Result<u64, P
     let held = parts.roster.workers().flat_map(|worker| &worker.attempts).map(|it| it.task);
     for task in held.filter(|task| task.batch == id).collect::<BTreeSet<_>>() {
         change(parts, out, task, Change::Cancel { keeps_folders: true });
+    }
+    for step in parts.after.next_steps(id) {
+        // These are reading the results that are about to go.
+        let held = parts.roster.workers().flat_map(|worker| &worker.attempts).map(|it| it.task);
+        let numbers = held.filter(|task| task.batch == step).map(|task| task.number).collect();
+        restart::start_over(parts, out, step, numbers, Restart::PreviousGone);
     }
     excuse_waiters(parts, out, name);
     let mut snapshots = parts.tasks.remove(id, out).map(|it| it.snapshots).unwrap_or_default();

@@ -1,22 +1,22 @@
 //! Adding work, and recognising work that is submitted again.
 
-use super::pipeline;
+use super::outdate::{outdate, outdate_waiters};
 use super::steer::relink;
-use super::sweep::{outdate, outdate_waiters};
+use super::{fleet_size, pipeline, restart};
 use crate::machine::effects::Outbox;
 use crate::machine::format::{Action, Pass};
 use crate::machine::numbers::{Numbers, TaskSet};
 use crate::machine::parts::Parts;
 use crate::machine::plan::{Admission, resolve_links};
-use crate::machine::show::{caveats, changes_of};
-use crate::machine::tasks::BatchChange;
-use scavenge_common::ids::{AttemptId, BatchId, WorkerId};
+use crate::machine::show::{caveats, changes_of, other_columns};
+use crate::machine::tasks::{BatchChange, Tasks};
+use scavenge_common::ids::{AttemptId, BatchId, TaskId, WorkerId};
 use scavenge_common::input::InputList;
 use scavenge_common::problem::Problem;
 use scavenge_common::protocol::client::{OnChange, Placement, Submission, SubmitSummary};
 use scavenge_common::protocol::worker::ToWorker;
-use scavenge_common::spec::{Affinity, LiveOptions};
-use std::collections::BTreeMap;
+use scavenge_common::spec::{Affinity, BatchSpec, LiveOptions, Options};
+use std::collections::{BTreeMap, BTreeSet};
 
 /// Takes a submission by the user. Returns its summary, and the passes that are left to make over
 /// existing tasks.
@@ -26,12 +26,12 @@ pub fn submit(
     mut work: Submission,
 ) -> Result<(SubmitSummary, Vec<Pass>), Problem> {
     resolve_links(&parts.tasks, &mut work.spec.links);
-    let old = parts.tasks.named(&work.spec.name).map(|old| old.spec());
-    let (before, old_links) =
-        old.map(|it| (it.options.clone(), it.links.clone())).unwrap_or_default();
+    let old = parts.tasks.named(&work.spec.name);
+    let (home, old_links) =
+        old.map(|it| (it.options().home.clone(), it.spec().links.clone())).unwrap_or_default();
     let (placement, on_change) = (work.placement.clone(), work.on_change);
     work.spec.options.home = match &placement {
-        Placement::AsBefore => before.home.clone(),
+        Placement::AsBefore => home,
         Placement::Local => Affinity { fleet: None, local: true },
         Placement::Anywhere => Affinity::default(),
         Placement::Fleet(name) => Affinity::on_fleet(name.clone()),
@@ -39,43 +39,61 @@ pub fn submit(
     };
     let (links, fleet) = (work.spec.links.clone(), work.spec.options.home.fleet.clone());
     let old_live_options = live_options_of_attempts(parts);
-    let (mut summary, pass) = add(parts, out, work)?;
-    let (id, mut passes) = (pass.batch, vec![pass]);
-    passes.extend(resume_family(parts, out, id, &summary, &before.home, on_change));
+    let Added { mut summary, pass, leaves_some_out, left_homes, .. } = add(parts, out, work)?;
+    let (id, mut passes, listed) = (pass.batch, vec![pass], Numbers::from_iter(&summary.numbers));
+    passes.extend(resume_family(parts, out, id, &listed, &left_homes, on_change));
     for name in links.awaited().filter(|name| old_links.awaited().all(|old| old != *name)) {
         if let Some(later) = parts.tasks.named(name).map(|it| it.id()).filter(|other| *other > id) {
             outdate(parts, out, id, later);
         }
     }
     match (on_change, parts.tasks.batch(id)) {
-        (OnChange::Refuse, Some(batch)) => summary.warnings.extend(caveats(parts, batch, &before)),
+        (OnChange::Refuse, Some(batch)) => summary.warnings.extend(caveats(parts, batch)),
         (OnChange::KeepDone, Some(batch)) => {
             let trusted = batch.totals.done_after_eviction.iter().copied().collect();
-            parts.tasks.change_batch(id, BatchChange::KeepDone { trusted }, out)
+            parts.tasks.change_batch(id, BatchChange::KeepDone { listed: &listed, trusted }, out)
         }
         _ => {}
     }
     parts.roster.forget_remarks();
     amend_attempts(parts, out, old_live_options);
     if let (Placement::Pilots(order), Some(name)) = (placement, fleet) {
-        parts.fleets.set(name, *order);
+        summary.pilots = Some(fleet_size::order(parts, out, id, name, *order, leaves_some_out));
     }
     Ok((summary, passes))
 }
 
-/// Adds a submission wholly or not at all: every check comes before the first change. The returned
-/// pass runs known inputs again.
+pub(super) struct Added {
+    pub summary: SubmitSummary,
+    /// The pass that runs known inputs again.
+    pub pass: Pass,
+    /// The tasks that are new, or that were abandoned until now.
+    pub created: Numbers,
+    leaves_some_out: bool,
+    /// Where the listed tasks ran, if the submission has moved them.
+    left_homes: BTreeSet<Affinity>,
+}
+
+/// Adds a submission wholly or not at all: every check comes before the first change.
 pub(super) fn add(
     parts: &mut Parts,
     out: &mut Outbox,
     mut work: Submission,
-) -> Result<(SubmitSummary, Pass), Problem> {
+) -> Result<Added, Problem> {
     let old_link =
         parts.tasks.named(&work.spec.name).map(|old| old.spec().links.after_each.clone());
     take_inputs_of_previous(parts, &mut work);
     let mut admission = Admission::of(&parts.tasks, &work)?;
-    let (changes, warning) = changes_of(&parts.tasks, &work.spec, &admission);
-    let Submission { spec, inputs, on_change, .. } = work;
+    let keeps_homes = work.placement == Placement::AsBefore && work.parent.is_none();
+    let given = receivers(&parts.tasks, &work, &admission);
+    let warning = other_columns(&parts.tasks, &work, &admission);
+    let Submission { mut spec, inputs, on_change, parent, .. } = work;
+    let changes = if parent.is_none() {
+        changes_of(&parts.tasks, &spec, &admission, keeps_homes)
+    } else {
+        Vec::new()
+    };
+    (spec.links, spec.caps) = (admission.links.clone(), admission.caps.clone());
     let new = first_of_each_new(inputs, std::mem::take(&mut admission.numbers), admission.known);
     let mut summary = SubmitSummary {
         numbers: admission.listed.ranges().collect(),
@@ -85,7 +103,21 @@ pub(super) fn add(
         warnings: Vec::from_iter(warning),
         ..SubmitSummary::default()
     };
-    let id = parts.tasks.define(spec, &admission.target, parts.now, out);
+    let id = parts.tasks.define(spec.clone(), parts.now, out);
+    let staying = if keeps_homes { admission.listed_again() } else { Numbers::new() };
+    let left_homes =
+        homes_of(&parts.tasks, id, &(admission.listed_again() - &staying)).into_keys().collect();
+    for (home, numbers) in homes_of(&parts.tasks, id, &staying) {
+        let options = Options { home, ..spec.options.clone() };
+        parts.tasks.regroup(id, &numbers, BatchSpec { options, ..spec.clone() }, out);
+    }
+    parts.tasks.regroup(id, &(given - staying), spec, out);
+    let is_abandoned = |number: &u32| {
+        parts.tasks.task(TaskId { batch: id, number: *number }).is_some_and(|it| it.is_abandoned)
+    };
+    let revived = Numbers::from_iter(admission.listed_again().iter().filter(is_abandoned));
+    revived.iter().for_each(|number| restart::revive(parts, out, TaskId { batch: id, number }));
+    let created = (&admission.listed - admission.listed_again()) | revived;
     if let Some(batch) = parts.tasks.batch(id).filter(|_| on_change != OnChange::Redo) {
         let known = admission.listed.iter().map_while(|it| batch.task(it));
         summary.already_done = known.filter(|task| task.is_done()).count() as u64;
@@ -106,7 +138,34 @@ pub(super) fn add(
         let grown = pipeline::forward_inputs(parts, out, id, &new);
         grown.into_iter().chain([id]).for_each(|batch| outdate_waiters(parts, out, batch));
     }
-    Ok((summary, admission.pass(id)))
+    Ok(Added {
+        summary,
+        pass: admission.pass(id),
+        created,
+        leaves_some_out: admission.leaves_some_out,
+        left_homes,
+    })
+}
+
+/// The tasks that get the submission's recipe, options and variables. Unless a task asks for more,
+/// what it lists again stays as it is.
+fn receivers(tasks: &Tasks, work: &Submission, admission: &Admission) -> Numbers {
+    let only_adds = work.parent.is_some() && work.on_change == OnChange::Refuse;
+    let known = tasks.named(&work.spec.name).filter(|_| only_adds);
+    let stays = |number: &u32| {
+        known.and_then(|it| it.task(*number)).is_some_and(|it| !it.is_stale && !it.is_abandoned)
+    };
+    &admission.listed - Numbers::from_iter(admission.listed_again().iter().filter(stays))
+}
+
+/// These tasks of the batch, by where they run.
+fn homes_of(tasks: &Tasks, id: BatchId, numbers: &Numbers) -> BTreeMap<Affinity, Numbers> {
+    let mut homes = BTreeMap::<_, Numbers>::new();
+    let Some(batch) = tasks.batch(id) else { return homes };
+    for (group, numbers) in batch.groups.split(numbers) {
+        *homes.entry(batch.groups.get(group).spec.options.home.clone()).or_default() |= numbers;
+    }
+    homes
 }
 
 /// Takes the inputs of the step before afresh, as it may have grown since the command looked at it.
@@ -129,37 +188,65 @@ fn first_of_each_new(inputs: InputList, numbers: Vec<u32>, known: u32) -> InputL
 }
 
 /// Extends a repeated submission to the tasks that its tasks have added: failed ones are requeued,
-/// and child batches that ran where the batch did move with it.
+/// and those that ran where their parents did move with them.
 fn resume_family(
     parts: &mut Parts,
     out: &mut Outbox,
     id: BatchId,
-    summary: &SubmitSummary,
-    from: &Affinity,
+    listed: &Numbers,
+    from: &BTreeSet<Affinity>,
     on_change: OnChange,
 ) -> Vec<Pass> {
-    let to = &parts.tasks.batch(id).map(|batch| batch.options().home.clone()).unwrap_or_default();
     let mut family = TaskSet::new();
     for child_batch in parts.lineage.child_batches_of(id) {
-        parts.tasks.change_batch(
-            child_batch,
-            BatchChange::FollowParent { on_change, from, to },
-            out,
-        );
+        parts.tasks.change_batch(child_batch, BatchChange::FollowParent(on_change), out);
         family.insert(child_batch, Numbers::new());
     }
     // Tasks that start over add their children again.
     if on_change != OnChange::Redo {
-        let listed = TaskSet::from([(id, Numbers::from_iter(&summary.numbers))]);
-        for (batch, numbers) in parts.lineage.descendants(&listed) {
+        for (batch, numbers) in parts.lineage.descendants(&TaskSet::from([(id, listed.clone())])) {
             family.entry(batch).or_default().ranges_insert(numbers);
         }
+    }
+    if let Some(to) = parts.tasks.batch(id).map(|it| it.options().home.clone()) {
+        family
+            .iter()
+            .for_each(|(batch, numbers)| move_children(parts, out, *batch, numbers, from, &to));
     }
     let pass = |(batch, numbers): (BatchId, Numbers)| Pass {
         is_counted: false,
         ..Pass::new(batch, Action::Requeue, numbers.ranges().collect())
     };
     family.into_iter().map(pass).collect()
+}
+
+/// Moves those of these children that ran where their parents did.
+fn move_children(
+    parts: &mut Parts,
+    out: &mut Outbox,
+    id: BatchId,
+    numbers: &Numbers,
+    from: &BTreeSet<Affinity>,
+    to: &Affinity,
+) {
+    let Some(batch) = parts.tasks.batch(id).filter(|it| it.record.is_from_task) else { return };
+    let (latest, split) = (batch.record.latest_group, batch.groups.split(numbers));
+    let mut groups = Vec::from_iter(
+        split.into_iter().map(|(id, numbers)| (id, batch.groups.get(id).spec.clone(), numbers)),
+    );
+    // The latest command must stay the latest.
+    groups.sort_by_key(|(id, ..)| *id == latest);
+    for (_, spec, numbers) in groups {
+        if from.contains(&spec.options.home) && spec.options.home != *to {
+            let options = Options { home: to.clone(), ..spec.options.clone() };
+            parts.tasks.regroup(
+                id,
+                &numbers,
+                BatchSpec { options, ..BatchSpec::clone(&spec) },
+                out,
+            );
+        }
+    }
 }
 
 fn live_options_of_attempts(parts: &Parts) -> BTreeMap<(WorkerId, AttemptId), LiveOptions> {

@@ -1,17 +1,20 @@
 use super::history::Loss;
+use super::task::is_default;
 use scavenge_common::ids::{BatchId, Name};
 use scavenge_common::problem::Problem;
 use scavenge_common::seats::Learned;
-use scavenge_common::spec::{BatchSpec, Options};
+use scavenge_common::spec::{BatchSpec, Options, Recipe};
 use scavenge_common::text::Text;
 use scavenge_common::time::Timestamp;
 use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct BatchRecord {
     pub id: BatchId,
+    /// What holds for the whole batch, and what its first command gave to the tasks in no group.
     pub spec: Arc<BatchSpec>,
     pub revision: u32,
     pub submitted: Timestamp,
@@ -43,9 +46,18 @@ pub struct BatchRecord {
     /// The user wants the results of tasks that their redone parents did not add again.
     #[serde(default)]
     pub keeps_stale: bool,
-    /// The groups of tasks whose options differ from the spec's. No task is in two groups.
-    #[serde(default)]
-    pub groups: Vec<Group>,
+    /// The groups of a pool before format 7, until they have records of their own.
+    #[serde(rename = "groups", default)]
+    pub old_groups: Vec<OldGroup>,
+    /// The highest id that a group of the batch has had.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub last_group: u32,
+    /// The group of the latest command. Zero stands for `spec`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub latest_group: u32,
+    /// How many pilots the batch has asked of each fleet.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub pilots: BTreeMap<Name, u32>,
     #[serde(rename = "lessons", default)]
     pub learned_memory: Vec<LearnedMemory>,
     /// Tasks that were done suspiciously soon after an eviction, and that the user has accepted.
@@ -72,8 +84,17 @@ pub struct Chain {
     pub is_stopped: bool,
 }
 
+/// Tasks that were last listed by commands with the same recipe, options and variables. No task is
+/// in two groups.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct GroupRecord {
+    pub id: u32,
+    pub spec: Arc<BatchSpec>,
+    pub numbers: Vec<RangeInclusive<u32>>,
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Group {
+pub struct OldGroup {
     #[serde(rename = "limits")]
     pub options: Options,
     pub numbers: Vec<RangeInclusive<u32>>,
@@ -95,16 +116,28 @@ pub enum NotifyReason {
     NeedsAPerson { done: u64 },
 }
 
-/// A batch begins an era whenever its tasks would give other results, though its recipe is the
-/// same. Each task records the era in which its latest attempt started.
+/// A batch begins an era whenever some of its tasks would give other results.
+/// Each task records the era in which its latest attempt started.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Eras {
     pub current: u32,
-    /// The earlier goals in order, each with the last era that had it.
+    /// Before format 7: the earlier goals of all tasks in order, each with the last era that had it.
     pub goals: Vec<(u32, Goal)>,
+    /// What tasks ran with before they were given something else, oldest first.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub superseded: Vec<Superseded>,
     /// The last era before an awaited batch changed, and the name of that batch.
     pub old_inputs: Option<(u32, Name)>,
+}
+
+/// What the attempts of these tasks ran with, up to an era.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Superseded {
+    pub last_era: u32,
+    pub goal: Goal,
+    pub recipe: Recipe,
+    pub numbers: Vec<RangeInclusive<u32>>,
 }
 
 /// The options that say when a task is done, and what it is.
@@ -118,6 +151,14 @@ pub struct Goal {
 
 /// The tasks that one task has added.
 pub type ChildTasks = Vec<(BatchId, Vec<RangeInclusive<u32>>)>;
+
+/// The tasks that would not be there but for one task.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct OwnChildren {
+    pub tasks: ChildTasks,
+    /// The last of that task's attempts to have listed any.
+    pub attempt: u32,
+}
 
 impl BatchRecord {
     pub fn new(id: BatchId, spec: BatchSpec, submitted: Timestamp) -> Self {
@@ -136,7 +177,10 @@ impl BatchRecord {
             loss: None,
             eras: Eras::default(),
             keeps_stale: false,
-            groups: Vec::new(),
+            old_groups: Vec::new(),
+            last_group: 0,
+            latest_group: 0,
+            pilots: BTreeMap::new(),
             learned_memory: Vec::new(),
             trusted: Vec::new(),
             notified: None,

@@ -1,3 +1,4 @@
+use super::task::is_default;
 use scavenge_common::ids::{BatchId, Name, TaskId};
 use scavenge_common::protocol::worker::Folders;
 use scavenge_common::spec::BatchSpec;
@@ -16,14 +17,29 @@ pub enum Chore {
         task: TaskId,
         batch: Name,
         folder: u32,
-        /// The name under which the checkpoint folder is published with the output.
+        /// The name under which the checkpoint folder is published with the output. If the name is
+        /// empty, the checkpoint is published in the output's place.
         #[serde(default)]
         kept_checkpoint: Option<String>,
+        /// Whether the files have yet to be made read-only, as another attempt might have inherited them.
+        #[serde(default, skip_serializing_if = "is_default")]
+        is_writable: bool,
     },
     /// Delete output and checkpoint folders that nothing will use.
     Discard { task: TaskId, folders: Folders },
-    /// Delete published results.
-    Clear { batch: Name, numbers: Vec<RangeInclusive<u32>> },
+    /// Move what these folders hold to `kept/`. If the task `is_done`, that is only its checkpoint.
+    Keep { task: TaskId, batch: Name, folders: Folders, is_done: bool },
+    /// Move published results to `kept/`.
+    #[serde(rename = "Clear")]
+    SetAside {
+        batch: Name,
+        numbers: Vec<RangeInclusive<u32>>,
+        /// The attempt that made each of the results, in order.
+        #[serde(default, skip_serializing_if = "is_default")]
+        attempts: Vec<u32>,
+    },
+    /// Move the result of this attempt from `kept/` back into `results/`.
+    BringBack { task: TaskId, batch: Name, attempt: u32 },
     /// Delete a batch's files, and the snapshots that no other batch uses.
     Remove {
         id: BatchId,
@@ -33,7 +49,7 @@ pub enum Chore {
         #[serde(default)]
         files: Files,
     },
-    /// Delete a done task's note of its `--makes` paths, if it found nothing there.
+    /// Do nothing. Only pools before format 7 store this.
     Tidy(TaskId),
     /// Run a batch's `--notify` command.
     Notify(Box<Notice>),
@@ -55,6 +71,6 @@ pub enum Files {
     All,
     /// Staged files and snapshots.
     Frozen,
-    /// Results, logs and checkpoints.
+    /// Results, logs, checkpoints and what is kept.
     Made,
 }

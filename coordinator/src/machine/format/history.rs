@@ -1,4 +1,5 @@
 use super::health::PastSeat;
+use super::task::is_default;
 use scavenge_common::ids::JobId;
 use scavenge_common::protocol::activity::Usage;
 use scavenge_common::time::Timestamp;
@@ -23,6 +24,9 @@ pub struct History {
     pub peak_memory: u32,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub shortage: Option<MemoryShortage>,
+    /// Whether the attempt is known to have left nothing for the next to build on.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub left_nothing: bool,
 }
 
 /// An attempt that was cut short and had saved nothing.

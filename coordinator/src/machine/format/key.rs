@@ -117,6 +117,12 @@ impl RecordKey {
         Self::new(Table::Batch, &[id.0])
     }
 
+    /// A group's key starts with its batch's, so that it is deleted with it. The high bit sorts it
+    /// after the chunks of the batch's own record.
+    pub fn group(batch: BatchId, id: u32) -> Self {
+        Self::new(Table::Batch, &[batch.0, id | 1 << 31])
+    }
+
     /// The key prefixes of what a removed batch leaves, in the order in which to delete it. Inputs
     /// go last, as inputs without their batch tell a restart that the deletion is unfinished.
     pub fn remains_of(batch: BatchId) -> [Self; 5] {

@@ -10,7 +10,10 @@ mod record;
 mod request;
 mod task;
 
-pub use batch::{BatchRecord, Chain, ChildTasks, Eras, Goal, Group, LearnedMemory, NotifyReason};
+pub use batch::{
+    BatchRecord, Chain, ChildTasks, Eras, Goal, GroupRecord, LearnedMemory, NotifyReason,
+    OwnChildren, Superseded,
+};
 pub use chore::{Chore, ChoreId, Files, Notice};
 pub use health::{Charge, Hardware, PastSeat, Suspicion};
 pub use history::{History, Loss, WarningMethod};
@@ -19,5 +22,6 @@ pub use pool::{AccountRecord, FleetRecord};
 pub use record::{Record, Write};
 pub use request::{Action, Pass, Sweep};
 pub use task::{
-    Gang, Member, MemberEnd, Racer, StoredRun, StoredState, StoredTask, Trouble, Turn, WorkerSeat,
+    EarlierResult, Gang, Member, MemberEnd, Outcome, Racer, Restart, StoredRun, StoredState,
+    StoredTask, Trouble, Turn, WorkerSeat,
 };

@@ -1,4 +1,4 @@
-use super::batch::{BatchRecord, ChildTasks};
+use super::batch::{BatchRecord, ChildTasks, GroupRecord, OwnChildren};
 use super::chore::{Chore, ChoreId};
 use super::health::{Hardware, Suspicion};
 use super::history::History;
@@ -6,6 +6,7 @@ use super::key::{RecordKey, Table};
 use super::pool::{AccountRecord, FleetRecord};
 use super::request::Sweep;
 use super::task::StoredTask;
+use super::task::is_default;
 use scavenge_common::ids::{AttemptId, BatchId, JobId, TaskId, WorkerId};
 use scavenge_common::input::InputList;
 use scavenge_common::protocol::client::{Answer, RequestId};
@@ -24,7 +25,8 @@ pub enum Record {
     Chore(ChoreId, Chore),
     Fleet(FleetRecord),
     Suspicion(Hardware, Suspicion),
-    Lineage(TaskId, ChildTasks),
+    /// The tasks that this one has listed, and those that it has made.
+    Lineage(TaskId, ChildTasks, #[serde(default, skip_serializing_if = "is_default")] OwnChildren),
     Account(AccountRecord),
     /// The task's `result.json`.
     Result(TaskId, String),
@@ -34,6 +36,7 @@ pub enum Record {
     Sweep(Sweep),
     /// The job id from which a new coordinator goes on giving them out.
     NextJob(JobId),
+    Group(BatchId, GroupRecord),
 }
 
 #[derive(Clone, Debug)]
@@ -51,11 +54,12 @@ impl Record {
             Self::LastBatch(_)
                 | Self::NextJob(_)
                 | Self::Batch(_)
+                | Self::Group(..)
                 | Self::Inputs(..)
                 | Self::Fleet(_)
                 | Self::Lineage(..)
                 | Self::Sweep(_)
-                | Self::Chore(_, Chore::Clear { .. } | Chore::Remove { .. })
+                | Self::Chore(_, Chore::SetAside { .. } | Chore::Remove { .. })
         )
     }
 
@@ -64,12 +68,13 @@ impl Record {
             Self::LastBatch(_) => RecordKey::new(Table::LastBatch, &[]),
             Self::Worker(id, _) => RecordKey::worker(*id),
             Self::Batch(batch) => RecordKey::batch(batch.id),
+            Self::Group(batch, group) => RecordKey::group(*batch, group.id),
             Self::Inputs(first, _) => RecordKey::of_task(Table::Inputs, *first),
             Self::Task(id, _) => RecordKey::of_task(Table::Task, *id),
             Self::Chore(id, _) => RecordKey::chore(*id),
             Self::Fleet(fleet) => RecordKey::fleet(&fleet.name),
             Self::Suspicion(hardware, _) => RecordKey::suspicion(hardware),
-            Self::Lineage(task, _) => RecordKey::of_task(Table::Lineage, *task),
+            Self::Lineage(task, ..) => RecordKey::of_task(Table::Lineage, *task),
             Self::Account(_) => RecordKey::new(Table::Account, &[]),
             Self::Result(task, _) => RecordKey::result(*task),
             Self::History(id, _) => RecordKey::attempt(*id),

@@ -1,5 +1,5 @@
 use scavenge_common::ids::BatchId;
-use scavenge_common::protocol::client::{Answer, Deleted, RequestId};
+use scavenge_common::protocol::client::{Answer, RequestId, SetAside};
 use serde::{Deserialize, Serialize};
 use std::collections::VecDeque;
 use std::ops::RangeInclusive;
@@ -12,7 +12,8 @@ pub struct Sweep {
     pub answer: Answer,
     pub passes: VecDeque<Pass>,
     pub changed: u64,
-    pub deleted: Deleted,
+    #[serde(rename = "deleted")]
+    pub set_aside: SetAside,
 }
 
 /// The part of a sweep that concerns one batch.

@@ -57,12 +57,58 @@ pub struct StoredTask {
     pub peak_memory: u32,
     #[serde(skip_serializing_if = "is_default")]
     pub cut_off_ms: u32,
+    /// Before format 7, this is not zero once the task has been done with `--makes`.
     #[serde(skip_serializing_if = "is_default")]
     pub made: u32,
     #[serde(skip_serializing_if = "is_default")]
     pub warning: Option<Box<Checkpoint>>,
     #[serde(skip_serializing_if = "is_default")]
     pub job_id: u32,
+    #[serde(skip_serializing_if = "is_default")]
+    pub accepted: u32,
+    #[serde(skip_serializing_if = "is_default")]
+    pub built_from: u32,
+    #[serde(skip_serializing_if = "is_default")]
+    pub earlier: Option<Box<EarlierResult>>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub is_abandoned: bool,
+}
+
+/// What the accepted attempt left.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Outcome {
+    pub took: Duration,
+    pub has_output: bool,
+    pub output_kib: u32,
+    pub has_result: bool,
+    /// The size of the output folder, which is empty if the worker did not say.
+    pub extent: FolderSize,
+}
+
+/// A result that is set aside, with all that its task needs to be done again.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct EarlierResult {
+    pub cause: Restart,
+    pub outcome: Outcome,
+    pub era: u32,
+    pub rounds_done: u32,
+    pub built_from: u32,
+    pub exit_code: Option<i32>,
+    pub peak_memory: u32,
+    pub error: Option<String>,
+}
+
+/// Why a task starts over.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Restart {
+    Asked,
+    /// The result of its step before has gone.
+    PreviousGone,
+    /// The task that added it is redone. It runs only if it is added again.
+    ParentRedone,
+    /// The attempt that added it was cut short, and the next starts from nothing. It runs only if it
+    /// is added again.
+    ParentRestarted,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -180,7 +226,7 @@ pub struct Trouble {
 
 /// Lets fields with default values be left out. Each task is stored twice or more, and the names of
 /// its fields would be most of its record.
-fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+pub(super) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }
 

@@ -4,13 +4,12 @@ use super::validation::{self, Proposal};
 use crate::machine::format::{Action, Pass};
 use crate::machine::links::refuse_circle;
 use crate::machine::numbers::Numbers;
-use crate::machine::tasks::{Batch, Inputs, OptionsTarget, Tasks};
+use crate::machine::tasks::{Batch, Inputs, Tasks};
 use scavenge_common::ids::{BatchId, Name};
 use scavenge_common::input::MOST_TASKS;
 use scavenge_common::problem::{Problem, ProblemKind};
-use scavenge_common::protocol::client::{OnChange, Placement, Submission};
-use scavenge_common::spec::flags::Flags;
-use scavenge_common::spec::{BatchSpec, Links, Previous};
+use scavenge_common::protocol::client::{OnChange, Submission};
+use scavenge_common::spec::{BatchSpec, Caps, Links, Previous};
 use scavenge_common::text::counted;
 
 pub struct Admission {
@@ -20,8 +19,11 @@ pub struct Admission {
     pub listed: Numbers,
     /// How many tasks the batch has had so far.
     pub known: u32,
-    has_new_recipe: bool,
-    pub target: OptionsTarget,
+    /// What will hold for the whole batch.
+    pub links: Links,
+    pub caps: Caps,
+    /// Whether the batch has tasks that are neither done nor listed.
+    pub leaves_some_out: bool,
     redoes: bool,
 }
 
@@ -34,12 +36,6 @@ impl Admission {
             let cause = format!("{} is the id of a job", job.name());
             return Err(Problem::usage(cause, "give the batch another --name"));
         }
-        let changed = old.filter(|old| old.record.spec.recipe != spec.recipe);
-        let apart = old.filter(|_| work.only_listed);
-        apart.into_iter().try_for_each(|old| refuse_what_is_for_all(old, spec))?;
-        if let (Some(old), OnChange::Refuse) = (changed, on_change) {
-            refuse_other_work(old, spec)?;
-        }
         let numbers = old.map_or(&Inputs::default(), |old| &old.inputs).numbers_for(inputs);
         let listed = Numbers::from_iter(&numbers);
         if listed.last().is_some_and(|last| last as usize > MOST_TASKS) {
@@ -47,30 +43,43 @@ impl Admission {
             return Err(Problem::usage(cause, "put the rest in another batch, with --name"));
         }
         let (known, redoes) = (old.map_or(0, Batch::last_number), on_change == OnChange::Redo);
-        let (target, links) = match apart {
-            Some(old) => (OptionsTarget::Only(listed.clone()), &old.spec().links),
-            None => (
-                OptionsTarget::Batch { keeps_homes: work.placement == Placement::AsBefore },
-                &spec.links,
-            ),
+        if let (Some(old), OnChange::Refuse) = (old, on_change) {
+            // What a task lists again stays as it is, unless it is to be computed afresh anyway.
+            let none = Numbers::new();
+            refuse_other_work(old, spec, if work.parent.is_some() { &none } else { &listed })?;
+        }
+        let others = old.filter(|old| {
+            let tasks = listed.iter().map_while(|number| old.task(number));
+            (tasks.filter(|task| !task.is_done() && !task.is_abandoned).count() as u64)
+                < old.wanted().total() - old.counts.done
+        });
+        let (mut links, caps) = match others {
+            Some(old) => beside_other_tasks(old, spec)?,
+            None => (spec.links.clone(), spec.caps.clone()),
         };
-        let reaches_all = apart.is_none();
-        validation::check(
-            tasks,
-            &Proposal { spec, links, inputs, numbers: &numbers, reaches_all },
-        )?;
-        Ok(Self { numbers, listed, known, has_new_recipe: changed.is_some(), target, redoes })
+        // Tasks that are not listed may be redone, and then need their step before.
+        if let Some(old) = old.filter(|_| !Numbers::from_iter([1..=known]).is_subset(&listed))
+            && let Some(before) = &old.spec().links.after_each
+            && links
+                .after_each
+                .as_ref()
+                .is_none_or(|it| it.batch == before.batch && !it.gives_inputs)
+        {
+            links.after_each = Some(before.clone());
+        }
+        validation::check(tasks, &Proposal { spec, links: &links, inputs, numbers: &numbers })?;
+        Ok(Self { numbers, listed, known, links, caps, leaves_some_out: others.is_some(), redoes })
     }
 
-    /// What the submission asks of the tasks that the batch has had so far.
+    /// The listed tasks that the batch has had so far.
+    pub fn listed_again(&self) -> Numbers {
+        Numbers::from_iter([1..=self.known]) & &self.listed
+    }
+
+    /// What the submission asks of those tasks.
     pub fn pass(&self, batch: BatchId) -> Pass {
-        let mut again = Numbers::from_iter([1..=self.known]);
-        // With another command, results of inputs that are not listed are as stale as the rest.
-        if !(self.redoes && self.has_new_recipe) {
-            again = again & &self.listed;
-        }
         let action = if self.redoes { Action::Redo } else { Action::Requeue };
-        Pass::new(batch, action, again.ranges().collect())
+        Pass::new(batch, action, self.listed_again().ranges().collect())
     }
 }
 
@@ -109,31 +118,60 @@ fn check_after(tasks: &Tasks, spec: &BatchSpec) -> Result<(), Problem> {
     Ok(())
 }
 
-/// Refuses an `--only-listed` submission that would change what all of a batch's tasks have in
-/// common.
-fn refuse_what_is_for_all(old: &Batch, new: &BatchSpec) -> Result<(), Problem> {
-    let changes = Flags::of_batch(old.spec()).changes_to(&Flags::of_batch(new));
-    // An option that is left out stays as it is.
-    let given = changes.into_iter().filter(|change| change.starts_with("--"));
-    let differences = [old.record.spec.recipe.differences(&new.recipe), given.collect()].concat();
-    if differences.is_empty() {
-        return Ok(());
+/// What holds for the whole batch after a command that leaves some unfinished tasks out. What the
+/// command does not say stays, and it cannot change what those tasks wait for.
+fn beside_other_tasks(old: &Batch, new: &BatchSpec) -> Result<(Links, Caps), Problem> {
+    let BatchSpec { links, caps, .. } = old.spec();
+    let is_awaited = |it: &&Name| {
+        links.awaited().any(|own| own == *it) && links.flag_for(it) == new.links.flag_for(it)
+    };
+    if let Some(name) = new.links.awaited().find(|it| !is_awaited(it)) {
+        let (flag, batch) = (new.links.flag_for(name), old.name());
+        return Err(Problem::usage(
+            format!(
+                "{flag} {name} would also hold up tasks of {batch} that this command does not list"
+            ),
+            "list all of the batch's inputs, or give these a batch of their own with --name",
+        )
+        .about(ProblemKind::OtherWork));
     }
-    let (name, differences) = (old.name(), differences.join("\n"));
-    let cause =
-        format!("--only-listed cannot change what is the same for all of {name}:\n{differences}");
-    Err(Problem::usage(cause, "give these inputs a batch of their own, with --name")
-        .about(ProblemKind::OtherWork))
+    let notify = new.links.notify.clone().or(links.notify.clone());
+    let after_each = new.links.after_each.clone();
+    let max_failures = new.caps.max_failures.or(caps.max_failures);
+    let max_running = new.caps.max_running.or(caps.max_running);
+    Ok((Links { notify, after_each, ..links.clone() }, Caps { max_failures, max_running }))
 }
 
-fn refuse_other_work(old: &Batch, new: &BatchSpec) -> Result<(), Problem> {
-    let (done, live) = (old.counts.done, old.counts.unfinished());
-    let saved = old.touched_tasks().filter(|(_, it)| it.has_checkpoint()).count();
-    // A paused batch with nothing running is waiting for just such a change.
-    if done == 0 && saved == 0 && (live == 0 || (old.is_paused() && old.counts.running == 0)) {
+/// Refuses a recipe that differs from that of the `listed` tasks' work. One that is new to the
+/// batch must suit all of its tasks, so that results are not mixed by accident.
+fn refuse_other_work(old: &Batch, new: &BatchSpec, listed: &Numbers) -> Result<(), Problem> {
+    let eras = &old.record.eras;
+    if eras.superseded.is_empty() && old.groups.iter().all(|(_, it)| it.spec.recipe == new.recipe) {
         return Ok(());
     }
-    let differences = old.record.spec.recipe.differences(&new.recipe).join("\n");
+    let all = Numbers::from_iter([1..=old.last_number()]);
+    let compared = if old.latest().recipe == new.recipe { all & listed } else { all };
+    // A paused batch with nothing running is waiting for just such a change.
+    let awaits_a_change = old.is_paused() && old.counts.running == 0;
+    let (mut done, mut saved, mut live, mut differing) = (0_u64, 0_u64, 0_u64, None);
+    for (group, numbers) in old.groups.split(&compared) {
+        let given = &old.groups.get(group).spec.recipe;
+        let is_given_another = *given != new.recipe;
+        for (number, task) in numbers.iter().filter_map(|it| Some((it, old.task(it)?))) {
+            let earlier =
+                eras.superseded(number, task.era).filter(|_| task.is_done()).map(|it| &it.recipe);
+            let has_work =
+                task.is_done() || task.has_checkpoint() || (task.may_run() && !awaits_a_change);
+            if has_work && earlier.map_or(is_given_another, |it| *it != new.recipe) {
+                differing = earlier.or(Some(given));
+                done += u64::from(task.is_done());
+                saved += u64::from(task.has_checkpoint());
+                live += u64::from(task.may_run());
+            }
+        }
+    }
+    let Some(recipe) = differing else { return Ok(()) };
+    let differences = recipe.differences(&new.recipe).join("\n");
     Err(Problem::usage(
         format!(
             "batch {} has {}, {} and {}, and this is not the same work:\n{differences}",
@@ -142,8 +180,8 @@ fn refuse_other_work(old: &Batch, new: &BatchSpec) -> Result<(), Problem> {
             counted(saved, "checkpoint"),
             counted(live, "unfinished task"),
         ),
-        "add --keep-done to keep its results and checkpoints and go on the new way, --redo to \
-         delete them and compute the whole batch again, or --name to start another batch",
+        "for the inputs that it lists, add --keep-done to keep their results and checkpoints and go on \
+         the new way, or --redo to set those aside and compute them again; --name starts another batch",
     )
     .about(ProblemKind::OtherWork))
 }

@@ -24,7 +24,7 @@ pub enum Wait {
     /// The task waits for a batch that was removed.
     AwaitsRemoved(Name),
     Awaits(Vec<BatchId>),
-    /// A request is changing the batch's tasks, or their old results are being deleted.
+    /// A request is changing the batch's tasks, or their old results are being moved away.
     Clearing,
     /// The task with the same input in the `--after-each` batch is not done.
     StepBefore,

@@ -21,8 +21,6 @@ pub struct Proposal<'a> {
     pub inputs: &'a InputList,
     /// The task number of each input.
     pub numbers: &'a [u32],
-    /// Whether the options are also for the batch's other tasks.
-    pub reaches_all: bool,
 }
 
 pub fn check(tasks: &Tasks, proposal: &Proposal) -> Result<(), Problem> {
@@ -50,9 +48,8 @@ pub fn check(tasks: &Tasks, proposal: &Proposal) -> Result<(), Problem> {
 }
 
 fn check_next_step(tasks: &Tasks, step: &Batch, inputs: &InputList) -> Result<(), Problem> {
-    let (spec, numbers) = (step.spec(), step.inputs.numbers_for(inputs));
-    let proposal =
-        Proposal { spec, links: &spec.links, inputs, numbers: &numbers, reaches_all: false };
+    let (spec, numbers) = (step.latest(), step.inputs.numbers_for(inputs));
+    let proposal = Proposal { spec, links: &step.spec().links, inputs, numbers: &numbers };
     let outcome = code::refuse(&spec.recipe, &spec.options, inputs.iter());
     outcome.and_then(|()| check_own(tasks, &proposal)).map_err(|problem| Problem {
         cause: format!("batch {} gets these inputs too, and {}", step.name(), problem.cause),
@@ -114,17 +111,10 @@ fn staged_step() -> Problem {
 
 fn check_columns(old: Option<&Batch>, proposal: &Proposal) -> Result<(), Problem> {
     let (name, columns) = (&proposal.spec.name, &proposal.spec.options.resources.columns);
-    let has_them =
-        |old: &&Batch| old.record.groups.is_empty() && old.options().resources.columns == *columns;
-    let changed = old.filter(|old| proposal.reaches_all && !has_them(old));
-    let staying = old.filter(|_| changed.is_none()).into_iter().flat_map(|it| it.classes.all());
-    let mut kinds = BTreeSet::from_iter(staying.map(|class| class.class_key.cells));
-    let listed = proposal.listed().map(|it| (it, "correct the table, or give the option a value"));
-    let others = changed.into_iter().flat_map(|old| proposal.unlisted(old));
-    let others =
-        others.map(|it| (it, "add --only-listed, to keep the options to this command's own rows"));
-    for ((number, row), hint) in listed.chain(others) {
-        let cells = columns.read(row);
+    let classes = old.into_iter().flat_map(Batch::classes);
+    let mut kinds = BTreeSet::from_iter(classes.map(|class| *class.cells));
+    for (number, row) in proposal.listed() {
+        let (cells, hint) = (columns.read(row), "correct the table, or give the option a value");
         kinds.insert(
             cells.map_err(|cause| Problem::usage(format!("{name}/{number} {cause}"), hint))?,
         );
@@ -155,15 +145,16 @@ fn check_paths(tasks: &Tasks, proposal: &Proposal) -> Result<(), Problem> {
     };
     proposal.listed().for_each(|task| claim(name, makes, recipe, task));
     for batch in tasks.batches() {
-        let own =
-            |number| batch.class_of(number).map_or(&[][..], |class| &class.options.outputs.makes);
+        let mut claim_own = |task @ (number, _)| {
+            let BatchSpec { options, recipe, .. } = batch.spec_of(number);
+            claim(batch.name(), &options.outputs.makes, recipe, task)
+        };
         if batch.name() == name {
-            let patterns = |number| if proposal.reaches_all { &makes[..] } else { own(number) };
-            proposal.unlisted(batch).for_each(|task| claim(name, patterns(task.0), recipe, task));
+            proposal.unlisted(batch).for_each(&mut claim_own);
         } else if batch.classes().any(|class| !class.options.outputs.makes.is_empty()) {
             let all = (1..).zip(batch.inputs.all().iter());
             let live = all.filter(|(number, _)| batch.task(*number).is_some_and(|it| it.may_run()));
-            live.for_each(|task| claim(batch.name(), own(task.0), &batch.record.spec.recipe, task));
+            live.for_each(claim_own);
         }
     }
     claims.sort_unstable();

@@ -12,7 +12,9 @@ use inbox::InboxReads;
 use scavenge_common::fleet::PilotShape;
 use scavenge_common::ids::{AttemptId, BatchId, JobId, Name, WorkerId};
 use scavenge_common::problem::Problem;
-use scavenge_common::protocol::worker::{Heartbeat, ToWorker, WorkerInfo, heartbeat_interval};
+use scavenge_common::protocol::worker::{
+    Heartbeat, Revision, ToWorker, WorkerInfo, heartbeat_interval,
+};
 use scavenge_common::seats::Seat;
 use scavenge_common::text::harmless;
 use scavenge_common::time::Timestamp;
@@ -245,7 +247,7 @@ impl Roster {
     }
 
     /// Notes that the worker is being sent this revision. Returns false if it had it already.
-    pub fn note_spec_sent(&mut self, id: WorkerId, batch: BatchId, revision: u32) -> bool {
+    pub fn note_spec_sent(&mut self, id: WorkerId, batch: BatchId, revision: Revision) -> bool {
         let worker = self.workers.get_mut(&id);
         worker.is_some_and(|worker| worker.specs.insert(batch, revision) != Some(revision))
     }

@@ -2,7 +2,7 @@
 
 use scavenge_common::ids::{AttemptId, BatchId};
 use scavenge_common::protocol::activity::Activity;
-use scavenge_common::protocol::worker::WorkerInfo;
+use scavenge_common::protocol::worker::{Revision, WorkerInfo};
 use scavenge_common::seats::{DeviceSet, Seat};
 use scavenge_common::time::{Timestamp, seconds};
 use scavenge_common::verdict::Eviction;
@@ -38,7 +38,7 @@ pub struct Worker {
     pub activity: BTreeMap<AttemptId, Activity>,
     pub preparing: Vec<BatchId>,
     /// The revision of each batch's spec that the worker has been sent.
-    pub(super) specs: BTreeMap<BatchId, u32>,
+    pub(super) specs: BTreeMap<BatchId, Revision>,
     /// Why the worker was given up, while it awaits a last read of the inbox.
     pub gone: Option<Eviction>,
 }

@@ -10,8 +10,18 @@ use scavenge_common::verdict::Verdict;
 
 /// The view of an attempt that has ended, or `None` if it never started.
 pub fn ended_attempt(batch: &Name, id: AttemptId, history: History) -> Option<AttemptView> {
-    let History { seat, job, started, ended, verdict, usage, loss, peak_memory, shortage, .. } =
-        history;
+    let History {
+        seat,
+        job,
+        started,
+        ended,
+        verdict,
+        usage,
+        loss,
+        peak_memory,
+        shortage,
+        left_nothing,
+    } = history;
     let (node, devices) = seat.map(|seat| (seat.node, seat.devices)).unzip();
     (verdict != Verdict::Unstarted).then(|| AttemptView {
         number: id.number,
@@ -26,6 +36,7 @@ pub fn ended_attempt(batch: &Name, id: AttemptId, history: History) -> Option<At
         usage,
         peak_memory: Some(peak_memory).filter(|peak| *peak > 0),
         shortage,
+        left_nothing,
     })
 }
 

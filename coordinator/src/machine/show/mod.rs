@@ -3,6 +3,7 @@
 mod activity;
 mod advice;
 mod changes;
+mod columns;
 mod failures;
 mod history;
 mod jobs;
@@ -12,14 +13,15 @@ mod obstacle;
 mod outdated;
 mod pilots;
 mod pipeline;
-mod preview;
 mod progress;
+mod recipes;
 mod rows;
 mod seats;
 mod status;
 mod waits;
 
 pub use changes::changes_of;
+pub use columns::other_columns;
 pub use history::ended_attempt;
 pub use news::news_of;
 pub use outdated::caveats;
@@ -50,7 +52,12 @@ pub fn answer(parts: &Parts, query: &Query) -> Reply {
                 (skipped.saturating_add(1)..=u32::MAX).map_while(|number| inputs.get(number));
             Answer::Inputs(page.take(INPUTS_PER_PAGE).map(Input::from).collect())
         }
-        Query::Preview(request) => Answer::Preview(preview::preview(parts, request)?),
+        Query::Recipes { tasks, redo } => {
+            Answer::Recipes(recipes::of_a_retry(parts, tasks, *redo)?)
+        }
+        // The shell knows better, where there is one.
+        Query::IsPurging => Answer::IsPurging(false),
+        Query::Secrets => Answer::Secrets(recipes::secrets(parts)),
         Query::Outputs { tasks, after } => Answer::Outputs(rows::outputs(parts, tasks, *after)?),
         Query::Removals => Answer::Removals(notices::removals(parts)),
         Query::BatchSpec(name) => {

@@ -15,7 +15,7 @@ const FAILURES_NAMED: usize = 3;
 /// The notice that is due for the batch. `None` unless it has ended or needs a person, and that has
 /// yet to be told.
 pub fn news_of(parts: &Parts, batch: &Batch) -> Option<(NotifyReason, Notice)> {
-    let (Parts { tasks, lineage, after, .. }, mut counts) = (parts, batch.counts);
+    let (Parts { tasks, lineage, after, .. }, mut counts) = (parts, batch.wanted());
     if counts.running > 0 || parts.requests.is_sweeping(batch.id()) {
         return None;
     }
@@ -59,7 +59,15 @@ pub fn news_of(parts: &Parts, batch: &Batch) -> Option<(NotifyReason, Notice)> {
     let first =
         format!("{} {headline}: {} of {} done{others}", batch.title(), counts.done, counts.total());
     let summary = summary(first, batch, problem);
-    Some((reason, Notice { spec: batch.record.spec.clone(), time: parts.now, summary, variables }))
+    Some((
+        reason,
+        Notice {
+            spec: batch.spec_like(batch.latest()).into(),
+            time: parts.now,
+            summary,
+            variables,
+        },
+    ))
 }
 
 fn summary(first: String, batch: &Batch, problem: Option<&Problem>) -> String {

@@ -5,7 +5,6 @@ use crate::machine::numbers::Numbers;
 use crate::machine::parts::Parts;
 use crate::machine::tasks::{Batch, Task};
 use scavenge_common::problem::{Problem, ProblemKind};
-use scavenge_common::spec::Options;
 use scavenge_common::template::has_placeholder;
 use scavenge_common::text::counted;
 use scavenge_common::time::{brief, seconds};
@@ -16,36 +15,25 @@ use std::time::Duration;
 const MOST_RANGES: usize = 12;
 const TIMES_QUICKER: u32 = 4;
 
-/// What a submission should tell of its batch's done tasks. `before` are the batch's options until
-/// now.
-pub fn caveats(parts: &Parts, batch: &Batch, before: &Options) -> Vec<Problem> {
-    let mut caveats = Vec::from_iter(by_options(batch).into_iter().chain(by_inputs(parts, batch)));
-    if batch.options().saving.keep_checkpoint
-        && !before.saving.keep_checkpoint
-        && batch.counts.done > 0
-    {
-        let cause = format!(
-            "--keep-checkpoint comes too late for {} of {}",
-            counted(batch.counts.done, "done task"),
-            batch.name()
-        );
-        let hint = "the same command with --redo computes them again";
-        caveats.push(Problem::tasks(cause, hint).about(ProblemKind::Outdated));
-    }
-    caveats
+/// What a submission should tell of its batch's done tasks.
+pub fn caveats(parts: &Parts, batch: &Batch) -> Vec<Problem> {
+    by_options(batch).into_iter().chain(by_inputs(parts, batch)).collect()
 }
 
 pub fn by_options(batch: &Batch) -> Option<Problem> {
-    let goal = Goal::of(batch.options());
-    let unmet =
-        |era| batch.record.eras.goal_in(era).map(|it| goal.unmet_by(it)).unwrap_or_default();
-    let is_outdated = |era| !unmet(era).is_empty();
-    let count = done_in(batch, is_outdated)?;
-    let eras = batch.totals.done_by_era.iter().filter(|(_, done)| **done > 0);
-    let options = Vec::from_iter(eras.flat_map(|(era, _)| unmet(*era)).collect::<BTreeSet<_>>());
-    let (tasks, name) = (counted(count, "done task"), batch.name());
+    let eras =
+        Some(&batch.record.eras).filter(|it| !(it.goals.is_empty() && it.superseded.is_empty()))?;
+    let unmet = |number, task: &Task| {
+        let earlier = eras.goal_in(number, task.era).filter(|_| task.is_done());
+        earlier.map(|it| Goal::of(&batch.spec_of(number).options).unmet_by(it)).unwrap_or_default()
+    };
+    let all = batch.touched_tasks().map(|(number, task)| unmet(number, task));
+    let all = Vec::from_iter(all.filter(|options| !options.is_empty()));
+    let options = Vec::from_iter(BTreeSet::from_iter(all.iter().flatten().copied()));
+    let (tasks, name) = (counted(all.len(), "done task"), batch.name());
     let cause = format!("{tasks} of {name} did not run with the present {}", options.join(" and "));
-    Some(with_remedy(cause, batch, |task| is_outdated(task.era)))
+    (!all.is_empty())
+        .then(|| with_remedy(cause, batch, |number, task| !unmet(number, task).is_empty()))
 }
 
 pub fn by_inputs(parts: &Parts, batch: &Batch) -> impl Iterator<Item = Problem> {
@@ -60,7 +48,7 @@ fn older_than_awaited(batch: &Batch) -> Option<Problem> {
         count => format!("{count} results of {name} are older than their inputs"),
     };
     let cause = format!("{results}: batch {awaited} has changed since");
-    Some(with_remedy(cause, batch, |task| eras.had_old_inputs(task.era)))
+    Some(with_remedy(cause, batch, |_, task| eras.had_old_inputs(task.era)))
 }
 
 fn left_by_parents(Parts { tasks, lineage, .. }: &Parts, batch: &Batch) -> Option<Problem> {
@@ -78,7 +66,7 @@ fn left_by_parents(Parts { tasks, lineage, .. }: &Parts, batch: &Batch) -> Optio
             "{count} results of {name} are older than their parents, which did not add them again"
         ),
     };
-    Some(with_remedy(cause, batch, |task| task.is_stale))
+    Some(with_remedy(cause, batch, |_, task| task.is_stale))
 }
 
 /// Tasks that were evicted, and were then done in a fraction of the time that they should take.
@@ -93,7 +81,7 @@ pub fn too_quick(batch: &Batch) -> Option<Problem> {
     };
     let suspects = Vec::from_iter(batch.totals.done_after_eviction.iter().filter_map(suspect));
     let (_, took, due) =
-        suspects.first().filter(|_| !has_placeholder(&batch.record.spec.recipe, "out"))?;
+        suspects.first().filter(|_| !has_placeholder(&batch.latest().recipe, "out"))?;
     let numbers = Numbers::from_iter(suspects.iter().map(|(number, ..)| number));
     let named = Numbers::from_iter(numbers.ranges().take(MOST_RANGES));
     let tasks = format!("{}/{}", batch.name(), spelt(&named));
@@ -117,8 +105,9 @@ fn done_in(batch: &Batch, is_meant: impl Fn(u32) -> bool) -> Option<u64> {
     Some(eras.map(|(_, done)| done).sum()).filter(|count| *count > 0)
 }
 
-fn with_remedy(cause: String, batch: &Batch, is_outdated: impl Fn(&Task) -> bool) -> Problem {
-    let outdated = batch.touched_tasks().filter(|(_, task)| task.is_done() && is_outdated(task));
+fn with_remedy(cause: String, batch: &Batch, is_outdated: impl Fn(u32, &Task) -> bool) -> Problem {
+    let outdated =
+        batch.touched_tasks().filter(|(number, task)| task.is_done() && is_outdated(*number, task));
     let numbers: Numbers = outdated.map(|(number, _)| number).collect();
     let mut tasks = batch.name().to_string();
     if numbers.len() < batch.counts.total() && numbers.ranges_len() <= MOST_RANGES {

@@ -44,8 +44,9 @@ pub fn progress(parts: &Parts, tasks: &Selection) -> Result<Progress, Problem> {
         progress.tasks.add(counts);
         progress.stalls.extend(stalls(parts, batch, &seated));
         progress.refusal = progress.refusal.or(batch.record.refusal.clone());
-        progress.snapshots.extend(batch.record.spec.recipe.snapshot.clone());
+        progress.snapshots.extend(batch.record.snapshots.clone());
         progress.remarks.extend(remarks_on(parts, batch));
+        progress.is_moving_files |= parts.chores.is_keeping(batch.name());
         progress.unreturned_results += batch.totals.unreturned;
     }
     let obstacles = Obstacles::of(parts, unfinished.iter().map(|batch| batch.id()));
@@ -68,10 +69,11 @@ pub fn progress(parts: &Parts, tasks: &Selection) -> Result<Progress, Problem> {
 
 fn count(batch: &Batch, numbers: &Numbers) -> Counts {
     if numbers.len() == batch.counts.total() {
-        return batch.counts;
+        return batch.wanted();
     }
     let mut counts = Counts::default();
-    let tasks = numbers.iter().filter_map(|number| batch.task(number));
+    let tasks =
+        numbers.iter().filter_map(|number| batch.task(number)).filter(|it| !it.is_abandoned);
     tasks.for_each(|task| *counts.of(task.shown_state()) += 1);
     counts
 }

@@ -2,6 +2,7 @@
 
 use super::activity::{activity, stall};
 use super::waits::Obstacles;
+use crate::machine::format::Restart;
 use crate::machine::numbers::{Numbers, TaskSet};
 use crate::machine::parts::Parts;
 use crate::machine::plan::select;
@@ -127,7 +128,17 @@ fn row(
         has_output: published.has_output,
         result: (results && published.has_result).then(String::new),
         error: task.trouble().error.clone(),
-        reason,
+        reason: reason.or(task
+            .is_abandoned
+            .then(|| "the task that added it has started over, and has not added it again".into())),
+        built_on: (task.is_done() && task.accepted > 0).then_some(task.built_from..=task.accepted),
+        folders: task
+            .attempts
+            .folders()
+            .filter(|_| task.has_saved && !task.may_run())
+            .map(|it| it.current),
+        comes_back: task.set_aside_for() == Some(Restart::Asked),
+        snapshot: batch.spec_of(number).recipe.snapshot.clone().filter(|_| history),
         node: worker.map(|worker| worker.info.node.clone()),
         usage: (results && task.has_gpu_usage).then(Default::default),
         elapsed,
@@ -155,6 +166,7 @@ fn running_attempts(parts: &Parts, task: &Task) -> Vec<AttemptView> {
             usage: None,
             peak_memory: None,
             shortage: None,
+            left_nothing: false,
         })
     };
     task.holds().into_iter().filter_map(view).collect()

@@ -41,7 +41,7 @@ pub fn status(parts: &Parts) -> Status {
         }
     }
     for batch in tasks.batches() {
-        let (mut counts, options, seated) = (batch.counts, batch.options(), seated(parts, batch));
+        let (mut counts, options, seated) = (batch.wanted(), batch.options(), seated(parts, batch));
         let stalls = stalls(parts, batch, &seated);
         let time_left =
             if stalls.is_empty() { batch.pace.time_left(counts, options, *now) } else { None };

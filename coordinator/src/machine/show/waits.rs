@@ -181,7 +181,7 @@ impl<'a> Obstacles<'a> {
             Wait::Awaits(others) => self.wait_for(batch, &others)?.about(ProblemKind::Awaits),
             Wait::StepBefore => self.wait_for_steps(batch)?,
             Wait::Clearing => Routine.because(
-                format!("{name} waits while its tasks are changed, or its old results deleted"),
+                format!("{name} waits while its tasks are changed, or its old results moved away"),
                 "it starts when that is done",
             ),
             Wait::NoWorker => {
@@ -317,7 +317,7 @@ fn pause_of(batch: &Batch) -> Problem {
 fn full_disk(parts: &Parts) -> Problem {
     let mut problem = Problem::pool(
         "the pool's disk or quota is full, so no task starts",
-        "free some space, as with `scavenge remove BATCH`; the work then goes on by itself",
+        "free some space, as with `scavenge clean` or `scavenge remove BATCH`; the work then goes on by itself",
     );
     if let Some((task, bytes)) = parts.space.filler()
         && parts.tasks.task(task).is_some()

@@ -285,7 +285,7 @@ fn submission(name: &str, tasks: u32, options: Options) -> Submission {
         inputs: (1..=tasks).map(input).collect(),
         on_change: OnChange::Refuse,
         parent: None,
-        only_listed: false,
+        parent_attempt: None,
         placement: Placement::AsBefore,
     }
 }

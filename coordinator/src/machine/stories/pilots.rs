@@ -91,3 +91,29 @@ fn a_fallback_that_is_too_small_says_so() {
     assert!(problem.cause.contains("default-fallback: wide needs"), "{}", problem.cause);
     assert!(problem.hint.contains("--fleet default`") && problem.hint.contains("--fallback"));
 }
+
+#[test]
+fn a_fleet_is_as_large_as_the_largest_request_among_its_unfinished_batches() {
+    let mut story = Story::of(40, options(|_| {}), 4);
+    let ask = |story: &mut Story, name, tasks, size| {
+        let placement = Placement::Pilots(FleetOrder { name: None, spec: fleet(), size }.into());
+        story.submit(Submission { placement, ..submission(name, tasks, options(|_| {})) });
+        story.restart();
+        story.status().fleets[0].size
+    };
+    let after = |story: &mut Story, request| {
+        story.apply(Event::Request(Ticket(1), None, request));
+        assert!(matches!(story.replies()[..], [Ok(_)]));
+        story.status().fleets[0].size
+    };
+    let b = || Selection::Batch("b".parse().unwrap());
+    assert_eq!(ask(&mut story, "try", 1, 1), 4);
+    assert_eq!(ask(&mut story, "b", 1, 2), 4, "a command that lists one task has cut the fleet");
+    assert_eq!(after(&mut story, Request::Cancel(b())), 1);
+    assert_eq!(after(&mut story, Request::Retry { tasks: b(), redo: false }), 4);
+    assert_eq!(ask(&mut story, "b", 40, 3), 3);
+    for size in [2, 9] {
+        assert_eq!(after(&mut story, Request::ScaleFleet("default".parse().unwrap(), size)), size);
+        assert_eq!(ask(&mut story, "try", 1, 1), size);
+    }
+}

@@ -55,7 +55,7 @@ fn a_large_request_goes_in_slices_that_a_restart_finishes() {
     story.ask(8, &Request::Retry { tasks: Selection::Pool, redo: false });
     while story.go_on() {}
     let counts = |reply: Reply| match reply {
-        Ok(Answer::Changed(count) | Answer::Requeued(count, _)) => count,
+        Ok(Answer::Cancelled(count, _) | Answer::Requeued(count, _)) => count,
         other => panic!("{other:?}"),
     };
     assert_eq!(Vec::from_iter(story.replies().into_iter().map(counts)), [u64::from(MANY); 2]);

@@ -3,12 +3,12 @@
 use super::batch::Batch;
 use super::change::{Change, TaskEffects};
 use super::class::{Class, ClassId};
-use super::groups::OptionsTarget;
 use super::jobs::{JobIds, JobIndex};
 use super::record::BatchChange;
 use super::task::{Hold, Task};
 use crate::machine::effects::{Effect, Outbox};
-use crate::machine::format::{BatchRecord, Record, RecordKey, StoredTask};
+use crate::machine::format::{BatchRecord, GroupRecord, Record, RecordKey, StoredTask};
+use crate::machine::numbers::Numbers;
 use scavenge_common::ids::{BatchId, JobId, Name, TaskId};
 use scavenge_common::input::InputList;
 
@@ -103,22 +103,29 @@ impl Tasks {
         self.batches.entry(id.batch).and_modify(|batch| batch.hold(id.number, is_held));
     }
 
-    /// Makes the batch, or gives the new spec to those of its tasks that are the `target`.
-    pub fn define(
-        &mut self,
-        spec: BatchSpec,
-        target: &OptionsTarget,
-        now: Timestamp,
-        out: &mut Outbox,
-    ) -> BatchId {
+    /// Makes the batch, or gives it what `spec` says of a whole batch.
+    pub fn define(&mut self, spec: BatchSpec, now: Timestamp, out: &mut Outbox) -> BatchId {
         let id = self.names.get(&spec.name).copied().unwrap_or_else(|| {
             self.last_batch.0 += 1;
             out.put(Record::LastBatch(self.last_batch));
             self.restore_batch(BatchRecord::new(self.last_batch, spec.clone(), now));
             self.last_batch
         });
-        self.change_batch(id, BatchChange::Define(spec.into(), target), out);
+        self.change_batch(id, BatchChange::Define(spec.into()), out);
         id
+    }
+
+    /// Gives these tasks, which may be yet to come, the recipe, options and variables of `spec`.
+    pub fn regroup(&mut self, id: BatchId, numbers: &Numbers, spec: BatchSpec, out: &mut Outbox) {
+        let Some(batch) = self.batches.get_mut(&id).filter(|_| !numbers.is_empty()) else { return };
+        for group in batch.regroup(numbers, spec) {
+            match batch.groups.record(group) {
+                Some(record) => out.put(Record::Group(id, record)),
+                None => out.delete(RecordKey::group(id, group)),
+            }
+        }
+        out.put(Record::Batch(batch.record.clone()));
+        out.replan();
     }
 
     pub fn append(&mut self, id: BatchId, inputs: InputList, out: &mut Outbox) {
@@ -162,6 +169,10 @@ impl Tasks {
         self.batches.insert(record.id, Batch::new(record));
     }
 
+    pub fn restore_group(&mut self, id: BatchId, group: GroupRecord) {
+        self.batches.entry(id).and_modify(|batch| batch.groups.restore(group));
+    }
+
     pub fn restore_inputs(&mut self, id: BatchId, inputs: InputList) {
         match self.batches.get_mut(&id) {
             Some(batch) => batch.add(inputs),
@@ -171,6 +182,12 @@ impl Tasks {
 
     pub fn resume(&mut self, out: &mut Outbox) {
         std::mem::take(&mut self.unpurged).into_iter().for_each(|id| out.push(Effect::Purge(id)));
+        for batch in self.batches.values_mut().filter(|it| !it.record.old_groups.is_empty()) {
+            let ids = 1..=std::mem::take(&mut batch.record.old_groups).len() as u32;
+            ids.filter_map(|id| batch.groups.record(id))
+                .for_each(|it| out.put(Record::Group(batch.id(), it)));
+            out.put(Record::Batch(batch.record.clone()));
+        }
     }
 
     /// Restores a task, and returns the holds that workers have on it.

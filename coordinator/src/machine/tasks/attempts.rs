@@ -66,6 +66,11 @@ impl Attempts {
         self.may_live &= attempt != self.latest;
     }
 
+    /// Makes every attempt before this one too late.
+    pub(super) fn close_before(&mut self, attempt: u32) {
+        self.accept_from = self.accept_from.max(attempt);
+    }
+
     /// Makes every attempt so far too late.
     pub(super) fn close(&mut self) {
         self.accept_from = self.latest + 1;

@@ -1,14 +1,15 @@
 //! One batch in memory: its inputs, its tasks, and what is derived from them.
 
 use super::change::{Change, TaskEffects};
-use super::classes::{ClassKey, Classes, given};
+use super::classes::{ClassKey, Classes};
+use super::groups::{FIRST, Groups};
 use super::inputs::Inputs;
 use super::line::Rank;
 use super::pace::Pace;
 use super::peak_usage::PeakUsage;
 use super::record::BatchChange;
 use super::task::{State, Task};
-use crate::machine::format::{BatchRecord, Turn};
+use crate::machine::format::{BatchRecord, Goal, Turn};
 use crate::machine::numbers::Numbers;
 use scavenge_common::ids::{BatchId, Name, TaskId};
 use scavenge_common::input::InputList;
@@ -30,6 +31,7 @@ pub struct Batch {
     tasks: Vec<Option<Box<Task>>>,
     pub counts: Counts,
     pub totals: Totals,
+    pub groups: Groups,
     pub classes: Classes,
     /// The tasks whose task in the step before is not done. They stand in no line.
     held: Numbers,
@@ -52,15 +54,30 @@ pub struct Totals {
     /// Done tasks that their redone parents have not added again.
     pub stale: u64,
     pub attempts: u64,
+    /// Tasks that are cancelled because the attempts that added them count no longer.
+    pub abandoned: u64,
     /// Done tasks that were evicted first, and left nothing in the pool.
     pub done_after_eviction: BTreeSet<u32>,
 }
 
 impl Batch {
-    pub(super) fn new(record: BatchRecord) -> Self {
+    pub(super) fn new(mut record: BatchRecord) -> Self {
         let (inputs, tasks, counts, totals, held, held_back, pace, peak_usage) = Default::default();
-        let classes = Classes::new(&record);
-        Self { record, inputs, tasks, counts, totals, classes, held, held_back, pace, peak_usage }
+        let (groups, classes) = (Groups::new(&record), Classes::default());
+        record.last_group = record.last_group.max(record.old_groups.len() as u32);
+        Self {
+            record,
+            inputs,
+            tasks,
+            counts,
+            totals,
+            groups,
+            classes,
+            held,
+            held_back,
+            pace,
+            peak_usage,
+        }
     }
 
     pub fn id(&self) -> BatchId {
@@ -71,13 +88,30 @@ impl Batch {
         &self.record.spec.name
     }
 
+    /// What holds for the whole batch. For what a task runs with, see [`Self::spec_of`].
     pub fn spec(&self) -> &BatchSpec {
         &self.record.spec
     }
 
-    /// The options of the batch's spec. A task has those of its class, which may differ.
+    /// The recipe, options and variables of the last command that listed the task.
+    pub fn spec_of(&self, number: u32) -> &BatchSpec {
+        &self.groups.of(number).spec
+    }
+
+    /// The recipe, options and variables of the batch's latest command.
+    pub fn latest(&self) -> &BatchSpec {
+        &self.groups.get(self.record.latest_group).spec
+    }
+
+    /// The options of the latest command. A task has those of its class, which may differ.
     pub fn options(&self) -> &Options {
-        &self.record.spec.options
+        &self.latest().options
+    }
+
+    /// The batch's spec, with the recipe and the variables of `other`.
+    pub fn spec_like(&self, other: &BatchSpec) -> BatchSpec {
+        let BatchSpec { recipe, environment, process_settings, .. } = other.clone();
+        BatchSpec { recipe, environment, process_settings, ..self.spec().clone() }
     }
 
     pub fn id_of(&self, number: u32) -> TaskId {
@@ -155,9 +189,14 @@ impl Batch {
         }
     }
 
+    /// The counts of the tasks that anybody has asked for, which abandoned ones are not.
+    pub fn wanted(&self) -> Counts {
+        Counts { cancelled: self.counts.cancelled - self.totals.abandoned, ..self.counts }
+    }
+
     /// Whether every task is done, and no submission that they made through the inbox was refused.
     pub fn is_done(&self) -> bool {
-        self.counts.done == self.counts.total() && self.record.refusal.is_none()
+        self.counts.done == self.wanted().total() && self.record.refusal.is_none()
     }
 
     pub fn has_worked(&self) -> bool {
@@ -186,49 +225,88 @@ impl Batch {
         self.enrol(first..=self.last_number());
     }
 
-    /// Changes the record, and keeps the classes, the pace and the peak usage in step with it.
+    /// Changes the record, and keeps the classes in step with it.
     pub(super) fn change_record(&mut self, change: BatchChange) {
-        let classifiers = |it: &BatchRecord| {
-            (it.spec.options.clone(), it.groups.clone(), it.learned_memory.clone())
-        };
-        let (before, spec) = (classifiers(&self.record), self.record.spec.clone());
+        let before = self.record.learned_memory.clone();
         self.record.apply(change, self.counts);
-        if spec.recipe != self.spec().recipe {
-            self.pace.forget_durations();
-            self.peak_usage = Default::default();
+        if before != self.record.learned_memory {
+            self.classify();
         }
-        if before != classifiers(&self.record) {
-            (self.classes, self.held_back) = (Classes::new(&self.record), 0);
-            self.enrol(1..=self.last_number());
+    }
+
+    fn classify(&mut self) {
+        (self.classes, self.held_back) = (Classes::default(), 0);
+        self.enrol(1..=self.last_number());
+    }
+
+    /// Lets these tasks, which may be yet to come, run as `spec` says. Returns the groups that have
+    /// changed.
+    pub(super) fn regroup(&mut self, numbers: &Numbers, spec: BatchSpec) -> BTreeSet<u32> {
+        let has_new_recipe = spec.recipe != self.latest().recipe;
+        let has_new_home = spec.options.home != self.options().home;
+        self.record
+            .snapshots
+            .extend(spec.recipe.snapshot.clone().filter(|it| !self.record.snapshots.contains(it)));
+        let to = self.groups.find_or_add(spec, self.record.last_group + 1);
+        (self.record.last_group, self.record.latest_group) = (self.record.last_group.max(to), to);
+        let mut changed = BTreeSet::new();
+        for (from, moving) in self.groups.split(numbers).into_iter().filter(|(from, _)| *from != to)
+        {
+            self.supersede(&moving, from, to);
+            let has_other_class = self.groups.get(from).options != self.groups.get(to).options;
+            let last = if has_other_class { self.last_number() } else { 0 };
+            let resorted = || moving.iter().take_while(|number| *number <= last);
+            resorted().for_each(|number| self.sort(number, false));
+            self.groups.transfer(&moving, from, to);
+            resorted().for_each(|number| self.sort(number, true));
+            changed.extend([from, to]);
+        }
+        if has_new_recipe {
+            self.pace.forget_durations();
+            (self.peak_usage, self.record.done_before) = (Default::default(), self.counts.done);
+        }
+        if (has_new_recipe || has_new_home) && !self.record.learned_memory.is_empty() {
+            self.record.learned_memory.clear();
+            self.classify();
+        }
+        changed.remove(&FIRST);
+        changed
+    }
+
+    /// Notes what these tasks have run with in group `from`, if group `to` gives other results.
+    fn supersede(&mut self, numbers: &Numbers, from: u32, to: u32) {
+        let (old, new) = (&self.groups.get(from).spec, &self.groups.get(to).spec);
+        if (&old.recipe, Goal::of(&old.options)) != (&new.recipe, Goal::of(&new.options)) {
+            let era_of = |number: u32| self.tasks.get(number as usize - 1)?.as_ref()?.oldest_era();
+            self.record.eras.supersede(old, numbers, era_of);
         }
     }
 
     /// Puts tasks that are in no class into theirs.
     fn enrol(&mut self, numbers: RangeInclusive<u32>) {
-        let (first, last) = numbers.into_inner();
-        // Millions of tasks that nothing sets apart go in as one range.
-        let is_uniform =
-            self.record.groups.is_empty() && self.options().resources.columns.is_empty();
-        let last_apart = match is_uniform {
-            true => (self.tasks.len() as u32).max(self.held.last().unwrap_or(0)).max(first - 1),
-            false => last,
-        };
-        (first..=last_apart).for_each(|number| self.sort(number, true));
-        if last_apart < last {
-            let members = self.classes.members(&self.record, ClassKey::default());
-            members.counts.waiting += u64::from(last - last_apart);
-            members.line.add_fresh(last_apart + 1..=last);
+        let last_touched = (self.tasks.len() as u32).max(self.held.last().unwrap_or(0));
+        for (id, mut apart) in self.groups.split(&Numbers::from_iter([numbers])) {
+            let group = self.groups.get(id);
+            // Millions of tasks that nothing sets apart go in as ranges.
+            if group.spec.options.resources.columns.is_empty() && apart.last() > Some(last_touched)
+            {
+                let fresh = apart.split_off(last_touched + 1);
+                let members = self.classes.members(&self.record, &self.groups, ClassKey::of(group));
+                members.counts.waiting += fresh.len();
+                fresh.ranges().for_each(|range| members.line.add_fresh(range));
+            }
+            apart.iter().for_each(|number| self.sort(number, true));
         }
     }
 
     /// Puts a task into its class and its place in line, or takes it out.
     fn sort(&mut self, number: u32, joins: bool) {
         let Some(task) = self.task(number) else { return };
-        let class_key = self.classes.class_key(&self.record, &self.inputs, number, task);
+        let class_key = Classes::class_key(&self.groups, &self.inputs, number, task);
         let turn = if let State::Waiting(turn) = task.state { Some(turn) } else { None };
         let (state, saved, is_held) =
             (task.shown_state(), task.trouble().saved, self.is_held(number));
-        let members = self.classes.members(&self.record, class_key);
+        let members = self.classes.members(&self.record, &self.groups, class_key);
         let count = |sum: &mut u64| if joins { *sum += 1 } else { *sum -= 1 };
         count(members.counts.of(state));
         match turn {
@@ -253,7 +331,7 @@ impl Batch {
             return None;
         }
         match &change {
-            Change::Accept(report, _) => {
+            Change::Accept(report) => {
                 self.pace.learn_duration(report.took);
                 self.peak_usage.learn(report);
             }
@@ -272,8 +350,7 @@ impl Batch {
     pub(super) fn restore(&mut self, number: u32, mut stored: Task) {
         // Pools before format 5 do not store how a task was to be warned.
         if stored.has_checkpoint() && stored.warning.is_none() {
-            stored.warning =
-                given(&self.record, self.classes.group_of(number)).saving.checkpoint.map(Box::new);
+            stored.warning = self.spec_of(number).options.saving.checkpoint.map(Box::new);
         }
         if let Some(outcome) = stored.outcome() {
             self.pace.learn_duration(outcome.took);
@@ -306,6 +383,7 @@ impl Batch {
 impl Totals {
     fn count(&mut self, task: &Task, join: fn(&mut u64, u64)) {
         join(&mut self.attempts, task.attempts.latest().into());
+        join(&mut self.abandoned, task.is_abandoned.into());
         join(&mut self.evictions, task.attempt_counts.evictions.into());
         join(&mut self.output_kib, task.outcome().map_or(0, |it| it.output_kib.into()));
         self.largest_output_kib =

@@ -1,8 +1,11 @@
 //! The one function that changes a task.
 
 use super::ending::Ending;
-use super::task::{Hold, Outcome, Run, RunKind, State, Task};
-use crate::machine::format::{Action, Gang, MemberEnd, PastSeat, Racer, Trouble, Turn, WorkerSeat};
+use super::task::{Hold, Run, RunKind, State, Task};
+use crate::machine::format::{
+    Action, EarlierResult, Gang, MemberEnd, Outcome, PastSeat, Racer, Restart, Trouble, Turn,
+    WorkerSeat,
+};
 use scavenge_common::ids::WorkerId;
 use scavenge_common::output::kibibytes;
 use scavenge_common::protocol::gang::{GangCommand, MemberState};
@@ -53,14 +56,19 @@ pub enum Change<'a> {
     NoteProgress(u32),
     NoteGpuUsage,
     NoteJobId(u32),
-    /// An attempt has succeeded. The number is the digest of the task's `--makes` paths, or zero.
-    Accept(&'a Report, u32),
+    /// The attempt has found nothing to go on from.
+    NoteFreshStart(u32),
+    /// The attempts before this one have lost the tasks that they added, so their success is too late.
+    CloseBefore(u32),
+    Accept(&'a Report),
     /// An attempt has ended in any way but success.
     End(Ending<'a>),
     /// A report that came too late to count shows that the attempt's processes are gone.
     NoteGone(u32),
     Publish {
         output_was_there: bool,
+        /// Whether the output is a result that comes back.
+        is_returning: bool,
     },
     EndBackoff,
     NoteFailedSeat(PastSeat),
@@ -71,7 +79,13 @@ pub enum Change<'a> {
     /// A task that has failed or was cancelled waits again, and keeps its checkpoint.
     Requeue,
     ForgetTimeNeeded,
-    StartOver,
+    StartOver(Restart),
+    /// The result that was set aside is the task's again.
+    ComeBack,
+    /// The result that was set aside can no longer come back.
+    ForgetEarlier,
+    /// A task that was abandoned is asked for again.
+    Revive,
     MarkStale,
     Cancel {
         keeps_folders: bool,
@@ -90,6 +104,10 @@ pub struct TaskEffects {
     /// The generation of folders to publish, and the name under which the checkpoint is kept with
     /// it.
     pub published: Option<(u32, Option<String>)>,
+    /// The attempt whose result comes back from `kept/`.
+    pub brought_back: Option<u32>,
+    /// The folders whose content goes to `kept/`.
+    pub kept: Option<Folders>,
     pub discarded: Option<Folders>,
     /// The outcome that the task had, and no longer has.
     pub withdrawn: Option<Outcome>,
@@ -105,7 +123,7 @@ impl Change<'_> {
     pub fn asked(action: Action, options: &Options) -> Change<'static> {
         match action {
             Action::Requeue => Change::Requeue,
-            Action::Redo => Change::StartOver,
+            Action::Redo => Change::StartOver(Restart::Asked),
             Action::Cancel => Change::Cancel { keeps_folders: options.saving.resumes() },
         }
     }
@@ -145,7 +163,12 @@ impl Task {
             Change::EndMember(end) => {
                 awaiting(end.report.attempt.number, end.report.attempt.rank).is_some()
             }
-            Change::Accept(report, _) => self.accepts(report.attempt.number),
+            Change::NoteFreshStart(attempt) => {
+                self.is_held(*attempt) && self.built_from < *attempt && !self.is_in_a_race()
+            }
+            Change::ComeBack | Change::ForgetEarlier => self.earlier.is_some(),
+            Change::Revive => self.is_abandoned,
+            Change::Accept(report) => self.accepts(report.attempt.number),
             Change::End(ending) => {
                 let attempt = ending.report.attempt.number;
                 self.is_held(attempt) || self.can_readopt(attempt)
@@ -158,15 +181,22 @@ impl Task {
             Change::Publish { .. } => matches!(self.state, State::Publishing(_)),
             Change::EndBackoff => matches!(self.state, State::Waiting(Turn::After(_))),
             Change::TryElsewhere => self.state == State::Failed,
-            Change::Requeue => matches!(self.state, State::Failed | State::Cancelled),
+            Change::Requeue => {
+                matches!(self.state, State::Failed | State::Cancelled) && !self.is_abandoned
+            }
             Change::ForgetTimeNeeded => self.trouble().needs_time.is_some(),
-            Change::StartOver => self.attempts.latest() > 0 || self.state == State::Cancelled,
+            Change::StartOver(_) if self.is_abandoned => false,
+            Change::StartOver(Restart::ParentRedone | Restart::ParentRestarted) => true,
+            Change::StartOver(_) => self.attempts.latest() > 0 || self.state == State::Cancelled,
             Change::MarkStale => self.attempts.latest() > 0,
             Change::Cancel { .. } => {
                 matches!(self.state, State::Waiting(_) | State::Spare { .. } | State::Running(_))
             }
             Change::NoteJobId(_) => self.job_id == 0,
-            Change::NoteGpuUsage | Change::NoteFailedSeat(_) | Change::Refund(_) => true,
+            Change::CloseBefore(_)
+            | Change::NoteGpuUsage
+            | Change::NoteFailedSeat(_)
+            | Change::Refund(_) => true,
         }
     }
 
@@ -179,6 +209,7 @@ impl Task {
             Change::Start { run, options, works_in_place } => {
                 if works_in_place {
                     self.attempts.close();
+                    self.earlier = None;
                 }
                 self.warning = options.saving.checkpoint.map(Box::new);
                 self.begin(State::Running(Box::new(run)), options.saving.resumes(), era)
@@ -207,11 +238,14 @@ impl Task {
             Change::NoteProgress(_) => self.forgive_losses(),
             Change::NoteGpuUsage => self.has_gpu_usage = true,
             Change::NoteJobId(id) => self.job_id = id,
-            Change::Accept(report, made) => (moved, self.made) = (self.accept(report), made),
+            Change::NoteFreshStart(attempt) => self.built_from = attempt,
+            Change::CloseBefore(attempt) => self.attempts.close_before(attempt),
+            Change::Accept(report) => moved = self.accept(report),
             Change::End(ending) => moved = self.end(&ending),
             Change::NoteGone(attempt) => self.attempts.note_gone(attempt),
-            Change::Publish { output_was_there } => match outcome {
+            Change::Publish { output_was_there, is_returning } => match outcome {
                 Some(outcome) if output_was_there => self.state = State::Done(outcome),
+                _ if is_returning => (self.state, self.rounds_done) = (State::Cancelled, 0),
                 _ => (self.state, self.rounds_done) = (State::Waiting(Turn::First), 0),
             },
             Change::EndBackoff | Change::TryElsewhere => self.state = State::Waiting(Turn::First),
@@ -229,13 +263,11 @@ impl Task {
                 job.into_iter().for_each(|past| self.trouble_mut().job = Some(past));
             }
             Change::ForgetTimeNeeded => self.trouble_mut().needs_time = None,
-            Change::StartOver => {
-                moved.loses_checkpoint = self.has_checkpoint();
-                moved.killed = self.recall();
-                moved.discarded = self.attempts.close_and_release();
-                self.attempts.note_gone(self.attempts.latest());
-                let Self { attempts, attempt_counts, made, .. } = *self;
-                *self = Self { attempts, attempt_counts, made, ..Self::default() };
+            Change::StartOver(cause) => moved = self.start_over(cause),
+            Change::ComeBack => moved = self.come_back(),
+            Change::ForgetEarlier => self.earlier = None,
+            Change::Revive => {
+                (self.state, self.is_abandoned, self.earlier) = (State::default(), false, None)
             }
             Change::MarkStale => self.is_stale = true,
             Change::Cancel { keeps_folders } => {
@@ -244,7 +276,7 @@ impl Task {
                 if keeps_folders {
                     self.attempts.close();
                 } else {
-                    moved.discarded = self.attempts.close_and_release();
+                    moved.kept = self.attempts.close_and_release();
                 }
             }
         }
@@ -264,7 +296,14 @@ impl Task {
     }
 
     fn begin(&mut self, state: State, resumes: bool, era: u32) {
+        let goes_on =
+            self.rounds_done > 0 || (resumes && self.has_checkpoint()) || self.run().is_some();
         self.attempts.begin(resumes);
+        if !goes_on {
+            self.built_from = self.attempts.latest();
+        }
+        // A result with nothing in the pool is somewhere that this attempt may now spoil.
+        self.earlier.take_if(|it| !(it.outcome.has_output || it.outcome.has_result));
         (self.state, self.was_spare, self.era) = (state, false, era);
         self.has_saved |= resumes;
     }
@@ -301,8 +340,12 @@ impl Task {
         moved.killed = self.holds_but(attempt);
         self.attempts.note_gone(attempt);
         let folders = self.attempts.close_and_release();
-        if report.resumable || folders != Some(Folders::only(report.folder)) {
-            moved.discarded = folders;
+        let own = Some(Folders::only(report.folder));
+        (moved.kept, moved.discarded) =
+            (own.filter(|_| report.resumable), folders.filter(|_| folders != own));
+        (self.accepted, self.earlier) = (attempt, None);
+        if !report.resumable && self.rounds_done == 0 {
+            self.built_from = attempt;
         }
         let outcome = Outcome {
             took: report.took,
@@ -340,6 +383,90 @@ impl Task {
         }
         self.state = state;
         TaskEffects { failure, killed: others, ..TaskEffects::default() }
+    }
+
+    /// Makes the task as new, but for its attempts and for what it needs to take its result back.
+    fn start_over(&mut self, cause: Restart) -> TaskEffects {
+        let (loses_checkpoint, killed) = (self.has_checkpoint(), self.recall());
+        let kept = self.attempts.close_and_release();
+        self.attempts.note_gone(self.attempts.latest());
+        let Self {
+            attempts,
+            attempt_counts,
+            mut accepted,
+            era,
+            rounds_done,
+            built_from,
+            exit_code,
+            peak_memory,
+            ..
+        } = *self;
+        let earlier = match self.outcome() {
+            Some(outcome) => {
+                // Pools before format 7 do not say which attempt was accepted.
+                accepted = if accepted == 0 { attempts.latest() } else { accepted };
+                let error = self.trouble().error.clone();
+                Some(
+                    EarlierResult {
+                        cause,
+                        outcome,
+                        era,
+                        rounds_done,
+                        built_from,
+                        exit_code,
+                        peak_memory,
+                        error,
+                    }
+                    .into(),
+                )
+            }
+            None if cause == Restart::Asked => self.earlier.take(),
+            None => self.earlier.take().map(|it| EarlierResult { cause, ..*it }.into()),
+        };
+        let is_abandoned = matches!(cause, Restart::ParentRedone | Restart::ParentRestarted);
+        let state = if is_abandoned { State::Cancelled } else { State::default() };
+        let built_from = attempts.latest() + 1;
+        *self = Self {
+            state,
+            attempts,
+            attempt_counts,
+            accepted,
+            built_from,
+            earlier,
+            is_abandoned,
+            ..Self::default()
+        };
+        TaskEffects { loses_checkpoint, killed, kept, ..TaskEffects::default() }
+    }
+
+    fn come_back(&mut self) -> TaskEffects {
+        let mut moved = self.start_over(Restart::Asked);
+        let Some(earlier) = self.earlier.take() else { return moved };
+        let EarlierResult {
+            outcome,
+            era,
+            rounds_done,
+            built_from,
+            exit_code,
+            peak_memory,
+            error,
+            ..
+        } = *earlier;
+        let state =
+            if outcome.has_output { State::Publishing(outcome) } else { State::Done(outcome) };
+        let trouble = error.is_some().then(|| Trouble { error, ..Trouble::default() }.into());
+        *self = Self {
+            state,
+            era,
+            rounds_done,
+            built_from,
+            exit_code,
+            peak_memory,
+            trouble,
+            ..std::mem::take(self)
+        };
+        moved.brought_back = outcome.has_output.then_some(self.accepted);
+        moved
     }
 
     fn holds_but(&self, attempt: u32) -> Vec<Hold> {
@@ -417,8 +544,7 @@ mod tests {
         let (report, mut changes) = (success(1), Vec::<Change>::new());
         let seat = WorkerSeat(WORKER, Seat::default());
         changes.extend(lost_spare());
-        changes
-            .extend([Change::Readopt { attempt: 1, seat, now: NOW }, Change::Accept(&report, 0)]);
+        changes.extend([Change::Readopt { attempt: 1, seat, now: NOW }, Change::Accept(&report)]);
         let (task, _) = after(changes);
         assert_eq!((task.attempts.latest(), task.attempt_counts), (1, Default::default()));
     }
@@ -463,11 +589,10 @@ mod tests {
     fn a_late_success_kills_the_attempt_that_took_its_place() {
         let (report, mut changes) = (success(1), Vec::<Change>::new());
         changes.extend(lost_spare());
-        changes
-            .extend([Change::SendAhead { worker: WORKER, now: NOW }, Change::Accept(&report, 0)]);
+        changes.extend([Change::SendAhead { worker: WORKER, now: NOW }, Change::Accept(&report)]);
         let (task, moved) = after(changes);
         assert_eq!(Vec::from_iter(moved.killed.iter().map(|hold| hold.attempt)), [2]);
         assert_eq!((moved.released, moved.published), (moved.killed, Some((1, None))));
-        assert!(!task.admits(&Change::Accept(&success(2), 0)));
+        assert!(!task.admits(&Change::Accept(&success(2))));
     }
 }

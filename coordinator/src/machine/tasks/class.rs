@@ -1,12 +1,12 @@
 //! A class as placement sees it: those of a batch's tasks that have equal options.
 
 use super::batch::Batch;
+use super::classes::Classes;
 use super::line::{Line, Rank};
 use super::task::Task;
 use scavenge_common::ids::BatchId;
-use scavenge_common::makes;
 use scavenge_common::protocol::view::Counts;
-use scavenge_common::spec::Options;
+use scavenge_common::spec::{Cells, Options};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -24,6 +24,8 @@ pub struct Class<'a> {
     pub options: &'a Arc<Options>,
     /// Whether `options` are just those of the batch's spec.
     pub is_plain: bool,
+    /// What its tasks' rows say of their options.
+    pub cells: &'a Cells,
     pub counts: &'a Counts,
     pub line: &'a Line,
 }
@@ -54,14 +56,6 @@ impl<'a> Class<'a> {
         let ready = self.line.ready(self.batch.record.submitted);
         ready.filter_map(|(rank, number)| Some((rank, number, self.batch.task(number)?)))
     }
-
-    /// The digest of the class's `--makes` paths, or zero if it has none.
-    pub fn made(self) -> u32 {
-        match &self.options.outputs.makes[..] {
-            [] => 0,
-            patterns => makes::digest(patterns, &self.batch.record.spec.recipe),
-        }
-    }
 }
 
 impl Batch {
@@ -76,8 +70,7 @@ impl Batch {
     }
 
     pub fn class_of(&self, number: u32) -> Option<Class<'_>> {
-        let class_key =
-            self.classes.class_key(&self.record, &self.inputs, number, self.task(number)?);
+        let class_key = Classes::class_key(&self.groups, &self.inputs, number, self.task(number)?);
         self.class_at(self.classes.position(&class_key)?)
     }
 
@@ -93,6 +86,7 @@ impl Batch {
             batch: self,
             options: &members.options,
             is_plain: members.is_plain,
+            cells: &members.class_key.cells,
             counts: &members.counts,
             line: &members.line,
         })

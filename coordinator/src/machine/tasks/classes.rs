@@ -2,11 +2,11 @@
 //!
 //! A task's class follows from its group, its row and its own state, so none is ever stored.
 
+use super::groups::{Group, Groups};
 use super::inputs::Inputs;
 use super::line::Line;
 use super::task::Task;
 use crate::machine::format::BatchRecord;
-use range_set_blaze::RangeMapBlaze;
 use scavenge_common::protocol::view::Counts;
 use scavenge_common::seats::Learned;
 use scavenge_common::spec::Cells;
@@ -14,10 +14,15 @@ use scavenge_common::spec::{Checkpoint, Options};
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+impl ClassKey {
+    /// The key of the group's fresh tasks, if its options name no column.
+    pub(super) fn of(group: &Group) -> Self {
+        Self { given: group.options, ..Self::default() }
+    }
+}
+
 #[derive(Default)]
 pub struct Classes {
-    /// For each task that is in a group, the position of that group in the batch's record.
-    groups: RangeMapBlaze<u32, usize>,
     all: Vec<ClassState>,
     index: BTreeMap<ClassKey, usize>,
 }
@@ -34,7 +39,8 @@ pub struct ClassState {
 /// All that sets a task's options apart from those of other tasks.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct ClassKey {
-    pub group: Option<usize>,
+    /// The position of its group's options.
+    given: usize,
     pub cells: Cells,
     learned: Learned,
     /// Set if the task has saved under options that have since been dropped. It holds how those
@@ -43,30 +49,18 @@ pub struct ClassKey {
 }
 
 impl Classes {
-    pub(super) fn new(record: &BatchRecord) -> Self {
-        let groups = record.groups.iter().enumerate();
-        let ranges =
-            groups.flat_map(|(at, it)| it.numbers.iter().map(move |range| (range.clone(), at)));
-        Self { groups: ranges.collect(), ..Self::default() }
-    }
-
     pub fn all(&self) -> &[ClassState] {
         &self.all
     }
 
-    pub fn group_of(&self, number: u32) -> Option<usize> {
-        self.groups.get(number).copied()
-    }
-
     pub(super) fn class_key(
-        &self,
-        record: &BatchRecord,
+        groups: &Groups,
         inputs: &Inputs,
         number: u32,
         task: &Task,
     ) -> ClassKey {
-        let group = self.group_of(number);
-        let given = given(record, group);
+        let group = groups.of(number);
+        let given = &group.spec.options;
         let row = if given.resources.columns.is_empty() { None } else { inputs.get(number) };
         // A submission is refused unless every cell can be read.
         let cells = row.and_then(|row| given.resources.columns.read(row).ok()).unwrap_or_default();
@@ -74,7 +68,7 @@ impl Classes {
         let would_lose =
             given.saving.checkpoint.is_none() && (warning.is_some() || !given.saving.resumes());
         let old_checkpoint = (would_lose && task.has_checkpoint()).then_some(warning);
-        ClassKey { group, cells, learned: task.trouble().learned, old_checkpoint }
+        ClassKey { given: group.options, cells, learned: task.trouble().learned, old_checkpoint }
     }
 
     pub(super) fn position(&self, class_key: &ClassKey) -> Option<usize> {
@@ -82,9 +76,14 @@ impl Classes {
     }
 
     /// The class with this key, which is made if it is new.
-    pub(super) fn members(&mut self, record: &BatchRecord, class_key: ClassKey) -> &mut ClassState {
+    pub(super) fn members(
+        &mut self,
+        record: &BatchRecord,
+        groups: &Groups,
+        class_key: ClassKey,
+    ) -> &mut ClassState {
         let position = *self.index.entry(class_key).or_insert_with(|| {
-            let options = options_of(record, class_key);
+            let options = options_of(record, groups, class_key);
             let (is_plain, counts, line) =
                 (options == record.spec.options, Counts::default(), Line::default());
             self.all.push(ClassState {
@@ -100,13 +99,8 @@ impl Classes {
     }
 }
 
-/// The options that commands have given to a group, or to the tasks in no group.
-pub fn given(record: &BatchRecord, group: Option<usize>) -> &Options {
-    group.and_then(|at| record.groups.get(at)).map_or(&record.spec.options, |it| &it.options)
-}
-
-fn options_of(record: &BatchRecord, class_key: ClassKey) -> Options {
-    let mut options = given(record, class_key.group).clone();
+fn options_of(record: &BatchRecord, groups: &Groups, class_key: ClassKey) -> Options {
+    let mut options = groups.options(class_key.given).clone();
     options.resources.fill(class_key.cells);
     let learned_memory =
         record.learned_memory.iter().filter(|it| it.stated == options.resources.needs.memory);

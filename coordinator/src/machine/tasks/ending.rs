@@ -112,7 +112,7 @@ impl Ending<'_> {
         let is_refused =
             matches!(failure, Failure::Exit(it) if self.options.retries.no_retry_on.contains(it));
         let is_too_large = matches!(summary.shortage, Some(MemoryShortage::Memory { .. }));
-        let is_cut_short = matches!(failure, Failure::CutShort(_));
+        let is_cut_short = matches!(failure, Failure::CutShort(_) | Failure::PreviousGone(_));
         !(is_cut_short || is_refused || is_too_large || summary.forbids_retry)
     }
 

@@ -2,18 +2,14 @@
 
 use crate::machine::format::{Gang, Member, MemberEnd, PastSeat, WorkerSeat};
 use scavenge_common::protocol::gang::{GangCommand, MemberState, Rendezvous};
-use scavenge_common::protocol::worker::{Folders, OutputSummary, Report};
+use scavenge_common::protocol::worker::{OutputSummary, Report};
 use scavenge_common::verdict::{Eviction, Failure, Verdict};
 
 /// How a gang has ended, as if it had been one process.
 pub enum GangEnd {
     Success(Report, Vec<PastSeat>),
-    Other {
-        /// The end of the member that caused the gang's, with the folders of the first member.
-        end: MemberEnd,
-        /// The output of a first member that succeeded alone.
-        leftover: Option<Folders>,
-    },
+    /// The end of the member that caused the gang's, with the folders of the first member.
+    Other(MemberEnd),
 }
 
 impl Gang {
@@ -84,6 +80,7 @@ impl Gang {
         let OutputSummary { shortage, forbids_retry, .. } = cause.report.summary;
         let mut report = Report {
             attempt: lead.attempt,
+            folder: lead.folder,
             resumable: lead.resumable,
             summary: OutputSummary { has_saved, shortage, forbids_retry, ..lead.summary.clone() },
             in_gang: true,
@@ -94,10 +91,7 @@ impl Gang {
             report.verdict = Verdict::Failed(Failure::CannotMeet(node));
         }
         let is_gone = ends.iter().all(|end| end.is_gone);
-        Some(GangEnd::Other {
-            end: MemberEnd { report, seat: cause.seat.clone(), is_gone },
-            leftover: (lead_is_done && !lead.resumable).then_some(Folders::only(lead.folder)),
-        })
+        Some(GangEnd::Other(MemberEnd { report, seat: cause.seat.clone(), is_gone }))
     }
 }
 

@@ -25,10 +25,10 @@ pub use all_batches::Tasks;
 pub use batch::Batch;
 pub use change::{Change, TaskEffects};
 pub use class::{Class, ClassId};
-pub use classes::given;
+
 pub use ending::{Ending, SIGN_OF_WORK};
 pub use gang::GangEnd;
-pub use groups::OptionsTarget;
+
 pub use inputs::Inputs;
 pub use line::Rank;
 pub use loss::ran_long_unsaved;

@@ -1,13 +1,13 @@
 //! The one function that changes a batch's record.
 
-use super::groups::OptionsTarget;
-use crate::machine::format::{BatchRecord, Chain, Goal, LearnedMemory, Loss, NotifyReason};
+use crate::machine::format::{BatchRecord, Chain, LearnedMemory, Loss, NotifyReason};
+use crate::machine::numbers::Numbers;
 use scavenge_common::ids::Name;
 use scavenge_common::problem::Problem;
 use scavenge_common::protocol::client::OnChange;
 use scavenge_common::protocol::view::Counts;
 use scavenge_common::seats::Learned;
-use scavenge_common::spec::{Affinity, BatchSpec, Dependencies, Dependency};
+use scavenge_common::spec::{BatchSpec, Dependencies, Dependency};
 use std::sync::Arc;
 
 /// If this many tasks did not fit alone and none has succeeded, what they have shown holds for all
@@ -16,23 +16,22 @@ const MISFITS_THAT_HOLD_FOR_ALL: u32 = 3;
 
 /// What can happen to a batch as a whole.
 pub enum BatchChange<'a> {
-    /// A submission gives this spec to the tasks that it targets.
-    Define(Box<BatchSpec>, &'a OptionsTarget),
-    /// The user accepts the batch's results as they are, including the `trusted` tasks, which were
-    /// done suspiciously soon.
+    /// A submission sets what holds for the whole batch.
+    Define(Box<BatchSpec>),
+    /// The user accepts the results of the `listed` tasks as they are, and those of the `trusted`
+    /// ones, which were done suspiciously soon.
     KeepDone {
+        listed: &'a Numbers,
         trusted: Vec<u32>,
     },
+    /// The batch asks this fleet for so many pilots.
+    RequestPilots(&'a Name, u32),
     /// The failures so far no longer pause the batch.
     Forgive,
     /// A task has made the batch, or has changed it.
     Adopt,
-    /// The user has submitted the parent batch again, and moved it `from` one home `to` another.
-    FollowParent {
-        on_change: OnChange,
-        from: &'a Affinity,
-        to: &'a Affinity,
-    },
+    /// The user has submitted the parent batch again.
+    FollowParent(OnChange),
     /// A task that added tasks to the batch starts over.
     LoseParent,
     /// An awaited batch is removed after its end.
@@ -76,6 +75,7 @@ impl BatchRecord {
             }
             BatchChange::TakeBackLoss(task) => self.loss.is_some_and(|(number, _)| number == *task),
             BatchChange::SetChain(chain) => self.chain != Some(*chain),
+            BatchChange::RequestPilots(fleet, size) => self.pilots.get(fleet) != Some(size),
             _ => true,
         }
     }
@@ -83,9 +83,10 @@ impl BatchRecord {
     /// Makes the change. `counts` are those of the batch's tasks.
     pub(super) fn apply(&mut self, change: BatchChange, counts: Counts) {
         match change {
-            BatchChange::Define(spec, target) => self.define(*spec, target, counts),
-            BatchChange::KeepDone { trusted } => {
-                self.eras.accept();
+            BatchChange::Define(spec) => self.define(*spec),
+            BatchChange::RequestPilots(fleet, size) => _ = self.pilots.insert(fleet.clone(), size),
+            BatchChange::KeepDone { listed, trusted } => {
+                self.eras.accept(listed);
                 (self.keeps_stale, self.trusted) = (true, trusted);
             }
             BatchChange::Forgive => {
@@ -95,12 +96,9 @@ impl BatchRecord {
                 self.notified.take_if(|it| matches!(it, NotifyReason::NeedsAPerson { .. }));
             }
             BatchChange::Adopt => (self.is_from_task, self.may_change) = (true, false),
-            BatchChange::FollowParent { on_change, from, to } => {
+            BatchChange::FollowParent(on_change) => {
                 self.may_change |= self.is_from_task && on_change != OnChange::Refuse;
                 self.keeps_stale |= on_change == OnChange::KeepDone;
-                if self.is_from_task && self.spec.options.home == *from {
-                    Arc::make_mut(&mut self.spec).options.home = to.clone();
-                }
             }
             BatchChange::LoseParent => {
                 (self.may_change, self.keeps_stale) = (self.is_from_task, false)
@@ -137,27 +135,11 @@ impl BatchRecord {
         }
     }
 
-    fn define(&mut self, given: BatchSpec, target: &OptionsTarget, counts: Counts) {
-        let snapshot = given.recipe.snapshot.clone();
-        self.snapshots.extend(snapshot.filter(|name| !self.snapshots.contains(name)));
-        self.groups = target.groups(self, &given.options);
-        let mut spec = match target {
-            OptionsTarget::Batch { .. } => given.clone(),
-            OptionsTarget::Only(_) => BatchSpec::clone(&self.spec),
-        };
+    fn define(&mut self, given: BatchSpec) {
+        let mut spec =
+            BatchSpec { links: given.links, caps: given.caps, ..BatchSpec::clone(&self.spec) };
         // The old attachments are kept, as they serve the tasks that the batch already has.
-        spec.attachments = self.spec.attachments.clone();
         spec.attachments.add(&given.attachments);
-        if self.spec.recipe != spec.recipe {
-            self.done_before = counts.done;
-        }
-        if self.spec.recipe != spec.recipe || self.spec.options.home != spec.options.home {
-            self.learned_memory.clear();
-        }
-        let goal = Goal::of(&self.spec.options);
-        if goal != Goal::of(&spec.options) {
-            self.eras.leave_goal(goal);
-        }
         if *self.spec != spec {
             (self.spec, self.revision) = (Arc::new(spec), self.revision + 1);
         }

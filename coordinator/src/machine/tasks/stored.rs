@@ -1,8 +1,8 @@
 //! A task to and from its form on disk.
 
 use super::attempts::Attempts;
-use super::task::{AttemptCounts, Outcome, Run, RunKind, State, Task};
-use crate::machine::format::{StoredRun, StoredState, StoredTask, WorkerSeat};
+use super::task::{AttemptCounts, Run, RunKind, State, Task};
+use crate::machine::format::{Outcome, StoredRun, StoredState, StoredTask, WorkerSeat};
 use scavenge_common::seats::Seat;
 
 impl From<StoredTask> for Task {
@@ -44,7 +44,10 @@ impl From<StoredTask> for Task {
             era: stored.era,
             peak_memory: stored.peak_memory,
             cut_off_ms: stored.cut_off_ms,
-            made: stored.made,
+            accepted: if stored.made == 0 { stored.accepted } else { latest },
+            built_from: stored.built_from,
+            earlier: stored.earlier,
+            is_abandoned: stored.is_abandoned,
             warning: stored.warning,
             job_id: stored.job_id,
         }
@@ -111,7 +114,11 @@ impl From<&Task> for StoredTask {
             era: task.era,
             peak_memory: task.peak_memory,
             cut_off_ms: task.cut_off_ms,
-            made: task.made,
+            made: 0,
+            accepted: task.accepted,
+            built_from: task.built_from,
+            earlier: task.earlier.clone(),
+            is_abandoned: task.is_abandoned,
             warning: task.warning.clone(),
             job_id: task.job_id,
             extent,

@@ -1,15 +1,16 @@
 //! One task, and what can be asked of it. Only [`Task::apply`] changes one.
 
 use super::attempts::Attempts;
-use crate::machine::format::{Gang, Member, Racer, Trouble, Turn, WorkerSeat};
+use crate::machine::format::{
+    EarlierResult, Gang, Member, Outcome, Racer, Restart, Trouble, Turn, WorkerSeat,
+};
 use scavenge_common::ids::{AttemptId, TaskId, WorkerId};
-use scavenge_common::output::{FolderSize, SuspectFile};
+use scavenge_common::output::SuspectFile;
 use scavenge_common::protocol::view::TaskState;
 use scavenge_common::seats::Seat;
 use scavenge_common::spec::Checkpoint;
 use scavenge_common::time::Timestamp;
 use std::sync::LazyLock;
-use std::time::Duration;
 
 /// The default is a fresh task, which has no record in the store.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -34,8 +35,14 @@ pub struct Task {
     pub peak_memory: u32,
     /// The longest that the task ran before an eviction which may have left half of a file.
     pub cut_off_ms: u32,
-    /// The digest of the `--makes` paths with which the task was last done. It outlasts a redo.
-    pub made: u32,
+    /// The last attempt that was accepted, or zero if none is known. It outlasts a redo.
+    pub accepted: u32,
+    /// The last attempt that started from nothing. Those after it have gone on from its work.
+    pub built_from: u32,
+    /// The result that comes back if the task's redo is cancelled.
+    pub earlier: Option<Box<EarlierResult>>,
+    /// The task is cancelled because the attempt that added it counts no longer.
+    pub is_abandoned: bool,
     /// How the latest attempt was to be warned.
     pub warning: Option<Box<Checkpoint>>,
     /// The job id that the task takes for its own until it is redone. Zero before its first start.
@@ -71,17 +78,6 @@ pub enum RunKind {
     Gang(Gang),
     /// The attempts that are still in the race, oldest first. The list is never empty.
     Race(Vec<Racer>),
-}
-
-/// What the accepted attempt left.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Outcome {
-    pub took: Duration,
-    pub has_output: bool,
-    pub output_kib: u32,
-    pub has_result: bool,
-    /// The size of the output folder, which is empty if the worker did not say.
-    pub extent: FolderSize,
 }
 
 /// Counts of how a task's attempts have ended. They outlast a redo.
@@ -170,12 +166,23 @@ impl Task {
         }
     }
 
+    /// The era of the oldest attempt that has given the task's result, or still may.
+    pub fn oldest_era(&self) -> Option<u32> {
+        let own = (self.outcome().is_some() || self.held_since().is_some()).then_some(self.era);
+        self.earlier.as_ref().map(|it| it.era).or(own)
+    }
+
     pub fn is_done(&self) -> bool {
         matches!(self.state, State::Done(_))
     }
 
     pub fn has_checkpoint(&self) -> bool {
         self.has_saved && self.attempts.folders().is_some()
+    }
+
+    /// Why the task's result was set aside, if it can come back.
+    pub fn set_aside_for(&self) -> Option<Restart> {
+        self.earlier.as_ref().map(|it| it.cause)
     }
 
     pub fn is_waiting(&self) -> bool {

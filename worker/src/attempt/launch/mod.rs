@@ -15,7 +15,7 @@ pub use request::request;
 pub use variables::batch_environment;
 
 use crate::job_script;
-use crate::keeper::Command;
+use crate::keeper::{Command, Outputs};
 use crate::machine::{Launch, Step};
 use crate::node::Node;
 use crate::workspace::Paths;
@@ -48,8 +48,13 @@ pub fn command(node: &Node, launch: &Launch, paths: &Paths, port: Option<u16>) -
     warning_file.iter().for_each(|file| environment.set("SCAVENGE_WARNING", file.clone()));
     let step_mark = node.job.as_ref().map(|job| (scratch.clone(), job.id));
     environment.set("SCAVENGE_SCRATCH", scratch);
+    let own = [&paths.output, &paths.checkpoint].map(|it| Text::from(&**it));
+    let all = own.into_iter().chain(paths.made.iter().map(|it| Text::from(&**it)));
+    let outputs = (launch.step == Step::Command)
+        .then(|| Outputs { paths: all.collect(), is_a_job: spec.is_job_script() });
     let command = Command {
         argv,
+        outputs,
         environment,
         folder: spec.recipe.folder.clone(),
         logs: paths.logs.clone(),

@@ -11,6 +11,7 @@ use crate::workspace::Paths;
 use scavenge_common::environment::{Environment, GANG_VARIABLES};
 use scavenge_common::ids::JobId;
 use scavenge_common::seats::WHOLE_GPU;
+use scavenge_common::snapshot;
 use scavenge_common::spec::{BatchSpec, Options};
 use scavenge_common::template::staged_name;
 use scavenge_common::text::Text;
@@ -38,6 +39,18 @@ pub fn batch_environment(node: &Node, spec: &BatchSpec, prepared: &[Arc<Prepared
     node.pilot.into_iter().for_each(|id| environment.set(PILOT, id.to_string()));
     if node.job.is_some() || spec.is_job_script() {
         put_first(&mut environment, &node.shims);
+    }
+    if let Some(own) =
+        spec.recipe.snapshot_root().map(|root| Text::from(root.join(snapshot::OWN_FOLDER)))
+    {
+        // Python finds a module there that leads the imports of editable installs into the snapshot.
+        let rest = environment.get("PYTHONPATH").cloned().unwrap_or_default();
+        let rest = rest
+            .bytes()
+            .split(|it| *it == b':')
+            .filter(|it| *it != own.bytes() && !rest.bytes().is_empty());
+        environment
+            .set("PYTHONPATH", Vec::from_iter([own.bytes()].into_iter().chain(rest)).join(&b':'));
     }
     if let Some(count) = node.job.as_ref().and_then(|job| job.processes) {
         environment.set(PROCESSES, count.to_string());
