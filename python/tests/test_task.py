@@ -32,7 +32,7 @@ for task in scavenge.tasks():
 """
     (task,) = run(lab, script, "--table=rows.csv", "--stage=table", *mode)
     row = {"file": "scan é", "n": "007"}
-    assert task["result"] == ["task/1", "scan é", row, 1, 1, None, True, None, False]
+    assert task["result"] == ["task/1", "scan é", row, 1, 1, None, True, "NaN", False]
     assert sorted(os.listdir(task["output"])) == ["made", "result.json"]
     assert Path(task["output"], "made").read_text() == "frozen"
     assert lab.run("scavenge", "logs", "task/1").stdout == "hello\n"

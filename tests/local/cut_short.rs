@@ -72,7 +72,7 @@ fn a_step_neither_runs_nor_counts_without_the_result_before_it() {
     lab.ok("touch hold; scavenge retry --redo count/1; scavenge resume --slots 3");
     lab.await_record("start", 5);
     lab.ok("scavenge remove a; rm hold");
-    assert_says(&lab.exits(1, "scavenge wait").stderr, &["removed"]);
+    assert_says(&lab.exits(3, "scavenge wait").stderr, &["removed"]);
     assert_eq!(lab.column("state"), ["waiting", "done", "done"]);
 }
 

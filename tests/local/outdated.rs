@@ -96,7 +96,7 @@ fn retry_says_when_the_script_has_changed() {
     assert_says(&said, &["the script of fit has changed", "--redo", "requeued 1 task"]);
     lab.ok("scavenge run --slots 2 --range 1-2 --keep-done -- fit");
     assert!(
-        !lab.exits(0, "scavenge retry --redo $(ls pool/logs pool/results -1 | tail -1)")
+        !lab.exits(0, "scavenge retry --redo fit")
             .stderr
             .contains("has changed")
     );

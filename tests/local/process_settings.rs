@@ -27,7 +27,7 @@ fn a_task_has_its_submitters_umask_and_ulimits_and_then_those_of_its_setup() {
         modes("results results/shared{,/1,/1/file} logs/shared/1.1.out"),
         "755 755 775 444 664\n"
     );
-    assert_eq!(modes("results/private{,/1,/1/file} results/set{,/1}"), "700 700 600 750 750\n");
+    assert_eq!(modes("results/private{,/1,/1/file} results/set{,/1}"), "700 700 400 750 750\n");
 }
 
 #[test]
