@@ -13,7 +13,7 @@ seq 3000000 | tail -1 > >(sleep 6; cat >$SCAVENGE_OUTPUT/n)
 (sleep 1; echo 3000000 >$SCAVENGE_OUTPUT/n) &
 awk 'BEGIN { while (n++ < 30000000); print 3000000 >ENVIRON["SCAVENGE_OUTPUT"] "/n" }' &
 exec > >(tee $SCAVENGE_OUTPUT/n); tail -F nothing 2>/dev/null & sleep 999 & echo 3000000
-touch log; tail -F log >$SCAVENGE_OUTPUT/n & echo 3000000 >>$SCAVENGE_OUTPUT/n
+touch log; tail -F log >>$SCAVENGE_OUTPUT/n & echo 3000000 >>$SCAVENGE_OUTPUT/n
 "#,
     );
     lab.ok("scavenge run --slots 7 --retries 0 --commands lines");

@@ -95,11 +95,7 @@ fn retry_says_when_the_script_has_changed() {
     let said = lab.exits(0, "scavenge retry").stderr;
     assert_says(&said, &["the script of fit has changed", "--redo", "requeued 1 task"]);
     lab.ok("scavenge run --slots 2 --range 1-2 --keep-done -- fit");
-    assert!(
-        !lab.exits(0, "scavenge retry --redo fit")
-            .stderr
-            .contains("has changed")
-    );
+    assert!(!lab.exits(0, "scavenge retry --redo fit").stderr.contains("has changed"));
 }
 
 #[test]

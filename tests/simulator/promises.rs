@@ -173,6 +173,10 @@ impl World {
         if task.rounds_done > self.disk.task(*id).rounds_done && task.failures == 0 {
             self.ledger.forgiven.insert(*id, task.evictions);
         }
+        if task.is_abandoned {
+            // Its parent has started over, so what it has finished is of no use.
+            self.ledger.finished_rounds.retain(|(finished, _)| finished != id);
+        }
         let (batch, before) = (self.batch_of(*id), self.disk.task(*id));
         let was_accepted = matches!(before.state, State::Publishing | State::Done);
         let is_accepted = matches!(task.state, State::Publishing | State::Done);
@@ -195,8 +199,10 @@ impl World {
         }
         let was_returning = before.earlier.as_ref().is_some_and(|it| it.cause == Restart::Asked)
             || before.state == State::Publishing;
+        // `remove` cancels the tasks that run before it deletes their batch.
+        let may_go = task.is_abandoned || self.plan.has(Fault::Remove);
         assert!(
-            !was_returning || task.state != State::Cancelled || task.is_abandoned,
+            !was_returning || task.state != State::Cancelled || may_go,
             "{id:?} did not get its result back"
         );
         if is_accepted && batch.has_children {

@@ -328,6 +328,10 @@ impl World {
                     (Request::Submit(submission), Err(_)) if submission.spec.recipe.shell => {
                         self.note("other work refused");
                     }
+                    // A batch stops waiting for one that is removed, so a later `--after` is new to it.
+                    (Request::Submit(_), Err(it))
+                        if self.plan.has(Fault::Remove)
+                            && it.cause.contains("would also hold up") => {}
                     (request, reply) => assert!(reply.is_ok(), "{request:?} got {reply:?}"),
                 }
             }
