@@ -25,9 +25,11 @@ class _Finder:
     def __init__(self, finder: object, project: str) -> None:
         self._find, self._project = finder.find_spec, project  # type: ignore[attr-defined]
 
-    def find_spec(self, name: str, path: object = None, target: object = None) -> object:
-        spec = self._find(name, path, target)
-        if spec is None or not spec.has_location:
+    def find_spec(
+        self, name: str, path: object = None, target: object = None
+    ) -> "machinery.ModuleSpec | None":
+        spec: "machinery.ModuleSpec | None" = self._find(name, path, target)
+        if spec is None or not spec.has_location or not spec.origin:
             return spec
         from importlib.util import spec_from_file_location
 

@@ -26,7 +26,7 @@ from ._task import Task, tasks
 
 LARGEST_INLINE = 16 << 10
 _LONGEST_TEXT = 300
-VALUE_FILE =  "value.pickle"
+VALUE_FILE = "value.pickle"
 _EXCEPTION_MARK = b"scavenge-exception:"
 
 

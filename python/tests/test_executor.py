@@ -225,7 +225,17 @@ def test_calls_that_only_look_alike_never_share_a_result(lab):
 
     tagged = Tagged("a")
     tagged.tag = 1
-    values = [set(), "[]", frozenset(), {"a"}, frozenset("a"), {b"a"}, "[\"'a'\"]", Tagged("a"), tagged]
+    values = [
+        set(),
+        "[]",
+        frozenset(),
+        {"a"},
+        frozenset("a"),
+        {b"a"},
+        "[\"'a'\"]",
+        Tagged("a"),
+        tagged,
+    ]
     for value in values:
         with scavenge.Executor("alike", max_workers=1) as executor:
             seen = executor.submit(lambda it: (repr(it), getattr(it, "tag", 0)), value).result()

@@ -329,8 +329,11 @@ impl World {
     pub fn check_finish(&mut self, assignment: &Assignment) {
         let Assignment { attempt, round, .. } = *assignment;
         self.ledger.finished.insert(attempt);
-        let is_first =
-            attempt.rank > 0 || self.ledger.finished_rounds.insert((attempt.task, round));
+        let is_given_up = attempt.number < self.disk.task(attempt.task).built_from
+            && self.batch_of(attempt.task).spec.name.as_str() == CHILDREN;
+        let is_first = attempt.rank > 0
+            || is_given_up
+            || self.ledger.finished_rounds.insert((attempt.task, round));
         // One that finishes just as its slice ends runs again, and finds nothing left to do.
         let is_sliced = self
             .batch_of(attempt.task)
