@@ -28,7 +28,7 @@ class _Finder:
     def find_spec(
         self, name: str, path: object = None, target: object = None
     ) -> "machinery.ModuleSpec | None":
-        spec: "machinery.ModuleSpec | None" = self._find(name, path, target)
+        spec: machinery.ModuleSpec | None = self._find(name, path, target)
         if spec is None or not spec.has_location or not spec.origin:
             return spec
         from importlib.util import spec_from_file_location

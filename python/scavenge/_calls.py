@@ -133,11 +133,10 @@ def _answer(task: Task) -> None:
     if os.path.basename(output).encode() in data:
         value = _moved(value, output, str(Path(output).parents[1] / "results" / task.id))
         data = dumps(value)
-    readable = {"value_text": _brief(value)}
+    task.result, task._leaves_no_file = {"value_text": _brief(value)}, True
     if len(data) <= LARGEST_INLINE:
-        task.result, task._leaves_no_file = {"pickle": to_text(data), **readable}, True
+        task.result = {"pickle": to_text(data), **task.result}
     else:
-        task.result = readable
         (task.output / VALUE_FILE).write_bytes(data)
 
 

@@ -271,7 +271,7 @@ class Executor(concurrent.futures.Executor):
                 self._driver.call("wait", whole(self.name))
         pool = Path(self._driver.pool())
         outputs = pool.glob(f"results/{self.name}/*/*")
-        files = itertools.chain(outputs, pool.glob(f"kept/{self.name}/*/*"))
+        files = itertools.chain(outputs, pool.glob(f"kept/{self.name}/*/*/*"))
         file = next((it for it in files if it.name != _calls.VALUE_FILE), None)
         asked = (self._driver.call("why", "--json", task) for task in self._may_have_saved)
         left = (item["path"] for story in map(json.loads, asked) for item in story["kept"])

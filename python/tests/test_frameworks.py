@@ -128,7 +128,7 @@ def test_warned_at_every_step_and_copied_each_time_it_ends_as_the_unedited_scrip
         attempt(command, variables, ranks=ranks, code=75 if count < len(steps) else 0)
         assert lab.lines("steps") == steps[:count]
     assert result_in(f"at{count}/out") == result
-    assert len(list(Path(f"at{count}/checkpoint").glob("*/*"))) == 1
+    assert len(list(Path(f"at{count}/checkpoint").glob("*/[!.]*"))) == 1
 
 
 BOTH = pytest.mark.parametrize("command", ["fit.py no-workers", "train.py no-workers"])
@@ -138,7 +138,7 @@ BOTH = pytest.mark.parametrize("command", ["fit.py no-workers", "train.py no-wor
 def test_a_kill_in_the_middle_of_a_save_leaves_the_save_before(lab, command):
     result, steps = undisturbed(command)
     attempt(f"{command} save-often kill-saving=5", folders("first"), code=-signal.SIGKILL)
-    assert len(list(Path("first/checkpoint").glob("*/*"))) == 2
+    assert len(list(Path("first/checkpoint").glob("*/[!.]*"))) == 2
     attempt(command, folders("second", after="first"))
     assert lab.lines("steps") == steps[:5] + steps[4:]
     assert result_in("second/out") == result

@@ -155,6 +155,7 @@ def login(cluster, lab, monkeypatch):
     """A lab on the test cluster's login node, which finds its pool as a newcomer's shell does."""
     monkeypatch.setenv("SLURM_CONF", str(cluster))
     monkeypatch.delenv("SCAVENGE_POOL")
+    monkeypatch.setenv("HOME", str(lab.folder))
     yield lab
     subprocess.run(["scavenge", "stop"], capture_output=True, timeout=60, check=False)
 
@@ -208,7 +209,9 @@ def test_help_knows_every_command_and_option_that_is_named(lab):
     fields = re.findall(r"^    (\w+):", plugin, re.MULTILINE)
     anywhere |= {f"--scavenge-{field.replace('_', '-')}" for field in fields}
     anywhere |= OPTIONS_OF_OTHER_PROGRAMS
-    spans = [span for page in PAGES for span in re.findall(r"`([^`]+)`", prose(page))]
+    # The changelog names options that have gone.
+    manual = (page for page in PAGES if page.name != "CHANGELOG.md")
+    spans = [span for page in manual for span in re.findall(r"`([^`]+)`", prose(page))]
     code = "\n".join(block.code for block in blocks().values()).replace("\\\n", " ")
     lines = re.findall(r"(?:^|\| )(scavenge .*)", code, re.MULTILINE)
 
@@ -321,7 +324,7 @@ def test_a_first_run_with_a_bug_that_is_mended_on_the_way(login):
 @runs("docs/gpus.md#gangs")
 def test_a_gang_spans_two_pilots(login, monkeypatch, name):
     # tests/slurm/gangs.rs runs the real one.
-    put_on_path(monkeypatch, "torchrun", "echo $PET_NODE_RANK/$PET_NNODES $SLURM_JOB_ID >>record")
+    put_on_path(monkeypatch, "torchrun", "echo $PET_NODE_RANK/$PET_NNODES $SCAVENGE_PILOT >>record")
     Path("examples").symlink_to(ROOT / "examples")
     type_in(login, name)
     ranks, jobs = zip(*map(str.split, login.lines("record")))
@@ -343,7 +346,8 @@ def test_an_executor_maps_over_pilots(login, name):
 
 @runs("docs/coming-from.md#a-job-script")
 def test_an_array_script_leaves_its_logs(login, name):
-    assert type_in(login, name).stdout == "square\n36\n" and ran_on_pilots(login)
+    assert re.fullmatch(r"Submitted batch job \d+\n36\n", type_in(login, name).stdout)
+    assert ran_on_pilots(login)
 
 
 @runs("docs/coming-from.md#submitit")
