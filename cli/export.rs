@@ -3,9 +3,9 @@
 //! Files are hard links where they can be, which take no quota and outlive the batch.
 
 use crate::client::{Client, Detail};
-use crate::missing::Missing;
 use crate::render::{self, say};
 use crate::spool::Spool;
+use crate::stale::Stale;
 use anyhow::bail;
 use scavenge_common::files;
 use scavenge_common::problem::Problem;
@@ -48,7 +48,7 @@ pub async fn lay_out(
     client: &mut Client,
     tasks: &Selection,
     pattern: &Text,
-    missing: &Missing,
+    stale: &Stale,
 ) -> anyhow::Result<()> {
     let (pool, mut exports) = (client.pool.clone(), Spool::new()?);
     let mut places: BTreeMap<PathBuf, String> = BTreeMap::new();
@@ -56,7 +56,7 @@ pub async fn lay_out(
     let check = |page: Vec<TaskView>| {
         for task in page {
             let source = match &task.result {
-                _ if missing.contains(&task.batch, task.id.number) => {
+                _ if stale.is_missing(&task) => {
                     lost += 1;
                     continue;
                 }
@@ -108,7 +108,7 @@ pub async fn lay_out(
     let others: String = others.map(|(count, what)| format!("; {count} {what}")).collect();
     say(format!("laid out {}{others}", counted(places.len() - old, "result")));
     if lost > 0 {
-        bail!(Problem::usage(format!("left out {}", counted(lost, "missing result")), ""));
+        say(format!("left out {}", counted(lost, "missing result")));
     }
     Ok(())
 }

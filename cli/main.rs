@@ -12,7 +12,7 @@ mod job;
 mod kept;
 mod local;
 mod locate;
-mod missing;
+
 mod options;
 mod parent;
 mod program;
@@ -23,6 +23,7 @@ mod result_file;
 mod selection;
 mod sources;
 mod spool;
+mod stale;
 mod verbs;
 mod watch;
 

@@ -1,10 +1,8 @@
 //! What the user is told of tasks that run again.
 
-use crate::freeze::container;
-use crate::program::Program;
 use crate::render::say;
 use scavenge_common::ids::Name;
-use scavenge_common::problem::{Problem, ProblemKind};
+
 use scavenge_common::protocol::client::SetAside;
 use scavenge_common::spec::Recipe;
 use scavenge_common::text::counted;
@@ -21,26 +19,6 @@ fn losses(SetAside { results, checkpoints }: SetAside) -> Option<String> {
     kinds
         .map(|(count, noun)| counted(count, noun))
         .reduce(|one, other| format!("{one} and {other}"))
-}
-
-/// A warning, if the batch's script or container image has changed since it was submitted.
-pub fn edited(batch: &Name, recipe: &Recipe) -> Option<Problem> {
-    let has_new_image = recipe.container.as_ref().is_some_and(|old| {
-        container::image(old.image.path()).is_ok_and(|now| now.stamp != old.stamp)
-    });
-    let digests = Program::of(recipe).digest().zip(recipe.script_digest.as_ref());
-    let what = match digests {
-        Some((now, old)) if now != *old && recipe.snapshot.is_none() => "script",
-        _ if has_new_image => "container",
-        _ => return None,
-    };
-    let cause = format!(
-        "the {what} of {batch} has changed since it was submitted, and its requeued tasks run the \
-         new one"
-    );
-    let hint = "its `scavenge run` command with --redo computes all of its inputs the new way; with \
-                --keep-done it accepts the mix";
-    Some(Problem::usage(cause, hint).about(ProblemKind::OtherWork))
 }
 
 /// The note that requeued tasks run as they were submitted. With no `recipes`, they are jobs.

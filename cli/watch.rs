@@ -4,10 +4,11 @@ use crate::client::{Client, Detail};
 use crate::exit::{Interrupted, ignore_broken_pipe};
 use crate::kept::added_to_snapshot;
 use crate::local::LocalWorker;
-use crate::missing::{Depth, Missing};
+use crate::parent::Parent;
 use crate::render::progress::ProgressDisplay;
 use crate::render::{self, say, shown_path};
 use crate::selection::first_page;
+use crate::stale::{Check, Depth, Kind, Stale};
 use scavenge_common::fresh;
 use scavenge_common::problem::{Problem, ProblemKind};
 use scavenge_common::protocol::client::Selection;
@@ -30,17 +31,18 @@ pub struct Watch {
     pub tasks: Selection,
     pub local: Option<LocalWorker>,
     pub json: bool,
-    /// The warnings that the user has had already.
-    pub told: Vec<Problem>,
-    pub known_missing: Missing,
+    /// Whether the command has asked for the work, and so answers for its being current.
+    pub has_asked: bool,
+    /// Whether the user has chosen what becomes of stale results, and has listed only some of the batch.
+    pub has_chosen: bool,
     /// Whether the command is `sbatch --wait`, whose end leaves its job alone.
     pub is_a_job: bool,
 }
 
 impl Watch {
     pub fn new(client: Client, tasks: Selection) -> Self {
-        let (local, json, told, known_missing, is_a_job) = Default::default();
-        Self { client, tasks, local, json, told, known_missing, is_a_job }
+        let (local, json, has_asked, has_chosen, is_a_job) = Default::default();
+        Self { client, tasks, local, json, has_asked, has_chosen, is_a_job }
     }
 
     pub async fn until_the_end(mut self) -> anyhow::Result<()> {
@@ -167,10 +169,13 @@ impl Watch {
                 shown_path(&file)
             ));
         }
-        progress.outdated.iter().filter(|it| !self.told.contains(it)).for_each(render::warn);
-        // A purge may have deleted early results while the other tasks ran.
-        let missing = Missing::among(&mut self.client, &self.tasks, Depth::Listing).await?;
-        missing.without(&self.known_missing).warn();
+        let mut faults = self.faults(progress.mixed).await?;
+        let fault = faults.pop_if(|_| {
+            progress.dead_end.is_none()
+                && progress.refusal.is_none()
+                && counts.done == counts.total()
+        });
+        faults.iter().for_each(render::warn);
         if progress.unreturned_results > 0 {
             let tasks = counted(progress.unreturned_results, "task");
             say(format!(
@@ -190,7 +195,29 @@ impl Watch {
                 Problem::tasks(cause, format!("`scavenge retry{jobs}` requeues them")).into()
             );
         }
-        Ok(())
+        fault.map_or(Ok(()), |it| Err(it.into()))
+    }
+
+    /// What is wrong with the results. What is not for this command to fail for is only told.
+    async fn faults(&mut self, mixed: Vec<Problem>) -> anyhow::Result<Vec<Problem>> {
+        // A purge may have deleted early results while the other tasks ran, or an input may have changed.
+        let stale = Stale::among(
+            &mut self.client,
+            &self.tasks,
+            Check { depth: Depth::Quick, ..Check::default() },
+        )
+        .await?;
+        // An edit must not fail a task that waits for its children.
+        let is_in_a_task = Parent::current().is_some();
+
+        let kinds = [
+            (mixed, !is_in_a_task && !self.has_chosen),
+            (stale.problems(Kind::Own), self.has_asked && !is_in_a_task),
+            (stale.problems(Kind::Missing), true),
+        ];
+        let (faults, notes): (Vec<_>, Vec<_>) = kinds.into_iter().partition(|it| it.1);
+        notes.iter().flat_map(|it| &it.0).for_each(render::warn);
+        Ok(faults.into_iter().flat_map(|it| it.0).collect())
     }
 
     async fn examples(&mut self, state: TaskState) -> anyhow::Result<Vec<TaskView>> {

@@ -15,6 +15,7 @@ use scavenge_common::protocol::client::{
 };
 use scavenge_common::protocol::view::{Progress, Status, TaskState, TaskView};
 use scavenge_common::protocol::{FromCoordinator, ToCoordinator};
+use scavenge_common::receipt::note_results_read;
 use scavenge_common::time::seconds;
 use scavenge_coordinator::Replica;
 use std::collections::BTreeSet;
@@ -192,6 +193,13 @@ impl Client {
             let query = Query::Tasks { tasks: tasks.clone(), state, results, history, after };
             let page = answer_of!(Tasks, self.query(query).await?);
             after = page.rows.last().map(|row| row.id);
+            if let Some(parent) =
+                Parent::current().filter(|it| results && it.is_in(self.pool.root()))
+            {
+                page.versions.iter().for_each(|(batch, version)| {
+                    note_results_read(&parent.scratch, batch, *version)
+                });
+            }
             // The caller will look for these output folders, so get past NFS's caches first.
             let batches: BTreeSet<_> =
                 page.rows.iter().filter(|it| it.has_output).map(|it| &it.batch).collect();

@@ -2,11 +2,10 @@
 
 use super::{Finding, Level};
 use crate::client::Client;
-use crate::missing::{Depth, Missing};
+use crate::stale::{Check, Kind, Stale};
 use scavenge_common::pool::Pool;
 use scavenge_common::problem::Problem;
 use scavenge_common::protocol::client::Selection;
-use scavenge_common::time::seconds;
 use scavenge_common::{files, tree};
 use std::net::SocketAddr;
 use std::path::Path;
@@ -51,9 +50,7 @@ pub async fn examine(pool: Pool) -> anyhow::Result<Vec<Finding>> {
         return Ok(findings);
     }
     findings.push(Level::Ok.of("the pool's store is whole", ""));
-    let depth = Depth::Within(seconds(20));
-    let missing = Missing::among(&mut Client::new(pool), &Selection::Pool, depth).await?;
-    findings.extend(missing.problems().map(|it| Level::Note.about(it)));
-    findings.extend(missing.unchecked_note().map(|it| Level::Note.of(it, "")));
+    let stale = Stale::among(&mut Client::new(pool), &Selection::Pool, Check::default()).await?;
+    findings.extend(stale.problems(Kind::Missing).into_iter().map(|it| Level::Note.about(it)));
     Ok(findings)
 }

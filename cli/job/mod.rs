@@ -94,6 +94,7 @@ impl<'a> Job<'a> {
             spec: BatchSpec { kind, links, caps, environment, process_settings, ..plain },
             inputs,
             parent_attempt: None,
+            stale: Vec::new(),
             on_change: OnChange::Refuse,
             placement: Placement::Local,
             parent: caller.map(|caller| caller.task.clone()),

@@ -7,6 +7,7 @@ use crate::locate::{Location, current_folder};
 use crate::program::{Program, check_syntax};
 use crate::render::{say, shown_path, warn};
 use crate::sources::{Source, Uses};
+use crate::stale::choice::Choice;
 use clap::Args;
 use clap::builder::{OsStringValueParser, TypedValueParser};
 use scavenge_common::environment::Environment;
@@ -75,16 +76,8 @@ pub struct TaskOptions {
     #[arg(long, value_name = "LIST", hide = true)]
     export: Option<Text>,
 
-    /// If the command, its options or its inputs have changed, keep the listed tasks' results and run the
-    /// rest the new way
-    #[arg(long, conflicts_with = "redo")]
-    keep_done: bool,
-    /// Compute the listed tasks again from nothing; their results are set aside, not deleted
-    #[arg(long)]
-    redo: bool,
-    /// Compute again those of these tasks whose results are gone from the pool, or incomplete
-    #[arg(long, conflicts_with = "redo")]
-    pub redo_missing: bool,
+    #[command(flatten)]
+    choice: Choice,
     /// Print the commands, and change nothing
     #[arg(long)]
     pub dry_run: bool,
@@ -192,10 +185,17 @@ impl TaskOptions {
             !self.no_placeholders && placeholders::are_in_variables(&spec, &inputs)?;
         placeholders::check(&spec, &inputs)?;
         advice::on(&spec).iter().for_each(warn);
-        let on_change = OnChange::of(self.keep_done, self.redo);
+        let on_change = OnChange::from(self.choice);
         let placement = self.fleet.clone().map_or(Placement::AsBefore, Placement::Fleet);
-        let submission =
-            Submission { spec, inputs, on_change, placement, parent: None, parent_attempt: None };
+        let submission = Submission {
+            spec,
+            inputs,
+            on_change,
+            placement,
+            parent: None,
+            parent_attempt: None,
+            stale: Vec::new(),
+        };
         Ok(Draft { submission, stages, snapshot })
     }
 

@@ -5,12 +5,12 @@ use crate::client::Client;
 use crate::freeze::Draft;
 use crate::local::{LocalOptions, LocalWorker};
 use crate::locate::Location;
-use crate::missing::{Missing, QUICK};
 use crate::options::{FleetOptions, say_changes};
 use crate::render::say;
 use crate::watch::Watch;
 use scavenge_common::ids::Name;
 use scavenge_common::problem::Problem;
+use scavenge_common::protocol::client::OnChange;
 use scavenge_common::protocol::client::{Placement, Selection, SubmitSummary};
 use scavenge_common::seats::Needs;
 use scavenge_common::spec::Options;
@@ -34,32 +34,23 @@ pub struct Provided {
     pub summary: SubmitSummary,
     client: Client,
     local: Option<LocalWorker>,
-    known_missing: Missing,
+    /// Whether the user has chosen what becomes of stale results, and has listed only some of the batch.
+    has_chosen: bool,
     may_grow: bool,
 }
 
 impl Workers {
-    pub async fn provide(
-        self,
-        location: &Location,
-        mut draft: Draft,
-        redoes_missing: bool,
-    ) -> anyhow::Result<Provided> {
+    pub async fn provide(self, location: &Location, mut draft: Draft) -> anyhow::Result<Provided> {
         let changes = self.place(location, &mut draft).await?;
         let spec = &draft.submission.spec;
         let name = spec.name.clone();
         let may_grow = spec.links.after_each.as_ref().is_some_and(|it| it.gives_inputs);
 
         let mut client = Client::new(location.open_or_create()?);
-        let mut summary = submit::send(&mut client, draft).await?;
-        let mut known_missing = Missing::default();
-        if redoes_missing {
-            submit::redo_missing(&mut client, &name, &mut summary).await?;
-        } else if summary.already_done > 0 {
-            known_missing =
-                Missing::among(&mut client, &submit::family(&name, &summary), QUICK).await?;
-            known_missing.warn();
-        }
+        let (choice, listed) = (draft.submission.on_change, draft.submission.inputs.len() as u64);
+        let summary = submit::send(&mut client, draft).await?;
+        let has_chosen = choice != OnChange::Refuse
+            && client.progress(&Selection::Batch(name.clone())).await?.tasks.total() > listed;
         stop::undo(&mut client).await?;
         if let (Some(size), Some(fleet)) = (summary.pilots, &summary.fleet) {
             say_changes(fleet, changes);
@@ -70,7 +61,7 @@ impl Workers {
             Self::Local(options) => Some(LocalWorker::new(client.pool.clone(), options)),
             _ => None,
         };
-        Ok(Provided { name, summary, client, local, known_missing, may_grow })
+        Ok(Provided { name, summary, client, local, has_chosen, may_grow })
     }
 
     /// Sets where the draft's tasks run, and refuses workers that they do not fit. Returns what
@@ -108,10 +99,10 @@ impl Provided {
     }
 
     pub async fn watch(self, json: bool) -> anyhow::Result<()> {
-        let Self { name, summary, client, local, known_missing, may_grow } = self;
+        let Self { name, summary, client, local, has_chosen, may_grow } = self;
         let tasks =
             if may_grow { Selection::Batch(name) } else { Selection::Tasks(name, summary.numbers) };
-        Watch { local, json, told: summary.warnings, known_missing, ..Watch::new(client, tasks) }
+        Watch { local, json, has_chosen, has_asked: true, ..Watch::new(client, tasks) }
             .until_the_end()
             .await
     }

@@ -1,8 +1,10 @@
 use crate::client::{Client, Detail};
+use crate::exit::ignore_broken_pipe;
 use crate::locate::Location;
-use crate::missing::{Depth, Missing, QUICK};
+use crate::parent::Parent;
 use crate::result_file::ResultFile;
 use crate::spool::Spool;
+use crate::stale::{Check, Kind, Stale};
 use crate::{render, selection};
 use clap::Args;
 use scavenge_common::protocol::client::Selection;
@@ -15,6 +17,8 @@ use std::io::{self, IsTerminal};
 
 /// The columns that Scavenge itself gives. The last two appear only with `--all`.
 const OWN_COLUMNS: [&str; 5] = ["id", "input", "output", "state", "error"];
+
+const STALE: &str = "stale";
 
 #[derive(Args)]
 pub struct Results {
@@ -39,23 +43,39 @@ impl Results {
     pub async fn run(self, location: Location) -> anyhow::Result<()> {
         let mut client = Client::new(location.open()?);
         let tasks = selection::tasks(&mut client, &self.tasks).await?;
-        let missing =
-            Missing::among(&mut client, &tasks, if self.to.is_some() { Depth::All } else { QUICK })
-                .await?;
-        missing.warn();
+        let stale = Stale::among(&mut client, &tasks, Check::default()).await?;
+        let mut faults = client.progress(&tasks).await?.mixed;
+        // A mixed batch's problem says all that its stale results would.
+        let kinds = [Kind::Own].into_iter().chain(faults.is_empty().then_some(Kind::Shared));
+        kinds.flat_map(|it| stale.problems(it)).for_each(|it| render::warn(&it));
+        // An edit must not fail a task that reads its children's results.
+        faults.extract_if(.., |_| Parent::current().is_some()).for_each(|it| render::warn(&it));
+        faults.extend(stale.problems(Kind::Missing));
+        ignore_broken_pipe(self.show(&mut client, &tasks, &stale).await)?;
+        let last = faults.pop();
+        faults.iter().for_each(render::warn);
+        last.map_or(Ok(()), |it| Err(it.into()))
+    }
+
+    async fn show(
+        self,
+        client: &mut Client,
+        tasks: &Selection,
+        stale: &Stale,
+    ) -> anyhow::Result<()> {
         if !self.all {
-            mention_the_rest(&mut client, &tasks, self.to.is_none()).await?;
+            mention_the_rest(client, tasks, self.to.is_none()).await?;
         }
         if let Some(pattern) = self.to {
-            return crate::export::lay_out(&mut client, &tasks, &pattern.into(), &missing).await;
+            return crate::export::lay_out(client, tasks, &pattern.into(), stale).await;
         }
         let other =
             self.from.map(|name| ResultFile::new(client.pool.clone(), name.into())).transpose()?;
         let complete = |task: &mut TaskView| other.iter().for_each(|it| it.read_into(task));
         let state = (!self.all).then_some(TaskState::Done);
         match self.json {
-            true => super::tasks::print_json(&mut client, &tasks, state, complete).await?,
-            false => print_csv(&mut client, &tasks, state, complete).await?,
+            true => super::tasks::print_json(client, tasks, state, Some(stale), complete).await?,
+            false => print_csv(client, tasks, state, stale, complete).await?,
         }
         other.iter().for_each(ResultFile::warn);
         Ok(())
@@ -84,6 +104,7 @@ async fn print_csv(
     client: &mut Client,
     tasks: &Selection,
     state: Option<TaskState>,
+    stale: &Stale,
     complete: impl Fn(&mut TaskView),
 ) -> anyhow::Result<()> {
     let own = &OWN_COLUMNS[..if state.is_some() { 3 } else { 5 }];
@@ -104,7 +125,13 @@ async fn print_csv(
             if is_terminal && row.contains_key(render::call::TEXT) {
                 row.retain(|name, _| !render::call::UNREADABLE.contains(&&**name));
             }
+            if !stale.is_empty() {
+                row.shift_remove(STALE)
+                    .into_iter()
+                    .for_each(|it| _ = row.insert(format!("result.{STALE}"), it));
+            }
             row.keys().for_each(|name| note(name));
+            row.extend(stale.reason(&task).map(|it| (STALE.to_owned(), it.into())));
             rows.push(&row)?;
         }
         Ok(true)
@@ -114,6 +141,8 @@ async fn print_csv(
         columns.extend(own.iter().map(ToString::to_string));
     }
 
+    // It comes last, and only when needed, so that the other columns keep their places.
+    columns.extend((!stale.is_empty()).then(|| STALE.to_owned()));
     let mut csv = csv::Writer::from_writer(io::stdout());
     let header = columns.iter().map(|name| cell(&Value::from(&**name), is_terminal));
     csv.write_record(header).map_err(into_io_error)?;

@@ -70,7 +70,7 @@ impl Run {
             return submit::print_commands(&location, draft).await;
         }
         let workers = self.workers(&location, local, &mut draft.submission).await?;
-        let mut provided = workers.provide(&location, draft, self.options.redo_missing).await?;
+        let mut provided = workers.provide(&location, draft).await?;
         if !self.no_wait {
             return provided.watch(self.json).await;
         }

@@ -3,8 +3,8 @@
 use crate::client::{Client, WRONG_ANSWER, answer_of};
 use crate::local::{LocalWorker, is_a_local_job_to_run};
 use crate::locate::Location;
-use crate::missing::{Depth, Missing};
 use crate::render::{self, say};
+use crate::stale::choice::{self, Choice};
 use crate::{redoing, selection};
 use clap::{Args, Subcommand};
 use scavenge_common::fresh;
@@ -22,12 +22,8 @@ pub struct Retry {
     /// As in reconstruct, reconstruct/7 or an input [default: the whole pool]
     #[arg(value_name = "BATCH|TASK")]
     tasks: Vec<OsString>,
-    /// Compute the named tasks again from nothing, done or not; their results are set aside, not deleted
-    #[arg(long)]
-    redo: bool,
-    /// Compute again only those whose results are gone from the pool, or incomplete
-    #[arg(long, conflicts_with = "redo")]
-    redo_missing: bool,
+    #[command(flatten)]
+    choice: Choice,
 }
 
 #[derive(Args)]
@@ -55,7 +51,8 @@ pub enum Quarantine {
 
 impl Retry {
     pub async fn run(self, location: Location) -> anyhow::Result<()> {
-        if self.redo && self.tasks.is_empty() {
+        let redo = self.choice.redo;
+        if redo && self.tasks.is_empty() {
             let hint = "name a batch or a task, as in `scavenge retry --redo fit/7`; `scavenge status` lists the batches";
             return Err(
                 Problem::usage("--redo needs the name of what to compute again", hint).into()
@@ -63,25 +60,24 @@ impl Retry {
         }
         let mut client = Client::new(location.open()?);
         let tasks = selection::tasks(&mut client, &self.tasks).await?;
-        let query = Query::Recipes { tasks: tasks.clone(), redo: self.redo || self.redo_missing };
+        let query = Query::Recipes { tasks: tasks.clone(), redo };
         let recipes = answer_of!(Recipes, client.query(query).await?);
-        recipes
-            .iter()
-            .filter_map(|(name, it)| redoing::edited(name, it))
-            .for_each(|edit| render::warn(&edit));
-        let count = if self.redo_missing {
-            Missing::among(&mut client, &tasks, Depth::All).await?.redo(&mut client).await?
+        let (stale, mut set_aside) = if redo {
+            Default::default()
         } else {
-            let request = Request::Retry { tasks: tasks.clone(), redo: self.redo };
-            let Answer::Requeued(count, set_aside) = client.request(request).await? else {
-                anyhow::bail!(WRONG_ANSWER);
-            };
-            say(format!("requeued {}", counted(count, "task")));
-            client.wait_for_kept(&tasks).await?;
-            redoing::report(set_aside);
-            count
+            choice::on_retry(&mut client, &tasks, self.choice).await?
         };
-        if count > 0 {
+        let Answer::Requeued(others, more) =
+            client.request(Request::Retry { tasks: tasks.clone(), redo }).await?
+        else {
+            anyhow::bail!(WRONG_ANSWER);
+        };
+        let count = stale + others;
+        set_aside += more;
+        say(format!("requeued {}", counted(count, "task")));
+        client.wait_for_kept(&tasks).await?;
+        redoing::report(set_aside);
+        if others > 0 {
             say(redoing::as_submitted(&recipes));
         }
         let mut notices = client.progress(&tasks).await?.notices;

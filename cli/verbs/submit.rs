@@ -1,21 +1,19 @@
 use crate::client::{Client, answer_of};
 use crate::freeze::Draft;
 use crate::locate::Location;
-use crate::missing::{Depth, Missing};
 use crate::options::TaskOptions;
 use crate::parent::Parent;
 use crate::redoing;
 use crate::render::{self, say};
 use crate::sources::Source;
+use crate::stale::choice;
 use clap::Args;
 use scavenge_common::ids::Name;
 use scavenge_common::inbox;
 use scavenge_common::input::{InputList, InputRef};
 use scavenge_common::pool::unwritable;
 use scavenge_common::problem::{Fault, Problem};
-use scavenge_common::protocol::client::{
-    OnChange, Query, Request, Selection, Submission, SubmitSummary,
-};
+use scavenge_common::protocol::client::{OnChange, Query, Request, Submission, SubmitSummary};
 use scavenge_common::template::Values;
 use scavenge_common::text::{Text, counted, harmless, quoted};
 use scavenge_common::time::seconds;
@@ -51,39 +49,16 @@ impl Submit {
         draft.submission.parent_attempt = parent.as_ref().and_then(|parent| parent.attempt);
         // A letter in the inbox may be read twice, so a submission that could set results aside is
         // never posted there.
-        let mut summary = match parent {
+        let summary = match parent {
             Some(parent) if draft.submission.on_change == OnChange::Refuse => {
                 send_or_post(&mut client, draft, &parent).await?
             }
             _ => Some(send(&mut client, draft).await?),
         };
-        if self.options.redo_missing
-            && let Some(summary) = &mut summary
-        {
-            redo_missing(&mut client, &name, summary).await?;
-        }
+
         super::stop::mention_if_stopped(&client.pool);
         if self.json { print_summary(&name, summary.as_ref()) } else { Ok(render::print(name)?) }
     }
-}
-
-/// The submitted tasks, with all that they have added.
-pub fn family(batch: &Name, summary: &SubmitSummary) -> Selection {
-    Selection::Family(Selection::Tasks(batch.clone(), summary.numbers.clone()).into())
-}
-
-pub async fn redo_missing(
-    client: &mut Client,
-    batch: &Name,
-    summary: &mut SubmitSummary,
-) -> anyhow::Result<()> {
-    let missing = Missing::among(client, &family(batch, summary), Depth::All).await?;
-    let own =
-        summary.numbers.iter().cloned().flatten().filter(|it| missing.contains(batch, *it)).count()
-            as u64;
-    summary.already_done = summary.already_done.saturating_sub(own);
-    summary.requeued += own;
-    missing.redo(client).await.map(drop)
 }
 
 pub fn print_summary(batch: &Name, summary: Option<&SubmitSummary>) -> anyhow::Result<()> {
@@ -127,15 +102,24 @@ pub async fn send(client: &mut Client, draft: Draft) -> anyhow::Result<SubmitSum
     {
         return Err(trouble.into());
     }
-    let (submission, frozen) = draft.freeze(&client.pool)?;
+    let (mut submission, frozen) = draft.freeze(&client.pool)?;
     let (name, count) = (submission.spec.name.clone(), submission.inputs.len());
-    let answer = client.request(Request::Submit(submission.into())).await.inspect_err(|error| {
-        let is_refused = error.downcast_ref().is_some_and(|it: &Problem| it.fault == Fault::Usage);
-        if is_refused {
+    let sent = async {
+        // A task only adds what is new, and must not wait for a look at every file.
+        let settlement =
+            match submission.parent.is_none() || submission.on_change != OnChange::Refuse {
+                true => choice::before_submitting(client, &mut submission).await?,
+                false => Default::default(),
+            };
+        Ok((client.request(Request::Submit(submission.into())).await?, settlement))
+    };
+    let (answer, settlement) = sent.await.inspect_err(|error: &anyhow::Error| {
+        if error.downcast_ref().is_some_and(|it: &Problem| it.fault == Fault::Usage) {
             frozen.undo();
         }
-    });
-    Ok(say_summary(&name, count, answer_of!(Submitted, answer?)))
+    })?;
+    let summary = say_summary(&name, count, answer_of!(Submitted, answer));
+    settlement.carry_out(client).await.map(|()| summary)
 }
 
 fn say_summary(name: &Name, count: usize, summary: SubmitSummary) -> SubmitSummary {

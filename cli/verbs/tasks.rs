@@ -1,5 +1,6 @@
 use crate::client::{Client, Detail};
 use crate::locate::Location;
+use crate::stale::{Check, Stale};
 use crate::{render, selection};
 use clap::Args;
 use scavenge_common::protocol::client::Selection;
@@ -13,20 +14,34 @@ pub struct Tasks {
     /// As in reconstruct, reconstruct/7 or an input [default: the whole pool]
     #[arg(value_name = "BATCH|TASK")]
     tasks: Vec<OsString>,
-    /// Only those that are waiting, running, done, failed or cancelled
+    /// Only those that are waiting, running, done, failed, cancelled or stale
     #[arg(long, value_name = "S", value_parser = state)]
-    state: Option<TaskState>,
+    state: Option<Wanted>,
     /// Print one JSON document
     #[arg(long)]
     json: bool,
 }
 
+#[derive(Clone, Copy, PartialEq)]
+enum Wanted {
+    In(TaskState),
+    Stale,
+}
+
 impl Tasks {
     pub async fn run(self, location: Location) -> anyhow::Result<()> {
         let mut client = Client::new(location.open()?);
-        let tasks = selection::tasks(&mut client, &self.tasks).await?;
+        let mut tasks = selection::tasks(&mut client, &self.tasks).await?;
+        let (state, stale) = match self.state {
+            Some(Wanted::Stale) => {
+                (None, Some(Stale::among(&mut client, &tasks, Check::default()).await?))
+            }
+            Some(Wanted::In(state)) => (Some(state), None),
+            None => (None, None),
+        };
+        stale.iter().for_each(|it| tasks = it.selection(|_| true));
         if self.json {
-            return print_json(&mut client, &tasks, self.state, |_| {}).await;
+            return print_json(&mut client, &tasks, state, stale.as_ref(), |_| {}).await;
         }
         let header = [
             "TASK",
@@ -40,10 +55,10 @@ impl Tasks {
             "NOTE",
         ];
         let print_page = |page: Vec<TaskView>| {
-            render::print(render::table(&header, page.iter().map(row)))?;
+            render::print(render::table(&header, page.iter().map(|it| row(it, stale.as_ref()))))?;
             Ok(true)
         };
-        client.tasks(&tasks, self.state, Detail::Results, print_page).await
+        client.tasks(&tasks, state, Detail::Results, print_page).await
     }
 }
 
@@ -52,6 +67,7 @@ pub async fn print_json(
     client: &mut Client,
     tasks: &Selection,
     state: Option<TaskState>,
+    stale: Option<&Stale>,
     complete: impl Fn(&mut TaskView),
 ) -> anyhow::Result<()> {
     let (pool, mut out, mut before) =
@@ -59,7 +75,9 @@ pub async fn print_json(
     let print_page = |page: Vec<TaskView>| {
         for mut task in page {
             complete(&mut task);
-            write!(out, "{before}{}", render::task_json(&pool, &task))?;
+            let mut row = render::task_json(&pool, &task);
+            stale.into_iter().for_each(|it| row["stale"] = it.reason(&task).into());
+            write!(out, "{before}{row}")?;
             before = ",\n";
         }
         Ok(true)
@@ -69,14 +87,19 @@ pub async fn print_json(
     Ok(out.flush()?)
 }
 
-fn row(task: &TaskView) -> Vec<String> {
+fn row(task: &TaskView, stale: Option<&Stale>) -> Vec<String> {
     let error = task.error.as_deref().map(render::error_in_brief);
     let place = task.node.as_ref().map(|node| match task.stall {
         Some(_) => format!("on {node}; may have stalled"),
         None => format!("on {node}"),
     });
     let elapsed = task.elapsed.map_or("-".to_owned(), brief);
-    let note = place.or(task.reason.clone()).or(error).or(render::call::returned(task));
+    let note = stale
+        .and_then(|it| it.reason(task))
+        .or(place)
+        .or(task.reason.clone())
+        .or(error)
+        .or(render::call::returned(task));
     let note = note.unwrap_or_default();
     let counts = [task.attempts, task.evictions, task.failures].map(|count| count.to_string());
     let start = [render::task_id(task), task.state.word().to_owned()];
@@ -87,8 +110,9 @@ fn row(task: &TaskView) -> Vec<String> {
         .collect()
 }
 
-fn state(word: &str) -> Result<TaskState, String> {
-    let known = TaskState::ALL.into_iter().find(|state| state.word() == word);
-    known
-        .ok_or_else(|| format!("the states are {}", TaskState::ALL.map(TaskState::word).join(", ")))
+fn state(word: &str) -> Result<Wanted, String> {
+    let known = TaskState::ALL.into_iter().find(|state| state.word() == word).map(Wanted::In);
+    known.or((word == "stale").then_some(Wanted::Stale)).ok_or_else(|| {
+        format!("the states are {}, stale", TaskState::ALL.map(TaskState::word).join(", "))
+    })
 }

@@ -2,12 +2,14 @@ use crate::client::{Client, Detail};
 use crate::locate::Location;
 use crate::render::{self, story};
 use crate::selection;
+use crate::stale::{Check, Stale};
 use clap::Args;
 use scavenge_common::files;
 use scavenge_common::ids::AttemptId;
 use scavenge_common::pool::{Pool, Stream};
 use scavenge_common::problem::{Problem, ProblemKind};
 use scavenge_common::protocol::view::{Stall, TaskState, TaskView};
+use scavenge_common::text::harmless;
 use scavenge_common::text::last_lines;
 use scavenge_common::verdict::{Eviction, Verdict};
 use std::cmp::Reverse;
@@ -36,16 +38,28 @@ impl Why {
         task.remedy = task.remedy.or(task.stall.as_ref().map(Stall::problem));
         let log_tail = log_tail(&client.pool, &task);
         let kept = crate::kept::of_task(&client.pool, &task);
+        let stale = Stale::among(
+            &mut client,
+            &selection,
+            Check { tells_of_watching: true, ..Check::default() },
+        )
+        .await?;
+        let (reason, unwatched) =
+            (stale.reason(&task), stale.of(&task).and_then(|it| it.unwatched.clone()));
         if !self.json {
             let log_tail =
                 log_tail.map(|(attempt, words)| (attempt, render::call::readable(&words)));
-            return Ok(render::print(story::story(&client.pool, &task, &kept, log_tail.as_ref()))?);
+            let mut parts = vec![story::story(&client.pool, &task, &kept, log_tail.as_ref())];
+            parts.extend(reason.map(|it| format!("its result is stale: {}", harmless(&it))));
+            parts.extend(unwatched.map(|it| format!("note: {}, so only the files that its command and its input name are checked for changes", harmless(&it))));
+            return Ok(render::print(parts.join("\n\n"))?);
         }
         let mut document = render::task_json(&client.pool, &task);
         document["history"] = task.history.iter().flatten().map(story::attempt_json).collect();
         document["stderr"] = log_tail.map(|(_, words)| words).into();
         document["hint"] = task.remedy.as_ref().or(story::loss(&task)).map(|it| &*it.hint).into();
         document["kept"] = serde_json::to_value(kept)?;
+        (document["stale"], document["unwatched"]) = (reason.into(), unwatched.into());
         render::json(&document)
     }
 }

@@ -3,7 +3,10 @@
 use crate::text::Text;
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::OsStr;
 use std::fmt;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
 use std::sync::Arc;
 
 /// Copies share their names and values, as each task's command starts from a copy of its batch's.
@@ -32,9 +35,13 @@ const DEFAULTS: &str = "SCAVENGE_DEFAULTS";
 /// The name of the folder on a task's `PATH` that holds its worker's shims for Slurm's commands.
 pub const SHIMS: &str = "scavenge-stand-ins";
 
+/// The file name of the library that is preloaded into tasks, for their receipts.
+pub const TRACE_LIBRARY: &str = "libscavenge-trace.so";
+
 /// Whether this variable is set anew for each attempt, by Scavenge or by a shell.
 pub fn belongs_to_attempt(name: &str) -> bool {
-    const OURS: [&str; 22] = [
+    const OURS: [&str; 23] = [
+        "TRACE",
         "SSH_PILOT",
         "JOB",
         "PREVIOUS",
@@ -91,6 +98,11 @@ impl Environment {
         if let Some(path) = self.get("PATH") {
             self.set("PATH", without_shims(path));
         }
+        match self.get("LD_PRELOAD").map(|it| (it.clone(), without_trace_library(it))) {
+            Some((all, own)) if own.bytes().is_empty() && all != own => self.remove("LD_PRELOAD"),
+            Some((_, own)) => self.set("LD_PRELOAD", own),
+            None => {}
+        }
         self
     }
 
@@ -132,33 +144,49 @@ impl Environment {
 
     /// The values of the variables that are named like secrets. Very short ones are switches.
     pub fn secrets(&self) -> impl Iterator<Item = &Text> {
-        const ENDINGS: [&str; 9] = [
-            "TOKEN",
-            "SECRET",
-            "PASSWORD",
-            "PASSWD",
-            "PASSPHRASE",
-            "KEY",
-            "CREDENTIAL",
-            "CREDENTIALS",
-            "WEBHOOK",
-        ];
-        const WORDS: [&str; 8] =
-            ["PASS", "PAT", "AUTH", "AUTHORIZATION", "JWT", "COOKIE", "DSN", "SECRETS"];
-        let is_telling =
-            |word: &str| WORDS.contains(&word) || ENDINGS.iter().any(|it| word.ends_with(it));
-        let is_secret = move |(name, value): &(&Text, &Text)| {
-            let name = name.lossy().to_uppercase();
-            let mut words = name.split(|it: char| !it.is_alphabetic());
-            value.bytes().len() >= 4 && (words.any(is_telling) || name.ends_with("_PWD"))
+        let is_secret = |(name, value): &(&Text, &Text)| {
+            value.bytes().len() >= 4 && is_named_like_a_secret(&name.lossy())
         };
         self.iter().filter(is_secret).map(|(_, value)| value)
+    }
+
+    /// The folders that a search path, such as `PATH`, lists.
+    pub fn folders(&self, name: &str) -> impl Iterator<Item = &Path> + use<'_> {
+        let entries = self.get(name).into_iter().flat_map(|it| it.bytes().split(|it| *it == b':'));
+        entries.map(|it| Path::new(OsStr::from_bytes(it))).filter(|it| it.is_absolute())
     }
 
     pub(crate) fn differing<'a>(&'a self, other: &'a Self) -> BTreeSet<&'a Text> {
         let names = self.0.keys().chain(other.0.keys());
         names.filter(|name| self.0.get(*name) != other.0.get(*name)).map(Arc::as_ref).collect()
     }
+}
+
+pub fn is_named_like_a_secret(name: &str) -> bool {
+    const ENDINGS: [&str; 9] = [
+        "TOKEN",
+        "SECRET",
+        "PASSWORD",
+        "PASSWD",
+        "PASSPHRASE",
+        "KEY",
+        "CREDENTIAL",
+        "CREDENTIALS",
+        "WEBHOOK",
+    ];
+    const WORDS: [&str; 8] =
+        ["PASS", "PAT", "AUTH", "AUTHORIZATION", "JWT", "COOKIE", "DSN", "SECRETS"];
+    let is_telling =
+        |word: &str| WORDS.contains(&word) || ENDINGS.iter().any(|it| word.ends_with(it));
+    let name = name.to_uppercase();
+    name.split(|it: char| !it.is_alphabetic()).any(is_telling) || name.ends_with("_PWD")
+}
+
+/// The value of `LD_PRELOAD` without our own library.
+pub fn without_trace_library(list: &Text) -> Text {
+    let others =
+        list.bytes().split(|it| *it == b':').filter(|it| !it.ends_with(TRACE_LIBRARY.as_bytes()));
+    Vec::from_iter(others).join(&b':').into()
 }
 
 /// `path` without the shims' folder, so that Slurm's commands on it are the real ones.

@@ -24,6 +24,7 @@ pub mod process;
 pub mod process_settings;
 pub mod protocol;
 pub mod quantity;
+pub mod receipt;
 pub mod seats;
 pub mod shared_log;
 pub mod snapshot;

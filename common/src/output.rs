@@ -15,7 +15,7 @@ use std::time::{Duration, UNIX_EPOCH};
 pub const LARGEST_RESULT: u64 = 1 << 20;
 
 /// How much a folder holds.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct FolderSize {
     /// The number of files, links included.
     pub files: u64,
@@ -35,6 +35,16 @@ impl FolderSize {
             }
         }
         extent
+    }
+
+    /// How much a file or a folder holds, or `None` if it is not there.
+    pub fn at(path: &Path) -> Option<Self> {
+        let about = fs::metadata(path).ok()?;
+        Some(Self::of(&if about.is_dir() {
+            crate::tree::list(path).ok()?
+        } else {
+            vec![(path.to_owned(), about)]
+        }))
     }
 
     /// Whether the folder holds less than was `published`. More is fine, as users may add to their

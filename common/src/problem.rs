@@ -45,8 +45,7 @@ pub enum ProblemKind {
     CoordinatorDied,
     /// Other options would run more tasks at once.
     Underused,
-    /// A task may have taken its own half-written output for a finished one.
-    HalfWritten,
+
     /// Only the stored answers of pools before format 7 have this kind.
     OptionsChanged,
     #[default]

@@ -21,6 +21,16 @@ pub enum Verdict {
     DiskFull,
     /// The attempt was handed back before its command started.
     Unstarted,
+    /// What the attempt made, or would have made, is of no use, which is not its fault.
+    Repeat(Repeat),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Repeat {
+    /// It succeeded by skipping this file of an earlier attempt's, which has been moved aside.
+    Skipped(String),
+    /// Its saves were made from another version of this file, so the task starts over.
+    OtherData(String),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -73,6 +83,9 @@ pub enum Failure {
     PreviousGone(String),
     /// The command ended, and this process of its was still at work when it had to be killed.
     LeftAtWork(String),
+    /// Another task has written this file too, and the task has no other output. Only the
+    /// coordinator gives this verdict.
+    Overwritten(String),
 }
 
 /// What a failed attempt ran out of, in MiB.
@@ -149,13 +162,16 @@ impl fmt::Display for Failure {
             Self::PreviousGone(task) => write!(
                 f,
                 "the result of {task}, its step before, is gone or incomplete; `scavenge retry \
-                 --redo-missing {task}` computes that again, and this task then follows"
+                 {task}` computes that again, and this task then follows"
             ),
             Self::LeftAtWork(process) => write!(
                 f,
                 "the command ended while its process `{process}` was still at work, and that had \
                  to be killed; end the script with `wait`, or kill that process first"
             ),
+            Self::Overwritten(path) => {
+                write!(f, "another task has written {path} too, so this one's output is lost")
+            }
             Self::Declined => write!(f, "the warm process reported an error"),
             Self::NoReply(cause) => write!(f, "the warm process {cause}"),
             Self::CannotMeet(node) => write!(
@@ -183,7 +199,7 @@ impl Verdict {
     pub fn word(&self) -> &'static str {
         match self {
             Self::Done => "done",
-            Self::NextRound | Self::Sliced | Self::Requeued => "continued",
+            Self::NextRound | Self::Sliced | Self::Requeued | Self::Repeat(_) => "continued",
             Self::Evicted(_) | Self::DiskFull | Self::Unstarted => "evicted",
             Self::Failed(_) => "failed",
         }
@@ -204,6 +220,12 @@ impl fmt::Display for Verdict {
             Self::Requeued => "it requeued itself with scontrol",
             Self::DiskFull => "the pool's disk was full",
             Self::Unstarted => "handed back before it started",
+            Self::Repeat(Repeat::Skipped(path)) => {
+                return write!(f, "repeated: it skipped {path}, which an earlier attempt had left");
+            }
+            Self::Repeat(Repeat::OtherData(path)) => {
+                return write!(f, "started over: {path} has changed since its checkpoint");
+            }
             Self::Failed(failure) => return write!(f, "failed: {failure}"),
         })
     }

@@ -173,6 +173,7 @@ impl Publisher {
                         pool.results(batch),
                         pool.logs(batch),
                         pool.kept_of(batch),
+                        pool.journals(*id),
                     ])?;
                     let prefix = format!("{}.", id.0);
                     let entries = fs::read_dir(pool.work()).into_iter().flatten().flatten();

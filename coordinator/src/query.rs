@@ -4,16 +4,21 @@ use crate::machine::format::{BatchRecord, GroupRecord, Record, RecordKey};
 use crate::machine::{Effect, Event, Machine, ended_attempt};
 use crate::storage::check::{Copy, explain};
 use crate::storage::{Claim, Store};
+use scavenge_common::ids::TaskId;
 use scavenge_common::inbox::{self, Letter};
 use scavenge_common::pool::{Crash, Pool};
 use scavenge_common::problem::Problem;
 use scavenge_common::protocol::client::{Answer, Query, Reply};
+use scavenge_common::protocol::receipts::BatchReceipts;
 use scavenge_common::protocol::worker::DEFAULT_LEASE;
 use scavenge_common::time::Timestamp;
+use std::collections::BTreeSet;
 use std::io;
 use std::sync::Arc;
 
 const RESULT_BYTES_PER_PAGE: usize = 8 << 20;
+const USUAL_ITEM_BYTES: usize = 150;
+const ITEMS_PER_PAGE: usize = RESULT_BYTES_PER_PAGE / USUAL_ITEM_BYTES;
 
 /// A private copy of the pool's records, which needs no ownership and no room in the pool.
 pub struct Replica {
@@ -61,11 +66,16 @@ pub(crate) fn restore(machine: &mut Machine, store: &Store, pool: &Pool) -> io::
 }
 
 pub(crate) fn lacks_results(reply: &Reply) -> bool {
-    matches!(reply, Ok(Answer::Tasks(page)) if page.rows.iter().any(|row| row.result.is_some() || row.usage.is_some() || row.history.is_some()))
+    matches!(reply, Ok(Answer::Receipts(_)))
+        || matches!(reply, Ok(Answer::Tasks(page)) if page.rows.iter().any(|row| row.result.is_some() || row.usage.is_some() || row.history.is_some()))
 }
 
 pub(crate) fn fill_in_results(store: &Store, reply: Reply) -> Reply {
-    let Ok(Answer::Tasks(mut page)) = reply else { return reply };
+    let mut page = match reply {
+        Ok(Answer::Tasks(page)) => page,
+        Ok(Answer::Receipts(page)) => return fill_in_receipts(store, page).map_err(unreadable),
+        other => return other,
+    };
     let (mut bytes, mut filled) = (0, 0);
     for row in &mut page.rows {
         if bytes > RESULT_BYTES_PER_PAGE {
@@ -103,6 +113,45 @@ pub(crate) fn fill_in_results(store: &Store, reply: Reply) -> Reply {
     }
     page.rows.truncate(filled);
     Ok(Answer::Tasks(page))
+}
+
+/// Cuts the page short where it would grow too large.
+fn fill_in_receipts(store: &Store, mut page: Vec<BatchReceipts>) -> io::Result<Answer> {
+    let mut room = ITEMS_PER_PAGE;
+    for batch in &mut page {
+        let (mut known, mut filled) = (BTreeSet::new(), 0);
+        for task in batch.tasks.iter_mut() {
+            if room == 0 {
+                break;
+            }
+            let own = task
+                .own
+                .is_some()
+                .then(|| RecordKey::receipt(TaskId { batch: batch.id, number: task.number }));
+            let sets = task
+                .sets
+                .iter()
+                .filter(|id| known.insert(**id))
+                .map(|id| RecordKey::set(batch.id, *id));
+            for key in Vec::from_iter(sets.chain(own)) {
+                store.scan(&key, |record| match record {
+                    Record::Set(_, set) => {
+                        room = room.saturating_sub(set.bytes() / USUAL_ITEM_BYTES);
+                        batch.sets.push(set);
+                    }
+                    Record::Receipt(_, items) => {
+                        room = room.saturating_sub(items.len());
+                        task.own = Some(items);
+                    }
+                    _ => {}
+                })?;
+            }
+            filled += 1;
+        }
+        batch.tasks.truncate(filled);
+    }
+    page.retain(|batch| !batch.tasks.is_empty());
+    Ok(Answer::Receipts(page))
 }
 
 fn unreadable(error: io::Error) -> Problem {

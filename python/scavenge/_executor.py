@@ -22,6 +22,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from . import _calls
+from ._command import flags
 from ._driver import Driver, selection, variables_with_modules, whole
 from ._errors import ScavengeError
 from ._future import TaskFuture
@@ -77,6 +78,7 @@ class Executor(concurrent.futures.Executor):
         self._seen: Counter[bytes] = Counter()
         self._unsent: list[_Call] = []
         self._earlier: dict[str, dict[str, Any]] | None = None
+        self._choice = {name: options.get(name) for name in ("redo_stale", "keep_done")}
         #: The futures that the pool has yet to settle, by task number.
         self._open: dict[int, TaskFuture[Any]] = {}
         self._lock = threading.RLock()
@@ -117,6 +119,7 @@ class Executor(concurrent.futures.Executor):
 
     def futures(self) -> list[TaskFuture[Any]]:
         """A future for every call in the batch, whoever made it, in the order of their making."""
+        self._refresh(whole(self.name))
         numbers = [_number(row) for row in self._driver.tasks([whole(self.name)])]
         with self._lock:
             futures = [self._open.setdefault(number, self._future()) for number in numbers]
@@ -180,7 +183,15 @@ class Executor(concurrent.futures.Executor):
         return [call.future for call in calls]
 
     def _send(self, calls: list[_Call]) -> None:
-        new = [call for call in calls if not self._rejoin(call)]
+        rejoined = {call.key: row for call in calls if (row := self._earlier_row(call))}
+        if rejoined:
+            tasks = selection(self.name, map(_number, rejoined.values()))
+            self._refresh(tasks)
+            if any(row["state"] in ("failed", "cancelled") for row in rejoined.values()):
+                self._driver.call("retry", tasks)
+        for call in (call for call in calls if call.key in rejoined):
+            self._follow(_number(rejoined[call.key]), call.future)
+        new = [call for call in calls if call.key not in rejoined]
         for files, group in itertools.groupby(new, lambda call: call.files):
             by_key = {call.key: call for call in group}
             rows = [call.row() for call in by_key.values()]
@@ -193,8 +204,20 @@ class Executor(concurrent.futures.Executor):
             for row in self._driver.tasks([selection(self.name, numbers)]):
                 self._follow(_number(row), by_key[row["input"]].future)
 
-    def _rejoin(self, call: _Call) -> bool:
-        """Whether an earlier driver made this call, with a row that differs only by chance."""
+    def _refresh(self, tasks: str) -> None:
+        """Do about stale results what submitting their calls again would."""
+        if stale := self._driver.tasks(["--state=stale", tasks]):
+            tasks = selection(self.name, map(_number, stale))
+            self._driver.call("retry", *flags(self._choice), tasks)
+            if stale := self._driver.tasks(["--state=stale", tasks]):
+                raise ScavengeError(
+                    f"{len(stale)} of the results of {self.name} are stale: {stale[0]['stale']}\n"
+                    "hint: give the executor redo_stale=True to compute them again, "
+                    "or keep_done=True to accept them"
+                )
+
+    def _earlier_row(self, call: _Call) -> dict[str, Any] | None:
+        """The task of an earlier driver's making this call, if its row differs only by chance."""
         if self._earlier is None:
             self._earlier = {}
             with contextlib.suppress(ScavengeError):
@@ -202,15 +225,10 @@ class Executor(concurrent.futures.Executor):
                 self._earlier = {row["input"]: row for row in rows}
         row = self._earlier.pop(call.key, None)
         if row is None:
-            return False
+            return None
         digests = [hashlib.sha256(data).hexdigest() for data in call.files]
         has_the_files = all(map(str.startswith, digests, (it["digest"] for it in row["staged"])))
-        if has_the_files and row["fields"] == call.row():
-            return False
-        if row["state"] in ("failed", "cancelled"):
-            self._driver.call("retry", row["id"])
-        self._follow(_number(row), call.future)
-        return True
+        return None if has_the_files and row["fields"] == call.row() else row
 
     def _follow(self, number: int, future: TaskFuture[Any]) -> None:
         future._note(f"{self.name}/{number}")

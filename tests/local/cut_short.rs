@@ -63,10 +63,10 @@ fn a_step_neither_runs_nor_counts_without_the_result_before_it() {
     lab.ok("rm -f pool/results/a/3/3; rm hold");
     assert_says(
         &run.exits(1).stderr,
-        &["the result of a/2, its step before, is gone", "`scavenge retry --redo-missing a/3`"],
+        &["the result of a/2, its step before, is gone", "`scavenge retry a/3`"],
     );
     assert_eq!(lab.inputs_that("start"), [1, 3]);
-    lab.ok("scavenge retry --redo-missing a/2 a/3; scavenge resume --slots 3; scavenge wait");
+    lab.ok("scavenge retry a/2 a/3; scavenge resume --slots 3; scavenge wait");
     assert_eq!(lab.ok("cat pool/results/count/*/n"), "5\n5\n5\n");
 
     lab.ok("touch hold; scavenge retry --redo count/1; scavenge resume --slots 3");

@@ -19,19 +19,10 @@ fn evicted_halfway(lab: &Lab, options: &str, held: usize) -> String {
 }
 
 #[test]
-fn a_half_written_file_is_suspected_without_makes_and_the_hint_mends_it() {
+fn a_file_that_was_to_be_added_to_is_not_taken_for_whole_without_makes() {
     let lab = Lab::new();
-    let said = evicted_halfway(&lab, "--range 1-4 -- convert {}.txt", 2);
-    assert_says(
-        &said,
-        &["2 tasks may have found a half-written file", "retry --redo convert/1-2`", "--makes"],
-    );
-    assert_says(&lab.ok("scavenge status"), &["half-written"]);
-    lab.ok(
-        "rm 1.txt 2.txt; scavenge retry --redo convert/1-2; scavenge resume --local; scavenge wait",
-    );
-    assert_eq!(lab.ok("cat ?.txt | wc -l"), "80\n");
-    assert!(!lab.ok("scavenge status").contains("half-written"));
+    evicted_halfway(&lab, "--range 1-4 -- convert {}.txt", 2);
+    assert_eq!(lab.ok("cat ?.txt | wc -l; cat pool/kept/*/*/*.txt | wc -l"), "80\n28\n");
 }
 
 #[test]

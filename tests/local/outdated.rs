@@ -1,4 +1,4 @@
-//! Results that the same command would no longer give are kept, and named.
+//! Results that the same command would no longer give, for reasons that no file shows.
 
 use crate::support::{Lab, assert_says};
 
@@ -14,53 +14,52 @@ fn follow(lab: &Lab, said: &str) {
 #[test]
 fn done_tasks_that_missed_a_new_option_are_counted() {
     let lab = Lab::new();
-    let run = |options: &str| {
-        lab.exits(0, &format!("scavenge run --slots 2 {options} -- witness")).stderr
+    let run = |code, options: &str| {
+        lab.exits(code, &format!("scavenge run --slots 2 {options} -- witness")).stderr
     };
-    assert!(!run("--range 1-2 --rounds 2").contains("warning"));
-    let said = run("--range 1-3 --rounds 5");
-    assert_says(&said, &["2 done tasks of witness did not run with the present --rounds"]);
-    assert_eq!(
-        (said.matches("warning").count(), lab.column("round")),
-        (1, [2, 2, 5].map(Into::into).into())
+    run(0, "--range 1-2 --rounds 2");
+    assert_says(
+        &run(2, "--range 1-3 --rounds 5"),
+        &["2 results of witness are stale", "--rounds has changed"],
     );
+    run(0, "--input 3 --rounds 5");
     lab.kill_coordinator();
-    assert_says(&run("--range 1-3 --rounds 2"), &["1 done task", "retry --redo witness/3`"]);
-    follow(&lab, &run("--range 1-3 --rounds 5"));
-    assert_eq!(lab.column("round"), [5, 5, 5]);
-    assert!(!run("--range 1-3 --rounds 5").contains("warning"));
+    assert_says(&run(2, "--range 1-3 --rounds 2"), &["1 result of witness is stale"]);
+    run(0, "--range 1-3 --rounds 5 --redo-stale");
+    assert_eq!(
+        (lab.column("round"), lab.column("attempts")[2].clone()),
+        (vec![5.into(); 3], 5.into())
+    );
 
     for option in ["--until true", "--require ended", "--gang 2"] {
         let name = option.split(' ').next().unwrap();
         assert_says(
-            &run(&format!("--range 1-3 --rounds 5 {option}")),
-            &["3 done tasks", name, "--redo"],
+            &run(2, &format!("--range 1-3 --rounds 5 {option}")),
+            &["3 results", name, "--redo-stale"],
         );
     }
-    assert!(!run("--range 1-3 --require ended --keep-done").contains("warning"));
-    assert!(!run("--range 1-3 --require ended").contains("warning"));
+    for options in ["--require ended --keep-done", "--require ended", ""] {
+        assert_says(&run(0, &format!("--range 1-3 {options}")), &["3 already done"]);
+    }
 }
 
 #[test]
-fn a_result_that_is_older_than_its_inputs_is_named_until_it_is_redone() {
+fn a_result_that_was_not_watched_is_in_doubt_once_the_batch_before_it_has_changed() {
     let lab = Lab::new();
     lab.script("total", "ls pool/results/witness | wc -l >$SCAVENGE_OUTPUT/sum");
-    let sum = || lab.exits(0, "scavenge run --slots 2 --after witness -- total").stderr;
-    lab.ok("scavenge run --slots 2 --range 1-2 -- witness");
-    assert!(!sum().contains("warning"));
-    lab.ok("scavenge run --slots 2 --range 1-2 -- witness");
-    assert!(!sum().contains("warning"));
-
+    let sum =
+        |code| lab.exits(code, "scavenge run --slots 2 --no-trace --after witness -- total").stderr;
+    for _ in 0..2 {
+        lab.ok("scavenge run --slots 2 --range 1-2 -- witness");
+        sum(0);
+    }
     for change in ["--range 1-3", "--range 1 --redo"] {
         lab.ok(&format!("scavenge run --slots 2 {change} -- witness"));
         lab.kill_coordinator();
-        let (said, words) = (sum(), "1 result of total is older than its inputs: batch witness");
-        assert_says(&said, &["1 already done", words]);
-        assert_says(&lab.ok("scavenge status"), &[words, "--redo"]);
-        assert_eq!(lab.status()["notices"][0]["kind"], "outdated");
-        follow(&lab, &said);
+        assert_says(&sum(2), &["the results of witness, which it ran after, have changed"]);
+        follow(&lab, &lab.exits(0, "scavenge results total").stderr);
         assert_eq!(lab.read("pool/results/total/1/sum"), "3\n");
-        assert!(!sum().contains("warning") && !lab.ok("scavenge status").contains("older"));
+        assert!(!sum(0).contains("warning"));
     }
 }
 
@@ -74,28 +73,28 @@ fn a_child_that_its_redone_parent_did_not_add_again_is_named_if_the_user_had_add
     };
     lab.ok("scavenge run --slots 2 --range 1-3 -- witness");
     assert!(!run("1-3", "").contains("warning"));
-    let (said, words) = (run("1-2", "--redo"), "1 result of witness is older than its parent");
-    assert_says(&said, &[words, "retry --redo witness/3`"]);
+    run("1-2", "--redo");
     lab.kill_coordinator();
-    assert_says(&run("1-2", ""), &[words]);
-    assert_says(&lab.ok("scavenge status"), &[words]);
+    let said = lab.exits(0, "scavenge results witness").stderr;
+    assert_says(&said, &["1 result of witness is stale", "the task that added it"]);
     follow(&lab, &said);
     assert_eq!(lab.inputs_that("finish"), [1, 1, 2, 2, 3, 3]);
     assert!(!run("1-2", "").contains("warning"));
 }
 
 #[test]
-fn retry_says_when_the_script_has_changed() {
+fn retry_runs_a_mended_script_and_the_batch_is_then_mixed() {
     let lab = Lab::new();
     lab.script("fit", "[[ $1 = 1 ]]");
     lab.exits(1, "scavenge run --slots 2 --range 1-2 --retries 0 -- fit");
-    assert!(!lab.exits(0, "scavenge retry").stderr.contains("has changed"));
-    lab.ok("scavenge cancel fit");
     lab.script("fit", "true");
-    let said = lab.exits(0, "scavenge retry").stderr;
-    assert_says(&said, &["the script of fit has changed", "--redo", "requeued 1 task"]);
-    lab.ok("scavenge run --slots 2 --range 1-2 --keep-done -- fit");
-    assert!(!lab.exits(0, "scavenge retry --redo fit").stderr.contains("has changed"));
+    assert_says(
+        &lab.exits(0, "scavenge retry").stderr,
+        &["bin/fit has changed", "requeued 1 task"],
+    );
+    let said = lab.exits(1, "scavenge resume --local; scavenge wait").stderr;
+    assert_says(&said, &["2 of 2 done", "different versions of bin/fit"]);
+    follow(&lab, &said);
 }
 
 #[test]

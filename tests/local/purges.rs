@@ -63,22 +63,24 @@ fn missing_results_are_named_and_just_those_can_be_computed_again() {
     lab.ok(&format!("{run} -- witness"));
     lab.ok("cd pool/results/witness; mv 2 ../../../moved; rm 3/* 4/begun; chmod u+w 5/ended; : >5/ended; echo more >6/notes");
     let named = [
-        "2 results are gone from the pool: witness/2, witness/3",
-        "2 results are incomplete: witness/4, witness/5",
-        "--redo-missing",
+        "4 results of witness are missing",
+        "witness/2: its result is gone from the pool",
+        "witness/3: its result is gone",
+        "witness/4: its result is incomplete",
+        "witness/5: its result is incomplete",
+        "`scavenge retry witness`",
     ];
-    assert_says(&lab.exits(0, &format!("{run} -- witness")).stderr, &named);
-    assert_says(&lab.exits(0, "scavenge results").stderr, &named);
+    assert_says(&lab.exits(1, "scavenge results").stderr, &named);
     assert_says(&lab.ok(DOCTOR), &named);
     assert_says(
-        &lab.exits(2, "scavenge results --to 'out/{}'").stderr,
+        &lab.exits(1, "scavenge results --to 'out/{}'").stderr,
         &["laid out 2", "left out 4"],
     );
     assert_eq!(lab.ok("ls out | xargs"), "1 6\n");
 
-    let said = lab.exits(0, &format!("{RUN} --range 1-4 --redo-missing -- witness")).stderr;
-    assert_says(&said, &["requeued 3 tasks", "set aside 1 result"]);
-    lab.ok("scavenge retry --redo-missing witness; scavenge resume --local; scavenge wait");
+    let said = lab.exits(0, &format!("{RUN} --range 1-4 -- witness")).stderr;
+    assert_says(&said, &["3 requeued, 1 already done"]);
+    lab.ok("scavenge retry witness; scavenge resume --local; scavenge wait");
     assert_eq!(lab.inputs_that("start"), [1, 2, 2, 3, 3, 4, 4, 5, 5, 6]);
     lab.assert_whole_results(6);
     assert_eq!(lab.exits(0, "scavenge results").stderr, "");
@@ -88,8 +90,8 @@ fn missing_results_are_named_and_just_those_can_be_computed_again() {
 fn a_result_that_goes_while_others_run_is_named_at_the_end() {
     let lab = Lab::new();
     lab.script("last", r#"touch "$SCAVENGE_OUTPUT/v"; (($1 == 1)) || until rm -r pool/results/last/1; do sleep 0.1; done"#);
-    let said = lab.exits(0, "scavenge run --range 1-2 --slots 1 -- last").stderr;
-    assert_says(&said, &["1 result is gone from the pool: last/1"]);
+    let said = lab.exits(1, "scavenge run --range 1-2 --slots 1 -- last").stderr;
+    assert_says(&said, &["last/1: its result is gone from the pool"]);
 }
 
 #[test]

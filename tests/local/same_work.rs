@@ -49,7 +49,7 @@ fn other_work_under_the_same_name_is_refused_with_the_difference() {
     lab.write("fit.sh", "false");
     assert_says(
         &refusal("scavenge submit --env TOKEN=old-secret -- bash fit.sh"),
-        &["script's content"],
+        &["has changed"],
     );
     assert_eq!(lab.column("state"), ["done"; 2]);
 }

@@ -12,7 +12,8 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 /// Fields that are still on disk in old pools, and that nothing reads.
-const DROPPED: [&str; 3] = ["edition", "identity", "only_listed"];
+const DROPPED: [&str; 6] =
+    ["keeps_stale", "trusted", "cut_off_ms", "edition", "identity", "only_listed"];
 
 /// Old pools repeat these in each group of a batch's tasks, where they were never read.
 const OF_WHOLE_BATCHES: [&str; 9] = [

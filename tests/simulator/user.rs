@@ -260,6 +260,7 @@ impl User {
             placement: Placement::Pilots(self.fleet.clone().into()),
             parent: None,
             parent_attempt: None,
+            stale: Vec::new(),
         }))
     }
 
@@ -267,6 +268,7 @@ impl User {
     pub fn child_of(&self, attempt: AttemptId) -> Submission {
         let number = attempt.task.number;
         Submission {
+            stale: Vec::new(),
             spec: self.children.spec.clone(),
             inputs: FromIterator::from_iter([row(number)]),
             on_change: OnChange::Refuse,

@@ -9,6 +9,7 @@ pub mod keeper;
 pub mod machine;
 mod node;
 mod pool_link;
+mod recorder;
 mod serve;
 mod start;
 mod workspace;

@@ -177,6 +177,8 @@ async fn work(
         scratch: scratch.path().to_owned(),
         deadline: ends,
         is_amd: devices::is_amd(),
+        trace_library: crate::recorder::install(&[scratch.path(), &pool.private()]),
+        is_remote: !settings.local,
     };
     let runner = Runner {
         workspaces: Workspaces::new(pool, node.scratch.clone(), umask),

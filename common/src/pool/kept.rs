@@ -19,7 +19,7 @@ pub enum Kept {
     /// The output of an attempt that failed or was cancelled.
     Output,
     Checkpoint,
-    /// A link to what was moved aside at a `--makes` path, which may be on another file system.
+    /// What a task had written in place, or a link to where that was moved aside.
     Made,
 }
 
@@ -106,8 +106,7 @@ pub fn list(folder: &Path) -> Vec<(Kept, PathBuf)> {
     let entries =
         fresh::names(folder).unwrap_or_default().into_iter().map(|name| folder.join(name));
     let describe = |path: PathBuf| match Kept::of(&path)? {
-        Kept::Made => {
-            Some((Kept::Made, fs::read_link(path).ok().filter(|it| it.symlink_metadata().is_ok())?))
+        Kept::Made if path.is_symlink() => { Some((Kept::Made, fs::read_link(path).ok().filter(|it| it.symlink_metadata().is_ok())?))
         }
         kind => Some((kind, path)),
     };

@@ -2,6 +2,7 @@
 
 use super::Pool;
 use super::kept;
+use crate::ids::BatchId;
 use crate::ids::{AttemptId, Name, TaskId};
 use crate::time::Timestamp;
 use crate::{files, tree};
@@ -132,6 +133,21 @@ impl Pool {
         self.output(task, generation).with_extension("round")
     }
 
+    /// The file that says what the saves in a task's folders were made from.
+    pub fn receipt_of_saves(&self, task: TaskId, generation: u32) -> PathBuf {
+        self.output(task, generation).with_extension("receipt")
+    }
+
+    /// The lists of the files that unfinished attempts have left in place. They outlast any batch.
+    pub fn unfinished_lists(&self) -> PathBuf {
+        self.private().join("unfinished")
+    }
+
+    /// The notes on what a batch's attempts write in place.
+    pub fn journals(&self, batch: BatchId) -> PathBuf {
+        self.private().join("journals").join(batch.0.to_string())
+    }
+
     /// Before format 7, the file that records what was at a task's `--makes` paths before it first ran.
     pub fn found(&self, task: TaskId) -> PathBuf {
         self.work().join(format!("{}.{}.found", task.batch.0, task.number))
@@ -148,7 +164,13 @@ impl Pool {
 
     /// Deletes one generation of a task's folders.
     pub fn discard(&self, task: TaskId, generation: u32) -> io::Result<()> {
-        let folders = [Self::checkpoint, Self::checkpoint_draft, Self::output, Self::round_note];
+        let folders = [
+            Self::checkpoint,
+            Self::checkpoint_draft,
+            Self::output,
+            Self::round_note,
+            Self::receipt_of_saves,
+        ];
         let removals = folders.map(|folder| tree::remove(&folder(self, task, generation)));
         removals.into_iter().collect()
     }

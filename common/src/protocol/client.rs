@@ -1,14 +1,16 @@
 //! What commands ask of the coordinator.
 
+use super::receipts::{Amendment, BatchFacts, BatchReceipts};
+use super::view::Counts;
 use super::view::{Progress, Status, TaskPage, TaskState};
 use crate::fleet::{FleetSpec, JobPilots};
-use crate::ids::{BatchId, Name, TaskId};
+use crate::ids::{Name, TaskId};
 use crate::input::InputList;
-use crate::output::FolderSize;
 use crate::problem::Problem;
 use crate::spec::{BatchSpec, Recipe};
 use crate::text::Text;
 use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
@@ -21,6 +23,7 @@ pub enum Request {
         redo: bool,
     },
     Cancel(Selection),
+    Amend(Amendment),
     Remove(Name),
     SetFleet(Box<FleetOrder>),
     ScaleFleet(Name, u32),
@@ -53,6 +56,9 @@ pub struct Submission {
     pub parent: Option<(Name, u32)>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub parent_attempt: Option<ParentAttempt>,
+    /// The listed tasks whose results are stale, and are to be computed again.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub stale: Vec<RangeInclusive<u32>>,
 }
 
 /// The attempt that makes a submission.
@@ -68,17 +74,9 @@ pub struct ParentAttempt {
 pub enum OnChange {
     Refuse,
     KeepDone,
+    /// Start over only the tasks that have worked with another recipe, or are named as stale.
+    RedoStale,
     Redo,
-}
-
-impl OnChange {
-    pub fn of(keep_done: bool, redo: bool) -> Self {
-        match (keep_done, redo) {
-            (true, _) => Self::KeepDone,
-            (_, true) => Self::Redo,
-            _ => Self::Refuse,
-        }
-    }
 }
 
 /// Which workers may run the batch.
@@ -140,6 +138,8 @@ pub enum Query {
     /// The batch that a word means. It is refused if the word means several.
     OneBatch(String),
     BatchSpec(Name),
+    /// The batch's latest command and the counts of all its tasks, if there is such a batch.
+    Latest(Name),
     /// The recipes with which this retry would run tasks again, apart from those of job scripts.
     Recipes {
         tasks: Selection,
@@ -151,11 +151,14 @@ pub enum Query {
     Secrets,
     /// The removed batches whose files have yet to go.
     Removals,
-    /// The published output folders of these tasks, a page at a time.
-    Outputs {
+    /// The receipts of these done tasks, a page at a time. Unless `all` are asked for, those that have
+    /// neither an input file nor an output folder are left out.
+    Receipts {
         tasks: Selection,
+        all: bool,
         after: Option<TaskId>,
     },
+    BatchFacts,
 }
 
 pub type Reply = Result<Answer, Problem>;
@@ -175,6 +178,7 @@ pub enum Answer {
     JobFleet(Option<Name>),
     OneBatch(Name),
     BatchSpec(Option<Arc<BatchSpec>>),
+    Latest(Option<(Box<BatchSpec>, Counts)>),
     /// How many tasks a [`Request::Retry`] has put back in the queue, and what that set aside.
     Requeued(u64, SetAside),
     /// How many tasks a [`Request::Cancel`] has ended, and how many of those have their results back.
@@ -183,16 +187,9 @@ pub enum Answer {
     Recipes(Vec<(Name, Recipe)>),
     Removals(Vec<Removal>),
     Secrets(Vec<Text>),
-    /// A page of output folders, or `None` after the last page.
-    Outputs(Option<OutputPage>),
-}
-
-/// The sizes of one batch's published outputs, by task number.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct OutputPage {
-    pub id: BatchId,
-    pub batch: Name,
-    pub extents: Vec<(u32, FolderSize)>,
+    /// A page of receipts, which is empty after the last.
+    Receipts(Vec<BatchReceipts>),
+    BatchFacts(BTreeMap<Name, BatchFacts>),
 }
 
 /// What starting tasks over has moved to `kept/`.

@@ -6,6 +6,7 @@
 pub mod activity;
 pub mod client;
 pub mod gang;
+pub mod receipts;
 pub mod view;
 pub mod worker;
 

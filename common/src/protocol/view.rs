@@ -201,8 +201,8 @@ pub struct Progress {
     /// The number of waiting tasks whose results are being saved, as in [`Status`].
     pub finishing: u64,
     pub stalls: Vec<Stall>,
-    /// Which results would be different now. It is filled in once all the tasks have ended.
-    pub outdated: Vec<Problem>,
+    /// Which batches have results from different versions of their files.
+    pub mixed: Vec<Problem>,
     /// Whether the coordinator runs inside a job, from where the scheduler refuses its calls.
     pub needs_another_host: bool,
     /// Whether something that these tasks made is on its way to or from `kept/`.
@@ -253,6 +253,8 @@ pub struct TaskPage {
     pub rows: Vec<TaskView>,
     /// Whether more rows follow this page.
     pub more: bool,
+    /// The version of the results of each batch that was asked for as a whole.
+    pub versions: Vec<(Name, u64)>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

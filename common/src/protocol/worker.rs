@@ -11,6 +11,7 @@ use crate::input::Input;
 use crate::output::{FolderSize, SuspectFile};
 use crate::problem::Problem;
 use crate::process::ProcessId;
+use crate::receipt::Receipt;
 use crate::seats::{Capacity, DeviceSet, Seat};
 use crate::spec::Resubmission;
 use crate::spec::{BatchSpec, LiveOptions, Options};
@@ -176,6 +177,9 @@ pub struct OutputSummary {
     /// Whether the attempt could have gone on from a save, and found none.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub found_no_save: bool,
+    /// What the attempt has used and written. One that has not succeeded says only the second.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub receipt: Option<Box<Receipt>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -234,6 +238,24 @@ pub struct Assignment {
     pub past: Option<Box<JobHistory>>,
     /// The job id that the task takes for its own. A job script has its id in its spec.
     pub job_id: Option<JobId>,
+    pub background: Background,
+}
+
+/// What a worker must know of the pool to write an attempt's receipt.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Background {
+    /// When work was last asked for. What a worker has learnt of files before then is not trusted.
+    pub asked: Timestamp,
+    /// The batches that the task's runs after, with the versions of their results.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub awaited: Vec<(Name, u64)>,
+    /// The keys of what the batch's tasks have written in place, in order, for a task that resumes.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub written: Vec<u64>,
+    /// Whether the task has started over for changed data so often that it must now go on.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub keeps_its_saves: bool,
 }
 
 /// Tells apart the specs that a batch's tasks have.

@@ -29,6 +29,10 @@ pub struct Execution {
     #[arg(long)]
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub pilot_job_id: bool,
+    /// Do not watch which files the tasks use; only those that the command and the input name are checked later
+    #[arg(long)]
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub no_trace: bool,
 }
 
 /// Which workers may run a task. The coordinator sets it from a submission's placement.
@@ -47,7 +51,7 @@ impl Execution {
     }
 
     pub(super) fn show(&self, flags: &mut Flags) {
-        show!(flags, Self { warm, mps, race, gang, pilot_job_id } = self);
+        show!(flags, Self { warm, mps, race, gang, pilot_job_id, no_trace } = self);
     }
 }
 

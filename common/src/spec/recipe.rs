@@ -20,8 +20,7 @@ pub struct Recipe {
     /// Whether the values of `variables` have placeholders, and not braces of their own.
     pub fills_variables: bool,
     pub setup: Option<Text>,
-    /// A digest of the script that the command runs. That of a job script leaves out its
-    /// directives.
+    /// A digest of the script that the command runs, by which a result that has no receipt is checked.
     pub script_digest: Option<String>,
     /// The name of the snapshot that `folder` is in.
     pub snapshot: Option<String>,
@@ -65,6 +64,18 @@ impl Recipe {
         self.folder.path().ancestors().find(|it| it.ends_with(name))
     }
 
+    /// The folder in which the command was typed, if tasks run in its copy.
+    pub fn original_folder(&self) -> PathBuf {
+        let within =
+            self.snapshot_root().and_then(|root| self.folder.path().strip_prefix(root).ok());
+        within.map_or(self.folder.path().into(), |it| Path::new("/").join(it))
+    }
+
+    /// Whether the two run the same command. What its files hold is for receipts to say.
+    pub fn is_same_work(&self, other: &Self) -> bool {
+        self == other || self.differences(other).is_empty()
+    }
+
     /// What differs in `new`, a line each. Values of variables are never shown.
     pub fn differences(&self, new: &Self) -> Vec<String> {
         let mut lines = Vec::new();
@@ -92,15 +103,12 @@ impl Recipe {
         compare("placeholders in --env", |recipe| recipe.fills_variables.to_string().into());
         compare("folder", |recipe| recipe.folder.clone());
         compare("--setup", |recipe| recipe.setup.clone().unwrap_or("(none)".into()));
-        compare("--container", |recipe| match &recipe.container {
-            Some(Container { image, stamp }) => format!("{image} {stamp}").trim_end().into(),
-            None => "(none)".into(),
+        compare("--container", |recipe| {
+            recipe.container.as_ref().map_or("(none)".into(), |it| it.image.clone())
         });
         let changed = self.variables.differing(&new.variables);
         lines.extend(changed.iter().map(|name| format!("--env {name} differs")));
-        if self.script_digest != new.script_digest && self.command == new.command {
-            lines.push("the script's content has changed".to_owned());
-        }
+
         lines
     }
 

@@ -22,13 +22,15 @@ impl Runner {
         if details.has_successor {
             workspace.note_successor();
         }
-        let Sealed { verdict, mut summary, letters } =
+        let Sealed { verdict, mut summary, letters, results_read } =
             workspace.seal(verdict, details.result.take(), details.keeps_checkpoint).await;
         if !letters.is_empty() {
             let link = self.pool_link.clone();
             let unread = spawn_blocking(move || link.unread_submissions(letters));
             summary.submissions = unread.await.unwrap_or_default();
         }
+        summary.receipt = details.receipt.take();
+        summary.receipt.iter_mut().for_each(|it| it.own.extend(results_read.iter().cloned()));
         let summary = with_details(summary, &verdict, &details);
         (verdict, summary)
     }

@@ -2,9 +2,10 @@
 
 use super::{Runner, launch};
 use crate::job_script;
-use crate::keeper::{Keeper, KeeperOrder, Orders};
+use crate::keeper::{Command, Keeper, KeeperOrder, Orders};
 use crate::machine::{Event, Exit, Launch, Status, Step};
 use crate::node::memory;
+use crate::recorder;
 use crate::workspace::Workspace;
 use scavenge_common::verdict::MemoryShortage;
 use std::sync::Arc;
@@ -71,9 +72,24 @@ impl Runner {
         orders: &mut Orders,
     ) -> Exit {
         let (node, paths, port) = (&self.node, workspace.paths(), keeper.port());
-        let command = || launch::command(node, launch, paths, port);
+        let ring = node.scratch.join(format!("records.{}", keeper.pid()));
+        let is_recorded = launch.step == Step::Command;
+        if is_recorded {
+            keeper.brief(&launch.work, || workspace.brief(node, &ring)).await;
+        }
+        let command = || {
+            let mut command = launch::command(node, launch, paths, port);
+            let library = node
+                .trace_library
+                .as_ref()
+                .filter(|_| is_recorded && workspace.unwatched(node).is_none());
+            library
+                .into_iter()
+                .for_each(|it| recorder::preload(&mut command.environment, it, &ring));
+            command
+        };
         let Some(warm) = launch.warm else {
-            let command = command();
+            let command = Command { plan: is_recorded.then(|| workspace.plan()), ..command() };
             let files = match job_script::Files::provide(workspace, &command).await {
                 Ok(files) => files,
                 Err(cause) => return Status::CannotStart(cause).into(),
@@ -88,7 +104,7 @@ impl Runner {
         if !keeper.is_host {
             keeper.host(command(), node.warm_folder(warm).into()).await;
         }
-        let order = KeeperOrder::Ask(launch::request(node, launch, paths));
+        let order = KeeperOrder::Ask(launch::request(node, launch, paths, workspace.plan()));
         self.supervise(keeper, order, launch, workspace, orders).await
     }
 

@@ -1,8 +1,9 @@
 //! The worker's side of its keepers.
 
 use super::{Command, KeeperMessage, KeeperOrder, VERB, descendants, frame};
-use crate::machine::{ActivitySample, Exit, Status, WarmId};
+use crate::machine::{ActivitySample, Exit, Status, WarmId, Work};
 use crate::node::ports::Reserved;
+use crate::recorder::Brief;
 use nix::sys::signal::Signal;
 use nix::sys::wait::{WaitPidFlag, waitpid};
 use nix::unistd::Pid;
@@ -45,6 +46,8 @@ pub struct Keeper {
     pub is_host: bool,
     /// A port for the keeper's commands to listen on. No two of them run at once.
     port: Option<Reserved>,
+    /// The work that the keeper was last briefed for.
+    briefed: Option<Arc<Work>>,
 }
 
 impl Keeper {
@@ -54,6 +57,17 @@ impl Keeper {
 
     pub fn port(&self) -> Option<u16> {
         self.port.as_ref().map(Reserved::number)
+    }
+
+    /// Briefs the keeper, unless its last work was of the same command.
+    pub async fn brief(&mut self, work: &Arc<Work>, brief: impl FnOnce() -> Brief) {
+        let is_alike = |it: &Work| {
+            Arc::ptr_eq(&it.spec, &work.spec) && it.assignment.revision == work.assignment.revision
+        };
+        if !self.briefed.as_deref().is_some_and(is_alike) {
+            self.briefed = Some(work.clone());
+            let _ = self.socket.write_all(&frame(&KeeperOrder::Brief(brief().into()))).await;
+        }
     }
 
     pub async fn host(&mut self, command: Command, folder: Text) {
@@ -176,7 +190,7 @@ impl Keepers {
         // up.
         let process = command.stdout(Stdio::null()).process_group(0).spawn()?;
         self.spare(process.id());
-        Ok(Keeper { socket, process, is_host: false, port: Reserved::any() })
+        Ok(Keeper { socket, process, is_host: false, port: Reserved::any(), briefed: None })
     }
 
     async fn kill_orphans(&self) {

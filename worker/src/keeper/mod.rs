@@ -13,6 +13,7 @@ mod poller;
 mod process;
 mod process_tree;
 mod program;
+mod receipt;
 mod redirects;
 mod signal_targets;
 mod spawn;
@@ -25,6 +26,7 @@ pub use process::main;
 pub(crate) use redirects::Redirects;
 
 use crate::machine::{ActivitySample, Exit, Warning};
+use crate::recorder::{Brief, Plan};
 use program::Program;
 use scavenge_common::environment::Environment;
 use scavenge_common::process_settings::Ulimit;
@@ -42,6 +44,8 @@ pub const WARM_FILES: [&str; 3] = ["requests", "replies", "task"];
 /// not at all.
 #[derive(Serialize, Deserialize)]
 pub(crate) enum KeeperOrder {
+    /// What holds for the commands that follow.
+    Brief(Box<Brief>),
     Run(Program),
     /// From here until `Retire`, this warm command answers each `Ask`. Its pipes go in the folder.
     Host(Program, Text),
@@ -65,6 +69,7 @@ pub(crate) struct Request {
     pub id: String,
     pub line: String,
     pub logs: [Text; 2],
+    pub plan: Option<Plan>,
 }
 
 #[derive(Default)]
@@ -85,6 +90,8 @@ pub(crate) struct Command {
     pub redirects: Option<Redirects>,
     /// Where the output goes, if the command is a task's own.
     pub outputs: Option<Outputs>,
+    /// Set if the command gets a receipt.
+    pub plan: Option<Plan>,
 }
 
 /// A message between a worker and a keeper, behind its length.

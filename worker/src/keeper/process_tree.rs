@@ -9,6 +9,7 @@ use super::signal_targets::Candidate;
 use super::warning::Delivery;
 use super::{KeeperMessage, KeeperOrder, Program, spawn};
 use crate::machine::{Exit, ExitDetails, Status, Warning};
+use crate::recorder::Recorder;
 use crate::workspace::Log;
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::poll::PollFd;
@@ -90,20 +91,40 @@ impl ProcessTree {
     }
 
     /// Obeys orders until `pipe` is ready or no descendant is left. True if no descendant is left.
-    pub fn watch(&mut self, poller: &mut Poller, pipe: Option<PollFd>) -> bool {
+    pub fn watch(
+        &mut self,
+        poller: &mut Poller,
+        pipe: Option<PollFd>,
+        recorder: &mut Recorder,
+    ) -> bool {
         loop {
             let steps =
                 || self.step_mark.iter().flat_map(descendants::of_steps).map(|it| it.0).collect();
             if let Some(sample) = self.activity.look(steps, &mut self.peak_memory) {
                 poller.tell(&KeeperMessage::ActivitySample(sample));
             }
-            match self.poll_once(poller, pipe.clone(), Some(self.activity.deadline())) {
+            if recorder.deadline().is_some_and(|it| it <= Instant::now()) {
+                self.record(recorder);
+            }
+            let deadline =
+                recorder.deadline().into_iter().fold(self.activity.deadline(), Instant::min);
+            match self.poll_once(poller, pipe.clone(), Some(deadline)) {
                 Wakeup::Gone => return true,
                 Wakeup::PipeReady => return false,
-                Wakeup::Order => self.apply_order(poller.order()),
+                Wakeup::Order => {
+                    // Which files are open can be seen only before the order ends their processes.
+                    self.record(recorder);
+                    self.apply_order(poller.order())
+                }
                 Wakeup::Other => {}
             }
         }
+    }
+
+    fn record(&self, recorder: &mut Recorder) {
+        let is_dying =
+            self.kill_at.is_some() || self.status.as_ref().is_some_and(|it| *it != Status::Code(0));
+        recorder.look((!is_dying).then_some(descendants::own));
     }
 
     fn apply_order(&mut self, order: Option<KeeperOrder>) {

@@ -29,6 +29,7 @@ pub(crate) struct Program {
     pub step_mark: Option<super::descendants::StepMark>,
     redirects: Option<Box<Redirects>>,
     pub outputs: Option<super::Outputs>,
+    pub plan: Option<Box<crate::recorder::Plan>>,
 }
 
 impl From<Command> for Program {
@@ -46,7 +47,7 @@ impl From<Command> for Program {
             outputs,
             ..
         } = command;
-        let redirects = command.redirects.map(Box::new);
+        let (redirects, plan) = (command.redirects.map(Box::new), command.plan.map(Box::new));
         let mut variables = Vec::with_capacity(4096);
         for (name, value) in environment.iter() {
             for part in [name.bytes(), b"=", value.bytes(), b"\0"] {
@@ -69,6 +70,7 @@ impl From<Command> for Program {
             step_mark,
             redirects,
             outputs,
+            plan,
         }
     }
 }

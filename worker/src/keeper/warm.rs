@@ -5,8 +5,10 @@
 
 use super::poller::{Poller, read_available, readable, writable};
 use super::process_tree::{ProcessTree, Wakeup};
+use super::receipt::add_receipt;
 use super::{Program, Request, WARM_FILES};
 use crate::machine::{Exit, ExitDetails, Status};
+use crate::recorder::Recorder;
 use nix::sys::stat::Mode;
 use scavenge_common::output::parse_json;
 use scavenge_common::spec::CONTINUE;
@@ -28,6 +30,8 @@ pub struct WarmHost {
     /// The warm command, with the folder for its pipes.
     program: Option<(Program, Text)>,
     process: Option<(ProcessTree, Pipes)>,
+    /// Whether the task in hand was warned or killed.
+    was_ordered: bool,
 }
 
 struct Pipes {
@@ -55,25 +59,48 @@ impl WarmHost {
         turn == Wakeup::Order
     }
 
-    pub fn ask(&mut self, request: Request, poller: &mut Poller) -> Exit {
+    pub fn ask(
+        &mut self,
+        mut request: Request,
+        poller: &mut Poller,
+        recorder: &mut Recorder,
+    ) -> Exit {
+        let Some(plan) = request.plan.take() else { return Status::KeeperLost.into() };
+        if self.process.is_some() && recorder.is_outdated(&plan) {
+            self.end_process(poller);
+        }
+        if self.process.is_none() {
+            recorder.forget_process();
+        }
+        if let Err(repeat) = recorder.begin(plan) {
+            return Status::Repeat(repeat).into();
+        }
+        self.was_ordered = false;
+        let exit = self.serve(&request, poller, recorder);
+        add_receipt(exit, recorder, self.was_ordered, self.process.is_some())
+    }
+
+    fn serve(&mut self, request: &Request, poller: &mut Poller, recorder: &mut Recorder) -> Exit {
         if let Some((mut tree, mut pipes)) = self.process.take() {
             tree.begin_task(&request.logs);
             // A process that has died or replied out of turn since its last task is replaced, at no
             // cost to this task.
             if tree.is_disturbed() || pipes.has_stray_output() {
                 tree.kill_after(Duration::ZERO);
-                tree.watch(poller, None);
+                tree.watch(poller, None, recorder);
                 tree.finish();
-            } else if let Some(exit) = self.exchange(tree, pipes, &request, poller, false) {
+            } else if let Some(exit) = self.exchange(tree, pipes, request, poller, recorder, false)
+            {
                 return exit;
             }
+            recorder.forget_process();
         }
         let Some((program, folder)) = &mut self.program else { return Status::KeeperLost.into() };
         program.logs = request.logs.clone();
         let pipes = Pipes::make(folder).map_err(|error| format!("no pipes: {error}"));
         match pipes.and_then(|pipes| Ok((ProcessTree::spawn(program)?, pipes))) {
             Ok((tree, pipes)) => {
-                let exit = self.exchange(tree, pipes, &request, poller, true);
+                let exit = self.exchange(tree, pipes, request, poller, recorder, true);
                 exit.unwrap_or_else(|| Status::KeeperLost.into())
             }
             Err(cause) => Status::CannotStart(cause).into(),
@@ -88,9 +115,10 @@ impl WarmHost {
         mut pipes: Pipes,
         request: &Request,
         poller: &mut Poller,
+        recorder: &mut Recorder,
         is_new: bool,
     ) -> Option<Exit> {
-        let is_gone = pipes.exchange(&request.line, &mut tree, poller);
+        let is_gone = pipes.exchange(&request.line, &mut tree, poller, recorder);
         // This is checked before the replies are read: a reply that is there already cannot be to a
         // request still unread.
         let was_read = pipes.was_read();
@@ -103,6 +131,7 @@ impl WarmHost {
             tree.add_to_log(error);
         }
         let (is_sound, was_ordered) = (matches!(reply, Some(Ok(_))), tree.was_ordered());
+        self.was_ordered = was_ordered;
         if let (Some(Ok((exit, _))), false) = (&reply, is_gone || tree.is_disturbed()) {
             let log_tail = tree.switch_logs(&request.logs);
             let details = ExitDetails { peak_memory: tree.peak_memory(), ..exit.details.clone() };
@@ -113,7 +142,7 @@ impl WarmHost {
         if !is_gone {
             pipes.requests = None;
             tree.kill_after(if is_sound { EXIT_TIME } else { Duration::ZERO });
-            tree.watch(poller, None);
+            tree.watch(poller, None, recorder);
         }
         let Exit { status, log_tail, details: ExitDetails { peak_memory, .. }, .. } = tree.finish();
         let broken = |cause: &str| Status::Failed(Failure::NoReply(cause.to_owned())).into();
@@ -128,13 +157,17 @@ impl WarmHost {
         Some(Exit { log_tail, details: ExitDetails { peak_memory, ..exit.details }, ..exit })
     }
 
-    pub fn retire(&mut self, poller: &mut Poller) {
+    fn end_process(&mut self, poller: &mut Poller) {
         if let Some((mut tree, mut pipes)) = self.process.take() {
             pipes.requests = None;
             tree.kill_after(EXIT_TIME);
-            tree.watch(poller, None);
+            tree.watch(poller, None, &mut Recorder::default());
             tree.finish();
         }
+    }
+
+    pub fn retire(&mut self, poller: &mut Poller) {
+        self.end_process(poller);
         if let Some((_, folder)) = self.program.take() {
             let _ = scavenge_common::tree::remove(folder.path());
         }
@@ -162,7 +195,13 @@ impl Pipes {
     }
 
     /// Sends the line, and waits for one back. True if no process is left instead.
-    fn exchange(&mut self, line: &str, tree: &mut ProcessTree, poller: &mut Poller) -> bool {
+    fn exchange(
+        &mut self,
+        line: &str,
+        tree: &mut ProcessTree,
+        poller: &mut Poller,
+        recorder: &mut Recorder,
+    ) -> bool {
         let _ = self.in_hand.write_all_at(line.as_bytes(), 0);
         self.sent = 0;
         while self.sent < line.len()
@@ -171,14 +210,14 @@ impl Pipes {
             match requests.write(&line.as_bytes()[self.sent..]) {
                 Ok(length) => self.sent += length,
                 Err(error) if error.kind() != io::ErrorKind::WouldBlock => return false,
-                Err(_) if tree.watch(poller, Some(writable(requests))) => return true,
+                Err(_) if tree.watch(poller, Some(writable(requests)), recorder) => return true,
                 Err(_) => {}
             }
         }
         let mut searched = 0;
         while !self.received[searched..].contains(&b'\n') && searched <= LONGEST_REPLY {
             searched = self.received.len();
-            if tree.watch(poller, Some(readable(&self.replies))) {
+            if tree.watch(poller, Some(readable(&self.replies)), recorder) {
                 return true;
             }
             read_available(&self.replies, &mut self.received);

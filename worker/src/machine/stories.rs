@@ -30,6 +30,7 @@ fn assignment(number: u32) -> Assignment {
         takes_over: false,
         past: None,
         job_id: None,
+        background: Default::default(),
         spec: Some(spec.into()),
     }
 }

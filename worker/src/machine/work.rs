@@ -4,14 +4,16 @@ use super::{Prepared, WarmId};
 use scavenge_common::protocol::activity::Usage;
 use scavenge_common::protocol::gang::Rendezvous;
 use scavenge_common::protocol::worker::Assignment;
+use scavenge_common::receipt::Receipt;
 use scavenge_common::spec::{BatchSpec, CONTINUE, Checkpoint};
 use scavenge_common::time::Timestamp;
+use scavenge_common::verdict::Repeat;
 use scavenge_common::verdict::{Eviction, Failure, MemoryShortage, Verdict};
 use serde::{Deserialize, Serialize};
 use std::sync::Arc;
 use std::time::Duration;
 
-pub type Variant = (Option<u32>, bool, Option<Checkpoint>, bool);
+pub type Variant = (Option<u32>, bool, Option<Checkpoint>, [bool; 2]);
 
 /// An assignment with its batch's spec, in which the options are the task's own.
 #[derive(Debug)]
@@ -48,7 +50,7 @@ impl Work {
             options.resources.needs.cpus,
             options.resources.needs.is_a_share(),
             options.saving.checkpoint,
-            options.execution.mps,
+            [options.execution.mps, options.execution.no_trace],
         )
     }
 
@@ -72,6 +74,7 @@ impl Work {
             (_, Status::CannotStart(cause)) => Verdict::Failed(Failure::CannotStart(cause.clone())),
             (_, Status::Failed(failure)) => Verdict::Failed(failure.clone()),
             (_, Status::DiskFull) => Verdict::DiskFull,
+            (_, Status::Repeat(why)) => Verdict::Repeat(why.clone()),
             (_, Status::KeeperLost | Status::Withdrawn | Status::Ready(_)) => {
                 Verdict::Evicted(Eviction::Lost)
             }
@@ -146,6 +149,7 @@ pub struct ExitDetails {
     pub forbids_retry: bool,
     /// Whether the warm process says that the failure has done it no harm.
     pub keeps_process: bool,
+    pub receipt: Option<Box<Receipt>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -161,6 +165,7 @@ pub enum Status {
     KeeperLost,
     /// The pool lacked room for what the command wrote, or may have.
     DiskFull,
+    Repeat(Repeat),
 }
 
 impl From<Status> for Exit {

@@ -12,9 +12,11 @@ pub mod ulimits;
 
 use crate::machine::WarmId;
 use devices::Device;
+use nix::sys::statfs::{BTRFS_SUPER_MAGIC, EXT4_SUPER_MAGIC, TMPFS_MAGIC, XFS_SUPER_MAGIC, statfs};
 use scavenge_common::environment::Environment;
 use scavenge_common::ids::JobId;
 use scavenge_common::time::Timestamp;
+use std::path::Path;
 use std::path::PathBuf;
 use ulimits::Ulimits;
 
@@ -43,6 +45,10 @@ pub struct Node {
     pub scratch: PathBuf,
     pub deadline: Option<Timestamp>,
     pub is_amd: bool,
+    /// The library that records which files tasks use, unless no folder here lets it be loaded.
+    pub trace_library: Option<PathBuf>,
+    /// Whether the worker is on another machine than the one that its tasks were submitted from.
+    pub is_remote: bool,
 }
 
 /// The worker's job, under a scheduler whose commands tasks may call on it.
@@ -64,4 +70,10 @@ impl Node {
     pub fn warm_folder(&self, warm: WarmId) -> PathBuf {
         self.scratch.join(format!("warm.{}", warm.0))
     }
+}
+
+/// Whether this folder is known to be on one of the node's own disks, or in its memory.
+pub fn is_local(folder: &Path) -> bool {
+    let local = [EXT4_SUPER_MAGIC, XFS_SUPER_MAGIC, BTRFS_SUPER_MAGIC, TMPFS_MAGIC];
+    statfs(folder).is_ok_and(|it| local.contains(&it.filesystem_type()))
 }

@@ -2,7 +2,6 @@
 
 use super::Paths;
 use nix::libc::{O_DIRECTORY, O_NOFOLLOW};
-use nix::sys::statfs::{BTRFS_SUPER_MAGIC, EXT4_SUPER_MAGIC, TMPFS_MAGIC, XFS_SUPER_MAGIC, statfs};
 use parking_lot::Mutex;
 use rustix::fs::RawDir;
 use std::fs::{self, Permissions};
@@ -73,12 +72,6 @@ impl OwnFolders {
         self.are_handed_over.store(is_moved, SeqCst);
         is_moved.then_some(stamps).ok_or(NotHandedOver::Otherwise)
     }
-}
-
-/// Whether this folder is known to be on one of the node's own disks, or in its memory.
-pub fn is_local(folder: &Path) -> bool {
-    let local = [EXT4_SUPER_MAGIC, XFS_SUPER_MAGIC, BTRFS_SUPER_MAGIC, TMPFS_MAGIC];
-    statfs(folder).is_ok_and(|it| local.contains(&it.filesystem_type()))
 }
 
 /// Makes a folder, unless it is there, as a process with the `wanted` umask would.

@@ -79,6 +79,8 @@ fn copy_newest(
             [pool.checkpoint(task, source), pool.output(task, source)]
                 .iter()
                 .for_each(|it| fresh::tree(it));
+            let receipts = [source, folders.current].map(|it| pool.receipt_of_saves(task, it));
+            if_present(fresh::read(&receipts[0]).and_then(|it| fs::write(&receipts[1], it)))?;
             // The checkpoint is copied first, so that the output is never older than it.
             if_present(tree::copy(&pool.checkpoint(task, source), &draft, is_abandoned))?;
             if_present(tree::copy(&pool.output(task, source), &paths.output, is_abandoned))?;

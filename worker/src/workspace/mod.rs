@@ -14,6 +14,7 @@ mod log;
 mod makes;
 mod open;
 mod previous;
+mod recording;
 mod result;
 mod saves;
 mod seal;
@@ -33,9 +34,12 @@ use parking_lot::Mutex;
 use scavenge_common::ids::{BatchId, Name};
 use scavenge_common::output::SuspectFile;
 use scavenge_common::pool::{Pool, Stream};
+use scavenge_common::protocol::worker::Revision;
+use scavenge_common::receipt::Item;
 use scavenge_common::template::Values;
 use scavenge_common::text::Text;
 use space::Space;
+use std::collections::BTreeMap;
 use std::collections::{BTreeSet, VecDeque};
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -55,6 +59,8 @@ pub struct Workspaces {
     reusable: Mutex<VecDeque<Arc<Workspace>>>,
     /// The batches whose last task left its output empty, though there was space for it.
     silent_batches: Mutex<BTreeSet<BatchId>>,
+    /// The files that each batch's `--setup` named, as they were when it ran.
+    setup_files: Mutex<BTreeMap<(BatchId, Revision), Vec<Item>>>,
 }
 
 pub struct Workspace {
@@ -98,9 +104,9 @@ struct Notes {
 
 impl Workspaces {
     pub fn new(pool: Pool, node_scratch: PathBuf, umask: u32) -> Arc<Self> {
-        let (freshness, reusable, silent_batches) = Default::default();
+        let (freshness, reusable, silent_batches, setup_files) = Default::default();
         let space = Space::of(pool.clone());
-        let is_on_local_disks = [pool.root(), &node_scratch].into_iter().all(folders::is_local);
+        let is_on_local_disks = [pool.root(), &node_scratch].into_iter().all(crate::node::is_local);
         Arc::new(Self {
             pool,
             node_scratch,
@@ -110,6 +116,7 @@ impl Workspaces {
             freshness,
             reusable,
             silent_batches,
+            setup_files,
         })
     }
 

@@ -4,6 +4,7 @@ use super::{Notes, Workspace, inherit, saves, syncing};
 use scavenge_common::files::{self, if_present};
 use scavenge_common::output::FolderSize;
 use scavenge_common::protocol::worker::OutputSummary;
+use scavenge_common::receipt::{Item, results_read};
 use scavenge_common::verdict::{Eviction, Failure, Verdict};
 use scavenge_common::{inbox, tree};
 use std::ffi::OsString;
@@ -25,6 +26,8 @@ pub struct Sealed {
     pub summary: OutputSummary,
     /// The names of the letters that the task has put in the inbox.
     pub letters: Vec<OsString>,
+    /// The batches whose results the task has asked Scavenge for.
+    pub results_read: Vec<Item>,
 }
 
 impl Workspace {
@@ -50,24 +53,29 @@ impl Workspace {
                 if is_refused && verdict == Verdict::Done { Verdict::DiskFull } else { verdict };
             let found_no_save = self.notes.lock().found_no_save;
             let (verdict, summary) = self.keep_or_discard(verdict, replied, keeps_checkpoint);
-            let (letters, forbids_retry) = self.discard_scratch();
+            let (letters, results_read, forbids_retry) = self.discard_scratch();
             Sealed {
                 verdict,
                 summary: OutputSummary { forbids_retry, found_no_save, ..summary },
                 letters,
+                results_read,
             }
         });
         sealing.await.unwrap_or_else(|_| Sealed::empty(Verdict::Evicted(Eviction::Lost), None))
     }
 
-    /// Deletes the scratch folder. Returns the letters that the task has noted there, and whether
+    /// Deletes the scratch folder. Returns the letters and the results that the task has noted there, and whether
     /// the task forbids a retry.
-    fn discard_scratch(&self) -> (Vec<OsString>, bool) {
+    fn discard_scratch(&self) -> (Vec<OsString>, Vec<Item>, bool) {
         let scratch = &self.paths.scratch;
         if if_present(fs::remove_dir(scratch)).is_ok() {
-            return (Vec::new(), false);
+            return Default::default();
         }
-        let found = (inbox::posted_by_task(scratch), scratch.join(NO_RETRY).exists());
+        let found = (
+            inbox::posted_by_task(scratch),
+            results_read(scratch).collect(),
+            scratch.join(NO_RETRY).exists(),
+        );
         let _ = tree::remove(scratch);
         found
     }
@@ -191,6 +199,7 @@ impl Sealed {
             verdict,
             summary: OutputSummary { result, ..OutputSummary::default() },
             letters: Vec::new(),
+            results_read: Vec::new(),
         }
     }
 }

@@ -6,12 +6,19 @@ use super::restart;
 use crate::machine::effects::Outbox;
 use crate::machine::format::Gang;
 use crate::machine::parts::Parts;
+use crate::machine::plan::family;
 use crate::machine::plan::{
     PlacementRound, Start, can_gather, next_copy, previous, spares_lacking,
 };
 use crate::machine::tasks::{Batch, Change, Hold, HoldKind, Run, RunKind};
 use scavenge_common::ids::{JobId, TaskId};
+use scavenge_common::protocol::worker::Background;
 use scavenge_common::protocol::worker::{Assignment, Folders, Revision, ToWorker};
+use std::collections::BTreeSet;
+
+/// Data that keeps changing must not keep a task from ever ending. Its result is then mixed.
+const MOST_RESTARTS: u32 = 3;
+const MOST_WRITTEN: usize = 20_000;
 
 pub fn place(parts: &mut Parts, out: &mut Outbox) {
     jobs::cancel_if_broken(parts, out);
@@ -86,7 +93,25 @@ pub(super) fn send(parts: &mut Parts, out: &mut Outbox, id: TaskId, hold: Hold) 
     let revision = Revision { batch: batch.record.revision, context: group.context };
     let lacks_spec = parts.roster.note_spec_sent(hold.worker, id.batch, revision);
     let before = previous(&parts.tasks, batch, id.number);
+    let awaited =
+        parts.after.awaited_by(id.batch).filter_map(|(other, _)| parts.tasks.batch(other));
+    let resumes = class.options.saving.resumes() && hold.attempt > 1;
+    let relatives = resumes
+        .then(|| family(parts, id.batch))
+        .into_iter()
+        .flatten()
+        .filter_map(|it| parts.tasks.batch(it));
+    let written = BTreeSet::from_iter(
+        relatives.flat_map(|it| it.sources.written().iter().take(MOST_WRITTEN)),
+    );
+    let background = Background {
+        asked: parts.last_asked,
+        awaited: awaited.map(|it| (it.name().clone(), it.version())).collect(),
+        written: written.into_iter().copied().collect(),
+        keeps_its_saves: task.attempt_counts.restarts >= MOST_RESTARTS,
+    };
     let assignment = Assignment {
+        background,
         attempt: hold.attempt_of(id),
         input: input.into(),
         round: task.rounds_done + 1,

@@ -1,6 +1,5 @@
 //! Tasks that add tasks.
 
-use super::outdate::outdate_waiters;
 use super::steer::relink;
 use super::submit::{Added, add};
 use super::{fleet_size, restart, sweep};
@@ -40,7 +39,7 @@ pub fn adopt(
     let (is_new, asks_for_more) = (old.is_none(), on_change != OnChange::Refuse);
     let may_change = !asks_for_more && old.is_some_and(|old| old.record.may_change);
     let on_change = if may_change { OnChange::KeepDone } else { on_change };
-    let Added { mut summary, pass, created, .. } =
+    let Added { mut summary, pass, created, stale: asked_again, .. } =
         add(parts, out, Submission { spec, on_change, ..work })?;
     let id = pass.batch;
     fleet_size::inherit(parts, out, id, parent.batch);
@@ -52,7 +51,7 @@ pub fn adopt(
     if pass.action != Action::Redo {
         let task = |number| parts.tasks.task(TaskId { batch: id, number });
         let is_stale = |number: &u32| task(*number).is_some_and(|task| task.is_stale);
-        let mut stale: Numbers = listed.iter().filter(is_stale).collect();
+        let mut stale = asked_again | Numbers::from_iter(listed.iter().filter(is_stale));
         let all = stale.len();
         let redone = sweep::apply(parts, out, id, Action::Redo, &mut stale, all);
         (summary.requeued, summary.set_aside) = (redone.changed, redone.set_aside);
@@ -63,10 +62,7 @@ pub fn adopt(
         parts.lineage.add_own(parent, attempt.number, id, created, out);
     }
     relink(parts);
-    // Batches that wait for the parent's batch have only now come to wait for this one.
-    if is_new {
-        outdate_waiters(parts, out, id);
-    }
+
     Ok((summary, Vec::from_iter(asks_for_more.then_some(pass))))
 }
 

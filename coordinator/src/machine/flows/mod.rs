@@ -9,10 +9,11 @@ pub mod fleet_size;
 mod hardware;
 mod jobs;
 pub mod notify;
-mod outdate;
+
 mod pipeline;
 pub mod presence;
 pub mod publishing;
+mod receipts;
 pub mod requests;
 mod restart;
 pub mod restore;

@@ -41,26 +41,19 @@ pub fn successors(
     both.map(|(batch, step)| step.inputs.alike(&batch.inputs, numbers)).unwrap_or_default()
 }
 
-/// Gives the batch's `new` inputs to the later steps that take them. Returns the steps that have
-/// grown.
-pub fn forward_inputs(
-    parts: &mut Parts,
-    out: &mut Outbox,
-    id: BatchId,
-    new: &InputList,
-) -> Vec<BatchId> {
-    let (mut unvisited, mut grown) = (parts.after.next_steps(id), Vec::new());
+/// Gives the batch's `new` inputs to the later steps that take them.
+pub fn forward_inputs(parts: &mut Parts, out: &mut Outbox, id: BatchId, new: &InputList) {
+    let mut unvisited = parts.after.next_steps(id);
     while let Some(id) = unvisited.pop() {
         let takes_them =
             |it: &&Batch| it.spec().links.after_each.as_ref().is_some_and(|it| it.gives_inputs);
         let Some(step) = parts.tasks.batch(id).filter(takes_them) else { continue };
         let (lacking, first) = (step.inputs.lacking(new), step.last_number() + 1);
-        grown.extend((!lacking.is_empty()).then_some(id));
+
         let (spec, last) = (step.latest().clone(), step.last_number() + lacking.len() as u32);
         parts.tasks.regroup(id, &Numbers::from_iter([first..=last]), spec, out);
         parts.tasks.append(id, lacking, out);
         hold_from(parts, id, first);
         unvisited.extend(parts.after.next_steps(id));
     }
-    grown
 }

@@ -80,6 +80,7 @@ fn grant(
         }
         Request::Retry { .. } => Answer::Requeued(0, SetAside::default()),
         Request::Cancel(_) => Answer::Cancelled(0, 0),
+        Request::Amend(amendment) => Answer::Changed(super::receipts::amend(parts, out, amendment)),
         Request::Remove(batch) => Answer::Changed(steer::remove(parts, out, &batch)?),
         Request::SetFleet(order) => {
             let name = parts.fleets.registry().name_for(&order);

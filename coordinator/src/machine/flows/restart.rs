@@ -4,7 +4,7 @@
 //! long, so nothing here recurses.
 
 use super::apply::{add_chore, change};
-use super::outdate::{outdate_summaries, outdate_waiters};
+
 use super::pipeline::successors;
 use crate::machine::effects::Outbox;
 use crate::machine::format::{Chore, Restart};
@@ -32,7 +32,7 @@ fn start_all_over(parts: &mut Parts, out: &mut Outbox, mut pending: Vec<Pending>
     while let Some((batch, numbers, cause)) = pending.pop() {
         let Some(name) = parts.tasks.batch(batch).map(|it| it.name().clone()) else { continue };
         let (mut restarted, mut published, mut attempts) = (Vec::new(), Numbers::new(), Vec::new());
-        let results_before = set_aside.results;
+
         for id in numbers.iter().map(|number| TaskId { batch, number }) {
             let Some(moved) = change(parts, out, id, Change::StartOver(cause)) else { continue };
             restarted.push(id.number);
@@ -53,11 +53,8 @@ fn start_all_over(parts: &mut Parts, out: &mut Outbox, mut pending: Vec<Pending>
                 Chore::SetAside { batch: name, numbers: published.ranges().collect(), attempts },
             );
         }
-        if set_aside.results > results_before {
-            outdate_waiters(parts, out, batch);
-        }
+
         if !restarted.is_empty() {
-            outdate_summaries(parts, out, batch);
             let cause = if cause == Restart::Asked { Restart::PreviousGone } else { cause };
             let of_step =
                 |step| (step, successors(parts, batch, restarted.iter().copied(), step), cause);

@@ -28,7 +28,8 @@ pub fn restore(parts: &mut Parts, record: Record) {
         Record::Account(account) => parts.account.restore(account),
         Record::Answer(serial, id, answer) => parts.requests.restore_answer(serial, id, answer),
         Record::Sweep(sweep) => parts.requests.restore_sweep(sweep),
-        Record::Result(..) | Record::History(..) => {}
+        Record::Set(batch, set) => _ = parts.tasks.restore_set(batch, &set),
+        Record::Receipt(..) | Record::Result(..) | Record::History(..) => {}
     }
 }
 

@@ -4,7 +4,9 @@ use super::apply::{add_chore, change, discard};
 use super::restart;
 use super::{chains, hardware};
 use crate::machine::effects::Outbox;
+use crate::machine::format::Restart;
 use crate::machine::format::{Chore, Gang, History, Loss, MemberEnd, PastSeat, Record};
+use crate::machine::numbers::Numbers;
 use crate::machine::parts::Parts;
 use crate::machine::plan::{fairer_share, oom_remedy, turn_after_a_save};
 use crate::machine::tasks::{
@@ -14,11 +16,21 @@ use scavenge_common::ids::{AttemptId, TaskId, WorkerId};
 use scavenge_common::protocol::worker::{Folders, OutputSummary, Report};
 use scavenge_common::seats::Learned;
 use scavenge_common::text::harmless;
+use scavenge_common::verdict::Repeat;
 use scavenge_common::verdict::{Eviction, Failure, MemoryShortage, Verdict};
 
 /// Acts on an attempt's report. Late and repeated reports are ordinary input.
-pub fn settle(parts: &mut Parts, out: &mut Outbox, from: WorkerId, report: Report) {
+pub fn settle(parts: &mut Parts, out: &mut Outbox, from: WorkerId, mut report: Report) {
     let AttemptId { task: id, number, rank } = report.attempt;
+    report
+        .summary
+        .receipt
+        .iter()
+        .flat_map(|it| &it.sets)
+        .for_each(|set| parts.tasks.add_set(id.batch, set, out));
+    if report.verdict == Verdict::Done && rank == 0 {
+        super::receipts::check_outputs(parts, out, &mut report);
+    }
     if report.summary.found_no_save {
         restart::note_no_save(parts, out, id, number);
     }
@@ -107,6 +119,9 @@ fn accept(parts: &mut Parts, out: &mut Outbox, report: Report, seats: &[PastSeat
     if let Some(Ok(json)) = report.summary.result {
         out.put(Record::Result(id, json));
     }
+    if let Some(receipt) = report.summary.receipt.filter(|it| !it.own.is_empty()) {
+        out.put(Record::Receipt(id, receipt.own));
+    }
     parts.tasks.note_finish(id.batch, parts.now);
     parts.space.note_result();
     hardware::credit(parts, out, id, seats);
@@ -162,6 +177,18 @@ fn conclude(parts: &mut Parts, out: &mut Outbox, MemberEnd { report, seat, is_go
         );
     }
     let (label, attempt) = (parts.tasks.label(id), report.attempt.number);
+    if let Verdict::Repeat(why) = &report.verdict {
+        out.log(format!("attempt {attempt} of {label} {}", harmless(&report.verdict.to_string())));
+        if let Repeat::OtherData(_) = why {
+            restart::start_over(
+                parts,
+                out,
+                id.batch,
+                Numbers::from_iter([id.number]),
+                Restart::Asked,
+            );
+        }
+    }
     if let Some(shortage) = shortage {
         out.log(format!("attempt {attempt} of {label} {shortage}"));
         oom_remedy.into_iter().flatten().for_each(|it| {

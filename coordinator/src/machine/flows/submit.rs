@@ -1,6 +1,5 @@
 //! Adding work, and recognising work that is submitted again.
 
-use super::outdate::{outdate, outdate_waiters};
 use super::steer::relink;
 use super::{fleet_size, pipeline, restart};
 use crate::machine::effects::Outbox;
@@ -8,7 +7,8 @@ use crate::machine::format::{Action, Pass};
 use crate::machine::numbers::{Numbers, TaskSet};
 use crate::machine::parts::Parts;
 use crate::machine::plan::{Admission, resolve_links};
-use crate::machine::show::{caveats, changes_of, other_columns};
+use crate::machine::show::{changes_of, other_columns};
+use crate::machine::tasks::Change;
 use crate::machine::tasks::{BatchChange, Tasks};
 use scavenge_common::ids::{AttemptId, BatchId, TaskId, WorkerId};
 use scavenge_common::input::InputList;
@@ -27,8 +27,7 @@ pub fn submit(
 ) -> Result<(SubmitSummary, Vec<Pass>), Problem> {
     resolve_links(&parts.tasks, &mut work.spec.links);
     let old = parts.tasks.named(&work.spec.name);
-    let (home, old_links) =
-        old.map(|it| (it.options().home.clone(), it.spec().links.clone())).unwrap_or_default();
+    let home = old.map(|it| it.options().home.clone()).unwrap_or_default();
     let (placement, on_change) = (work.placement.clone(), work.on_change);
     work.spec.options.home = match &placement {
         Placement::AsBefore => home,
@@ -37,24 +36,17 @@ pub fn submit(
         Placement::Fleet(name) => Affinity::on_fleet(name.clone()),
         Placement::Pilots(order) => Affinity::on_fleet(parts.fleets.registry().name_for(order)),
     };
-    let (links, fleet) = (work.spec.links.clone(), work.spec.options.home.fleet.clone());
+    let fleet = work.spec.options.home.fleet.clone();
     let old_live_options = live_options_of_attempts(parts);
-    let Added { mut summary, pass, leaves_some_out, left_homes, .. } = add(parts, out, work)?;
+    let Added { mut summary, pass, stale, leaves_some_out, left_homes, .. } =
+        add(parts, out, work)?;
     let (id, mut passes, listed) = (pass.batch, vec![pass], Numbers::from_iter(&summary.numbers));
+    passes.splice(
+        ..0,
+        (!stale.is_empty()).then(|| Pass::new(id, Action::Redo, stale.ranges().collect())),
+    );
     passes.extend(resume_family(parts, out, id, &listed, &left_homes, on_change));
-    for name in links.awaited().filter(|name| old_links.awaited().all(|old| old != *name)) {
-        if let Some(later) = parts.tasks.named(name).map(|it| it.id()).filter(|other| *other > id) {
-            outdate(parts, out, id, later);
-        }
-    }
-    match (on_change, parts.tasks.batch(id)) {
-        (OnChange::Refuse, Some(batch)) => summary.warnings.extend(caveats(parts, batch)),
-        (OnChange::KeepDone, Some(batch)) => {
-            let trusted = batch.totals.done_after_eviction.iter().copied().collect();
-            parts.tasks.change_batch(id, BatchChange::KeepDone { listed: &listed, trusted }, out)
-        }
-        _ => {}
-    }
+
     parts.roster.forget_remarks();
     amend_attempts(parts, out, old_live_options);
     if let (Placement::Pilots(order), Some(name)) = (placement, fleet) {
@@ -69,6 +61,8 @@ pub(super) struct Added {
     pub pass: Pass,
     /// The tasks that are new, or that were abandoned until now.
     pub created: Numbers,
+    /// The tasks that start over, though the others do not.
+    pub stale: Numbers,
     leaves_some_out: bool,
     /// Where the listed tasks ran, if the submission has moved them.
     left_homes: BTreeSet<Affinity>,
@@ -119,7 +113,8 @@ pub(super) fn add(
     revived.iter().for_each(|number| restart::revive(parts, out, TaskId { batch: id, number }));
     let created = (&admission.listed - admission.listed_again()) | revived;
     if let Some(batch) = parts.tasks.batch(id).filter(|_| on_change != OnChange::Redo) {
-        let known = admission.listed.iter().map_while(|it| batch.task(it));
+        let current = &admission.listed - &admission.stale;
+        let known = current.iter().map_while(|it| batch.task(it));
         summary.already_done = known.filter(|task| task.is_done()).count() as u64;
     }
     parts.tasks.append(id, new.clone(), out);
@@ -131,16 +126,24 @@ pub(super) fn add(
         pipeline::hold_from(parts, id, admission.known + 1);
     }
     // If a new batch has later steps, it replaces a removed one, and they have results from before.
-    if old_link.is_none() {
-        parts.after.next_steps(id).into_iter().for_each(|step| outdate(parts, out, step, id));
+    for step in parts.after.next_steps(id).into_iter().filter(|_| old_link.is_none()) {
+        let done = parts
+            .tasks
+            .batch(step)
+            .into_iter()
+            .flat_map(|it| it.touched_tasks())
+            .filter(|it| it.1.is_done());
+        for number in Vec::from_iter(done.map(|it| it.0)) {
+            super::apply::change(parts, out, TaskId { batch: step, number }, Change::MarkStale);
+        }
     }
     if summary.added > 0 {
-        let grown = pipeline::forward_inputs(parts, out, id, &new);
-        grown.into_iter().chain([id]).for_each(|batch| outdate_waiters(parts, out, batch));
+        pipeline::forward_inputs(parts, out, id, &new);
     }
     Ok(Added {
         summary,
         pass: admission.pass(id),
+        stale: admission.stale.clone(),
         created,
         leaves_some_out: admission.leaves_some_out,
         left_homes,

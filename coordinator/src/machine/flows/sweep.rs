@@ -1,7 +1,7 @@
 //! Requeueing, redoing and cancelling any number of tasks, a slice at a time.
 
 use super::apply::change;
-use super::outdate::outdate_summaries;
+
 use super::{chains, restart};
 use crate::machine::effects::Outbox;
 use crate::machine::format::{Action, Pass, Restart, Sweep};
@@ -78,8 +78,12 @@ pub fn apply(
         swept.changed += 1;
     }
     swept.set_aside += restart::start_over(parts, out, batch, redone, Restart::Asked);
-    if action == Action::Requeue && swept.changed > 0 {
-        outdate_summaries(parts, out, batch);
+    // The files that `--setup` reads may be the reason for a redo.
+    if action == Action::Redo
+        && swept.changed > 0
+        && parts.tasks.batch(batch).is_some_and(|it| it.latest().recipe.setup.is_some())
+    {
+        parts.tasks.change_batch(batch, BatchChange::Revise, out);
     }
     swept
 }

@@ -3,7 +3,7 @@ use super::task::is_default;
 use scavenge_common::ids::{BatchId, Name};
 use scavenge_common::problem::Problem;
 use scavenge_common::seats::Learned;
-use scavenge_common::spec::{BatchSpec, Options, Recipe};
+use scavenge_common::spec::{BatchSpec, Options};
 use scavenge_common::text::Text;
 use scavenge_common::time::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -41,11 +41,11 @@ pub struct BatchRecord {
     /// A task that has lost work since the batch was last asked for, and one of the largest losses.
     #[serde(default)]
     pub loss: Option<(u32, Loss)>,
-    #[serde(default)]
+    #[serde(default, skip_serializing_if = "is_default")]
     pub eras: Eras,
-    /// The user wants the results of tasks that their redone parents did not add again.
-    #[serde(default)]
-    pub keeps_stale: bool,
+    /// A digest of the paths that several tasks had as their only outputs, and one of those paths.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub overwritten: Option<(u64, Text)>,
     /// The groups of a pool before format 7, until they have records of their own.
     #[serde(rename = "groups", default)]
     pub old_groups: Vec<OldGroup>,
@@ -60,9 +60,7 @@ pub struct BatchRecord {
     pub pilots: BTreeMap<Name, u32>,
     #[serde(rename = "lessons", default)]
     pub learned_memory: Vec<LearnedMemory>,
-    /// Tasks that were done suspiciously soon after an eviction, and that the user has accepted.
-    #[serde(default)]
-    pub trusted: Vec<u32>,
+
     /// What the batch's `--notify` command was last told of.
     #[serde(default)]
     pub notified: Option<NotifyReason>,
@@ -116,37 +114,40 @@ pub enum NotifyReason {
     NeedsAPerson { done: u64 },
 }
 
-/// A batch begins an era whenever some of its tasks would give other results.
-/// Each task records the era in which its latest attempt started.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+/// How a pool before format 7 knew results to be out of date. Each task names the era that it ran in.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Eras {
     pub current: u32,
-    /// Before format 7: the earlier goals of all tasks in order, each with the last era that had it.
-    pub goals: Vec<(u32, Goal)>,
-    /// What tasks ran with before they were given something else, oldest first.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub superseded: Vec<Superseded>,
+    /// The earlier goals of all tasks in order, each with the last era that had it.
+    goals: Vec<(u32, Goal)>,
     /// The last era before an awaited batch changed, and the name of that batch.
-    pub old_inputs: Option<(u32, Name)>,
+    old_inputs: Option<(u32, Name)>,
 }
 
-/// What the attempts of these tasks ran with, up to an era.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Superseded {
-    pub last_era: u32,
-    pub goal: Goal,
-    pub recipe: Recipe,
-    pub numbers: Vec<RangeInclusive<u32>>,
-}
-
-/// The options that say when a task is done, and what it is.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Goal {
-    pub rounds: Option<u32>,
-    pub until: Option<Text>,
-    pub require: Vec<Text>,
-    pub gang: Option<u32>,
+struct Goal {
+    rounds: Option<u32>,
+    until: Option<Text>,
+    require: Vec<Text>,
+    gang: Option<u32>,
+}
+
+impl Eras {
+    /// Whether a result of this era is not what a task with these options would give now.
+    pub fn has_outdated(
+        &self,
+        era: u32,
+        Options { saving, outputs, execution, .. }: &Options,
+    ) -> bool {
+        let falls_short = |(_, it): &(u32, Goal)| {
+            (it.rounds, &it.until, it.gang)
+                != (saving.fixed_rounds(), &saving.until, execution.gang)
+                || outputs.require.iter().any(|file| !it.require.contains(file))
+        };
+        self.old_inputs.as_ref().is_some_and(|(last, _)| era <= *last)
+            || self.goals.iter().find(|(last, _)| era <= *last).is_some_and(falls_short)
+    }
 }
 
 /// The tasks that one task has added.
@@ -176,13 +177,13 @@ impl BatchRecord {
             container_failure: None,
             loss: None,
             eras: Eras::default(),
-            keeps_stale: false,
+            overwritten: None,
             old_groups: Vec::new(),
             last_group: 0,
             latest_group: 0,
             pilots: BTreeMap::new(),
             learned_memory: Vec::new(),
-            trusted: Vec::new(),
+
             notified: None,
             chain: None,
         }

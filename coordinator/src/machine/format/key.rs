@@ -1,6 +1,7 @@
 use super::chore::ChoreId;
 use super::health::Hardware;
 use scavenge_common::ids::{AttemptId, BatchId, Name, TaskId, WorkerId};
+use scavenge_common::receipt::SetId;
 use std::ops::Range;
 
 /// A record's key in the store. Keys are ordered so that a record comes after those that it refers
@@ -26,6 +27,7 @@ pub(super) enum Table {
     Lineage = 110,
     Account,
     NextJob,
+    Set,
 }
 
 impl RecordKey {
@@ -78,6 +80,15 @@ impl RecordKey {
         Self::of_task(Table::Result, task)
     }
 
+    /// The high bit sorts a receipt after the chunks of its task's result.
+    pub fn receipt(task: TaskId) -> Self {
+        Self::new(Table::Result, &[task.batch.0, task.number, 1 << 31])
+    }
+
+    pub fn set(batch: BatchId, id: SetId) -> Self {
+        Self::new(Table::Set, &[batch.0, (id.0 >> 32) as u32, id.0 as u32])
+    }
+
     /// The key prefix of the histories of all of the task's attempts.
     pub fn history(task: TaskId) -> Self {
         Self::of_task(Table::History, task)
@@ -125,8 +136,8 @@ impl RecordKey {
 
     /// The key prefixes of what a removed batch leaves, in the order in which to delete it. Inputs
     /// go last, as inputs without their batch tell a restart that the deletion is unfinished.
-    pub fn remains_of(batch: BatchId) -> [Self; 5] {
-        [Table::Task, Table::Lineage, Table::Result, Table::History, Table::Inputs]
+    pub fn remains_of(batch: BatchId) -> [Self; 6] {
+        [Table::Task, Table::Lineage, Table::Result, Table::History, Table::Set, Table::Inputs]
             .map(|table| Self::new(table, &[batch.0]))
     }
 }

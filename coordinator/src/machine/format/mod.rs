@@ -11,8 +11,7 @@ mod request;
 mod task;
 
 pub use batch::{
-    BatchRecord, Chain, ChildTasks, Eras, Goal, GroupRecord, LearnedMemory, NotifyReason,
-    OwnChildren, Superseded,
+    BatchRecord, Chain, ChildTasks, Eras, GroupRecord, LearnedMemory, NotifyReason, OwnChildren,
 };
 pub use chore::{Chore, ChoreId, Files, Notice};
 pub use health::{Charge, Hardware, PastSeat, Suspicion};
@@ -22,6 +21,6 @@ pub use pool::{AccountRecord, FleetRecord};
 pub use record::{Record, Write};
 pub use request::{Action, Pass, Sweep};
 pub use task::{
-    EarlierResult, Gang, Member, MemberEnd, Outcome, Racer, Restart, StoredRun, StoredState,
-    StoredTask, Trouble, Turn, WorkerSeat,
+    EarlierResult, Gang, Member, MemberEnd, Outcome, Provenance, Racer, Restart, StoredRun,
+    StoredState, StoredTask, Trouble, Turn, WorkerSeat,
 };

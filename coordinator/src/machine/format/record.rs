@@ -11,6 +11,7 @@ use scavenge_common::ids::{AttemptId, BatchId, JobId, TaskId, WorkerId};
 use scavenge_common::input::InputList;
 use scavenge_common::protocol::client::{Answer, RequestId};
 use scavenge_common::protocol::worker::WorkerInfo;
+use scavenge_common::receipt::{Item, Set};
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -37,6 +38,9 @@ pub enum Record {
     /// The job id from which a new coordinator goes on giving them out.
     NextJob(JobId),
     Group(BatchId, GroupRecord),
+    /// What the receipt of the task's result shares with no other.
+    Receipt(TaskId, Vec<Item>),
+    Set(BatchId, Set),
 }
 
 #[derive(Clone, Debug)]
@@ -80,6 +84,8 @@ impl Record {
             Self::History(id, _) => RecordKey::attempt(*id),
             Self::Answer(serial, ..) => RecordKey::answer(*serial),
             Self::Sweep(_) => RecordKey::sweep(),
+            Self::Receipt(task, _) => RecordKey::receipt(*task),
+            Self::Set(batch, set) => RecordKey::set(*batch, set.id),
             Self::NextJob(_) => RecordKey::new(Table::NextJob, &[]),
         }
     }

@@ -3,6 +3,7 @@ use scavenge_common::ids::WorkerId;
 use scavenge_common::output::{FolderSize, SuspectFile};
 use scavenge_common::protocol::gang::Rendezvous;
 use scavenge_common::protocol::worker::{Folders, JobHistory, Report};
+use scavenge_common::receipt::SetId;
 use scavenge_common::seats::{Learned, Seat};
 use scavenge_common::spec::Checkpoint;
 use scavenge_common::time::Timestamp;
@@ -49,6 +50,7 @@ pub struct StoredTask {
     pub took: Option<Duration>,
     #[serde(skip_serializing_if = "is_default")]
     pub trouble: Option<Box<Trouble>>,
+    /// Only a pool before format 7 has eras.
     #[serde(skip_serializing_if = "is_default")]
     pub era: u32,
     #[serde(skip_serializing_if = "is_default")]
@@ -56,7 +58,9 @@ pub struct StoredTask {
     #[serde(skip_serializing_if = "is_default")]
     pub peak_memory: u32,
     #[serde(skip_serializing_if = "is_default")]
-    pub cut_off_ms: u32,
+    pub provenance: Option<Box<Provenance>>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub restarts: u32,
     /// Before format 7, this is not zero once the task has been done with `--makes`.
     #[serde(skip_serializing_if = "is_default")]
     pub made: u32,
@@ -85,12 +89,28 @@ pub struct Outcome {
     pub extent: FolderSize,
 }
 
+/// What is held in memory of a result's receipt.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Provenance {
+    pub sets: Vec<SetId>,
+    /// Whether the receipt also has a record of its own.
+    #[serde(skip_serializing_if = "is_default")]
+    pub has_own: bool,
+    /// A digest of the paths of the task's outputs, if all of those are outside the pool.
+    #[serde(skip_serializing_if = "is_default")]
+    pub outputs: Option<u64>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub gpu_seconds: u32,
+}
+
 /// A result that is set aside, with all that its task needs to be done again.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct EarlierResult {
     pub cause: Restart,
     pub outcome: Outcome,
-    pub era: u32,
+    #[serde(default)]
+    pub provenance: Option<Box<Provenance>>,
     pub rounds_done: u32,
     pub built_from: u32,
     pub exit_code: Option<i32>,

@@ -76,10 +76,6 @@ impl After {
         self.dependencies.get(&waiter).into_iter().flatten().map(|(other, until)| (*other, *until))
     }
 
-    pub fn waiters_of(&self, awaited: BatchId) -> impl Iterator<Item = (BatchId, Until)> {
-        self.dependencies.iter().filter_map(move |(id, others)| Some((*id, *others.get(&awaited)?)))
-    }
-
     /// The batches that run `--after-each` of this one's tasks.
     pub fn next_steps(&self, batch: BatchId) -> Vec<BatchId> {
         self.steps.iter().filter(|(_, previous)| **previous == batch).map(|(id, _)| *id).collect()

@@ -25,6 +25,8 @@ pub struct Admission {
     /// Whether the batch has tasks that are neither done nor listed.
     pub leaves_some_out: bool,
     redoes: bool,
+    /// The listed tasks that start over, though the others do not.
+    pub stale: Numbers,
 }
 
 impl Admission {
@@ -68,7 +70,20 @@ impl Admission {
             links.after_each = Some(before.clone());
         }
         validation::check(tasks, &Proposal { spec, links: &links, inputs, numbers: &numbers })?;
-        Ok(Self { numbers, listed, known, links, caps, leaves_some_out: others.is_some(), redoes })
+        let mut stale = Numbers::from_iter(&work.stale) & &listed;
+        if let (Some(old), OnChange::RedoStale) = (old, on_change) {
+            stale |= with_other_work(old, spec, &listed);
+        }
+        Ok(Self {
+            numbers,
+            listed,
+            stale,
+            known,
+            links,
+            caps,
+            leaves_some_out: others.is_some(),
+            redoes,
+        })
     }
 
     /// The listed tasks that the batch has had so far.
@@ -142,28 +157,39 @@ fn beside_other_tasks(old: &Batch, new: &BatchSpec) -> Result<(Links, Caps), Pro
     Ok((Links { notify, after_each, ..links.clone() }, Caps { max_failures, max_running }))
 }
 
+/// The `listed` tasks that have begun or finished with another recipe.
+fn with_other_work(old: &Batch, new: &BatchSpec, listed: &Numbers) -> Numbers {
+    let groups = old.groups.split(listed).into_iter();
+    let others =
+        groups.filter(|(group, _)| !old.groups.get(*group).spec.recipe.is_same_work(&new.recipe));
+    let has_work = |number: &u32| {
+        old.task(*number)
+            .is_some_and(|it| it.outcome().is_some() || it.has_checkpoint() || it.run().is_some())
+    };
+    others.flat_map(|(_, numbers)| numbers).filter(has_work).collect()
+}
+
 /// Refuses a recipe that differs from that of the `listed` tasks' work. One that is new to the
 /// batch must suit all of its tasks, so that results are not mixed by accident.
 fn refuse_other_work(old: &Batch, new: &BatchSpec, listed: &Numbers) -> Result<(), Problem> {
-    let eras = &old.record.eras;
-    if eras.superseded.is_empty() && old.groups.iter().all(|(_, it)| it.spec.recipe == new.recipe) {
+    if old.groups.iter().all(|(_, it)| it.spec.recipe.is_same_work(&new.recipe)) {
         return Ok(());
     }
     let all = Numbers::from_iter([1..=old.last_number()]);
-    let compared = if old.latest().recipe == new.recipe { all & listed } else { all };
+    let compared = if old.latest().recipe.is_same_work(&new.recipe) { all & listed } else { all };
     // A paused batch with nothing running is waiting for just such a change.
     let awaits_a_change = old.is_paused() && old.counts.running == 0;
     let (mut done, mut saved, mut live, mut differing) = (0_u64, 0_u64, 0_u64, None);
     for (group, numbers) in old.groups.split(&compared) {
         let given = &old.groups.get(group).spec.recipe;
-        let is_given_another = *given != new.recipe;
-        for (number, task) in numbers.iter().filter_map(|it| Some((it, old.task(it)?))) {
-            let earlier =
-                eras.superseded(number, task.era).filter(|_| task.is_done()).map(|it| &it.recipe);
+        if given.is_same_work(&new.recipe) {
+            continue;
+        }
+        for task in numbers.iter().filter_map(|it| old.task(it)) {
             let has_work =
                 task.is_done() || task.has_checkpoint() || (task.may_run() && !awaits_a_change);
-            if has_work && earlier.map_or(is_given_another, |it| *it != new.recipe) {
-                differing = earlier.or(Some(given));
+            if has_work {
+                differing = Some(given);
                 done += u64::from(task.is_done());
                 saved += u64::from(task.has_checkpoint());
                 live += u64::from(task.may_run());

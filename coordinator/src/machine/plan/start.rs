@@ -216,6 +216,7 @@ pub fn check_batch_wide(parts: &Parts, batch: &Batch) -> Result<(), Wait> {
     }
     let is_pending = |(id, until): &(BatchId, Until)| {
         tasks.batch(*id).is_some_and(|other| match until {
+            _ if super::mixed::mixed_step(parts, other).is_some() => true,
             Until::Done => !other.is_done(),
             Until::Ended => !has_ended(tasks, other),
         })

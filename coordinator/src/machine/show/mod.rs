@@ -10,10 +10,11 @@ mod jobs;
 mod news;
 mod notices;
 mod obstacle;
-mod outdated;
+
 mod pilots;
 mod pipeline;
 mod progress;
+mod receipts;
 mod recipes;
 mod rows;
 mod seats;
@@ -24,7 +25,6 @@ pub use changes::changes_of;
 pub use columns::other_columns;
 pub use history::ended_attempt;
 pub use news::news_of;
-pub use outdated::caveats;
 
 use super::parts::Parts;
 use super::plan::job_fleet;
@@ -58,11 +58,17 @@ pub fn answer(parts: &Parts, query: &Query) -> Reply {
         // The shell knows better, where there is one.
         Query::IsPurging => Answer::IsPurging(false),
         Query::Secrets => Answer::Secrets(recipes::secrets(parts)),
-        Query::Outputs { tasks, after } => Answer::Outputs(rows::outputs(parts, tasks, *after)?),
+        Query::Receipts { tasks, all, after } => {
+            Answer::Receipts(receipts::page(parts, tasks, *all, *after)?)
+        }
+        Query::BatchFacts => Answer::BatchFacts(receipts::facts(parts)),
         Query::Removals => Answer::Removals(notices::removals(parts)),
         Query::BatchSpec(name) => {
             Answer::BatchSpec(parts.tasks.named(name).map(|batch| batch.record.spec.clone()))
         }
+        Query::Latest(name) => Answer::Latest(
+            parts.tasks.named(name).map(|it| (it.spec_like(it.latest()).into(), it.counts)),
+        ),
         Query::JobFleet(asked) => Answer::JobFleet(job_fleet(parts, asked)),
         Query::OneBatch(word) => Answer::OneBatch(parts.tasks.only_one(word)?.name().clone()),
         Query::FleetSpec(name) => Answer::FleetSpec(

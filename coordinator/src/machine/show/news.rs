@@ -19,7 +19,9 @@ pub fn news_of(parts: &Parts, batch: &Batch) -> Option<(NotifyReason, Notice)> {
     if counts.running > 0 || parts.requests.is_sweeping(batch.id()) {
         return None;
     }
-    let is_over = has_ended(tasks, batch);
+    // A batch that ends mixed is not over until the user has chosen.
+    let mixed = has_ended(tasks, batch).then(|| super::receipts::mixed(parts, batch));
+    let is_over = mixed == Some(None);
     let (reason, event, headline) = match is_over {
         true => (
             NotifyReason::Ended { tasks: counts.total(), attempts: batch.totals.attempts },
@@ -33,7 +35,9 @@ pub fn news_of(parts: &Parts, batch: &Batch) -> Option<(NotifyReason, Notice)> {
             && tasks.batch(parent).is_some_and(|it| it.counts.unfinished() > 0)
             && after.is_fed_by(batch.id(), &lineage.child_batches_of(parent))
     };
-    if batch.record.notified == Some(reason) || (is_over && lineage.parents().any(may_add_more)) {
+    if batch.record.notified == Some(reason)
+        || (mixed.is_some() && lineage.parents().any(may_add_more))
+    {
         return None;
     }
     let obstacles = Obstacles::of(parts, [batch.id()]);
@@ -43,7 +47,10 @@ pub fn news_of(parts: &Parts, batch: &Batch) -> Option<(NotifyReason, Notice)> {
         it.problem.kind != ProblemKind::Stopped
             && (it.is_final() || it.problem.kind == ProblemKind::DiskFull)
     });
-    let problem = problem.map(|it| &it.problem).or(batch.record.refusal.as_ref());
+    let problem = problem
+        .map(|it| &it.problem)
+        .or(batch.record.refusal.as_ref())
+        .or(mixed.iter().flatten().next());
     if !is_over && problem.is_none() {
         return None;
     }

@@ -3,7 +3,7 @@
 use super::activity::{count_only_seated, seated, stalls};
 use super::notices::{notices, remarks_on, retired_seats, yielded_gpus};
 use super::obstacle::Severity;
-use super::outdated::{by_inputs, by_options, too_quick};
+use super::receipts::mixed;
 use super::waits::Obstacles;
 use crate::machine::numbers::Numbers;
 use crate::machine::parts::Parts;
@@ -13,7 +13,6 @@ use crate::machine::tasks::Batch;
 use scavenge_common::problem::Problem;
 use scavenge_common::protocol::client::Selection;
 use scavenge_common::protocol::view::{Counts, Progress};
-use std::collections::BTreeSet;
 
 pub fn progress(parts: &Parts, tasks: &Selection) -> Result<Progress, Problem> {
     let mut progress = Progress {
@@ -56,14 +55,8 @@ pub fn progress(parts: &Parts, tasks: &Selection) -> Result<Progress, Problem> {
         let dead_ends: Option<Vec<_>> = waiting.iter().map(|it| obstacles.dead_end(it)).collect();
         progress.dead_end = dead_ends.and_then(|mut all| all.pop());
     }
-    if progress.tasks.unfinished() == 0 {
-        let child_batches = selected.keys().flat_map(|id| parts.lineage.child_batches_of(*id));
-        let family: BTreeSet<_> = selected.keys().copied().chain(child_batches).collect();
-        for batch in family.into_iter().filter_map(|id| parts.tasks.batch(id)) {
-            progress.outdated.extend(by_options(batch).into_iter().chain(by_inputs(parts, batch)));
-            progress.outdated.extend(too_quick(batch));
-        }
-    }
+    progress.mixed.extend(selected.keys().filter_map(|id| mixed(parts, parts.tasks.batch(*id)?)));
+    progress.mixed.dedup();
     Ok(progress)
 }
 

@@ -9,12 +9,11 @@ use crate::machine::plan::select;
 use crate::machine::tasks::{Batch, Hold, State, Task};
 use scavenge_common::ids::TaskId;
 use scavenge_common::problem::Problem;
-use scavenge_common::protocol::client::{OutputPage, Selection};
+use scavenge_common::protocol::client::Selection;
 use scavenge_common::protocol::view::{AttemptView, JobView, TaskPage, TaskState, TaskView};
 use std::collections::BTreeMap;
 
 const ROWS_PER_PAGE: usize = 2000;
-const OUTPUTS_PER_PAGE: usize = 50_000;
 
 #[derive(Clone, Copy)]
 pub struct RowDetail {
@@ -30,6 +29,11 @@ pub fn page(
     after: Option<TaskId>,
 ) -> Result<TaskPage, Problem> {
     let (selected, mut rows) = (select(parts, tasks)?, Vec::new());
+    let batches =
+        selected.iter().filter_map(|(id, numbers)| Some((parts.tasks.batch(*id)?, numbers)));
+    let whole =
+        batches.filter(|(batch, numbers)| after.is_none() && numbers.len() == batch.counts.total());
+    let versions = whole.map(|(batch, _)| (batch.name().clone(), batch.version())).collect();
     let obstacles = Obstacles::of(parts, selected.keys().copied());
     for (batch, numbers) in following(parts, selected, after) {
         let is_meant = |task: &Task| state.is_none_or(|state| state == task.shown_state());
@@ -44,36 +48,16 @@ pub fn page(
         };
         for number in numbers.iter().filter(|it| batch.task(*it).is_some_and(is_meant)) {
             if rows.len() == ROWS_PER_PAGE {
-                return Ok(TaskPage { rows, more: true });
+                return Ok(TaskPage { rows, more: true, versions });
             }
             rows.extend(row(parts, batch, number, detail, &obstacles, reason(number)));
         }
     }
-    Ok(TaskPage { rows, more: false })
-}
-
-pub fn outputs(
-    parts: &Parts,
-    tasks: &Selection,
-    after: Option<TaskId>,
-) -> Result<Option<OutputPage>, Problem> {
-    let page = |(batch, numbers): (&Batch, Numbers)| {
-        let extent = |number| match batch.task(number)?.state {
-            State::Done(outcome) if outcome.has_output => Some((number, outcome.extent)),
-            _ => None,
-        };
-        let extents: Vec<_> = numbers.iter().filter_map(extent).take(OUTPUTS_PER_PAGE).collect();
-        (!extents.is_empty()).then(|| OutputPage {
-            id: batch.id(),
-            batch: batch.name().clone(),
-            extents,
-        })
-    };
-    Ok(following(parts, select(parts, tasks)?, after).find_map(page))
+    Ok(TaskPage { rows, more: false, versions })
 }
 
 /// The tasks that come `after` the last task of an earlier page.
-fn following(
+pub(super) fn following(
     parts: &Parts,
     tasks: TaskSet,
     after: Option<TaskId>,

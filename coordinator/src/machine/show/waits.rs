@@ -5,6 +5,7 @@ use super::obstacle::Severity::{Final, Passing, Routine};
 use super::seats::lack_of_seats;
 use super::{jobs, pipeline};
 use crate::machine::parts::Parts;
+use crate::machine::plan::has_ended;
 use crate::machine::plan::{
     Blocker, Place, Search, UNSAVED_EVICTIONS, Wait, batch_wait, blocker, can_start, dependencies,
     reserved_ahead_of,
@@ -257,7 +258,10 @@ impl<'a> Obstacles<'a> {
         }
         let cause = format!("{} waits for {}", waiter.name(), other.title());
         let further = self.last_links.get(&other.id());
-        let obstacle = match (&other.record.refusal, further, self.get(other)) {
+        let mixed = has_ended(&self.search.parts.tasks, other)
+            .then(|| super::receipts::mixed(self.search.parts, other))
+            .flatten();
+        let obstacle = match (&other.record.refusal.clone().or(mixed), further, self.get(other)) {
             (Some(Problem { cause: refusal, hint, .. }), ..) => {
                 Final.of(Problem::tasks(format!("{cause}, and {refusal}"), hint))
             }
@@ -289,6 +293,13 @@ fn pause_of(batch: &Batch) -> Problem {
             format!("batch {} is paused, as its container cannot start: {cause}", batch.name()),
             "if a module provides the runtime, add --setup 'module load apptainer'; then run the \
              same command again",
+        );
+    }
+    if let Some((_, path)) = &batch.record.overwritten {
+        return Problem::tasks(
+            format!("batch {} is paused, as its tasks overwrite each other's {path}", batch.name()),
+            "have each task write to {out}, or to a path with its input in it, and run the command again; if \
+                 that file is no result, add --no-trace",
         );
     }
     let mut failed = batch.touched_tasks().filter(|(_, task)| task.state == State::Failed);

@@ -286,6 +286,7 @@ fn submission(name: &str, tasks: u32, options: Options) -> Submission {
         on_change: OnChange::Refuse,
         parent: None,
         parent_attempt: None,
+        stale: Vec::new(),
         placement: Placement::AsBefore,
     }
 }

@@ -7,10 +7,12 @@ use super::jobs::{JobIds, JobIndex};
 use super::record::BatchChange;
 use super::task::{Hold, Task};
 use crate::machine::effects::{Effect, Outbox};
+use crate::machine::format::StoredState;
 use crate::machine::format::{BatchRecord, GroupRecord, Record, RecordKey, StoredTask};
 use crate::machine::numbers::Numbers;
 use scavenge_common::ids::{BatchId, JobId, Name, TaskId};
 use scavenge_common::input::InputList;
+use scavenge_common::receipt::Set;
 
 use scavenge_common::spec::BatchSpec;
 use scavenge_common::time::Timestamp;
@@ -155,6 +157,19 @@ impl Tasks {
         self.batches.entry(id).and_modify(|batch| batch.pace.note_finish(now));
     }
 
+    /// Stores a set of a receipt, unless the batch has it.
+    pub fn add_set(&mut self, id: BatchId, set: &Set, out: &mut Outbox) {
+        if self.restore_set(id, set) {
+            out.put(Record::Set(id, set.clone()));
+            out.replan();
+        }
+    }
+
+    /// Returns whether the set is new to a batch that exists.
+    pub fn restore_set(&mut self, id: BatchId, set: &Set) -> bool {
+        self.batches.get_mut(&id).is_some_and(|batch| batch.sources.learn(set))
+    }
+
     pub fn restore_last_batch(&mut self, id: BatchId) {
         self.last_batch = id;
     }
@@ -191,8 +206,13 @@ impl Tasks {
     }
 
     /// Restores a task, and returns the holds that workers have on it.
-    pub fn restore_task(&mut self, id: TaskId, stored: StoredTask) -> Vec<Hold> {
-        self.batches.entry(id.batch).and_modify(|batch| batch.restore(id.number, stored.into()));
+    pub fn restore_task(&mut self, id: TaskId, mut stored: StoredTask) -> Vec<Hold> {
+        if let Some(batch) = self.batches.get_mut(&id.batch) {
+            let is_old = stored.provenance.is_none() && stored.state == StoredState::Done;
+            stored.is_stale |= is_old
+                && batch.record.eras.has_outdated(stored.era, &batch.spec_of(id.number).options);
+            batch.restore(id.number, stored.into());
+        }
         self.task(id).map(Task::holds).unwrap_or_default()
     }
 }

@@ -8,15 +8,17 @@ use super::line::Rank;
 use super::pace::Pace;
 use super::peak_usage::PeakUsage;
 use super::record::BatchChange;
+use super::sources::Sources;
 use super::task::{State, Task};
-use crate::machine::format::{BatchRecord, Goal, Turn};
+use crate::machine::format::{BatchRecord, Turn};
 use crate::machine::numbers::Numbers;
 use scavenge_common::ids::{BatchId, Name, TaskId};
 use scavenge_common::input::InputList;
 use scavenge_common::protocol::view::Counts;
+use scavenge_common::receipt::digest;
 use scavenge_common::spec::{BatchSpec, Options};
 use scavenge_common::text::Text;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
@@ -39,6 +41,7 @@ pub struct Batch {
     held_back: u64,
     pub pace: Pace,
     pub peak_usage: PeakUsage,
+    pub sources: Sources,
 }
 
 /// Sums over a batch's tasks.
@@ -50,14 +53,13 @@ pub struct Totals {
     pub output_kib: u64,
     /// The size of the largest output so far, which is never lowered.
     pub largest_output_kib: u32,
-    pub done_by_era: BTreeMap<u32, u64>,
-    /// Done tasks that their redone parents have not added again.
-    pub stale: u64,
+    /// A sum over the results, which changes with any of them.
+    pub version: u64,
+    /// The results that have a receipt.
+    pub receipts: u64,
     pub attempts: u64,
     /// Tasks that are cancelled because the attempts that added them count no longer.
     pub abandoned: u64,
-    /// Done tasks that were evicted first, and left nothing in the pool.
-    pub done_after_eviction: BTreeSet<u32>,
 }
 
 impl Batch {
@@ -77,6 +79,7 @@ impl Batch {
             held_back,
             pace,
             peak_usage,
+            sources: Sources::default(),
         }
     }
 
@@ -112,6 +115,12 @@ impl Batch {
     pub fn spec_like(&self, other: &BatchSpec) -> BatchSpec {
         let BatchSpec { recipe, environment, process_settings, .. } = other.clone();
         BatchSpec { recipe, environment, process_settings, ..self.spec().clone() }
+    }
+
+    /// The batch's spec, with the recipe, the options and the variables of this task.
+    pub fn whole_spec_of(&self, number: u32) -> BatchSpec {
+        let own = self.spec_of(number);
+        BatchSpec { options: own.options.clone(), ..self.spec_like(own) }
     }
 
     pub fn id_of(&self, number: u32) -> TaskId {
@@ -199,6 +208,11 @@ impl Batch {
         self.counts.done == self.wanted().total() && self.record.refusal.is_none()
     }
 
+    /// A number that changes with any of the batch's results, and that no other batch of its name has.
+    pub fn version(&self) -> u64 {
+        self.totals.version.wrapping_add(self.id().0.into())
+    }
+
     pub fn has_worked(&self) -> bool {
         self.counts.done > self.record.done_before
     }
@@ -211,7 +225,12 @@ impl Batch {
     pub fn is_paused(&self) -> bool {
         let failed = self.counts.failed.saturating_sub(self.record.forgiven);
         match self.spec().caps.max_failures {
-            _ if self.record.container_failure.is_some() || self.has_run_away() => true,
+            _ if self.record.container_failure.is_some()
+                || self.record.overwritten.is_some()
+                || self.has_run_away() =>
+            {
+                true
+            }
             Some(0) => false,
             Some(most) => failed >= u64::from(most),
             None => failed >= FAILURES_THAT_PAUSE && !self.has_worked(),
@@ -252,7 +271,6 @@ impl Batch {
         let mut changed = BTreeSet::new();
         for (from, moving) in self.groups.split(numbers).into_iter().filter(|(from, _)| *from != to)
         {
-            self.supersede(&moving, from, to);
             let has_other_class = self.groups.get(from).options != self.groups.get(to).options;
             let last = if has_other_class { self.last_number() } else { 0 };
             let resorted = || moving.iter().take_while(|number| *number <= last);
@@ -271,15 +289,6 @@ impl Batch {
         }
         changed.remove(&FIRST);
         changed
-    }
-
-    /// Notes what these tasks have run with in group `from`, if group `to` gives other results.
-    fn supersede(&mut self, numbers: &Numbers, from: u32, to: u32) {
-        let (old, new) = (&self.groups.get(from).spec, &self.groups.get(to).spec);
-        if (&old.recipe, Goal::of(&old.options)) != (&new.recipe, Goal::of(&new.options)) {
-            let era_of = |number: u32| self.tasks.get(number as usize - 1)?.as_ref()?.oldest_era();
-            self.record.eras.supersede(old, numbers, era_of);
-        }
     }
 
     /// Puts tasks that are in no class into theirs.
@@ -343,8 +352,7 @@ impl Batch {
             }
             _ => {}
         }
-        let era = self.record.eras.current;
-        self.recounting(number, |task| task.apply(change, era))
+        self.recounting(number, |task| task.apply(change))
     }
 
     pub(super) fn restore(&mut self, number: u32, mut stored: Task) {
@@ -365,23 +373,19 @@ impl Batch {
         self.tasks.resize_with(self.tasks.len().max(number as usize), || None);
         let task = self.tasks[number as usize - 1].get_or_insert_default();
         *self.counts.of(task.shown_state()) -= 1;
-        self.totals.count(task, |sum, own| *sum -= own);
+        self.totals.count(number, task, |sum, own| *sum = sum.wrapping_sub(own));
+        let before = task.provenance.clone();
         let result = edit(task);
         *self.counts.of(task.shown_state()) += 1;
-        self.totals.count(task, |sum, own| *sum += own);
-        match task.outcome() {
-            Some(left) if task.cut_off_ms > 0 && !(left.has_output || left.has_result) => {
-                self.totals.done_after_eviction.insert(number)
-            }
-            _ => self.totals.done_after_eviction.remove(&number),
-        };
+        self.totals.count(number, task, |sum, own| *sum = sum.wrapping_add(own));
+        self.sources.replace(number, before.as_deref(), task.provenance.as_deref());
         self.sort(number, true);
         Some(result)
     }
 }
 
 impl Totals {
-    fn count(&mut self, task: &Task, join: fn(&mut u64, u64)) {
+    fn count(&mut self, number: u32, task: &Task, join: fn(&mut u64, u64)) {
         join(&mut self.attempts, task.attempts.latest().into());
         join(&mut self.abandoned, task.is_abandoned.into());
         join(&mut self.evictions, task.attempt_counts.evictions.into());
@@ -390,8 +394,11 @@ impl Totals {
             self.largest_output_kib.max(task.outcome().map_or(0, |it| it.output_kib));
         if task.is_done() {
             join(&mut self.unreturned, task.trouble().error.is_some().into());
-            join(&mut self.stale, task.is_stale.into());
-            join(self.done_by_era.entry(task.era).or_default(), 1);
+            join(&mut self.receipts, task.provenance.is_some().into());
+            join(
+                &mut self.version,
+                digest(&[number, task.accepted].map(u32::to_le_bytes).concat()),
+            );
         }
     }
 }

@@ -2,6 +2,7 @@
 
 use super::ending::Ending;
 use super::task::{Hold, Run, RunKind, State, Task};
+use crate::machine::format::Provenance;
 use crate::machine::format::{
     Action, EarlierResult, Gang, MemberEnd, Outcome, PastSeat, Racer, Restart, Trouble, Turn,
     WorkerSeat,
@@ -12,6 +13,7 @@ use scavenge_common::protocol::gang::{GangCommand, MemberState};
 use scavenge_common::protocol::worker::{Folders, Report};
 use scavenge_common::seats::Seat;
 use scavenge_common::spec::Options;
+use scavenge_common::text::Text;
 use scavenge_common::time::Timestamp;
 use scavenge_common::verdict::Failure;
 
@@ -61,6 +63,13 @@ pub enum Change<'a> {
     /// The attempts before this one have lost the tasks that they added, so their success is too late.
     CloseBefore(u32),
     Accept(&'a Report),
+    /// The result is to count as made from this.
+    Amend {
+        attempt: u32,
+        provenance: Provenance,
+    },
+    /// The task, which has started over, fails for this reason without another attempt.
+    Fail(String),
     /// An attempt has ended in any way but success.
     End(Ending<'a>),
     /// A report that came too late to count shows that the attempt's processes are gone.
@@ -168,6 +177,8 @@ impl Task {
             }
             Change::ComeBack | Change::ForgetEarlier => self.earlier.is_some(),
             Change::Revive => self.is_abandoned,
+            Change::Amend { attempt, .. } => self.is_done() && self.accepted == *attempt,
+            Change::Fail(_) => self.is_waiting(),
             Change::Accept(report) => self.accepts(report.attempt.number),
             Change::End(ending) => {
                 let attempt = ending.report.attempt.number;
@@ -200,9 +211,8 @@ impl Task {
         }
     }
 
-    /// Makes a change, which must be one that the task [`admits`](Self::admits). `era` is the
-    /// batch's current era.
-    pub(super) fn apply(&mut self, change: Change, era: u32) -> TaskEffects {
+    /// Makes a change, which must be one that the task [`admits`](Self::admits).
+    pub(super) fn apply(&mut self, change: Change) -> TaskEffects {
         let (before, command, outcome) = (self.holds(), self.command(), self.outcome());
         let (mut moved, was_done) = (TaskEffects::default(), self.is_done());
         match change {
@@ -212,16 +222,15 @@ impl Task {
                     self.earlier = None;
                 }
                 self.warning = options.saving.checkpoint.map(Box::new);
-                self.begin(State::Running(Box::new(run)), options.saving.resumes(), era)
+                self.begin(State::Running(Box::new(run)), options.saving.resumes())
             }
             Change::StartCopy { seat, now } => {
                 let mut racers = self.racers();
                 racers.push(Racer { attempt: self.attempts.latest() + 1, seat, since: now });
-                // The era stays, as the older attempt may win with what its batch had then.
-                self.begin(racing(racers), false, self.era);
+                self.begin(racing(racers), false);
             }
             Change::SendAhead { worker, now } => {
-                self.begin(State::Spare { worker, since: now }, false, era);
+                self.begin(State::Spare { worker, since: now }, false);
             }
             Change::SeatSpare { seat, now, .. } => {
                 self.state = running_alone(WorkerSeat(before[0].worker, seat), now);
@@ -270,6 +279,13 @@ impl Task {
                 (self.state, self.is_abandoned, self.earlier) = (State::default(), false, None)
             }
             Change::MarkStale => self.is_stale = true,
+            Change::Amend { provenance, .. } => {
+                (self.provenance, self.is_stale) = (Some(provenance.into()), false)
+            }
+            Change::Fail(error) => {
+                (self.state, self.earlier) = (State::Failed, None);
+                self.trouble_mut().error = Some(error);
+            }
             Change::Cancel { keeps_folders } => {
                 moved.killed = self.recall();
                 self.state = State::Cancelled;
@@ -295,7 +311,7 @@ impl Task {
         self.gang()?.command()
     }
 
-    fn begin(&mut self, state: State, resumes: bool, era: u32) {
+    fn begin(&mut self, state: State, resumes: bool) {
         let goes_on =
             self.rounds_done > 0 || (resumes && self.has_checkpoint()) || self.run().is_some();
         self.attempts.begin(resumes);
@@ -304,7 +320,7 @@ impl Task {
         }
         // A result with nothing in the pool is somewhere that this attempt may now spoil.
         self.earlier.take_if(|it| !(it.outcome.has_output || it.outcome.has_result));
-        (self.state, self.was_spare, self.era) = (state, false, era);
+        (self.state, self.was_spare) = (state, false);
         self.has_saved |= resumes;
     }
 
@@ -331,6 +347,7 @@ impl Task {
 
     fn accept(&mut self, report: &Report) -> TaskEffects {
         let (attempt, summary) = (report.attempt.number, &report.summary);
+        let gpus = report.seat.gpus() * self.gang().map_or(1, |it| it.members.len()) as f64;
         let mut moved = TaskEffects::default();
         if attempt != self.attempts.latest() {
             self.attempt_counts.unstarted += u32::from(self.is_spare());
@@ -356,6 +373,15 @@ impl Task {
         };
         (self.state, self.exit_code, self.trouble) = (State::Done(outcome), report.exit_code, None);
         (self.peak_memory, self.warning) = (summary.peak_memory, None);
+        self.provenance = summary.receipt.as_ref().map(|receipt| {
+            Provenance {
+                sets: receipt.sets.iter().map(|it| it.id).collect(),
+                has_own: !receipt.own.is_empty(),
+                outputs: only_outputs(report).map(|it| it.0),
+                gpu_seconds: (f64::from(receipt.seconds) * gpus) as u32,
+            }
+            .into()
+        });
         if outcome.has_output {
             self.state = State::Publishing(outcome);
             moved.published = Some((report.folder, summary.kept_checkpoint.clone()));
@@ -394,7 +420,6 @@ impl Task {
             attempts,
             attempt_counts,
             mut accepted,
-            era,
             rounds_done,
             built_from,
             exit_code,
@@ -410,7 +435,7 @@ impl Task {
                     EarlierResult {
                         cause,
                         outcome,
-                        era,
+                        provenance: self.provenance.take(),
                         rounds_done,
                         built_from,
                         exit_code,
@@ -444,7 +469,7 @@ impl Task {
         let Some(earlier) = self.earlier.take() else { return moved };
         let EarlierResult {
             outcome,
-            era,
+            provenance,
             rounds_done,
             built_from,
             exit_code,
@@ -457,7 +482,7 @@ impl Task {
         let trouble = error.is_some().then(|| Trouble { error, ..Trouble::default() }.into());
         *self = Self {
             state,
-            era,
+            provenance,
             rounds_done,
             built_from,
             exit_code,
@@ -490,6 +515,16 @@ impl Task {
     }
 }
 
+/// The digest of the paths that an attempt has written in place, if it has left nothing else.
+pub fn only_outputs(Report { summary, .. }: &Report) -> Option<&(u64, Text)> {
+    summary
+        .receipt
+        .as_ref()?
+        .outputs
+        .as_ref()
+        .filter(|_| !summary.has_output && summary.result.is_none())
+}
+
 fn running_alone(seat: WorkerSeat, since: Timestamp) -> State {
     State::Running(Box::new(Run { since, kind: RunKind::Alone(seat) }))
 }
@@ -513,7 +548,7 @@ mod tests {
         let (mut task, mut moved) = (Task::default(), TaskEffects::default());
         for change in changes {
             assert!(task.admits(&change), "{task:?}");
-            moved = task.apply(change, 0);
+            moved = task.apply(change);
         }
         (task, moved)
     }
@@ -553,8 +588,8 @@ mod tests {
         let (mut task, options) = (Task::default(), Options::default());
         let seat = |worker| WorkerSeat(WorkerId(worker), Seat::default());
         let run = Run { since: NOW, kind: RunKind::Alone(seat(1)) };
-        task.apply(Change::Start { run, options: &options, works_in_place: false }, 0);
-        task.apply(Change::StartCopy { seat: seat(2), now: NOW }, 1);
+        task.apply(Change::Start { run, options: &options, works_in_place: false });
+        task.apply(Change::StartCopy { seat: seat(2), now: NOW });
         task
     }
 
@@ -572,7 +607,7 @@ mod tests {
             lifetime: None,
             now: NOW,
         };
-        task.apply(Change::End(ending), 1)
+        task.apply(Change::End(ending))
     }
 
     #[test]
@@ -580,7 +615,7 @@ mod tests {
         let mut task = race();
         assert_eq!(evict(&mut task, 2, true).killed, []);
         assert!(task.accepts(1) && task.is_held(1));
-        assert_eq!((task.era, task.trouble().unsaved_evictions), (0, 0));
+        assert_eq!(task.trouble().unsaved_evictions, 0);
         evict(&mut task, 1, false);
         assert!(task.is_waiting() && !task.can_readopt(2));
     }

@@ -7,6 +7,7 @@ use scavenge_common::seats::Learned;
 use scavenge_common::spec::{BatchSpec, Options};
 use scavenge_common::text::last_lines;
 use scavenge_common::time::{Timestamp, doubled, seconds};
+use scavenge_common::verdict::Repeat;
 use scavenge_common::verdict::{Eviction, Failure, MemoryShortage, Verdict};
 use std::time::Duration;
 
@@ -112,7 +113,10 @@ impl Ending<'_> {
         let is_refused =
             matches!(failure, Failure::Exit(it) if self.options.retries.no_retry_on.contains(it));
         let is_too_large = matches!(summary.shortage, Some(MemoryShortage::Memory { .. }));
-        let is_cut_short = matches!(failure, Failure::CutShort(_) | Failure::PreviousGone(_));
+        let is_cut_short = matches!(
+            failure,
+            Failure::CutShort(_) | Failure::PreviousGone(_) | Failure::Overwritten(_)
+        );
         !(is_cut_short || is_refused || is_too_large || summary.forbids_retry)
     }
 
@@ -123,7 +127,8 @@ impl Ending<'_> {
         }
         match &self.report.verdict {
             Verdict::Failed(failure) if !self.is_excused => return Err(failure.clone()),
-            Verdict::Failed(_) | Verdict::Done => {}
+            Verdict::Failed(_) | Verdict::Done | Verdict::Repeat(Repeat::Skipped(_)) => {}
+            Verdict::Repeat(Repeat::OtherData(_)) => task.attempt_counts.restarts += 1,
             Verdict::DiskFull => return self.count_disk_fill(task),
             Verdict::Unstarted => task.attempt_counts.unstarted += 1,
             Verdict::Evicted(why) => {
@@ -168,11 +173,7 @@ impl Ending<'_> {
         if self.spec.script().is_some_and(|script| script.options.runs_once) {
             return Err(Failure::NotRequeued);
         }
-        let may_save = self.options.saving.resumes() || self.spec.saves_in_place();
-        if !may_save && self.options.outputs.makes.is_empty() {
-            let took = self.report.took.as_millis().try_into().unwrap_or(u32::MAX);
-            task.cut_off_ms = task.cut_off_ms.max(took);
-        }
+
         if why != Eviction::Recalled && !Self::has_a_rival(task) {
             self.count_waste(task);
         }

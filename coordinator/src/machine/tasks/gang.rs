@@ -73,7 +73,11 @@ impl Gang {
         let lead_is_done = lead.verdict == Verdict::Done;
         if went_well(&worst.report) && lead_is_done {
             let seats = ends.iter().filter_map(|end| end.seat.clone()).collect();
-            return Some(GangEnd::Success(lead.clone(), seats));
+            let mut report = lead.clone();
+            for other in ends.iter().filter_map(|it| it.report.summary.receipt.as_deref()) {
+                report.summary.receipt.iter_mut().for_each(|it| it.add(other));
+            }
+            return Some(GangEnd::Success(report, seats));
         }
         let cause = if went_well(&worst.report) { first } else { worst };
         let has_saved = lead.summary.has_saved || (lead_is_done && lead.resumable);
@@ -105,7 +109,7 @@ fn precedence(verdict: &Verdict) -> u8 {
     match verdict {
         Verdict::Evicted(Eviction::Preempted | Eviction::TimeLimit) => 0,
         Verdict::Evicted(Eviction::Lost | Eviction::Cancelled) => 1,
-        Verdict::DiskFull => 2,
+        Verdict::DiskFull | Verdict::Repeat(_) => 2,
         Verdict::Sliced | Verdict::Requeued => 3,
         Verdict::Failed(_) => 4,
         Verdict::Evicted(Eviction::Recalled) => 5,

@@ -57,8 +57,12 @@ impl Groups {
         self.all.get(&id).unwrap_or_else(|| &self.all[&FIRST])
     }
 
+    pub fn id_of(&self, number: u32) -> u32 {
+        self.of_task.get(number).copied().unwrap_or(FIRST)
+    }
+
     pub fn of(&self, number: u32) -> &Group {
-        self.get(self.of_task.get(number).copied().unwrap_or(FIRST))
+        self.get(self.id_of(number))
     }
 
     pub(super) fn options(&self, position: usize) -> &Options {

@@ -7,7 +7,7 @@ mod change;
 mod class;
 mod classes;
 mod ending;
-mod eras;
+
 mod gang;
 mod groups;
 mod inputs;
@@ -18,12 +18,13 @@ mod names;
 mod pace;
 mod peak_usage;
 mod record;
+mod sources;
 mod stored;
 mod task;
 
 pub use all_batches::Tasks;
 pub use batch::Batch;
-pub use change::{Change, TaskEffects};
+pub use change::{Change, TaskEffects, only_outputs};
 pub use class::{Class, ClassId};
 
 pub use ending::{Ending, SIGN_OF_WORK};

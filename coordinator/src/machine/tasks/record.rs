@@ -1,13 +1,13 @@
 //! The one function that changes a batch's record.
 
 use crate::machine::format::{BatchRecord, Chain, LearnedMemory, Loss, NotifyReason};
-use crate::machine::numbers::Numbers;
 use scavenge_common::ids::Name;
 use scavenge_common::problem::Problem;
 use scavenge_common::protocol::client::OnChange;
 use scavenge_common::protocol::view::Counts;
 use scavenge_common::seats::Learned;
 use scavenge_common::spec::{BatchSpec, Dependencies, Dependency};
+use scavenge_common::text::Text;
 use std::sync::Arc;
 
 /// If this many tasks did not fit alone and none has succeeded, what they have shown holds for all
@@ -18,12 +18,10 @@ const MISFITS_THAT_HOLD_FOR_ALL: u32 = 3;
 pub enum BatchChange<'a> {
     /// A submission sets what holds for the whole batch.
     Define(Box<BatchSpec>),
-    /// The user accepts the results of the `listed` tasks as they are, and those of the `trusted`
-    /// ones, which were done suspiciously soon.
-    KeepDone {
-        listed: &'a Numbers,
-        trusted: Vec<u32>,
-    },
+    /// Several tasks have had the same paths as their only outputs.
+    NoteOverwritten((u64, Text)),
+    /// What workers have prepared for the batch is to be prepared anew.
+    Revise,
     /// The batch asks this fleet for so many pilots.
     RequestPilots(&'a Name, u32),
     /// The failures so far no longer pause the batch.
@@ -43,8 +41,7 @@ pub enum BatchChange<'a> {
     },
     /// The job has this place in a chain of jobs.
     SetChain(Chain),
-    /// An awaited batch is about to have other results.
-    NoteNewInputs(Name),
+
     /// A submission that one of the batch's tasks made through the inbox was refused.
     NoteRefusal(Problem),
     /// The batch's container starts on no worker.
@@ -85,24 +82,20 @@ impl BatchRecord {
         match change {
             BatchChange::Define(spec) => self.define(*spec),
             BatchChange::RequestPilots(fleet, size) => _ = self.pilots.insert(fleet.clone(), size),
-            BatchChange::KeepDone { listed, trusted } => {
-                self.eras.accept(listed);
-                (self.keeps_stale, self.trusted) = (true, trusted);
-            }
+            BatchChange::NoteOverwritten(outputs) => self.overwritten = Some(outputs),
+            BatchChange::Revise => self.revision += 1,
             BatchChange::Forgive => {
                 (self.forgiven, self.done_before) =
                     (counts.failed, self.done_before.min(counts.done));
-                (self.refusal, self.container_failure, self.loss) = (None, None, None);
+                (self.refusal, self.container_failure, self.loss, self.overwritten) =
+                    Default::default();
                 self.notified.take_if(|it| matches!(it, NotifyReason::NeedsAPerson { .. }));
             }
             BatchChange::Adopt => (self.is_from_task, self.may_change) = (true, false),
             BatchChange::FollowParent(on_change) => {
                 self.may_change |= self.is_from_task && on_change != OnChange::Refuse;
-                self.keeps_stale |= on_change == OnChange::KeepDone;
             }
-            BatchChange::LoseParent => {
-                (self.may_change, self.keeps_stale) = (self.is_from_task, false)
-            }
+            BatchChange::LoseParent => self.may_change = self.is_from_task,
             BatchChange::SetChain(chain) => self.chain = Some(chain),
             BatchChange::StopWaitingFor { batch, is_done, met } => {
                 let links = &mut Arc::make_mut(&mut self.spec).links;
@@ -113,7 +106,7 @@ impl BatchRecord {
                     links.dependencies = Dependencies::default();
                 }
             }
-            BatchChange::NoteNewInputs(from) => self.eras.note_new_inputs(from),
+
             BatchChange::NoteRefusal(problem) => self.refusal = Some(problem),
             BatchChange::NoteContainerError(cause) => self.container_failure = Some(cause),
             BatchChange::NoteNotified(reason) => self.notified = Some(reason),

@@ -33,7 +33,12 @@ impl From<StoredTask> for Task {
         Self {
             state,
             attempts: Attempts { latest, accept_from, may_live, folders },
-            attempt_counts: AttemptCounts { unstarted, evictions, failures },
+            attempt_counts: AttemptCounts {
+                unstarted,
+                evictions,
+                failures,
+                restarts: stored.restarts,
+            },
             rounds_done: stored.rounds_done,
             was_spare: stored.was_spare,
             has_saved: stored.has_saved,
@@ -41,9 +46,9 @@ impl From<StoredTask> for Task {
             has_gpu_usage: stored.has_gpu_usage,
             is_stale: stored.is_stale,
             trouble: stored.trouble,
-            era: stored.era,
+            provenance: stored.provenance,
             peak_memory: stored.peak_memory,
-            cut_off_ms: stored.cut_off_ms,
+
             accepted: if stored.made == 0 { stored.accepted } else { latest },
             built_from: stored.built_from,
             earlier: stored.earlier,
@@ -90,7 +95,7 @@ impl From<&Task> for StoredTask {
         let Outcome { has_output, output_kib, has_result, extent, .. } =
             task.outcome().unwrap_or_default();
         let Attempts { latest, accept_from, may_live, folders } = task.attempts;
-        let AttemptCounts { unstarted, evictions, failures } = task.attempt_counts;
+        let AttemptCounts { unstarted, evictions, failures, restarts } = task.attempt_counts;
         Self {
             state,
             attempts: latest,
@@ -111,9 +116,10 @@ impl From<&Task> for StoredTask {
             is_stale: task.is_stale,
             took: task.outcome().map(|outcome| outcome.took),
             trouble: task.trouble.clone(),
-            era: task.era,
+            era: 0,
+            provenance: task.provenance.clone(),
             peak_memory: task.peak_memory,
-            cut_off_ms: task.cut_off_ms,
+            restarts,
             made: 0,
             accepted: task.accepted,
             built_from: task.built_from,

@@ -1,6 +1,7 @@
 //! One task, and what can be asked of it. Only [`Task::apply`] changes one.
 
 use super::attempts::Attempts;
+use crate::machine::format::Provenance;
 use crate::machine::format::{
     EarlierResult, Gang, Member, Outcome, Racer, Restart, Trouble, Turn, WorkerSeat,
 };
@@ -26,15 +27,14 @@ pub struct Task {
     pub exit_code: Option<i32>,
     /// The task's history says what it did with its GPUs.
     pub has_gpu_usage: bool,
-    /// The task's parent has started over, so the task does too if it is added again.
+    /// What the task was made from has been redone, so it starts over if a parent adds it again.
     pub is_stale: bool,
     pub trouble: Option<Box<Trouble>>,
-    /// The batch's era when the task's latest attempt started.
-    pub era: u32,
+    /// What the task's result was made from, if it has a receipt.
+    pub provenance: Option<Box<Provenance>>,
     /// Peak resident memory of the latest attempt that was measured, in MiB.
     pub peak_memory: u32,
-    /// The longest that the task ran before an eviction which may have left half of a file.
-    pub cut_off_ms: u32,
+
     /// The last attempt that was accepted, or zero if none is known. It outlasts a redo.
     pub accepted: u32,
     /// The last attempt that started from nothing. Those after it have gone on from its work.
@@ -87,6 +87,8 @@ pub struct AttemptCounts {
     pub unstarted: u32,
     pub evictions: u32,
     pub failures: u32,
+    /// How often the task has given up its saves because its data had changed.
+    pub restarts: u32,
 }
 
 /// One worker's part in an attempt that is under way.
@@ -164,12 +166,6 @@ impl Task {
             State::Publishing(outcome) | State::Done(outcome) => Some(outcome),
             _ => None,
         }
-    }
-
-    /// The era of the oldest attempt that has given the task's result, or still may.
-    pub fn oldest_era(&self) -> Option<u32> {
-        let own = (self.outcome().is_some() || self.held_since().is_some()).then_some(self.era);
-        self.earlier.as_ref().map(|it| it.era).or(own)
     }
 
     pub fn is_done(&self) -> bool {

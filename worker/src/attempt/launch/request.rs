@@ -5,13 +5,14 @@ use super::variables::of_own_job;
 use crate::keeper::Request;
 use crate::machine::{Launch, Work};
 use crate::node::Node;
+use crate::recorder::Plan;
 use crate::workspace::Paths;
 use scavenge_common::text::Text;
 use std::fmt::{self, Write};
 use std::path::Path;
 
 /// What a warm process is sent in place of a task's variables.
-pub fn request(node: &Node, launch: &Launch, paths: &Paths) -> Request {
+pub fn request(node: &Node, launch: &Launch, paths: &Paths, plan: Plan) -> Request {
     let work @ Work { assignment, spec } = &*launch.work;
     let (id, input) = (work.task_name(), &assignment.input);
     let staged: Vec<_> = staged_files(launch).iter().map(|it| path(it).to_string()).collect();
@@ -35,7 +36,7 @@ pub fn request(node: &Node, launch: &Launch, paths: &Paths) -> Request {
         paths.previous.as_deref().map_or(Json(None), path),
         variables.join(","),
     );
-    Request { id, line, logs: paths.logs.clone() }
+    Request { id, line, logs: paths.logs.clone(), plan: Some(plan) }
 }
 
 /// A string or null. A byte that is not UTF-8 becomes a lone surrogate, which Python turns back

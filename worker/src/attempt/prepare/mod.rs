@@ -19,6 +19,9 @@ pub async fn provide(
     earlier: &[Arc<Prepared>],
 ) -> Result<Prepared, PrepareError> {
     runner.workspaces.refresh(work).await;
+    if matches!(key, Prerequisite::Setup { .. }) {
+        runner.workspaces.note_setup(work).await;
+    }
     let environment = launch::batch_environment(&runner.node, &work.spec, earlier);
     match key {
         Prerequisite::Setup { .. } => match setup::run(runner, &work.spec, environment).await {
