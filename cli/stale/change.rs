@@ -172,7 +172,9 @@ impl Present {
             }
             // Nothing could be computed from what is gone, and the result is still that of what was there.
             (Comparison::Gone, Role::Input | Role::Result) => return Outcome::default(),
-            (Comparison::Changed(_), Role::Input) if self.has_only_gained_outputs(read, &place, asked) => {
+            (Comparison::Changed(_), Role::Input)
+                if self.has_only_gained_outputs(read, &place, asked) =>
+            {
                 return Outcome::default();
             }
             (Comparison::Gone, _) => (Kind::Shared, format!("{name} is gone"), None),
@@ -212,11 +214,15 @@ impl Present {
     }
 
     /// Whether all that is new in an input's folder was written by tasks, such as those of a later step.
-    fn has_only_gained_outputs(&self, read: &Read, folder: &Path, asked: &Asked) -> bool { let is_written = |path: &Path| {
+    fn has_only_gained_outputs(&self, read: &Read, folder: &Path, asked: &Asked) -> bool {
+        let is_written = |path: &Path| {
             self.facts.values().any(|it| it.written.binary_search(&path_key(path)).is_ok())
         };
-        let is_a_new_output =
-            |path: &Path| is_written(path) && !self.is_written_by_the_family(path, asked) && Stamp::at(path).is_some_and(|it| it.1 > read.stamp.1);
+        let is_a_new_output = |path: &Path| {
+            is_written(path)
+                && !self.is_written_by_the_family(path, asked)
+                && Stamp::at(path).is_some_and(|it| it.1 > read.stamp.1)
+        };
         read.form == Form::Listing
             && read.digest.is_some()
             && listing_digest(folder, |it| !is_a_new_output(it)) == read.digest

@@ -78,7 +78,9 @@ if step == 1: sys.exit(1)"#);
         "scavenge stop; rm shared; {run} -- python3 train.py && {run} -- python3 train.py"
     ));
     assert_eq!(
-        lab.ok("cat lines1 lines2 | xargs; find pool/kept -name 'made.*' ! -name '*.shared' | wc -l"),
+        lab.ok(
+            "cat lines1 lines2 | xargs; find pool/kept -name 'made.*' ! -name '*.shared' | wc -l"
+        ),
         "0 1 2 0 1 2\n0\n"
     );
     assert_eq!(lab.column("attempts"), [3, 3]);

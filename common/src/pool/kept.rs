@@ -106,7 +106,8 @@ pub fn list(folder: &Path) -> Vec<(Kept, PathBuf)> {
     let entries =
         fresh::names(folder).unwrap_or_default().into_iter().map(|name| folder.join(name));
     let describe = |path: PathBuf| match Kept::of(&path)? {
-        Kept::Made if path.is_symlink() => { Some((Kept::Made, fs::read_link(path).ok().filter(|it| it.symlink_metadata().is_ok())?))
+        Kept::Made if path.is_symlink() => {
+            Some((Kept::Made, fs::read_link(path).ok().filter(|it| it.symlink_metadata().is_ok())?))
         }
         kind => Some((kind, path)),
     };

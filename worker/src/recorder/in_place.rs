@@ -12,9 +12,9 @@ use scavenge_common::text::Text;
 use scavenge_common::time::Timestamp;
 use scavenge_common::{files, fresh, tree};
 use std::collections::{BTreeMap, BTreeSet};
-use std::{fs, io};
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
+use std::{fs, io};
 
 /// The lists of unfinished files that the pool had when work was last asked for. A first attempt
 /// needs no other look at the pool.
@@ -162,7 +162,7 @@ impl InPlace {
     }
 
     /// Moves each file aside, unless it has changed or another task has it too.
-/// Returns the first that was moved.
+    /// Returns the first that was moved.
     fn move_aside(&mut self, brief: &Brief, plan: &Plan, files: Vec<Left>) -> Option<PathBuf> {
         let folder = self.journal.parent().filter(|_| !files.is_empty())?;
         let others = fresh::names(folder).unwrap_or_default().into_iter().map(|it| folder.join(it));
@@ -170,13 +170,17 @@ impl InPlace {
             others.filter(|it| *it != self.journal).flat_map(|it| journal::read(&it).into_keys()),
         );
         let mut first = None;
-for file in files {
-self.earlier.remove(file.path.path());
-if !shared.contains(&file.path) && file.is_unchanged() && keep(brief, plan, &file).is_ok() {
-first.get_or_insert(file.path.path().to_owned());
-}
-}
-first }
+        for file in files {
+            self.earlier.remove(file.path.path());
+            if !shared.contains(&file.path)
+                && file.is_unchanged()
+                && keep(brief, plan, &file).is_ok()
+            {
+                first.get_or_insert(file.path.path().to_owned());
+            }
+        }
+        first
+    }
 }
 
 /// Moves a file to `kept/`, where a program that lists its folder does not find it. On another file
@@ -185,15 +189,19 @@ fn keep(brief: &Brief, plan: &Plan, Left { path, state, .. }: &Left) -> io::Resu
     // Of a file that was half written, only the latest is kept.
     let attempt = if *state == State::Half { 0 } else { plan.attempt.number };
     let folder = brief.kept.path().join(plan.attempt.task.number.to_string());
-    let place = folder.join(format!("{}.{attempt}.{:08x}", Kept::Made.word(), digest(path.bytes()) as u32));
+    let place =
+        folder.join(format!("{}.{attempt}.{:08x}", Kept::Made.word(), digest(path.bytes()) as u32));
     let name = path.path().file_name().unwrap_or_default();
-    let place = Text::from([place.as_os_str().as_encoded_bytes(), b".", name.as_encoded_bytes()].concat());
+    let place =
+        Text::from([place.as_os_str().as_encoded_bytes(), b".", name.as_encoded_bytes()].concat());
     fresh::ways_to([&*folder]);
     if files::in_its_folder(place.path(), || fs::rename(path.path(), place.path())).is_ok() {
         return Ok(());
     }
     let ending = if attempt == 0 { ".unfinished".to_owned() } else { format!(".result.{attempt}") };
-    let aside = path.path().with_file_name(Text::from([b".", name.as_encoded_bytes(), ending.as_bytes()].concat()).os());
+    let aside = path.path().with_file_name(
+        Text::from([b".", name.as_encoded_bytes(), ending.as_bytes()].concat()).os(),
+    );
     let aside = if attempt == 0 { aside } else { kept::unused(&aside)? };
     fs::rename(path.path(), &aside).map(|()| _ = symlink(&aside, place.path()))
 }
