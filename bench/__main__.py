@@ -11,6 +11,7 @@ import cost
 import needs
 import nfs
 import rates
+import receipts
 import scale
 import storm
 import study
@@ -23,6 +24,9 @@ BENCHMARKS = {
     "gap": rates.gap,
     "files": rates.file_operations,
     "nfs": nfs.calls,
+    "watching": receipts.watching,
+    "checking": receipts.checking,
+    "dataset": receipts.many_files,
     "warm": warm_against_cold,
     "million": scale.million_tasks,
     "add": cost.one_more_input,

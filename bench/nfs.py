@@ -30,6 +30,19 @@ def _calls_for_each(here: Lab, folder: str, command: str) -> float:
     return calls / TASKS
 
 
+def _calls_to_check(here: Lab, folder: str) -> float:
+    enter = f"mkdir -p {folder}/data; cd {folder}; export SCAVENGE_POOL=$PWD/pool"
+    work = "--glob 'data/*' -- cp {} {out}"
+    _at(here, "n1", f"{enter}; seq {TASKS} | (cd data; split -l1 -d -a6)")
+    _at(here, "n1", f"{enter}; scavenge run --slots 4 {work}; scavenge stop")
+    _at(here, "login", f"{enter}; scavenge resume")
+    before = _calls(here)
+    _at(here, "login", f"{enter}; scavenge submit {work}")
+    calls = _calls(here) - before
+    _at(here, "login", f"{enter}; scavenge stop")
+    return calls / TASKS
+
+
 def calls() -> Iterator[str]:
     """NFS calls for each of 300 tasks, from the coordinator's host and the worker's together"""
     # The site's hosts have a /tmp of their own, and may not see the checkout.
@@ -46,5 +59,7 @@ def calls() -> Iterator[str]:
                 silent = _calls_for_each(here, f"/mnt/{mount}/silent", "'true {}'")
                 writing = _calls_for_each(here, f"/mnt/{mount}/writing", "'echo {} >{out}/v'")
                 yield f"{mount}: {silent:.1f} for a silent task, {writing:.1f} with one file"
+                checked = _calls_to_check(here, f"/mnt/{mount}/checked")
+                yield f"{mount}: {checked:.1f} to check its input and its result"
         finally:
             here.run(f"{ROOT}/tests/nfs/site down site")

@@ -114,20 +114,21 @@ def type_in(lab, name, code=0):
     return ended
 
 
-def make_project(has_a_bug=False):
+def make_project(is_damaged=False):
     """What the pages take the reader to have. Returns the datasets."""
     scans = [f"scans/0{number}.h5" for number in range(1, 7)]
     Path("scans").mkdir()
     for size, scan in enumerate(scans, 1):
         Path(scan).write_text("x" * size)
     Path("datasets.txt").write_text("\n".join(scans))
-    bug = 'if scan.stem == "03": sys.exit("no such group: /frames")' if has_a_bug else ""
+    if is_damaged:
+        Path(scans[2]).write_text("")
     script = f"""
 import json, pathlib, sys
 scan, output = map(pathlib.Path, sys.argv[1:])
 print("reading", scan)
 print(scan, file=open("{os.getcwd()}/record", "a"))
-{bug}
+if not scan.read_text(): sys.exit("no such group: /frames")
 (output / "result.json").write_text(json.dumps(dict(size=scan.stat().st_size)))
 """
     for name in "reconstruct.py", "train.py":
@@ -289,9 +290,9 @@ FIRST_RUN = [
 RUN.update(FIRST_RUN)
 
 
-def test_a_first_run_with_a_bug_that_is_mended_on_the_way(login):
+def test_a_first_run_with_a_dataset_that_is_mended_on_the_way(login):
     steps = iter(FIRST_RUN)
-    scans = make_project(has_a_bug=True)
+    scans = make_project(is_damaged=True)
 
     checked = type_in(login, next(steps)).stdout
     assert all(it in checked for it in ["GraceTime 5s", "saw 1 GPU", "it reached the coordinator"])
@@ -307,7 +308,7 @@ def test_a_first_run_with_a_bug_that_is_mended_on_the_way(login):
     seen = type_in(login, next(steps)).stdout
     assert "reconstruct/3" in seen and "no such group" in seen
     assert "scans/06.h5" in Path("report.html").read_text()
-    Path("reconstruct.py").write_text(Path("reconstruct.py").read_text().replace("if", "# if"))
+    Path("scans/03.h5").write_text("xxx")
     type_in(login, next(steps))
     assert login.lines("record")[8:] == ["scans/03.h5"] and ran_on_pilots(login)
 
@@ -501,7 +502,7 @@ OTHERS = [name for name in blocks() if name not in RUN and name not in NOT_RUN]
 @pytest.mark.parametrize("page", sorted({name.partition("#")[0] for name in OTHERS}))
 def test_a_page_prints_what_it_shows(login, page):
     is_the_morning_after = page == "docs/looking.md"
-    make_project(has_a_bug=is_the_morning_after)
+    make_project(is_damaged=is_the_morning_after)
     if is_the_morning_after:
         login.run(*bash(blocks()["docs/first-run.md#4-run-them-all"].code), code=1)
     for name in (name for name in OTHERS if name.startswith(f"{page}#")):

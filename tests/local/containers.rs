@@ -129,3 +129,18 @@ fn a_missing_image_or_runtime_is_one_error_and_no_failure() {
     assert_says(&lab.exits(1, &later).stderr, &["FATAL: user namespaces are off"]);
     assert_eq!((lab.count("waiting"), lab.total("failures")), (900, 0));
 }
+
+#[test]
+#[ignore = "needs root and the tools that .ci/run installs"]
+fn a_containers_receipt_has_the_files_that_are_named_and_nothing_is_preloaded_in_it() {
+    let lab = lab_with_an_image();
+    lab.write("job.sh", "echo old$LD_PRELOAD\n");
+    lab.write("table", "1");
+    lab.script("wrapper", "apptainer --quiet exec image bash job.sh table");
+    for options in ["--container image -- bash job.sh table", "-- wrapper"] {
+        for file in ["job.sh", "table"] {
+            let why = super::programs::assert_notices(&lab, options, file);
+            assert_says(&why, &["only the files that its command and its input name"]);
+        }
+    }
+}

@@ -162,3 +162,28 @@ fn what_is_kept_moves_between_hosts_and_a_removed_batchs_variables_go() {
         share.ok("n2", "scavenge run --name next -- true");
     });
 }
+
+#[test]
+#[ignore = "needs root, to start hosts with NFS"]
+fn a_change_on_another_host_is_seen_at_once_and_a_half_written_file_is_set_aside() {
+    on_nfs_3_and_4(|share| {
+        share.script(
+            "task",
+            r#"[ -e out.$1 ] && exit 0
+            { cat data/$1; [ $SCAVENGE_ATTEMPT != 1 ] || { touch started; sleep 600; }; cat settings; } >out.$1"#,
+        );
+        share.ok("login", "mkdir data; echo 1 >data/a; echo 2 >settings; scavenge submit --input a -- bash task");
+        let worker = share.worker("n1", "--devices 0");
+        share.await_truth("[ -e started ]");
+        share.evict("n1", worker);
+        let _worker = share.worker("n2", "--devices 0");
+        let run = "scavenge run --input a -- bash task";
+        share.ok("login", &format!("{run} && {run}"));
+        assert_eq!(share.truth("cat out.a"), "1\n2\n");
+        share.ok("n1", "echo 3 >data/a");
+        share.ok("login", run);
+        assert_eq!(share.truth("cat out.a"), "3\n2\n");
+        share.ok("n1", "echo 4 >settings");
+        assert_says(&share.start("login", run).exits(2).stderr, &["settings has changed"]);
+    });
+}

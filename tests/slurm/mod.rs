@@ -5,6 +5,7 @@ mod gangs;
 mod habits;
 mod own_job;
 mod preemption;
+mod receipts;
 mod sbatch;
 mod seeing;
 mod sites;
