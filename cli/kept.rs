@@ -20,7 +20,7 @@ pub fn what(kind: Kept) -> &'static str {
         Kept::Result => "an earlier result",
         Kept::Output => "the output of an attempt that did not succeed",
         Kept::Checkpoint => "a checkpoint",
-        Kept::Made => "what an earlier attempt made",
+        Kept::Made => "what an earlier attempt wrote in place",
     }
 }
 

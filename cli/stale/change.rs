@@ -72,7 +72,7 @@ impl Present {
         match item {
             Item::Read(read) => self.judge_read(read, asked),
             Item::Terms(terms) => {
-                let change = |name| Change::new(Kind::Shared, format!("{name} has changed"));
+                let change = |name: &String| Change::new(Kind::Shared, terms.change_of(name));
                 let changes = Vec::from_iter(terms.unmet(&asked.terms).map(change));
                 Outcome {
                     replacement: (!changes.is_empty())

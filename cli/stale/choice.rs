@@ -98,7 +98,8 @@ pub async fn before_submitting(
     let stale = Stale::among(client, &Selection::Family(listed.into()), how).await?;
     let causes = Vec::from_iter(stale.shared_changes().map(|it| it.1));
     if choice == OnChange::Refuse && !causes.is_empty() {
-        let differences = old.recipe.differences(&work.spec.recipe);
+        let mut differences = old.recipe.differences(&work.spec.recipe);
+        differences.retain(|it| !it.starts_with("command was:"));
         let hint = "add --redo-stale to compute just those again, --keep-done to accept them as they are, or --redo to \
                     compute all that are listed; --name starts another batch";
         return Err(Problem::usage(

@@ -75,3 +75,14 @@ fn stale_as_missing(error: io::Error) -> io::Error {
         _ => error,
     }
 }
+
+/// `wanted`, or else the first of `wanted.2`, `wanted.3`… that does not exist.
+pub fn unused(wanted: &Path) -> io::Result<std::path::PathBuf> {
+    let (mut place, mut count) = (wanted.to_owned(), 1);
+    while exists(&place)? {
+        count += 1;
+        place = wanted.to_owned();
+        place.as_mut_os_string().push(format!(".{count}"));
+    }
+    Ok(place)
+}

@@ -46,8 +46,6 @@ pub enum ProblemKind {
     /// Other options would run more tasks at once.
     Underused,
 
-    /// Only the stored answers of pools before format 7 have this kind.
-    OptionsChanged,
     #[default]
     #[serde(other)]
     Other,

@@ -25,6 +25,11 @@ pub fn belongs_to_node(name: &str) -> bool {
         || DEVICE_LISTS.contains(&name)
 }
 
+/// Whether this variable describes the node or the job that a submitter happens to be in.
+pub fn is_of_a_job(name: &str) -> bool {
+    belongs_to_node(name) || ["PBS_JOB", "LSB_JOB"].iter().any(|prefix| name.starts_with(prefix))
+}
+
 /// Whether this variable makes a framework think that it owns the job and should start or join
 /// its other ranks.
 pub fn claims_the_job(name: &str) -> bool {

@@ -45,7 +45,7 @@ fn one_corrupt_dataset_holds_up_only_its_own_successors_until_it_is_retried() {
 
     let said = lab.exits(0, "rm bad.b; scavenge retry prep; scavenge wait").stderr;
     assert_eq!(lab.read("pool/results/plot/2/x"), "b v1 fit plot\n");
-    assert_says(&said, &["1 result of sum is older than its inputs"]);
+    assert_says(&said, &["sum/1: pool/results/plot, which it read, has changed"]);
 }
 
 #[test]
@@ -57,8 +57,9 @@ fn later_inputs_flow_down_and_a_redo_takes_its_successors_with_it() {
     lab.ok("scavenge submit --input c -- prep; scavenge wait");
     assert_eq!(lab.read("pool/results/some/1/x"), "b v1\n");
     lab.write("version", "v2");
-    let said = lab.exits(0, "scavenge retry --redo prep/2; scavenge wait").stderr;
-    assert_says(&said, &["requeued 1 task\nset aside 4 results"]);
+    let said = lab.exits(1, "scavenge retry --redo prep/2; scavenge wait").stderr;
+    assert_says(&said, &["requeued 1 task\nset aside 4 results", "come from different versions"]);
+    lab.ok("scavenge retry --keep-done prep; scavenge wait");
     assert_eq!(
         lab.ok("cat pool/results/{plot,some}/*/x"),
         "a v1 fit plot\nb v2 fit plot\nc v1 fit plot\nb v2\n"

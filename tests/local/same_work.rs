@@ -44,12 +44,12 @@ fn other_work_under_the_same_name_is_refused_with_the_difference() {
     lab.write("sub/fit.sh", "true");
     assert_says(
         &refusal("cd sub; scavenge submit --env TOKEN=old-secret -- bash fit.sh"),
-        &["folder now:"],
+        &["is the work of another folder", "--name fit-sub"],
     );
     lab.write("fit.sh", "false");
     assert_says(
-        &refusal("scavenge submit --env TOKEN=old-secret -- bash fit.sh"),
-        &["has changed"],
+        &refusal("scavenge submit --range 1-2 --env TOKEN=old-secret -- bash fit.sh"),
+        &["fit.sh has changed"],
     );
     assert_eq!(lab.column("state"), ["done"; 2]);
 }
@@ -75,7 +75,7 @@ fn keep_done_keeps_results_and_redo_replaces_those_that_it_lists() {
             "scavenge run --local --name b --range 1-3 --shell -- 'echo final >{out}/final; :'",
         )
         .stderr;
-    assert_says(&refusal, &["has 2 results", "command was: 'echo last"]);
+    assert_says(&refusal, &["2 results of b are stale", "was: 'echo last"]);
     run("--range 2-3 --keep-done", "final");
     assert_eq!(run("--range 1-3", "final"), "1/final 2/last 3/last\n");
 }

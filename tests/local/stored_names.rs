@@ -44,6 +44,10 @@ fn sorted(value: Value) -> Value {
             fields.sort_by_key(|(name, _)| name.to_string());
             Value::Map(fields.into_iter().map(|(name, value)| (name, sorted(value))).collect())
         }
+        // No warning has these kinds any more, so they are read as any other.
+        Value::String(it) if matches!(it.as_str(), Some("half_written" | "options_changed")) => {
+            "other".into()
+        }
         other => other,
     }
 }

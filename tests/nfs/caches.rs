@@ -172,7 +172,10 @@ fn a_change_on_another_host_is_seen_at_once_and_a_half_written_file_is_set_aside
             r#"[ -e out.$1 ] && exit 0
             { cat data/$1; [ $SCAVENGE_ATTEMPT != 1 ] || { touch started; sleep 600; }; cat settings; } >out.$1"#,
         );
-        share.ok("login", "mkdir data; echo 1 >data/a; echo 2 >settings; scavenge submit --input a -- bash task");
+        share.ok(
+            "login",
+            "mkdir data; echo 1 >data/a; echo 2 >settings; scavenge submit --input a -- bash task",
+        );
         let worker = share.worker("n1", "--devices 0");
         share.await_truth("[ -e started ]");
         share.evict("n1", worker);

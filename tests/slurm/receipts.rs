@@ -15,7 +15,10 @@ fn what_a_real_step_reads_is_in_the_receipt() {
     assert_eq!(cluster.ok("cat pool/logs/fit/1.1.*"), "old\n".repeat(4));
     let said = cluster.exits(0, &format!("echo new >data/b; {run}")).stderr;
     assert_says(&said, &["1 already done", "fit/2: its input data/b has changed"]);
-    assert_says(&cluster.exits(2, &format!("echo new >part1; {run}")).stderr, &["part1 has changed"]);
+    assert_says(
+        &cluster.exits(2, &format!("echo new >part1; {run}")).stderr,
+        &["part1 has changed"],
+    );
 }
 
 #[test]

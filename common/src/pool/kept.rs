@@ -83,21 +83,10 @@ pub fn keep(folder: &Path, place: &Path) -> io::Result<bool> {
     fresh::ways_to([parent]);
     fs::create_dir_all(parent)?;
     if fresh::exists(place)? {
-        if_present(fs::rename(place, unused(place)?))?;
+        if_present(fs::rename(place, fresh::unused(place)?))?;
     }
     files::move_folder(folder, place)?;
     parent.ancestors().take(4).try_for_each(files::sync).map(|()| true)
-}
-
-/// `wanted`, or else the first of `wanted.2`, `wanted.3`… that does not exist.
-pub fn unused(wanted: &Path) -> io::Result<PathBuf> {
-    let (mut place, mut count) = (wanted.to_owned(), 1);
-    while fresh::exists(&place)? {
-        count += 1;
-        place = wanted.to_owned();
-        place.as_mut_os_string().push(format!(".{count}"));
-    }
-    Ok(place)
 }
 
 /// What a task's folder in `kept/` holds, in order of name. A link is given as what it leads to,

@@ -1,7 +1,6 @@
 //! Where everything lives in a pool.
 
 use super::Pool;
-use super::kept;
 use crate::ids::BatchId;
 use crate::ids::{AttemptId, Name, TaskId};
 use crate::time::Timestamp;
@@ -42,7 +41,7 @@ impl Pool {
     /// deletes. Returns its new place.
     pub fn set_aside(&self, stray: &Path) -> io::Result<PathBuf> {
         let within = stray.strip_prefix(self.all_results()).map_err(io::Error::other)?;
-        let place = kept::unused(&self.unclaimed().join(within))?;
+        let place = crate::fresh::unused(&self.unclaimed().join(within))?;
         place.parent().map_or(Ok(()), std::fs::create_dir_all)?;
         files::move_folder(stray, &place).map(|()| place)
     }

@@ -6,6 +6,7 @@ use crate::text::{Text, command_line};
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
 
+const COMMAND: &str = "the command";
 const FOLDER: &str = "the folder";
 const REQUIRE: &str = "--require ";
 const STEP_BEFORE: &str = "--after-each";
@@ -18,7 +19,7 @@ impl Terms {
     pub fn of(BatchSpec { recipe, options, links, .. }: &BatchSpec) -> Self {
         let number = |it: Option<u32>| it.map(|it| it.to_string().into());
         let single = [
-            ("the command", Some(command_line(&recipe.command))),
+            (COMMAND, Some(command_line(&recipe.command))),
             (FOLDER, Some(recipe.original_folder().into())),
             ("--shell", recipe.shell.then(Text::default)),
             ("--no-placeholders", recipe.no_placeholders.then(Text::default)),
@@ -41,6 +42,14 @@ impl Terms {
 
     pub fn folder(&self) -> Option<&Text> {
         self.0.get(FOLDER)
+    }
+
+    /// Says that one of these terms has changed.
+    pub fn change_of(&self, name: &str) -> String {
+        match self.0.get(name).filter(|_| name == COMMAND) {
+            Some(old) => format!("{name} has changed, and was: {old}"),
+            None => format!("{name} has changed"),
+        }
     }
 
     /// The terms in which a result of these falls short of what is asked `now`. To require less, or

@@ -6,7 +6,7 @@
 
 use super::journal::{self, Left, List, State};
 use super::plan::{Brief, Plan};
-use scavenge_common::pool::kept::{self, Kept};
+
 use scavenge_common::receipt::{digest, is_expendable};
 use scavenge_common::text::Text;
 use scavenge_common::time::Timestamp;
@@ -190,7 +190,7 @@ fn keep(brief: &Brief, plan: &Plan, Left { path, state, .. }: &Left) -> io::Resu
     let attempt = if *state == State::Half { 0 } else { plan.attempt.number };
     let folder = brief.kept.path().join(plan.attempt.task.number.to_string());
     let place =
-        folder.join(format!("{}.{attempt}.{:08x}", Kept::Made.word(), digest(path.bytes()) as u32));
+        folder.join(format!("{}.{attempt}.{:08x}", brief.kept_as, digest(path.bytes()) as u32));
     let name = path.path().file_name().unwrap_or_default();
     let place =
         Text::from([place.as_os_str().as_encoded_bytes(), b".", name.as_encoded_bytes()].concat());
@@ -202,6 +202,6 @@ fn keep(brief: &Brief, plan: &Plan, Left { path, state, .. }: &Left) -> io::Resu
     let aside = path.path().with_file_name(
         Text::from([b".", name.as_encoded_bytes(), ending.as_bytes()].concat()).os(),
     );
-    let aside = if attempt == 0 { aside } else { kept::unused(&aside)? };
+    let aside = if attempt == 0 { aside } else { fresh::unused(&aside)? };
     fs::rename(path.path(), &aside).map(|()| _ = symlink(&aside, place.path()))
 }

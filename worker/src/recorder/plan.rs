@@ -37,8 +37,9 @@ pub struct Brief {
     /// Where the notes on files in place are, of all batches and of this one. With `--race`,
     /// several attempts of a task run at once, and none may move another's files.
     pub notes: Option<(Text, Text)>,
-    /// The batch's folder in `kept/`.
+    /// The batch's folder in `kept/`, and the word that starts the name of a file which is moved there.
     pub kept: Text,
+    pub kept_as: String,
     /// What tasks of other batches have in common with these if they write the same files.
     pub likeness: u64,
 }

@@ -171,7 +171,9 @@ impl Uses {
                 // A program may write anywhere that it may, so only what is plainly not the user's is left out.
                 let is_named = self.named.iter().any(|it| path.starts_with(&it.path) && it.is_own);
                 if !matches!(known.places.of(&known.brief, path, is_named), Place::Users(_)) {
-                } else if kind == Kind::Appended {
+                    return;
+                }
+                if kind == Kind::Appended {
                     self.writes.change(record.path);
                 } else if kind != Kind::Updated {
                     self.writes.create(record);
@@ -255,10 +257,12 @@ impl Uses {
             if self.writes.has(&path)
                 || self.reads.contains_key(&(path.clone(), Form::File))
                 || (stamp.0 == 0 && !is_own && !is_a_folder)
+                || (is_a_folder && (is_watched || holds_our_own()))
             {
-            } else if is_a_folder && !is_watched && !holds_our_own() {
+                continue;
+            }
+            if is_a_folder {
                 self.read(known, &path.join("*"), Form::Sum(ALL_LEVELS), stamp, false);
-            } else if is_a_folder {
             } else if Stamp::at(&path).is_some_and(|it| it.is_like(stamp)) {
                 self.read(known, &path, Form::File, stamp, false);
             } else if matches!(self.place_of(known, &path), Place::Users(_)) {

@@ -4,7 +4,7 @@ use super::plan::Brief;
 use regex::bytes::Regex;
 use scavenge_common::environment::{belongs_to_attempt, belongs_to_parent, is_named_like_a_secret};
 use scavenge_common::receipt::{Item, digest};
-use scavenge_deploy::variables::belongs_to_node;
+use scavenge_deploy::variables::is_of_a_job;
 use std::collections::BTreeSet;
 use std::path::Path;
 use std::sync::LazyLock;
@@ -47,7 +47,7 @@ const OF_THE_LOGIN: [&str; 32] = [
     "UID",
     "BASH_ENV",
 ];
-const STARTS_OF_THE_LOGINS: [&str; 20] = [
+const STARTS_OF_THE_LOGINS: [&str; 19] = [
     "SCAVENGE_",
     "SSH_",
     "XDG_",
@@ -64,7 +64,6 @@ const STARTS_OF_THE_LOGINS: [&str; 20] = [
     "JPY_",
     "BASH",
     "HIST",
-    "PBS_JOB",
     "PYTEST_",
     "GPG_",
     "WAYLAND_",
@@ -93,7 +92,7 @@ fn counts(name: &str) -> bool {
     !(OF_THE_LOGIN.contains(&name)
         || SEARCH_PATHS.contains(&name)
         || STARTS_OF_THE_LOGINS.iter().any(|it| name.starts_with(it))
-        || belongs_to_node(name)
+        || is_of_a_job(name)
         || belongs_to_attempt(name)
         || belongs_to_parent(name)
         || is_named_like_a_secret(name))

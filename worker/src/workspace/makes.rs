@@ -6,7 +6,7 @@ use scavenge_common::files::{self, if_present};
 use scavenge_common::ids::AttemptId;
 use scavenge_common::makes::Note;
 use scavenge_common::pool::Pool;
-use scavenge_common::pool::kept::{self, Kept};
+use scavenge_common::pool::kept::Kept;
 use scavenge_common::text::Text;
 use scavenge_common::time::Timestamp;
 use scavenge_common::verdict::Failure;
@@ -113,7 +113,7 @@ fn set_aside(
         Text::from([b".", name.as_encoded_bytes(), b".", ending.as_bytes()].concat()).os(),
     );
     let aside =
-        if is_finished { kept::unused(&aside)? } else { tree::remove(&aside).map(|()| aside)? };
+        if is_finished { fresh::unused(&aside)? } else { tree::remove(&aside).map(|()| aside)? };
     for entry in left {
         let mut place = aside.clone();
         place.extend(entry.strip_prefix(path).map_err(io::Error::other)?);

@@ -4,6 +4,7 @@ use super::{Workspace, Workspaces};
 use crate::machine::Work;
 use crate::node::Node;
 use crate::recorder::{self, Brief, Plan};
+use scavenge_common::pool::kept::Kept;
 use scavenge_common::receipt::{Terms, digest};
 use scavenge_common::template::templates;
 use scavenge_common::text::{Text, command_line};
@@ -74,6 +75,7 @@ impl Workspace {
             temporary: temporary.filter(is_apart).map(Text::from).collect(),
             notes: (!spec.options.execution.race)
                 .then(|| (pool.unfinished_lists().into(), pool.journals(batch).into())),
+            kept_as: Kept::Made.word().into(),
             kept: pool.kept_of(&spec.name).into(),
             likeness: digest(likeness.bytes()),
         }
