@@ -15,6 +15,7 @@ import receipts
 import scale
 import storm
 import study
+import waiting
 from lab import ROOT
 from warm import warm_against_cold
 
@@ -33,6 +34,10 @@ BENCHMARKS = {
     "chain": cost.chained_status,
     "bulk": cost.bulk_changes,
     "needs": needs.classes_and_links,
+    "stranded": waiting.stranded,
+    "notices": waiting.chain,
+    "rows": waiting.rows,
+    "refusals": waiting.refusals,
     "workers": scale.many_workers,
     "idle": scale.idle_worker,
     "eviction": storm.eviction,

@@ -63,7 +63,7 @@ pub async fn run_checks(
     let start_error = super::store::start_error(&pool.private(), listen).await;
     Ok(ProbeReport {
         node,
-        gpus: devices.into_iter().map(|device| device.name).collect(),
+        gpus: devices.all.into_iter().map(|device| device.name).collect(),
         tries,
         start_error,
         grace_error,

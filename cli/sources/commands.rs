@@ -1,8 +1,8 @@
 //! `--commands`: a line of bash for each task, as dSQ, disBatch and GNU parallel take them.
 
 use super::list::trimmed;
-use super::{ReadContext, holds_nul, push, too_many};
-use scavenge_common::input::{Input, InputList, MOST_TASKS};
+use super::{Extent, ReadContext, holds_nul, push};
+use scavenge_common::input::{Input, InputList};
 use scavenge_common::problem::Problem;
 use scavenge_common::text::Text;
 use std::collections::HashMap;
@@ -18,14 +18,21 @@ struct Commands<'a> {
     prefix: &'a [u8],
     suffix: &'a [u8],
     line: usize,
+    /// In a first pass, which makes no input: how many there would be.
+    extent: Option<Extent>,
 }
 
 pub fn parse(text: Vec<u8>, _: &mut ReadContext) -> Result<InputList, Problem> {
     if text.contains(&0) {
         return Err(holds_nul());
     }
+    read(&text, Some(Extent::default()))?;
+    read(&text, None)
+}
+
+fn read(text: &[u8], extent: Option<Extent>) -> Result<InputList, Problem> {
     let ending = if text.contains(&b'\n') { b'\n' } else { b'\r' };
-    let mut commands = Commands::default();
+    let mut commands = Commands { extent, ..Commands::default() };
     for raw in text.split(|&byte| byte == ending) {
         commands.line += 1;
         let line = trimmed(raw);
@@ -33,7 +40,10 @@ pub fn parse(text: Vec<u8>, _: &mut ReadContext) -> Result<InputList, Problem> {
             // The spaces at the end of a prefix count.
             let whole = &raw[raw.iter().position(|&byte| byte == b'#').unwrap_or(0)..];
             commands.obey(after_word(whole.strip_suffix(b"\r").unwrap_or(whole)).1)?;
-        } else if !(line.is_empty() || line.starts_with(b"#")) {
+        } else if !(line.is_empty()
+            || line.starts_with(b"#")
+            || commands.only_counts(1, line.len())?)
+        {
             commands.add(b"", line)?;
         }
     }
@@ -43,6 +53,14 @@ pub fn parse(text: Vec<u8>, _: &mut ReadContext) -> Result<InputList, Problem> {
 impl<'a> Commands<'a> {
     fn refuse<T>(&self, cause: impl std::fmt::Display, hint: &str) -> Result<T, Problem> {
         Err(Problem::usage(format!("line {} {cause}", self.line), hint))
+    }
+
+    /// In the first pass, takes in so many commands of this length and returns true.
+    fn only_counts(&mut self, count: u64, length: usize) -> Result<bool, Problem> {
+        let Some(extent) = &mut self.extent else { return Ok(false) };
+        let bytes = count.saturating_mul((self.prefix.len() + length + self.suffix.len()) as u64);
+        *extent = extent.and(Extent { count, bytes }).checked()?;
+        Ok(true)
     }
 
     fn add(&mut self, preamble: &[u8], line: &[u8]) -> Result<(), Problem> {
@@ -100,14 +118,14 @@ impl<'a> Commands<'a> {
             let hint = "write it as in #DISBATCH REPEAT 5 start 100 step 50 COMMAND";
             return self.refuse("has a REPEAT that cannot be read", hint);
         };
-        if count > MOST_TASKS as u64 {
-            return Err(too_many());
+        let variables = |index: u64| {
+            format!("export DISBATCH_REPEAT_INDEX={index} DISBATCH_REPEAT_INDEX_ZP={index:06}; ")
+        };
+        if self.only_counts(count, variables(start + count * step).len() + command.len())? {
+            return Ok(());
         }
         for index in (0..count).map(|at| start + at * step) {
-            let variables = format!(
-                "export DISBATCH_REPEAT_INDEX={index} DISBATCH_REPEAT_INDEX_ZP={index:06}; "
-            );
-            self.add(variables.as_bytes(), command.trim_ascii())?;
+            self.add(variables(index).as_bytes(), command.trim_ascii())?;
         }
         Ok(())
     }

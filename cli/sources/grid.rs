@@ -1,7 +1,7 @@
 //! `--grid`: every combination of some values, as a table's rows.
 
-use super::{push, range, too_many};
-use scavenge_common::input::{Input, InputList, InputRef, MOST_TASKS, column_key};
+use super::{Extent, push, range};
+use scavenge_common::input::{Input, InputList, InputRef, column_key};
 use scavenge_common::problem::Problem;
 use scavenge_common::text::Text;
 
@@ -11,7 +11,15 @@ const PLAIN_INPUT: &[u8] = b"input";
 #[derive(Clone)]
 pub struct Axis {
     pub name: String,
-    values: InputList,
+    parts: Vec<Part>,
+    extent: Extent,
+}
+
+/// A range is expanded only once the whole grid is known to be within the limits.
+#[derive(Clone)]
+enum Part {
+    Value(Input),
+    Range(String),
 }
 
 impl Axis {
@@ -22,29 +30,43 @@ impl Axis {
         if !name.starts_with(char::is_alphabetic) || name.contains(['{', '}']) {
             return Err("a name starts with a letter, and has no braces".into());
         }
-        let mut values = InputList::default();
+        let (mut parts, mut extent) = (Vec::new(), Extent::default());
         loop {
-            let (more, after) = first_value(rest.trim_start())?;
-            more.iter().for_each(|value| values.push(value));
-            if values.len() > MOST_TASKS {
-                return Err(too_many().cause);
-            }
+            let (part, after) = first_value(rest.trim_start())?;
+            let own = match &part {
+                Part::Value(value) => Ok(Extent { count: 1, bytes: value.size() as u64 }),
+                Part::Range(span) => range::extent(span),
+            };
+            extent = own.and_then(|it| extent.and(it).checked()).map_err(|it| it.cause)?;
+            parts.push(part);
             match after.trim_start().strip_prefix(',') {
                 Some(next) => rest = next,
-                None if after.trim().is_empty() => return Ok(Self { name: name.into(), values }),
+                None if after.trim().is_empty() => {
+                    return Ok(Self { name: name.into(), parts, extent });
+                }
                 None => return Err("a comma must follow a closing quote".into()),
             }
         }
     }
+
+    fn values(&self) -> Result<InputList, Problem> {
+        let mut values = InputList::default();
+        for part in &self.parts {
+            match part {
+                Part::Value(value) => values.push(value),
+                Part::Range(span) => values.append(range::parse(span)?),
+            }
+        }
+        Ok(values)
+    }
 }
 
-/// Parses the first value or range. Returns the values that it stands for, and the
-/// rest of the text.
-fn first_value(text: &str) -> Result<(InputList, &str), String> {
+/// Parses the first value or range. Returns it, and the rest of the text.
+fn first_value(text: &str) -> Result<(Part, &str), String> {
     let only = |value: &str| match value {
-        "" => Ok(InputList::from(&*Input::default())),
+        "" => Ok(Part::Value(Input::default())),
         _ => Input::value_of(value.as_bytes())
-            .map(|it| InputList::from(&*it))
+            .map(Part::Value)
             .map_err(|error| format!("a value {error}")),
     };
     if let Some(quoted) = text.strip_prefix('"') {
@@ -54,19 +76,22 @@ fn first_value(text: &str) -> Result<(InputList, &str), String> {
     let (value, rest) = text.split_at(text.find(',').unwrap_or(text.len()));
     match value.trim_end() {
         "" => Err("a value is missing; write \"\" for an empty one".into()),
-        span if range::is_a_span(span) => Ok((range::parse(span).map_err(|it| it.cause)?, rest)),
+        span if range::is_a_span(span) => Ok((Part::Range(span.into()), rest)),
         value => Ok((only(value)?, rest)),
     }
 }
 
+/// Refuses a grid that would be too large, if it were crossed with inputs of this extent.
+pub(super) fn check(inputs: Extent, axes: &[Axis]) -> Result<(), Problem> {
+    let name = |it: &Axis| Extent { count: 1, bytes: it.name.len() as u64 + 2 };
+    axes.iter().fold(inputs, |all, it| all.times(it.extent).times(name(it))).checked().map(drop)
+}
+
 /// Pairs each of `inputs` with each combination of the axes' values. The last axis changes fastest.
 pub fn cross(mut inputs: InputList, axes: &[Axis]) -> Result<InputList, Problem> {
-    let size = axes.iter().fold(inputs.len(), |size, axis| size.saturating_mul(axis.values.len()));
-    if size > MOST_TASKS {
-        return Err(too_many());
-    }
-    for Axis { name, values } in axes {
-        let mut crossed = InputList::default();
+    check(Extent::of(&inputs), axes)?;
+    for axis @ Axis { name, .. } in axes {
+        let (mut crossed, values) = (InputList::default(), axis.values()?);
         let is_taken = |it: &[u8]| column_key(&Text::from(it).lossy()) == column_key(name);
         for input in inputs.iter() {
             if cells(input).any(|(column, _)| is_taken(column)) {

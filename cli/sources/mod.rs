@@ -113,6 +113,9 @@ impl Source {
                 "give them with --table, or give the option a value",
             ));
         }
+        if let Some(range) = &origin.range {
+            grid::check(range::extent(range)?, &self.grid)?;
+        }
         let mut inputs = without_duplicates(origin.inputs(&mut reading)?, &mut reading);
         if origin.glob.is_none() && origin.range.is_none() && origin.commands.is_none() {
             reading.remarks.extend(paths::missing(&inputs, Path::exists));
@@ -292,6 +295,49 @@ fn push(
     let hint = "an input is a name or a value; keep bulk data in files, and list those";
     inputs.push(&input.map_err(|error| Problem::usage(format!("line {line} {error}"), hint))?);
     Ok(())
+}
+
+/// How many inputs a source stands for, and their bytes. This is known before they are made.
+#[derive(Clone, Copy, Default)]
+struct Extent {
+    count: u64,
+    bytes: u64,
+}
+
+impl Extent {
+    fn of(inputs: &InputList) -> Self {
+        Self { count: inputs.len() as u64, bytes: inputs.iter().map(|it| it.size() as u64).sum() }
+    }
+
+    fn and(self, other: Self) -> Self {
+        Self {
+            count: self.count.saturating_add(other.count),
+            bytes: self.bytes.saturating_add(other.bytes),
+        }
+    }
+
+    /// Each of these inputs joined with each of the others.
+    fn times(self, other: Self) -> Self {
+        let bytes = self
+            .bytes
+            .saturating_mul(other.count)
+            .saturating_add(other.bytes.saturating_mul(self.count));
+        Self { count: self.count.saturating_mul(other.count), bytes }
+    }
+
+    fn checked(self) -> Result<Self, Problem> {
+        match self {
+            Self { count, .. } if count > MOST_TASKS as u64 => Err(too_many()),
+            Self { bytes, .. } if bytes > LARGEST_FILE => Err(Problem::usage(
+                format!(
+                    "the inputs would take {}, and the limit is 1 GiB",
+                    bytesize::ByteSize(bytes)
+                ),
+                "put what they have in common into the command or a script, or split them into several batches",
+            )),
+            _ => Ok(self),
+        }
+    }
 }
 
 fn too_many() -> Problem {

@@ -1,7 +1,7 @@
 //! `--range`: numbers in the forms of sbatch's `--array`.
 
-use super::{push, too_many};
-use scavenge_common::input::{Input, InputList, MOST_TASKS};
+use super::{Extent, push};
+use scavenge_common::input::{Input, InputList};
 use scavenge_common::problem::Problem;
 
 struct Run {
@@ -28,19 +28,28 @@ fn without_brackets(text: &str) -> &str {
     text.trim().strip_prefix('[').and_then(|it| it.strip_suffix(']')).unwrap_or(text)
 }
 
-pub fn parse(text: &str) -> Result<InputList, Problem> {
+fn runs(text: &str) -> Result<Vec<Run>, Problem> {
     let parts = split(text)?.0.split(',');
     let runs: Option<Vec<Run>> = parts.map(|part| parse_run(part.trim())).collect();
-    let runs = runs.ok_or_else(|| {
+    runs.ok_or_else(|| {
         let hint = "write it as in 1-900, 001-100 or 0,10-50:5, with the lower number first";
         Problem::usage(format!("cannot read the range {text:?}"), hint)
-    })?;
-    let counts = runs.iter().map(|run| u128::from(run.last - run.first) / run.step as u128 + 1);
-    if counts.sum::<u128>() > MOST_TASKS as u128 {
-        return Err(too_many());
-    }
+    })
+}
+
+/// Each number is taken to be as long as the last of its run.
+pub(super) fn extent(text: &str) -> Result<Extent, Problem> {
+    let extent = |Run { first, last, step, width }| {
+        let count = ((last - first) / step as u64).saturating_add(1);
+        Extent { count, bytes: count.saturating_mul(last.to_string().len().max(width) as u64) }
+    };
+    runs(text)?.into_iter().map(extent).fold(Extent::default(), Extent::and).checked()
+}
+
+pub fn parse(text: &str) -> Result<InputList, Problem> {
+    extent(text)?;
     let mut inputs = InputList::default();
-    for Run { first, last, step, width } in runs {
+    for Run { first, last, step, width } in runs(text)? {
         for number in (first..=last).step_by(step) {
             push(&mut inputs, Input::value_of(format!("{number:0width$}").as_bytes()), 1)?;
         }

@@ -115,7 +115,7 @@ pub fn check_local_fit(
 ) -> Result<(), Problem> {
     let job = Job::current();
     let devices = scavenge_worker::discover_devices(local.devices.as_deref(), job.as_ref())?;
-    let capacity = scavenge_worker::capacity(&devices, local.slots, job.as_ref());
+    let capacity = scavenge_worker::capacity(&devices.all, local.slots, job.as_ref());
     match capacity.seats_for(needs) {
         0 => Err(Problem::usage(
             format!("a task needs {needs}, but this machine has {}", capacity.beside(needs)),

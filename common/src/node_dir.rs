@@ -39,16 +39,15 @@ impl NodeDir {
 
     /// Removes the folders beside this one that killed processes of this user left behind.
     pub fn sweep(&self) {
-        let (prefix, user) = (prefix(), nix::unistd::geteuid().as_raw());
         let entries = self.path.parent().and_then(|parent| fs::read_dir(parent).ok());
         for entry in entries.into_iter().flatten().flatten() {
             // A young folder may be one whose maker has yet to lock it.
-            let old_and_ours = |it: fs::Metadata| {
+            let is_old = |it: fs::Metadata| {
                 let age = it.modified().ok().and_then(|time| time.elapsed().ok());
-                it.is_dir() && it.uid() == user && age > Some(seconds(600))
+                age > Some(seconds(600))
             };
-            if entry.file_name().to_string_lossy().starts_with(&prefix)
-                && entry.metadata().is_ok_and(old_and_ours)
+            if is_ours(&entry)
+                && entry.metadata().is_ok_and(is_old)
                 && File::open(entry.path()).is_ok_and(|folder| folder.try_lock().is_ok())
             {
                 let _ = tree::remove(&entry.path());
@@ -59,6 +58,14 @@ impl NodeDir {
     pub fn path(&self) -> &Path {
         &self.path
     }
+}
+
+/// Whether the entry is such a folder, of this user's on this host.
+pub fn is_ours(entry: &fs::DirEntry) -> bool {
+    entry.file_name().to_string_lossy().starts_with(&prefix())
+        && entry
+            .metadata()
+            .is_ok_and(|it| it.is_dir() && it.uid() == nix::unistd::geteuid().as_raw())
 }
 
 /// The start of each folder's name. It names the host, as `TMPDIR` may be on a shared file system

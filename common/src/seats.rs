@@ -140,6 +140,10 @@ impl DeviceSet {
         self.0 & other.0 != 0
     }
 
+    pub fn with(self, other: Self) -> Self {
+        Self(self.0 | other.0)
+    }
+
     pub fn contains(self, index: usize) -> bool {
         index < MOST_DEVICES && self.0 >> index & 1 == 1
     }

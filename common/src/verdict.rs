@@ -31,6 +31,8 @@ pub enum Repeat {
     Skipped(String),
     /// Its saves were made from another version of this file, so the task starts over.
     OtherData(String),
+    /// Under MPS, a task on its GPU has crashed or was killed, which can spoil the others' work.
+    GpuFault,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -86,6 +88,8 @@ pub enum Failure {
     /// Another task has written this file too, and the task has no other output. Only the
     /// coordinator gives this verdict.
     Overwritten(String),
+    /// The command exited 0, and a process of its or of another worker's task was killed for memory.
+    KillNearby,
 }
 
 /// What a failed attempt ran out of, in MiB.
@@ -172,6 +176,10 @@ impl fmt::Display for Failure {
             Self::Overwritten(path) => {
                 write!(f, "another task has written {path} too, so this one's output is lost")
             }
+            Self::KillNearby => write!(
+                f,
+                "a process in its job was killed for memory while it ran, and may have been its own"
+            ),
             Self::Declined => write!(f, "the warm process reported an error"),
             Self::NoReply(cause) => write!(f, "the warm process {cause}"),
             Self::CannotMeet(node) => write!(
@@ -225,6 +233,9 @@ impl fmt::Display for Verdict {
             }
             Self::Repeat(Repeat::OtherData(path)) => {
                 return write!(f, "started over: {path} has changed since its checkpoint");
+            }
+            Self::Repeat(Repeat::GpuFault) => {
+                "repeated on a card of its own: a task on its GPU crashed or was killed"
             }
             Self::Failed(failure) => return write!(f, "failed: {failure}"),
         })

@@ -5,6 +5,7 @@ use crate::types::{Job, TimeStatus};
 use crate::{by_hand, scheduler};
 use scavenge_common::fleet::Site;
 use scavenge_common::process_settings::Ulimit;
+use scavenge_common::time::Timestamp;
 
 impl Job {
     pub fn current() -> Option<Self> {
@@ -19,6 +20,11 @@ impl Job {
     /// Whether the job's node is being taken back. `None` if the scheduler does not say.
     pub async fn is_preempted(&self) -> Option<bool> {
         if self.is_slurms { job::is_preempted(self.id).await } else { None }
+    }
+
+    /// When the time ends that a preemption has left the job. `None` if the scheduler does not say.
+    pub async fn end_of_grace(&self) -> Option<Timestamp> {
+        if self.is_slurms { job::end_of_grace(self.id).await } else { None }
     }
 
     /// Starts to listen for Slurm's GraceTime. `None` if this process is sent the warning itself.

@@ -97,7 +97,10 @@ class Executor(RemoteExecutor):
         rule = re.sub(r"[^\w.-]", "-", job.name)[:40]
         batch = f"{rule}-{zlib.crc32(repr((os.getcwd(), needs)).encode()):08x}"
         try:
-            (number,) = self._driver.submit(batch, ["/bin/sh", "{}"], inputs, **needs)
+            # Snakemake keeps its own account of what is out of date or half written.
+            (number,) = self._driver.submit(
+                batch, ["/bin/sh", "{}"], inputs, no_trace=True, **needs
+            )
         except ScavengeError as error:
             raise WorkflowError(f"Scavenge cannot take rule {job.name}: {error}") from None
         self._unfinished.add(f"{batch}/{number}")

@@ -452,13 +452,14 @@ def test_a_recipe_resumes_after_evictions_and_ends_as_an_unbroken_run_does(lab, 
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
     monkeypatch.setenv("KERAS_HOME", str(lab.folder))
     # Each attempt waits for its settings, so that one which is to be evicted cannot finish first.
-    wrapper = "until [ -e settings ]; do sleep 0.02; done\n. ./settings\n"
+    # They are in TMPDIR, where a change is no change to the task's data.
+    wrapper = "until [ -e tmp/settings ]; do sleep 0.02; done\n. tmp/settings\n"
     put_on_path(monkeypatch, program, f'{wrapper}exec {shutil.which(program)} "$@"')
     run = lab.start(*bash(f"exec {command}"))
 
     def allow(steps, save_seconds):
         Path("draft").write_text(f"export STEPS={steps} SAVE_SECONDS={save_seconds}")
-        Path("draft").rename("settings")
+        Path("draft").rename("tmp/settings")
 
     def said(words):
         logs = sorted(Path("pool/logs", batch).glob("1.*"))
@@ -472,7 +473,7 @@ def test_a_recipe_resumes_after_evictions_and_ends_as_an_unbroken_run_does(lab, 
         before = len(said(sign))
         allow(NEVER, NEVER if is_warned else 0)
         lab.until(lambda: len(said(sign)) > before or run.poll() is not None)
-        Path("settings").unlink()
+        Path("tmp/settings").unlink()
         (worker,), attempt = lab.processes("worker"), set(lab.processes(script)) - {run.pid}
         os.kill(worker, number)
         lab.until(lambda: not attempt & set(lab.processes(script)))

@@ -215,3 +215,25 @@ fn standard_output_that_does_not_fit_is_no_result_and_does_not_keep_the_disk_ful
     lab.ok("scavenge run --local --retries 0 -- print");
     assert_eq!(lab.ok("scavenge logs --stdout print | wc -c"), "1048576\n");
 }
+
+#[test]
+fn a_soft_quota_that_still_takes_writes_stops_nothing() {
+    let lab = Lab::new();
+    // Lustre states a project's soft limit as the size of the file system.
+    lab.write(
+        "soft.c",
+        "#include <string.h>\n#include <sys/statvfs.h>
+        int statvfs(const char *path, struct statvfs *it) {
+            memset(it, 0, sizeof *it);
+            it->f_frsize = it->f_bsize = 4096, it->f_blocks = it->f_files = 1000;
+            return 0;
+        }",
+    );
+    lab.ok("cc -shared -fPIC soft.c -o soft.so; export LD_PRELOAD=$PWD/soft.so
+        scavenge run --slots 2 --range 1-6 --shell -- 'sleep 0.{}; echo {} >{out}/v'");
+    assert_eq!(lab.json("LD_PRELOAD=$PWD/soft.so scavenge status --json")["disk"]["free_bytes"], 0);
+    assert_eq!(
+        (lab.column("attempts"), lab.ok("cat pool/results/*/6/v")),
+        (vec![1.into(); 6], "6\n".into())
+    );
+}

@@ -89,35 +89,3 @@ fn status_names_the_options_that_would_run_more_at_once_and_they_do() {
     run(&format!("--gpus 0.5 {less}"));
     until("two run", || lab.count("running") == 2);
 }
-
-#[test]
-#[ignore = "needs root, to stand in for cgroup v2"]
-fn a_kill_is_known_by_the_files_of_cgroup_v2() {
-    let lab = Lab::new().privileged();
-    // The limit is an ancestor's, as under Slurm.
-    lab.script(
-        "confined",
-        r#"set -e
-        umount --recursive /sys/fs/cgroup
-        mount -t cgroup2 none groups
-        mount -t tmpfs none groups
-        own=groups$(sed -n 's/^0:://p' /proc/self/cgroup)
-        mkdir -p "$own"
-        echo max >"$own/memory.max"
-        echo $((500 << 20)) >groups/memory.max
-        printf 'low 0\nhigh 0\nmax 9\noom 1\noom_kill 1\noom_group_kill 0\n' >groups/memory.events
-        exec "$@""#,
-    );
-    lab.script(
-        "victim",
-        "[[ $1 == other ]] || printf 'oom 2\\noom_kill 2\\n' >groups/memory.events; kill -9 $$",
-    );
-    lab.ok("mkdir groups");
-    let line = "unshare --mount confined scavenge run --slots 1 --retries 1 --input large --input other -- victim";
-    let said = lab.exits(1, line).stderr;
-    assert_says(
-        &said,
-        &["(large): ran out of memory alone: the limit is 500M", "(other): killed by SIGKILL"],
-    );
-    assert_eq!(lab.column("attempts"), [1, 2]);
-}

@@ -132,3 +132,25 @@ fn a_table_past_a_limit_is_refused_under_a_memory_cap() {
         assert_says(&lab.exits(2, &submit).stderr, &[cause]);
     }
 }
+
+#[test]
+fn what_would_expand_past_a_limit_is_refused_before_it_takes_memory() {
+    let lab = Lab::new();
+    let start = r##"big=$(head -c 30000 /dev/zero | tr '\0' x); echo "#DISBATCH REPEAT 1000000 echo $big" >long
+        printf '#DISBATCH REPEAT 6000000 echo %s\n' a b >many; { echo "#DISBATCH PREFIX $big"; seq 50000; } >prefixed
+        ulimit -d 40000"##;
+    for (source, cause) in [
+        ("--grid a=$big --grid b=1-1000000 -- true", "the limit is 1 GiB"),
+        ("--grid a=1-10000000 --grid b=1-10000000 -- true", "more inputs than the limit"),
+        ("--range 1-10000000 --grid b=1,2 -- true", "more inputs than the limit"),
+        ("--commands long", "the limit is 1 GiB"),
+        ("--commands prefixed", "the limit is 1 GiB"),
+        ("--commands many", "more inputs than the limit"),
+        ("--input $big -- echo {}{}{}{}{}", "the limit is 127 KiB"),
+        ("--input $big --env A={}{}{}{}{} -- true", "the limit is 127 KiB"),
+        ("--grid a=$(tr x '\\1' <<<$big) -- true", "the limit is 127 KiB"),
+    ] {
+        assert_says(&lab.exits(2, &format!("{start}; scavenge submit {source}")).stderr, &[cause]);
+    }
+    lab.ok("scavenge run --local --input $(head -c 65000 /dev/zero | tr '\\0' x) -- true {}{}");
+}

@@ -2,6 +2,7 @@
 
 mod advice;
 mod blame;
+mod cgroups;
 mod checkpoints;
 mod command_files;
 mod containers;
@@ -16,12 +17,14 @@ mod frozen;
 mod full_disk;
 mod gangs;
 mod gate;
+mod gpu_checks;
 mod in_place;
 mod job_scripts;
 mod kept;
 mod memory;
 mod mistakes;
 mod morning;
+mod mps;
 mod options;
 mod outdated;
 mod outputs;

@@ -88,3 +88,17 @@ fn results_says_what_it_left_out_and_reads_another_file() {
     lab.ok("scavenge run --local --name long --rounds 2 --shell -- 'echo [{round}] >{out}/{round}.json'");
     assert_eq!(lab.json("scavenge results long --json --from {round}.json")[0]["result"][0], 2);
 }
+
+#[test]
+fn each_end_is_told_though_no_attempt_has_run_in_between() {
+    let lab = Lab::new();
+    lab.ok(&format!("scavenge submit --name a --input 1 {NOTIFY} -- true; scavenge submit --name b --after-each a {NOTIFY} -- true"));
+    lab.ok("scavenge cancel a");
+    lab.await_record("over", 2);
+    lab.ok("scavenge retry a; scavenge cancel a");
+    lab.await_record("over", 4);
+    assert_eq!(
+        lab.sorted_record("told"),
+        ["a ended 0 0 1", "a ended 0 0 1", "b ended 0 0 1", "b ended 0 0 1"]
+    );
+}

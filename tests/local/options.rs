@@ -190,3 +190,18 @@ fn warm_processes_setups_and_children_get_the_variables_of_their_own_commands() 
     assert_eq!(lab.column("result")[4..], ["1", "0", "1", "0"]);
     assert_eq!(lab.recorded("setup"), ["1", "0"]);
 }
+
+#[test]
+fn among_hundreds_of_different_rows_the_most_urgent_that_fits_starts_next() {
+    let lab = Lab::new();
+    let _worker = lab.worker("--slots 1");
+    lab.ok("{ echo n,t,p,m; for n in {1..200}; do echo $n,$((100 + n))s,$((n % 2)),$((n <= 100 ? 900 : 0))000001M; done; } >rows.csv
+        scavenge submit --table rows.csv --timeout {t} --priority {p} --mem-per-task {m} --max-running 1 -- witness {n}");
+    lab.await_record("finish", 100);
+    let order = Vec::from_iter(
+        lab.recorded("start")
+            .iter()
+            .map(|it| it.split(' ').next().unwrap().parse::<u32>().unwrap()),
+    );
+    assert_eq!(order, Vec::from_iter((101..200).step_by(2).chain((102..=200).step_by(2))));
+}

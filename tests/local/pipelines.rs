@@ -97,3 +97,20 @@ fn links_that_cannot_work_are_refused_and_a_later_input_is_never_code() {
     }
     assert_eq!(lab.count("waiting"), 2);
 }
+
+#[test]
+fn stranded_tasks_are_counted_anew_after_each_change_up_the_pipeline() {
+    let lab = lab();
+    lab.ok(&format!("scavenge submit --range 1-3 -- prep; {LATER_STEPS}; scavenge cancel prep"));
+    let stranded = || {
+        lab.ok("scavenge status --all")
+            .lines()
+            .filter(|it| it.contains("of plot cannot start"))
+            .collect::<String>()
+    };
+    assert_says(&stranded(), &["3 tasks"]);
+    lab.ok("scavenge retry prep/2");
+    assert_eq!(stranded(), "");
+    lab.ok("scavenge cancel prep/2 plot/1");
+    assert_says(&stranded(), &["2 tasks"]);
+}

@@ -66,7 +66,7 @@ fn a_device_list_that_setup_unsets_stays_unset_and_the_other_is_still_the_seats(
         "look",
         "echo saw ${CUDA_VISIBLE_DEVICES-none} ${ROCR_VISIBLE_DEVICES-none} >>record",
     );
-    lab.ok("run() { scavenge run --devices 4,5 --name $1 --setup \"$2\" -- look; }
+    lab.ok("run() { ROCR_VISIBLE_DEVICES= scavenge run --devices 4,5 --name $1 --setup \"$2\" -- look; }
         run a 'unset ROCR_VISIBLE_DEVICES'; run b 'export CUDA_VISIBLE_DEVICES=9'");
     assert_eq!(lab.recorded("saw"), ["4 none", "4 4"]);
 }

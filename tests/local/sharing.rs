@@ -1,7 +1,6 @@
-//! Shared GPUs, wide tasks, MPS and NVML. The last two are stand-ins: CI has no GPU.
+//! Shared GPUs, wide tasks, and the cards that tasks are given, with a stand-in for NVML.
 
-use crate::support::{Lab, assert_says, is_alive, until};
-use nix::sys::signal::Signal;
+use crate::support::{Lab, assert_says};
 use serde_json::json;
 
 /// Records its devices, and stays while the file hold.INPUT exists.
@@ -58,87 +57,6 @@ fn small_tasks_do_not_starve_a_wide_one_that_is_ahead_of_them() {
     lab.ok("rm hold* && scavenge wait");
 }
 
-/// Follows NVIDIA's manual: `-d` forks a daemon, and without it, orders are read from stdin and the
-/// exit code says whether a daemon took them.
-const MPS_CONTROL: &str = r#"pid=$CUDA_MPS_PIPE_DIRECTORY/nvidia-cuda-mps-control.pid
-    if [[ $1 == -d ]]; then
-        setsid sleep 1000 >/dev/null 2>&1 &
-        echo $! >$pid
-        echo "daemon $! $CUDA_VISIBLE_DEVICES" >>$SCAVENGE_TEST_LAB/record
-        exit
-    fi
-    read -r order; kill -0 $(cat $pid) || exit
-    if [[ $order == quit ]]; then echo "quit $(cat $pid)" >>$SCAVENGE_TEST_LAB/record; kill $(cat $pid); fi"#;
-const MPS_CLIENT: &str = r#"daemon=$(cat $CUDA_MPS_PIPE_DIRECTORY/*.pid)
-    echo "sit $1 $CUDA_VISIBLE_DEVICES $CUDA_MPS_ACTIVE_THREAD_PERCENTAGE% $daemon" >>record
-    while (($(grep -c ^sit record) < $2)); do sleep 0.05; done"#;
-
-fn with_mps() -> Lab {
-    let lab = Lab::new();
-    lab.script("nvidia-cuda-mps-control", MPS_CONTROL);
-    lab.script("client", MPS_CLIENT);
-    lab
-}
-
-fn daemon(lab: &Lab) -> u32 {
-    lab.inputs_that("daemon")[0]
-}
-
-#[test]
-fn mps_runs_once_for_a_worker_renumbers_its_devices_and_is_stopped() {
-    let lab = with_mps();
-    lab.ok("scavenge run --range 1-6 --gpus 0.5 --mps --devices 2,5,GPU-7f -- client {} 6");
-    let daemon = daemon(&lab);
-    assert_eq!(lab.recorded("daemon"), [format!("{daemon} 2,5,GPU-7f")]);
-    let expected = (1..).zip(["0", "0", "1", "1", "GPU-7f", "GPU-7f"]);
-    assert_eq!(
-        lab.sorted_record("sit"),
-        expected.map(|(task, gpu)| format!("{task} {gpu} 50% {daemon}")).collect::<Vec<_>>()
-    );
-    assert_eq!(lab.recorded("quit"), [daemon.to_string()]);
-    assert!(!is_alive(daemon));
-}
-
-#[test]
-fn the_mps_daemon_goes_when_its_tasks_are_over_or_its_worker_is_killed() {
-    let lab = with_mps();
-    let worker = lab.worker("--devices 0");
-    lab.ok("scavenge submit --input 1 --gpus 0.5 --mps -- client {} 1");
-    lab.await_record("quit", 1);
-    lab.ok("scavenge submit --input 2 --gpus 0.5 --mps --name stuck -- client {} 9");
-    lab.await_record("sit", 2);
-    worker.signal(Signal::SIGKILL);
-    until("no daemon is left", || !lab.inputs_that("daemon").into_iter().any(is_alive));
-}
-
-#[test]
-fn a_sites_own_mps_daemon_is_used_and_left_running() {
-    let lab = with_mps();
-    let site = lab.path("site").display().to_string();
-    let lab =
-        lab.with("CUDA_MPS_PIPE_DIRECTORY", &site).with("CUDA_MPS_ACTIVE_THREAD_PERCENTAGE", "40");
-    lab.ok("mkdir site && nvidia-cuda-mps-control -d");
-    let said =
-        lab.exits(0, "scavenge run --input 1 --gpus 0.25 --mps --devices 3 -- client {} 1").stderr;
-    assert_says(&said, &["has an MPS daemon of its own"]);
-    assert_eq!(lab.sorted_record("sit"), [format!("1 3 10% {}", daemon(&lab))]);
-    assert!(lab.recorded("daemon").len() == 1 && is_alive(daemon(&lab)));
-}
-
-#[test]
-fn without_a_working_mps_tasks_still_run_and_the_user_is_told() {
-    let lab = Lab::new();
-    lab.script("sit", SITTER);
-    let run = |input| format!("scavenge run --input {input} --gpus 0.5 --mps --devices 3 -- sit");
-    assert_says(
-        &lab.exits(0, &run(1)).stderr,
-        &["without MPS", "no nvidia-cuda-mps-control on PATH"],
-    );
-    lab.script("nvidia-cuda-mps-control", "echo 'no driver' >&2; exit 1");
-    assert_says(&lab.exits(0, &run(2)).stderr, &["without MPS", "no driver"]);
-    assert_eq!(lab.sorted_record("sit"), ["1 3", "2 3"]);
-}
-
 #[test]
 fn with_no_device_list_a_worker_numbers_the_cards_as_cuda_will() {
     let lab = Lab::new().with_nvml();
@@ -167,8 +85,7 @@ fn tasks_take_turns_on_an_exclusive_card_until_the_hint_is_followed() {
     let said = lab.exits(0, &format!("scavenge run {share} -- alone")).stderr;
     assert_says(&said, &["is in exclusive-process mode", "hint: add --mps"]);
 
-    lab.script("nvidia-cuda-mps-control", MPS_CONTROL);
-    lab.script("client", MPS_CLIENT);
+    let lab = super::mps::with_mps(lab);
     let said = lab.exits(0, &format!("scavenge run {share} --mps -- client {{}} 4")).stderr;
     assert!(!said.contains("exclusive"), "{said}");
 }
@@ -192,11 +109,55 @@ fn nvml_gives_each_attempts_model_utilisation_and_own_peak_memory() {
     // Seen twice, so that the first reading has surely been taken in.
     lab.script("seen", "for _ in 1 2; do echo $$ >draft; mv draft pid; while [[ -e pid ]]; do sleep 0.05; done; done");
     lab.ok("scavenge run --name shared --gpus 0.5 --devices GPU-2 -- seen");
-    lab.ok("scavenge run --name whole --devices 0 -- sleep 2");
+    lab.ok("scavenge run --name whole --devices 1 -- sleep 2");
     lab.ok("scavenge run --name none --gpus 0 --devices 0 -- true");
     let usage = |model, busy, bytes| json!({"model": model, "utilisation": busy, "peak_memory_bytes": bytes});
     assert_eq!(
         lab.column("gpu"),
         [usage("Card 2", 80, 300), usage("Card 1", 40, 4300), json!(null)]
     );
+}
+
+#[test]
+fn a_task_gets_the_device_lists_that_its_worker_was_given_or_else_its_vendors() {
+    for (given, option, seen) in [
+        ("", "--devices 4", "4 none none"),
+        ("CUDA_VISIBLE_DEVICES=4", "--local", "4 none none"),
+        ("ROCR_VISIBLE_DEVICES=4", "--local", "none 4 none"),
+        ("HIP_VISIBLE_DEVICES=4", "--local", "none none 4"),
+        ("CUDA_VISIBLE_DEVICES=4 ROCR_VISIBLE_DEVICES=4", "--local", "4 4 none"),
+        ("ROCR_VISIBLE_DEVICES=2,4 HIP_VISIBLE_DEVICES=1", "--local", "none 4 0"),
+    ] {
+        let lab = Lab::new();
+        lab.script("look", "echo ${CUDA_VISIBLE_DEVICES-none} ${ROCR_VISIBLE_DEVICES-none} ${HIP_VISIBLE_DEVICES-none}");
+        lab.ok(&format!(
+            "unset CUDA_VISIBLE_DEVICES; {given} scavenge run {option} --gpus 1 -- look"
+        ));
+        assert_eq!(lab.ok("scavenge logs look").trim(), seen, "{given}");
+    }
+}
+
+#[test]
+fn on_mixed_cards_a_number_means_the_same_card_to_the_task_and_to_its_worker() {
+    // Card 1 is the fastest, and card 2 comes first on the bus.
+    for (worker, order, card) in [
+        ("CUDA_VISIBLE_DEVICES=0 scavenge worker", "FASTEST_FIRST", "Card 1"),
+        (
+            "CUDA_VISIBLE_DEVICES=0 CUDA_DEVICE_ORDER=PCI_BUS_ID scavenge worker",
+            "PCI_BUS_ID",
+            "Card 2",
+        ),
+        ("CUDA_VISIBLE_DEVICES=0 PBS_JOBID=7.head scavenge worker", "PCI_BUS_ID", "Card 2"),
+        ("scavenge worker --devices 0", "PCI_BUS_ID", "Card 2"),
+        ("CUDA_DEVICE_ORDER=FASTEST_FIRST scavenge worker --devices 1", "FASTEST_FIRST", "Card 2"),
+    ] {
+        let lab = Lab::new().with_nvml();
+        lab.create_pool();
+        let _worker = lab.start(&format!("exec env -u CUDA_VISIBLE_DEVICES {worker}"));
+        lab.ok(
+            "CUDA_DEVICE_ORDER=other scavenge submit -- printenv CUDA_DEVICE_ORDER; scavenge wait",
+        );
+        assert_eq!(lab.ok("scavenge logs printenv").trim(), order, "{worker}");
+        assert_eq!(lab.column("gpu")[0]["model"], card, "{worker}");
+    }
 }

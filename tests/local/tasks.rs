@@ -153,7 +153,6 @@ fn a_task_sees_the_submitters_world_and_the_workers_node() {
         "GIVEN=a=b",
         "SLURM_JOB_NAME=pilot",
         "CUDA_VISIBLE_DEVICES=5",
-        "ROCR_VISIBLE_DEVICES=5",
         "SCAVENGE_TASK=look/1",
         "SCAVENGE_INPUT=x.h5",
         r#"SCAVENGE_FIELDS={"file":"x.h5","n":"2"}"#,
@@ -165,7 +164,9 @@ fn a_task_sees_the_submitters_world_and_the_workers_node() {
     for line in lines {
         assert!(seen.lines().any(|it| it == line), "{line} is not in:\n{seen}");
     }
-    for hidden in ["THEIRS", "SLURM_NTASKS", "SLURM_PROCID", "SCAVENGE_CHECKPOINT"] {
+    for hidden in
+        ["THEIRS", "ROCR_VISIBLE_DEVICES", "SLURM_NTASKS", "SLURM_PROCID", "SCAVENGE_CHECKPOINT"]
+    {
         assert!(!seen.contains(hidden), "{hidden}");
     }
     let scratch = seen.lines().find_map(|line| line.strip_prefix("SCAVENGE_SCRATCH=")).unwrap();

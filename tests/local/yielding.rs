@@ -75,3 +75,20 @@ fn in_a_job_of_pbs_or_lsf_a_worker_takes_only_what_it_was_given_and_heeds_the_wa
         assert_eq!((lab.recorded("saved").len(), lab.total("evictions")), (1, 1));
     }
 }
+
+#[test]
+fn a_remote_desktop_is_no_owner_and_an_owner_is_named_also_by_an_old_driver() {
+    for flags in ["", "-DOLD"] {
+        let lab = Lab::new().with("NVML_FLAGS", flags).with_nvml();
+        lab.ok("mkdir users; cp /bin/sleep gnome-remote-desktop-daemon; cp /bin/sleep blender");
+        let _desktop = lab.start("echo $$ >users/1; exec ./gnome-remote-desktop-daemon 600");
+        let _owner = lab.start("echo $$ >users/2; exec ./blender 600");
+        lab.ok("for it in 1 2; do until grep -qs '^[gb][nl]' /proc/$(cat users/$it)/comm; do sleep 0.05; done; done");
+        let said = lab.exits(0, &format!("{RUN} --yield -- sleep 2")).stderr;
+        assert_says(
+            &said,
+            &["GPU GPU-2 on", &format!("`blender` with pid {}", lab.read("users/2").trim())],
+        );
+        assert!(!said.contains("GPU-1"), "{said}");
+    }
+}

@@ -87,3 +87,16 @@ fn stated_memory_sizes_pilots_and_one_that_cannot_start_holds_up_no_small_task()
     let said = site.exits(2, &format!("{RUN} --pilots 1 --mem-per-task 100G -- true")).stderr;
     assert_says(&said, &["--mem-per-task 100G", "64000M of memory", "no node there has more"]);
 }
+
+#[test]
+#[ignore = "needs root and cgroup v1"]
+fn with_two_workers_in_one_job_a_kill_fails_only_its_own_task() {
+    let site = site("");
+    site.ok("touch hold; scavenge submit --input 1 -- witness
+        sbatch -A lab -c 2 --mem 300M -o /dev/null --wrap 'scavenge worker --slots 1 & scavenge worker --slots 1; wait'");
+    site.await_record("start", 1);
+    let said = site.exits(1, "scavenge submit --input 400 -- hog; scavenge wait hog").stderr;
+    assert_says(&said, &["ran out of memory"]);
+    site.ok("rm hold; scavenge wait witness");
+    assert_eq!(site.column("attempts"), [1, 1]);
+}

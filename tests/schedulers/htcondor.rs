@@ -178,3 +178,26 @@ fn a_guard_that_is_removed_comes_back() {
     until("there is another", || ![String::new(), first.clone()].contains(&guards()));
     assert_eq!(site.read("pool/coordinator.log").matches("submitted pilot").count(), 1);
 }
+
+#[test]
+#[ignore = "needs root, to start HTCondor"]
+fn a_hold_for_disk_asks_for_no_more_memory_and_a_task_that_gets_every_pilot_held_fails() {
+    let site = site(Lab::new(), "");
+    site.ok("touch hold; scavenge run --no-wait --pilots 1 --pace 100ms --input 1 -- witness");
+    for start in 1..=11 {
+        site.await_record("start", start);
+        let job = running(&site).pop().unwrap();
+        assert_eq!(
+            site.ok(&format!("condor_q {job} -af RequestMemory RequestDisk")),
+            "4096 1048576\n"
+        );
+        // Only the starter gives code 34, so the hold is edited before any listing shows it.
+        let coordinator = site.coordinator();
+        site.ok(&format!("kill -STOP {coordinator}; condor_hold {job} &&
+            condor_qedit {job} HoldReasonCode=34 'HoldReason=\"Job has exceeded request_disk\"'; kill -CONT {coordinator}"));
+        if start == 1 {
+            until("it is explained", || site.ok("scavenge status").contains("request_disk = 50G"));
+        }
+    }
+    assert_says(&site.exits(1, "scavenge wait").stderr, &["took 10 workers down"]);
+}

@@ -158,3 +158,25 @@ fn no_password_is_asked_for_on_the_way_to_a_host() {
     let said = site.ok("script -qec 'scavenge idle --ssh far' /dev/null");
     assert!(said.contains("far: ") && !said.contains("password:"), "{said}");
 }
+
+#[test]
+#[ignore = "needs root, to start sshd"]
+fn where_a_logout_ends_the_logins_processes_the_hint_lets_a_worker_outlast_it() {
+    let site = site("sshd");
+    // Stand-ins for systemd with KillUserProcesses. It ends what is in the login's scope.
+    site.script("busctl", "[[ $5 == KillUserProcesses ]] && echo b true || echo as 0");
+    site.script("loginctl", "cd $SCAVENGE_TEST_LAB; [[ $1 != enable-linger ]] || touch lingers; [[ -e lingers ]] && echo Linger=yes || echo Linger=no");
+    site.script("systemd-run", r#"[[ "$1 $2" == "--user --scope" ]] && SCOPE=user exec "${@:4}""#);
+    let login = r#"export SCOPE=login$$; sh; code=$?
+        for it in $(grep -lsz ^SCOPE=login$$'$' /proc/[0-9]*/environ | cut -d/ -f3); do kill -9 $it 2>/dev/null; done; exit $code"#;
+    let path = site.path("bin").display().to_string();
+    let only_pilots = format!("[[ $SSH_ORIGINAL_COMMAND != 'exec sh' ]] || {{ {login}; }}");
+    site.write("h1.env", &format!("{}PATH={path}:$PATH\n{only_pilots}\n", site.read("h1.env")));
+    let run = "scavenge run --ssh h1 --input 1 -- sleep";
+    assert_says(
+        &site.exits(3, run).stderr,
+        &["h1: it ends your processes at logout", "`loginctl enable-linger`"],
+    );
+    site.ok(&format!("ssh h1 loginctl enable-linger; {run}"));
+    assert_eq!(site.column("attempts"), [1]);
+}

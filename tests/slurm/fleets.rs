@@ -264,3 +264,12 @@ fn stopping_a_copy_of_the_pool_leaves_the_originals_pilots_alone() {
     cluster.ok("scavenge resume --pool copy; scavenge stop --pool copy; rm hold; scavenge wait");
     assert_eq!((cluster.pilots().len(), cluster.inputs_that("start")), (1, vec![1]));
 }
+
+#[test]
+#[ignore = "needs root and Slurm"]
+fn a_backslash_in_the_pools_path_is_text() {
+    let cluster = Cluster::start(Lab::new(), "");
+    cluster.ok(r"mkdir 'p\q %j'; cd 'p\q %j'; export SCAVENGE_POOL=$PWD/pool
+        scavenge run --pilots 1 --partition scavenger --input 1 -- touch {out}/{} &&
+        grep -q connected pool/pilots/[0-9]*.log && scavenge doctor --partition scavenger && scavenge stop");
+}

@@ -231,3 +231,32 @@ fn ten_folds_take_turns_on_two_gpus_in_short_pilots_until_each_converges() {
     assert!(cluster.column("round").iter().all(|round| round.as_u64() > Some(1)));
     assert!(cluster.column("result").iter().all(|it| it["accuracy"].as_f64() > Some(0.8)));
 }
+
+#[test]
+#[ignore = "needs root and Slurm"]
+fn a_warned_pilot_gives_its_node_back_at_once_unless_its_task_may_finish() {
+    let cluster = Cluster::start(Lab::new(), "GRACE_TIME=900");
+    let run = "scavenge run --no-wait --pilots 1 --partition scavenger --gres gpu:2 --input 1";
+    for (estimate, evictions) in [("1m", 0), ("30m", 1)] {
+        let starts = cluster.recorded("start").len();
+        cluster
+            .ok(&format!("touch hold; {run} --name in{estimate} --estimate {estimate} -- witness"));
+        cluster.await_record("start", starts + 1);
+        cluster.await_grace_listener();
+        let pilot = cluster.pilots_in("RUNNING").pop().unwrap();
+        cluster.take_node(&pilot.node, 1);
+        let log = format!("pool/pilots/{}.log", pilot.id);
+        until("it has heard", || cluster.read(&log).contains("leaving"));
+        if evictions == 0 {
+            // Its successor goes in after the heartbeat that could have ended it.
+            until("it is replaced", || {
+                cluster.pilots_in("RUNNING").iter().any(|it| it.id > pilot.id)
+            });
+        } else {
+            cluster.await_record("start", starts + 2);
+        }
+        cluster.ok("rm hold; scavenge wait; scavenge stop");
+        cluster.await_empty_queue();
+        assert_eq!(cluster.total("evictions"), evictions);
+    }
+}

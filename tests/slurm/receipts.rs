@@ -10,7 +10,7 @@ fn what_a_real_step_reads_is_in_the_receipt() {
     cluster.script("rank", "cat data/$1 part$SLURM_PROCID");
     cluster.ok("mkdir data; for it in data/a data/b part0 part1; do echo old >$it; done");
     let run = "scavenge run --name fit --input a --input b --pilots 1 --partition scavenger --gres gpu:2 \
-               --gpus 2 -- srun -n2 rank";
+               --cpus-per-task 2 --gpus 2 -- srun -n2 -c1 rank";
     cluster.ok(run);
     assert_eq!(cluster.ok("cat pool/logs/fit/1.1.*"), "old\n".repeat(4));
     let said = cluster.exits(0, &format!("echo new >data/b; {run}")).stderr;

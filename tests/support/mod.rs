@@ -162,7 +162,7 @@ impl Lab {
     /// With a stand-in for NVIDIA's library.
     pub fn with_nvml(self) -> Self {
         self.ok(&format!(
-            "cc -shared -fPIC {} -o libnvidia-ml.so.1",
+            "cc -shared -fPIC $NVML_FLAGS {} -o libnvidia-ml.so.1 && ln -s libnvidia-ml.so.1 libcuda.so.1",
             source("tests/tasks/nvml.c").display()
         ));
         let folder = self.path("").display().to_string();

@@ -2,10 +2,13 @@
  * The file "pid" in $SCAVENGE_TEST_LAB
  * names a process that uses 300 bytes of each; a stranger uses 4000. The file "split" there splits
  * the second card with MIG, and "exclusive" puts both in exclusive-process mode. With a folder
- * "users" there, the processes on card 1 are the pids in users/1, and so on. */
+ * "users" there, the processes on card 1 are the pids in users/1, and so on; "clients" is the same
+ * for those of MPS. With "large", each uses 1.25 GiB. -DOLD leaves out what drivers before 510 lack.
+ * It also stands in for CUDA's own library, for which card 1 is the fastest. */
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 struct process { unsigned pid; unsigned long long memory; unsigned gpu_instance, compute_instance; };
@@ -45,19 +48,36 @@ int nvmlDeviceGetMemoryInfo_v2(long card, unsigned long long *memory) {
     return 0;
 }
 
-static int users_of(long card, unsigned *count, struct process *list) {
+static int users_of(const char *kind, long card, unsigned *count, struct process *list) {
     char path[4096];
     unsigned room = list ? *count : 0, pid;
-    snprintf(path, sizeof path, "%s/users/%ld", getenv("SCAVENGE_TEST_LAB"), card);
+    snprintf(path, sizeof path, "%s/%s/%ld", getenv("SCAVENGE_TEST_LAB"), kind, card);
     FILE *file = fopen(path, "r");
     for (*count = 0; file && fscanf(file, "%u", &pid) == 1;)
-        if (kill(pid, 0) == 0 && ++*count <= room) list[*count - 1] = (struct process){pid, 300};
+        if (kill(pid, 0) == 0 && ++*count <= room) list[*count - 1] = (struct process){pid, has("large") ? 5ULL << 28 : 300};
     if (file) fclose(file);
     return *count > room ? 7 : 0;
 }
 
+int cuInit(unsigned flags) { return 0; }
+int cuDeviceGetUuid(unsigned char *uuid, int card) { memset(uuid, 0, 16); uuid[3] = card; return 0; }
+int cuDeviceGet(int *card, int at) {
+    const char *list = getenv("CUDA_VISIBLE_DEVICES") ? getenv("CUDA_VISIBLE_DEVICES") : "0,1";
+    if (2 * at >= (int)strlen(list)) return 101; /* CUDA_ERROR_INVALID_DEVICE */
+    *card = list[2 * at] - '0' + 1;
+    return 0;
+}
+
+#ifdef OLD
+#define nvmlDeviceGetComputeRunningProcesses_v3 nvmlDeviceGetComputeRunningProcesses_v2
+#else
+int nvmlDeviceGetMPSComputeRunningProcesses_v3(long card, unsigned *count, struct process *list) {
+    return users_of("clients", card, count, list);
+}
+#endif
+
 int nvmlDeviceGetComputeRunningProcesses_v3(long card, unsigned *count, struct process *list) {
-    if (has("users")) return users_of(card, count, list);
+    if (has("users")) return users_of("users", card, count, list);
     char path[4096];
     int has_room = list && *count >= 2;
     *count = 2;

@@ -66,6 +66,9 @@ pub async fn serve(
             if let (Some(_), Some(preemption)) = (&signalled, &server.runner.preemption) {
                 preemption.note_signal();
             }
+            if matches!(event, Event::Grace) && signalled.is_none() && !server.running.is_empty() {
+                server.later(grace::ask_for_its_end());
+            }
             is_evicted |= signalled.is_some() || matches!(event, Event::Grace);
             let effects = signalled
                 .into_iter()

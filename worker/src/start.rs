@@ -4,7 +4,7 @@ use crate::attempt::Runner;
 use crate::job_script::shims::ShimServer;
 use crate::keeper::Keepers;
 use crate::machine::Config;
-use crate::node::devices::{self, Device};
+use crate::node::devices::{self, Device, Devices};
 use crate::node::gpu_owners::{OwnerWatch, gpus_of};
 use crate::node::gpu_usage::GpuMonitors;
 use crate::node::memory::Memory;
@@ -93,7 +93,8 @@ async fn work(
 ) -> anyhow::Result<()> {
     let umask = ProcessSettings::current().umask;
     let node = job.as_ref().and_then(|job| job.node.clone()).unwrap_or_else(host_name);
-    let devices = devices::discover(settings.devices.as_deref(), job.as_ref())?;
+    let Devices { all: devices, order } =
+        devices::discover(settings.devices.as_deref(), job.as_ref())?;
     let was_granted_gpus = job.as_ref().is_some_and(|job| !job.gpu_numbers.is_empty());
     if devices.is_empty()
         && (settings.expect_gpus || (was_granted_gpus && settings.devices.is_none()))
@@ -124,7 +125,7 @@ async fn work(
     let lifetime = time_left.into_iter().chain(settings.time).min();
     let ends = lifetime.map(|lifetime| Timestamp::now() + lifetime);
     let is_guest = settings.local || job.as_ref().is_some_and(|job| job.gpus == Gpus::OfTheMachine);
-    let (gpu_monitors, memory) = (GpuMonitors::default(), Memory::find(job.as_ref(), is_guest));
+    let gpu_monitors = GpuMonitors::default();
     let info = WorkerInfo {
         node,
         devices: devices.iter().map(|device| device.name.clone()).collect(),
@@ -141,6 +142,7 @@ async fn work(
     tracing::info!("worker on {} with {}", info.node, info.capacity);
     let scratch = NodeDir::new()?;
     scratch.sweep();
+    let memory = Memory::find(job.as_ref(), settings.pilot, is_guest, scratch.path());
     let config = Config {
         cache_bytes: settings.cache_bytes.unwrap_or_else(|| usual_cache(scratch.path())),
         info,
@@ -177,6 +179,9 @@ async fn work(
         scratch: scratch.path().to_owned(),
         deadline: ends,
         is_amd: devices::is_amd(),
+        device_lists: devices::lists(),
+        // Numbers mean nothing without NVIDIA's cards.
+        device_order: order.filter(|_| config.info.card_memory.iter().any(|it| *it > 0)),
         trace_library: crate::recorder::install(&[scratch.path(), &pool.private()]),
         is_remote: !settings.local,
     };
@@ -223,12 +228,12 @@ fn own_variables(own_job: Option<&Job>, is_a_pilot: bool) -> (Environment, Envir
 pub fn capacity(devices: &[Device], slots: Option<u32>, job: Option<&Job>) -> Capacity {
     let visible = || std::thread::available_parallelism().map_or(1, |count| count.get() as u32);
     let cpus = job.and_then(|job| job.cpus).unwrap_or_else(visible);
-    Capacity { gpus: devices.len() as u32, cpus, slots, memory: Memory::find(job, true).limit }
+    Capacity { gpus: devices.len() as u32, cpus, slots, memory: Memory::limit(job) }
 }
 
 pub fn inventory() -> Result<Inventory, Problem> {
     let job = Job::current();
-    let devices = devices::discover(None, job.as_ref())?;
+    let devices = devices::discover(None, job.as_ref())?.all;
     let Capacity { cpus, memory, .. } = capacity(&devices, None, job.as_ref());
     Ok(Inventory { cpus, megabytes: memory, ..gpus_of(&devices) })
 }

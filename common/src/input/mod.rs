@@ -115,6 +115,11 @@ impl InputRef {
         })
     }
 
+    /// The bytes that it takes, with its columns.
+    pub fn size(&self) -> usize {
+        self.0.len()
+    }
+
     /// True for the single task of a batch with no source.
     pub fn is_none(&self) -> bool {
         self.value().is_empty() && self.fields().next().is_none()

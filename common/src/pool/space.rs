@@ -1,6 +1,7 @@
 //! Whether the pool's disk and quota have room. Only a write shows that a quota is used up.
 
 use super::Pool;
+use crate::files::Free;
 use crate::{files, tree};
 use std::fs;
 use std::io;
@@ -15,6 +16,42 @@ const RESERVED_FILES: usize = 8;
 impl Pool {
     /// With fewer bytes than this to spare, the pool counts as full.
     pub const WORKING_SPACE: usize = 256 << 10;
+
+    /// With fewer free files than this, the pool counts as full. Attempts that end free a few each,
+    /// which must not hide that there were none.
+    pub const WORKING_FILES: u64 = 16;
+
+    /// What the file system says it has left, unless a trial shows that to be no limit. Lustre and ext4
+    /// state a project's soft quota, and take writes beyond it for days.
+    pub fn free(&self) -> Free {
+        let stated = files::free(self.root());
+        let lacks_bytes = |it: Free| it.bytes.is_some_and(|it| it < Self::WORKING_SPACE as u64);
+        let lacks_files = |it: Free| it.files.is_some_and(|it| it < Self::WORKING_FILES);
+        // If it states room after the trial, the shortage was real and has just ended.
+        let again = || files::free(self.root());
+        let takes_bytes = || {
+            lacks_bytes(stated) && self.probe(Self::WORKING_SPACE).is_ok() && lacks_bytes(again())
+        };
+        let takes_files = || {
+            lacks_files(stated)
+                && self.probe_files(Self::WORKING_FILES).is_ok()
+                && lacks_files(again())
+        };
+        Free {
+            bytes: stated.bytes.filter(|_| !takes_bytes()),
+            files: stated.files.filter(|_| !takes_files()),
+        }
+    }
+
+    /// Makes and removes `count` folders, to learn whether the pool takes new files.
+    pub fn probe_files(&self, count: u64) -> io::Result<()> {
+        let trial = files::sibling(&self.work().join("trial"));
+        let made = fs::create_dir_all(
+            (1..count).fold(trial.clone(), |path, it| path.join(it.to_string())),
+        );
+        let _ = fs::remove_dir_all(trial);
+        made
+    }
 
     /// Writes and removes `bytes`, to learn whether the pool takes them. Returns the time of that
     /// by the file system's clock.
@@ -41,7 +78,7 @@ impl Pool {
         }
         // Trying would take the last bytes from whoever is writing.
         let needed = (RESERVED_BYTES + Self::WORKING_SPACE) as u64;
-        if files::free(self.root()).bytes.is_some_and(|free| free < needed) {
+        if self.free().bytes.is_some_and(|free| free < needed) {
             return false;
         }
         let reserve = self.reserve();

@@ -12,7 +12,7 @@ use crate::output::{FolderSize, SuspectFile};
 use crate::problem::Problem;
 use crate::process::ProcessId;
 use crate::receipt::Receipt;
-use crate::seats::{Capacity, DeviceSet, Seat};
+use crate::seats::{Capacity, Seat};
 use crate::spec::Resubmission;
 use crate::spec::{BatchSpec, LiveOptions, Options};
 use crate::time::{Timestamp, seconds};
@@ -63,8 +63,13 @@ pub struct Heartbeat {
     /// Seats that are out of use, each with the attempt whose processes will not die.
     pub retired: Vec<(AttemptId, Seat)>,
     /// The GPUs that the worker leaves to other processes for now.
-    pub yielded: DeviceSet,
+    pub yielded: Yielded,
+    /// The rest of the GraceTime, unless a task is using it to save.
+    pub grace_left: Option<Duration>,
 }
+
+/// The positions of some of a worker's GPUs, each with the process that it is left to, in words.
+pub type Yielded = std::collections::BTreeMap<usize, String>;
 
 impl WorkerInfo {
     /// Whether this worker is a later start of the other's pilot.

@@ -8,12 +8,13 @@ use crate::spec::{Options, Recipe};
 use crate::text::{Text, quoted};
 use std::path::Path;
 
-/// Fails at the first input that a shell would read as code.
+/// Fails at the first input that a shell would read as code, or that no program could be given.
 pub fn refuse<'a>(
     recipe: &Recipe,
     options: &Options,
     inputs: impl Iterator<Item = &'a InputRef> + Clone,
 ) -> Result<(), Problem> {
+    super::length::refuse(recipe, options, inputs.clone())?;
     if let Some(until) = &options.saving.until {
         refuse_traps("--until", std::slice::from_ref(until), inputs.clone())?;
     }

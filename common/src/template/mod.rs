@@ -1,6 +1,7 @@
 //! Placeholders: from a batch's command and one input to an argument vector.
 
 pub mod code;
+mod length;
 mod pipes;
 mod shell;
 

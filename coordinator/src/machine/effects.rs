@@ -70,6 +70,11 @@ impl Outbox {
         self.needs_plan = true;
     }
 
+    /// Whether anything has changed that is stored, or that placement goes by.
+    pub fn has_news(&self) -> bool {
+        self.needs_plan || self.effects.iter().any(|it| matches!(it, Effect::Store(_)))
+    }
+
     pub fn take_replan(&mut self) -> bool {
         std::mem::take(&mut self.needs_plan)
     }

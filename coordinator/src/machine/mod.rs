@@ -43,19 +43,24 @@ use scavenge_common::ids::WorkerId;
 use scavenge_common::inbox::Letter;
 use scavenge_common::process::ProcessId;
 use scavenge_common::protocol::client::{Query, Reply, Request};
-use scavenge_common::protocol::worker::ToWorker;
+use scavenge_common::protocol::worker::{FromWorker, ToWorker};
 use scavenge_common::time::Timestamp;
 use std::time::Duration;
+
+/// Time alone changes little of what waiting work needs, and a survey looks at every batch.
+const BETWEEN_IDLE_SURVEYS: Duration = Duration::from_secs(5);
 
 pub struct Machine {
     parts: Parts,
     out: Outbox,
+    /// When the batches were last surveyed for notices and for pilots, unless something has happened since.
+    surveyed: Option<Timestamp>,
 }
 
 impl Machine {
     /// An empty pool, to [`restore`](Self::restore) records into.
     pub fn new(lease: Duration, stopped: bool, now: Timestamp) -> Self {
-        Self { parts: Parts::new(lease, stopped, now), out: Outbox::default() }
+        Self { parts: Parts::new(lease, stopped, now), out: Outbox::default(), surveyed: None }
     }
 
     /// Records must come in the order of their keys.
@@ -77,8 +82,22 @@ impl Machine {
             && matches!(&event, Event::Request(.., Request::Submit(it)) if it.spec.is_job_script());
         let steers =
             !is_in_a_loop && matches!(event, Event::Tick | Event::Called(..) | Event::Request(..));
+        let (is_a_tick, is_a_request) =
+            (matches!(event, Event::Tick), matches!(event, Event::Request(..) | Event::Continue));
+        let is_routine = is_a_tick || matches!(&event, Event::Worker(_, FromWorker::Heartbeat(_)));
         self.route(event);
-        let Self { parts, out } = self;
+        let Self { parts, out, surveyed } = self;
+        surveyed.take_if(|time| {
+            !is_routine || out.has_news() || now.since(*time) >= BETWEEN_IDLE_SURVEYS
+        });
+        let surveys = surveyed.is_none();
+        if is_a_tick && surveys {
+            notify::notify(parts, out);
+            *surveyed = Some(now);
+        }
+        if is_a_request && !is_in_a_loop {
+            notify::reopen(parts, out);
+        }
         if !is_in_a_loop && out.take_replan() {
             assign::place(parts, out);
             // The starts that placement has just made call for no further round.
@@ -86,13 +105,21 @@ impl Machine {
         }
         for (job, fleet, news) in parts.roster.take_news() {
             parts.fleets.learn(PilotId { fleet, job }, news);
+            *surveyed = None;
         }
         if steers {
-            flows::fleet_size::follow_requests(parts);
-            let needs =
-                parts.fleets.registry().iter().map(|it| (it.name().clone(), plan::need(parts, it)));
-            let (needs, bad_nodes) = (needs.collect(), parts.health.nodes_to_exclude());
-            parts.fleets.steer(parts.is_stopped, needs, bad_nodes);
+            let mut needs = Vec::new();
+            if surveys {
+                flows::fleet_size::follow_requests(parts);
+                needs.extend(
+                    parts
+                        .fleets
+                        .registry()
+                        .iter()
+                        .map(|it| (it.name().clone(), plan::need(parts, it))),
+                );
+            }
+            parts.fleets.steer(parts.is_stopped, needs, parts.health.nodes_to_exclude());
         }
         for (pilot, news) in parts.fleets.take_news() {
             presence::hear_of_pilot(parts, out, &pilot, news);
@@ -113,12 +140,11 @@ impl Machine {
     }
 
     fn route(&mut self, event: Event) {
-        let Self { parts, out } = self;
+        let Self { parts, out, .. } = self;
         match event {
             Event::Tick => {
                 presence::check_leases(parts, out);
                 apply::end_backoffs(parts, out);
-                notify::notify(parts, out);
                 parts.health.expire(parts.now, out);
                 parts.space.probe_if_due(parts.now, out);
                 parts.account.save_if_old(parts.now, out);
@@ -176,7 +202,7 @@ impl Machine {
             && !has_chores
             && requests.is_idle()
             && fleets.is_idle(*is_stopped)
-            && notify::due(&self.parts).next().is_none()
+            && (self.surveyed.is_some() || show::due_news(&self.parts).is_empty())
     }
 
     pub fn has_pilots(&self) -> bool {

@@ -28,4 +28,6 @@ pub enum PilotNews {
     /// The fleet has shrunk, and can do without this pilot once its tasks have ended.
     Surplus,
     Over(Eviction),
+    /// The pilot was held while it ran, and the next would be too.
+    Held,
 }

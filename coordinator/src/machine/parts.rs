@@ -3,7 +3,7 @@
 use super::account::Account;
 use super::chores::Chores;
 use super::fleets::Fleets;
-use super::health::{Health, Unfit};
+use super::health::{Health, Holds, Unfit};
 use super::links::{After, Lineage};
 use super::requests::Requests;
 use super::roster::Roster;
@@ -24,6 +24,7 @@ pub struct Parts {
     pub roster: Roster,
     pub health: Health,
     pub unfit: Unfit,
+    pub holds: Holds,
     pub chores: Chores,
     pub space: DiskPause,
     pub account: Account,
@@ -44,6 +45,7 @@ impl Parts {
             roster: Roster::new(lease),
             health: Health::default(),
             unfit: Unfit::default(),
+            holds: Holds::default(),
             chores: Chores::default(),
             space: DiskPause::default(),
             account: Account::default(),

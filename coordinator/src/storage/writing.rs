@@ -82,9 +82,8 @@ impl Storage {
     pub fn wipe_removed(&mut self) -> io::Result<bool> {
         let (pool, epoch) = (self.owner.pool().clone(), self.owner.epoch());
         let (draft, old) = (EpochFile::Draft.of(&pool, epoch), EpochFile::Store.newest(&pool)?);
-        let has_room = files::free(pool.root())
-            .bytes
-            .is_none_or(|free| free > 2 * old.as_deref().map_or(0, kept::size));
+        let has_room =
+            pool.free().bytes.is_none_or(|free| free > 2 * old.as_deref().map_or(0, kept::size));
         if !(has_room && tree::remove(&draft).is_ok() && self.rewrite_ledger()?) {
             return Ok(false);
         }

@@ -7,7 +7,7 @@ use serde::Deserialize;
 
 pub(super) const IS_PENDING: &str = "(JobStatus == 1 || JobStatus == 5)";
 
-const ATTRIBUTES: &str = "ClusterId,JobStatus,ScavengeFleet,ScavengeGuarded,NumShadowStarts,HoldReason,HoldReasonCode,LastRejMatchReason";
+const ATTRIBUTES: &str = "ClusterId,JobStatus,ScavengeFleet,ScavengeGuarded,NumShadowStarts,HoldReason,HoldReasonCode,HoldReasonSubCode,LastRejMatchReason";
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "PascalCase")]
@@ -19,6 +19,7 @@ pub(super) struct Ad {
     num_shadow_starts: u32,
     hold_reason: String,
     hold_reason_code: u32,
+    hold_reason_sub_code: i32,
     last_rej_match_reason: Option<String>,
 }
 
@@ -78,7 +79,12 @@ impl Ad {
 
     fn hold(&self) -> Delay {
         let (mut reason, job) = (self.hold_reason.clone(), self.cluster_id);
-        let is_for_memory = self.hold_reason_code == 34 || reason.to_lowercase().contains("memory");
+        // Code 34 stands for any resource. Its subcodes are those of recent versions.
+        let (words, resource) =
+            (reason.to_lowercase(), (self.hold_reason_code, self.hold_reason_sub_code));
+        let is_for_disk =
+            resource == (34, 104) || (resource != (34, 102) && words.contains("disk"));
+        let is_for_memory = resource == (34, 102) || words.contains("memory");
         let (kind, hint) = match self.hold_reason_code {
             // The job's program, log or folder could not be opened.
             6..=8 | 12..=14 => {
@@ -91,6 +97,11 @@ impl Ad {
             _ if self.num_shadow_starts == 0 => {
                 (DelayKind::NeedsAPerson, format!("mend that, and then run `condor_release {job}`"))
             }
+            _ if is_for_disk => (
+                DelayKind::Held,
+                "ask for more of the node's disk, as with --submit-line 'request_disk = 50G'"
+                    .into(),
+            ),
             _ if is_for_memory => {
                 (DelayKind::OutOfMemory, "give a larger --mem, or leave it out".into())
             }

@@ -9,6 +9,9 @@ use scavenge_common::seats::Capacity;
 
 /// The default memory, in MiB, for each GPU or for a pilot with none. HTCondor's own is 128.
 const USUAL_MEMORY: u32 = 4096;
+/// The disk for tasks' scratch folders and staged files, in KiB. HTCondor's own default is the size of
+/// the job's program.
+const USUAL_DISK: u64 = 1 << 20;
 /// The seconds that a job is allowed beyond its time limit. The worker ends by itself at that
 /// limit, and HTCondor holds a job that runs for longer than it is allowed.
 const TIME_TO_LEAVE: u64 = 60;
@@ -29,6 +32,7 @@ pub(super) async fn of(request: &FleetRequest<'_>) -> Result<FleetSpec, Problem>
 
     let mut arguments =
         vec![format!("request_cpus = {cpus}"), format!("request_memory = {memory}")];
+    arguments.push(format!("request_disk = {USUAL_DISK}"));
     arguments.extend((gpus > 0).then(|| format!("request_gpus = {gpus}")));
     arguments.extend(
         lifetime.map(|it| format!("allowed_execute_duration = {}", it.as_secs() + TIME_TO_LEAVE)),

@@ -59,6 +59,13 @@ pub(crate) async fn is_preempted(job: JobId) -> Option<bool> {
     Some(time.parse::<u64>().is_ok() || state.trim() == "PREEMPTED")
 }
 
+/// When Slurm will end the job. A preemption brings that forward to the end of the GraceTime.
+pub(crate) async fn end_of_grace(job: JobId) -> Option<Timestamp> {
+    let answer = ask(job, "PreemptTime:|,EndTime:").await?;
+    let (_, end) = answer.split_once('|').filter(|it| it.0.parse::<u64>().is_ok())?;
+    Some(Timestamp(0) + seconds(end.trim().parse().ok()?))
+}
+
 async fn ask(job: JobId, format: &str) -> Option<String> {
     let mut squeue = commands::command("squeue", &Site::default());
     squeue.env("SLURM_TIME_FORMAT", "%s");

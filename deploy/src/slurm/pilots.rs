@@ -104,6 +104,9 @@ pub(super) fn job_id(printed: String) -> Result<JobId, Refusal> {
 
 /// Sends a job's output to `JOB.log` in `folder`. Slurm expands % in the whole path.
 pub(super) fn log_option(folder: &Path) -> OsString {
+    if !script::can_name(folder) {
+        return "--output=/dev/null".into();
+    }
     let parts: Vec<&[u8]> =
         folder.as_os_str().as_encoded_bytes().split(|&byte| byte == b'%').collect();
     OsString::from_vec([b"--output=", &parts.join(&b"%%"[..])[..], b"/%j.log"].concat())

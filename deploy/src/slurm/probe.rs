@@ -19,7 +19,7 @@ pub(super) async fn submit(
     // A short job starts sooner. The user's own `--time` wins, as sbatch takes the last.
     sbatch.arg("--time=2").args(&spec.arguments).arg(log_option(folder)).current_dir(folder);
     sbatch.args(OUR_OPTIONS).arg("--job-name=scavenge_doctor");
-    job_id(run(sbatch, &script::exec_script(words)).await?)
+    job_id(run(sbatch, &script::exec_script(words, folder)).await?)
 }
 
 pub(super) async fn state(spec: &FleetSpec, job: JobId) -> Result<Option<ProbeState>, Refusal> {

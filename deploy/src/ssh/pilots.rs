@@ -19,6 +19,20 @@ const ENDING: &str = r#"runs && kill "$pid"
 for _ in $(seq 150); do runs || exit 0; sleep 0.2; done
 kill -9 "$pid""#;
 
+/// Runs the script that follows where it outlasts the login. With `KillUserProcesses`, systemd ends a
+/// login's scope even for a user who lingers, and keeps only those of the user's own manager.
+const OUTSIDE_THE_LOGIN: &str = r#"setting() {
+    busctl get-property org.freedesktop.login1 /org/freedesktop/login1 org.freedesktop.login1.Manager "$1" 2>/dev/null
+}
+names_me() { setting "$1" | grep -qF "\"$(id -un)\""; }
+scope=
+if ! names_me KillExcludeUsers && { names_me KillOnlyUsers || [ "$(setting KillUserProcesses) $(setting KillOnlyUsers)" = "b true as 0" ]; } && [ "$(id -u)" != 0 ]; then
+    scope="systemd-run --user --scope --quiet"
+    [ "$(loginctl show-user "$(id -u)" --property Linger)" = Linger=yes ] ||
+        { echo 'it ends your processes at logout; run `loginctl enable-linger` there once' >&2; exit 1; }
+fi
+$scope sh -c "#;
+
 /// The variable by which a pilot knows itself, and by which its process is told from a later one
 /// with the same pid.
 pub(super) fn mark(pool: impl std::fmt::Display, job: JobId, host: &str) -> String {
@@ -88,7 +102,9 @@ async fn start(pool: &Pool, fleet: &Name, host: &str, words: &[Text]) -> Result<
         [b"</dev/null >>", &log[..], b" 2>&1 &\necho $! >", &pid, b" || { kill $!; exit 1; }"];
     let script =
         remote::exec_script(pool.root(), &mark(pool.id(), entry.job, host), words, rest.concat());
-    remote::run(host, &script).await.map(|_| entry.job)
+    remote::run(host, &[OUTSIDE_THE_LOGIN.as_bytes(), &quoted(&script)].concat())
+        .await
+        .map(|_| entry.job)
 }
 
 pub(super) async fn list(pool: &Pool) -> Result<Listing, Refusal> {

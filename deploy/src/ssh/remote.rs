@@ -29,12 +29,13 @@ const OPTIONS: [&str; 7] = [
 /// The line that marks the start of our output, as a login's own scripts may print before it.
 const BEGINNING: &str = "scavenge begins";
 /// The signs of a failure that waiting does not mend.
-const LASTING: [&str; 5] = [
+const LASTING: [&str; 6] = [
     "Permission denied",
     "Host key verification",
     "Name or service not known",
     "Bad configuration",
     "it does not see",
+    "it ends your processes",
 ];
 
 /// Runs `script` on `host`, and returns what it prints. A refusal names the host.

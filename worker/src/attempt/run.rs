@@ -1,5 +1,6 @@
 //! Running one step of an attempt: opening its workspace, then its command under a keeper.
 
+use super::prepare::mps;
 use super::{Runner, launch};
 use crate::job_script;
 use crate::keeper::{Command, Keeper, KeeperOrder, Orders};
@@ -7,7 +8,7 @@ use crate::machine::{Event, Exit, Launch, Status, Step};
 use crate::node::memory;
 use crate::recorder;
 use crate::workspace::Workspace;
-use scavenge_common::verdict::MemoryShortage;
+use scavenge_common::verdict::{MemoryShortage, Repeat};
 use std::sync::Arc;
 use tokio::task::spawn_blocking;
 
@@ -41,6 +42,7 @@ impl Runner {
         }
         memory.judge(&mut exit, self.keepers.idle_warm_processes(launch.warm));
         self.note_gpu_shortage(&launch, &mut exit).await;
+        note_gpu_fault(&launch, &mut exit);
         workspace.review(space, exit).await
     }
 
@@ -143,6 +145,17 @@ impl Runner {
             let cards = self.gpu_monitors.card_memory(&self.node.devices).await;
             let card = seat.devices.pick(&cards).copied().min().filter(|size| *size > 0);
             exit.details.shortage.get_or_insert(MemoryShortage::GpuMemory(card));
+        }
+    }
+}
+
+/// A fault under MPS does not say whose it is. On a card of its own, a task shows that.
+fn note_gpu_fault(launch @ Launch { work, .. }: &Launch, exit: &mut Exit) {
+    let has_failed = work.has_failed(&exit.status) == Some(true);
+    if has_failed && launch::mps_daemon(launch).is_some() && mps::names_a_fault(&exit.log_tail) {
+        exit.details.has_upset_mps = true;
+        if work.assignment.seat.is_a_share() {
+            exit.status = Status::Repeat(Repeat::GpuFault);
         }
     }
 }

@@ -8,6 +8,7 @@ mod activity;
 mod descendants;
 mod handle;
 mod leftovers;
+mod mps;
 mod peak_memory;
 mod poller;
 mod process;
@@ -22,6 +23,7 @@ mod warning;
 
 pub(crate) use handle::{Keeper, Keepers, Orders};
 pub(crate) use leftovers::Outputs;
+pub(crate) use mps::MpsControl;
 pub use process::main;
 pub(crate) use redirects::Redirects;
 
@@ -92,6 +94,7 @@ pub(crate) struct Command {
     pub outputs: Option<Outputs>,
     /// Set if the command gets a receipt.
     pub plan: Option<Plan>,
+    pub mps: Option<MpsControl>,
 }
 
 /// A message between a worker and a keeper, behind its length.

@@ -3,6 +3,7 @@
 use super::activity::ActivityMonitor;
 use super::descendants::{self, PidAndParent, StepMark};
 use super::leftovers::{Finding, Leftovers, Outputs};
+use super::mps::Clients;
 use super::peak_memory::PeakMemory;
 use super::poller::{PollResult, Poller, read_available, readable};
 use super::signal_targets::Candidate;
@@ -36,6 +37,7 @@ pub struct ProcessTree {
     activity: ActivityMonitor,
     peak_memory: PeakMemory,
     delivery: Option<Delivery>,
+    mps: Option<Clients>,
     streams: [Output; 2],
     outputs: Option<Outputs>,
     /// The processes that are waited for, once the command has succeeded.
@@ -79,6 +81,7 @@ impl ProcessTree {
             activity: ActivityMonitor::new(program.step_mark.is_some()),
             peak_memory: PeakMemory::default(),
             delivery: None,
+            mps: program.mps.clone().map(Clients::new),
             streams: [out, err],
             outputs: program.outputs.clone(),
             leftovers: None,
@@ -140,6 +143,9 @@ impl ProcessTree {
         // The file comes first, so that a handler can tell a warning from any other signal.
         if let Some(file) = &self.warning_file {
             let _ = std::fs::write(file.path(), "");
+        } else if let Some(mps) = &mut self.mps {
+            // It cannot save, so the signal is likely to end it at once.
+            mps.take_off(&descendants::own());
         }
         if let Some(Ok(signal)) = signal.map(Signal::try_from) {
             self.delivery = Some(Delivery::begin(signal, self.family(), grace));
@@ -219,6 +225,7 @@ impl ProcessTree {
             // The kill is repeated, as a process may fork between the look and the signal.
             let pids = descendants::own();
             self.activity.look_for_a_step(&pids);
+            self.mps.iter_mut().for_each(|it| it.take_off(&pids));
             descendants::signal(pids, Signal::SIGKILL);
             self.kill_at = Some(Instant::now() + Duration::from_millis(50));
         }
@@ -299,6 +306,10 @@ impl ProcessTree {
                         let killed = status.signal().map(Status::Signal);
                         self.status =
                             self.status.take().or(status.code().map(Status::Code)).or(killed);
+                        self.mps
+                            .iter_mut()
+                            .zip(&self.status)
+                            .for_each(|(mps, it)| mps.note_end(it));
                     }
                 }
                 Ok(None) => return true,
@@ -340,8 +351,11 @@ impl ProcessTree {
             let _ = std::fs::remove_file(file.path());
         }
         let log_tail = self.switch_logs(&Default::default());
-        let details =
-            ExitDetails { peak_memory: self.peak_memory.peak_mib(), ..ExitDetails::default() };
+        let details = ExitDetails {
+            peak_memory: self.peak_memory.peak_mib(),
+            has_upset_mps: self.mps.as_ref().is_some_and(Clients::may_have_harmed_others),
+            ..ExitDetails::default()
+        };
         let status = self.status.take().unwrap_or(Status::KeeperLost);
         Exit { log_tail, details, ..self.unless_cut_short(status).into() }
     }

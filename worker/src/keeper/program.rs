@@ -30,6 +30,7 @@ pub(crate) struct Program {
     redirects: Option<Box<Redirects>>,
     pub outputs: Option<super::Outputs>,
     pub plan: Option<Box<crate::recorder::Plan>>,
+    pub mps: Option<super::MpsControl>,
 }
 
 impl From<Command> for Program {
@@ -45,6 +46,7 @@ impl From<Command> for Program {
             warning_file,
             step_mark,
             outputs,
+            mps,
             ..
         } = command;
         let (redirects, plan) = (command.redirects.map(Box::new), command.plan.map(Box::new));
@@ -71,6 +73,7 @@ impl From<Command> for Program {
             redirects,
             outputs,
             plan,
+            mps,
         }
     }
 }

@@ -18,13 +18,19 @@ pub(super) struct Leaving {
     pub is_preempted: bool,
     /// When the worker was told to end now, as opposed to soon.
     terminated: Option<Timestamp>,
+    grace_ends: Option<Timestamp>,
 }
 
 impl Machine {
     pub(super) fn begin_leaving(&mut self, why: &str, wants_replacing: bool) {
         if self.leaving.is_none() {
             self.effects.push(Effect::Log(format!("leaving: {why}")));
-            self.leaving = Some(Leaving { wants_replacing, is_preempted: false, terminated: None });
+            self.leaving = Some(Leaving {
+                wants_replacing,
+                is_preempted: false,
+                terminated: None,
+                grace_ends: None,
+            });
             self.attempts.values_mut().for_each(|attempt| attempt.hand_back_if_queued(self.now));
             self.heartbeat();
         }
@@ -32,6 +38,17 @@ impl Machine {
 
     pub(super) fn hear_grace(&mut self) {
         self.warn(Eviction::Preempted, false);
+    }
+
+    pub(super) fn hear_end_of_grace(&mut self, time: Timestamp) {
+        self.leaving.iter_mut().for_each(|leaving| leaving.grace_ends = Some(time));
+        self.heartbeat();
+    }
+
+    /// The rest of the GraceTime, if no attempt can be saving. The coordinator knows whether any can finish.
+    pub(super) fn unused_grace(&self) -> Option<Duration> {
+        let end = self.leaving.as_ref().filter(|it| it.terminated.is_none())?.grace_ends?;
+        self.attempts.values().all(|it| it.runs_undisturbed()).then(|| end.since(self.now))
     }
 
     pub(super) fn terminate(&mut self, why: Eviction) {

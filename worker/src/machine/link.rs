@@ -39,7 +39,8 @@ impl Machine {
             remarks: self.remarks.clone(),
             activity: activity.collect(),
             retired: self.retired.all().collect(),
-            yielded: self.yielded,
+            yielded: self.owners.clone(),
+            grace_left: self.unused_grace(),
         };
         self.effects.push(Effect::Send(FromWorker::Heartbeat(Box::new(heartbeat))));
     }

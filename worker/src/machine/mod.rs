@@ -37,7 +37,7 @@ use scavenge_common::ids::AttemptId;
 use scavenge_common::problem::Problem;
 use scavenge_common::protocol::gang::MemberState;
 use scavenge_common::protocol::worker::{
-    FromWorker, OutputSummary, Report, ToWorker, WorkerInfo, heartbeat_interval,
+    FromWorker, OutputSummary, Report, ToWorker, WorkerInfo, Yielded, heartbeat_interval,
 };
 use scavenge_common::seats::DeviceSet;
 use scavenge_common::time::{Timestamp, seconds};
@@ -58,10 +58,12 @@ pub enum Event {
     Message(ToWorker),
     /// Slurm's GraceTime has started.
     Grace,
+    /// The GraceTime ends then.
+    GraceEnds(Timestamp),
     /// Something that the user should know.
     Remark(Problem),
     /// These GPUs, and no others, are to be left to other processes.
-    Yield(DeviceSet),
+    Yield(Yielded),
     /// SIGTERM, or the pool was stopped.
     Terminate,
     Prepared(Prerequisite, Result<Arc<Prepared>, PrepareError>),
@@ -144,6 +146,9 @@ pub struct Machine {
     warm: WarmSeats,
     retired: RetiredSeats,
     yielded: DeviceSet,
+    owners: Yielded,
+    /// The GPUs on which MPS takes no new client until the old ones have gone.
+    faulted: DeviceSet,
     remarks: Vec<Problem>,
     /// What the last heartbeat said of gang members.
     member_states: Vec<(AttemptId, MemberState)>,
@@ -174,6 +179,8 @@ impl Machine {
             warm: WarmSeats::default(),
             retired: RetiredSeats::default(),
             yielded: DeviceSet::default(),
+            owners: Yielded::new(),
+            faulted: DeviceSet::default(),
             remarks: Vec::new(),
             member_states: Vec::new(),
             is_awaited: false,
@@ -199,6 +206,7 @@ impl Machine {
             Event::Unlinked => self.unlink(),
             Event::Message(message) => self.hear(message),
             Event::Grace => self.hear_grace(),
+            Event::GraceEnds(time) => self.hear_end_of_grace(time),
             Event::Remark(remark) if self.leaving.is_none() => self.remark(&remark),
             Event::Remark(_) => {}
             Event::Yield(gpus) => self.yield_gpus(gpus),

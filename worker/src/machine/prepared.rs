@@ -37,6 +37,8 @@ pub struct Image {
 
 #[derive(Debug)]
 pub struct MpsDaemon {
+    /// The program that takes orders for the daemon.
+    pub control: PathBuf,
     pub pipes: PathBuf,
     /// What the daemon's clients call each of the worker's devices.
     pub tokens: Vec<String>,

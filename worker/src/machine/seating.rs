@@ -65,6 +65,9 @@ impl Machine {
         let Some(attempt) = self.attempts.get(&id) else { return };
         let (work, is_seated) = (attempt.work.clone(), attempt.is_seated());
         let Some(prepared) = self.prerequisites.ask(&work, &mut self.effects) else { return };
+        if step == Step::Command && self.awaits_recovery(&work) {
+            return;
+        }
         let is_warm = work.spec.options.execution.warm && step == Step::Command;
         let mut warm = is_warm.then(|| self.warm.reuse(&work)).flatten();
         let room = self.room_for(work.assignment.seat, &prepared);
@@ -132,6 +135,9 @@ impl Machine {
     pub(super) fn exited(&mut self, id: AttemptId, exit: Exit) {
         if self.reopen_seat(id) {
             return;
+        }
+        if exit.details.has_upset_mps {
+            self.contain_fault(id);
         }
         let is_warned = self.leaving.as_ref().is_some_and(|leaving| leaving.is_preempted);
         let Some(attempt) = self.attempts.get_mut(&id) else { return };

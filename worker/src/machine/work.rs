@@ -150,6 +150,8 @@ pub struct ExitDetails {
     /// Whether the warm process says that the failure has done it no harm.
     pub keeps_process: bool,
     pub receipt: Option<Box<Receipt>>,
+    /// Whether the command has ended in a way that can spoil the work of other MPS clients on its GPU.
+    pub has_upset_mps: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -1,12 +1,14 @@
 //! Leaving GPUs to other processes. Which they are, and for how long, the shell finds out.
 
 use super::Machine;
+use scavenge_common::protocol::worker::Yielded;
 use scavenge_common::seats::DeviceSet;
 use scavenge_common::verdict::Eviction;
 
 impl Machine {
-    pub(super) fn yield_gpus(&mut self, gpus: DeviceSet) {
-        self.yielded = gpus;
+    pub(super) fn yield_gpus(&mut self, owners: Yielded) {
+        let gpus: DeviceSet = owners.keys().copied().collect();
+        (self.yielded, self.owners) = (gpus, owners);
         // The heartbeat goes first, so that the coordinator sends no other task to those seats.
         self.heartbeat();
         let attempts = self.attempts.values_mut().filter(|it| it.is_seated());

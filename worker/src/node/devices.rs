@@ -1,9 +1,11 @@
 //! Which GPUs a worker may use.
 
 use nvml_wrapper::Nvml;
+use nvml_wrapper::struct_wrappers::device::ProcessInfo;
 use scavenge_common::problem::Problem;
 use scavenge_common::seats::MOST_DEVICES;
 use scavenge_deploy::types::{Gpus, Job};
+use std::collections::BTreeSet;
 use std::path::Path;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -12,25 +14,33 @@ pub struct Device {
     pub token: String,
     /// What every job on the node would call the device.
     pub name: String,
-    /// Set if the token is our own number for the card, which holds only in [`BUS_ORDER`].
-    pub uuid: Option<String>,
+    /// Set if it was looked up which card the token's number stands for.
+    uuid: Option<String>,
 }
 
-/// The setting that makes CUDA number cards by their bus. Without it, CUDA numbers the fastest card
-/// first.
-pub const BUS_ORDER: (&str, &str) = ("CUDA_DEVICE_ORDER", "PCI_BUS_ID");
+pub struct Devices {
+    pub all: Vec<Device>,
+    /// The value of [`ORDER`] under which their numbers hold, if they have any.
+    pub order: Option<String>,
+}
+
+/// The variable that says how CUDA numbers cards. Without it, the fastest comes first.
+pub const ORDER: &str = "CUDA_DEVICE_ORDER";
+const BY_BUS: &str = "PCI_BUS_ID";
+pub const CUDA: &str = "CUDA_VISIBLE_DEVICES";
+pub const ROCR: &str = "ROCR_VISIBLE_DEVICES";
+pub const HIP: &str = "HIP_VISIBLE_DEVICES";
 
 impl Device {
     fn named(token: String) -> Self {
         Self { name: token.clone(), token, uuid: None }
     }
 
-    /// NVML's handle for the device. A number that we were given is taken for NVML's, as Slurm
-    /// takes it.
+    /// NVML's handle for the device. A number that was not looked up is the card's place on the bus.
     pub fn card<'a>(&self, nvml: &'a Nvml) -> Option<nvml_wrapper::Device<'a>> {
         let id = self.uuid.as_deref().unwrap_or(&self.token);
         match id.parse() {
-            Ok(index) => nvml.device_by_index(index).ok(),
+            Ok(index) => by_bus(nvml).into_iter().nth(index),
             // HTCondor gives only the beginning of a UUID, as CUDA allows.
             Err(_) => nvml.device_by_uuid(id).ok().or_else(|| {
                 let mut cards =
@@ -41,17 +51,92 @@ impl Device {
     }
 }
 
-/// AMD's runtime applies its own list of devices first, and counts CUDA's within what is left.
 pub fn is_amd() -> bool {
     Path::new("/dev/kfd").exists() && !Path::new("/dev/nvidiactl").exists()
 }
 
+/// The lists that tasks get: those that the worker was given, or else its vendor's. Some programs
+/// refuse to run with the other vendor's.
+pub fn lists() -> Vec<&'static str> {
+    let given = Vec::from_iter([CUDA, ROCR, HIP].into_iter().filter(|it| variable(it).is_some()));
+    if given.is_empty() { vec![if is_amd() { ROCR } else { CUDA }] } else { given }
+}
+
+/// Whether AMD's runtime counts the devices of this list within those of its own, which is set too.
+pub fn is_within_rocr(list: &str, is_amd: bool) -> bool {
+    list == HIP || (list == CUDA && is_amd)
+}
+
+fn variable(name: &str) -> Option<String> {
+    std::env::var(name).ok()
+}
+
+/// The devices that the worker's own lists leave it.
+fn granted() -> Option<String> {
+    let name =
+        if variable(HIP).is_some() && (is_amd() || variable(CUDA).is_none()) { HIP } else { CUDA };
+    let (inner, outer) = (variable(name), variable(ROCR));
+    let Some((inner, outer)) =
+        inner.as_ref().zip(outer.as_ref()).filter(|_| is_within_rocr(name, is_amd()))
+    else {
+        return inner.or(outer);
+    };
+    // Slurm gives both lists the node's own numbers, which then lead out of the outer one.
+    let all = parse(outer);
+    let picked = parse(inner).into_iter().map(|it| all.get(it.parse::<usize>().ok()?).cloned());
+    Some(picked.collect::<Option<Vec<_>>>().unwrap_or(all).join(","))
+}
+
 /// The worker's GPUs: from `--devices`, else from what the scheduler or the user granted, else from
 /// NVML.
-pub fn discover(given: Option<&str>, job: Option<&Job>) -> Result<Vec<Device>, Problem> {
-    let granted =
-        ["CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES"].map(|name| std::env::var(name).ok());
-    choose(given, granted.into_iter().flatten().next().as_deref(), job, ask_nvml)
+pub fn discover(given: Option<&str>, job: Option<&Job>) -> Result<Devices, Problem> {
+    let mut all = choose(given, granted().as_deref(), job, ask_nvml)?;
+    // Schedulers and `nvidia-smi` count by the bus. A list in the user's own shell means what it does to CUDA.
+    let is_the_shells = given.is_none() && job.is_none_or(|it| it.gpus == Gpus::OfTheMachine);
+    let order = match variable(ORDER) {
+        _ if all.iter().all(|it| it.token.parse::<u32>().is_err()) => {
+            return Ok(Devices { all, order: None });
+        }
+        _ if all.iter().any(|it| it.uuid.is_some()) => BY_BUS.into(),
+        own => own.unwrap_or(if is_the_shells { "FASTEST_FIRST" } else { BY_BUS }.into()),
+    };
+    if order != BY_BUS && has_mixed_cards() {
+        let (seen, listed) =
+            (super::cuda::uuids().unwrap_or_default(), variable(CUDA).map(|it| parse(&it)));
+        for device in &mut all {
+            let Ok(number) = device.token.parse::<usize>() else { continue };
+            let at = listed
+                .as_ref()
+                .map_or(Some(number), |all| all.iter().position(|it| *it == device.token));
+            // To watch no card is better than to watch another.
+            device.uuid = Some(at.and_then(|at| seen.get(at)).cloned().unwrap_or("unknown".into()));
+        }
+    }
+    Ok(Devices { all, order: Some(order) })
+}
+
+fn has_mixed_cards() -> bool {
+    let models = |nvml| BTreeSet::from_iter(by_bus(&nvml).iter().map(|it| it.name().ok())).len();
+    load_nvml().map(models) > Some(1)
+}
+
+fn by_bus(nvml: &Nvml) -> Vec<nvml_wrapper::Device<'_>> {
+    let mut cards = Vec::from_iter(
+        (0..nvml.device_count().unwrap_or(0)).flat_map(|at| nvml.device_by_index(at)),
+    );
+    cards.sort_by_cached_key(|card| card.pci_info().ok().map(|it| (it.domain, it.bus, it.device)));
+    cards
+}
+
+/// The processes that compute on a card. Drivers before 510 have only the older call, and the
+/// clients of MPS have a list of their own.
+pub fn processes_on(card: &nvml_wrapper::Device) -> Option<Vec<ProcessInfo>> {
+    let mut all =
+        card.running_compute_processes().or_else(|_| card.running_compute_processes_v2()).ok()?;
+    let mut clients = card.mps_running_compute_processes().unwrap_or_default();
+    clients.retain(|client| all.iter().all(|it| it.pid != client.pid));
+    all.append(&mut clients);
+    Some(all)
 }
 
 fn choose(
@@ -108,9 +193,7 @@ pub fn load_nvml() -> Option<Nvml> {
 /// programs read no UUID. Empty without NVIDIA's driver.
 fn ask_nvml() -> Vec<Device> {
     let Some(nvml) = load_nvml() else { return Vec::new() };
-    let count = nvml.device_count().unwrap_or(0);
-    let mut cards: Vec<_> = (0..count).filter_map(|at| nvml.device_by_index(at).ok()).collect();
-    cards.sort_by_cached_key(|card| card.pci_info().ok().map(|it| (it.domain, it.bus, it.device)));
+    let (count, cards) = (nvml.device_count().unwrap_or(0), by_bus(&nvml));
     let is_split = |card: &nvml_wrapper::Device| card.mig_mode().is_ok_and(|it| it.current == 1);
     let mut uuids = Vec::new();
     for card in &cards {

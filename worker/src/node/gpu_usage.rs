@@ -1,6 +1,6 @@
 //! Measuring what an attempt does with its GPUs, where NVML is present.
 
-use super::devices::{Device, load_nvml};
+use super::devices::{Device, load_nvml, processes_on};
 use nvml_wrapper::Nvml;
 use nvml_wrapper::enum_wrappers::device::ComputeMode;
 use nvml_wrapper::enums::device::UsedGpuMemory;
@@ -98,7 +98,7 @@ impl Cards {
             if seat.share == WHOLE_GPU {
                 return Some(card.memory_info().ok()?.used);
             }
-            let processes = card.running_compute_processes().ok()?.into_iter();
+            let processes = processes_on(card)?.into_iter();
             let own = processes.filter(|it| descends_from(it.pid.cast_signed(), keeper));
             let used = own.filter_map(|process| match process.used_gpu_memory {
                 UsedGpuMemory::Used(bytes) => Some(bytes),

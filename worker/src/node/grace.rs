@@ -7,6 +7,12 @@ use scavenge_common::time::seconds;
 use scavenge_deploy::GraceListener;
 use scavenge_deploy::types::Job;
 
+/// Asks when the grace time ends, which has just started.
+pub async fn ask_for_its_end() -> Event {
+    let end = async { Job::current()?.end_of_grace().await }.await;
+    end.map_or(Event::Timer, Event::GraceEnds)
+}
+
 /// Waits for the grace time to start, or returns a remark on why it cannot be heard. `started` is
 /// told the pid of each listener.
 pub async fn hear(first: GraceListener, started: impl Fn(Option<u32>)) -> Event {

@@ -1,5 +1,6 @@
 //! The node that a worker runs on, and the job that it runs in: GPUs, memory, ports and signals.
 
+mod cuda;
 pub mod devices;
 pub mod gpu_owners;
 pub mod gpu_usage;
@@ -45,6 +46,10 @@ pub struct Node {
     pub scratch: PathBuf,
     pub deadline: Option<Timestamp>,
     pub is_amd: bool,
+    /// The variables that tell a task its GPUs.
+    pub device_lists: Vec<&'static str>,
+    /// The `CUDA_DEVICE_ORDER` under which the devices' numbers hold.
+    pub device_order: Option<String>,
     /// The library that records which files tasks use, unless no folder here lets it be loaded.
     pub trace_library: Option<PathBuf>,
     /// Whether the worker is on another machine than the one that its tasks were submitted from.

@@ -3,12 +3,9 @@
 use parking_lot::Mutex;
 use scavenge_common::files::{self, Free};
 use scavenge_common::pool::Pool;
-use std::fs;
+
 use std::time::{Duration, Instant};
 
-/// With fewer free files than this, the pool counts as full. Attempts that end free a few each,
-/// which must not hide that there were none.
-const WORKING_FILES: u64 = 16;
 /// Rates that are faster than a file system is ever filled.
 const BYTES_A_SECOND: u64 = 1 << 30;
 const FILES_A_SECOND: u64 = 50_000;
@@ -23,11 +20,11 @@ pub enum DiskShortage {
 impl DiskShortage {
     /// The shortage that the file system states, though it may know nothing of a quota.
     pub fn at(pool: &Pool) -> Option<Self> {
-        Self::of(files::free(pool.root()))
+        Self::of(pool.free())
     }
 
     fn of(free: Free) -> Option<Self> {
-        if free.files.is_some_and(|free| free < WORKING_FILES) {
+        if free.files.is_some_and(|free| free < Pool::WORKING_FILES) {
             return Some(Self::Files);
         }
         free.bytes.is_some_and(|free| free < Pool::WORKING_SPACE as u64).then_some(Self::Bytes)
@@ -49,7 +46,7 @@ impl FreeSpace {
         if self.is_plenty() {
             return None;
         }
-        let (now, free) = (Instant::now(), files::free(&pool.work()));
+        let (now, free) = (Instant::now(), pool.free());
         let lasts =
             [free.bytes.map(|it| it / BYTES_A_SECOND), free.files.map(|it| it / FILES_A_SECOND)];
         let lasts = lasts.into_iter().flatten().fold(MOST_SECONDS_UNSEEN, u64::min);
@@ -61,8 +58,5 @@ impl FreeSpace {
 /// Whether the pool has no room for new files. It tries several, as other attempts may just have
 /// freed one or two.
 pub fn refuses_files(pool: &Pool) -> bool {
-    let trial = files::sibling(&pool.work().join("trial"));
-    let made = fs::create_dir_all(trial.join("2/3/4"));
-    let _ = fs::remove_dir_all(trial);
-    made.is_err_and(|error| files::means_full(&error))
+    pool.probe_files(4).is_err_and(|error| files::means_full(&error))
 }

@@ -50,15 +50,17 @@ pub(super) fn next(all: &Fleets, site: &Site, wanted: &Wanted) -> Option<Call> {
         Some(Call::ReadLog(id.clone()))
     } else if pacing.is_listing_due(need, pace, *now) {
         Some(Call::List)
-    } else if !pacing.may_submit(pace, *now) {
-        None
     } else if let Some(fleet) =
         wanted.standby.as_ref().filter(is_here).and_then(|it| registry.get(it))
         && let Some(time) = standby::to_submit(all, fleet)
+// Until there is one, a single preemption could end the pool. The next submission waits the longer.
+&& pacing.may_submit_early(pace, *now)
     {
         // The standby goes before further pilots, which could take the last place under a submit
         // limit.
         Some(submission(fleet, &wanted.exclude, fleet.need.small_size, Some(time)))
+    } else if !pacing.may_submit(pace, *now) {
+        None
     } else {
         let neediest =
             wanted.pilots.iter().filter(is_here).min_by_key(|it| all.pilots.of(it).count());

@@ -169,8 +169,11 @@ impl Fleet {
         }
     }
 
-    pub(super) fn note_need(&mut self, need: Need, now: Timestamp) {
-        self.need = need;
+    /// With no new `need`, the last one still holds.
+    pub(super) fn note_need(&mut self, need: Option<Need>, now: Timestamp) {
+        if let Some(need) = need {
+            self.need = need;
+        }
         if self.wants_a_pilot_now(now) || self.need.is_at_work {
             self.was_busy = now;
         }
@@ -215,11 +218,12 @@ impl Fleet {
     }
 
     /// Raises the memory floor, as a pilot that was `ordered` with that memory was held for using
-    /// more.
-    pub(super) fn note_too_small(&mut self, ordered: Option<u32>) {
+    /// more. Returns whether the next pilot gets more.
+    pub(super) fn note_too_small(&mut self, ordered: Option<u32>) -> bool {
         let had = ordered.or(self.shape().capacity.memory);
         let next = had.zip(self.most_memory()).map(|(had, most)| had.saturating_mul(2).min(most));
         self.memory_floor = self.memory_floor.max(next);
+        next > had
     }
 
     /// Sets the fleet back for a pilot that never connected. Pilots that were `submitted` together

@@ -36,6 +36,8 @@ pub struct Pacing {
     last_news: Option<Timestamp>,
     listing_pause: Duration,
     submitted: Option<Timestamp>,
+    /// When the submission before the last was made.
+    submitted_before: Option<Timestamp>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -99,6 +101,7 @@ impl Default for Pacing {
             last_news,
             listing_pause,
             submitted,
+            submitted_before: None,
         }
     }
 }
@@ -138,11 +141,18 @@ impl Pacing {
     }
 
     pub(super) fn may_submit(&self, pace: Duration, now: Timestamp) -> bool {
-        self.is_current && self.submitted.is_none_or(|last| now.since(last) >= pace)
+        self.may_submit_early(pace, now)
+            && self.submitted.is_none_or(|last| now.since(last) >= pace)
+    }
+
+    /// Whether a submission may go right behind the last, with no more than two in twice the `pace`.
+    pub(super) fn may_submit_early(&self, pace: Duration, now: Timestamp) -> bool {
+        self.is_current
+            && self.submitted_before.is_none_or(|it| now.since(it) >= pace.saturating_mul(2))
     }
 
     pub(super) fn note_submission(&mut self, now: Timestamp) {
-        self.submitted = Some(now);
+        self.submitted_before = self.submitted.replace(now);
         self.note_news(now);
     }
 }

@@ -6,10 +6,12 @@ use super::pilot::{Pilot, PilotChange, Presence};
 use super::{Fleet, Fleets, Need, balance, standby};
 use crate::machine::calls::{Call, PilotId};
 use crate::machine::effects::Effect;
+use crate::machine::news::PilotNews;
 use scavenge_common::ids::Name;
 use scavenge_common::text::harmless;
 use scavenge_common::time::{brief, seconds};
 use scavenge_deploy::types::{Delay, DelayKind, JobState};
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 /// A pilot that is hung or suspended for this long, plus a few leases, makes way for another.
@@ -22,10 +24,13 @@ pub(super) fn steer(
     exclude: Vec<String>,
 ) {
     let now = fleets.now;
-    for (name, need) in needs {
-        if let Some(fleet) = fleets.registry.get_mut(&name) {
-            fleet.note_need(need, now);
-        }
+    let mut needs = BTreeMap::from_iter(needs);
+    for name in Vec::from_iter(fleets.registry.iter().map(|it| it.name().clone())) {
+        fleets
+            .registry
+            .get_mut(&name)
+            .into_iter()
+            .for_each(|it| it.note_need(needs.remove(&name), now));
     }
     fleets.pilots.pass_time(now);
     replace_the_held(fleets);
@@ -56,8 +61,8 @@ fn replace_the_held(fleets: &mut Fleets) {
             continue;
         };
         if let Some(delay) = pilot.delay().filter(|_| !fleet.record.outdated.contains(&id.job)) {
-            if delay.kind == DelayKind::OutOfMemory {
-                fleet.note_too_small(pilot.memory());
+            if !(delay.kind == DelayKind::OutOfMemory && fleet.note_too_small(pilot.memory())) {
+                fleets.news.push((id.clone(), PilotNews::Held));
             }
             fleets.out.log(format!("pilot {} was held: {}", id.job, harmless(&delay.reason)));
             let story = format!("was held before it connected ({})", delay.reason);

@@ -32,11 +32,15 @@ pub fn check_leases(parts: &mut Parts, out: &mut Outbox) {
 }
 
 pub fn hear_of_pilot(parts: &mut Parts, out: &mut Outbox, pilot: &PilotId, news: PilotNews) {
+    if let PilotNews::Held = news {
+        parts.holds.note_hold(pilot.job);
+    }
     let of_job = parts.roster.iter().filter(|(_, worker)| {
         worker.info.pilot == Some(pilot.job) && worker.info.fleet.as_ref() == Some(&pilot.fleet)
     });
     for id in of_job.map(|(id, _)| id).collect::<Vec<_>>() {
         match news {
+            PilotNews::Held => {}
             PilotNews::Suspended => parts.roster.suspend(id),
             PilotNews::Surplus => parts.roster.drain(id, out),
             PilotNews::Over(Eviction::Lost) => worker_died(parts, out, id),

@@ -96,8 +96,14 @@ fn in_place_of_a_report(parts: &Parts, id: AttemptId, verdict: Verdict) -> Optio
 }
 
 /// Ends a member of a gang, or an attempt that has not succeeded.
-fn end(parts: &mut Parts, out: &mut Outbox, from: WorkerId, report: Report, is_gone: bool) {
+fn end(parts: &mut Parts, out: &mut Outbox, from: WorkerId, mut report: Report, is_gone: bool) {
     let (id, in_gang) = (report.attempt.task, report.in_gang);
+    if let (Verdict::Evicted(why @ Eviction::Preempted), Some(pilot)) =
+        (&mut report.verdict, parts.roster.get(from).and_then(|it| it.info.pilot))
+        && parts.holds.note_eviction(id, pilot)
+    {
+        *why = Eviction::Cancelled;
+    }
     let end = MemberEnd { seat: write_history(parts, out, from, &report), report, is_gone };
     if !in_gang {
         return conclude(parts, out, end);

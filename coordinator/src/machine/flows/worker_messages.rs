@@ -6,6 +6,7 @@ use super::{assign, presence, settle};
 use crate::machine::effects::{Effect, Outbox};
 use crate::machine::format::WorkerSeat;
 use crate::machine::parts::Parts;
+use crate::machine::plan::waits_in_vain;
 use crate::machine::tasks::{BatchChange, Change};
 use scavenge_common::ids::{AttemptId, WorkerId};
 use scavenge_common::inbox::{Letter, Message};
@@ -53,7 +54,7 @@ fn answer_heartbeat(parts: &mut Parts, out: &mut Outbox, id: WorkerId, heartbeat
     parts.roster.hear(id, &heartbeat, parts.now, out);
     presence::bill(parts, id);
     out.push(Effect::HeartbeatReply(id));
-    if parts.is_stopped {
+    if parts.is_stopped || waits_in_vain(parts, &heartbeat) {
         out.send(id, ToWorker::Leave);
     } else if parts.roster.get(id).is_some_and(|worker| worker.must_drain()) {
         out.send(id, ToWorker::Drain);

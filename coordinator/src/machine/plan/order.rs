@@ -7,16 +7,21 @@ use super::start::{Place, Wait, can_start, check_batch_wide};
 use crate::machine::format::{Turn, WorkerSeat};
 use crate::machine::parts::Parts;
 use crate::machine::seating::Reservation;
-use crate::machine::tasks::{Batch, Class, ClassId, Rank, Task};
+use crate::machine::tasks::{Batch, Class, ClassId, Head, Rank, Task};
 use scavenge_common::ids::{BatchId, TaskId, WorkerId};
 use scavenge_common::seats::Needs;
 use scavenge_common::spec::Condition;
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Bound;
 
 /// How many tasks that cannot start for reasons of their own are passed over before their class
 /// waits as a whole.
 const MOST_PASSED_OVER: usize = 1000;
+
+/// While none of them could start, a round looks at no more than this many of a batch's classes that
+/// differ only in memory, time or priority. They stand for the thousands that a table can have.
+const ENOUGH_OF_A_SHAPE: usize = 16;
 
 /// A batch is near its end when it has no more fresh tasks than this for each that runs.
 const LAST_WAVES: u64 = 3;
@@ -47,6 +52,9 @@ pub struct PlacementRound {
     /// Tasks that must avoid some seats, and for which reservations leave no others.
     passed_over: BTreeSet<TaskId>,
     waits_for_time: bool,
+    /// For each shape of a batch, the last class that the round has drawn, and how many it has.
+    cursors: BTreeMap<(BatchId, Needs), (Head, usize)>,
+    drawn: BTreeSet<ClassId>,
 }
 
 /// The reservations that a start must leave alone.
@@ -86,14 +94,61 @@ impl PlacementRound {
             let mut dependencies = it.spec().links.dependencies.on.iter();
             it.counts.waiting > 0 && dependencies.any(|it| it.condition == Condition::Started)
         };
-        let classes = batches.iter().flat_map(|batch| batch.classes());
-        Self {
-            open: classes.filter_map(|class| Some((Urgency::of_first(class)?, class.id))).collect(),
+        let mut round = Self {
+            open: BTreeSet::new(),
+            cursors: BTreeMap::new(),
+            drawn: BTreeSet::new(),
             batches: batches.iter().map(|batch| batch.id()).collect(),
             blocked: BTreeSet::new(),
             passed_over: BTreeSet::new(),
             waits_for_time: parts.tasks.batches().any(awaits_a_start),
+        };
+        for batch in batches {
+            for needs in batch.classes.shapes().keys() {
+                let first = round.draw(batch, *needs, |_| true);
+                round.open.extend(first);
+            }
         }
+        round
+    }
+
+    /// The most urgent class of this shape that the round has yet to see. Beyond the first few, it is
+    /// drawn only if `is_of_use`, given the least memory that any of them wants.
+    fn draw(
+        &mut self,
+        batch: &Batch,
+        needs: Needs,
+        is_of_use: impl Fn(u32) -> bool,
+    ) -> Option<(Urgency, ClassId)> {
+        let (shape, key) = (batch.classes.shapes().get(&needs)?, (batch.id(), needs));
+        let class = |head: &Head| batch.class_at(head.3);
+        // Most batches have one class, and a round may have thousands of them.
+        if batch.classes.all().len() == 1 {
+            let only = class(shape.heads.first()?)?;
+            return Some((Urgency::of_first(only)?, only.id));
+        }
+        let (last, count) = self
+            .cursors
+            .get(&key)
+            .map_or((Bound::Unbounded, 0), |it| (Bound::Excluded(it.0), it.1));
+        if count >= ENOUGH_OF_A_SHAPE && !is_of_use(shape.least_memory()) {
+            return None;
+        }
+        let mut later =
+            shape.heads.range((last, Bound::Unbounded)).filter_map(|it| Some((*it, class(it)?)));
+        let (head, next) = later.find(|(_, it)| self.drawn.insert(it.id))?;
+        self.cursors.insert(key, (head, count + 1));
+        Some((Urgency::of_first(next)?, next.id))
+    }
+
+    /// The same, for the shape of a class that the round has got to.
+    fn draw_after(
+        &mut self,
+        class: Class,
+        is_of_use: impl Fn(u32) -> bool,
+    ) -> Option<(Urgency, ClassId)> {
+        let needs = class.options.resources.needs.without_memory();
+        (class.batch.classes.all().len() > 1).then(|| self.draw(class.batch, needs, is_of_use))?
     }
 
     pub fn batches(&self) -> &[BatchId] {
@@ -108,12 +163,14 @@ impl PlacementRound {
             else {
                 continue;
             };
-            let Some(first) = Urgency::of_first(class) else { continue };
             // Most often every seat is taken, which one look shows for a thousand classes.
             let needs = class.options.resources.needs;
             let free = free_memory
                 .entry(needs.without_memory())
                 .or_insert_with(|| search.most_free_memory(class));
+            let next = self.draw_after(class, |least| *free >= Some(least));
+            self.open.extend(next);
+            let Some(first) = Urgency::of_first(class) else { continue };
             let anywhere = Scope { ignores_fallback: true, ..Scope::default() };
             if *free < Some(needs.wanted_memory())
                 || search.all(class, Task::fresh(), anywhere).is_none()
@@ -228,6 +285,8 @@ impl PlacementRound {
             }
             self.blocked.remove(&(known, class.id));
             self.blocked.extend(first.map(|first| (first, class.id)));
+            let next = self.draw_after(class, |_| true);
+            self.blocked.extend(next);
         }
     }
 }

@@ -15,6 +15,7 @@ use scavenge_common::problem::Problem;
 use scavenge_common::protocol::worker::{
     Heartbeat, Revision, ToWorker, WorkerInfo, heartbeat_interval,
 };
+use scavenge_common::seats::MOST_DEVICES;
 use scavenge_common::seats::Seat;
 use scavenge_common::text::harmless;
 use scavenge_common::time::Timestamp;
@@ -100,7 +101,7 @@ impl Roster {
         let (is_back, is_newly_warned) = (!worker.linked, heartbeat.warned && !worker.warned);
         let has_more_time = worker.note_end(time_left.map(|left| now + left));
         let has_other_seats =
-            worker.retired != heartbeat.retired || worker.yielded != heartbeat.yielded;
+            worker.retired != heartbeat.retired || worker.owners != heartbeat.yielded;
         if is_back || has_more_time || has_other_seats {
             out.replan();
         }
@@ -112,7 +113,9 @@ impl Roster {
         worker.preparing.clone_from(&heartbeat.preparing);
         worker.activity = heartbeat.activity.iter().copied().collect();
         worker.retired.clone_from(&heartbeat.retired);
-        worker.yielded = heartbeat.yielded;
+        worker.yielded =
+            heartbeat.yielded.keys().copied().filter(|at| *at < MOST_DEVICES).collect();
+        worker.owners.clone_from(&heartbeat.yielded);
         if is_back {
             let shape = PilotShape { capacity: worker.info.capacity, lifetime: *time_left };
             if has_restarted {

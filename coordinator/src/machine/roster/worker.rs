@@ -2,6 +2,7 @@
 
 use scavenge_common::ids::{AttemptId, BatchId};
 use scavenge_common::protocol::activity::Activity;
+use scavenge_common::protocol::worker::Yielded;
 use scavenge_common::protocol::worker::{Revision, WorkerInfo};
 use scavenge_common::seats::{DeviceSet, Seat};
 use scavenge_common::time::{Timestamp, seconds};
@@ -34,6 +35,7 @@ pub struct Worker {
     pub(super) last_retirement: Option<Timestamp>,
     /// The GPUs that the worker leaves to other processes for now.
     pub yielded: DeviceSet,
+    pub owners: Yielded,
     /// What each attempt was doing at the last heartbeat.
     pub activity: BTreeMap<AttemptId, Activity>,
     pub preparing: Vec<BatchId>,
@@ -59,6 +61,7 @@ impl Worker {
             retired: Vec::new(),
             last_retirement: None,
             yielded: DeviceSet::default(),
+            owners: Yielded::new(),
             activity: BTreeMap::new(),
             preparing: Vec::new(),
             specs: BTreeMap::new(),

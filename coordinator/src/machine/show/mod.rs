@@ -7,6 +7,7 @@ mod columns;
 mod failures;
 mod history;
 mod jobs;
+mod mixed;
 mod news;
 mod notices;
 mod obstacle;
@@ -24,7 +25,7 @@ mod waits;
 pub use changes::changes_of;
 pub use columns::other_columns;
 pub use history::ended_attempt;
-pub use news::news_of;
+pub use news::due_news;
 
 use super::parts::Parts;
 use super::plan::job_fleet;

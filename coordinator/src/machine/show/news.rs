@@ -6,21 +6,30 @@ use crate::machine::format::{Notice, NotifyReason};
 use crate::machine::parts::Parts;
 use crate::machine::plan::has_ended;
 use crate::machine::tasks::Batch;
+use scavenge_common::ids::BatchId;
 use scavenge_common::problem::{Problem, ProblemKind};
 use scavenge_common::protocol::view::TaskState;
 use scavenge_common::text::{counted, harmless};
 
 const FAILURES_NAMED: usize = 3;
 
+pub fn due_news(parts: &Parts) -> Vec<(BatchId, NotifyReason, Notice)> {
+    let watched = || parts.tasks.batches().filter(|it| it.spec().links.notify.is_some());
+    let waiting = watched().filter(|it| it.counts.running == 0 && it.counts.waiting > 0);
+    let obstacles = Obstacles::of(parts, waiting.map(Batch::id));
+    let news = |batch: &Batch| news_of(parts, batch, &obstacles).map(|it| (batch.id(), it.0, it.1));
+    watched().filter_map(news).collect()
+}
+
 /// The notice that is due for the batch. `None` unless it has ended or needs a person, and that has
 /// yet to be told.
-pub fn news_of(parts: &Parts, batch: &Batch) -> Option<(NotifyReason, Notice)> {
+fn news_of(parts: &Parts, batch: &Batch, obstacles: &Obstacles) -> Option<(NotifyReason, Notice)> {
     let (Parts { tasks, lineage, after, .. }, mut counts) = (parts, batch.wanted());
     if counts.running > 0 || parts.requests.is_sweeping(batch.id()) {
         return None;
     }
     // A batch that ends mixed is not over until the user has chosen.
-    let mixed = has_ended(tasks, batch).then(|| super::receipts::mixed(parts, batch));
+    let mixed = has_ended(tasks, batch).then(|| super::mixed::mixed(parts, batch));
     let is_over = mixed == Some(None);
     let (reason, event, headline) = match is_over {
         true => (
@@ -40,7 +49,7 @@ pub fn news_of(parts: &Parts, batch: &Batch) -> Option<(NotifyReason, Notice)> {
     {
         return None;
     }
-    let obstacles = Obstacles::of(parts, [batch.id()]);
+
     let obstacle = obstacles.get(batch).filter(|_| counts.waiting > 0);
     // A stop needs no notice, as the user knows of it.
     let problem = obstacle.filter(|it| {

@@ -149,15 +149,17 @@ fn loss_in(batch: &Batch) -> Option<Problem> {
 
 pub fn yielded_gpus(parts: &Parts) -> impl Iterator<Item = Problem> {
     parts.roster.connected().flat_map(|(_, worker)| {
-        worker.yielded.pick(&worker.info.devices).map(|device| {
-            Problem::pool(
-                format!(
-                    "GPU {device} on {} is left to another process that has used it",
-                    worker.info.node
-                ),
-                "it takes tasks again once it has been idle for a while, which --yield sets",
-            )
-        })
+        worker.owners.iter().filter_map(|(at, it)| Some((worker.info.devices.get(*at)?, it))).map(
+            |(device, owner)| {
+                Problem::pool(
+                    format!(
+                        "GPU {device} on {} is left to another process that has used it: {owner}",
+                        worker.info.node
+                    ),
+                    "it takes tasks again once it has been idle for a while, which --yield sets",
+                )
+            },
+        )
     })
 }
 

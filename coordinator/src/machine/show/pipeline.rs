@@ -1,7 +1,7 @@
 //! Why tasks wait for the step before them, in words.
 
 use crate::machine::plan::{Blocker, blocker};
-use crate::machine::tasks::{Batch, State, Tasks};
+use crate::machine::tasks::{Batch, Culprits, State, Tasks};
 use scavenge_common::problem::{Problem, ProblemKind};
 use scavenge_common::text::{Text, counted};
 use std::collections::BTreeSet;
@@ -21,37 +21,29 @@ pub fn reason(tasks: &Tasks, batch: &Batch, number: u32) -> String {
     }
 }
 
-/// The problem of these held-back tasks, or `None` if any of them can go on without the user.
+/// The problem of `count` held-back tasks, of which none can go on without the user.
 pub fn blocked_by_failure(
     tasks: &Tasks,
     batch: &Batch,
-    numbers: impl Iterator<Item = u32>,
+    (count, numbers): (u64, impl Iterator<Item = u32>),
+    culprits: Culprits,
 ) -> Option<Problem> {
-    let (mut count, mut lines, mut remedies) = (0, Vec::new(), BTreeSet::new());
-    for number in numbers {
-        let (mut line, remedy) = match blocker(tasks, batch, number) {
-            Blocker::Pending(..) => return None,
-            Blocker::Ended(other, number) => {
-                let error = other.task(number).and_then(|task| task.trouble().error.as_deref());
-                let error =
-                    error.map(|it| format!(": {}", it.lines().collect::<Vec<_>>().join(": ")));
-                (error.unwrap_or_default(), format!("`scavenge retry {}`", other.name()))
-            }
-            Blocker::Orphan(other) => {
-                (String::new(), format!("submitting those inputs to {}", step_before(other)))
-            }
+    let line = |number| {
+        let error = match blocker(tasks, batch, number) {
+            Blocker::Ended(other, number) => other.task(number)?.trouble().error.as_deref(),
+            _ => None,
         };
-        if count < MOST_NAMED {
-            let input = Text::from(batch.inputs.get(number)?.value());
-            line.insert_str(
-                0,
-                &format!("\n{} ({input}) {}", batch.label(number), reason(tasks, batch, number)),
-            );
-            lines.push(line);
-        }
-        remedies.insert(remedy);
-        count += 1;
-    }
+        let error =
+            String::from_iter(error.iter().flat_map(|it| it.lines()).map(|it| format!(": {it}")));
+        let input = Text::from(batch.inputs.get(number)?.value());
+        Some(format!("\n{} ({input}) {}{error}", batch.label(number), reason(tasks, batch, number)))
+    };
+    let remedy = |(id, is_orphan)| match tasks.batch(id)? {
+        other if is_orphan => Some(format!("submitting those inputs to {}", step_before(other))),
+        other => Some(format!("`scavenge retry {}`", other.name())),
+    };
+    let lines = Vec::from_iter(numbers.take(MOST_NAMED).filter_map(line));
+    let remedies = BTreeSet::from_iter(culprits.into_iter().filter_map(remedy));
     let cause = format!(
         "{} of {} cannot start, as a step before has not succeeded{}",
         counted(count, "task"),

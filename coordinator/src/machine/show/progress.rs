@@ -1,9 +1,9 @@
 //! How some tasks are getting on, for the commands that wait for them.
 
 use super::activity::{count_only_seated, seated, stalls};
+use super::mixed::mixed;
 use super::notices::{notices, remarks_on, retired_seats, yielded_gpus};
 use super::obstacle::Severity;
-use super::receipts::mixed;
 use super::waits::Obstacles;
 use crate::machine::numbers::Numbers;
 use crate::machine::parts::Parts;

@@ -2,17 +2,15 @@
 
 use super::rows::following;
 use crate::machine::parts::Parts;
-use crate::machine::plan::{family, mixed_files, mixed_step, select};
+use crate::machine::plan::{family, select};
 use crate::machine::tasks::{Batch, State, Task};
 use scavenge_common::ids::{Name, TaskId};
-use scavenge_common::problem::{Problem, ProblemKind};
+use scavenge_common::problem::Problem;
 use scavenge_common::protocol::client::Selection;
 use scavenge_common::protocol::receipts::{BatchFacts, BatchReceipts, DoneTask};
-use scavenge_common::text::{Text, first_few};
 use std::collections::BTreeMap;
 
 const TASKS_PER_PAGE: usize = 2000;
-const FILES_NAMED: usize = 3;
 
 /// A page of done tasks. The shell must fill in the sets, and each `own` that is present.
 pub fn page(
@@ -121,24 +119,4 @@ pub fn facts(parts: &Parts) -> BTreeMap<Name, BatchFacts> {
         (batch.name().clone(), BatchFacts { version: batch.version(), written, family })
     };
     parts.tasks.batches().map(facts).collect()
-}
-
-/// Says so if the batch's results, or those of a step before it, come from different versions.
-pub fn mixed(parts: &Parts, batch: &Batch) -> Option<Problem> {
-    let step = mixed_step(parts, batch)?;
-    let (name, folder) = (step.name(), step.latest().recipe.folder.path());
-    let shown =
-        |it: &&Text| Text::from(it.path().strip_prefix(folder).unwrap_or(it.path())).to_string();
-    let files = first_few(&mixed_files(parts, step), FILES_NAMED, shown).join(", ");
-    let hint = format!(
-        "`scavenge retry --redo-stale {name}` computes those of earlier versions again, and \
-         `scavenge retry --keep-done {name}` accepts them"
-    );
-    Some(
-        Problem::tasks(
-            format!("the results of {name} come from different versions of {files}"),
-            hint,
-        )
-        .about(ProblemKind::Outdated),
-    )
 }

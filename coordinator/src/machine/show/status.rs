@@ -5,7 +5,7 @@ use super::notices::{notices, stuck};
 use super::obstacle::Severity;
 use super::pilots::fleet_view;
 use super::waits::Obstacles;
-use super::{advice, failures, receipts};
+use super::{advice, failures, mixed};
 use crate::machine::parts::Parts;
 use crate::machine::roster::Worker;
 use crate::machine::tasks::Batch;
@@ -49,9 +49,7 @@ pub fn status(parts: &Parts) -> Status {
         status.finishing += count_only_seated(&mut counts, seated.len());
         status.tasks.add(counts);
         status.notices.extend(stalls.iter().map(Stall::problem));
-        status
-            .notices
-            .extend(receipts::mixed(parts, batch).filter(|it| !status.notices.contains(it)));
+        status.notices.extend(mixed::mixed(parts, batch).filter(|it| !status.notices.contains(it)));
         status.notices.extend(advice::on(parts, batch));
         status.batches.push(BatchView {
             name: batch.name().clone(),

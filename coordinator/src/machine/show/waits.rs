@@ -7,7 +7,7 @@ use super::{jobs, pipeline};
 use crate::machine::parts::Parts;
 use crate::machine::plan::has_ended;
 use crate::machine::plan::{
-    Blocker, Place, Search, UNSAVED_EVICTIONS, Wait, batch_wait, blocker, can_start, dependencies,
+    Place, Search, UNSAVED_EVICTIONS, Wait, batch_wait, blocker, can_start, culprits, dependencies,
     reserved_ahead_of,
 };
 use crate::machine::tasks::{Batch, Class, State};
@@ -64,10 +64,13 @@ impl<'a> Obstacles<'a> {
             .class_of(number)
             .is_some_and(|class| self.wait(class, number) == Some(Wait::StepBefore))
         {
+            let tasks = &self.search.parts.tasks;
+            let culprit = blocker(tasks, batch, number).culprit()?;
             return pipeline::blocked_by_failure(
-                &self.search.parts.tasks,
+                tasks,
                 batch,
-                [number].into_iter(),
+                (1, [number].into_iter()),
+                [culprit].into(),
             );
         }
         self.get(batch).map(|obstacle| obstacle.problem.clone())
@@ -213,12 +216,12 @@ impl<'a> Obstacles<'a> {
     /// The obstacle for a batch whose waiting tasks all wait for the step before.
     fn wait_for_steps(&self, batch: &Batch) -> Option<Obstacle> {
         let tasks = &self.search.parts.tasks;
-        let pending = batch.held_back().find_map(|number| match blocker(tasks, batch, number) {
-            Blocker::Pending(other, _) => Some(other),
-            _ => None,
-        });
-        let Some(other) = pending else {
-            return Some(Final.of(pipeline::blocked_by_failure(tasks, batch, batch.held_back())?));
+        let other = match culprits(tasks, batch) {
+            Ok(culprits) => {
+                let all = (batch.counts.waiting, batch.held_back());
+                return Some(Final.of(pipeline::blocked_by_failure(tasks, batch, all, culprits)?));
+            }
+            Err(other) => other,
         };
         let mut theirs = self
             .get(other)
@@ -259,7 +262,7 @@ impl<'a> Obstacles<'a> {
         let cause = format!("{} waits for {}", waiter.name(), other.title());
         let further = self.last_links.get(&other.id());
         let mixed = has_ended(&self.search.parts.tasks, other)
-            .then(|| super::receipts::mixed(self.search.parts, other))
+            .then(|| super::mixed::mixed(self.search.parts, other))
             .flatten();
         let obstacle = match (&other.record.refusal.clone().or(mixed), further, self.get(other)) {
             (Some(Problem { cause: refusal, hint, .. }), ..) => {

@@ -170,3 +170,16 @@ fn pilots_are_offered_for_less_time_once_it_is_known_what_is_of_use() {
         [Some(13), None, None, None]
     );
 }
+
+#[test]
+fn the_standby_goes_in_right_behind_the_first_pilot() {
+    let mut story = Story::with(100, Options::default(), 4, healing());
+    story.pass(seconds(60));
+    let order = |(time, call): &(Timestamp, Call)| match call {
+        Call::Submit(it) => Some((*time, it.standby.is_some())),
+        _ => None,
+    };
+    let orders = Vec::from_iter(story.calls.iter().filter_map(order));
+    assert_eq!(orders[..2], [(orders[0].0, false), (orders[0].0, true)]);
+    assert!(orders.len() == 5 && orders.windows(3).all(|it| it[2].0.since(it[0].0) >= seconds(2)));
+}

@@ -18,6 +18,7 @@ use scavenge_common::protocol::view::Counts;
 use scavenge_common::receipt::digest;
 use scavenge_common::spec::{BatchSpec, Options};
 use scavenge_common::text::Text;
+use std::cell::RefCell;
 use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
 use std::time::Duration;
@@ -39,10 +40,26 @@ pub struct Batch {
     held: Numbers,
     /// How many of the `held` tasks are waiting.
     held_back: u64,
+    /// How often any of its tasks has changed.
+    pub changes: u64,
+    pub stranded: RefCell<Stranded>,
     pub pace: Pace,
     pub peak_usage: PeakUsage,
     pub sources: Sources,
 }
+
+/// What was last found of the tasks that are held back. It is no state, and only saves finding that
+/// again for each page of an answer.
+#[derive(Default)]
+pub struct Stranded {
+    /// The last task that was found able to go on without the user. The next search starts there.
+    pub hopeful: u32,
+    /// If there was none: the changes of each step up to this one, and what the tasks wait for.
+    pub found: Option<(Vec<(BatchId, u64)>, Culprits)>,
+}
+
+/// Batches that held-back tasks wait for in vain, each with whether it lacks a step before for them.
+pub type Culprits = BTreeSet<(BatchId, bool)>;
 
 /// Sums over a batch's tasks.
 #[derive(Default)]
@@ -80,6 +97,8 @@ impl Batch {
             pace,
             peak_usage,
             sources: Sources::default(),
+            changes: 0,
+            stranded: RefCell::default(),
         }
     }
 
@@ -175,6 +194,13 @@ impl Batch {
         self.held.iter().filter(|number| self.task(*number).is_some_and(Task::is_waiting))
     }
 
+    /// The same, from number `first` on and then round to it.
+    pub fn held_back_from(&self, first: u32) -> impl Iterator<Item = u32> {
+        let later = self.held.ranges().flat_map(move |it| first.max(*it.start())..=*it.end());
+        let all = later.chain(self.held.iter().take_while(move |it| *it < first));
+        all.filter(|number| self.task(*number).is_some_and(Task::is_waiting))
+    }
+
     /// Whether the batch has waiting tasks, and they all wait for the step before.
     pub fn is_held_back(&self) -> bool {
         self.held_back > 0 && self.held_back == self.counts.waiting
@@ -240,6 +266,7 @@ impl Batch {
     pub(super) fn add(&mut self, inputs: InputList) {
         let first = self.last_number() + 1;
         self.counts.waiting += inputs.len() as u64;
+        self.changes += 1;
         self.inputs.extend(inputs);
         self.enrol(first..=self.last_number());
     }
@@ -303,6 +330,7 @@ impl Batch {
                 let members = self.classes.members(&self.record, &self.groups, ClassKey::of(group));
                 members.counts.waiting += fresh.len();
                 fresh.ranges().for_each(|range| members.line.add_fresh(range));
+                self.classes.reindex(&ClassKey::of(group), self.record.submitted);
             }
             apart.iter().for_each(|number| self.sort(number, true));
         }
@@ -315,6 +343,7 @@ impl Batch {
         let turn = if let State::Waiting(turn) = task.state { Some(turn) } else { None };
         let (state, saved, is_held) =
             (task.shown_state(), task.trouble().saved, self.is_held(number));
+        self.changes += 1;
         let members = self.classes.members(&self.record, &self.groups, class_key);
         let count = |sum: &mut u64| if joins { *sum += 1 } else { *sum -= 1 };
         count(members.counts.of(state));
@@ -324,6 +353,7 @@ impl Batch {
             Some(turn) => members.line.leave(number, turn, saved),
             None => {}
         }
+        self.classes.reindex(&class_key, self.record.submitted);
     }
 
     pub(super) fn hold(&mut self, number: u32, is_held: bool) {

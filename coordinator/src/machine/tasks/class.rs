@@ -79,7 +79,7 @@ impl Batch {
         self.classes().any(|class| class.line.has_delayed())
     }
 
-    fn class_at(&self, position: usize) -> Option<Class<'_>> {
+    pub fn class_at(&self, position: usize) -> Option<Class<'_>> {
         let members = self.classes.all().get(position)?;
         Some(Class {
             id: ClassId { batch: self.id(), position },

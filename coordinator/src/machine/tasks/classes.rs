@@ -4,14 +4,16 @@
 
 use super::groups::{Group, Groups};
 use super::inputs::Inputs;
-use super::line::Line;
+use super::line::{Line, Rank};
 use super::task::Task;
 use crate::machine::format::BatchRecord;
 use scavenge_common::protocol::view::Counts;
-use scavenge_common::seats::Learned;
+use scavenge_common::seats::{Learned, Needs};
 use scavenge_common::spec::Cells;
 use scavenge_common::spec::{Checkpoint, Options};
-use std::collections::BTreeMap;
+use scavenge_common::time::Timestamp;
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 impl ClassKey {
@@ -25,6 +27,25 @@ impl ClassKey {
 pub struct Classes {
     all: Vec<ClassState>,
     index: BTreeMap<ClassKey, usize>,
+    /// The classes that have a ready task, by all that they need but memory.
+    shapes: BTreeMap<Needs, Shape>,
+}
+
+/// Classes that would fit the same seats, if those had the memory.
+#[derive(Default)]
+pub struct Shape {
+    pub heads: BTreeSet<Head>,
+    /// The memory that each of them wants, with its position.
+    memories: BTreeSet<(u32, usize)>,
+}
+
+/// A class's priority, the rank and number of its first ready task, and its position. The lowest goes first.
+pub type Head = (Reverse<i32>, Rank, u32, usize);
+
+impl Shape {
+    pub fn least_memory(&self) -> u32 {
+        self.memories.first().map_or(0, |it| it.0)
+    }
 }
 
 pub struct ClassState {
@@ -34,6 +55,7 @@ pub struct ClassState {
     pub is_plain: bool,
     pub counts: Counts,
     pub line: Line,
+    head: Option<Head>,
 }
 
 /// All that sets a task's options apart from those of other tasks.
@@ -71,6 +93,37 @@ impl Classes {
         ClassKey { given: group.options, cells, learned: task.trouble().learned, old_checkpoint }
     }
 
+    pub fn shapes(&self) -> &BTreeMap<Needs, Shape> {
+        &self.shapes
+    }
+
+    /// Takes in that the class's line has changed.
+    pub(super) fn reindex(&mut self, class_key: &ClassKey, submitted: Timestamp) {
+        let Some(position) = self.position(class_key) else { return };
+        let class = &mut self.all[position];
+        let (needs, priority) =
+            (class.options.resources.needs, Reverse(class.options.resources.priority));
+        let head = class
+            .line
+            .ready(submitted)
+            .next()
+            .map(|(rank, number)| (priority, rank, number, position));
+        let old = std::mem::replace(&mut class.head, head);
+        if old != head {
+            let (shape, memory) = (
+                self.shapes.entry(needs.without_memory()).or_default(),
+                (needs.wanted_memory(), position),
+            );
+            old.inspect(|it| _ = shape.heads.remove(it));
+            shape.heads.extend(head);
+            _ = if head.is_some() {
+                shape.memories.insert(memory)
+            } else {
+                shape.memories.remove(&memory)
+            };
+        }
+    }
+
     pub(super) fn position(&self, class_key: &ClassKey) -> Option<usize> {
         self.index.get(class_key).copied()
     }
@@ -92,6 +145,7 @@ impl Classes {
                 is_plain,
                 counts,
                 line,
+                head: None,
             });
             self.all.len() - 1
         });

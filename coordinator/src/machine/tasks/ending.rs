@@ -129,6 +129,7 @@ impl Ending<'_> {
             Verdict::Failed(failure) if !self.is_excused => return Err(failure.clone()),
             Verdict::Failed(_) | Verdict::Done | Verdict::Repeat(Repeat::Skipped(_)) => {}
             Verdict::Repeat(Repeat::OtherData(_)) => task.attempt_counts.restarts += 1,
+            Verdict::Repeat(Repeat::GpuFault) => task.trouble_mut().learned.needs_whole_card = true,
             Verdict::DiskFull => return self.count_disk_fill(task),
             Verdict::Unstarted => task.attempt_counts.unstarted += 1,
             Verdict::Evicted(why) => {

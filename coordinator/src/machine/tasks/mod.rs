@@ -23,9 +23,10 @@ mod stored;
 mod task;
 
 pub use all_batches::Tasks;
-pub use batch::Batch;
+pub use batch::{Batch, Culprits};
 pub use change::{Change, TaskEffects, only_outputs};
 pub use class::{Class, ClassId};
+pub use classes::Head;
 
 pub use ending::{Ending, SIGN_OF_WORK};
 pub use gang::GangEnd;

@@ -46,7 +46,7 @@ pub enum BatchChange<'a> {
     NoteRefusal(Problem),
     /// The batch's container starts on no worker.
     NoteContainerError(String),
-    NoteNotified(NotifyReason),
+    NoteNotified(Option<NotifyReason>),
     /// A task that stated this much memory has run out of it beside others.
     NoteCrowding {
         stated: Option<u32>,
@@ -109,7 +109,7 @@ impl BatchRecord {
 
             BatchChange::NoteRefusal(problem) => self.refusal = Some(problem),
             BatchChange::NoteContainerError(cause) => self.container_failure = Some(cause),
-            BatchChange::NoteNotified(reason) => self.notified = Some(reason),
+            BatchChange::NoteNotified(reason) => self.notified = reason,
             BatchChange::NoteCrowding { stated, fair_share } => {
                 let known = &mut self.learned_memory(stated).learned;
                 known.likely_memory = known.likely_memory.max(fair_share);

@@ -2,7 +2,7 @@
 
 use crate::keeper::Command;
 use crate::machine::{Image, MpsDaemon};
-use crate::node::devices::BUS_ORDER;
+use crate::node::devices::{CUDA, HIP, ORDER, ROCR};
 use scavenge_common::environment::Environment;
 use scavenge_common::text::Text;
 
@@ -26,7 +26,7 @@ pub fn contained(
     // Variables pass into the container by themselves, but yield to the image's own. Those in
     // `firm` must not yield.
     let environment = &mut command.environment;
-    let devices = ["CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", BUS_ORDER.0].into_iter();
+    let devices = [CUDA, ROCR, HIP, ORDER].into_iter();
     let devices = devices.filter_map(|name| Some((name.into(), environment.get(name)?.clone())));
     let given = given.iter().map(|(name, value)| (name.clone(), value.clone()));
     let tools = image.tools.clone().map(|folder| ("APPEND_PATH".into(), folder));

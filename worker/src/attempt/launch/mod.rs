@@ -10,12 +10,12 @@ mod request;
 mod variables;
 
 pub use container::contained;
-pub use prepared::{base_command, umask};
+pub use prepared::{base_command, mps_daemon, umask};
 pub use request::request;
 pub use variables::batch_environment;
 
 use crate::job_script;
-use crate::keeper::{Command, Outputs};
+use crate::keeper::{Command, MpsControl, Outputs};
 use crate::machine::{Launch, Step};
 use crate::node::Node;
 use crate::workspace::Paths;
@@ -60,6 +60,10 @@ pub fn command(node: &Node, launch: &Launch, paths: &Paths, port: Option<u16>) -
         logs: paths.logs.clone(),
         warning_file,
         step_mark,
+        mps: prepared::mps_daemon(launch).map(|it| MpsControl {
+            program: it.control.clone().into(),
+            pipes: it.pipes.clone().into(),
+        }),
         ignored_signals: spec
             .options
             .saving

@@ -6,7 +6,7 @@ use crate::job_script::shims::{PILOT, PROCESSES, put_first};
 use crate::keeper::WARM_FILES;
 use crate::machine::{Launch, Prepared, WarmId, Work};
 use crate::node::Node;
-use crate::node::devices::BUS_ORDER;
+use crate::node::devices::{ORDER, ROCR, is_within_rocr};
 use crate::workspace::Paths;
 use scavenge_common::environment::{Environment, GANG_VARIABLES};
 use scavenge_common::ids::JobId;
@@ -19,8 +19,6 @@ use scavenge_deploy::slurm;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-const CUDA: &str = "CUDA_VISIBLE_DEVICES";
-const ROCR: &str = "ROCR_VISIBLE_DEVICES";
 const OPENMP_THREADS: &str = "OMP_NUM_THREADS";
 /// Thread counts that outrank `OMP_NUM_THREADS`, which their libraries go by otherwise.
 const THREADS_OVER_OPENMP: [&str; 3] =
@@ -55,9 +53,7 @@ pub fn batch_environment(node: &Node, spec: &BatchSpec, prepared: &[Arc<Prepared
     if let Some(count) = node.job.as_ref().and_then(|job| job.processes) {
         environment.set(PROCESSES, count.to_string());
     }
-    if node.devices.iter().any(|device| device.uuid.is_some()) {
-        environment.set(BUS_ORDER.0, BUS_ORDER.1);
-    }
+    node.device_order.iter().for_each(|order| environment.set(ORDER, &**order));
     environment
 }
 
@@ -76,17 +72,19 @@ fn before_setup(node: &Node, spec: &BatchSpec) -> Environment {
     }
     // The lists name all of the worker's devices, so that `--setup` has something to unset.
     let all: Vec<&str> = node.devices.iter().map(|device| &*device.token).collect();
-    let lists = device_lists(node, &all, true);
+    let lists = device_lists(node, &all, node.device_lists.contains(&ROCR));
     lists.into_iter().for_each(|(name, list)| environment.set(name, list));
     environment.set("SCAVENGE_POOL", &*node.pool_folder);
     environment.set("PWD", spec.recipe.folder.clone());
     environment
 }
 
-fn device_lists(node: &Node, tokens: &[&str], has_rocr: bool) -> [(&'static str, String); 2] {
+fn device_lists(node: &Node, tokens: &[&str], has_rocr: bool) -> Vec<(&'static str, String)> {
     let counted = || (0..tokens.len()).map(|at| at.to_string()).collect::<Vec<_>>().join(",");
-    let cuda = if node.is_amd && has_rocr { counted() } else { tokens.join(",") };
-    [(CUDA, cuda), (ROCR, tokens.join(","))]
+    let list = |name| {
+        if has_rocr && is_within_rocr(name, node.is_amd) { counted() } else { tokens.join(",") }
+    };
+    node.device_lists.iter().map(|name| (*name, list(name))).collect()
 }
 
 pub fn of_attempt(
@@ -142,7 +140,7 @@ fn seat_variables(node: &Node, launch: &Launch, given: &Environment) -> Variable
     ];
 
     // The device lists are narrowed to the seat. A list that `--setup` has unset stays unset.
-    let mut narrowed = Vec::from(device_lists(node, &tokens, given.get(ROCR).is_some()));
+    let mut narrowed = device_lists(node, &tokens, given.get(ROCR).is_some());
     if node.job.is_some() {
         let names: Vec<&str> = seat.devices.pick(&node.devices).map(|it| &*it.name).collect();
         narrowed.extend(slurm::variables::of_gpus(&names));

@@ -5,7 +5,7 @@
 use crate::attempt::Runner;
 use crate::keeper::{Command, KeeperOrder};
 use crate::machine::{Exit, MpsDaemon, Prepared, Status};
-use crate::node::devices::load_nvml;
+use crate::node::devices::{ORDER, load_nvml};
 use scavenge_common::environment::Environment;
 use scavenge_common::node_dir::NodeDir;
 use scavenge_common::problem::Problem;
@@ -39,10 +39,10 @@ pub async fn provide(runner: &Runner, mut environment: Environment) -> Prepared 
         Prepared::Mps { daemon: None, remark: Some(Problem::pool(cause, hint)) }
     };
     let path = environment.get("PATH").map(Text::os);
-    if find_program(CONTROL.as_ref(), path, Path::new("/")).is_none() {
+    let Some(control) = find_program(CONTROL.as_ref(), path, Path::new("/")) else {
         let hint = "if a module provides it, add --setup 'module load NAME'; or drop --mps";
         return without(format!("there is no {CONTROL} on PATH"), hint);
-    }
+    };
     // The lock is held throughout, so that the last daemon has gone before the next one starts.
     let mut own = runner.mps.lock().await;
     let pipes = std::env::var_os(PIPES).map_or(PathBuf::from(USUAL_PIPES), PathBuf::from);
@@ -51,7 +51,7 @@ pub async fn provide(runner: &Runner, mut environment: Environment) -> Prepared 
         let cause = format!("{node} has an MPS daemon of its own, so tasks use that one");
         let remark = Problem::pool(cause, "their shares are set, and the daemon is left running");
         return Prepared::Mps {
-            daemon: Some(of_the_site(runner, pipes).await),
+            daemon: Some(of_the_site(runner, control, pipes).await),
             remark: Some(remark),
         };
     }
@@ -65,7 +65,7 @@ pub async fn provide(runner: &Runner, mut environment: Environment) -> Prepared 
                 Err(_) => token.clone(),
             };
             let tokens = runner.node.devices.iter().map(|it| &it.token).enumerate().map(token);
-            let daemon = MpsDaemon { pipes, tokens: tokens.collect(), percent: 100.0 };
+            let daemon = MpsDaemon { control, pipes, tokens: tokens.collect(), percent: 100.0 };
             Prepared::Mps { daemon: Some(daemon), remark: None }
         }
         Err(cause) => {
@@ -76,7 +76,7 @@ pub async fn provide(runner: &Runner, mut environment: Environment) -> Prepared 
 
 /// Describes the site's own daemon. How it numbers its devices is unknown, so they go by UUID where
 /// NVML gives one.
-async fn of_the_site(runner: &Runner, pipes: PathBuf) -> MpsDaemon {
+async fn of_the_site(runner: &Runner, control: PathBuf, pipes: PathBuf) -> MpsDaemon {
     let given = runner.node.devices.clone();
     let mut tokens: Vec<String> = given.iter().map(|it| it.token.clone()).collect();
     let naming = spawn_blocking(move || {
@@ -88,13 +88,19 @@ async fn of_the_site(runner: &Runner, pipes: PathBuf) -> MpsDaemon {
     }
     // Slurm sets this for a job that has a part of a card.
     let granted = std::env::var("CUDA_MPS_ACTIVE_THREAD_PERCENTAGE").ok();
-    MpsDaemon { pipes, tokens, percent: granted.and_then(|it| it.parse().ok()).unwrap_or(100.0) }
+    MpsDaemon {
+        control,
+        pipes,
+        tokens,
+        percent: granted.and_then(|it| it.parse().ok()).unwrap_or(100.0),
+    }
 }
 
 async fn start(runner: &Runner, mut environment: Environment) -> Result<OwnDaemon, String> {
     let folder = NodeDir::for_socket().map_err(|error| error.to_string())?;
     let tokens: Vec<&str> = runner.node.devices.iter().map(|it| it.token.as_str()).collect();
     environment.set("CUDA_VISIBLE_DEVICES", tokens.join(","));
+    runner.node.device_order.iter().for_each(|order| environment.set(ORDER, &**order));
     environment.set(PIPES, folder.path());
     environment.set("CUDA_MPS_LOG_DIRECTORY", folder.path());
     // This variable would cap every client of the daemon.
@@ -120,6 +126,27 @@ async fn start(runner: &Runner, mut environment: Environment) -> Result<OwnDaemo
         exit = &mut ended => exit.map_err(|error| error.to_string())?,
     };
     Err(format!("{}\n{}", exit.status, last_lines(&exit.log_tail, 2)).trim_end().to_owned())
+}
+
+/// Whether a failed command's log tail names an error that MPS gives to every client on a GPU, whichever
+/// caused it, or with which it refuses new clients afterwards.
+pub fn names_a_fault(log_tail: &str) -> bool {
+    const SIGNS: [&str; 12] = [
+        "illegal memory access",
+        "illegal_address",
+        "cudaerrorillegal",
+        "illegal instruction was",
+        "misaligned address",
+        "unspecified launch failure",
+        "launch_failed",
+        "device-side assert",
+        "hardware stack error",
+        "mps server",
+        "mps client",
+        "cuda_error_mps",
+    ];
+    let words = log_tail.to_lowercase();
+    SIGNS.iter().any(|sign| words.contains(sign))
 }
 
 pub async fn stop(runner: &Runner) {

@@ -1,5 +1,6 @@
 //! A task's steps: their numbers, and a step of one process, which runs in the task's own seat.
 
+use crate::node::devices::{ROCR, is_amd, is_within_rocr};
 use nix::fcntl::{FcntlArg, FdFlag, fcntl};
 use scavenge_common::environment::DEVICE_LISTS;
 
@@ -102,11 +103,9 @@ fn claim_gpus(count: usize, command: &mut Command) -> io::Result<Vec<File>> {
         drop(claims);
         std::thread::sleep(Duration::from_millis(fastrand::u64(50..150)));
     };
-    let is_amd =
-        crate::node::devices::is_amd() && std::env::var_os("ROCR_VISIBLE_DEVICES").is_some();
+    let has_rocr = std::env::var_os(ROCR).is_some();
     for (name, devices) in lists {
-        // AMD's runtime counts CUDA's list within its own.
-        let is_relative = is_amd && name == "CUDA_VISIBLE_DEVICES";
+        let is_relative = has_rocr && is_within_rocr(name, is_amd());
         let own = (0..).zip(&claims).map(|(nth, (at, _))| if is_relative { nth } else { *at });
         command.env(name, own.map(|at| &*devices[at]).collect::<Vec<_>>().join(","));
     }

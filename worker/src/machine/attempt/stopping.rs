@@ -5,7 +5,7 @@ use super::{Attempt, Phase, SHORTEST_SETTLING, Stopped};
 use crate::machine::{Effect, Step, Warning};
 use scavenge_common::spec::Checkpoint;
 use scavenge_common::time::{Timestamp, seconds};
-use scavenge_common::verdict::{Eviction, Failure, Verdict};
+use scavenge_common::verdict::{Eviction, Failure, Repeat, Verdict};
 use scavenge_deploy::types::JobAction;
 use std::time::Duration;
 
@@ -149,6 +149,23 @@ impl Attempt {
             }),
         ];
         stops.into_iter().flatten().min_by_key(|(time, _)| *time)
+    }
+
+    /// Whether its command runs, and neither the worker nor Slurm has warned any of its processes.
+    pub fn runs_undisturbed(&self) -> bool {
+        matches!(self.phase, Phase::Running { step: Step::Command, stopped: None })
+            && !self.observed.has_step
+    }
+
+    /// Ends an attempt whose work on its GPU may be spoilt. One that is stopped already may be saving.
+    pub fn abort_for_a_fault(&mut self, now: Timestamp) -> Option<Effect> {
+        let Phase::Running { step: Step::Command, stopped: stopped @ None } = &mut self.phase
+        else {
+            return None;
+        };
+        let verdict = Verdict::Repeat(Repeat::GpuFault);
+        *stopped = Some(Stopped { verdict, is_killed: true, deadline: now + DYING_TIME });
+        Some(Effect::Kill(self.id()))
     }
 
     pub fn is_out_of_time(&self) -> bool {

@@ -2,18 +2,22 @@
 
 use procfs::process::Process;
 use std::fs::{self, File};
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 pub struct Cgroup {
     /// The lowest memory limit of the group and its ancestors, in bytes. Version 1 gives a huge
     /// number for no limit.
     pub limit: Option<u64>,
+    /// The count of kills for memory.
     events: File,
+    /// The group above whose `memory.high` the kernel slows processes down, well before it kills one.
+    pub throttled: Option<PathBuf>,
 }
 
 impl Cgroup {
-    pub fn own() -> Option<Self> {
+    /// `has_the_job` says that no other worker is in this one's job.
+    pub fn own(has_the_job: bool) -> Option<Self> {
         let me = Process::myself().ok()?;
         let (groups, mounts) = (me.cgroups().ok()?.0, me.mountinfo().ok()?.0);
         let folder = |kind: &str| -> Option<(PathBuf, &Path)> {
@@ -42,17 +46,37 @@ impl Cgroup {
             None => {
                 let (own, top) = folder("cgroup2")?;
                 let limit = tightest(&own, top, "memory.max");
-                // An ancestor counts the kills in all of a job's steps.
+                // An ancestor counts the kills in all of a job's steps, and so those of other workers too.
                 let above = own.ancestors().take_while(|it| it.starts_with(top));
-                let mut counting =
-                    limit.iter().map(|it| it.1).chain(above).map(|it| it.join("memory.events"));
-                Self::open(limit, &counting.find(|it| it.exists())?)
+                let mut counting = limit
+                    .iter()
+                    .filter(|_| has_the_job)
+                    .map(|it| it.1)
+                    .chain(above)
+                    .map(|it| it.join("memory.events"));
+                let group = Self::open(limit, &counting.find(|it| it.exists())?)?;
+                let high = tightest(&own, top, "memory.high")
+                    .filter(|high| limit.is_none_or(|max| high.0 < max.0));
+                Some(Self {
+                    limit: high.or(limit).map(|it| it.0),
+                    throttled: high.map(|it| it.1.into()),
+                    ..group
+                })
             }
         }
     }
 
     fn open(limit: Option<(u64, &Path)>, events: &Path) -> Option<Self> {
-        Some(Self { limit: limit.map(|(bytes, _)| bytes), events: File::open(events).ok()? })
+        Some(Self {
+            limit: limit.map(|(bytes, _)| bytes),
+            events: File::open(events).ok()?,
+            throttled: None,
+        })
+    }
+
+    /// A name that is the same for all workers which go by this count of kills.
+    pub fn name(&self) -> Option<String> {
+        self.events.metadata().ok().map(|it| format!("kills.{}.{}", it.dev(), it.ino()))
     }
 
     /// How many processes the kernel has killed for memory.

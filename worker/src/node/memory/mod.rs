@@ -3,16 +3,22 @@
 //! The kernel counts its kills for the whole job, and does not say whose process it took.
 
 mod cgroup;
+mod colleagues;
+mod throttle;
 
 use crate::machine::{Exit, Status};
 use cgroup::Cgroup;
+use colleagues::Colleagues;
 use nix::libc::SIGKILL;
 use parking_lot::Mutex;
 use procfs::{Current, Meminfo};
 use scavenge_common::spec::CONTINUE;
-use scavenge_common::verdict::MemoryShortage;
+use scavenge_common::verdict::{Failure, MemoryShortage};
 use scavenge_deploy::types::Job;
 use std::collections::BTreeMap;
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
 /// What CUDA, HIP, OpenCL and the frameworks on them print, in lower case.
 const GPU_SHORTAGES: [&str; 12] = [
@@ -34,8 +40,11 @@ pub struct Memory {
     /// The worker's memory limit, in MiB.
     pub limit: Option<u32>,
     cgroup: Option<Cgroup>,
-    /// Whether only the worker's tasks are in its cgroup, so that every kill is one of theirs.
+    /// Whether only tasks are in the worker's cgroup, so that every kill is one of theirs.
     is_exclusive: bool,
+    colleagues: Option<Colleagues>,
+    /// How many processes the worker has killed for memory itself.
+    own_kills: Arc<AtomicU64>,
     state: Mutex<State>,
 }
 
@@ -56,19 +65,37 @@ pub struct MemoryWatch<'a> {
 }
 
 impl Memory {
-    /// Finds the worker's memory limit. `is_guest` is true if the worker runs beside the user's own
-    /// processes.
-    pub fn find(job: Option<&Job>, is_guest: bool) -> Self {
-        let (cgroup, installed) = (Cgroup::own(), Meminfo::current().ok().map(|it| it.mem_total));
-        let enforced = cgroup
+    /// Finds the worker's memory limit, and nothing of kills.
+    pub fn limit(job: Option<&Job>) -> Option<u32> {
+        let installed = Meminfo::current().ok().map(|it| it.mem_total);
+        let usable = Cgroup::own(false).and_then(|it| it.limit).into_iter().chain(installed).min();
+        job.and_then(|job| job.memory).or(usable.and_then(|bytes| u32::try_from(bytes >> 20).ok()))
+    }
+
+    /// Starts to watch the worker's memory. `is_guest` is true if the worker runs beside the user's own
+    /// processes. `folder` is the worker's own on the node.
+    pub fn find(job: Option<&Job>, is_a_pilot: bool, is_guest: bool, folder: &Path) -> Self {
+        let (has_the_job, own_kills) = (is_a_pilot && !is_guest, Arc::default());
+        let (cgroup, installed) =
+            (Cgroup::own(has_the_job), Meminfo::current().ok().map(|it| it.mem_total));
+        let is_enforced = cgroup
             .as_ref()
             .and_then(|it| it.limit)
-            .filter(|it| installed.is_none_or(|all| *it < all));
-        let usable = enforced.or(installed).and_then(|bytes| u32::try_from(bytes >> 20).ok());
+            .is_some_and(|it| installed.is_none_or(|all| it < all));
+        let is_exclusive = job.is_some() && is_enforced && !is_guest;
+        if let Some(group) =
+            cgroup.as_ref().and_then(|it| it.throttled.clone()).filter(|_| is_exclusive)
+        {
+            throttle::watch(group, has_the_job, Arc::downgrade(&own_kills));
+        }
+        let name = cgroup.as_ref().and_then(Cgroup::name).filter(|_| !has_the_job);
+        let colleagues = name.map(|it| Colleagues::join(folder.join(it)));
         Self {
-            limit: job.and_then(|job| job.memory).or(usable),
-            is_exclusive: job.is_some() && enforced.is_some() && !is_guest,
+            limit: Self::limit(job),
+            is_exclusive,
             cgroup,
+            colleagues,
+            own_kills,
             state: Mutex::default(),
         }
     }
@@ -83,7 +110,7 @@ impl Memory {
     }
 
     fn kills(&self) -> u64 {
-        self.cgroup.as_ref().and_then(Cgroup::kills).unwrap_or(0)
+        self.cgroup.as_ref().and_then(Cgroup::kills).unwrap_or(0) + self.own_kills.load(SeqCst)
     }
 }
 
@@ -91,8 +118,13 @@ impl MemoryWatch<'_> {
     /// Marks the exit if a kill for memory explains it, or may have spoilt it. `idle` is the number
     /// of warm processes that hold memory between their tasks.
     pub fn judge(self, exit: &mut Exit, idle: u32) {
+        let own_kills = self.memory.own_kills.load(SeqCst);
         let (kills, mut state) = (self.memory.kills(), self.memory.state.lock());
-        let explained = state.explained.max(self.kills_before);
+        let colleagues = self.memory.colleagues.as_ref();
+        let by_others =
+            colleagues.filter(|_| kills > self.kills_before).and_then(Colleagues::explained);
+        let explained =
+            state.explained.max(self.kills_before).max(by_others.map_or(0, |it| it + own_kills));
         let is_victim = match exit.status {
             Status::Signal(SIGKILL) | Status::Code(137) | Status::KeeperLost => {
                 kills > self.kills_before
@@ -104,11 +136,20 @@ impl MemoryWatch<'_> {
         };
         let Some(limit) = self.memory.limit.filter(|_| is_victim) else { return };
         match exit.status {
+            // The kill may have been another worker's, so this task is not known to be too large.
+            Status::Code(0 | CONTINUE) if by_others.is_some() => {
+                exit.status = Status::Failed(Failure::KillNearby);
+                return;
+            }
+            Status::Code(1..=136 | 138..) if by_others.is_some() => return,
             Status::Code(0 | CONTINUE) | Status::KeeperLost => {
                 exit.status = Status::Signal(SIGKILL)
             }
             // One command can lose several processes at once.
-            _ => state.explained = kills,
+            _ => {
+                state.explained = kills;
+                colleagues.into_iter().for_each(|it| it.tell(kills - own_kills));
+            }
         }
         let others = state.neighbours.get(&self.id).map_or(0, |others| others + idle);
         exit.details.shortage =
