@@ -9,8 +9,10 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Any
 
+import transformers
 from transformers import TrainerCallback
 
+from ._errors import ScavengeError
 from ._training import Training, random_state, replacing, say, set_random_state
 
 __all__ = ["train"]
@@ -26,6 +28,9 @@ def train(
     training = Training.of_this_task(save_seconds)
     if training is None:
         return trainer.train(resume_from_checkpoint, **options)
+    # An older Trainer resumes at another step, or with other data.
+    if [int(it) for it in transformers.__version__.split(".")[:2]] < [4, 57]:
+        raise ScavengeError("scavenge.huggingface needs transformers 4.57 or later; upgrade it")
     _give_own_folder(trainer.args, training)
     settings = {}
     if training.saved:

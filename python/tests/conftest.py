@@ -88,7 +88,7 @@ def lab(tmp_path, monkeypatch):
     (tmp_path / "tmp").mkdir()
     variables = {
         "PATH": f"{ROOT}/target/debug:{ROOT}/target/tools/bin:{os.environ['PATH']}",
-        "PYTHONPATH": ROOT / "python",
+        "PYTHONPATH": ":".join([str(ROOT / "python"), *filter(None, [os.getenv("PYTHONPATH")])]),
         "PYTHONDONTWRITEBYTECODE": "1",
         "TMPDIR": tmp_path / "tmp",
         "SCAVENGE_POOL": tmp_path / "pool",

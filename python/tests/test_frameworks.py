@@ -298,3 +298,15 @@ def test_an_unedited_lightning_job_script_resumes_after_a_preemption(researcher)
     assert run.wait(timeout=240) == 0, Path("log").read_text()
     assert lab.lines("steps") == [f"{step} {int(step > 4)}" for step in range(10)]
     assert [(task["evictions"], task["failures"]) for task in lab.tasks()] == [(1, 0)]
+
+
+def test_a_trainer_that_could_not_resume_exactly_is_refused_before_it_trains(lab):
+    Path("old.py").write_text(
+        "import sys, transformers, scavenge.huggingface\n"
+        "sys.modules['transformers'].__version__ = transformers.__version__ = '4.56.2'\n"
+        "scavenge.huggingface.train(None)"
+    )
+    ended = lab.run(
+        *"scavenge run --local --checkpoint --retries 0 -- python old.py".split(), code=1
+    )
+    assert "needs transformers 4.57 or later" in ended.stderr
