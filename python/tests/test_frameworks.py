@@ -307,6 +307,7 @@ def test_a_trainer_that_could_not_resume_exactly_is_refused_before_it_trains(lab
         "scavenge.huggingface.train(None)"
     )
     ended = lab.run(
-        *"scavenge run --local --checkpoint --retries 0 -- python old.py".split(), code=1
+        *["scavenge", "run", "--local", "--checkpoint", "--retries", "0", "--", "python", "old.py"],
+        code=1,
     )
     assert "needs transformers 4.57 or later" in ended.stderr
