@@ -21,16 +21,14 @@ def _line(line: str) -> Callable[[Lab], float]:
     return lambda here: here.seconds(line)
 
 
-def _hyperqueue(here: Lab) -> float:
+def _hyperqueue(count: int, here: Lab) -> float:
     """Its server and worker are up before the clock starts."""
     here.variables["HQ_SERVER_DIR"] = f"{here.folder}/hq"
     here.start("hq server start --host 127.0.0.1 --journal journal")
     until(lambda: here.run("hq server info || true"))
     here.start("hq worker start --cpus 4 --hostname 127.0.0.1")
     here.run("hq worker wait 1")
-    return here.seconds(
-        f"hq submit --wait --array 1-{COMMANDS} --stdout none --stderr none {NOTHING}"
-    )
+    return here.seconds(f"hq submit --wait --array 1-{count} --stdout none --stderr none {NOTHING}")
 
 
 def _compare(count: int, ours: Callable[[Lab], float], peers: Runners) -> Iterator[str]:
@@ -54,30 +52,34 @@ def _compare(count: int, ours: Callable[[Lab], float], peers: Runners) -> Iterat
 
 
 def commands() -> Iterator[str]:
-    """5,000 no-op commands"""
-    run = _line(f"scavenge run --range 1-{COMMANDS} --slots 4 --no-placeholders -- {NOTHING}")
-    peers: Runners = {
-        "xargs -P4": _line(f"seq {COMMANDS} | xargs -P4 -I@ {NOTHING}"),
-        "HyperQueue": _hyperqueue if shutil.which("hq") else None,
-    }
-    yield from _compare(COMMANDS, run, peers)
+    """no-op commands"""
+    for count in COMMANDS, 10 * COMMANDS:
+        run = _line(f"scavenge run --range 1-{count} --slots 4 --no-placeholders -- {NOTHING}")
+        peers: Runners = {
+            "xargs -P4": _line(f"seq {count} | xargs -P4 -I@ {NOTHING}"),
+            "HyperQueue": partial(_hyperqueue, count) if shutil.which("hq") else None,
+        }
+        yield from (f"{count:,}: {line}" for line in _compare(count, run, peers))
 
 
-def _python_peer(name: str, here: Lab) -> float:
+def _python_peer(name: str, count: int, here: Lab) -> float:
     """Its workers are up before the clock starts. It makes fewer calls, and its time is scaled."""
     printed = here.run(f"{sys.executable} {ROOT}/bench/peers.py {name} {COMMANDS}")
-    return float(printed) * FUNCTIONS / COMMANDS
+    return float(printed) * count / COMMANDS
 
 
 def functions() -> Iterator[str]:
-    """20,000 no-op Python tasks, warm"""
+    """no-op Python tasks, warm"""
     program = "import scavenge\nfor task in scavenge.tasks(): pass"
-    run = f"scavenge run --range 1-{FUNCTIONS} --slots 4 --warm -- {sys.executable} -c '{program}'"
-    peers: Runners = {
-        name: partial(_python_peer, name) if importlib.util.find_spec(name.lower()) else None
-        for name in ("Parsl", "Dask")
-    }
-    yield from _compare(FUNCTIONS, _line(run), peers)
+    for count in FUNCTIONS, 10 * FUNCTIONS:
+        run = f"scavenge run --range 1-{count} --slots 4 --warm -- {sys.executable} -c '{program}'"
+        peers: Runners = {
+            name: partial(_python_peer, name, count)
+            if importlib.util.find_spec(name.lower())
+            else None
+            for name in ("Parsl", "Dask")
+        }
+        yield from (f"{count:,}: {line}" for line in _compare(count, _line(run), peers))
 
 
 def gap() -> Iterator[str]:

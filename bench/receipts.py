@@ -70,9 +70,13 @@ def checking() -> Iterator[str]:
             work = f"--glob 'data/*' --shell -- 'cat {shared} {{}} >/dev/null'"
             here.run(f"scavenge run --slots 4 {work}")
             seconds = statistics.median(here.seconds(f"scavenge submit {work}") for _ in range(3))
-            memory = megabytes(here.coordinator(), "VmRSS")
-            size = _store_bytes(here) / count
-        yield f"{count:,}: {seconds:.2f} s; {size:.0f} bytes of the store for each task; {memory:.0f} MB"
+            size = _store_bytes(here)
+        # These tasks have the same inputs, and no file of their own.
+        with lab() as here:
+            here.run(f"seq -f data/x%06.0f {count} >list")
+            here.run("scavenge run --slots 4 --list list --no-placeholders -- true")
+            size = (size - _store_bytes(here)) // count
+        yield f"{count:,}: {seconds:.2f} s; each receipt takes {size} bytes of the store"
 
 
 def many_files() -> Iterator[str]:

@@ -6,7 +6,8 @@ fn main() {
     let mut compiler =
         cc::Build::new().opt_level(2).debug(false).pic(true).get_compiler().to_command();
     compiler.args(["-std=gnu11", "-shared", "-nostdlib", "-ffreestanding", "-fno-stack-protector"]);
-    compiler.args(["-fvisibility=hidden", "-Wl,-z,norelro,-z,now,-s"]);
+    // Each mapping fewer saves every process that a task starts some microseconds.
+    compiler.args(["-fvisibility=hidden", "-Wl,-z,norelro,-z,noseparate-code,-z,now,-s"]);
     let status = compiler.arg("src/recorder/library/hooks.c").arg("-o").arg(library).status();
     assert!(status.expect("a C compiler is needed").success());
 }

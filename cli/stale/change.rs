@@ -70,7 +70,36 @@ impl Present {
         };
         let variables = &asked.spec.environment;
         match item {
+            Item::Read(read) if self.is_the_familys(read, asked) => Outcome::default(),
             Item::Read(read) => self.judge_read(read, asked),
+            // A later step may have gone on with the same file.
+            Item::Rewrote(read)
+                if self.facts.iter().any(|(name, it)| {
+                    *name != asked.spec.name
+                        && it.written.binary_search(&path_key(read.path.path())).is_ok()
+                }) =>
+            {
+                Outcome::default()
+            }
+            Item::Rewrote(read) => {
+                let mut outcome = self.judge_read(read, asked);
+                if let Some(Some(Item::Read(now))) = &outcome.replacement {
+                    outcome.replacement = Some(Some(Item::Rewrote(now.clone())));
+                }
+                outcome
+            }
+            Item::Outdated(file, source)
+                if !self.is_written_by_the_family(source.path(), asked) =>
+            {
+                let [file, source] = [file, source].map(|it| shown_path(it.path()));
+                changed(
+                    Kind::Shared,
+                    format!(
+                        "{file} was made from an earlier {source}; delete it, so that it is made anew"
+                    ),
+                    None,
+                )
+            }
             Item::Terms(terms) => {
                 let change = |name: &String| Change::new(Kind::Shared, terms.change_of(name));
                 let changes = Vec::from_iter(terms.unmet(&asked.terms).map(change));
@@ -138,12 +167,14 @@ impl Present {
             Item::SearchFolder(..)
             | Item::Results(..)
             | Item::Mixed(_)
+            | Item::Outdated(..)
             | Item::Wrote(_)
             | Item::Unwatched(_) => Outcome::default(),
         }
     }
 
-    fn judge_read(&mut self, read: &Read, asked: &Asked) -> Outcome {
+    /// Whether it is meant to change, as the batch, its parents or its children write it.
+    fn is_the_familys(&self, read: &Read, asked: &Asked) -> bool {
         let is_a_relatives = || {
             read.path
                 .path()
@@ -152,13 +183,11 @@ impl Present {
                 .is_some_and(|it| self.family(asked).any(|name| name.as_str() == it))
         };
         let is_own_folder = read.role == Role::Input && read.form != Form::File;
-        match read.role {
-            Role::Result if is_a_relatives() => return Outcome::default(),
-            _ if !is_own_folder && self.is_written_by_the_family(read.path.path(), asked) => {
-                return Outcome::default();
-            }
-            _ => {}
-        }
+        (read.role == Role::Result && is_a_relatives())
+            || (!is_own_folder && self.is_written_by_the_family(read.path.path(), asked))
+    }
+
+    fn judge_read(&mut self, read: &Read, asked: &Asked) -> Outcome {
         let moved = Read { path: asked.rebased(read.path.path()).into(), ..read.clone() };
         let place = self.results.join(moved.path.path());
         let (name, comparison) = (shown_path(&place), self.compare(&moved, &place));

@@ -9,6 +9,7 @@ use scavenge_common::problem::{Fault, Problem, ProblemKind};
 use scavenge_common::protocol::client::{
     Answer, OnChange, Query, Request, Selection, SetAside, Submission,
 };
+use scavenge_common::spec::Previous;
 use scavenge_common::text::{Text, counted};
 use std::collections::BTreeSet;
 
@@ -55,7 +56,9 @@ pub async fn before_submitting(
         client.connect_or_start().await?;
     }
     if choice != OnChange::KeepDone {
-        check_awaited(client, &work.spec.links.after).await?;
+        let mut awaited = steps_before(client, work.spec.links.after_each.as_ref()).await?;
+        awaited.extend(work.spec.links.after.clone());
+        check_awaited(client, &awaited).await?;
     }
     let Some((old, counts)) = answer_of!(Latest, client.query(Query::Latest(name.clone())).await?)
     else {
@@ -120,7 +123,18 @@ pub async fn before_submitting(
     Ok(Settlement { stale, children })
 }
 
-/// Refuses to run after a batch that lacks results.
+/// The steps of a pipeline that lead up to one with this link.
+async fn steps_before(client: &mut Client, link: Option<&Previous>) -> anyhow::Result<Vec<Name>> {
+    let (mut steps, mut next) = (Vec::new(), link.map(|it| it.batch.clone()));
+    while let Some(name) = next {
+        let spec = answer_of!(BatchSpec, client.query(Query::BatchSpec(name.clone())).await?);
+        steps.splice(..0, spec.iter().map(|_| name.clone()));
+        next = spec.and_then(|it| Some(it.links.after_each.as_ref()?.batch.clone()));
+    }
+    Ok(steps)
+}
+
+/// Refuses to run after a batch whose results are missing or stale.
 async fn check_awaited(client: &mut Client, batches: &[Name]) -> anyhow::Result<()> {
     for batch in batches {
         let Ok(stale) =
@@ -128,14 +142,13 @@ async fn check_awaited(client: &mut Client, batches: &[Name]) -> anyhow::Result<
         else {
             continue;
         };
-        if let Some(Problem { cause, hint, kind, .. }) = stale.problems(Kind::Missing).pop() {
-            let hint = format!("{hint}; with --keep-done, this runs without them");
+        let first = [Kind::Missing, Kind::Own, Kind::Shared]
+            .iter()
+            .find_map(|it| stale.problems(*it).pop());
+        if let Some(Problem { cause, hint, kind, .. }) = first {
+            let hint = format!("{hint}; with --keep-done, this runs on what is there");
             return Err(Problem { fault: Fault::Usage, cause, hint, kind }.into());
         }
-        [Kind::Own, Kind::Shared]
-            .iter()
-            .flat_map(|it| stale.problems(*it))
-            .for_each(|it| warn(&it));
     }
     Ok(())
 }
@@ -163,6 +176,19 @@ pub async fn on_retry(
         Stale::among(client, tasks, Check { accepts: choice.keep_done, ..Check::default() })
             .await?;
     let amended = stale.amend(client).await?;
+    // A step that is computed again must not build on a stale step before it.
+    for name in
+        Vec::from_iter(stale.batches.iter().filter(|it| !it.1.is_empty()).map(|it| it.0.clone()))
+    {
+        let spec = answer_of!(BatchSpec, client.query(Query::BatchSpec(name)).await?);
+        for step in
+            steps_before(client, spec.as_ref().and_then(|it| it.links.after_each.as_ref())).await?
+        {
+            let found =
+                Stale::among(client, &Selection::Named(step.to_string()), Check::default()).await?;
+            stale.batches.extend(found.batches);
+        }
+    }
     if choice.keep_done {
         say(format!("accepted {}", counted(amended, "result")));
     } else if !choice.redo_stale {

@@ -174,7 +174,10 @@ impl fmt::Display for Failure {
                  to be killed; end the script with `wait`, or kill that process first"
             ),
             Self::Overwritten(path) => {
-                write!(f, "another task has written {path} too, so this one's output is lost")
+                write!(
+                    f,
+                    "another task has written {path} too, so this one's output is lost; have each write to {{out}}, or to a path with its input in it"
+                )
             }
             Self::KillNearby => write!(
                 f,

@@ -102,6 +102,14 @@ fn a_redo_does_not_skip_the_files_of_the_result_that_it_replaces() {
     let run = "scavenge run --local --input a -- convert";
     lab.ok(&format!("echo old >a; {run}; echo new >a; {run}"));
     assert_eq!(lab.ok("cat a.out pool/kept/convert/1/*.a.out"), "new\nold\n");
+    lab.ok(&format!("touch a.out; echo third >a; {run}"));
+    assert_eq!(lab.read("a.out"), "third\n");
+
+    // Nor does it take the old result's cache for its input.
+    lab.script("cached", "for it in $1.pre $1.cache; do [[ -e $it ]] || cp $1 $it; cat $it; done >$SCAVENGE_OUTPUT/v");
+    let run = "scavenge run --local --input a -- cached";
+    lab.ok(&format!("{run}; echo last >a; {run}"));
+    assert_eq!(lab.read("pool/results/cached/1/v"), "last\nlast\n");
 }
 
 #[test]

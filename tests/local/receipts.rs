@@ -353,3 +353,68 @@ fn a_result_with_no_receipt_is_held_to_its_script() {
     }
     assert_eq!(lab.recorded("start").len(), 2);
 }
+
+#[test]
+fn a_task_that_rewrites_its_input_or_its_settings_still_follows_them() {
+    let lab = Lab::new();
+    lab.script("fit", r#"sed -i s/,/./ $1; settings=$(<settings.ini); echo $settings >settings.ini; old=$(<table); printf '%s\n' "$old" $1 >table; echo $settings$(<$1) >$2/v"#);
+    let run = "scavenge run --slots 1 --input a --input b -- fit {} {out}";
+    let said = lab
+        .exits(
+            0,
+            &format!("echo 1,0 | tee a >b; echo x >settings.ini; echo head >table; {run} && {run}"),
+        )
+        .stderr;
+    assert_says(&said, &["2 already done"]);
+    assert_says(
+        &lab.exits(0, &format!("echo 2,0 >a; {run} && {run}")).stderr,
+        &["1 requeued", "2 already done"],
+    );
+    assert_eq!(values(&lab, "fit"), "x2.0 x1.0");
+    assert_says(
+        &lab.exits(2, &format!("echo y >settings.ini; {run}")).stderr,
+        &["settings.ini has changed"],
+    );
+}
+
+#[test]
+fn a_task_that_uses_what_another_has_made_was_made_from_its_sources() {
+    let lab = Lab::new();
+    lab.write("Makefile", "sim: sim.c\n\tcc -o sim sim.c\n");
+    lab.write("sim.c", "#include <stdio.h>\nint main() { puts(\"A\"); }");
+    lab.script("fit", "make -s; ./sim >$SCAVENGE_OUTPUT/v");
+    let run = "scavenge run --slots 1 --range 1-3";
+    lab.ok(&format!("{run} -- fit && {run} -- fit && sed -i s/A/B/ sim.c"));
+    assert_says(
+        &lab.exits(2, &format!("{run} -- fit")).stderr,
+        &["3 results", "sim.c has changed"],
+    );
+    lab.ok(&format!("{run} --redo-stale -- fit && {run} -- fit"));
+    assert_eq!(values(&lab, "fit"), "B B B");
+
+    lab.script("fit", "[[ -e norm ]] || cp calibration norm; cp norm $SCAVENGE_OUTPUT/v");
+    lab.ok(&format!("echo 1 >calibration; {run} --redo -- fit"));
+
+    lab.exits(1, &format!("echo 2 >calibration; {run} --redo-stale -- fit"));
+    assert_says(
+        &lab.exits(2, &format!("{run} -- fit")).stderr,
+        &["norm was made from an earlier calibration; delete it"],
+    );
+    lab.ok(&format!("rm norm; {run} --redo-stale -- fit && {run} -- fit"));
+    assert_eq!(values(&lab, "fit"), "2 2 2");
+}
+
+#[test]
+fn a_later_step_is_not_computed_from_a_stale_step_before_it() {
+    let lab = Lab::new();
+    let second = "scavenge run --local --name second --after-each cp -- cp {previous}/a {out}/v";
+    lab.ok(&format!(
+        "echo old >a; scavenge run --local --input a -- cp {{}} {{out}}; {second}; echo new >a"
+    ));
+    assert_says(
+        &lab.exits(2, second).stderr,
+        &["cp/1: its input a has changed", "`scavenge retry cp`"],
+    );
+    lab.ok("scavenge retry second; scavenge resume --local; scavenge wait");
+    assert_eq!(values(&lab, "second"), "new");
+}

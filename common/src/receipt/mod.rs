@@ -45,6 +45,11 @@ pub enum Item {
     /// A `--makes` path, and how much it held.
     Made(Text, FolderSize),
     Wrote(Text),
+    /// A file that the task read and then wrote, as it has left it: its own input, or settings that it
+    /// has written back unchanged.
+    Rewrote(Read),
+    /// A file that a task of the batch had made, and a source of it that had changed before it was used.
+    Outdated(Text, Text),
     /// A file or variable of which the task used more than one version.
     Mixed(Text),
     /// Why the receipt has only the files that were named.

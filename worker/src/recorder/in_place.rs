@@ -5,6 +5,7 @@
 //! exists, it is moved aside and the attempt is repeated.
 
 use super::journal::{self, Left, List, State};
+use super::named;
 use super::plan::{Brief, Plan};
 
 use scavenge_common::receipt::{digest, is_expendable};
@@ -80,7 +81,21 @@ impl InPlace {
         all.extend(journal::recover(&self.journal));
         let is_declared =
             |it: &Left| plan.made.iter().any(|made| it.path.path().starts_with(made.path()));
-        all.retain(|it| !is_declared(it) && !is_expendable(it.path.path()));
+        all.retain(|it| !is_declared(it));
+        // What an old result has made of this input must not stand in for the input, as a cache would.
+        let marks = Vec::from_iter(
+            plan.input.values().filter(|_| !brief.runs_its_input).flat_map(named::marks),
+        );
+        let is_own = |it: &mut Left| {
+            let is_a_log =
+                is_expendable(it.path.path()) && !it.path.lossy().to_lowercase().contains("cache");
+            it.state == State::Outdated
+                && !is_a_log
+                && named::bears_a_mark(it.path.path(), brief.folder.path(), &marks)
+        };
+        let own = Vec::from_iter(all.extract_if(.., is_own));
+        self.move_aside(brief, plan, own);
+        all.retain(|it| !is_expendable(it.path.path()));
         self.earlier = all.into_iter().map(|it| (it.path.path().to_owned(), it)).collect();
         let half =
             Vec::from_iter(self.earlier.values().filter(|it| it.state == State::Half).cloned());
@@ -108,8 +123,9 @@ impl InPlace {
         self.earlier.iter().filter(|(_, it)| it.state != State::Finished).map(|(path, _)| &**path)
     }
 
+    /// Whether an attempt that this one goes on from has made the file.
     pub fn has_made(&self, path: &Path) -> bool {
-        self.earlier.contains_key(path)
+        self.earlier.get(path).is_some_and(|it| it.state != State::Outdated)
     }
 
     pub fn note_opened(&mut self, path: &Path) {

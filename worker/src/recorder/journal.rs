@@ -48,7 +48,9 @@ pub struct List {
 impl Left {
     pub fn is_unchanged(&self) -> bool {
         fresh::ways_to(self.path.path().parent());
-        Stamp::at(self.path.path()).is_some_and(|it| it.is_like(self.stamp))
+        // A `touch` does not make an old result's file the user's own.
+        let is_touched = |it: Stamp| self.state == State::Outdated && it.0 == self.stamp.0;
+        Stamp::at(self.path.path()).is_some_and(|it| it.is_like(self.stamp) || is_touched(it))
     }
 }
 

@@ -58,7 +58,7 @@ impl Loaded {
         });
     }
 
-    pub fn shared(&self) -> impl Iterator<Item = &Read> {
+    pub fn shared(&self) -> impl Iterator<Item = &Read> + Clone {
         self.shared.values()
     }
 

@@ -3,6 +3,7 @@
 //! A preloaded `library` leaves records in a `ring`. Each keeper has a [`Recorder`], which takes them
 //! while the command runs. It is given plain paths, and knows no pool.
 
+mod derived;
 mod in_place;
 mod journal;
 mod loaded;
@@ -104,7 +105,13 @@ impl Recorder {
         let first = brief.words.first().filter(|_| brief.image.is_none() && brief.script.is_none());
         self.program = first.and_then(|it| find_program(it.path(), search, folder));
         self.candidates.retain(|it| self.program.as_ref().is_none_or(|program| program != it));
+        // A program of the system's that can be watched adds nothing to any receipt.
+        let mut is_static = |it: &Path| {
+            Stamp::at(it).is_none_or(|stamp| self.known.versions.is_unwatchable(it, stamp))
+        };
+        self.program.take_if(|it| places::is_the_systems(&brief, it) && !is_static(it));
         (self.sets, self.known.places) = (Sets::new(&brief), Default::default());
+        self.known.derived = Default::default();
         self.known.brief = brief;
     }
 
@@ -167,6 +174,7 @@ impl Recorder {
         let count = self.take_records(false);
         let Some(recording) = &mut self.recording else { return };
         let news = processes.map(|it| recording.uses.writes.look(it)).unwrap_or_default();
+        recording.uses.note_derived(&mut self.known, false);
         let is_due = recording.uses.writes.has_open_files()
             && recording.journal_told.elapsed() > BETWEEN_SIGNS_OF_LIFE;
         if let Some(in_place) = recording.in_place.as_ref().filter(|_| is_due || !news.is_empty()) {
@@ -245,6 +253,7 @@ impl Recorder {
             }
         }
         uses.add_named(known);
+        uses.note_derived(known, true);
         let own_inputs = self
             .loaded
             .inputs()
@@ -263,7 +272,12 @@ impl Recorder {
             None => (uses.items(brief, has_succeeded), since.elapsed().as_secs() as u32),
         };
         let journal = in_place.as_ref().filter(|_| has_a_journal).map(|it| it.journal.clone());
-        let left = uses.writes.left(ending).collect();
+        // A file that was the user's is moved only if it is half written.
+        let left = uses
+            .writes
+            .left(ending)
+            .filter(|it| it.state == journal::State::Half || !uses.was_there_before(it.path.path()))
+            .collect();
         let skipped = in_place.and_then(|it| {
             it.finish(brief, &plan, left, has_succeeded, |folder| uses.goes_by(brief, folder))
         });
@@ -275,6 +289,13 @@ impl Recorder {
         if !has_succeeded {
             return Some((Sets::of_writes(items), repeat));
         }
+        let reads =
+            items.iter().filter_map(|it| if let Item::Read(read) = it { Some(read) } else { None });
+        let behind = self
+            .known
+            .derived
+            .behind(brief, reads.chain(self.loaded.shared()).filter(|it| uses::is_shared(it)));
+        items.extend(behind);
         items.extend(
             plan.made
                 .iter()

@@ -80,8 +80,14 @@ pub fn marks(value: &[u8]) -> Vec<Text> {
     )
 }
 
+/// Whether one of the marks is in the path below the working `folder`, or elsewhere in the file's name.
+pub fn bears_a_mark(path: &Path, folder: &Path, marks: &[Text]) -> bool {
+    let within = path.strip_prefix(folder).unwrap_or(path.file_name().map_or(path, Path::new));
+    marks.iter().any(|mark| is_marked(within.as_os_str().as_encoded_bytes(), mark.bytes()))
+}
+
 /// Whether `path` has `mark` in it, and not as a part of a longer word or number.
-pub fn is_marked(path: &[u8], mark: &[u8]) -> bool {
+fn is_marked(path: &[u8], mark: &[u8]) -> bool {
     let kind = |it: Option<&u8>| it.filter(|it| it.is_ascii_alphanumeric()).map(u8::is_ascii_digit);
     let is_apart = |outer: Option<&u8>, inner: Option<&u8>| {
         kind(outer).is_none() || kind(outer) != kind(inner)

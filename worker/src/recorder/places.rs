@@ -113,7 +113,7 @@ fn is_an_install(folder: &Path) -> bool {
     MARKS_OF_AN_INSTALL.iter().any(|mark| folder.join(mark).exists())
 }
 
-fn is_the_systems(brief: &Brief, path: &Path) -> bool {
+pub fn is_the_systems(brief: &Brief, path: &Path) -> bool {
     SYSTEM.iter().any(|it| path.starts_with(it) && !brief.folder.path().starts_with(it))
 }
 

@@ -50,7 +50,10 @@ pub fn merge(now: &mut Vec<Item>, earlier: impl IntoIterator<Item = Item>) {
     };
     let mut known =
         BTreeMap::from_iter(now.iter().enumerate().filter_map(|(at, it)| Some((key(it)?, at))));
-    for item in earlier.into_iter().filter(|it| !matches!(it, Item::Terms(_) | Item::Made(..))) {
+    for item in earlier
+        .into_iter()
+        .filter(|it| !matches!(it, Item::Terms(_) | Item::Made(..) | Item::Rewrote(_)))
+    {
         let Some(key) = key(&item) else {
             now.push(item);
             continue;

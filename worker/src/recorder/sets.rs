@@ -87,13 +87,15 @@ impl Sets {
         let [mut own, mut code, mut data, mut wrote] = [const { Vec::new() }; 4];
         for item in items {
             match &item {
-                Item::Read(Read { role: Role::Input, .. }) | Item::Made(..) => own.push(item),
+                Item::Read(Read { role: Role::Input, .. }) | Item::Made(..) | Item::Rewrote(_) => {
+                    own.push(item)
+                }
                 Item::Read(Read { role: Role::Result, .. }) if results <= MOST_OWN_RESULTS => {
                     own.push(item)
                 }
-                Item::Read(Read { role: Role::Data | Role::Result, .. }) | Item::Mixed(_) => {
-                    data.push(item)
-                }
+                Item::Read(Read { role: Role::Data | Role::Result, .. })
+                | Item::Mixed(_)
+                | Item::Outdated(..) => data.push(item),
                 Item::Wrote(_) => wrote.push(item),
                 _ => code.push(item),
             }

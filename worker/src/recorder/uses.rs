@@ -1,5 +1,6 @@
 //! What one attempt has used and written, from the library's records and the files that were named.
 
+use super::derived::Derived;
 use super::in_place::InPlace;
 use super::named::{self, Named};
 use super::places::{Place, Places};
@@ -13,12 +14,18 @@ use scavenge_common::receipt::{Form, Item, Read, Role, Stamp, extension, is_code
 use scavenge_common::text::Text;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 /// How many bytes of data one attempt reads again for their digests. Code always has one.
 const DIGEST_BUDGET: u64 = 64 << 20;
 /// The clocks of a node and its file server may differ by this much.
 const SKEW_NANOSECONDS: i64 = 2_000_000_000;
+/// A file that is being written anew is taken to be empty for no longer than this.
+const TRUNCATED: Duration = Duration::from_millis(30);
 const ALL_LEVELS: u32 = 255;
+/// How many files of one attempt are noted as derived, and how many sources of each.
+const MOST_DERIVED: usize = 16;
+const MOST_SOURCES: usize = 500;
 
 /// What a keeper knows beyond one attempt.
 #[derive(Default)]
@@ -26,6 +33,7 @@ pub struct Knowledge {
     pub brief: Brief,
     pub places: Places,
     pub versions: Versions,
+    pub derived: Derived,
 }
 
 pub struct Uses {
@@ -41,6 +49,8 @@ pub struct Uses {
     /// The files that the task gave to programs which it started.
     arguments: Vec<Named>,
     marks: Vec<Text>,
+    /// Whether no other task of the batch can have the same input file, as rows of a table can.
+    has_its_input_alone: bool,
     pub unwatched: BTreeSet<String>,
     budget: u64,
     started: i64,
@@ -75,6 +85,7 @@ impl Uses {
             named,
             arguments,
             marks,
+            has_its_input_alone: plan.input.values().count() == 1,
             unwatched,
             budget,
             started,
@@ -83,13 +94,8 @@ impl Uses {
 
     /// Whether the input names this path or a folder above it, or shows in its name.
     pub fn is_own(&self, brief: &Brief, path: &Path) -> bool {
-        let within = path
-            .strip_prefix(brief.folder.path())
-            .unwrap_or(path.file_name().map_or(path, Path::new));
-        let is_marked =
-            |mark: &Text| named::is_marked(within.as_os_str().as_encoded_bytes(), mark.bytes());
         self.named.iter().any(|it| it.is_own && path.starts_with(&it.path))
-            || (!is_code(path) && self.marks.iter().any(is_marked))
+            || (!is_code(path) && named::bears_a_mark(path, brief.folder.path(), &self.marks))
     }
 
     fn place_of(&self, known: &mut Knowledge, path: &Path) -> Place {
@@ -114,6 +120,8 @@ impl Uses {
         record: Record,
     ) {
         let Record { kind, stamp, ref path, .. } = record;
+        let is_from_an_attempt_before =
+            kind == Kind::Read && in_place.as_ref().is_some_and(|it| it.has_made(path));
         if let (
             Some(in_place),
             Kind::Read
@@ -155,9 +163,7 @@ impl Uses {
             }
             Kind::Read => match self.writes.created.get_mut(path) {
                 Some(created) => created.is_read_back = true,
-                None if in_place.is_some_and(|it| it.has_made(path)) => {
-                    self.writes.change(record.path)
-                }
+                None if is_from_an_attempt_before => self.writes.change(record.path),
                 None => self.read(known, path, Form::File, stamp, false),
             },
             Kind::Listed => self.read(known, path, Form::Listing, stamp, false),
@@ -192,7 +198,9 @@ impl Uses {
             let name = program.file_name().unwrap_or_default().display();
             self.unwatched.insert(format!("`{name}` is a static program"));
         }
-        if !self.writes.has(program) {
+        if let Some(created) = self.writes.created.get_mut(program) {
+            created.is_read_back = true;
+        } else if !self.writes.has(program) {
             self.read(known, program, Form::File, stamp, true);
         }
     }
@@ -313,12 +321,22 @@ impl Uses {
         for ((place, form), read) in &self.reads {
             let is_own = read.role == Role::Input;
             let read = match form {
-                Form::File
-                    if self.writes.has(place)
-                        || (has_sums && read.role != Role::Code && is_summed(place)) =>
-                {
+                Form::File if self.writes.has(place) => {
+                    let now =
+                        Stamp::at(place).filter(|_| is_at_its_end && read.role != Role::Result);
+                    let now = now.map(|stamp| {
+                        Read { stamp, digest: None, ..read.clone() }.with_digest(place)
+                    });
+                    let counts = |it: &Read| match read.digest {
+                        _ if is_own => self.has_its_input_alone,
+                        Some(before) => it.digest == Some(before),
+                        // It was written back before its content could be looked at.
+                        None => read.role == Role::Code && it.stamp.0 == read.stamp.0,
+                    };
+                    items.extend(now.filter(counts).map(Item::Rewrote));
                     continue;
                 }
+                Form::File if has_sums && read.role != Role::Code && is_summed(place) => continue,
                 // The task has deleted it, as `gzip` does.
                 Form::File if read.digest.is_none() && !place.exists() => continue,
                 Form::File => read.clone(),
@@ -359,6 +377,28 @@ impl Uses {
         items
     }
 
+    /// Whether the attempt has read the file before it wrote to it.
+    pub fn was_there_before(&self, path: &Path) -> bool {
+        self.reads.contains_key(&(path.to_owned(), Form::File))
+    }
+
+    /// Notes the sources of the shared files that the attempt has looked for or used, and made itself.
+    pub fn note_derived(&self, known: &mut Knowledge, is_at_its_end: bool) {
+        let shared =
+            self.reads.values().filter(|it| is_shared(it) && !self.writes.has(it.path.path()));
+        let made = self.writes.created.iter().filter(|(path, it)| {
+            (is_at_its_end || it.is_closed())
+                && (it.is_read_back || self.missed.contains(*path))
+                && !is_expendable(path)
+                && !self.is_own(&known.brief, path)
+        });
+        for (path, _) in Vec::from_iter(made.take(MOST_DERIVED)) {
+            known
+                .derived
+                .note(&known.brief, path, || shared.clone().take(MOST_SOURCES).cloned().collect());
+        }
+    }
+
     /// The files that look like the attempt's outputs. A cache is looked for, made, and then read.
     pub fn outputs(&self) -> impl Iterator<Item = &PathBuf> {
         let is_a_cache = |path, is_read_back| is_read_back && self.missed.contains(path);
@@ -368,9 +408,24 @@ impl Uses {
             });
         outputs.map(|it| it.0).filter(|path| {
             !self.writes.changed.contains(*path)
-                && path.metadata().is_ok_and(|it| it.is_file() && it.len() > 0)
+                && !self.was_there_before(path)
+                && has_content(path)
         })
     }
+}
+
+/// An empty file is a sign and no output, unless another task has truncated it this very moment.
+fn has_content(path: &Path) -> bool {
+    let size = || path.metadata().ok().filter(|it| it.is_file()).map(|it| it.len());
+    let is_fresh = |it: Stamp| (Stamp::now() - it.1).abs() < TRUNCATED.as_nanos() as i64;
+    if size() == Some(0) && Stamp::at(path).is_some_and(is_fresh) {
+        std::thread::sleep(TRUNCATED);
+    }
+    size() > Some(0)
+}
+
+pub fn is_shared(read: &Read) -> bool {
+    read.form == Form::File && matches!(read.role, Role::Code | Role::Data)
 }
 
 fn is_a_cache(path: &Path) -> bool {

@@ -52,6 +52,12 @@ pub struct Created {
     pub is_read_back: bool,
 }
 
+impl Created {
+    pub fn is_closed(&self) -> bool {
+        self.closed.is_some()
+    }
+}
+
 /// How an attempt's processes have ended.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Ending {

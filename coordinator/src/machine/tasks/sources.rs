@@ -41,7 +41,7 @@ impl Sources {
                         digest(&[it.stamp.0.to_le_bytes(), it.stamp.1.to_le_bytes()].concat());
                     (it.path, Version::One(stamp, it.digest))
                 }
-                Item::Mixed(path) => (path, Version::Several),
+                Item::Mixed(path) | Item::Outdated(_, path) => (path, Version::Several),
                 Item::Wrote(path) => {
                     self.written.extend(keys_of_written(path.path()));
                     continue;
