@@ -58,7 +58,11 @@ fn a_step_neither_runs_nor_counts_without_the_result_before_it() {
     let lab = Lab::new();
     lab.ok("scavenge run --slots 3 --name a --range 1-3 --shell -- 'seq 5 >{out}/{}'; rm -r pool/results/a/2");
     lab.script("count", "witness $2; cat $1/* | wc -l >$SCAVENGE_OUTPUT/n");
-    let run = lab.start("touch hold; scavenge run --slots 3 --after-each a -- count {previous} {}");
+    let refusal = lab.exits(2, "scavenge submit --after-each a -- count {previous} {}").stderr;
+    assert_says(&refusal, &["a/2: its result is gone", "--keep-done"]);
+    let run = lab.start(
+        "touch hold; scavenge run --slots 3 --keep-done --after-each a -- count {previous} {}",
+    );
     lab.await_record("start", 2);
     lab.ok("rm -f pool/results/a/3/3; rm hold");
     assert_says(
