@@ -17,17 +17,21 @@ def _calls(here: Lab) -> int:
     return sum(int(_at(here, host, "grep ^rpc /proc/net/rpc/nfs").split()[1]) for host in HOSTS)
 
 
-def _calls_for_each(here: Lab, folder: str, command: str) -> float:
-    enter = f"mkdir -p {folder}; cd {folder}; export SCAVENGE_POOL=$PWD/pool"
-    run = f"{enter}; scavenge run --name b --shell"
-    _at(here, "login", f"{enter}; scavenge submit --name b --input 0 --shell -- {command}")
-    _at(here, "n1", f"{enter}; setsid scavenge worker --slots 4 &>/dev/null </dev/null &")
-    _at(here, "login", f"{enter}; scavenge wait")
+def _count_and_stop(here: Lab, enter: str, line: str) -> float:
     before = _calls(here)
-    _at(here, "login", f"{run} --range 1-{TASKS} -- {command}")
+    _at(here, "login", f"{enter}; {line}")
     calls = _calls(here) - before
     _at(here, "login", f"{enter}; scavenge stop")
     return calls / TASKS
+
+
+def _calls_for_each(here: Lab, folder: str, command: str) -> float:
+    enter = f"mkdir -p {folder}; cd {folder}; export SCAVENGE_POOL=$PWD/pool"
+    run = "scavenge run --name b --shell"
+    _at(here, "login", f"{enter}; scavenge submit --name b --input 0 --shell -- {command}")
+    _at(here, "n1", f"{enter}; setsid scavenge worker --slots 4 &>/dev/null </dev/null &")
+    _at(here, "login", f"{enter}; scavenge wait")
+    return _count_and_stop(here, enter, f"{run} --range 1-{TASKS} -- {command}")
 
 
 def _calls_to_check(here: Lab, folder: str) -> float:
@@ -36,11 +40,7 @@ def _calls_to_check(here: Lab, folder: str) -> float:
     _at(here, "n1", f"{enter}; seq {TASKS} | (cd data; split -l1 -d -a6)")
     _at(here, "n1", f"{enter}; scavenge run --slots 4 {work}; scavenge stop")
     _at(here, "login", f"{enter}; scavenge resume")
-    before = _calls(here)
-    _at(here, "login", f"{enter}; scavenge submit {work}")
-    calls = _calls(here) - before
-    _at(here, "login", f"{enter}; scavenge stop")
-    return calls / TASKS
+    return _count_and_stop(here, enter, f"scavenge submit {work}")
 
 
 def calls() -> Iterator[str]:

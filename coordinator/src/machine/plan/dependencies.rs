@@ -1,6 +1,6 @@
 //! What a job's `--dependency` means, and whether it is met.
 
-use super::pipeline::{Blocker, blocker};
+use super::pipeline::{Blocker, blocker, step_before};
 
 use crate::machine::numbers::Numbers;
 use crate::machine::tasks::{Batch, Meant, Tasks};
@@ -108,8 +108,7 @@ pub fn broken_tasks(tasks: &Tasks, batch: &Batch) -> Numbers {
     if batch.counts.running == 0 && are_lost(batch, |it| standing(tasks, it) == Standing::Broken) {
         return Numbers::from_iter([1..=batch.last_number()]);
     }
-    let before = batch.spec().links.after_each.as_ref().and_then(|it| tasks.named(&it.batch));
-    if before.is_none_or(|it| it.counts.failed + it.counts.cancelled == 0) {
+    if step_before(tasks, batch).is_none_or(|it| it.counts.failed + it.counts.cancelled == 0) {
         return Numbers::new();
     }
     batch

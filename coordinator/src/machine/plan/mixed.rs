@@ -1,5 +1,6 @@
 //! Whether a batch's results come from different versions of the files that its tasks share.
 
+use super::pipeline::steps_back_from;
 use crate::machine::parts::Parts;
 use crate::machine::tasks::Batch;
 use scavenge_common::ids::BatchId;
@@ -29,6 +30,5 @@ pub fn mixed_files<'a>(parts: &'a Parts, batch: &'a Batch) -> Vec<&'a Text> {
 
 /// The batch itself if it is mixed, or else the nearest step before it that is.
 pub fn mixed_step<'a>(parts: &'a Parts, batch: &'a Batch) -> Option<&'a Batch> {
-    let before = |it: &&'a Batch| parts.tasks.named(&it.spec().links.after_each.as_ref()?.batch);
-    std::iter::successors(Some(batch), before).find(|it| !mixed_files(parts, it).is_empty())
+    steps_back_from(&parts.tasks, batch).find(|it| !mixed_files(parts, it).is_empty())
 }

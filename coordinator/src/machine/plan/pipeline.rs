@@ -23,9 +23,18 @@ impl Blocker<'_> {
     }
 }
 
+pub fn step_before<'a>(tasks: &'a Tasks, batch: &Batch) -> Option<&'a Batch> {
+    tasks.named(&batch.spec().links.after_each.as_ref()?.batch)
+}
+
+/// The batch, and then each step before it, nearest first.
+pub fn steps_back_from<'a>(tasks: &'a Tasks, batch: &'a Batch) -> impl Iterator<Item = &'a Batch> {
+    std::iter::successors(Some(batch), |it| step_before(tasks, it))
+}
+
 /// The task with the same input in the step before.
 pub fn previous<'a>(tasks: &'a Tasks, batch: &Batch, number: u32) -> Option<(&'a Batch, u32)> {
-    let before = tasks.named(&batch.spec().links.after_each.as_ref()?.batch)?;
+    let before = step_before(tasks, batch)?;
     Some((before, before.inputs.find(batch.inputs.get(number)?)?))
 }
 
@@ -45,10 +54,7 @@ pub fn blocker<'a>(tasks: &'a Tasks, mut batch: &'a Batch, mut number: u32) -> B
 /// What the batch's held-back tasks wait for in vain. The error is a batch whose pending task one of
 /// them waits for.
 pub fn culprits<'a>(tasks: &'a Tasks, batch: &'a Batch) -> Result<Culprits, &'a Batch> {
-    let before = |it: &&'a Batch| tasks.named(&it.spec().links.after_each.as_ref()?.batch);
-    let changes = || {
-        Vec::from_iter(std::iter::successors(Some(batch), before).map(|it| (it.id(), it.changes)))
-    };
+    let changes = || Vec::from_iter(steps_back_from(tasks, batch).map(|it| (it.id(), it.changes)));
     let (mut known, mut culprits) = (batch.stranded.borrow_mut(), Culprits::new());
     if let Some((_, culprits)) = known.found.as_ref().filter(|it| it.0 == changes()) {
         return Ok(culprits.clone());

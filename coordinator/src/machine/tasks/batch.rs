@@ -191,7 +191,7 @@ impl Batch {
 
     /// The tasks that wait for the step before.
     pub fn held_back(&self) -> impl Iterator<Item = u32> {
-        self.held.iter().filter(|number| self.task(*number).is_some_and(Task::is_waiting))
+        self.held_back_from(0)
     }
 
     /// The same, from number `first` on and then round to it.
