@@ -18,6 +18,8 @@ HOUR = 3600
 IDLE, STAY = 2 * HOUR, HOUR / 2
 SEEDS = 20
 SAVE_INTERVAL = 300
+#: The seconds for which a task stands still for a save, and for a restore.
+SAVES = {"--checkpoint=process": (10, 15), "--checkpoint=process at 60 s a save": (60, 75)}
 PLOT = ROOT / "docs/gain.png"
 
 
@@ -49,7 +51,11 @@ def as_an_array(cases: list[Case]) -> list[Outcome]:
 
 
 def on_pilots(cases: list[Case], option: str = "") -> list[Outcome]:
-    options = {"races": option == "--race", "has_a_fallback": option == "--fallback"}
+    options = {
+        "races": option == "--race",
+        "has_a_fallback": option == "--fallback",
+        "saves_processes": SAVES.get(option),
+    }
     command = [_simulator(), "the_promises_hold", "--nocapture"]
 
     def simulate(case: Case) -> Outcome:
@@ -91,7 +97,7 @@ def hour_long_tasks() -> Iterator[str]:
         yield f"{nodes * GPUS_OF_A_NODE} GPUs, {'with' if saves else 'without'} checkpoints"
         limit = useful / least_gpu_seconds(work, IDLE)
         yield f"  the limit: {_soonest(nodes, work) / HOUR:.2f} h, {limit:.1f}% useful"
-        for option in ["array", ""] + ([] if saves else ["--race", "--fallback"]):
+        for option in ["array", ""] + ([] if saves else [*SAVES, "--race", "--fallback"]):
             outcomes = array if option == "array" else on_pilots(cases, option)
             on_the_fallback = statistics.mean(it.fallback_gpu_seconds for it in outcomes) / HOUR
             yield (
@@ -113,6 +119,7 @@ def gain_by_length() -> Iterator[str]:
         ("without checkpoints", False, ""),
         ("with checkpoints", True, ""),
         ("without checkpoints, with --race", False, "--race"),
+        ("unedited, with --checkpoint=process", False, "--checkpoint=process"),
     ):
         gains = []
         for length in minutes:

@@ -63,12 +63,13 @@ fn main() -> ExitCode {
     exit::report(outcome)
 }
 
-/// Runs a keeper or dumps the environment, if a worker started this program for that. Otherwise
+/// Runs a keeper or a saver, or dumps the environment, if a worker started this program for that. Otherwise
 /// returns `None`.
 fn run_worker_helper() -> Option<ExitCode> {
     let mut arguments = std::env::args_os().skip(1);
     Some(exit::report(match arguments.next()?.to_str()? {
         scavenge_worker::keeper::VERB => scavenge_worker::keeper::main().map_err(Into::into),
+        scavenge_worker::saver::VERB => scavenge_worker::saver::main(arguments).map_err(Into::into),
         scavenge_worker::DUMP_ENV => scavenge_worker::dump_env(arguments.next()?.as_ref()),
         _ => return None,
     }))

@@ -3,6 +3,7 @@
 mod local;
 mod nfs;
 mod qos;
+mod saves;
 mod schedulers;
 mod slurm;
 mod support;

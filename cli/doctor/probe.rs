@@ -2,10 +2,12 @@
 
 use super::{Finding, Level};
 use crate::render::say;
+use scavenge_common::environment::Environment;
 use scavenge_common::fleet::FleetSpec;
 use scavenge_common::ids::JobId;
 use scavenge_common::link::{Link, Router};
 use scavenge_common::pool::{Contact, Pool};
+use scavenge_common::problem::Problem;
 use scavenge_common::process::{host_name, own_program};
 use scavenge_common::protocol::worker::DEFAULT_LEASE;
 use scavenge_common::text::{Text, counted, last_lines};
@@ -31,6 +33,8 @@ pub struct ProbeReport {
     grace_error: Option<String>,
     /// Why no pilot can be submitted from the node.
     refusal: Option<String>,
+    /// Why no processes can be saved there.
+    unsaved: Option<Problem>,
 }
 
 /// Makes the checks that the probe job runs on its node.
@@ -38,6 +42,7 @@ pub async fn run_checks(
     pool: &Pool,
     listen: SocketAddr,
     spec: &FleetSpec,
+    path: Text,
 ) -> anyhow::Result<ProbeReport> {
     let (job, key, mut tries) = (Job::current(), pool.key()?, Vec::new());
     let devices = scavenge_worker::discover_devices(None, job.as_ref())?;
@@ -61,7 +66,13 @@ pub async fn run_checks(
     };
     let node = job.and_then(|job| job.node).unwrap_or_else(host_name);
     let start_error = super::store::start_error(&pool.private(), listen).await;
+    let unsaved = scavenge_worker::try_out_saving(
+        &Environment::from_iter([("PATH".into(), path)]),
+        &devices.all,
+    )
+    .err();
     Ok(ProbeReport {
+        unsaved,
         node,
         gpus: devices.all.into_iter().map(|device| device.name).collect(),
         tries,
@@ -99,11 +110,14 @@ pub async fn send(
     let listen =
         if listen.ip().is_loopback() { "--listen=127.0.0.1:0" } else { "--listen=0.0.0.0:0" };
     let own = format!("--spec={}", serde_json::to_string(spec)?);
-    let words: [Text; 6] = [
+    let words: [Text; 7] = [
         own_program()?.into(),
         "probe".into(),
         listen.into(),
         own.into(),
+        [b"--path=", std::env::var_os("PATH").unwrap_or_default().as_encoded_bytes()]
+            .concat()
+            .into(),
         "--pool".into(),
         pool.root().into(),
     ];
@@ -190,7 +204,7 @@ async fn follow(
 }
 
 fn judge(report: &ProbeReport, spec: &FleetSpec) -> Vec<Finding> {
-    let ProbeReport { node, gpus, tries, start_error, grace_error, refusal } = report;
+    let ProbeReport { node, gpus, tries, start_error, grace_error, refusal, unsaved } = report;
     let seen = format!(
         "on {node}, it saw {}{}{}",
         counted(gpus.len(), "GPU"),
@@ -207,7 +221,11 @@ fn judge(report: &ProbeReport, spec: &FleetSpec) -> Vec<Finding> {
             false => Level::Ok.of(seen, ""),
         },
         super::store::judge(&format!("on {node}"), start_error.as_deref()),
-    ];
+match unsaved {
+ None if gpus.is_empty() => Level::Ok.of("--checkpoint=process works there", "it saved and restored a tiny program"),
+ None => Level::Ok.of("--checkpoint=process works there", "it saved and restored a tiny CUDA program; no other has yet been tried on a real GPU"),
+ Some(problem) => Level::Note.of(format!("--checkpoint=process would save nothing there, as {}", problem.cause), &problem.hint),
+}];
     let under_slurm = [
         match grace_error {
             None => Level::Ok.of("a pilot there hears GraceTime start", ""),

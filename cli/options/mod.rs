@@ -5,6 +5,7 @@ mod export;
 mod fleet;
 mod fleet_order;
 mod placeholders;
+pub mod saving;
 mod task;
 
 pub use export::ExportList;

@@ -223,7 +223,7 @@ fn check_name(name: &Text, example: &InputRef, spec: &BatchSpec) -> Result<(), P
         );
         return Err(Problem::usage(format!("{{{name}}} is no placeholder here"), hint));
     }
-    if name.bytes() == b"checkpoint" && !spec.options.saving.resumes() {
+    if name.bytes() == b"checkpoint" && !spec.options.saving.saves_itself() {
         let hint = "add --checkpoint, --rounds or --until";
         return Err(Problem::usage("the command uses {checkpoint}, but its tasks have none", hint));
     }

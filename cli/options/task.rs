@@ -1,6 +1,6 @@
 //! Task options, and the batch that they describe.
 
-use super::{advice, placeholders};
+use super::{advice, placeholders, saving};
 use crate::client::Client;
 use crate::freeze::{Draft, container, snapshot::Snapshot, stage};
 use crate::locate::{Location, current_folder};
@@ -107,6 +107,9 @@ impl TaskOptions {
             execution: self.execution.clone(),
             home: Affinity::default(),
         };
+        if self.saving.has_a_vain_interval() {
+            return Err(saving::vain_interval().into());
+        }
         let (mut links, mut caps) = (self.links.clone(), self.caps.clone());
         links.after_each.iter_mut().for_each(|link| link.gives_inputs = !source.is_given());
         caps.max_running = caps.max_running.into_iter().chain(source.most_at_once()?).min();
@@ -183,6 +186,7 @@ impl TaskOptions {
         };
         spec.recipe.fills_variables =
             !self.no_placeholders && placeholders::are_in_variables(&spec, &inputs)?;
+        saving::check(&spec)?;
         placeholders::check(&spec, &inputs)?;
         advice::on(&spec).iter().for_each(warn);
         let on_change = OnChange::from(self.choice);

@@ -204,12 +204,13 @@ fn within(width: Option<usize>, text: &str) -> Cow<'_, str> {
 }
 
 fn gpu_hours(hours: GpuHours) -> Option<String> {
-    let GpuHours { held, useful, lost, failed, running, idle } = hours;
+    let GpuHours { held, useful, lost, failed, saving, running, idle } = hours;
     let digits = [100.0, 10.0, 1.0, 0.1].iter().filter(|limit| held < **limit).count();
     let parts = [
         (useful, "useful"),
         (lost, "lost to evictions"),
         (failed, "failed"),
+        (saving, "saving and restoring"),
         (running, "running"),
         (idle, "idle"),
     ];

@@ -40,6 +40,7 @@ pub fn story(
                 + &more.unwrap_or_default(),
         );
     }
+    parts.extend(saves(attempts));
     if let Some(usage) = &task.usage {
         let busy = usage.utilisation.map(|percent| format!(", {percent}% busy"));
         let peak = usage.peak_memory_bytes.map(|peak| format!(", {} at most", bytes(peak)));
@@ -80,6 +81,28 @@ pub fn story(
     parts.join("\n\n")
 }
 
+/// What saving the task's processes has cost, and what has gone wrong with it.
+fn saves(attempts: &[AttemptView]) -> Option<String> {
+    let all = Vec::from_iter(attempts.iter().filter_map(|it| it.saves));
+    let restores = Vec::from_iter(all.iter().filter_map(|it| it.restore));
+    let mut lines = Vec::from_iter(all.iter().rfind(|it| it.count > 0).map(|latest| {
+        format!(
+            "its processes were saved {}, which took {}, and restored {}, which took {}; the last image had {}",
+            counted(all.iter().map(|it| u64::from(it.count)).sum::<u64>(), "time"),
+            brief(all.iter().map(|it| it.paused).sum()),
+            counted(restores.len(), "time"),
+            brief(restores.iter().sum()),
+            bytes(latest.bytes),
+        )
+    }));
+    let mut seen = std::collections::BTreeSet::new();
+    for attempt in attempts {
+        let news = attempt.notes.iter().filter(|it| seen.insert(*it));
+        lines.extend(news.map(|it| format!("in attempt {}, {}", attempt.number, harmless(it))));
+    }
+    (!lines.is_empty()).then(|| lines.join("\n"))
+}
+
 /// The advice on saving from the latest attempt that lost its work.
 pub fn loss(task: &TaskView) -> Option<&Problem> {
     task.history.iter().flatten().rev().find_map(|attempt| attempt.loss.as_ref())
@@ -90,6 +113,8 @@ fn row(attempt: &AttemptView, is_gang: bool) -> Vec<String> {
     let job = attempt.job.map(|job| format!(" (job {job})")).unwrap_or_default();
     let ending = attempt.ending().unwrap_or("still running".to_owned());
     let lost = if attempt.loss.is_some() { "; it saved nothing" } else { "" };
+    let restored =
+        if attempt.saves.is_some_and(|it| it.restore.is_some()) { "restored; " } else { "" };
     vec![
         if is_gang {
             format!("{}, rank {}", attempt.number, attempt.rank)
@@ -101,7 +126,7 @@ fn row(attempt: &AttemptView, is_gang: bool) -> Vec<String> {
         or_dash(attempt.devices.join(",")),
         brief(attempt.took),
         memory(attempt.peak_memory),
-        ending.lines().next().unwrap_or_default().to_owned() + lost,
+        format!("{restored}{}{lost}", ending.lines().next().unwrap_or_default()),
     ]
 }
 
@@ -144,6 +169,13 @@ pub fn attempt_json(attempt: &AttemptView) -> Value {
         "ending": attempt.ending(),
         "lost": attempt.loss.is_some(),
         "gpu": attempt.usage,
+        "saves": attempt.saves.map(|it| json!({
+            "count": it.count,
+            "paused_seconds": it.paused.as_secs_f64(),
+            "image_bytes": it.bytes,
+            "restore_seconds": it.restore.map(|it| it.as_secs_f64()),
+        })),
+        "notes": attempt.notes,
         "peak_memory_bytes": attempt.peak_memory.map(in_bytes),
     })
 }

@@ -29,10 +29,20 @@ pub struct Page {
     tasks: Vec<(usize, u32, String, usize, u32, u32, String)>,
     /// A row for each attempt and lane: task, number, lane, start, milliseconds, verdict, ending.
     attempts: Vec<(usize, u32, usize, u64, u64, usize, usize)>,
+    saves: SaveTotals,
     #[serde(skip)]
     places: HashMap<String, usize>,
     #[serde(skip)]
     secrets: Secrets,
+}
+
+/// How often processes were saved and restored, and the milliseconds that they stood still for it.
+#[derive(Default, Serialize)]
+struct SaveTotals {
+    count: u64,
+    paused: u128,
+    restores: u64,
+    restoring: u128,
 }
 
 impl Page {
@@ -40,7 +50,7 @@ impl Page {
         let (secrets, mut status) =
             (Secrets::new(secrets), serde_json::to_value(status).unwrap_or_default());
         secrets.mask_within(&mut status);
-        let (words, tasks, attempts, places) = Default::default();
+        let (words, tasks, attempts, saves, places) = Default::default();
         Self {
             pool: pool.root().into(),
             made: Timestamp::now(),
@@ -49,6 +59,7 @@ impl Page {
             words,
             tasks,
             attempts,
+            saves,
             places,
             secrets,
         }
@@ -76,6 +87,12 @@ impl Page {
     }
 
     fn add_attempt(&mut self, attempt: &AttemptView) {
+        if let Some(saves) = attempt.saves {
+            self.saves.count += u64::from(saves.count);
+            self.saves.paused += saves.paused.as_millis();
+            self.saves.restores += u64::from(saves.restore.is_some());
+            self.saves.restoring += saves.restore.unwrap_or_default().as_millis();
+        }
         let node = attempt.node.as_deref().unwrap_or("unknown");
         let mut lanes: Vec<String> =
             attempt.devices.iter().map(|it| format!("{node} GPU {it}")).collect();

@@ -33,6 +33,8 @@ function showSummary() {
     ["Evictions", count(tasks.reduce((sum, task) => sum + task.evictions, 0))],
     ["Failed attempts", count(distinct.filter((it) => it.verdict === "failed").length)],
   ];
+  if (data.saves.count) figures.push(["Saves", `${count(data.saves.count)} in ${span(data.saves.paused)}`]);
+  if (data.saves.restores) figures.push(["Restores", `${count(data.saves.restores)} in ${span(data.saves.restoring)}`]);
   if (hours.held) figures.push(["GPU time in results", `${((100 * hours.useful) / hours.held).toFixed(0)}%`]);
   byId("figures").append(...figures.map(([name, value]) => element("div", element("dt", name), element("dd", value))));
   const labels = { done: "Done", continued: "Continued later", evicted: "Evicted ▾", failed: "Failed", running: "Running" };
@@ -54,7 +56,7 @@ function showSpending() {
   if (!hours.held) byId("spending").textContent = "Where the time went";
   showHours([
     ["done", "In results and checkpoints", parts.useful], ["evicted", "Lost to evictions", parts.lost],
-    ["failed", "Failed", parts.failed], ["running", "Running", parts.running], ["idle", "Idle", parts.idle],
+    ["failed", "Failed", parts.failed], ["continued", "Saving and restoring", parts.saving ?? 0], ["running", "Running", parts.running], ["idle", "Idle", parts.idle],
   ]);
 }
 

@@ -52,6 +52,7 @@ resume --local --slots 4
 repair
 coordinator --listen 0.0.0.0:5555 --advertise login1-ib
 worker --devices 0,1 --idle-exit 5m
+get-criu
 completions bash
 man --to man/man1";
 const FOR_SCAVENGE_ITSELF: usize = 4;

@@ -3,6 +3,7 @@
 mod clean;
 mod coordinator;
 mod doctor;
+mod get_criu;
 mod guard;
 pub mod help;
 mod idle;
@@ -82,6 +83,8 @@ pub enum Verb {
     Coordinator(coordinator::Coordinator),
     /// Run a worker in the foreground, in any job script or shell
     Worker(worker::Worker),
+    /// Fetch CRIU, which --checkpoint=process needs; no root is needed
+    GetCriu(get_criu::GetCriu),
     /// Print the script that completes these commands in a shell
     Completions(manual::Completions),
     /// Make man pages
@@ -93,6 +96,9 @@ pub enum Verb {
         listen: std::net::SocketAddr,
         #[arg(long, value_parser = crate::options::stored_spec)]
         spec: FleetSpec,
+        /// The PATH of the user who asks, on which CRIU may be.
+        #[arg(long)]
+        path: std::ffi::OsString,
     },
     /// What restarts the coordinator on an access point of HTCondor's
     #[command(hide = true)]
@@ -126,8 +132,11 @@ impl Verb {
             Self::Idle(verb) => verb.run().await,
             Self::Completions(verb) => Ok(verb.run()?),
             Self::Man(verb) => verb.run(),
-            Self::Probe { listen, spec } => {
-                let report = crate::doctor::probe::run_checks(&pool.open()?, listen, &spec).await?;
+            Self::GetCriu(verb) => verb.run(),
+            Self::Probe { listen, spec, path } => {
+                let report =
+                    crate::doctor::probe::run_checks(&pool.open()?, listen, &spec, path.into())
+                        .await?;
                 Ok(crate::render::print(serde_json::to_string(&report)?)?)
             }
             Self::Guard => guard::guard(pool).await,

@@ -6,7 +6,7 @@ use crate::job::pilots::{self, PilotOptions};
 use crate::job::{Caller, Job, ScriptSource, home, nested};
 use crate::local::{LocalOptions, LocalWorker};
 use crate::locate::Location;
-use crate::options::{FleetOptions, check_placeholders};
+use crate::options::{FleetOptions, check_placeholders, duration, saving};
 use crate::program::check_syntax;
 use crate::render::{print, say, shown_path};
 use crate::watch::Watch;
@@ -15,7 +15,7 @@ use clap::{Args, value_parser};
 use scavenge_common::ids::Name;
 use scavenge_common::problem::{Fault, Problem};
 use scavenge_common::protocol::client::{Placement, Request, Selection, Submission};
-use scavenge_common::spec::BatchSpec;
+use scavenge_common::spec::{BatchSpec, Checkpoint};
 use scavenge_common::text::{Text, command_line, counted};
 use scavenge_deploy::slurm::sbatch::Line;
 use scavenge_deploy::types::JobAction;
@@ -48,6 +48,12 @@ pub struct Sbatch {
     /// A file or folder that each job must write, as in 'out/{}.h5' with {} for its index; what an unfinished attempt left there is moved aside (repeatable)
     #[arg(long, value_name = "PATH")]
     makes: Vec<OsString>,
+    /// With `process`, save the job's processes, and go on from there after an eviction (never yet tried on a real GPU)
+    #[arg(long, value_name = "HOW", value_parser = ["process"])]
+    checkpoint: Option<String>,
+    /// Save this often [default: by the cost of a save and the rate of evictions]
+    #[arg(long, value_name = "D", value_parser = duration, requires = "checkpoint")]
+    save_every: Option<std::time::Duration>,
     /// Run this line of bash once when the job ends or needs you
     #[arg(long, value_name = "CMD")]
     notify: Option<OsString>,
@@ -142,6 +148,7 @@ impl Sbatch {
         self.add_own_options(&mut submission.spec, caller, &call.source)?;
         let Submission { spec, inputs, placement, .. } = &mut submission;
         check_placeholders(spec, inputs)?;
+        saving::check(spec)?;
 
         if call.client.is_none() && !spec.links.dependencies.on.is_empty() {
             let cause =
@@ -180,6 +187,10 @@ impl Sbatch {
             self.pilot_job_id || callers.is_some_and(BatchSpec::shows_pilots_id);
         (options.retries.retries, options.outputs.makes) =
             (self.retries, self.makes.iter().cloned().map(Text::from).collect());
+        options.saving.checkpoint = self
+            .checkpoint
+            .as_ref()
+            .map(|_| Checkpoint { save_every: self.save_every, ..Checkpoint::OF_PROCESSES });
         if let Some(line) = self.notify.clone().map(Text::from) {
             check_syntax("--notify", &line)?;
             let mail = links.notify.take().unwrap_or_default();
@@ -191,6 +202,7 @@ impl Sbatch {
         {
             (options.retries, options.outputs) =
                 (own.options.retries.clone(), own.options.outputs.clone());
+            options.saving = own.options.saving.clone();
             links.notify = own.links.notify.clone().or(links.notify.take());
         }
         Ok(())

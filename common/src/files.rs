@@ -119,3 +119,10 @@ pub fn in_its_folder<T>(file: &Path, make: impl Fn() -> io::Result<T>) -> io::Re
     let make_folder = || file.parent().map_or(Ok(()), fs::create_dir_all);
     make().or_else(|_| make_folder().and_then(|()| make()))
 }
+
+/// Gives an existing file the present time, by its file server's clock.
+pub fn touch(path: &Path) -> io::Result<()> {
+    use nix::sys::stat::{UtimensatFlags, utimensat};
+    let now = nix::sys::time::TimeSpec::UTIME_NOW;
+    Ok(utimensat(nix::fcntl::AT_FDCWD, path, &now, &now, UtimensatFlags::FollowSymlink)?)
+}

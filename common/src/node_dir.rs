@@ -26,7 +26,7 @@ impl NodeDir {
         Self::under(Path::new("/tmp")).or_else(|_| Self::under(&std::env::temp_dir()))
     }
 
-    fn under(parent: &Path) -> io::Result<Self> {
+    pub fn under(parent: &Path) -> io::Result<Self> {
         let mut builder = tempfile::Builder::new();
         let prefix = prefix();
         builder.prefix(&prefix).permissions(Permissions::from_mode(0o700));

@@ -45,7 +45,8 @@ pub enum ProblemKind {
     CoordinatorDied,
     /// Other options would run more tasks at once.
     Underused,
-
+    /// Processes that were to be saved are not.
+    Unsaved,
     #[default]
     #[serde(other)]
     Other,

@@ -13,22 +13,29 @@ pub type Entry = (PathBuf, Metadata);
 /// Everything below `folder`, in a fixed order with each folder before its content. Links are not
 /// followed. What vanishes meanwhile is left out, and a closed folder counts as empty.
 pub fn list(folder: &Path) -> io::Result<Vec<Entry>> {
-    list_opening(folder, |_, _| Ok(()))
+    list_within(folder, |_| true)
+}
+
+/// As [`list`], but without the entries that are not wanted, and all that is below those.
+pub fn list_within(folder: &Path, is_wanted: impl Fn(&Path) -> bool) -> io::Result<Vec<Entry>> {
+    list_opening(folder, |_, _| Ok(()), &is_wanted)
 }
 
 /// As [`list`], but what its owner could not read is made readable first.
 pub fn walk(folder: &Path) -> io::Result<Vec<Entry>> {
-    list_opening(folder, make_readable)
+    list_opening(folder, make_readable, &|_| true)
 }
 
 fn list_opening(
     folder: &Path,
     open: fn(&Path, &Metadata) -> io::Result<()>,
+    is_wanted: &dyn Fn(&Path) -> bool,
 ) -> io::Result<Vec<Entry>> {
     let _ = open(folder, &fs::metadata(folder)?);
     let (mut found, mut roots) = (Vec::new(), vec![folder.to_owned()]);
     while let Some(root) = roots.pop() {
-        let mut entries = WalkDir::new(root).min_depth(1).into_iter();
+        let mut entries =
+            WalkDir::new(root).min_depth(1).into_iter().filter_entry(|it| is_wanted(it.path()));
         while let Some(entry) = entries.next() {
             let (about, path) = match entry.and_then(|it| Ok((it.metadata()?, it.into_path()))) {
                 Ok(entry) => entry,
@@ -50,6 +57,11 @@ fn list_opening(
 
 fn is_out_of_reach(error: &io::Error) -> bool {
     matches!(error.kind(), ErrorKind::NotFound | ErrorKind::PermissionDenied)
+}
+
+/// The bytes of all that is below `folder`.
+pub fn size(folder: &Path) -> u64 {
+    list(folder).unwrap_or_default().iter().map(|it| it.1.len()).sum()
 }
 
 /// Whether the folder holds anything.
@@ -80,7 +92,7 @@ pub fn remove(path: &Path) -> io::Result<()> {
     };
     let removed = match fs::remove_dir_all(path) {
         Err(error) if error.kind() == ErrorKind::PermissionDenied => {
-            list_opening(path, unlock).and_then(|_| fs::remove_dir_all(path))
+            list_opening(path, unlock, &|_| true).and_then(|_| fs::remove_dir_all(path))
         }
         Err(error) if error.kind() == ErrorKind::NotADirectory => fs::remove_file(path),
         other => other,

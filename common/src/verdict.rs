@@ -33,6 +33,12 @@ pub enum Repeat {
     OtherData(String),
     /// Under MPS, a task on its GPU has crashed or was killed, which can spoil the others' work.
     GpuFault,
+    /// Its image could not be restored, for this reason.
+    Unrestored(String),
+    /// It was restored and then failed in this way, which the restore may have caused.
+    FailedAfterRestore(Box<Failure>),
+    /// A save has left its processes in a state that cannot be trusted, for this reason.
+    SaveBroke(String),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -236,6 +242,15 @@ impl fmt::Display for Verdict {
             }
             Self::Repeat(Repeat::OtherData(path)) => {
                 return write!(f, "started over: {path} has changed since its checkpoint");
+            }
+            Self::Repeat(Repeat::Unrestored(cause)) => {
+                return write!(f, "its image could not be restored: {cause}");
+            }
+            Self::Repeat(Repeat::FailedAfterRestore(failure)) => {
+                return write!(f, "started over, as it failed after a restore: {failure}");
+            }
+            Self::Repeat(Repeat::SaveBroke(cause)) => {
+                return write!(f, "evicted, as saving it went wrong: {cause}");
             }
             Self::Repeat(Repeat::GpuFault) => {
                 "repeated on a card of its own: a task on its GPU crashed or was killed"

@@ -55,7 +55,10 @@ impl Publisher {
                     Chore::Keep { batch, .. } | Chore::SetAside { batch, .. } => {
                         self.pool.kept_of(batch)
                     }
-                    Chore::Discard { .. } | Chore::Tidy(_) | Chore::Notify(_) => self.pool.work(),
+                    Chore::DiscardImages { .. }
+                    | Chore::Discard { .. }
+                    | Chore::Tidy(_)
+                    | Chore::Notify(_) => self.pool.work(),
                 };
                 let cause = format!("cannot update the results in {}: {error}", place.display());
                 Event::ChoreStuck(id, cause)
@@ -83,9 +86,10 @@ impl Publisher {
             Chore::Publish { kept_checkpoint: None, is_writable: false, .. }
             | Chore::Tidy(_)
             | Chore::Notify(_) => {}
-            Chore::Keep { .. } | Chore::Publish { .. } | Chore::Discard { .. } => {
-                fresh::ways_to([&*pool.work()])
-            }
+            Chore::Keep { .. }
+            | Chore::Publish { .. }
+            | Chore::Discard { .. }
+            | Chore::DiscardImages { .. } => fresh::ways_to([&*pool.work()]),
             Chore::SetAside { batch, .. }
             | Chore::BringBack { batch, .. }
             | Chore::Remove { batch, .. } => {
@@ -127,6 +131,9 @@ impl Publisher {
                 return Ok(is_back);
             }
             Chore::Discard { task, folders } => self.discard(*task, *folders),
+            Chore::DiscardImages { task, folders } => {
+                self.move_to_trash(folders.generations().map(|it| pool.images(*task, it)))?
+            }
             Chore::Keep { task, batch, folders, is_done } => {
                 for generation in folders.generations() {
                     self.owner.hold()?;

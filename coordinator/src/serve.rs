@@ -302,7 +302,11 @@ impl Server {
             }
             Effect::ProbeDisk => {
                 self.off_loop(|pool| {
-                    let full = !pool.keep_reserve() || pool.is_full();
+                    let is_full = || !pool.keep_reserve() || pool.is_full();
+                    let full = is_full() && {
+                        pool.give_up_images(0);
+                        is_full()
+                    };
                     Completion::Event(Event::DiskProbed { full })
                 });
             }

@@ -44,6 +44,7 @@ pub async fn run(pool: &Pool, settings: Settings) -> anyhow::Result<Outcome> {
     if pool.is_full() {
         tracing::warn!("the pool's disk or quota is full; waiting for room");
         while pool.is_full() {
+            pool.give_up_images(0);
             if settings.detached && pool.is_stopped() {
                 return Ok(Outcome::Finished);
             }

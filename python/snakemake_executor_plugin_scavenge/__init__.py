@@ -50,6 +50,9 @@ class ExecutorSettings(ExecutorSettingsBase):
     slots: Optional[int] = _setting("Run this many jobs at once on this machine instead")
     devices: Optional[str] = _setting("Run on these GPUs of this machine instead")
     setup: Optional[str] = _setting("A line of bash to run once on each worker")
+    checkpoint: Optional[str] = _setting(
+        "With `process`, save each job's processes (never yet tried on a real GPU)"
+    )
     pilot_job_id: bool = _setting("Give jobs their pilot's SLURM_JOB_ID", default=False)
 
 

@@ -256,6 +256,7 @@ impl World {
             Chore::Discard { task, folders } | Chore::Keep { task, folders, .. } => {
                 folders.generations().for_each(|it| _ = self.disk.work.remove(&(task, it)));
             }
+            Chore::DiscardImages { .. } => {}
             Chore::SetAside { batch, numbers, attempts } => {
                 for (number, attempt) in numbers.into_iter().flatten().zip(attempts) {
                     if let Some(result) = self.disk.results.remove(&(batch.clone(), number)) {

@@ -10,6 +10,7 @@ mod disk;
 mod plan;
 mod processes;
 mod promises;
+mod saves;
 mod site;
 mod slurm;
 mod study;
@@ -83,6 +84,7 @@ fn the_promises_hold() {
         "race",
         "race won by the copy",
         "process lingered",
+        "process restored",
         "task added by a task",
         "batch removed",
         "result set aside",

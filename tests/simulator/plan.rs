@@ -18,6 +18,9 @@ pub struct Plan {
     pub save_interval_ms: u64,
     /// How long an attempt takes to start working.
     pub loading_ms: u64,
+    /// How long a task stands still while its processes are saved, and how long their restore takes.
+    pub pause_ms: u64,
+    pub restore_ms: u64,
     pub heals: bool,
     pub faults: Vec<Fault>,
     pub crashes_between_effects: bool,
@@ -89,6 +92,8 @@ impl Plan {
             has_a_fallback: false,
             save_interval_ms: 1000,
             loading_ms: 0,
+            pause_ms: 100,
+            restore_ms: 200,
             heals: maybe(),
             crashes_between_effects: is_gentle || maybe(),
             loses_messages: maybe(),

@@ -20,7 +20,9 @@ pub struct Process {
     /// The work that it found in its checkpoint.
     inherited: u64,
     /// When and how it ends, unless a signal changes that.
-    ending: (Timestamp, Ending),
+    pub ending: (Timestamp, Ending),
+    /// How long it loads, is restored or stands still.
+    pub idle_ms: u64,
     /// What a signal would have done to it, had it not been about to end.
     spared: Option<Ending>,
     /// It has been killed, and takes longer to die than its worker waits.
@@ -34,6 +36,13 @@ pub enum Ending {
     Yields,
     Dies(Status),
     RunsOutOfMemory,
+}
+
+impl Process {
+    /// The task's work by this time, in all its attempts.
+    pub fn worked(&self, now: Timestamp) -> u64 {
+        self.inherited + now.0.saturating_sub(self.started.0 + self.idle_ms)
+    }
 }
 
 impl World {
@@ -62,6 +71,10 @@ impl World {
             let name = self.post(WorkerId(0), letter);
             self.ledger.letters.insert(attempt, name);
         }
+        let idle_ms = match work.spec.options.saving.saves_processes() {
+            true => self.start_saver(id, attempt, folder.saved),
+            false => self.plan.loading_ms,
+        };
         let (batch, round) = (self.batch_of(attempt.task), work.assignment.round);
         let is_on_bad_device =
             self.workers[&id].node == "n1" && work.assignment.seat.devices.contains(0);
@@ -78,10 +91,7 @@ impl World {
         } else if batch.hungry == Some(attempt.task.number) && self.workers[&id].memory < HUNGER {
             (20, Ending::RunsOutOfMemory)
         } else {
-            (
-                self.plan.loading_ms + batch.work.saturating_sub(folder.saved).max(1),
-                Ending::Finishes,
-            )
+            (idle_ms + batch.work.saturating_sub(folder.saved).max(1), Ending::Finishes)
         };
         let ending = (Timestamp(self.now.0 + lasts), ending);
         self.at(ending.0, Happening::Worker(id, Step::ProcessEnds(attempt)));
@@ -93,6 +103,7 @@ impl World {
             inherited: folder.saved,
             ending,
             spared: None,
+            idle_ms,
             has_stuck_processes: false,
         };
         self.workers.entry(id).and_modify(|worker| drop(worker.processes.insert(attempt, process)));
@@ -208,8 +219,7 @@ impl World {
     /// Leaves all of its work in its checkpoint, or else that up to its last periodic save.
     fn save(&mut self, process: &Process, all: bool) {
         let Work { assignment, spec } = &*process.work;
-        let worked =
-            process.inherited + self.now.0.saturating_sub(process.started.0 + self.plan.loading_ms);
+        let worked = process.worked(self.now);
         let saved = if all {
             worked
         } else {
@@ -217,7 +227,7 @@ impl World {
         };
         let folder = self.disk.work.get_mut(&(assignment.attempt.task, assignment.folders.current));
         if let Some(folder) = folder
-            && spec.options.saving.checkpoint.is_some()
+            && spec.options.saving.checkpoint.is_some_and(|it| !it.is_of_processes)
             && process.step == machine::Step::Command
             && process.work.leads()
         {

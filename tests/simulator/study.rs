@@ -16,6 +16,8 @@ struct Case {
     work: Work,
     races: bool,
     has_a_fallback: bool,
+    /// With `--checkpoint=process`, the seconds that a save and a restore take.
+    saves_processes: Option<(f64, f64)>,
 }
 
 /// Its times are seconds.
@@ -30,7 +32,8 @@ struct Work {
 impl Case {
     /// With a pilot for each node.
     fn run(self) -> Outcome {
-        let Self { seed, site, work, races, has_a_fallback } = self;
+        let Self { seed, site, work, races, has_a_fallback, saves_processes } = self;
+        let (pause, restore) = saves_processes.unwrap_or_default();
         let milliseconds = |seconds: f64| (seconds * 1000.0) as u64;
         let plan = Plan {
             lease: seconds(60),
@@ -40,10 +43,15 @@ impl Case {
             has_a_fallback,
             save_interval_ms: milliseconds(work.save_interval.unwrap_or(work.seconds)),
             loading_ms: milliseconds(work.loading),
+            pause_ms: milliseconds(pause),
+            restore_ms: milliseconds(restore),
             ..Plan::default()
         };
-        let checkpoint = Checkpoint { signal: Some(15), grace: seconds(60), slice: None };
-        let checkpoint = work.save_interval.map(|_| checkpoint);
+        let checkpoint = Checkpoint::on_warning(Some(15), seconds(60));
+        let checkpoint = work
+            .save_interval
+            .map(|_| checkpoint)
+            .or(saves_processes.map(|_| Checkpoint::OF_PROCESSES));
         let mut options = Options::default();
         (options.saving.checkpoint, options.execution.race) = (checkpoint, races);
         World::with_one_batch(seed, plan, options, work.tasks, milliseconds(work.seconds)).run()
@@ -64,7 +72,7 @@ fn one_task(races: bool, save_interval: Option<f64>) -> Outcome {
     let visits = vec![Visit(200.0, 0, 1e6)];
     let site = Site { nodes: 2, cycle: 1.0, queue_wait: 10.0, grace: 0.0, visits };
     let work = Work { tasks: 1, seconds: 300.0, loading: 0.0, save_interval };
-    Case { seed: 0, site, work, races, has_a_fallback: false }.run()
+    Case { seed: 0, site, work, races, has_a_fallback: false, saves_processes: None }.run()
 }
 
 #[test]
@@ -74,7 +82,9 @@ fn near_the_end_what_is_left_of_evicted_tasks_fills_the_gaps() {
     let visits = vec![Visit(185.0, 0, 1.0)];
     let site = Site { nodes: 2, cycle: 1.0, queue_wait: 0.0, grace: 0.0, visits };
     let work = Work { tasks: 10, seconds: 100.0, loading: 0.0, save_interval: Some(1.0) };
-    let outcome = Case { seed: 0, site, work, races: false, has_a_fallback: false }.run();
+    let outcome =
+        Case { seed: 0, site, work, races: false, has_a_fallback: false, saves_processes: None }
+            .run();
     assert!(outcome.last_result < seconds(295), "{:?}", outcome.last_result);
 }
 
@@ -86,7 +96,15 @@ fn of_the_evicted_tasks_those_with_the_most_left_start_first() {
         let visits = vec![Visit(125.0, early, 175.0), Visit(175.0, late, 75.0)];
         let site = Site { nodes: 2, cycle: 1.0, queue_wait: 0.0, grace: 0.0, visits };
         let work = Work { tasks: 8, seconds: 100.0, loading: 0.0, save_interval: Some(1.0) };
-        let outcome = Case { seed: 0, site, work, races: false, has_a_fallback: false }.run();
+        let outcome = Case {
+            seed: 0,
+            site,
+            work,
+            races: false,
+            has_a_fallback: false,
+            saves_processes: None,
+        }
+        .run();
         assert!(outcome.last_result < seconds(345), "{:?}", outcome.last_result);
     }
 }
@@ -100,4 +118,22 @@ fn an_eviction_costs_what_was_not_saved_unless_a_copy_runs() {
         let last_result = one_task(races, save_interval).last_result.as_secs();
         assert!((least..least + 10).contains(&last_result), "{last_result} s, and not {least}");
     }
+}
+
+#[test]
+fn an_eviction_costs_an_unedited_task_only_what_followed_its_last_save() {
+    let visits = vec![Visit(2000.0, 0, 1e6)];
+    let site = Site { nodes: 2, cycle: 1.0, queue_wait: 10.0, grace: 0.0, visits };
+    let work = Work { tasks: 1, seconds: 3000.0, loading: 0.0, save_interval: None };
+    let case = Case {
+        seed: 0,
+        site,
+        work,
+        races: false,
+        has_a_fallback: false,
+        saves_processes: Some((10.0, 15.0)),
+    };
+    // It is saved every 268 s, twelve times in all. Unsaved, it would end after 5,000 s.
+    let last_result = case.run().last_result.as_secs();
+    assert!((3145..3145 + 300).contains(&last_result), "{last_result} s");
 }

@@ -89,8 +89,8 @@ impl Batch {
             _ => {}
         }
         options.execution.mps = random.u8(..4) == 0;
-        let checkpoint = Checkpoint { signal: Some(15), grace: seconds(3), slice: None };
-        match random.u8(..7) {
+        let checkpoint = Checkpoint::on_warning(Some(15), seconds(3));
+        match random.u8(..8) {
             0 | 1 => options.saving.checkpoint = Some(checkpoint),
             2 => {
                 options.saving.checkpoint =
@@ -98,6 +98,15 @@ impl Batch {
             }
             3 => options.saving.rounds = Some(3),
             4 => options.saving.until = Some("three rounds are done".into()),
+            5 if options.execution.gang.is_none() && !options.execution.warm => {
+                let (slice, save_every) = (random.bool().then_some(seconds(3)), Some(seconds(1)));
+                options.saving.checkpoint = Some(Checkpoint {
+                    grace: seconds(3),
+                    slice,
+                    save_every,
+                    ..Checkpoint::OF_PROCESSES
+                })
+            }
             _ => {}
         }
         // Short enough to be sent ahead.

@@ -41,6 +41,7 @@ pub enum Step {
     Closed(u32),
     ProcessEnds(AttemptId),
     WarmEnds(WarmId),
+    SaveEnds { attempt: AttemptId, worked: u64, is_last: bool },
 }
 
 impl World {
@@ -60,6 +61,7 @@ impl World {
             process: None,
             successor: None,
             card_memory: Vec::new(),
+            image_kind: Some(if self.plan.site.is_some() { 0 } else { job.0 % 2 }),
         };
         let ends = lifetime.map(|lifetime| self.now + lifetime);
         let config = Config {
@@ -96,6 +98,9 @@ impl World {
             self.coordinator.as_ref().filter(|it| it.frozen_until <= self.now).map(|it| it.life);
         match step {
             // Its tasks run on while it is frozen.
+            Step::SaveEnds { attempt, worked, is_last } => {
+                self.end_save(id, attempt, worked, is_last)
+            }
             Step::ProcessEnds(attempt) => self.end_process(id, attempt),
             Step::WarmEnds(warm) => {
                 worker.warm.remove(&warm);
@@ -177,6 +182,7 @@ impl World {
             Effect::Warn(attempt, _) | Effect::Signal(attempt, ..) => {
                 self.hasten(id, attempt, 1..800, Ending::Yields)
             }
+            Effect::Save { attempt, is_last } => self.begin_save(id, attempt, is_last),
             Effect::Kill(attempt) if self.will_not_die(attempt) => self.linger(id, attempt),
             Effect::Kill(attempt) => {
                 self.hasten(id, attempt, 1..1500, Ending::Dies(Status::Signal(9)))

@@ -6,6 +6,7 @@ mod habits;
 mod own_job;
 mod preemption;
 mod receipts;
+mod saves;
 mod sbatch;
 mod seeing;
 mod sites;

@@ -130,9 +130,9 @@ impl Server {
                 let (attempt, (sender, orders)) =
                     (launch.work.assignment.attempt, unbounded_channel());
                 let workspace = self.take_workspace(&launch.work);
-                self.running.insert(attempt, (workspace.clone(), sender));
+                self.running.insert(attempt, (workspace.clone(), sender.clone()));
                 self.later(async move {
-                    Event::Exited(attempt, runner.run(launch, workspace, orders).await)
+                    Event::Exited(attempt, runner.run(launch, workspace, orders, sender).await)
                 });
             }
             Effect::Retire(warm) => {
@@ -146,6 +146,7 @@ impl Server {
                 self.order(attempt, KeeperOrder::Signal(signal, to))
             }
             Effect::Kill(attempt) => self.order(attempt, KeeperOrder::Kill),
+            Effect::Save { attempt, is_last } => runner.savers.save(attempt, is_last),
             Effect::Admit(attempt) => runner.shims.admit(attempt),
             Effect::Collect(work, verdict, details) => {
                 let workspace = self.take_workspace(&work);

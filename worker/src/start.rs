@@ -138,6 +138,7 @@ async fn work(
         process: ProcessId::current(),
         successor,
         card_memory: gpu_monitors.card_memory(&devices).await,
+        image_kind: image_kind(devices.clone()).await,
     };
     tracing::info!("worker on {} with {}", info.node, info.capacity);
     let scratch = NodeDir::new()?;
@@ -182,7 +183,10 @@ async fn work(
         device_lists: devices::lists(),
         // Numbers mean nothing without NVIDIA's cards.
         device_order: order.filter(|_| config.info.card_memory.iter().any(|it| *it > 0)),
-        trace_library: crate::recorder::install(&[scratch.path(), &pool.private()]),
+        trace_library: crate::recorder::install(
+            crate::recorder::TRACING,
+            &[scratch.path(), &pool.private()],
+        ),
         is_remote: !settings.local,
     };
     let runner = Runner {
@@ -195,10 +199,17 @@ async fn work(
         memory,
         preemption: job.map(|job| PreemptionCheck::new(job, settings.pilot)),
         mps: Default::default(),
+        savers: Default::default(),
         gang_listeners: Default::default(),
         events,
     };
     serve::serve(config, runner, happened, signals, grace).await
+}
+
+/// A sick driver must not hold the worker up.
+async fn image_kind(devices: Vec<Device>) -> Option<u64> {
+    let asking = tokio::task::spawn_blocking(move || crate::attempt::saving::image_kind(&devices));
+    timeout(seconds(10), asking).await.ok()?.ok()?
 }
 
 /// The `ulimit`s that the site passes on from a submitter. Empty if Slurm does not answer.

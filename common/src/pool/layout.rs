@@ -156,6 +156,16 @@ impl Pool {
         self.output(task, generation).with_extension("checkpoint")
     }
 
+    /// The folder for the images of a task's processes.
+    pub fn images(&self, task: TaskId, generation: u32) -> PathBuf {
+        self.output(task, generation).with_extension("images")
+    }
+
+    /// The log of what a task whose processes are saved has changed in place.
+    pub fn changes(&self, task: TaskId) -> PathBuf {
+        self.journals(task.batch).join("changes").join(task.number.to_string())
+    }
+
     /// Where a checkpoint is copied to before it is whole.
     pub fn checkpoint_draft(&self, task: TaskId, generation: u32) -> PathBuf {
         self.output(task, generation).with_extension("draft")
@@ -169,6 +179,7 @@ impl Pool {
             Self::output,
             Self::round_note,
             Self::receipt_of_saves,
+            Self::images,
         ];
         let removals = folders.map(|folder| tree::remove(&folder(self, task, generation)));
         removals.into_iter().collect()

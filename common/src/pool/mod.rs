@@ -2,6 +2,7 @@
 
 mod crash;
 mod identity;
+pub mod images;
 pub mod kept;
 mod layout;
 mod space;

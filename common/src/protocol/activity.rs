@@ -1,5 +1,6 @@
 //! What a worker measures of an attempt.
 
+use super::saves::Saves;
 use crate::spec::LiveOptions;
 use serde::{Deserialize, Serialize};
 use std::time::Duration;
@@ -15,6 +16,10 @@ pub struct Activity {
     pub live_options: LiveOptions,
     /// Whether the attempt has been seen to save.
     pub has_saved: bool,
+    /// Set if the attempt's processes are saved.
+    pub saves: Option<Saves>,
+    /// How long ago they last were.
+    pub unsaved: Option<Duration>,
 }
 
 impl Activity {
@@ -24,6 +29,7 @@ impl Activity {
             elapsed: self.elapsed.saturating_add(time),
             idle: self.idle.saturating_add(time),
             silent: self.silent.map(|silent| silent.saturating_add(time)),
+            unsaved: self.unsaved.map(|unsaved| unsaved.saturating_add(time)),
             ..self
         }
     }

@@ -7,6 +7,7 @@ pub mod activity;
 pub mod client;
 pub mod gang;
 pub mod receipts;
+pub mod saves;
 pub mod view;
 pub mod worker;
 
@@ -18,7 +19,7 @@ use serde::{Deserialize, Serialize};
 
 /// The protocol version. It opens every message, the greeting included, so that any two releases
 /// can tell that they differ. Any change to a message raises it.
-pub const VERSION: u16 = 2;
+pub const VERSION: u16 = 3;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum ToCoordinator {

@@ -101,6 +101,8 @@ pub struct GpuHours {
     /// Work that evictions undid.
     pub lost: f64,
     pub failed: f64,
+    /// The time for which tasks stood still to be saved or restored.
+    pub saving: f64,
     pub running: f64,
     pub idle: f64,
 }
@@ -336,6 +338,9 @@ pub struct AttemptView {
     pub shortage: Option<MemoryShortage>,
     /// Whether the attempt is known to have left nothing for the next to build on.
     pub left_nothing: bool,
+    pub saves: Option<super::saves::Saves>,
+    /// Why a save was refused, or an image was not restored.
+    pub notes: Vec<String>,
 }
 
 impl AttemptView {

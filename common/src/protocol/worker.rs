@@ -6,6 +6,7 @@
 use super::activity::{Activity, Usage};
 use super::client::Submission;
 use super::gang::{GangCommand, MemberState};
+use super::saves::Saves;
 use crate::ids::{AttemptId, BatchId, JobId, Name};
 use crate::input::Input;
 use crate::output::{FolderSize, SuspectFile};
@@ -104,6 +105,10 @@ pub struct WorkerInfo {
     /// empty.
     #[serde(default)]
     pub card_memory: Vec<u32>,
+    /// A digest of the CPU, GPUs and driver, to which an image of processes is tied. `None` where the
+    /// node lets nothing be saved.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub image_kind: Option<u64>,
 }
 
 /// How an attempt ended. It is sent when every process of the attempt is gone or its warm process
@@ -185,6 +190,11 @@ pub struct OutputSummary {
     /// What the attempt has used and written. One that has not succeeded says only the second.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub receipt: Option<Box<Receipt>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub saves: Option<Box<Saves>>,
+    /// Why a save of the attempt's processes was refused, or an image was not restored.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub notes: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -261,6 +271,9 @@ pub struct Background {
     /// Whether the task has started over for changed data so often that it must now go on.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub keeps_its_saves: bool,
+    /// For a task whose processes are saved, how long attempts run on average until one loses work.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub between_evictions: Option<Duration>,
 }
 
 /// Tells apart the specs that a batch's tasks have.

@@ -128,6 +128,27 @@ impl BatchSpec {
         self.script().is_some_and(|script| script.options.signal.is_some())
     }
 
+    /// What keeps the processes of a task with these `options` from being saved, if anything does.
+    pub fn obstacle_to_saving(
+        &self,
+        Options { saving, execution, .. }: &Options,
+    ) -> Option<&'static str> {
+        let script = self.script().map(|it| &it.options);
+        let obstacles = [
+            (execution.gang.is_some(), "--gang"),
+            (execution.warm, "--warm"),
+            (execution.mps, "--mps"),
+            (execution.race, "--race"),
+            (self.recipe.container.is_some(), "--container"),
+            (saving.rounds.is_some(), "--rounds"),
+            (saving.until.is_some(), "--until"),
+            (saving.keep_checkpoint, "--keep-checkpoint"),
+            (self.saves_in_place(), "--signal"),
+            (script.is_some_and(|it| it.runs_once), "--no-requeue"),
+        ];
+        obstacles.into_iter().find_map(|(is_there, option)| is_there.then_some(option))
+    }
+
     /// Whether its tasks with these `options` write outside the pool, where each attempt takes over
     /// from the one before.
     pub fn works_in_place(&self, options: &Options) -> bool {

@@ -59,6 +59,8 @@ class ScavengeConf:
     pool: str | None = None
     retries: int | None = None
     pilot_job_id: bool = False
+    #: With `process`, each job's processes are saved. That has never been tried on a real GPU.
+    checkpoint: str | None = None
     #: Long enough for a sweeper to choose its next batch.
     idle_exit: str = "2m"
 

@@ -17,6 +17,7 @@ OWN = frozenset(
     [
         "after",
         "after_any",
+        "checkpoint",
         "clusters",
         "container",
         "devices",
@@ -125,6 +126,9 @@ def plan(parameters: dict[str, Any]) -> Plan:
         # The job's modules are found through the driver's path.
         "export": f"{export},PYTHONPATH" if export else None,
     }
+    if own.get("checkpoint") == "process":
+        # The job hears of nothing, so its time is a plain limit.
+        options["slice"], options["timeout"] = None, f"{round(minutes * 60)}s"
     if not left.pop("use_srun", True):
         options["gang"], nodes, ranks = None, 1, 1
     result = Plan(

@@ -18,6 +18,7 @@ impl Runner {
         if let Some(check) = &self.preemption {
             verdict = check.review(verdict, details.has_step, || self.pool_link.is_stopped()).await;
         }
+        self.savers.finish(workspace.work().assignment.attempt, &verdict).await;
         self.gang_listeners.close(workspace.work().assignment.attempt);
         if details.has_successor {
             workspace.note_successor();

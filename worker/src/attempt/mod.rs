@@ -6,6 +6,7 @@ mod gang;
 mod launch;
 pub mod prepare;
 mod run;
+pub mod saving;
 
 use crate::job_script::shims::ShimServer;
 use crate::keeper::Keepers;
@@ -35,5 +36,6 @@ pub struct Runner {
     pub preemption: Option<PreemptionCheck>,
     pub mps: Mutex<Option<OwnDaemon>>,
     pub gang_listeners: GangListeners,
+    pub savers: saving::Savers,
     pub events: UnboundedSender<Event>,
 }

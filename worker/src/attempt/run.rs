@@ -1,23 +1,35 @@
 //! Running one step of an attempt: opening its workspace, then its command under a keeper.
 
 use super::prepare::mps;
+use super::saving::Enclosure;
 use super::{Runner, launch};
 use crate::job_script;
-use crate::keeper::{Command, Keeper, KeeperOrder, Orders};
+use crate::keeper::{Command, Keeper, KeeperOrder, News, Orders};
 use crate::machine::{Event, Exit, Launch, Status, Step};
 use crate::node::memory;
 use crate::recorder;
 use crate::workspace::Workspace;
 use scavenge_common::verdict::{MemoryShortage, Repeat};
+use std::path::PathBuf;
 use std::sync::Arc;
+use tokio::sync::mpsc::UnboundedSender;
 use tokio::task::spawn_blocking;
 
 impl Runner {
-    pub async fn run(&self, launch: Launch, workspace: Arc<Workspace>, orders: Orders) -> Exit {
-        let mut orders = match self.open(&launch, workspace.clone(), orders).await {
-            Ok(orders) => orders,
-            Err(status) => return status.into(),
-        };
+    /// `to_keeper` is the other end of `orders`.
+    pub async fn run(
+        self: &Arc<Self>,
+        launch: Launch,
+        workspace: Arc<Workspace>,
+        orders: Orders,
+        to_keeper: UnboundedSender<KeeperOrder>,
+    ) -> Exit {
+        let launch = Arc::new(launch);
+        let (mut orders, enclosure) =
+            match self.open(&launch, workspace.clone(), orders, to_keeper).await {
+                Ok(opened) => opened,
+                Err(status) => return status.into(),
+            };
         if launch.step == Step::Rendezvous {
             return self.gang_listeners.rendezvous(&launch, &self.pool_link).await.into();
         }
@@ -31,7 +43,7 @@ impl Runner {
         };
         let mut exit = match self.keepers.take(launch.warm).await {
             Ok(keeper) => tokio::select! {
-                exit = self.run_command(keeper, &launch, &workspace, &mut orders) => exit,
+                exit = self.run_command(keeper, &launch, &workspace, enclosure, &mut orders) => exit,
                 never = tell_of_a_save => never,
                 never = space.keep_looking() => match never {},
             },
@@ -48,29 +60,39 @@ impl Runner {
 
     /// Opens the workspace. Any order that comes meanwhile means that the command must not start.
     async fn open(
-        &self,
-        launch: &Launch,
+        self: &Arc<Self>,
+        launch: &Arc<Launch>,
         workspace: Arc<Workspace>,
         orders: Orders,
-    ) -> Result<Orders, Status> {
+        to_keeper: UnboundedSender<KeeperOrder>,
+    ) -> Result<(Orders, Option<Box<Enclosure>>), Status> {
         self.workspaces.refresh(&launch.work).await;
         let (step, umask) =
             (launch.step, launch::umask(&self.node, &launch.work.spec, &launch.prepared));
         if orders.is_empty() && workspace.open_at_once(umask) {
-            return Ok(orders);
+            return Ok((orders, None));
         }
+        let (runner, launch) = (self.clone(), launch.clone());
         let opening = spawn_blocking(move || {
-            let opened = workspace.open(step, umask, &|| !orders.is_empty());
-            if orders.is_empty() { opened.map(|()| orders) } else { Err(Status::Withdrawn) }
+            let is_abandoned = || !orders.is_empty();
+            let saves = launch.work.spec.options.saving.saves_processes();
+            let enclosure = saves
+                .then(|| runner.enclose(&launch, &workspace, to_keeper, &is_abandoned))
+                .unwrap_or(Ok(None));
+            let opened = enclosure.and_then(|it| {
+                workspace.open(step, umask, &is_abandoned).map(|()| it.map(Box::new))
+            });
+            if orders.is_empty() { opened.map(|it| (orders, it)) } else { Err(Status::Withdrawn) }
         });
         opening.await.unwrap_or(Err(Status::Withdrawn))
     }
 
     async fn run_command(
-        &self,
+        self: &Arc<Self>,
         mut keeper: Keeper,
         launch: &Launch,
         workspace: &Arc<Workspace>,
+        enclosure: Option<Box<Enclosure>>,
         orders: &mut Orders,
     ) -> Exit {
         let (node, paths, port) = (&self.node, workspace.paths(), keeper.port());
@@ -79,15 +101,16 @@ impl Runner {
         if is_recorded {
             keeper.brief(&launch.work, || workspace.brief(node, &ring)).await;
         }
+        let is_watched = is_recorded && workspace.unwatched(node).is_none();
+        let (scratch, library) = (
+            launch::scratch(node, launch, paths),
+            node.trace_library.as_ref().filter(|_| is_watched && enclosure.is_none()),
+        );
         let command = || {
             let mut command = launch::command(node, launch, paths, port);
-            let library = node
-                .trace_library
-                .as_ref()
-                .filter(|_| is_recorded && workspace.unwatched(node).is_none());
             library
                 .into_iter()
-                .for_each(|it| recorder::preload(&mut command.environment, it, &ring));
+                .for_each(|it| recorder::preload(&mut command.environment, it, Some(&ring)));
             command
         };
         let Some(warm) = launch.warm else {
@@ -96,8 +119,27 @@ impl Runner {
                 Ok(files) => files,
                 Err(cause) => return Status::CannotStart(cause).into(),
             };
+            let (command, scratch, saver) = match enclosure {
+                None => (command, scratch, None),
+                Some(it) => match it.wrap(
+                    self,
+                    launch,
+                    workspace,
+                    command,
+                    keeper.pid(),
+                    is_watched.then_some(&ring),
+                ) {
+                    Ok(it) => (it.command, it.scratch, Some(it.folder)),
+                    Err(error) => {
+                        return Status::Repeat(Repeat::SaveBroke(error.to_string())).into();
+                    }
+                },
+            };
             let order = KeeperOrder::Run(command.into());
-            let mut exit = self.supervise(keeper, order, launch, workspace, orders).await;
+            let mut exit = self.supervise(keeper, order, launch, scratch, orders).await;
+            if let Some(outcome) = saver.and_then(|it| it.outcome()) {
+                exit.status = outcome;
+            }
             if let Some(files) = files {
                 files.read_log_tail(&mut exit).await;
             }
@@ -107,7 +149,7 @@ impl Runner {
             keeper.host(command(), node.warm_folder(warm).into()).await;
         }
         let order = KeeperOrder::Ask(launch::request(node, launch, paths, workspace.plan()));
-        self.supervise(keeper, order, launch, workspace, orders).await
+        self.supervise(keeper, order, launch, scratch, orders).await
     }
 
     /// Gives the keeper its `order`, and passes on all that is seen of the command until it ends.
@@ -116,16 +158,18 @@ impl Runner {
         keeper: Keeper,
         order: KeeperOrder,
         launch: &Launch,
-        workspace: &Workspace,
+        scratch: PathBuf,
         orders: &mut Orders,
     ) -> Exit {
         let monitor =
             self.gpu_monitors.for_seat(&self.node.devices, launch.work.assignment.seat).await;
         let (pid, attempt) = (keeper.pid(), launch.work.assignment.attempt);
         let running = async {
-            let scratch = launch::scratch(&self.node, launch, workspace.paths());
             self.shims.register(&scratch, attempt);
-            let hear = |sample| drop(self.events.send(Event::Seen(attempt, sample)));
+            let hear = |news| match news {
+                News::Activity(sample) => drop(self.events.send(Event::Seen(attempt, sample))),
+                News::Receipt(receipt) => self.savers.hear_receipt(attempt, receipt),
+            };
             let exit = self.keepers.order(keeper, launch.warm, order, orders, hear).await;
             self.shims.unregister(&scratch);
             exit

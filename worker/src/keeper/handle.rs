@@ -1,7 +1,7 @@
 //! The worker's side of its keepers.
 
-use super::{Command, KeeperMessage, KeeperOrder, VERB, descendants, frame};
-use crate::machine::{ActivitySample, Exit, Status, WarmId, Work};
+use super::{Command, KeeperMessage, KeeperOrder, News, VERB, descendants, frame};
+use crate::machine::{Exit, Status, WarmId, Work};
 use crate::node::ports::Reserved;
 use crate::recorder::Brief;
 use nix::sys::signal::Signal;
@@ -121,7 +121,7 @@ impl Keepers {
         warm: Option<WarmId>,
         first: KeeperOrder,
         orders: &mut Orders,
-        hear: impl Fn(ActivitySample),
+        hear: impl Fn(News),
     ) -> Exit {
         let (pid, mut was_stopped) = (keeper.pid(), false);
         let (from_keeper, mut to_keeper) = keeper.socket.split();
@@ -209,15 +209,12 @@ impl Keepers {
 }
 
 /// Reads a keeper's messages up to the exit. `None` when the keeper has gone.
-async fn read_exit(
-    from: &mut (impl AsyncRead + Unpin),
-    hear: impl Fn(ActivitySample),
-) -> Option<Exit> {
+async fn read_exit(from: &mut (impl AsyncRead + Unpin), hear: impl Fn(News)) -> Option<Exit> {
     loop {
         let mut body = vec![0; from.read_u32().await.ok()? as usize];
         from.read_exact(&mut body).await.ok()?;
         match rmp_serde::from_slice(&body).ok()? {
-            KeeperMessage::ActivitySample(sample) => hear(sample),
+            KeeperMessage::News(news) => hear(news),
             KeeperMessage::Exit(exit) => return Some(exit),
         }
     }

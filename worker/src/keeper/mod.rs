@@ -24,12 +24,15 @@ mod warning;
 pub(crate) use handle::{Keeper, Keepers, Orders};
 pub(crate) use leftovers::Outputs;
 pub(crate) use mps::MpsControl;
+pub(crate) use poller::{read_available, readable};
 pub use process::main;
+pub(crate) use program::Program;
 pub(crate) use redirects::Redirects;
+pub(crate) use spawn::drop_handlers;
 
 use crate::machine::{ActivitySample, Exit, Warning};
 use crate::recorder::{Brief, Plan};
-use program::Program;
+
 use scavenge_common::environment::Environment;
 use scavenge_common::process_settings::Ulimit;
 use scavenge_common::text::Text;
@@ -42,8 +45,7 @@ pub const VERB: &str = "keeper";
 /// The files in a warm process's folder. The last holds the request in hand.
 pub const WARM_FILES: [&str; 3] = ["requests", "replies", "task"];
 
-/// The keeper answers `Run`, `Ask` and `Retire` with one `KeeperMessage::Exit` each, and the others
-/// not at all.
+/// The keeper answers `Run`, `Ask` and `Retire` with one `KeeperMessage::Exit` each.
 #[derive(Serialize, Deserialize)]
 pub(crate) enum KeeperOrder {
     /// What holds for the commands that follow.
@@ -55,14 +57,23 @@ pub(crate) enum KeeperOrder {
     Retire,
     Warn(Warning),
     Signal(i32, SignalScope),
+    /// Asks for all that the command has used so far, which comes as [`News::Receipt`].
+    Record,
     Kill,
 }
 
 /// What a keeper tells its worker.
 #[derive(Serialize, Deserialize)]
 enum KeeperMessage {
-    ActivitySample(ActivitySample),
+    News(News),
     Exit(Exit),
+}
+
+/// What a keeper says of a command that is running.
+#[derive(Serialize, Deserialize)]
+pub(crate) enum News {
+    Activity(ActivitySample),
+    Receipt(Text),
 }
 
 /// One task for a warm process.
@@ -95,6 +106,17 @@ pub(crate) struct Command {
     /// Set if the command gets a receipt.
     pub plan: Option<Plan>,
     pub mps: Option<MpsControl>,
+    /// How many processes of ours stand between the keeper and the user's command.
+    pub depth: usize,
+}
+
+/// All processes below this one, parents before their children.
+pub(crate) fn descendants_of(pid: i32) -> Vec<i32> {
+    descendants::of(pid, &Default::default())
+}
+
+pub(crate) fn kill_descendants(pid: i32) {
+    descendants::signal(descendants_of(pid), nix::sys::signal::Signal::SIGKILL);
 }
 
 /// A message between a worker and a keeper, behind its length.

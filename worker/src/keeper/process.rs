@@ -35,7 +35,10 @@ pub fn main() -> io::Result<()> {
                 Status::Code(0).into()
             }
             // The command that these orders were meant for has ended.
-            KeeperOrder::Warn(_) | KeeperOrder::Signal(..) | KeeperOrder::Kill => continue,
+            KeeperOrder::Warn(_)
+            | KeeperOrder::Signal(..)
+            | KeeperOrder::Record
+            | KeeperOrder::Kill => continue,
         };
         poller.tell(&KeeperMessage::Exit(exit));
     }

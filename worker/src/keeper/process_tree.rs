@@ -8,7 +8,7 @@ use super::peak_memory::PeakMemory;
 use super::poller::{PollResult, Poller, read_available, readable};
 use super::signal_targets::Candidate;
 use super::warning::Delivery;
-use super::{KeeperMessage, KeeperOrder, Program, spawn};
+use super::{KeeperMessage, KeeperOrder, News, Program, spawn};
 use crate::machine::{Exit, ExitDetails, Status, Warning};
 use crate::recorder::Recorder;
 use crate::workspace::Log;
@@ -32,6 +32,7 @@ const SAVING_TIME: Duration = seconds(1);
 
 pub struct ProcessTree {
     pid: Pid,
+    depth: usize,
     warning_file: Option<Text>,
     step_mark: Option<StepMark>,
     activity: ActivityMonitor,
@@ -76,6 +77,7 @@ impl ProcessTree {
         let (out, err) = (stream(0)?, stream(1)?);
         Ok(Self {
             pid: program.spawn(&out.inlet, &err.inlet)?,
+            depth: program.depth,
             warning_file: program.warning_file.clone(),
             step_mark: program.step_mark.clone(),
             activity: ActivityMonitor::new(program.step_mark.is_some()),
@@ -104,7 +106,7 @@ impl ProcessTree {
             let steps =
                 || self.step_mark.iter().flat_map(descendants::of_steps).map(|it| it.0).collect();
             if let Some(sample) = self.activity.look(steps, &mut self.peak_memory) {
-                poller.tell(&KeeperMessage::ActivitySample(sample));
+                poller.tell(&KeeperMessage::News(News::Activity(sample)));
             }
             if recorder.deadline().is_some_and(|it| it <= Instant::now()) {
                 self.record(recorder);
@@ -117,7 +119,12 @@ impl ProcessTree {
                 Wakeup::Order => {
                     // Which files are open can be seen only before the order ends their processes.
                     self.record(recorder);
-                    self.apply_order(poller.order())
+                    match poller.order() {
+                        Some(KeeperOrder::Record) => poller.tell(&KeeperMessage::News(
+                            News::Receipt(recorder.for_a_save().into()),
+                        )),
+                        order => self.apply_order(order),
+                    }
                 }
                 Wakeup::Other => {}
             }
@@ -154,8 +161,11 @@ impl ProcessTree {
 
     fn signal(&self, number: i32, scope: SignalScope) {
         let Ok(signal) = Signal::try_from(number) else { return };
+        let family = self.family();
+        let first_child = |parent, _| family.iter().find(|it| it.1 == parent).map_or(0, |it| it.0);
+        let top = (0..self.depth).fold(self.pid.as_raw(), first_child);
         let is_meant = |&(pid, parent): &PidAndParent| match scope {
-            SignalScope::Top => pid == self.pid.as_raw(),
+            SignalScope::Top => pid == top,
             SignalScope::Catchers => {
                 Candidate::read(pid, parent).is_some_and(|it| it.handles(number))
             }
@@ -164,7 +174,7 @@ impl ProcessTree {
             }
             SignalScope::All => true,
         };
-        descendants::signal(self.family().into_iter().filter(is_meant).map(|(pid, _)| pid), signal);
+        descendants::signal(family.iter().copied().filter(is_meant).map(|(pid, _)| pid), signal);
     }
 
     /// The command's processes, with those of its steps as if they were below their `srun`.

@@ -11,7 +11,7 @@ use scavenge_common::process_settings::Ulimit;
 use scavenge_common::text::Text;
 use serde::{Deserialize, Serialize};
 use std::ffi::CStr;
-use std::io::{self, PipeWriter};
+use std::io;
 use std::os::fd::AsFd;
 
 #[derive(Serialize, Deserialize)]
@@ -31,6 +31,7 @@ pub(crate) struct Program {
     pub outputs: Option<super::Outputs>,
     pub plan: Option<Box<crate::recorder::Plan>>,
     pub mps: Option<super::MpsControl>,
+    pub depth: usize,
 }
 
 impl From<Command> for Program {
@@ -47,6 +48,7 @@ impl From<Command> for Program {
             step_mark,
             outputs,
             mps,
+            depth,
             ..
         } = command;
         let (redirects, plan) = (command.redirects.map(Box::new), command.plan.map(Box::new));
@@ -74,13 +76,14 @@ impl From<Command> for Program {
             outputs,
             plan,
             mps,
+            depth,
         }
     }
 }
 
 impl Program {
     /// Starts the program, writing to these pipes unless it has files of its own.
-    pub fn spawn(&self, out: &PipeWriter, err: &PipeWriter) -> Result<Pid, String> {
+    pub fn spawn(&self, out: &impl AsFd, err: &impl AsFd) -> Result<Pid, String> {
         let argv = strings(&self.argv);
         let name = Text::from(argv.first().ok_or("the command is empty")?.to_bytes());
         // The command inherits the umask, and its logs are made under it too.

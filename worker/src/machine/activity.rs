@@ -33,6 +33,7 @@ impl Observed {
             silent: self.printed.map(|printed| now.since(printed)),
             live_options,
             has_saved: self.has_saved,
+            ..Activity::default()
         }
     }
 }

@@ -24,7 +24,7 @@ mod yielding;
 pub use prepared::{Image, MpsDaemon, PrepareError, Prepared};
 pub use prerequisites::Prerequisite;
 pub use warm::WarmId;
-pub use work::{ActivitySample, Exit, ExitDetails, Launch, Status, Step, Warning, Work};
+pub use work::{ActivitySample, Exit, ExitDetails, Launch, SaverNews, Status, Step, Warning, Work};
 
 use attempt::Attempt;
 use finishing::Finishing;
@@ -70,6 +70,7 @@ pub enum Event {
     Seen(AttemptId, ActivitySample),
     /// The attempt has been seen to save for the first time.
     Saved(AttemptId),
+    Saver(AttemptId, SaverNews),
     /// The attempt has called one of Slurm's commands on what it takes for its own job.
     Requested(AttemptId, JobAction),
     /// Every process of the attempt's step is gone, or its warm process has replied.
@@ -100,6 +101,11 @@ pub enum Effect {
     /// Send a signal that the attempt has asked for, or that Slurm would send to its job.
     Signal(AttemptId, i32, SignalScope),
     Kill(AttemptId),
+    /// Save the attempt's processes. After a last save that succeeds, end them.
+    Save {
+        attempt: AttemptId,
+        is_last: bool,
+    },
     /// Let the job script submit the job that it has asked about.
     Admit(AttemptId),
     /// Sync what is to be kept of the attempt's folders, and delete the rest.
@@ -218,6 +224,20 @@ impl Machine {
             Event::Saved(id) => {
                 self.attempts.entry(id).and_modify(|attempt| attempt.observed.has_saved = true);
                 self.heartbeat();
+            }
+            Event::Saver(id, news) => {
+                let is_a_save = matches!(news, SaverNews::Saved { .. });
+                let (effect, remark) = self
+                    .attempts
+                    .get_mut(&id)
+                    .map(|it| it.hear_saver(news, now))
+                    .unwrap_or_default();
+                self.effects.extend(effect);
+                remark.iter().for_each(|it| self.remark(it));
+                // If this worker ends without a word, the coordinator still knows what was saved.
+                if is_a_save {
+                    self.heartbeat();
+                }
             }
             Event::Requested(id, action) => {
                 let attempt = self.attempts.get_mut(&id);

@@ -3,6 +3,7 @@
 use super::{Prepared, WarmId};
 use scavenge_common::protocol::activity::Usage;
 use scavenge_common::protocol::gang::Rendezvous;
+use scavenge_common::protocol::saves::Cost;
 use scavenge_common::protocol::worker::Assignment;
 use scavenge_common::receipt::Receipt;
 use scavenge_common::spec::{BatchSpec, CONTINUE, Checkpoint};
@@ -75,7 +76,7 @@ impl Work {
             (_, Status::Failed(failure)) => Verdict::Failed(failure.clone()),
             (_, Status::DiskFull) => Verdict::DiskFull,
             (_, Status::Repeat(why)) => Verdict::Repeat(why.clone()),
-            (_, Status::KeeperLost | Status::Withdrawn | Status::Ready(_)) => {
+            (_, Status::KeeperLost | Status::Saved | Status::Withdrawn | Status::Ready(_)) => {
                 Verdict::Evicted(Eviction::Lost)
             }
         })
@@ -122,6 +123,30 @@ pub struct ActivitySample {
     pub has_step: bool,
 }
 
+/// What the saver of an attempt's processes has done.
+#[derive(Debug)]
+pub enum SaverNews {
+    /// The task runs, and can be saved. It was restored if the `cost` of its last save is known, and had
+    /// then run for `inherited`. Images with `forfeited` more work were of no use.
+    Started {
+        inherited: Duration,
+        forfeited: Duration,
+        cost: Option<Cost>,
+    },
+    /// An image is whole in the pool. It shows the task as it was `age` ago.
+    Saved {
+        cost: Cost,
+        bytes: u64,
+        age: Duration,
+    },
+    Refused {
+        cause: String,
+        pause: Duration,
+    },
+    /// Why an image was not restored, or why the task will not be saved.
+    Note(String),
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Exit {
     pub status: Status,
@@ -165,6 +190,8 @@ pub enum Status {
     /// The attempt was told to stop before its command had started.
     Withdrawn,
     KeeperLost,
+    /// Its processes were saved, and then ended.
+    Saved,
     /// The pool lacked room for what the command wrote, or may have.
     DiskFull,
     Repeat(Repeat),
@@ -183,6 +210,7 @@ impl std::fmt::Display for Status {
             Self::Signal(signal) => Failure::Signal(*signal).fmt(f),
             Self::CannotStart(cause) => cause.fmt(f),
             Self::Failed(failure) => failure.fmt(f),
+            Self::Repeat(Repeat::Unrestored(cause) | Repeat::SaveBroke(cause)) => cause.fmt(f),
             _ => "it was killed".fmt(f),
         }
     }

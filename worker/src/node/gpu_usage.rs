@@ -54,6 +54,12 @@ impl GpuMonitors {
         cards.map(|cards| cards.memory.clone()).unwrap_or_default()
     }
 
+    /// The bytes that the processes below `keeper` have on the seat's cards. This blocks.
+    pub fn memory_in_use(&self, seat: Seat, keeper: i32) -> u64 {
+        let most = self.0.get().and_then(|cards| cards.as_ref()?.read(seat, keeper).1).unwrap_or(0);
+        most.saturating_mul(seat.gpus().ceil() as u64)
+    }
+
     /// The positions of the devices that admit one process at a time.
     pub async fn exclusive(&self, devices: &[Device]) -> Vec<usize> {
         let Some(cards) = self.cards(devices).await else { return Vec::new() };
@@ -75,6 +81,15 @@ impl GpuMonitors {
         };
         self.0.get_or_init(load).await.clone()
     }
+}
+
+/// The driver's version and the models of these cards, as far as NVML knows them. This blocks.
+pub fn kind_of_gpus(devices: &[Device]) -> String {
+    let Some(nvml) = devices.first().and_then(|_| load_nvml()) else { return String::new() };
+    let models = std::collections::BTreeSet::from_iter(
+        devices.iter().filter_map(|it| it.card(&nvml)?.name().ok()),
+    );
+    format!("{} {models:?}", nvml.sys_driver_version().unwrap_or_default())
 }
 
 impl Cards {

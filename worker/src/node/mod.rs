@@ -1,6 +1,6 @@
 //! The node that a worker runs on, and the job that it runs in: GPUs, memory, ports and signals.
 
-mod cuda;
+pub mod cuda;
 pub mod devices;
 pub mod gpu_owners;
 pub mod gpu_usage;

@@ -190,7 +190,7 @@ impl InPlace {
             self.earlier.remove(file.path.path());
             if !shared.contains(&file.path)
                 && file.is_unchanged()
-                && keep(brief, plan, &file).is_ok()
+                && keep_left(brief, plan, &file).is_ok()
             {
                 first.get_or_insert(file.path.path().to_owned());
             }
@@ -199,18 +199,25 @@ impl InPlace {
     }
 }
 
-/// Moves a file to `kept/`, where a program that lists its folder does not find it. On another file
-/// system, it gets a hidden name where it is, and a link in `kept/`.
-fn keep(brief: &Brief, plan: &Plan, Left { path, state, .. }: &Left) -> io::Result<()> {
+fn keep_left(brief: &Brief, plan: &Plan, Left { path, state, .. }: &Left) -> io::Result<()> {
     // Of a file that was half written, only the latest is kept.
     let attempt = if *state == State::Half { 0 } else { plan.attempt.number };
-    let folder = brief.kept.path().join(plan.attempt.task.number.to_string());
-    let place =
-        folder.join(format!("{}.{attempt}.{:08x}", brief.kept_as, digest(path.bytes()) as u32));
+    keep(
+        path,
+        &brief.kept.path().join(plan.attempt.task.number.to_string()),
+        &brief.kept_as,
+        attempt,
+    )
+}
+
+/// Moves a file to its task's `folder` in `kept/`, where a program that lists its own folder does not
+/// find it. On another file system, it gets a hidden name where it is, and a link in `kept/`.
+pub fn keep(path: &Text, folder: &Path, kept_as: &str, attempt: u32) -> io::Result<()> {
+    let place = folder.join(format!("{kept_as}.{attempt}.{:08x}", digest(path.bytes()) as u32));
     let name = path.path().file_name().unwrap_or_default();
     let place =
         Text::from([place.as_os_str().as_encoded_bytes(), b".", name.as_encoded_bytes()].concat());
-    fresh::ways_to([&*folder]);
+    fresh::ways_to([folder]);
     if files::in_its_folder(place.path(), || fs::rename(path.path(), place.path())).is_ok() {
         return Ok(());
     }

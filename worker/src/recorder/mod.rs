@@ -19,9 +19,11 @@ mod variables;
 mod versions;
 mod writes;
 
+pub use in_place::keep;
 pub use named::files_in;
+pub use places::{is_a_tools, tidied};
 pub use plan::{Brief, Plan};
-pub use preload::{install, preload};
+pub use preload::{SAVING, TRACING, install, preload};
 pub use writes::Ending;
 
 use in_place::{InPlace, KnownLists};
@@ -131,7 +133,7 @@ impl Recorder {
         if let Some(path) = earlier.changed_data(brief, &plan).filter(|_| plan.may_start_over) {
             return Err(Repeat::OtherData(shown(brief, &path)));
         }
-        let in_place = InPlace::prepare(brief, &plan, &mut self.lists);
+        let mut in_place = InPlace::prepare(brief, &plan, &mut self.lists);
         if let Some(ring) = &mut self.ring {
             // What a warm process does between tasks belongs to the next.
             if !brief.is_warm {
@@ -147,6 +149,11 @@ impl Recorder {
         let mut uses = Uses::new(&self.known, &plan, named::existing(candidates, false).collect());
         for program in named::existing(self.program.clone().filter(|_| !is_running), false) {
             uses.run(&mut self.known, &program.path, program.stamp);
+        }
+        for record in
+            plan.restored.iter().flatten().filter_map(|it| ring::Record::inherited(it.path()))
+        {
+            uses.hear(&mut self.known, in_place.as_mut(), record);
         }
         let now = Instant::now();
         let (since, next_look, journal_told) = (now, now + BETWEEN_LOOKS / 4, now);
@@ -197,6 +204,13 @@ impl Recorder {
             recording.reads_saved = Some(recording.uses.reads.len());
             self.so_far(false).write(file.path());
         }
+    }
+
+    /// The receipt of a save that has just been made.
+    pub fn for_a_save(&mut self) -> Vec<u8> {
+        self.take_records(false);
+        self.recording.iter_mut().for_each(|it| it.uses.add_named(&mut self.known));
+        rmp_serde::to_vec_named(&self.so_far(true)).unwrap_or_default()
     }
 
     fn take_records(&mut self, is_gone: bool) -> usize {

@@ -80,7 +80,7 @@ impl Places {
                     || (!is_near(brief, path) && path.ancestors().skip(1).any(is_an_install))
             }
             false => {
-                is_hidden_at_home(brief, path)
+                is_hidden_at_home(path, brief.folder.path(), brief.environment.get("HOME"))
                     || path.parent().is_none_or(|it| self.is_foreign(brief, it))
             }
         };
@@ -93,8 +93,7 @@ impl Places {
         }
         let work = brief.folder.path();
         let mut own_part = folder.ancestors().take_while(|it| !work.starts_with(it));
-        let is_a_tools =
-            |it: &Path| NOT_THE_USERS.iter().any(|name| it.ends_with(name)) || is_an_install(it);
+        let is_a_tools = |it: &Path| is_named_for_a_tool(it) || is_an_install(it);
         let is_temporary = brief.temporary.iter().any(|it| folder.starts_with(it.path()));
         let is_foreign = is_temporary
             || own_part.any(is_a_tools)
@@ -131,11 +130,21 @@ fn is_the_sites(brief: &Brief, folder: &Path) -> bool {
         || (brief.is_on_a_cluster && is_the_nodes())
 }
 
-fn is_hidden_at_home(brief: &Brief, path: &Path) -> bool {
-    let Some(home) = brief.environment.get("HOME").map(Text::path) else { return false };
+/// Whether the file is in a cache or another folder of a tool's, for a task that works in `work`.
+pub fn is_a_tools(path: &Path, work: &Path, home: Option<&Text>) -> bool {
+    let mut own_part = path.ancestors().take_while(|it| !work.starts_with(it));
+    own_part.any(is_named_for_a_tool) || is_hidden_at_home(path, work, home)
+}
+
+fn is_named_for_a_tool(folder: &Path) -> bool {
+    NOT_THE_USERS.iter().any(|name| folder.ends_with(name))
+}
+
+fn is_hidden_at_home(path: &Path, work: &Path, home: Option<&Text>) -> bool {
+    let Some(home) = home.map(Text::path) else { return false };
     let top = path.strip_prefix(home).ok().and_then(|it| it.iter().next());
     top.is_some_and(|it| {
-        it.as_encoded_bytes().starts_with(b".") && !brief.folder.path().starts_with(home.join(it))
+        it.as_encoded_bytes().starts_with(b".") && !work.starts_with(home.join(it))
     })
 }
 

@@ -57,6 +57,8 @@ pub struct Plan {
     pub awaited: Vec<(Name, u64)>,
     /// Whether the attempt goes on from what earlier ones have saved.
     pub goes_on: bool,
+    /// If the attempt is restored from an image, the files that the task had created in place by then.
+    pub restored: Option<Vec<Text>>,
     /// The file that holds the receipt of the task's saves, if it makes any.
     pub saves_receipt: Option<Text>,
     /// Whether saves that were made from other data may be given up.

@@ -6,7 +6,7 @@ use scavenge_common::receipt::Stamp;
 use scavenge_common::text::Text;
 use std::fs::File;
 use std::io;
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 const DRAINED: u64 = 8;
@@ -156,6 +156,13 @@ impl Ring {
 }
 
 impl Record {
+    /// Stands for the creation of a file that a restored task had made before its save.
+    pub fn inherited(path: &Path) -> Option<Self> {
+        let about = path.metadata().ok().filter(|it| it.is_file())?;
+        let (inode, stamp) = (about.ino(), Stamp::of(&about));
+        Some(Self { kind: Kind::Created, process: 0, detail: 0, inode, stamp, path: path.into() })
+    }
+
     fn parse(bytes: &[u8]) -> Option<Self> {
         use Kind::*;
         const KINDS: [Kind; 15] = [

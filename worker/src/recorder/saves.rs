@@ -36,7 +36,12 @@ impl Earlier {
         data.filter(|it| !is_the_batchs(it)).find_map(|read| {
             let place = brief.results.path().join(read.path.path());
             fresh::ways_to(place.parent());
-            matches!(read.compare(&place), Comparison::Changed(_)).then_some(place)
+            match read.compare(&place) {
+                Comparison::Changed(_) => Some(place),
+                // A restored program has what it read in its memory, and will not read it again.
+                Comparison::Unsure(_) if plan.restored.is_some() => Some(place),
+                _ => None,
+            }
         })
     }
 }

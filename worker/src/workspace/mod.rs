@@ -8,6 +8,7 @@
 
 mod folders;
 mod freshness;
+mod images;
 mod inherit;
 mod links;
 mod log;
@@ -24,7 +25,9 @@ mod staged;
 mod syncing;
 mod watch;
 
+pub use images::{Digests, Fit, Manifest, Start};
 pub use log::Log;
+pub use open::folders_failed;
 pub use seal::Sealed;
 
 use crate::machine::Work;
@@ -100,6 +103,9 @@ struct Notes {
     is_uninspected: bool,
     /// Whether a later job may make what is missing at the `--makes` paths.
     has_successor: bool,
+    restored: Option<images::Restored>,
+    /// Whether the command has run out of memory.
+    is_short_of_memory: bool,
 }
 
 impl Workspaces {

@@ -21,7 +21,7 @@ impl Workspace {
         is_abandoned: &dyn Fn() -> bool,
     ) -> Result<(), Status> {
         let (shared, work) = (&self.shared, &self.work);
-        if work.spec.options.saving.resumes() {
+        if work.spec.options.saving.saves_itself() {
             let inherited = inherit::inherit(&shared.pool, work, &self.paths, umask, is_abandoned);
             let inherited = inherited.map_err(folders_failed)?;
             if step != Step::Until {
@@ -107,7 +107,7 @@ impl Workspace {
     }
 }
 
-fn folders_failed(error: io::Error) -> Status {
+pub fn folders_failed(error: io::Error) -> Status {
     match files::means_full(&error) {
         true => Status::DiskFull,
         false => Status::CannotStart(format!("cannot make its folders: {error}")),

@@ -94,6 +94,7 @@ impl Workspace {
                 .receipt_of_saves(assignment.attempt.task, assignment.folders.current)
                 .into()
         };
+        let goes_on = has_saved_in_place || (resumes && !self.notes.lock().found_no_save);
         let background = assignment.background.clone();
         Plan {
             attempt: assignment.attempt,
@@ -103,7 +104,8 @@ impl Workspace {
             output: Text::from(&*self.paths.output),
             asked: background.asked,
             awaited: background.awaited,
-            goes_on: has_saved_in_place || (resumes && !self.notes.lock().found_no_save),
+            goes_on,
+            restored: self.notes.lock().restored.as_ref().map(|it| it.created.clone()),
             saves_receipt: (resumes && work.leads()).then(receipt),
             may_start_over: !background.keeps_its_saves,
             written: background.written,

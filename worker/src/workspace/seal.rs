@@ -52,7 +52,16 @@ impl Workspace {
             let verdict =
                 if is_refused && verdict == Verdict::Done { Verdict::DiskFull } else { verdict };
             let found_no_save = self.notes.lock().found_no_save;
-            let (verdict, summary) = self.keep_or_discard(verdict, replied, keeps_checkpoint);
+            let (restored, is_short_of_memory) = {
+                let mut notes = self.notes.lock();
+                (notes.restored.take(), notes.is_short_of_memory)
+            };
+            self.follow_output(restored.as_ref());
+            let (mut verdict, mut summary) =
+                self.keep_or_discard(verdict, replied, keeps_checkpoint);
+            if self.work.spec.options.saving.saves_processes() {
+                self.seal_images(restored, is_short_of_memory, &mut verdict, &mut summary);
+            }
             let (letters, results_read, forbids_retry) = self.discard_scratch();
             Sealed {
                 verdict,
@@ -81,7 +90,7 @@ impl Workspace {
     }
 
     /// Deletes the output of an attempt whose successor starts from nothing.
-    fn discard(&self) {
+    pub(super) fn discard(&self) {
         self.shared.space.let_all_see_a_shortage();
         let _ = tree::remove(&self.paths.output);
     }
@@ -152,7 +161,7 @@ impl Workspace {
                 matches!(verdict, Verdict::Failed(_) | Verdict::Evicted(Eviction::Recalled));
             summary.has_output = may_be_the_last && tree::is_used(&paths.output);
             if summary.has_output { self.prepare_to_keep(&paths.output) } else { self.discard() }
-        } else if verdict != Verdict::Unstarted {
+        } else if verdict != Verdict::Unstarted && work.spec.options.saving.saves_itself() {
             self.keep_for_the_next(&mut verdict, &mut summary, notes);
         }
         (verdict, summary)

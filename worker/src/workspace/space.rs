@@ -126,6 +126,10 @@ impl Space {
         !self.seen().has_trial_within(trial_lasts) && is_used_up(self.look(trial_lasts))
     }
 
+    pub fn was_short_since(&self, time: Instant) -> bool {
+        self.look(Duration::ZERO).shortage.is_some_and(|it| it.last_seen >= time)
+    }
+
     /// Deleting an output would end a shortage, so every worker must have had its look first.
     pub fn let_all_see_a_shortage(&self) {
         if self.seen().is_short() {

@@ -40,6 +40,7 @@ impl Workspace {
     /// Changes how a command has ended if it has lost its output folder, or lacked space. It must
     /// be called at once: deleting any output would make space, and hide the cause.
     pub async fn review(self: &Arc<Self>, watch: SpaceWatch, mut exit: Exit) -> Exit {
+        self.notes.lock().is_short_of_memory = exit.details.shortage.is_some();
         if self.work.has_failed(&exit.status).is_none() {
             return exit;
         }

@@ -46,6 +46,12 @@ pub fn change(
             Chore::Keep { task: id, batch: batch(parts)?, folders, is_done: is_a_success },
         );
     }
+    if let Some(folders) = moved
+        .idle
+        .filter(|_| parts.tasks.class_of(id).is_some_and(|it| it.options.saving.saves_processes()))
+    {
+        add_chore(parts, out, Chore::DiscardImages { task: id, folders });
+    }
     if moved.concerns_successors {
         pipeline::update_successors(parts, id);
     }
@@ -80,7 +86,7 @@ pub(super) fn lane_of(parts: &Parts, chore: &Chore) -> Lane {
         | Chore::BringBack { batch, .. }
         | Chore::Remove { batch, .. } => Lane::Batch(batch.clone()),
         Chore::Notify(_) => Lane::Notices,
-        Chore::Discard { task, .. } | Chore::Tidy(task) => {
+        Chore::Discard { task, .. } | Chore::DiscardImages { task, .. } | Chore::Tidy(task) => {
             parts.tasks.batch(task.batch).map_or(Lane::Other, |it| Lane::Batch(it.name().clone()))
         }
     }

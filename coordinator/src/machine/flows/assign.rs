@@ -109,6 +109,11 @@ pub(super) fn send(parts: &mut Parts, out: &mut Outbox, id: TaskId, hold: Hold) 
         awaited: awaited.map(|it| (it.name().clone(), it.version())).collect(),
         written: written.into_iter().copied().collect(),
         keeps_its_saves: task.attempt_counts.restarts >= MOST_RESTARTS,
+        between_evictions: class
+            .options
+            .saving
+            .saves_processes()
+            .then(|| parts.account.between_evictions()),
     };
     let assignment = Assignment {
         background,

@@ -77,7 +77,8 @@ fn in_place_of_a_report(parts: &Parts, id: AttemptId, verdict: Verdict) -> Optio
     let task = parts.tasks.task(id.task)?;
     let hold = task.hold_of(id)?;
     let activity = parts.roster.get(hold.worker).and_then(|worker| worker.activity.get(&id));
-    let saved_nothing = activity.is_some_and(ran_long_unsaved);
+    let (saves, unsaved) = activity.map_or((None, None), |it| (it.saves, it.unsaved));
+    let saved_nothing = saves.map_or(activity.is_some_and(ran_long_unsaved), |it| it.count == 0);
     Some(Report {
         attempt: id,
         folder: id.number,
@@ -88,7 +89,12 @@ fn in_place_of_a_report(parts: &Parts, id: AttemptId, verdict: Verdict) -> Optio
         // The time for which the worker was silent is no part of the attempt.
         took: parts.account.billed_until(hold.worker).unwrap_or(parts.now).since(hold.since),
         log_tail: String::new(),
-        summary: OutputSummary { saved_nothing, ..OutputSummary::default() },
+        summary: OutputSummary {
+            saved_nothing,
+            unsaved,
+            saves: saves.map(Box::new),
+            ..OutputSummary::default()
+        },
         in_gang: task.gang().is_some(),
         usage: None,
         has_stuck_processes: false,
@@ -153,6 +159,7 @@ fn conclude(parts: &mut Parts, out: &mut Outbox, MemberEnd { report, seat, is_go
     // Without a report, `took` is a guess, and says nothing beside the worker's lifetime.
     let worker = seat.as_ref().and_then(|seat| parts.roster.get(seat.worker));
     let lifetime = if is_gone { worker.and_then(|worker| worker.info.lifetime) } else { None };
+    let image_kind = worker.and_then(|it| it.info.image_kind);
     let Some(class) = parts.tasks.class_of(id) else { return };
     let (options, shortage) = (class.options.clone(), report.summary.shortage);
     let spec = class.batch.record.spec.clone();
@@ -167,6 +174,7 @@ fn conclude(parts: &mut Parts, out: &mut Outbox, MemberEnd { report, seat, is_go
         has_filled_the_disk,
         turn_after_a_save: turn_after_a_save(class),
         lifetime,
+        image_kind,
         now,
     };
     let is_worth_retrying = ending.is_worth_retrying();
@@ -244,7 +252,10 @@ fn write_history(
     let hold = parts.tasks.task(id).and_then(|task| task.hold_of(report.attempt));
     let seated = hold.filter(|hold| hold.kind != HoldKind::Spare);
     let started = seated.map_or(parts.now - report.took, |hold| hold.since);
-    let loss = parts.tasks.class_of(id).and_then(|class| Loss::of(report, class));
+    let loss = parts
+        .tasks
+        .class_of(id)
+        .and_then(|class| Loss::of(report, class, info.is_some_and(|it| it.image_kind.is_some())));
     let resumes = parts.tasks.class_of(id).is_some_and(|it| it.options.saving.resumes());
     let went_well = matches!(report.verdict, Verdict::Done | Verdict::NextRound);
     let history = History {
@@ -258,6 +269,8 @@ fn write_history(
         usage: report.usage.clone(),
         peak_memory: report.summary.peak_memory,
         shortage: report.summary.shortage,
+        saves: report.summary.saves.as_deref().copied(),
+        notes: report.summary.notes.clone(),
     };
     out.put(Record::History(report.attempt, history));
     if report.usage.is_some() {

@@ -27,6 +27,8 @@ pub enum Chore {
     },
     /// Delete output and checkpoint folders that nothing will use.
     Discard { task: TaskId, folders: Folders },
+    /// Delete the images of a task that has ended without a result.
+    DiscardImages { task: TaskId, folders: Folders },
     /// Move what these folders hold to `kept/`. If the task `is_done`, that is only its checkpoint.
     Keep { task: TaskId, batch: Name, folders: Folders, is_done: bool },
     /// Move published results to `kept/`.

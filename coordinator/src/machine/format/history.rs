@@ -2,6 +2,7 @@ use super::health::PastSeat;
 use super::task::is_default;
 use scavenge_common::ids::JobId;
 use scavenge_common::protocol::activity::Usage;
+use scavenge_common::protocol::saves::Saves;
 use scavenge_common::time::Timestamp;
 use scavenge_common::verdict::{MemoryShortage, Verdict};
 use serde::{Deserialize, Serialize};
@@ -27,6 +28,10 @@ pub struct History {
     /// Whether the attempt is known to have left nothing for the next to build on.
     #[serde(default, skip_serializing_if = "is_default")]
     pub left_nothing: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub saves: Option<Saves>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub notes: Vec<String>,
 }
 
 /// An attempt that was cut short and had saved nothing.
@@ -37,6 +42,9 @@ pub struct Loss {
     pub warning: Option<WarningMethod>,
     /// The worker vanished, so no warning came.
     pub is_silent: bool,
+    /// Whether the attempt's node would have let its processes be saved.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub was_savable: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

@@ -11,6 +11,9 @@ pub struct AccountRecord {
     pub useful: f64,
     pub lost: f64,
     pub failed: f64,
+    pub saving: f64,
+    /// The seconds that recent attempts have run, and how many of them an eviction has cost work.
+    pub exposure: (f64, f64),
     /// When this record was stored. Workers that a restart finds have held their GPUs since.
     pub as_of: Timestamp,
 }

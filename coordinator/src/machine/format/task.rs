@@ -242,6 +242,9 @@ pub struct Trouble {
     pub learned: Learned,
     #[serde(skip_serializing_if = "is_default")]
     pub job: Option<Box<JobHistory>>,
+    /// The kind of node that the task's image fits, and until when it waits for one.
+    #[serde(skip_serializing_if = "is_default")]
+    pub image: Option<(u64, Timestamp)>,
 }
 
 /// Lets fields with default values be left out. Each task is stored twice or more, and the names of

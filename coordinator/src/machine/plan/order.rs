@@ -193,7 +193,7 @@ impl PlacementRound {
             ready.filter(|(_, number, _)| !self.passed_over.contains(&class.batch.id_of(*number)));
         ready.find_map(|(rank, number, _)| {
             let seats = can_start(search, class, number, Place::FreeSeats(&[]));
-            self.waits_for_time |= seats == Err(Wait::Isolated);
+            self.waits_for_time |= matches!(seats, Err(Wait::Isolated | Wait::FittingNode));
             Some(Start {
                 urgency: Urgency::of(class, rank, number),
                 class: class.id,

@@ -41,6 +41,8 @@ pub struct Scope<'a> {
     pub ignores_fitness: bool,
     /// Also count a fallback's seats for a task that does not belong there, and the reverse.
     pub ignores_fallback: bool,
+    /// Count only the seats on this kind of node.
+    pub image_kind: Option<u64>,
     /// The reservations whose seats must be left alone.
     pub reserved: &'a [&'a Reservation],
 }
@@ -158,7 +160,10 @@ impl<'a> Search<'a> {
         let belongs = |(_, it): &(WorkerId, &Worker)| {
             scope.ignores_fallback || self.belongs_on(class, task, it)
         };
-        for (id, worker) in workers.filter(counts).filter(belongs) {
+        let fits = |(_, it): &(WorkerId, &Worker)| {
+            scope.image_kind.is_none_or(|kind| it.info.image_kind == Some(kind))
+        };
+        for (id, worker) in workers.filter(counts).filter(belongs).filter(fits) {
             let here: Vec<&PastSeat> =
                 failed_at.iter().filter(|it| it.node == worker.info.node).collect();
             let is_too_near = here.iter().any(|seat| match scope.avoidance {

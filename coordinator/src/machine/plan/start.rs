@@ -36,6 +36,8 @@ pub enum Wait {
     /// The task passes these seats up, to make its last attempt away from where it failed, or for a
     /// larger card.
     Elsewhere,
+    /// The task passes these seats up for a while, as its image fits only others.
+    FittingNode,
     /// The task has lost workers, and the free seats are beside another task that has too.
     Isolated,
     /// The free seats are kept for a more urgent task.
@@ -111,7 +113,8 @@ fn in_free_seats(
 ) -> Result<Vec<WorkerSeat>, Wait> {
     let free = Scope { reserved, ..Scope::default() };
     let find = |scope| search.all(class, task, scope);
-    if let Some(answer) = away_from_failures(search, class, task, free) {
+    let preferred = away_from_failures(search, class, task, free);
+    if let Some(answer) = preferred.or_else(|| near_its_image(search, class, task, free)) {
         return answer;
     }
     if let Some(seats) = find(free) {
@@ -154,6 +157,26 @@ fn away_from_failures(
             .map(Ok)
             .or_else(|| is_worth_waiting().then_some(Err(Wait::Elsewhere)))
     })
+}
+
+/// Looks for a seat that the task's image fits. Returns `None` if it may take any.
+fn near_its_image(
+    search: &Search,
+    class: Class,
+    task: &Task,
+    free: Scope,
+) -> Option<Result<Vec<WorkerSeat>, Wait>> {
+    let (kind, until) = task.trouble().image.filter(|_| class.options.saving.saves_processes())?;
+    let fitting = Scope { image_kind: Some(kind), ..free };
+    let is_worth_waiting = || {
+        search.parts.now < until
+            && search.all(class, task, free).is_some()
+            && search.all(class, task, fitting.patient()).is_some()
+    };
+    search
+        .all(class, task, fitting)
+        .map(Ok)
+        .or_else(|| is_worth_waiting().then_some(Err(Wait::FittingNode)))
 }
 
 /// The part of [`can_start`] on the fleet's new pilots that is the same for all of a class's tasks.

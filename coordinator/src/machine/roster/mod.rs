@@ -23,7 +23,7 @@ use scavenge_common::verdict::Eviction;
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
-const REMARKS_KEPT: usize = 4;
+const REMARKS_KEPT: usize = 8;
 const DEPARTED_KEPT: usize = 1024;
 
 pub struct Roster {

@@ -21,6 +21,8 @@ pub fn ended_attempt(batch: &Name, id: AttemptId, history: History) -> Option<At
         peak_memory,
         shortage,
         left_nothing,
+        saves,
+        notes,
     } = history;
     let (node, devices) = seat.map(|seat| (seat.node, seat.devices)).unzip();
     (verdict != Verdict::Unstarted).then(|| AttemptView {
@@ -37,6 +39,8 @@ pub fn ended_attempt(batch: &Name, id: AttemptId, history: History) -> Option<At
         peak_memory: Some(peak_memory).filter(|peak| *peak > 0),
         shortage,
         left_nothing,
+        saves,
+        notes,
     })
 }
 
@@ -51,7 +55,8 @@ pub(super) fn lost_work(task: &str, loss: Loss) -> Problem {
         )
     };
     let hint = match loss.warning {
-        None => format!("add --checkpoint; {}", save("on SIGTERM")),
+        None if loss.was_savable => "add --checkpoint=process, which saves a program as it is, and has never yet been tried on a real GPU; or, if it can save itself, add --checkpoint".to_owned(),
+None => format!("add --checkpoint; {}", save("on SIGTERM")),
         Some(WarningMethod::ByFile) => save("when the file $SCAVENGE_WARNING appears"),
         Some(WarningMethod::BySignal(number)) => format!(
             "{}. A slow save needs a longer --grace, and a program with no signal handlers \

@@ -94,8 +94,13 @@ pub fn remarks_on(parts: &Parts, batch: &Batch) -> impl Iterator<Item = Problem>
     let shares = |options: &Options| options.execution.mps || options.resources.needs.is_a_share();
     let shares =
         shares(batch.options()) || batch.classes.all().iter().any(|it| shares(&it.options));
-    let remarks =
-        parts.roster.remarks().iter().filter(move |it| shares || it.kind == ProblemKind::Unwarned);
+    let saves = batch.options().saving.saves_processes()
+        || batch.classes.all().iter().any(|it| it.options.saving.saves_processes());
+    let remarks = parts.roster.remarks().iter().filter(move |it| match it.kind {
+        ProblemKind::Unwarned => true,
+        ProblemKind::Unsaved => saves,
+        _ => shares,
+    });
     remarks.cloned().chain(loss_in(batch))
 }
 
@@ -126,7 +131,8 @@ fn stranded_in(parts: &Parts, batch: &Batch) -> Option<Problem> {
     let class = batch.class_of(number)?;
     let hint = match parts.fleets.registry().iter().find(|it| it.is_a_fallback() && calls_for(class, it)) {
         Some(fallback) => format!("it moves to fleet {}", fallback.name()),
-        None if parts.roster.workers().any(|it| !it.yielded.is_empty()) => {
+        None if class.options.saving.saves_processes() => format!("`scavenge why {}` shows why it is not saved; --save-every saves it sooner", batch.label(number)),
+None if parts.roster.workers().any(|it| !it.yielded.is_empty()) => {
             "make it save and add --checkpoint; if it reaches its GPU through a process that it did \
              not start itself, such as Docker's, that is taken for the owner's"
                 .to_owned()

@@ -128,15 +128,16 @@ fn row(
         elapsed,
         stall: stall(parts, batch, number),
         members: batch.class_of(number)?.options.execution.members(),
-        history: history.then(|| running_attempts(parts, task)),
+        history: history.then(|| running_attempts(parts, batch.id_of(number), task)),
         remedy,
         peak_memory: Some(task.peak_memory).filter(|peak| *peak > 0),
     })
 }
 
-fn running_attempts(parts: &Parts, task: &Task) -> Vec<AttemptView> {
+fn running_attempts(parts: &Parts, id: TaskId, task: &Task) -> Vec<AttemptView> {
     let view = |hold: Hold| {
-        let (info, started) = (&parts.roster.get(hold.worker)?.info, hold.since);
+        let worker = parts.roster.get(hold.worker)?;
+        let (info, started) = (&worker.info, hold.since);
         Some(AttemptView {
             number: hold.attempt,
             rank: hold.rank,
@@ -151,6 +152,8 @@ fn running_attempts(parts: &Parts, task: &Task) -> Vec<AttemptView> {
             peak_memory: None,
             shortage: None,
             left_nothing: false,
+            saves: worker.activity.get(&hold.attempt_of(id)).and_then(|it| it.saves),
+            notes: Vec::new(),
         })
     };
     task.holds().into_iter().filter_map(view).collect()

@@ -114,7 +114,8 @@ impl<'a> Obstacles<'a> {
             (Some(Wait::Elsewhere), _) => {
                 "waits to make its last try away from where it failed".into()
             }
-            (Some(Wait::Isolated), _) => format!("is {ISOLATED}"),
+            (Some(Wait::FittingNode), _) => "waits a while for a node like the one that it was saved on".into(),
+(Some(Wait::Isolated), _) => format!("is {ISOLATED}"),
             (Some(Wait::Reserved), _) => "the free seats are kept for a more urgent task".into(),
             (Some(Wait::Unfit), _) => {
                 "the free seats are about to go, or are set aside after failures or for their owners".into()
@@ -202,6 +203,7 @@ impl<'a> Obstacles<'a> {
                  help from you",
             ),
             Wait::Backoff(_)
+            | Wait::FittingNode
             | Wait::Capped
             | Wait::Elsewhere
             | Wait::Reserved

@@ -118,6 +118,8 @@ pub struct TaskEffects {
     /// The folders whose content goes to `kept/`.
     pub kept: Option<Folders>,
     pub discarded: Option<Folders>,
+    /// The folders that the task keeps, as it has just failed or been cancelled.
+    pub idle: Option<Folders>,
     /// The outcome that the task had, and no longer has.
     pub withdrawn: Option<Outcome>,
     pub loses_checkpoint: bool,
@@ -215,6 +217,8 @@ impl Task {
     pub(super) fn apply(&mut self, change: Change) -> TaskEffects {
         let (before, command, outcome) = (self.holds(), self.command(), self.outcome());
         let (mut moved, was_done) = (TaskEffects::default(), self.is_done());
+        let has_given_up = |it: &Self| matches!(it.state, State::Failed | State::Cancelled);
+        let had_given_up = has_given_up(self);
         match change {
             Change::Start { run, options, works_in_place } => {
                 if works_in_place {
@@ -296,6 +300,7 @@ impl Task {
                 }
             }
         }
+        moved.idle = self.attempts.folders().filter(|_| has_given_up(self) && !had_given_up);
         let after = self.holds();
         moved.released = before.iter().filter(|hold| !after.contains(hold)).copied().collect();
         moved.held = after.into_iter().filter(|hold| !before.contains(hold)).collect();
@@ -605,6 +610,7 @@ mod tests {
             oom_remedy: None,
             turn_after_a_save: Turn::First,
             lifetime: None,
+            image_kind: None,
             now: NOW,
         };
         task.apply(Change::End(ending))

@@ -87,8 +87,9 @@ impl Classes {
         // A submission is refused unless every cell can be read.
         let cells = row.and_then(|row| given.resources.columns.read(row).ok()).unwrap_or_default();
         let warning = task.warning.as_deref().map(|it| Checkpoint { slice: None, ..*it });
-        let would_lose =
-            given.saving.checkpoint.is_none() && (warning.is_some() || !given.saving.resumes());
+        // An image is worth less than the user's word that processes are not to be saved.
+        let would_lose = given.saving.checkpoint.is_none_or(|it| it.is_of_processes)
+            && warning.map_or(!given.saving.saves_itself(), |it| !it.is_of_processes);
         let old_checkpoint = (would_lose && task.has_checkpoint()).then_some(warning);
         ClassKey { given: group.options, cells, learned: task.trouble().learned, old_checkpoint }
     }

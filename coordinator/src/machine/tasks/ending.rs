@@ -20,6 +20,8 @@ const UNSEEN_THAT_FAIL: u32 = 100;
 /// A job script saves where we cannot see, so a run of this length counts as progress.
 pub const SIGN_OF_WORK: Duration = seconds(60);
 
+const LONGEST_WAIT_FOR_A_FIT: Duration = seconds(600);
+
 /// An ending other than success, with all that decides what follows from it.
 pub struct Ending<'a> {
     pub report: &'a Report,
@@ -39,6 +41,8 @@ pub struct Ending<'a> {
     pub turn_after_a_save: Turn,
     /// The whole lifetime of the attempt's worker.
     pub lifetime: Option<Duration>,
+    /// The kind of node that the attempt ran on.
+    pub image_kind: Option<u64>,
     pub now: Timestamp,
 }
 
@@ -61,6 +65,7 @@ impl Ending<'_> {
         if report.summary.peak_memory > 0 {
             task.peak_memory = report.summary.peak_memory;
         }
+        self.note_image(task);
         task.note_suspect_files(report.summary.suspect_files.clone());
         if self.spec.is_job_script() && report.verdict != Verdict::Unstarted {
             self.remember_job(task);
@@ -69,6 +74,17 @@ impl Ending<'_> {
             Ok(turn) => (State::Waiting(turn), None),
             Err(failure) => (self.count_failure(task, &failure), Some(failure)),
         }
+    }
+
+    /// A task waits for a node that fits its image for half as long as that has taken to compute.
+    fn note_image(&self, task: &mut Task) {
+        let Some(saves) = &self.report.summary.saves else { return };
+        let has_an_image = saves.count > 0 || saves.restore.is_some();
+        let patience =
+            (task.trouble().saved.saturating_add(self.report.took) / 2).min(LONGEST_WAIT_FOR_A_FIT);
+        let is_kept = has_an_image && !matches!(self.report.verdict, Verdict::Failed(_));
+        task.trouble_mut().image =
+            self.image_kind.filter(|_| is_kept).map(|it| (it, self.now + patience));
     }
 
     /// Whether another attempt of the task is still running.
@@ -128,6 +144,9 @@ impl Ending<'_> {
         match &self.report.verdict {
             Verdict::Failed(failure) if !self.is_excused => return Err(failure.clone()),
             Verdict::Failed(_) | Verdict::Done | Verdict::Repeat(Repeat::Skipped(_)) => {}
+            Verdict::Repeat(
+                Repeat::Unrestored(_) | Repeat::FailedAfterRestore(_) | Repeat::SaveBroke(_),
+            ) => {}
             Verdict::Repeat(Repeat::OtherData(_)) => task.attempt_counts.restarts += 1,
             Verdict::Repeat(Repeat::GpuFault) => task.trouble_mut().learned.needs_whole_card = true,
             Verdict::DiskFull => return self.count_disk_fill(task),

@@ -18,7 +18,11 @@ pub fn ran_long_unsaved(activity: &Activity) -> bool {
 }
 
 impl Loss {
-    pub fn of(report: &Report, Class { batch, options, .. }: Class) -> Option<Self> {
+    pub fn of(
+        report: &Report,
+        Class { batch, options, .. }: Class,
+        is_on_a_fit_node: bool,
+    ) -> Option<Self> {
         let is_cut_short = match report.verdict {
             // A recall is no loss if the user has cancelled the task, but is one for a gang, which
             // another member has ended.
@@ -34,9 +38,14 @@ impl Loss {
             .map(|it| it.signal.map_or(WarningMethod::ByFile, WarningMethod::BySignal));
         let is_silent = report.verdict == Verdict::Evicted(Eviction::Lost);
         // What a job script has saved is out of our sight.
-        let is_worth_a_word =
-            (warning.is_some() || report.took >= LONG) && !batch.spec().is_job_script();
+        let was_savable = is_on_a_fit_node
+            && warning.is_none()
+            && batch.spec().obstacle_to_saving(options).is_none();
+        // The worker says why it could not save processes.
+        let is_worth_a_word = (warning.is_some() || report.took >= LONG)
+            && !options.saving.saves_processes()
+            && (was_savable || !batch.spec().is_job_script());
         (is_cut_short && saved_nothing && is_worth_a_word && report.attempt.rank == 0)
-            .then_some(Self { took: report.took, warning, is_silent })
+            .then_some(Self { took: report.took, warning, is_silent, was_savable })
     }
 }

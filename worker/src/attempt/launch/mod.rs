@@ -10,7 +10,7 @@ mod request;
 mod variables;
 
 pub use container::contained;
-pub use prepared::{base_command, mps_daemon, umask};
+pub use prepared::{base_command, mps_daemon, staged_files, umask};
 pub use request::request;
 pub use variables::batch_environment;
 
@@ -36,8 +36,12 @@ pub fn command(node: &Node, launch: &Launch, paths: &Paths, port: Option<u16>) -
     };
     let scratch = Text::from(scratch(node, launch, paths));
     // The warning file lies beside the scratch folder, which is the task's to empty or delete.
-    let warning_file =
-        spec.options.saving.checkpoint.map(|_| Text::from([scratch.bytes(), b".warning"].concat()));
+    let warning_file = spec
+        .options
+        .saving
+        .checkpoint
+        .filter(|it| !it.is_of_processes)
+        .map(|_| Text::from([scratch.bytes(), b".warning"].concat()));
     let mut environment = variables::of_attempt(node, launch, paths, &staged, port);
     let given = values.variables(&spec.recipe);
     // Only values with placeholders are set here. The others are there already, as `--setup` has

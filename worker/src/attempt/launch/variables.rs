@@ -200,7 +200,7 @@ fn task_variables(work: &Work, paths: &Paths) -> Variables {
         ("SCAVENGE_PREVIOUS", paths.previous.clone().map(Text::from)),
         (
             "SCAVENGE_CHECKPOINT",
-            spec.options.saving.resumes().then(|| paths.checkpoint.clone().into()),
+            spec.options.saving.saves_itself().then(|| paths.checkpoint.clone().into()),
         ),
     ]
 }

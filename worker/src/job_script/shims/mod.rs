@@ -13,7 +13,7 @@ mod step;
 
 pub use client::{ask_worker, own_job, real};
 pub use program::main;
-pub(crate) use server::ShimServer;
+pub(crate) use server::{ShimServer, mirror};
 pub use step::has_started_any;
 
 use scavenge_common::environment::{Environment, without_shims};

@@ -38,7 +38,7 @@ struct Caller {
 impl ShimServer {
     pub fn open(events: UnboundedSender<Event>) -> io::Result<Self> {
         let shims = Self { folder: NodeDir::for_socket()?, callers: Callers::default() };
-        link_commands(&shims.shims())?;
+        link_commands(&shims.shims(), std::process::id().cast_signed())?;
         let listener = UnixListener::bind(shims.shims().join(SOCKET))?;
         let callers = shims.callers.clone();
         tokio::spawn(async move {
@@ -73,10 +73,17 @@ impl ShimServer {
     }
 }
 
-fn link_commands(folder: &Path) -> io::Result<()> {
+/// Makes `folder` stand for the worker's `shims`, where the worker's process cannot be seen.
+/// `pid` is that of another process of this program.
+pub fn mirror(shims: &Path, folder: &Path, pid: i32) -> io::Result<()> {
+    link_commands(folder, pid)?;
+    std::os::unix::fs::symlink(shims.join(SOCKET), folder.join(SOCKET))
+}
+
+fn link_commands(folder: &Path, pid: i32) -> io::Result<()> {
     std::fs::create_dir_all(folder)?;
     // This is the running program even after an upgrade has replaced its file.
-    let program = format!("/proc/{}/exe", std::process::id());
+    let program = format!("/proc/{pid}/exe");
     for command in COMMANDS {
         std::os::unix::fs::symlink(&program, folder.join(command))?;
     }

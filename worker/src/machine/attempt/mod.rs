@@ -1,6 +1,7 @@
 //! One attempt on its way from an assignment to a verdict.
 
 mod job;
+mod saves;
 mod stopping;
 
 use super::activity::Observed;
@@ -29,6 +30,9 @@ pub(super) struct Attempt {
     pub live_options: LiveOptions,
     pub observed: Observed,
     job: job::Job,
+    saver: Option<Box<saves::Saver>>,
+    /// What the user should know of its saves.
+    notes: Vec<String>,
     /// Whether the attempt has asked for its own end.
     has_ended_itself: bool,
     has_stuck_processes: bool,
@@ -75,6 +79,8 @@ impl Attempt {
             work: Arc::new(work),
             observed: Observed::default(),
             job: job::Job::default(),
+            saver: None,
+            notes: Vec::new(),
             has_ended_itself: false,
             has_stuck_processes: false,
             phase: Phase::Queued,
@@ -100,7 +106,9 @@ impl Attempt {
     pub fn activity(&self, now: Timestamp) -> Option<Activity> {
         let is_running =
             matches!(self.phase, Phase::Running { step, .. } if step != Step::Rendezvous);
-        is_running.then(|| self.observed.activity(self.started, self.live_options, now))
+        let (saves, unsaved) = self.saves(now).unzip();
+        let activity = self.observed.activity(self.started, self.live_options, now);
+        is_running.then(|| Activity { saves, unsaved: unsaved.flatten(), ..activity })
     }
 
     /// The seat that the attempt holds. A failure keeps its seat until it is reported: a bad device
@@ -185,6 +193,10 @@ impl Attempt {
     }
 
     pub fn next_deadline(&self, limit: Option<(Timestamp, Duration)>) -> Option<Timestamp> {
+        self.phase_deadline(limit).into_iter().chain(self.saving_deadline(limit)).min()
+    }
+
+    fn phase_deadline(&self, limit: Option<(Timestamp, Duration)>) -> Option<Timestamp> {
         match &self.phase {
             Phase::Running { stopped: Some(stopped), .. } => Some(stopped.deadline),
             Phase::Running { .. } => {
@@ -202,7 +214,9 @@ impl Attempt {
         limit: Option<(Timestamp, Duration)>,
         now: Timestamp,
     ) -> Option<Effect> {
-        self.next_deadline(limit).filter(|deadline| *deadline <= now)?;
+        if self.phase_deadline(limit).is_none_or(|deadline| now < deadline) {
+            return self.save_if_due(limit, now);
+        }
         if let Phase::Settling { verdict, .. } = &self.phase {
             let collect = Effect::Collect(
                 self.work.clone(),
@@ -223,7 +237,12 @@ impl Attempt {
     /// Takes in the exit of a step. True if the `--until` check is to run next.
     pub fn exited(&mut self, exit: Exit, is_warned: bool, now: Timestamp) -> bool {
         let Phase::Running { step, stopped, .. } = &mut self.phase else { return false };
-        let (step, stopped) = (*step, stopped.take().map(|it| it.verdict));
+        let saved = self
+            .saver
+            .as_ref()
+            .filter(|_| exit.status == Status::Saved)
+            .and_then(|it| it.ending.clone());
+        let (step, stopped) = (*step, stopped.take().map(|it| it.verdict).or(saved));
         self.took = now.since(self.started);
         self.log_tail = exit.log_tail;
         if step == Step::Command {
@@ -275,7 +294,8 @@ impl Attempt {
         }
     }
 
-    pub fn into_report(self, verdict: Verdict, summary: OutputSummary) -> Report {
+    pub fn into_report(mut self, verdict: Verdict, mut summary: OutputSummary) -> Report {
+        self.add_saves(&verdict, &mut summary);
         let Work { assignment, spec } = &*self.work;
 
         Report {

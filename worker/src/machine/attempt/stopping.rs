@@ -15,11 +15,12 @@ const BRIEF_WARNING: Warning = Warning { signal: Some(SIGTERM), grace: seconds(2
 const DYING_TIME: Duration = seconds(10);
 
 impl Attempt {
+    /// How the task is warned, if it saves itself.
     fn checkpoint(&self) -> Option<Checkpoint> {
-        self.work.spec.options.saving.checkpoint
+        self.work.spec.options.saving.checkpoint.filter(|it| !it.is_of_processes)
     }
 
-    fn warning(&self) -> Warning {
+    pub(super) fn warning(&self) -> Warning {
         let usual = if self.work.spec.is_job_script() { TERMINATION } else { BRIEF_WARNING };
         self.checkpoint().map_or(usual, |it| Warning { signal: it.signal, grace: it.grace })
     }
@@ -106,6 +107,10 @@ impl Attempt {
                 None
             }
             (_, Phase::Running { step: Step::Rendezvous, .. }) => self.kill(why, now),
+            (_, Phase::Running { .. }) if self.saver.is_some() => {
+                self.save_and_end(Verdict::Evicted(why), is_final, now);
+                None
+            }
             (_, Phase::Running { .. }) if self.work.spec.is_job_script() => {
                 self.warn_job(why, is_final, now)
             }
@@ -139,10 +144,17 @@ impl Attempt {
             return None;
         };
         let timeout = self.live_options.timeout;
+        // A restored run is the same run, so a program that hangs still meets its limit.
+        let inherited = self.saver.as_ref().map_or(Duration::ZERO, |it| it.inherited);
         let slice =
             if step == Step::Command { self.checkpoint().and_then(|it| it.slice) } else { None };
         let stops = [
-            timeout.map(|limit| (self.started + limit, Verdict::Failed(Failure::TimedOut(limit)))),
+            timeout.map(|limit| {
+                (
+                    self.started + limit.saturating_sub(inherited),
+                    Verdict::Failed(Failure::TimedOut(limit)),
+                )
+            }),
             slice.map(|slice| (self.started + slice, Verdict::Sliced)),
             self.checkpoint().zip(limit).map(|(checkpoint, (end, lifetime))| {
                 (end - checkpoint.lead(lifetime), Verdict::Evicted(Eviction::TimeLimit))
@@ -155,6 +167,7 @@ impl Attempt {
     pub fn runs_undisturbed(&self) -> bool {
         matches!(self.phase, Phase::Running { step: Step::Command, stopped: None })
             && !self.observed.has_step
+            && self.saver.is_none()
     }
 
     /// Ends an attempt whose work on its GPU may be spoilt. One that is stopped already may be saving.
@@ -171,6 +184,7 @@ impl Attempt {
     pub fn is_out_of_time(&self) -> bool {
         let out_of_time = Verdict::Evicted(Eviction::TimeLimit);
         matches!(&self.phase, Phase::Running { stopped: Some(it), .. } if it.verdict == out_of_time)
+            || self.saver.as_ref().is_some_and(|it| it.ending.as_ref() == Some(&out_of_time))
     }
 
     /// Warns a running attempt whose deadline has come, or kills it if it has been warned already.

@@ -109,6 +109,11 @@ impl Memory {
         MemoryWatch { memory: self, id, kills_before: self.kills() }
     }
 
+    /// How many processes have been killed for memory, where each must have been a task's.
+    pub fn kills_of_tasks(&self) -> u64 {
+        if self.is_exclusive { self.kills() } else { 0 }
+    }
+
     fn kills(&self) -> u64 {
         self.cgroup.as_ref().and_then(Cgroup::kills).unwrap_or(0) + self.own_kills.load(SeqCst)
     }

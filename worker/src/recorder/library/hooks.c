@@ -89,30 +89,45 @@ __attribute__((destructor)) static void end(void) {
     unsigned mode = flags & O_CREAT || (flags & O_TMPFILE) == O_TMPFILE ? va_arg(rest, unsigned) : 0; \
     va_end(rest);
 
-static void *note_stream(void *stream, const char *path, const char *mode) {
-    int error = errno, flags = mode[0] == 'r' ? O_RDONLY : O_WRONLY | (mode[0] == 'a' ? O_APPEND : O_TRUNC);
+#ifdef SAVING
+#include "changes.h"
+#include "saving.h"
+#else
+#define announce_open(folder, path, flags) (void)0
+#define announce(change, folder, path) (void)0
+#endif
+
+static int flags_of(const char *mode) {
+    int flags = mode[0] == 'r' ? O_RDONLY : O_WRONLY | (mode[0] == 'a' ? O_APPEND : O_TRUNC);
     for (; *mode && *mode != ','; mode++)
         if (*mode == '+') flags = (flags & ~O_ACCMODE) | O_RDWR;
-    if (path) note_open(stream ? fileno(stream) : -1, AT_FDCWD, path, flags);
+    return flags;
+}
+
+static void *note_stream(void *stream, const char *path, const char *mode) {
+    int error = errno;
+    if (path) note_open(stream ? fileno(stream) : -1, AT_FDCWD, path, flags_of(mode));
     errno = error;
     return stream;
 }
 
+#define OPEN(call, folder, flags) announce_open(folder, path, flags); return note_open(call, folder, path, flags);
+#define OPEN_STREAM(call) announce_open(AT_FDCWD, path, flags_of(mode)); return note_stream(call, path, mode);
 #define OPENS(ending) \
     HOOK(int, open##ending, (const char *path, int flags, ...), -1, \
-         TAKE_MODE return note_open(real(path, flags, mode), AT_FDCWD, path, flags);) \
+         TAKE_MODE OPEN(real(path, flags, mode), AT_FDCWD, flags)) \
     HOOK(int, openat##ending, (int folder, const char *path, int flags, ...), -1, \
-         TAKE_MODE return note_open(real(folder, path, flags, mode), folder, path, flags);) \
+         TAKE_MODE OPEN(real(folder, path, flags, mode), folder, flags)) \
     HOOK(int, __open##ending##_2, (const char *path, int flags), -1, \
-         return note_open(real(path, flags), AT_FDCWD, path, flags);) \
+         OPEN(real(path, flags), AT_FDCWD, flags)) \
     HOOK(int, __openat##ending##_2, (int folder, const char *path, int flags), -1, \
-         return note_open(real(folder, path, flags), folder, path, flags);) \
+         OPEN(real(folder, path, flags), folder, flags)) \
     HOOK(int, creat##ending, (const char *path, unsigned mode), -1, \
-         return note_open(real(path, mode), AT_FDCWD, path, O_WRONLY | O_TRUNC);) \
+         OPEN(real(path, mode), AT_FDCWD, O_WRONLY | O_TRUNC)) \
     HOOK(void *, fopen##ending, (const char *path, const char *mode), NULL, \
-         return note_stream(real(path, mode), path, mode);) \
+         OPEN_STREAM(real(path, mode))) \
     HOOK(void *, freopen##ending, (const char *path, const char *mode, void *stream), NULL, \
-         return note_stream(real(path, mode, stream), path, mode);) \
+         OPEN_STREAM(real(path, mode, stream))) \
     HOOK(int, scandir##ending, (const char *path, void *list, void *filter, void *order), -1, \
          int found = real(path, list, filter, order); \
          if (found >= 0) note_path(LISTED, AT_FDCWD, path); \
@@ -146,11 +161,12 @@ LOOK(access, (const char *path, int mode), (path, mode), AT_FDCWD)
 LOOK(eaccess, (const char *path, int mode), (path, mode), AT_FDCWD)
 LOOK(faccessat, (int folder, const char *path, int mode, int flags), (folder, path, mode, flags), folder)
 
-#define RENAME(name, parameters, arguments, folder) \
-    HOOK(int, name, parameters, -1, int failed = real arguments; if (!failed) note_path(RENAMED, folder, to); return failed;)
-RENAME(rename, (const char *from, const char *to), (from, to), AT_FDCWD)
-RENAME(renameat, (int old, const char *from, int new, const char *to), (old, from, new, to), new)
-RENAME(renameat2, (int old, const char *from, int new, const char *to, unsigned flags), (old, from, new, to, flags), new)
+#define RENAME(name, parameters, arguments, source, folder) \
+    HOOK(int, name, parameters, -1, announce(MOVE, source, from); announce(MOVE, folder, to); \
+         int failed = real arguments; if (!failed) note_path(RENAMED, folder, to); return failed;)
+RENAME(rename, (const char *from, const char *to), (from, to), AT_FDCWD, AT_FDCWD)
+RENAME(renameat, (int old, const char *from, int new, const char *to), (old, from, new, to), old, new)
+RENAME(renameat2, (int old, const char *from, int new, const char *to, unsigned flags), (old, from, new, to, flags), old, new)
 
 // The note comes first, as another thread may get the same descriptor at once.
 HOOK(int, close, (int file), -1, note_release(file, CLOSED); return real(file);)

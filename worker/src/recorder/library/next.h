@@ -6,6 +6,12 @@
 #include <elf.h>
 #include <link.h>
 
+#ifdef SAVING
+#define HOOKED_FOR_SAVING(X) X(mkdir) X(mkdirat) X(sem_open) X(sem_close) X(fork) X(getenv)
+#else
+#define HOOKED_FOR_SAVING(X)
+#endif
+
 #define HOOKED(X) \
     X(open) X(open64) X(openat) X(openat64) X(__open_2) X(__open64_2) X(__openat_2) \
     X(__openat64_2) X(creat) X(creat64) X(fopen) X(fopen64) X(freopen) X(freopen64) X(opendir) \
@@ -13,7 +19,7 @@
     X(dup) X(dup2) X(dup3) X(chdir) X(fchdir) X(stat) X(stat64) X(lstat) X(lstat64) X(fstatat) \
     X(fstatat64) X(statx) X(__xstat) X(__xstat64) X(__lxstat) X(__lxstat64) X(__fxstatat) \
     X(__fxstatat64) X(access) X(eaccess) X(faccessat) X(execve) X(execvpe) X(posix_spawn) \
-    X(posix_spawnp)
+    X(posix_spawnp) HOOKED_FOR_SAVING(X)
 
 #define AS_NUMBER(name) NEXT_##name,
 #define AS_TEXT(name) #name "\0"

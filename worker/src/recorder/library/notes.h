@@ -23,9 +23,9 @@ static int is_installed(const char *path) {
     return 0;
 }
 
-// Puts the absolute path into `whole`, and returns the ring unless the path is of no interest.
-static struct ring *locate(char whole[PATH_MAX], int folder, const char *path) {
-    if (!ring_path[0] || is_installed(path)) return 0;
+// Puts the absolute path into `whole`, and returns whether that may be the user's.
+static int make_absolute(char whole[PATH_MAX], int folder, const char *path) {
+    if (is_installed(path)) return 0;
     long used = 0;
     if (path[0] != '/' && folder == AT_FDCWD) {
         used = syscall(SYS_getcwd, whole, (long)PATH_MAX) - 1;
@@ -39,7 +39,12 @@ static struct ring *locate(char whole[PATH_MAX], int folder, const char *path) {
     if (used < 0 || (size_t)used + length(path) + 2 > PATH_MAX) return 0;
     if (used && path[0]) whole[used++] = '/';
     copy(whole + used, path);
-    struct ring *shared = whole[0] == '/' && !(used && is_installed(whole)) ? ring() : 0;
+    return whole[0] == '/' && !(used && is_installed(whole));
+}
+
+// Puts the absolute path into `whole`, and returns the ring unless the path is of no interest.
+static struct ring *locate(char whole[PATH_MAX], int folder, const char *path) {
+    struct ring *shared = ring_path[0] && make_absolute(whole, folder, path) ? ring() : 0;
     return shared && !starts_with_any(whole, shared->ignored) ? shared : 0;
 }
 
