@@ -12,6 +12,7 @@ import needs
 import nfs
 import rates
 import receipts
+import saves
 import scale
 import storm
 import study
@@ -41,6 +42,8 @@ BENCHMARKS = {
     "workers": scale.many_workers,
     "idle": scale.idle_worker,
     "eviction": storm.eviction,
+    "saves": saves.cost,
+    "long": saves.against_an_array,
     "study": study.hour_long_tasks,
     "plot": study.gain_by_length,
     "array": arrays.against_sbatch,

@@ -39,6 +39,8 @@ pub enum Repeat {
     FailedAfterRestore(Box<Failure>),
     /// A save has left its processes in a state that cannot be trusted, for this reason.
     SaveBroke(String),
+    /// It has started a step in Slurm, whose processes no save would hold.
+    RealStep,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -251,6 +253,9 @@ impl fmt::Display for Verdict {
             }
             Self::Repeat(Repeat::SaveBroke(cause)) => {
                 return write!(f, "evicted, as saving it went wrong: {cause}");
+            }
+            Self::Repeat(Repeat::RealStep) => {
+                "started over unsaved, as it runs a step that needs Slurm"
             }
             Self::Repeat(Repeat::GpuFault) => {
                 "repeated on a card of its own: a task on its GPU crashed or was killed"

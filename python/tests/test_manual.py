@@ -197,7 +197,7 @@ def interface(lab, *verb):
     spellings = re.findall(r"^ {2,6}(?:(-\w), )?(--[\w-]+)", sections, re.MULTILINE)
     found = {verb: {option for both in spellings for option in both if option}}
     commands = sections.partition("\nCommands:")[2].partition("\n\n")[0]
-    for inner in set(re.findall(r"^  (\w+)", commands, re.MULTILINE)) - {"help"}:
+    for inner in set(re.findall(r"^  ([\w-]+)", commands, re.MULTILINE)) - {"help"}:
         found |= interface(lab, *verb, inner)
     return found
 

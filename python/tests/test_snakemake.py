@@ -1,4 +1,5 @@
 import json
+import os
 import shutil
 import signal
 import subprocess
@@ -160,3 +161,19 @@ def test_rules_for_slurm_run_in_their_partitions_unless_the_command_names_one(re
     researcher.run(*on_pilots, "--scavenge-pool=other", "--scavenge-partition=scavenger", "-F")
     researcher.run("scavenge", "stop", "--pool=other")
     assert [place.split()[0] for place in places(researcher)] == ["scavenger"] * 3
+
+
+def test_a_job_whose_processes_are_saved_goes_on_after_an_eviction(lab):
+    Path("Snakefile").write_text(
+        'rule one:\n    output: "made"\n    shell: "echo begun >>{output}; echo $$ >>.cache/starts; '
+        'until [ -e go ]; do sleep 0.05; done; echo ended >>{output}"\n'
+    )
+    Path(".cache").mkdir()
+    snakemake = lab.start(*SNAKEMAKE[:3], "--scavenge-slots=1", "--scavenge-checkpoint=process")
+    lab.until(lambda: lab.lines(".cache/starts"))
+    (worker,) = lab.processes("worker")
+    os.kill(worker, signal.SIGTERM)
+    lab.until(lambda: lab.tasks()[0]["attempts"] == 2)
+    Path("go").touch()
+    assert snakemake.wait(timeout=240) == 0
+    assert (lab.lines("made"), len(lab.lines(".cache/starts"))) == (["begun", "ended"], 1)

@@ -1,5 +1,7 @@
 """Programs written for submitit and Hydra, each run as its own driver."""
 
+import os
+import signal
 import textwrap
 from pathlib import Path
 
@@ -257,3 +259,25 @@ def test_a_hydra_sweep_outlives_a_preemption_and_keeps_its_pilot_between_batches
     assert len({Path(f"runs/{it}/job").read_text() for it in range(3)} - set(pilots)) == 3
     researcher.run(*sweep(*options, "hydra.launcher.pilot_job_id=true", "+lr=0.1"))
     assert Path("runs/0/job").read_text() == Path("runs/0/result").read_text().split()[1]
+
+
+def test_a_function_whose_processes_are_saved_goes_on_after_an_eviction(lab):
+    code = """
+        def wait():
+            token = os.urandom(8).hex()
+            pathlib.Path("holding").write_text(token)
+            while not os.path.exists("go"):
+                time.sleep(0.05)
+            return token
+
+        executor = submitit.AutoExecutor("logs", cluster="scavenge")
+        executor.update_parameters(scavenge_slots=1, scavenge_checkpoint="process")
+        pathlib.Path("result").write_text(executor.submit(wait).result())
+    """
+    running = lab.start(*driver(code))
+    lab.until(lambda: lab.lines("holding"))
+    token, (worker,) = lab.lines("holding"), lab.processes("worker")
+    os.kill(worker, signal.SIGTERM)
+    lab.until(lambda: lab.tasks()[0]["attempts"] == 2)
+    Path("go").touch()
+    assert running.wait(timeout=240) == 0 and lab.lines("result") == token

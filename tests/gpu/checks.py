@@ -252,6 +252,37 @@ def lightning():
     return recipe("train_lightning.py", "{}", "{out}")
 
 
+def process():
+    """A script that nobody has edited, with loader workers, moved to another card if there is one."""
+    if call("scavenge", "submit", "--checkpoint=process", "--dry-run", "--", "true", code=None).returncode:
+        raise Lacking("there is no CRIU; `scavenge get-criu` fetches one")
+    where, command = place(), [sys.executable, str(ROOT / "tests/gpu/unedited.py")]
+    ends = [{"CUDA_VISIBLE_DEVICES": it["uuid"]} for it in visible_cards() if it["name"] == cards()[0]["name"]] or [{}]
+
+    def saves():
+        history = json.loads(call("scavenge", "why", "moved/1", "--json").stdout)["history"]
+        said = call("scavenge", "status", code=None).stdout
+        assert "unsaved" not in said and "cannot be saved" not in said, said
+        return [it["saves"] for it in history if it["saves"]]
+
+    options = "--name moved --checkpoint=process --save-every 2s"
+    run(f"{options} --no-wait", *command, **ends[0])
+    until("it trains", Path("training").exists)
+    before = saves()[0]["count"] if saves() else 0
+    until("it is saved", lambda: any(it["count"] > before + 1 for it in saves()))
+    call("scavenge", "stop")
+    Path("go").touch()
+    run(options, *command, **ends[-1])
+    run("--name calm", *command, **ends[0])
+    (first, second), (moved, calm) = saves(), tasks()
+    assert second["restore_seconds"], call("scavenge", "why", "moved/1").stdout
+    assert moved["result"] == calm["result"], (moved["result"], calm["result"])
+    return (
+        f"saved {first['image_bytes'] / 1e6:.0f} MB in {first['paused_seconds'] / first['count']:.1f} s {where}, "
+        f"and restored {'on another card ' if len(ends) > 1 else ''}in {second['restore_seconds']:.1f} s"
+    )
+
+
 def outcome(check):
     folder = tempfile.mkdtemp(prefix="gpu-check.")
     os.chdir(folder)
@@ -285,6 +316,7 @@ CHECKS = {
         warm,
         pytorch,
         lightning,
+        process,
     )
 }
 if unknown := set(sys.argv[1:]) - set(CHECKS):

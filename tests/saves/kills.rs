@@ -1,6 +1,6 @@
 //! The worker, the keeper, the saver and CRIU are killed at any moment, and images are damaged.
 
-use crate::support::{Lab, signal, within};
+use crate::support::{Lab, signal, until, within};
 use nix::sys::signal::Signal;
 use std::os::unix::fs::FileExt;
 use std::time::Duration;
@@ -35,6 +35,7 @@ fn survive(mut random: fastrand::Rng) -> usize {
             if blow == 1 {
                 lab.open(gate);
             }
+            until("the node has proved itself", || lab.runs("keeper"));
             // CRIU runs in each save and restore, so the moments around it are those that matter.
             let began = std::time::Instant::now();
             within(Duration::from_secs(60), "CRIU runs", || {
@@ -61,8 +62,7 @@ fn survive(mut random: fastrand::Rng) -> usize {
         }
     }
     lab.open_all();
-    // A task whose processes are killed from outside may fail, but must never be wrong.
-    lab.ok("until scavenge wait; do scavenge retry; done");
+    lab.ok("scavenge wait");
     lab.assert_undisturbed("steps");
     lab.await_no_work_folders();
     lab.restores("t/1")

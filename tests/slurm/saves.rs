@@ -22,10 +22,11 @@ fn preempt_three_times(
         } else {
             cluster.await_image()
         }
-        cluster.take_node(
-            &cluster.pilots_in("RUNNING").into_iter().find(|it| !it.is_preempted()).unwrap().node,
-            1,
-        );
+        let pilot = cluster.pilots_in("RUNNING").into_iter().find(|it| !it.is_preempted()).unwrap();
+        cluster.ok(&format!(
+            "sbatch -p owner -w {} --exclusive -o /dev/null --wrap 'sleep 1'",
+            pilot.node
+        ));
         until("it has been restored", || cluster.restores(task) == gate as usize);
         cluster.open(gate);
     }
@@ -92,6 +93,19 @@ with_and_without_grace! {
     pytorch: |it| survives("python bin/train.py", it);
     static_c: |it| survives("bin/static", it);
     job_script: a_job_script_survives;
+}
+
+#[test]
+#[ignore = "needs root, Slurm, cgroup v1 and CRIU"]
+fn a_script_with_a_step_of_several_processes_runs_unsaved() {
+    let cluster = cluster();
+    cluster.script("wide", "echo before >> lines; srun -n 2 sh -c 'sleep 1; echo step' >> lines");
+    cluster.ok("scavenge sbatch --wait --checkpoint=process -p scavenger -n 2 bin/wide");
+    assert_says(
+        &cluster.ok("scavenge why wide/1"),
+        &["started over unsaved, as it runs a step that needs Slurm"],
+    );
+    assert_eq!(cluster.read("lines"), "before\nstep\nstep\n");
 }
 
 #[test]

@@ -137,8 +137,8 @@ impl Runner {
             };
             let order = KeeperOrder::Run(command.into());
             let mut exit = self.supervise(keeper, order, launch, scratch, orders).await;
-            if let Some(outcome) = saver.and_then(|it| it.outcome()) {
-                exit.status = outcome;
+            if let Some(saver) = saver {
+                exit.status = saver.status(exit.status);
             }
             if let Some(files) = files {
                 files.read_log_tail(&mut exit).await;

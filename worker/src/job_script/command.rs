@@ -48,7 +48,8 @@ pub fn command(
         folder: &spec.recipe.folder,
         node: &node.name,
         pilot: node.job.as_ref().map(|pilot| pilot.id),
-        owns_its_pilot: allocation.is_some(),
+        // A real step would run outside the tree that is saved.
+        owns_its_pilot: allocation.is_some() && !spec.options.saving.saves_processes(),
         shows_pilots_id: spec.shows_pilots_id(),
         started: launch.time,
         time_limit,

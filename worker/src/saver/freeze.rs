@@ -6,6 +6,7 @@ use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
 use nix::unistd::Pid;
 use procfs::process::{Process, all_processes};
 use scavenge_common::time::seconds;
+use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 /// A process that waits for its `vfork` cannot stop while its child is stopped. So all go on for a
@@ -27,16 +28,19 @@ pub fn freeze(deadline: Instant) -> Result<Vec<i32>, String> {
     let is_stopped = |it: &Process| it.stat().is_ok_and(|it| it.state == 'T');
     let stopped = Vec::from_iter(processes().into_iter().filter(is_stopped).map(|it| it.pid));
     loop {
-        let (began, mut known) = (Instant::now(), Vec::new());
+        let (began, mut signalled) = (Instant::now(), BTreeSet::from_iter(stopped.iter().copied()));
+        let mut was_still = false;
         while began.elapsed() < ONE_TRY {
-            let _ = kill(Pid::from_raw(-1), Signal::SIGSTOP);
-            let all = processes();
-            // A process may have forked between the listing and its stop.
-            let still = Vec::from_iter(all.iter().filter(|it| is_still(it)).map(|it| it.pid));
-            if still.len() == all.len() && still == known {
+            let (all, known) = (processes(), signalled.len());
+            // CRIU would take another pending signal for a second SIGSTOP, and swallow it.
+            for process in all.iter().filter(|it| signalled.insert(it.pid)) {
+                let _ = kill(Pid::from_raw(process.pid), Signal::SIGSTOP);
+            }
+            // A process may have forked between the last listing and its stop.
+            if was_still && signalled.len() == known {
                 return Ok(stopped);
             }
-            known = still;
+            was_still = all.iter().all(is_still);
             std::thread::sleep(Duration::from_millis(2));
         }
         thaw(&stopped);

@@ -7,11 +7,12 @@ use super::open_files::OpenFiles;
 use super::relay::Relay;
 use super::tainting::{SIGNALLING_TIME, Signals};
 use super::{DUMPED, Dump, Place, Request, SETUP, Setup, TO_RESTORE, VERB};
-use super::{freeze, gpu, namespaces, root, write_outcome};
+use super::{freeze, gpu, killed, namespaces, root, write_outcome};
 use crate::archive::{read_value, write_value};
 use crate::job_script::shims;
 use crate::keeper::{self, readable};
 use crate::machine::Status;
+use nix::libc::SIGKILL;
 use nix::poll::poll;
 use nix::sys::signal::SigSet;
 use rustix::process::{WaitOptions, wait};
@@ -72,7 +73,7 @@ pub fn start(folder: &Path) -> io::Result<()> {
         .is_some()
     {
         drop(teller);
-        root::end_like(ExitStatus::from_raw(read_value(&mut ending).unwrap_or(nix::libc::SIGKILL)));
+        root::end_like(ExitStatus::from_raw(read_value(&mut ending).unwrap_or(SIGKILL)));
     }
     let (init, worker) = Init::begin(folder, setup).unwrap_or_else(|it| give_up(it));
     init.serve(worker, teller)
@@ -149,6 +150,16 @@ impl Init {
                     self.end(&Status::Repeat(Repeat::SaveBroke(
                         "its folders were taken from under it".into(),
                     )));
+                }
+                if ExitStatus::from_raw(status).signal() == Some(SIGKILL) {
+                    write_outcome(
+                        &self.folder,
+                        &if root::sign_of_an_end().exists() {
+                            Status::Signal(SIGKILL)
+                        } else {
+                            killed()
+                        },
+                    );
                 }
                 teller.take().iter_mut().try_for_each(|it| write_value(it, &status))?;
             }

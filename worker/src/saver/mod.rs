@@ -33,6 +33,7 @@ use crate::archive;
 use crate::keeper::Program;
 use crate::machine::Status;
 use scavenge_common::text::Text;
+use scavenge_common::verdict::Repeat;
 use serde::{Deserialize, Serialize};
 use std::fs::File;
 use std::io;
@@ -140,6 +141,11 @@ pub(crate) fn prepare(folder: &Path, setup: &Setup, program: &Program) -> io::Re
 /// Why the saver in `folder` has ended, unless its exit is the command's.
 pub(crate) fn outcome(folder: &Path) -> Option<Status> {
     archive::read_value(&mut File::open(folder.join(OUTCOME)).ok()?).ok()
+}
+
+/// The outcome of a saver that SIGKILL has ended, and that has left no other.
+pub(crate) fn killed() -> Status {
+    Status::Repeat(Repeat::SaveBroke("its saver was killed".into()))
 }
 
 fn write_outcome(folder: &Path, status: &Status) {

@@ -1,6 +1,6 @@
 //! The root of the tree that is saved. It adopts orphans, which a dump would otherwise leave out.
 
-use super::{PROGRAM, write_outcome};
+use super::{PROGRAM, Place, write_outcome};
 use crate::archive;
 use crate::keeper::{self, Program};
 use crate::machine::Status;
@@ -9,7 +9,7 @@ use nix::sys::signal::{SigSet, Signal, raise};
 use std::fs::File;
 use std::io;
 use std::os::unix::process::ExitStatusExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::ExitStatus;
 
 pub fn main(folder: &Path) -> io::Result<()> {
@@ -26,12 +26,18 @@ pub fn main(folder: &Path) -> io::Result<()> {
     loop {
         match rustix::process::wait(rustix::process::WaitOptions::empty()) {
             Ok(Some((pid, status))) if pid.as_raw_pid() == command.as_raw() => {
+                let _ = File::create(sign_of_an_end());
                 end_like(ExitStatus::from_raw(status.as_raw()))
             }
             Ok(_) | Err(rustix::io::Errno::INTR) => {}
             Err(error) => return Err(error.into()),
         }
     }
+}
+
+/// The file which shows that the root has ended as the command did, and was not killed itself.
+pub fn sign_of_an_end() -> PathBuf {
+    Place::Node("ended".into()).path()
 }
 
 /// Ends this process as another has ended. It must have dropped its handlers.

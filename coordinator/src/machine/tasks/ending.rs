@@ -145,7 +145,10 @@ impl Ending<'_> {
             Verdict::Failed(failure) if !self.is_excused => return Err(failure.clone()),
             Verdict::Failed(_) | Verdict::Done | Verdict::Repeat(Repeat::Skipped(_)) => {}
             Verdict::Repeat(
-                Repeat::Unrestored(_) | Repeat::FailedAfterRestore(_) | Repeat::SaveBroke(_),
+                Repeat::Unrestored(_)
+                | Repeat::FailedAfterRestore(_)
+                | Repeat::SaveBroke(_)
+                | Repeat::RealStep,
             ) => {}
             Verdict::Repeat(Repeat::OtherData(_)) => task.attempt_counts.restarts += 1,
             Verdict::Repeat(Repeat::GpuFault) => task.trouble_mut().learned.needs_whole_card = true,

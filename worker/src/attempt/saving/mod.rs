@@ -77,12 +77,16 @@ impl Folder {
         &self.0.path
     }
 
-    /// Why the saver has ended, unless its exit is the command's.
-    pub fn outcome(&self) -> Option<Status> {
-        // The kernel may have killed the task for the memory that the save took.
-        let blamed =
-            || Status::Repeat(Repeat::SaveBroke("it ended while its dump took up memory".into()));
-        saver::outcome(self.path()).or_else(|| self.0.takes_memory.load(SeqCst).then(blamed))
+    /// How the task has ended, given the `status` of its saver's process.
+    pub fn status(&self, status: Status) -> Status {
+        let is_killed = status == Status::Signal(nix::libc::SIGKILL);
+        match saver::outcome(self.path()).or(is_killed.then(saver::killed)).unwrap_or(status) {
+            // The kernel may have killed the task for the memory that the save took.
+            Status::Signal(_) | Status::Code(_) if self.0.takes_memory.load(SeqCst) => {
+                Status::Repeat(Repeat::SaveBroke("it ended while its dump took up memory".into()))
+            }
+            status => status,
+        }
     }
 }
 
@@ -121,7 +125,7 @@ impl Runner {
         let start = start.map_err(workspace::folders_failed)?;
         start.notes.iter().cloned().for_each(note);
         if start.is_given_up {
-            note("it is saved no more, as that has gone wrong too often".into());
+            note("it is saved no more, after what happened before".into());
         }
         Ok(tools.ok().filter(|_| !start.is_given_up).map(|tools| Enclosure {
             tools,

@@ -96,7 +96,11 @@ fn prove(
     })?;
     let fit = Fit { cpu: kind_of_cpu(), gpus: kind_of_gpus(seat), criu: version };
     let tools = Tools { criu, library, accounts: saver::accounts(), fit };
-    let trial = |devices: &str| Trial { tools: &tools, devices: devices.into(), started }.run(room);
+    let trial = |devices: &str| {
+        let trial = Trial { tools: &tools, devices: devices.into(), started };
+        // One stroke of bad luck must not leave all of a worker's tasks unsaved.
+        trial.run(room).or_else(|_| trial.run(room))
+    };
     trial("").map_err(|error| {
         let hint = "an administrator could provide a kernel with CONFIG_CHECKPOINT_RESTORE, and let users trace their own processes";
         Problem::pool(format!("it failed to save and restore a tiny program: {error}"), hint)
@@ -187,8 +191,7 @@ impl Life {
         let said = last_lines(&files::tail(&self.folder.path().join("said")), 1);
         let said = Some(said.trim_start_matches("error: ").to_owned()).filter(|it| !it.is_empty());
         io::Error::other(
-            self.folder
-                .outcome()
+            saver::outcome(self.folder.path())
                 .map(|it| it.to_string())
                 .or(said)
                 .unwrap_or("it did not finish".into()),

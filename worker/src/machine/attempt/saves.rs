@@ -197,6 +197,9 @@ impl Attempt {
         limit: Option<(Timestamp, Duration)>,
         now: Timestamp,
     ) -> Option<Effect> {
+        if self.saver.is_some() && self.observed.has_step {
+            return self.abort(Repeat::RealStep, now);
+        }
         if let Some((_, verdict)) = self.next_ending(limit).filter(|it| it.0 <= now) {
             self.save_and_end(verdict, false, now);
         }
@@ -218,7 +221,9 @@ impl Attempt {
         let starts_over = matches!(
             verdict,
             Verdict::Failed(_)
-                | Verdict::Repeat(Repeat::FailedAfterRestore(_) | Repeat::Skipped(_))
+                | Verdict::Repeat(
+                    Repeat::FailedAfterRestore(_) | Repeat::Skipped(_) | Repeat::RealStep
+                )
         );
         if starts_over {
             saves.forfeited += saver.inherited;

@@ -172,11 +172,15 @@ impl Attempt {
 
     /// Ends an attempt whose work on its GPU may be spoilt. One that is stopped already may be saving.
     pub fn abort_for_a_fault(&mut self, now: Timestamp) -> Option<Effect> {
+        self.abort(Repeat::GpuFault, now)
+    }
+
+    pub(super) fn abort(&mut self, why: Repeat, now: Timestamp) -> Option<Effect> {
         let Phase::Running { step: Step::Command, stopped: stopped @ None } = &mut self.phase
         else {
             return None;
         };
-        let verdict = Verdict::Repeat(Repeat::GpuFault);
+        let verdict = Verdict::Repeat(why);
         *stopped = Some(Stopped { verdict, is_killed: true, deadline: now + DYING_TIME });
         Some(Effect::Kill(self.id()))
     }

@@ -158,6 +158,7 @@ impl Workspace {
     /// Deletes the logs from this attempt on, as a restored task has printed them again up to its save.
     pub fn drop_logs_since(&self, first: u32) {
         let (own, batch) = (self.work.assignment.attempt, &self.work.spec.name);
+fresh::ways_to([&*self.shared.pool.logs(batch)]);
         for (number, stream) in
             (first..own.number).flat_map(|it| [(it, Stream::Out), (it, Stream::Err)])
         {
@@ -195,9 +196,14 @@ impl Workspace {
         {
             *verdict = Verdict::Repeat(Repeat::FailedAfterRestore(failure.clone().into()));
         }
-        if let Verdict::Repeat(Repeat::Unrestored(_) | Repeat::SaveBroke(_)) = verdict {
+        let setbacks = match verdict {
+            Verdict::Repeat(Repeat::Unrestored(_) | Repeat::SaveBroke(_)) => Some(1),
+            Verdict::Repeat(Repeat::RealStep) => Some(MOST_SETBACKS),
+            _ => None,
+        };
+        if let Some(more) = setbacks {
             let count = File::options().append(true).create(true).open(folder.join(SETBACKS));
-            let _ = count.and_then(|it| it.set_len(it.metadata()?.len() + 1));
+            let _ = count.and_then(|it| it.set_len(it.metadata()?.len() + more));
         }
         let is_useless = |image: &Path| match verdict {
             Verdict::Repeat(Repeat::Unrestored(_)) => {
