@@ -16,7 +16,7 @@ const INTERRUPTED: u8 = 130;
 #[error("interrupted")]
 pub struct Interrupted;
 
-/// The job that a script's `sbatch --wait` waited for has ended with this code.
+/// The job of `sbatch --wait`, or the command of `debug`, has ended with this code.
 #[derive(Debug, thiserror::Error)]
 #[error("the job failed")]
 pub struct JobFailed(pub u8);

@@ -7,7 +7,7 @@ const OPENING: &str = "\
 # All options
 
 This table is made from the program's own `--help`. A `D` is a duration, such as `90s`, `20m` or `4h`.
-[The ideas](../ideas.md) explains the words. Options that speak of `its` CPUs, memory or time are a pilot's.
+[The ideas](../ideas.md) explains the words. [Choosing pilots, time and memory](../sizing.md) tells a task's options from a pilot's.
 
 | Option | Commands | Meaning |
 |---|---|---|

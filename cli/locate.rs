@@ -89,3 +89,19 @@ pub fn current_folder() -> Result<PathBuf, Problem> {
         Problem::usage(format!("cannot tell the current folder: {error}"), "cd to one that exists")
     })
 }
+
+const TRIALS: &str = "-trials";
+
+/// The folder beside a pool for the output of commands that are tried by hand.
+pub fn trials(pool: &Path) -> PathBuf {
+    let mut name = pool.components().as_path().as_os_str().to_owned();
+    name.push(TRIALS);
+    name.into()
+}
+
+pub fn holds_trials(folder: &Path) -> bool {
+    folder
+        .to_str()
+        .and_then(|it| it.strip_suffix(TRIALS))
+        .is_some_and(|it| Pool::is_at(it.as_ref()))
+}

@@ -6,6 +6,7 @@ mod doctor;
 mod exit;
 mod export;
 mod freeze;
+mod git;
 #[cfg(test)]
 mod interface;
 mod job;
@@ -16,14 +17,18 @@ mod locate;
 mod options;
 mod parent;
 mod program;
+mod provenance;
 mod redoing;
 mod render;
 mod report;
 mod result_file;
+mod secrets;
 mod selection;
 mod sources;
+mod spent;
 mod spool;
 mod stale;
+mod typed;
 mod verbs;
 mod watch;
 

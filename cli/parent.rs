@@ -41,6 +41,11 @@ impl Parent {
     }
 }
 
+/// Whether this command runs under `scavenge debug`.
+pub fn is_debugged() -> bool {
+    std::env::var_os(scavenge_worker::debug::MARK).is_some()
+}
+
 #[derive(serde::Deserialize)]
 struct Request {
     id: String,

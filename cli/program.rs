@@ -69,7 +69,51 @@ impl<'a> Program<'a> {
         self.recipe.folder.path().join(word.path())
     }
 
+    /// The function that `octave --eval` or `matlab -batch` calls, apart from those that prepare for it.
+    fn function(&self) -> Option<String> {
+        const PREPARING: [&str; 18] = [
+            "addpath",
+            "genpath",
+            "cd",
+            "pkg",
+            "run",
+            "try",
+            "catch",
+            "end",
+            "exit",
+            "quit",
+            "rng",
+            "warning",
+            "disp",
+            "clear",
+            "load",
+            "save",
+            "maxNumCompThreads",
+            "gpuDevice",
+        ];
+        let line = Vec::from_iter(self.recipe.command.iter().map(Text::lossy)).join(" ");
+        let is_an_engine =
+            |it: &Text| ["octave", "matlab"].iter().any(|name| base_name(it).starts_with(name));
+        self.words.iter().find(|it| is_an_engine(it))?;
+        let (_, code) =
+            [" --eval", " -batch ", " -r "].iter().find_map(|it| line.split_once(it))?;
+        let is_of_a_name = |it: char| it.is_ascii_alphanumeric() || it == '_';
+        code.split([';', '\n']).find_map(|statement| {
+            let statement = statement.trim_start_matches([' ', '=', '"', '\'']);
+            let statement = statement.strip_prefix("try,").unwrap_or(statement);
+            let before_arguments = statement.split(['(', '\'', '"']).next()?;
+            let called = before_arguments.rsplit('=').next()?.trim_start();
+            let name = called.split(|it| !is_of_a_name(it)).next()?;
+            let is_a_call = !before_arguments.contains('=') || statement.contains('(');
+            (is_a_call && name.starts_with(char::is_alphabetic) && !PREPARING.contains(&name))
+                .then(|| name.to_owned())
+        })
+    }
+
     pub fn batch_name(&self) -> Name {
+        if let Some(function) = self.function() {
+            return Name::nearest(&function, "batch");
+        }
         let at = self.subject();
         let Some(word) = self.words.get(at).filter(|word| !self.varies(word)) else {
             return Name::nearest("", "batch");
@@ -81,6 +125,13 @@ impl<'a> Program<'a> {
             _ => word.path().file_stem(),
         };
         Name::nearest(&name.unwrap_or_default().to_string_lossy(), "batch")
+    }
+
+    /// The script or module behind an interpreter, with its arguments.
+    pub fn own_words(&self) -> &[Text] {
+        let at = self.subject();
+        let is_module = at > 0 && self.words[at - 1].bytes() == b"-m";
+        self.words.get(at - usize::from(is_module)..).unwrap_or_default()
     }
 
     /// The file that names the work.
@@ -257,6 +308,11 @@ mod tests {
             ("holography reconstruct {}", "holography"),
             ("/bin/sh -c x.sh", "sh"),
             ("bash {}", "bash"),
+            ("octave -q --eval recon('{}','{out}')", "recon"),
+            ("octave-cli --eval=addpath('lib'); n = 3; [a, b] = fit_all('{}', n)", "fit_all"),
+            ("matlab -nodisplay -batch try, recon {}; end", "recon"),
+            ("octave recon.m {}", "recon"),
+            ("octave --eval disp(1)", "octave"),
             ("{}", "batch"),
         ];
         for (command, name) in cases {

@@ -35,6 +35,10 @@ pub async fn one_task(
     }
 }
 
+pub fn only(task: &TaskView) -> Selection {
+    Selection::Tasks(task.batch.clone(), vec![task.id.number..=task.id.number])
+}
+
 pub async fn first_page(
     client: &mut Client,
     tasks: &Selection,
@@ -61,11 +65,17 @@ async fn resolve(client: &mut Client, word: &OsStr) -> anyhow::Result<Selection>
             Err(Ok(problem @ Problem { fault: Fault::Usage, .. })) => by_id.map(|_| problem),
             Err(other) => return Err(other.map_or_else(|error| error, Into::into)),
         };
-    match (
-        one_task(client, &Selection::Input(word.to_owned().into()), Detail::Brief).await,
-        refusal,
-    ) {
-        (Ok(task), _) => Ok(Selection::Tasks(task.batch, vec![task.id.number..=task.id.number])),
+    let mut found =
+        one_task(client, &Selection::Input(word.to_owned().into()), Detail::Brief).await;
+    for other in crate::sources::spelling::others(word.as_ref()) {
+        if found.is_err()
+            && let Ok(task) = one_task(client, &Selection::Input(other), Detail::Brief).await
+        {
+            found = Ok(task);
+        }
+    }
+    match (found, refusal) {
+        (Ok(task), _) => Ok(only(&task)),
         (Err(error), Some(refusal))
             if error
                 .downcast_ref()

@@ -77,6 +77,12 @@ impl Client {
     /// Sends a request, and returns once the change is on disk. The request takes effect once,
     /// however often a reply is lost.
     pub async fn request(&mut self, request: Request) -> anyhow::Result<Answer> {
+        if crate::parent::is_debugged() {
+            let hint = "leave `scavenge debug`, and type the command there";
+            return Err(
+                Problem::usage("under `scavenge debug`, nothing changes the pool", hint).into()
+            );
+        }
         // These two need no request id, as the pool's `stopped` file says whether it is stopped.
         let is_repeatable = matches!(request, Request::Stop | Request::Resume);
         let message = ToCoordinator::Request((!is_repeatable).then(RequestId::random), request);
@@ -212,17 +218,17 @@ impl Client {
     }
 
     pub async fn inputs(&mut self, batch: &Name) -> anyhow::Result<InputList> {
-        let mut all = InputList::default();
-        loop {
-            let page = answer_of!(
-                Inputs,
-                self.query(Query::Inputs(batch.clone(), all.len() as u32)).await?
-            );
-            if page.is_empty() {
-                return Ok(all);
-            }
+        let (mut all, mut next) = (InputList::default(), Some(0));
+        while let Some(after) = next {
+            let Answer::Inputs(page, more) =
+                self.query(Query::Inputs(batch.clone(), after)).await?
+            else {
+                anyhow::bail!(WRONG_ANSWER);
+            };
             page.iter().for_each(|input| all.push(input));
+            next = more;
         }
+        Ok(all)
     }
 
     pub fn drop_replica(&mut self) {

@@ -11,7 +11,7 @@ use scavenge_common::pool::{Pool, unwritable};
 use scavenge_common::problem::Problem;
 use scavenge_common::protocol::client::Submission;
 use scavenge_common::seats::{Needs, WHOLE_GPU};
-use scavenge_common::spec::Cells;
+use scavenge_common::spec::{BatchSpec, Cells};
 use scavenge_common::{fresh, tree};
 use sha2::{Digest, Sha256};
 use snapshot::Snapshot;
@@ -22,6 +22,8 @@ pub struct Draft {
     pub submission: Submission,
     pub stages: Vec<Stage>,
     pub snapshot: Option<Snapshot>,
+    /// Whether the inputs are meant as all that the batch has.
+    pub lists_all: bool,
 }
 
 /// The paths that freezing has added to the pool.
@@ -53,6 +55,14 @@ impl Draft {
         rows.filter_map(|row| columns.read(row).ok()).map(own).reduce(greater).unwrap_or_default()
     }
 
+    /// The submission as it would be once frozen, as far as that decides what it means.
+    pub fn as_frozen(&self, pool: &Pool) -> Submission {
+        let mut submission = self.submission.clone();
+        self.snapshot.iter().for_each(|it| it.point(pool, &mut submission.spec));
+        name_snapshot(pool, &mut submission.spec);
+        submission
+    }
+
     pub fn freeze(self, pool: &Pool) -> Result<(Submission, Frozen), Problem> {
         let has_files = self.has_files();
         let (mut submission, mut frozen) = (self.submission, Frozen(Vec::new()));
@@ -70,14 +80,18 @@ impl Draft {
             frozen.0.extend(made.inspect_err(|_| frozen.undo())?);
             origins = snapshot.origins();
         }
-        // Tasks that are added from within a snapshot run in that snapshot too.
-        let within = spec.recipe.folder.path().strip_prefix(pool.snapshots()).ok();
-        spec.recipe.snapshot = within.and_then(|it| Some(it.iter().next()?.to_str()?.to_owned()));
+        name_snapshot(pool, spec);
         if spec.recipe.container.is_some() {
             spec.attachments.binds = container::binds(&spec.recipe, &submission.inputs, origins);
         }
         Ok((submission, frozen))
     }
+}
+
+/// Tasks that are added from within a snapshot run in that snapshot too.
+fn name_snapshot(pool: &Pool, spec: &mut BatchSpec) {
+    let within = spec.recipe.folder.path().strip_prefix(pool.snapshots()).ok();
+    spec.recipe.snapshot = within.and_then(|it| Some(it.iter().next()?.to_str()?.to_owned()));
 }
 
 impl Frozen {

@@ -193,6 +193,11 @@ impl Snapshot {
         Ok(is_new.then_some(root))
     }
 
+    /// Points the spec at where the copy would be.
+    pub fn point(&self, pool: &Pool, spec: &mut BatchSpec) {
+        self.move_into(&pool.snapshots().join(self.name(spec)), spec);
+    }
+
     /// The digest that names the snapshot. It covers the batch's name, so that only a batch's own
     /// tasks can come to share the snapshot.
     fn name(&self, spec: &BatchSpec) -> String {

@@ -95,6 +95,7 @@ impl<'a> Job<'a> {
             inputs,
             parent_attempt: None,
             stale: Vec::new(),
+            typed: crate::typed::line(),
             on_change: OnChange::Refuse,
             placement: Placement::Local,
             parent: caller.map(|caller| caller.task.clone()),

@@ -37,16 +37,16 @@ pub struct FleetOptions {
     /// Features that the node must have
     #[arg(long, value_name = "FEATURES")]
     constraint: Option<String>,
-    /// Its GPUs, as in gpu:2, or none [default: what one task needs]
+    /// A whole pilot's GPUs, as in gpu:2, or none; for one task's, use --gpus [default: what one task needs]
     #[arg(long)]
     gres: Option<String>,
-    /// Its CPUs [default: the site's, or more if its seats need them]
+    /// A whole pilot's CPUs, as sbatch names them; for one task's, use --cpus [default: the site's, or more if its seats need them]
     #[arg(long, value_name = "N")]
     cpus_per_task: Option<String>,
-    /// Its memory, as in 32G [default: the site's, or more if its tasks need it]
+    /// A whole pilot's memory, as in 32G; for one task's, use --mem-per-task [default: the site's, or more if its tasks need it]
     #[arg(long, value_name = "SIZE")]
     mem: Option<String>,
-    /// Its time limit, as in 4:00:00 or 4h
+    /// A pilot's time limit, as in 4:00:00 or 4h, in which it runs many tasks; for one task's, use --timeout
     #[arg(long)]
     time: Option<String>,
     /// How long each of its tasks may take, from which its time limit follows

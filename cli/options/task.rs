@@ -1,12 +1,13 @@
 //! Task options, and the batch that they describe.
 
 use super::{advice, placeholders, saving};
-use crate::client::Client;
+use crate::client::{Client, answer_of};
 use crate::freeze::{Draft, container, snapshot::Snapshot, stage};
 use crate::locate::{Location, current_folder};
+use crate::parent::Parent;
 use crate::program::{Program, check_syntax};
 use crate::render::{say, shown_path, warn};
-use crate::sources::{Source, Uses};
+use crate::sources::{Source, Uses, spelling};
 use crate::stale::choice::Choice;
 use clap::Args;
 use clap::builder::{OsStringValueParser, TypedValueParser};
@@ -15,7 +16,7 @@ use scavenge_common::ids::Name;
 use scavenge_common::input::InputList;
 use scavenge_common::problem::Problem;
 use scavenge_common::process_settings::ProcessSettings;
-use scavenge_common::protocol::client::{OnChange, Placement, Submission};
+use scavenge_common::protocol::client::{OnChange, Placement, Query, Submission};
 use scavenge_common::spec::{
     Affinity, Attachments, Caps, Execution, Links, Outputs, ResourceArgs, Retries, SavingArgs,
 };
@@ -78,7 +79,7 @@ pub struct TaskOptions {
 
     #[command(flatten)]
     choice: Choice,
-    /// Print the commands, and change nothing
+    /// Print the commands that would run, say what would be kept or redone, and change nothing
     #[arg(long)]
     pub dry_run: bool,
     /// The command, with {} for the input and {out} for its output folder
@@ -121,7 +122,14 @@ impl TaskOptions {
             Some(link) => Client::new(location.open()?).inputs(&link.batch).await?,
             None => source.read(&self.uses(&options), &options.resources.columns)?,
         };
-        Ok(self.draft_of(inputs, options, links, caps, source, location)?)
+        let mut draft = self.draft_of(inputs, options, links, caps, source, location)?;
+        if let Ok(Some(pool)) = location.existing()
+            && source.commands().is_none()
+            && Parent::current().is_none()
+        {
+            respell(&mut Client::new(pool), &mut draft.submission).await?;
+        }
+        Ok(draft)
     }
 
     fn draft_of(
@@ -146,10 +154,11 @@ impl TaskOptions {
             container: self.container.as_deref().map(container::image).transpose()?,
             ..Recipe::default()
         };
+        let trials = crate::locate::trials(location.path());
         let spared = source
             .file()
             .into_iter()
-            .chain([location.path()])
+            .chain([location.path(), &trials])
             .filter_map(|it| it.canonicalize().ok());
         let snapshot = self
             .snapshot
@@ -199,8 +208,9 @@ impl TaskOptions {
             parent: None,
             parent_attempt: None,
             stale: Vec::new(),
+            typed: crate::typed::line(),
         };
-        Ok(Draft { submission, stages, snapshot })
+        Ok(Draft { submission, stages, snapshot, lists_all: source.is_whole() })
     }
 
     /// What the command and its options take from a table.
@@ -225,6 +235,33 @@ impl TaskOptions {
             otherwise_all: is_appended,
         }
     }
+}
+
+/// Spells the paths among the inputs as the batch, or the step before it, has them already.
+async fn respell(
+    client: &mut Client,
+    Submission { spec, inputs, .. }: &mut Submission,
+) -> anyhow::Result<()> {
+    if !spelling::has_paths(inputs.iter()) {
+        return Ok(());
+    }
+    let (mut known, mut here) = (Vec::new(), spelling::Here::new());
+    for name in [&spec.name].into_iter().chain(spec.links.after_each.iter().map(|it| &it.batch)) {
+        let latest = answer_of!(Latest, client.query(Query::Latest(name.clone())).await?);
+        // If nothing has worked, absolute paths may be the cure, as for a command that changes folder.
+        if latest.as_ref().is_some_and(|(_, counts)| counts.failed > 0 && counts.done == 0) {
+            here = spelling::Here::nowhere();
+        }
+        known.push(if latest.is_some() {
+            client.inputs(name).await?
+        } else {
+            InputList::default()
+        });
+    }
+    if known.iter().any(|it| !it.is_empty() && it != inputs) {
+        *inputs = here.respell(std::mem::take(inputs), &known);
+    }
+    Ok(())
 }
 
 fn variable(text: OsString) -> Result<(Text, Text), &'static str> {

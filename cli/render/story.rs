@@ -2,6 +2,7 @@
 
 use super::{bytes, in_bytes, input, memory, problem, shown_path, table, task_id};
 use crate::kept::Item;
+use crate::provenance::Provenance;
 use scavenge_common::pool::Pool;
 use scavenge_common::problem::Problem;
 use scavenge_common::protocol::view::{AttemptView, TaskState, TaskView};
@@ -16,6 +17,7 @@ const ATTEMPTS_SHOWN: usize = 20;
 pub fn story(
     pool: &Pool,
     task: &TaskView,
+    provenance: &Provenance,
     kept: &[Item],
     log_tail: Option<&(u32, String)>,
 ) -> String {
@@ -40,6 +42,7 @@ pub fn story(
                 + &more.unwrap_or_default(),
         );
     }
+    parts.push(super::provenance::words(provenance));
     parts.extend(saves(attempts));
     if let Some(usage) = &task.usage {
         let busy = usage.utilisation.map(|percent| format!(", {percent}% busy"));
@@ -135,10 +138,14 @@ fn next_step(pool: &Pool, task: &TaskView) -> Option<String> {
     Some(match (task.state, &task.remedy, &task.reason) {
         (_, Some(remedy), _) => problem("now", remedy),
         (_, _, Some(reason)) => format!("now: {}", harmless(reason)),
-        (TaskState::Running, ..) => format!("hint: `scavenge logs -f {id}` follows it"),
+        (TaskState::Running, ..) => {
+            let folder = output_so_far(pool, task)
+                .map(|it| format!("it writes its output to {}\n", shown_path(&it)));
+            format!("{}hint: `scavenge logs -f {id}` follows it", folder.unwrap_or_default())
+        }
         (TaskState::Failed | TaskState::Cancelled, ..) => {
             format!(
-                "hint: `scavenge logs {id}` shows all that it printed; `scavenge retry {id}` runs it again"
+                "hint: `scavenge logs {id}` shows all that it printed; `scavenge debug {id}` tries it here; `scavenge retry {id}` runs it again"
             )
         }
         _ => {
@@ -154,6 +161,10 @@ fn next_step(pool: &Pool, task: &TaskView) -> Option<String> {
                     .unwrap_or_default()
         }
     })
+}
+
+pub fn output_so_far(pool: &Pool, task: &TaskView) -> Option<std::path::PathBuf> {
+    task.generation.filter(|_| task.state == TaskState::Running).map(|it| pool.output(task.id, it))
 }
 
 pub fn attempt_json(attempt: &AttemptView) -> Value {

@@ -1,15 +1,15 @@
 //! One HTML page that holds its own data, script and style, and may fetch nothing.
 
-mod secrets;
-
 use crate::render::{self, error_in_brief};
+use crate::secrets::Secrets;
+use scavenge_common::ids::Name;
 use scavenge_common::pool::Pool;
-use scavenge_common::protocol::view::{AttemptView, Counts, Status, TaskView};
+use scavenge_common::protocol::view::{AttemptView, Counts, GpuHours, Status, TaskView};
 use scavenge_common::text::{Text, harmless};
 use scavenge_common::time::Timestamp;
-use secrets::Secrets;
 use serde::Serialize;
 use serde_json::Value;
+use std::collections::BTreeMap;
 use std::collections::HashMap;
 
 /// The most tasks on a page. More would make one that no browser opens.
@@ -30,10 +30,17 @@ pub struct Page {
     /// A row for each attempt and lane: task, number, lane, start, milliseconds, verdict, ending.
     attempts: Vec<(usize, u32, usize, u64, u64, usize, usize)>,
     saves: SaveTotals,
+    pub batches: BTreeMap<Name, BatchFigures>,
     #[serde(skip)]
     places: HashMap<String, usize>,
     #[serde(skip)]
-    secrets: Secrets,
+    pub secrets: Secrets,
+}
+
+#[derive(Default, Serialize)]
+pub struct BatchFigures {
+    hours: GpuHours,
+    pub command: Option<String>,
 }
 
 /// How often processes were saved and restored, and the milliseconds that they stood still for it.
@@ -46,11 +53,10 @@ struct SaveTotals {
 }
 
 impl Page {
-    pub fn new(pool: &Pool, status: Status, counts: Counts, secrets: &[Text]) -> Self {
-        let (secrets, mut status) =
-            (Secrets::new(secrets), serde_json::to_value(status).unwrap_or_default());
+    pub fn new(pool: &Pool, status: Status, counts: Counts, secrets: Secrets) -> Self {
+        let mut status = serde_json::to_value(status).unwrap_or_default();
         secrets.mask_within(&mut status);
-        let (words, tasks, attempts, saves, places) = Default::default();
+        let (words, tasks, attempts, saves, batches, places) = Default::default();
         Self {
             pool: pool.root().into(),
             made: Timestamp::now(),
@@ -60,6 +66,7 @@ impl Page {
             tasks,
             attempts,
             saves,
+            batches,
             places,
             secrets,
         }
@@ -70,6 +77,7 @@ impl Page {
         for attempt in task.history.iter().flatten() {
             self.add_attempt(attempt);
         }
+        crate::spent::add(&mut self.batches.entry(task.batch.clone()).or_default().hours, task);
         let note = task
             .error
             .as_deref()

@@ -46,6 +46,9 @@ function showSummary() {
     ...status.failures.slice(0, 5).map((it) => element("p", swatch("failed"), `${count(it.count)} failed like ${it.task}: ${it.error.replaceAll("\n", " · ")}`)),
   ];
   if (tasks.length < total) notes.push(element("p", `Only the first ${count(tasks.length)} tasks are on this page. Name a batch to see others.`));
+  byId("batches").append(...Object.entries(data.batches).slice(0, ROWS).map(([name, { hours, command }]) => (
+    element("tr", element("td", name), element("td", hours.held.toFixed(2)), element("td", element("code", command ?? "")))
+  )));
   byId("notes").append(...notes);
   byId("notes").hidden = !notes.length;
 }

@@ -8,6 +8,7 @@ mod layout;
 mod list;
 mod paths;
 pub mod range;
+pub mod spelling;
 mod table;
 
 use crate::render;
@@ -84,6 +85,11 @@ impl Source {
         self.file().is_some() || glob.is_some() || range.is_some() || has_values
     }
 
+    /// Whether the inputs are meant as all that the batch has, which those of a pipe or of `--input` are not.
+    pub fn is_whole(&self) -> bool {
+        self.is_given() && self.origin.input.is_empty() && self.file() != Some(Path::new("-"))
+    }
+
     /// The most tasks that may run at once, from the `%N` of a range.
     pub fn most_at_once(&self) -> Result<Option<u32>, Problem> {
         self.origin.range.as_deref().map_or(Ok(None), |range| Ok(range::split(range)?.1))
@@ -116,7 +122,15 @@ impl Source {
         if let Some(range) = &origin.range {
             grid::check(range::extent(range)?, &self.grid)?;
         }
-        let mut inputs = without_duplicates(origin.inputs(&mut reading)?, &mut reading);
+        let (mut inputs, here) = (origin.inputs(&mut reading)?, spelling::Here::new());
+        if origin.range.is_none()
+            && origin.commands.is_none()
+            && spelling::has_paths(inputs.iter())
+            && here.is_mixed(&inputs)
+        {
+            inputs = here.respell(inputs, &[]);
+        }
+        inputs = without_duplicates(inputs, &mut reading);
         if origin.glob.is_none() && origin.range.is_none() && origin.commands.is_none() {
             reading.remarks.extend(paths::missing(&inputs, Path::exists));
         }
@@ -267,7 +281,11 @@ fn from_glob(pattern: &str) -> Result<InputList, Problem> {
             .ancestors()
             .skip(usize::from(!path.is_dir()))
             .take_while(|it| !spelt.starts_with(it) && !spelt.starts_with(Path::new(".").join(it)));
-        matched.any(|it| *pools.entry(it.to_owned()).or_insert_with(|| Pool::is_at(it)))
+        matched.any(|it| {
+            *pools
+                .entry(it.to_owned())
+                .or_insert_with(|| Pool::is_at(it) || crate::locate::holds_trials(it))
+        })
     };
     let mut inputs = InputList::default();
     for path in glob::glob_with(pattern, as_a_shell)

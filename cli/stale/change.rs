@@ -169,6 +169,7 @@ impl Present {
             | Item::Mixed(_)
             | Item::Outdated(..)
             | Item::Wrote(_)
+            | Item::Accepted(_)
             | Item::Unwatched(_) => Outcome::default(),
         }
     }

@@ -86,7 +86,10 @@ pub fn check(
         finding.changes.sort();
         finding.changes.dedup();
         if how.accepts && finding.kind() == Some(Kind::Shared) {
-            finding.changes.clear();
+            let accepted = finding.changes.drain(..).map(|it| Item::Accepted(it.words.clone()));
+            task.own.get_or_insert_default().extend(accepted);
+            task.own.iter_mut().for_each(|it| it.sort());
+            task.own.iter_mut().for_each(Vec::dedup);
         }
         if is_amended && finding.changes.is_empty() {
             amended.push(DoneTask { sets: ids, ..task.clone() });

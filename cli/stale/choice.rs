@@ -10,7 +10,7 @@ use scavenge_common::protocol::client::{
     Answer, OnChange, Query, Request, Selection, SetAside, Submission,
 };
 use scavenge_common::spec::Previous;
-use scavenge_common::text::{Text, counted};
+use scavenge_common::text::{Text, counted, harmless};
 use std::collections::BTreeSet;
 
 #[derive(Args, Clone, Copy)]
@@ -52,9 +52,7 @@ pub async fn before_submitting(
     work: &mut Submission,
 ) -> anyhow::Result<Settlement> {
     let (name, choice) = (work.spec.name.clone(), work.on_change);
-    if !client.pool.is_stopped() {
-        client.connect_or_start().await?;
-    }
+
     if choice != OnChange::KeepDone {
         let mut awaited = steps_before(client, work.spec.links.after_each.as_ref()).await?;
         awaited.extend(work.spec.links.after.clone());
@@ -154,6 +152,14 @@ async fn check_awaited(client: &mut Client, batches: &[Name]) -> anyhow::Result<
 }
 
 impl Settlement {
+    /// Says what would be computed again, and why.
+    pub fn foretell(&self) {
+        self.stale.tell_of_redoing();
+        self.stale
+            .shared_changes()
+            .for_each(|(_, words)| say(Vec::from_iter(words.lines().map(harmless)).join("\n  ")));
+    }
+
     pub async fn carry_out(mut self, client: &mut Client) -> anyhow::Result<()> {
         self.stale.amend(client).await?;
         self.stale.tell_of_redoing();

@@ -40,6 +40,11 @@ cancel reconstruct
 clean --dry-run
 clean reconstruct
 remove reconstruct
+remove reconstruct/7
+status reconstruct
+debug reconstruct/7
+debug reconstruct/7 -- python -m pdb
+debug reconstruct/7 -- bash
 pilots add 4 --partition scavenger --gres gpu:2 --time 4:00:00
 pilots list
 pilots scale scavenger 10
@@ -74,6 +79,10 @@ const FIRST_OPTIONS: [&str; 12] = [
     "dry-run",
 ];
 
+/// What only a site's rules call for is listed under `pilots add`, and what only Snakemake's plugin
+/// gives is not listed.
+const LEFT_OUT: [&str; 4] = ["pace", "no-heal", "no-time-min", "mem-hint"];
+
 /// The definition of the whole command line, with its examples.
 pub fn command() -> Command {
     with_examples(crate::Cli::command(), "").mut_subcommands(|verb| {
@@ -87,7 +96,9 @@ fn with_brief_help(verb: Command) -> Command {
     let pointer = format!("`scavenge {} --help` shows every option.", verb.get_name());
     verb.after_long_help(examples).after_help(format!("{first}\n\n{pointer}")).mut_args(|arg| {
         let is_for_later = arg.get_long().is_some_and(|long| !FIRST_OPTIONS.contains(&long));
-        arg.hide_short_help(is_for_later)
+        let is_left_out =
+            arg.is_hide_set() || arg.get_long().is_some_and(|long| LEFT_OUT.contains(&long));
+        arg.hide_short_help(is_for_later).hide(is_left_out)
     })
 }
 
@@ -115,7 +126,7 @@ mod tests {
         let mut run = command().find_subcommand("run").unwrap().clone();
         let listed = |help: String| help.lines().filter(|it| it.starts_with("      --")).count();
         assert_eq!(listed(run.render_help().to_string()), FIRST_OPTIONS.len());
-        assert!(listed(run.render_long_help().to_string()) > 50);
+        assert!((51..=71).contains(&listed(run.render_long_help().to_string())));
     }
 
     #[test]

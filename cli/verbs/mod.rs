@@ -2,7 +2,9 @@
 
 mod clean;
 mod coordinator;
+mod debug;
 mod doctor;
+mod dry_run;
 mod get_criu;
 mod guard;
 pub mod help;
@@ -49,8 +51,10 @@ pub enum Verb {
     Results(results::Results),
     /// Print what a task has printed
     Logs(logs::Logs),
-    /// Tell one task's story, and what it waits for
+    /// Tell one task's story: its command, what it read, and what it waits for
     Why(why::Why),
+    /// Run one task here, on the terminal, with throwaway copies of its folders
+    Debug(debug::Debug),
     /// Write a page with a timeline, charts and a table of the tasks
     Report(report::Report),
     /// Check the file system and the scheduler, and say what they mean for your work
@@ -65,7 +69,7 @@ pub enum Verb {
     Cancel(steer::Cancel),
     /// Delete what is kept beside the results: earlier results, failed outputs and checkpoints
     Clean(clean::Clean),
-    /// Delete a batch with its results and logs
+    /// Delete a batch with its results and logs, or drop tasks from one
     Remove(steer::Remove),
     /// Manage fleets of pilots
     #[command(subcommand)]
@@ -127,6 +131,7 @@ impl Verb {
             Self::Results(verb) => verb.run(pool).await,
             Self::Logs(verb) => verb.run(pool).await,
             Self::Why(verb) => verb.run(pool).await,
+            Self::Debug(verb) => verb.run(pool).await,
             Self::Report(verb) => verb.run(pool).await,
             Self::Doctor(verb) => verb.run(pool).await,
             Self::Idle(verb) => verb.run().await,

@@ -66,7 +66,7 @@ impl Workers {
 
     /// Sets where the draft's tasks run, and refuses workers that they do not fit. Returns what
     /// changes in an existing fleet.
-    async fn place(
+    pub async fn place(
         &self,
         location: &Location,
         draft: &mut Draft,

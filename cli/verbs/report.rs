@@ -1,11 +1,11 @@
-use crate::client::{Client, Detail, answer_of};
+use crate::client::{Client, Detail};
 use crate::locate::Location;
 use crate::render::{print, shown_path};
 use crate::report::Page;
+use crate::secrets::Secrets;
 use crate::selection;
 use clap::Args;
 use scavenge_common::problem::Problem;
-use scavenge_common::protocol::client::Query;
 use scavenge_common::protocol::view::TaskView;
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -31,10 +31,13 @@ impl Report {
         let mut client = Client::new(location.open()?);
         let tasks = selection::tasks(&mut client, &self.tasks).await?;
         let (status, progress) = (client.status().await?, client.progress(&tasks).await?);
-        let secrets = answer_of!(Secrets, client.query(Query::Secrets).await?);
-        let mut page = Page::new(&client.pool, status, progress.tasks, &secrets);
+        let secrets = Secrets::of(&mut client).await?;
+        let mut page = Page::new(&client.pool, status, progress.tasks, secrets);
         let add = |rows: Vec<TaskView>| Ok(rows.iter().all(|task| page.add(task)));
         client.tasks(&tasks, None, Detail::History, add).await?;
+        for (name, figures) in &mut page.batches {
+            figures.command = crate::typed::of(&mut client, name, &page.secrets, true).await?;
+        }
         if self.to.as_os_str() == "-" {
             return Ok(print(page.html())?);
         }

@@ -62,14 +62,15 @@ impl Run {
             .into());
         }
         let mut draft = self.options.draft(&self.source, &location).await?;
+        let workers = self.workers(&location, local, &mut draft.submission).await?;
         if self.options.dry_run {
             if self.pilots.is_some() {
                 let needs = draft.greatest_needs();
                 self.fleet_options.show(&location, self.options.fleet.as_ref(), needs).await;
             }
-            return submit::print_commands(&location, draft).await;
+            workers.place(&location, &mut draft).await?;
+            return super::dry_run::predict(&location, draft).await;
         }
-        let workers = self.workers(&location, local, &mut draft.submission).await?;
         let mut provided = workers.provide(&location, draft).await?;
         if !self.no_wait {
             return provided.watch(self.json).await;

@@ -159,7 +159,7 @@ impl Sbatch {
             ));
         }
         let needs = spec.options.resources.needs;
-        if self.dry_run || job.line.has("test-only") {
+        if self.dry_run || job.line.has("test-only") || crate::parent::is_debugged() {
             let (tasks, command) =
                 (counted(inputs.len(), "task"), command_line(&spec.recipe.command));
             say(format!("job {} would have {tasks} of {command}", spec.name));

@@ -1,15 +1,18 @@
-use crate::client::Client;
+use crate::client::{Client, Detail};
 use crate::disk::Disk;
 use crate::locate::Location;
 use crate::render::screen::Screen;
 use crate::render::{self, print, shown_path};
+use crate::secrets::Secrets;
 use clap::Args;
 use scavenge_common::pool::{Contact, Crash};
 use scavenge_common::problem::{Problem, ProblemKind};
+use scavenge_common::protocol::client::Selection;
 use scavenge_common::protocol::view;
 use scavenge_common::text::{Text, counted, harmless};
 use scavenge_common::time::{Timestamp, seconds};
 use scavenge_coordinator::unreplaced_crash;
+use std::collections::BTreeSet;
 use std::io::{self, Write};
 use std::time::Duration;
 
@@ -18,6 +21,8 @@ const DEATHS_ARE_TOLD: Duration = seconds(3 * 86400);
 
 #[derive(Args)]
 pub struct Status {
+    /// Show only this batch, with its GPU-hours and its command line
+    batch: Option<String>,
     /// Keep it up to date until Ctrl-C
     #[arg(long, conflicts_with = "json")]
     watch: bool,
@@ -33,10 +38,17 @@ impl Status {
     pub async fn run(self, location: Location) -> anyhow::Result<()> {
         let mut client = Client::new(location.open()?);
         loop {
-            let (status, contact) = look(&mut client).await?;
+            let (mut status, contact) = look(&mut client).await?;
+            let command = match &self.batch {
+                Some(word) => narrow(&mut client, &mut status, word).await?,
+                None => None,
+            };
             let disk = Disk::of(&client.pool, status.result_bytes);
             if self.json {
                 let mut document = serde_json::to_value(&status)?;
+                if self.batch.is_some() {
+                    document["command"] = command.into();
+                }
                 document["disk"] = serde_json::to_value(disk)?;
                 document["pool"] = serde_json::to_value(Text::from(client.pool.root()))?;
                 document["coordinator"] = contact
@@ -63,7 +75,11 @@ impl Status {
                 width: size.map(|(_, columns)| columns),
                 height: if self.all { None } else { height },
             };
-            let lines = screen.show(&heading, &status, &disk);
+            let mut lines = screen.show(&heading, &status, &disk);
+            // It is not wrapped, so that it can be copied.
+            lines.extend(command.iter().flat_map(|it| {
+                [String::new(), "to ask for it again:".into(), format!("  {}", harmless(it))]
+            }));
             match height {
                 _ if !self.watch => return Ok(print(lines.join("\n"))?),
                 Some(height) => redraw(&lines[..height.min(lines.len())])?,
@@ -102,6 +118,46 @@ async fn look(client: &mut Client) -> anyhow::Result<(view::Status, Option<Conta
             .push(Problem::pool(crash.to_string(), hint).about(ProblemKind::CoordinatorDied));
     }
     Ok((status, contact))
+}
+
+/// Leaves in `status` only what concerns the batches that `word` means. Returns the last one's command line.
+async fn narrow(
+    client: &mut Client,
+    status: &mut view::Status,
+    word: &str,
+) -> anyhow::Result<Option<String>> {
+    let name = word.strip_suffix('/').unwrap_or(word);
+    let (tasks, mut hours, mut names) =
+        (Selection::Named(name.into()), view::GpuHours::default(), BTreeSet::new());
+    let progress = client.progress(&tasks).await?;
+    let add = |page: Vec<view::TaskView>| {
+        page.iter().for_each(|task| crate::spent::add(&mut hours, task));
+        names.extend(page.into_iter().map(|task| task.batch));
+        Ok(true)
+    };
+    client.tasks(&tasks, None, Detail::History, add).await?;
+    status.batches.retain(|it| names.contains(&it.name));
+    let is_of_them = |task: &str| {
+        names.iter().any(|it| {
+            task.strip_prefix(it.as_str()).is_some_and(|rest| {
+                rest.is_empty()
+                    || rest.starts_with('/')
+                    || (!task.contains('/') && rest.starts_with('_'))
+            })
+        })
+    };
+    status.failures.retain(|it| is_of_them(&it.task));
+    let fleets = Vec::from_iter(status.batches.iter().map(|it| it.fleet.clone()));
+    status.fleets.retain(|it| fleets.contains(&None) || fleets.contains(&Some(it.name.clone())));
+    if client.is_connected() {
+        let stalls = progress.stalls.iter().map(view::Stall::problem);
+        status.notices = progress.notices.into_iter().chain(progress.mixed).chain(stalls).collect();
+    }
+    (status.tasks, status.finishing, status.gpu_hours) =
+        (progress.tasks, progress.finishing, hours);
+    let Some(last) = status.batches.last() else { return Ok(None) };
+    let secrets = Secrets::of(client).await?;
+    crate::typed::of(client, &last.name, &secrets, false).await
 }
 
 /// Draws over the last frame in one write, so that nothing flickers and nothing needs restoring.

@@ -16,6 +16,7 @@ use scavenge_common::text::counted;
 use scavenge_common::tree;
 use std::collections::BTreeSet;
 use std::ffi::OsString;
+use std::path::Path;
 
 #[derive(Args)]
 pub struct Retry {
@@ -35,9 +36,9 @@ pub struct Cancel {
 
 #[derive(Args)]
 pub struct Remove {
-    /// A batch's name, or a job's id
-    #[arg(value_name = "BATCH", required = true)]
-    batches: Vec<String>,
+    /// As in reconstruct, a job's id, reconstruct/7 or an input
+    #[arg(value_name = "BATCH|TASK", required = true)]
+    words: Vec<OsString>,
 }
 
 #[derive(Subcommand)]
@@ -123,12 +124,30 @@ impl Remove {
         let mut client = Client::new(location.open()?);
         client.may_spend_reserve = true;
         // Nothing is removed unless every word is clear.
-        let mut batches = BTreeSet::new();
-        for word in &self.batches {
-            batches.insert(match word.strip_suffix('/').and_then(|it| it.parse().ok()) {
-                Some(name) => name,
-                None => answer_of!(OneBatch, client.query(Query::OneBatch(word.clone())).await?),
-            });
+        let (mut batches, mut tasks) = (BTreeSet::new(), Vec::new());
+        for word in &self.words {
+            let text = word.to_string_lossy().into_owned();
+            if let Some(name) = text.strip_suffix('/').and_then(|it| it.parse().ok())
+                && !Path::new(word).exists()
+            {
+                batches.insert(name);
+                continue;
+            }
+            match (
+                client.query(Query::OneBatch(text)).await,
+                selection::tasks(&mut client, std::slice::from_ref(word)).await,
+            ) {
+                (Ok(batch), _) => _ = batches.insert(answer_of!(OneBatch, batch)),
+                (_, Ok(Selection::Batch(name))) => _ = batches.insert(name),
+                (_, Ok(some @ Selection::Tasks(..))) => tasks.push(some),
+                (_, Err(error)) | (Err(error), _) => return Err(error),
+            }
+        }
+        if !tasks.is_empty() {
+            Self::remove_tasks(&mut client, Selection::Several(tasks)).await?;
+        }
+        if batches.is_empty() {
+            return Ok(());
         }
         let mut count = 0;
         for batch in &batches {
@@ -164,6 +183,18 @@ impl Remove {
             problem.cause = format!("its files are still there: {}", problem.cause);
             render::warn(&problem);
         }
+        Ok(())
+    }
+
+    async fn remove_tasks(client: &mut Client, tasks: Selection) -> anyhow::Result<()> {
+        let Answer::Requeued(count, set_aside) =
+            client.request(Request::RemoveTasks(tasks.clone())).await?
+        else {
+            anyhow::bail!(WRONG_ANSWER);
+        };
+        client.wait_for_kept(&tasks).await?;
+        say(format!("removed {}", counted(count, "task")));
+        redoing::report(set_aside);
         Ok(())
     }
 

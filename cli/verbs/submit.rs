@@ -10,15 +10,14 @@ use crate::stale::choice;
 use clap::Args;
 use scavenge_common::ids::Name;
 use scavenge_common::inbox;
-use scavenge_common::input::{InputList, InputRef};
+
 use scavenge_common::pool::unwritable;
 use scavenge_common::problem::{Fault, Problem};
-use scavenge_common::protocol::client::{OnChange, Query, Request, Submission, SubmitSummary};
-use scavenge_common::template::Values;
-use scavenge_common::text::{Text, counted, harmless, quoted};
+use scavenge_common::protocol::client::{OnChange, Request, SubmitSummary, Unlisted};
+
+use scavenge_common::text::{counted, harmless};
 use scavenge_common::time::seconds;
-use std::io::{self, IsTerminal, Write};
-use std::path::{Path, PathBuf};
+use std::ops::RangeInclusive;
 use std::time::Duration;
 
 /// How long a task waits for the coordinator, with its GPU idle, before it uses the inbox.
@@ -40,7 +39,11 @@ impl Submit {
         let location = self.options.location(location);
         let mut draft = self.options.draft(&self.source, &location).await?;
         if self.options.dry_run {
-            return print_commands(&location, draft).await;
+            return super::dry_run::predict(&location, draft).await;
+        } else if crate::parent::is_debugged() {
+            let name = draft.submission.spec.name;
+            say(format!("batch {name}: nothing is added under `scavenge debug`"));
+            return if self.json { print_summary(&name, None) } else { Ok(render::print(name)?) };
         }
         let name = draft.submission.spec.name.clone();
         let mut client = Client::new(location.open_or_create()?);
@@ -102,9 +105,13 @@ pub async fn send(client: &mut Client, draft: Draft) -> anyhow::Result<SubmitSum
     {
         return Err(trouble.into());
     }
+    let lists_all = draft.lists_all;
     let (mut submission, frozen) = draft.freeze(&client.pool)?;
     let (name, count) = (submission.spec.name.clone(), submission.inputs.len());
     let sent = async {
+        if !client.pool.is_stopped() {
+            client.connect_or_start().await?;
+        }
         // A task only adds what is new, and must not wait for a look at every file.
         let settlement =
             match submission.parent.is_none() || submission.on_change != OnChange::Refuse {
@@ -119,10 +126,47 @@ pub async fn send(client: &mut Client, draft: Draft) -> anyhow::Result<SubmitSum
         }
     })?;
     let summary = say_summary(&name, count, answer_of!(Submitted, answer));
+    say_unlisted(&name, &summary, lists_all);
     settlement.carry_out(client).await.map(|()| summary)
 }
 
 fn say_summary(name: &Name, count: usize, summary: SubmitSummary) -> SubmitSummary {
+    say_counts(name, count, &summary);
+    redoing::report(summary.set_aside);
+    summary.warnings.iter().for_each(render::warn);
+    summary
+}
+
+/// Says if the batch has tasks whose inputs a command that `lists_all` no longer has.
+pub fn say_unlisted(name: &Name, summary: &SubmitSummary, lists_all: bool) {
+    let Some(Unlisted { count, numbers, first_input }) =
+        summary.unlisted.as_ref().filter(|_| lists_all)
+    else {
+        return;
+    };
+    let range = |it: &RangeInclusive<u32>| match (it.start(), it.end()) {
+        (first, last) if first == last => first.to_string(),
+        (first, last) => format!("{first}-{last}"),
+    };
+    let named: u64 = numbers.iter().map(|it| u64::from(it.end() - it.start()) + 1).sum();
+    let which = match (*count, named == *count) {
+        (1, _) => "it",
+        (_, true) => "them",
+        _ => "the first of them",
+    };
+    let cause = format!(
+        "{name} also has {} that this command does not list, {} {first_input}",
+        counted(*count, "task"),
+        if *count == 1 { "for" } else { "such as" }
+    );
+    let hint = format!(
+        "to drop {which} from the results, `scavenge remove {name}/{}`",
+        Vec::from_iter(numbers.iter().map(range)).join(",")
+    );
+    say(render::problem("note", &Problem::usage(cause, hint)));
+}
+
+pub fn say_counts(name: &Name, count: usize, summary: &SubmitSummary) {
     let count = count as u64;
     let queued = count.saturating_sub(summary.added + summary.requeued + summary.already_done);
     let others = [
@@ -142,69 +186,4 @@ fn say_summary(name: &Name, count: usize, summary: SubmitSummary) -> SubmitSumma
     if !summary.changes.is_empty() {
         say(format!("options changed: {}", harmless(&summary.changes.join(", "))));
     }
-    redoing::report(summary.set_aside);
-    summary.warnings.iter().for_each(render::warn);
-    summary
-}
-
-/// Prints each task's command, for `--dry-run`. An attempt's own folders have no names yet, so the
-/// result's folder stands for its output.
-pub async fn print_commands(location: &Location, draft: Draft) -> anyhow::Result<()> {
-    let Submission { spec, mut inputs, .. } = draft.submission;
-    let (staged, is_warm) =
-        (Vec::from_iter(draft.stages.into_iter().map(|it| it.path)), spec.options.execution.warm);
-    if is_warm {
-        say(format!(
-            "this starts once for each seat, and serves {}",
-            counted(inputs.len(), "task")
-        ));
-        inputs = inputs.first().map(Into::into).unwrap_or_default();
-    }
-    let numbers = numbers_in(location, &spec.name, &inputs).await?;
-    let mut earlier = Vec::new();
-    if let Some(link) = &spec.links.after_each {
-        let numbers = numbers_in(location, &link.batch, &inputs).await?;
-        earlier.extend(numbers.into_iter().map(|number| result(location, &link.batch, number)));
-    }
-    let (mut out, is_terminal) = (io::BufWriter::new(io::stdout()), io::stdout().is_terminal());
-    let show = |input: &InputRef, number: u32, previous: Option<&Path>| {
-        let output = result(location, &spec.name, number);
-        let checkpoint = output.with_extension("checkpoint");
-        let (output, checkpoint, staged) = (&*output, &*checkpoint, &*staged);
-        let values =
-            Values { output, checkpoint, staged, previous, is_warm, ..Values::of(input, number) };
-        let variables = values.variables(&spec.recipe);
-        let filled = variables
-            .iter()
-            .filter(|(name, it)| spec.recipe.variables.get(&name.lossy()) != Some(it));
-        let words =
-            filled.map(|(name, value)| [name.bytes(), b"=", &quoted(value.bytes()), b" "].concat());
-        Text::from(
-            Vec::from_iter(words.chain([values.shown(&spec.recipe).bytes().into()])).concat(),
-        )
-    };
-    for (at, (input, number)) in inputs.iter().zip(numbers).enumerate() {
-        match show(input, number, earlier.get(at).map(|it| &**it)) {
-            line if is_terminal => writeln!(out, "{line}")?,
-            line => out.write_all(&[line.bytes(), b"\n"].concat())?,
-        }
-    }
-    Ok(out.flush()?)
-}
-
-/// The task numbers that the inputs have in `batch`, or would get.
-async fn numbers_in(
-    location: &Location,
-    batch: &Name,
-    inputs: &InputList,
-) -> anyhow::Result<Vec<u32>> {
-    let Some(pool) = location.existing()? else { return Ok((1..).take(inputs.len()).collect()) };
-    Ok(answer_of!(
-        Numbers,
-        Client::new(pool).query(Query::Numbers(batch.clone(), inputs.clone())).await?
-    ))
-}
-
-fn result(location: &Location, batch: &Name, number: u32) -> PathBuf {
-    location.path().join(format!("results/{batch}/{number}"))
 }

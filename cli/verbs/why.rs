@@ -1,5 +1,6 @@
 use crate::client::{Client, Detail};
 use crate::locate::Location;
+use crate::provenance::Provenance;
 use crate::render::{self, story};
 use crate::selection;
 use crate::stale::{Check, Stale};
@@ -9,8 +10,7 @@ use scavenge_common::ids::AttemptId;
 use scavenge_common::pool::{Pool, Stream};
 use scavenge_common::problem::{Problem, ProblemKind};
 use scavenge_common::protocol::view::{Stall, TaskState, TaskView};
-use scavenge_common::text::harmless;
-use scavenge_common::text::last_lines;
+use scavenge_common::text::{Text, harmless, last_lines};
 use scavenge_common::verdict::{Eviction, Verdict};
 use std::cmp::Reverse;
 use std::ffi::OsString;
@@ -46,10 +46,19 @@ impl Why {
         .await?;
         let (reason, unwatched) =
             (stale.reason(&task), stale.of(&task).and_then(|it| it.unwatched.clone()));
+        let provenance = Provenance::of_one(&mut client, &task).await?;
         if !self.json {
             let log_tail =
                 log_tail.map(|(attempt, words)| (attempt, render::call::readable(&words)));
-            let mut parts = vec![story::story(&client.pool, &task, &kept, log_tail.as_ref())];
+            let mut parts =
+                vec![story::story(&client.pool, &task, &provenance, &kept, log_tail.as_ref())];
+            if task.state == TaskState::Done
+                && reason.is_none()
+                && unwatched.is_none()
+                && provenance.receipt.as_ref().is_some_and(|it| it.accepted_changes.is_empty())
+            {
+                parts.push("nothing that it was made from has changed since".into());
+            }
             parts.extend(reason.map(|it| format!("its result is stale: {}", harmless(&it))));
             parts.extend(unwatched.map(|it| format!("note: {}, so only the files that its command and its input name are checked for changes", harmless(&it))));
             return Ok(render::print(parts.join("\n\n"))?);
@@ -58,6 +67,9 @@ impl Why {
         document["history"] = task.history.iter().flatten().map(story::attempt_json).collect();
         document["stderr"] = log_tail.map(|(_, words)| words).into();
         document["hint"] = task.remedy.as_ref().or(story::loss(&task)).map(|it| &*it.hint).into();
+        document["output_so_far"] =
+            serde_json::to_value(story::output_so_far(&client.pool, &task).map(Text::from))?;
+        document["made_by"] = serde_json::to_value(provenance)?;
         document["kept"] = serde_json::to_value(kept)?;
         (document["stale"], document["unwatched"]) = (reason.into(), unwatched.into());
         render::json(&document)

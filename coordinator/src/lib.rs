@@ -13,6 +13,6 @@ mod serve;
 mod start;
 mod storage;
 
-pub use query::{Replica, unreplaced_crash};
+pub use query::{Replica, answer_of_a_new_pool, unreplaced_crash};
 pub use start::{Outcome, Settings, run, try_out};
 pub use storage::{check, repair};

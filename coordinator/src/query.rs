@@ -54,6 +54,11 @@ impl Replica {
     }
 }
 
+/// What a pool that has yet to be made would answer.
+pub fn answer_of_a_new_pool(query: &Query) -> Reply {
+    Machine::new(DEFAULT_LEASE, false, Timestamp::now()).answer(query)
+}
+
 pub(crate) fn restore(machine: &mut Machine, store: &Store, pool: &Pool) -> io::Result<()> {
     store.load(|mut record| {
         if let Record::Batch(BatchRecord { spec, .. })

@@ -10,10 +10,16 @@ fn on_a_kernel_that_cannot_save_processes_a_task_moves_between_hosts_unsaved() {
     on_nfs_3_and_4(|share| {
         share.script("task", HELD);
         share.ok("login", "printf '#!/bin/sh\necho Version: 4.1.1' >criu; chmod +x criu");
-        share.ok("login", "PATH=$PWD:$PATH scavenge submit --input 1 --checkpoint=process -- bash task");
+        share.ok(
+            "login",
+            "PATH=$PWD:$PATH scavenge submit --input 1 --checkpoint=process -- bash task",
+        );
         let first = share.worker("n1", "--slots 1");
         share.await_truth("[ -e started.1 ]");
-        assert_says(&share.ok("login", "scavenge status"), &["tasks run unsaved on a node, as its kernel has no time namespaces"]);
+        assert_says(
+            &share.ok("login", "scavenge status"),
+            &["tasks run unsaved on a node, as its kernel has no time namespaces"],
+        );
         share.evict("n1", first);
         let _second = share.worker("n2", "--slots 1");
         share.ok("login", "touch go; scavenge wait");

@@ -270,6 +270,7 @@ impl User {
             parent: None,
             parent_attempt: None,
             stale: Vec::new(),
+            typed: None,
         }))
     }
 
@@ -278,6 +279,7 @@ impl User {
         let number = attempt.task.number;
         Submission {
             stale: Vec::new(),
+            typed: None,
             spec: self.children.spec.clone(),
             inputs: FromIterator::from_iter([row(number)]),
             on_change: OnChange::Refuse,

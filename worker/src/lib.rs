@@ -5,6 +5,7 @@
 
 mod archive;
 mod attempt;
+pub mod debug;
 pub mod job_script;
 pub mod keeper;
 pub mod machine;

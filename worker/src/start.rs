@@ -42,7 +42,7 @@ use tokio::time::timeout;
 const IDLE_EXIT_IN_A_JOB: Duration = seconds(300);
 
 /// Outside Slurm, the `ulimit`s that a submitter may lower. Login nodes impose the others.
-const USERS_OWN_ULIMITS: [Ulimit; 4] =
+pub(crate) const USERS_OWN_ULIMITS: [Ulimit; 4] =
     [Ulimit::Core, Ulimit::FileSize, Ulimit::OpenFiles, Ulimit::Stack];
 
 pub struct Settings {
@@ -221,7 +221,7 @@ async fn propagated_ulimits(job: &Job) -> Vec<Ulimit> {
 /// The worker's variables that outrank the submitter's, and those that yield to them. Our own
 /// pilots go in with almost none, so all else is the site's. In the user's own job, the site's
 /// cannot be told apart.
-fn own_variables(own_job: Option<&Job>, is_a_pilot: bool) -> (Environment, Environment) {
+pub(crate) fn own_variables(own_job: Option<&Job>, is_a_pilot: bool) -> (Environment, Environment) {
     let is_for_tasks = |name: &str| {
         !(claims_the_job(name) || DEVICE_LISTS.contains(&name) || belongs_to_attempt(name))
     };

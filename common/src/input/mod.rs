@@ -107,6 +107,17 @@ impl InputRef {
         Input(packed.into())
     }
 
+    /// The input with its value, or each of its cells, replaced.
+    pub fn with_values(&self, mut replace: impl FnMut(&[u8]) -> Vec<u8>) -> Input {
+        let mut packed =
+            if self.plain_value().is_empty() { Vec::new() } else { replace(self.plain_value()) };
+        for (name, cell) in self.pairs() {
+            let cell = if name.starts_with(&[STAGED]) { cell.into() } else { replace(cell) };
+            packed.extend([&[0], name, &[0], &cell].concat());
+        }
+        Input(packed.into())
+    }
+
     pub fn staged(&self) -> impl Iterator<Item = Staged> {
         self.pairs().filter_map(|(name, about)| {
             let name = name.strip_prefix(&[STAGED])?.into();

@@ -25,6 +25,7 @@ pub enum Request {
     Cancel(Selection),
     Amend(Amendment),
     Remove(Name),
+    RemoveTasks(Selection),
     SetFleet(Box<FleetOrder>),
     ScaleFleet(Name, u32),
     RemoveFleet(Name),
@@ -59,6 +60,9 @@ pub struct Submission {
     /// The listed tasks whose results are stale, and are to be computed again.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub stale: Vec<RangeInclusive<u32>>,
+    /// The words of the command line, if a person could type it again.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub typed: Option<Vec<Text>>,
 }
 
 /// The attempt that makes a submission.
@@ -130,8 +134,14 @@ pub enum Query {
     },
     /// The numbers that these inputs have or would get.
     Numbers(Name, InputList),
-    /// A page of the batch's inputs, after skipping this many. It is empty at the end.
+    /// A page of the batch's inputs after this task number. Those of removed tasks are left out.
     Inputs(Name, u32),
+    /// What the submission would do, or why it would be refused.
+    Preview(Box<Submission>),
+    /// What one task runs with.
+    TaskSpec(TaskId),
+    /// The command line that made the batch.
+    Typed(Name),
     FleetSpec(Name),
     /// The fleet that is at work on such jobs, if one is.
     JobFleet(Box<JobPilots>),
@@ -173,13 +183,17 @@ pub enum Answer {
     Progress(Box<Progress>),
     Tasks(TaskPage),
     Numbers(Vec<u32>),
-    Inputs(InputList),
+    /// The inputs, and the number to ask after for the next page, if there is one.
+    Inputs(InputList, Option<u32>),
+    Preview(Box<Preview>),
+    TaskSpec(Box<TaskSpec>),
+    Typed(Option<Vec<Text>>),
     FleetSpec(Option<Box<FleetSpec>>),
     JobFleet(Option<Name>),
     OneBatch(Name),
     BatchSpec(Option<Arc<BatchSpec>>),
     Latest(Option<(Box<BatchSpec>, Counts)>),
-    /// How many tasks a [`Request::Retry`] has put back in the queue, and what that set aside.
+    /// How many tasks were put back in the queue or removed, and what that set aside.
     Requeued(u64, SetAside),
     /// How many tasks a [`Request::Cancel`] has ended, and how many of those have their results back.
     Cancelled(u64, u64),
@@ -238,4 +252,33 @@ pub struct SubmitSummary {
     /// The size of the fleet, if the submission has asked for pilots.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub pilots: Option<u32>,
+    /// The batch's tasks that the submission does not list.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub unlisted: Option<Unlisted>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Unlisted {
+    pub count: u64,
+    /// The first ranges of their numbers.
+    pub numbers: Vec<RangeInclusive<u32>>,
+    pub first_input: Text,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Preview {
+    pub summary: SubmitSummary,
+    /// The task number of each input, in the order of the inputs.
+    pub numbers: Vec<u32>,
+    /// The tasks that have yet to run afterwards.
+    pub to_run: Vec<RangeInclusive<u32>>,
+    /// Those of them that have a result now, which may lie outside the pool.
+    pub in_place: Vec<RangeInclusive<u32>>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct TaskSpec {
+    pub spec: BatchSpec,
+    /// The number of the task with the same input, in the batch that `--after-each` names.
+    pub previous: Option<u32>,
 }

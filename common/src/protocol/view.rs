@@ -303,6 +303,13 @@ pub struct TaskView {
     pub comes_back: bool,
     /// The task's snapshot, if the history was asked for.
     pub snapshot: Option<String>,
+    /// The generation of folders that its attempts write to now, or have left for the next.
+    pub generation: Option<u32>,
+    /// The share of each of its GPUs that an attempt takes.
+    pub share: f64,
+    pub is_removed: bool,
+    /// Whether its attempts go on from what earlier ones have saved.
+    pub is_resumable: bool,
 }
 
 /// A task of a job script.

@@ -163,6 +163,9 @@ pub struct OutputSummary {
     /// Whether the state to resume from is just as the attempt found it.
     #[serde(default)]
     pub saved_nothing: bool,
+    /// Whether output that was thrown away had a file that is named like a save.
+    #[serde(default)]
+    pub discarded_a_save: bool,
     /// The name under which the checkpoint folder is to go into the output. If the name is
     /// empty, the checkpoint takes the output's place.
     #[serde(default)]

@@ -54,6 +54,8 @@ pub enum Item {
     Mixed(Text),
     /// Why the receipt has only the files that were named.
     Unwatched(String),
+    /// A change since the result was made, which its user has accepted.
+    Accepted(String),
 }
 
 /// Items in their encoded form, which passes from the keeper to the store without being read.

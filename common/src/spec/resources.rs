@@ -27,7 +27,7 @@ pub struct ResourceArgs {
     /// GPUs for each task, or a table's {COLUMN}; a fraction shares one [default: one where the worker has any]
     #[arg(long = Setting::Gpus.long(), value_name = "N", value_parser = value_or_column(Setting::Gpus))]
     gpus: Option<Given>,
-    /// CPUs for each task, or a {COLUMN} [default: one for a task without GPUs]
+    /// CPUs for each task, or a {COLUMN}; pilots are sized by it unless --cpus-per-task is given [default: one for a task without GPUs]
     #[arg(long = Setting::Cpus.long(), value_name = "N", value_parser = value_or_column(Setting::Cpus))]
     cpus: Option<Given>,
     /// Memory for each task, as in 16G, or a {COLUMN}; pilots are sized by it unless --mem is given

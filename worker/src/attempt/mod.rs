@@ -3,7 +3,7 @@
 
 mod collect;
 mod gang;
-mod launch;
+pub mod launch;
 pub mod prepare;
 mod run;
 pub mod saving;

@@ -148,7 +148,7 @@ impl Runner {
         if !keeper.is_host {
             keeper.host(command(), node.warm_folder(warm).into()).await;
         }
-        let order = KeeperOrder::Ask(launch::request(node, launch, paths, workspace.plan()));
+        let order = KeeperOrder::Ask(launch::request(node, launch, paths, Some(workspace.plan())));
         self.supervise(keeper, order, launch, scratch, orders).await
     }
 

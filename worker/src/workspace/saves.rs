@@ -51,6 +51,30 @@ pub fn may_save_in_output(spec: &BatchSpec) -> bool {
     !has_placeholder(&spec.recipe, "checkpoint")
 }
 
+/// Whether a file or folder in here is named as programs name their saves.
+pub fn seems_to_hold_one(folder: &Path) -> bool {
+    const WORDS: [&str; 14] = [
+        "checkpoint",
+        "checkpoints",
+        "ckpt",
+        "chk",
+        "chkpt",
+        "cpt",
+        "resume",
+        "restart",
+        "state",
+        "last",
+        "latest",
+        "snapshot",
+        "pt",
+        "pth",
+    ];
+    list(folder).unwrap_or_default().iter().any(|(path, _)| {
+        let name = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
+        name.split(|it: char| !it.is_alphabetic()).any(|word| WORDS.contains(&word))
+    })
+}
+
 fn digest(folder: &Path, entries: Vec<Entry>, largest_read: Option<u64>) -> u64 {
     let mut digest = Sha256::new();
     for (path, about) in entries {

@@ -160,6 +160,9 @@ impl Workspace {
             let may_be_the_last =
                 matches!(verdict, Verdict::Failed(_) | Verdict::Evicted(Eviction::Recalled));
             summary.has_output = may_be_the_last && tree::is_used(&paths.output);
+            summary.discarded_a_save = !summary.has_output
+                && matches!(verdict, Verdict::Evicted(_))
+                && saves::seems_to_hold_one(&paths.output);
             if summary.has_output { self.prepare_to_keep(&paths.output) } else { self.discard() }
         } else if verdict != Verdict::Unstarted && work.spec.options.saving.saves_itself() {
             self.keep_for_the_next(&mut verdict, &mut summary, notes);

@@ -78,7 +78,7 @@ fn grant(
             let (summary, passes) = take(parts, out, *work)?;
             return Ok((Answer::Submitted(summary), passes));
         }
-        Request::Retry { .. } => Answer::Requeued(0, SetAside::default()),
+        Request::Retry { .. } | Request::RemoveTasks(_) => Answer::Requeued(0, SetAside::default()),
         Request::Cancel(_) => Answer::Cancelled(0, 0),
         Request::Amend(amendment) => Answer::Changed(super::receipts::amend(parts, out, amendment)),
         Request::Remove(batch) => Answer::Changed(steer::remove(parts, out, &batch)?),

@@ -172,11 +172,14 @@ fn bring_all_back(parts: &mut Parts, out: &mut Outbox, mut pending: Vec<TaskId>)
 fn reclaim_dependents(parts: &mut Parts, out: &mut Outbox, id: TaskId) -> Vec<TaskId> {
     let mut dependents = later_steps(parts, id);
     dependents.retain(|it| {
-        parts.tasks.task(*it).is_some_and(|it| it.set_aside_for() != Some(Restart::Asked))
+        parts
+            .tasks
+            .task(*it)
+            .is_some_and(|it| it.set_aside_for() != Some(Restart::Asked) && !it.is_removed)
     });
     for (batch, numbers) in parts.lineage.only_of(id) {
         for child in numbers.iter().map(|number| TaskId { batch, number }) {
-            match parts.tasks.task(child).is_some_and(|it| it.is_abandoned) {
+            match parts.tasks.task(child).is_some_and(|it| it.is_abandoned && !it.is_removed) {
                 true => dependents.push(child),
                 false => _ = change(parts, out, child, Change::MarkStale),
             }

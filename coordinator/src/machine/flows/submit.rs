@@ -6,16 +6,17 @@ use crate::machine::effects::Outbox;
 use crate::machine::format::{Action, Pass};
 use crate::machine::numbers::{Numbers, TaskSet};
 use crate::machine::parts::Parts;
-use crate::machine::plan::{Admission, resolve_links};
-use crate::machine::show::{changes_of, other_columns};
+use crate::machine::plan::{Admission, resolve_links, take_inputs_of_previous};
+use crate::machine::show::summary_of;
 use crate::machine::tasks::Change;
 use crate::machine::tasks::{BatchChange, Tasks};
 use scavenge_common::ids::{AttemptId, BatchId, TaskId, WorkerId};
-use scavenge_common::input::InputList;
+use scavenge_common::input::{Input, InputList};
 use scavenge_common::problem::Problem;
 use scavenge_common::protocol::client::{OnChange, Placement, Submission, SubmitSummary};
 use scavenge_common::protocol::worker::ToWorker;
 use scavenge_common::spec::{Affinity, BatchSpec, LiveOptions, Options};
+use scavenge_common::text::Text;
 use std::collections::{BTreeMap, BTreeSet};
 
 /// Takes a submission by the user. Returns its summary, and the passes that are left to make over
@@ -76,28 +77,17 @@ pub(super) fn add(
 ) -> Result<Added, Problem> {
     let old_link =
         parts.tasks.named(&work.spec.name).map(|old| old.spec().links.after_each.clone());
-    take_inputs_of_previous(parts, &mut work);
+    take_inputs_of_previous(&parts.tasks, &mut work);
     let mut admission = Admission::of(&parts.tasks, &work)?;
     let keeps_homes = work.placement == Placement::AsBefore && work.parent.is_none();
     let given = receivers(&parts.tasks, &work, &admission);
-    let warning = other_columns(&parts.tasks, &work, &admission);
-    let Submission { mut spec, inputs, on_change, parent, .. } = work;
-    let changes = if parent.is_none() {
-        changes_of(&parts.tasks, &spec, &admission, keeps_homes)
-    } else {
-        Vec::new()
-    };
+    let summary = summary_of(&parts.tasks, &work, &admission);
+    let Submission { mut spec, inputs, typed, .. } = work;
     (spec.links, spec.caps) = (admission.links.clone(), admission.caps.clone());
     let new = first_of_each_new(inputs, std::mem::take(&mut admission.numbers), admission.known);
-    let mut summary = SubmitSummary {
-        numbers: admission.listed.ranges().collect(),
-        added: new.len() as u64,
-        fleet: spec.options.home.fleet.clone(),
-        changes,
-        warnings: Vec::from_iter(warning),
-        ..SubmitSummary::default()
-    };
+
     let id = parts.tasks.define(spec.clone(), parts.now, out);
+    note_typed(parts, out, id, typed, &summary);
     let staying = if keeps_homes { admission.listed_again() } else { Numbers::new() };
     let left_homes =
         homes_of(&parts.tasks, id, &(admission.listed_again() - &staying)).into_keys().collect();
@@ -111,13 +101,19 @@ pub(super) fn add(
     };
     let revived = Numbers::from_iter(admission.listed_again().iter().filter(is_abandoned));
     revived.iter().for_each(|number| restart::revive(parts, out, TaskId { batch: id, number }));
+    let inputs_of = |numbers: &Numbers| {
+        let all = parts
+            .tasks
+            .batch(id)
+            .into_iter()
+            .flat_map(|batch| numbers.iter().filter_map(|it| batch.inputs.get(it)));
+        all.map(Input::from).collect()
+    };
+    let mut forwarded: InputList = inputs_of(&revived);
+    forwarded.append(new.clone());
     let created = (&admission.listed - admission.listed_again()) | revived;
-    if let Some(batch) = parts.tasks.batch(id).filter(|_| on_change != OnChange::Redo) {
-        let current = &admission.listed - &admission.stale;
-        let known = current.iter().map_while(|it| batch.task(it));
-        summary.already_done = known.filter(|task| task.is_done()).count() as u64;
-    }
-    parts.tasks.append(id, new.clone(), out);
+
+    parts.tasks.append(id, new, out);
     relink(parts);
     let link = parts.tasks.batch(id).and_then(|batch| batch.spec().links.after_each.clone());
     if link != old_link.clone().flatten() {
@@ -137,8 +133,8 @@ pub(super) fn add(
             super::apply::change(parts, out, TaskId { batch: step, number }, Change::MarkStale);
         }
     }
-    if summary.added > 0 {
-        pipeline::forward_inputs(parts, out, id, &new);
+    if !forwarded.is_empty() {
+        pipeline::forward_inputs(parts, out, id, &forwarded);
     }
     Ok(Added {
         summary,
@@ -148,6 +144,25 @@ pub(super) fn add(
         leaves_some_out: admission.leaves_some_out,
         left_homes,
     })
+}
+
+/// Keeps the command line, unless it is for a lesser part of the batch than an earlier one.
+fn note_typed(
+    parts: &mut Parts,
+    out: &mut Outbox,
+    id: BatchId,
+    typed: Option<Vec<Text>>,
+    summary: &SubmitSummary,
+) {
+    let is_for_most = summary
+        .unlisted
+        .as_ref()
+        .is_none_or(|it| it.count <= Numbers::from_iter(&summary.numbers).len());
+    if let Some(words) = typed
+        && (is_for_most || parts.tasks.batch(id).is_some_and(|it| it.record.typed.is_none()))
+    {
+        parts.tasks.change_batch(id, BatchChange::NoteTyped(words), out);
+    }
 }
 
 /// The tasks that get the submission's recipe, options and variables. Unless a task asks for more,
@@ -169,14 +184,6 @@ fn homes_of(tasks: &Tasks, id: BatchId, numbers: &Numbers) -> BTreeMap<Affinity,
         *homes.entry(batch.groups.get(group).spec.options.home.clone()).or_default() |= numbers;
     }
     homes
-}
-
-/// Takes the inputs of the step before afresh, as it may have grown since the command looked at it.
-fn take_inputs_of_previous(parts: &Parts, work: &mut Submission) {
-    let link = work.spec.links.after_each.as_ref().filter(|link| link.gives_inputs);
-    if let Some(before) = link.and_then(|link| parts.tasks.named(&link.batch)) {
-        work.inputs = before.inputs.all().clone();
-    }
 }
 
 /// Keeps the first occurrence of each new input. New inputs are numbered after `known`, in the

@@ -1,4 +1,4 @@
-//! Requeueing, redoing and cancelling any number of tasks, a slice at a time.
+//! Requeueing, redoing, cancelling and removing any number of tasks, a slice at a time.
 
 use super::apply::change;
 
@@ -36,7 +36,7 @@ pub fn advance(parts: &mut Parts, out: &mut Outbox, sweep: &mut Sweep) {
         }
         match action {
             // A quarantine must not bring the batch's failed tasks back.
-            Action::Cancel => parts.health.forget_charges(*batch, out),
+            Action::Cancel | Action::Remove => parts.health.forget_charges(*batch, out),
             Action::Requeue | Action::Redo => forgive(parts, out, *batch),
         }
         sweep.passes.pop_front();
@@ -70,14 +70,15 @@ pub fn apply(
                 change(parts, out, id, Change::ForgetTimeNeeded);
             }
             continue;
-        } else if action == Action::Redo {
+        } else if matches!(action, Action::Redo | Action::Remove) {
             redone.insert(number);
         } else {
             change(parts, out, id, asked);
         }
         swept.changed += 1;
     }
-    swept.set_aside += restart::start_over(parts, out, batch, redone, Restart::Asked);
+    let cause = if action == Action::Remove { Restart::Removed } else { Restart::Asked };
+    swept.set_aside += restart::start_over(parts, out, batch, redone, cause);
     // The files that `--setup` reads may be the reason for a redo.
     if action == Action::Redo
         && swept.changed > 0

@@ -67,6 +67,9 @@ pub struct BatchRecord {
     /// Set for a job that a task has submitted.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub chain: Option<Chain>,
+    /// The latest command line that listed most of the batch.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub typed: Option<Vec<Text>>,
 }
 
 /// A job's place among jobs that submit jobs.
@@ -186,6 +189,7 @@ impl BatchRecord {
 
             notified: None,
             chain: None,
+            typed: None,
         }
     }
 }

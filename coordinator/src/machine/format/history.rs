@@ -45,6 +45,9 @@ pub struct Loss {
     /// Whether the attempt's node would have let its processes be saved.
     #[serde(default, skip_serializing_if = "is_default")]
     pub was_savable: bool,
+    /// Whether the output that was thrown away had a file that is named like a save.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub discarded_a_save: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

@@ -33,6 +33,7 @@ pub enum Action {
     /// Every task starts again from nothing.
     Redo,
     Cancel,
+    Remove,
 }
 
 impl Pass {

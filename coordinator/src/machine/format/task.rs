@@ -76,6 +76,8 @@ pub struct StoredTask {
     pub earlier: Option<Box<EarlierResult>>,
     #[serde(skip_serializing_if = "is_default")]
     pub is_abandoned: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    pub is_removed: bool,
 }
 
 /// What the accepted attempt left.
@@ -129,6 +131,8 @@ pub enum Restart {
     /// The attempt that added it was cut short, and the next starts from nothing. It runs only if it
     /// is added again.
     ParentRestarted,
+    /// The user has removed it. It runs only if it is listed again.
+    Removed,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -24,7 +24,7 @@ pub struct Admission {
     pub caps: Caps,
     /// Whether the batch has tasks that are neither done nor listed.
     pub leaves_some_out: bool,
-    redoes: bool,
+    pub redoes: bool,
     /// The listed tasks that start over, though the others do not.
     pub stale: Numbers,
 }
@@ -112,6 +112,14 @@ pub fn resolve_links(tasks: &Tasks, links: &mut Links) {
         && let Ok(batch) = tasks.find(name)
     {
         *name = batch.name().clone();
+    }
+}
+
+/// Takes the inputs of the step before afresh, as it may have grown since the command looked at it.
+pub fn take_inputs_of_previous(tasks: &Tasks, work: &mut Submission) {
+    let link = work.spec.links.after_each.as_ref().filter(|link| link.gives_inputs);
+    if let Some(before) = link.and_then(|link| tasks.named(&link.batch)) {
+        work.inputs = before.present_inputs();
     }
 }
 

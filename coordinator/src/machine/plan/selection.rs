@@ -20,12 +20,13 @@ pub fn select(parts: &Parts, selection: &Selection) -> Result<TaskSet, Problem> 
     Ok(chosen)
 }
 
-/// What a retry or a cancellation asks of which tasks. Any other request has no passes.
+/// What a retry, a cancellation or a removal asks of which tasks. Any other request has no passes.
 pub fn passes_of(parts: &Parts, request: &Request) -> Result<Vec<Pass>, Problem> {
     let (tasks, action) = match request {
         Request::Retry { tasks, redo: true } => (tasks, Action::Redo),
         Request::Retry { tasks, redo: false } => (tasks, Action::Requeue),
         Request::Cancel(tasks) => (tasks, Action::Cancel),
+        Request::RemoveTasks(tasks) => (tasks, Action::Remove),
         _ => return Ok(Vec::new()),
     };
     let chosen = select(parts, tasks)?.into_iter();

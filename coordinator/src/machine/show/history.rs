@@ -48,6 +48,13 @@ pub fn ended_attempt(batch: &Name, id: AttemptId, history: History) -> Option<At
 pub(super) fn lost_work(task: &str, loss: Loss) -> Problem {
     let what = if loss.warning.is_some() && !loss.is_silent { "warned" } else { "evicted" };
     let took = brief(loss.took);
+    if loss.discarded_a_save {
+        let cause = format!(
+            "{task} was evicted after {took}, and its output, which seems to hold a save, was thrown away"
+        );
+        let hint = "if the script goes on from a save that it finds in its output folder, --checkpoint alone lets it resume";
+        return Problem::tasks(cause, hint).about(ProblemKind::LostWork);
+    }
     let cause = format!("{task} was {what} after {took} and saved nothing, so that work was lost");
     let save = |when: &str| {
         format!(

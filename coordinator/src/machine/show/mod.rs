@@ -20,12 +20,12 @@ mod recipes;
 mod rows;
 mod seats;
 mod status;
+mod submission;
 mod waits;
 
-pub use changes::changes_of;
-pub use columns::other_columns;
 pub use history::ended_attempt;
 pub use news::due_news;
+pub use submission::summary_of;
 
 use super::parts::Parts;
 use super::plan::job_fleet;
@@ -33,7 +33,7 @@ use super::tasks::Inputs;
 use scavenge_common::input::Input;
 use scavenge_common::protocol::client::{Answer, Query, Reply};
 
-const INPUTS_PER_PAGE: usize = 2000;
+const INPUTS_PER_PAGE: u32 = 2000;
 
 pub fn answer(parts: &Parts, query: &Query) -> Reply {
     Ok(match query {
@@ -47,12 +47,18 @@ pub fn answer(parts: &Parts, query: &Query) -> Reply {
             let known = parts.tasks.named(name).map(|batch| &batch.inputs);
             Answer::Numbers(known.unwrap_or(&Inputs::default()).numbers_for(inputs))
         }
-        Query::Inputs(name, skipped) => {
-            let inputs = &parts.tasks.find(name)?.inputs;
-            let page =
-                (skipped.saturating_add(1)..=u32::MAX).map_while(|number| inputs.get(number));
-            Answer::Inputs(page.take(INPUTS_PER_PAGE).map(Input::from).collect())
+        Query::Inputs(name, after) => {
+            let batch = parts.tasks.find(name)?;
+            let last = after.saturating_add(INPUTS_PER_PAGE).min(batch.last_number());
+            let present = (after.saturating_add(1)..=last).filter(|it| !batch.is_removed(*it));
+            let page = present.filter_map(|it| batch.inputs.get(it)).map(Input::from).collect();
+            Answer::Inputs(page, (last < batch.last_number()).then_some(last))
         }
+        Query::Preview(work) => {
+            Answer::Preview(submission::preview(&parts.tasks, (**work).clone())?.into())
+        }
+        Query::TaskSpec(id) => Answer::TaskSpec(recipes::of_task(parts, *id)?.into()),
+        Query::Typed(name) => Answer::Typed(parts.tasks.find(name)?.record.typed.clone()),
         Query::Recipes { tasks, redo } => {
             Answer::Recipes(recipes::of_a_retry(parts, tasks, *redo)?)
         }

@@ -3,12 +3,12 @@
 use crate::machine::format::Action;
 use crate::machine::numbers::Numbers;
 use crate::machine::parts::Parts;
-use crate::machine::plan::select;
+use crate::machine::plan::{previous, select};
 use crate::machine::tasks::Change;
-use scavenge_common::ids::Name;
+use scavenge_common::ids::{Name, TaskId};
 use scavenge_common::problem::Problem;
-use scavenge_common::protocol::client::Selection;
-use scavenge_common::spec::Recipe;
+use scavenge_common::protocol::client::{Selection, TaskSpec};
+use scavenge_common::spec::{BatchSpec, Options, Recipe};
 use scavenge_common::text::Text;
 use std::collections::BTreeSet;
 
@@ -33,6 +33,18 @@ pub fn of_a_retry(
         }
     }
     Ok(recipes)
+}
+
+pub fn of_task(parts: &Parts, id: TaskId) -> Result<TaskSpec, Problem> {
+    let class = parts
+        .tasks
+        .class_of(id)
+        .ok_or_else(|| Problem::usage("the task has just been removed", ""))?;
+    let spec = BatchSpec {
+        options: Options::clone(class.options),
+        ..class.batch.whole_spec_of(id.number)
+    };
+    Ok(TaskSpec { spec, previous: previous(&parts.tasks, class.batch, id.number).map(|it| it.1) })
 }
 
 /// The values of all tasks' variables that are named like secrets.

@@ -11,6 +11,7 @@ use scavenge_common::ids::TaskId;
 use scavenge_common::problem::Problem;
 use scavenge_common::protocol::client::Selection;
 use scavenge_common::protocol::view::{AttemptView, JobView, TaskPage, TaskState, TaskView};
+use scavenge_common::seats::WHOLE_GPU;
 use std::collections::BTreeMap;
 
 const ROWS_PER_PAGE: usize = 2000;
@@ -36,7 +37,10 @@ pub fn page(
     let versions = whole.map(|(batch, _)| (batch.name().clone(), batch.version())).collect();
     let obstacles = Obstacles::of(parts, selected.keys().copied());
     for (batch, numbers) in following(parts, selected, after) {
-        let is_meant = |task: &Task| state.is_none_or(|state| state == task.shown_state());
+        let is_named = matches!(tasks, Selection::Tasks(..)) && numbers.len() == 1;
+        let is_meant = |task: &Task| {
+            state.is_none_or(|state| state == task.shown_state()) && (is_named || !task.is_removed)
+        };
         // Most waiting tasks are fresh, and the fresh tasks of a class all wait for the same
         // reason.
         let mut of_fresh = BTreeMap::new();
@@ -112,9 +116,23 @@ fn row(
         has_output: published.has_output,
         result: (results && published.has_result).then(String::new),
         error: task.trouble().error.clone(),
-        reason: reason.or(task
-            .is_abandoned
-            .then(|| "the task that added it has started over, and has not added it again".into())),
+        reason: reason.or(task.is_abandoned.then(|| match task.is_removed {
+            true => "it was removed; a command that lists it again computes it anew".into(),
+            false => "the task that added it has started over, and has not added it again".into(),
+        })),
+        generation: match task.is_in_a_race() {
+            true => task.racers().first().map(|it| it.attempt),
+            false => task.attempts.folders().map(|it| it.current),
+        },
+        share: batch
+            .class_of(number)?
+            .options
+            .resources
+            .needs
+            .gpus
+            .map_or(1.0, |it| f64::from(it.min(WHOLE_GPU)) / f64::from(WHOLE_GPU)),
+        is_removed: task.is_removed,
+        is_resumable: batch.class_of(number)?.options.saving.resumes(),
         built_on: (task.is_done() && task.accepted > 0).then_some(task.built_from..=task.accepted),
         folders: task
             .attempts

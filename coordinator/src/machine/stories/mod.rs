@@ -287,6 +287,7 @@ fn submission(name: &str, tasks: u32, options: Options) -> Submission {
         parent: None,
         parent_attempt: None,
         stale: Vec::new(),
+        typed: None,
         placement: Placement::AsBefore,
     }
 }

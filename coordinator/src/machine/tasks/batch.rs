@@ -75,7 +75,7 @@ pub struct Totals {
     /// The results that have a receipt.
     pub receipts: u64,
     pub attempts: u64,
-    /// Tasks that are cancelled because the attempts that added them count no longer.
+    /// Tasks that are abandoned or removed.
     pub abandoned: u64,
 }
 
@@ -227,6 +227,21 @@ impl Batch {
     /// The counts of the tasks that anybody has asked for, which abandoned ones are not.
     pub fn wanted(&self) -> Counts {
         Counts { cancelled: self.counts.cancelled - self.totals.abandoned, ..self.counts }
+    }
+
+    pub fn is_removed(&self, number: u32) -> bool {
+        self.task(number).is_some_and(|it| it.is_removed)
+    }
+
+    /// The tasks that are abandoned or removed.
+    pub fn abandoned(&self) -> Numbers {
+        let looked_at = if self.totals.abandoned == 0 { 0 } else { usize::MAX };
+        self.touched_tasks().take(looked_at).filter(|it| it.1.is_abandoned).map(|it| it.0).collect()
+    }
+
+    /// The inputs of the tasks that have not been removed.
+    pub fn present_inputs(&self) -> InputList {
+        self.inputs.all().clone().filtered((1..=self.last_number()).map(|it| !self.is_removed(it)))
     }
 
     /// Whether every task is done, and no submission that they made through the inbox was refused.

@@ -135,6 +135,7 @@ impl Change<'_> {
         match action {
             Action::Requeue => Change::Requeue,
             Action::Redo => Change::StartOver(Restart::Asked),
+            Action::Remove => Change::StartOver(Restart::Removed),
             Action::Cancel => Change::Cancel { keeps_folders: options.saving.resumes() },
         }
     }
@@ -198,6 +199,7 @@ impl Task {
                 matches!(self.state, State::Failed | State::Cancelled) && !self.is_abandoned
             }
             Change::ForgetTimeNeeded => self.trouble().needs_time.is_some(),
+            Change::StartOver(Restart::Removed) => !self.is_removed,
             Change::StartOver(_) if self.is_abandoned => false,
             Change::StartOver(Restart::ParentRedone | Restart::ParentRestarted) => true,
             Change::StartOver(_) => self.attempts.latest() > 0 || self.state == State::Cancelled,
@@ -280,7 +282,8 @@ impl Task {
             Change::ComeBack => moved = self.come_back(),
             Change::ForgetEarlier => self.earlier = None,
             Change::Revive => {
-                (self.state, self.is_abandoned, self.earlier) = (State::default(), false, None)
+                (self.state, self.earlier) = (State::default(), None);
+                (self.is_abandoned, self.is_removed) = (false, false);
             }
             Change::MarkStale => self.is_stale = true,
             Change::Amend { provenance, .. } => {
@@ -453,7 +456,9 @@ impl Task {
             None if cause == Restart::Asked => self.earlier.take(),
             None => self.earlier.take().map(|it| EarlierResult { cause, ..*it }.into()),
         };
-        let is_abandoned = matches!(cause, Restart::ParentRedone | Restart::ParentRestarted);
+        let is_removed = cause == Restart::Removed;
+        let is_abandoned =
+            is_removed || matches!(cause, Restart::ParentRedone | Restart::ParentRestarted);
         let state = if is_abandoned { State::Cancelled } else { State::default() };
         let built_from = attempts.latest() + 1;
         *self = Self {
@@ -464,6 +469,7 @@ impl Task {
             built_from,
             earlier,
             is_abandoned,
+            is_removed,
             ..Self::default()
         };
         TaskEffects { loses_checkpoint, killed, kept, ..TaskEffects::default() }

@@ -1,11 +1,11 @@
 //! What an ending other than success means for a task.
 
+use super::error_lines::up_to_the_error;
 use super::task::{State, Task};
 use crate::machine::format::Turn;
 use scavenge_common::protocol::worker::{JobHistory, Report};
 use scavenge_common::seats::Learned;
 use scavenge_common::spec::{BatchSpec, Options};
-use scavenge_common::text::last_lines;
 use scavenge_common::time::{Timestamp, doubled, seconds};
 use scavenge_common::verdict::Repeat;
 use scavenge_common::verdict::{Eviction, Failure, MemoryShortage, Verdict};
@@ -107,7 +107,7 @@ impl Ending<'_> {
     fn count_failure(&self, task: &mut Task, failure: &Failure) -> State {
         task.attempt_counts.failures += 1;
         task.exit_code = self.report.exit_code;
-        let words = last_lines(&self.report.log_tail, 4);
+        let words = up_to_the_error(&self.report.log_tail);
         let trouble = task.trouble_mut();
         trouble.spent += 1;
         let cause = match (self.report.summary.shortage, self.oom_remedy) {

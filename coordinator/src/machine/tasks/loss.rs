@@ -41,11 +41,13 @@ impl Loss {
         let was_savable = is_on_a_fit_node
             && warning.is_none()
             && batch.spec().obstacle_to_saving(options).is_none();
+        let discarded_a_save = report.summary.discarded_a_save && !batch.spec().is_job_script();
         // The worker says why it could not save processes.
-        let is_worth_a_word = (warning.is_some() || report.took >= LONG)
+        let is_worth_a_word = (warning.is_some() || discarded_a_save || report.took >= LONG)
             && !options.saving.saves_processes()
             && (was_savable || !batch.spec().is_job_script());
-        (is_cut_short && saved_nothing && is_worth_a_word && report.attempt.rank == 0)
-            .then_some(Self { took: report.took, warning, is_silent, was_savable })
+        (is_cut_short && saved_nothing && is_worth_a_word && report.attempt.rank == 0).then_some(
+            Self { took: report.took, warning, is_silent, was_savable, discarded_a_save },
+        )
     }
 }

@@ -7,6 +7,7 @@ mod change;
 mod class;
 mod classes;
 mod ending;
+mod error_lines;
 
 mod gang;
 mod groups;

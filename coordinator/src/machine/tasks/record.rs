@@ -58,6 +58,7 @@ pub enum BatchChange<'a> {
         learned: Learned,
     },
     NoteLoss(u32, Loss),
+    NoteTyped(Vec<Text>),
     /// The attempt of this task that was given up has come back.
     TakeBackLoss(u32),
 }
@@ -67,11 +68,13 @@ impl BatchRecord {
     pub(super) fn admits(&self, change: &BatchChange) -> bool {
         match change {
             // Only a far larger loss takes the place of another, as the user is told of each.
-            BatchChange::NoteLoss(_, loss) => {
-                self.loss.is_none_or(|(_, known)| loss.took > known.took.saturating_mul(10))
-            }
+            BatchChange::NoteLoss(_, loss) => self.loss.is_none_or(|(_, known)| {
+                loss.took > known.took.saturating_mul(10)
+                    || (loss.discarded_a_save && !known.discarded_a_save)
+            }),
             BatchChange::TakeBackLoss(task) => self.loss.is_some_and(|(number, _)| number == *task),
             BatchChange::SetChain(chain) => self.chain != Some(*chain),
+            BatchChange::NoteTyped(words) => self.typed.as_ref() != Some(words),
             BatchChange::RequestPilots(fleet, size) => self.pilots.get(fleet) != Some(size),
             _ => true,
         }
@@ -84,6 +87,7 @@ impl BatchRecord {
             BatchChange::RequestPilots(fleet, size) => _ = self.pilots.insert(fleet.clone(), size),
             BatchChange::NoteOverwritten(outputs) => self.overwritten = Some(outputs),
             BatchChange::Revise => self.revision += 1,
+            BatchChange::NoteTyped(words) => self.typed = Some(words),
             BatchChange::Forgive => {
                 (self.forgiven, self.done_before) =
                     (counts.failed, self.done_before.min(counts.done));

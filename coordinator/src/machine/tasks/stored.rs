@@ -53,6 +53,7 @@ impl From<StoredTask> for Task {
             built_from: stored.built_from,
             earlier: stored.earlier,
             is_abandoned: stored.is_abandoned,
+            is_removed: stored.is_removed,
             warning: stored.warning,
             job_id: stored.job_id,
         }
@@ -125,6 +126,7 @@ impl From<&Task> for StoredTask {
             built_from: task.built_from,
             earlier: task.earlier.clone(),
             is_abandoned: task.is_abandoned,
+            is_removed: task.is_removed,
             warning: task.warning.clone(),
             job_id: task.job_id,
             extent,

@@ -41,8 +41,9 @@ pub struct Task {
     pub built_from: u32,
     /// The result that comes back if the task's redo is cancelled.
     pub earlier: Option<Box<EarlierResult>>,
-    /// The task is cancelled because the attempt that added it counts no longer.
+    /// The task is cancelled because the attempt that added it counts no longer, or it was removed.
     pub is_abandoned: bool,
+    pub is_removed: bool,
     /// How the latest attempt was to be warned.
     pub warning: Option<Box<Checkpoint>>,
     /// The job id that the task takes for its own until it is redone. Zero before its first start.

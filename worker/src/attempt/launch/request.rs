@@ -12,7 +12,7 @@ use std::fmt::{self, Write};
 use std::path::Path;
 
 /// What a warm process is sent in place of a task's variables.
-pub fn request(node: &Node, launch: &Launch, paths: &Paths, plan: Plan) -> Request {
+pub fn request(node: &Node, launch: &Launch, paths: &Paths, plan: Option<Plan>) -> Request {
     let work @ Work { assignment, spec } = &*launch.work;
     let (id, input) = (work.task_name(), &assignment.input);
     let staged: Vec<_> = staged_files(launch).iter().map(|it| path(it).to_string()).collect();
@@ -36,7 +36,7 @@ pub fn request(node: &Node, launch: &Launch, paths: &Paths, plan: Plan) -> Reque
         paths.previous.as_deref().map_or(Json(None), path),
         variables.join(","),
     );
-    Request { id, line, logs: paths.logs.clone(), plan: Some(plan) }
+    Request { id, line, logs: paths.logs.clone(), plan }
 }
 
 /// A string or null. A byte that is not UTF-8 becomes a lone surrogate, which Python turns back

@@ -1,6 +1,6 @@
 //! Making sure, once for each batch, that its container starts on this node.
 
-use crate::attempt::Runner;
+use super::Preparer;
 use crate::attempt::launch::contained;
 use crate::keeper::Command;
 use crate::machine::{Image, Status};
@@ -19,11 +19,11 @@ use tokio::time::timeout;
 const PATIENCE: Duration = seconds(1800);
 
 pub async fn provide(
-    runner: &Runner,
+    preparer: &Preparer<'_>,
     spec: &BatchSpec,
     environment: Environment,
 ) -> Result<Image, String> {
-    let (node, folder) = (&runner.node, spec.recipe.folder.path());
+    let (node, folder) = (preparer.node, spec.recipe.folder.path());
     let path = spec.recipe.container.as_ref().map(|it| it.image.clone()).unwrap_or_default();
     let search = environment.get("PATH").map(Text::os);
     let runtime =
@@ -40,7 +40,7 @@ pub async fn provide(
     let tools = program.as_deref().and_then(Path::parent).map(Text::from);
     let mut image = Image { runtime: runtime.into(), path, is_unpacked: false, binds, tools };
 
-    let log = runner.workspaces.setup_log(&spec.name, &node.name);
+    let log = &preparer.log;
     let command = |argv| Command {
         argv,
         environment: environment.clone(),
@@ -56,7 +56,7 @@ pub async fn provide(
             None,
         )
     };
-    let Err(cause) = run(runner, probe(&image)).await else { return Ok(image) };
+    let Err(cause) = run(preparer, probe(&image)).await else { return Ok(image) };
     // Where an ordinary user cannot mount an image file, it can still be unpacked.
     let copy = Text::from(node.fresh_path("image"));
     let unpack = vec![
@@ -66,9 +66,9 @@ pub async fn provide(
         copy.clone(),
         image.path.clone(),
     ];
-    if image.path.path().is_file() && run(runner, command(unpack)).await.is_ok() {
+    if image.path.path().is_file() && run(preparer, command(unpack)).await.is_ok() {
         (image.path, image.is_unpacked) = (copy.clone(), true);
-        if run(runner, probe(&image)).await.is_ok() {
+        if run(preparer, probe(&image)).await.is_ok() {
             return Ok(image);
         }
     }
@@ -76,9 +76,9 @@ pub async fn provide(
     Err(format!("on {}, {cause}", node.name))
 }
 
-async fn run(runner: &Runner, command: Command) -> Result<(), String> {
+async fn run(preparer: &Preparer<'_>, command: Command) -> Result<(), String> {
     let runtime = command.argv[0].clone();
-    match timeout(PATIENCE, runner.keepers.run(command, &mut unbounded_channel().1)).await {
+    match timeout(PATIENCE, preparer.keepers.run(command, &mut unbounded_channel().1)).await {
         Ok(exit) if exit.status == Status::Code(0) => Ok(()),
         Ok(exit) => {
             Err(format!("{runtime} failed ({}):\n{}", exit.status, last_lines(&exit.log_tail, 3)))

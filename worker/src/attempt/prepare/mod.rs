@@ -1,16 +1,26 @@
 //! What must exist before a command starts.
 
-mod container;
+pub mod container;
 pub mod mps;
 pub mod setup;
 
 use super::{Runner, launch};
+use crate::keeper::Keepers;
 use crate::machine::{PrepareError, Prepared, Prerequisite, Work};
+use crate::node::Node;
+use scavenge_common::text::Text;
 use scavenge_common::tree;
 use scavenge_common::verdict::Failure;
 use std::path::Path;
 use std::sync::Arc;
 use tokio::task::spawn_blocking;
+
+/// What runs `--setup` and tries a container.
+pub struct Preparer<'a> {
+    pub node: &'a Node,
+    pub keepers: &'a Keepers,
+    pub log: Text,
+}
 
 pub async fn provide(
     runner: &Runner,
@@ -23,8 +33,11 @@ pub async fn provide(
         runner.workspaces.note_setup(work).await;
     }
     let environment = launch::batch_environment(&runner.node, &work.spec, earlier);
+    let Runner { node, keepers, workspaces, .. } = runner;
+    let preparer =
+        Preparer { node, keepers, log: workspaces.setup_log(&work.spec.name, &node.name) };
     match key {
-        Prerequisite::Setup { .. } => match setup::run(runner, &work.spec, environment).await {
+        Prerequisite::Setup { .. } => match setup::run(&preparer, &work.spec, environment).await {
             Ok((variables, process_settings)) => Ok(Prepared::Setup(variables, process_settings)),
             Err(exit) => Err((Failure::Setup(exit.status.to_string()), exit.log_tail)),
         },
@@ -33,7 +46,7 @@ pub async fn provide(
             Ok(Prepared::ExclusiveCards(runner.gpu_monitors.exclusive(&runner.node.devices).await))
         }
         Prerequisite::Container { .. } => {
-            match container::provide(runner, &work.spec, environment).await {
+            match container::provide(&preparer, &work.spec, environment).await {
                 Ok(image) => Ok(Prepared::Container(image)),
                 Err(cause) => Err((Failure::Container(cause), String::new())),
             }

@@ -1,6 +1,7 @@
 //! Running `--setup`, and keeping the variables, umask and `ulimit`s that it leaves.
 
-use crate::attempt::{Runner, launch};
+use super::Preparer;
+use crate::attempt::launch;
 use crate::keeper::Command;
 use crate::machine::{Exit, Status};
 use scavenge_common::environment::Environment;
@@ -31,7 +32,7 @@ pub fn dump_env(file: &Path) -> anyhow::Result<()> {
 }
 
 pub async fn run(
-    Runner { node, keepers, workspaces, .. }: &Runner,
+    Preparer { node, keepers, log }: &Preparer<'_>,
     spec: &BatchSpec,
     environment: Environment,
 ) -> Result<Dump, Exit> {
@@ -49,12 +50,12 @@ pub async fn run(
         b" || exit; ",
         &save,
     ];
-    let log = workspaces.setup_log(&spec.name, &node.name);
+
     let command = Command {
         argv: bash(script.concat().into()),
         environment,
         folder: spec.recipe.folder.clone(),
-        logs: [log.clone(), log],
+        logs: [log.clone(), log.clone()],
         ..launch::base_command(node, spec, &[])
     };
     let (_sender, mut orders) = unbounded_channel();

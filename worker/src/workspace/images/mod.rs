@@ -158,7 +158,7 @@ impl Workspace {
     /// Deletes the logs from this attempt on, as a restored task has printed them again up to its save.
     pub fn drop_logs_since(&self, first: u32) {
         let (own, batch) = (self.work.assignment.attempt, &self.work.spec.name);
-fresh::ways_to([&*self.shared.pool.logs(batch)]);
+        fresh::ways_to([&*self.shared.pool.logs(batch)]);
         for (number, stream) in
             (first..own.number).flat_map(|it| [(it, Stream::Out), (it, Stream::Err)])
         {

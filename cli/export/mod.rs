@@ -2,11 +2,16 @@
 //!
 //! Files are hard links where they can be, which take no quota and outlive the batch.
 
+mod manifest;
+
 use crate::client::{Client, Detail};
+use crate::provenance::Receipts;
 use crate::render::{self, say};
+use crate::secrets::Secrets;
 use crate::spool::Spool;
 use crate::stale::Stale;
 use anyhow::bail;
+use manifest::{Entry, Manifest};
 use scavenge_common::files;
 use scavenge_common::problem::Problem;
 use scavenge_common::protocol::client::Selection;
@@ -33,6 +38,8 @@ struct Export {
     /// JSON's strings must.
     place: OsString,
     source: Source,
+    /// Whether an earlier result of the task is there, as we have put it.
+    replaces: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -52,7 +59,9 @@ pub async fn lay_out(
 ) -> anyhow::Result<()> {
     let (pool, mut exports) = (client.pool.clone(), Spool::new()?);
     let mut places: BTreeMap<PathBuf, String> = BTreeMap::new();
-    let (mut old, mut silent, mut lost) = (0, 0, 0);
+    let (mut old, mut silent, mut lost, mut refreshed) = (0, 0, 0, 0);
+    let (mut manifest, mut receipts) =
+        (Manifest::open(pattern, Secrets::of(client).await?)?, Receipts::of(client, tasks).await?);
     let check = |page: Vec<TaskView>| {
         for task in page {
             let source = match &task.result {
@@ -74,21 +83,37 @@ pub async fn lay_out(
                 let cause = format!("{other} and {id} would both go to {}", Text::from(place));
                 bail!(Problem::usage(cause, TELL_APART));
             }
-            if place.symlink_metadata().is_err() {
-                exports.push(&Export { place: place.into(), source })?;
-            } else if source.is_at(&place) {
+            let entry = Entry::of(&task, &place, &manifest);
+            let is_there = place.symlink_metadata().is_ok();
+            if is_there && source.is_at(&place) && !manifest.has_more_than(&entry, &source) {
                 old += 1;
+            } else if !is_there || manifest.owns(&entry) {
+                refreshed += usize::from(is_there);
+                exports.push(&Export { place: place.into(), source, replaces: is_there })?;
             } else {
-                let cause = format!("{} exists, and is not the result of {id}", Text::from(place));
+                let cause = match manifest.knows(&entry) {
+                    true => format!(
+                        "{} has been changed since an earlier result of {id} was put there",
+                        Text::from(place)
+                    ),
+                    false => format!("{} exists, and is not the result of {id}", Text::from(place)),
+                };
                 bail!(Problem::usage(
                     cause,
                     "move it away, or choose other names; nothing was changed"
                 ));
             }
+            manifest.add(
+                entry,
+                &task,
+                receipts.provenance(&pool, &task),
+                stale.reason(&task),
+                &pool,
+            )?;
         }
         Ok(true)
     };
-    client.tasks(tasks, Some(TaskState::Done), Detail::Results, check).await?;
+    client.tasks(tasks, Some(TaskState::Done), Detail::History, check).await?;
     if let Some((outer, inner)) =
         places.keys().zip(places.keys().skip(1)).find(|(outer, it)| it.starts_with(outer))
     {
@@ -97,16 +122,21 @@ pub async fn lay_out(
         bail!(Problem::usage(cause, TELL_APART));
     }
     for export in exports.read()? {
-        let Export { place, source } = export?;
-        source.put_at(place.as_ref())?;
+        let Export { place, source, replaces } = export?;
+        source.put_at(place.as_ref(), replaces)?;
     }
+    let dropped = manifest.review_the_rest(client).await?;
+    let written = manifest.write()?;
     let others = [
+        (refreshed, "took the place of an earlier one"),
+        (dropped, "that had been removed went"),
         (old, if old == 1 { "was there already" } else { "were there already" }),
         (silent, "left no output"),
     ];
     let others = others.iter().filter(|(count, _)| *count > 0);
     let others: String = others.map(|(count, what)| format!("; {count} {what}")).collect();
     say(format!("laid out {}{others}", counted(places.len() - old, "result")));
+    written.iter().for_each(|it| say(format!("{} says what made each", render::shown_path(it))));
     if lost > 0 {
         say(format!("left out {}", counted(lost, "missing result")));
     }
@@ -123,13 +153,16 @@ impl Source {
         }
     }
 
-    fn put_at(&self, place: &Path) -> Result<(), Problem> {
+    fn put_at(&self, place: &Path, replaces: bool) -> Result<(), Problem> {
         let draft = files::sibling(place);
         let make = || {
             fs::create_dir_all(&draft)?;
             match self {
                 Self::Folder(folder) => link_tree(folder.as_ref(), &draft)?,
                 Self::Json(json) => fs::write(draft.join("result.json"), format!("{json}\n"))?,
+            }
+            if replaces {
+                discard(place)?;
             }
             fs::rename(&draft, place)
         };
@@ -139,6 +172,12 @@ impl Source {
             Problem::usage(cause, "mend that; the same command goes on from here")
         })
     }
+}
+
+/// Deletes a folder so that a kill leaves no part of it under its name.
+fn discard(place: &Path) -> io::Result<()> {
+    let aside = files::sibling(place);
+    fs::rename(place, &aside).and_then(|()| tree::remove(&aside))
 }
 
 fn place_of(task: &TaskView, pattern: &Text) -> Result<PathBuf, Problem> {

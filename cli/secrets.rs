@@ -1,5 +1,7 @@
-//! Keeping the values of secret variables out of a page that is made to be sent to others.
+//! Keeping the values of secret variables out of what is made to be sent to others.
 
+use crate::client::{Client, answer_of};
+use scavenge_common::protocol::client::Query;
 use scavenge_common::text::Text;
 use serde_json::Value;
 use std::cmp::Reverse;
@@ -10,13 +12,19 @@ const MASK: &str = "[secret]";
 pub struct Secrets(Vec<String>);
 
 impl Secrets {
+    pub async fn of(client: &mut Client) -> anyhow::Result<Self> {
+        Ok(Self::new(&answer_of!(Secrets, client.query(Query::Secrets).await?)))
+    }
+
     /// An error shows only some lines of what a task printed, so each line of a value counts too.
-    pub fn new(values: &[Text]) -> Self {
+    fn new(values: &[Text]) -> Self {
         let values = Vec::from_iter(values.iter().map(Text::lossy));
         let lines =
             values.iter().flat_map(|it| it.lines()).map(str::trim).filter(|it| it.len() >= 4);
+        let in_a_shell = |it: &str| it.replace('\'', r"'\''");
         let in_json = |it: &str| Value::from(it).to_string().trim_matches('"').to_owned();
-        let mut all = Vec::from_iter(lines.flat_map(|it| [it.to_owned(), in_json(it)]));
+        let mut all =
+            Vec::from_iter(lines.flat_map(|it| [it.to_owned(), in_json(it), in_a_shell(it)]));
         all.sort_by_key(|it| (Reverse(it.len()), it.clone()));
         all.dedup();
         Self(all)
@@ -27,6 +35,12 @@ impl Secrets {
             true => text.replace(secret, MASK),
             false => text,
         })
+    }
+
+    /// Masks a word before it is quoted, which could hide a secret from [`Self::mask`].
+    pub fn mask_word(&self, word: &Text) -> Text {
+        let masked = self.mask(&word.lossy());
+        if masked == word.lossy() { word.clone() } else { masked.into() }
     }
 
     pub fn mask_within(&self, value: &mut Value) {
