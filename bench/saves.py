@@ -37,7 +37,9 @@ touch done.${{SLURM_ARRAY_TASK_ID:-$1}}
 
 def _has_criu() -> bool:
     with lab() as here:
-        return "yes" in here.run("scavenge submit --checkpoint=process --dry-run -- true && echo yes || true")
+        return "yes" in here.run(
+            "scavenge submit --checkpoint=process --dry-run -- true && echo yes || true"
+        )
 
 
 def _saves(here: Lab) -> list[Any]:
@@ -58,7 +60,9 @@ def _one_size(megabytes: int) -> str:
         here.started[0].wait()
         here.start("scavenge worker --slots 1")
         until(lambda: len(_saves(here)) == 2, pause=0.5)
-        pause = (after["paused_seconds"] - before["paused_seconds"]) / (after["count"] - before["count"])
+        pause = (after["paused_seconds"] - before["paused_seconds"]) / (
+            after["count"] - before["count"]
+        )
         return (
             f"{megabytes} MB: the task stands still for {pause:.2f} s, the image has "
             f"{after['image_bytes'] / 1e6:.0f} MB, and a restore takes {_saves(here)[1]['restore_seconds']:.2f} s"
@@ -119,6 +123,9 @@ def against_an_array() -> Iterator[str]:
     ours += " --pilots 4 --partition scavenger --cpus-per-task 2 --gres gpu:2 -- bash job.sh"
     commands = {"the array": "sbatch job.sh", "--checkpoint=process": ours}
     with ThreadPoolExecutor(len(commands) * len(SEEDS)) as threads:
-        runs = {name: [threads.submit(_weather, it, seed) for seed in SEEDS] for name, it in commands.items()}
+        runs = {
+            name: [threads.submit(_weather, it, seed) for seed in SEEDS]
+            for name, it in commands.items()
+        }
     for name, each in runs.items():
         yield f"{name}: {', '.join(f'{it.result():.0f}' for it in each)} s"

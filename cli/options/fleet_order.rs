@@ -35,26 +35,20 @@ impl FleetOptions {
         Ok((FleetOrder { name, spec, size }, changes))
     }
 
-    /// Says how a pilot would be submitted, for `--dry-run`. Any error is only a warning.
-    pub async fn show(&self, location: &Location, name: Option<&Name>, needs: Needs) {
-        let show = async {
-            for spec in with_its_fallback(&self.resolve_spec(location, name, needs).await?.0) {
-                say(format!("a pilot would go in as: {}", scheduler::at(&spec.site).preview(spec)));
-                if let Some(memory) =
-                    spec.most_memory.and_then(|it| spec.shape.memory_for(needs, it))
-                {
-                    say(format!(
-                        "it would also ask for {} of memory",
-                        render::memory(Some(memory))
-                    ));
-                }
-                try_out(spec, needs).await?;
+    /// Says how a pilot would be submitted, for `--dry-run`.
+    pub async fn show(
+        &self,
+        location: &Location,
+        name: Option<&Name>,
+        needs: Needs,
+    ) -> anyhow::Result<()> {
+        for spec in with_its_fallback(&self.resolve_spec(location, name, needs).await?.0) {
+            say(format!("a pilot would go in as: {}", scheduler::at(&spec.site).preview(spec)));
+            if let Some(memory) = spec.most_memory.and_then(|it| spec.shape.memory_for(needs, it)) {
+                say(format!("it would also ask for {} of memory", render::memory(Some(memory))));
             }
-            anyhow::Ok(())
-        };
-        if let Err(error) = show.await {
-            render::warn(&crate::exit::as_problem(error));
         }
+        Ok(())
     }
 
     /// The spec that these options mean, and the spec that the named fleet has now. A fleet that is

@@ -81,6 +81,8 @@ impl Debug {
             .zip(previous)
             .map(|(link, it)| pool.result(&link.batch, it));
         let trial = Trial {
+            pool_folder: pool.root().into(),
+            staged: pool.staged(&spec.name),
             spec,
             task: task.id,
             input: task.input.clone(),
@@ -91,7 +93,7 @@ impl Debug {
             previous,
             instead,
         };
-        let code = debug::run(&pool, trial, announce).await;
+        let code = debug::run(trial, announce).await;
         [&output, &checkpoint, &folder].iter().for_each(|it| _ = fs::remove_dir(it));
         match folder.exists() {
             true => say(format!(

@@ -1,6 +1,7 @@
 use super::provide::Workers;
 use super::submit;
 use crate::client::Client;
+use crate::freeze::Draft;
 use crate::local::LocalOptions;
 use crate::locate::Location;
 use crate::options::{FleetOptions, TaskOptions};
@@ -62,15 +63,10 @@ impl Run {
             .into());
         }
         let mut draft = self.options.draft(&self.source, &location).await?;
-        let workers = self.workers(&location, local, &mut draft.submission).await?;
         if self.options.dry_run {
-            if self.pilots.is_some() {
-                let needs = draft.greatest_needs();
-                self.fleet_options.show(&location, self.options.fleet.as_ref(), needs).await;
-            }
-            workers.place(&location, &mut draft).await?;
-            return super::dry_run::predict(&location, draft).await;
+            return self.predict(&location, local, draft).await;
         }
+        let workers = self.workers(&location, local, &mut draft.submission).await?;
         let mut provided = workers.provide(&location, draft).await?;
         if !self.no_wait {
             return provided.watch(self.json).await;
@@ -80,6 +76,24 @@ impl Run {
             true => submit::print_summary(&provided.name, Some(&provided.summary)),
             false => Ok(print(provided.name)?),
         }
+    }
+
+    async fn predict(
+        &self,
+        location: &Location,
+        local: Option<LocalOptions>,
+        mut draft: Draft,
+    ) -> anyhow::Result<()> {
+        if self.pilots.is_some() {
+            let needs = draft.greatest_needs();
+            self.fleet_options.show(location, self.options.fleet.as_ref(), needs).await?;
+        }
+        // People read their commands before they think of where those will run.
+        if self.pilots.is_some() || local.is_some() || self.options.fleet.is_some() {
+            let workers = self.workers(location, local, &mut draft.submission).await?;
+            workers.place(location, &mut draft).await?;
+        }
+        super::dry_run::predict(location, draft).await
     }
 
     async fn workers(

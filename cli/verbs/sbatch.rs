@@ -164,7 +164,8 @@ impl Sbatch {
                 (counted(inputs.len(), "task"), command_line(&spec.recipe.command));
             say(format!("job {} would have {tasks} of {command}", spec.name));
             if let Some(asked) = asked {
-                FleetOptions::for_jobs(&asked).show(&call.location, None, needs).await;
+                FleetOptions::for_jobs(&asked).show(&call.location, None, needs).await?;
+                pilots::place(&call.location, call.client.as_mut(), asked, needs).await?;
             }
             return Ok(None);
         } else if let Some(asked) = asked {

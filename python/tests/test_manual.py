@@ -33,6 +33,7 @@ NOT_RUN = {
 RUN = set()
 OPTIONS_OF_OTHER_PROGRAMS = {
     "--container-image",
+    "--eval",
     "--nv",
     "--rocm",
     "--no-requeue",
@@ -343,6 +344,18 @@ def test_snakemake_runs_its_jobs_on_pilots(login, name):
 def test_an_executor_maps_over_pilots(login, name):
     assert type_in(login, name).stdout.split() == ["10", "20", "30"]
     assert ran_on_pilots(login)
+
+
+@runs("docs/python.md#with-optuna")
+def test_optuna_runs_its_trials_on_pilots(login, name):
+    noted = "    print(os.environ['SLURM_JOB_ID'], rate, file=open('record', 'a'), flush=True)\n"
+    code = "import os\n" + blocks()[name].code.replace(
+        "    return (rate", f"{noted}    return (rate"
+    )
+    rate, loss = map(float, login.run("python", "-c", code).stdout.split())
+    jobs, rates = zip(*map(str.split, login.lines("record")))
+    assert len(set(jobs)) == 20
+    assert loss == (rate - 0.1) ** 2 == min((float(it) - 0.1) ** 2 for it in rates)
 
 
 @runs("docs/coming-from.md#a-job-script")

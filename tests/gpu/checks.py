@@ -254,10 +254,16 @@ def lightning():
 
 def process():
     """A script that nobody has edited, with loader workers, moved to another card if there is one."""
-    if call("scavenge", "submit", "--checkpoint=process", "--dry-run", "--", "true", code=None).returncode:
+    if call(
+        "scavenge", "submit", "--checkpoint=process", "--dry-run", "--", "true", code=None
+    ).returncode:
         raise Lacking("there is no CRIU; `scavenge get-criu` fetches one")
     where, command = place(), [sys.executable, str(ROOT / "tests/gpu/unedited.py")]
-    ends = [{"CUDA_VISIBLE_DEVICES": it["uuid"]} for it in visible_cards() if it["name"] == cards()[0]["name"]] or [{}]
+    ends = [
+        {"CUDA_VISIBLE_DEVICES": it["uuid"]}
+        for it in visible_cards()
+        if it["name"] == cards()[0]["name"]
+    ] or [{}]
 
     def saves():
         history = json.loads(call("scavenge", "why", "moved/1", "--json").stdout)["history"]

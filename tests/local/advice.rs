@@ -3,7 +3,8 @@
 use crate::support::{Lab, assert_says};
 
 fn said(lab: &Lab, line: &str) -> String {
-    lab.exits(0, &format!("scavenge run --dry-run --input 1 {line}")).stderr
+    let all = lab.exits(0, &format!("scavenge run --dry-run --input 1 {line}")).stderr;
+    all.split_once("a dry run, which").unwrap().0.to_owned()
 }
 
 #[test]

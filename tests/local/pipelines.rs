@@ -64,8 +64,9 @@ fn later_inputs_flow_down_and_a_redo_takes_its_successors_with_it() {
         lab.ok("cat pool/results/{plot,some}/*/x"),
         "a v1 fit plot\nb v2 fit plot\nc v1 fit plot\nb v2\n"
     );
-    let dry =
-        lab.ok("scavenge run --dry-run --name some --after-each prep --input b -- step {previous}");
+    let dry = lab.ok(
+        "scavenge run --dry-run --redo --name some --after-each prep --input b -- step {previous}",
+    );
     assert_eq!(dry, format!("step {}/results/prep/2\n", lab.pool().display()));
 
     let said =

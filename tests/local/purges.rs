@@ -76,7 +76,7 @@ fn missing_results_are_named_and_just_those_can_be_computed_again() {
         &lab.exits(1, "scavenge results --to 'out/{}'").stderr,
         &["laid out 2", "left out 4"],
     );
-    assert_eq!(lab.ok("ls out | xargs"), "1 6\n");
+    assert_eq!(lab.ok("ls out | xargs"), "1 6 MANIFEST.json\n");
 
     let said = lab.exits(0, &format!("{RUN} --range 1-4 -- witness")).stderr;
     assert_says(&said, &["3 requeued, 1 already done"]);

@@ -11,7 +11,7 @@ fn a_longer_list_adds_only_its_new_inputs() {
     assert_eq!(lab.inputs_that("start"), [5, 6, 7]);
     assert_eq!(lab.column("input"), ["7", "5", "6"]);
     assert_eq!(
-        lab.ok("scavenge run --dry-run --input 6 --input 9 -- witness {#} {}"),
+        lab.ok("scavenge run --dry-run --redo --input 6 --input 9 -- witness {#} {}"),
         "witness 3 6\nwitness 4 9\n"
     );
 }

@@ -83,7 +83,10 @@ fn a_cell_that_a_program_would_misread_is_refused_where_the_command_uses_it() {
         lab.ok("scavenge submit --dry-run --table t.csv -- echo {name}");
     }
     lab.write("t.csv", "lr\n#1.h5\n2024-01-02 10:00\nscan 1\n\"1,2,3\"\n");
-    assert_eq!(lab.exits(0, "scavenge submit --dry-run --table t.csv -- echo {lr}").stderr, "");
+    assert_eq!(
+        lab.exits(0, "scavenge submit --dry-run --table t.csv -- echo {lr}").stderr,
+        "a dry run, which changes nothing; the real command would say:\nbatch echo: 4 new tasks\n"
+    );
 }
 
 #[test]

@@ -33,6 +33,7 @@ pub struct Worker {
 }
 
 #[derive(Debug)]
+#[allow(clippy::large_enum_variant, reason = "most steps are events")]
 pub enum Step {
     Apply(Event),
     Timer,

@@ -22,6 +22,7 @@ const CHAOS: Duration = seconds(70);
 const RECOVERY: Duration = seconds(3000);
 
 #[derive(Debug)]
+#[allow(clippy::large_enum_variant, reason = "most happenings are steps of workers")]
 pub enum Happening {
     Fault,
     User(user::Step),

@@ -81,6 +81,7 @@ pub fn assert_snapshot(name: &str, text: &str) {
     settings.set_omit_expression(true);
     for (pattern, stand_in) in [
         (r"/tmp/lab\w+", "LAB"),
+        (r"\d{4}-\d\d-\d\dT[\d:]+Z", "DATE"),
         (r"\b(\d+(ms|s|m|h))+\b", "TIME"),
         (r"\b\d+(\.\d+(e-\d+)?|e-\d+)\b", "N.N"),
         (r"(at least )?(N\.N|\d+) (B|[KMGT]iB)", "SIZE"),

@@ -18,7 +18,7 @@ use scavenge_common::environment::Environment;
 use scavenge_common::ids::TaskId;
 use scavenge_common::input::Input;
 use scavenge_common::node_dir::NodeDir;
-use scavenge_common::pool::Pool;
+
 use scavenge_common::problem::Problem;
 use scavenge_common::process::host_name;
 use scavenge_common::process_settings::ProcessSettings;
@@ -40,6 +40,9 @@ use tokio::signal::unix::{SignalKind, signal};
 pub const MARK: &str = "SCAVENGE_DEBUG";
 
 pub struct Trial {
+    pub pool_folder: PathBuf,
+    /// Where the batch's staged files are.
+    pub staged: PathBuf,
     pub spec: BatchSpec,
     pub task: TaskId,
     pub input: Input,
@@ -53,11 +56,11 @@ pub struct Trial {
 }
 
 /// Returns the command's exit code. `announce` is given the task's own command once all is prepared.
-pub async fn run(pool: &Pool, mut trial: Trial, announce: impl FnOnce(Text)) -> anyhow::Result<u8> {
+pub async fn run(mut trial: Trial, announce: impl FnOnce(Text)) -> anyhow::Result<u8> {
     let scratch = NodeDir::new()?;
     // The shims' requests to end or requeue the task go nowhere.
     let shims = ShimServer::open(tokio::sync::mpsc::unbounded_channel().0)?;
-    let node = this_node(pool, scratch.path(), shims.shims())?;
+    let node = this_node(&trial.pool_folder, scratch.path(), shims.shims())?;
     if let Some((root, name)) =
         trial.spec.recipe.snapshot_root().zip(trial.spec.recipe.snapshot.as_ref())
     {
@@ -71,7 +74,7 @@ pub async fn run(pool: &Pool, mut trial: Trial, announce: impl FnOnce(Text)) -> 
         .environment
         .extend(&Environment::current(|it| ["TERM", "DISPLAY", "XAUTHORITY"].contains(&it)));
     trial.spec.environment.set(MARK, "1");
-    let prepared = prepare(pool, &node, &trial).await?;
+    let prepared = prepare(&node, &trial).await?;
     let paths = Paths {
         output: trial.output.clone(),
         checkpoint: trial.checkpoint.clone(),
@@ -111,13 +114,13 @@ pub async fn run(pool: &Pool, mut trial: Trial, announce: impl FnOnce(Text)) -> 
     on_the_terminal(command).await
 }
 
-fn this_node(pool: &Pool, scratch: &Path, shims: PathBuf) -> Result<Node, Problem> {
+fn this_node(pool: &Path, scratch: &Path, shims: PathBuf) -> Result<Node, Problem> {
     let job = Job::current();
     let Devices { all, order } = devices::discover(None, job.as_ref())?;
     let (variables, fallbacks) = own_variables(job.as_ref(), false);
     Ok(Node {
         name: host_name(),
-        pool_folder: pool.root().to_owned(),
+        pool_folder: pool.to_owned(),
         device_order: order.filter(|_| !all.is_empty()),
         devices: all,
         variables,
@@ -143,9 +146,8 @@ fn this_node(pool: &Pool, scratch: &Path, shims: PathBuf) -> Result<Node, Proble
 }
 
 async fn prepare(
-    pool: &Pool,
     node: &Node,
-    Trial { spec, input, .. }: &Trial,
+    Trial { spec, input, staged, .. }: &Trial,
 ) -> anyhow::Result<Vec<Arc<Prepared>>> {
     let (keepers, mut prepared) = (Keepers::new()?, Vec::new());
     let preparer = Preparer { node, keepers: &keepers, log: node.scratch.join("setup.log").into() };
@@ -168,8 +170,7 @@ async fn prepare(
             .push(Prepared::Container(image.map_err(|cause| Problem::tasks(cause, hint))?).into());
     }
     for file in input.staged() {
-        let (source, folder) =
-            (pool.staged(&spec.name).join(&file.digest), node.fresh_path("staged"));
+        let (source, folder) = (staged.join(&file.digest), node.fresh_path("staged"));
         let copy = folder.join(file.name.path().file_name().unwrap_or("file".as_ref()));
         fs::create_dir(folder)
             .and_then(|()| fresh::retrying(&source, || fs::copy(&source, &copy)))?;

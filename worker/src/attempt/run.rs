@@ -76,9 +76,11 @@ impl Runner {
         let opening = spawn_blocking(move || {
             let is_abandoned = || !orders.is_empty();
             let saves = launch.work.spec.options.saving.saves_processes();
-            let enclosure = saves
-                .then(|| runner.enclose(&launch, &workspace, to_keeper, &is_abandoned))
-                .unwrap_or(Ok(None));
+            let enclosure = if saves {
+                runner.enclose(&launch, &workspace, to_keeper, &is_abandoned)
+            } else {
+                Ok(None)
+            };
             let opened = enclosure.and_then(|it| {
                 workspace.open(step, umask, &is_abandoned).map(|()| it.map(Box::new))
             });

@@ -89,9 +89,9 @@ fn add(
     let chain = parent.and_then(|parent| next_link(parts, parent, &work.spec));
     let is_a_step = work.spec.links.after_each.is_some();
     let id = parts.tasks.define(work.spec, parts.now, out);
-    work.typed
-        .into_iter()
-        .for_each(|words| _ = parts.tasks.change_batch(id, BatchChange::NoteTyped(words), out));
+    if let Some(words) = work.typed {
+        parts.tasks.change_batch(id, BatchChange::NoteTyped(words), out);
+    }
     parts.tasks.append(id, work.inputs, out);
     if let Some((parent, chain)) = parent.zip(chain) {
         parts.lineage.add(parent, id, listed, out);

@@ -1,3 +1,5 @@
+use super::task::is_default;
+
 use scavenge_common::fleet::{FleetSpec, PilotShape};
 use scavenge_common::ids::{JobId, Name};
 use scavenge_common::time::Timestamp;
@@ -11,8 +13,10 @@ pub struct AccountRecord {
     pub useful: f64,
     pub lost: f64,
     pub failed: f64,
+    #[serde(skip_serializing_if = "is_default")]
     pub saving: f64,
     /// The seconds that recent attempts have run, and how many of them an eviction has cost work.
+    #[serde(skip_serializing_if = "is_default")]
     pub exposure: (f64, f64),
     /// When this record was stored. Workers that a restart finds have held their GPUs since.
     pub as_of: Timestamp,
