@@ -39,6 +39,7 @@ pub struct Manifest {
 /// The part of an entry by which we know our own folders.
 #[derive(Serialize, Deserialize)]
 pub struct Entry {
+    /// It is empty for a result that was written in place.
     folder: String,
     task: String,
     /// The task's name in the pool with the time of its first start, which no other task has.
@@ -66,6 +67,21 @@ impl Entry {
             place: place.into(),
         }
     }
+
+    pub fn in_place(task: &TaskView) -> Self {
+        Self {
+            folder: String::new(),
+            task: render::task_id(task),
+            key: key(task),
+            files: Vec::new(),
+            place: PathBuf::new(),
+        }
+    }
+}
+
+/// What tells the entries of a manifest apart.
+fn name_of(folder: &str, key: &str) -> String {
+    if folder.is_empty() { format!("/{key}") } else { folder.into() }
 }
 
 fn key(task: &TaskView) -> String {
@@ -73,12 +89,20 @@ fn key(task: &TaskView) -> String {
     format!("{}/{}@{first}", task.batch, task.id.number)
 }
 
+impl Stamp {
+    fn of(about: &fs::Metadata, path: String) -> Self {
+        Self {
+            path,
+            bytes: about.len(),
+            modified_ns: format!("{}{:09}", about.mtime(), about.mtime_nsec()),
+        }
+    }
+}
+
 fn stamps(place: &Path) -> io::Result<Vec<Stamp>> {
     let all = tree::list(place)?.into_iter().filter(|(_, about)| !about.is_dir());
-    let stamp = |(path, about): tree::Entry| Stamp {
-        path: path.strip_prefix(place).unwrap_or(&path).to_string_lossy().into(),
-        bytes: about.len(),
-        modified_ns: format!("{}{:09}", about.mtime(), about.mtime_nsec()),
+    let stamp = |(path, about): tree::Entry| {
+        Stamp::of(&about, path.strip_prefix(place).unwrap_or(&path).to_string_lossy().into())
     };
     Ok(all.map(stamp).collect())
 }
@@ -90,8 +114,9 @@ impl Manifest {
             [..braces(pattern.bytes()).next().map_or(pattern.bytes().len(), |it| it.0)];
         let fixed = Text::from([fixed, if fixed == pattern.bytes() { b"" } else { b"x" }].concat());
         let folder = fixed.path().parent().unwrap_or(Path::new("")).to_owned();
-        let earlier =
-            read::<Entry>(&folder.join(NAME))?.into_iter().map(|it| (it.folder.clone(), it));
+        let earlier = read::<Entry>(&folder.join(NAME))?
+            .into_iter()
+            .map(|it| (name_of(&it.folder, &it.key), it));
         let earlier = BTreeMap::from_iter(earlier);
         let staying = earlier.keys().map(|it| (it.clone(), None)).collect();
         Ok(Self { folder, secrets, earlier, staying, has_new: false, new: Spool::new()? })
@@ -150,7 +175,7 @@ impl Manifest {
                 .then(|| stamps(&pool.result(&task.batch, task.id.number)))
                 .transpose()?,
         )?;
-        self.staying.remove(&entry.folder);
+        self.staying.remove(&name_of(&entry.folder, &entry.key));
         self.has_new = true;
         self.new.push(&(OsString::from(entry.place), whole))?;
         Ok(())
@@ -168,7 +193,7 @@ impl Manifest {
             let Some((batch, number)) = id.filter(|_| self.staying.contains_key(name)) else {
                 continue;
             };
-            if place.symlink_metadata().is_err() {
+            if !entry.folder.is_empty() && place.symlink_metadata().is_err() {
                 self.staying.remove(name);
                 continue;
             }
@@ -216,12 +241,24 @@ impl Manifest {
         }
         let mut kept = if self.staying.is_empty() { Vec::new() } else { read::<Value>(&path)? };
         kept.retain_mut(|entry| {
-            let state = entry["folder"].as_str().and_then(|it| self.staying.get(it));
+            let state = entry["folder"]
+                .as_str()
+                .zip(entry["key"].as_str())
+                .and_then(|(folder, key)| self.staying.get(&name_of(folder, key)));
             state.into_iter().flatten().for_each(|why| entry["stale"] = why.as_str().into());
             state.is_some()
         });
         let finished = self.new.read()?.map(|item| {
             let (place, mut entry): (OsString, Value) = item?;
+            if place.is_empty() {
+                let written: Vec<String> =
+                    serde_json::from_value(entry["receipt"]["wrote"].clone()).unwrap_or_default();
+                let found = written
+                    .into_iter()
+                    .filter_map(|it| Some(Stamp::of(&fs::metadata(&it).ok()?, it)));
+                entry["files"] = serde_json::to_value(Vec::from_iter(found))?;
+                return Ok(entry);
+            }
             let own: Option<Vec<Stamp>> = serde_json::from_value(entry["files"].take())?;
             let own = own.map_or(BTreeSet::from(["result.json".into()]), |all| {
                 all.into_iter().map(|it| it.path).collect()
@@ -265,7 +302,7 @@ fn write_array(
     path: &Path,
     entries: impl Iterator<Item = anyhow::Result<Value>>,
 ) -> anyhow::Result<()> {
-    let mut file = BufWriter::new(File::create(path)?);
+    let mut file = BufWriter::new(files::in_its_folder(path, || File::create(path))?);
     file.write_all(b"[")?;
     for (at, entry) in entries.enumerate() {
         file.write_all(if at == 0 { b"\n" } else { b",\n" })?;

@@ -59,7 +59,7 @@ pub async fn lay_out(
 ) -> anyhow::Result<()> {
     let (pool, mut exports) = (client.pool.clone(), Spool::new()?);
     let mut places: BTreeMap<PathBuf, String> = BTreeMap::new();
-    let (mut old, mut silent, mut lost, mut refreshed) = (0, 0, 0, 0);
+    let (mut old, mut silent, mut lost, mut refreshed, mut in_place) = (0, 0, 0, 0, 0);
     let (mut manifest, mut receipts) =
         (Manifest::open(pattern, Secrets::of(client).await?)?, Receipts::of(client, tasks).await?);
     let check = |page: Vec<TaskView>| {
@@ -74,7 +74,22 @@ pub async fn lay_out(
                 }
                 Some(json) => Source::Json(json.clone()),
                 None => {
-                    silent += 1;
+                    match receipts
+                        .provenance(&pool, &task)
+                        .filter(|it| it.receipt.as_ref().is_some_and(|it| !it.wrote.is_empty()))
+                    {
+                        Some(provenance) => {
+                            in_place += 1;
+                            manifest.add(
+                                Entry::in_place(&task),
+                                &task,
+                                Some(provenance),
+                                stale.reason(&task),
+                                &pool,
+                            )?;
+                        }
+                        None => silent += 1,
+                    }
                     continue;
                 }
             };
@@ -131,6 +146,7 @@ pub async fn lay_out(
         (refreshed, "took the place of an earlier one"),
         (dropped, "that had been removed went"),
         (old, if old == 1 { "was there already" } else { "were there already" }),
+        (in_place, "wrote in place, and stayed there"),
         (silent, "left no output"),
     ];
     let others = others.iter().filter(|(count, _)| *count > 0);

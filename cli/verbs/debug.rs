@@ -95,6 +95,10 @@ impl Debug {
         };
         let code = debug::run(trial, announce).await;
         [&output, &checkpoint, &folder].iter().for_each(|it| _ = fs::remove_dir(it));
+        let all = trials(pool.root());
+        if fs::read_dir(&all).is_ok_and(|it| it.count() == 1) {
+            let _ = fs::remove_file(all.join(".gitignore")).and_then(|()| fs::remove_dir(&all));
+        }
         match folder.exists() {
             true => say(format!(
                 "the pool is as it was; what this wrote is in {}, which is yours to delete",

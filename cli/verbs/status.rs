@@ -78,7 +78,7 @@ impl Status {
             let mut lines = screen.show(&heading, &status, &disk);
             // It is not wrapped, so that it can be copied.
             lines.extend(command.iter().flat_map(|it| {
-                [String::new(), "to ask for it again:".into(), format!("  {}", harmless(it))]
+                [String::new(), "it was submitted with:".into(), format!("  {}", harmless(it))]
             }));
             match height {
                 _ if !self.watch => return Ok(print(lines.join("\n"))?),

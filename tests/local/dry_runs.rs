@@ -60,6 +60,13 @@ fn it_is_refused_as_the_real_command_is() {
 }
 
 #[test]
+fn it_tells_of_no_change_that_would_not_be_made() {
+    let lab = with_three_results();
+    let said = lab.exits(0, &format!("{DRY} -- sh copy.sh {{}} {{out}}")).stderr;
+    assert!(said.ends_with("batch copy: 0 new tasks, 3 already done\n"), "{said}");
+}
+
+#[test]
 fn a_line_that_would_write_over_a_result_in_place_is_a_comment() {
     let lab = Lab::new();
     lab.ok("scavenge run --local --input a --makes {}.out -- touch {}.out");

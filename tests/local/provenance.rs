@@ -115,9 +115,23 @@ fn an_export_follows_a_redo_and_never_overwrites_what_others_put_there() {
 }
 
 #[test]
+fn results_that_an_array_wrote_in_place_are_in_the_manifest() {
+    let lab = Lab::new();
+    lab.write(
+        "job.sh",
+        "#!/bin/sh\n#SBATCH -a 1-2 -o /dev/null\necho four >$SLURM_ARRAY_TASK_ID.csv\n",
+    );
+    lab.ok("scavenge sbatch --local --wait job.sh; scavenge results --to 'out/{}'; scavenge results --to 'out/{}'");
+    let manifest = lab.json("cat out/MANIFEST.json");
+    assert_eq!(manifest.as_array().unwrap().len(), 2);
+    let file = &manifest[1]["files"][0];
+    assert_eq!((file["path"].as_str(), &file["bytes"]), (lab.path("2.csv").to_str(), &5.into()));
+}
+
+#[test]
 fn an_evicted_attempt_whose_output_holds_a_save_is_told_of() {
     let lab = Lab::new();
-    lab.ok("scavenge submit --name train --shell -- 'touch {out}/last.ckpt saved; exec sleep 600'");
+    lab.ok("scavenge submit --name train --shell -- 'touch {out}/model.pt saved; exec sleep 600'");
     let worker = lab.worker("--slots 1");
     crate::support::until("it saves", || lab.path("saved").exists());
     worker.terminate();

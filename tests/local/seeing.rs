@@ -187,7 +187,9 @@ fn a_closed_pipe_ends_any_listing_quietly() {
         "run --dry-run --range 1-100000 -- echo",
     ] {
         let ended = lab.exits(0, &format!("set -o pipefail; scavenge {line} | head -c 1"));
-        assert_eq!((ended.stdout.len(), ended.stderr.as_str()), (1, ""), "{line}");
+        let foretold = "a dry run, which changes nothing; the real command would say:\nbatch echo: 100000 new tasks\n";
+        let said = if line.contains("--dry-run") { foretold } else { "" };
+        assert_eq!((ended.stdout.len(), ended.stderr.as_str()), (1, said), "{line}");
     }
 }
 

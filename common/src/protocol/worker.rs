@@ -164,7 +164,7 @@ pub struct OutputSummary {
     #[serde(default)]
     pub saved_nothing: bool,
     /// Whether output that was thrown away had a file that is named like a save.
-    #[serde(default)]
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub discarded_a_save: bool,
     /// The name under which the checkpoint folder is to go into the output. If the name is
     /// empty, the checkpoint takes the output's place.

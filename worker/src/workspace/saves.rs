@@ -53,7 +53,7 @@ pub fn may_save_in_output(spec: &BatchSpec) -> bool {
 
 /// Whether a file or folder in here is named as programs name their saves.
 pub fn seems_to_hold_one(folder: &Path) -> bool {
-    const WORDS: [&str; 14] = [
+    const SAVES: &[&str] = &[
         "checkpoint",
         "checkpoints",
         "ckpt",
@@ -65,13 +65,15 @@ pub fn seems_to_hold_one(folder: &Path) -> bool {
         "state",
         "last",
         "latest",
-        "snapshot",
-        "pt",
-        "pth",
     ];
+    const MODELS: &[&str] = &["model", "weights", "epoch", "step", "iter", "best"];
+    const FORMATS: &[&str] = &["pt", "pth", "keras", "safetensors", "pkl", "mat", "h"];
     list(folder).unwrap_or_default().iter().any(|(path, _)| {
         let name = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
-        name.split(|it: char| !it.is_alphabetic()).any(|word| WORDS.contains(&word))
+        let has = |words: &[&str]| {
+            name.split(|it: char| !it.is_alphabetic()).any(|it| words.contains(&it))
+        };
+        has(SAVES) || (has(MODELS) && has(FORMATS))
     })
 }
 

@@ -6,7 +6,7 @@ use crate::machine::effects::Outbox;
 use crate::machine::format::{Action, Pass};
 use crate::machine::numbers::{Numbers, TaskSet};
 use crate::machine::parts::Parts;
-use crate::machine::plan::{Admission, resolve_links, take_inputs_of_previous};
+use crate::machine::plan::{Admission, resolve, take_inputs_of_previous};
 use crate::machine::show::summary_of;
 use crate::machine::tasks::Change;
 use crate::machine::tasks::{BatchChange, Tasks};
@@ -26,17 +26,8 @@ pub fn submit(
     out: &mut Outbox,
     mut work: Submission,
 ) -> Result<(SubmitSummary, Vec<Pass>), Problem> {
-    resolve_links(&parts.tasks, &mut work.spec.links);
-    let old = parts.tasks.named(&work.spec.name);
-    let home = old.map(|it| it.options().home.clone()).unwrap_or_default();
+    resolve(parts, &mut work);
     let (placement, on_change) = (work.placement.clone(), work.on_change);
-    work.spec.options.home = match &placement {
-        Placement::AsBefore => home,
-        Placement::Local => Affinity { fleet: None, local: true },
-        Placement::Anywhere => Affinity::default(),
-        Placement::Fleet(name) => Affinity::on_fleet(name.clone()),
-        Placement::Pilots(order) => Affinity::on_fleet(parts.fleets.registry().name_for(order)),
-    };
     let fleet = work.spec.options.home.fleet.clone();
     let old_live_options = live_options_of_attempts(parts);
     let Added { mut summary, pass, stale, leaves_some_out, left_homes, .. } =

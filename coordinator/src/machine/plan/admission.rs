@@ -4,12 +4,13 @@ use super::validation::{self, Proposal};
 use crate::machine::format::{Action, Pass};
 use crate::machine::links::refuse_circle;
 use crate::machine::numbers::Numbers;
+use crate::machine::parts::Parts;
 use crate::machine::tasks::{Batch, Inputs, Tasks};
 use scavenge_common::ids::{BatchId, Name};
 use scavenge_common::input::MOST_TASKS;
 use scavenge_common::problem::{Problem, ProblemKind};
-use scavenge_common::protocol::client::{OnChange, Submission};
-use scavenge_common::spec::{BatchSpec, Caps, Links, Previous};
+use scavenge_common::protocol::client::{OnChange, Placement, Submission};
+use scavenge_common::spec::{Affinity, BatchSpec, Caps, Links, Previous};
 use scavenge_common::text::counted;
 
 pub struct Admission {
@@ -96,6 +97,19 @@ impl Admission {
         let action = if self.redoes { Action::Redo } else { Action::Requeue };
         Pass::new(batch, action, self.listed_again().ranges().collect())
     }
+}
+
+/// Settles which batches a user's submission waits for, and where it runs.
+pub fn resolve(parts: &Parts, work: &mut Submission) {
+    resolve_links(&parts.tasks, &mut work.spec.links);
+    let old = parts.tasks.named(&work.spec.name);
+    work.spec.options.home = match &work.placement {
+        Placement::AsBefore => old.map(|it| it.options().home.clone()).unwrap_or_default(),
+        Placement::Local => Affinity { fleet: None, local: true },
+        Placement::Anywhere => Affinity::default(),
+        Placement::Fleet(name) => Affinity::on_fleet(name.clone()),
+        Placement::Pilots(order) => Affinity::on_fleet(parts.fleets.registry().name_for(order)),
+    };
 }
 
 /// Replaces the names of jobs in `--after` and its kin with the batches of those jobs. A name that

@@ -22,7 +22,7 @@ mod spares;
 mod start;
 mod validation;
 
-pub use admission::{Admission, resolve_links, take_inputs_of_previous};
+pub use admission::{Admission, resolve, resolve_links, take_inputs_of_previous};
 pub use chain::{next_link, repeated_call};
 pub use demand::{awaits_its_gpus, expects_gang, expects_work};
 pub use fallback::UNSAVED_EVICTIONS;

@@ -55,7 +55,7 @@ pub fn answer(parts: &Parts, query: &Query) -> Reply {
             Answer::Inputs(page, (last < batch.last_number()).then_some(last))
         }
         Query::Preview(work) => {
-            Answer::Preview(submission::preview(&parts.tasks, (**work).clone())?.into())
+            Answer::Preview(submission::preview(parts, (**work).clone())?.into())
         }
         Query::TaskSpec(id) => Answer::TaskSpec(recipes::of_task(parts, *id)?.into()),
         Query::Typed(name) => Answer::Typed(parts.tasks.find(name)?.record.typed.clone()),

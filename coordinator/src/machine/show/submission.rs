@@ -4,7 +4,8 @@ use super::changes::changes_of;
 use super::columns::other_columns;
 use crate::machine::format::Restart;
 use crate::machine::numbers::Numbers;
-use crate::machine::plan::{Admission, resolve_links};
+use crate::machine::parts::Parts;
+use crate::machine::plan::{Admission, resolve};
 use crate::machine::tasks::{Batch, Change, Task, Tasks};
 use scavenge_common::problem::Problem;
 use scavenge_common::protocol::client::{Placement, Preview, Submission, SubmitSummary, Unlisted};
@@ -31,8 +32,11 @@ pub fn summary_of(tasks: &Tasks, work: &Submission, admission: &Admission) -> Su
     }
 }
 
-pub fn preview(tasks: &Tasks, mut work: Submission) -> Result<Preview, Problem> {
-    resolve_links(tasks, &mut work.spec.links);
+pub fn preview(
+    parts @ Parts { tasks, .. }: &Parts,
+    mut work: Submission,
+) -> Result<Preview, Problem> {
+    resolve(parts, &mut work);
     let admission = Admission::of(tasks, &work)?;
     let (old, mut summary) = (tasks.named(&work.spec.name), summary_of(tasks, &work, &admission));
     let again = admission.listed_again();
@@ -43,12 +47,15 @@ pub fn preview(tasks: &Tasks, mut work: Submission) -> Result<Preview, Problem> 
     summary.set_aside.results = with_results.len();
     summary.set_aside.checkpoints = those(old, &redone, Task::has_checkpoint).len();
     let settled = those(old, &(again - redone), |it| it.is_done() || it.run().is_some());
-    let writes_in_place = !work.spec.options.outputs.makes.is_empty()
-        || old.is_some_and(|it| !it.sources.written().is_empty());
+    let has_written = old.is_some_and(|it| !it.sources.written().is_empty());
+    let lies_outside = |task: &Task| {
+        !work.spec.options.outputs.makes.is_empty()
+            || (has_written && task.outcome().is_some_and(|it| !it.has_output))
+    };
     Ok(Preview {
         summary,
         to_run: (&admission.listed - settled).ranges().collect(),
-        in_place: with_results.ranges().filter(|_| writes_in_place).collect(),
+        in_place: those(old, &with_results, lies_outside).ranges().collect(),
         numbers: admission.numbers,
     })
 }
