@@ -44,3 +44,11 @@ BY_PATH(mkdir, a) BY_PATH(rmdir, a) BY_PATH(rename, a) BY_PATH(unlink, a) BY_PAT
 BY_PATH(opendir, a) BY_PATH(stat64, a) BY_PATH(lstat64, a) BY_PATH(statvfs, a) BY_PATH(access, a)
 BY_PATH(openat64, b) BY_PATH(unlinkat, b) BY_PATH(statx, b)
 BY_DESCRIPTOR(fsync) BY_DESCRIPTOR(fdatasync) BY_DESCRIPTOR(sync_file_range)
+
+/* The pool passes for NFS, as a worker makes its calls to a local disk one after the other. */
+int statfs64(const char *path, long *about) {
+    const char *pool = getenv("SCAVENGE_POOL");
+    long result = syscall(SYS_statfs, path, about);
+    if (!result && pool && !strncmp(path, pool, strlen(pool))) about[0] = 0x6969;
+    return (int)result;
+}

@@ -24,7 +24,14 @@ fn those_of_the_cards_pass_with_stand_ins() {
 fn with_no_gpu_those_are_skipped_and_the_programs_run_on_the_cpu() {
     let said = outcomes(
         &Lab::new().with_tools().with("TEST_PATIENCE", "120"),
-        "GPU/run gauge opencl warm pytorch process",
+        "GPU/run gauge opencl warm pytorch",
     );
-    assert_eq!(said, ["skipped gauge", "ok opencl", "ok warm", "ok pytorch", "ok process"]);
+    assert_eq!(said, ["skipped gauge", "ok opencl", "ok warm", "ok pytorch"]);
+}
+
+#[test]
+#[ignore = "needs the tools that .ci/run installs"]
+fn with_no_gpu_a_process_is_saved_on_the_cpu() {
+    let said = outcomes(&Lab::new().with_tools().with("TEST_PATIENCE", "120"), "GPU/run process");
+    assert_eq!(said, ["ok process"]);
 }

@@ -19,11 +19,14 @@ fn limits_that_never_clear_are_named_and_idle_offers_options_that_work() {
     );
     site.ok("scavenge remove true; scavenge pilots remove f");
 
-    let dry = site.exits(0, "scavenge run --dry-run --pilots 1 --input x -- echo");
-    assert_eq!(dry.stdout, "echo x\n");
+    let dry = site.exits(2, "scavenge run --dry-run --pilots 1 --input x -- echo");
     assert_says(
         &dry.stderr,
-        &["sbatch --gres=gpu:1 --parsable", "warning", "AssocMaxSubmitJobLimit"],
+        &["sbatch --gres=gpu:1 --parsable", "error", "AssocMaxSubmitJobLimit"],
+    );
+    assert_eq!(
+        site.ok("scavenge run --dry-run --pilots 1 --account lab --input x -- echo"),
+        "echo x\n"
     );
 
     site.as_root("sbatch -w n1 --gres=gpu:1 -c 3 -o /dev/null --wrap 'sleep 999'; scontrol update node=n2 state=drain reason=test");

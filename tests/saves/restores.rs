@@ -18,6 +18,16 @@ fn finish(lab: &Lab) -> String {
 
 #[test]
 #[ignore = "needs CRIU"]
+fn a_save_that_is_due_as_the_task_starts_is_not_refused() {
+    let lab = lab();
+    let _worker = lab.worker("--slots 4");
+    lab.ok("scavenge submit --name t --range 1-24 --no-placeholders --checkpoint=process --save-every 1ms -- sleep 0.3; scavenge wait");
+    let stories = lab.ok("for number in $(seq 24); do scavenge why t/$number; done");
+    assert!(stories.contains("were saved") && !stories.contains("session leader"), "{stories}");
+}
+
+#[test]
+#[ignore = "needs CRIU"]
 fn what_was_written_after_a_save_is_taken_back_wherever_it_went() {
     let lab = lab();
     let mut worker = start(&lab, OFTEN, "steps");

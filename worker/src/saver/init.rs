@@ -34,6 +34,8 @@ const BETWEEN_SIGNS_OF_LIFE: Duration = seconds(5);
 /// A dumped task waits this many times its patience for the worker, which copies its files.
 const PATIENCE_FOR_THE_WORKER: u32 = 5;
 
+const LONGEST_START: Duration = seconds(10);
+
 struct Init {
     folder: PathBuf,
     setup: Setup,
@@ -213,6 +215,7 @@ impl Init {
     fn dump(&mut self, patience: Duration) -> Result<Dump, Failure> {
         let refused = |error: io::Error| Failure::Refused(error.to_string());
         let (deadline, folder) = (Instant::now() + patience, self.folder.join(DUMPED));
+        self.await_the_command();
         self.signals.was_continued = false;
         self.signals.check(self.root).map_err(Failure::Refused)?;
         tree::remove(&folder).and_then(|()| fs::create_dir(&folder)).map_err(refused)?;
@@ -257,6 +260,14 @@ impl Init {
             gpus,
             open: open.map(|(path, access)| (path.into(), access)).collect(),
         })
+    }
+
+    /// Until the root has started the command, it has no session of its own, and cannot be dumped.
+    fn await_the_command(&self) {
+        let deadline = Instant::now() + LONGEST_START;
+        while namespaces::last_pid().is_ok_and(|it| it <= self.root) && Instant::now() < deadline {
+            std::thread::sleep(Duration::from_millis(5));
+        }
     }
 
     fn resume(&mut self) {
