@@ -45,7 +45,8 @@ def count_as_failed() -> None:
 
 
 def _shared(name: str) -> Path:
-    return Path(os.environ["SCAVENGE_CHECKPOINT"], name)
+    """A job whose processes are saved has no checkpoint folder, and its scratch folder lasts."""
+    return Path(os.environ.get("SCAVENGE_CHECKPOINT") or os.environ["SCAVENGE_SCRATCH"], name)
 
 
 def _main(settings: Settings) -> int:
@@ -62,7 +63,8 @@ def _main(settings: Settings) -> int:
         for local in range(settings.ranks)
     ]
     processes = [_start(settings, own, node) for own in paths]
-    warning = Path(os.environ["SCAVENGE_WARNING"])
+    # A job whose processes are saved is never warned.
+    warning = Path(os.environ.get("SCAVENGE_WARNING") or _shared("no-warning"))
     while any(process.poll() is None for process in processes):
         if warning.exists():
             _see_out(processes, is_first=node == 0)

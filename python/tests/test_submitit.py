@@ -1,5 +1,6 @@
 """Programs written for submitit and Hydra, each run as its own driver."""
 
+import json
 import os
 import signal
 import textwrap
@@ -281,3 +282,19 @@ def test_a_function_whose_processes_are_saved_goes_on_after_an_eviction(lab):
     lab.until(lambda: lab.tasks()[0]["attempts"] == 2)
     Path("go").touch()
     assert running.wait(timeout=240) == 0 and lab.lines("result") == token
+
+
+def test_a_hydra_job_whose_processes_are_saved_is_restored(lab):
+    options = ["hydra.launcher.local=true", "hydra.launcher.checkpoint=process"]
+    running = lab.start(*sweep(*options, "+lr=hold"))
+    lab.until(lambda: Path("holding").exists())
+    (worker,) = lab.processes("worker")
+    os.kill(worker, signal.SIGTERM)
+
+    def history():
+        return json.loads(lab.run("scavenge", "why", "--json", lab.tasks()[0]["id"]).stdout)[
+            "history"
+        ]
+
+    lab.until(lambda: any((it["saves"] or {}).get("restore_seconds") for it in history()))
+    assert running.poll() is None
