@@ -3,7 +3,7 @@
 
 pub mod call;
 pub mod progress;
-pub mod provenance;
+
 pub mod screen;
 pub mod story;
 

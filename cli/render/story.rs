@@ -2,7 +2,7 @@
 
 use super::{bytes, in_bytes, input, memory, problem, shown_path, table, task_id};
 use crate::kept::Item;
-use crate::provenance::Provenance;
+
 use scavenge_common::pool::Pool;
 use scavenge_common::problem::Problem;
 use scavenge_common::protocol::view::{AttemptView, TaskState, TaskView};
@@ -17,7 +17,7 @@ const ATTEMPTS_SHOWN: usize = 20;
 pub fn story(
     pool: &Pool,
     task: &TaskView,
-    provenance: &Provenance,
+    provenance: String,
     kept: &[Item],
     log_tail: Option<&(u32, String)>,
 ) -> String {
@@ -42,7 +42,7 @@ pub fn story(
                 + &more.unwrap_or_default(),
         );
     }
-    parts.push(super::provenance::words(provenance));
+    parts.push(provenance);
     parts.extend(saves(attempts));
     if let Some(usage) = &task.usage {
         let busy = usage.utilisation.map(|percent| format!(", {percent}% busy"));

@@ -50,8 +50,13 @@ impl Why {
         if !self.json {
             let log_tail =
                 log_tail.map(|(attempt, words)| (attempt, render::call::readable(&words)));
-            let mut parts =
-                vec![story::story(&client.pool, &task, &provenance, &kept, log_tail.as_ref())];
+            let mut parts = vec![story::story(
+                &client.pool,
+                &task,
+                crate::provenance::words(&provenance),
+                &kept,
+                log_tail.as_ref(),
+            )];
             if task.state == TaskState::Done
                 && reason.is_none()
                 && unwatched.is_none()

@@ -1,5 +1,9 @@
 //! What a task runs, and what its result was made from, for people who have no pool to ask.
 
+mod words;
+
+pub use words::words;
+
 use crate::client::{Client, answer_of};
 use crate::git::Repository;
 use scavenge_common::ids::TaskId;

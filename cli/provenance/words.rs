@@ -1,7 +1,7 @@
 //! A task's command and receipt, for `why`.
 
-use super::shown_path;
-use crate::provenance::{Provenance, Receipt};
+use super::{Provenance, Receipt};
+use crate::render::shown_path;
 use scavenge_common::text::{Text, first_few, harmless};
 
 const MOST_NAMED: usize = 8;
