@@ -6,6 +6,7 @@ pub mod progress;
 
 pub mod screen;
 pub mod story;
+pub mod summary;
 
 use comfy_table::{Table, presets};
 use scavenge_common::pool::Pool;

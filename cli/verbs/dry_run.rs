@@ -1,11 +1,11 @@
 //! `--dry-run`: what a submission would do, with the commands that would run.
 
-use super::submit::{say_counts, say_unlisted};
 use crate::client::{Client, answer_of};
 use crate::freeze::Draft;
 use crate::locate::{Location, trials};
 use crate::provenance::command_with_variables;
 use crate::redoing;
+use crate::render::summary::{say_counts, say_unlisted};
 use crate::render::{self, say, shown_path};
 use crate::stale::choice::{self, Settlement};
 use scavenge_common::protocol::client::{Preview, Query, Submission};
