@@ -6,6 +6,7 @@
 mod archive;
 mod attempt;
 pub mod debug;
+mod dump;
 pub mod job_script;
 pub mod keeper;
 pub mod machine;
@@ -14,6 +15,7 @@ mod pool_link;
 mod recorder;
 pub mod saver;
 mod serve;
+mod shim_folder;
 mod start;
 mod workspace;
 

@@ -4,6 +4,7 @@
 
 use super::{VERB, criu, freeze, open_files};
 use crate::archive::{read_value, write_value};
+pub use crate::dump::Parked;
 use crate::node::cuda::{Cuda, Uuid};
 use crate::node::devices::CUDA;
 use scavenge_common::text::Text;
@@ -15,14 +16,6 @@ use std::time::{Duration, Instant};
 
 /// How long a process may take to finish the work that it has given its GPU.
 const LOCKING_TIME: Duration = Duration::from_secs(20);
-
-/// The processes that have left their GPUs.
-#[derive(Clone, Serialize, Deserialize)]
-pub struct Parked {
-    pids: Vec<i32>,
-    /// All cards that the driver showed, with the task's own first.
-    cards: Vec<Uuid>,
-}
 
 #[derive(Serialize, Deserialize)]
 enum Call {

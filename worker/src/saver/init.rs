@@ -9,9 +9,9 @@ use super::tainting::{SIGNALLING_TIME, Signals};
 use super::{DUMPED, Dump, Place, Request, SETUP, Setup, TO_RESTORE, VERB};
 use super::{freeze, gpu, killed, namespaces, root, write_outcome};
 use crate::archive::{read_value, write_value};
-use crate::job_script::shims;
 use crate::keeper::{self, readable};
 use crate::machine::Status;
+use crate::shim_folder;
 use nix::libc::SIGKILL;
 use nix::poll::poll;
 use nix::sys::signal::SigSet;
@@ -116,7 +116,7 @@ impl Init {
         self.setup
             .shims
             .iter()
-            .try_for_each(|it| shims::mirror(it.path(), &Place::shims().path(), root))
+            .try_for_each(|it| shim_folder::mirror(it.path(), &Place::shims().path(), root))
     }
 
     fn restore(&mut self, dump: Dump) -> io::Result<()> {

@@ -30,6 +30,7 @@ pub(crate) use namespaces::probe;
 pub(crate) use trial::{TRIAL_ENDS, TRIAL_IS_READY};
 
 use crate::archive;
+pub(crate) use crate::dump::{Access, Dump};
 use crate::keeper::Program;
 use crate::machine::Status;
 use scavenge_common::text::Text;
@@ -74,29 +75,6 @@ pub(crate) struct Setup {
     pub first_pid: u64,
     /// What is restored. Without it, the program starts.
     pub dump: Option<Dump>,
-}
-
-/// What a restore needs beside the files of a dump.
-#[derive(Clone, Default, Serialize, Deserialize)]
-pub(crate) struct Dump {
-    root: i32,
-    last_pid: i32,
-    /// The monotonic clock and the one since boot.
-    clocks: [Duration; 2],
-    /// The names of the pipes that were the task's standard output and error.
-    pipes: [String; 2],
-    /// The processes that the task itself had stopped.
-    stopped: Vec<i32>,
-    gpus: Option<gpu::Parked>,
-    /// The files that are open or mapped, outside the task's /dev/shm.
-    pub open: Vec<(Text, Access)>,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub(crate) enum Access {
-    Read,
-    Append,
-    Write,
 }
 
 /// What the worker asks of `init`, which answers each but the last.

@@ -13,15 +13,15 @@ mod step;
 
 pub use client::{ask_worker, own_job, real};
 pub use program::main;
-pub(crate) use server::{ShimServer, mirror};
+pub(crate) use server::ShimServer;
 pub use step::has_started_any;
 
+use crate::shim_folder::{AFTER_LOGIN, SOCKET};
 use scavenge_common::environment::{Environment, without_shims};
 use scavenge_common::text::Text;
 use scavenge_deploy::types::JobAction;
 use std::path::Path;
 
-const SOCKET: &str = "socket";
 /// The variable with the id of the job that the shims answer for. A job that a task submits has
 /// another.
 pub(crate) const PILOT: &str = "SCAVENGE_PILOT";
@@ -31,8 +31,6 @@ pub(crate) const JOB: &str = "SCAVENGE_JOB";
 pub(crate) const SCRIPT: &str = "slurm_script";
 /// The variable that says how many processes the pilot's steps have, which only `srun` is to see.
 pub(crate) const PROCESSES: &str = "SCAVENGE_PILOT_NTASKS";
-/// A script that bash reads after a login shell's profile, which on Debian replaces `PATH`.
-const AFTER_LOGIN: &str = "after-login";
 
 /// What a shim sends to the worker. The caller's `SCAVENGE_SCRATCH` tells which attempt it is. The
 /// answer is a byte, sent once the worker is sure to hear of the action before it hears of the

@@ -1,12 +1,13 @@
 //! The worker's side of the shims.
 
-use super::{AFTER_LOGIN, SOCKET, ShimRequest};
+use super::ShimRequest;
 use crate::machine::Event;
+use crate::shim_folder::{SOCKET, link_commands};
 use parking_lot::Mutex;
 use scavenge_common::environment::SHIMS;
 use scavenge_common::ids::AttemptId;
 use scavenge_common::node_dir::NodeDir;
-use scavenge_deploy::slurm::calls::COMMANDS;
+
 use scavenge_deploy::types::JobAction;
 use std::collections::BTreeMap;
 use std::io;
@@ -71,26 +72,6 @@ impl ShimServer {
     pub fn unregister(&self, scratch: &Path) {
         self.callers.lock().remove(scratch);
     }
-}
-
-/// Makes `folder` stand for the worker's `shims`, where the worker's process cannot be seen.
-/// `pid` is that of another process of this program.
-pub fn mirror(shims: &Path, folder: &Path, pid: i32) -> io::Result<()> {
-    link_commands(folder, pid)?;
-    std::os::unix::fs::symlink(shims.join(SOCKET), folder.join(SOCKET))
-}
-
-fn link_commands(folder: &Path, pid: i32) -> io::Result<()> {
-    std::fs::create_dir_all(folder)?;
-    // This is the running program even after an upgrade has replaced its file.
-    let program = format!("/proc/{pid}/exe");
-    for command in COMMANDS {
-        std::os::unix::fs::symlink(&program, folder.join(command))?;
-    }
-    // The braces keep this out of what `bash -x` prints.
-    let first_again =
-        "{ if shopt -q login_shell; then PATH=${BASH_SOURCE%/*}:$PATH; fi; } 2>/dev/null\n";
-    std::fs::write(folder.join(AFTER_LOGIN), first_again)
 }
 
 async fn hear(mut stream: UnixStream, callers: Callers, events: UnboundedSender<Event>) {

@@ -2,7 +2,7 @@
 
 use super::changes::Saved;
 use crate::archive::{self, read_value, write_value};
-use crate::saver::Dump;
+use crate::dump::Dump;
 use scavenge_common::protocol::saves::Cost;
 use scavenge_common::receipt::Read as Version;
 use scavenge_common::text::Text;

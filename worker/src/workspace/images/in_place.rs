@@ -7,8 +7,8 @@ use super::changes::{
     self, APPENDED, Change, FOLDER, Log, MOVED, OPEN, OVERWRITTEN, SHARED, Saved, UPDATED,
 };
 use crate::archive::{self, about};
+use crate::dump::Access;
 use crate::recorder;
-use crate::saver::Access;
 use crate::workspace::Workspace;
 use scavenge_common::pool::kept::Kept;
 use scavenge_common::receipt::Stamp;

@@ -3,8 +3,8 @@
 use super::file::{self, Manifest};
 use super::{IN_PLACE, OUTPUT, SETBACKS};
 use crate::archive;
+use crate::dump::{Access, Dump};
 use crate::node::is_local;
-use crate::saver::{Access, Dump};
 use crate::workspace::Workspace;
 use scavenge_common::files;
 use scavenge_common::pool::images;
