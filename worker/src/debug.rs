@@ -23,7 +23,7 @@ use scavenge_common::problem::Problem;
 use scavenge_common::process::host_name;
 use scavenge_common::process_settings::ProcessSettings;
 use scavenge_common::protocol::gang::Rendezvous;
-use scavenge_common::protocol::worker::{Assignment, Folders};
+use scavenge_common::protocol::worker::Assignment;
 use scavenge_common::seats::{Seat, WHOLE_GPU};
 use scavenge_common::spec::{BatchSpec, Recipe};
 use scavenge_common::text::{Text, last_lines};
@@ -186,7 +186,6 @@ fn launch_of(node: &Node, trial: &Trial, spec: BatchSpec, prepared: Vec<Arc<Prep
     let share = if count == 0 { 0 } else { wanted.min(WHOLE_GPU) };
     let gang = spec.options.execution.gang.map(|_| 1);
     let assignment = Assignment {
-        attempt: trial.task.attempt(trial.attempt),
         input: trial.input.clone(),
         round: trial.round,
         seat: Seat {
@@ -195,20 +194,8 @@ fn launch_of(node: &Node, trial: &Trial, spec: BatchSpec, prepared: Vec<Arc<Prep
             cpus: needs.cpus.unwrap_or(1),
             memory: 0,
         },
-        folders: Folders::only(trial.attempt),
         gang,
-        is_spare: false,
-        suspect_files: Vec::new(),
-        revision: Default::default(),
-        spec: None,
-        options: None,
-        previous: None,
-        previous_size: None,
-        own_since: None,
-        takes_over: false,
-        past: None,
-        job_id: None,
-        background: Default::default(),
+        ..Assignment::bare(trial.task.attempt(trial.attempt))
     };
     let port = gang.and_then(|_| {
         std::net::TcpListener::bind("127.0.0.1:0").and_then(|it| it.local_addr()).ok()

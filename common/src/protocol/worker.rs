@@ -259,6 +259,32 @@ pub struct Assignment {
     pub background: Background,
 }
 
+impl Assignment {
+    /// A first round with no input, no seat, and nothing to go on from.
+    pub fn bare(attempt: AttemptId) -> Self {
+        Self {
+            attempt,
+            input: Default::default(),
+            round: 1,
+            seat: Seat::default(),
+            folders: Folders::only(attempt.number),
+            gang: None,
+            is_spare: false,
+            suspect_files: Vec::new(),
+            revision: Default::default(),
+            spec: None,
+            options: None,
+            previous: None,
+            previous_size: None,
+            own_since: None,
+            takes_over: false,
+            past: None,
+            job_id: None,
+            background: Default::default(),
+        }
+    }
+}
+
 /// What a worker must know of the pool to write an attempt's receipt.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]

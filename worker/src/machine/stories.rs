@@ -4,7 +4,7 @@ use super::*;
 use scavenge_common::ids::{BatchId, TaskId};
 use scavenge_common::protocol::gang::Rendezvous;
 use scavenge_common::protocol::worker::{Assignment, Folders};
-use scavenge_common::seats::{Capacity, Seat};
+use scavenge_common::seats::Capacity;
 use scavenge_common::spec::BatchSpec;
 
 fn attempt(number: u32) -> AttemptId {
@@ -14,24 +14,9 @@ fn attempt(number: u32) -> AttemptId {
 fn assignment(number: u32) -> Assignment {
     let spec = BatchSpec::new("batch".parse().unwrap(), Default::default(), Default::default());
     Assignment {
-        attempt: attempt(number),
-        input: Default::default(),
-        round: 1,
-        seat: Seat::default(),
         folders: Folders::only(1),
-        gang: None,
-        is_spare: false,
-        suspect_files: Vec::new(),
-        revision: Default::default(),
-        options: None,
-        previous: None,
-        previous_size: None,
-        own_since: None,
-        takes_over: false,
-        past: None,
-        job_id: None,
-        background: Default::default(),
         spec: Some(spec.into()),
+        ..Assignment::bare(attempt(number))
     }
 }
 
