@@ -37,7 +37,10 @@ pub async fn of(
     let (mut shown, mut is_a_variable) = (vec![Text::from("scavenge")], false);
     for word in words {
         let text = word.lossy();
-        let start = if text.starts_with("--env=") { "--env=".len() } else { 0 };
+        let start = ["--env=", "--export="]
+            .iter()
+            .find(|it| text.starts_with(**it))
+            .map_or(0, |it| it.len());
         let name = text[start..].find('=').filter(|_| for_others && (is_a_variable || start > 0));
         is_a_variable = text == "--env" || text == "--export";
         shown.push(match name {

@@ -91,6 +91,15 @@ fn what_is_handed_over_says_what_made_it_and_holds_no_secret() {
 }
 
 #[test]
+fn the_report_hides_the_values_of_a_jobs_export_list() {
+    let lab = Lab::new();
+    lab.write("job.sh", "#!/bin/sh\n#SBATCH -o /dev/null\n");
+    lab.ok("scavenge sbatch --local --wait --export=ALL,DB=private-url job.sh");
+    let page = lab.ok("scavenge report --to -");
+    assert!(page.contains("--export=ALL,DB=...") && !page.contains("private-url"));
+}
+
+#[test]
 fn an_export_follows_a_redo_and_never_overwrites_what_others_put_there() {
     let lab = with_results();
     let export = "scavenge results --to 'out/{/}'";
