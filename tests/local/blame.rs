@@ -29,6 +29,24 @@ fn one_bad_device_in_eight_is_quarantined_and_costs_no_task() {
 }
 
 #[test]
+fn a_job_that_fails_on_a_bad_device_runs_again_only_if_it_asked_for_retries() {
+    let lab = Lab::new();
+    // The good device holds its element until the bad one has failed three.
+    lab.write(
+        "job.sh",
+        "#!/bin/bash\n#SBATCH -a 1-6 --gres gpu:1\necho $SLURM_ARRAY_TASK_ID >>$1
+        [[ $CUDA_VISIBLE_DEVICES == 0 ]] || exit 1
+        until (($(wc -l <$1) >= 4)); do sleep 0.1; done",
+    );
+    let sbatch = "CUDA_VISIBLE_DEVICES=0,1 scavenge sbatch --local --wait";
+    lab.exits(1, &format!("{sbatch} job.sh once"));
+    assert_eq!(lab.ok("sort once | xargs"), "1 2 3 4 5 6\n");
+
+    lab.ok(&format!("scavenge quarantine lift; {sbatch} --retries 1 job.sh again"));
+    assert!(lab.read("again").lines().count() > 6);
+}
+
+#[test]
 fn twenty_broken_datasets_quarantine_nothing() {
     let lab = Lab::new();
     lab.script("fit", "(($1 <= 10 || $1 > 30)) && sleep 0.5");

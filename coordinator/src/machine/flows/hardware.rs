@@ -6,7 +6,7 @@ use crate::machine::format::PastSeat;
 use crate::machine::health::{Refund, failed_only_on};
 use crate::machine::parts::Parts;
 use crate::machine::plan::{Search, may_run_on};
-use crate::machine::tasks::{BatchChange, Change, State};
+use crate::machine::tasks::{BatchChange, Change, Class, State};
 use scavenge_common::ids::{TaskId, WorkerId};
 use scavenge_common::text::harmless;
 
@@ -26,6 +26,7 @@ pub fn charge(parts: &mut Parts, out: &mut Outbox, id: TaskId, seat: PastSeat) {
             if let Some((class, task)) =
                 parts.tasks.class_of(failed_task).zip(parts.tasks.task(failed_task))
                 && task.state == State::Failed
+                && !ends_at_a_failure(class)
                 && failed_only_on(&task.trouble().failed_at, &hardware)
                 && Search::new(parts).has_seats_elsewhere(class, task)
             {
@@ -41,7 +42,9 @@ pub fn charge(parts: &mut Parts, out: &mut Outbox, id: TaskId, seat: PastSeat) {
 pub fn credit(parts: &mut Parts, out: &mut Outbox, id: TaskId, seats: &[PastSeat]) {
     parts.unfit.note_success(id.batch);
     for Refund { task, failures } in parts.health.note_success(id, seats, parts.now, out) {
-        change(parts, out, task, Change::Refund(failures));
+        if !parts.tasks.class_of(task).is_some_and(ends_at_a_failure) {
+            change(parts, out, task, Change::Refund(failures));
+        }
     }
 }
 
@@ -62,6 +65,12 @@ pub fn set_aside(parts: &mut Parts, out: &mut Outbox, task: TaskId, worker: Work
     if !(may_start_elsewhere || awaits_next) {
         parts.tasks.change_batch(id, BatchChange::NoteContainerError(cause.to_owned()), out);
     }
+}
+
+/// As under Slurm, a job that asked for no retries fails once and for all, whatever was to blame. It
+/// may have appended to files and submitted jobs, and others may have started because it failed.
+fn ends_at_a_failure(class: Class) -> bool {
+    class.batch.spec().is_job_script() && class.options.retries.retries == 0
 }
 
 fn is_pilot(parts: &Parts, worker: WorkerId) -> bool {
