@@ -1,4 +1,4 @@
-use crate::client::{Client, Detail};
+use crate::client::{Client, Detail, answer_of};
 use crate::disk::Disk;
 use crate::locate::Location;
 use crate::render::screen::Screen;
@@ -7,7 +7,7 @@ use crate::secrets::Secrets;
 use clap::Args;
 use scavenge_common::pool::{Contact, Crash};
 use scavenge_common::problem::{Problem, ProblemKind};
-use scavenge_common::protocol::client::Selection;
+use scavenge_common::protocol::client::{Query, Selection};
 use scavenge_common::protocol::view;
 use scavenge_common::text::{Text, counted, harmless};
 use scavenge_common::time::{Timestamp, seconds};
@@ -137,16 +137,7 @@ async fn narrow(
     };
     client.tasks(&tasks, None, Detail::History, add).await?;
     status.batches.retain(|it| names.contains(&it.name));
-    let is_of_them = |task: &str| {
-        names.iter().any(|it| {
-            task.strip_prefix(it.as_str()).is_some_and(|rest| {
-                rest.is_empty()
-                    || rest.starts_with('/')
-                    || (!task.contains('/') && rest.starts_with('_'))
-            })
-        })
-    };
-    status.failures.retain(|it| is_of_them(&it.task));
+    status.failures = answer_of!(Failures, client.query(Query::Failures(tasks)).await?);
     let fleets = Vec::from_iter(status.batches.iter().map(|it| it.fleet.clone()));
     status.fleets.retain(|it| fleets.contains(&None) || fleets.contains(&Some(it.name.clone())));
     if client.is_connected() {

@@ -56,6 +56,19 @@ fn why_shows_where_a_running_task_writes() {
 }
 
 #[test]
+fn a_jobs_status_has_its_own_failures_and_not_those_of_its_namesakes() {
+    let lab = Lab::new();
+    lab.write("job.sh", "#!/bin/sh\nexit 3");
+    let ids = ["1-3", "1-2"].map(|range| {
+        lab.exits(1, &format!("scavenge sbatch --local --parsable --wait -a {range} job.sh")).stdout
+    });
+    let count = |word: &str| {
+        lab.json(&format!("scavenge status --json {}", word.trim()))["failures"][0]["count"].clone()
+    };
+    assert_eq!([count(&ids[0]), count(&ids[1]), count("job")], [3, 2, 5]);
+}
+
+#[test]
 fn a_batchs_status_has_its_own_hours_and_a_line_that_can_be_typed_again() {
     let lab = Lab::new();
     lab.ok("scavenge run --local --devices 0 --range 1-3 --redo -- echo 'a b' {}; scavenge run --local --devices 0 -- true");

@@ -157,6 +157,8 @@ pub enum Query {
     },
     /// Whether the store still holds anything of a removed batch.
     IsPurging,
+    /// The groups of failed tasks in the batches that have any of these tasks.
+    Failures(Selection),
     /// The values of the variables that are named like secrets.
     Secrets,
     /// The removed batches whose files have yet to go.
@@ -200,6 +202,7 @@ pub enum Answer {
     IsPurging(bool),
     Recipes(Vec<(Name, Recipe)>),
     Removals(Vec<Removal>),
+    Failures(Vec<super::view::FailureGroup>),
     Secrets(Vec<Text>),
     /// A page of receipts, which is empty after the last.
     Receipts(Vec<BatchReceipts>),

@@ -28,7 +28,7 @@ pub use news::due_news;
 pub use submission::summary_of;
 
 use super::parts::Parts;
-use super::plan::job_fleet;
+use super::plan::{job_fleet, select};
 use super::tasks::Inputs;
 use scavenge_common::input::Input;
 use scavenge_common::protocol::client::{Answer, Query, Reply};
@@ -64,6 +64,10 @@ pub fn answer(parts: &Parts, query: &Query) -> Reply {
         }
         // The shell knows better, where there is one.
         Query::IsPurging => Answer::IsPurging(false),
+        Query::Failures(tasks) => {
+            let batches = select(parts, tasks)?.into_keys().filter_map(|id| parts.tasks.batch(id));
+            Answer::Failures(failures::groups(batches))
+        }
         Query::Secrets => Answer::Secrets(recipes::secrets(parts)),
         Query::Receipts { tasks, all, after } => {
             Answer::Receipts(receipts::page(parts, tasks, *all, *after)?)
