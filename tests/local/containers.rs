@@ -144,3 +144,15 @@ fn a_containers_receipt_has_the_files_that_are_named_and_nothing_is_preloaded_in
         }
     }
 }
+
+#[test]
+#[ignore = "needs root and the tools that .ci/run installs"]
+fn debug_runs_the_task_and_a_shell_in_its_container() {
+    let lab = lab_with_an_image();
+    lab.write("work/job.sh", "[[ -e /etc/in-the-image ]] && echo $1 $GIVEN >$2/said; exit 3");
+    lab.exits(1, "cd work; scavenge run --local --input a --container ../image --env GIVEN=x --retries 0 -- bash job.sh {} {out}");
+    lab.exits(3, "scavenge debug a");
+    assert_eq!(lab.ok("cat pool-trials/*/output/said"), "a x\n");
+    let typed = "echo 'echo /etc/in-the-* $SCAVENGE_TASK' | scavenge debug a -- bash";
+    assert_eq!(lab.ok(typed), "/etc/in-the-image job/1\n");
+}

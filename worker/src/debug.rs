@@ -5,11 +5,9 @@ use crate::attempt::prepare::{Preparer, container, setup};
 use crate::job_script::shims::{SCRIPT, ShimServer};
 use crate::keeper::{Command, Keepers, WARM_FILES};
 use crate::machine::{Launch, Prepared, Step, WarmId, Work};
-use crate::node::devices::{self, Devices};
-use crate::node::ulimits::Ulimits;
-use crate::node::{Node, PilotJob};
-use crate::start::{USERS_OWN_ULIMITS, own_variables};
+use crate::node::{Node, devices};
 use crate::workspace::Paths;
+use crate::workspace::staged::copy_staged;
 use nix::sys::resource::setrlimit;
 use nix::sys::signal::{Signal, kill};
 use nix::sys::stat::{Mode, umask};
@@ -18,21 +16,19 @@ use scavenge_common::environment::Environment;
 use scavenge_common::ids::TaskId;
 use scavenge_common::input::Input;
 use scavenge_common::node_dir::NodeDir;
-
 use scavenge_common::problem::Problem;
-use scavenge_common::process::host_name;
-use scavenge_common::process_settings::ProcessSettings;
+
 use scavenge_common::protocol::gang::Rendezvous;
 use scavenge_common::protocol::worker::Assignment;
 use scavenge_common::seats::{Seat, WHOLE_GPU};
 use scavenge_common::spec::{BatchSpec, Recipe};
 use scavenge_common::text::{Text, last_lines};
 use scavenge_common::time::Timestamp;
-use scavenge_common::{fresh, tree};
+use scavenge_common::tree;
 use scavenge_deploy::types::Job;
 use std::fs;
 use std::os::unix::process::ExitStatusExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 use tokio::signal::unix::{SignalKind, signal};
 
@@ -60,7 +56,9 @@ pub async fn run(mut trial: Trial, announce: impl FnOnce(Text)) -> anyhow::Resul
     let scratch = NodeDir::new()?;
     // The shims' requests to end or requeue the task go nowhere.
     let shims = ShimServer::open(tokio::sync::mpsc::unbounded_channel().0)?;
-    let node = this_node(&trial.pool_folder, scratch.path(), shims.shims())?;
+    let job = Job::current();
+    let devices = devices::discover(None, job.as_ref())?;
+    let node = Node::new(&trial.pool_folder, scratch.path(), shims.shims(), devices, job.as_ref());
     if let Some((root, name)) =
         trial.spec.recipe.snapshot_root().zip(trial.spec.recipe.snapshot.as_ref())
     {
@@ -114,37 +112,6 @@ pub async fn run(mut trial: Trial, announce: impl FnOnce(Text)) -> anyhow::Resul
     on_the_terminal(command).await
 }
 
-fn this_node(pool: &Path, scratch: &Path, shims: PathBuf) -> Result<Node, Problem> {
-    let job = Job::current();
-    let Devices { all, order } = devices::discover(None, job.as_ref())?;
-    let (variables, fallbacks) = own_variables(job.as_ref(), false);
-    Ok(Node {
-        name: host_name(),
-        pool_folder: pool.to_owned(),
-        device_order: order.filter(|_| !all.is_empty()),
-        devices: all,
-        variables,
-        fallbacks,
-        umask: ProcessSettings::current().umask,
-        ulimits: Ulimits::current(&USERS_OWN_ULIMITS),
-        pilot: job.as_ref().map(|it| it.id),
-        unconfined_cpus: None,
-        warnings: Vec::new(),
-        job: job.filter(|it| it.is_slurms).map(|it| PilotJob {
-            id: it.id,
-            allocation: None,
-            processes: None,
-        }),
-        shims,
-        scratch: scratch.to_owned(),
-        deadline: None,
-        is_amd: devices::is_amd(),
-        device_lists: devices::lists(),
-        trace_library: None,
-        is_remote: false,
-    })
-}
-
 async fn prepare(
     node: &Node,
     Trial { spec, input, staged, .. }: &Trial,
@@ -170,11 +137,8 @@ async fn prepare(
             .push(Prepared::Container(image.map_err(|cause| Problem::tasks(cause, hint))?).into());
     }
     for file in input.staged() {
-        let (source, folder) = (staged.join(&file.digest), node.fresh_path("staged"));
-        let copy = folder.join(file.name.path().file_name().unwrap_or("file".as_ref()));
-        fs::create_dir(folder)
-            .and_then(|()| fresh::retrying(&source, || fs::copy(&source, &copy)))?;
-        prepared.push(Prepared::File(copy).into());
+        let copy = copy_staged(staged, &file, node.fresh_path("staged")).await;
+        prepared.push(Prepared::File(copy.map_err(anyhow::Error::msg)?).into());
     }
     Ok(prepared)
 }

@@ -10,14 +10,13 @@ use crate::node::gpu_usage::GpuMonitors;
 use crate::node::memory::Memory;
 use crate::node::preemption::PreemptionCheck;
 use crate::node::signals::Signals;
-use crate::node::ulimits::Ulimits;
+use crate::node::ulimits::{USERS_OWN_ULIMITS, Ulimits};
+use crate::node::variables::own_variables;
 use crate::node::{Node, PilotJob};
 use crate::pool_link::{NextStandby, PoolLink};
 use crate::serve;
 use crate::workspace::Workspaces;
-use scavenge_common::environment::{
-    DEVICE_LISTS, Environment, belongs_to_attempt, belongs_to_parent,
-};
+use scavenge_common::environment::Environment;
 use scavenge_common::fleet::FleetSpec;
 use scavenge_common::ids::{JobId, Name};
 use scavenge_common::node_dir::NodeDir;
@@ -30,7 +29,7 @@ use scavenge_common::seats::Capacity;
 use scavenge_common::time::{Timestamp, seconds};
 use scavenge_deploy::slurm::variables::is_of_the_allocation;
 use scavenge_deploy::types::{Gpus, Inventory, Job, TimeStatus, WARNED};
-use scavenge_deploy::variables::{belongs_to_node, claims_the_job};
+
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
@@ -40,10 +39,6 @@ use tokio::time::timeout;
 /// The idle time that ends a worker in a job that the user submitted, unless `--idle-exit` says
 /// otherwise.
 const IDLE_EXIT_IN_A_JOB: Duration = seconds(300);
-
-/// Outside Slurm, the `ulimit`s that a submitter may lower. Login nodes impose the others.
-pub(crate) const USERS_OWN_ULIMITS: [Ulimit; 4] =
-    [Ulimit::Core, Ulimit::FileSize, Ulimit::OpenFiles, Ulimit::Stack];
 
 pub struct Settings {
     pub devices: Option<String>,
@@ -158,17 +153,14 @@ async fn work(
     owner_watch.into_iter().for_each(|owner_watch| owner_watch.start(events.clone()));
     let (variables, fallbacks) =
         own_variables(job.as_ref().filter(|_| !settings.local), settings.pilot);
+    // Numbers mean nothing without NVIDIA's cards.
+    let order = order.filter(|_| config.info.card_memory.iter().any(|it| *it > 0));
+    let devices = Devices { all: devices, order };
     let node = Node {
-        name: config.info.node.clone(),
-        pool_folder: pool.root().to_owned(),
-        devices,
         variables,
         fallbacks,
         umask,
         ulimits: Ulimits::current(&may_fall),
-        pilot: job.as_ref().map(|job| job.id),
-        unconfined_cpus: job.as_ref().filter(|job| !job.is_slurms).and_then(|job| job.cpus),
-        warnings: job.iter().flat_map(|job| job.warnings).map(|it| *it as i32).collect(),
         job: job.as_ref().filter(|job| job.is_slurms).map(|job| PilotJob {
             id: job.id,
             allocation: (settings.pilot && settings.slots == Some(1))
@@ -176,18 +168,13 @@ async fn work(
             // In the user's own job, those processes may be the workers themselves.
             processes: job.processes.filter(|count| *count > 1 && settings.pilot),
         }),
-        shims: shims.shims(),
-        scratch: scratch.path().to_owned(),
         deadline: ends,
-        is_amd: devices::is_amd(),
-        device_lists: devices::lists(),
-        // Numbers mean nothing without NVIDIA's cards.
-        device_order: order.filter(|_| config.info.card_memory.iter().any(|it| *it > 0)),
         trace_library: crate::recorder::install(
             crate::recorder::TRACING,
             &[scratch.path(), &pool.private()],
         ),
         is_remote: !settings.local,
+        ..Node::new(pool.root(), scratch.path(), shims.shims(), devices, job.as_ref())
     };
     let runner = Runner {
         workspaces: Workspaces::new(pool, node.scratch.clone(), umask),
@@ -216,23 +203,6 @@ async fn image_kind(devices: Vec<Device>) -> Option<u64> {
 async fn propagated_ulimits(job: &Job) -> Vec<Ulimit> {
     let answer = timeout(seconds(5), job.propagated_ulimits()).await;
     answer.map_or(Vec::new(), |rule| rule.unwrap_or(USERS_OWN_ULIMITS.into()))
-}
-
-/// The worker's variables that outrank the submitter's, and those that yield to them. Our own
-/// pilots go in with almost none, so all else is the site's. In the user's own job, the site's
-/// cannot be told apart.
-pub(crate) fn own_variables(own_job: Option<&Job>, is_a_pilot: bool) -> (Environment, Environment) {
-    let is_for_tasks = |name: &str| {
-        !(claims_the_job(name) || DEVICE_LISTS.contains(&name) || belongs_to_attempt(name))
-    };
-    let is_the_sites =
-        |name: &str| is_a_pilot && own_job.is_some_and(|job| (job.comes_from_the_site)(name));
-    let is_fixed = |name: &str| belongs_to_node(name) || is_the_sites(name);
-    let may_be_the_sites = |name: &str| own_job.is_some() && !belongs_to_parent(name);
-    (
-        Environment::current(|name| is_for_tasks(name) && is_fixed(name)),
-        Environment::current(|name| is_for_tasks(name) && !is_a_pilot && may_be_the_sites(name)),
-    )
 }
 
 /// What a worker here would have.

@@ -10,16 +10,20 @@ pub mod ports;
 pub mod preemption;
 pub mod signals;
 pub mod ulimits;
+pub mod variables;
 
 use crate::machine::WarmId;
-use devices::Device;
+use devices::{Device, Devices};
 use nix::sys::statfs::{BTRFS_SUPER_MAGIC, EXT4_SUPER_MAGIC, TMPFS_MAGIC, XFS_SUPER_MAGIC, statfs};
 use scavenge_common::environment::Environment;
 use scavenge_common::ids::JobId;
+use scavenge_common::process::host_name;
+use scavenge_common::process_settings::ProcessSettings;
 use scavenge_common::time::Timestamp;
+use scavenge_deploy::types::Job;
 use std::path::Path;
 use std::path::PathBuf;
-use ulimits::Ulimits;
+use ulimits::{USERS_OWN_ULIMITS, Ulimits};
 
 /// What is the same for every task of a worker.
 pub struct Node {
@@ -67,6 +71,42 @@ pub struct PilotJob {
 }
 
 impl Node {
+    /// The node as a process finds it that the user has started by hand, in this `job` if in any.
+    pub fn new(
+        pool: &Path,
+        scratch: &Path,
+        shims: PathBuf,
+        devices: Devices,
+        job: Option<&Job>,
+    ) -> Self {
+        let (variables, fallbacks) = variables::own_variables(job, false);
+        Self {
+            name: job.and_then(|it| it.node.clone()).unwrap_or_else(host_name),
+            pool_folder: pool.to_owned(),
+            device_order: devices.order.filter(|_| !devices.all.is_empty()),
+            devices: devices.all,
+            variables,
+            fallbacks,
+            umask: ProcessSettings::current().umask,
+            ulimits: Ulimits::current(&USERS_OWN_ULIMITS),
+            pilot: job.map(|it| it.id),
+            unconfined_cpus: job.filter(|it| !it.is_slurms).and_then(|it| it.cpus),
+            warnings: job.iter().flat_map(|it| it.warnings).map(|it| *it as i32).collect(),
+            job: job.filter(|it| it.is_slurms).map(|it| PilotJob {
+                id: it.id,
+                allocation: None,
+                processes: None,
+            }),
+            shims,
+            scratch: scratch.to_owned(),
+            deadline: None,
+            is_amd: devices::is_amd(),
+            device_lists: devices::lists(),
+            trace_library: None,
+            is_remote: false,
+        }
+    }
+
     /// A name in the node's scratch folder that nothing else has.
     pub fn fresh_path(&self, kind: &str) -> PathBuf {
         self.scratch.join(format!("{kind}.{:016x}", fastrand::u64(..)))

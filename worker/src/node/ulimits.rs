@@ -3,6 +3,10 @@
 use nix::sys::resource::getrlimit;
 use scavenge_common::process_settings::{ProcessSettings, Ulimit};
 
+/// Outside Slurm, the `ulimit`s that a submitter may lower. Login nodes impose the others.
+pub const USERS_OWN_ULIMITS: [Ulimit; 4] =
+    [Ulimit::Core, Ulimit::FileSize, Ulimit::OpenFiles, Ulimit::Stack];
+
 /// The worker's own `ulimit`s.
 pub struct Ulimits(Vec<Own>);
 

@@ -21,7 +21,7 @@ mod saves;
 mod seal;
 mod shortage;
 mod space;
-mod staged;
+pub mod staged;
 mod syncing;
 mod watch;
 
