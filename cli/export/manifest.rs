@@ -15,7 +15,7 @@ use scavenge_common::template::braces;
 use scavenge_common::text::{Text, counted};
 use scavenge_common::{files, tree};
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use serde_json::Value;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
 use std::fs::{self, File};
@@ -47,6 +47,52 @@ pub struct Entry {
     files: Vec<Stamp>,
     #[serde(skip)]
     place: PathBuf,
+}
+
+/// What made a result.
+#[derive(Serialize)]
+struct Origin {
+    input: Value,
+    fields: Value,
+    #[serde(flatten)]
+    provenance: Option<Provenance>,
+    stale: Option<String>,
+}
+
+/// An entry whose folder has yet to be made, so that its files have no stamps.
+#[derive(Serialize, Deserialize)]
+struct Pending {
+    place: OsString,
+    entry: Entry,
+    /// An [`Origin`], with its secrets masked.
+    origin: Value,
+    /// The files that count as ours. For a result that was written in place, these are whole paths.
+    own: BTreeSet<String>,
+}
+
+/// An entry as the file has it.
+#[derive(Serialize)]
+struct Written {
+    folder: String,
+    task: String,
+    key: String,
+    #[serde(flatten)]
+    origin: Value,
+    files: Vec<Stamp>,
+}
+
+impl Pending {
+    fn finish(self, secrets: &Secrets) -> anyhow::Result<Value> {
+        let Self { place, entry: Entry { folder, task, key, .. }, origin, own } = self;
+        let files = if folder.is_empty() {
+            own.iter()
+                .filter_map(|it| Some(Stamp::of(&fs::metadata(it).ok()?, secrets.mask(it))))
+                .collect()
+        } else {
+            stamps(place.as_ref())?.into_iter().filter(|it| own.contains(&it.path)).collect()
+        };
+        Ok(serde_json::to_value(Written { folder, task, key, origin, files })?)
+    }
 }
 
 #[derive(PartialEq, Serialize, Deserialize)]
@@ -155,30 +201,22 @@ impl Manifest {
         pool: &Pool,
     ) -> anyhow::Result<()> {
         let mut view = render::task_json(pool, task);
-        let mut about = json!({"input": view["input"].take(), "fields": view["fields"].take()});
-        if let (Some(all), Value::Object(more)) =
-            (about.as_object_mut(), serde_json::to_value(provenance)?)
-        {
-            all.extend(more.into_iter().map(|(name, it)| {
-                (if name == "folder" { "working_folder".into() } else { name }, it)
-            }));
-        }
-        about["stale"] = stale.into();
-        self.secrets.mask_within(&mut about);
-        let mut whole = json!({"folder": entry.folder, "task": entry.task, "key": entry.key});
-        if let (Some(all), Value::Object(more)) = (whole.as_object_mut(), about) {
-            all.extend(more);
-        }
-        // These are the names that count as ours. Their stamps are taken once the folder is made.
-        whole["files"] = serde_json::to_value(
-            task.has_output
-                .then(|| stamps(&pool.result(&task.batch, task.id.number)))
-                .transpose()?,
-        )?;
+        let (input, fields) = (view["input"].take(), view["fields"].take());
+        let own = match provenance.as_ref().and_then(|it| it.receipt.as_ref()) {
+            Some(receipt) if entry.folder.is_empty() => {
+                receipt.wrote.iter().map(|it| it.lossy().into()).collect()
+            }
+            _ if task.has_output => {
+                let all = stamps(&pool.result(&task.batch, task.id.number))?;
+                all.into_iter().map(|it| it.path).collect()
+            }
+            _ => BTreeSet::from(["result.json".into()]),
+        };
+        let mut origin = serde_json::to_value(Origin { input, fields, provenance, stale })?;
+        self.secrets.mask_within(&mut origin);
         self.staying.remove(&name_of(&entry.folder, &entry.key));
         self.has_new = true;
-        self.new.push(&(OsString::from(entry.place), whole))?;
-        Ok(())
+        self.new.push(&Pending { place: entry.place.clone().into(), entry, origin, own })
     }
 
     /// Deletes what we have put there for tasks that were removed since, and marks what is being computed
@@ -248,26 +286,7 @@ impl Manifest {
             state.into_iter().flatten().for_each(|why| entry["stale"] = why.as_str().into());
             state.is_some()
         });
-        let finished = self.new.read()?.map(|item| {
-            let (place, mut entry): (OsString, Value) = item?;
-            if place.is_empty() {
-                let written: Vec<String> =
-                    serde_json::from_value(entry["receipt"]["wrote"].clone()).unwrap_or_default();
-                let found = written
-                    .into_iter()
-                    .filter_map(|it| Some(Stamp::of(&fs::metadata(&it).ok()?, it)));
-                entry["files"] = serde_json::to_value(Vec::from_iter(found))?;
-                return Ok(entry);
-            }
-            let own: Option<Vec<Stamp>> = serde_json::from_value(entry["files"].take())?;
-            let own = own.map_or(BTreeSet::from(["result.json".into()]), |all| {
-                all.into_iter().map(|it| it.path).collect()
-            });
-            let mut there = stamps(place.as_ref())?;
-            there.retain(|it| own.contains(&it.path));
-            entry["files"] = serde_json::to_value(there)?;
-            anyhow::Ok(entry)
-        });
+        let finished = self.new.read::<Pending>()?.map(|it| it?.finish(&self.secrets));
         let draft = files::sibling(&path);
         let written = write_array(&draft, finished.chain(kept.into_iter().map(Ok)))
             .and_then(|()| Ok(fs::rename(&draft, &path)?));

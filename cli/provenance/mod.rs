@@ -25,7 +25,7 @@ use std::time::{Duration, UNIX_EPOCH};
 pub struct Provenance {
     /// It has `{out}` and its kin as placeholders, so that it cannot overwrite the result.
     pub command: Text,
-    pub folder: Text,
+    pub working_folder: Text,
     pub setup: Option<Text>,
     pub container: Option<Text>,
     pub snapshot: Option<String>,
@@ -205,7 +205,7 @@ impl Provenance {
         let recipe = &spec.recipe;
         Self {
             command: command_with_variables(&values, spec),
-            folder: recipe.original_folder().into(),
+            working_folder: recipe.original_folder().into(),
             setup: recipe.setup.clone(),
             container: recipe.container.as_ref().map(|it| it.image.clone()),
             snapshot: recipe.snapshot.clone(),

@@ -7,7 +7,8 @@ use scavenge_common::text::{Text, first_few, harmless};
 const MOST_NAMED: usize = 8;
 
 pub fn words(provenance: &Provenance) -> String {
-    let Provenance { command, folder, setup, container, snapshot, receipt } = provenance;
+    let Provenance { command, working_folder: folder, setup, container, snapshot, receipt } =
+        provenance;
     let mut rows = vec![("command", command.to_string()), ("folder", folder.to_string())];
     rows.extend(setup.iter().map(|it| ("setup", it.to_string())));
     rows.extend(container.iter().map(|it| ("container", it.to_string())));
