@@ -87,6 +87,7 @@ fn the_promises_hold() {
         "process restored",
         "task added by a task",
         "batch removed",
+        "task removed",
         "result set aside",
         "result brought back",
         "other work refused",

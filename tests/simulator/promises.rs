@@ -173,6 +173,9 @@ impl World {
         if task.rounds_done > self.disk.task(*id).rounds_done && task.failures == 0 {
             self.ledger.forgiven.insert(*id, task.evictions);
         }
+        if task.is_removed {
+            self.note("task removed");
+        }
         if task.is_abandoned {
             // Its parent has started over, so what it has finished is of no use.
             self.ledger.finished_rounds.retain(|(finished, _)| finished != id);

@@ -376,7 +376,11 @@ impl World {
                 [Request::Retry { tasks, redo: true }].into_iter().chain(cancel).collect()
             }
             Fault::Remove => {
-                vec![Request::Remove(name), user.submission(at, None, OnChange::KeepDone)]
+                let removal = match tasks {
+                    Selection::Tasks(..) if random.bool() => Request::RemoveTasks(tasks),
+                    _ => Request::Remove(name),
+                };
+                vec![removal, user.submission(at, None, OnChange::KeepDone)]
             }
             Fault::Stop => vec![Request::Stop, Request::Resume],
             Fault::Scale => {
