@@ -63,7 +63,7 @@ pub(super) fn lost_work(task: &str, loss: Loss) -> Problem {
     };
     let hint = match loss.warning {
         None if loss.was_savable => "add --checkpoint=process, which saves a program as it is, and has never yet been tried on a real GPU; or, if it can save itself, add --checkpoint".to_owned(),
-None => format!("add --checkpoint; {}", save("on SIGTERM")),
+        None => format!("add --checkpoint; {}", save("on SIGTERM")),
         Some(WarningMethod::ByFile) => save("when the file $SCAVENGE_WARNING appears"),
         Some(WarningMethod::BySignal(number)) => format!(
             "{}. A slow save needs a longer --grace, and a program with no signal handlers \

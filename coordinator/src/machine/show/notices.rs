@@ -132,7 +132,7 @@ fn stranded_in(parts: &Parts, batch: &Batch) -> Option<Problem> {
     let hint = match parts.fleets.registry().iter().find(|it| it.is_a_fallback() && calls_for(class, it)) {
         Some(fallback) => format!("it moves to fleet {}", fallback.name()),
         None if class.options.saving.saves_processes() => format!("`scavenge why {}` shows why it is not saved; --save-every saves it sooner", batch.label(number)),
-None if parts.roster.workers().any(|it| !it.yielded.is_empty()) => {
+        None if parts.roster.workers().any(|it| !it.yielded.is_empty()) => {
             "make it save and add --checkpoint; if it reaches its GPU through a process that it did \
              not start itself, such as Docker's, that is taken for the owner's"
                 .to_owned()

@@ -115,7 +115,7 @@ impl<'a> Obstacles<'a> {
                 "waits to make its last try away from where it failed".into()
             }
             (Some(Wait::FittingNode), _) => "waits a while for a node like the one that it was saved on".into(),
-(Some(Wait::Isolated), _) => format!("is {ISOLATED}"),
+            (Some(Wait::Isolated), _) => format!("is {ISOLATED}"),
             (Some(Wait::Reserved), _) => "the free seats are kept for a more urgent task".into(),
             (Some(Wait::Unfit), _) => {
                 "the free seats are about to go, or are set aside after failures or for their owners".into()

@@ -6,6 +6,7 @@ mod losses;
 mod pilots;
 mod requests;
 mod restarts;
+mod saves;
 mod seats;
 
 use super::format::{Hardware, RecordKey, Suspicion, Write};
@@ -206,7 +207,7 @@ impl Story {
             lifetime: heartbeat.time_left,
             fleet: Some(self.orders()[job as usize].fleet.clone()),
             pilot: Some(JobId(job)),
-            ..WorkerInfo::default()
+            ..heartbeat.info
         };
         let heartbeat = Heartbeat { info, ..heartbeat };
         self.apply(Event::Worker(WorkerId(job), FromWorker::Heartbeat(heartbeat.into())));
