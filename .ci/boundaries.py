@@ -18,7 +18,12 @@ OWNED = [
     (
         r"\bPool\b|scavenge_common::pool\b",
         ["worker/src"],
-        ["worker/src/start.rs", "worker/src/workspace", "worker/src/pool_link"],
+        [
+            "worker/src/start.rs",
+            "worker/src/debug/mod.rs",
+            "worker/src/workspace",
+            "worker/src/pool_link",
+        ],
     ),
     (r"\b(SLURMD?|SRUN|SBATCH|_CONDOR|PBS|LSB|SGE)_", CRATES, ["deploy/src"]),
     (r"\bWorkspaces?\b", ["worker/src/keeper", "worker/src/machine"], []),

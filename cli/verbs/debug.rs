@@ -13,9 +13,9 @@ use scavenge_common::protocol::view::{TaskState, TaskView};
 use scavenge_common::receipt::Item;
 use scavenge_common::spec::BatchSpec;
 use scavenge_common::template::Values;
-use scavenge_common::text::Text;
+use scavenge_common::text::{Text, harmless};
 use scavenge_common::{makes, tree};
-use scavenge_worker::debug::{self, Trial};
+use scavenge_worker::debug::{self, News, Trial};
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
@@ -64,15 +64,16 @@ impl Debug {
             say("it runs as a gang of one");
         }
         let is_own = instead.is_empty();
-        let announce = |command| {
-            say(format!(
-                "{} {command}",
-                if is_own {
-                    format!("running {id} here:")
-                } else {
-                    format!("the command of {id} is:")
-                }
-            ))
+        let tell = |news| {
+            say(match news {
+                News::Ready(command) if is_own => format!("running {id} here: {command}"),
+                News::Ready(command) => format!("the command of {id} is: {command}"),
+                News::Skipped(file) => format!(
+                    "it skipped {}, which an earlier try had not finished; that is now moved aside, so {}",
+                    harmless(&file),
+                    if is_own { "it runs again" } else { "try again" }
+                ),
+            })
         };
         let previous = spec
             .links
@@ -81,8 +82,7 @@ impl Debug {
             .zip(previous)
             .map(|(link, it)| pool.result(&link.batch, it));
         let trial = Trial {
-            pool_folder: pool.root().into(),
-            staged: pool.staged(&spec.name),
+            pool: pool.clone(),
             spec,
             task: task.id,
             input: task.input.clone(),
@@ -90,10 +90,11 @@ impl Debug {
             round: task.round,
             output: output.clone(),
             checkpoint: checkpoint.clone(),
+            aside: folder.join("unfinished"),
             previous,
             instead,
         };
-        let code = debug::run(trial, announce).await;
+        let code = debug::run(trial, tell).await;
         [&output, &checkpoint, &folder].iter().for_each(|it| _ = fs::remove_dir(it));
         let all = trials(pool.root());
         if fs::read_dir(&all).is_ok_and(|it| it.count() == 1) {

@@ -48,6 +48,38 @@ fn a_result_in_place_is_never_written_over() {
     lab.ok("mv a.out kept; scavenge debug a; test -e a.out");
 }
 
+const SKIPS: &str = "#!/bin/bash
+[[ -e made ]] && exit
+[[ $(<stage) == early ]] && exit 3
+exec >made; echo half; [[ $(<stage) == mended ]] || exit $(<stage); echo whole";
+
+#[test]
+fn a_failure_comes_again_though_its_script_skips_the_file_that_it_has_left() {
+    // A file that is still open is moved at once, and one that was closed only once it is skipped.
+    for script in [SKIPS, "#!/bin/bash\n[[ -e made ]] && exit\necho half >made; exit 4"] {
+        let lab = Lab::new();
+        lab.write("job.sh", script);
+        lab.write("stage", "4");
+        lab.exits(1, "scavenge sbatch --local --wait job.sh");
+        lab.exits(4, "scavenge debug job");
+        assert_eq!(lab.ok("cat pool-trials/*/unfinished/*/*.made"), "half\n");
+    }
+}
+
+#[test]
+fn a_retry_does_not_skip_the_file_that_a_trial_has_left_half_written() {
+    // A debugger that is quit exits with 0.
+    for code in [0, 4] {
+        let lab = Lab::new();
+        lab.write("job.sh", SKIPS);
+        lab.write("stage", "early");
+        lab.exits(1, "scavenge sbatch --local --wait job.sh");
+        lab.exits(code, &format!("echo {code} >stage; scavenge debug job"));
+        lab.ok("echo mended >stage; scavenge retry job; scavenge wait");
+        assert_eq!(lab.read("made"), "half\nwhole\n");
+    }
+}
+
 #[test]
 fn job_scripts_gangs_and_warm_commands_can_be_tried() {
     let lab = Lab::new();

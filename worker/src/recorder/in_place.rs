@@ -166,7 +166,7 @@ impl InPlace {
             Vec::from_iter(self.doubted().filter(is_skipped).map(|it| self.earlier[it].clone()));
         let moved = self.move_aside(brief, plan, skipped);
         let list = List { task: plan.attempt.task, files: self.earlier.into_values().collect() };
-        let is_done = has_succeeded && moved.is_none();
+        let is_done = has_succeeded && moved.is_none() && !plan.is_a_trial;
         if has_a_journal
             && list.write(if is_done { &self.finished } else { &self.unfinished })
             && is_done

@@ -289,7 +289,7 @@ impl Recorder {
         // A file that was the user's is moved only if it is half written.
         let left = uses
             .writes
-            .left(ending)
+            .left(if plan.is_a_trial { Ending::Unwound } else { ending })
             .filter(|it| it.state == journal::State::Half || !uses.was_there_before(it.path.path()))
             .collect();
         let skipped = in_place.and_then(|it| {

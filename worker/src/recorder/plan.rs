@@ -65,4 +65,6 @@ pub struct Plan {
     pub may_start_over: bool,
     /// The keys of what the batch's tasks have written in place.
     pub written: Vec<u64>,
+    /// Whether this is a trial by hand, which never finishes the task's work.
+    pub is_a_trial: bool,
 }

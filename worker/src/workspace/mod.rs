@@ -21,7 +21,7 @@ mod saves;
 mod seal;
 mod shortage;
 mod space;
-pub mod staged;
+mod staged;
 mod syncing;
 mod watch;
 

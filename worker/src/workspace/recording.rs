@@ -109,6 +109,7 @@ impl Workspace {
             saves_receipt: (resumes && work.leads()).then(receipt),
             may_start_over: !background.keeps_its_saves,
             written: background.written,
+            is_a_trial: false,
         }
     }
 }

@@ -1,22 +1,22 @@
 //! Running one task on the terminal, as a worker would, but in folders of its own.
 
+mod terminal;
+
 use crate::attempt::launch;
 use crate::attempt::prepare::{Preparer, container, setup};
 use crate::job_script::shims::{SCRIPT, ShimServer};
 use crate::keeper::{Command, Keepers, WARM_FILES};
 use crate::machine::{Launch, Prepared, Step, WarmId, Work};
 use crate::node::{Node, devices};
-use crate::workspace::Paths;
-use crate::workspace::staged::copy_staged;
-use nix::sys::resource::setrlimit;
-use nix::sys::signal::{Signal, kill};
-use nix::sys::stat::{Mode, umask};
-use nix::unistd::Pid;
+use crate::recorder::{self, Brief, Ending, Plan, Recorder};
+use crate::workspace::{Paths, Workspace, Workspaces};
 use scavenge_common::environment::Environment;
 use scavenge_common::ids::TaskId;
 use scavenge_common::input::Input;
 use scavenge_common::node_dir::NodeDir;
+use scavenge_common::pool::Pool;
 use scavenge_common::problem::Problem;
+use scavenge_common::verdict::Repeat;
 
 use scavenge_common::protocol::gang::Rendezvous;
 use scavenge_common::protocol::worker::Assignment;
@@ -27,18 +27,15 @@ use scavenge_common::time::Timestamp;
 use scavenge_common::tree;
 use scavenge_deploy::types::Job;
 use std::fs;
-use std::os::unix::process::ExitStatusExt;
+
 use std::path::PathBuf;
 use std::sync::Arc;
-use tokio::signal::unix::{SignalKind, signal};
 
 /// The variable by which commands know that they must leave the pool as it is.
 pub const MARK: &str = "SCAVENGE_DEBUG";
 
 pub struct Trial {
-    pub pool_folder: PathBuf,
-    /// Where the batch's staged files are.
-    pub staged: PathBuf,
+    pub pool: Pool,
     pub spec: BatchSpec,
     pub task: TaskId,
     pub input: Input,
@@ -46,19 +43,32 @@ pub struct Trial {
     pub round: u32,
     pub output: PathBuf,
     pub checkpoint: PathBuf,
+    /// Where the half-written files go that its earlier attempts have left in place.
+    pub aside: PathBuf,
     pub previous: Option<PathBuf>,
     /// What runs in place of the task's command. It takes placeholders.
     pub instead: Vec<Text>,
 }
 
-/// Returns the command's exit code. `announce` is given the task's own command once all is prepared.
-pub async fn run(mut trial: Trial, announce: impl FnOnce(Text)) -> anyhow::Result<u8> {
+pub enum News {
+    /// All is prepared, and this is the task's own command.
+    Ready(Text),
+    /// The command has skipped this unfinished file, which has been moved aside.
+    Skipped(String),
+}
+
+/// Returns the command's exit code.
+pub async fn run(mut trial: Trial, mut tell: impl FnMut(News)) -> anyhow::Result<u8> {
     let scratch = NodeDir::new()?;
     // The shims' requests to end or requeue the task go nowhere.
     let shims = ShimServer::open(tokio::sync::mpsc::unbounded_channel().0)?;
     let job = Job::current();
     let devices = devices::discover(None, job.as_ref())?;
-    let node = Node::new(&trial.pool_folder, scratch.path(), shims.shims(), devices, job.as_ref());
+    let node = Node {
+        trace_library: recorder::install(recorder::TRACING, &[scratch.path()]),
+        ..Node::new(trial.pool.root(), scratch.path(), shims.shims(), devices, job.as_ref())
+    };
+    let workspaces = Workspaces::new(trial.pool.clone(), node.scratch.clone(), node.umask);
     if let Some((root, name)) =
         trial.spec.recipe.snapshot_root().zip(trial.spec.recipe.snapshot.as_ref())
     {
@@ -72,7 +82,7 @@ pub async fn run(mut trial: Trial, announce: impl FnOnce(Text)) -> anyhow::Resul
         .environment
         .extend(&Environment::current(|it| ["TERM", "DISPLAY", "XAUTHORITY"].contains(&it)));
     trial.spec.environment.set(MARK, "1");
-    let prepared = prepare(&node, &trial).await?;
+    let prepared = prepare(&node, &workspaces, &trial).await?;
     let paths = Paths {
         output: trial.output.clone(),
         checkpoint: trial.checkpoint.clone(),
@@ -84,8 +94,8 @@ pub async fn run(mut trial: Trial, announce: impl FnOnce(Text)) -> anyhow::Resul
     let launch = launch_of(&node, &trial, trial.spec.clone(), prepared.clone());
     provide_files(&node, &launch, &paths)?;
     let own = launch::command(&node, &launch, &paths, None);
-    announce(scavenge_common::text::command_line(&own.argv));
-    let command = match &trial.instead[..] {
+    tell(News::Ready(scavenge_common::text::command_line(&own.argv)));
+    let mut command = match &trial.instead[..] {
         [] => own,
         words => {
             let staged = launch::staged_files(&launch);
@@ -109,12 +119,53 @@ pub async fn run(mut trial: Trial, announce: impl FnOnce(Text)) -> anyhow::Resul
             Command { argv: other.argv, ..own }
         }
     };
-    on_the_terminal(command).await
+    let workspace = workspaces.workspace(launch.work.clone());
+    let mut recorder = watch(&node, &workspace, &trial, &mut command);
+    loop {
+        // With no receipt of saves to compare, it cannot refuse.
+        let _ = recorder.begin(plan_of(&workspace, &trial));
+        let code = terminal::run(&command, &mut recorder).await?;
+        let ending = if code == 0 { Ending::Success } else { Ending::Unwound };
+        let Some((_, Some(Repeat::Skipped(file)))) = recorder.finish(ending, None) else {
+            return Ok(code);
+        };
+        tell(News::Skipped(file));
+        if !trial.instead.is_empty() {
+            return Ok(code);
+        }
+    }
+}
+
+/// Watches the command as an attempt's is watched. Otherwise it would skip a file that a failure has left
+/// half written, and the next attempt would skip one that it leaves so.
+fn watch(node: &Node, workspace: &Workspace, trial: &Trial, command: &mut Command) -> Recorder {
+    let ring = node.scratch.join("records");
+    if let (Some(library), None) = (&node.trace_library, workspace.unwatched(node)) {
+        recorder::preload(&mut command.environment, library, Some(&ring));
+    }
+    let mut brief =
+        Brief { is_warm: false, kept: Text::from(&*trial.aside), ..workspace.brief(node, &ring) };
+    brief.own_folders.extend(trial.output.parent().map(Text::from));
+    brief.notes.iter_mut().for_each(|(_, own)| *own = node.scratch.join("notes").into());
+    let mut recorder = Recorder::default();
+    recorder.brief(brief);
+    recorder
+}
+
+fn plan_of(workspace: &Arc<Workspace>, Trial { spec, output, .. }: &Trial) -> Plan {
+    Plan {
+        output: Text::from(&**output),
+        goes_on: spec.options.saving.saves_itself() || spec.saves_in_place(),
+        saves_receipt: None,
+        is_a_trial: true,
+        ..workspace.plan()
+    }
 }
 
 async fn prepare(
     node: &Node,
-    Trial { spec, input, staged, .. }: &Trial,
+    workspaces: &Workspaces,
+    Trial { spec, input, .. }: &Trial,
 ) -> anyhow::Result<Vec<Arc<Prepared>>> {
     let (keepers, mut prepared) = (Keepers::new()?, Vec::new());
     let preparer = Preparer { node, keepers: &keepers, log: node.scratch.join("setup.log").into() };
@@ -137,7 +188,7 @@ async fn prepare(
             .push(Prepared::Container(image.map_err(|cause| Problem::tasks(cause, hint))?).into());
     }
     for file in input.staged() {
-        let copy = copy_staged(staged, &file, node.fresh_path("staged")).await;
+        let copy = workspaces.copy_staged(&spec.name, &file, node.fresh_path("staged")).await;
         prepared.push(Prepared::File(copy.map_err(anyhow::Error::msg)?).into());
     }
     Ok(prepared)
@@ -192,47 +243,4 @@ fn provide_files(node: &Node, launch: &Launch, paths: &Paths) -> std::io::Result
         std::os::unix::fs::symlink(paths.output.with_file_name("reply.json"), replies)?;
     }
     Ok(())
-}
-
-#[allow(unsafe_code)]
-async fn on_the_terminal(command: Command) -> anyhow::Result<u8> {
-    let Command { argv, environment, folder, umask: mask, ulimits, .. } = command;
-    let (program, arguments) =
-        argv.split_first().ok_or_else(|| anyhow::anyhow!("the command is empty"))?;
-    let mut child = tokio::process::Command::new(program.os());
-    child.args(arguments.iter().map(Text::os)).current_dir(folder.path());
-    child.env_clear().envs(environment.iter().map(|(name, value)| (name.os(), value.os())));
-    // SAFETY: the closure makes only system calls.
-    unsafe {
-        child.pre_exec(move || {
-            mask.into_iter().for_each(|bits| _ = umask(Mode::from_bits_truncate(bits)));
-            Ok(ulimits
-                .iter()
-                .try_for_each(|&(it, soft, hard)| setrlimit(it.resource(), soft, hard))?)
-        });
-    }
-    // Ctrl-C and Ctrl-\ reach the command from the terminal, and a debugger outlives them.
-    let _heard = (signal(SignalKind::interrupt())?, signal(SignalKind::quit())?);
-    let (mut ended, mut hung_up) =
-        (signal(SignalKind::terminate())?, signal(SignalKind::hangup())?);
-    let mut child = child.spawn().map_err(|error| {
-        Problem::usage(
-            format!("cannot start {program} in {folder}: {error}"),
-            "check its spelling, or try a compute node, with `srun --pty scavenge debug`",
-        )
-    })?;
-    loop {
-        let passed_on = tokio::select! {
-            status = child.wait() => {
-                let status = status?;
-                return Ok(status.code().unwrap_or(128 + status.signal().unwrap_or(0)) as u8);
-            }
-            _ = ended.recv() => Signal::SIGTERM,
-            _ = hung_up.recv() => Signal::SIGHUP,
-        };
-        child
-            .id()
-            .into_iter()
-            .for_each(|pid| _ = kill(Pid::from_raw(pid.cast_signed()), passed_on));
-    }
 }
