@@ -3,6 +3,8 @@
 //! NFS cannot append. Each host writes where it last saw the end, and up to half a minute later.
 
 use crate::fresh;
+use nix::fcntl::PosixFadviseAdvice::POSIX_FADV_DONTNEED;
+use nix::fcntl::posix_fadvise;
 use std::io::{self, ErrorKind, Write};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -12,6 +14,7 @@ use std::{fs, thread};
 const TRIES: usize = 50;
 
 pub struct SharedLog {
+    log: PathBuf,
     /// A folder that exists while somebody writes. It serves as a lock, as file locks do not reach
     /// other hosts everywhere.
     turn: PathBuf,
@@ -20,7 +23,7 @@ pub struct SharedLog {
 impl SharedLog {
     pub fn at(log: &Path) -> Self {
         let name = log.file_name().unwrap_or_default().to_string_lossy();
-        Self { turn: log.with_file_name(format!(".{name}.turn")) }
+        Self { log: log.into(), turn: log.with_file_name(format!(".{name}.turn")) }
     }
 }
 
@@ -33,6 +36,9 @@ impl Write for SharedLog {
             thread::sleep(Duration::from_millis(20));
             self.turn.parent().into_iter().for_each(fresh::folder);
         }
+        // Opening the file makes this host ask where it ends. It keeps its cached pages while it has the
+        // file open for writing, and would write them over the lines of others.
+        let _ = fs::File::open(&self.log).map(|it| posix_fadvise(it, 0, 0, POSIX_FADV_DONTNEED));
         let written = io::stderr().write_all(line);
         fresh::share(&io::stderr());
         let _ = fs::remove_dir(&self.turn);

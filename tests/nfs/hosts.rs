@@ -41,6 +41,11 @@ fn commands_on_other_hosts_find_the_next_coordinator_and_its_log_keeps_every_lin
         waiters.iter().for_each(|waiter| waiter.await_saying("1 running"));
         for count in 2..=4 {
             let (host, pid) = share.coordinator();
+            // The coordinator's host has just seen the log's end, and does not know of this line.
+            let append = "cd pool; until mkdir .coordinator.log.turn; do sleep 0.02; done
+                echo '2000Z INFO from afar' >>coordinator.log; rmdir .coordinator.log.turn";
+            share.ok(&host, "cat pool/coordinator.log");
+            share.truth(append);
             share.ok(&host, &format!("kill {pid}"));
             share.await_truth(&format!(
                 "[ $(grep -c coordinating pool/coordinator.log) = {count} ]"
@@ -50,6 +55,7 @@ fn commands_on_other_hosts_find_the_next_coordinator_and_its_log_keeps_every_lin
         for waiter in waiters {
             assert!(!waiter.exits(0).stderr.contains("out of reach"));
         }
+        assert_eq!(share.truth("grep -c 'from afar' pool/coordinator.log; true"), "3\n");
         assert_eq!(
             share.truth("grep -c 'leaving: it was sent a signal' pool/coordinator.log"),
             "3\n"
