@@ -32,9 +32,9 @@ def _hyperqueue(count: int, here: Lab) -> float:
 
 
 def _compare(count: int, ours: Callable[[Lab], float], peers: Runners) -> Iterator[str]:
-    """Medians of five. Each round runs them all, so that a drift in speed touches all alike."""
+    """Medians of three. Each round runs them all, so that a drift in speed touches all alike."""
     times: dict[str, list[float]] = {}
-    for _ in range(5):
+    for _ in range(3):
         for name, measure in {"Scavenge": ours, **peers}.items():
             if measure is not None:
                 with lab() as here:

@@ -118,7 +118,6 @@ def gain_by_length() -> Iterator[str]:
     for label, saves, option in (
         ("without checkpoints", False, ""),
         ("with checkpoints", True, ""),
-        ("without checkpoints, with --race", False, "--race"),
         ("unedited, with --checkpoint=process", False, "--checkpoint=process"),
     ):
         gains = []
